@@ -1,0 +1,1 @@
+"""Whether an agent is still itself: encoders, scores and drift tests."""

@@ -1,0 +1,27 @@
+"""Errors, named for what the caller does about them. No message holds a prompt or a secret."""
+
+
+class KeelwatchError(Exception):
+    """The base of every error that Keelwatch raises on purpose. The message is fit to show."""
+
+
+class ConfigError(KeelwatchError):
+    """A setting, a file or the installation is wrong. Fix it and start again."""
+
+
+class BadInputError(KeelwatchError):
+    """This input can never be taken. Set it aside and go on."""
+
+
+class UnavailableError(KeelwatchError):
+    """A service cannot be reached or is behind. Wait and try the same thing again."""
+
+
+class MissingExtraError(ConfigError):
+    """An optional part of the package is not installed."""
+
+    def __init__(self, needed_by: str, extra: str) -> None:
+        super().__init__(
+            f"{needed_by} needs the '{extra}' extra. From a checkout of Keelwatch, run:\n"
+            f'  pip install ".[{extra}]"'
+        )

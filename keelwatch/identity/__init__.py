@@ -1,0 +1,1 @@
+"""What an agent is approved to be: kernels, templates and endorsement."""

@@ -1,0 +1,1 @@
+"""Where events come from: the SDK and the file readers."""

@@ -1,0 +1,1 @@
+"""The hash chain, its keys and its verifier."""

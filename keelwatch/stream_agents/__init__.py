@@ -1,0 +1,1 @@
+"""The stages, and the two runtimes that run them."""

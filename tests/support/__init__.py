@@ -1,0 +1,1 @@
+"""What tests share: public data, local services and loopback servers."""
