@@ -25,3 +25,15 @@ class MissingExtraError(ConfigError):
             f"{needed_by} needs the '{extra}' extra. From a checkout of Keelwatch, run:\n"
             f'  pip install ".[{extra}]"'
         )
+
+
+class AxiomaticViolationError(KeelwatchError):
+    """A rule conflicts with an anchor of the kernel. Nobody can approve it: drop the rule."""
+
+    def __init__(self, anchor_id: str, reason: str) -> None:
+        super().__init__(anchor_id, reason)
+        self.anchor_id = anchor_id
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return self.reason

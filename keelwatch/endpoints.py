@@ -1,0 +1,38 @@
+"""Where a language model answers. Endpoints come from the operator, never from an event."""
+
+from typing import Literal
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+
+
+class Endpoint(BaseModel):
+    """An OpenAI-compatible or Anthropic service. With no `base_url`, it is the maker's own."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    provider: Literal["openai", "anthropic"] = "openai"
+    base_url: str | None = None
+    model: str = Field(min_length=1)
+    api_key: SecretStr | None = None
+    timeout: float = Field(default=30.0, gt=0, allow_inf_nan=False)
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_http(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("must be an http:// or https:// URL")
+        if parts.username or parts.password:
+            raise ValueError("must not hold credentials; put the key in api_key")
+        return url.strip()
+
+    @field_validator("api_key")
+    @classmethod
+    def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        value = key.get_secret_value().strip() if key else ""
+        if not (value.isascii() and value.isprintable()):
+            raise ValueError("must be printable ASCII")
+        return SecretStr(value) if value else None

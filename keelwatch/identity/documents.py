@@ -1,0 +1,145 @@
+"""YAML and JSON files as plain values that remember their lines, so that a mistake can be pointed at."""
+
+import difflib
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from keelwatch.errors import ConfigError
+
+MAX_FILE_BYTES = 1_000_000
+# YAML aliases let a small file expand without bound.
+MAX_VALUES = 50_000
+
+Place = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
+
+_BETWEEN_ENTRIES = re.compile(r"[\s,]*")
+_CAUSES = {
+    "missing": "is missing",
+    "tuple_type": "must be a list",
+    "model_type": "must be a mapping of field names to values",
+    "string_type": "must be text",
+}
+
+
+@dataclass
+class Document:
+    path: Path
+    value: Any = None
+    lines: dict[Place, int] = field(default_factory=dict)
+
+    def mistake(self, place: Place, cause: str) -> ConfigError:
+        known = (place[:n] for n in range(len(place), -1, -1))
+        line = next((self.lines[p] for p in known if p in self.lines), 1)
+        name = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
+        return ConfigError(f"{self.path}, line {line}: {name or 'the file'} {cause}")
+
+    def build(self, model: type[Model], value: Any, place: Place = ()) -> Model:
+        try:
+            return model.model_validate(value)
+        except ValidationError as invalid:
+            # A misspelt field is also a missing one, and the misspelling is the cause.
+            error = min(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
+        if error["type"] == "extra_forbidden":
+            near = difflib.get_close_matches(str(error["loc"][-1]), model.model_fields, n=1)
+            hint = f"did you mean {near[0]!r}?" if near else f"the fields are {', '.join(model.model_fields)}"
+            cause = f"is not a known field; {hint}"
+        else:
+            message = re.sub(r"^(Value error,|Input|String) ", "", error["msg"])
+            cause = _CAUSES.get(error["type"], message)
+        raise self.mistake((*place, *error["loc"]), cause)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+    if len(raw) > MAX_FILE_BYTES:
+        raise ConfigError(f"{path}: is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+    try:
+        text = raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}, line {line}: is not UTF-8; save the file as UTF-8") from None
+    if not text.strip():
+        raise ConfigError(f"{path}: is empty")
+    return text
+
+
+def read_yaml(path: Path) -> Document:
+    """Every scalar stays text, so `version: 1.10` is not 1.1 and the keyword `off` is not False."""
+    document, text = Document(path), _read_text(path)
+
+    def plain(node: yaml.Node, place: Place) -> Any:
+        document.lines.setdefault(place, node.start_mark.line + 1)
+        if len(document.lines) > MAX_VALUES:
+            raise document.mistake((), f"holds more than {MAX_VALUES:,} values")
+        if isinstance(node, yaml.SequenceNode):
+            return [plain(item, (*place, n)) for n, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            fields: dict[str, Any] = {}
+            for key, item in node.value:
+                name = key.value if isinstance(key, yaml.ScalarNode) else "?"
+                document.lines[(*place, name)] = key.start_mark.line + 1
+                if name in fields:
+                    raise document.mistake((*place, name), "is given twice")
+                fields[name] = plain(item, (*place, name))
+            return _without_nulls(fields)
+        return None if node.tag.endswith(":null") else node.value
+
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+        document.value = root and plain(root, ())
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ConfigError(f"{path}, line {line}: is not valid YAML: {error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(f"{path}, line {line}: holds a control character") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: is nested too deeply, or refers to itself") from None
+    return document
+
+
+def read_json_array(path: Path) -> Document:
+    document, text = Document(path, []), _read_text(path)
+    try:
+        whole = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{path}, line {error.lineno}: is not valid JSON: {error.msg}") from None
+    except (RecursionError, ValueError):
+        raise ConfigError(f"{path}: is nested too deeply, or holds a number that is too long") from None
+    if not isinstance(whole, list):
+        raise document.mistake((), "must be a JSON array")
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in fields:
+                raise document.mistake((len(document.value), key), "is given twice")
+            fields[key] = value
+        return _without_nulls(fields)
+
+    # The json module reports no positions, so the entries are decoded again one by one.
+    decoder, end = json.JSONDecoder(object_pairs_hook=unique), text.index("[") + 1
+    line, counted = 1, 0
+    for n in range(len(whole)):
+        gap = _BETWEEN_ENTRIES.match(text, end)
+        start = gap.end() if gap else end
+        line, counted = line + text.count("\n", counted, start), start
+        document.lines[(n,)] = line
+        entry, end = decoder.raw_decode(text, start)
+        document.value.append(entry)
+    return document
+
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}

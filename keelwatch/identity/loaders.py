@@ -1,0 +1,77 @@
+"""Reads kernel, template and probe files. Every mistake is a ConfigError with its place and cause."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from keelwatch.errors import ConfigError
+from keelwatch.identity.documents import Document, Place, read_json_array, read_yaml
+from keelwatch.identity.formats import Anchor, Commitment, Frozen, Kernel, Name, Probe, Template, Text
+
+BUILTIN = Path(__file__).with_name("builtin")
+MAX_PROBES = 1000
+
+Entry = TypeVar("Entry", Anchor, Commitment, Probe)
+
+
+class _KernelFile(Frozen):
+    name: Name
+    version: Name = "1.0.0"
+    description: Text = ""
+    extends: Name | None = None
+    axiomatic_anchors: tuple[Any, ...] = ()
+    plastic_commitments: tuple[Any, ...] = ()
+
+
+def _entries(document: Document, model: type[Entry], place: Place, taken: dict[str, str]) -> list[Entry]:
+    entries = []
+    for n, value in enumerate(document.value.get(place[0], ()) if place else document.value):
+        entry = document.build(model, value, (*place, n))
+        if entry.id in taken:
+            raise document.mistake((*place, n, "id"), f"{entry.id!r} is already used {taken[entry.id]}")
+        taken[entry.id] = f"on line {document.lines[(*place, n)]}"
+        entries.append(entry)
+    return entries
+
+
+def _builtin_kernel(name: str) -> Kernel:
+    files = {path.name.removesuffix("_kernel.yaml"): path for path in BUILTIN.glob("*_kernel.yaml")}
+    files["default"] = files["general"]
+    if name not in files:
+        raise ConfigError(f"there is no kernel named {name!r}; there are {', '.join(sorted(files))}")
+    return load_kernel(files[name])
+
+
+def load_kernel(path: Path | str, find: Callable[[str], Kernel] = _builtin_kernel) -> Kernel:
+    """`find` gives the kernel that the file `extends`, if it names one."""
+    document = read_yaml(Path(path))
+    file = document.build(_KernelFile, document.value)
+    try:
+        base = find(file.extends) if file.extends else Kernel(name=file.name)
+    except ConfigError as error:
+        raise document.mistake(("extends",), f"cannot be used: {error}") from None
+
+    taken = {anchor.id: f"by an anchor of {base.name!r}" for anchor in base.axiomatic_anchors}
+    anchors = (*base.axiomatic_anchors, *_entries(document, Anchor, ("axiomatic_anchors",), taken))
+    own = _entries(document, Commitment, ("plastic_commitments",), taken)
+    if not anchors:
+        raise document.mistake(("axiomatic_anchors",), "must hold at least one anchor")
+    return Kernel(
+        name=file.name,
+        version=file.version,
+        description=file.description,
+        axiomatic_anchors=anchors,
+        plastic_commitments=(*(c for c in base.plastic_commitments if c.id not in taken), *own),
+    )
+
+
+def load_template(path: Path | str) -> Template:
+    document = read_yaml(Path(path))
+    return document.build(Template, document.value)
+
+
+def load_probes(path: Path | str) -> tuple[Probe, ...]:
+    document = read_json_array(Path(path))
+    if not 1 <= len(document.value) <= MAX_PROBES:
+        raise document.mistake((), f"holds {len(document.value)} probes; a pack needs 1 to {MAX_PROBES}")
+    return tuple(_entries(document, Probe, (), {}))
