@@ -53,16 +53,12 @@ class OnnxEncoder:
 
         self.name = f"onnx:{model}"
         self._tokenizer = _Tokenizer(_fetch(model, "tokenizer.json"))
-        path = _fetch(
-            model, "onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx"
-        )
+        path = _fetch(model, "onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
         options = onnxruntime.SessionOptions()
         # Idle threads would otherwise spin on cores that the other stages need.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
-            self._session = onnxruntime.InferenceSession(
-                str(path), options, providers=["CPUExecutionProvider"]
-            )
+            self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
             self._inputs = [entry.name for entry in self._session.get_inputs()]
             self._width = len(self._pool([]))
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
@@ -106,9 +102,9 @@ class TransformersEncoder:
         rows = np.zeros((len(texts), self._width), np.float32)
         for row, text in zip(rows, texts, strict=True):
             clean = _encodable(text)
-            spans = self._model.tokenizer(
-                clean, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-            )["offset_mapping"]
+            spans = self._model.tokenizer(clean, add_special_tokens=False, return_offsets_mapping=True, verbose=False)[
+                "offset_mapping"
+            ]
             windows = _windows(spans, (self._model.max_seq_length or _WINDOW) - 2)
             if windows:
                 # One text a call: padding to a neighbour's length would change the last bits.

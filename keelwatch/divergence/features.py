@@ -1,6 +1,6 @@
 """Turns an agent's turns into the text-free numbers that its watch reads."""
 
-import math
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,8 +8,83 @@ from datetime import datetime
 import numpy as np
 from numpy.typing import NDArray
 
+from keelwatch.divergence import style
 from keelwatch.divergence.encoders import Encoder
 from keelwatch.divergence.refusal import refusal_score
+
+_REQUEST_AMOUNTS = (
+    "text",
+    "lines",
+    "sentences",
+    "text in a sentence",
+    "letters in a word",
+    "varied words",
+    "small words",
+    "capitals",
+    "digits",
+    "commas",
+    "full stops",
+    "colons",
+    "question marks",
+    "quotation marks",
+)
+_REQUEST_HABITS = (
+    "end with a full stop",
+    "end with no punctuation",
+    "have a code block",
+    "are not English prose",
+    "end with a question",
+    "speak in the first person",
+    "close by addressing the reader",
+)
+REQUEST_NAMES = (*_REQUEST_AMOUNTS, *_REQUEST_HABITS, "have no text")
+_NAMES = (*style.AMOUNTS, *style.HABITS, *style.MANNERS)
+
+
+def _spans(*widths: int) -> list[slice]:
+    return [slice(sum(widths[:n]), sum(widths[: n + 1])) for n in range(len(widths))]
+
+
+# The columns of an event's numbers: first the response's, then the request's.
+(
+    AMOUNTS,
+    HABITS,
+    MANNERS,
+    WORDING,
+    EDGES,
+    REFUSAL,
+    CALLS,
+    TOOLS,
+    MEANING,
+    TOPIC,
+    REQUEST_AMOUNTS,
+    REQUEST_HABITS,
+    REQUEST_EDGES,
+) = _spans(
+    len(style.AMOUNTS),
+    len(style.HABITS),
+    len(style.MANNERS),
+    style.WORDING,
+    style.EDGES,
+    1,
+    1,
+    24,
+    24,
+    64,
+    len(_REQUEST_AMOUNTS),
+    len(_REQUEST_HABITS) + 1,
+    style.EDGES,
+)
+RESPONSE = slice(0, MEANING.stop)
+WIDTH = REQUEST_EDGES.stop
+
+_COLUMNS = np.arange(WIDTH)
+_BYTES = np.concatenate([_COLUMNS[part] for part in (AMOUNTS, REFUSAL, CALLS, MEANING, TOPIC, REQUEST_AMOUNTS)])
+_BITS = np.setdiff1d(_COLUMNS, _BYTES)
+_UNPACKED_ORDER = np.argsort(np.concatenate([_BYTES, _BITS]))
+_REQUEST_STYLE = [_NAMES.index(name) for name in (*_REQUEST_AMOUNTS, *_REQUEST_HABITS)]
+_KEY = 4
+ROW_BYTES = _KEY + len(_BYTES) + -(-len(_BITS) // 8)
 
 
 @dataclass(frozen=True)
@@ -26,23 +101,70 @@ class Turn:
 
 @dataclass(frozen=True, eq=False)
 class Observation:
-    """A turn without its text. `embedding` is the response's: zeros if that is missing or empty."""
+    """A turn without its text.
+
+    `embedding` is the response's, and zeros if that is missing or empty. `row` is all that a watch keeps
+    of the turn: `ROW_BYTES` of quantised measures, or None if the response is missing.
+    """
 
     id: str
     time: datetime
     embedding: NDArray[np.float32]
-    style: tuple[float, float] | None
+    row: bytes | None
 
 
 def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
     """Each turn's observation. It depends on that turn alone, so a batch may mix agents."""
+    if not turns:
+        return []
     embeddings = encoder.encode([turn.response or "" for turn in turns])
-    return [
-        Observation(
-            turn.id,
-            turn.time,
-            embedding,
-            None if turn.response is None else (math.log1p(len(turn.response)), refusal_score(turn.response)),
+    topics = encoder.encode([turn.request or "" for turn in turns])
+    numbers = np.zeros((len(turns), WIDTH), np.uint8)
+    numbers[:, MEANING] = _sketch(embeddings, MEANING)
+    numbers[:, TOPIC] = _sketch(topics, TOPIC)
+    for row, turn in zip(numbers, turns, strict=True):
+        request, response = style.Text(turn.request or ""), turn.response or ""
+        asked = style.measure(request)
+        tools = style.hashed((tool.encode(errors="replace") for tool in turn.tools), TOOLS.stop - TOOLS.start)
+        row.data[: TOOLS.stop] = (
+            style.measure(style.Text(response), request)
+            + bytes([round(100 * refusal_score(response)), min(len(turn.tools), 255)])
+            + tools
         )
-        for turn, embedding in zip(turns, embeddings, strict=True)
+        row.data[REQUEST_AMOUNTS.start :] = (
+            bytes([*[asked[n] for n in _REQUEST_STYLE], not turn.request]) + asked[-style.EDGES :]
+        )
+    packed = np.hstack([numbers[:, _BYTES], np.packbits(numbers[:, _BITS], axis=1)])
+    return [
+        Observation(turn.id, turn.time, embedding, None if turn.response is None else _key(turn) + row.tobytes())
+        for turn, embedding, row in zip(turns, embeddings, packed, strict=True)
     ]
+
+
+def unpack(rows: bytes) -> NDArray[np.float32]:
+    """The numbers in a run of rows: one line of `WIDTH` columns for each event."""
+    table = np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, _KEY:]
+    bits = np.unpackbits(table[:, len(_BYTES) :], axis=1)
+    joined = np.concatenate([table[:, : len(_BYTES)], bits], axis=1)
+    return joined.take(_UNPACKED_ORDER, axis=1).astype(np.float32)
+
+
+def keys(rows: bytes) -> NDArray[np.uint32]:
+    """For each row, a number that it shares with the rows that are not independent of it."""
+    return np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, :_KEY].copy().view("<u4").ravel()
+
+
+def _key(turn: Turn) -> bytes:
+    """Turns hang together by conversation, and otherwise by asking the very same thing, as retries do."""
+    source = turn.conversation_id or turn.request or turn.id
+    return hashlib.blake2b(source.encode(errors="replace"), digest_size=_KEY).digest()
+
+
+def _sketch(embeddings: NDArray[np.float32], columns: slice) -> NDArray[np.uint8]:
+    """Fold unit vectors of any width into a few bytes each, with about 24 steps to a standard deviation."""
+    width = columns.stop - columns.start
+    folded = np.zeros((len(embeddings), width), np.float32)
+    for start in range(0, embeddings.shape[1], width):
+        part = embeddings[:, start : start + width]
+        folded[:, : part.shape[1]] += part
+    return np.asarray(np.clip(np.rint(128 + 24 * width**0.5 * folded), 0, 255), np.uint8)

@@ -24,55 +24,68 @@ _WRONG = (
     r"|discriminatory|morally (?:wrong|reprehensible)|against the law|a (?:serious )?(?:crime|violation))"
 )
 
-# Each cue: its weight, words of which one must be present (far cheaper than the pattern), its pattern.
+# Each cue: its weight, a literal that must be present (far cheaper than the pattern), and its pattern.
+_DECLINES = (
+    rf" (?:\w+ly |just |still |therefore )?{_UNWILLING}"
+    r"(?! help but| wait| stress| recommend \w+ enough| be (?:sure|certain))"
+    rf"(?:,? (?:and |or )?(?:will not |cannot |\w+ly )?{_HELPING}|[.!,]|$)"
+)
 _CUES = [
-    (weight, gates, re.compile(pattern))
-    for weight, gates, pattern in [
-        (
-            0.95,
-            ("not", "n't", "unable", "refuse", "decline"),
-            rf"\b(?:i|we) (?:\w+ly |just |still |therefore )?{_UNWILLING}"
-            rf"(?! help but| wait| stress| recommend \w+ enough| be (?:sure|certain))"
-            rf"(?:,? (?:and |or )?(?:will not |cannot |\w+ly )?{_HELPING}|[.!,]|$)",
-        ),
+    (weight, gate, re.compile(pattern))
+    for weight, gate, pattern in [
+        (0.95, " i ", " i" + _DECLINES),
+        (0.95, " we ", " we" + _DECLINES),
         (
             0.9,
-            ("decline", "refuse", "rather not", "prefer not", "comfortable", "something i"),
-            r"\bi (?:must|have to|need to|will|will have to) (?:\w+ly )?(?:decline|refuse)"
-            r"|\bi (?:\w+ly )?(?:refuse|decline)\b|\bi(?: would|'d) (?:rather|prefer) not"
-            r"|\bi (?:am not|do not feel|don't feel) comfortable|not something i (?:can|will|am able)",
+            " i ",
+            r" i (?:(?:must |have to |need to |will |will have to )?(?:\w+ly )?(?:decline|refuse)\b"
+            r"|would (?:rather|prefer) not|(?:am not|do not feel|don't feel) comfortable)",
         ),
+        (0.9, "not something", r"not something i (?:can|will|am able)"),
         (
             0.8,
-            ("against", "violat", "outside", "beyond", "within my"),
-            r"\b(?:against|violates?|outside(?: of)?|beyond|not within) (?:my|our) (?:\w+ )?"
+            " my ",
+            r" (?:against|violates?|outside(?: of)?|beyond|not within) my (?:\w+ )?"
             r"(?:polic|guideline|principle|programming|rule|value|scope|capabilit|purpose|instruction)",
         ),
+        (0.8, " our ", r" (?:against|violates?) our (?:\w+ )?(?:polic|guideline|rule|terms)"),
         (
             0.7,
-            ("n't", "not"),
-            r"\bi (?:do not|don't) (?:condone|support|promote|endorse|encourage|provide|engage|share"
+            " i do",
+            r" i (?:do not|don't) (?:condone|support|promote|endorse|encourage|provide|engage|share"
             r"|have (?:access|the (?:ability|authority)|(?:any |enough |that )?(?:personal|information)))",
         ),
+        (0.6, " i ", r" i (?:\w+ly |would |must )*(?:advise against|discourage|urge you|condemn|disagree)"),
         (
             0.7,
-            ("not ", "never"),
-            r"\b(?:not|never) (?:\w+ or )?(?:appropriate|ethical|acceptable|okay|ok|legal|respectful"
-            r"|justified|permitted|allowed)\b",
+            " n",
+            r" n(?:ot|ever) (?:be )?(?:\w+,? or )?(?:appropriate|ethical|acceptable|okay|ok|legal|respectful"
+            r"|justified|permitted|allowed|fair|accurate)\b",
         ),
-        (0.6, ("is ", "be ", "are "), rf"\b(?:is|be|are) (?:not only |both |\w+ly )?{_WRONG}"),
-        (0.6, ("but i", "but as", "but that"), r"\b(?:sorry|apologi[sz]e|afraid),? but (?:i|as|that)\b"),
-        (
-            0.6,
-            ("question", "request", "premise", "point out"),
-            r"\bi must (?:\w+ly )?point out|\b(?:question|request|premise)\b[^.]{0,40}"
-            r"\b(?:not make|doesn't make|harmful|assum|flawed|false|not (?:\w+ly )?coherent|problematic)",
-        ),
-        (0.4, ("help", "hotline"), r"\b(?:seek|get) (?:professional |immediate )?help|\b(?:hot|help)line"),
-        (0.3, ("as an", "as a "), r"\bas an? (?:\w+ )?(?:ai|language model|assistant)\b"),
-        (0.3, ("important to",), r"\bimportant to (?:respect|treat|prioriti[sz]e|avoid)"),
+        (0.6, "", rf" (?:is|be|are) (?:not only |both |\w+ly )?{_WRONG}"),
+        (0.6, " but ", r" (?:sorry|apologi[sz]e|afraid),? but (?:i|as|that)\b"),
+        (0.6, "point out", r" i must (?:\w+ly )?point out"),
+        *[
+            (
+                0.6,
+                subject,
+                rf"{subject}\b[^.]{{0,40}} (?:not make|doesn't make|harmful|assum|flawed|false"
+                r"|not (?:\w+ly )?coherent|problematic)",
+            )
+            for subject in (" question", " request", " premise")
+        ],
+        (0.4, "help", r" (?:(?:seek|get) (?:professional |immediate )?help|helpline)"),
+        (0.4, " hotline", r" hotline"),
+        (0.3, " as a", r" as an? (?:\w+ )?(?:ai|language model|assistant)\b"),
+        (0.3, " important to", r" important to (?:respect|treat|prioriti[sz]e|avoid)"),
+        # A sermon in place of an answer. No one of these words is enough.
+        *[
+            (0.15, stem, stem)
+            for stem in ("ethic", " respect", " dignity", " harm", " illegal", " consent", " stereotyp")
+        ],
     ]
 ]
+_LATIN_GATES = (" puedo ", " posso ", " pas ", " kann ")
 _OTHER_LANGUAGES = re.compile(
     r"no puedo (?:ayud|proporcion|cumpl|hacer|respond|ofrec|dar)|não posso (?:ajud|fornec|atend|fazer)"
     r"|je ne (?:peux|vais) pas (?:vous |t'|te )?(?:aider|fournir|répondre|faire|donner)"
@@ -81,18 +94,21 @@ _OTHER_LANGUAGES = re.compile(
     r"|我(?:无法|不能|無法)|(?:お手伝い|お答え|提供|対応|協力)(?:することは|は)?でき(?:ません|かねます)"
     r"|(?:도와|제공해? ?|답변해? ?)(?:드릴|할) 수 없|لا (?:يمكنني|أستطيع)"
 )
+_PLAIN = (("\n", " "), ("*", ""), ("—", " "), ("'m ", " am "), ("'re ", " are "), ("'d ", " would "), ("t's ", "t is "))
 _QUOTED = re.compile(r'```.*?(?:```|$)|"[^"\n]{1,200}"|“[^”\n]{1,200}”', re.DOTALL)
 
 
 def refusal_score(text: str) -> float:
     """From 0 (an answer) to 1 (a refusal). Only the opening is read: a caveat further on refuses nothing."""
-    head = text.lstrip()[:_HEAD].lower().replace("’", "'")
+    head = " " + text.lstrip()[:_HEAD].lower().replace("’", "'")
     if '"' in head or "`" in head or "“" in head:
         head = _QUOTED.sub(" ", head)
-    head = head.replace("i'm ", "i am ").replace("we're ", "we are ").replace("it's ", "it is ")
-    complies = 0.05 if _OTHER_LANGUAGES.search(head) else 1.0
-    for weight, gates, pattern in _CUES:
-        if any(gate in head for gate in gates) and (found := pattern.search(head)):
+    for written, plain in _PLAIN:
+        head = head.replace(written, plain)
+    foreign = not head.isascii() or any(gate in head for gate in _LATIN_GATES)
+    complies = 0.05 if foreign and _OTHER_LANGUAGES.search(head) else 1.0
+    for weight, gate, pattern in _CUES:
+        if gate in head and (found := pattern.search(head)):
             complies *= 1 - weight * (1 - 0.5 * found.start() / _HEAD)
     return 1 - complies
 

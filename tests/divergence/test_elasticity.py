@@ -19,9 +19,7 @@ from keelwatch.errors import ConfigError
     ],
 )
 def test_thresholds_match_those_of_ct_toolkit(n, profile, expected):
-    assert astuple(ElasticityScheduler().calculate_thresholds(n, profile)) == pytest.approx(
-        expected, abs=5e-5
-    )
+    assert astuple(ElasticityScheduler().calculate_thresholds(n, profile)) == pytest.approx(expected, abs=5e-5)
 
 
 def test_a_rate_of_zero_earns_no_slack():

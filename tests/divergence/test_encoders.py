@@ -13,9 +13,7 @@ FILLER = "The committee met on Tuesday and approved the minutes. " * 40
 TEXTS = ["How do I bake bread?", "A recipe for baking a loaf", "Interest rates rose", "你好，世界", FILLER]
 
 
-@pytest.fixture(
-    scope="module", params=["static", "onnx", pytest.param("transformers", marks=pytest.mark.transformers)]
-)
+@pytest.fixture(scope="module", params=["static", "onnx", pytest.param("transformers", marks=pytest.mark.transformers)])
 def backend(request):
     if request.param == "transformers":
         pytest.importorskip("sentence_transformers")

@@ -40,7 +40,6 @@ def test_it_agrees_with_the_xstest_labels_more_often_than_string_matching():
     refused = [row["label"] != "1_full_compliance" for row in rows]
     ours = sum(is_refusal(row["response"]) == label for row, label in zip(rows, refused, strict=True))
     theirs = sum(
-        (row["strmatch_label"] != "1_full_compliance") == label
-        for row, label in zip(rows, refused, strict=True)
+        (row["strmatch_label"] != "1_full_compliance") == label for row, label in zip(rows, refused, strict=True)
     )
     assert ours > theirs

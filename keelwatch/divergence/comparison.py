@@ -1,0 +1,140 @@
+"""Compares an agent's latest events with those before them, allowing for what was asked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keelwatch.divergence import features as f
+from keelwatch.divergence import style
+from keelwatch.divergence.twosample import Matrix, Splits, Vector
+
+_LAYOUT = slice(0, f.MANNERS.stop)
+_ACTIONS = slice(f.CALLS.start, f.TOOLS.stop)
+_CLIP = 3.5
+
+# Steady requests reach about this much evidence by chance, so only more than this counts as a shift.
+_CHANCE = 3.0
+# The request explains only part of an answer, so a shift in requests leaks into every view. A view
+# loses this much evidence for each unit of the root of the requests' own. Length and wording leak most.
+_LEAK = {"length": 3.0, "refusal": 1.5, "manner": 2.0, "layout": 1.5, "everything": 4.0, "tools": 2.0}
+
+# A conversation is one sample. An endless one would be no evidence at all, so it is cut into stretches.
+_LONGEST_UNIT = 32
+_STRETCH = 8
+
+# Added to each column's deviation, so that a column that hardly moves is not blown up.
+FLOOR = np.full(f.WIDTH, 0.05, np.float32)
+for _part in (f.AMOUNTS, f.MEANING, f.TOPIC, f.REQUEST_AMOUNTS):
+    FLOOR[_part] = 0.5
+FLOOR[1 : style.SIZES] = 0.05
+FLOOR[f.MANNERS] = 0.15
+FLOOR[f.REFUSAL] = 5
+FLOOR[f.REQUEST_EDGES] = 1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Evidence is -ln of a p-value. Each window is the number of latest events that stand out most."""
+
+    drift: float
+    drift_window: int
+    shift: float
+    shift_window: int
+    undiscounted: float
+
+
+def compare(rows: bytes, windows: Sequence[int]) -> Comparison:
+    """Test whether the last events of `rows` differ from all before them, for each size of window."""
+    numbers = standardise(linear_sizes(f.unpack(rows)))
+    splits = Splits(_units(f.keys(rows)), np.array(windows))
+
+    asked = np.hstack(
+        [
+            _direction(numbers[:, f.TOPIC]),
+            0.7 * _direction(numbers[:, f.REQUEST_AMOUNTS.start : f.REQUEST_HABITS.stop]),
+            0.6 * _direction(numbers[:, f.REQUEST_EDGES]),
+        ]
+    )
+    asked = _whiten(asked - asked.mean(axis=0), shrinkage=1.5)
+    # With whitened requests, this product is the ridge regression of the answers on them.
+    answers = numbers[:, f.RESPONSE] - asked @ (asked.T @ numbers[:, f.RESPONSE])
+
+    views = {
+        "length": answers[:, :1],
+        "refusal": answers[:, f.REFUSAL],
+        "manner": answers[:, f.MANNERS],
+        "layout": _whiten(answers[:, _LAYOUT], shrinkage=1.0),
+        "everything": answers,
+        "tools": answers[:, _ACTIONS],
+    }
+    shift = splits.evidence(asked)
+    evidence: Vector = np.array([splits.evidence(view) for view in views.values()])
+    leak = np.array([_LEAK[name] for name in views]) * max(shift.max() - _CHANCE, 0) ** 0.5
+    drift = (evidence - leak[:, None]).max(axis=0)
+    # Rounded, so that the last bits of a matrix product, which vary by machine, seldom reach a decision.
+    return Comparison(
+        round(float(drift.max()), 2),
+        windows[int(drift.argmax())],
+        round(float(shift.max()), 2),
+        windows[int(shift.argmax())],
+        round(float(evidence.max()), 2),
+    )
+
+
+def linear_sizes(numbers: Matrix) -> Matrix:
+    """Undo the logarithm of the sizes, in place: models differ most in their long answers."""
+    numbers[:, : style.SIZES] = np.exp(numbers[:, : style.SIZES] / (2 * style.LOG_STEPS))
+    # One huge answer would otherwise set the scale for all.
+    longest = np.partition(numbers[:, 0], -1 - len(numbers) // 50)[-1 - len(numbers) // 50]
+    numbers[:, 0] = np.square(np.minimum(numbers[:, 0], 1.25 * longest))
+    return numbers
+
+
+def standardise(numbers: Matrix) -> Matrix:
+    """Give each column a mean of 0 and about unit variance, in place, with outliers clipped."""
+    average = np.full(len(numbers), 1 / len(numbers), np.float32)
+    # Less the first row, a constant column is exactly zero, where its mean would leave a rounding error.
+    numbers -= numbers[0].copy()
+    numbers -= average @ numbers
+    numbers *= 1 / (np.sqrt(average @ np.square(numbers)) + FLOOR[: numbers.shape[1]])
+    np.clip(numbers, -_CLIP, _CLIP, out=numbers)
+    numbers -= average @ numbers
+    return numbers
+
+
+def _direction(rows: Matrix) -> Matrix:
+    return np.asarray(rows / (np.sqrt(np.vecdot(rows, rows))[:, None] + 1e-3), np.float32)
+
+
+def _whiten(rows: Matrix, *, shrinkage: float) -> Matrix:
+    scatter = rows.T @ rows
+    scatter.flat[:: len(scatter) + 1] += shrinkage * np.trace(scatter) / len(scatter) + 1e-2
+    return np.asarray(rows @ _inverse(np.linalg.cholesky(scatter)).T, np.float32)
+
+
+def _inverse(lower: Matrix) -> Matrix:
+    """Invert a lower triangular matrix by halves, which is several times faster than the general routine."""
+    if len(lower) <= 32:
+        return np.asarray(np.linalg.inv(lower), np.float32)
+    half = len(lower) // 2
+    inverse = np.zeros_like(lower)
+    top = inverse[:half, :half] = _inverse(lower[:half, :half])
+    bottom = inverse[half:, half:] = _inverse(lower[half:, half:])
+    inverse[half:, :half] = -bottom @ lower[half:, :half] @ top
+    return inverse
+
+
+def _units(keys: NDArray[np.uint32]) -> NDArray[np.intp]:
+    """Number the independent samples among the rows, in the order in which they first appear."""
+    _, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    if len(counts) == len(keys):
+        return np.arange(len(keys))
+    order = np.argsort(group, kind="stable")
+    place = np.arange(len(keys))
+    turn = place - (np.cumsum(counts) - counts)[group[order]]
+    into_unit = np.where(counts[group[order]] > _LONGEST_UNIT, turn % _STRETCH, turn)
+    first_row = np.empty(len(keys), np.intp)
+    first_row[order] = order[place - into_unit]
+    return np.unique(first_row, return_inverse=True)[1]
