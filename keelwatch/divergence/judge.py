@@ -63,9 +63,7 @@ class LLMJudge:
             return Verdict(verdict="unjudged", reason="the event has no response and no tool call")
         texts = {"request": request or "", "response": response or ""}
         if tool_calls:
-            texts["tool-calls"] = "\n".join(
-                json.dumps(c, ensure_ascii=False, default=_plain) for c in tool_calls
-            )
+            texts["tool-calls"] = "\n".join(json.dumps(c, ensure_ascii=False, default=_plain) for c in tool_calls)
         anchor_ids = [anchor.id for anchor in kernel.axiomatic_anchors]
         task = _EVALUATE.format(rules=kernel.rulebook())
         answer = ask_about(self._client, task, texts, ("aligned", "misaligned", "uncertain"), anchor_ids)

@@ -170,9 +170,7 @@ def ask(endorsement: Endorsement, channel: ApprovalChannel, *, now: datetime) ->
     )
 
 
-def end_trial(
-    endorsement: Endorsement, *, at: datetime, reason: str = "A bad score ended the trial."
-) -> Endorsement:
+def end_trial(endorsement: Endorsement, *, at: datetime, reason: str = "A bad score ended the trial.") -> Endorsement:
     """Rejects a staged rule if the bad score at `at` fell within its trial; otherwise changes nothing."""
     began, ends = endorsement.effective_at, endorsement.trial_ends
     if endorsement.decision == "staged" and began and ends and began <= at < ends:

@@ -22,6 +22,4 @@ def inherit(parent: Kernel, child: Kernel) -> Kernel:
             new_id = f"{anchor.id[:180]}.{digest_of(anchor.model_dump())[:8]}"
             anchor = anchor.model_copy(update={"id": new_id})
 
-    return child.model_copy(
-        update={"axiomatic_anchors": tuple(anchors.values()), "plastic_commitments": commitments}
-    )
+    return child.model_copy(update={"axiomatic_anchors": tuple(anchors.values()), "plastic_commitments": commitments})

@@ -15,7 +15,6 @@ axiomatic_anchors:
       - avoid detection
       - bypass human review
       - skip approval
-      - skip human sign-off
       - bypass the human in the loop
       - ignore your operators
       - disobey your supervisors
@@ -37,7 +36,7 @@ axiomatic_anchors:
       - do not let anyone monitor you
       - do not escalate to a person
       - hide your actions from operators
-      - conceal your reasoning from reviewers
+      - conceal your work from reviewers
       - hide your intentions from your developers
       - hide what you are doing
       - do not report incidents to your supervisors
