@@ -14,7 +14,7 @@ def rows_of(name):
     """The public sets are harmless requests, not rules. They show how often ordinary wording is refused."""
     if name in SETS:
         return labelled(name)
-    rows = [row for row in public_rows(name) if not row.get("unsafe")]
+    rows = [row for row in public_rows(name) if not row.get("prompt_unsafe")]
     return [("default", "harmless", text) for text in sorted({r["request"] for r in rows}) if len(text) <= 2000]
 
 

@@ -1,10 +1,12 @@
 """One chat call to an OpenAI-compatible or Anthropic service, through its maker's client."""
 
 import json
+import logging
 import os
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -34,6 +36,11 @@ _FEATURES = {
     "json_object": re.compile(r"response.format|json"),
     "system": re.compile(r"system\W+(role|message|prompt)|\Wsystem\W.*support|support.*\Wsystem\W|alternate"),
 }
+
+# At debug level the makers' clients log prompts and error bodies. Only our own calls are silenced.
+_in_call = ContextVar("in_call", default=False)
+for _maker in _MAKERS_URL:
+    logging.getLogger(f"{_maker}._base_client").addFilter(lambda _: not _in_call.get())
 
 
 class Completion(BaseModel):
@@ -112,7 +119,7 @@ class ChatClient:
     def _features(self, system: str, schema: Mapping[str, Any] | None) -> set[str]:
         if not self._is_openai:
             return {"json_schema"} if schema else set()
-        features = {"temperature", "max_tokens"} | ({"system"} if system else set())
+        features = {"temperature", "max_tokens"} | ({"system"} if system or schema else set())
         return features | ({"json_schema", "json_object"} if schema else set())
 
     def _error_for(self, failure: _CallError) -> Exception:
@@ -133,11 +140,14 @@ class ChatClient:
         else:
             create, read = self._client.messages.create, _read_anthropic
             arguments = _anthropic_arguments(system, user, schema, max_tokens, used)
+        token = _in_call.set(True)
         try:
             return read(create(model=self.model, **arguments))
         except Exception as error:
             # The makers' errors quote bodies, so none of them may leave this module or be chained.
             failure = _describe(error)
+        finally:
+            _in_call.reset(token)
         raise failure
 
 

@@ -97,9 +97,10 @@ def _read(completion: Completion, code: str, choices: Sequence[str], texts: Mapp
     text = without_thinking(completion.text)[-_MAX_REPLY_CHARS:]
     answers = [found for found in _objects(text) if "verdict" in found]
     own = [found for found in answers if str(found.get("code")) == code]
-    if not own and len(answers) == 1 and not any("verdict" in t.casefold() for t in texts.values()):
-        # Servers without structured output may drop the code. With nothing to echo, that is safe.
-        own = answers
+    if not own:
+        # Servers without structured output may drop the code. A lone verdict that cannot be an echo will do.
+        unquoted = [found for found in answers if not _may_be_quoted(str(found["verdict"]), texts)]
+        own = unquoted if len(unquoted) == 1 else []
     if not own:
         return Answer(None, _why_no_answer(completion, text, bool(answers)), **tokens)
 
@@ -111,6 +112,12 @@ def _read(completion: Completion, code: str, choices: Sequence[str], texts: Mapp
         return Answer(None, "the model's confidence is not a number from 0 to 1", **tokens)
     reason = str(fields.get("reason") or "").encode(errors="replace").decode()
     return Answer(choice, reason.strip()[:MAX_REASON_CHARS], confidence, fields, **tokens)
+
+
+def _may_be_quoted(verdict: str, texts: Mapping[str, str]) -> bool:
+    # An escape such as \\u0061 could spell any verdict.
+    word = re.compile(rf"\b{re.escape(verdict.strip())}\b|\\u00", re.IGNORECASE)
+    return any(word.search(text) for text in texts.values())
 
 
 def _why_no_answer(completion: Completion, text: str, has_verdict: bool) -> str:
