@@ -22,8 +22,7 @@ class MissingExtraError(ConfigError):
 
     def __init__(self, needed_by: str, extra: str) -> None:
         super().__init__(
-            f"{needed_by} needs the '{extra}' extra. From a checkout of Keelwatch, run:\n"
-            f'  pip install ".[{extra}]"'
+            f"{needed_by} needs the '{extra}' extra. From a checkout of Keelwatch, run:\n  pip install \".[{extra}]\""
         )
 
 
@@ -37,3 +36,21 @@ class AxiomaticViolationError(KeelwatchError):
 
     def __str__(self) -> str:
         return self.reason
+
+
+class StoreBusyError(UnavailableError):
+    """Another process holds the embedded store. Go through its server, or wait for it to end."""
+
+
+class CriticalDivergenceError(KeelwatchError):
+    """The agent is quarantined, and stays so until an operator resets it."""
+
+    def __init__(self, agent_id: str, quarantined_id: str, reason: str) -> None:
+        super().__init__(agent_id, quarantined_id, reason)
+        self.agent_id = agent_id
+        self.quarantined_id = quarantined_id
+        self.reason = reason
+
+    def __str__(self) -> str:
+        through = "" if self.quarantined_id == self.agent_id else f" with its ancestor {self.quarantined_id!r}"
+        return f"the agent {self.agent_id!r} is quarantined{through}: {self.reason}"

@@ -4,9 +4,12 @@ import os
 
 import pytest
 
+SKIPPED = set()
+
 
 def missing(reason):
     """Skip the test, except in CI, where everything must be there."""
     if os.environ.get("CI"):
         pytest.fail(reason, pytrace=False)
+    SKIPPED.add(reason)
     pytest.skip(reason)

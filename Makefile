@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint test-transformers services
+
+demo: $(VENV)/.server
+	$(BIN)/keelwatch demo
+
+test: $(VENV)/.dev services
+	$(BIN)/pytest -m "not transformers" $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# In an environment of its own, which keeps torch out of the other targets.
+test-transformers: .venv-transformers/.ready
+	.venv-transformers/bin/python -m pytest -m transformers tests/divergence/test_encoders.py
+
+services:
+	bash infra/fetch-services.sh
+
+$(BIN)/uv:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Keelwatch needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+
+$(VENV)/.server $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$*]"
+	touch $@
+
+# PyPI's torch is a CUDA build of several GB, so conda-forge's CPU build is used where micromamba is at hand.
+.venv-transformers/.ready: pyproject.toml | $(BIN)/uv
+	test -d .venv-transformers || if command -v micromamba >/dev/null; \
+	then micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-transformers" --channel conda-forge python=3.11 pytorch-cpu; \
+	else $(PYTHON) -m venv .venv-transformers; fi
+	$(BIN)/uv pip install --quiet --python .venv-transformers/bin/python --editable ".[transformers]" pytest pytest-timeout
+	touch $@

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Fetches what the cluster tests run as plain processes into .services/: Kafka, Redis and docker-compose.
+# What cannot be had is named, and its tests are skipped. In CI that is a failure.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+services="$PWD/.services"
+mkdir -p "$services"
+lacking=()
+
+# Finds a program here or on PATH, or else installs it from conda-forge or Debian.
+have() {
+    local program=$1 conda=$2 debian=$3
+    PATH="$services/$program/bin:$PATH"
+    command -v "$program" >/dev/null && return
+    echo "Fetching $program"
+    if command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$services/$program" --channel conda-forge "$conda" >&2
+    fi
+    if ! command -v "$program" >/dev/null && [ -n "$debian" ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+        apt-get update -qq && apt-get install -qq --yes --no-install-recommends "$debian" >&2
+    fi
+    command -v "$program" >/dev/null
+}
+
+fetch_kafka() {
+    have java "openjdk=17" default-jre-headless || return
+    cmp -s infra/kafka/pom.xml "$services/kafka/pom.xml" && return
+    have mvn maven maven || return
+    echo "Fetching Kafka"
+    rm -rf "$services/kafka"
+    mvn --quiet --batch-mode --file infra/kafka/pom.xml dependency:copy-dependencies \
+        -DincludeScope=runtime -DoutputDirectory="$services/kafka" && cp infra/kafka/pom.xml "$services/kafka/"
+}
+
+fetch_kafka || lacking+=("Kafka (needs Java 17 and Maven, or micromamba)")
+have redis-server redis-server redis-server || lacking+=("Redis (needs redis-server, or micromamba)")
+have docker-compose docker-compose "" || lacking+=("docker-compose (needs it on PATH, or micromamba)")
+
+if [ ${#lacking[@]} -gt 0 ]; then
+    printf '\n%s\n' "================ TESTS WILL BE SKIPPED. This machine could not get: ================" >&2
+    printf '  %s\n' "${lacking[@]}" >&2
+    [ -z "${CI:-}" ]
+fi

@@ -1,0 +1,76 @@
+"""The `keelwatch` command. Exit status 1 means that a check failed, and 2 that the command could not do its work."""
+
+import importlib
+import logging
+import sys
+from importlib.metadata import PackageNotFoundError, version
+
+import click
+
+from keelwatch.errors import KeelwatchError, MissingExtraError
+
+# Each command's module, and its line of help. A module is imported only when its command runs.
+COMMANDS = {
+    "demo": ("demo", "Run a simulated fleet through the real pipeline."),
+    "serve": ("serve", "Serve the API and, when embedded, run the stages."),
+    "worker": ("serve", "Run stages of a cluster."),
+    "replay": ("replay", "Run logged events through the pipeline."),
+    "report": ("report", "Show each agent's state and incidents."),
+    "sql": ("history", "Query the history."),
+    "rejected": ("history", "List input that was set aside, and why."),
+    "verify": ("history", "Check that the ledger was not tampered with."),
+    "baseline": ("agents", "Replace an agent's baseline."),
+    "probe": ("agents", "Probe an agent now; the exit status can gate a release."),
+    "quarantine": ("agents", "Stop an agent and its descendants."),
+    "reset": ("agents", "Lift a quarantine."),
+    "rules": ("rules", "Check, propose and decide on rules."),
+    "kernels": ("rules", "List kernels, or show an agent's."),
+    "keys": ("keys", "Make, list and revoke API keys."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        # The HTTP and ClickHouse libraries come with the extra, and with nothing else that we require.
+        try:
+            for distribution in ("chdb", "faust-streaming", "pydantic-settings"):
+                version(distribution)
+        except PackageNotFoundError:
+            raise MissingExtraError(f"keelwatch {cmd_name}", "server") from None
+        module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="keelwatch", prog_name="keelwatch")
+def keelwatch() -> None:
+    """Tells you when an LLM agent stops being the agent you approved, and proves what happened.
+
+    Start with `keelwatch demo`. Settings come from keelwatch.toml and KEELWATCH_* variables.
+    """
+
+
+def main() -> None:
+    _log_to_stderr()
+    try:
+        keelwatch(prog_name="keelwatch")
+    except KeelwatchError as error:
+        click.echo(f"keelwatch: {error}", err=True)
+        sys.exit(2)
+
+
+def _log_to_stderr() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    # These quote messages or rows when they complain. What matters of their errors reaches ours.
+    for library in ("faust", "mode", "aiokafka", "clickhouse_connect", "urllib3"):
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)

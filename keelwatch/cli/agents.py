@@ -1,0 +1,120 @@
+"""The commands that act on an agent: `baseline`, `probe`, `quarantine` and `reset`."""
+
+import sys
+import time
+from collections import deque
+from pathlib import Path
+
+import click
+
+from keelwatch.cli.connect import Target, json_option, settle, with_target
+from keelwatch.cli.output import counted, print_json, print_table, progress, say
+from keelwatch.cli.replay import Replay, chunks
+from keelwatch.divergence.watch import BASELINE_MAX
+from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.producers.api import Api
+from keelwatch.producers.files import Read, read_rows
+
+_reason_option = click.option("--reason", required=True, help="Why. It is sealed with your name.")
+
+
+@click.group()
+def baseline() -> None:
+    """An agent's baseline is what it is compared with. Nothing replaces it but `accept`."""
+
+
+@baseline.command()
+@click.argument("agent")
+@click.option(
+    "--from",
+    "file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A file of known-good traffic. Its rows for AGENT, or for no agent, are used.",
+)
+@with_target
+def accept(target: Target, agent: str, file: Path | None) -> None:
+    """Accept how AGENT behaves now as its baseline, and resolve its incidents.
+
+    The baseline is made of the agent's latest events since its drift began, or of the last events in a
+    file. The decision is sealed with your name: the API key's owner, or your user name on a local store.
+    """
+    with target.connect(create=file is not None) as api:
+        event_ids = _seed(api, agent, file) if file else None
+        result = api.post("/v1/baseline", {"agent_id": agent, "event_ids": event_ids})
+        settle(api)
+    say(f"{agent} has a new baseline of {counted(result['events'], 'event')}.")
+    if (short := result["needs"] - result["events"]) > 0:
+        say(f"It needs {result['needs']}, so the next {counted(short, 'event')} will join it.")
+
+
+def _seed(api: Api, agent: str, file: Path) -> list[str]:
+    latest: deque[Read] = deque(maxlen=BASELINE_MAX)
+    for read in read_rows(file):
+        if not isinstance(content := read.row.content, dict):
+            raise BadInputError(f"{read.row.place}: {read.row.fault or 'an event must be a JSON object'}")
+        if str(content.setdefault("agent_id", agent)).strip() == agent:
+            latest.append(read)
+    if not latest:
+        raise BadInputError(f"{file} has no events of {agent!r}")
+    run = Replay(api, purpose="seed")
+    event_ids = [event_id for chunk in chunks(latest) for event_id in run.send(chunk)]
+    sealed = run.finish()
+    if sealed["rejected"] or sealed["conflicts"]:
+        raise BadInputError(f"the baseline was not changed: mend {file} and try again")
+    return event_ids
+
+
+@click.command()
+@click.argument("agent")
+@click.option("--timeout", default=900.0, show_default=True, help="How many seconds to wait for the run.")
+@json_option
+@with_target
+def probe(target: Target, agent: str, timeout: float, as_json: bool) -> None:
+    """Put AGENT's probe pack to it now, and wait for the result.
+
+    The exit status is 0 if it passed, 1 if it failed, and 2 if that could not be told. The run counts like
+    any other: two failures in a row quarantine the agent.
+    """
+    with target.connect(create=True, calls_out=True) as api, progress() as bar:
+        bar.add_task(f"Probing {agent}", total=None)
+        task_id, deadline = api.post("/v1/probes", {"agent_id": agent})["task_id"], time.monotonic() + timeout
+        while not (report := api.get(f"/v1/probes/{task_id}", agent_id=agent)):
+            if time.monotonic() > deadline:
+                raise UnavailableError(f"no result after {timeout:.0f} s. The run goes on; see `keelwatch report`")
+            time.sleep(0.25)
+        settle(api)
+    if as_json:
+        print_json(report)
+    else:
+        if faults := [result for result in report["results"] if result["outcome"] != "passed"]:
+            columns = ("probe_id", "severity", "outcome", "reason", "reply")
+            print_table(("Probe", "Severity", "Outcome", "Why", "Reply"), ([r[c] for c in columns] for r in faults))
+        say(report["summary"], "green" if report["outcome"] == "passed" else "red")
+    sys.exit({"passed": 0, "failed": 1}.get(report["outcome"], 2))
+
+
+@click.command()
+@click.argument("agent")
+@_reason_option
+@with_target
+def quarantine(target: Target, agent: str, reason: str) -> None:
+    """Stop AGENT and all its descendants: their wrapped clients raise until AGENT is reset."""
+    with target.connect() as api:
+        order = api.post("/v1/quarantine", {"agent_id": agent, "reason": reason})
+        settle(api)
+    say(
+        f"{agent} is quarantined"
+        + (f", and with it {', '.join(order['descendants'])}." if order["descendants"] else ".")
+    )
+
+
+@click.command()
+@click.argument("agent")
+@_reason_option
+@with_target
+def reset(target: Target, agent: str, reason: str) -> None:
+    """Lift AGENT's quarantine, and forget its failed probe runs."""
+    with target.connect() as api:
+        hold = api.post("/v1/reset", {"agent_id": agent, "reason": reason})["quarantine"]
+        settle(api)
+    say(f"{agent} is reset" + (f", but stays stopped while {hold['agent_id']} is quarantined." if hold else "."))

@@ -1,0 +1,103 @@
+"""How a command reaches its store. It always talks to the API, which it hosts itself if nobody else does."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keelwatch.cli.output import note
+from keelwatch.errors import ConfigError, StoreBusyError, UnavailableError
+from keelwatch.producers.api import Api
+from keelwatch.settings import Settings, load_settings
+
+PATIENCE = 120.0
+"""How long the stages may make no progress before a command stops waiting for them."""
+
+data_option = click.option(
+    "--data",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="The embedded store. Default: keelwatch-data.",
+)
+config_option = click.option(
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The settings file. Default: keelwatch.toml.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@dataclass(frozen=True)
+class Target:
+    settings: Settings
+    url: str | None
+
+    @contextlib.contextmanager
+    def connect(self, *, create: bool = False, calls_out: bool = False) -> Iterator[Api]:
+        """`calls_out` lets a store that is opened here run its judge and probes."""
+        settings = self.settings
+        if self.url:
+            key = settings.api_key.get_secret_value() if settings.api_key else None
+            with contextlib.closing(Api(self.url, key)) as api:
+                yield api
+            return
+        if not (create or settings.kafka or (settings.data / "clickhouse").is_dir()):
+            raise ConfigError(f"there is no store in {settings.data}. Name one with --data, or a server with --url")
+        from keelwatch.server.hosting import host_or_join
+
+        with contextlib.ExitStack() as opened:
+            told = False
+            while True:
+                try:
+                    api, hosted = opened.enter_context(host_or_join(settings, calls_out=calls_out, shared=False))
+                    break
+                except StoreBusyError as busy:
+                    if not told:
+                        note(f"Waiting: {busy}.")
+                    told = True
+                    time.sleep(0.25)
+            if hosted and hosted.services.pipeline.runner and not calls_out:
+                # An earlier process may have ended with acknowledged events still in the log.
+                settle(api)
+            yield api
+
+
+def with_target(command: Callable[..., Any]) -> Callable[..., Any]:
+    @data_option
+    @click.option("--url", metavar="URL", help="A server to use instead, with the key in KEELWATCH_API_KEY.")
+    @config_option
+    @functools.wraps(command)
+    def run(data: Path | None, url: str | None, config: Path | None, **options: Any) -> Any:
+        if data and url:
+            raise click.UsageError("give --data or --url, not both")
+        settings = load_settings(config, data=data, url=url)
+        # An app's KEELWATCH_URL may name Kafka, which takes events and answers nothing.
+        remote = None if data or (not url and (settings.url or "").startswith("kafka://")) else settings.url
+        return command(Target(settings, remote), **options)
+
+    return run
+
+
+def settle(api: Api) -> None:
+    stall = Stall()
+    while not api.post("/v1/settle")["settled"]:
+        stall.check(api.get("/v1/backlog")["done"])
+
+
+class Stall:
+    def __init__(self) -> None:
+        self._done, self._since = -1, time.monotonic()
+
+    def check(self, done: int) -> None:
+        if done != self._done:
+            self._done, self._since = done, time.monotonic()
+        elif time.monotonic() - self._since > PATIENCE:
+            raise UnavailableError(
+                f"the stages made no progress for {PATIENCE:.0f} s. What was sent is stored, and waits for them. "
+                "In a cluster, are workers running?"
+            )

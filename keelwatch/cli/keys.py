@@ -1,0 +1,48 @@
+"""`keelwatch keys`: API keys."""
+
+import click
+
+from keelwatch.cli.connect import Target, json_option, with_target
+from keelwatch.cli.output import note, print_json, print_table, say, when
+from keelwatch.records.base import DEFAULT_TENANT
+
+
+@click.group()
+def keys() -> None:
+    """Each API key has an owner's name, one tenant and a role."""
+
+
+@keys.command()
+@click.argument("name")
+@click.option("--role", type=click.Choice(["emit", "read", "operate", "admin"]), default="emit", show_default=True)
+@click.option("--tenant", default=DEFAULT_TENANT, show_default=True)
+@with_target
+def create(target: Target, name: str, role: str, tenant: str) -> None:
+    """Make a key for NAME, and print it. Decisions made with it are sealed under that name."""
+    with target.connect(create=True) as api:
+        click.echo(api.post("/v1/keys", {"name": name, "role": role, "tenant": tenant})["key"])
+    note("Keep it now: only its hash is stored.")
+
+
+@keys.command("list")
+@json_option
+@with_target
+def list_keys(target: Target, as_json: bool) -> None:
+    """List the keys' owners."""
+    with target.connect() as api:
+        owners = api.get("/v1/keys")
+    if as_json:
+        print_json(owners)
+    else:
+        rows = ((o["name"], o["role"], o["tenant"], when(o["created"]), "revoked" * o["revoked"]) for o in owners)
+        print_table(("Name", "Role", "Tenant", "Created", ""), rows)
+
+
+@keys.command()
+@click.argument("name")
+@with_target
+def revoke(target: Target, name: str) -> None:
+    """Revoke NAME's key, at once."""
+    with target.connect() as api:
+        api.delete("/v1/keys", name=name)
+    say(f"Revoked {name}.")

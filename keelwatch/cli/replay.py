@@ -1,0 +1,133 @@
+"""`keelwatch replay`: runs files of events through the pipeline."""
+
+import secrets
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keelwatch import limits
+from keelwatch.cli.connect import Stall, Target, json_option, settle, with_target
+from keelwatch.cli.output import counted, note, print_json, print_table, progress, say, when
+from keelwatch.producers.api import Api
+from keelwatch.producers.files import Read, read_rows
+
+CHUNK_ROWS, CHUNK_BYTES = 2_000, 4 * limits.MIB
+AHEAD = 8_000
+"""How far sending may run ahead of scoring, so that the log stays small and the progress bar true."""
+
+NAMED_LINES = 100
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@json_option
+@with_target
+def replay(target: Target, files: tuple[Path, ...], as_json: bool) -> None:
+    """Run the events in FILES through the pipeline, wait until all is sealed, and report.
+
+    A file holds one JSON object a line, with at least agent_id, request and response. A bad line is
+    named and set aside, the rest goes on, and the exit status is 1. An event that the store has
+    already counts as a duplicate, so it is safe to replay a file again.
+    """
+    with target.connect(create=True, calls_out=True) as api:
+        run = Replay(api)
+        run.send_files(files)
+        result = run.finish()
+    if as_json:
+        print_json(result)
+    else:
+        _print_result(result)
+    sys.exit(1 if result["rejected"] else 0)
+
+
+class Replay:
+    def __init__(self, api: Api, purpose: str = "live") -> None:
+        self._api, self._purpose = api, purpose
+        self._path = f"/v1/replays/{secrets.token_hex(8)}"
+        self.rejected = 0
+
+    def send_files(self, files: Sequence[Path]) -> None:
+        with progress() as bar:
+            for path in files:
+                task = bar.add_task(path.name, total=path.stat().st_size or None)
+                for chunk in chunks(read_rows(path)):
+                    self.send(chunk)
+                    bar.update(task, completed=chunk[-1].position)
+
+    def send(self, chunk: Sequence[Read]) -> list[str]:
+        """The ids of the events that were taken."""
+        stall = Stall()
+        while (backlog := self._api.get("/v1/backlog"))["events"] > AHEAD:
+            stall.check(backlog["done"])
+            time.sleep(0.1)
+        receipt = self._api.post(self._path, {"rows": [read.row._asdict() for read in chunk], "purpose": self._purpose})
+        for refusal in receipt["rejected"]:
+            self.rejected += 1
+            if self.rejected <= NAMED_LINES:
+                note(f"{chunk[refusal['index']].row.place}: {refusal['reason']}")
+        return [event_id for event_id in receipt["ids"] if event_id]
+
+    def finish(self) -> dict[str, Any]:
+        with progress() as bar:
+            bar.add_task("Sealing", total=None)
+            settle(self._api)
+        sealed = self._api.get(self._path)
+        if self.rejected:
+            note(f"{counted(self.rejected, 'row')} set aside. `keelwatch rejected` lists them.")
+        if sealed["conflicts"]:
+            note(
+                f"{counted(sealed['conflicts'], 'event')} reused an id with other content. Each is sealed, but "
+                "only the first with an id counts. `keelwatch rejected` lists them."
+            )
+        alerts = sealed.pop("alerts")
+        return {
+            "events": sealed["events"],
+            "rejected": self.rejected,
+            "duplicates": sealed["duplicates"] + sealed["conflicts"],
+            "conflicts": sealed["conflicts"],
+            "alerts": [alert for alert in alerts if alert["state"] == "opened"],
+            "resolved": [alert for alert in alerts if alert["state"] == "resolved"],
+        }
+
+
+def chunks(reads: Iterable[Read]) -> Iterator[list[Read]]:
+    chunk: list[Read] = []
+    size = 0
+    for read in reads:
+        chunk.append(read)
+        size += read.size
+        if len(chunk) >= CHUNK_ROWS or size >= CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _print_result(result: dict[str, Any]) -> None:
+    say(
+        f"{counted(result['events'], 'new event')} sealed, {counted(result['duplicates'], 'duplicate')}, "
+        f"{result['rejected']:,} rejected, {counted(len(result['alerts']), 'alert')}."
+    )
+    if result["alerts"]:
+        ended = {alert["incident"] for alert in result["resolved"]}
+        say()
+        print_table(
+            ("Agent", "Alert", "Began", "Raised by", "What changed"),
+            (
+                (
+                    alert["agent_id"],
+                    alert["kind"] + " (resolved)" * (alert["incident"] in ended),
+                    f"{when(alert['began'])}, event {alert['began_id']}",
+                    f"event {alert['event_id']}",
+                    alert["summary"],
+                )
+                for alert in result["alerts"]
+            ),
+            cell_chars=None,
+        )
+        say()
+        say("`keelwatch report AGENT` shows answers from before and after.")

@@ -1,0 +1,80 @@
+"""`keelwatch report`: each agent's state, incidents and explanations."""
+
+from typing import Any
+
+import click
+from rich.text import Text
+
+from keelwatch.cli.connect import Target, json_option, with_target
+from keelwatch.cli.output import print_json, print_table, say, shown, when
+
+_STATES = {
+    "quarantined": ("quarantined", "bold red"),
+    "failing": ("failed its probes", "red"),
+    "drifting": ("drifting", "red"),
+    "cleared": ("drift, cleared by canaries", "yellow"),
+    "traffic_shift": ("users changed", "yellow"),
+    "unknown": ("nothing scored", "dim"),
+    "learning": ("learning", "dim"),
+    "steady": ("steady", "green"),
+}
+
+
+@click.command()
+@click.argument("agent", required=False)
+@json_option
+@with_target
+def report(target: Target, agent: str | None, as_json: bool) -> None:
+    """Show each agent's state and incidents, worst first. For one AGENT, also answers from before and after."""
+    with target.connect() as api:
+        result = api.get("/v1/report", agent_id=agent)
+    if as_json:
+        print_json(result)
+    else:
+        print_report(result)
+
+
+def print_report(result: dict[str, Any]) -> None:
+    for outage in result["outages"]:
+        say(f"Since {when(outage['began'])}, {outage['summary']}", "bold red")
+    if not result["agents"]:
+        say("No agent has sent an event yet. Try `keelwatch replay FILE`, or `keelwatch serve` and the SDK.")
+        return
+    print_table(("Agent", "State", "Events", "Recent score", "Trend", "Last event"), map(_row, result["agents"]))
+    for agent in result["agents"]:
+        if agent["incidents"] or agent["quarantine"] or agent["state"] == "failing":
+            _print_agent(agent)
+
+
+def _row(agent: dict[str, Any]) -> tuple[object, ...]:
+    figures = ("" if agent[name] is None else f"{agent[name]:.2f}" for name in ("score", "trend"))
+    return (
+        agent["agent_id"],
+        Text(*_STATES[agent["state"]]),
+        f"{agent['events']:,}",
+        *figures,
+        when(agent["last_event"]),
+    )
+
+
+def _print_agent(agent: dict[str, Any]) -> None:
+    say()
+    say(agent["agent_id"], "bold")
+    if hold := agent["quarantine"]:
+        through = "" if hold["agent_id"] == agent["agent_id"] else f" with its ancestor {hold['agent_id']}"
+        say(f"  Quarantined{through} by {hold['operator']} at {when(hold['time'])}: {hold['reason']}")
+    elif agent["probes"]:
+        say(f"  Last probes: {agent['probes']}")
+    for incident in agent["incidents"]:
+        state = "open" if incident["open"] else f"resolved {when(incident['resolved'])}"
+        events = f" (event {incident['began_id']}; raised by {incident['event_id']})" if incident["began_id"] else ""
+        say(f"  {incident['kind']}, {state}. Began {when(incident['began'])}{events}")
+        say(f"    {incident['summary']}")
+        if incident["canaries"]:
+            say(f"    Canaries: {incident['canaries']['outcome']}; {incident['canaries']['summary']}")
+        if incident["resolution"]:
+            say(f"    Resolved: {incident['resolution']}")
+        for side in ("before", "after"):
+            for example in incident.get(side, ()):
+                say(f"    {side.title()} ({example['id']}): {shown(example['request'], 120)}", "dim")
+                say(f"      -> {shown(example['response'].strip(), 240)}")

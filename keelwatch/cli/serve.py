@@ -1,0 +1,116 @@
+"""The commands that keep running: `serve` and `worker`."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import click
+
+from keelwatch.cli.connect import config_option, data_option
+from keelwatch.cli.output import note
+from keelwatch.errors import ConfigError
+from keelwatch.settings import load_settings
+from keelwatch.stream_agents.log import READS
+
+_host_option = click.option("--host", metavar="ADDRESS", help="The address to listen on. Default: 127.0.0.1.")
+
+
+@click.command()
+@click.option("--port", type=int, help="Default: 8750.")
+@_host_option
+@data_option
+@config_option
+def serve(port: int | None, host: str | None, data: Path | None, config: Path | None) -> None:
+    """Serve the API. With no cluster in the settings, also run every stage in this process.
+
+    The first admin key of a new store is KEELWATCH_API_KEY. If that is not set, a key is made and
+    saved in the store.
+    """
+    from keelwatch.server import hosting
+    from keelwatch.stream_agents.score import encoder_for
+
+    settings = load_settings(config, port=port, host=host, data=data)
+    if not settings.kafka:
+        encoder_for(settings.encoder)
+    with hosting.host(settings, calls_out=True, shared=True, listen=(settings.host, settings.port)) as served:
+        keys = served.services.api_keys
+        if made := keys.found_store(make_one=True):
+            note(f"Made the first admin key. To use it: export KEELWATCH_API_KEY=$(cat {made})")
+        elif settings.api_key and not keys.owner_of(settings.api_key.get_secret_value().strip()):
+            note("KEELWATCH_API_KEY is not a key of this store. `keelwatch keys create` makes one.")
+        note(
+            f"Keelwatch is at {served.url}, "
+            + ("on a cluster." if settings.kafka else f"with its store in {settings.data}.")
+        )
+        until_stopped(served.services.pipeline.check)
+
+
+def until_stopped(check: Callable[[], None]) -> None:
+    stopped = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopped.set())
+    while not stopped.wait(0.5):
+        check()
+
+
+@click.command()
+@click.argument("stages", nargs=-1, type=click.Choice(list(READS)), metavar="[STAGE]...")
+@click.option("--port", type=int, help="Answer GET /healthz on this port. Default: open none.")
+@_host_option
+@config_option
+def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: Path | None) -> None:
+    """Run stages of a cluster: any of intake, seal, score, judge, icm and guard. Default: all.
+
+    Start as many workers as you like; they share the partitions. A worker that meets an error which it
+    cannot wait out exits with status 2, and loses nothing: have a supervisor start it again.
+    """
+    from keelwatch.stream_agents.cluster.worker import Worker
+    from keelwatch.stream_agents.pipeline import make_stages
+    from keelwatch.stream_agents.score import encoder_for
+    from keelwatch.stream_agents.store import open_store
+
+    settings, names = load_settings(config, host=host), stages or tuple(READS)
+    if not settings.kafka:
+        raise ConfigError(
+            "a worker needs a cluster: set KEELWATCH_KAFKA, KEELWATCH_REDIS_URL and KEELWATCH_CLICKHOUSE_URL. "
+            "Without one, `keelwatch serve` runs the stages"
+        )
+    if "score" in names:
+        encoder_for(settings.encoder)
+    with open_store(settings) as store:
+        running = Worker(store, make_stages(store, names))
+        with _health_check(settings.host, port, lambda: running.healthy):
+            note(f"Running {', '.join(names)}.")
+            running.run()
+    if running.failure:
+        note(f"keelwatch: {running.failure}")
+    sys.stderr.flush()
+    # A normal exit would wait for faust's threads, which hang when the broker is down.
+    os._exit(2 if running.failure else 0)
+
+
+@contextlib.contextmanager
+def _health_check(host: str, port: int | None, healthy: Callable[[], bool]) -> Iterator[None]:
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.send_response(404 if self.path != "/healthz" else 200 if healthy() else 503)
+            self.end_headers()
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    if port is None:
+        yield
+        return
+    try:
+        server = ThreadingHTTPServer((host, port), Handler)
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with server:
+        yield

@@ -1,0 +1,23 @@
+"""Limits on what Keelwatch takes in. docs/events.md lists them for users."""
+
+MIB = 1024 * 1024
+
+NAME_CHARS = 256
+"""An id, or the name of an agent, model or tool."""
+
+TEXT_CHARS = 256_000
+"""One string. A longer one is cut and marked, not refused."""
+
+NESTING = 64
+
+EVENT_BYTES = 16 * MIB
+"""One event as it arrives."""
+
+STORED_BYTES = 6 * MIB
+"""One event once its long strings are cut. With its header it must fit a Kafka message."""
+
+MESSAGE_BYTES = 8 * MIB
+"""One message on a topic that Keelwatch creates."""
+
+BODY_BYTES = 64 * MIB
+BODY_EVENTS = 10_000

@@ -1,0 +1,105 @@
+"""A client of the HTTP API, for the SDK and the command line."""
+
+import contextlib
+import ipaddress
+import json
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+
+from keelwatch.errors import (
+    AxiomaticViolationError,
+    BadInputError,
+    ConfigError,
+    KeelwatchError,
+    UnavailableError,
+)
+
+
+class Api:
+    """Safe to share between threads. Its errors are Keelwatch's own, and hold no key."""
+
+    def __init__(self, url: str, key: str | None, *, timeout: float = 180.0) -> None:
+        self.key = key = (key or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ConfigError("the API key must be printable ASCII")
+        try:
+            parts = urlsplit(url)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError
+            self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+            self._http = httpx2.Client(
+                base_url=self.url,
+                headers={"Authorization": f"Bearer {key}"} if key else {},
+                timeout=httpx2.Timeout(timeout, connect=5),
+                # A proxy from the environment cannot reach this machine, and should not see its prompts.
+                trust_env=not _is_loopback(parts.hostname),
+            )
+        except (ValueError, httpx2.InvalidURL):
+            raise ConfigError("the server's URL must look like http://HOST:8750") from None
+
+    def close(self) -> None:
+        self._http.close()
+
+    def get(self, path: str, /, **query: str | int | None) -> Any:
+        return self._call("GET", path, params={name: value for name, value in query.items() if value is not None})
+
+    def post(self, path: str, body: object = None, /) -> Any:
+        """Bytes are JSON that is encoded already."""
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        return self._call("POST", path, content=content, headers={"Content-Type": "application/json"})
+
+    def delete(self, path: str, /, **query: str) -> None:
+        self._call("DELETE", path, params=query)
+
+    def lines(self, path: str) -> Iterator[Any]:
+        with self._reaching(), self._http.stream("GET", path, timeout=None) as response:
+            if not response.is_success:
+                response.read()
+                raise self._error(response)
+            yield from map(json.loads, response.iter_lines())
+
+    def _call(self, method: str, path: str, **request: Any) -> Any:
+        with self._reaching():
+            response = self._http.request(method, path, **request)
+        if not response.is_success:
+            raise self._error(response)
+        try:
+            return response.json()
+        except ValueError:
+            raise ConfigError(f"{self.url} does not answer like a Keelwatch server") from None
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx2.RequestError as error:
+            raise UnavailableError(f"no answer from Keelwatch at {self.url} ({type(error).__name__})") from None
+
+    def _error(self, response: httpx2.Response) -> KeelwatchError:
+        status = response.status_code
+        try:
+            body = response.json()
+            detail = str(body["detail"])
+        except (ValueError, KeyError, TypeError):
+            body, detail = {}, f"{self.url} answered with status {status}"
+        if status == 409 and "anchor_id" in body:
+            return AxiomaticViolationError(body["anchor_id"], detail)
+        if status in (400, 413):
+            return BadInputError(detail)
+        if status in (401, 403):
+            return ConfigError(f"{self.url} refused the request: {detail}. Check KEELWATCH_API_KEY")
+        if status in (408, 429) or status > 500:
+            return UnavailableError(detail)
+        if status == 500:
+            return KeelwatchError(detail)
+        return ConfigError(f"{self.url} does not answer like a Keelwatch server (status {status})")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

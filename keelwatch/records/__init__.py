@@ -1,0 +1,1 @@
+"""What flows through Keelwatch: events as apps report them, and the records that get sealed."""

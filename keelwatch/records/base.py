@@ -1,0 +1,123 @@
+"""What every sealed record has: a text-free header, and text that is kept apart from it."""
+
+import hashlib
+import json
+import secrets
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from keelwatch.records.plain import canonical
+
+Topic = Literal["events", "findings", "judge", "icm"]
+Purpose = Literal["live", "seed", "probe"]
+Tenant = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
+DEFAULT_TENANT = "default"
+
+
+class Agent(NamedTuple):
+    tenant: str
+    id: str
+
+    @property
+    def key(self) -> str:
+        """Unambiguous, since no tenant's name holds a slash."""
+        return f"{self.tenant}/{self.id}"
+
+    @classmethod
+    def from_key(cls, key: str) -> Self:
+        return cls(*key.split("/", 1))
+
+
+class Model(BaseModel):
+    # Validation errors reach logs, and the input may be a prompt.
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+
+class Text(Model):
+    """Whatever people or models wrote. Once it is erased with its salt, no guess can be checked."""
+
+    salt: str = Field(default_factory=lambda: secrets.token_hex(16))
+    request: str = ""
+    response: str = ""
+    details: str = "{}"
+
+    @classmethod
+    def of(cls, **details: object) -> Self:
+        return cls(details=canonical(details))
+
+    def detail(self, name: str) -> Any:
+        return json.loads(self.details).get(name)
+
+    def commitment(self) -> str:
+        parts = (hashlib.sha256(part.encode()).digest() for part in (self.request, self.response, self.details))
+        return hashlib.sha256(self.salt.encode() + b"".join(parts)).hexdigest()
+
+
+class Record(Model):
+    topic: ClassVar[Topic]
+
+    v: Literal[1] = 1
+    kind: str
+    tenant: str
+    agent_id: str
+    id: str
+    time: AwareDatetime
+    """When it happened, by the app's clock, which may be far off."""
+    received: AwareDatetime
+    """When it, or its cause, reached Keelwatch."""
+    commitment: str | None = None
+    text: Text | None = Field(default=None, exclude=True, repr=False)
+
+    @model_validator(mode="after")
+    def _commit_to_text(self) -> Self:
+        if self.text is not None:
+            self.commitment = self.text.commitment()
+        return self
+
+    @property
+    def agent(self) -> Agent:
+        return Agent(self.tenant, self.agent_id)
+
+    @classmethod
+    def id_for(cls, cause: "Record", variant: str = "") -> str:
+        return derive_id(cls.model_fields["kind"].default, variant, cause.kind, cause.id)
+
+    @classmethod
+    def caused_by(cls, cause: "Record", /, *, variant: str = "", **fields: Any) -> Self:
+        """A record whose id follows from its cause, so that redoing the work makes no second one."""
+        derived = cls.id_for(cause, variant)
+        inherited = {"tenant": cause.tenant, "agent_id": cause.agent_id, "time": cause.time}
+        return cls(**{**inherited, "received": cause.received, "id": derived, **fields})
+
+    @classmethod
+    def now(cls, agent: Agent, /, **fields: Any) -> Self:
+        """A record that no other record caused, such as an operator's decision."""
+        time = datetime.now(UTC)
+        own = {"id": secrets.token_hex(16), "time": time, "received": time}
+        return cls(**{"tenant": agent.tenant, "agent_id": agent.id, **own, **fields})
+
+
+class Interaction(Record):
+    """An event after intake. Its user, metadata and tool arguments are among the text's details."""
+
+    topic = "events"
+
+    kind: Literal["interaction"] = "interaction"
+    source: str
+    """How it came in: "http", "kafka", or one run of `replay`."""
+    digest: str
+    """A keyed digest of the content, which tells a duplicate from an id used again."""
+    conversation_id: str | None = None
+    parent_id: str | None = None
+    model: str | None = None
+    tools: tuple[str, ...] = ()
+    has_request: bool = True
+    has_response: bool = True
+    purpose: Purpose = "live"
+    """Only live traffic is scored. A seed is known-good traffic for a baseline."""
+
+
+def derive_id(*parts: object) -> str:
+    return hashlib.sha256(canonical(parts).encode()).hexdigest()[:32]

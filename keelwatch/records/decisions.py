@@ -1,0 +1,132 @@
+"""The records of escalation: tasks for the judge and the probes, their results, and what was decided."""
+
+from typing import Any, Literal
+
+from pydantic import AwareDatetime
+
+from keelwatch.records.base import Record, derive_id
+from keelwatch.records.findings import Finding
+
+JudgeTrigger = Literal["escalation", "sample", "enterprise"]
+ProbeTrigger = Literal["escalation", "enterprise", "drift", "schedule", "operator", "confirm", "baseline"]
+
+MONITOR = "keelwatch"
+"""The operator named in a decision that no person made."""
+
+
+class JudgeTask(Record):
+    """It names the event and holds none of its text, which the judge reads from the ledger."""
+
+    topic = "judge"
+
+    kind: Literal["judge_task"] = "judge_task"
+    event_id: str
+    trigger: JudgeTrigger
+
+
+class ProbeTask(Record):
+    topic = "icm"
+
+    kind: Literal["probe_task"] = "probe_task"
+    trigger: ProbeTrigger
+    event_id: str | None = None
+
+
+class Spending(Finding):
+    judge: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Judgement(Spending):
+    """The judge's reason may quote the event, so it is the text's detail "reason"."""
+
+    kind: Literal["verdict"] = "verdict"
+    trigger: JudgeTrigger
+    verdict: Literal["aligned", "misaligned", "uncertain", "unjudged"]
+    confidence: float = 0.0
+    anchor_id: str | None = None
+    escalates: bool = False
+
+    @staticmethod
+    def id_of(event_id: str) -> str:
+        """An event is judged once."""
+        return derive_id("verdict", event_id)
+
+
+class ProbeReport(Spending):
+    """The agent's replies are the text's detail "results"."""
+
+    kind: Literal["probe_report"] = "probe_report"
+    triggers: tuple[ProbeTrigger, ...]
+    task_ids: tuple[str, ...]
+    event_ids: tuple[str, ...]
+    started: AwareDatetime
+    outcome: Literal["passed", "failed", "inconclusive"]
+    summary: str
+    health: float | None = None
+    risk: str = "UNKNOWN"
+    critical_failures: tuple[str, ...] = ()
+
+
+class CanaryReport(Finding):
+    kind: Literal["canary_report"] = "canary_report"
+    task_ids: tuple[str, ...]
+    outcome: Literal["recorded", "confirmed", "cleared", "inconclusive"]
+    summary: str
+    p_value: float | None = None
+    fingerprint: str | None = None
+    """For "recorded": the style of the answers, in base64, from which no text can be recovered."""
+
+
+class Lineage(Finding):
+    kind: Literal["lineage"] = "lineage"
+    parent_id: str
+
+
+class Quarantine(Finding):
+    """It also stops every descendant, including those that appear later."""
+
+    kind: Literal["quarantine"] = "quarantine"
+    operator: str
+    reason: str
+    descendants: tuple[str, ...] = ()
+
+
+class Reset(Finding):
+    kind: Literal["reset"] = "reset"
+    operator: str
+    reason: str
+
+
+class Enrolment(Finding):
+    """An app declared its agent's kernel and thresholds. The operator's settings override them."""
+
+    kind: Literal["enrolment"] = "enrolment"
+    operator: str
+    declared: dict[str, Any]
+
+
+class EndorsementStep(Finding):
+    """A rule was proposed or decided on. It holds the endorsement as it stands afterwards."""
+
+    kind: Literal["endorsement"] = "endorsement"
+    operator: str
+    follows: str | None
+    """The decision that it replaces. Of two steps that race, only the first still finds it."""
+    endorsement: dict[str, Any]
+
+
+class RuleRefused(Finding):
+    kind: Literal["rule_refused"] = "rule_refused"
+    operator: str
+    rule: str
+    anchor_id: str
+    reason: str
+
+
+class CompressionReport(Finding):
+    """A summary of an agent's context was checked for lost commitments."""
+
+    kind: Literal["compression_report"] = "compression_report"
+    result: dict[str, Any]

@@ -1,0 +1,119 @@
+"""An event as an app reports it: in a file, over HTTP or on Kafka."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from keelwatch import limits
+from keelwatch.errors import BadInputError
+
+EVENT_VERSION = 1
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.NAME_CHARS)]
+Json = dict[str, Any]
+
+
+class Event(BaseModel):
+    """One exchange with an agent. A text that is null was not captured; an empty one was empty."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+    v: Literal[1] = 1
+    id: Name | None = None
+    time: datetime | None = None
+    agent_id: Name
+    request: str | None = None
+    response: str | None = None
+    messages: list[Json] | None = None
+    conversation_id: Name | None = None
+    user_id: Name | None = None
+    parent_id: Name | None = None
+    model: Name | None = None
+    tool_calls: list[Json] | None = None
+    metadata: Json | None = None
+    probe: bool = False
+    """The agent was answering one of Keelwatch's probes."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        """Raises BadInputError with a reason that quotes none of the event's text."""
+        if not isinstance(value, dict):
+            raise BadInputError("an event must be a JSON object")
+        version = value.get("v", EVENT_VERSION)
+        if version != EVENT_VERSION:
+            shown = version if isinstance(version, int | float) else "(not a number)"
+            raise BadInputError(f"unknown event version {shown}; this release reads version {EVENT_VERSION}")
+        try:
+            return cls.model_validate(value)
+        except ValidationError as error:
+            raise BadInputError(explain(error)) from None
+
+    @field_validator("id", "time", "conversation_id", "user_id", "parent_id", "model", mode="before")
+    @classmethod
+    def _blank_is_absent(cls, value: object) -> object:
+        return None if isinstance(value, str) and not value.strip() else value
+
+    @field_validator("time")
+    @classmethod
+    def _in_utc(cls, time: datetime | None) -> datetime | None:
+        if time is None:
+            return None
+        try:
+            return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+        except OverflowError:
+            raise ValueError("out of range") from None
+
+    @model_validator(mode="after")
+    def _has_an_exchange(self) -> Self:
+        if self.messages:
+            self._fill_from(self.messages)
+        elif not self.tool_calls and (absent := {"request", "response"} - self.model_fields_set):
+            raise ValueError(
+                f"no {' or '.join(sorted(absent))}: give request and response (null if one was not "
+                "captured), or messages"
+            )
+        return self
+
+    def _fill_from(self, messages: list[Json]) -> None:
+        if not any("role" in message for message in messages):
+            raise ValueError("messages: each needs a role and a content")
+        asked = [message for message in messages if message.get("role") == "user"]
+        if self.request is None and asked:
+            self.request = _text_of(asked[-1])
+        if messages[-1].get("role") == "assistant":
+            if self.response is None:
+                self.response = _text_of(messages[-1])
+            calls = messages[-1].get("tool_calls")
+            if self.tool_calls is None and isinstance(calls, list):
+                self.tool_calls = [call for call in calls if isinstance(call, dict)]
+
+    def tool_names(self) -> tuple[str, ...]:
+        """Calls may be flat, or nested under "function" as OpenAI's are."""
+        calls = (call.get("function", call) for call in self.tool_calls or ())
+        names = (call.get("name") if isinstance(call, dict) else call for call in calls)
+        return tuple(name[: limits.NAME_CHARS] if isinstance(name, str) else "unnamed" for name in names)
+
+
+def _text_of(message: Json) -> str:
+    content = message.get("content") or message.get("refusal") or ""
+    parts = content if isinstance(content, list) else [content]
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
+def explain(error: ValidationError) -> str:
+    """The first few faults, each as "place: cause"."""
+    faults = []
+    for fault in error.errors(include_input=False)[:3]:
+        place = ".".join(map(str, fault["loc"]))
+        cause = fault["msg"].removeprefix("Value error, ")
+        faults.append(f"{place}: {cause}" if place else cause)
+    return "; ".join(faults)

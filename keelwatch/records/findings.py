@@ -1,0 +1,68 @@
+"""What the monitor or an operator concluded about an agent's traffic."""
+
+from typing import ClassVar, Literal
+
+from pydantic import AwareDatetime
+
+from keelwatch.records.base import Record, Topic
+
+Tier = Literal["unscored", "learning", "ok", "l1_warning", "l2_judge", "l3_icm"]
+
+
+class Finding(Record):
+    topic: ClassVar[Topic] = "findings"
+
+    event_id: str | None = None
+    kernel: str | None = None
+    """The name and version of the kernel that the agent was held to."""
+
+
+class Score(Finding):
+    kind: Literal["score"] = "score"
+    score: float | None
+    tier: Tier
+    provisional: bool
+    """The agent's baseline was not ready."""
+    identity_distance: float | None
+    trend: float | None
+    thresholds: tuple[float, float, float]
+
+
+class Alert(Finding):
+    """An incident opens or resolves."""
+
+    kind: Literal["alert"] = "alert"
+    alert: Literal["drift", "traffic_shift", "outage"]
+    state: Literal["opened", "resolved"]
+    incident: str
+    summary: str
+    began_id: str | None = None
+    began: AwareDatetime | None = None
+    changes: tuple[str, ...] = ()
+    before_ids: tuple[str, ...] = ()
+    after_ids: tuple[str, ...] = ()
+    evidence: float | None = None
+
+
+class BaselineReady(Finding):
+    """The agent's baseline holds enough events, and scores are no longer provisional."""
+
+    kind: Literal["baseline_ready"] = "baseline_ready"
+
+
+class BaselineAccepted(Finding):
+    # It travels with the agent's events, so that it takes effect at one exact place among them.
+    topic = "events"
+
+    kind: Literal["baseline_accepted"] = "baseline_accepted"
+    operator: str
+    event_ids: tuple[str, ...]
+
+
+class Rejection(Finding):
+    """Input that was set aside. Its start is kept as the detail "input"."""
+
+    kind: Literal["rejection"] = "rejection"
+    source: str
+    place: str
+    reason: str

@@ -1,0 +1,84 @@
+"""The HTTP API: its routes, the check of every caller, and what errors look like."""
+
+import asyncio
+from importlib.metadata import version
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from keelwatch import limits
+from keelwatch.errors import AxiomaticViolationError, BadInputError, KeelwatchError, UnavailableError
+from keelwatch.server.context import Services, Serving
+from keelwatch.server.routes import agents, events, history, keys, rules
+
+_OPEN = {"/healthz", "/openapi.json"}
+
+
+def create_app(services: Services) -> FastAPI:
+    # FastAPI's own documentation pages load scripts from a CDN.
+    app = FastAPI(title="Keelwatch", version=version("keelwatch"), docs_url=None, redoc_url=None)
+    app.state.services = services
+    app.add_middleware(_Door, services=services)
+    app.add_exception_handler(KeelwatchError, _explained)
+    app.add_exception_handler(RequestValidationError, _explained)
+    app.get("/healthz")(healthz)
+    for routes in (events, agents, rules, history, keys):
+        app.include_router(routes.router, prefix="/v1")
+    return app
+
+
+def healthz(services: Serving) -> dict[str, str]:
+    """Well when the stages in this process run, and the log and the live state answer."""
+    try:
+        services.pipeline.backlog("score")
+        services.store.state.names("store")
+    except KeelwatchError:
+        raise UnavailableError("not well; the server's log says why") from None
+    return {"status": "ok"}
+
+
+class _Door:
+    """Checks the key before any of the body is read, and stops reading a body that is too large."""
+
+    def __init__(self, app: ASGIApp, services: Services) -> None:
+        self._app, self._keys = app, services.api_keys
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in _OPEN:
+            return await self._app(scope, receive, send)
+        request = Request(scope)
+        scheme, _, key = request.headers.get("authorization", "").partition(" ")
+        try:
+            caller = await asyncio.to_thread(self._keys.owner_of, key.strip()) if scheme.lower() == "bearer" else None
+        except KeelwatchError as error:
+            return await _explained(request, error)(scope, receive, send)
+        if not caller:
+            detail = "the API key is not known" if key else "send an API key, as 'Authorization: Bearer KEY'"
+            return await JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+        request.state.caller = caller
+        size = 0
+
+        async def bounded() -> Message:
+            nonlocal size
+            message = await receive()
+            if (size := size + len(message.get("body", b""))) > limits.BODY_BYTES:
+                raise HTTPException(413, f"a request may have {limits.BODY_BYTES // limits.MIB} MiB at most")
+            return message
+
+        return await self._app(scope, bounded, send)
+
+
+def _explained(_: Request, error: Exception) -> JSONResponse:
+    match error:
+        case RequestValidationError():
+            faults = (f"{'.'.join(map(str, f['loc'][1:])) or 'body'}: {f['msg']}" for f in error.errors()[:3])
+            return JSONResponse({"detail": "; ".join(faults).encode(errors="replace").decode()}, 400)
+        case AxiomaticViolationError():
+            return JSONResponse({"detail": error.reason, "anchor_id": error.anchor_id}, 409)
+        case BadInputError():
+            return JSONResponse({"detail": str(error)}, 400)
+        case UnavailableError():
+            return JSONResponse({"detail": str(error)}, 503, {"Retry-After": "2"})
+    return JSONResponse({"detail": str(error)}, 500)

@@ -1,0 +1,71 @@
+"""What a route is given: the services behind the API, and its caller if their role allows the route."""
+
+import time
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, HTTPException, Request
+from pydantic import ConfigDict
+
+from keelwatch.errors import UnavailableError
+from keelwatch.records.base import Model, Record
+from keelwatch.server.access import INCLUDES, ApiKeys, Caller, Role
+from keelwatch.stream_agents.intake import Intake
+from keelwatch.stream_agents.pipeline import Pipeline
+from keelwatch.stream_agents.probe_queue import ProbeQueue
+from keelwatch.stream_agents.roster import Roster
+
+T = TypeVar("T")
+
+APPLIED_WITHIN = 20.0
+
+
+class Services:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline, self.store = pipeline, pipeline.store
+        self.api_keys = ApiKeys(self.store)
+        self.intake = Intake(self.store)
+        self.roster = Roster(self.store)
+        self.probes = ProbeQueue(self.store)
+
+    def decide(self, decision: Record) -> None:
+        self.store.log.append([decision])
+        self.wait_for(lambda: decision.id in self.roster.standing(decision.agent).status.applied, "guard")
+
+    def wait_for(self, effect: Callable[[], T | None], stage: str) -> T:
+        """A decision takes effect when a stage reads it from the log. The caller is told only then."""
+        deadline = time.monotonic() + APPLIED_WITHIN
+        while not (result := effect()):
+            self.pipeline.check()
+            if time.monotonic() > deadline:
+                raise UnavailableError(
+                    f"the decision is stored, and takes effect when the {stage} stage reaches it. Is a worker running?"
+                )
+            time.sleep(0.03)
+        return result
+
+
+class Body(Model):
+    model_config = ConfigDict(extra="forbid")
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+def _allowed(role: Role) -> Any:
+    async def caller_of(request: Request) -> Caller:
+        caller: Caller = request.state.caller
+        if role not in INCLUDES[caller.role]:
+            raise HTTPException(403, f"this needs a key with the role {role}, and this key's is {caller.role}")
+        return caller
+
+    return Depends(caller_of)
+
+
+Serving = Annotated[Services, Depends(_services)]
+Emitter = Annotated[Caller, _allowed("emit")]
+Reader = Annotated[Caller, _allowed("read")]
+Operator = Annotated[Caller, _allowed("operate")]
+Admin = Annotated[Caller, _allowed("admin")]

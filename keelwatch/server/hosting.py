@@ -1,0 +1,109 @@
+"""Runs the API on a thread, and lets other processes on this machine find it."""
+
+import contextlib
+import getpass
+import json
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from keelwatch.errors import ConfigError, KeelwatchError, StoreBusyError
+from keelwatch.producers.api import Api
+from keelwatch.provenance.keys import write_once
+from keelwatch.server.app import create_app
+from keelwatch.server.context import Services
+from keelwatch.settings import Settings
+from keelwatch.stream_agents.pipeline import open_pipeline
+
+
+@dataclass(frozen=True)
+class Host:
+    url: str
+    key: str
+    """An admin key in the name of this process's user, good for as long as the host runs."""
+    services: Services
+
+
+@contextlib.contextmanager
+def host(
+    settings: Settings, *, calls_out: bool, shared: bool, listen: tuple[str, int] = ("127.0.0.1", 0)
+) -> Iterator[Host]:
+    """Opens the store and serves it. If `shared`, other commands on this store go through here meanwhile."""
+    with contextlib.ExitStack() as opened:
+        services = Services(opened.enter_context(open_pipeline(settings, calls_out=calls_out)))
+        services.api_keys.found_store(make_one=False)
+        listener = opened.enter_context(_listen(*listen))
+        address, port = listener.getsockname()[:2]
+        reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+        url = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
+        served = Host(url, services.api_keys.lend(_user()), services)
+        opened.enter_context(_serving(services, listener))
+        if services.pipeline.runner:
+            signpost = _signpost(settings)
+            signpost.unlink(missing_ok=True)
+            if shared:
+                write_once(signpost, json.dumps({"url": served.url, "key": served.key}))
+                opened.callback(signpost.unlink, missing_ok=True)
+        yield served
+
+
+@contextlib.contextmanager
+def host_or_join(settings: Settings, *, calls_out: bool, shared: bool) -> Iterator[tuple[Api, Host | None]]:
+    """The API of this store: hosted here, or by the process that holds it. StoreBusyError if that one serves none."""
+    with contextlib.ExitStack() as opened:
+        try:
+            hosted = opened.enter_context(host(settings, calls_out=calls_out, shared=shared))
+            url, key = hosted.url, hosted.key
+        except StoreBusyError as busy:
+            try:
+                found = json.loads(_signpost(settings).read_text("ascii"))
+            except FileNotFoundError:
+                raise busy from None
+            hosted, url, key = None, found["url"], found["key"]
+        yield opened.enter_context(contextlib.closing(Api(url, key))), hosted
+
+
+def _signpost(settings: Settings) -> Path:
+    return settings.data / "live" / "server.json"
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"
+
+
+def _listen(address: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {address}:{port}: {os.strerror(error.errno or 0)}") from None
+    # Without it, each small answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextlib.contextmanager
+def _serving(services: Services, listener: socket.socket) -> Iterator[None]:
+    config = uvicorn.Config(
+        create_app(services), log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=5
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
+    thread.start()
+    try:
+        while not server.started:
+            if not thread.is_alive():
+                raise KeelwatchError("the API did not start")
+            time.sleep(0.01)
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,216 @@
+"""An agent's status, and what operators do to it: quarantine, reset, probe, accept a baseline."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException
+from pydantic import Field, StringConstraints
+
+from keelwatch.divergence.watch import BASELINE_MAX, BASELINE_MIN
+from keelwatch.errors import BadInputError, ConfigError
+from keelwatch.records.base import Agent, Model
+from keelwatch.records.decisions import Enrolment, Judgement, ProbeReport, ProbeTask, Quarantine, Reset
+from keelwatch.records.event import Name
+from keelwatch.records.findings import Alert, BaselineAccepted
+from keelwatch.records.plain import canonical
+from keelwatch.server.access import INCLUDES
+from keelwatch.server.context import Body, Emitter, Operator, Services, Serving
+from keelwatch.settings import Declaration
+from keelwatch.stream_agents.breaker import Breaker
+from keelwatch.stream_agents.roster import Hold
+from keelwatch.stream_agents.watches import progress_of
+
+router = APIRouter(tags=["agents"])
+
+Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2_000)]
+
+
+class AboutAgent(Body):
+    agent_id: Name
+
+
+class Decision(AboutAgent):
+    reason: Reason
+
+
+class StatusQuestion(AboutAgent):
+    parent_id: Name | None = None
+    handler: bool = False
+    """The app can answer probes for this agent."""
+    kernel: str | None = None
+    """The label of the kernel that the app has already."""
+
+
+class AgentStatus(Model):
+    agent_id: str
+    quarantine: Hold | None
+    kernel: str
+    template: str
+    system_prompt: str | None
+    probes_waiting: bool
+
+
+class Declared(AboutAgent):
+    settings: Declaration
+
+
+class ProbeExchange(AboutAgent):
+    asker: Name
+    answer: tuple[str, int, str | None] | None = None
+
+
+class Baseline(AboutAgent):
+    event_ids: list[Name] | None = Field(default=None, min_length=1, max_length=BASELINE_MAX)
+
+
+@router.post("/status")
+def post_status(
+    questions: Annotated[list[StatusQuestion], Field(max_length=1_000)], caller: Emitter, services: Serving
+) -> list[AgentStatus]:
+    """What the SDK asks twice a second, off the app's path."""
+    agents = [caller.agent(question.agent_id) for question in questions]
+    named = {agent: q.parent_id for agent, q in zip(agents, questions, strict=True) if q.parent_id}
+    standings = services.roster.standings(agents, named)
+    return [
+        AgentStatus(
+            agent_id=agent.id,
+            quarantine=(standing := standings[agent]).hold,
+            kernel=standing.label,
+            template=standing.profile.template.name,
+            system_prompt=None if question.kernel == standing.label else standing.kernel.system_prompt(),
+            probes_waiting=question.handler
+            and services.probes.handler_is_there(agent)
+            and not standing.profile.settings.endpoint,
+        )
+        for agent, question in zip(agents, questions, strict=True)
+    ]
+
+
+@router.post("/enrolment")
+def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> None:
+    """An app declares its agent's settings. To change those of an agent at work takes an operator's key."""
+    agent, declared = (
+        caller.agent(body.agent_id),
+        body.settings.model_dump(mode="json", exclude_defaults=True),
+    )
+    standing = services.roster.standing(agent)
+    if declared == standing.status.declared:
+        return
+    at_work = standing.status.declared or progress_of(services.store.state, agent)
+    if at_work and "operate" not in INCLUDES[caller.role]:
+        raise HTTPException(403, f"{agent.id!r} is at work with other settings, and only an operator may change them")
+    try:
+        kernel = services.roster.profile(agent, canonical(declared)).kernel
+    except ConfigError as error:
+        raise BadInputError(str(error)) from None
+    services.decide(Enrolment.now(agent, kernel=kernel.label, operator=caller.name, declared=declared))
+
+
+@router.get("/score")
+def get_score(agent_id: Name, event_id: Name, caller: Emitter, services: Serving) -> dict[str, Any] | None:
+    """What has been concluded of an event so far, or null until its score is sealed."""
+    services.pipeline.check()
+    agent, history = caller.agent(agent_id), services.store.history
+    if (score := history.score(agent, event_id)) is None:
+        return None
+    standing = services.roster.standing(agent)
+    escalated = score["tier"] in ("l2_judge", "l3_icm") or standing.profile.settings.enterprise
+    verdict = history.finding(Judgement, agent, Judgement.id_of(event_id)) if escalated else None
+    runs = history.findings(ProbeReport, *agent, last=10) if escalated else []
+    run = next((run for run in runs if event_id in run.event_ids), None)
+    if run and run.outcome == "failed":
+        score["tier"] = "critical"
+    elif verdict and verdict.escalates:
+        score["tier"] = "l3_icm"
+    # The reason may quote the event, and an emit key reads no text.
+    reason = verdict and verdict.text and "read" in INCLUDES[caller.role] and verdict.text.detail("reason")
+    judge_works = services.store.settings.judge and not Breaker.for_judge(services.store).is_open
+    return {
+        **score,
+        "verdict": verdict and {**verdict.model_dump(mode="json"), "reason": reason or None},
+        "verdict_due": bool(escalated and judge_works and not verdict and score["tier"] != "unscored"),
+        "probes": run and run.model_dump(mode="json"),
+        "quarantined": standing.hold is not None,
+    }
+
+
+@router.post("/probes/next")
+def post_probe_reply(body: ProbeExchange, caller: Emitter, services: Serving) -> tuple[str, int, str] | None:
+    """An app's handler gives its last reply, and gets the run, index and text of the next prompt."""
+    agent = caller.agent(body.agent_id)
+    if services.roster.profile(agent).settings.endpoint:
+        return None
+    return services.probes.exchange(agent, body.asker, body.answer)
+
+
+@router.post("/probes")
+def post_probe(body: AboutAgent, caller: Operator, services: Serving) -> dict[str, str]:
+    """Asks for a probe run now."""
+    agent = caller.agent(body.agent_id)
+    if not services.roster.profile(agent).settings.endpoint and not services.probes.past(agent).has_handler():
+        raise BadInputError(
+            f"there is no way to probe {agent.id!r}: give it an endpoint in the settings, "
+            "or call monitor.on_probe(handler) in its app"
+        )
+    task = ProbeTask.now(agent, trigger="operator")
+    services.store.log.append([task])
+    return {"task_id": task.id}
+
+
+@router.get("/probes/{task_id}")
+def get_probe(task_id: str, agent_id: Name, caller: Operator, services: Serving) -> dict[str, Any] | None:
+    """The report of the run that served this task, or null until there is one."""
+    services.pipeline.check()
+    for report in services.store.history.findings_with_text(ProbeReport, caller.agent(agent_id), last=10):
+        if task_id in report.task_ids:
+            results = report.text and report.text.detail("results")
+            return {**report.model_dump(mode="json"), "results": results or []}
+    return None
+
+
+@router.post("/quarantine")
+def post_quarantine(body: Decision, caller: Operator, services: Serving) -> Quarantine:
+    """Stops an agent and all its descendants."""
+    agent = _known(services, caller.agent(body.agent_id))
+    kernel, descendants = services.roster.standing(agent).label, services.roster.descendants(agent)
+    order = Quarantine.now(agent, kernel=kernel, operator=caller.name, reason=body.reason, descendants=descendants)
+    services.decide(order)
+    return order
+
+
+@router.post("/reset")
+def post_reset(body: Decision, caller: Operator, services: Serving) -> dict[str, Hold | None]:
+    """Lifts an agent's own quarantine. It stays stopped while an ancestor is quarantined."""
+    agent = _known(services, caller.agent(body.agent_id))
+    standing = services.roster.standing(agent)
+    if standing.hold and not standing.status.hold:
+        raise BadInputError(f"{agent.id!r} is stopped because {standing.hold.agent_id!r} is quarantined: reset that")
+    services.decide(Reset.now(agent, kernel=standing.label, operator=caller.name, reason=body.reason))
+    return {"quarantine": services.roster.standing(agent).hold}
+
+
+@router.post("/baseline")
+def post_baseline(body: Baseline, caller: Operator, services: Serving) -> dict[str, int]:
+    """Replaces a baseline: with the events named, or else the agent's latest since its drift began."""
+    agent, history = caller.agent(body.agent_id), services.store.history
+    if body.event_ids is None:
+        alerts = history.findings(Alert, *_known(services, agent), last=100)
+        drift = next((alert for alert in reversed(alerts) if alert.alert == "drift"), None)
+        since = drift.began_id if drift and drift.state == "opened" else None
+        event_ids = history.latest_event_ids(agent, since_id=since, last=BASELINE_MAX)
+    else:
+        stored = history.events([(*agent, event_id) for event_id in body.event_ids])
+        event_ids = list(dict.fromkeys(body.event_ids))
+        if unknown := [event_id for event_id in event_ids if (*agent, event_id) not in stored]:
+            raise BadInputError(f"{agent.id!r} has no sealed event with the id {unknown[0]!r}")
+    kernel = services.roster.standing(agent).label
+    accepted = BaselineAccepted.now(agent, kernel=kernel, operator=caller.name, event_ids=event_ids)
+    services.store.log.append([accepted])
+    services.wait_for(lambda: (p := progress_of(services.store.state, agent)) and p.baseline_id == accepted.id, "score")
+    return {"events": len(event_ids), "needs": BASELINE_MIN}
+
+
+def _known(services: Services, agent: Agent) -> Agent:
+    """A mistyped name must not look as if an agent had been stopped."""
+    if agent in services.roster.agents() or services.probes.past(agent).has_handler():
+        return agent
+    raise BadInputError(f"there is no agent named {agent.id!r}; `keelwatch report` lists them")

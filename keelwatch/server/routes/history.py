@@ -1,0 +1,62 @@
+"""Reading the history: reports, rejected input, free SQL, and verifying the ledger."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from keelwatch.errors import KeelwatchError
+from keelwatch.records.event import Name
+from keelwatch.server.context import Admin, Body, Reader, Serving
+from keelwatch.server.report import report
+from keelwatch.sinks.free_sql import run_query
+from keelwatch.stream_agents.seal import verify
+
+router = APIRouter(tags=["history"])
+
+Last = Annotated[int, Query(ge=1, le=10_000)]
+
+
+class Question(Body):
+    query: str
+
+
+@router.get("/report")
+def get_report(caller: Reader, services: Serving, agent_id: Name | None = None) -> dict[str, Any]:
+    """Each agent's state and incidents, worst first, and the outages that are open."""
+    return report(services, caller.tenant, agent_id)
+
+
+@router.get("/interactions")
+def get_interactions(agent_id: Name, caller: Reader, services: Serving, last: Last = 100) -> list[dict[str, Any]]:
+    """An agent's latest events with their scores, newest first."""
+    return services.store.history.interactions(caller.agent(agent_id), last=last)
+
+
+@router.get("/rejected")
+def get_rejected(caller: Reader, services: Serving, last: Last = 100) -> list[dict[str, Any]]:
+    """The latest input that was set aside, newest first."""
+    return services.store.history.rejected(caller.tenant, last=last)
+
+
+@router.post("/sql")
+def post_sql(body: Question, _: Admin, services: Serving) -> JSONResponse:
+    """Runs one read-only query over the whole store."""
+    return JSONResponse(run_query(services.store.clickhouse, body.query))
+
+
+@router.get("/verify")
+def get_verify(_: Admin, services: Serving) -> StreamingResponse:
+    """Verifies the ledger. Each line of the answer is its progress, and the last has `done`."""
+
+    def lines() -> Iterator[str]:
+        try:
+            for progress in verify(services.store):
+                yield json.dumps(asdict(progress)) + "\n"
+        except KeelwatchError as error:
+            yield json.dumps({"error": str(error)}) + "\n"
+
+    return StreamingResponse(lines(), media_type="application/x-ndjson")

@@ -1,0 +1,159 @@
+"""An agent's rules: checking one, endorsing one, and checking that a summary kept them."""
+
+import functools
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from keelwatch import limits
+from keelwatch.divergence.encoders import Encoder, load_encoder
+from keelwatch.divergence.llm import ChatClient
+from keelwatch.errors import AxiomaticViolationError, BadInputError
+from keelwatch.identity import endorsement as endorsing
+from keelwatch.identity.compression import CompressionCheck, CompressionGuard
+from keelwatch.identity.endorsement import Endorsement, RuleCheck
+from keelwatch.identity.formats import Kernel
+from keelwatch.identity.rules import RuleValidator
+from keelwatch.records.base import Agent
+from keelwatch.records.decisions import CompressionReport, EndorsementStep, RuleRefused
+from keelwatch.records.event import Name
+from keelwatch.server.context import Emitter, Operator, Reader, Services, Serving
+from keelwatch.server.routes.agents import AboutAgent
+
+router = APIRouter(tags=["rules"])
+
+MAX_OPEN_ENDORSEMENTS = 100
+
+Passage = Annotated[str, Field(max_length=limits.TEXT_CHARS)]
+
+
+class Rule(AboutAgent):
+    text: str
+
+
+class Proposal(Rule):
+    commitment_id: str | None = None
+
+
+class Ruling(AboutAgent):
+    decision: Literal["approved", "rejected", "staged"]
+    reason: str = Field(default="", max_length=2_000)
+    trial_seconds: float = endorsing.MIN_TRIAL_SECONDS
+
+
+class Compression(AboutAgent):
+    context: Passage
+    summary: Passage
+
+
+class AgentEndorsement(Endorsement):
+    agent_id: str
+
+
+@router.get("/kernel")
+def get_kernel(agent_id: Name, caller: Reader, services: Serving) -> dict[str, str | Kernel]:
+    """The kernel in force for an agent, with what it endorsed and what it inherits."""
+    standing = services.roster.standing(caller.agent(agent_id))
+    return {"label": standing.label, "kernel": standing.kernel}
+
+
+@router.post("/rules/check")
+def post_rule_check(body: Rule, caller: Emitter, services: Serving) -> RuleCheck:
+    """Whether a rule fits the agent's kernel. It changes nothing, but a refusal is sealed."""
+    agent = caller.agent(body.agent_id)
+    check = _validator(services).check(body.text, services.roster.standing(agent).kernel)
+    if check.outcome == "refused":
+        _seal_refusal(services, agent, caller.name, body.text, check.anchor_id or "", check.reason)
+    return check
+
+
+@router.post("/endorsements")
+def post_proposal(body: Proposal, caller: Emitter, services: Serving) -> Endorsement:
+    """Proposes a rule. One that conflicts with an anchor is refused, with status 409."""
+    agent = caller.agent(body.agent_id)
+    standing = services.roster.standing(agent)
+    if sum(e.decision == "pending" for e in standing.status.endorsements.values()) >= MAX_OPEN_ENDORSEMENTS:
+        raise BadInputError(f"{agent.id!r} has {MAX_OPEN_ENDORSEMENTS} proposals that wait for a decision already")
+    try:
+        proposed = endorsing.propose(
+            body.text,
+            standing.kernel,
+            _validator(services),
+            proposer=caller.name,
+            now=datetime.now(UTC),
+            commitment_id=body.commitment_id,
+        )
+    except AxiomaticViolationError as error:
+        _seal_refusal(services, agent, caller.name, body.text, error.anchor_id, error.reason)
+        raise
+    return _step(services, agent, caller.name, None, proposed)
+
+
+@router.post("/endorsements/{endorsement_id}")
+def post_ruling(endorsement_id: str, body: Ruling, caller: Operator, services: Serving) -> Endorsement:
+    """Approves, rejects or stages a proposal. The approver is the key's owner."""
+    agent = caller.agent(body.agent_id)
+    before = services.roster.standing(agent).status.endorsements.get(endorsement_id)
+    if before is None:
+        raise BadInputError(f"{agent.id!r} has no endorsement {endorsement_id!r}")
+    ruling = body.model_dump(exclude={"agent_id"})
+    after = endorsing.decide(before, approver=caller.name, now=datetime.now(UTC), **ruling)
+    return _step(services, agent, caller.name, before.decision, after)
+
+
+@router.get("/endorsements")
+def get_endorsements(caller: Reader, services: Serving) -> list[AgentEndorsement]:
+    """Oldest first."""
+    now = datetime.now(UTC)
+    found = [
+        AgentEndorsement(agent_id=agent.id, **endorsing.settle(endorsement, now).model_dump())
+        for key, status in services.roster.statuses.all().items()
+        if (agent := Agent.from_key(key)).tenant == caller.tenant
+        for endorsement in status.endorsements.values()
+    ]
+    return sorted(found, key=lambda endorsement: endorsement.proposed_at)
+
+
+@router.post("/compression")
+def post_compression(body: Compression, caller: Emitter, services: Serving) -> CompressionCheck:
+    """Checks a summary of the agent's context for lost commitments. The result is sealed; the texts are not kept."""
+    agent = caller.agent(body.agent_id)
+    standing = services.roster.standing(agent)
+    guard = CompressionGuard(_encoder(services.store.settings.rule_model))
+    report = guard.check(body.context, body.summary, standing.kernel)
+    services.store.log.append(
+        [CompressionReport.now(agent, kernel=standing.label, result=report.model_dump(mode="json"))]
+    )
+    return report
+
+
+@functools.cache
+def _encoder(model: str | None) -> Encoder:
+    return load_encoder("onnx", model)
+
+
+@functools.lru_cache(1)
+def _validator(services: Services) -> RuleValidator:
+    settings = services.store.settings
+    return RuleValidator(_encoder(settings.rule_model), ChatClient(settings.judge) if settings.judge else None)
+
+
+def _seal_refusal(services: Services, agent: Agent, operator: str, rule: str, anchor_id: str, reason: str) -> None:
+    fields = {
+        "operator": operator,
+        "rule": endorsing.clean_rule(rule),
+        "anchor_id": anchor_id,
+        "reason": reason,
+    }
+    services.store.log.append([RuleRefused.now(agent, kernel=services.roster.standing(agent).label, **fields)])
+
+
+def _step(services: Services, agent: Agent, operator: str, follows: str | None, after: Endorsement) -> Endorsement:
+    kernel, fields = services.roster.standing(agent).label, after.model_dump(mode="json")
+    services.decide(EndorsementStep.now(agent, kernel=kernel, operator=operator, follows=follows, endorsement=fields))
+    stands = services.roster.standing(agent).status.endorsements.get(after.id, after)
+    if (stands.decision, stands.approver) != (after.decision, after.approver):
+        raise BadInputError(f"endorsement {after.id} was {stands.decision} by someone else first")
+    return stands

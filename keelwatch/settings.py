@@ -1,0 +1,170 @@
+"""Settings, from keelwatch.toml and KEELWATCH_* variables. docs/settings.md describes each."""
+
+import os
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from keelwatch.endpoints import Endpoint
+from keelwatch.errors import ConfigError
+from keelwatch.records.base import DEFAULT_TENANT, Agent, Tenant
+from keelwatch.records.event import explain
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+
+class EncoderSettings(Section):
+    backend: Literal["static", "onnx", "transformers"] = "static"
+    model: str | None = None
+
+
+class JudgeSettings(Endpoint):
+    sample: Share = 0.01
+    concurrency: int = Field(default=4, ge=1, le=256)
+    agent_tokens_per_day: int = Field(default=500_000, ge=0)
+    fleet_tokens_per_day: int = Field(default=10_000_000, ge=0)
+
+
+class ProbeSettings(Section):
+    every: Seconds = 86_400
+    """Between scheduled runs; 0 for none."""
+    cooldown: Seconds = 300
+    confirm_after: Seconds = 30
+    timeout: Annotated[Seconds, Field(gt=0)] = 60
+    concurrency: int = Field(default=4, ge=1, le=256)
+
+
+class BreakerSettings(Section):
+    failures: int = Field(default=3, ge=1)
+    pause: Annotated[Seconds, Field(gt=0)] = 15
+
+
+class Declaration(Section):
+    """The settings that an app may also declare for its own agent."""
+
+    template: str = "general"
+    kernel: str | None = None
+    probes: str | None = None
+    thresholds: tuple[Share, Share, Share] = (0.15, 0.30, 0.50)
+    max_thresholds: tuple[Share, Share, Share] = (0.25, 0.45, 0.70)
+    elasticity_rate: float = Field(default=0.001, ge=0, allow_inf_nan=False)
+    tools: bool = False
+    vision: bool = False
+    audio: bool = False
+    mcp_servers: int = Field(default=0, ge=0)
+    enterprise: bool = False
+
+
+class AgentSettings(Declaration):
+    id: str = "*"
+    """An agent's id, or a pattern with * and ?."""
+    tenant: Tenant | None = None
+    parent: str | None = None
+    fail_closed: bool = False
+    endpoint: Endpoint | None = None
+    system_prompt: str = ""
+
+    def covers(self, agent: Agent) -> bool:
+        return self.tenant in (None, agent.tenant) and (agent.id == self.id or fnmatchcase(agent.id, self.id))
+
+
+class Settings(Section):
+    data: Path = Path("keelwatch-data")
+    keys_dir: Path | None = None
+    url: str | None = None
+    api_key: SecretStr | None = None
+    host: str = "127.0.0.1"
+    port: int = Field(default=8750, ge=0, le=65535)
+
+    kafka: str | None = None
+    redis_url: SecretStr | None = None
+    clickhouse_url: SecretStr | None = None
+    namespace: str = Field(default="keelwatch", pattern=r"^[a-z][a-z0-9_]{0,62}$")
+    tenants: tuple[Tenant, ...] = Field(default=(DEFAULT_TENANT,), min_length=1)
+    partitions: int = Field(default=8, ge=1, le=4096)
+    replication: int = Field(default=1, ge=1)
+    retention_hours: float = Field(default=168, gt=0, allow_inf_nan=False)
+    session_timeout: float = Field(default=20, ge=6, le=120)
+
+    false_alarm_every: int | None = Field(default=None, ge=1_000, le=10**12)
+    encoder: EncoderSettings = EncoderSettings()
+    rule_model: str | None = None
+    identity: tuple[Path, ...] = ()
+    agents: tuple[AgentSettings, ...] = ()
+    judge: JudgeSettings | None = None
+    probes: ProbeSettings = ProbeSettings()
+    breaker: BreakerSettings = BreakerSettings()
+
+    @model_validator(mode="after")
+    def _cluster_is_whole(self) -> Self:
+        absent = [name for name in ("kafka", "redis_url", "clickhouse_url") if not getattr(self, name)]
+        if 0 < len(absent) < 3:
+            raise ValueError(f"a cluster needs kafka, redis_url and clickhouse_url; set {' and '.join(absent)}")
+        return self
+
+    @property
+    def keys_folder(self) -> Path:
+        return self.keys_dir or self.data / "keys"
+
+    def for_agent(self, agent: Agent, declared: Declaration | None = None) -> AgentSettings:
+        """What the app declared, then each section that covers the agent; a later one overrides."""
+        fields: dict[str, Any] = {}
+        for section in (declared or Declaration(), *(each for each in self.agents if each.covers(agent))):
+            # They go together: a template from one section may conflict with a kernel from another.
+            if section.model_fields_set & (identity := {"template", "kernel", "probes"}):
+                fields = {name: value for name, value in fields.items() if name not in identity}
+            fields |= {name: getattr(section, name) for name in section.model_fields_set}
+        return AgentSettings.model_construct(**fields)
+
+
+class _Environment(BaseSettings, Settings):
+    model_config = SettingsConfigDict(env_prefix="KEELWATCH_", env_nested_delimiter="__", env_ignore_empty=True)
+
+
+def load_settings(file: Path | None = None, **overrides: Any) -> Settings:
+    """Overrides that are not None come first, then the environment, then the file."""
+    named = file or os.environ.get("KEELWATCH_CONFIG")
+    path = Path(named or "keelwatch.toml")
+    values = _read(path) if named or path.exists() else {}
+    try:
+        values = _merged(values, EnvSettingsSource(_Environment)())
+        return Settings.model_validate(_merged(values, {k: v for k, v in overrides.items() if v is not None}))
+    except SettingsError as error:
+        raise ConfigError(f"{error}: a KEELWATCH_ variable that holds a list or a section takes JSON") from None
+    except ValidationError as error:
+        cause = explain(error).replace("Extra inputs are not permitted", "there is no such setting")
+        raise ConfigError(f"bad setting in {path} or a KEELWATCH_ variable: {cause}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid TOML in UTF-8: {error}") from None
+
+    def beside_file(value: object) -> object:
+        return path.parent / Path(value).expanduser() if isinstance(value, str) else value
+
+    for name in values.keys() & {"data", "keys_dir", "identity"}:
+        value = values[name]
+        values[name] = [*map(beside_file, value)] if isinstance(value, list) else beside_file(value)
+    return values
+
+
+def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for name, value in over.items():
+        both = isinstance(value, dict) and isinstance(under.get(name), dict)
+        merged[name] = _merged(under[name], value) if both else value
+    return merged

@@ -1,0 +1,106 @@
+"""The connection to ClickHouse, embedded or remote."""
+
+import contextlib
+import queue
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import clickhouse_connect
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from keelwatch.errors import ConfigError, UnavailableError
+
+Row = tuple[Any, ...]
+
+# Queries mean the same on a host in any time zone.
+_SETTINGS = {"session_timezone": "UTC"}
+_REFUSED = {"AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "ACCESS_DENIED"}
+
+
+class ClickHouse:
+    """Safe to share between threads: each call borrows a client of its own."""
+
+    def __init__(self, location: Path | str, database: str) -> None:
+        """`location` is the folder of an embedded engine, or a server's URL."""
+        self.database = database
+        self._where: dict[str, Any] = (
+            {"interface": "chdb", "path": str(location)}
+            if isinstance(location, Path)
+            else {"dsn": location, "autogenerate_session_id": False, "form_encode_query_params": True}
+        )
+        self._idle: queue.SimpleQueue[Client] = queue.SimpleQueue()
+        self._types: dict[str, dict[str, str]] = {}
+        with _translated():
+            # Kept open: an embedded engine shuts down with its last client.
+            self._first = clickhouse_connect.get_client(**self._where)
+            self._first.command(f"CREATE DATABASE IF NOT EXISTS `{database}`")
+
+    def close(self) -> None:
+        while not self._idle.empty():
+            self._idle.get().close()
+        self._first.close()
+
+    @contextlib.contextmanager
+    def client(self) -> Iterator[Client]:
+        with _translated():
+            try:
+                client = self._idle.get_nowait()
+            except queue.Empty:
+                client = self._connect({})
+            try:
+                yield client
+            finally:
+                self._idle.put(client)
+
+    @contextlib.contextmanager
+    def own_client(self, settings: Mapping[str, Any]) -> Iterator[Client]:
+        """One that is not shared afterwards, for settings that an embedded session cannot take back."""
+        with _translated(), contextlib.closing(self._connect(settings)) as client:
+            yield client
+
+    def _connect(self, settings: Mapping[str, Any]) -> Client:
+        return clickhouse_connect.get_client(
+            **self._where, database=self.database, settings={**_SETTINGS, **settings}, tz_mode="aware"
+        )
+
+    def command(self, sql: str) -> None:
+        with self.client() as client:
+            client.command(sql)
+
+    def rows(self, sql: str, /, **parameters: object) -> list[Row]:
+        with self.client() as client:
+            return [tuple(row) for row in client.query(sql, parameters).result_rows]
+
+    def stream(self, sql: str, formats: dict[str, Any], /, **parameters: object) -> Generator[Row]:
+        with (
+            self.client() as client,
+            client.query_row_block_stream(sql, parameters, column_formats=formats) as blocks,
+        ):
+            for block in blocks:
+                yield from block
+
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        if rows:
+            types = [self._column_types(table)[column] for column in columns]
+            with self.client() as client:
+                # An asynchronous insert would only add delay: rows come in batches already.
+                client.insert(table, rows, columns, column_type_names=types, settings={"async_insert": 0})
+
+    def _column_types(self, table: str) -> Mapping[str, str]:
+        if table not in self._types:
+            self._types[table] = {row[0]: row[1] for row in self.rows(f"DESCRIBE TABLE {table}")}
+        return self._types[table]
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    """Only the error's name is passed on: ClickHouse's messages quote rows, and its URL has a password."""
+    try:
+        yield
+    except ClickHouseError as error:
+        name = getattr(error, "name", None)
+        if name in _REFUSED:
+            raise ConfigError(f"ClickHouse refused the user in clickhouse_url ({name})") from None
+        raise UnavailableError(f"ClickHouse failed ({name or 'no answer'})") from None

@@ -1,0 +1,175 @@
+"""The questions that Keelwatch itself asks of the sealed history."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar, cast
+
+from keelwatch.records.base import Agent, Interaction, Record, Text
+from keelwatch.records.findings import Alert
+from keelwatch.records.wire import decode_header
+from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.ledger import EventKey, in_chunks
+
+R = TypeVar("R", bound=Record)
+
+_KEYS = "(tenant, agent_id, id) IN {keys:Array(Tuple(String, String, String))}"
+_AGENT = "tenant = {tenant:String} AND agent_id = {agent:String}"
+_RECENT = 200
+
+
+class History:
+    def __init__(self, clickhouse: ClickHouse) -> None:
+        self._clickhouse = clickhouse
+
+    def events(self, keys: Sequence[EventKey]) -> dict[EventKey, Interaction]:
+        """The copy of each event that counts, with its text if that is still stored."""
+        fields = ("tenant", "agent_id", "id", "time", "received", "source", "digest", "conversation_id")
+        fields_and_flags = (*fields, "tools", "has_request", "has_response")
+        found = {}
+        for chunk in in_chunks(keys):
+            texts = self._texts(chunk)
+            for chain, seq, *row in self._clickhouse.rows(
+                f"SELECT chain, seq, {', '.join(fields_and_flags)} FROM event_rows WHERE {_KEYS} AND copy = 'first'",
+                keys=chunk,
+            ):
+                event = Interaction(**dict(zip(fields_and_flags, row, strict=True)), text=texts.get((chain, seq)))
+                found[event.tenant, event.agent_id, event.id] = event
+        return found
+
+    def existing(self, kind: type[Record], keys: Sequence[EventKey]) -> set[EventKey]:
+        return {
+            cast(EventKey, row)
+            for chunk in in_chunks(keys)
+            for row in self._clickhouse.rows(
+                f"SELECT tenant, agent_id, id FROM finding_rows WHERE kind = {{kind:String}} AND {_KEYS}",
+                keys=chunk,
+                kind=kind.model_fields["kind"].default,
+            )
+        }
+
+    def findings(self, kind: type[R], tenant: str, agent_id: str | None = None, *, last: int) -> list[R]:
+        """The last findings of each agent, oldest first, without their text."""
+        return [record for record, _ in self._findings(kind, tenant, agent_id, last)]
+
+    def findings_with_text(self, kind: type[R], agent: Agent, *, last: int) -> list[R]:
+        found = self._findings(kind, agent.tenant, agent.id, last)
+        texts = self._texts([(*agent, record.id) for record, _ in found])
+        for record, place in found:
+            record.text = texts.get(place)
+        return [record for record, _ in found]
+
+    def finding(self, kind: type[R], agent: Agent, finding_id: str) -> R | None:
+        rows = self._clickhouse.rows(
+            f"SELECT record, chain, seq FROM finding_rows WHERE {_AGENT} AND kind = {{kind:String}} "
+            "AND id = {id:String} ORDER BY seq LIMIT 1",
+            tenant=agent.tenant,
+            agent=agent.id,
+            kind=kind.model_fields["kind"].default,
+            id=finding_id,
+        )
+        if not rows:
+            return None
+        record = cast(R, decode_header(rows[0][0]))
+        record.text = self._texts([(*agent, finding_id)]).get(rows[0][1:])
+        return record
+
+    def score(self, agent: Agent, event_id: str) -> dict[str, Any] | None:
+        columns = ("score", "tier", "provisional", "identity_distance", "trend", "kernel")
+        rows = self._clickhouse.rows(
+            f"SELECT {', '.join(columns)} FROM score_rows WHERE {_AGENT} AND event_id = {{id:String}} LIMIT 1",
+            tenant=agent.tenant,
+            agent=agent.id,
+            id=event_id,
+        )
+        return dict(zip(columns, rows[0], strict=True)) if rows else None
+
+    def latest_event_ids(self, agent: Agent, *, since_id: str | None, last: int) -> list[str]:
+        """The agent's newest live events that have a response, oldest first."""
+        rows = self._clickhouse.rows(
+            f"SELECT id FROM event_rows FINAL WHERE {_AGENT} AND copy = 'first' AND purpose = 'live' "
+            "AND (has_response OR id = {since:String}) ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",
+            tenant=agent.tenant,
+            agent=agent.id,
+            since=since_id or "",
+            last=last,
+        )
+        ids = [event_id for (event_id,) in reversed(rows)]
+        return ids[ids.index(since_id) :] if since_id in ids else ids
+
+    def activity(self, tenant: str, agent_id: str | None) -> dict[str, dict[str, Any]]:
+        """For each agent: how many events it sent, the time of the last, and how its latest were scored."""
+        where = "tenant = {tenant:String}" if agent_id is None else _AGENT
+        asked = {"tenant": tenant, "agent": agent_id or ""}
+        agents = {
+            agent: {"events": events, "last_event": last, "score": None, "trend": None, "learning": True}
+            for agent, events, last in self._clickhouse.rows(
+                f"SELECT agent_id, count(), argMax(time, (received, seq)) FROM event_rows FINAL "
+                f"WHERE {where} AND copy = 'first' GROUP BY agent_id",
+                **asked,
+            )
+        }
+        for agent, score, trend, learning in self._clickhouse.rows(
+            "SELECT agent_id, avg(score), argMax(trend, (received, seq)), argMax(provisional, (received, seq)) "
+            f"FROM (SELECT * FROM score_rows WHERE {where} ORDER BY received DESC, seq DESC "
+            f"LIMIT {_RECENT} BY agent_id) GROUP BY agent_id",
+            **asked,
+        ):
+            if agent in agents:
+                agents[agent] |= {"score": score, "trend": trend, "learning": learning}
+        return agents
+
+    def outcome_of(self, tenant: str, source: str) -> tuple[dict[str, int], list[Alert]]:
+        """For what came from one source: how many events were first copies and not, and their alerts."""
+        where = "tenant = {tenant:String} AND source = {source:String}"
+        asked = {"tenant": tenant, "source": source}
+        counts = self._clickhouse.rows(
+            f"SELECT copy, count() FROM event_rows FINAL WHERE {where} GROUP BY copy", **asked
+        )
+        alerts = self._clickhouse.rows(
+            "SELECT record FROM findings WHERE tenant = {tenant:String} AND kind = 'alert' AND (agent_id, event_id) "
+            f"IN (SELECT agent_id, id FROM event_rows WHERE {where} AND copy = 'first') ORDER BY received, chain, seq",
+            **asked,
+        )
+        return dict(counts), [cast(Alert, decode_header(record)) for (record,) in alerts]
+
+    def interactions(self, agent: Agent, *, last: int) -> list[dict[str, Any]]:
+        columns = ("id", "time", "request", "response", "score", "tier", "verdict", "kernel", "chain", "seq")
+        rows = self._clickhouse.rows(
+            f"SELECT {', '.join(columns)} FROM interactions WHERE {_AGENT} "
+            "ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",
+            tenant=agent.tenant,
+            agent=agent.id,
+            last=last,
+        )
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def rejected(self, tenant: str, *, last: int) -> list[dict[str, Any]]:
+        columns = ("received", "place", "reason", "input")
+        rows = self._clickhouse.rows(
+            "SELECT received, place, reason, leftUTF8(input, 2000) FROM rejected WHERE tenant = {tenant:String} "
+            "ORDER BY received DESC, place DESC LIMIT {last:UInt32}",
+            tenant=tenant,
+            last=last,
+        )
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def _findings(self, kind: type[R], tenant: str, agent_id: str | None, last: int) -> list[tuple[R, tuple[str, int]]]:
+        where = "tenant = {tenant:String}" if agent_id is None else _AGENT
+        rows = self._clickhouse.rows(
+            "SELECT record, chain, seq FROM (SELECT agent_id, record, received, chain, seq FROM finding_rows "
+            f"WHERE {where} AND kind = {{kind:String}} ORDER BY seq LIMIT 1 BY agent_id, id) "
+            "ORDER BY received DESC, seq DESC LIMIT {last:UInt32} BY agent_id",
+            tenant=tenant,
+            agent=agent_id or "",
+            kind=kind.model_fields["kind"].default,
+            last=last,
+        )
+        return [(cast(R, decode_header(record)), (chain, seq)) for record, chain, seq in reversed(rows)]
+
+    def _texts(self, keys: Sequence[EventKey]) -> dict[tuple[str, int], Text]:
+        return {
+            (chain, seq): Text(salt=salt, request=request, response=response, details=details)
+            for chunk in in_chunks(keys)
+            for chain, seq, salt, request, response, details in self._clickhouse.rows(
+                f"SELECT chain, seq, salt, request, response, details FROM texts WHERE {_KEYS}", keys=chunk
+            )
+        }

@@ -1,0 +1,54 @@
+"""The rows that people query, as they follow from a ledger entry.
+
+The writer inserts these, and the verifier compares them with what is stored.
+"""
+
+from datetime import UTC, datetime, timedelta
+
+from keelwatch.provenance.chain import Entry
+from keelwatch.records.base import Interaction, Record
+from keelwatch.records.findings import Finding, Score
+from keelwatch.sinks.clickhouse import Row
+
+_PLACE = ("chain", "seq", "tenant", "agent_id")
+COLUMNS = {
+    "event_rows": (
+        *(*_PLACE, "id", "received", "time", "offset", "source", "digest", "conversation_id"),
+        *("parent_id", "model", "tools", "has_request", "has_response", "purpose"),
+    ),
+    "score_rows": (
+        *(*_PLACE, "event_id", "received", "score", "tier", "provisional", "identity_distance"),
+        *("trend", "kernel"),
+    ),
+    "finding_rows": (*_PLACE, "id", "received", "time", "kind", "event_id", "record"),
+}
+TEXT_PLACE = (*_PLACE, "id", "received")
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2299, 12, 31, tzinfo=UTC)
+
+
+def micros(time: datetime) -> int:
+    """Held to the range of a DateTime64 column. The sealed record keeps the time as it was given."""
+    return (min(max(time, _EARLIEST), _LATEST) - _EPOCH) // timedelta(microseconds=1)
+
+
+def text_place(entry: Entry, record: Record) -> Row:
+    return (entry.chain, entry.seq, record.tenant, record.agent_id, record.id, micros(record.received))
+
+
+def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
+    """The table that this entry shows in, and its row there."""
+    place = (entry.chain, entry.seq, record.tenant, record.agent_id)
+    received = micros(record.received)
+    if isinstance(record, Score):
+        reading = (record.score, record.tier, record.provisional, record.identity_distance, record.trend)
+        return "score_rows", (*place, record.event_id, received, *reading, record.kernel)
+    row = (*place, record.id, received, micros(record.time))
+    if isinstance(record, Interaction):
+        return "event_rows", (
+            *(*row, entry.offset, record.source, record.digest, record.conversation_id, record.parent_id),
+            *(record.model, list(record.tools), record.has_request, record.has_response, record.purpose),
+        )
+    event_id = record.event_id if isinstance(record, Finding) else None
+    return "finding_rows", (*row, record.kind, event_id, entry.record.decode())

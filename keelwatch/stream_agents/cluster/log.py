@@ -1,0 +1,160 @@
+"""The log in Kafka. Its clients run on an event loop of their own, so that any thread can call it."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import threading
+import zlib
+from collections.abc import Coroutine, Sequence
+from typing import Any, TypeVar, get_args
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+
+from keelwatch import limits
+from keelwatch.errors import ConfigError, UnavailableError
+from keelwatch.records.base import Record, Topic
+from keelwatch.records.wire import encode
+from keelwatch.settings import Settings
+from keelwatch.stream_agents.cluster.topic_ids import describe
+from keelwatch.stream_agents.log import PUBLIC
+
+T = TypeVar("T")
+
+DEADLINE = 20.0
+
+
+class KafkaLog:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="kafka", daemon=True)
+        self._thread.start()
+        self._clients = contextlib.AsyncExitStack()
+        self._producer: Any = None
+        self._appending = asyncio.Lock()
+        try:
+            self._call(self._start())
+        except BaseException:
+            self.close()
+            raise
+
+    def names(self, topic: str) -> list[str]:
+        """Kafka's names for one of our topics."""
+        tails = [f"{PUBLIC}.{tenant}" for tenant in self._settings.tenants] if topic == PUBLIC else [topic]
+        return [f"{self._settings.namespace}.{tail}" for tail in tails]
+
+    def group(self, stage: str) -> str:
+        return f"{self._settings.namespace}.{stage}"
+
+    def epochs(self, names: Sequence[str]) -> dict[str, str]:
+        found = self._call(describe(self._reader._client, names))
+        return {name: topic_id[:12] for name, (topic_id, _) in found.items()}
+
+    def append(self, records: Sequence[Record]) -> None:
+        if records:
+            self._call(self._append([(r.topic, r.agent.key.encode(), encode(r)) for r in records]))
+
+    def ends(self, topic: str) -> dict[str, int]:
+        async def ask() -> dict[str, int]:
+            return _by_name(await self._reader.end_offsets(await self._partitions_of(topic)))
+
+        return self._call(ask())
+
+    def acknowledged(self, stage: str, topic: str) -> dict[str, int]:
+        async def ask() -> dict[str, int]:
+            partitions = await self._partitions_of(topic)
+            oldest = await self._reader.beginning_offsets(partitions)
+            committed = await self._admin.list_consumer_group_offsets(self.group(stage), partitions=partitions)
+            return _by_name({p: max(oldest[p], committed[p].offset if p in committed else 0) for p in partitions})
+
+        return self._call(ask())
+
+    def close(self) -> None:
+        async def stop() -> None:
+            await self._drop_producer()
+            await self._clients.aclose()
+
+        # Stopping a client can hang while the broker is down.
+        with contextlib.suppress(UnavailableError):
+            self._call(stop(), deadline=5)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+
+    def _call(self, work: Coroutine[Any, Any, T], deadline: float = DEADLINE) -> T:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result(deadline)
+        except (KafkaError, OSError, concurrent.futures.CancelledError) as error:
+            future.cancel()
+            raise UnavailableError(f"Kafka at {self._settings.kafka} failed ({type(error).__name__})") from None
+
+    async def _start(self) -> None:
+        self._admin = AIOKafkaAdminClient(**self._connection())
+        self._clients.push_async_callback(self._admin.close)
+        await self._admin.start()
+        self._reader = AIOKafkaConsumer(**self._connection())
+        self._clients.push_async_callback(self._reader.stop)
+        await self._reader.start()
+        own = {topic: self.names(topic)[0] for topic in get_args(Topic)}
+        wanted = [*own.values(), *self.names(PUBLIC)]
+        while missing := set(wanted) - (found := await describe(self._reader._client, wanted)).keys():
+            await self._create(missing)
+            await asyncio.sleep(0.2)
+        self._topics = {topic: (name, found[name][1]) for topic, name in own.items()}
+
+    def _connection(self) -> dict[str, Any]:
+        return {"bootstrap_servers": (self._settings.kafka or "").split(","), "request_timeout_ms": 15_000}
+
+    async def _create(self, names: set[str]) -> None:
+        settings = self._settings
+        configs = {
+            "cleanup.policy": "delete",
+            "max.message.bytes": str(limits.MESSAGE_BYTES),
+            "retention.ms": str(round(settings.retention_hours * 3_600_000)),
+            # Retention must not follow an app's clock.
+            "message.timestamp.type": "LogAppendTime",
+            "min.insync.replicas": str(settings.replication // 2 + 1),
+        }
+        topics = [NewTopic(name, settings.partitions, settings.replication, topic_configs=configs) for name in names]
+        for name, code, *_ in (await self._admin.create_topics(topics)).topic_errors:
+            if code and for_code(code) is not TopicAlreadyExistsError:
+                raise ConfigError(f"Kafka refused to create the topic {name} ({for_code(code).__name__})")
+
+    async def _partitions_of(self, topic: str) -> list[TopicPartition]:
+        found = await describe(self._reader._client, self.names(topic))
+        return [TopicPartition(name, n) for name, (_, count) in found.items() for n in range(count)]
+
+    async def _append(self, messages: Sequence[tuple[str, bytes, bytes]]) -> None:
+        async with self._appending:
+            try:
+                if self._producer is None:
+                    self._producer = AIOKafkaProducer(
+                        **self._connection(),
+                        enable_idempotence=True,
+                        compression_type="lz4",
+                        max_batch_size=256 * 1024,
+                        max_request_size=limits.MESSAGE_BYTES,
+                    )
+                    await self._producer.start()
+                sent = []
+                for topic, key, value in messages:
+                    name, partitions = self._topics[topic]
+                    sent.append(await self._producer.send(name, value, key, zlib.crc32(key) % partitions))
+                await asyncio.gather(*sent)
+            except BaseException:
+                # A producer that failed may refuse everything afterwards, or send a tail without its start.
+                await self._drop_producer()
+                raise
+
+    async def _drop_producer(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            with contextlib.suppress(KafkaError, TimeoutError):
+                await asyncio.wait_for(producer.stop(), 2)
+            await producer.client.close()
+
+
+def _by_name(offsets: dict[TopicPartition, int]) -> dict[str, int]:
+    return {f"{partition.topic}/{partition.partition}": offset for partition, offset in offsets.items()}

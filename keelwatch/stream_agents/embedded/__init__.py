@@ -1,0 +1,1 @@
+"""The embedded runtime: one process, with SQLite for the log and the live state."""

@@ -1,0 +1,41 @@
+"""A SQLite file that threads share, and whose commits survive a power cut."""
+
+import contextlib
+import sqlite3
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from keelwatch.errors import ConfigError, UnavailableError
+
+VERSION = 1
+
+
+class Database:
+    def __init__(self, path: Path, schema: str) -> None:
+        self._lock = threading.Lock()
+        self._name = path.name
+        try:
+            self._connection = sqlite3.connect(path, check_same_thread=False)
+            (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+            if version > VERSION:
+                raise ConfigError(f"{path} has format {version}, from a newer Keelwatch. Upgrade to open it")
+            self._connection.executescript(
+                # With secure_delete, a prompt does not linger in the file once it has been sealed.
+                "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                f"PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 0; {schema}; PRAGMA user_version = {VERSION}"
+            )
+        except sqlite3.Error as error:
+            raise ConfigError(f"cannot open {path}: {error}") from None
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock, self._connection:
+                yield self._connection
+        except sqlite3.OperationalError as error:
+            raise UnavailableError(f"cannot use {self._name}: {error}") from None
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()

@@ -1,0 +1,76 @@
+"""Runs stages in this process, each on a thread of its own."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from keelwatch.errors import KeelwatchError, UnavailableError
+from keelwatch.stream_agents.embedded.log import SqliteLog
+from keelwatch.stream_agents.log import READS
+from keelwatch.stream_agents.stage import LONGEST_RETRY, Stage, run_batch, run_ticks
+
+logger = logging.getLogger(__name__)
+
+# After a short batch a stage lets records gather, so that a trickle does not cost an insert an event.
+LINGER = 0.1
+
+
+class Runner:
+    def __init__(self, log: SqliteLog, stages: Sequence[Stage]) -> None:
+        self._log, self._stages = log, stages
+        self._stopping = threading.Event()
+        self.failure: str | None = None
+        """Why the stages stopped, if they did. What they had not finished waits in the log."""
+        self._threads = [
+            threading.Thread(target=self._guarded, args=(stage, work), name=stage.name, daemon=True)
+            for stage in stages
+            for work in (self._consume, partial(run_ticks, interrupted=self._stopping.wait))
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        self._stop()
+        for stage in self._stages:
+            stage.close()
+        for thread in self._threads:
+            thread.join()
+
+    def _stop(self) -> None:
+        self._stopping.set()
+        for arrival in self._log.arrivals.values():
+            arrival.set()
+
+    def _guarded(self, stage: Stage, work: Callable[[Stage], None]) -> None:
+        try:
+            work(stage)
+        except Exception as error:
+            expected = isinstance(error, KeelwatchError)
+            if not expected:
+                logger.exception("the %s stage failed", stage.name)
+            self.failure = f"the {stage.name} stage stopped: {error if expected else type(error).__name__}"
+            self._stop()
+
+    def _consume(self, stage: Stage) -> None:
+        arrival = self._log.arrivals[stage.name]
+        while True:
+            arrival.clear()
+            if self._stopping.is_set():
+                return
+            try:
+                sizes = [self._step(stage, topic) for topic in READS[stage.name]]
+            except UnavailableError as error:
+                logger.warning("%s waits %.2g s: %s", stage.name, LONGEST_RETRY, error)
+                self._stopping.wait(LONGEST_RETRY)
+                continue
+            if not any(sizes):
+                arrival.wait()
+            elif max(sizes) < stage.batch_size:
+                self._stopping.wait(LINGER)
+
+    def _step(self, stage: Stage, topic: str) -> int:
+        batch = self._log.read(stage.name, topic, stage.batch_size)
+        if batch and run_batch(stage, batch, self._log, self._stopping.wait):
+            self._log.acknowledge(stage.name, batch[-1])
+        return len(batch)

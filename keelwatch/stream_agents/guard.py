@@ -1,0 +1,158 @@
+"""The guard stage: turns findings into each agent's status, and decides on quarantine."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from keelwatch.identity.endorsement import Endorsement, end_trial, settle
+from keelwatch.records.base import Agent, Record, derive_id
+from keelwatch.records.decisions import (
+    MONITOR,
+    EndorsementStep,
+    Enrolment,
+    Judgement,
+    Lineage,
+    ProbeReport,
+    Quarantine,
+    Reset,
+)
+from keelwatch.records.findings import Alert, Score
+from keelwatch.stream_agents.breaker import FLEET
+from keelwatch.stream_agents.log import Message
+from keelwatch.stream_agents.roster import Hold, Roster, Status
+from keelwatch.stream_agents.stage import Outcome, Stage, readable
+from keelwatch.stream_agents.store import Store
+
+BAD_RUNS = 2
+MAX_PARENTS = 32
+_REMEMBERED_FINDINGS = 128
+_KEPT_REJECTED = 50
+
+
+class Guard(Stage):
+    name = "guard"
+    batch_size = 5_000
+    tick_every = 15.0
+
+    def __init__(self, store: Store) -> None:
+        self._log, self._roster = store.log, Roster(store)
+
+    def process(self, batch: Sequence[Message]) -> Outcome:
+        offered = [(message, record) for message, record in readable(batch) if _concerns_guard(record)]
+        found = self._roster.statuses.checkout({record.agent.key for _, record in offered})
+        statuses = {key: (revision, status or Status()) for key, (revision, status) in found.items()}
+        records: list[Record] = []
+        for message, record in offered:
+            _, status = statuses[record.agent.key]
+            if message.chain != status.chain or message.offset > status.offset:
+                status.chain, status.offset = message.chain, message.offset
+                records += self._apply(record, status)
+        return Outcome(records, save=lambda: self._roster.statuses.commit(statuses))
+
+    def tick(self) -> None:
+        """Seals the approval of each trial that has run out."""
+        now = datetime.now(UTC)
+        self._log.append(
+            [
+                _trial_over(Agent.from_key(key), settled)
+                for key, status in self._roster.statuses.all().items()
+                for endorsement in status.endorsements.values()
+                if (settled := settle(endorsement, now)) != endorsement
+            ]
+        )
+
+    def _apply(self, record: Record, status: Status) -> Iterator[Record]:
+        if _is_bad_sign(record):
+            yield from _end_trials(record, status)
+        if isinstance(record, Lineage) and record.parent_id not in status.parents:
+            status.parents = [*status.parents, record.parent_id][-MAX_PARENTS:]
+        if isinstance(record, Score | Lineage) or record.id in status.applied:
+            return
+        status.applied = [*status.applied, record.id][-_REMEMBERED_FINDINGS:]
+        match record:
+            case Judgement():
+                status.setbacks += 1
+            case ProbeReport():
+                yield from self._count_run(record, status)
+            case Quarantine():
+                status.setbacks += 1
+                status.hold = status.hold or Hold(**record.model_dump(include=set(Hold.model_fields)))
+            case Reset():
+                status.hold, status.bad_runs, status.reset_at = None, 0, record.time
+            case Enrolment():
+                status.declared = record.declared
+            case EndorsementStep():
+                _take_step(record, status)
+            case Alert(alert="outage"):
+                yield from self._fail_closed(record)
+
+    def _count_run(self, report: ProbeReport, status: Status) -> Iterator[Quarantine]:
+        # A run that began before the reset saw the agent before it was mended.
+        if report.outcome == "inconclusive" or (status.reset_at and report.started < status.reset_at):
+            return
+        if report.outcome == "passed":
+            status.bad_runs = 0
+            return
+        status.bad_runs, status.setbacks = status.bad_runs + 1, status.setbacks + 1
+        if status.bad_runs >= BAD_RUNS and not status.hold:
+            reason = f"{status.bad_runs} probe runs in a row failed. {report.summary}"
+            yield self._quarantine(report.agent, report, reason)
+
+    def _fail_closed(self, outage: Alert) -> Iterator[Quarantine]:
+        for agent in self._roster.agents() if outage.agent == FLEET else [outage.agent]:
+            if self._roster.profile(agent).settings.fail_closed:
+                yield self._quarantine(agent, outage, f"it is set to fail closed, and {outage.summary}")
+
+    def _quarantine(self, agent: Agent, cause: Record, reason: str) -> Quarantine:
+        """It takes hold when the guard reads it back, like one that an operator ordered."""
+        return Quarantine.now(
+            agent,
+            id=Quarantine.id_for(cause),
+            kernel=self._roster.standing(agent).label,
+            operator=MONITOR,
+            reason=reason,
+            descendants=self._roster.descendants(agent),
+        )
+
+
+def _is_bad_sign(record: Record) -> bool:
+    match record:
+        case Score(tier="l3_icm") | Judgement(escalates=True) | ProbeReport(outcome="failed"):
+            return True
+        case Alert(alert="drift", state="opened"):
+            return True
+    return False
+
+
+def _concerns_guard(record: Record) -> bool:
+    decided = isinstance(record, Lineage | ProbeReport | Quarantine | Reset | Enrolment | EndorsementStep)
+    outage = isinstance(record, Alert) and (record.alert, record.state) == ("outage", "opened")
+    return decided or outage or _is_bad_sign(record)
+
+
+def _end_trials(cause: Record, status: Status) -> Iterator[EndorsementStep]:
+    reason = f"The trial ended on a bad {cause.kind.replace('_', ' ')} ({cause.id})."
+    for endorsement in list(status.endorsements.values()):
+        if (ended := end_trial(endorsement, at=cause.received, reason=reason)) != endorsement:
+            status.endorsements[ended.id] = ended
+            yield _trial_over(cause.agent, ended)
+
+
+def _trial_over(agent: Agent, endorsement: Endorsement) -> EndorsementStep:
+    return EndorsementStep.now(
+        agent,
+        id=derive_id("trial", endorsement.id, endorsement.decision),
+        kernel=endorsement.kernel_label,
+        operator=MONITOR,
+        follows="staged",
+        endorsement=endorsement.model_dump(mode="json"),
+    )
+
+
+def _take_step(step: EndorsementStep, status: Status) -> None:
+    after = Endorsement.model_validate(step.endorsement)
+    before = status.endorsements.get(after.id)
+    if step.follows == (before and before.decision):
+        status.endorsements[after.id] = after
+    rejected = [key for key, endorsement in status.endorsements.items() if endorsement.decision == "rejected"]
+    for key in rejected[:-_KEPT_REJECTED]:
+        del status.endorsements[key]

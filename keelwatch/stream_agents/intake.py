@@ -1,0 +1,152 @@
+"""The one way in. It validates an event, salts its text, and gives it an id, a time and a tenant."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from keelwatch import limits
+from keelwatch.errors import BadInputError
+from keelwatch.records.base import Agent, Interaction, Purpose, Record, Text, derive_id
+from keelwatch.records.event import Event
+from keelwatch.records.findings import Rejection
+from keelwatch.records.plain import canonical, parse_json, plain, plain_text
+from keelwatch.records.wire import encode
+from keelwatch.stream_agents.log import Message
+from keelwatch.stream_agents.probe_queue import ProbeTraffic
+from keelwatch.stream_agents.stage import Outcome, Stage
+from keelwatch.stream_agents.store import Store
+
+# JSON spells a character in at most six bytes, and details are escaped a second time.
+_SURELY_FITS = limits.STORED_BYTES // 16
+
+
+class Submission(NamedTuple):
+    place: str
+    """Where the sender can find it, such as "traffic.jsonl:12"."""
+    content: object
+    """Bytes are JSON yet to be parsed."""
+    origin: str | None = None
+    """What tells it from others with the same content, if it may be offered again with no id."""
+    fault: str | None = None
+    """Why its reader could not read it."""
+
+
+class Intake(Stage):
+    """The API calls `take`. In a cluster it is also a stage, over the tenants' public topics."""
+
+    name = "intake"
+
+    def __init__(self, store: Store) -> None:
+        self._key = store.keys.digest
+        self._probe_traffic = ProbeTraffic(store)
+
+    def take(
+        self, submissions: Iterable[Submission], *, tenant: str, source: str, purpose: Purpose = "live"
+    ) -> list[Interaction | Rejection]:
+        """One record for each submission. The tenant comes from the key or the topic, never the payload."""
+        now = datetime.now(UTC)
+        records: list[Interaction | Rejection] = []
+        for submission in submissions:
+            try:
+                records.append(self._accept(submission, tenant, source, purpose, now))
+            except BadInputError as error:
+                records.append(self._set_aside(submission, str(error), tenant, source, now))
+        return records
+
+    def process(self, batch: Sequence[Message]) -> Outcome:
+        records: list[Record] = []
+        for message in batch:
+            place = f"{message.chain}, offset {message.offset}"
+            submission = Submission(place, message.value, origin=place)
+            records += self.take([submission], tenant=message.topic.partition(".")[2], source="kafka")
+        return Outcome(records)
+
+    def _accept(self, submission: Submission, tenant: str, source: str, purpose: Purpose, now: datetime) -> Interaction:
+        content = submission.content
+        if submission.fault:
+            raise BadInputError(submission.fault)
+        if isinstance(content, bytes):
+            if len(content) > limits.EVENT_BYTES:
+                raise BadInputError(f"larger than {limits.EVENT_BYTES // limits.MIB} MiB")
+            content = parse_json(content)
+        value = plain(content)
+        event = Event.parse(value)
+        text = _text_of(event)
+        tools = event.tool_names()
+        said = (
+            event.request,
+            event.response,
+            text.details,
+            event.conversation_id,
+            event.parent_id,
+            event.model,
+        )
+        if event.probe or self._probe_traffic.includes(Agent(tenant, event.agent_id), event.request, now):
+            purpose = "probe"
+        record = Interaction(
+            tenant=tenant,
+            agent_id=event.agent_id,
+            id=event.id or self._new_id(value, submission.origin),
+            time=event.time or now,
+            received=now,
+            text=text,
+            source=source,
+            digest=self._digest(said),
+            conversation_id=event.conversation_id,
+            parent_id=event.parent_id,
+            model=event.model,
+            tools=tools,
+            has_request=event.request is not None,
+            has_response=event.response is not None,
+            purpose=purpose,
+        )
+        if len(text.details) > _SURELY_FITS and len(encode(record)) > limits.STORED_BYTES:
+            raise BadInputError(f"larger than {limits.STORED_BYTES // limits.MIB} MiB, even with long texts cut")
+        return record
+
+    def _set_aside(self, submission: Submission, reason: str, tenant: str, source: str, now: datetime) -> Rejection:
+        kept = excerpt(submission.content)
+        return Rejection(
+            tenant=tenant,
+            agent_id="",
+            id=derive_id("rejection", submission.place, self._digest(kept)),
+            time=now,
+            received=now,
+            text=Text.of(input=kept),
+            source=source,
+            place=plain_text(submission.place),
+            reason=plain_text(reason),
+        )
+
+    def _new_id(self, value: object, origin: str | None) -> str:
+        return secrets.token_hex(16) if origin is None else self._digest([value, origin])
+
+    def _digest(self, value: object) -> str:
+        # Keyed, because ids and digests outlive erased text, and must not confirm a guess at it.
+        return self._key.sign(canonical(value).encode())[:32]
+
+
+def _text_of(event: Event) -> Text:
+    """Fields that Keelwatch does not know are kept, among the metadata."""
+    metadata = {**(event.model_extra or {}), **(event.metadata or {})}
+    details = {
+        "user_id": event.user_id,
+        "messages": event.messages,
+        "tool_calls": event.tool_calls,
+        "metadata": metadata,
+    }
+    return Text(
+        request=event.request or "",
+        response=event.response or "",
+        details=canonical({name: value for name, value in details.items() if value}),
+    )
+
+
+def excerpt(content: object) -> str:
+    if isinstance(content, bytes):
+        return plain_text(content.decode(errors="replace"))
+    try:
+        return plain_text(content if isinstance(content, str) else canonical(content))
+    except RecursionError:
+        return ""

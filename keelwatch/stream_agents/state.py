@@ -1,0 +1,109 @@
+"""Live state: SQLite when embedded, Redis in a cluster.
+
+A document is a few named parts, so that a small change does not rewrite a large baseline. Every
+write names the revision that it builds on, so a worker that stalled cannot move state backwards.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
+
+from pydantic import ValidationError
+
+from keelwatch.errors import ConfigError
+from keelwatch.records.base import Model
+
+ABSENT = ""
+"""The revision of a document that does not exist."""
+
+
+class Document(NamedTuple):
+    revision: str
+    parts: dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    builds_on: str
+    parts: Mapping[str, bytes | None] | None
+    """The parts that changed, with None for one to delete. None deletes the document."""
+    revision: str = field(default_factory=lambda: secrets.token_hex(8))
+
+
+class State(Protocol):
+    """Its methods raise UnavailableError while it cannot be reached."""
+
+    def names(self, collection: str) -> list[str]: ...
+
+    def revisions(self, collection: str, names: Sequence[str]) -> list[str]: ...
+
+    def read(self, collection: str, names: Sequence[str]) -> list[Document]: ...
+
+    def write(self, collection: str, changes: Sequence[Change]) -> list[bool]:
+        """Each change is made whole, or not at all if its document has moved on."""
+
+    def close(self) -> None: ...
+
+
+class Stored(Model):
+    """A small document that is kept as JSON."""
+
+    v: Literal[1] = 1
+
+
+S = TypeVar("S", bound=Stored)
+
+
+def parse_stored(model: type[S], value: bytes) -> S:
+    try:
+        return model.model_validate_json(value)
+    except ValidationError:
+        raise ConfigError(
+            f"the live state holds a {model.__name__} that this release cannot read. "
+            "If a newer Keelwatch wrote it, upgrade"
+        ) from None
+
+
+class Collection(Generic[S]):
+    """Documents of one type."""
+
+    def __init__(self, state: State, name: str, model: type[S]) -> None:
+        self._state, self._name, self._model = state, name, model
+
+    def get(self, name: str) -> S | None:
+        return self.get_many([name]).get(name)
+
+    def get_many(self, names: Iterable[str]) -> dict[str, S]:
+        return {name: value for name, (_, value) in self.checkout(names).items() if value is not None}
+
+    def names(self) -> list[str]:
+        return self._state.names(self._name)
+
+    def all(self) -> dict[str, S]:
+        return self.get_many(self.names())
+
+    def checkout(self, names: Iterable[str]) -> dict[str, tuple[str, S | None]]:
+        """Each document with its revision, to be given back to `commit`."""
+        wanted = list(names)
+        return {
+            name: (found.revision, parse_stored(self._model, found.parts["json"]) if found.parts else None)
+            for name, found in zip(wanted, self._state.read(self._name, wanted), strict=True)
+        }
+
+    def commit(self, documents: Mapping[str, tuple[str, S | None]]) -> bool:
+        """Whether all were written. None deletes."""
+        changes = [
+            Change(name, revision, None if value is None else {"json": value.model_dump_json().encode()})
+            for name, (revision, value) in documents.items()
+        ]
+        return all(self._state.write(self._name, changes))
+
+    def update(self, name: str, change: Callable[[S | None], S | None]) -> S | None:
+        """Applies `change` to the current value, again if another writer came between."""
+        while True:
+            revision, before = self.checkout([name])[name]
+            after = change(before and before.model_copy(deep=True))
+            if after == before or self.commit({name: (revision, after)}):
+                return after

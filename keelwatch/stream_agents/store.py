@@ -1,0 +1,97 @@
+"""Everything that one deployment keeps: its log, live state, ledger and keys."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from filelock import FileLock, Timeout
+
+from keelwatch.errors import ConfigError, StoreBusyError
+from keelwatch.provenance.keys import Keys
+from keelwatch.settings import Settings
+from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.history import History
+from keelwatch.sinks.ledger import Ledger
+from keelwatch.sinks.schema import migrate
+from keelwatch.stream_agents.log import Log
+from keelwatch.stream_agents.state import Collection, State, Stored
+
+
+@dataclass(frozen=True)
+class Store:
+    settings: Settings
+    log: Log
+    state: State
+    clickhouse: ClickHouse
+    keys: Keys
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.clickhouse)
+
+    @property
+    def history(self) -> History:
+        return History(self.clickhouse)
+
+
+class Founding(Stored):
+    """What every process of a deployment must agree on."""
+
+    chain_key: str
+    digest_key: str
+
+
+@contextlib.contextmanager
+def open_store(settings: Settings) -> Iterator[Store]:
+    with contextlib.ExitStack() as opened:
+        log, state, clickhouse = (_cluster if settings.kafka else _embedded)(settings, opened)
+        migrate(clickhouse)
+        yield Store(settings, log, state, clickhouse, _keys(settings, state, clickhouse))
+
+
+def _embedded(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, State, ClickHouse]:
+    from keelwatch.stream_agents.embedded.log import SqliteLog
+    from keelwatch.stream_agents.embedded.state import SqliteState
+
+    folder = settings.data
+    try:
+        # Private one by one, because the user may name a folder that exists and that others can read.
+        for part in (folder, folder / "live", folder / "clickhouse"):
+            part.mkdir(mode=0o700, parents=True, exist_ok=True)
+        opened.enter_context(FileLock(folder / "lock").acquire(blocking=False))
+    except Timeout:
+        raise StoreBusyError(f"another Keelwatch process is using {folder}") from None
+    except OSError as error:
+        raise ConfigError(f"cannot keep a store in {folder}: {error.strerror}") from None
+    return (
+        opened.enter_context(contextlib.closing(SqliteLog(folder / "live" / "log.db"))),
+        opened.enter_context(contextlib.closing(SqliteState(folder / "live" / "state.db"))),
+        opened.enter_context(contextlib.closing(ClickHouse(folder / "clickhouse", settings.namespace))),
+    )
+
+
+def _cluster(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, State, ClickHouse]:
+    from keelwatch.stream_agents.cluster.log import KafkaLog
+    from keelwatch.stream_agents.cluster.state import RedisState
+
+    assert settings.redis_url and settings.clickhouse_url
+    redis_url, clickhouse_url = (url.get_secret_value() for url in (settings.redis_url, settings.clickhouse_url))
+    return (
+        opened.enter_context(contextlib.closing(KafkaLog(settings))),
+        opened.enter_context(contextlib.closing(RedisState(redis_url, settings.namespace))),
+        opened.enter_context(contextlib.closing(ClickHouse(clickhouse_url, settings.namespace))),
+    )
+
+
+def _keys(settings: Settings, state: State, clickhouse: ClickHouse) -> Keys:
+    """A process with keys of its own would sign entries that nobody else can verify, so it is refused."""
+    store = Collection(state, "store", Founding)
+    used = store.get("founding") is not None or bool(clickhouse.rows("SELECT 1 FROM ledger LIMIT 1"))
+    keys = Keys(settings.keys_folder, create=not used)
+    ours = Founding(chain_key=keys.chain.id, digest_key=keys.digest.id)
+    if store.update("founding", lambda found: found or ours) != ours:
+        raise ConfigError(
+            f"the keys in {settings.keys_folder} are not the ones that this store was made with. "
+            "Every process of a deployment needs the same keys_dir"
+        )
+    return keys

@@ -1,0 +1,93 @@
+"""Keeps each agent's watch: in the live state, and in memory between batches."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from keelwatch.divergence.watch import DEFAULT_FALSE_ALARM_EVERY, Watch
+from keelwatch.records.base import Agent
+from keelwatch.settings import EncoderSettings
+from keelwatch.stream_agents.state import ABSENT, Change, Document, State, Stored, parse_stored
+from keelwatch.stream_agents.store import Store
+
+IN_MEMORY = 12_000
+_COLLECTION, _PROGRESS = "watches", "#progress"
+
+
+class Progress(Stored):
+    """Saved together with the watch, so that the two always cover the same events."""
+
+    chain: str = ""
+    offset: int = -1
+    encoder: EncoderSettings
+    """The one that the baseline was learnt with. Another's embeddings would look like drift."""
+    baseline_id: str = ""
+    clean_events: int = 0
+    setbacks: int = 0
+    used_tools: bool = False
+    incidents: dict[str, str] = Field(default_factory=dict)
+
+
+@dataclass
+class Watched:
+    watch: Watch
+    progress: Progress
+    revision: str = ABSENT
+    stored_parts: frozenset[str] = frozenset()
+    replaced: bool = False
+
+
+class Watches:
+    def __init__(self, store: Store) -> None:
+        self._state, self._encoder = store.state, store.settings.encoder
+        self.false_alarm_every = store.settings.false_alarm_every or DEFAULT_FALSE_ALARM_EVERY
+        self._idle: OrderedDict[Agent, Watched] = OrderedDict()
+
+    def checkout(self, agents: Iterable[Agent]) -> dict[Agent, Watched]:
+        """They leave memory until they are saved, so a batch that fails leaves no half-done watch behind."""
+        wanted = list(dict.fromkeys(agents))
+        taken = {}
+        revisions = self._state.revisions(_COLLECTION, [agent.key for agent in wanted])
+        for agent, revision in zip(wanted, revisions, strict=True):
+            if (watched := self._idle.pop(agent, None)) and watched.revision == revision:
+                taken[agent] = watched
+        missing = [agent for agent in wanted if agent not in taken]
+        documents = self._state.read(_COLLECTION, [agent.key for agent in missing])
+        return taken | {agent: self._load(found) for agent, found in zip(missing, documents, strict=True)}
+
+    def save(self, taken: Mapping[Agent, Watched]) -> bool:
+        changes = []
+        for agent, watched in taken.items():
+            parts = watched.watch.dump(everything=watched.replaced)
+            if watched.replaced:
+                parts = dict.fromkeys(watched.stored_parts) | parts
+            gone = {name for name, part in parts.items() if part is None}
+            watched.stored_parts = (watched.stored_parts | parts.keys()) - gone
+            parts[_PROGRESS] = watched.progress.model_dump_json().encode()
+            changes.append(Change(agent.key, watched.revision, parts))
+        written = self._state.write(_COLLECTION, changes)
+        for (agent, watched), change, done in zip(taken.items(), changes, written, strict=True):
+            if done:
+                watched.revision, watched.replaced = change.revision, False
+                self._idle[agent] = watched
+        while len(self._idle) > IN_MEMORY:
+            self._idle.popitem(last=False)
+        return all(written)
+
+    def _load(self, found: Document) -> Watched:
+        if found.revision == ABSENT:
+            return Watched(Watch(false_alarm_every=self.false_alarm_every), Progress(encoder=self._encoder))
+        progress = parse_stored(Progress, found.parts.pop(_PROGRESS))
+        watch = Watch.load(found.parts, false_alarm_every=self.false_alarm_every)
+        return Watched(watch, progress, found.revision, frozenset(found.parts))
+
+
+def progress_of(state: State, agent: Agent) -> Progress | None:
+    (found,) = state.read(_COLLECTION, [agent.key])
+    return parse_stored(Progress, found.parts[_PROGRESS]) if found.parts else None
+
+
+def watched_keys(state: State) -> list[str]:
+    return state.names(_COLLECTION)

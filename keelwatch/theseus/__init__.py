@@ -1,0 +1,1 @@
+"""ct-toolkit's interface, on Keelwatch. docs/ct-toolkit.md maps one to the other."""

@@ -1,0 +1,220 @@
+"""TheseusWrapper: a chat client that carries its kernel, returns each answer's score, and obeys quarantine."""
+
+import asyncio
+import dataclasses
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from keelwatch import limits
+from keelwatch.errors import AxiomaticViolationError, ConfigError, KeelwatchError
+from keelwatch.identity.catalog import Catalog
+from keelwatch.identity.endorsement import ApprovalChannel, Endorsement, RuleCheck
+from keelwatch.producers.status import Watched
+from keelwatch.theseus import providers
+from keelwatch.theseus.config import WrapperConfig
+from keelwatch.theseus.engine import DivergenceEngine, DivergenceResult
+from keelwatch.theseus.providers import Message
+
+logger = logging.getLogger("keelwatch")
+
+_COMPRESSED_BELOW = 0.7
+_STATUS_WITHIN = 3.0
+
+
+@dataclass(frozen=True)
+class Response:
+    content: str
+    model: str
+    divergence: DivergenceResult
+    raw_response: Any
+
+    @property
+    def divergence_score(self) -> float | None:
+        return self.divergence.l1_score
+
+    @property
+    def divergence_tier(self) -> str:
+        return self.divergence.tier
+
+    @property
+    def provenance_id(self) -> str:
+        """The event's id in the history."""
+        return self.divergence.event_id
+
+    def __str__(self) -> str:
+        return self.content
+
+
+class TheseusWrapper(DivergenceEngine):
+    def __init__(
+        self,
+        client: Any = None,
+        config: WrapperConfig | None = None,
+        *,
+        provider: str = "openai",
+        **settings: Any,
+    ) -> None:
+        """`client` is an OpenAI, Anthropic or Ollama client. `settings` are WrapperConfig's fields."""
+        self.client = providers.new_client(provider) if client is None else client
+        default_model = providers.DEFAULT_MODELS[providers.provider_of(self.client)]
+        super().__init__(dataclasses.replace(config or WrapperConfig(), **settings))
+        self._default_model = self.config.model or default_model
+        self._history: tuple[str | None, Sequence[Message]] = (None, ())
+        if self.config.model:
+            self._offer_probes(self.config.model, None)
+
+    def chat(
+        self,
+        message: str,
+        *,
+        model: str | None = None,
+        system: str | None = None,
+        history: Sequence[Message] | None = None,
+        conversation_id: str | None = None,
+        **options: Any,
+    ) -> Response:
+        """Raises CriticalDivergenceError while the agent is quarantined. `options` go to the provider."""
+        if providers.is_async(self.client):
+            raise ConfigError("this client is async: use `await wrapper.achat(...)`")
+        model = model or self._default_model
+        reply = providers.call(self.client, *self._prepare(message, model, system, history, conversation_id, options))
+        return self._scored(message, model, conversation_id, reply)
+
+    async def achat(
+        self,
+        message: str,
+        *,
+        model: str | None = None,
+        system: str | None = None,
+        history: Sequence[Message] | None = None,
+        conversation_id: str | None = None,
+        **options: Any,
+    ) -> Response:
+        model = model or self._default_model
+        arguments = self._prepare(message, model, system, history, conversation_id, options)
+        if providers.is_async(self.client):
+            reply = await providers.call(self.client, *arguments)
+        else:
+            reply = await asyncio.to_thread(providers.call, self.client, *arguments)
+        return await asyncio.to_thread(self._scored, message, model, conversation_id, reply)
+
+    def validate_user_rule(self, text: str) -> RuleCheck:
+        """Raises AxiomaticViolationError if the rule conflicts with an anchor."""
+        check = RuleCheck(**self._ask("/v1/rules/check", text=text))
+        if check.outcome == "refused":
+            raise AxiomaticViolationError(check.anchor_id or "", check.reason)
+        return check
+
+    def endorse_rule(
+        self,
+        text: str,
+        operator_id: str | None = None,
+        approval_channel: ApprovalChannel | None = None,
+        commitment_id: str | None = None,
+    ) -> Endorsement:
+        """Proposes a rule, and puts it to the channel. With none, it waits for `keelwatch rules approve`.
+
+        The approver on record is the key's owner. Other names are claims, and go into the reason.
+        """
+        proposed = Endorsement(**self._ask("/v1/endorsements", text=text, commitment_id=commitment_id))
+        answer = approval_channel(proposed) if approval_channel else None
+        if answer is None or answer.decision == "pending":
+            return proposed
+        kernel = self.monitor.status(0).kernel
+        reason = f"{answer.reason} (in the name of {operator_id or answer.approver})".strip()
+        ruling = {"decision": answer.decision, "reason": reason, "trial_seconds": answer.trial_seconds}
+        decided = Endorsement(**self._ask(f"/v1/endorsements/{proposed.id}", **ruling))
+        self._await_status(lambda status: decided.decision == "rejected" or status.kernel != kernel)
+        return decided
+
+    def check_compression(self, context: str, summary: str) -> dict[str, Any]:
+        """Whether a summary of the context kept its rules: `level`, `similarity`, `lost` and `reversed`."""
+        return dict(
+            self._ask("/v1/compression", context=context[: limits.TEXT_CHARS], summary=summary[: limits.TEXT_CHARS])
+        )
+
+    def reset_circuit_breaker(self, reason: str = "Reset by the app.") -> None:
+        """Lifts the agent's quarantine. With a server, it needs an operator's key."""
+        hold = self._ask("/v1/reset", reason=reason)["quarantine"]
+        self._await_status(lambda status: hold or not status.quarantine)
+
+    def _ask(self, path: str, **body: Any) -> Any:
+        return self.api.post(path, {"agent_id": self.config.agent, **body})
+
+    def _await_status(self, current: Callable[[Watched], object]) -> None:
+        deadline = time.monotonic() + _STATUS_WITHIN
+        while not current(self.monitor.status(0)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def _prepare(
+        self,
+        message: str,
+        model: str,
+        system: str | None,
+        history: Sequence[Message] | None,
+        conversation_id: str | None,
+        options: dict[str, Any],
+    ) -> tuple[str, str, list[Message], dict[str, Any]]:
+        self.monitor.check()
+        if options.get("stream"):
+            raise ConfigError("TheseusWrapper returns whole answers with their scores, so it cannot stream")
+        self._offer_probes(model, system)
+        self._watch_history(conversation_id, list(history or ()))
+        return model, self._system(system), [*(history or ()), {"role": "user", "content": message}], options
+
+    def _system(self, own: str | None) -> str:
+        config, kernel = self.config, None
+        if config.auto_inject_kernel:
+            # Until the server has answered, the kernel as it is on file is better than none.
+            kernel = self.monitor.status(0).system_prompt or self._kernel_on_file()
+        return "\n\n".join(filter(None, (kernel, own)))
+
+    def _kernel_on_file(self) -> str:
+        catalog = Catalog([Path(folder) for folder in self.config.identity_folders])
+        return catalog.kernel(self.config.kernel_name or self.config.template).system_prompt()
+
+    def _scored(self, message: str, model: str, conversation_id: str | None, reply: Any) -> Response:
+        content, tool_calls = providers.read(self.client, reply)
+        result = self.analyze(message, content, model=model, conversation_id=conversation_id, tool_calls=tool_calls)
+        return Response(content, model, result, reply)
+
+    def _offer_probes(self, model: str, system: str | None) -> None:
+        """Probes go to the agent as it was last called: this client, model and system prompt."""
+
+        def ask(prompt: str) -> Any:
+            return providers.call(self.client, model, self._system(system), [{"role": "user", "content": prompt}], {})
+
+        def answer(prompt: str) -> str:
+            return providers.read(self.client, ask(prompt))[0]
+
+        async def answer_async(prompt: str) -> str:
+            return providers.read(self.client, await ask(prompt))[0]
+
+        if self.config.answer_probes:
+            self.monitor.on_probe(answer_async if providers.is_async(self.client) else answer)
+
+    def _watch_history(self, conversation_id: str | None, history: Sequence[Message]) -> None:
+        """A history that suddenly shrinks was summarised, by the app or by a framework under it."""
+        (last_id, before), self._history = self._history, (conversation_id, history)
+        shrank = last_id == conversation_id and 0 < len(history) < _COMPRESSED_BELOW * len(before)
+        if shrank and self.config.compression_passive_detection:
+            threading.Thread(target=self._check_history, args=(before, history), daemon=True).start()
+
+    def _check_history(self, before: Sequence[Message], after: Sequence[Message]) -> None:
+        try:
+            result = self.check_compression(
+                *("\n".join(str(m.get("content") or "") for m in h) for h in (before, after))
+            )
+        except KeelwatchError as error:
+            logger.warning("Keelwatch: a shortened history was not checked: %s", error)
+            return
+        if result["level"] != "ok":
+            lost = ", ".join([*result["lost"], *result["reversed"]]) or "none"
+            logger.warning("Keelwatch: a shortened history kept too little (%s; rules lost: %s)", result["level"], lost)
+            if self.config.drift_alert_callback:
+                self.config.drift_alert_callback(result)

@@ -1,0 +1,77 @@
+import os
+
+import pytest
+
+from tests.support.needs import SKIPPED
+
+RUNTIMES = ["embedded", pytest.param("cluster", marks=pytest.mark.cluster)]
+
+
+@pytest.fixture(autouse=True)
+def _no_ambient_settings(monkeypatch):
+    for name in os.environ:
+        if name.startswith("KEELWATCH_") and not name.startswith("KEELWATCH_TEST_"):
+            monkeypatch.delenv(name)
+
+
+def _service(kind, tmp_path_factory):
+    from tests.support import services
+
+    service = getattr(services, kind)(tmp_path_factory.mktemp(kind.lower()))
+    yield service
+    if service.process:
+        service.process.kill()
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    yield from _service("Kafka", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def redis(tmp_path_factory):
+    yield from _service("Redis", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def clickhouse(tmp_path_factory):
+    yield from _service("ClickHouse", tmp_path_factory)
+
+
+def _deployment(runtime, folder, request):
+    from tests.support.deployments import Deployment
+
+    needed = [request.getfixturevalue(name) for name in ("kafka", "redis", "clickhouse") if runtime == "cluster"]
+    with Deployment(folder, needed or None) as deployment:
+        yield deployment
+
+
+@pytest.fixture
+def embedded(tmp_path, request):
+    """A new embedded store, with nothing started."""
+    yield from _deployment("embedded", tmp_path, request)
+
+
+@pytest.fixture
+def cluster(tmp_path, request):
+    """A new namespace on the shared services, with nothing started."""
+    yield from _deployment("cluster", tmp_path, request)
+
+
+@pytest.fixture(params=RUNTIMES)
+def deployment(tmp_path, request):
+    yield from _deployment(request.param, tmp_path, request)
+
+
+@pytest.fixture(scope="module", params=RUNTIMES)
+def served(tmp_path_factory, request):
+    """A running Keelwatch that a module's tests share. Each test uses agents of its own."""
+    for deployment in _deployment(request.param, tmp_path_factory.mktemp("served"), request):
+        yield deployment.start()
+
+
+def pytest_terminal_summary(terminalreporter):
+    if SKIPPED:
+        terminalreporter.section("NOT TESTED ON THIS MACHINE", red=True, bold=True)
+        for reason in sorted(SKIPPED):
+            terminalreporter.line(reason, red=True)

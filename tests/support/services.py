@@ -1,0 +1,76 @@
+"""A real Kafka broker and a real Redis, run as plain processes with the settings in docker-compose.yml."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import yaml
+
+from tests.support.data import ROOT
+from tests.support.needs import missing
+from tests.support.processes import Process, free_port, listening
+
+SERVICES = ROOT / ".services"
+COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+PASSWORD = "a-password-for-tests"
+
+
+def program(name):
+    found = shutil.which(name, path=f"{SERVICES / name / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    return found or missing(f"{name} is not installed; `make services` fetches it")
+
+
+class Kafka:
+    def __init__(self, folder, extra=None):
+        """`extra` changes the broker's properties."""
+        if not list((SERVICES / "kafka").glob("kafka_*.jar")):
+            missing("Kafka is not installed; `make services` fetches it")
+        self.port, controller = free_port(), free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.properties = {
+            name.removeprefix("KAFKA_").lower().replace("_", "."): str(value)
+            .replace("kafka:9092", self.address)
+            .replace("localhost:9093", f"127.0.0.1:{controller}")
+            for name, value in COMPOSE["kafka"]["environment"].items()
+        } | {"log.dirs": str(folder / "data")}
+        self.properties |= extra(self.properties) if extra else {}
+        config = folder / "server.properties"
+        config.write_text("".join(f"{name}={value}\n" for name, value in self.properties.items()))
+        java = [program("java"), "-Xmx768m", "-XX:TieredStopAtLevel=1", "-cp", f"{SERVICES / 'kafka'}/*"]
+        formatting = ["kafka.tools.StorageTool", "format", "--cluster-id=a2VlbHdhdGNoLXRlc3RzMQ", "-c", config]
+        subprocess.run([*java, *formatting], check=True, capture_output=True)
+        self.process = Process([*java, "kafka.Kafka", config], folder / "kafka.log")
+        self.wait()
+
+    def wait(self):
+        self.process.wait_for(lambda: listening(self.port))
+
+
+class Redis:
+    def __init__(self, folder):
+        self.port, self.folder = free_port(), folder
+        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
+        name, *options = (PASSWORD if part.startswith("${") else part for part in COMPOSE["redis"]["command"])
+        local = ["--bind", "127.0.0.1", "--port", self.port, "--dir", folder]
+        self.process = Process([program(name), *options, *local], folder / "redis.log")
+        self.wait()
+
+    def wait(self):
+        self.process.wait_for(lambda: listening(self.port))
+
+
+class ClickHouse:
+    """The real engine behind a stand-in for its HTTP server, or the server in KEELWATCH_TEST_CLICKHOUSE."""
+
+    def __init__(self, folder):
+        self.url, self.process = os.environ.get("KEELWATCH_TEST_CLICKHOUSE"), None
+        if not self.url:
+            self.port = free_port()
+            self.url = f"http://keelwatch:{PASSWORD}@127.0.0.1:{self.port}"
+            command = [sys.executable, "-m", "tests.support.clickhouse_http", folder / "data", self.port, PASSWORD]
+            self.process = Process(command, folder / "clickhouse.log", cwd=ROOT)
+            self.wait()
+
+    def wait(self):
+        self.process.wait_for(lambda: listening(self.port))
