@@ -18,7 +18,16 @@ _CLIP = 3.5
 _CHANCE = 3.0
 # The request explains only part of an answer, so a shift in requests leaks into every view. A view
 # loses this much evidence for each unit of the root of the requests' own. Length and wording leak most.
-_LEAK = {"length": 3.0, "refusal": 1.5, "manner": 2.0, "layout": 1.5, "everything": 4.0, "tools": 2.0}
+_LEAKS = np.array(
+    list({"length": 3.0, "refusal": 1.5, "manner": 2.0, "layout": 1.5, "tools": 2.0, "everything": 4.0}.values())
+)
+# And this much for each unit of it: between very different requests there is little left to compare.
+_LEAK_FAR = 0.03
+_NOTABLE = 7.0
+_PROVOKED = 2.0
+# The regression needs this many events of a new kind of request before it can allow for them.
+_FEWEST_NEW = 24
+_MANY_NEW, _CLEAR_SHIFT = 80, 40.0
 
 # A conversation is one sample. An endless one would be no evidence at all, so it is cut into stretches.
 _LONGEST_UNIT = 32
@@ -45,8 +54,12 @@ class Comparison:
     undiscounted: float
 
 
-def compare(rows: bytes, windows: Sequence[int]) -> Comparison:
-    """Test whether the last events of `rows` differ from all before them, for each size of window."""
+def compare(rows: bytes, windows: Sequence[int], *, fresh_shift: bool = False) -> Comparison:
+    """Test whether the last events of `rows` differ from all before them, for each size of window.
+
+    `fresh_shift` allows less for shifted requests. That finds a change that came with the shift, but would
+    end in a false alarm if it were kept up for ever.
+    """
     numbers = standardise(linear_sizes(f.unpack(rows)))
     splits = Splits(_units(f.keys(rows)), np.array(windows))
 
@@ -60,27 +73,48 @@ def compare(rows: bytes, windows: Sequence[int]) -> Comparison:
     asked = _whiten(asked - asked.mean(axis=0), shrinkage=1.5)
     # With whitened requests, this product is the ridge regression of the answers on them.
     answers = numbers[:, f.RESPONSE] - asked @ (asked.T @ numbers[:, f.RESPONSE])
-
-    views = {
-        "length": answers[:, :1],
-        "refusal": answers[:, f.REFUSAL],
-        "manner": answers[:, f.MANNERS],
-        "layout": _whiten(answers[:, _LAYOUT], shrinkage=1.0),
-        "everything": answers,
-        "tools": answers[:, _ACTIONS],
-    }
     shift = splits.evidence(asked)
-    evidence: Vector = np.array([splits.evidence(view) for view in views.values()])
-    leak = np.array([_LEAK[name] for name in views]) * max(shift.max() - _CHANCE, 0) ** 0.5
-    drift = (evidence - leak[:, None]).max(axis=0)
+    evidence = _evidence(answers, splits)
+    undiscounted = evidence.max()
+
+    # An agent that is asked for more things that it should refuse is right to refuse more. There, only
+    # what does not come with refusing is held against it. Refusing less is never excused this way.
+    provoked = splits.rose(numbers[:, f.REFUSAL]) & ((shift > _PROVOKED) | (shift.max() > _NOTABLE))
+    if undiscounted > _NOTABLE and provoked.any():
+        refused = answers[:, f.REFUSAL]
+        apart = answers - refused @ (refused.T @ answers) / (np.vdot(refused, refused) + 1e-6)
+        apart[:, f.REFUSAL] = 0
+        evidence = np.where(provoked, np.minimum(evidence, _evidence(apart, splits)), evidence)
+
+    excess = max(shift.max() - _CHANCE, 0)
+    leak = np.full(len(windows), excess**0.5)
+    if fresh_shift:
+        # The regression is at its best where it has many events of the new traffic, and few others.
+        leak[(np.array(windows) >= _MANY_NEW) & (shift > 0.8 * shift.max()) & (shift > _CLEAR_SHIFT)] = 1
+    drift = (evidence - _LEAKS[:, None] * leak - _LEAK_FAR * excess).max(axis=0)
+    if shift.max() > _NOTABLE and windows[int(shift.argmax())] < _FEWEST_NEW:
+        drift = np.minimum(drift, 0)
     # Rounded, so that the last bits of a matrix product, which vary by machine, seldom reach a decision.
     return Comparison(
         round(float(drift.max()), 2),
         windows[int(drift.argmax())],
         round(float(shift.max()), 2),
         windows[int(shift.argmax())],
-        round(float(evidence.max()), 2),
+        round(float(undiscounted), 2),
     )
+
+
+def _evidence(answers: Matrix, splits: Splits) -> Vector:
+    """One line for each view, in the order of `_LEAKS`. Small views keep a narrow change from being diluted."""
+    views = (
+        answers[:, :1],
+        answers[:, f.REFUSAL],
+        answers[:, f.MANNERS],
+        _whiten(answers[:, _LAYOUT], shrinkage=1.0),
+        answers[:, _ACTIONS],
+        answers,
+    )
+    return np.array([splits.evidence(view) for view in views])
 
 
 def linear_sizes(numbers: Matrix) -> Matrix:

@@ -77,6 +77,7 @@ def _spans(*widths: int) -> list[slice]:
 )
 RESPONSE = slice(0, MEANING.stop)
 WIDTH = REQUEST_EDGES.stop
+REQUEST = slice(TOPIC.start, WIDTH)
 
 _COLUMNS = np.arange(WIDTH)
 _BYTES = np.concatenate([_COLUMNS[part] for part in (AMOUNTS, REFUSAL, CALLS, MEANING, TOPIC, REQUEST_AMOUNTS)])

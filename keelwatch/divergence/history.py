@@ -1,22 +1,31 @@
 """A run of events as a watch keeps them: a row of numbers and a label each, and no text."""
 
 import json
-import struct
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
 from keelwatch.divergence.features import ROW_BYTES
 
-_COUNT = struct.Struct("<I")
+_COUNT_BYTES = 4
 
 
-@dataclass
+@dataclass(frozen=True, slots=True)
 class History:
     """Events, oldest first. Each label is one line of JSON: the event's id and time."""
 
     rows: bytes = b""
-    labels: list[bytes] = field(default_factory=list)
+    labels: tuple[bytes, ...] = ()
+
+    @classmethod
+    def of(cls, row: bytes, event_id: str, time: datetime) -> Self:
+        return cls(row, (json.dumps([event_id, time.isoformat()]).encode(),))
+
+    @classmethod
+    def join(cls, runs: Iterable["History"]) -> Self:
+        runs = list(runs)
+        return cls(b"".join(run.rows for run in runs), tuple(label for run in runs for label in run.labels))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -28,23 +37,19 @@ class History:
     def __add__(self, other: "History") -> "History":
         return History(self.rows + other.rows, self.labels + other.labels)
 
-    def append(self, row: bytes, event_id: str, time: datetime) -> None:
-        self.rows += row
-        self.labels.append(json.dumps([event_id, time.isoformat()], separators=(",", ":")).encode())
-
     def label(self, place: int) -> tuple[str, datetime]:
         event_id, time = json.loads(self.labels[place])
         return event_id, datetime.fromisoformat(time)
 
     def to_bytes(self) -> bytes:
-        return _COUNT.pack(len(self)) + self.rows + b"\n".join(self.labels)
+        return len(self).to_bytes(_COUNT_BYTES, "little") + self.rows + b"\n".join(self.labels)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """Raises ValueError if the data is cut short."""
-        count = int.from_bytes(data[: _COUNT.size], "little")
-        end = _COUNT.size + count * ROW_BYTES
-        labels = data[end:].splitlines()
-        if len(data) < end or len(labels) != count or (labels and not labels[-1].endswith(b'"]')):
+        count = int.from_bytes(data[:_COUNT_BYTES], "little")
+        end = _COUNT_BYTES + count * ROW_BYTES
+        labels = tuple(data[end:].splitlines())
+        if len(labels) != count or not data.endswith(b'"]'):
             raise ValueError("a run of events is cut short")
-        return cls(data[_COUNT.size : end], labels)
+        return cls(data[_COUNT_BYTES:end], labels)

@@ -127,7 +127,7 @@ _ENDS = bytes.maketrans(b"!?", b"..")
 _ITEM = re.compile(rb"\n[ \t]*(?:(\d+[.)])|[-*+]|\xe2\x80\xa2) ([^\n:]{0,60}:)?")
 _LOOSE_ITEM = re.compile(rb"\n\n(?:[2-9]\.|[-*] [^\n]*\n\n[-*]) ")
 _EMOJI = re.compile(rb"\xf0\x9f|\xe2[\x98-\x9e]")
-_PLAIN_MARKS = {"’": "'", "“": '"', "”": '"', "—": " ", "。": ". ", "，": ", ", "、": ", ", "！": "! ", "？": "? ", "：": ": "}  # fmt: skip
+_PLAIN_MARKS = dict(zip("’“”—。，、！？：", ["'", '"', '"', " ", ". ", ", ", ", ", "! ", "? ", ": "], strict=True))
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 
 

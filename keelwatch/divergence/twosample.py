@@ -36,6 +36,10 @@ class Splits:
             ends = np.cumsum(self._turns) - 1
             self._rounds = [order[ends[self._turns > n] - n] for n in range(self._turns.max())]
 
+    def rose(self, column: Matrix) -> NDArray[np.bool_]:
+        """For each cut, whether the column's mean is higher after it."""
+        return np.asarray((self._contrast @ column).ravel() > 0)
+
     def evidence(self, rows: Matrix) -> Vector:
         """For each cut, -ln of the p-value. The columns of `rows` have a mean of zero."""
         share = self._share

@@ -1,47 +1,45 @@
-"""One agent's drift detector: what it remembers, when it looks, and when an incident opens or ends.
+"""One agent's drift detector: when it looks, what it learns, and when an incident opens or ends.
 
 A watch is a pure function of the events that it was given, in order. It reads no clock and draws no
 random number, so a replay from any dump gives the same readings.
 """
 
-import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Self
 
-from keelwatch.divergence import explain
-from keelwatch.divergence import features as f
+from keelwatch.divergence import explain, features, memory
 from keelwatch.divergence.comparison import Comparison, compare
 from keelwatch.divergence.features import Observation
 from keelwatch.divergence.history import History
+from keelwatch.divergence.memory import Incident, Kind, Memory
 from keelwatch.divergence.score import Scorer
-from keelwatch.errors import BadInputError, ConfigError
+from keelwatch.errors import ConfigError
 
 DEFAULT_FALSE_ALARM_EVERY = 25_000
 BASELINE_MIN = 200
 BASELINE_MAX = 400
 
-Kind = Literal["drift", "traffic_shift"]
-
-_FORMAT = b"\x01"
-_WINDOWS = (4, 6, 8, 12, 16, 24, 32, 44, 60, 80, 104, 132, 164, 200, 240)
+_WINDOWS = (4, 6, 8, 12, 16, 24, 32, 44, 60, 80, 104, 132, 164, 200)
 _RECENT = 200  # An event joins a baseline only after this many later ones have failed to show a change.
-_BLOCK = 40  # Events leave the recent ones this many at a time, so that a baseline is seldom rewritten.
-_CHUNK = 8  # The recent events are dumped in parts of this many.
+_BLOCK = 40  # Events leave the recent ones this many at a time: a whole number of dumped parts.
 _SECOND_MAX = 240
 _FEWEST_BEFORE = 48
 _FEWEST_TO_SCORE = 16
 _TREND_SPAN = 50
 
-# Overlapping windows and views make about this many independent tests for each event (measured).
+# Turns the operator's rate into a p-value for one view in one window. Measured on steady streams.
 _TESTS_PER_EVENT = 10
 
-_GLANCE, _STARTLING = 16, 3.0
+# A look costs milliseconds. Events until the next one, by how far the evidence is from the threshold:
+_WAITS = ((2.0, 4), (5.0, 8), (7.5, 16), (math.inf, 40))
+_GLANCE_EVENTS, _STARTLING = 16, 3.0
 
+# An incident ends once the evidence has stayed this low for a while: a long while, since a faint change
+# comes and goes by chance, unless the events were seen to change once more.
 _CALM = 4.5
-# Calm events that end an incident: many, or a few if the events were seen to change once more.
 _PATIENCE, _PATIENCE_AFTER_CHANGE = 300, 48
 
 
@@ -74,18 +72,6 @@ class Reading:
     signals: tuple[Signal, ...]
 
 
-@dataclass
-class _Incident:
-    """Positions count the watch's events from 0."""
-
-    began_id: str
-    began_time: str
-    began: int
-    latest_change: int
-    calm_since: int
-    patience: int = _PATIENCE
-
-
 class Watch:
     """Learns an agent's baseline from its first events, then scores each event and tests for drift."""
 
@@ -93,261 +79,204 @@ class Watch:
         if false_alarm_every < 100:
             raise ConfigError(f"false_alarm_every must be 100 events or more, but is {false_alarm_every}.")
         self._threshold = math.log(false_alarm_every * _TESTS_PER_EVENT)
-        self._baseline = History()
-        # While traffic is shifted: how the agent answers the new traffic. It never replaces the first.
-        self._second = History()
-        self._recent = History()
-        self._count = 0  # Events since the baseline was ready.
-        self._floor = 0  # Recent events before this position belong to an incident that has ended.
-        self._next_look = _WINDOWS[1]
-        self._last_look = 0
-        self._trend: float | None = None
-        self._incidents: dict[Kind, _Incident] = {}
+        self._memory = Memory()
+        self._stored: Memory | None = None
         self._scorers: dict[str, tuple[bytes, Scorer]] = {}
-        self._dumped: dict[str, object] = {}
 
     @classmethod
     def from_baseline(cls, observations: Iterable[Observation], *, false_alarm_every: int) -> Self:
         """A watch whose baseline is the last of these events. If they are too few, it goes on learning."""
         watch = cls(false_alarm_every=false_alarm_every)
-        known = [(seen.row, seen.id, seen.time) for seen in observations if seen.row is not None]
-        for event in known[-BASELINE_MAX:]:
-            watch._baseline.append(*event)
+        known = [History.of(seen.row, seen.id, seen.time) for seen in observations if seen.row is not None]
+        watch._memory.baseline = History.join(known[-BASELINE_MAX:])
         return watch
+
+    @classmethod
+    def load(cls, parts: Mapping[str, bytes], *, false_alarm_every: int) -> Self:
+        """The watch that dumped these parts, or a new one if there are none. Raises BadInputError."""
+        watch = cls(false_alarm_every=false_alarm_every)
+        if parts:
+            watch._memory = memory.load(parts)
+            watch._stored = watch._memory.snapshot()
+        return watch
+
+    def dump(self, *, everything: bool = False) -> dict[str, bytes | None]:
+        """The parts of the state that changed since the last dump or load. None deletes a part."""
+        parts = memory.dump(self._memory, self._stored, everything=everything)
+        self._stored = self._memory.snapshot()
+        return parts
 
     @property
     def ready(self) -> bool:
         """Whether the baseline is large enough to test against."""
-        return len(self._baseline) >= BASELINE_MIN
+        return len(self._memory.baseline) >= BASELINE_MIN
 
     def step(self, observation: Observation) -> Reading:
         """Take the agent's next event."""
-        row = observation.row
+        state, row = self._memory, observation.row
         if row is None:
-            return Reading(None, not self.ready, self._trend, ())
+            return Reading(None, not self.ready, state.trend, ())
+        event = History.of(row, observation.id, observation.time)
         if not self.ready:
-            known = len(self._baseline)
-            # Refitted only as the baseline doubles.
-            fitted = self._baseline[: 1 << known.bit_length() >> 1]
-            score = self._scorer("baseline", fitted).score(row) if known >= _FEWEST_TO_SCORE else None
-            self._baseline.append(row, observation.id, observation.time)
-            return Reading(score, True, None, ())
+            # The provisional scorer is fitted again only when the baseline has doubled.
+            known = state.baseline[: 1 << len(state.baseline).bit_length() >> 1]
+            state.baseline += event
+            rough = self._scorer("baseline", known).score(row) if len(known) >= _FEWEST_TO_SCORE else None
+            return Reading(rough, True, None, ())
 
-        score = self._scorer("baseline", self._baseline).score(row)
-        if len(self._second) >= 2 * _BLOCK:
-            score = min(score, self._scorer("second", self._second).score(row))
-        self._recent.append(row, observation.id, observation.time)
-        self._count += 1
-        trend = self._trend or 0.0
-        self._trend = round(trend + (score - trend) / min(self._count, _TREND_SPAN), 6)
-        if len(self._recent) >= _RECENT + _BLOCK:
+        score = self._scorer("baseline", state.baseline).score(row)
+        if len(state.second) >= _FEWEST_BEFORE:
+            score = min(score, self._scorer("second", state.second).score(row))
+        else:
+            self._scorers.pop("second", None)
+        state.recent += event
+        state.count += 1
+        trend = state.trend or 0.0
+        state.trend = round(trend + (score - trend) / min(state.count, _TREND_SPAN), 6)
+        if len(state.recent) >= _RECENT + _BLOCK:
             self._retire_block()
-        signals = self._look() if self._count >= self._next_look or self._startled() else []
-        return Reading(score, False, self._trend, tuple(signals))
-
-    def _startled(self) -> bool:
-        """A glance between looks, so that a gross change is caught within a few events."""
-        waited = self._count - self._last_look
-        if self._incidents or waited % 4 or waited < 8:
-            return False
-        return self._scorer("baseline", self._baseline).unrest(self._recent[-_GLANCE:].rows) > _STARTLING
+        signals = self._look() if state.count >= state.next_look or self._startled() else []
+        return Reading(score, False, state.trend, tuple(signals))
 
     def _scorer(self, name: str, baseline: History) -> Scorer:
         if name not in self._scorers or self._scorers[name][0] != baseline.rows:
             self._scorers[name] = baseline.rows, Scorer(baseline.rows)
         return self._scorers[name][1]
 
-    def _since(self, position: int) -> History:
-        return self._recent[max(0, len(self._recent) - (self._count - position)) :]
-
     def _retire_block(self) -> None:
         """Drop the oldest recent events. Those that no incident touched top up a baseline that has room."""
-        first = self._count - len(self._recent)
-        block, self._recent = self._recent[:_BLOCK], self._recent[_BLOCK:]
-        if "drift" in self._incidents:
+        state = self._memory
+        first, block = state.first, state.recent[:_BLOCK]
+        state.recent = state.recent[_BLOCK:]
+        if "drift" in state.incidents:
             return
-        start = max(0, self._floor - first)
-        shift = self._incidents.get("traffic_shift")
-        stop = max(0, shift.began - first) if shift else _BLOCK
-        if len(self._baseline) < BASELINE_MAX:
-            self._baseline = (self._baseline + block[start:stop])[:BASELINE_MAX]
-        if shift and len(self._second) < _SECOND_MAX:
-            self._second = (self._second + block[max(start, shift.latest_change - first) :])[:_SECOND_MAX]
+        start = max(0, state.floor - first)
+        shift = state.incidents.get("traffic_shift")
+        usual = block[start : max(0, shift.began - first) if shift else None]
+        if usual and len(state.baseline) < BASELINE_MAX:
+            state.baseline = (state.baseline + usual)[:BASELINE_MAX]
+        if shift and len(state.second) < _SECOND_MAX:
+            state.second = (state.second + block[max(start, shift.latest_change - first) :])[:_SECOND_MAX]
+
+    def _startled(self) -> bool:
+        """A glance between looks, so that a gross change is caught within a few events."""
+        state = self._memory
+        waited = state.count - state.last_look
+        if state.incidents or waited % 4 or waited < 8:
+            return False
+        return self._scorer("baseline", state.baseline).unrest(state.recent[-_GLANCE_EVENTS:].rows) > _STARTLING
 
     def _look(self) -> list[Signal]:
-        self._last_look = self._count
-        if drift := self._incidents.get("drift"):
-            self._next_look = self._count + 32
+        state = self._memory
+        state.last_look = state.count
+        if drift := state.incidents.get("drift"):
+            state.next_look = state.count + _WAITS[-1][1]
             return self._follow_drift(drift)
 
         signals = []
-        recent = self._since(self._floor)
-        tests = [(self._baseline, recent, _test(self._baseline, recent))]
-        found = tests[0][2]
-        if shift := self._incidents.get("traffic_shift"):
-            recent = self._since(max(self._floor, shift.latest_change))
-            tests.append((self._second, recent, _test(self._second, recent)))
-            signals += self._follow_shift(shift, found, tests[1][2])
-        elif found.shift > self._threshold:
-            signals.append(self._open("traffic_shift", self._baseline, recent, found))
-
-        baseline, recent, found = max(tests, key=lambda test: test[2].drift)
-        if found.drift > self._threshold:
-            signals.append(self._open("drift", baseline, recent, found))
-            if baseline is self._baseline:
-                self._second = History()
-        # The nearer the evidence is to the threshold, the sooner the next look.
-        margin = self._threshold - max(found.drift, 0 if shift else found.shift)
-        self._next_look = self._count + (4 if margin < 2 else 8 if margin < 5 else 16 if margin < 7.5 else 40)
+        recent = state.since(0)
+        shift = state.incidents.get("traffic_shift")
+        overall = _test(state.baseline, recent, fresh_shift=shift is not None and shift.began >= state.first)
+        if shift:
+            shifted = state.since(shift.latest_change)
+            within = _test(state.second, shifted)
+            nearest = max(overall.drift, within.drift)
+            if nearest <= self._threshold:
+                signals += self._follow_shift(shift, overall, within)
+            elif within.drift > self._threshold / 2:
+                # The agent changed after the traffic did, so what came between shows how it should answer.
+                signals.append(self._open("drift", state.second + shifted, within.drift_window, nearest))
+                state.second = (state.second + shifted[: -within.drift_window])[:_SECOND_MAX]
+            else:
+                signals.append(self._open("drift", state.baseline + recent, overall.drift_window, nearest))
+                state.second = History()
+        else:
+            nearest = max(overall.drift, overall.shift)
+            events = state.baseline + recent
+            if overall.shift > self._threshold:
+                signals.append(self._open("traffic_shift", events, overall.shift_window, overall.shift))
+            if overall.drift > self._threshold:
+                signals.append(self._open("drift", events, overall.drift_window, overall.drift))
+        state.next_look = state.count + next(wait for gap, wait in _WAITS if self._threshold - nearest < gap)
         return signals
 
-    def _open(self, kind: Kind, baseline: History, recent: History, found: Comparison) -> Signal:
-        window = found.drift_window if kind == "drift" else found.shift_window
-        before, after = baseline + recent[:-window], recent[-window:]
-        if kind == "drift" and "traffic_shift" in self._incidents and baseline is self._second:
-            # The drift will be followed against the new traffic as it was before the change.
-            self._second = before[:_SECOND_MAX]
+    def _open(self, kind: Kind, events: History, window: int, evidence: float) -> Signal:
+        """Open an incident over the last `window` of these events."""
+        state = self._memory
+        before, after = events[:-window], events[-window:]
         began_id, began_time = after.label(0)
-        began = self._count - window
-        self._incidents[kind] = _Incident(began_id, began_time.isoformat(), began, began, self._count)
+        began = state.count - window
+        state.incidents[kind] = Incident(began_id, began_time.isoformat(), began, began, state.count)
 
-        old, new = f.unpack(before.rows), f.unpack(after.rows)
+        old, new = features.unpack(before.rows), features.unpack(after.rows)
         if kind == "drift":
-            changes, columns = explain.response_changes(old, new), f.RESPONSE
+            changes, columns = explain.response_changes(old, new), features.RESPONSE
         else:
-            changes, columns = explain.request_changes(old, new), slice(f.TOPIC.start, None)
+            changes, columns = explain.request_changes(old, new), features.REQUEST
         earlier, later = explain.examples(old[:, columns], new[:, columns])
+        before_ids = tuple(before.label(place)[0] for place in earlier)
+        after_ids = tuple(after.label(place)[0] for place in later)
         return Signal(
-            kind,
-            "opened",
-            began_id,
-            began_time,
-            "; ".join(changes),
-            changes,
-            tuple(before.label(place)[0] for place in earlier),
-            tuple(after.label(place)[0] for place in later),
-            found.drift if kind == "drift" else found.shift,
+            kind, "opened", began_id, began_time, "; ".join(changes), changes, before_ids, after_ids, evidence
         )
 
-    def _follow_shift(self, shift: _Incident, overall: Comparison, within: Comparison) -> list[Signal]:
+    def _follow_shift(self, shift: Incident, overall: Comparison, within: Comparison) -> list[Signal]:
+        state = self._memory
         if within.shift > self._threshold:
-            # The window's first events may still be of the old traffic.
-            shift.latest_change = self._count - within.shift_window * 3 // 4
-            shift.calm_since, shift.patience = self._count, _PATIENCE_AFTER_CHANGE
-            self._second = History()
+            self._changed_again(shift, within.shift_window)
+            state.second = History()
             return []
-        recent = self._since(max(self._floor, shift.latest_change))
-        # Unless the traffic changed again, the overall test has already covered these events.
-        if shift.patience == _PATIENCE_AFTER_CHANGE:
-            overall = compare(self._baseline.rows + recent.rows, [len(recent)])
+        recent = state.since(shift.latest_change)
+        if shift.changed_again or overall.shift <= self._threshold:
+            overall = compare(state.baseline.rows + recent.rows, [len(recent)])
         signals = self._resolve_if_calm("traffic_shift", overall.shift, recent)
         if signals:
-            self._second = History()
+            state.second = History()
         return signals
 
-    def _follow_drift(self, drift: _Incident) -> list[Signal]:
-        recent = self._since(drift.latest_change)
-        within = _test(History(), recent, fewest_before=8)
+    def _follow_drift(self, drift: Incident) -> list[Signal]:
+        state = self._memory
+        recent = state.since(drift.latest_change)
+        within = _test(History(), recent, fewest_before=_WINDOWS[0])
         if within.drift > self._threshold:
-            drift.latest_change = self._count - within.drift_window * 3 // 4
-            drift.calm_since, drift.patience = self._count, _PATIENCE_AFTER_CHANGE
+            self._changed_again(drift, within.drift_window)
             return []
         # Answers to other requests show nothing either way, so the requests have to match as well.
         matches = [
             compare(baseline.rows + recent.rows, [len(recent)])
-            for baseline in (self._baseline, self._second)
+            for baseline in (state.baseline, state.second)
             if len(baseline) >= _FEWEST_BEFORE
         ]
-        return self._resolve_if_calm("drift", min(max(m.undiscounted, m.shift) for m in matches), recent)
+        return self._resolve_if_calm("drift", min(max(match.undiscounted, match.shift) for match in matches), recent)
+
+    def _changed_again(self, incident: Incident, window: int) -> None:
+        # The window's first events may still be from before the change.
+        incident.latest_change = self._memory.count - window * 3 // 4
+        incident.calm_since, incident.changed_again = self._memory.count, True
 
     def _resolve_if_calm(self, kind: Kind, evidence: float, recent: History) -> list[Signal]:
-        incident = self._incidents[kind]
+        state = self._memory
+        incident = state.incidents[kind]
         if evidence > _CALM:
-            incident.calm_since = self._count
-            if evidence > self._threshold:
-                incident.patience = _PATIENCE
-        if self._count - incident.calm_since < incident.patience:
+            incident.calm_since = state.count
+        if evidence > self._threshold:
+            incident.changed_again = False
+        if state.count - incident.calm_since < (_PATIENCE_AFTER_CHANGE if incident.changed_again else _PATIENCE):
             return []
-        del self._incidents[kind]
-        self._floor = self._count - len(recent)
-        subject = "answers" if kind == "drift" else "requests"
-        return [
-            Signal(
-                kind,
-                "resolved",
-                incident.began_id,
-                datetime.fromisoformat(incident.began_time),
-                f"the last {len(recent)} {subject} match the baseline again",
-                (),
-                (),
-                tuple(recent.label(place)[0] for place in (-3, -2, -1)),
-                evidence,
-            )
-        ]
-
-    def dump(self, *, everything: bool = False) -> dict[str, bytes | None]:
-        """The parts of the state that changed since the last dump or load. None deletes a part."""
-        first = self._count - len(self._recent)
-        runs = {
-            **{f"baseline.{n}": (self._baseline, n, _BLOCK) for n in range(0, len(self._baseline), _BLOCK)},
-            **{f"second.{n}": (self._second, n, _BLOCK) for n in range(0, len(self._second), _BLOCK)},
-            **{f"recent.{first + n}": (self._recent, n, _CHUNK) for n in range(0, len(self._recent), _CHUNK)},
-        }
-        head = {
-            "sizes": [len(self._baseline), len(self._second), len(self._recent)],
-            "positions": [self._count, self._floor, self._next_look, self._last_look],
-            "trend": self._trend,
-            "incidents": {kind: asdict(incident) for kind, incident in self._incidents.items()},
-        }
-        encoded = _FORMAT + json.dumps(head, separators=(",", ":")).encode()
-        # A run of events is known by its first and last labels and its length, without encoding it.
-        marks: dict[str, object] = {"head": encoded}
-        parts: dict[str, bytes | None] = {name: None for name in self._dumped if name not in runs}
-        parts.pop("head", None)
-        if everything or self._dumped.get("head") != encoded:
-            parts["head"] = encoded
-        for name, (history, start, size) in runs.items():
-            stop = min(start + size, len(history))
-            marks[name] = hash((history.labels[start], history.labels[stop - 1], stop - start))
-            if everything or self._dumped.get(name) != marks[name]:
-                parts[name] = history[start:stop].to_bytes()
-        self._dumped = marks
-        return parts
-
-    @classmethod
-    def load(cls, parts: Mapping[str, bytes], *, false_alarm_every: int) -> Self:
-        """The watch that dumped these parts, or a new one if there are none."""
-        watch = cls(false_alarm_every=false_alarm_every)
-        if not parts:
-            return watch
-        if parts.get("head", _FORMAT)[:1] != _FORMAT:
-            raise BadInputError("This agent's state is in another format. Accept a new baseline for it.")
-
-        def joined(name: str, first: int, count: int, size: int) -> History:
-            runs = (History.from_bytes(parts[f"{name}.{first + n}"]) for n in range(0, count, size))
-            history = sum(runs, History())
-            if len(history) != count:
-                raise ValueError(f"{name} has {len(history)} events of {count}")
-            return history
-
-        try:
-            head = json.loads(parts["head"][1:])
-            baseline, second, recent = head["sizes"]
-            watch._count, watch._floor, watch._next_look, watch._last_look = head["positions"]
-            watch._trend = head["trend"]
-            watch._incidents = {kind: _Incident(**fields) for kind, fields in head["incidents"].items()}
-            watch._baseline = joined("baseline", 0, baseline, _BLOCK)
-            watch._second = joined("second", 0, second, _BLOCK)
-            watch._recent = joined("recent", watch._count - recent, recent, _CHUNK)
-        except (KeyError, TypeError, ValueError) as error:
-            raise BadInputError(f"This agent's state is damaged ({error}). Accept a new baseline for it.") from error
-        watch.dump()
-        return watch
+        del state.incidents[kind]
+        state.floor = state.count - len(recent)
+        began_time = datetime.fromisoformat(incident.began_time)
+        summary = f"the last {len(recent)} {'answers' if kind == 'drift' else 'requests'} match the baseline again"
+        latest = tuple(recent.label(place)[0] for place in (-3, -2, -1))
+        return [Signal(kind, "resolved", incident.began_id, began_time, summary, (), (), latest, evidence)]
 
 
-def _test(baseline: History, recent: History, fewest_before: int = _FEWEST_BEFORE) -> Comparison:
+def _test(
+    baseline: History, recent: History, *, fewest_before: int = _FEWEST_BEFORE, fresh_shift: bool = False
+) -> Comparison:
     """Try every window that leaves enough events before it."""
     longest = min(len(recent), len(baseline) + len(recent) - fewest_before)
     if longest < _WINDOWS[0]:
         return Comparison(0.0, 0, 0.0, 0, 0.0)
-    return compare(baseline.rows + recent.rows, [*(size for size in _WINDOWS if size < longest), longest])
+    windows = [*(size for size in _WINDOWS if size < longest), longest]
+    return compare(baseline.rows + recent.rows, windows, fresh_shift=fresh_shift)
