@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from keelwatch.endpoints import Endpoint
 from keelwatch.errors import ConfigError
+from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.records.base import DEFAULT_TENANT, Agent, Tenant
 from keelwatch.records.event import explain
 
@@ -86,6 +87,7 @@ class Settings(Section):
     port: int = Field(default=8750, ge=0, le=65535)
 
     kafka: str | None = None
+    kafka_security: KafkaSecurity = KafkaSecurity()
     redis_url: SecretStr | None = None
     clickhouse_url: SecretStr | None = None
     namespace: str = Field(default="keelwatch", pattern=r"^[a-z][a-z0-9_]{0,62}$")

@@ -16,8 +16,8 @@ from keelwatch.producers.api import Api
 from keelwatch.producers.files import Read, read_rows
 
 CHUNK_ROWS, CHUNK_BYTES = 2_000, 4 * limits.MIB
-AHEAD = 8_000
-"""How far sending may run ahead of scoring, so that the log stays small and the progress bar true."""
+AHEAD = 120
+"""By how many messages sending may run ahead of scoring, so that the log stays small and the progress bar true."""
 
 NAMED_LINES = 100
 
@@ -61,7 +61,7 @@ class Replay:
     def send(self, chunk: Sequence[Read]) -> list[str]:
         """The ids of the events that were taken."""
         stall = Stall()
-        while (backlog := self._api.get("/v1/backlog"))["events"] > AHEAD:
+        while (backlog := self._api.get("/v1/backlog"))["messages"] > AHEAD:
             stall.check(backlog["done"])
             time.sleep(0.1)
         receipt = self._api.post(self._path, {"rows": [read.row._asdict() for read in chunk], "purpose": self._purpose})

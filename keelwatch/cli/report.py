@@ -6,7 +6,7 @@ import click
 from rich.text import Text
 
 from keelwatch.cli.connect import Target, json_option, with_target
-from keelwatch.cli.output import print_json, print_table, say, shown, when
+from keelwatch.cli.output import counted, print_json, print_table, say, shown, when
 
 _STATES = {
     "quarantined": ("quarantined", "bold red"),
@@ -42,7 +42,7 @@ def print_report(result: dict[str, Any]) -> None:
         return
     print_table(("Agent", "State", "Events", "Recent score", "Trend", "Last event"), map(_row, result["agents"]))
     for agent in result["agents"]:
-        if agent["incidents"] or agent["quarantine"] or agent["state"] == "failing":
+        if agent["incidents"] or agent["quarantine"] or agent["state"] == "failing" or agent["dropped"]:
             _print_agent(agent)
 
 
@@ -65,6 +65,8 @@ def _print_agent(agent: dict[str, Any]) -> None:
         say(f"  Quarantined{through} by {hold['operator']} at {when(hold['time'])}: {hold['reason']}")
     elif agent["probes"]:
         say(f"  Last probes: {agent['probes']}")
+    if agent["dropped"]:
+        say(f"  Its app could not send {counted(agent['dropped'], 'event')}.", "yellow")
     for incident in agent["incidents"]:
         state = "open" if incident["open"] else f"resolved {when(incident['resolved'])}"
         events = f" (event {incident['began_id']}; raised by {incident['event_id']})" if incident["began_id"] else ""

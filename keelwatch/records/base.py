@@ -117,6 +117,8 @@ class Interaction(Record):
     has_response: bool = True
     purpose: Purpose = "live"
     """Only live traffic is scored. A seed is known-good traffic for a baseline."""
+    dropped: int = 0
+    """How many events its sender lost before it."""
 
 
 def derive_id(*parts: object) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     StringConstraints,
     ValidationError,
     field_validator,
@@ -41,6 +42,8 @@ class Event(BaseModel):
     metadata: Json | None = None
     probe: bool = False
     """The agent was answering one of Keelwatch's probes."""
+    dropped: int = Field(default=0, ge=0, lt=2**32)
+    """How many events its sender has lost since it last said so."""
 
     @classmethod
     def parse(cls, value: object) -> Self:

@@ -39,7 +39,7 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
             {
                 "agent_id": agent.id,
                 "state": _state(standing, seen, incidents),
-                **{name: seen.get(name) for name in ("events", "last_event", "score", "trend")},
+                **{name: seen.get(name) for name in ("events", "dropped", "last_event", "score", "trend")},
                 "kernel": standing.label,
                 "parents": standing.parents,
                 "quarantine": standing.hold,

@@ -100,9 +100,16 @@ class History:
         where = "tenant = {tenant:String}" if agent_id is None else _AGENT
         asked = {"tenant": tenant, "agent": agent_id or ""}
         agents = {
-            agent: {"events": events, "last_event": last, "score": None, "trend": None, "learning": True}
-            for agent, events, last in self._clickhouse.rows(
-                f"SELECT agent_id, count(), argMax(time, (received, seq)) FROM event_rows FINAL "
+            agent: {
+                "events": events,
+                "dropped": dropped,
+                "last_event": last,
+                "score": None,
+                "trend": None,
+                "learning": True,
+            }
+            for agent, events, dropped, last in self._clickhouse.rows(
+                f"SELECT agent_id, count(), sum(dropped), argMax(time, (received, seq)) FROM event_rows FINAL "
                 f"WHERE {where} AND copy = 'first' GROUP BY agent_id",
                 **asked,
             )

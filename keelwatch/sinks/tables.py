@@ -14,7 +14,7 @@ _PLACE = ("chain", "seq", "tenant", "agent_id")
 COLUMNS = {
     "event_rows": (
         *(*_PLACE, "id", "received", "time", "offset", "source", "digest", "conversation_id"),
-        *("parent_id", "model", "tools", "has_request", "has_response", "purpose"),
+        *("parent_id", "model", "tools", "has_request", "has_response", "purpose", "dropped"),
     ),
     "score_rows": (
         *(*_PLACE, "event_id", "received", "score", "tier", "provisional", "identity_distance"),
@@ -48,7 +48,14 @@ def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
     if isinstance(record, Interaction):
         return "event_rows", (
             *(*row, entry.offset, record.source, record.digest, record.conversation_id, record.parent_id),
-            *(record.model, list(record.tools), record.has_request, record.has_response, record.purpose),
+            *(
+                record.model,
+                list(record.tools),
+                record.has_request,
+                record.has_response,
+                record.purpose,
+                record.dropped,
+            ),
         )
     event_id = record.event_id if isinstance(record, Finding) else None
     return "finding_rows", (*row, record.kind, event_id, entry.record.decode())

@@ -12,7 +12,7 @@ from keelwatch.records.event import Event
 from keelwatch.records.findings import Rejection
 from keelwatch.records.plain import canonical, parse_json, plain, plain_text
 from keelwatch.records.wire import encode
-from keelwatch.stream_agents.log import Message
+from keelwatch.stream_agents.log import SLOTS, Message
 from keelwatch.stream_agents.probe_queue import ProbeTraffic
 from keelwatch.stream_agents.stage import Outcome, Stage
 from keelwatch.stream_agents.store import Store
@@ -57,7 +57,7 @@ class Intake(Stage):
     def process(self, batch: Sequence[Message]) -> Outcome:
         records: list[Record] = []
         for message in batch:
-            place = f"{message.chain}, offset {message.offset}"
+            place = f"{message.chain}, offset {message.offset // SLOTS}"
             submission = Submission(place, message.value, origin=place)
             records += self.take([submission], tenant=message.topic.partition(".")[2], source="kafka")
         return Outcome(records)
@@ -100,6 +100,7 @@ class Intake(Stage):
             has_request=event.request is not None,
             has_response=event.response is not None,
             purpose=purpose,
+            dropped=event.dropped,
         )
         if len(text.details) > _SURELY_FITS and len(encode(record)) > limits.STORED_BYTES:
             raise BadInputError(f"larger than {limits.STORED_BYTES // limits.MIB} MiB, even with long texts cut")

@@ -1,6 +1,6 @@
 """The log that carries records between stages: SQLite when embedded, Kafka in a cluster."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
@@ -20,13 +20,41 @@ READS: Mapping[str, tuple[str, ...]] = {
 """Each stage, with the topics that it consumes."""
 
 
+SLOTS = 1024
+"""The most records in one message of our own topics. Both logs cost far more by the message than by the byte."""
+
+_PACKED_BYTES = 128 * 1024
+_SEPARATOR = b"\x1e"
+
+
 class Message(NamedTuple):
     topic: str
     chain: str
     """Topic, epoch and partition. A topic that is made anew has a new epoch, so no place is used twice."""
     offset: int
+    """Once unpacked: the log's offset times SLOTS, plus the record's index in that message."""
     time: datetime
     value: bytes
+
+
+def pack(values: Iterable[bytes]) -> Iterator[bytes]:
+    """Joins encoded records, in which the separator cannot occur, because JSON escapes it."""
+    packed: list[bytes] = []
+    size = 0
+    for value in values:
+        if packed and (len(packed) == SLOTS or size + len(value) > _PACKED_BYTES):
+            yield _SEPARATOR.join(packed)
+            packed, size = [], 0
+        packed.append(value)
+        size += len(value)
+    if packed:
+        yield _SEPARATOR.join(packed)
+
+
+def unpack(message: Message) -> list[Message]:
+    topic, chain, offset, time, packed = message
+    values = [packed] if topic.startswith(f"{PUBLIC}.") else packed.split(_SEPARATOR, SLOTS - 1)
+    return [Message(topic, chain, slot, time, value) for slot, value in enumerate(values, offset * SLOTS)]
 
 
 class Log(Protocol):

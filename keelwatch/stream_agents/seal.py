@@ -13,7 +13,7 @@ from keelwatch.records.plain import canonical
 from keelwatch.records.wire import decode, encode, header_of
 from keelwatch.sinks.audit import Audit, audit
 from keelwatch.stream_agents.intake import excerpt
-from keelwatch.stream_agents.log import Message
+from keelwatch.stream_agents.log import SLOTS, Message
 from keelwatch.stream_agents.stage import Outcome, Stage
 from keelwatch.stream_agents.state import Collection, Stored
 from keelwatch.stream_agents.store import Store
@@ -49,7 +49,7 @@ class Seal(Stage):
         for chain, (revision, kept) in self._heads.checkout(chains).items():
             head = kept.head if kept and kept.is_signed(chain, self._keys.chain) else Head()
             if fresh := [message for message in chains[chain] if message.offset > head.offset]:
-                if fresh[0].offset != head.offset + 1:
+                if fresh[0].offset // SLOTS > head.offset // SLOTS + 1:
                     # The live state was lost or is old. The longer of the two wins, so that a tail cut
                     # from the ledger stays a gap and is not written over.
                     head = max(head, self._ledger.head_before(chain, fresh[0].offset))

@@ -91,8 +91,8 @@ def get_replay(run: RunId, caller: Reader, services: Serving) -> dict[str, Any]:
 
 @router.get("/backlog")
 def get_backlog(_: Reader, services: Serving) -> dict[str, int]:
-    """How many events wait to be scored, and a count that grows as long as any stage makes progress."""
-    return {"events": services.pipeline.backlog("score"), "done": services.pipeline.done()}
+    """How many messages (128 KB at most) wait to be scored, and a count that grows while stages make progress."""
+    return {"messages": services.pipeline.backlog("score"), "done": services.pipeline.done()}
 
 
 @router.post("/settle")

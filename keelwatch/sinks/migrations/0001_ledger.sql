@@ -48,6 +48,7 @@ CREATE TABLE IF NOT EXISTS event_rows (
     has_request Bool,
     has_response Bool,
     purpose LowCardinality(String),
+    dropped UInt32,
     copy Enum8('first' = 0, 'duplicate' = 1, 'conflict' = 2)
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, agent_id, id, chain, seq)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, index_granularity = 512;

@@ -66,6 +66,7 @@ SELECT
     e.parent_id AS parent_id,
     e.model AS model,
     e.purpose AS purpose,
+    e.dropped AS dropped,
     e.tools AS tools,
     JSONExtractRaw(t.details, 'tool_calls') AS tool_calls,
     JSONExtractRaw(t.details, 'metadata') AS metadata,

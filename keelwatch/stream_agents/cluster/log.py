@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import threading
 import zlib
+from collections import defaultdict
 from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar, get_args
 
@@ -18,7 +19,7 @@ from keelwatch.records.base import Record, Topic
 from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.cluster.topic_ids import describe
-from keelwatch.stream_agents.log import PUBLIC
+from keelwatch.stream_agents.log import PUBLIC, pack
 
 T = TypeVar("T")
 
@@ -53,8 +54,12 @@ class KafkaLog:
         return {name: topic_id[:12] for name, (topic_id, _) in found.items()}
 
     def append(self, records: Sequence[Record]) -> None:
-        if records:
-            self._call(self._append([(r.topic, r.agent.key.encode(), encode(r)) for r in records]))
+        values: dict[tuple[str, int], list[bytes]] = defaultdict(list)
+        for record in records:
+            name, partitions = self._topics[record.topic]
+            values[name, zlib.crc32(record.agent.key.encode()) % partitions].append(encode(record))
+        if values:
+            self._call(self._append([(*place, packed) for place, each in values.items() for packed in pack(each)]))
 
     def ends(self, topic: str) -> dict[str, int]:
         async def ask() -> dict[str, int]:
@@ -105,7 +110,8 @@ class KafkaLog:
         self._topics = {topic: (name, found[name][1]) for topic, name in own.items()}
 
     def _connection(self) -> dict[str, Any]:
-        return {"bootstrap_servers": (self._settings.kafka or "").split(","), "request_timeout_ms": 15_000}
+        servers = (self._settings.kafka or "").split(",")
+        return {"bootstrap_servers": servers, "request_timeout_ms": 15_000, **self._settings.kafka_security.options()}
 
     async def _create(self, names: set[str]) -> None:
         settings = self._settings
@@ -126,7 +132,7 @@ class KafkaLog:
         found = await describe(self._reader._client, self.names(topic))
         return [TopicPartition(name, n) for name, (_, count) in found.items() for n in range(count)]
 
-    async def _append(self, messages: Sequence[tuple[str, bytes, bytes]]) -> None:
+    async def _append(self, messages: Sequence[tuple[str, int, bytes]]) -> None:
         async with self._appending:
             try:
                 if self._producer is None:
@@ -138,10 +144,7 @@ class KafkaLog:
                         max_request_size=limits.MESSAGE_BYTES,
                     )
                     await self._producer.start()
-                sent = []
-                for topic, key, value in messages:
-                    name, partitions = self._topics[topic]
-                    sent.append(await self._producer.send(name, value, key, zlib.crc32(key) % partitions))
+                sent = [await self._producer.send(name, value, partition=n) for name, n, value in messages]
                 await asyncio.gather(*sent)
             except BaseException:
                 # A producer that failed may refuse everything afterwards, or send a tail without its start.

@@ -10,25 +10,29 @@ import asyncio
 import contextlib
 import logging
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import faust
 
 from keelwatch import limits
 from keelwatch.errors import KeelwatchError, UnavailableError
+from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.stream_agents.cluster.log import KafkaLog
-from keelwatch.stream_agents.log import PUBLIC, READS, Message
+from keelwatch.stream_agents.log import PUBLIC, READS, Message, unpack
 from keelwatch.stream_agents.stage import Stage, run_batch, run_ticks
 from keelwatch.stream_agents.store import Store
 
 logger = logging.getLogger(__name__)
 
 LINGER = 0.15
+TAKE = 500
 STOP_WITHIN = 15.0
 
 
@@ -47,6 +51,8 @@ class Worker:
 
     def run(self) -> None:
         """Returns after a signal or a failure. End the process then: faust's threads may linger."""
+        # faust gives up the interpreter lock several times for each message, and by default waits 5 ms to get it back.
+        sys.setswitchinterval(0.0002)
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -88,6 +94,7 @@ class _Consumer:
         self._app: Any = faust.App(
             store.log.group(stage.name),
             broker=[f"kafka://{server}" for server in (store.settings.kafka or "").split(",")],
+            broker_credentials=_credentials(store.settings.kafka_security),
             key_serializer="raw",
             value_serializer="raw",
             web_enabled=False,
@@ -101,7 +108,7 @@ class _Consumer:
             broker_heartbeat_interval=min(timeout / 6, 2),
             broker_rebalance_timeout=2 * timeout,
             broker_request_timeout=3 * timeout,
-            stream_buffer_maxsize=2 * stage.batch_size,
+            stream_buffer_maxsize=TAKE,
             stream_recovery_delay=0,
             # A rebalance does not wait for a batch in hand: its new owner may safely redo it.
             stream_wait_empty=False,
@@ -136,7 +143,7 @@ class _Consumer:
 
     async def _consume(self, stream: Any) -> None:
         try:
-            async for events in stream.noack_take(self._stage.batch_size, within=LINGER):
+            async for events in stream.noack_take(TAKE, within=LINGER):
                 if not self._worker.stopping.is_set():
                     async with self._busy:
                         await self._handle(stream, events)
@@ -147,7 +154,7 @@ class _Consumer:
         # After a rebalance faust reads again from the last commit, so what it fetched before is dropped.
         generation = self._app.consumer_generation_id
         current = [event for event in events if event.message.generation_id == generation]
-        batch = [self._message(event.message, generation) for event in current]
+        messages = [self._message(event.message, generation) for event in current]
 
         def interrupted(seconds: float) -> bool:
             until = time.monotonic() + seconds
@@ -158,12 +165,19 @@ class _Consumer:
                     return False
             return True
 
-        def work() -> bool:
+        def work(batch: list[Message]) -> bool:
             return self._same_topics(interrupted) and run_batch(self._stage, batch, self._log, interrupted)
 
-        if batch and await self._in_thread(work) and self._app.consumer_generation_id == generation:
-            for event in current:
-                await stream.ack(event)
+        batch: list[Message] = []
+        acknowledged = 0
+        for count, message in enumerate(messages, 1):
+            batch += unpack(message)
+            if len(batch) >= self._stage.batch_size or count == len(messages):
+                if not await self._in_thread(partial(work, batch)) or interrupted(0):
+                    return
+                for event in current[acknowledged:count]:
+                    await stream.ack(event)
+                batch, acknowledged = [], count
 
     def _message(self, message: Any, generation: int) -> Message:
         topic = message.topic.removeprefix(self._prefix)
@@ -188,3 +202,11 @@ class _Consumer:
         if epochs != self._epochs:
             raise UnavailableError("a topic was deleted or made anew; a restart begins its new chains")
         return True
+
+
+def _credentials(security: KafkaSecurity) -> Any:
+    context = security.ssl_context()
+    if security.username and security.password:
+        secret = {"username": security.username, "password": security.password.get_secret_value()}
+        return faust.SASLCredentials(**secret, mechanism=security.mechanism, ssl_context=context)
+    return faust.SSLCredentials(context) if context else None

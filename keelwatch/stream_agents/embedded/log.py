@@ -12,7 +12,7 @@ from keelwatch import limits
 from keelwatch.records.base import Record, Topic
 from keelwatch.records.wire import encode
 from keelwatch.stream_agents.embedded.database import Database
-from keelwatch.stream_agents.log import READS, Message
+from keelwatch.stream_agents.log import READS, SLOTS, Message, pack, unpack
 
 BATCH_BYTES = 32 * limits.MIB
 
@@ -44,7 +44,8 @@ class SqliteLog:
             return
         now = time.time()
         with self._database.transaction() as db:
-            for topic, added in values.items():
+            for topic, encoded in values.items():
+                added = list(pack(encoded))
                 (first,) = db.execute("SELECT next FROM topics WHERE topic = ?", (topic,)).fetchone()
                 rows = ((topic, offset, now, value) for offset, value in enumerate(added, first))
                 db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?)", rows)
@@ -53,7 +54,8 @@ class SqliteLog:
             self.arrivals[stage].set()
 
     def read(self, stage: str, topic: str, count: int) -> list[Message]:
-        batch, size = [], 0
+        batch: list[Message] = []
+        size = 0
         with self._database.transaction() as db:
             rows = db.execute(
                 "SELECT offset, time, value FROM messages WHERE topic = :topic AND offset >= "
@@ -61,8 +63,8 @@ class SqliteLog:
                 {"stage": stage, "topic": topic, "count": count},
             )
             for offset, at, value in rows:
-                batch.append(Message(topic, self._chains[topic], offset, datetime.fromtimestamp(at, UTC), value))
-                if (size := size + len(value)) > BATCH_BYTES:
+                batch += unpack(Message(topic, self._chains[topic], offset, datetime.fromtimestamp(at, UTC), value))
+                if (size := size + len(value)) > BATCH_BYTES or len(batch) >= count:
                     break
             rows.close()
         return batch
@@ -71,7 +73,7 @@ class SqliteLog:
         with self._database.transaction() as db:
             db.execute(
                 "UPDATE acknowledged SET next = ? WHERE stage = ? AND topic = ?",
-                (last.offset + 1, stage, last.topic),
+                (last.offset // SLOTS + 1, stage, last.topic),
             )
             db.execute(
                 "DELETE FROM messages WHERE topic = :topic "
