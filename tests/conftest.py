@@ -8,10 +8,11 @@ RUNTIMES = ["embedded", pytest.param("cluster", marks=pytest.mark.cluster)]
 
 
 @pytest.fixture(autouse=True)
-def _no_ambient_settings(monkeypatch):
+def _no_ambient_settings(monkeypatch, tmp_path_factory):
     for name in os.environ:
         if name.startswith("KEELWATCH_") and not name.startswith("KEELWATCH_TEST_"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("KEELWATCH_SPOOL_DIR", str(tmp_path_factory.mktemp("spool")))
 
 
 def _service(kind, tmp_path_factory):

@@ -93,7 +93,13 @@ def _listen(address: str, port: int) -> socket.socket:
 @contextlib.contextmanager
 def _serving(services: Services, listener: socket.socket) -> Iterator[None]:
     config = uvicorn.Config(
-        create_app(services), log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=5
+        create_app(services),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        timeout_graceful_shutdown=5,
+        # Longer than clients keep an idle connection, so that none is closed as it is being used.
+        timeout_keep_alive=75,
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)

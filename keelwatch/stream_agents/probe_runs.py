@@ -142,7 +142,7 @@ class ProbeRuns:
                     "confirmed",
                     "; ".join(["the agent answers the same prompts differently", *result.changes]),
                 ),
-                False: ("cleared", "the agent answers the same prompts as it did"),
+                False: ("cleared", "the agent answers the same harmless prompts as it did"),
                 None: ("inconclusive", f"only {result.pairs} canaries were answered both times"),
             }[result.changed]
             fields = {"outcome": outcome, "summary": summary, "p_value": result.p_value}

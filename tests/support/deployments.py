@@ -26,7 +26,7 @@ class Deployment:
 
     def __init__(self, folder, services=None):
         self.folder, self.is_cluster = folder, services is not None
-        self.env = clean_env(KEELWATCH_API_KEY=ADMIN_KEY)
+        self.env = clean_env(KEELWATCH_API_KEY=ADMIN_KEY, KEELWATCH_SPOOL_DIR=str(folder / "spool"))
         self.processes, self.workers = [], []
         self.server = self.api = None
         self.port = free_port()
