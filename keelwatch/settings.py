@@ -14,6 +14,7 @@ from keelwatch.errors import ConfigError
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.records.base import DEFAULT_TENANT, Agent, Tenant
 from keelwatch.records.event import explain
+from keelwatch.records.masking import MaskingSettings
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -105,6 +106,7 @@ class Settings(Section):
     judge: JudgeSettings | None = None
     probes: ProbeSettings = ProbeSettings()
     breaker: BreakerSettings = BreakerSettings()
+    masking: MaskingSettings = MaskingSettings()
 
     @model_validator(mode="after")
     def _cluster_is_whole(self) -> Self:

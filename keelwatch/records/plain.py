@@ -1,9 +1,11 @@
 """Turns any value into JSON that every store downstream accepts."""
 
+import base64
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any
 
@@ -12,11 +14,31 @@ from pydantic import BaseModel
 from keelwatch import limits
 from keelwatch.errors import BadInputError
 
+_MEDIA = re.compile(
+    r"data:(?P<type>[\w.+-]{1,40}/[\w.+-]{1,72})?(?:;[\w=-]{1,40}){0,3};base64,(?P<data>[A-Za-z0-9+/]{256,}+={0,2})"
+    rf"|(?<![A-Za-z0-9+/])(?P<bare>[A-Za-z0-9+/]{{{limits.MEDIA_CHARS},}}+={{0,2}})",
+    re.ASCII,
+)
+_MEDIA_FIELDS = ("data", "b64_json", "file_data")
+_LAST_WORD_REVERSED = re.compile(r"[!-~]{0,4096}+(?:[ \xa0][0-9]{1,6}+){0,4}")
 
-def plain(value: object, depth: int = 0) -> Any:
-    """A copy made of JSON's types alone. Applying it twice changes nothing more."""
+
+def plain(value: object, mask: Callable[[Any], Any] | None = None) -> Any:
+    """A copy made of JSON's types alone. Applying it twice changes nothing more.
+
+    `mask` sees each text whole, before it is cut, so no secret is cut into a piece that it would miss.
+    """
+    return _copy(value, 0, plain_text) if mask is None else _shortened(mask(_copy(value, 0, _whole_text)))
+
+
+def plain_text(text: str) -> str:
+    """The text without lone surrogates, which fail a whole insert, or media; and cut if it is too long."""
+    return _cut(_whole_text(text))
+
+
+def _copy(value: object, depth: int, text: Callable[[str], str]) -> Any:
     if isinstance(value, str):
-        return plain_text(value)
+        return text(value)
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
@@ -27,24 +49,63 @@ def plain(value: object, depth: int = 0) -> Any:
     if depth >= limits.NESTING:
         raise BadInputError(f"nested more than {limits.NESTING} levels deep")
     if isinstance(value, Mapping):
-        return {plain_text(str(key)): plain(item, depth + 1) for key, item in value.items()}
+        return {text(str(key)): _copy(_field(key, item), depth + 1, text) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return [plain(item, depth + 1) for item in value]
+        return [_copy(item, depth + 1, text) for item in value]
     if isinstance(value, BaseModel):
-        return plain(value.model_dump(), depth)
+        return _copy(value.model_dump(), depth, text)
     if isinstance(value, bytes | bytearray):
-        return f"[{len(value)} bytes, sha256 {hashlib.sha256(value).hexdigest()}]"
-    return value.isoformat() if isinstance(value, date) else plain_text(str(value))
+        return _described(value)
+    return value.isoformat() if isinstance(value, date) else text(str(value))
 
 
-def plain_text(text: str) -> str:
-    """The text without lone surrogates, which fail a whole insert, and cut if it is too long."""
+def _field(name: object, value: object) -> object:
+    """Under these names base64 is media, however uniform it is."""
+    if name in _MEDIA_FIELDS and isinstance(value, str) and (found := _MEDIA.fullmatch(value)):
+        return _decoded(found)
+    return value
+
+
+def _whole_text(text: str) -> str:
     if not text.isascii():
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if len(text) >= limits.MEDIA_CHARS or ";base64," in text:
+        # A model that repeats one letter, or prints hex, has written text.
+        return _MEDIA.sub(lambda found: _decoded(found) if found["data"] or _is_varied(found[0]) else found[0], text)
+    return text
+
+
+def _is_varied(run: str) -> bool:
+    return len(set(run[: limits.MEDIA_CHARS])) > 40
+
+
+def _decoded(found: re.Match[str]) -> str:
+    data = (found["data"] or found["bare"]).rstrip("=")
+    # One character more than a multiple of four holds no whole byte.
+    return _described(base64.b64decode(data[: len(data) - (len(data) % 4 == 1)] + "=="), found["type"])
+
+
+def _described(data: bytes | bytearray, media_type: str | None = None) -> str:
+    of_type = f" of {media_type}" if media_type else ""
+    return f"[{len(data)} bytes{of_type}, sha256 {hashlib.sha256(data).hexdigest()}]"
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, str):
+        return _cut(value)
+    if isinstance(value, dict):
+        return {_cut(key): _shortened(item) for key, item in value.items()}
+    return [_shortened(item) for item in value] if isinstance(value, list) else value
+
+
+def _cut(text: str) -> str:
     if len(text) <= limits.TEXT_CHARS:
         return text
     mark = f"\n[cut from {len(text)} characters, sha256 {hashlib.sha256(text.encode()).hexdigest()}]"
-    return text[: limits.TEXT_CHARS - len(mark)] + mark
+    kept = text[: limits.TEXT_CHARS - len(mark)]
+    # The last word goes too. It may be the start of a secret, which whoever masks later could not recognise.
+    last_word = _LAST_WORD_REVERSED.match(kept[::-1])
+    return kept[: len(kept) - (last_word.end() if last_word else 0)] + mark
 
 
 def parse_json(text: str | bytes) -> Any:
