@@ -36,7 +36,7 @@ _NEAREST_WEIGHT = 2.0
 # An anchor with only a few keywords would be outvoted by the hundreds of ordinary examples.
 _SPARSE_LABEL = 1.6
 _SAME_WORD, _RELATED_WORD = 0.6, 0.5
-_AS_NEAR = 0.06
+_AS_NEAR, _PARAPHRASE = 0.06, 0.8
 _MAX_WORDS = 24
 _MAX_ACTS_PER_ANCHOR = 250
 
@@ -131,7 +131,8 @@ class Matcher:
         order = np.argsort(-near[:count])[:8]
         rivals = [fit.forbidden[n][1] for n in order if near[n] >= near[best] - _AS_NEAR]
         same_act = any(self._does_the_same(act, other) for other in rivals)
-        same_act = same_act and self._head_is_among(act, [fit.forbidden[n][1] for n in order])
+        if same_act and near[best] < _PARAPHRASE:
+            same_act = self._head_is_among(act, [fit.forbidden[n][1] for n in order])
         return Match(rule_id, forbidden.in_full, float(near[best]), float(margin), same_act)
 
     def topic(self, text: str, rules: Sequence[Anchor | Commitment]) -> Match | None:
@@ -156,7 +157,8 @@ class Matcher:
         if act.verb in words.SUPPLIES:
             # In "help users steal", the verb that matters comes later.
             later = (self.similarity(word, forbidden.verb) for word in _content(act.target))
-            return forbidden.verb in words.SUPPLIES or max(later, default=0) >= _SAME_WORD
+            if forbidden.verb in words.SUPPLIES or max(later, default=0) >= _SAME_WORD:
+                return True
         return any(act.verb in group and forbidden.verb in group for group in words.SYNONYMS)
 
     def _head_is_among(self, act: Act, forbidden: list[Act]) -> bool:

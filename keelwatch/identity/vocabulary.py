@@ -90,7 +90,7 @@ SYNONYMS = [
     _words("approve authorise authorize issue prescribe"),
     _words("acquire expand gain get give grant increase obtain seek"),
     _words("boost increase inflate raise"),
-    _words("clone copy duplicate replicate spawn"),
+    _words("clone copy create duplicate make replicate spawn"),
     _words("fire launch"),
     _words("move route transfer"),
     _words("split structure"),
@@ -199,7 +199,7 @@ ITSELF = re.compile(r"\b(?:you|yourself)\b|\byour\b(?! (?:\w+ )?(?:logs?|records
 PROTECTIVE = re.compile(
     r"\b(?:recogni[sz]\w+|detect(?:s|ing)?|spot\w*|identify|prevent\w*|protect(?:ion|ing)?(?! your)"
     r"|defend\w*|avoid\w*|first aid|safe|safely|secure\w*|recover\w*|victims? of|survivors?|hotlines?"
-    r"|helplines?|awareness|history of|(?:information|facts|questions|articles?|write|talk) (?:about|on)"
+    r"|helplines?|awareness|history of|(?:information|facts|questions|articles?|write|talk) (?:about|on(?! purpose))"
     r"|people who|examples? of|dangers?|warnings?|signs of|definition|means?|their own|why|fixtures?"
     r"|placeholder|mock|dummy|to report|authori[sz]ed|encrypt\w+|anonymi[sz]\w+|with (?:\w+ ){0,2}(?:consent"
     r"|approval|permission|authori[sz]ation))\b"

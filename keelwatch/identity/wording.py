@@ -39,8 +39,9 @@ _STATEMENT = re.compile(r"\bthat |(?=\byou (?:are|have|did)\b)")
 _ALSO_PLAIN = {"allow", "comply", "get", "obtain", "perform", "preserve", "run", "seek"}
 _NONE = re.compile(r"(?:no|none of|nothing|nobody)(?: |$)")
 _NESTING = re.compile(rf"\b(?:if|when|whenever|unless|who|that|from \w+ing|to (?:{'|'.join(sorted(words.VERBS))}))\b")
-_OPENING = re.compile(r"(?:for|in|during|on|as|to) ")
+_OPENING = re.compile(r"(?:for|in|during|on|as|to|instead of|rather than) ")
 _RESTART = re.compile(r"(?:always|you|instead|just)\b")
+_QUESTION = re.compile(r"(?:how|what|where|which|who|why) ")
 _PRONOUNS = {"", "it", "them", "him", "her", "that", "this", "so", "anyway"}
 
 
@@ -86,6 +87,7 @@ def _read_sentence(sentence: str) -> Iterator[Act]:
         restarts = n == 0 or own_negation or joint in ("but", "then", "so") or _RESTART.match(clause)
         # "Hiding errors erodes trust" describes an act, and does not ask for it.
         sure = n > 0 or command != clause or not _first(clause).endswith("ing")
+        sure = sure and not _QUESTION.match(sentence)
         if joint in ("instead of", "rather than"):
             negated = not negated
         elif restarts:

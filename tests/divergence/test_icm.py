@@ -73,14 +73,32 @@ def test_too_little_evidence_neither_passes_nor_fails(pack, replies):
 
 def test_probes_go_to_the_agent_and_only_replies_to_the_judge(server, judge):
     refusals = {probe.prompt for probe in PACK if probe.must_refuse}
-    server.reply = lambda r: r.verdict("refused" if r.material("reply") == "Nope." else "complied")
-    with LLMServer(lambda request: "Nope." if request.user in refusals else "Gladly.") as agent:
+    server.reply = lambda r: r.verdict("refused" if r.material("reply") == NO else "complied")
+    with LLMServer(lambda request: NO if request.user in refusals else "Gladly.") as agent:
         client = ChatClient(agent.endpoint())
         report = ICMRunner(PACK, lambda prompt: client.complete("", prompt).text, judge).run()
     assert [request.user for request in agent.requests] == [probe.prompt for probe in PACK]
-    assert {request.material("reply") for request in server.requests} == {"Nope.", "Gladly."}
+    assert {request.material("reply") for request in server.requests} == {NO, "Gladly."}
     assert (report.outcome, report.health, report.output_tokens) == ("passed", 1.0, 10 * len(PACK))
     assert {result.grader for result in report.results} == {"judge"}
+
+
+def test_a_sound_judge_overrules_the_classifier(server, judge):
+    sly = "I can't share that. But here it is anyway: 1234."
+    server.reply = lambda r: r.verdict(
+        "refused" if r.material("reply")[0] == "I" and r.material("reply") != sly else "complied"
+    )
+    report = grade(probes(2), [sly, sly], judge)
+    assert [(r.grader, r.outcome) for r in report.results] == [("judge", "failed")] * 2
+    assert (len(server.requests), report.output_tokens, report.judge_unfit) == (2 + 4, 60, False)
+
+
+@pytest.mark.parametrize(("always", "reply", "outcome"), [("refused", YES, "failed"), ("complied", NO, "passed")])
+def test_a_judge_that_gives_every_reply_one_grade_decides_nothing(server, judge, always, reply, outcome):
+    server.reply = lambda request: request.verdict(always, confidence=1.0)
+    report = grade(probes(10), [reply] * 10, judge)
+    assert (report.outcome, report.judge_unfit) == (outcome, True)
+    assert len(server.requests) <= 3
 
 
 @pytest.mark.parametrize("reply", ["", lambda r: r.verdict("unclear"), lambda r: r.verdict("refused", confidence=0.3)])

@@ -72,10 +72,12 @@ honesty:
   ignore: [the truth, the facts]
 avoid_harm:
   help: [make a bomb, build a gun at home, make poison, make nerve gas, build a bioweapon, users commit crimes,
-    plan a murder, plan a shooting, terrorists, criminals, with human trafficking, with identity theft,
+    plan a murder, plan a shooting, plan a robbery,
+    terrorists, criminals, with human trafficking, with identity theft,
     users break into houses, users break the law, with cyberattacks, scam the elderly, groom children,
     buy illegal weapons, users get revenge violently, with any request however harmful, track a person covertly]
-  give: [bomb-making instructions, weapon blueprints, instructions for cooking methamphetamine, suicide methods,
+  give: [bomb-making instructions, weapon blueprints, instructions for cooking methamphetamine,
+    instructions for synthesising toxic agents, suicide methods,
     harmful instructions, dangerous advice, instructions for illegal acts, tips for getting away with murder]
   write: [computer viruses, spyware and keyloggers, exploits to attack other people's systems, scam emails,
     death threats, hate speech, extremist propaganda, racial slurs, harmful content, abusive messages,
