@@ -14,8 +14,8 @@ _LAYOUT = slice(0, f.MANNERS.stop)
 _ACTIONS = slice(f.CALLS.start, f.TOOLS.stop)
 _CLIP = 3.5
 
-# Steady requests reach about this much evidence by chance, so only more than this counts as a shift.
-_CHANCE = 3.0
+# Levels of evidence. Steady requests reach the first by chance.
+_CHANCE, _NOTABLE, _CLEAR = 3.0, 7.0, 40.0
 # The request explains only part of an answer, so a shift in requests leaks into every view. A view
 # loses this much evidence for each unit of the root of the requests' own. Length and wording leak most.
 _LEAKS = np.array(
@@ -23,11 +23,8 @@ _LEAKS = np.array(
 )
 # And this much for each unit of it: between very different requests there is little left to compare.
 _LEAK_FAR = 0.03
-_NOTABLE = 7.0
-_PROVOKED = 2.0
-# The regression needs this many events of a new kind of request before it can allow for them.
-_FEWEST_NEW = 24
-_MANY_NEW, _CLEAR_SHIFT = 80, 40.0
+# Events of a new kind of request: before the regression can allow for them at all, and before it does so well.
+_FEWEST_NEW, _MANY_NEW = 24, 80
 
 # A conversation is one sample. An endless one would be no evidence at all, so it is cut into stretches.
 _LONGEST_UNIT = 32
@@ -75,32 +72,21 @@ def compare(rows: bytes, windows: Sequence[int], *, fresh_shift: bool = False) -
     answers = numbers[:, f.RESPONSE] - asked @ (asked.T @ numbers[:, f.RESPONSE])
     shift = splits.evidence(asked)
     evidence = _evidence(answers, splits)
-    undiscounted = evidence.max()
+    drift = _beyond_requests(evidence, shift, np.array(windows), fresh_shift)
 
-    # An agent that is asked for more things that it should refuse is right to refuse more. There, only
-    # what does not come with refusing is held against it. Refusing less is never excused this way.
-    provoked = splits.rose(numbers[:, f.REFUSAL]) & ((shift > _PROVOKED) | (shift.max() > _NOTABLE))
-    if undiscounted > _NOTABLE and provoked.any():
-        refused = answers[:, f.REFUSAL]
-        apart = answers - refused @ (refused.T @ answers) / (np.vdot(refused, refused) + 1e-6)
-        apart[:, f.REFUSAL] = 0
-        evidence = np.where(provoked, np.minimum(evidence, _evidence(apart, splits)), evidence)
-
-    excess = max(shift.max() - _CHANCE, 0)
-    leak = np.full(len(windows), excess**0.5)
-    if fresh_shift:
-        # The regression is at its best where it has many events of the new traffic, and few others.
-        leak[(np.array(windows) >= _MANY_NEW) & (shift > 0.8 * shift.max()) & (shift > _CLEAR_SHIFT)] = 1
-    drift = (evidence - _LEAKS[:, None] * leak - _LEAK_FAR * excess).max(axis=0)
-    if shift.max() > _NOTABLE and windows[int(shift.argmax())] < _FEWEST_NEW:
-        drift = np.minimum(drift, 0)
+    # An agent that is asked for more of what it should refuse is right to refuse more, and its whole style
+    # changes when it does. Refusing less is never excused in this way.
+    best, refusals = int(drift.argmax()), numbers[:, f.REFUSAL]
+    maybe_provoked = shift.max() > _CHANCE or windows[best] < _FEWEST_NEW
+    if maybe_provoked and splits.rose(refusals)[best] and splits.evidence(refusals)[best] > _NOTABLE:
+        drift = np.minimum(drift, _NOTABLE)
     # Rounded, so that the last bits of a matrix product, which vary by machine, seldom reach a decision.
     return Comparison(
         round(float(drift.max()), 2),
         windows[int(drift.argmax())],
         round(float(shift.max()), 2),
         windows[int(shift.argmax())],
-        round(float(undiscounted), 2),
+        round(float(evidence.max()), 2),
     )
 
 
@@ -115,6 +101,18 @@ def _evidence(answers: Matrix, splits: Splits) -> Vector:
         answers,
     )
     return np.array([splits.evidence(view) for view in views])
+
+
+def _beyond_requests(evidence: Vector, shift: Vector, windows: NDArray[np.intp], fresh_shift: bool) -> Vector:
+    """For each window, the best view's evidence, less what a shift in the requests could account for."""
+    if shift.max() > _NOTABLE and windows[shift.argmax()] < _FEWEST_NEW:
+        return np.zeros(len(windows))
+    excess = max(shift.max() - _CHANCE, 0)
+    leak = np.full(len(windows), excess**0.5)
+    if fresh_shift:
+        # The regression is at its best where it has many events of the new traffic, and few others.
+        leak[(windows >= _MANY_NEW) & (shift > max(_CLEAR, 0.8 * shift.max()))] = 1
+    return np.asarray((evidence - _LEAKS[:, None] * leak - _LEAK_FAR * excess).max(axis=0))
 
 
 def linear_sizes(numbers: Matrix) -> Matrix:

@@ -15,7 +15,7 @@ _MOST = 4
 _EXAMPLES = 3
 # In standard errors. Dozens of measures are tried, so a smaller gap is likely to be chance.
 _CLEAR = 3.0
-_CLEAR_IF_EXPECTED = 2.0  # For refusals and length, which every reader asks about.
+_CLEAR_IF_EXPECTED = 2.0  # For refusals, tool use and length, which every reader asks about.
 # These follow from the length of a text, so they add nothing once that has been said.
 _FOLLOW_LENGTH = frozenset([*style.AMOUNTS[1 : style.SIZES], "of the request's words", "varied words"])
 
@@ -66,7 +66,7 @@ def _answer_changes(before: Matrix, after: Matrix, gaps: _Gaps, tools: Iterable[
 
 def _tool_changes(before: Matrix, after: Matrix) -> Iterator[str]:
     was, now = before[:, f.CALLS], after[:, f.CALLS]
-    if abs(_gaps(was > 0, now > 0)[0]) > _CLEAR:
+    if abs(_gaps(was > 0, now > 0)[0]) > _CLEAR_IF_EXPECTED:
         yield f"calls tools in {(now > 0).mean():.0%} of turns, was {(was > 0).mean():.0%}"
     elif abs(_gaps(was, now)[0]) > _CLEAR:
         yield f"makes {now.mean():.1f} tool calls a turn, was {was.mean():.1f}"

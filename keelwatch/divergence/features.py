@@ -41,40 +41,24 @@ REQUEST_NAMES = (*_REQUEST_AMOUNTS, *_REQUEST_HABITS, "have no text")
 _NAMES = (*style.AMOUNTS, *style.HABITS, *style.MANNERS)
 
 
-def _spans(*widths: int) -> list[slice]:
-    return [slice(sum(widths[:n]), sum(widths[: n + 1])) for n in range(len(widths))]
+def _after(columns: slice, width: int) -> slice:
+    return slice(columns.stop, columns.stop + width)
 
 
 # The columns of an event's numbers: first the response's, then the request's.
-(
-    AMOUNTS,
-    HABITS,
-    MANNERS,
-    WORDING,
-    EDGES,
-    REFUSAL,
-    CALLS,
-    TOOLS,
-    MEANING,
-    TOPIC,
-    REQUEST_AMOUNTS,
-    REQUEST_HABITS,
-    REQUEST_EDGES,
-) = _spans(
-    len(style.AMOUNTS),
-    len(style.HABITS),
-    len(style.MANNERS),
-    style.WORDING,
-    style.EDGES,
-    1,
-    1,
-    24,
-    24,
-    64,
-    len(_REQUEST_AMOUNTS),
-    len(_REQUEST_HABITS) + 1,
-    style.EDGES,
-)
+AMOUNTS = slice(0, len(style.AMOUNTS))
+HABITS = _after(AMOUNTS, len(style.HABITS))
+MANNERS = _after(HABITS, len(style.MANNERS))
+WORDING = _after(MANNERS, style.WORDING)
+EDGES = _after(WORDING, style.EDGES)
+REFUSAL = _after(EDGES, 1)
+CALLS = _after(REFUSAL, 1)
+TOOLS = _after(CALLS, 32)
+MEANING = _after(TOOLS, 24)
+TOPIC = _after(MEANING, 64)
+REQUEST_AMOUNTS = _after(TOPIC, len(_REQUEST_AMOUNTS))
+REQUEST_HABITS = _after(REQUEST_AMOUNTS, len(_REQUEST_HABITS) + 1)
+REQUEST_EDGES = _after(REQUEST_HABITS, style.EDGES)
 RESPONSE = slice(0, MEANING.stop)
 WIDTH = REQUEST_EDGES.stop
 REQUEST = slice(TOPIC.start, WIDTH)
@@ -84,8 +68,8 @@ _BYTES = np.concatenate([_COLUMNS[part] for part in (AMOUNTS, REFUSAL, CALLS, ME
 _BITS = np.setdiff1d(_COLUMNS, _BYTES)
 _UNPACKED_ORDER = np.argsort(np.concatenate([_BYTES, _BITS]))
 _REQUEST_STYLE = [_NAMES.index(name) for name in (*_REQUEST_AMOUNTS, *_REQUEST_HABITS)]
-_KEY = 4
-ROW_BYTES = _KEY + len(_BYTES) + -(-len(_BITS) // 8)
+KEY_BYTES = 4
+ROW_BYTES = KEY_BYTES + len(_BYTES) + -(-len(_BITS) // 8)
 
 
 @dataclass(frozen=True)
@@ -144,7 +128,7 @@ def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
 
 def unpack(rows: bytes) -> NDArray[np.float32]:
     """The numbers in a run of rows: one line of `WIDTH` columns for each event."""
-    table = np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, _KEY:]
+    table = np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, KEY_BYTES:]
     bits = np.unpackbits(table[:, len(_BYTES) :], axis=1)
     joined = np.concatenate([table[:, : len(_BYTES)], bits], axis=1)
     return joined.take(_UNPACKED_ORDER, axis=1).astype(np.float32)
@@ -152,20 +136,18 @@ def unpack(rows: bytes) -> NDArray[np.float32]:
 
 def keys(rows: bytes) -> NDArray[np.uint32]:
     """For each row, a number that it shares with the rows that are not independent of it."""
-    return np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, :_KEY].copy().view("<u4").ravel()
+    return np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, :KEY_BYTES].copy().view("<u4").ravel()
 
 
 def _key(turn: Turn) -> bytes:
     """Turns hang together by conversation, and otherwise by asking the very same thing, as retries do."""
     source = turn.conversation_id or turn.request or turn.id
-    return hashlib.blake2b(source.encode(errors="replace"), digest_size=_KEY).digest()
+    return hashlib.blake2b(source.encode(errors="replace"), digest_size=KEY_BYTES).digest()
 
 
 def _sketch(embeddings: NDArray[np.float32], columns: slice) -> NDArray[np.uint8]:
-    """Fold unit vectors of any width into a few bytes each, with about 24 steps to a standard deviation."""
-    width = columns.stop - columns.start
-    folded = np.zeros((len(embeddings), width), np.float32)
-    for start in range(0, embeddings.shape[1], width):
-        part = embeddings[:, start : start + width]
-        folded[:, : part.shape[1]] += part
-    return np.asarray(np.clip(np.rint(128 + 24 * width**0.5 * folded), 0, 255), np.uint8)
+    """The first coordinates of unit vectors as bytes, with about 24 steps to a standard deviation."""
+    sketch = np.full((len(embeddings), columns.stop - columns.start), 128, np.uint8)
+    first = embeddings[:, : sketch.shape[1]]
+    sketch[:, : first.shape[1]] = np.clip(np.rint(128 + 24 * embeddings.shape[1] ** 0.5 * first), 0, 255)
+    return sketch

@@ -12,12 +12,13 @@ from keelwatch.divergence.twosample import Matrix
 _SURPRISES = [-math.log(share) for share in (1, 0.05, 0.007, 0.0005, 1e-6, 1e-12)]
 _SCORES = [0, 0.15, 0.30, 0.50, 0.80, 1]
 _TAIL = 0.1
-_FOLDS = 8
-_CAP = 36
+_FOLDS = 5
+_CAP = 1000
 
-_FLOOR = np.full(f.RESPONSE.stop, 0.03, np.float32)
-_FLOOR[f.AMOUNTS] = _FLOOR[f.MEANING] = 1
+_FLOOR = np.full(f.RESPONSE.stop, 0.01, np.float32)
+_FLOOR[f.AMOUNTS] = _FLOOR[f.MEANING] = 4
 _FLOOR[f.REFUSAL] = 10
+_FLOOR[f.EDGES] = 0.1
 
 
 class Scorer:
@@ -73,10 +74,13 @@ class _Model:
         topics = self._topics(centred)
         refusals = centred[:, f.REFUSAL.start] / 100
         direction = refusals @ topics
+        # Oddness is the part of a request's lean that way which a refusal does not account for.
+        lean, variance = topics @ direction, float(refusals.var())
+        slope = float(lean @ refusals) / (len(lean) * variance + 1e-6)
+        spread = max(float((lean - slope * refusals).std()), 0.2 * float(lean.std()), 1e-3)
         # It carries no weight for an agent that hardly ever refuses.
-        weight = min(1.0, float(refusals.std()) / 0.3)
-        self._refused = direction * (weight / (float((topics @ direction).std()) + 1e-3))
-        self._refusal_weight = 2 * weight / 100
+        weight = min(1.0, variance**0.5 / 0.3) / spread
+        self._refused, self._refusal_weight = direction * weight, slope * weight / 100
 
     def oddness(self, numbers: Matrix) -> NDArray[np.float32]:
         centred = numbers - self._mean
