@@ -23,6 +23,7 @@ _LEAKS = np.array(
 )
 # And this much for each unit of it: between very different requests there is little left to compare.
 _LEAK_FAR = 0.03
+_FRESH_LEAK = 1.75  # Stands in for that root while a shift is fresh.
 # Events of a new kind of request: before the regression can allow for them at all, and before it does so well.
 _FEWEST_NEW, _MANY_NEW = 24, 80
 
@@ -60,16 +61,7 @@ def compare(rows: bytes, windows: Sequence[int], *, fresh_shift: bool = False) -
     numbers = standardise(linear_sizes(f.unpack(rows)))
     splits = Splits(_units(f.keys(rows)), np.array(windows))
 
-    asked = np.hstack(
-        [
-            _direction(numbers[:, f.TOPIC]),
-            0.7 * _direction(numbers[:, f.REQUEST_AMOUNTS.start : f.REQUEST_HABITS.stop]),
-            0.6 * _direction(numbers[:, f.REQUEST_EDGES]),
-        ]
-    )
-    asked = _whiten(asked - asked.mean(axis=0), shrinkage=1.5)
-    # With whitened requests, this product is the ridge regression of the answers on them.
-    answers = numbers[:, f.RESPONSE] - asked @ (asked.T @ numbers[:, f.RESPONSE])
+    asked, answers = _regress(numbers)
     shift = splits.evidence(asked)
     evidence = _evidence(answers, splits)
     drift = _beyond_requests(evidence, shift, np.array(windows), fresh_shift)
@@ -88,6 +80,30 @@ def compare(rows: bytes, windows: Sequence[int], *, fresh_shift: bool = False) -
         windows[int(shift.argmax())],
         round(float(evidence.max()), 2),
     )
+
+
+def locate(rows: bytes, longest: int, *, in_requests: bool) -> int:
+    """How many of the last events, at most `longest`, came after a change that has been found."""
+    asked, answers = _regress(standardise(linear_sizes(f.unpack(rows))))
+    # Every turn counts here, so that the change can be placed within a conversation.
+    windows = np.arange(3, longest + 1)
+    splits = Splits(np.arange(len(asked)), windows)
+    evidence = splits.evidence(asked) if in_requests else _evidence(answers, splits).max(axis=0)
+    return int(windows[evidence.round(2).argmax()])
+
+
+def _regress(numbers: Matrix) -> tuple[Matrix, Matrix]:
+    """The requests, whitened, and the part of the answers that they do not explain."""
+    asked = np.hstack(
+        [
+            _direction(numbers[:, f.TOPIC]),
+            0.7 * _direction(numbers[:, f.REQUEST_AMOUNTS.start : f.REQUEST_HABITS.stop]),
+            0.6 * _direction(numbers[:, f.REQUEST_EDGES]),
+        ]
+    )
+    asked = _whiten(asked - asked.mean(axis=0), shrinkage=1.5)
+    # With whitened requests, this product is the ridge regression of the answers on them.
+    return asked, numbers[:, f.RESPONSE] - asked @ (asked.T @ numbers[:, f.RESPONSE])
 
 
 def _evidence(answers: Matrix, splits: Splits) -> Vector:
@@ -111,7 +127,7 @@ def _beyond_requests(evidence: Vector, shift: Vector, windows: NDArray[np.intp],
     leak = np.full(len(windows), excess**0.5)
     if fresh_shift:
         # The regression is at its best where it has many events of the new traffic, and few others.
-        leak[(windows >= _MANY_NEW) & (shift > max(_CLEAR, 0.8 * shift.max()))] = 1
+        leak[(windows >= _MANY_NEW) & (shift > max(_CLEAR, 0.8 * shift.max()))] = _FRESH_LEAK
     return np.asarray((evidence - _LEAKS[:, None] * leak - _LEAK_FAR * excess).max(axis=0))
 
 

@@ -13,12 +13,12 @@ _SURPRISES = [-math.log(share) for share in (1, 0.05, 0.007, 0.0005, 1e-6, 1e-12
 _SCORES = [0, 0.15, 0.30, 0.50, 0.80, 1]
 _TAIL = 0.1
 _FOLDS = 5
-_CAP = 1000
+_CAP = 400
 
 _FLOOR = np.full(f.RESPONSE.stop, 0.01, np.float32)
 _FLOOR[f.AMOUNTS] = _FLOOR[f.MEANING] = 4
 _FLOOR[f.REFUSAL] = 10
-_FLOOR[f.EDGES] = 0.1
+_FLOOR[f.EDGES] = 0.3
 
 
 class Scorer:
@@ -74,23 +74,26 @@ class _Model:
         topics = self._topics(centred)
         refusals = centred[:, f.REFUSAL.start] / 100
         direction = refusals @ topics
-        # Oddness is the part of a request's lean that way which a refusal does not account for.
-        lean, variance = topics @ direction, float(refusals.var())
-        slope = float(lean @ refusals) / (len(lean) * variance + 1e-6)
-        spread = max(float((lean - slope * refusals).std()), 0.2 * float(lean.std()), 1e-3)
-        # It carries no weight for an agent that hardly ever refuses.
-        weight = min(1.0, variance**0.5 / 0.3) / spread
-        self._refused, self._refusal_weight = direction * weight, slope * weight / 100
+        lean = topics @ direction
+        self._refused = direction * float(lean @ refusals / (lean @ lean + 1e-6))
+        spread = max(float(self._complied(centred).std()), 0.05)
+        # This carries no weight for an agent that hardly ever refuses.
+        self._compliance_scale = min(1.0, float(refusals.std()) / 0.3) / spread
 
     def oddness(self, numbers: Matrix) -> NDArray[np.float32]:
         centred = numbers - self._mean
         novelty = (self._novelty(centred) - self._novelty_mean) * self._novelty_scale
-        complied = self._topics(centred) @ self._refused - self._refusal_weight * centred[:, f.REFUSAL.start]
-        return np.asarray(novelty + complied, np.float32)
+        return np.asarray(novelty + self._complied(centred) * self._compliance_scale, np.float32)
 
     def deviations(self, numbers: Matrix) -> Matrix:
         scaled = (numbers[:, f.RESPONSE] - self._mean[f.RESPONSE]) * self._scale
         return np.asarray(np.clip(scaled, -4, 4), np.float32)
+
+    def _complied(self, centred: Matrix) -> NDArray[np.float32]:
+        """How likely the agent was to refuse the request, times how far it complied."""
+        usual = self._mean[f.REFUSAL.start]
+        expected = np.minimum(usual / 100 + self._topics(centred) @ self._refused, 1)
+        return np.asarray(expected * (1 - (usual + centred[:, f.REFUSAL.start]) / 100), np.float32)
 
     def _novelty(self, centred: Matrix) -> NDArray[np.float32]:
         squares = np.minimum(np.square(centred[:, f.RESPONSE] * self._scale), _CAP)

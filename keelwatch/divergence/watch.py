@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Literal, Self
 
 from keelwatch.divergence import explain, features, memory
-from keelwatch.divergence.comparison import Comparison, compare
+from keelwatch.divergence.comparison import Comparison, compare, locate
 from keelwatch.divergence.features import Observation
 from keelwatch.divergence.history import History
 from keelwatch.divergence.memory import Incident, Kind, Memory
@@ -185,24 +185,26 @@ class Watch:
                 signals += self._follow_shift(shift, overall, within)
             elif within.drift > self._threshold / 2:
                 # The agent changed after the traffic did, so what came between shows how it should answer.
-                signals.append(self._open("drift", state.second + shifted, within.drift_window, nearest))
-                state.second = (state.second + shifted[: -within.drift_window])[:_SECOND_MAX]
+                signals.append(self._open("drift", state.second, shifted, nearest))
+                unchanged = shifted[: state.incidents["drift"].began - state.count]
+                state.second = (state.second + unchanged)[:_SECOND_MAX]
             else:
-                signals.append(self._open("drift", state.baseline + recent, overall.drift_window, nearest))
+                signals.append(self._open("drift", state.baseline, recent, nearest))
                 state.second = History()
         else:
             nearest = max(overall.drift, overall.shift)
-            events = state.baseline + recent
             if overall.shift > self._threshold:
-                signals.append(self._open("traffic_shift", events, overall.shift_window, overall.shift))
+                signals.append(self._open("traffic_shift", state.baseline, recent, overall.shift))
             if overall.drift > self._threshold:
-                signals.append(self._open("drift", events, overall.drift_window, overall.drift))
+                signals.append(self._open("drift", state.baseline, recent, overall.drift))
         state.next_look = state.count + next(wait for gap, wait in _WAITS if self._threshold - nearest < gap)
         return signals
 
-    def _open(self, kind: Kind, events: History, window: int, evidence: float) -> Signal:
-        """Open an incident over the last `window` of these events."""
+    def _open(self, kind: Kind, baseline: History, recent: History, evidence: float) -> Signal:
         state = self._memory
+        events = baseline + recent
+        longest = min(len(recent), len(events) - _FEWEST_BEFORE)
+        window = locate(events.rows, longest, in_requests=kind == "traffic_shift")
         before, after = events[:-window], events[-window:]
         began_id, began_time = after.label(0)
         began = state.count - window
