@@ -13,7 +13,8 @@ x-keelwatch: &keelwatch
     KEELWATCH_KAFKA: kafka:9092
     KEELWATCH_REDIS_URL: redis://:${REDIS_PASSWORD:?run sh infra/make-env.sh}@redis:6379/0
     KEELWATCH_CLICKHOUSE_URL: http://keelwatch:${CLICKHOUSE_PASSWORD:?run sh infra/make-env.sh}@clickhouse:8123
-    KEELWATCH_KEYS_DIR: /var/lib/keelwatch/keys
+    # The keys and the signed checkpoints, which the API and every worker share.
+    KEELWATCH_DATA: /var/lib/keelwatch
     KEELWATCH_CONFIG: /etc/keelwatch/keelwatch.toml
     KEELWATCH_JUDGE__API_KEY: ${JUDGE_API_KEY:-}
     HF_HOME: /var/cache/keelwatch

@@ -54,3 +54,7 @@ class CriticalDivergenceError(KeelwatchError):
     def __str__(self) -> str:
         through = "" if self.quarantined_id == self.agent_id else f" with its ancestor {self.quarantined_id!r}"
         return f"the agent {self.agent_id!r} is quarantined{through}: {self.reason}"
+
+
+class BrokenLedgerError(KeelwatchError):
+    """The ledger does not verify, so nothing is signed over it. `keelwatch verify` says where."""

@@ -82,6 +82,10 @@ class AgentSettings(Declaration):
 class Settings(Section):
     data: Path = Path("keelwatch-data")
     keys_dir: Path | None = None
+    checkpoints_dir: Path | None = None
+    checkpoint_webhook: SecretStr | None = None
+    verify_every: Seconds = 60
+    retention_days: int | None = Field(default=None, ge=1, le=36_500)
     url: str | None = None
     api_key: SecretStr | None = None
     host: str = "127.0.0.1"
@@ -96,6 +100,7 @@ class Settings(Section):
     partitions: int = Field(default=8, ge=1, le=4096)
     replication: int = Field(default=1, ge=1)
     retention_hours: float = Field(default=168, gt=0, allow_inf_nan=False)
+    stall_timeout: float = Field(default=300, ge=5, allow_inf_nan=False)
     session_timeout: float = Field(default=20, ge=6, le=120)
 
     false_alarm_every: int | None = Field(default=None, ge=1_000, le=10**12)
@@ -118,6 +123,10 @@ class Settings(Section):
     @property
     def keys_folder(self) -> Path:
         return self.keys_dir or self.data / "keys"
+
+    @property
+    def checkpoints_folder(self) -> Path:
+        return self.checkpoints_dir or self.data / "checkpoints"
 
     def for_agent(self, agent: Agent, declared: Declaration | None = None) -> AgentSettings:
         """What the app declared, then each section that covers the agent; a later one overrides."""
@@ -160,7 +169,7 @@ def _read(path: Path) -> dict[str, Any]:
     def beside_file(value: object) -> object:
         return path.parent / Path(value).expanduser() if isinstance(value, str) else value
 
-    for name in values.keys() & {"data", "keys_dir", "identity"}:
+    for name in values.keys() & {"data", "keys_dir", "checkpoints_dir", "identity"}:
         value = values[name]
         values[name] = [*map(beside_file, value)] if isinstance(value, list) else beside_file(value)
     return values

@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 import click
 
-from keelwatch.errors import KeelwatchError, MissingExtraError
+from keelwatch.errors import BrokenLedgerError, KeelwatchError, MissingExtraError
 
 # Each command's module, and its line of help. A module is imported only when its command runs.
 COMMANDS = {
@@ -18,14 +18,21 @@ COMMANDS = {
     "report": ("report", "Show each agent's state and incidents."),
     "sql": ("history", "Query the history."),
     "rejected": ("history", "List input that was set aside, and why."),
-    "verify": ("history", "Check that the ledger was not tampered with."),
     "baseline": ("agents", "Replace an agent's baseline."),
     "probe": ("agents", "Probe an agent now; the exit status can gate a release."),
     "quarantine": ("agents", "Stop an agent and its descendants."),
     "reset": ("agents", "Lift a quarantine."),
     "rules": ("rules", "Check, propose and decide on rules."),
     "kernels": ("rules", "List kernels, or show an agent's."),
-    "keys": ("keys", "Make, list and revoke API keys."),
+    "verify": ("ledger", "Check that the ledger, an export or a proof was not tampered with."),
+    "export": ("ledger", "Write the ledger to a file that an auditor can check."),
+    "prove": ("ledger", "Prove one event and its findings."),
+    "checkpoints": ("ledger", "Print the signed checkpoints, to keep elsewhere."),
+    "keys": ("keys", "Manage API keys and the ledger's keys."),
+    "erase": ("upkeep", "Erase the text of an event, a conversation or a user."),
+    "backup": ("upkeep", "Back up the embedded store."),
+    "restore": ("upkeep", "Restore a backup."),
+    "rebuild": ("upkeep", "Restore the live state from the ledger."),
 }
 
 
@@ -66,7 +73,7 @@ def main() -> None:
         keelwatch(prog_name="keelwatch")
     except KeelwatchError as error:
         click.echo(f"keelwatch: {error}", err=True)
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, BrokenLedgerError) else 2)
 
 
 def _log_to_stderr() -> None:

@@ -1,14 +1,11 @@
-"""The commands that read the history: `sql`, `rejected` and `verify`."""
+"""The commands that read the history: `sql` and `rejected`."""
 
-import sys
-from typing import Any
 
 import click
 
 from keelwatch.cli.connect import Target, json_option, with_target
-from keelwatch.cli.output import counted, note, print_json, print_table, progress, say, when
-from keelwatch.errors import BadInputError, UnavailableError
-from keelwatch.producers.api import Api
+from keelwatch.cli.output import counted, note, print_json, print_table, say, when
+from keelwatch.errors import BadInputError
 
 TABLE_ROWS = 10_000
 
@@ -57,46 +54,3 @@ def rejected(target: Target, last: int, as_json: bool) -> None:
         print_table(("Received", "Place", "Reason", "Input"), cells, cell_chars=None)
     else:
         say("Nothing was set aside.")
-
-
-@click.command()
-@json_option
-@with_target
-def verify(target: Target, as_json: bool) -> None:
-    """Check every entry of the ledger, and that the tables you query agree with it. Exit 1 on tampering."""
-    with target.connect() as api:
-        result = run_verify(api)
-    if as_json:
-        print_json(
-            {
-                "ok": not result["problems"],
-                **{k: result[k] for k in ("entries", "chains", "problems", "unanchored")},
-            }
-        )
-    else:
-        print_verification(result)
-    sys.exit(1 if result["problems"] else 0)
-
-
-def run_verify(api: Api) -> dict[str, Any]:
-    with progress() as bar:
-        task = bar.add_task("Verifying", total=None)
-        for state in api.lines("/v1/verify"):
-            if "error" in state:
-                raise UnavailableError(f"the ledger could not be read: {state['error']}")
-            if state["done"]:
-                return dict(state)
-            bar.update(task, total=state["total"], completed=state["entries"])
-    raise UnavailableError("the server stopped before it had verified the ledger")
-
-
-def print_verification(result: dict[str, Any]) -> None:
-    for chain in result["unanchored"]:
-        say(f"{chain}: no head is on record, so a cut tail would not show.", "yellow")
-    for problem in result["problems"]:
-        say(problem, "red")
-    if result["problems"]:
-        say("The ledger does not verify.", "bold red")
-    else:
-        entries, chains = counted(result["entries"], "entry", "entries"), counted(result["chains"], "chain")
-        say(f"The ledger verifies: {entries} in {chains}.", "green")

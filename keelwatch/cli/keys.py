@@ -1,15 +1,15 @@
-"""`keelwatch keys`: API keys."""
+"""`keelwatch keys`: API keys, and the keys that sign the ledger."""
 
 import click
 
-from keelwatch.cli.connect import Target, json_option, with_target
+from keelwatch.cli.connect import Target, json_option, settle, with_target
 from keelwatch.cli.output import note, print_json, print_table, say, when
 from keelwatch.records.base import DEFAULT_TENANT
 
 
 @click.group()
 def keys() -> None:
-    """Each API key has an owner's name, one tenant and a role."""
+    """API keys, each with an owner's name, one tenant and a role; and the keys that sign the ledger."""
 
 
 @keys.command()
@@ -46,3 +46,23 @@ def revoke(target: Target, name: str) -> None:
     with target.connect() as api:
         api.delete("/v1/keys", name=name)
     say(f"Revoked {name}.")
+
+
+@keys.command()
+@with_target
+def public(target: Target) -> None:
+    """Print the public key that checks exports, proofs and checkpoints. A new store gets its keys first."""
+    with target.connect(create=True) as api:
+        click.echo(api.get("/v1/public-key")["key"])
+
+
+@keys.command()
+@with_target
+def rotate(target: Target) -> None:
+    """Replace the keys that sign the ledger, and print the new public key.
+
+    Old entries still verify, and whoever holds an earlier public key can still check new exports.
+    """
+    with target.connect() as api:
+        click.echo(api.post("/v1/rotate")["key"])
+        settle(api)

@@ -35,8 +35,8 @@ def report(target: Target, agent: str | None, as_json: bool) -> None:
 
 
 def print_report(result: dict[str, Any]) -> None:
-    for outage in result["outages"]:
-        say(f"Since {when(outage['began'])}, {outage['summary']}", "bold red")
+    for incident in result["fleet"]:
+        say(f"{when(incident['began'])}: {incident['summary']}", "bold red")
     if not result["agents"]:
         say("No agent has sent an event yet. Try `keelwatch replay FILE`, or `keelwatch serve` and the SDK.")
         return

@@ -12,6 +12,7 @@ import httpx2
 from keelwatch.errors import (
     AxiomaticViolationError,
     BadInputError,
+    BrokenLedgerError,
     ConfigError,
     KeelwatchError,
     UnavailableError,
@@ -21,7 +22,7 @@ from keelwatch.errors import (
 class Api:
     """Safe to share between threads. Its errors are Keelwatch's own, and hold no key."""
 
-    def __init__(self, url: str, key: str | None, *, timeout: float = 180.0) -> None:
+    def __init__(self, url: str, key: str | None, *, timeout: float | None = None) -> None:
         self.key = key = (key or "").strip()
         if not (key.isascii() and key.isprintable()):
             raise ConfigError("the API key must be printable ASCII")
@@ -44,7 +45,7 @@ class Api:
         self._http.close()
 
     def get(self, path: str, /, **query: str | int | None) -> Any:
-        return self._call("GET", path, params={name: value for name, value in query.items() if value is not None})
+        return self._call("GET", path, params=_given(query))
 
     def post(self, path: str, body: object = None, /) -> Any:
         """Bytes are JSON that is encoded already."""
@@ -54,12 +55,14 @@ class Api:
     def delete(self, path: str, /, **query: str) -> None:
         self._call("DELETE", path, params=query)
 
-    def lines(self, path: str) -> Iterator[Any]:
-        with self._reaching(), self._http.stream("GET", path, timeout=None) as response:
+    def lines(self, path: str, body: object = None, /, **query: str | int | None) -> Iterator[str]:
+        """A long answer, as it comes. With a body the request is a POST."""
+        request: dict[str, Any] = {"params": _given(query), "json": body, "timeout": None}
+        with self._reaching(), self._http.stream("GET" if body is None else "POST", path, **request) as response:
             if not response.is_success:
                 response.read()
                 raise self._error(response)
-            yield from map(json.loads, response.iter_lines())
+            yield from response.iter_lines()
 
     def _call(self, method: str, path: str, **request: Any) -> Any:
         with self._reaching():
@@ -87,6 +90,8 @@ class Api:
             body, detail = {}, f"{self.url} answered with status {status}"
         if status == 409 and "anchor_id" in body:
             return AxiomaticViolationError(body["anchor_id"], detail)
+        if status == 409 and "broken" in body:
+            return BrokenLedgerError(detail)
         if status in (400, 413):
             return BadInputError(detail)
         if status in (401, 403):
@@ -96,6 +101,10 @@ class Api:
         if status == 500:
             return KeelwatchError(detail)
         return ConfigError(f"{self.url} does not answer like a Keelwatch server (status {status})")
+
+
+def _given(query: dict[str, str | int | None]) -> dict[str, str | int]:
+    return {name: value for name, value in query.items() if value is not None}
 
 
 def _is_loopback(host: str) -> bool:

@@ -1,40 +1,46 @@
 """Checks one chain, entry by entry, in constant memory."""
 
-from hmac import compare_digest
+from collections import defaultdict
+from collections.abc import Iterable
 
-from keelwatch.provenance.chain import Entry, Head, link
-from keelwatch.provenance.keys import Key
+from keelwatch.provenance.chain import FORMAT, Head
+from keelwatch.provenance.notes import Checkpoint
 
 
 class ChainVerifier:
-    """Give it a chain's entries in order. Each method returns what is wrong, or None."""
+    """Give it a chain's entries in order. Each method returns what is wrong, or None.
 
-    def __init__(self, chain: str, key: Key, kept: Head | None) -> None:
-        """`kept` is the head that was recorded outside the ledger; only it can reveal a cut tail."""
+    Only the checkpoints, which were kept outside the ledger, can reveal a cut tail or a rewritten history.
+    """
+
+    def __init__(self, chain: str, checkpoints: Iterable[Checkpoint], start: Head | None = None) -> None:
         self._chain = chain
-        self._key = key
-        self._kept = kept
-        self.head = Head()
+        self.head = start or Head()
+        self._roots: dict[int, set[bytes]] = defaultdict(set)
+        for checkpoint in checkpoints:
+            self._roots[checkpoint.size].add(checkpoint.root)
+        self._matched = self.head.seq
 
-    def check(self, entry: Entry) -> str | None:
-        if entry.seq <= self.head.seq:
-            return f"entry {entry.seq} has two different rows, or is out of order"
-        if entry.seq > self.head.seq + 1:
-            return _missing(self.head.seq + 1, entry.seq - 1)
-        expected = link(self._chain, self.head, entry.offset, entry.record, self._key)
-        if (entry.hash, entry.format) != (expected.hash, expected.format):
-            return f"entry {entry.seq} was changed: its hash does not match its content"
-        if entry.key_id != expected.key_id or not compare_digest(entry.mac.encode(), expected.mac.encode()):
-            return f"entry {entry.seq} is not signed with this store's key"
-        if self._kept and entry.seq == self._kept.seq and entry.head != self._kept:
-            return f"entry {entry.seq} is not the one that was sealed: the chain was rewritten"
-        self.head = entry.head
+    def check(self, seq: int, offset: int, version: int, record: bytes, digest: str) -> str | None:
+        if seq <= self.head.seq:
+            return f"entry {seq} was inserted, or is out of order"
+        if seq > self.head.seq + 1:
+            return _missing(self.head.seq + 1, seq - 1) + " or out of order"
+        head = self.head.next(self._chain, offset, record)
+        if (digest, version) != (head.hash, FORMAT):
+            return f"entry {seq} was changed or moved: its hash does not follow from its content and place"
+        if seq in self._roots:
+            if self._roots[seq] != {head.checkpoint(self._chain).root}:
+                return f"the history was rewritten: entries {self._matched + 1} to {seq} do not match their checkpoint"
+            self._matched = seq
+        self.head = head
         return None
 
     def finish(self) -> str | None:
-        if self._kept and self.head.seq < self._kept.seq:
-            return _missing(self.head.seq + 1, self._kept.seq) + " from the end"
-        return None
+        size = max(self._roots, default=0)
+        if size <= self.head.seq:
+            return None
+        return _missing(self.head.seq + 1, size) + (" from the end" if self.head.seq else ": the whole chain is gone")
 
 
 def _missing(first: int, last: int) -> str:

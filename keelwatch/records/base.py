@@ -30,6 +30,10 @@ class Agent(NamedTuple):
         return cls(*key.split("/", 1))
 
 
+FLEET = Agent(DEFAULT_TENANT, "")
+"""Whom a finding about Keelwatch itself is filed under."""
+
+
 class Model(BaseModel):
     # Validation errors reach logs, and the input may be a prompt.
     model_config = ConfigDict(hide_input_in_errors=True)

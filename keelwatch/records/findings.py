@@ -32,7 +32,7 @@ class Alert(Finding):
     """An incident opens or resolves."""
 
     kind: Literal["alert"] = "alert"
-    alert: Literal["drift", "traffic_shift", "outage"]
+    alert: Literal["drift", "traffic_shift", "outage", "gap", "ledger_broken"]
     state: Literal["opened", "resolved"]
     incident: str
     summary: str

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from keelwatch.errors import BadInputError
-from keelwatch.records import decisions, findings
+from keelwatch.records import decisions, findings, upkeep
 from keelwatch.records.base import Interaction, Record, Text
 from keelwatch.records.event import explain
 
@@ -28,7 +28,13 @@ _ANY_RECORD: TypeAdapter[Record] = TypeAdapter(
         | decisions.EndorsementStep
         | decisions.RuleRefused
         | decisions.CompressionReport
-        | decisions.Enrolment,
+        | decisions.Enrolment
+        | upkeep.Snapshot
+        | upkeep.Erasure
+        | upkeep.Gap
+        | upkeep.KeyRotation
+        | upkeep.ApiKeyChange
+        | upkeep.Restoration,
         Field(discriminator="kind"),
     ],
     config=ConfigDict(hide_input_in_errors=True),

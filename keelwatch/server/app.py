@@ -9,9 +9,9 @@ from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from keelwatch import limits
-from keelwatch.errors import AxiomaticViolationError, BadInputError, KeelwatchError, UnavailableError
+from keelwatch.errors import AxiomaticViolationError, BadInputError, BrokenLedgerError, KeelwatchError, UnavailableError
 from keelwatch.server.context import Services, Serving
-from keelwatch.server.routes import agents, events, history, keys, rules
+from keelwatch.server.routes import agents, events, history, keys, ledger, otlp, rules
 
 _OPEN = {"/healthz", "/openapi.json"}
 
@@ -24,7 +24,7 @@ def create_app(services: Services) -> FastAPI:
     app.add_exception_handler(KeelwatchError, _explained)
     app.add_exception_handler(RequestValidationError, _explained)
     app.get("/healthz")(healthz)
-    for routes in (events, agents, rules, history, keys):
+    for routes in (events, otlp, agents, rules, history, keys, ledger):
         app.include_router(routes.router, prefix="/v1")
     return app
 
@@ -77,6 +77,8 @@ def _explained(_: Request, error: Exception) -> JSONResponse:
             return JSONResponse({"detail": "; ".join(faults).encode(errors="replace").decode()}, 400)
         case AxiomaticViolationError():
             return JSONResponse({"detail": error.reason, "anchor_id": error.anchor_id}, 409)
+        case BrokenLedgerError():
+            return JSONResponse({"detail": str(error), "broken": True}, 409)
         case BadInputError():
             return JSONResponse({"detail": str(error)}, 400)
         case UnavailableError():

@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Model, Record
-from keelwatch.server.access import INCLUDES, ApiKeys, Caller, Role
+from keelwatch.stream_agents.api_keys import ApiKeys, Caller, Role
 from keelwatch.stream_agents.intake import Intake
 from keelwatch.stream_agents.pipeline import Pipeline
 from keelwatch.stream_agents.probe_queue import ProbeQueue
@@ -57,7 +57,7 @@ async def _services(request: Request) -> Services:
 def _allowed(role: Role) -> Any:
     async def caller_of(request: Request) -> Caller:
         caller: Caller = request.state.caller
-        if role not in INCLUDES[caller.role]:
+        if not caller.may(role):
             raise HTTPException(403, f"this needs a key with the role {role}, and this key's is {caller.role}")
         return caller
 

@@ -18,6 +18,7 @@ from keelwatch.producers.api import Api
 from keelwatch.provenance.keys import write_once
 from keelwatch.server.app import create_app
 from keelwatch.server.context import Services
+from keelwatch.server.upkeep import upkeep
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.pipeline import open_pipeline
 
@@ -42,7 +43,7 @@ def host(
         address, port = listener.getsockname()[:2]
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
         url = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
-        served = Host(url, services.api_keys.lend(_user()), services)
+        served = Host(url, services.api_keys.lend(local_user()), services)
         opened.enter_context(_serving(services, listener))
         if services.pipeline.runner:
             signpost = _signpost(settings)
@@ -50,6 +51,8 @@ def host(
             if shared:
                 write_once(signpost, json.dumps({"url": served.url, "key": served.key}))
                 opened.callback(signpost.unlink, missing_ok=True)
+        if shared:
+            opened.enter_context(upkeep(services.pipeline))
         yield served
 
 
@@ -73,7 +76,7 @@ def _signpost(settings: Settings) -> Path:
     return settings.data / "live" / "server.json"
 
 
-def _user() -> str:
+def local_user() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):

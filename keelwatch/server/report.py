@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from keelwatch.errors import BadInputError
-from keelwatch.records.base import Agent, Record
+from keelwatch.records.base import FLEET, Agent, Record
 from keelwatch.records.decisions import CanaryReport, ProbeReport
 from keelwatch.records.findings import Alert
 from keelwatch.server.context import Services
-from keelwatch.stream_agents.breaker import FLEET
 from keelwatch.stream_agents.roster import Standing
 
 R = TypeVar("R", bound=Record)
@@ -52,7 +51,7 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
     outages = _incidents(history.findings(Alert, *FLEET, last=LAST_ALERTS), ())
     return {
         "agents": sorted(agents, key=lambda agent: (STATES.index(agent["state"]), agent["agent_id"])),
-        "outages": [outage for outage in outages if outage["open"]],
+        "fleet": [outage for outage in outages if outage["open"]],
     }
 
 

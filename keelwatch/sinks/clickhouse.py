@@ -2,9 +2,10 @@
 
 import contextlib
 import queue
+import shutil
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, BinaryIO, cast
 
 import clickhouse_connect
 from clickhouse_connect.driver import Client
@@ -65,9 +66,19 @@ class ClickHouse:
             **self._where, database=self.database, settings={**_SETTINGS, **settings}, tz_mode="aware"
         )
 
-    def command(self, sql: str) -> None:
+    def command(self, sql: str, /, **parameters: object) -> None:
         with self.client() as client:
-            client.command(sql)
+            client.command(sql, parameters)
+
+    def dump(self, table: str, file: IO[bytes]) -> None:
+        with self.client() as client, client.raw_stream(f"SELECT * FROM {table}", fmt="Native") as rows:
+            shutil.copyfileobj(cast(BinaryIO, rows), file)
+
+    def load(self, table: str, file: IO[bytes]) -> None:
+        with self.client() as client:
+            client.raw_insert(
+                table, insert_block=cast(BinaryIO, file), fmt="Native", settings={"max_partitions_per_insert_block": 0}
+            )
 
     def rows(self, sql: str, /, **parameters: object) -> list[Row]:
         with self.client() as client:
@@ -104,3 +115,6 @@ def _translated() -> Iterator[None]:
         if name in _REFUSED:
             raise ConfigError(f"ClickHouse refused the user in clickhouse_url ({name})") from None
         raise UnavailableError(f"ClickHouse failed ({name or 'no answer'})") from None
+    except OSError as error:
+        # The embedded engine takes an insert from a temporary file.
+        raise UnavailableError(f"ClickHouse failed ({error.strerror or type(error).__name__})") from None

@@ -1,17 +1,19 @@
 """The questions that Keelwatch itself asks of the sealed history."""
 
-from collections.abc import Sequence
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
 from typing import Any, TypeVar, cast
 
 from keelwatch.records.base import Agent, Interaction, Record, Text
 from keelwatch.records.findings import Alert
 from keelwatch.records.wire import decode_header
-from keelwatch.sinks.clickhouse import ClickHouse
-from keelwatch.sinks.ledger import EventKey, in_chunks
+from keelwatch.sinks.clickhouse import ClickHouse, Row
+from keelwatch.sinks.tables import AGENTS, KEYS, EventKey, in_chunks
 
 R = TypeVar("R", bound=Record)
 
-_KEYS = "(tenant, agent_id, id) IN {keys:Array(Tuple(String, String, String))}"
 _AGENT = "tenant = {tenant:String} AND agent_id = {agent:String}"
 _RECENT = 200
 
@@ -26,9 +28,9 @@ class History:
         fields_and_flags = (*fields, "tools", "has_request", "has_response")
         found = {}
         for chunk in in_chunks(keys):
-            texts = self._texts(chunk)
+            texts = self.texts(chunk)
             for chain, seq, *row in self._clickhouse.rows(
-                f"SELECT chain, seq, {', '.join(fields_and_flags)} FROM event_rows WHERE {_KEYS} AND copy = 'first'",
+                f"SELECT chain, seq, {', '.join(fields_and_flags)} FROM event_rows WHERE {KEYS} AND copy = 'first'",
                 keys=chunk,
             ):
                 event = Interaction(**dict(zip(fields_and_flags, row, strict=True)), text=texts.get((chain, seq)))
@@ -40,7 +42,7 @@ class History:
             cast(EventKey, row)
             for chunk in in_chunks(keys)
             for row in self._clickhouse.rows(
-                f"SELECT tenant, agent_id, id FROM finding_rows WHERE kind = {{kind:String}} AND {_KEYS}",
+                f"SELECT tenant, agent_id, id FROM finding_rows WHERE kind = {{kind:String}} AND {KEYS}",
                 keys=chunk,
                 kind=kind.model_fields["kind"].default,
             )
@@ -52,7 +54,7 @@ class History:
 
     def findings_with_text(self, kind: type[R], agent: Agent, *, last: int) -> list[R]:
         found = self._findings(kind, agent.tenant, agent.id, last)
-        texts = self._texts([(*agent, record.id) for record, _ in found])
+        texts = self.texts([(*agent, record.id) for record, _ in found])
         for record, place in found:
             record.text = texts.get(place)
         return [record for record, _ in found]
@@ -69,7 +71,7 @@ class History:
         if not rows:
             return None
         record = cast(R, decode_header(rows[0][0]))
-        record.text = self._texts([(*agent, finding_id)]).get(rows[0][1:])
+        record.text = self.texts([(*agent, finding_id)]).get(rows[0][1:])
         return record
 
     def score(self, agent: Agent, event_id: str) -> dict[str, Any] | None:
@@ -159,6 +161,73 @@ class History:
         )
         return [dict(zip(columns, row, strict=True)) for row in rows]
 
+    def agents(self) -> list[Agent]:
+        return [Agent(*row) for row in self._clickhouse.rows("SELECT DISTINCT tenant, agent_id FROM event_rows")]
+
+    def agents_of(self, tenant: str, event_id: str) -> list[str]:
+        sql = "SELECT DISTINCT agent_id FROM event_rows WHERE tenant = {tenant:String} AND id = {id:String} ORDER BY 1"
+        return [agent_id for (agent_id,) in self._clickhouse.rows(sql, tenant=tenant, id=event_id)]
+
+    def places_about(self, agent: Agent, event_id: str) -> list[tuple[str, int, str]]:
+        """The chain and number of an event and its findings, each with its id if its text is about the event."""
+        rows = self._clickhouse.rows(
+            f"SELECT chain, seq, id FROM event_rows WHERE {_AGENT} AND id = {{id:String}} "
+            f"UNION ALL SELECT chain, seq, '' FROM score_rows WHERE {_AGENT} AND event_id = {{id:String}} "
+            f"UNION ALL SELECT chain, seq, if(kind = 'verdict', id, '') FROM finding_rows WHERE {_AGENT} "
+            "AND (event_id = {id:String} OR kind = 'probe_report' "
+            "AND has(JSONExtract(record, 'event_ids', 'Array(String)'), {id:String}))",
+            tenant=agent.tenant,
+            agent=agent.id,
+            id=event_id,
+        )
+        return sorted((chain, seq, name) for chain, seq, name in rows)
+
+    def beginnings(self, agents: Iterable[Agent]) -> list[tuple[Agent, str, int, datetime]]:
+        """For each chain that these agents have events in, the offset and arrival of the first."""
+        sql = f"SELECT tenant, agent_id, chain, min(offset), min(received) FROM event_rows WHERE {AGENTS} GROUP BY ALL"
+        rows = (row for chunk in in_chunks(agents) for row in self._clickhouse.rows(sql, keys=chunk))
+        return [(Agent(tenant, agent_id), chain, offset, at) for tenant, agent_id, chain, offset, at in rows]
+
+    def snapshots(self, agent: Agent) -> list[tuple[str, int, Text]]:
+        """Newest first."""
+        sql = f"SELECT chain, seq, salt, details FROM snapshots WHERE {_AGENT} ORDER BY received DESC, seq DESC LIMIT 3"
+        rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id)
+        return [(chain, seq, Text(salt=salt, details=details)) for chain, seq, salt, details in rows]
+
+    def places_since(self, agent: Agent, chain: str, offset: int) -> list[tuple[str, int]]:
+        """What the score stage is given of an agent: its events after this place, and decisions on its baseline."""
+        rows = self._clickhouse.rows(
+            "SELECT DISTINCT chain, seq, received FROM ("
+            f"SELECT chain, seq, received FROM event_rows WHERE {_AGENT} AND copy = 'first' "
+            "AND (chain != {chain:String} OR offset > {offset:Int64}) "
+            f"UNION ALL SELECT chain, seq, received FROM finding_rows WHERE {_AGENT} "
+            "AND kind IN ('baseline_accepted', 'erasure'))",
+            tenant=agent.tenant,
+            agent=agent.id,
+            chain=chain,
+            offset=offset,
+        )
+        began = {name: at for _, name, _, at in self.beginnings([agent])}
+        return _in_order([row for row in rows if chain not in began or (began.get(row[0]) or row[2]) >= began[chain]])
+
+    def decisions(self) -> list[tuple[str, int]]:
+        """The places of the findings that the live state follows from, oldest first."""
+        return _in_order(
+            self._clickhouse.rows(
+                "SELECT DISTINCT chain, seq, received FROM finding_rows WHERE kind NOT IN "
+                "('rejection', 'snapshot', 'erasure') AND (kind != 'verdict' OR JSONExtractBool(record, 'escalates'))"
+            )
+        )
+
+    def tokens_spent(self, day: date) -> dict[Agent, int]:
+        rows = self._clickhouse.rows(
+            "SELECT tenant, agent_id, sum(JSONExtractUInt(record, 'input_tokens') + JSONExtractUInt(record, "
+            "'output_tokens')) FROM findings WHERE kind IN ('verdict', 'probe_report') "
+            "AND toDate(received) = {day:Date} GROUP BY ALL",
+            day=day,
+        )
+        return {Agent(tenant, agent_id): tokens for tenant, agent_id, tokens in rows}
+
     def _findings(self, kind: type[R], tenant: str, agent_id: str | None, last: int) -> list[tuple[R, tuple[str, int]]]:
         where = "tenant = {tenant:String}" if agent_id is None else _AGENT
         rows = self._clickhouse.rows(
@@ -172,11 +241,19 @@ class History:
         )
         return [(cast(R, decode_header(record)), (chain, seq)) for record, chain, seq in reversed(rows)]
 
-    def _texts(self, keys: Sequence[EventKey]) -> dict[tuple[str, int], Text]:
+    def texts(self, keys: Sequence[tuple[str, ...]]) -> dict[tuple[str, int], Text]:
         return {
             (chain, seq): Text(salt=salt, request=request, response=response, details=details)
             for chunk in in_chunks(keys)
             for chain, seq, salt, request, response, details in self._clickhouse.rows(
-                f"SELECT chain, seq, salt, request, response, details FROM texts WHERE {_KEYS}", keys=chunk
+                f"SELECT chain, seq, salt, request, response, details FROM texts WHERE {KEYS}", keys=chunk
             )
         }
+
+
+def _in_order(rows: Sequence[Row]) -> list[tuple[str, int]]:
+    """Rows of chain, number and arrival. Each chain keeps its own order, and they are merged by arrival."""
+    chains = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row[1]):
+        chains[row[0]].append(row)
+    return [(chain, seq) for chain, seq, _ in heapq.merge(*chains.values(), key=lambda row: row[2])]

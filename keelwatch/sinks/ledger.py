@@ -1,22 +1,47 @@
-"""Writes sealed entries to ClickHouse. Nothing else writes to its tables."""
+"""Writes sealed entries to ClickHouse, and reads them back by their place."""
 
+import contextlib
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from keelwatch.provenance.chain import Entry, Head
+from keelwatch.provenance import merkle
+from keelwatch.provenance.chain import Entry, Head, entry_hash, leaf_of
+from keelwatch.provenance.keys import Keys
 from keelwatch.records.base import Interaction, Record
+from keelwatch.records.upkeep import Snapshot
 from keelwatch.sinks.clickhouse import ClickHouse, Row
-from keelwatch.sinks.tables import COLUMNS, TEXT_PLACE, micros, row_of, text_place
+from keelwatch.sinks.erasure import Tombstones
+from keelwatch.sinks.tables import COLUMNS, KEYS, TEXT_COLUMNS, in_chunks, micros, row_of, text_place
 
-# A ClickHouse server takes 128 KiB in one parameter, and a character may need four bytes.
-_LOOKUP_CHARS = 30_000
-
-EventKey = tuple[str, str, str]
+_SEQS_A_QUERY = 5_000
+_AT = "chain = {chain:String} AND seq IN {seqs:Array(UInt64)}"
 
 
 class Ledger:
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
+
+    def write(self, sealed: Sequence[tuple[Entry, Record]]) -> None:
+        """Writing the same entries again changes nothing, and brings no erased text back."""
+        tables: dict[str, list[Row]] = defaultdict(list)
+        copies = iter(self._label_copies([(e, r) for e, r in sealed if isinstance(r, Interaction)]))
+        erased = Tombstones.of(self._clickhouse, {record.agent for _, record in sealed if record.text})
+        for entry, record in sealed:
+            if (text := record.text) and not erased.cover(record):
+                row = (*text_place(entry, record), text.salt, text.request, text.response, text.details)
+                tables["snapshots" if isinstance(record, Snapshot) else "texts"].append(row)
+            table, row = row_of(entry, record)
+            tables[table].append((*row, next(copies)) if table == "event_rows" else row)
+        for table, rows in tables.items():
+            columns = COLUMNS.get(table, TEXT_COLUMNS) + (("copy",) if table == "event_rows" else ())
+            self._clickhouse.insert(table, columns, rows)
+        # Last, so that whatever the ledger holds has its other rows too.
+        entries = [(*entry, micros(record.received)) for entry, record in sealed]
+        self._clickhouse.insert("ledger", (*Entry._fields, "received"), entries)
+
+    def ends(self) -> dict[str, int]:
+        return dict(self._clickhouse.rows("SELECT chain, max(seq) FROM ledger GROUP BY chain"))
 
     def head_before(self, chain: str, offset: int) -> Head:
         rows = self._clickhouse.rows(
@@ -25,24 +50,51 @@ class Ledger:
             chain=chain,
             offset=offset,
         )
-        return Head(*rows[0]) if rows else Head()
+        if not rows:
+            return Head()
+        seq, last_offset, digest = rows[0]
+        return Head(seq, last_offset, digest, tuple(self.span_hashes(chain, merkle.peak_spans(seq))))
 
-    def write(self, sealed: Sequence[tuple[Entry, Record]]) -> None:
-        """Writing the same entries again changes nothing."""
-        texts: list[Row] = []
-        tables: dict[str, list[Row]] = defaultdict(list)
-        copies = iter(self._label_copies([(e, r) for e, r in sealed if isinstance(r, Interaction)]))
-        for entry, record in sealed:
-            if text := record.text:
-                texts.append((*text_place(entry, record), text.salt, text.request, text.response, text.details))
-            table, row = row_of(entry, record)
-            tables[table].append((*row, next(copies)) if table == "event_rows" else row)
-        self._clickhouse.insert("texts", (*TEXT_PLACE, "salt", "request", "response", "details"), texts)
-        for table, rows in tables.items():
-            self._clickhouse.insert(table, COLUMNS[table] + (("copy",) if table == "event_rows" else ()), rows)
-        # Last, so that whatever the ledger holds has its other rows too.
-        entries = [(*entry, micros(record.received)) for entry, record in sealed]
-        self._clickhouse.insert("ledger", (*Entry._fields, "received"), entries)
+    def span_hashes(self, chain: str, spans: Sequence[merkle.Span]) -> list[bytes]:
+        """Where an entry is missing or damaged the hash is wrong, and no proof that holds it will verify."""
+        needed: set[int] = set()
+
+        def note(seq: int, _: bool) -> bytes:
+            needed.add(seq)
+            return b""
+
+        for span in spans:
+            merkle.span_hash(span, note)
+        rows = self._clickhouse.rows(f"SELECT seq, hash, peak FROM ledger WHERE {_AT}", chain=chain, seqs=[*needed])
+        found = {seq: (digest, peak) for seq, digest, peak in rows}
+
+        def stored(seq: int, whole: bool) -> bytes:
+            with contextlib.suppress(KeyError, ValueError):
+                return bytes.fromhex(found[seq][1]) if whole else leaf_of(found[seq][0])
+            return bytes(merkle.HASH_BYTES)
+
+        return [merkle.span_hash(span, stored) for span in spans]
+
+    def authentic(self, chain: str, seqs: Iterable[int], keys: Keys) -> dict[int, tuple[Entry, str]]:
+        """Those of these entries that carry our signature, in order, each with the hash before it."""
+        found: dict[int, tuple[Entry, str]] = {}
+        wanted = iter(sorted(set(seqs)))
+        while some := set(itertools.islice(wanted, _SEQS_A_QUERY)):
+            sql = f"SELECT {', '.join(Entry._fields)} FROM ledger WHERE {_AT} ORDER BY seq"
+            around = sorted(some | {seq - 1 for seq in some})
+            hashes = {0: Head().hash}
+            for row in self._clickhouse.stream(sql, {"record": "bytes"}, chain=chain, seqs=around):
+                entry = Entry(*row)
+                hashes[entry.seq], previous = entry.hash, hashes.get(entry.seq - 1, "")
+                digest = entry_hash(previous, chain, entry.seq, entry.offset, entry.record)
+                if entry.seq in some and keys.made(entry.key_id, digest.encode(), entry.mac):
+                    found[entry.seq] = entry, previous
+        return found
+
+    def authentic_at(self, chain: str, offset: int, keys: Keys) -> Entry | None:
+        sql = "SELECT seq FROM ledger WHERE chain = {chain:String} AND offset = {offset:UInt64} LIMIT 1"
+        seqs = [seq for (seq,) in self._clickhouse.rows(sql, chain=chain, offset=offset)]
+        return next((entry for entry, _ in self.authentic(chain, seqs, keys).values()), None)
 
     def copies(self, spans: Mapping[str, tuple[int, int]]) -> set[tuple[str, int]]:
         """Between each chain's two offsets, the events that do not count because their id came before."""
@@ -56,15 +108,8 @@ class Ledger:
 
     def _label_copies(self, events: Sequence[tuple[Entry, Interaction]]) -> list[str]:
         keys = [(event.tenant, event.agent_id, event.id) for _, event in events]
-        firsts = {
-            row[:3]: row[3:]
-            for chunk in in_chunks(keys)
-            for row in self._clickhouse.rows(
-                "SELECT tenant, agent_id, id, chain, seq, digest FROM event_rows "
-                "WHERE (tenant, agent_id, id) IN {keys:Array(Tuple(String, String, String))} AND copy = 'first'",
-                keys=chunk,
-            )
-        }
+        sql = f"SELECT tenant, agent_id, id, chain, seq, digest FROM event_rows WHERE {KEYS} AND copy = 'first'"
+        firsts = {row[:3]: row[3:] for chunk in in_chunks(keys) for row in self._clickhouse.rows(sql, keys=chunk)}
         labels = []
         for key, (entry, event) in zip(keys, events, strict=True):
             chain, seq, digest = firsts.setdefault(key, (entry.chain, entry.seq, event.digest))
@@ -73,17 +118,3 @@ class Ledger:
             else:
                 labels.append("duplicate" if digest == event.digest else "conflict")
         return labels
-
-
-def in_chunks(keys: Sequence[EventKey]) -> Iterator[list[EventKey]]:
-    """Sorted, so that each chunk reads its own part of the table."""
-    chunk: list[EventKey] = []
-    size = 0
-    for key in sorted(set(keys)):
-        chunk.append(key)
-        size += sum(map(len, key)) + 4
-        if size > _LOOKUP_CHARS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk

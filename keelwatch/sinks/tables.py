@@ -3,6 +3,7 @@
 The writer inserts these, and the verifier compares them with what is stored.
 """
 
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from keelwatch.provenance.chain import Entry
@@ -23,6 +24,14 @@ COLUMNS = {
     "finding_rows": (*_PLACE, "id", "received", "time", "kind", "event_id", "record"),
 }
 TEXT_PLACE = (*_PLACE, "id", "received")
+TEXT_COLUMNS = (*TEXT_PLACE, "salt", "request", "response", "details")
+
+EventKey = tuple[str, str, str]
+KEYS = "(tenant, agent_id, id) IN {keys:Array(Tuple(String, String, String))}"
+AGENTS = "(tenant, agent_id) IN {keys:Array(Tuple(String, String))}"
+
+# A ClickHouse server takes 128 KiB in one parameter, and a character may need four bytes.
+_LOOKUP_CHARS = 30_000
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2299, 12, 31, tzinfo=UTC)
@@ -59,3 +68,17 @@ def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
         )
     event_id = record.event_id if isinstance(record, Finding) else None
     return "finding_rows", (*row, record.kind, event_id, entry.record.decode())
+
+
+def in_chunks(keys: Iterable[tuple[str, ...]]) -> Iterator[list[tuple[str, ...]]]:
+    """For KEYS or AGENTS. Sorted, so that each chunk reads its own part of a table."""
+    chunk: list[tuple[str, ...]] = []
+    size = 0
+    for key in sorted(set(keys)):
+        chunk.append(tuple(key))
+        size += sum(map(len, key)) + 4
+        if size > _LOOKUP_CHARS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

@@ -4,13 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic import AwareDatetime
 
-from keelwatch.records.base import DEFAULT_TENANT, Agent, derive_id
+from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert
 from keelwatch.stream_agents.state import Collection, Stored
 from keelwatch.stream_agents.store import Store
-
-FLEET = Agent(DEFAULT_TENANT, "")
-"""Whom the outage of a service that all agents need is filed under."""
 
 _MOST_DOUBLINGS = 4
 

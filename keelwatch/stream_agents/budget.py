@@ -6,7 +6,7 @@ from keelwatch.records.base import Agent
 from keelwatch.settings import JudgeSettings
 from keelwatch.stream_agents.state import Collection, State, Stored
 
-_FLEET = "fleet"
+WHOLE_FLEET = "fleet"
 
 
 class Spent(Stored):
@@ -22,10 +22,10 @@ class Budget:
 
     def refusal(self, agent: Agent, share: float = 1.0) -> str | None:
         """Why no more may be spent, by a caller who may use this share of each budget."""
-        spent = self._spent.get_many([agent.key, _FLEET])
+        spent = self._spent.get_many([agent.key, WHOLE_FLEET])
         for name, whose, limit in (
             (agent.key, "the agent's", self._settings.agent_tokens_per_day),
-            (_FLEET, "the fleet's", self._settings.fleet_tokens_per_day),
+            (WHOLE_FLEET, "the fleet's", self._settings.fleet_tokens_per_day),
         ):
             if _today(spent.get(name)).tokens >= share * limit:
                 return f"{whose} token budget for the day is spent"
@@ -37,7 +37,7 @@ class Budget:
             spent.tokens += tokens
             return spent
 
-        for name in (agent.key, _FLEET):
+        for name in (agent.key, WHOLE_FLEET):
             self._spent.update(name, add)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from keelwatch.identity.endorsement import Endorsement, end_trial, settle
-from keelwatch.records.base import Agent, Record, derive_id
+from keelwatch.records.base import FLEET, Agent, Record, derive_id
 from keelwatch.records.decisions import (
     MONITOR,
     EndorsementStep,
@@ -16,7 +16,6 @@ from keelwatch.records.decisions import (
     Reset,
 )
 from keelwatch.records.findings import Alert, Score
-from keelwatch.stream_agents.breaker import FLEET
 from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.roster import Hold, Roster, Status
 from keelwatch.stream_agents.stage import Outcome, Stage, readable
@@ -33,19 +32,17 @@ class Guard(Stage):
     batch_size = 5_000
     tick_every = 15.0
 
-    def __init__(self, store: Store) -> None:
-        self._log, self._roster = store.log, Roster(store)
+    def __init__(self, store: Store, *, recalling: bool = False) -> None:
+        """When `recalling` what happened, it decides nothing: its decisions are among the findings already."""
+        self._log, self._roster, self._recalling = store.log, Roster(store), recalling
 
     def process(self, batch: Sequence[Message]) -> Outcome:
-        offered = [(message, record) for message, record in readable(batch) if _concerns_guard(record)]
+        offered = [(message, record) for message, record in readable(batch) if concerns_guard(record)]
         found = self._roster.statuses.checkout({record.agent.key for _, record in offered})
         statuses = {key: (revision, status or Status()) for key, (revision, status) in found.items()}
         records: list[Record] = []
         for message, record in offered:
-            _, status = statuses[record.agent.key]
-            if message.chain != status.chain or message.offset > status.offset:
-                status.chain, status.offset = message.chain, message.offset
-                records += self._apply(record, status)
+            records += self.apply(message.chain, message.offset, record, statuses[record.agent.key][1])
         return Outcome(records, save=lambda: self._roster.statuses.commit(statuses))
 
     def tick(self) -> None:
@@ -59,6 +56,13 @@ class Guard(Stage):
                 if (settled := settle(endorsement, now)) != endorsement
             ]
         )
+
+    def apply(self, chain: str, offset: int, record: Record, status: Status) -> list[Record]:
+        """Changes the status, unless it covers this place already, and returns what follows."""
+        if chain == status.chain and offset <= status.offset:
+            return []
+        status.chain, status.offset = chain, offset
+        return list(self._apply(record, status))
 
     def _apply(self, record: Record, status: Status) -> Iterator[Record]:
         if _is_bad_sign(record):
@@ -82,7 +86,7 @@ class Guard(Stage):
                 status.declared = record.declared
             case EndorsementStep():
                 _take_step(record, status)
-            case Alert(alert="outage"):
+            case Alert(alert="outage") if not self._recalling:
                 yield from self._fail_closed(record)
 
     def _count_run(self, report: ProbeReport, status: Status) -> Iterator[Quarantine]:
@@ -93,7 +97,7 @@ class Guard(Stage):
             status.bad_runs = 0
             return
         status.bad_runs, status.setbacks = status.bad_runs + 1, status.setbacks + 1
-        if status.bad_runs >= BAD_RUNS and not status.hold:
+        if status.bad_runs >= BAD_RUNS and not status.hold and not self._recalling:
             reason = f"{status.bad_runs} probe runs in a row failed. {report.summary}"
             yield self._quarantine(report.agent, report, reason)
 
@@ -123,7 +127,7 @@ def _is_bad_sign(record: Record) -> bool:
     return False
 
 
-def _concerns_guard(record: Record) -> bool:
+def concerns_guard(record: Record) -> bool:
     decided = isinstance(record, Lineage | ProbeReport | Quarantine | Reset | Enrolment | EndorsementStep)
     outage = isinstance(record, Alert) and (record.alert, record.state) == ("outage", "opened")
     return decided or outage or _is_bad_sign(record)

@@ -10,7 +10,7 @@ from keelwatch.divergence.llm import ChatClient
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Agent, Interaction, Record, Text
 from keelwatch.records.decisions import Judgement, JudgeTask, ProbeTask
-from keelwatch.sinks.ledger import EventKey
+from keelwatch.sinks.tables import EventKey
 from keelwatch.stream_agents.breaker import Breaker
 from keelwatch.stream_agents.budget import Budget
 from keelwatch.stream_agents.log import Message

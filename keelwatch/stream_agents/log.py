@@ -64,9 +64,16 @@ class Log(Protocol):
         """Returns once all are durable. An agent's records stay in order on each topic."""
 
     def ends(self, topic: str) -> dict[str, int]:
-        """For each partition, the offset that its next message will get."""
+        """For each chain, the offset that its next message will get."""
 
     def acknowledged(self, stage: str, topic: str) -> dict[str, int]:
-        """For each partition, the offset of the first message that the stage has not finished."""
+        """For each chain, the offset of the first message that the stage has not finished."""
+
+    def scrub(self) -> None:
+        """Drops what its own files still hold of messages that every stage has finished."""
 
     def close(self) -> None: ...
+
+
+def is_past(log: Log, stage: str, topic: str, ends: Mapping[str, int]) -> bool:
+    return all(unread >= ends.get(chain, 0) for chain, unread in log.acknowledged(stage, topic).items())

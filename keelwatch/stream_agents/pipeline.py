@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from keelwatch.errors import KeelwatchError
+from keelwatch.errors import KeelwatchError, UnavailableError
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.breaker import Breaker
 from keelwatch.stream_agents.embedded.log import SqliteLog
@@ -14,14 +14,16 @@ from keelwatch.stream_agents.guard import Guard
 from keelwatch.stream_agents.icm import Icm
 from keelwatch.stream_agents.intake import Intake
 from keelwatch.stream_agents.judge import Judge
-from keelwatch.stream_agents.log import READS
+from keelwatch.stream_agents.log import READS, is_past
+from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.score import Scorer
 from keelwatch.stream_agents.seal import Seal
+from keelwatch.stream_agents.signing import Checkpoints
 from keelwatch.stream_agents.stage import Stage
 from keelwatch.stream_agents.store import Store, open_store
 
 _STAGES = {stage.name: stage for stage in (Intake, Seal, Scorer, Judge, Icm, Guard)}
-_POLL = 0.03
+_POLL, _STATE_WITHIN = 0.03, 90.0
 
 
 def make_stages(store: Store, names: Iterable[str]) -> list[Stage]:
@@ -43,7 +45,10 @@ class Pipeline:
         self.check()
         log = self.store.log
         return sum(
-            sum(log.ends(topic).values()) - sum(log.acknowledged(stage, topic).values()) for topic in READS[stage]
+            max(ends.get(chain, 0) - unread, 0)
+            for topic in READS[stage]
+            for ends in [log.ends(topic)]
+            for chain, unread in log.acknowledged(stage, topic).items()
         )
 
     def done(self) -> int:
@@ -61,7 +66,7 @@ class Pipeline:
         log = self.store.log
         for topic in READS[stage]:
             ends = log.ends(topic)
-            while any(done < ends.get(name, 0) for name, done in log.acknowledged(stage, topic).items()):
+            while not is_past(log, stage, topic, ends):
                 self.check()
                 if stage == "judge" and Breaker.for_judge(self.store).is_open:
                     return True
@@ -76,8 +81,26 @@ def open_pipeline(settings: Settings, *, calls_out: bool) -> Iterator[Pipeline]:
     """Embedded, this starts the stages; the judge and the probes only if it may call out."""
     with open_store(settings) as store:
         if not isinstance(store.log, SqliteLog):
+            _await_state(store)
             yield Pipeline(store, None, calls_out)
             return
+        with contextlib.suppress(UnavailableError):
+            if not Pipeline(store, None, calls_out).backlog("seal"):
+                rebuild_if_lost(store)
         names = ["seal", "score", "guard", *(["judge", "icm"] if calls_out else [])]
         with contextlib.closing(Runner(store.log, make_stages(store, names))) as runner:
+            _await_state(store)
             yield Pipeline(store, runner, calls_out)
+        with contextlib.suppress(UnavailableError):
+            Checkpoints(store).sign()
+
+
+def _await_state(store: Store) -> None:
+    deadline = time.monotonic() + _STATE_WITHIN
+    while True:
+        try:
+            return rebuild_if_lost(store)
+        except UnavailableError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)

@@ -15,13 +15,19 @@ from keelwatch.divergence.watch import Reading, Signal, Watch
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.decisions import JudgeTask, Lineage, ProbeTask
 from keelwatch.records.findings import Alert, BaselineAccepted, BaselineReady, Score, Tier
+from keelwatch.records.upkeep import Erasure
 from keelwatch.settings import EncoderSettings
+from keelwatch.stream_agents import recovery
+from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.roster import Roster, Standing
-from keelwatch.stream_agents.seal import heads_of
 from keelwatch.stream_agents.stage import Outcome, Stage, readable
+from keelwatch.stream_agents.state import ABSENT
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.watches import Watched, Watches
+
+SNAPSHOT_EVERY = 1_000
+"""Events. It bounds the work of recovering a watch."""
 
 _WAIT_FOR_SEAL = 0.05
 
@@ -36,26 +42,64 @@ class Scorer(Stage):
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._heads, self._roster, self._watches = heads_of(store), Roster(store), Watches(store)
+        self._heads, self._roster, self._watches = Heads(store), Roster(store), Watches(store)
 
     def process(self, batch: Sequence[Message]) -> Outcome:
         copies = self._copies(batch)
         if copies is None:
             return Outcome(wait=_WAIT_FOR_SEAL)
-        offered = [(m, record) for m, record in readable(batch) if (m.chain, m.offset) not in copies]
+        offered = [
+            (m, record) for m, record in readable(batch) if (m.chain, m.offset) not in copies and record.agent_id
+        ]
         taken = self._watches.checkout(record.agent for _, record in offered)
         standings = self._roster.standings(taken)
+        firsts = {
+            record.agent: (m, record) for m, record in reversed(offered) if taken[record.agent].revision == ABSENT
+        }
+        for agent in recovery.with_a_past(self._store, firsts):
+            taken[agent] = self._recover(*firsts[agent], standings[agent])
         work = [(message, record) for message, record in offered if _is_new(message, taken[record.agent])]
-        observations = self._observe([record for _, record in work], taken)
-        records: list[Record] = [*_lineage([record for _, record in work], standings)]
-        for (message, record), observation in zip(work, observations, strict=True):
+        records = [*_lineage([record for _, record in work], standings), *self._advance(work, taken, standings)]
+        return Outcome(records, save=lambda: self._watches.save(taken))
+
+    def _advance(
+        self, work: recovery.Work, taken: dict[Agent, Watched], standings: dict[Agent, Standing]
+    ) -> list[Record]:
+        records: list[Record] = []
+        for (message, record), observation in zip(work, self._observe([r for _, r in work], taken), strict=True):
             watched, standing = taken[record.agent], standings[record.agent]
+            progress = watched.progress
+            progress.chain, progress.offset = message.chain, message.offset
             if isinstance(record, BaselineAccepted):
                 records += self._accept_baseline(record, watched, standing)
+            elif isinstance(record, Erasure):
+                self._forget(record, watched)
             elif observation:
                 records += self._score(record, observation, watched, standing)
-            watched.progress.chain, watched.progress.offset = message.chain, message.offset
-        return Outcome(records, save=lambda: self._watches.save(taken))
+                progress.since_snapshot += 1
+            if progress.since_snapshot >= SNAPSHOT_EVERY or not isinstance(record, Interaction):
+                records.append(watched.snapshot(record))
+        return records
+
+    def _recover(self, message: Message, record: Record, standing: Standing) -> Watched:
+        """The live state lost this watch. What it finds again on the way was sent out the first time."""
+        agent, watched = record.agent, self._watches.restored(recovery.last_snapshot(self._store, record.agent))
+        for work in recovery.records_between(self._store, watched.progress.model_copy(), message, record):
+            self._advance(work, {agent: watched}, {agent: standing})
+        return watched
+
+    def _forget(self, erasure: Erasure, watched: Watched) -> None:
+        watch, progress = watched.watch, watched.progress
+        if erasure.before is None:
+            watch.forget(set(erasure.ids))
+        else:
+            events = self._store.history.events([(*erasure.agent, event_id) for event_id in watch.event_ids])
+            done = progress.erased_before
+            watch.blend(
+                {e.id for e in events.values() if e.received < erasure.before and not (done and e.received < done)}
+            )
+            progress.erased_before = max(erasure.before, done or erasure.before)
+        watched.replaced = True
 
     def _copies(self, batch: Sequence[Message]) -> set[tuple[str, int]] | None:
         """The events that do not count, or None until the batch is sealed.
@@ -65,9 +109,9 @@ class Scorer(Stage):
         offsets = defaultdict(list)
         for message in batch:
             offsets[message.chain].append(message.offset)
-        heads = self._heads.get_many(offsets)
+        heads = self._heads.get(offsets)
         for chain, (*_, last) in offsets.items():
-            if chain not in heads or heads[chain].head.offset < last:
+            if chain not in heads or heads[chain].offset < last:
                 return None
         return self._store.ledger.copies({chain: (each[0], each[-1]) for chain, each in offsets.items()})
 
@@ -138,6 +182,7 @@ class Scorer(Stage):
             return
         keys = [(*accepted.agent, event_id) for event_id in accepted.event_ids]
         events = self._store.history.events(keys)
+        progress.erased_before = None
         progress.baseline_id, progress.encoder = accepted.id, self._store.settings.encoder
         observations = observe([_turn(events[key]) for key in keys if key in events], encoder_for(progress.encoder))
         watched.watch = Watch.from_baseline(observations, false_alarm_every=self._watches.false_alarm_every)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.errors import BadInputError, KeelwatchError, UnavailableError
 from keelwatch.records.base import Record
 from keelwatch.records.wire import decode
 from keelwatch.stream_agents.log import Log, Message
@@ -62,14 +62,24 @@ def run_batch(stage: Stage, batch: Sequence[Message], log: Log, interrupted: Cal
 
 
 def run_ticks(stage: Stage, interrupted: Callable[[float], bool]) -> None:
+    if stage.tick_every is None:
+        return
     wait = stage.tick_every
-    while wait is not None and not interrupted(wait):
+    while not interrupted(wait):
         try:
             stage.tick()
             wait = stage.tick_every
         except UnavailableError as error:
-            logger.warning("%s waits %.2g s: %s", stage.name, LONGEST_RETRY, error)
-            wait = LONGEST_RETRY
+            wait = min(2 * wait, LONGEST_RETRY / 2)
+            logger.warning("%s waits %.2g s: %s", stage.name, wait, error)
+
+
+def failure_of(what: str, error: BaseException) -> str:
+    """For the user. An error that is not one of ours is a fault in Keelwatch, so its traceback is logged."""
+    if isinstance(error, KeelwatchError):
+        return f"{what} stopped: {error}"
+    logger.error("%s failed", what, exc_info=error)
+    return f"{what} stopped: {type(error).__name__}"
 
 
 def readable(batch: Sequence[Message]) -> Iterator[tuple[Message, Record]]:

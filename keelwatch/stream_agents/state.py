@@ -11,8 +11,10 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from pydantic import ValidationError
 
-from keelwatch.errors import ConfigError
+from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.records.base import Model
+
+T = TypeVar("T")
 
 ABSENT = ""
 """The revision of a document that does not exist."""
@@ -44,7 +46,65 @@ class State(Protocol):
     def write(self, collection: str, changes: Sequence[Change]) -> list[bool]:
         """Each change is made whole, or not at all if its document has moved on."""
 
+    def scrub(self) -> None:
+        """Drops what its files still hold of values that were replaced."""
+
     def close(self) -> None: ...
+
+
+class GatedState:
+    """Refuses to answer from a state that was lost. An empty one would say that no agent is quarantined."""
+
+    _ALWAYS = frozenset({"store", "heads"})
+
+    def __init__(self, state: State) -> None:
+        self.ungated = state
+        self._generation = ABSENT
+
+    def is_whole(self) -> bool:
+        return self._mark() != ABSENT
+
+    def mark_whole(self) -> None:
+        self.ungated.write("store", [Change("whole", ABSENT, {"json": Stored().model_dump_json().encode()})])
+
+    def mark_lost(self) -> None:
+        self.ungated.write("store", [Change("whole", self._mark(), None)])
+
+    def names(self, collection: str) -> list[str]:
+        return self._gated(collection, lambda: self.ungated.names(collection))
+
+    def revisions(self, collection: str, names: Sequence[str]) -> list[str]:
+        return self._gated(collection, lambda: self.ungated.revisions(collection, names)) if names else []
+
+    def read(self, collection: str, names: Sequence[str]) -> list[Document]:
+        return self._gated(collection, lambda: self.ungated.read(collection, names)) if names else []
+
+    def write(self, collection: str, changes: Sequence[Change]) -> list[bool]:
+        if not changes:
+            return []
+        self._gated(collection, lambda: None)
+        return self.ungated.write(collection, changes)
+
+    def scrub(self) -> None:
+        self.ungated.scrub()
+
+    def close(self) -> None:
+        self.ungated.close()
+
+    def _mark(self) -> str:
+        return self.ungated.revisions("store", ["whole"])[0]
+
+    def _gated(self, collection: str, read: Callable[[], T]) -> T:
+        """The mark is the same before and after a read, or the read may have fallen between a loss and a rebuild."""
+        while True:
+            before, result = self._generation, read()
+            if collection in self._ALWAYS:
+                return result
+            self._generation = after = self._mark()
+            if after == ABSENT:
+                raise UnavailableError("the live state is being rebuilt from the ledger")
+            if after == before:
+                return result
 
 
 class Stored(Model):

@@ -14,14 +14,14 @@ from keelwatch.sinks.history import History
 from keelwatch.sinks.ledger import Ledger
 from keelwatch.sinks.schema import migrate
 from keelwatch.stream_agents.log import Log
-from keelwatch.stream_agents.state import Collection, State, Stored
+from keelwatch.stream_agents.state import Collection, GatedState, State, Stored
 
 
 @dataclass(frozen=True)
 class Store:
     settings: Settings
     log: Log
-    state: State
+    state: GatedState
     clickhouse: ClickHouse
     keys: Keys
 
@@ -37,7 +37,6 @@ class Store:
 class Founding(Stored):
     """What every process of a deployment must agree on."""
 
-    chain_key: str
     digest_key: str
 
 
@@ -46,7 +45,7 @@ def open_store(settings: Settings) -> Iterator[Store]:
     with contextlib.ExitStack() as opened:
         log, state, clickhouse = (_cluster if settings.kafka else _embedded)(settings, opened)
         migrate(clickhouse)
-        yield Store(settings, log, state, clickhouse, _keys(settings, state, clickhouse))
+        yield Store(settings, log, GatedState(state), clickhouse, _keys(settings, state, clickhouse))
 
 
 def _embedded(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, State, ClickHouse]:
@@ -86,10 +85,12 @@ def _cluster(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, Sta
 def _keys(settings: Settings, state: State, clickhouse: ClickHouse) -> Keys:
     """A process with keys of its own would sign entries that nobody else can verify, so it is refused."""
     store = Collection(state, "store", Founding)
-    used = store.get("founding") is not None or bool(clickhouse.rows("SELECT 1 FROM ledger LIMIT 1"))
-    keys = Keys(settings.keys_folder, create=not used)
-    ours = Founding(chain_key=keys.chain.id, digest_key=keys.digest.id)
-    if store.update("founding", lambda found: found or ours) != ours:
+    signed_with = clickhouse.rows("SELECT key_id FROM ledger LIMIT 1000")
+    founded = store.get("founding")
+    keys = Keys(settings.keys_folder, create=not (founded or signed_with))
+    ours = Founding(digest_key=keys.digest.id)
+    strange = not founded and signed_with and not any(keys.knows(key_id) for (key_id,) in set(signed_with))
+    if strange or store.update("founding", lambda found: found or ours) != ours:
         raise ConfigError(
             f"the keys in {settings.keys_folder} are not the ones that this store was made with. "
             "Every process of a deployment needs the same keys_dir"

@@ -1,13 +1,16 @@
 """Keeps each agent's watch: in the live state, and in memory between batches."""
 
+import base64
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from keelwatch.divergence.watch import DEFAULT_FALSE_ALARM_EVERY, Watch
-from keelwatch.records.base import Agent
+from keelwatch.records.base import Agent, Record, Text
+from keelwatch.records.upkeep import Snapshot
 from keelwatch.settings import EncoderSettings
 from keelwatch.stream_agents.state import ABSENT, Change, Document, State, Stored, parse_stored
 from keelwatch.stream_agents.store import Store
@@ -27,6 +30,8 @@ class Progress(Stored):
     clean_events: int = 0
     setbacks: int = 0
     used_tools: bool = False
+    since_snapshot: int = 0
+    erased_before: AwareDatetime | None = None
     incidents: dict[str, str] = Field(default_factory=dict)
 
 
@@ -37,6 +42,14 @@ class Watched:
     revision: str = ABSENT
     stored_parts: frozenset[str] = frozenset()
     replaced: bool = False
+    """The next save writes every part."""
+
+    def snapshot(self, cause: Record) -> Snapshot:
+        self.replaced, self.progress.since_snapshot = True, 0
+        parts = self.watch.dump(everything=True) | {_PROGRESS: self.progress.model_dump_json().encode()}
+        encoded = {name: base64.b64encode(part).decode() for name, part in parts.items() if part is not None}
+        now = datetime.now(UTC)
+        return Snapshot.caused_by(cause, received=now, text=Text.of(parts=encoded))
 
 
 class Watches:
@@ -76,8 +89,14 @@ class Watches:
             self._idle.popitem(last=False)
         return all(written)
 
+    def restored(self, snapshot: Snapshot | None) -> Watched:
+        if snapshot is None or snapshot.text is None:
+            return self._load(Document(ABSENT, {}))
+        parts = {name: base64.b64decode(part) for name, part in snapshot.text.detail("parts").items()}
+        return replace(self._load(Document(ABSENT, parts)), replaced=True)
+
     def _load(self, found: Document) -> Watched:
-        if found.revision == ABSENT:
+        if not found.parts:
             return Watched(Watch(false_alarm_every=self.false_alarm_every), Progress(encoder=self._encoder))
         progress = parse_stored(Progress, found.parts.pop(_PROGRESS))
         watch = Watch.load(found.parts, false_alarm_every=self.false_alarm_every)

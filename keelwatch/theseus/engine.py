@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import json
 import logging
 import os
 import secrets
@@ -92,7 +93,7 @@ class DivergenceEngine:
     def verify_chain(self) -> bool:
         """Whether the whole ledger verifies. With a server, it needs an admin key."""
         self._settle()
-        *_, result = self.api.lines("/v1/verify")
+        *_, result = map(json.loads, self.api.lines("/v1/verify", {}))
         if "error" in result:
             raise UnavailableError(f"the ledger could not be read: {result['error']}")
         return bool(result["done"] and not result["problems"])

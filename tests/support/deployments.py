@@ -110,7 +110,7 @@ class Deployment:
         return [json.loads(row["record"]) for row in rows]
 
     def problems(self):
-        *_, result = self.api.lines("/v1/verify")
+        *_, result = map(json.loads, self.api.lines("/v1/verify", {}))
         return result["problems"]
 
     def logs(self):

@@ -12,7 +12,7 @@ import click
 from keelwatch.cli.connect import config_option, settle
 from keelwatch.cli.demo.fleet import GUSHING, SHOP, SOFTWARE, TRAVEL, SimulatedAgent
 from keelwatch.cli.demo.judge import simulated_judge
-from keelwatch.cli.history import print_verification, run_verify
+from keelwatch.cli.ledger import print_verification, run_verify
 from keelwatch.cli.output import print_table, progress, say
 from keelwatch.cli.report import print_report
 from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchError

@@ -12,7 +12,6 @@ from keelwatch.records.decisions import Enrolment, Judgement, ProbeReport, Probe
 from keelwatch.records.event import Name
 from keelwatch.records.findings import Alert, BaselineAccepted
 from keelwatch.records.plain import canonical
-from keelwatch.server.access import INCLUDES
 from keelwatch.server.context import Body, Emitter, Operator, Services, Serving
 from keelwatch.settings import Declaration
 from keelwatch.stream_agents.breaker import Breaker
@@ -95,8 +94,8 @@ def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> None:
     standing = services.roster.standing(agent)
     if declared == standing.status.declared:
         return
-    at_work = standing.status.declared or progress_of(services.store.state, agent)
-    if at_work and "operate" not in INCLUDES[caller.role]:
+    at_work = standing.status.declared or services.store.history.beginnings([agent])
+    if at_work and not caller.may("operate"):
         raise HTTPException(403, f"{agent.id!r} is at work with other settings, and only an operator may change them")
     try:
         kernel = services.roster.profile(agent, canonical(declared)).kernel
@@ -122,7 +121,7 @@ def get_score(agent_id: Name, event_id: Name, caller: Emitter, services: Serving
     elif verdict and verdict.escalates:
         score["tier"] = "l3_icm"
     # The reason may quote the event, and an emit key reads no text.
-    reason = verdict and verdict.text and "read" in INCLUDES[caller.role] and verdict.text.detail("reason")
+    reason = verdict and verdict.text and caller.may("read") and verdict.text.detail("reason")
     judge_works = services.store.settings.judge and not Breaker.for_judge(services.store).is_open
     return {
         **score,

@@ -1,19 +1,14 @@
 """Reading the history: reports, rejected input, free SQL, and verifying the ledger."""
 
-import json
-from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse
 
-from keelwatch.errors import KeelwatchError
 from keelwatch.records.event import Name
 from keelwatch.server.context import Admin, Body, Reader, Serving
 from keelwatch.server.report import report
 from keelwatch.sinks.free_sql import run_query
-from keelwatch.stream_agents.seal import verify
 
 router = APIRouter(tags=["history"])
 
@@ -46,17 +41,3 @@ def get_rejected(caller: Reader, services: Serving, last: Last = 100) -> list[di
 def post_sql(body: Question, _: Admin, services: Serving) -> JSONResponse:
     """Runs one read-only query over the whole store."""
     return JSONResponse(run_query(services.store.clickhouse, body.query))
-
-
-@router.get("/verify")
-def get_verify(_: Admin, services: Serving) -> StreamingResponse:
-    """Verifies the ledger. Each line of the answer is its progress, and the last has `done`."""
-
-    def lines() -> Iterator[str]:
-        try:
-            for progress in verify(services.store):
-                yield json.dumps(asdict(progress)) + "\n"
-        except KeelwatchError as error:
-            yield json.dumps({"error": str(error)}) + "\n"
-
-    return StreamingResponse(lines(), media_type="application/x-ndjson")

@@ -4,8 +4,8 @@ from fastapi import APIRouter
 
 from keelwatch.records.base import DEFAULT_TENANT, Tenant
 from keelwatch.records.event import Name
-from keelwatch.server.access import Caller, Role
 from keelwatch.server.context import Admin, Body, Serving
+from keelwatch.stream_agents.api_keys import Caller, Role
 
 router = APIRouter(tags=["keys"])
 
@@ -22,11 +22,11 @@ def get_keys(_: Admin, services: Serving) -> list[Caller]:
 
 
 @router.post("/keys")
-def post_key(body: NewKey, _: Admin, services: Serving) -> dict[str, str]:
+def post_key(body: NewKey, caller: Admin, services: Serving) -> dict[str, str]:
     """The key is shown this once."""
-    return {"key": services.api_keys.create(body.name, body.role, body.tenant)}
+    return {"key": services.api_keys.create(body.name, body.role, body.tenant, operator=caller.name)}
 
 
 @router.delete("/keys")
-def delete_key(name: Name, _: Admin, services: Serving) -> None:
-    services.api_keys.revoke(name)
+def delete_key(name: Name, caller: Admin, services: Serving) -> None:
+    services.api_keys.revoke(name, operator=caller.name)

@@ -9,12 +9,14 @@ CREATE TABLE IF NOT EXISTS ledger (
     format UInt8,
     record String CODEC(ZSTD),
     hash String CODEC(ZSTD),
+    peak String CODEC(ZSTD),
     key_id LowCardinality(String),
     mac String CODEC(ZSTD),
     received DateTime64(6, 'UTC') CODEC(Delta, ZSTD)
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (chain, seq, hash)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
 
+-- Parts that were replaced are dropped at once, because they may hold text that was erased.
 CREATE TABLE IF NOT EXISTS texts (
     chain LowCardinality(String),
     seq UInt64,
@@ -25,9 +27,27 @@ CREATE TABLE IF NOT EXISTS texts (
     salt String CODEC(ZSTD),
     request String CODEC(ZSTD),
     response String CODEC(ZSTD),
-    details String CODEC(ZSTD)
+    details String CODEC(ZSTD),
+    INDEX by_seq seq TYPE minmax
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, agent_id, id, chain, seq)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, index_granularity = 512;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, index_granularity = 512,
+    old_parts_lifetime = 0, cleanup_delay_period = 1, max_cleanup_delay_period = 3, cleanup_delay_period_random_add = 0;
+
+-- Each agent's latest snapshot replaces the one before.
+CREATE TABLE IF NOT EXISTS snapshots (
+    chain LowCardinality(String),
+    seq UInt64,
+    tenant LowCardinality(String),
+    agent_id String,
+    id String CODEC(ZSTD),
+    received DateTime64(6, 'UTC') CODEC(ZSTD),
+    salt String CODEC(ZSTD),
+    request String CODEC(ZSTD),
+    response String CODEC(ZSTD),
+    details String CODEC(ZSTD)
+) ENGINE = ReplacingMergeTree(received) ORDER BY (tenant, agent_id)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, index_granularity = 8,
+    old_parts_lifetime = 0, cleanup_delay_period = 1, max_cleanup_delay_period = 3, cleanup_delay_period_random_add = 0;
 
 -- Small granules, because each batch looks up its ids here to find the copies among them.
 CREATE TABLE IF NOT EXISTS event_rows (
@@ -49,7 +69,8 @@ CREATE TABLE IF NOT EXISTS event_rows (
     has_response Bool,
     purpose LowCardinality(String),
     dropped UInt32,
-    copy Enum8('first' = 0, 'duplicate' = 1, 'conflict' = 2)
+    copy Enum8('first' = 0, 'duplicate' = 1, 'conflict' = 2),
+    INDEX by_seq seq TYPE minmax
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, agent_id, id, chain, seq)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, index_granularity = 512;
 
@@ -65,7 +86,8 @@ CREATE TABLE IF NOT EXISTS score_rows (
     provisional Bool,
     identity_distance Nullable(Float64) CODEC(ZSTD),
     trend Nullable(Float64) CODEC(ZSTD),
-    kernel LowCardinality(Nullable(String))
+    kernel LowCardinality(Nullable(String)),
+    INDEX by_seq seq TYPE minmax
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, agent_id, event_id, chain, seq)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
 
@@ -79,6 +101,7 @@ CREATE TABLE IF NOT EXISTS finding_rows (
     time DateTime64(6, 'UTC') CODEC(ZSTD),
     kind LowCardinality(String),
     event_id Nullable(String),
-    record String CODEC(ZSTD)
+    record String CODEC(ZSTD),
+    INDEX by_seq seq TYPE minmax
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, agent_id, kind, id, chain, seq)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;

@@ -49,9 +49,9 @@ class KafkaLog:
     def group(self, stage: str) -> str:
         return f"{self._settings.namespace}.{stage}"
 
-    def epochs(self, names: Sequence[str]) -> dict[str, str]:
-        found = self._call(describe(self._reader._client, names))
-        return {name: topic_id[:12] for name, (topic_id, _) in found.items()}
+    def epochs(self, topics: Sequence[str]) -> dict[str, str]:
+        found = self._call(describe(self._reader._client, [name for topic in topics for name in self.names(topic)]))
+        return {name.partition(".")[2]: topic_id[:12] for name, (topic_id, _) in found.items()}
 
     def append(self, records: Sequence[Record]) -> None:
         values: dict[tuple[str, int], list[bytes]] = defaultdict(list)
@@ -63,18 +63,41 @@ class KafkaLog:
 
     def ends(self, topic: str) -> dict[str, int]:
         async def ask() -> dict[str, int]:
-            return _by_name(await self._reader.end_offsets(await self._partitions_of(topic)))
+            chains = await self._chains_of(topic)
+            return {chains[p]: offset for p, offset in (await self._reader.end_offsets([*chains])).items()}
 
         return self._call(ask())
 
     def acknowledged(self, stage: str, topic: str) -> dict[str, int]:
-        async def ask() -> dict[str, int]:
-            partitions = await self._partitions_of(topic)
-            oldest = await self._reader.beginning_offsets(partitions)
-            committed = await self._admin.list_consumer_group_offsets(self.group(stage), partitions=partitions)
-            return _by_name({p: max(oldest[p], committed[p].offset if p in committed else 0) for p in partitions})
+        return {chain: max(offsets) for chain, offsets in self._call(self._positions(stage, topic)).items()}
+
+    def expired(self, stage: str, topic: str) -> dict[str, tuple[int, int]]:
+        """Where the first message that the stage has not finished is before the oldest that is left: both offsets."""
+        positions = self._call(self._positions(stage, topic))
+        return {chain: (unread, oldest) for chain, (unread, oldest) in positions.items() if unread < oldest}
+
+    def waiting(self, stage: str, topic: str) -> set[str]:
+        """The chains on which a committed message waits for the stage. Transactions leave offsets that hold none."""
+
+        async def ask() -> set[str]:
+            chains, positions = await self._chains_of(topic), await self._positions(stage, topic)
+            unread = {partition: max(positions[chain]) for partition, chain in chains.items() if chain in positions}
+            ends = await self._reader.end_offsets([*unread])
+            behind = [partition for partition, offset in unread.items() if offset < ends[partition]]
+            if topic != PUBLIC or not behind:
+                return {chains[partition] for partition in behind}
+            self._reader.assign(behind)
+            try:
+                for partition in behind:
+                    self._reader.seek(partition, unread[partition])
+                return {chains[partition] for partition in await self._reader.getmany(timeout_ms=500, max_records=1)}
+            finally:
+                self._reader.unsubscribe()
 
         return self._call(ask())
+
+    def scrub(self) -> None:
+        """Kafka keeps its copy until the topic's retention has passed."""
 
     def close(self) -> None:
         async def stop() -> None:
@@ -99,7 +122,9 @@ class KafkaLog:
         self._admin = AIOKafkaAdminClient(**self._connection())
         self._clients.push_async_callback(self._admin.close)
         await self._admin.start()
-        self._reader = AIOKafkaConsumer(**self._connection())
+        self._reader = AIOKafkaConsumer(
+            **self._connection(), isolation_level="read_committed", metadata_max_age_ms=5_000
+        )
         self._clients.push_async_callback(self._reader.stop)
         await self._reader.start()
         own = {topic: self.names(topic)[0] for topic in get_args(Topic)}
@@ -128,9 +153,19 @@ class KafkaLog:
             if code and for_code(code) is not TopicAlreadyExistsError:
                 raise ConfigError(f"Kafka refused to create the topic {name} ({for_code(code).__name__})")
 
-    async def _partitions_of(self, topic: str) -> list[TopicPartition]:
-        found = await describe(self._reader._client, self.names(topic))
-        return [TopicPartition(name, n) for name, (_, count) in found.items() for n in range(count)]
+    async def _chains_of(self, topic: str) -> dict[TopicPartition, str]:
+        return {
+            TopicPartition(name, n): f"{name.partition('.')[2]}/{topic_id[:12]}/{n}"
+            for name, (topic_id, count) in (await describe(self._reader._client, self.names(topic))).items()
+            for n in range(count)
+        }
+
+    async def _positions(self, stage: str, topic: str) -> dict[str, tuple[int, int]]:
+        """For each chain, the stage's committed offset and the oldest offset in the log."""
+        chains = await self._chains_of(topic)
+        oldest = await self._reader.beginning_offsets([*chains])
+        committed = await self._admin.list_consumer_group_offsets(self.group(stage), partitions=[*chains])
+        return {chain: (max(committed[p].offset, 0) if p in committed else 0, oldest[p]) for p, chain in chains.items()}
 
     async def _append(self, messages: Sequence[tuple[str, int, bytes]]) -> None:
         async with self._appending:
@@ -157,7 +192,3 @@ class KafkaLog:
             with contextlib.suppress(KafkaError, TimeoutError):
                 await asyncio.wait_for(producer.stop(), 2)
             await producer.client.close()
-
-
-def _by_name(offsets: dict[TopicPartition, int]) -> dict[str, int]:
-    return {f"{partition.topic}/{partition.partition}": offset for partition, offset in offsets.items()}

@@ -66,6 +66,12 @@ class RedisState:
                 self._write(keys, [change.name, change.builds_on, revision, len(gone), *gone, *kept], pipe)
             return [bool(done) for done in pipe.execute()]
 
+    def scrub(self) -> None:
+        # A hosted Redis may forbid the command, and then rewrites its file on its own schedule.
+        with _translated(), contextlib.suppress(redis.ResponseError):
+            if self._redis.info("persistence").get("aof_enabled"):
+                self._redis.bgrewriteaof()
+
     def close(self) -> None:
         self._redis.close()
 

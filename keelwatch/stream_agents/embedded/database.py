@@ -36,6 +36,10 @@ class Database:
         except sqlite3.OperationalError as error:
             raise UnavailableError(f"cannot use {self._name}: {error}") from None
 
+    def scrub(self) -> None:
+        with self.transaction() as db:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         with self._lock:
             self._connection.close()

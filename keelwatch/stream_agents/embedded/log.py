@@ -17,24 +17,37 @@ from keelwatch.stream_agents.log import READS, SLOTS, Message, pack, unpack
 BATCH_BYTES = 32 * limits.MIB
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS topics (topic TEXT PRIMARY KEY, epoch TEXT NOT NULL, next INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS epoch (one INTEGER PRIMARY KEY CHECK (one = 1), id TEXT NOT NULL, inode TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS topics (topic TEXT PRIMARY KEY, next INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS messages (
-    topic TEXT NOT NULL, offset INTEGER NOT NULL, time REAL NOT NULL, value BLOB NOT NULL, UNIQUE (topic, offset));
+    topic TEXT NOT NULL, offset INTEGER NOT NULL, epoch TEXT NOT NULL, time REAL NOT NULL, value BLOB NOT NULL,
+    UNIQUE (topic, offset));
 CREATE TABLE IF NOT EXISTS acknowledged (stage TEXT, topic TEXT, next INTEGER NOT NULL, PRIMARY KEY (stage, topic))
 """
 
 
 class SqliteLog:
     def __init__(self, path: Path) -> None:
-        self._database = Database(path, _SCHEMA)
+        self.database = Database(path, _SCHEMA)
         self.arrivals = {stage: threading.Event() for stage in READS}
         """Set when a stage has something new to read."""
-        with self._database.transaction() as db:
+        self._epoch: str
+        self._inode = str(path.stat().st_ino)
+        with self.database.transaction() as db:
             for topic in get_args(Topic):
-                db.execute("INSERT OR IGNORE INTO topics VALUES (?, ?, 0)", (topic, secrets.token_hex(6)))
+                db.execute("INSERT OR IGNORE INTO topics VALUES (?, 0)", (topic,))
                 for stage in _readers(topic):
                     db.execute("INSERT OR IGNORE INTO acknowledged VALUES (?, ?, 0)", (stage, topic))
-            self._chains = {t: f"{t}/{epoch}/0" for t, epoch in db.execute("SELECT topic, epoch FROM topics")}
+            self._epoch, inode = db.execute("SELECT id, inode FROM epoch").fetchone() or ("", "")
+        # Another file than the one that began the epoch is a copy, and the original may have gone on.
+        if inode != self._inode:
+            self.begin_epoch()
+
+    def begin_epoch(self) -> None:
+        """What waits in the log stays in its old chain, where it has the same place in every copy."""
+        self._epoch = secrets.token_hex(6)
+        with self.database.transaction() as db:
+            db.execute("INSERT OR REPLACE INTO epoch VALUES (1, ?, ?)", (self._epoch, self._inode))
 
     def append(self, records: Sequence[Record]) -> None:
         values: dict[str, list[bytes]] = {}
@@ -43,12 +56,12 @@ class SqliteLog:
         if not values:
             return
         now = time.time()
-        with self._database.transaction() as db:
+        with self.database.transaction() as db:
             for topic, encoded in values.items():
                 added = list(pack(encoded))
                 (first,) = db.execute("SELECT next FROM topics WHERE topic = ?", (topic,)).fetchone()
-                rows = ((topic, offset, now, value) for offset, value in enumerate(added, first))
-                db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?)", rows)
+                rows = ((topic, offset, self._epoch, now, value) for offset, value in enumerate(added, first))
+                db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?, ?)", rows)
                 db.execute("UPDATE topics SET next = ? WHERE topic = ?", (first + len(added), topic))
         for stage in {stage for topic in values for stage in _readers(topic)}:
             self.arrivals[stage].set()
@@ -56,21 +69,21 @@ class SqliteLog:
     def read(self, stage: str, topic: str, count: int) -> list[Message]:
         batch: list[Message] = []
         size = 0
-        with self._database.transaction() as db:
+        with self.database.transaction() as db:
             rows = db.execute(
-                "SELECT offset, time, value FROM messages WHERE topic = :topic AND offset >= "
+                "SELECT offset, epoch, time, value FROM messages WHERE topic = :topic AND offset >= "
                 "(SELECT next FROM acknowledged WHERE stage = :stage AND topic = :topic) ORDER BY offset LIMIT :count",
                 {"stage": stage, "topic": topic, "count": count},
             )
-            for offset, at, value in rows:
-                batch += unpack(Message(topic, self._chains[topic], offset, datetime.fromtimestamp(at, UTC), value))
+            for offset, epoch, at, value in rows:
+                batch += unpack(Message(topic, f"{topic}/{epoch}/0", offset, datetime.fromtimestamp(at, UTC), value))
                 if (size := size + len(value)) > BATCH_BYTES or len(batch) >= count:
                     break
             rows.close()
         return batch
 
     def acknowledge(self, stage: str, last: Message) -> None:
-        with self._database.transaction() as db:
+        with self.database.transaction() as db:
             db.execute(
                 "UPDATE acknowledged SET next = ? WHERE stage = ? AND topic = ?",
                 (last.offset // SLOTS + 1, stage, last.topic),
@@ -82,17 +95,23 @@ class SqliteLog:
             )
 
     def ends(self, topic: str) -> dict[str, int]:
-        with self._database.transaction() as db:
-            return dict(db.execute("SELECT topic, next FROM topics WHERE topic = ?", (topic,)))
+        return self._by_chain(topic, "SELECT next FROM topics WHERE topic = ?", topic)
 
     def acknowledged(self, stage: str, topic: str) -> dict[str, int]:
-        with self._database.transaction() as db:
-            return dict(
-                db.execute("SELECT topic, next FROM acknowledged WHERE stage = ? AND topic = ?", (stage, topic))
-            )
+        return self._by_chain(topic, "SELECT next FROM acknowledged WHERE stage = ? AND topic = ?", stage, topic)
+
+    def _by_chain(self, topic: str, sql: str, *parameters: str) -> dict[str, int]:
+        """Offsets run on through the epochs, so one number holds for every chain that has messages left."""
+        with self.database.transaction() as db:
+            (offset,) = db.execute(sql, parameters).fetchone()
+            oldest = db.execute("SELECT epoch FROM messages WHERE topic = ? ORDER BY offset LIMIT 1", (topic,))
+            return {f"{topic}/{epoch}/0": offset for (epoch,) in (*oldest, (self._epoch,))}
+
+    def scrub(self) -> None:
+        self.database.scrub()
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
 
 def _readers(topic: str) -> list[str]:

@@ -1,14 +1,15 @@
 """Runs stages in this process, each on a thread of its own."""
 
+import contextlib
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from keelwatch.errors import KeelwatchError, UnavailableError
+from keelwatch.errors import UnavailableError
 from keelwatch.stream_agents.embedded.log import SqliteLog
 from keelwatch.stream_agents.log import READS
-from keelwatch.stream_agents.stage import LONGEST_RETRY, Stage, run_batch, run_ticks
+from keelwatch.stream_agents.stage import LONGEST_RETRY, Stage, failure_of, run_batch, run_ticks
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +21,7 @@ class Runner:
     def __init__(self, log: SqliteLog, stages: Sequence[Stage]) -> None:
         self._log, self._stages = log, stages
         self._stopping = threading.Event()
+        self._working = {stage.name: threading.Lock() for stage in stages}
         self.failure: str | None = None
         """Why the stages stopped, if they did. What they had not finished waits in the log."""
         self._threads = [
@@ -29,6 +31,16 @@ class Runner:
         ]
         for thread in self._threads:
             thread.start()
+
+    @contextlib.contextmanager
+    def holding(self, stage: str) -> Iterator[None]:
+        """Keeps a stage between two batches."""
+        if not self._working[stage].acquire(timeout=60):
+            raise UnavailableError(f"the {stage} stage cannot finish its batch; the server's log says why")
+        try:
+            yield
+        finally:
+            self._working[stage].release()
 
     def close(self) -> None:
         self._stop()
@@ -46,10 +58,7 @@ class Runner:
         try:
             work(stage)
         except Exception as error:
-            expected = isinstance(error, KeelwatchError)
-            if not expected:
-                logger.exception("the %s stage failed", stage.name)
-            self.failure = f"the {stage.name} stage stopped: {error if expected else type(error).__name__}"
+            self.failure = failure_of(f"the {stage.name} stage", error)
             self._stop()
 
     def _consume(self, stage: Stage) -> None:
@@ -71,6 +80,7 @@ class Runner:
 
     def _step(self, stage: Stage, topic: str) -> int:
         batch = self._log.read(stage.name, topic, stage.batch_size)
-        if batch and run_batch(stage, batch, self._log, self._stopping.wait):
-            self._log.acknowledge(stage.name, batch[-1])
+        with self._working[stage.name]:
+            if batch and run_batch(stage, batch, self._log, self._stopping.wait):
+                self._log.acknowledge(stage.name, batch[-1])
         return len(batch)

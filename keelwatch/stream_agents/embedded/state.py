@@ -18,18 +18,18 @@ _ONE = "WHERE collection = ? AND name = ?"
 
 class SqliteState:
     def __init__(self, path: Path) -> None:
-        self._database = Database(path, _SCHEMA)
+        self.database = Database(path, _SCHEMA)
 
     def names(self, collection: str) -> list[str]:
-        with self._database.transaction() as db:
+        with self.database.transaction() as db:
             return [name for (name,) in db.execute("SELECT name FROM documents WHERE collection = ?", (collection,))]
 
     def revisions(self, collection: str, names: Sequence[str]) -> list[str]:
-        with self._database.transaction() as db:
+        with self.database.transaction() as db:
             return [_revision(db, collection, name) for name in names]
 
     def read(self, collection: str, names: Sequence[str]) -> list[Document]:
-        with self._database.transaction() as db:
+        with self.database.transaction() as db:
             return [
                 Document(
                     _revision(db, collection, name),
@@ -39,11 +39,14 @@ class SqliteState:
             ]
 
     def write(self, collection: str, changes: Sequence[Change]) -> list[bool]:
-        with self._database.transaction() as db:
+        with self.database.transaction() as db:
             return [_write(db, collection, change) for change in changes]
 
+    def scrub(self) -> None:
+        self.database.scrub()
+
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
 
 def _revision(db: sqlite3.Connection, collection: str, name: str) -> str:

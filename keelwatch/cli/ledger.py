@@ -1,0 +1,184 @@
+"""The commands for auditors: `verify`, `export`, `prove` and `checkpoints`."""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keelwatch import limits
+from keelwatch.cli.connect import Target, json_option, settle, with_target
+from keelwatch.cli.output import counted, note, print_json, progress, say, shown
+from keelwatch.errors import BadInputError, BrokenLedgerError, ConfigError, UnavailableError
+from keelwatch.producers.api import Api
+from keelwatch.provenance.bundles import verify_bundle
+from keelwatch.provenance.notes import PublicKey, split_notes
+
+_LONGEST_LINE = 64 * limits.MIB
+_file = click.Path(exists=True, dir_okay=False, path_type=Path)
+_new_file = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("file", required=False, type=_file)
+@click.option("--key", metavar="KEY", help="For FILE: the public key, or a file that holds it.")
+@click.option(
+    "--checkpoint",
+    "kept",
+    multiple=True,
+    type=_file,
+    help="Checkpoints that you kept, or an earlier export or proof. The ledger must extend them.",
+)
+@click.option("--resume", is_flag=True, help="Check only what was sealed since the store last verified.")
+@json_option
+@with_target
+def verify(
+    target: Target, file: Path | None, key: str | None, kept: Sequence[Path], resume: bool, as_json: bool
+) -> None:
+    """Check the store, or an export or a proof in FILE, and name the first bad entry. Exit 1 on tampering.
+
+    The store is checked entry by entry, with the tables that you query. FILE is checked offline, with
+    nothing but the public key.
+    """
+    if (file is None) != (key is None) or (file and resume):
+        raise click.UsageError("FILE and --key go together, and --resume is for the store")
+    notes = [found for path in kept for found in _checkpoints_in(path)]
+    if file and key:
+        result = asdict(verify_bundle(_lines(file), _public_key(key), notes))
+    else:
+        with target.connect() as api:
+            result = run_verify(api, resume=resume, checkpoints=notes)
+    if as_json:
+        print_json({"ok": not result["problems"], **{k: v for k, v in result.items() if k not in ("done", "total")}})
+    else:
+        print_verification(result)
+    sys.exit(1 if result["problems"] else 0)
+
+
+def run_verify(api: Api, **check: object) -> dict[str, Any]:
+    with progress() as bar:
+        task = bar.add_task("Verifying", total=None)
+        for state in map(json.loads, api.lines("/v1/verify", check)):
+            if "error" in state:
+                raise UnavailableError(f"the ledger could not be verified: {state['error']}")
+            if state["done"]:
+                return dict(state)
+            bar.update(task, total=state["total"], completed=state["entries"])
+    raise UnavailableError("the server stopped before it had verified the ledger")
+
+
+def print_verification(result: dict[str, Any]) -> None:
+    what = result.get("kind", "ledger")
+    for warning in result.get("warnings", ()):
+        say(warning, "yellow")
+    for problem in result["problems"]:
+        say(problem, "red")
+    if result["problems"]:
+        say(f"The {what} does not verify.", "bold red")
+        return
+    for record in result.get("proven", ()):
+        say(f"{record['kind']} {record['id']} of {record['agent_id']}, at {record['time']}", "bold")
+        fields = {**record, **(record["text"] or {})}
+        for name in ("request", "response", "score", "tier", "verdict", "summary"):
+            if fields.get(name) not in (None, ""):
+                say(f"  {name}: {shown(fields[name], 300)}")
+    entries, chains = counted(result["entries"], "entry", "entries"), counted(result["chains"], "chain")
+    say(f"The {what} verifies: {entries} in {chains}.", "green")
+
+
+@click.command()
+@click.option("--out", required=True, type=_new_file, metavar="FILE", help="Where to write it.")
+@click.option("--text", is_flag=True, help="Include the prompts and answers that are still stored.")
+@with_target
+def export(target: Target, out: Path, text: bool) -> None:
+    """Write the ledger as JSON Lines, an entry a line, with its checkpoints and a signed last line.
+
+    Anyone can check it with `keelwatch verify FILE --key KEY`. Exit 1 if the ledger does not verify.
+    """
+    with target.connect() as api:
+        settle(api)
+        lines = _save(api.lines("/v1/export", text=text), out)
+    note(f"Wrote {counted(lines, 'line')} to {out}.")
+
+
+@click.command()
+@click.argument("event_id")
+@click.option("--agent", help="Whose event, if several agents have one with this id.")
+@click.option("--out", type=_new_file, metavar="FILE", help="Where to write it. Default: standard output.")
+@click.option("--text/--no-text", default=True, help="Whether to include the request and the response. Default: yes.")
+@with_target
+def prove(target: Target, event_id: str, agent: str | None, out: Path | None, text: bool) -> None:
+    """Write a small file that proves one event and its findings, and reveals no other.
+
+    Anyone can check it with `keelwatch verify FILE --key KEY`.
+    """
+    with target.connect() as api:
+        lines = list(api.lines("/v1/proof", event_id=event_id, agent_id=agent, text=text))
+    if out:
+        _save(lines, out)
+        note(f"Wrote the proof to {out}.")
+    else:
+        click.echo("\n".join(lines))
+
+
+@click.command()
+@with_target
+def checkpoints(target: Target) -> None:
+    """Print each chain's signed checkpoint. Keep them elsewhere, and `verify --checkpoint` holds the ledger to them."""
+    with target.connect() as api:
+        lines = list(api.lines("/v1/checkpoints"))
+    click.echo("\n".join(lines).encode())
+
+
+def _save(lines: Iterable[str], out: Path) -> int:
+    """Whole or not at all, and private, since it may hold prompts."""
+    count, line = 0, "{}"
+    try:
+        with progress() as bar, tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+            task, draft = bar.add_task("Writing", total=None), Path(scratch, "draft")
+            draft.touch(0o600)
+            with draft.open("w", encoding="utf-8", newline="\n") as file:
+                for count, line in enumerate(lines, 1):
+                    file.write(line + "\n")
+                    if count % 10_000 == 0:
+                        bar.update(task, description=f"Written {count:,} lines")
+            if (last := json.loads(line)).get("type") != "end":
+                cause = last.get("error", "the server stopped before the last line")
+                raise BrokenLedgerError(cause) if last.get("broken") else UnavailableError(cause)
+            draft.replace(out)
+    except OSError as error:
+        raise ConfigError(f"cannot write {out}: {error.strerror}") from None
+    return count
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    with progress() as bar, bar.open(path, "rb", description="Verifying") as file:
+        while line := file.readline(_LONGEST_LINE):
+            yield line
+
+
+def _public_key(given: str) -> PublicKey:
+    # Not Path.is_file, which raises for a name that is too long.
+    is_file = os.path.isfile(given)  # noqa: PTH113
+    return PublicKey.parse(Path(given).read_text("utf-8-sig", errors="replace") if is_file else given)
+
+
+def _checkpoints_in(path: Path) -> list[str]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        if not (first := file.readline()).startswith("{"):
+            notes = split_notes(first + file.read())
+        else:
+            notes = []
+            try:
+                while (line := json.loads(file.readline())).get("type") == "checkpoint":
+                    notes.append(line["note"])
+            except (ValueError, KeyError, AttributeError):
+                notes = []
+    if not notes:
+        raise BadInputError(f"{path} holds no checkpoint")
+    return notes

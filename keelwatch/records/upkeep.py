@@ -1,0 +1,62 @@
+"""The records by which the ledger keeps itself: snapshots, erasures, gaps, keys."""
+
+from typing import Literal
+
+from pydantic import AwareDatetime
+
+from keelwatch.records.findings import Finding
+
+
+class Snapshot(Finding):
+    """An agent's watch, from which lost live state is rebuilt. Its text's details are numbers, and no words."""
+
+    kind: Literal["snapshot"] = "snapshot"
+
+
+class Erasure(Finding):
+    """The text of these records of the agent is erased, and stays so. Whose it was is not recorded."""
+
+    # It travels with the agent's events, so that the watch forgets at one exact place among them.
+    topic = "events"
+
+    kind: Literal["erasure"] = "erasure"
+    operator: str
+    reason: str
+    ids: tuple[str, ...] = ()
+    before: AwareDatetime | None = None
+    """Or of all that were received before this time."""
+
+
+class Gap(Finding):
+    """Messages may have left the log before a stage read them."""
+
+    kind: Literal["gap"] = "gap"
+    stage: str
+    chain: str
+    first_offset: int | None = None
+    last_offset: int | None = None
+
+
+class KeyRotation(Finding):
+    kind: Literal["key_rotation"] = "key_rotation"
+    operator: str
+    public_key: str
+
+
+class ApiKeyChange(Finding):
+    """An API key was made or revoked. Its digest is keyed, so it helps nobody to guess the key."""
+
+    kind: Literal["api_key_change"] = "api_key_change"
+    operator: str
+    digest: str
+    name: str
+    role: Literal["emit", "read", "operate", "admin"]
+    revoked: bool = False
+
+
+class Restoration(Finding):
+    """The store was restored from a backup, and new chains begin. What came after the backup is not here."""
+
+    kind: Literal["restoration"] = "restoration"
+    operator: str
+    backup_time: AwareDatetime

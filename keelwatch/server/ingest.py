@@ -1,0 +1,126 @@
+"""What the routes that take events share: unpacking a body, telling senders to wait, and making events durable."""
+
+import gzip
+import io
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+
+from keelwatch import limits
+from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.producers.otlp import Calls
+from keelwatch.records.base import Interaction, Purpose
+from keelwatch.records.findings import Rejection
+from keelwatch.server.context import Services, Serving
+from keelwatch.stream_agents.intake import Submission
+
+LOOK_EVERY = 1.0
+RETRY_AFTER = 2
+_TOLD_AGENTS = 10_000
+
+
+class Pressure:
+    """Whether the log is up and the stages keep pace. One request a second finds out, and the others take its word."""
+
+    def __init__(self, backlog: Callable[[], int], clock: Callable[[], float] = time.monotonic) -> None:
+        self._backlog, self._clock = backlog, clock
+        self._looking = threading.Lock()
+        self._due = 0.0
+        self._waiting = 0
+        self._outage: str | None = None
+
+    def check(self) -> None:
+        if self._clock() >= self._due and self._looking.acquire(blocking=False):
+            try:
+                self._waiting, self._outage = self._backlog(), None
+            except UnavailableError as error:
+                self._outage = str(error)
+            finally:
+                self._due = self._clock() + LOOK_EVERY
+                self._looking.release()
+        if self._outage:
+            raise UnavailableError(self._outage)
+        if self._waiting > limits.BEHIND_MESSAGES:
+            detail = f"the stages are {self._waiting:,} messages behind; nothing was stored, so send it again later"
+            raise HTTPException(429, detail, {"Retry-After": str(RETRY_AFTER)})
+
+    def failed(self, error: UnavailableError) -> None:
+        self._outage, self._due = str(error), self._clock() + LOOK_EVERY
+
+
+class Ingest:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self.pressure = Pressure(lambda: services.pipeline.backlog("score"))
+        self.calls = Calls()
+        self._told: set[tuple[str, str]] = set()
+
+    def untold(self, tenant: str, agents: Iterable[str]) -> list[str]:
+        """Of agents whose calls have no content, those that the operator has not been told of."""
+        return [agent for agent in agents if (tenant, agent) not in self._told]
+
+    def told(self, tenant: str, agents: Iterable[str]) -> None:
+        if len(self._told) > _TOLD_AGENTS:
+            self._told.clear()
+        self._told.update((tenant, agent) for agent in agents)
+
+    def store(
+        self,
+        submissions: Sequence[Submission],
+        *,
+        tenant: str,
+        source: str,
+        purpose: Purpose = "live",
+        rejections: int = limits.REJECTIONS,
+    ) -> list[Interaction | Rejection]:
+        """One record for each submission. It returns once they are durable, but for the rejections past the limit."""
+        self._services.pipeline.check()
+        intake = self._services.intake
+        records = intake.take(submissions, tenant=tenant, source=source, purpose=purpose)
+        bad = [record for record in records if isinstance(record, Rejection)]
+        kept = [*(record for record in records if isinstance(record, Interaction)), *bad[:rejections]]
+        if rest := bad[rejections:]:
+            fault = f"{len(rest):,} more from here on were rejected, and are not listed. The first: {rest[0].reason}"
+            kept += intake.take([Submission(rest[0].place, "", fault=fault)], tenant=tenant, source=source)
+        try:
+            self._services.store.log.append(kept)
+        except UnavailableError as error:
+            self.pressure.failed(error)
+            raise
+        return records
+
+
+async def _ingest(request: Request, services: Serving) -> Ingest:
+    state = request.app.state
+    if not hasattr(state, "ingest"):
+        state.ingest = Ingest(services)
+    ingest: Ingest = state.ingest
+    return ingest
+
+
+Ingesting = Annotated[Ingest, Depends(_ingest)]
+
+
+def unpacked(body: bytes, request: Request) -> bytes:
+    encoding = request.headers.get("content-encoding", "").strip().lower()
+    if encoding in ("", "identity"):
+        return body
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        raise HTTPException(415, "the Content-Encoding must be gzip or deflate, or absent")
+    try:
+        if encoding == "deflate":
+            inflating = zlib.decompressobj()
+            body = inflating.decompress(body, limits.BODY_BYTES + 1)
+            if not inflating.eof and len(body) <= limits.BODY_BYTES:
+                raise EOFError
+        else:
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limits.BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise BadInputError(f"the body is not whole, valid {encoding}, which its Content-Encoding says it is") from None
+    if len(body) > limits.BODY_BYTES:
+        raise HTTPException(413, f"a request may have {limits.BODY_BYTES // limits.MIB} MiB at most, once decompressed")
+    return body

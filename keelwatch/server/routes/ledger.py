@@ -1,0 +1,149 @@
+"""Auditing the ledger, and looking after it."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import PlainTextResponse, StreamingResponse
+from pydantic import Field
+
+from keelwatch.errors import BadInputError, BrokenLedgerError, KeelwatchError
+from keelwatch.records.base import FLEET
+from keelwatch.records.event import Name
+from keelwatch.records.upkeep import KeyRotation
+from keelwatch.server.context import Admin, Body, Reader, Serving
+from keelwatch.server.routes.agents import Reason
+from keelwatch.sinks.erasure import Scope
+from keelwatch.stream_agents import erasing, evidence
+from keelwatch.stream_agents.embedded.backup import back_up
+from keelwatch.stream_agents.rebuild import rebuild
+from keelwatch.stream_agents.signing import Checkpoints
+
+router = APIRouter(tags=["ledger"])
+
+_JSON_LINES = "application/x-ndjson"
+_CHUNK_BYTES = 256 * 1024
+
+
+class Check(Body):
+    resume: bool = False
+    checkpoints: list[str] = Field(default_factory=list, max_length=100_000)
+
+
+class Erase(Body):
+    reason: Reason
+    tenant: str | None = None
+    agent_id: Name | None = None
+    scope: Scope | None = None
+    value: Name | None = None
+    older_than_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
+
+
+class Backup(Body):
+    path: Path
+
+
+@router.post("/verify")
+def post_verify(body: Check, _: Admin, services: Serving) -> StreamingResponse:
+    """Verifies the ledger. Each line of the answer is its progress, and the last has `done`."""
+    audits = evidence.verify(services.store, resume=body.resume, kept=body.checkpoints)
+    return StreamingResponse(
+        _with_error(json.dumps(asdict(a)).encode() + b"\n" for a in audits), media_type=_JSON_LINES
+    )
+
+
+@router.get("/export")
+def get_export(_: Admin, services: Serving, text: bool = False) -> StreamingResponse:
+    """The whole ledger, with its checkpoints and a signed last line."""
+    return StreamingResponse(
+        _with_error(_joined(evidence.export(services.store, with_text=text))), media_type=_JSON_LINES
+    )
+
+
+@router.get("/proof")
+def get_proof(
+    event_id: Name, caller: Reader, services: Serving, agent_id: Name | None = None, text: bool = True
+) -> StreamingResponse:
+    """Proves one event and its findings to anyone who has the public key."""
+    agents = [name for name in services.store.history.agents_of(caller.tenant, event_id) if agent_id in (None, name)]
+    if not agents:
+        raise BadInputError(f"there is no event with the id {event_id!r}")
+    if len(agents) > 1:
+        raise BadInputError(
+            f"several agents have an event with this id; name one, such as {agents[0]!r} or {agents[1]!r}"
+        )
+    lines = evidence.prove(services.store, caller.agent(agents[0]), event_id, with_text=text)
+    return StreamingResponse(lines, media_type=_JSON_LINES)
+
+
+@router.get("/checkpoints", response_class=PlainTextResponse)
+def get_checkpoints(_: Admin, services: Serving) -> str:
+    """Each chain's latest signed checkpoint, one after another."""
+    evidence.current_checkpoints(services.store)
+    return "\n".join(Checkpoints(services.store).notes().values())
+
+
+@router.get("/public-key")
+def get_public_key(_: Reader, services: Serving) -> dict[str, str]:
+    return {"key": str(services.store.keys.signer.public)}
+
+
+@router.post("/rotate")
+def post_rotate(caller: Admin, services: Serving) -> dict[str, str]:
+    """Replaces the keys that sign entries and checkpoints."""
+    store = services.store
+    store.keys.rotate()
+    key = str(store.keys.signer.public)
+    store.log.append([KeyRotation.now(FLEET, operator=caller.name, public_key=key)])
+    return {"key": key}
+
+
+@router.post("/erase")
+def post_erase(body: Erase, caller: Admin, services: Serving) -> dict[str, int]:
+    """Erases the text of an event, a conversation or a user, or all text past an age."""
+    tenant, who_and_why = body.tenant or caller.tenant, {"operator": caller.name, "reason": body.reason}
+    if body.scope and body.value and body.older_than_days is None:
+        return {
+            "events": erasing.erase(services.pipeline, tenant, body.agent_id, body.scope, body.value, **who_and_why)
+        }
+    if body.older_than_days is None or body.scope or body.agent_id:
+        raise BadInputError("give a scope with its value, or else an age, which covers every agent")
+    before = datetime.now(UTC) - timedelta(days=body.older_than_days)
+    return {"agents": erasing.erase_before(services.pipeline, tenant, before, **who_and_why)}
+
+
+@router.post("/rebuild")
+def post_rebuild(_: Admin, services: Serving) -> dict[str, int]:
+    """Replaces the live state with what the ledger says."""
+    return {"agents": rebuild(services.store)}
+
+
+@router.post("/backup", include_in_schema=False)
+def post_backup(body: Backup, caller: Admin, services: Serving) -> None:
+    if services.pipeline.runner is None:
+        raise BadInputError("this backs up an embedded store. docs/cluster.md says what to back up of a cluster")
+    if not caller.local:
+        raise HTTPException(403, "a backup holds the store's keys, so make it on the store's machine, with --data")
+    back_up(services.store, services.pipeline.runner, body.path)
+
+
+def _with_error(lines: Iterator[bytes]) -> Iterator[bytes]:
+    """The status line is long gone by the time that a stream fails."""
+    try:
+        yield from lines
+    except KeelwatchError as error:
+        yield json.dumps({"error": str(error), "broken": isinstance(error, BrokenLedgerError)}).encode() + b"\n"
+
+
+def _joined(lines: Iterator[bytes]) -> Iterator[bytes]:
+    chunk = bytearray()
+    for line in lines:
+        chunk += line
+        if len(chunk) >= _CHUNK_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)

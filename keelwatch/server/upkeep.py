@@ -1,0 +1,92 @@
+"""What a server does in the background: verifying the ledger, applying retention, and sending checkpoints."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from keelwatch.errors import KeelwatchError
+from keelwatch.sinks.checkpoints import post_checkpoint
+from keelwatch.stream_agents.alarm import LedgerAlarm
+from keelwatch.stream_agents.erasing import keep_erased
+from keelwatch.stream_agents.evidence import verify
+from keelwatch.stream_agents.pipeline import Pipeline
+from keelwatch.stream_agents.signing import Checkpoints
+
+logger = logging.getLogger(__name__)
+
+REST = 100
+"""After verifying the whole ledger, only new entries are verified for this many times as long."""
+
+_ERASE_EVERY, _SEND_EVERY = 300.0, 2.0
+
+
+@contextlib.contextmanager
+def upkeep(pipeline: Pipeline) -> Iterator[None]:
+    stopping, settings = threading.Event(), pipeline.store.settings
+    chores: list[tuple[Callable[[], None], float, float]] = [(lambda: keep_erased(pipeline), 5, _ERASE_EVERY)]
+    if settings.verify_every:
+        chores.append((_Verifier(pipeline, stopping), min(settings.verify_every, 10), settings.verify_every))
+    if settings.checkpoint_webhook:
+        chores.append((_Courier(pipeline, settings.checkpoint_webhook.get_secret_value()), 0, _SEND_EVERY))
+    threads = [threading.Thread(target=_repeat, args=(*chore, stopping), daemon=True) for chore in chores]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        for thread in threads:
+            thread.join(10)
+
+
+def _repeat(chore: Callable[[], None], wait: float, every: float, stopping: threading.Event) -> None:
+    trouble = None
+    while not stopping.wait(wait):
+        wait = every
+        try:
+            chore()
+            trouble = None
+        except KeelwatchError as error:
+            if str(error) != trouble:
+                logger.warning("%s", trouble := str(error))
+        except Exception:
+            logger.exception("a background task failed, and will be tried again")
+
+
+class _Verifier:
+    def __init__(self, pipeline: Pipeline, stopping: threading.Event) -> None:
+        self._store, self._stopping = pipeline.store, stopping
+        self._whole_at, self._broken = 0.0, False
+
+    def __call__(self) -> None:
+        began = time.monotonic()
+        whole = began >= self._whole_at
+        if self._broken and not whole:
+            return
+        for audit in verify(self._store, resume=not whole):
+            if self._stopping.is_set():
+                return
+            self._broken = bool(audit.problems)
+        if whole:
+            self._whole_at = time.monotonic() + REST * (time.monotonic() - began)
+        if self._broken:
+            logger.error("the ledger does not verify: %s", audit.problems[0])
+            LedgerAlarm(self._store).sound(audit.problems[0])
+        elif whole and not Checkpoints(self._store).sign():
+            LedgerAlarm(self._store).clear()
+
+
+class _Courier:
+    """Only a chain's latest checkpoint is sent, again until it is taken: it covers all before it."""
+
+    def __init__(self, pipeline: Pipeline, url: str) -> None:
+        self._checkpoints, self._url = Checkpoints(pipeline.store), url
+        self._sent: dict[str, str] = {}
+
+    def __call__(self) -> None:
+        for chain, note in self._checkpoints.notes().items():
+            if self._sent.get(chain) != note:
+                post_checkpoint(self._url, note)
+                self._sent[chain] = note

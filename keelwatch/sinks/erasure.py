@@ -1,0 +1,115 @@
+"""Which text has been erased, and removing it from ClickHouse."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, Self
+
+from keelwatch.errors import UnavailableError
+from keelwatch.records.base import Agent, Record
+from keelwatch.records.plain import canonical
+from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.tables import AGENTS, KEYS, EventKey, in_chunks, micros
+
+Scope = Literal["event", "conversation", "user"]
+
+_GONE_WITHIN = 60.0
+_ERASURES = (
+    "SELECT tenant, agent_id, JSONExtract(record, 'ids', 'Array(String)'), "
+    "parseDateTime64BestEffortOrNull(JSONExtractString(record, 'before'), 6, 'UTC') "
+    "FROM finding_rows WHERE kind = 'erasure'"
+)
+
+
+@dataclass
+class Tombstones:
+    """What the sealed erasures cover."""
+
+    keys: set[EventKey] = field(default_factory=set)
+    before: dict[Agent, datetime] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, clickhouse: ClickHouse, agents: Collection[Agent] | None = None) -> Self:
+        if agents is None:
+            rows = clickhouse.rows(_ERASURES)
+        else:
+            rows = [
+                row for some in in_chunks(agents) for row in clickhouse.rows(f"{_ERASURES} AND {AGENTS}", keys=some)
+            ]
+        found = cls()
+        for tenant, agent_id, ids, before in rows:
+            found.keys.update((tenant, agent_id, record_id) for record_id in ids)
+            if before:
+                agent = Agent(tenant, agent_id)
+                found.before[agent] = max(before, found.before.get(agent) or before)
+        return found
+
+    def cover(self, record: Record) -> bool:
+        if (record.tenant, record.agent_id, record.id) in self.keys:
+            return True
+        before = self.before.get(record.agent) if self.before else None
+        return before is not None and record.received < before
+
+
+def find(clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: Scope, value: str) -> list[EventKey]:
+    """The events meant, and input that was set aside which names the same id."""
+    where = "tenant = {tenant:String}" + (" AND agent_id = {agent:String}" if agent_id else "")
+    events = {
+        "event": f"event_rows WHERE {where} AND id = {{value:String}}",
+        "conversation": f"event_rows WHERE {where} AND conversation_id = {{value:String}}",
+        "user": f"texts WHERE {where} AND JSONExtractString(details, 'user_id') = {{value:String}}",
+    }[scope]
+    rows = clickhouse.rows(
+        f"SELECT tenant, agent_id, id FROM {events} UNION DISTINCT SELECT tenant, agent_id, id FROM texts "
+        "WHERE tenant = {tenant:String} AND agent_id = '' "
+        "AND position(JSONExtractString(details, 'input'), {quoted:String}) > 0",
+        tenant=tenant,
+        agent=agent_id or "",
+        value=value,
+        quoted=canonical(value),
+    )
+    return sorted((row[0], row[1], row[2]) for row in rows)
+
+
+def agents_with_text_before(clickhouse: ClickHouse, before: datetime) -> list[Agent]:
+    sql = "SELECT DISTINCT tenant, agent_id FROM texts WHERE received < fromUnixTimestamp64Micro({before:Int64})"
+    return [Agent(*row) for row in clickhouse.rows(sql, before=micros(before))]
+
+
+def remove_erased(clickhouse: ClickHouse) -> bool:
+    """Deletes whatever an erasure covers and is still there, and says whether there was any."""
+    erased, by_time = Tombstones.of(clickhouse), defaultdict(list)
+    for agent, before in erased.before.items():
+        by_time[micros(before)].append(agent)
+    deletions: list[tuple[str, str, object]] = [("texts", KEYS, some) for some in in_chunks(erased.keys)]
+    for before_micros, agents in by_time.items():
+        old = f"{AGENTS} AND received < fromUnixTimestamp64Micro({before_micros})"
+        deletions += [("texts", old, some) for some in in_chunks(agents)]
+    # Each erasure leaves a snapshot without what it erased, so every earlier one has to go.
+    latest = clickhouse.rows(
+        "SELECT tenant, agent_id, argMax(id, (received, seq)) FROM snapshots WHERE (tenant, agent_id) IN "
+        "(SELECT tenant, agent_id FROM finding_rows WHERE kind = 'erasure') GROUP BY ALL HAVING uniqExact(id) > 1"
+    )
+    stale = f"(tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {KEYS.partition(' IN ')[2]}) AND NOT {KEYS}"
+    deletions += [("snapshots", stale, some) for some in in_chunks(latest)]
+    removed = False
+    for table, condition, keys in deletions:
+        if clickhouse.rows(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", keys=keys):
+            clickhouse.command(f"ALTER TABLE {table} DELETE WHERE {condition} SETTINGS mutations_sync = 2", keys=keys)
+            removed = True
+    return removed
+
+
+def wait_until_gone(clickhouse: ClickHouse) -> None:
+    """A deletion writes new parts. The text is on disk until the engine has dropped the old ones."""
+    sql = (
+        "SELECT name FROM system.parts WHERE database = currentDatabase() AND table IN ('texts', 'snapshots') "
+        "AND NOT active"
+    )
+    old, deadline = set(clickhouse.rows(sql)), time.monotonic() + _GONE_WITHIN
+    while old := old & set(clickhouse.rows(sql)):
+        if time.monotonic() > deadline:
+            raise UnavailableError("the text is deleted, but ClickHouse has not yet dropped the files that held it")
+        time.sleep(0.2)

@@ -1,0 +1,136 @@
+"""What the ledger offers an auditor: verifying the store, exporting it, and proving one event."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from keelwatch.errors import BadInputError, BrokenLedgerError, UnavailableError
+from keelwatch.provenance import bundles, merkle
+from keelwatch.provenance.bundles import Line
+from keelwatch.provenance.chain import Entry, leaf_of
+from keelwatch.provenance.notes import Checkpoint
+from keelwatch.provenance.verifier import ChainVerifier
+from keelwatch.records.base import Agent, Text
+from keelwatch.records.wire import decode_header
+from keelwatch.sinks.audit import Audit, Auditor, chain_rows, last_rows
+from keelwatch.stream_agents.heads import Heads
+from keelwatch.stream_agents.log import READS, is_past
+from keelwatch.stream_agents.signing import Checkpoints
+from keelwatch.stream_agents.store import Store
+
+_CAUGHT_UP_WITHIN = 15.0
+_SIGNER_WITHIN = 10.0
+
+
+def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> Iterator[Audit]:
+    """Yields its progress, and last the result. `kept` are checkpoints that someone else held on to."""
+    if not all(map(store.keys.trust.once_vouched_for, kept)):
+        raise BadInputError("a checkpoint that you gave is not signed with a key of this store")
+    written, warnings = last_rows(store.clickhouse), []
+    if not _seal_catches_up(store):
+        written, warnings = {}, ["the seal stage is behind, so rows past the end of a chain were not checked"]
+    own, problems = Checkpoints(store).kept()
+    heads = [head.checkpoint(chain) for chain, head in Heads(store).get().items()]
+    verified, auditor = Heads(store, "verified"), Auditor(store.clickhouse, store.keys)
+    starts = verified.get() if resume and not kept else {}
+    for progress in auditor.run([*own.values(), *heads, *map(Checkpoint.parse, kept)], starts, written):
+        if progress.done:
+            progress.problems += problems
+            progress.warnings += warnings
+            _remember(verified, auditor, progress)
+        yield progress
+
+
+def _remember(verified: Heads, auditor: Auditor, result: Audit) -> None:
+    """After a problem the next run starts over, so that going on from here never hides one."""
+    with contextlib.suppress(UnavailableError):
+        if result.problems:
+            verified.clear()
+        else:
+            revisions = verified.checkout(auditor.reached)
+            verified.commit({chain: (revisions[chain][0], head) for chain, head in auditor.reached.items()})
+
+
+def _seal_catches_up(store: Store) -> bool:
+    ends, deadline = {topic: store.log.ends(topic) for topic in READS["seal"]}, time.monotonic() + _CAUGHT_UP_WITHIN
+    while not all(is_past(store.log, "seal", topic, at) for topic, at in ends.items()):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def current_checkpoints(store: Store) -> dict[str, Checkpoint]:
+    checkpoints = Checkpoints(store)
+    refused = checkpoints.sign(wait=_SIGNER_WITHIN)
+    kept, damaged = checkpoints.kept()
+    if problems := refused + damaged:
+        raise BrokenLedgerError(f"the ledger does not verify: {problems[0]}")
+    return kept
+
+
+def export(store: Store, *, with_text: bool) -> Iterator[bytes]:
+    signer, checkpoints = store.keys.signer, current_checkpoints(store)
+
+    def lines() -> Iterator[Line]:
+        for checkpoint in checkpoints.values():
+            yield bundles.checkpoint_line(checkpoint, signer)
+        for checkpoint in checkpoints.values():
+            yield from _entries(store, checkpoint, with_text)
+
+    return bundles.write_bundle("export", lines(), signer, store.keys.handovers)
+
+
+def _entries(store: Store, checkpoint: Checkpoint, with_text: bool) -> Iterator[Line]:
+    chain, verifier = checkpoint.chain, ChainVerifier(checkpoint.chain, [checkpoint])
+    text_columns = ("chain", "seq", *Text.model_fields)
+    with (
+        chain_rows(store.clickhouse, "ledger", Entry._fields, chain, 0, checkpoint.size) as entries,
+        chain_rows(store.clickhouse, "texts", text_columns, chain, 0, checkpoint.size * with_text) as texts,
+    ):
+        problem = None
+        while entries.next and not problem:
+            entry = Entry(*entries.take(entries.next[1])[0])
+            problem = verifier.check(entry.seq, entry.offset, entry.format, entry.record, entry.hash)
+            found = [Text(**dict(zip(text_columns[2:], row[2:], strict=True))) for row in texts.take(entry.seq)]
+            if not (problem := problem or _changed_text(entry, found)):
+                yield bundles.entry_line(entry, found[0] if found else None)
+    if problem := problem or verifier.finish():
+        raise BrokenLedgerError(f"the ledger does not verify: {chain}: {problem}")
+
+
+def _changed_text(entry: Entry, texts: Sequence[Text]) -> str | None:
+    if any(text.commitment() != decode_header(entry.record).commitment for text in texts):
+        return f"the text of entry {entry.seq} is not the one that was sealed"
+    return None
+
+
+def prove(store: Store, agent: Agent, event_id: str, *, with_text: bool) -> Iterator[bytes]:
+    """Every sealed copy of the event, and every finding about it."""
+    seqs = defaultdict(list)
+    places = store.history.places_about(agent, event_id)
+    for chain, seq, _ in places:
+        seqs[chain].append(seq)
+    # A probe report's replies answer Keelwatch's prompts, not this event's, and can be long.
+    texts = store.history.texts([(*agent, name) for *_, name in places if name]) if with_text else {}
+    signer, checkpoints = store.keys.signer, current_checkpoints(store)
+    lines = [bundles.checkpoint_line(checkpoints[chain], signer) for chain in seqs if chain in checkpoints]
+    for chain, wanted in seqs.items():
+        checkpoint, entries = checkpoints.get(chain), store.ledger.authentic(chain, wanted, store.keys)
+        for seq in sorted(set(wanted)):
+            if checkpoint is None or seq > checkpoint.size:
+                raise UnavailableError("the event is being sealed; try again in a moment")
+            path, text = (
+                store.ledger.span_hashes(chain, merkle.inclusion_spans(seq - 1, checkpoint.size)),
+                texts.get((chain, seq)),
+            )
+            entry, previous = entries.get(seq, (None, ""))
+            if (
+                entry is None
+                or not merkle.is_included(leaf_of(entry.hash), seq - 1, checkpoint.size, path, checkpoint.root)
+                or _changed_text(entry, [text] if text else [])
+            ):
+                raise BrokenLedgerError(f"the ledger does not verify: {chain}: entry {seq} cannot be proved")
+            lines.append(bundles.proven_line(entry, text, previous, path))
+    return bundles.write_bundle("proof", lines, signer, store.keys.handovers)
