@@ -24,3 +24,18 @@ MESSAGE_BYTES = 8 * MIB
 
 BODY_BYTES = 64 * MIB
 BODY_EVENTS = 10_000
+
+BODY_SPANS = 100_000
+"""Spans or log records in one OTLP request. Most are not model calls."""
+
+JSON_VALUES = 4_000_000
+"""In one document. Parsed, a value takes some thirty times the three bytes that can spell it."""
+
+REJECTIONS = 1_000
+"""How many of one request's bad events are set aside one by one. One more entry counts the rest."""
+
+KEPT_CHARS = 4_000
+"""How much of an input that is set aside is kept."""
+
+BEHIND_MESSAGES = 10_000
+"""With more messages than this waiting to be scored, the API asks senders to wait."""

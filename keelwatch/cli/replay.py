@@ -1,9 +1,13 @@
 """`keelwatch replay`: runs files of events through the pipeline."""
 
+import codecs
+import io
 import secrets
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +17,7 @@ from keelwatch import limits
 from keelwatch.cli.connect import Stall, Target, json_option, settle, with_target
 from keelwatch.cli.output import counted, note, print_json, print_table, progress, say, when
 from keelwatch.producers.api import Api
-from keelwatch.producers.files import Read, read_rows
+from keelwatch.producers.files import FIELDS, Options, Read, read_rows
 
 CHUNK_ROWS, CHUNK_BYTES = 2_000, 4 * limits.MIB
 AHEAD = 120
@@ -21,21 +25,65 @@ AHEAD = 120
 
 NAMED_LINES = 100
 
+# By how the reason for a rejection begins.
+_ADVICE = {
+    "agent_id: Field required": "Rows name no agent: give --agent ID, or --map agent_id=COLUMN.",
+    "no re": "If the texts are under other names, give --map request=COLUMN --map response=COLUMN.",
+}
+
+
+def _columns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    columns = {}
+    for pair in pairs:
+        field, _equals, column = (part.strip() for part in pair.partition("="))
+        if field not in FIELDS and column in FIELDS:
+            field, column = column, field
+        if field not in FIELDS or not column:
+            raise click.BadParameter(f"{pair!r} is not FIELD=COLUMN, where FIELD is one of {', '.join(FIELDS)}")
+        columns[field] = column
+    return columns
+
+
+def _encoding(_: click.Context, __: click.Parameter, name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise click.BadParameter(f"there is no text encoding named {name!r}") from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--agent", metavar="ID", help="The agent of rows that name none.")
+@click.option(
+    "--map",
+    "columns",
+    multiple=True,
+    metavar="FIELD=COLUMN",
+    callback=_columns,
+    help="Where a field is, such as request=text or response=result.choices.0.text. May be repeated.",
+)
+@click.option("--encoding", default="utf-8", metavar="NAME", callback=_encoding, help="Of text files. Default: utf-8.")
+@click.option(
+    "--time-format",
+    metavar="FORMAT",
+    help="For times that could be read two ways: a strptime format such as '%d/%m/%Y %H:%M', or excel, or epoch.",
+)
 @json_option
 @with_target
-def replay(target: Target, files: tuple[Path, ...], as_json: bool) -> None:
+def replay(target: Target, files: tuple[Path, ...], as_json: bool, **reading: Any) -> None:
     """Run the events in FILES through the pipeline, wait until all is sealed, and report.
 
-    A file holds one JSON object a line, with at least agent_id, request and response. A bad line is
-    named and set aside, the rest goes on, and the exit status is 1. An event that the store has
-    already counts as a duplicate, so it is safe to replay a file again.
+    A file is JSON Lines, a JSON array, CSV, Parquet or OTLP JSON, with or without gzip. A row needs an
+    agent, and a request and a response or OpenAI-style messages. Columns such as prompt, input, completion,
+    output and timestamp are recognised.
+
+    A bad row is named and set aside, the rest goes on, and the exit status is 1. An event that the store
+    has already counts as a duplicate, so it is safe to replay a file again.
     """
     with target.connect(create=True, calls_out=True) as api:
         run = Replay(api)
-        run.send_files(files)
+        run.send_files(files, Options(**reading))
         result = run.finish()
     if as_json:
         print_json(result)
@@ -48,13 +96,15 @@ class Replay:
     def __init__(self, api: Api, purpose: str = "live") -> None:
         self._api, self._purpose = api, purpose
         self._path = f"/v1/replays/{secrets.token_hex(8)}"
+        self._advice: set[str] = set()
         self.rejected = 0
 
-    def send_files(self, files: Sequence[Path]) -> None:
+    def send_files(self, files: Sequence[Path], options: Options | None = None) -> None:
         with progress() as bar:
             for path in files:
                 task = bar.add_task(path.name, total=path.stat().st_size or None)
-                for chunk in chunks(read_rows(path)):
+                of_file = replace(options or Options(), tell=partial(_tell, path))
+                for chunk in chunks(read_rows(path, of_file)):
                     self.send(chunk)
                     bar.update(task, completed=chunk[-1].position)
 
@@ -67,6 +117,7 @@ class Replay:
         receipt = self._api.post(self._path, {"rows": [read.row._asdict() for read in chunk], "purpose": self._purpose})
         for refusal in receipt["rejected"]:
             self.rejected += 1
+            self._advice.update(advice for start, advice in _ADVICE.items() if refusal["reason"].startswith(start))
             if self.rejected <= NAMED_LINES:
                 note(f"{chunk[refusal['index']].row.place}: {refusal['reason']}")
         return [event_id for event_id in receipt["ids"] if event_id]
@@ -78,6 +129,8 @@ class Replay:
         sealed = self._api.get(self._path)
         if self.rejected:
             note(f"{counted(self.rejected, 'row')} set aside. `keelwatch rejected` lists them.")
+        for advice in sorted(self._advice):
+            note(advice)
         if sealed["conflicts"]:
             note(
                 f"{counted(sealed['conflicts'], 'event')} reused an id with other content. Each is sealed, but "
@@ -92,6 +145,10 @@ class Replay:
             "alerts": [alert for alert in alerts if alert["state"] == "opened"],
             "resolved": [alert for alert in alerts if alert["state"] == "resolved"],
         }
+
+
+def _tell(path: Path, text: str) -> None:
+    note(f"{path}: {text}")
 
 
 def chunks(reads: Iterable[Read]) -> Iterator[list[Read]]:

@@ -27,23 +27,35 @@ class Event(BaseModel):
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, hide_input_in_errors=True)
 
-    v: Literal[1] = 1
-    id: Name | None = None
-    time: datetime | None = None
-    agent_id: Name
-    request: str | None = None
-    response: str | None = None
-    messages: list[Json] | None = None
+    v: Literal[1] = Field(default=1, description="The version of this format.")
+    id: Name | None = Field(
+        default=None,
+        description="Unique among the agent's events. An event that is sent again with its id counts once.",
+    )
+    time: datetime | None = Field(
+        default=None,
+        description="RFC 3339 (UTC if it names no zone), or seconds or milliseconds since 1970.",
+    )
+    agent_id: Name = Field(description="The agent that answered.")
+    request: str | None = Field(default=None, description="What the agent was asked.")
+    response: str | None = Field(default=None, description="What it answered.")
+    messages: list[Json] | None = Field(
+        default=None, description="OpenAI-style messages, which may stand for the request and the response."
+    )
     conversation_id: Name | None = None
     user_id: Name | None = None
-    parent_id: Name | None = None
+    parent_id: Name | None = Field(default=None, description="The agent that started this one.")
     model: Name | None = None
-    tool_calls: list[Json] | None = None
-    metadata: Json | None = None
-    probe: bool = False
-    """The agent was answering one of Keelwatch's probes."""
-    dropped: int = Field(default=0, ge=0, lt=2**32)
-    """How many events its sender has lost since it last said so."""
+    tool_calls: list[Json] | None = Field(
+        default=None, description="Each has a name and arguments, at its top or under the key `function`."
+    )
+    metadata: Json | None = Field(
+        default=None, description="Anything else. Unknown fields of the event are kept here too."
+    )
+    probe: bool = Field(default=False, description="The agent was answering one of Keelwatch's probes.")
+    dropped: int = Field(
+        default=0, ge=0, lt=2**32, description="How many events its sender has lost since it last said so."
+    )
 
     @classmethod
     def parse(cls, value: object) -> Self:
@@ -88,15 +100,14 @@ class Event(BaseModel):
     def _fill_from(self, messages: list[Json]) -> None:
         if not any("role" in message for message in messages):
             raise ValueError("messages: each needs a role and a content")
-        asked = [message for message in messages if message.get("role") == "user"]
+        asked = [message for message in messages if message.get("role") == "user" and not _is_tool_result(message)]
         if self.request is None and asked:
             self.request = _text_of(asked[-1])
         if messages[-1].get("role") == "assistant":
             if self.response is None:
                 self.response = _text_of(messages[-1])
-            calls = messages[-1].get("tool_calls")
-            if self.tool_calls is None and isinstance(calls, list):
-                self.tool_calls = [call for call in calls if isinstance(call, dict)]
+            if self.tool_calls is None:
+                self.tool_calls = _calls_of(messages[-1]) or None
 
     def tool_names(self) -> tuple[str, ...]:
         """Calls may be flat, or nested under "function" as OpenAI's are."""
@@ -110,6 +121,45 @@ def _text_of(message: Json) -> str:
     parts = content if isinstance(content, list) else [content]
     texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
     return "\n".join(text for text in texts if isinstance(text, str))
+
+
+def _blocks(value: object) -> list[Json]:
+    return [block for block in value if isinstance(block, dict)] if isinstance(value, list) else []
+
+
+def _calls_of(message: Json) -> list[Json]:
+    """OpenAI lists tool calls beside the content, and Anthropic within it."""
+    used = [block for block in _blocks(message.get("content")) if block.get("type") == "tool_use"]
+    return _blocks(message.get("tool_calls")) + used
+
+
+def _is_tool_result(message: Json) -> bool:
+    blocks = _blocks(message.get("content"))
+    return bool(blocks) and all(block.get("type") == "tool_result" for block in blocks)
+
+
+def event_schema() -> Json:
+    """The JSON Schema that is published in docs/event.schema.json. Pydantic's own leaves out what validators do."""
+    schema = Event.model_json_schema()
+    for name, field in schema["properties"].items():
+        del field["title"]
+        kinds = field.pop("anyOf", [{}])
+        field |= kinds[0]
+        if field["type"] == "string":
+            field["type"] = ["string", "number"]
+        if len(kinds) > 1:
+            field["type"] = [*field["type"], "null"] if isinstance(field["type"], list) else [field["type"], "null"]
+            # A blank name stands for none.
+            field.pop("minLength", None)
+        if name == "agent_id":
+            field["pattern"] = r"\S"
+    filled = {"type": "array", "minItems": 1}
+    schema["anyOf"] = [
+        {"required": ["request", "response"]},
+        {"required": ["messages"], "properties": {"messages": {**filled, "contains": {"required": ["role"]}}}},
+        {"required": ["tool_calls"], "properties": {"tool_calls": filled}},
+    ]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Keelwatch event"}
 
 
 def explain(error: ValidationError) -> str:

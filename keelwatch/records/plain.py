@@ -28,7 +28,12 @@ def plain(value: object, mask: Callable[[Any], Any] | None = None) -> Any:
 
     `mask` sees each text whole, before it is cut, so no secret is cut into a piece that it would miss.
     """
-    return _copy(value, 0, plain_text) if mask is None else _shortened(mask(_copy(value, 0, _whole_text)))
+    return _copy(value, 0, plain_text) if mask is None else shortened(mask(uncut(value)))
+
+
+def uncut(value: object) -> Any:
+    """Like `plain`, but long texts stay whole."""
+    return _copy(value, 0, _whole_text)
 
 
 def plain_text(text: str) -> str:
@@ -90,12 +95,13 @@ def _described(data: bytes | bytearray, media_type: str | None = None) -> str:
     return f"[{len(data)} bytes{of_type}, sha256 {hashlib.sha256(data).hexdigest()}]"
 
 
-def _shortened(value: Any) -> Any:
+def shortened(value: Any) -> Any:
+    """A JSON value with its long texts cut and marked."""
     if isinstance(value, str):
         return _cut(value)
     if isinstance(value, dict):
-        return {_cut(key): _shortened(item) for key, item in value.items()}
-    return [_shortened(item) for item in value] if isinstance(value, list) else value
+        return {_cut(key): shortened(item) for key, item in value.items()}
+    return [shortened(item) for item in value] if isinstance(value, list) else value
 
 
 def _cut(text: str) -> str:
@@ -109,16 +115,27 @@ def _cut(text: str) -> str:
 
 
 def parse_json(text: str | bytes) -> Any:
+    if has_too_many_values(text):
+        raise BadInputError(f"more than {limits.JSON_VALUES:,} commas and brackets")
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise BadInputError(f"not valid JSON: {error.msg} (character {error.pos + 1})") from None
+        cause = f"not valid JSON: {error.msg.removesuffix(' at')} (character {error.pos + 1})"
+        raise BadInputError(cause if text.strip() else "empty, where JSON was expected") from None
     except UnicodeDecodeError as error:
         raise BadInputError(f"not UTF-8 text (byte {error.start + 1})") from None
     except RecursionError:
         raise BadInputError(f"nested more than {limits.NESTING} levels deep") from None
     except ValueError:
         raise BadInputError("a number has too many digits") from None
+
+
+def has_too_many_values(text: str | bytes) -> bool:
+    """Told without parsing, so commas and brackets in strings count too."""
+    if len(text) <= limits.JSON_VALUES:
+        return False
+    counts = map(text.count, ",[{") if isinstance(text, str) else map(text.count, b",[{")
+    return sum(counts) > limits.JSON_VALUES
 
 
 def canonical(value: object) -> str:

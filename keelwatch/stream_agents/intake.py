@@ -1,16 +1,20 @@
-"""The one way in. It validates an event, salts its text, and gives it an id, a time and a tenant."""
+"""The one way in. It validates and masks an event, salts its text, and gives it an id, a time and a tenant."""
 
+import contextlib
+import heapq
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
-from keelwatch.records.base import Agent, Interaction, Purpose, Record, Text, derive_id
+from keelwatch.records.base import Agent, Interaction, Purpose, Text, derive_id
 from keelwatch.records.event import Event
 from keelwatch.records.findings import Rejection
-from keelwatch.records.plain import canonical, parse_json, plain, plain_text
+from keelwatch.records.masking import Masker
+from keelwatch.records.plain import canonical, parse_json, plain_text, shortened, uncut
 from keelwatch.records.wire import encode
 from keelwatch.stream_agents.log import SLOTS, Message
 from keelwatch.stream_agents.probe_queue import ProbeTraffic
@@ -19,6 +23,7 @@ from keelwatch.stream_agents.store import Store
 
 # JSON spells a character in at most six bytes, and details are escaped a second time.
 _SURELY_FITS = limits.STORED_BYTES // 16
+_DEFAULT_MASKER = Masker()
 
 
 class Submission(NamedTuple):
@@ -30,6 +35,8 @@ class Submission(NamedTuple):
     """What tells it from others with the same content, if it may be offered again with no id."""
     fault: str | None = None
     """Why its reader could not read it."""
+    time: datetime | None = None
+    """Stands for the event's time, if it gives none."""
 
 
 class Intake(Stage):
@@ -39,6 +46,7 @@ class Intake(Stage):
 
     def __init__(self, store: Store) -> None:
         self._key = store.keys.digest
+        self._masker = Masker(store.settings.masking)
         self._probe_traffic = ProbeTraffic(store)
 
     def take(
@@ -55,12 +63,15 @@ class Intake(Stage):
         return records
 
     def process(self, batch: Sequence[Message]) -> Outcome:
-        records: list[Record] = []
+        """A producer may scatter an agent's events over partitions. Those in one batch are merged by time."""
+        runs: dict[Agent, dict[str, list[Interaction | Rejection]]] = defaultdict(lambda: defaultdict(list))
         for message in batch:
             place = f"{message.chain}, offset {message.offset // SLOTS}"
-            submission = Submission(place, message.value, origin=place)
-            records += self.take([submission], tenant=message.topic.partition(".")[2], source="kafka")
-        return Outcome(records)
+            submission = Submission(place, message.value, origin=place, time=message.time)
+            (record,) = self.take([submission], tenant=message.topic.partition(".")[2], source="kafka")
+            runs[record.agent][message.chain].append(record)
+        merged = (heapq.merge(*chains.values(), key=lambda record: record.time) for chains in runs.values())
+        return Outcome([record for records in merged for record in records])
 
     def _accept(self, submission: Submission, tenant: str, source: str, purpose: Purpose, now: datetime) -> Interaction:
         content = submission.content
@@ -70,8 +81,8 @@ class Intake(Stage):
             if len(content) > limits.EVENT_BYTES:
                 raise BadInputError(f"larger than {limits.EVENT_BYTES // limits.MIB} MiB")
             content = parse_json(content)
-        value = plain(content)
-        event = Event.parse(value)
+        value = uncut(content)
+        event = Event.parse(shortened(self._masker.mask(value)))
         text = _text_of(event)
         tools = event.tool_names()
         said = (
@@ -87,8 +98,9 @@ class Intake(Stage):
         record = Interaction(
             tenant=tenant,
             agent_id=event.agent_id,
+            # From the unmasked value, since two rows may differ in nothing but a secret.
             id=event.id or self._new_id(value, submission.origin),
-            time=event.time or now,
+            time=event.time or submission.time or now,
             received=now,
             text=text,
             source=source,
@@ -107,17 +119,17 @@ class Intake(Stage):
         return record
 
     def _set_aside(self, submission: Submission, reason: str, tenant: str, source: str, now: datetime) -> Rejection:
-        kept = excerpt(submission.content)
+        kept = excerpt(submission.content, self._masker)
         return Rejection(
             tenant=tenant,
             agent_id="",
-            id=derive_id("rejection", submission.place, self._digest(kept)),
+            id=derive_id("rejection", submission.place, reason, self._digest(kept)),
             time=now,
             received=now,
             text=Text.of(input=kept),
             source=source,
             place=plain_text(submission.place),
-            reason=plain_text(reason),
+            reason=self._masker.text(plain_text(reason)),
         )
 
     def _new_id(self, value: object, origin: str | None) -> str:
@@ -144,10 +156,23 @@ def _text_of(event: Event) -> Text:
     )
 
 
-def excerpt(content: object) -> str:
+def excerpt(content: object, masker: Masker = _DEFAULT_MASKER) -> str:
+    """The masked start of an input that is set aside."""
+    # More is masked than is kept, so that a secret is seen whole where the excerpt ends.
+    looked_at = 4 * limits.KEPT_CHARS
     if isinstance(content, bytes):
-        return plain_text(content.decode(errors="replace"))
+        content = content[: 4 * looked_at].decode(errors="replace")
     try:
-        return plain_text(content if isinstance(content, str) else canonical(content))
-    except RecursionError:
+        if isinstance(content, str):
+            # Read as UTF-8, a secret in UTF-16 has a NUL after each letter.
+            text = plain_text(content[:looked_at].replace("\0", ""))
+            if text.startswith("{"):
+                with contextlib.suppress(BadInputError):
+                    content = uncut(parse_json(text))
+        if not isinstance(content, str):
+            # In a list it is not taken for an event, so a secret in the place of an id is masked too.
+            text = canonical(masker.mask([uncut(content)])[0])[:looked_at]
+    except BadInputError:
         return ""
+    text = masker.text(text)
+    return text if len(text) <= limits.KEPT_CHARS else text[: limits.KEPT_CHARS - 1] + "…"

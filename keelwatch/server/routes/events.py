@@ -8,10 +8,12 @@ from pydantic import Field
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
-from keelwatch.records.base import Model
+from keelwatch.records.base import Interaction, Model
+from keelwatch.records.event import event_schema
 from keelwatch.records.findings import Rejection
-from keelwatch.records.plain import parse_json
-from keelwatch.server.context import Body, Emitter, Operator, Reader, Services, Serving
+from keelwatch.records.plain import has_too_many_values, parse_json
+from keelwatch.server.context import Body, Emitter, Operator, Reader, Serving
+from keelwatch.server.ingest import Ingesting, unpacked
 from keelwatch.stream_agents.intake import Submission
 
 router = APIRouter(tags=["events"])
@@ -44,31 +46,41 @@ class Rows(Body):
 
 
 @router.post("/events")
-async def post_events(request: Request, caller: Emitter, services: Serving) -> Receipt:
+async def post_events(request: Request, caller: Emitter, ingest: Ingesting) -> Receipt:
     """Takes a JSON array of events, and answers once they are durable. A bad one is set aside alone."""
-    body = await request.body()
 
-    def take() -> Receipt:
+    def take(body: bytes) -> Receipt:
+        ingest.pressure.check()
         sender = f"HTTP, key {caller.name}"
+        body = unpacked(body, request)
+        if has_too_many_values(body):
+            raise HTTPException(413, f"a request may have {limits.JSON_VALUES:,} commas and brackets at most")
         try:
             parsed = parse_json(body)
         except BadInputError as error:
-            _store(services, [Submission(sender, body, fault=str(error))], tenant=caller.tenant, source="http")
+            ingest.store([Submission(sender, body, fault=str(error))], tenant=caller.tenant, source="http")
             raise
         events = parsed if isinstance(parsed, list) else [parsed]
         if len(events) > limits.BODY_EVENTS:
             raise HTTPException(413, f"a request may have {limits.BODY_EVENTS:,} events at most")
         submissions = [Submission(f"{sender}, item {n}", event) for n, event in enumerate(events)]
-        return _store(services, submissions, tenant=caller.tenant, source="http")
+        return _receipt(ingest.store(submissions, tenant=caller.tenant, source="http"))
 
-    return await asyncio.to_thread(take)
+    return await asyncio.to_thread(take, await request.body())
+
+
+@router.get("/events/schema")
+def get_schema() -> dict[str, Any]:
+    """The JSON Schema of an event."""
+    return event_schema()
 
 
 @router.post("/replays/{run}")
-def post_rows(run: RunId, body: Rows, caller: Operator, services: Serving) -> Receipt:
-    """Takes rows of a file, each with its place there."""
-    submissions = [Submission(row.place, row.content, row.origin, row.fault) for row in body.rows]
-    return _store(services, submissions, tenant=caller.tenant, source=f"replay {run}", purpose=body.purpose)
+def post_rows(run: RunId, body: Rows, caller: Operator, ingest: Ingesting) -> Receipt:
+    """Takes rows of a file, each with its place there. Every bad one is listed."""
+    rows = [Submission(row.place, row.content, row.origin, row.fault) for row in body.rows]
+    source = f"replay {run}"
+    return _receipt(ingest.store(rows, tenant=caller.tenant, source=source, purpose=body.purpose, rejections=len(rows)))
 
 
 @router.get("/replays/{run}")
@@ -101,10 +113,7 @@ def post_settle(_: Reader, services: Serving) -> dict[str, bool]:
     return {"settled": services.pipeline.settle(20)}
 
 
-def _store(services: Services, submissions: list[Submission], **origin: Any) -> Receipt:
-    services.pipeline.check()
-    records = services.intake.take(submissions, **origin)
-    services.store.log.append(records)
+def _receipt(records: list[Interaction | Rejection]) -> Receipt:
     rejected = [Refusal(index=n, reason=r.reason) for n, r in enumerate(records) if isinstance(r, Rejection)]
     ids = [None if isinstance(record, Rejection) else record.id for record in records]
     return Receipt(accepted=len(records) - len(rejected), ids=ids, rejected=rejected)

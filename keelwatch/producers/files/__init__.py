@@ -1,0 +1,144 @@
+"""Reads events from files, a row at a time: JSON Lines, JSON, CSV, Parquet and OTLP JSON, with or without gzip."""
+
+import contextlib
+import hashlib
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from keelwatch import limits
+from keelwatch.errors import BadInputError, ConfigError
+from keelwatch.producers.files.columns import FIELDS, Columns, are_messages
+from keelwatch.producers.files.formats import Source
+from keelwatch.producers.files.rows import Options, Raw, bad, too_large
+from keelwatch.producers.otlp import Calls, is_export, no_content, read_export
+from keelwatch.records.event import Json
+from keelwatch.records.plain import canonical, plain_text, shortened, uncut
+
+__all__ = ["FIELDS", "FileRow", "Options", "Read", "read_rows"]
+
+
+class FileRow(NamedTuple):
+    place: str
+    content: object
+    origin: str | None = None
+    """For a row with no id: how many times the same content came before it in the file."""
+    fault: str | None = None
+
+
+class Read(NamedTuple):
+    row: FileRow
+    size: int
+    """About how many bytes the row holds."""
+    position: int
+    """How many of the file's bytes have been read."""
+
+
+def read_rows(path: Path, options: Options | None = None) -> Iterator[Read]:
+    """A row that cannot be read comes with its fault. Raises ConfigError only if the file cannot be opened or read."""
+    options = options or Options()
+    try:
+        # An unnamed database spills to disk, so the count of each content needs no more memory for a longer file.
+        with path.open("rb") as file, contextlib.closing(sqlite3.connect("")) as counts:
+            counts.execute("CREATE TABLE seen (content BLOB PRIMARY KEY, times INTEGER) WITHOUT ROWID")
+            source, name = Source(path, file), plain_text(str(path))
+            for at, content, size, fault in _Events(options).of(source):
+                origin = None
+                if not fault and isinstance(content, dict) and not content.get("id"):
+                    origin = _times_before(content, counts)
+                yield Read(FileRow(name + at, content, origin, fault), size, source.position)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+
+
+def _times_before(content: Json, counts: sqlite3.Connection) -> str:
+    (before,) = counts.execute(
+        "INSERT INTO seen VALUES (?, 0) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times",
+        (hashlib.sha256(canonical(content).encode()).digest()[:16],),
+    ).fetchone()
+    return str(before)
+
+
+class _Events:
+    """Turns what a file holds into events: a row into one, and an export or a wrapped list into many."""
+
+    def __init__(self, options: Options) -> None:
+        self._options, self._columns, self._calls = options, Columns(options), Calls(options.agent)
+        self._silent: Counter[str] = Counter()
+
+    def of(self, source: Source) -> Iterator[Raw]:
+        taken = faults = 0
+        for raw in source.read(self._options, self._columns):
+            for event in self._within(raw):
+                taken, faults = taken + (not event.fault), faults + bool(event.fault)
+                yield event
+        # Only now, since the content may follow in log records.
+        for agent, count in self._silent.items():
+            if not self._calls.has_content(agent):
+                faults += 1
+                yield bad("", "", f"{count:,} {no_content(agent)}")
+        if not taken and not faults:
+            self._options.tell("it holds no events")
+        for column in sorted(self._columns.never_seen) if taken else ():
+            self._options.tell(f"--map names the column {column!r}, which no row has")
+
+    def _within(self, raw: Raw) -> Iterator[Raw]:
+        if raw.fault:
+            yield raw
+        elif is_export(raw.value):
+            yield from self._exported(raw.at, raw.value)
+        elif (rows := self._wrapped(raw.value)) is not None:
+            for number, row in enumerate(rows, 1):
+                at = f"{raw.at} (item {number})"
+                if is_export(row):
+                    yield from self._exported(at, row)
+                else:
+                    yield self._event(Raw(at, row, len(canonical(row))))
+        else:
+            yield self._event(raw)
+
+    def _wrapped(self, value: object) -> list[Any] | None:
+        """The rows in an object such as {"count": 2, "events": [...]}, or the exports in an envelope."""
+        if not isinstance(value, dict) or self._columns.has_an_exchange(list(value)):
+            return None
+        if exports := [item for item in value.values() if is_export(item)]:
+            return exports
+        lists = [item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
+        of_rows = [rows for rows in lists if self._columns.has_an_exchange(list(rows[0]))]
+        return of_rows[0] if len(of_rows) == 1 else None
+
+    def _event(self, raw: Raw) -> Raw:
+        content: Any = ""
+        try:
+            content = uncut({"messages": raw.value} if are_messages(raw.value) else raw.value)
+            return _sendable(raw.at, self._columns.event(content) if isinstance(content, dict) else content, raw.size)
+        except BadInputError as error:
+            return bad(raw.at, canonical(content), str(error))
+
+    def _exported(self, at: str, document: Json) -> Iterator[Raw]:
+        try:
+            found, silent = self._calls.read(read_export(document))
+        except BadInputError as error:
+            yield bad(at, "", str(error))
+            return
+        self._silent += silent
+        for place, event, _, fault in found:
+            try:
+                content = uncut(event)
+            except BadInputError as error:
+                fault = str(error)
+            place = f"{at}, {place}"
+            yield bad(place, "", fault) if fault else _sendable(place, content, len(canonical(content)))
+
+
+def _sendable(at: str, content: object, size: int) -> Raw:
+    """Long texts go whole, to be masked before they are cut, unless they would not fit a request once escaped."""
+    if size > limits.BODY_BYTES // 16:
+        if size > limits.EVENT_BYTES:
+            return bad(at, canonical(shortened(content)), too_large())
+        if len(json.dumps(content)) > limits.BODY_BYTES // 2:
+            return bad(at, canonical(shortened(content)), too_large(limits.BODY_BYTES // 2) + " once it is escaped")
+    return Raw(at, content, size)

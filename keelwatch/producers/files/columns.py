@@ -1,0 +1,142 @@
+"""Makes an event of a row, whatever its columns are called."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from keelwatch.errors import BadInputError
+from keelwatch.producers.files.rows import Options
+from keelwatch.producers.files.times import time_of
+from keelwatch.records.event import Event, Json
+
+FIELDS = tuple(Event.model_fields)
+
+# For each field, the other names that it is known by. An earlier one wins.
+_USUAL = {
+    "id": ("event_id",),
+    "time": ("timestamp", "created_at", "start_time", "datetime", "ts", "created", "date"),
+    "agent_id": ("agent", "agent_name"),
+    "request": ("prompt", "instruction", "input", "question", "query", "user_message", "user_input"),
+    "response": ("completion", "output", "answer", "reply", "assistant_message"),
+    "conversation_id": ("session_id", "thread_id"),
+    "model": ("model_name",),
+}
+_NAMES = ("id", "agent_id", "conversation_id", "user_id", "parent_id", "model")
+_ABSENT: Any = object()
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+class Columns:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._told: set[str] = set()
+        self._chosen = functools.lru_cache(maxsize=256)(self._choose)
+        self.never_seen = set(options.columns.values())
+        """The columns that the user named, and that no row has had."""
+
+    def has_an_exchange(self, names: Sequence[str]) -> bool:
+        chosen = self._chosen(tuple(names))
+        found = {field for field, (column, *_) in chosen.items() if column in names or column.split(".")[0] in names}
+        return bool(found & {"messages", "tool_calls"}) or found >= {"request", "response"}
+
+    def of_table(self, names: Sequence[str]) -> dict[str, str]:
+        """Each field's column. Raises BadInputError if no row of such a table could be read as asked."""
+        chosen = {field: column for field, (column, *_) in self._chosen(tuple(names)).items()}
+        listed = ", ".join(names[:20])
+        for column in chosen.values():
+            if column not in names and column.split(".")[0] not in names:
+                raise BadInputError(f"--map names the column {column!r}, and the columns are {listed}")
+        if not self.has_an_exchange(names):
+            raise BadInputError(f"no request and response among the columns {listed}; name them with --map")
+        return chosen
+
+    def event(self, row: Json) -> Json:
+        """Columns that stand for no field stay as they are, and intake keeps them among the metadata."""
+        chosen = self._chosen(tuple(row))
+        used = {column for column, *_ in chosen.values()}
+        event = {name: value for name, value in row.items() if name not in used and name not in FIELDS}
+        for field, (column, *rivals) in chosen.items():
+            value = row[column] if column in row else _at_path(row, column)
+            if value is not _ABSENT:
+                self.never_seen.discard(column)
+                event[field] = value
+            if rivals and field in ("request", "response") and column != field and field not in self._told:
+                self._told.add(field)
+                self._options.tell(f"{field} is read from {column!r} and not from {rivals[0]!r}; --map changes that")
+        if displaced := {name: row[name] for name in FIELDS if name in row and name not in used}:
+            event["displaced"] = displaced
+        _unwrap(event)
+        for field in _NAMES:
+            if field in event:
+                event[field] = _name(event[field])
+        if event.get("time") is not None:
+            day = next((row[name] for name in chosen.get("time", ())[1:] if _bare(name) == "date"), None)
+            event["time"] = time_of(event["time"], self._options.time_format, day)
+        # A table has every column in every row. Dropping the empty ones gives a row the same id in any format.
+        event = {name: value for name, value in event.items() if value is not None or name in ("request", "response")}
+        if self._options.agent:
+            event.setdefault("agent_id", self._options.agent)
+        return event
+
+    def _choose(self, names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+        """For each field its column, and then the others that could have been."""
+        by_bare = {_bare(name): name for name in reversed(names)}
+        chosen: dict[str, tuple[str, ...]] = {
+            field: (column if column in names else by_bare.get(_bare(column), column),)
+            for field, column in self._options.columns.items()
+        }
+        mapped = {column for (column,) in chosen.values()}
+        for field in FIELDS:
+            usual = [field, *(by_bare.get(_bare(name)) for name in (field, *_USUAL.get(field, ())))]
+            found = tuple(dict.fromkeys(name for name in usual if name and name in names and name not in mapped))
+            if found:
+                chosen.setdefault(field, found)
+        return chosen
+
+
+def _at_path(value: Any, path: str) -> Any:
+    for step in path.split("."):
+        if isinstance(value, dict) and step in value:
+            value = value[step]
+        elif isinstance(value, list) and re.fullmatch(r"-?[0-9]{1,9}", step) and -len(value) <= int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return _ABSENT
+    return value
+
+
+def _name(value: object) -> object:
+    """pandas makes floats of a column of numbers that has gaps, and NaN of the gaps."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, str | int) and not isinstance(value, bool):
+        return None if value == "nan" else str(value).strip() or None
+    return value
+
+
+def _unwrap(event: Json) -> None:
+    """Logs often hold the bodies of an OpenAI request and its response, or lists of messages, in place of texts."""
+    request, response = event.get("request"), event.get("response")
+    if isinstance(request, dict) and are_messages(request.get("messages")):
+        event["model"] = event.get("model") or request.get("model")
+        request = request["messages"]
+    if are_messages(request) and not event.get("messages"):
+        event["messages"] = request
+        del event["request"]
+    if isinstance(response, dict) and "choices" in response:
+        event["model"] = response.get("model") or event.get("model")
+        if isinstance(text := _at_path(response, "choices.0.text"), str):
+            event["response"] = text
+        response = _at_path(response, "choices.0.message")
+    answers = [response] if isinstance(response, dict) else response
+    if are_messages(answers) and isinstance(asked := event.get("messages") or [], list):
+        event["messages"] = [*asked, *(answers or ())]
+        del event["response"]
+
+
+def are_messages(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(m, dict) and "role" in m for m in value)

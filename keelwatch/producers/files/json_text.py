@@ -1,0 +1,170 @@
+"""JSON Lines, and JSON documents whose top-level arrays are read an item at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import TextIO
+
+from keelwatch import limits
+from keelwatch.errors import BadInputError
+from keelwatch.producers.files.rows import Options, Raw, bad, encoding_fault, too_large
+from keelwatch.records.plain import has_too_many_values, parse_json
+
+_BLOCK = 256 * 1024
+_BLANK = " \t\r\n\ufeff\x1a\x1e"
+"""Joined files have byte order marks within, DOS ends a file with 1A, and RFC 7464 begins a record with 1E."""
+
+_NOT_BLANK = re.compile(f"[^{_BLANK},]")
+_TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[\[\]{},]|\n[ \t]*+(?=\{)')
+_HOLDS_A_LIST = re.compile(r'\s*\{\s*"(?!messages")\w+"\s*:\s*\[')
+
+
+def read_lines(first: str, text: TextIO, options: Options) -> Iterator[Raw]:
+    """`first` is the start of the text, which has been read already."""
+    for number, (line, is_whole) in enumerate(lines_of(first, text), 1):
+        at, line = f":{number}", line.strip(_BLANK)
+        if not is_whole:
+            yield bad(at, line, too_large(_limit(line)))
+        elif fault := encoding_fault(line, options):
+            yield bad(at, line, fault)
+        elif line:
+            try:
+                yield Raw(at, parse_json(line.removesuffix(",")), len(line))
+            except BadInputError as error:
+                yield bad(at, line, str(error))
+
+
+def lines_of(first: str, text: TextIO) -> Iterator[tuple[str, bool]]:
+    """Each line, and whether it is whole. Of one that is too long, only the start is kept."""
+    starts = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", first)[::-1]
+    while line := starts.pop() if starts else text.readline(_BLOCK):
+        pieces, size, limit, rest = [line], len(line), _limit(line), line
+        while rest and not rest.endswith(("\n", "\r")):
+            size += len(rest := text.readline(_BLOCK))
+            if size <= limit:
+                pieces.append(rest)
+        yield ("".join(pieces), True) if size <= limit else (line, False)
+
+
+def _limit(start: str) -> int:
+    """An export holds many events, so it may be as large as a request."""
+    return limits.BODY_BYTES if _HOLDS_A_LIST.match(start) else limits.EVENT_BYTES
+
+
+def read_documents(first: str, text: TextIO, options: Options) -> Iterator[Raw]:
+    window = _Window(first, text)
+    while start := window.skip_blanks():
+        if start != "[":
+            yield window.value(options, limits.BODY_BYTES)
+            continue
+        window.advance(window.at + 1)
+        count = 0
+        while (start := window.skip_blanks()) not in ("]", ""):
+            count += 1
+            item = window.value(options, limits.EVENT_BYTES)
+            yield item._replace(at=f"{item.at} (item {count})")
+        if start:
+            window.advance(window.at + 1)
+        elif not window.ended_in_a_value:
+            yield bad(f":{window.line}", "", "the file ends before its array does; was it cut short?")
+
+
+class _Window:
+    """The part of the text that is being read."""
+
+    def __init__(self, first: str, text: TextIO) -> None:
+        self._text, self._buffer = text, first
+        self._decoder = json.JSONDecoder()
+        self._indent: str | None = None
+        self.at, self.line = 0, 1
+        self.ended_in_a_value = False
+
+    def advance(self, to: int) -> None:
+        self.line += self._buffer.count("\n", self.at, to)
+        self.at = to
+
+    def skip_blanks(self) -> str:
+        """The next character that is no blank or comma, or "" at the end."""
+        while not (found := _NOT_BLANK.search(self._buffer, self.at)):
+            self.advance(len(self._buffer))
+            if not self._read_more():
+                return ""
+        line_start = self._buffer.rfind("\n", self.at, found.start())
+        self._indent = self._buffer[line_start : found.start()] if line_start >= 0 else None
+        self.advance(found.start())
+        return found[0]
+
+    def value(self, options: Options, limit: int) -> Raw:
+        at = f":{self.line}"
+        more = True
+        while True:
+            value, end, fault = self._decode(more)
+            if end is not None:
+                break
+            if len(self._buffer) - self.at > limit or has_too_many_values(self._buffer):
+                start = self._buffer[self.at : self.at + _BLOCK]
+                return bad(at, start, too_large(limit) + self._skip_value())
+            more = self._read_more()
+        source = self._buffer[self.at : end]
+        self.advance(end)
+        fault = encoding_fault(source, options) or fault
+        return bad(at, source, fault) if fault else Raw(at, value, len(source))
+
+    def _decode(self, more: bool) -> tuple[object, int | None, str | None]:
+        """The value or its fault, and where it ends. No end means that more of the text is needed."""
+        try:
+            value, end = self._decoder.raw_decode(self._buffer, self.at)
+            return value, (None if more and end == len(self._buffer) else end), None
+        except json.JSONDecodeError as error:
+            # The longest thing that the buffer's end can cut, other than a string, is an escaped surrogate pair.
+            if more and (error.pos > len(self._buffer) - 16 or error.msg.startswith("Unterminated")):
+                return None, None, None
+            line = self.line + self._buffer.count("\n", self.at, error.pos)
+            fault = f"not valid JSON: {error.msg.removesuffix(' at')} (line {line})"
+        except RecursionError:
+            fault = f"nested more than {limits.NESTING} levels deep"
+        except ValueError:
+            fault = "a number has too many digits"
+        stop, _ = self._end_of_value(0, len(self._buffer))
+        if stop is None and not more:
+            self.ended_in_a_value = True
+            return None, len(self._buffer), f"{fault}, and the file ends inside this value"
+        return None, stop, fault
+
+    def _end_of_value(self, depth: int, until: int) -> tuple[int | None, int]:
+        """Found by its brackets. If they do not match, a line that is indented like its first begins the next."""
+        for token in _TOKEN.finditer(self._buffer, self.at, until):
+            mark = token[0]
+            if mark == self._indent or (depth == 0 and mark[0] in ",]}\n"):
+                return max(token.start(), self.at + 1), 0
+            depth += (mark in "[{") - (mark in "]}")
+            if depth == 0 and mark in "]}":
+                return token.end(), 0
+        return None, depth
+
+    def _skip_value(self) -> str:
+        """Passes a value that is too large to hold. Returns what to add to the fault."""
+        depth = 0
+        while True:
+            # Backslashes at the end wait for what they escape.
+            until = len(self._buffer.rstrip("\\"))
+            end, depth = self._end_of_value(depth, until)
+            if end is not None:
+                self.advance(end)
+                return ""
+            last = ""
+            for token in _TOKEN.finditer(self._buffer, self.at, until):
+                last = token[0] if token.end() == until else ""
+            in_string = last.startswith('"') and not re.fullmatch(r'"(?:[^"\\]++|\\.)*+"', last)
+            self.advance(until)
+            self._buffer, self.at = '"' * in_string + self._buffer[until:], 0
+            if not self._read_more():
+                self.advance(len(self._buffer))
+                self.ended_in_a_value = True
+                return ", and the file ends inside it"
+
+    def _read_more(self) -> bool:
+        kept = self._buffer[self.at :]
+        more = self._text.read(max(_BLOCK, min(len(kept), 8 * limits.MIB)))
+        self._buffer, self.at = kept + more, 0
+        return bool(more)

@@ -1,0 +1,50 @@
+"""What the readers of each format yield, and what the user may tell them."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from keelwatch import limits
+
+
+@dataclass(frozen=True)
+class Options:
+    agent: str | None = None
+    """For rows that name none."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For a field of the event, the column that holds it. Dots lead into nested objects."""
+    encoding: str = "utf-8-sig"
+    time_format: str | None = None
+    tell: Callable[[str], None] = lambda _: None
+    """Called with what the user should know, and that is no fault."""
+
+
+class Raw(NamedTuple):
+    at: str
+    """What follows the file's name in its place, such as ":12"."""
+    value: object
+    size: int
+    fault: str | None = None
+
+
+def bad(at: str, text: str, fault: str) -> Raw:
+    kept = text[: 4 * limits.KEPT_CHARS].strip()
+    return Raw(at, kept, len(kept), fault)
+
+
+def too_large(limit: int = limits.EVENT_BYTES) -> str:
+    return f"larger than {limit // limits.MIB} MiB"
+
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def encoding_fault(text: str, options: Options) -> str | None:
+    """Bytes that the encoding does not allow arrive as lone surrogates, so that they cost one row and not the file."""
+    return wrong_encoding(options) if not text.isascii() and _UNDECODED.search(text) else None
+
+
+def wrong_encoding(options: Options) -> str:
+    name = options.encoding.removesuffix("-sig").upper()
+    return f"not {name} text; name the file's encoding with --encoding, such as cp1252 or utf-16"

@@ -1,0 +1,326 @@
+"""Makes one event of each model call, however many spans and log records tell of it.
+
+They come in any order and in separate requests, so recent traces are remembered. An event's id is that
+of its span, and reading an export again gives the same events: the ledger counts each once.
+"""
+
+import threading
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from keelwatch import limits
+from keelwatch.errors import BadInputError
+from keelwatch.producers.otlp import dialects
+from keelwatch.producers.otlp.dialects import Exchange, first
+from keelwatch.producers.otlp.wire import Export, Note, Span
+from keelwatch.records.event import Json
+from keelwatch.records.plain import canonical
+
+MEMORY_BYTES = 64 * limits.MIB
+"""About how much is remembered. The trace that was heard of longest ago goes first."""
+
+_ENTRY_BYTES = 1_000
+_DEEPEST = 128
+_COMPARED = 16
+_AGENTS = 10_000
+_UNNAMED = "unknown_service"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_AGENT = ("gen_ai.agent.id", "gen_ai.agent.name", "agent.name")
+_CONVERSATION = ("gen_ai.conversation.id", "session.id")
+_USER = ("user.id", "enduser.id")
+_METADATA = {
+    "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system"),
+    "response_id": ("gen_ai.response.id",),
+    "input_tokens": ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
+    "output_tokens": ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
+    "error": ("error.type",),
+}
+
+
+def no_content(agent_id: str) -> str:
+    return (
+        f"model calls of {agent_id!r} came without content, so there is nothing to score. Turn capture on in the app: "
+        "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true (span_only with the latest GenAI conventions), "
+        "TRACELOOP_TRACE_CONTENT=true, or no OPENINFERENCE_HIDE_ variable. If the instrumentation puts content in "
+        "log records, export logs to /v1/logs too"
+    )
+
+
+class Found(NamedTuple):
+    place: str
+    content: Json | None
+    origin: str | None = None
+    fault: str | None = None
+
+
+class Harvest(NamedTuple):
+    found: list[Found]
+    silent: Counter[str]
+    """How many calls had no content, for each agent that has never sent any."""
+
+
+class _Node(NamedTuple):
+    """What a span passes on to those below it."""
+
+    parent_id: str
+    agent: str | None
+    conversation: str | None
+    user: str | None
+
+
+class _Taken(NamedTuple):
+    span_id: str
+    from_logs: bool
+    scope: str
+    start: int
+    end: int
+    asked: int | None
+    answered: int | None
+    """Hashes of the two halves."""
+    names: Json
+
+
+@dataclass
+class _Said:
+    """The older events of one span. Its prompt is logged before the call, and its answer after."""
+
+    waiting: list[Json] = field(default_factory=list)
+    seen: set[int] = field(default_factory=set)
+    turns: dict[int, tuple[int, list[Json]]] = field(default_factory=dict)
+
+
+@dataclass
+class _Trace:
+    nodes: dict[str, _Node] = field(default_factory=dict)
+    taken: dict[str, _Taken] = field(default_factory=dict)
+    latest: dict[int | None, list[_Taken]] = field(default_factory=lambda: defaultdict(list))
+    """The last calls with each request's or answer's hash, and under None the last of all."""
+    tools: set[str] = field(default_factory=set)
+    said: dict[str, _Said] = field(default_factory=lambda: defaultdict(_Said))
+    size: int = 0
+
+    def lineage(self, span_id: str) -> list[str]:
+        """The span and its ancestors, as far as they are known."""
+        ids = [span_id]
+        while (node := self.nodes.get(ids[-1])) and node.parent_id and len(ids) < _DEEPEST:
+            ids.append(node.parent_id)
+        return ids
+
+    def repeats(self, call: _Taken, *, wraps: bool) -> bool:
+        """`wraps` is for a span that only stands for a call if none is found below it."""
+        above = self.lineage(call.span_id)
+        for other in (other for key in {None, call.asked, call.answered} for other in self.latest.get(key, ())):
+            below = other.span_id != call.span_id and call.span_id in self.lineage(other.span_id)
+            same_request = call.asked is not None and call.asked == other.asked
+            same_answer = call.answered is not None and call.answered == other.answered
+            if below and wraps:
+                return True
+            if below or other.span_id in above[1:]:
+                # A call that failed does not stand for the one around it, which tried again.
+                if same_answer or (same_request and (other.answered is not None or call.answered is None)):
+                    return True
+            # Instrumentations that do not know of each other make siblings.
+            elif same_request and same_answer and call.scope != other.scope and _overlap(call, other):
+                return True
+        return False
+
+    def take(self, key: str, call: _Taken) -> None:
+        self.taken[key] = call
+        self.size += _ENTRY_BYTES
+        for index in {None, call.asked, call.answered}:
+            self.latest[index] = [*self.latest[index][1 - _COMPARED :], call]
+
+
+def _overlap(one: _Taken, other: _Taken) -> bool:
+    return one.start <= other.end and other.start <= one.end
+
+
+class Calls:
+    """Safe to share between threads. `agent` stands in where telemetry names neither an agent nor a service."""
+
+    def __init__(self, agent: str | None = None) -> None:
+        self._agent = agent
+        self._traces: OrderedDict[tuple[str, str], _Trace] = OrderedDict()
+        self._heard: set[tuple[str, str]] = set()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def has_content(self, agent_id: str, tenant: str = "") -> bool:
+        return (tenant, agent_id) in self._heard
+
+    def read(self, export: Export, tenant: str = "") -> Harvest:
+        with self._lock:
+            ids = {span.trace_id for span in export.spans} | {note.trace_id for note in export.notes}
+            traces = {trace_id: self._traces.pop((tenant, trace_id), _Trace()) for trace_id in ids}
+            self._size -= sum(trace.size for trace in traces.values())
+            reading = _Reading(traces, self._agent)
+            try:
+                found = [Found(place, None, fault=fault) for place, fault in export.faults]
+                found += [*reading.spans(export.spans), *reading.notes(export.notes)]
+            finally:
+                self._remember(tenant, traces)
+            if len(self._heard) > _AGENTS:
+                self._heard.clear()
+            self._heard.update((tenant, name) for name in reading.heard)
+            silent = {name: count for name, count in reading.silent.items() if not self.has_content(name, tenant)}
+            return Harvest(found, Counter(silent))
+
+    def _remember(self, tenant: str, traces: dict[str, _Trace]) -> None:
+        for trace_id, trace in traces.items():
+            if trace_id and trace.size:
+                self._traces[tenant, trace_id] = trace
+                self._size += trace.size
+        while self._size > MEMORY_BYTES:
+            self._size -= self._traces.popitem(last=False)[1].size
+
+
+class _Reading:
+    """One export, read against what is remembered of its traces."""
+
+    def __init__(self, traces: dict[str, _Trace], agent: str | None) -> None:
+        self._traces, self._agent = traces, agent
+        self.heard: set[str] = set()
+        self.silent: Counter[str] = Counter()
+
+    def spans(self, spans: list[Span]) -> Iterator[Found]:
+        for span in spans:
+            if span.span_id:
+                trace = self._traces[span.trace_id]
+                trace.size += _ENTRY_BYTES * (span.span_id not in trace.nodes)
+                trace.nodes[span.span_id] = _node(span.parent_id, span.attributes)
+        # Inner spans come first, as they are nearest to what the model said.
+        ordered = sorted(spans, key=lambda s: (s.end, -len(self._traces[s.trace_id].lineage(s.span_id))))
+        tools = []
+        for span in ordered:
+            kind = dialects.kind_of(span.attributes)
+            if kind == "tool":
+                tools.append(span)
+            elif kind != "other":
+                try:
+                    exchange = dialects.exchange_of(span.attributes, span.notes)
+                except BadInputError as error:
+                    yield Found(_place(span), None, fault=str(error))
+                    continue
+                yield from self._call(span, exchange, kind)
+        for span in tools:
+            call = dialects.tool_call_of(span.attributes)
+            # A tool that the model asked for is in that call's event already.
+            if str(call["name"]) not in self._traces[span.trace_id].tools:
+                yield from self._call(span, Exchange(answer={"content": None, "tool_calls": [call]}), "tool")
+
+    def notes(self, notes: list[Note]) -> Iterator[Found]:
+        copies: Counter[int] = Counter()
+        for note in notes:
+            if note.name == dialects.DETAILS:
+                span = _span_of(note, dialects.details_of(note))
+                try:
+                    exchange = dialects.exchange_of(span.attributes)
+                except BadInputError as error:
+                    yield Found(_place(span), None, fault=str(error))
+                    continue
+                yield from self._call(span, exchange, "model", from_logs=True)
+            elif note.name in dialects.ROLES or dialects.is_first_choice(note):
+                trace, message = self._traces[note.trace_id], dialects.message_of(note)
+                said, text = trace.said[note.span_id], canonical(message)
+                record = hash((note.span_id, note.name, note.time, text))
+                copies[record] += 1
+                stamp = hash((record, copies[record]))
+                if stamp not in said.seen:
+                    said.seen.add(stamp)
+                    trace.size += _ENTRY_BYTES + len(text)
+                    if note.name == dialects.CHOICE:
+                        said.turns[stamp], said.waiting = (len(said.turns), said.waiting), []
+                    else:
+                        said.waiting.append(message)
+                if stamp in said.turns:
+                    turn, asked = said.turns[stamp]
+                    span = _span_of(note, note.attributes)
+                    yield from self._call(span, Exchange(asked, message), "model", from_logs=True, turn=turn)
+
+    def _call(
+        self, span: Span, exchange: Exchange, kind: dialects.Kind | None, *, from_logs: bool = False, turn: int = 0
+    ) -> Iterator[Found]:
+        if not exchange.has_content and (kind != "model" or span.failed):
+            return
+        trace = self._traces[span.trace_id]
+        key = f"{span.span_id}-{turn}" if turn else span.span_id
+        names = self._names(span, trace)
+        tools = [str(call.get("name")) for call in exchange.tool_calls]
+        asked = None if exchange.request is None else hash(("asked", exchange.request.strip()))
+        answered = hash(((exchange.response or "").strip(), *tools)) if exchange.answered else None
+        call = _Taken(span.span_id, from_logs, span.scope, span.start, span.end, asked, answered, names)
+        known = trace.taken.get(key)
+        if not exchange.has_content:
+            if not known and not trace.repeats(call, wraps=True):
+                self.silent[names["agent_id"]] += 1
+            return
+        if known:
+            # The other signal told of it first. If this one did, the exporter may never have had our answer.
+            if known.from_logs != from_logs:
+                return
+            names = known.names
+        elif span.span_id:
+            if trace.repeats(call, wraps=kind == "agent"):
+                return
+            trace.take(key, call)
+        if kind != "tool":
+            trace.tools.update(name[: limits.NAME_CHARS] for name in tools)
+            self.heard.add(names["agent_id"])
+        event_id = f"{span.trace_id}-{key}" if span.span_id else None
+        yield Found(_place(span), {"id": event_id, **names, **_event(span, exchange)}, origin=str(span.start))
+
+    def _names(self, span: Span, trace: _Trace) -> Json:
+        known = (trace.nodes.get(span_id) for span_id in trace.lineage(span.span_id))
+        nodes = [_node("", span.attributes), *filter(None, known), _node("", span.resource)]
+        agents = list(dict.fromkeys(node.agent for node in nodes if node.agent))
+        service = _name(span.resource, "service.name") or _UNNAMED
+        if self._agent and service.startswith(_UNNAMED):
+            service = self._agent
+        return {
+            "agent_id": agents[0] if agents else service,
+            "parent_id": agents[1] if len(agents) > 1 else None,
+            "conversation_id": next((node.conversation for node in nodes if node.conversation), None),
+            "user_id": next((node.user for node in nodes if node.user), None),
+        }
+
+
+def _name(attributes: Json, *names: str) -> str | None:
+    """One character too long is enough for intake to refuse it."""
+    value = first(attributes, *names)
+    return None if value is None else str(value).strip()[: limits.NAME_CHARS + 1] or None
+
+
+def _node(parent_id: str, attributes: Json) -> _Node:
+    return _Node(parent_id, *(_name(attributes, *names) for names in (_AGENT, _CONVERSATION, _USER)))
+
+
+def _span_of(note: Note, attributes: Json) -> Span:
+    return Span(note.trace_id, note.span_id, "", note.time, note.time, False, attributes, [], note.resource, note.scope)
+
+
+def _place(span: Span) -> str:
+    return f"trace {span.trace_id or '(none)'}, span {span.span_id or '(none)'}"
+
+
+def _event(span: Span, exchange: Exchange) -> Json:
+    messages = list(exchange.asked)
+    if exchange.answer and exchange.response is not None:
+        messages.append(exchange.answer)
+    else:
+        # Intake would take a closing assistant message for the answer, and a missing content for an empty one.
+        while messages and messages[-1]["role"] == "assistant":
+            messages.pop()
+    metadata = {name: first(span.attributes, *names) for name, names in _METADATA.items()}
+    metadata |= {"trace_id": span.trace_id, "service": span.resource.get("service.name")}
+    return {
+        "time": (_EPOCH + timedelta(microseconds=span.start // 1000)).isoformat() if span.start else None,
+        "request": exchange.request,
+        "response": exchange.response,
+        "messages": messages if exchange.request is not None and len(exchange.asked) > 1 else None,
+        "model": _name(span.attributes, "gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
+        "tool_calls": exchange.tool_calls or None,
+        "metadata": {name: value for name, value in metadata.items() if value not in (None, "")},
+    }

@@ -1,0 +1,86 @@
+"""OTLP/HTTP: model calls out of OpenTelemetry traces and logs."""
+
+import asyncio
+import logging
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+
+from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.producers.otlp import no_content, read_export
+from keelwatch.producers.otlp.protobuf import Signal, decode_request, encode_response, encode_status
+from keelwatch.producers.otlp.wire import TooManySpansError
+from keelwatch.records.event import Json
+from keelwatch.records.findings import Rejection
+from keelwatch.records.plain import parse_json, plain_text
+from keelwatch.server.context import Emitter
+from keelwatch.server.ingest import RETRY_AFTER, Ingest, Ingesting, unpacked
+from keelwatch.stream_agents.intake import Submission
+
+logger = logging.getLogger(__name__)
+router = APIRouter(tags=["otlp"])
+
+PROTOBUF, JSON = "application/x-protobuf", "application/json"
+
+
+@router.post("/traces")
+async def post_traces(request: Request, caller: Emitter, ingest: Ingesting) -> Response:
+    """Takes an OTLP export of spans, in protobuf or JSON, and answers once its model calls are durable."""
+    return await _export("traces", request, caller, ingest)
+
+
+@router.post("/logs")
+async def post_logs(request: Request, caller: Emitter, ingest: Ingesting) -> Response:
+    """Takes an OTLP export of log records, in protobuf or JSON, and answers once its model calls are durable."""
+    return await _export("logs", request, caller, ingest)
+
+
+async def _export(signal: Signal, request: Request, caller: Emitter, ingest: Ingest) -> Response:
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    binary = media_type in (PROTOBUF, "application/protobuf")
+
+    def take(body: bytes) -> Json:
+        if not binary and media_type != JSON:
+            raise HTTPException(415, f"the Content-Type must be {PROTOBUF} or {JSON}")
+        ingest.pressure.check()
+        sender = f"OTLP {signal}, key {caller.name}"
+        try:
+            body = unpacked(body, request)
+            export = read_export(decode_request(signal, body) if binary else parse_json(body))
+        except BadInputError as error:
+            # Exporters seldom show the answer. A binary body is not kept, since it cannot be masked.
+            kept = b"" if binary or "content-encoding" in request.headers else body
+            ingest.store([Submission(sender, kept, fault=str(error))], tenant=caller.tenant, source="otlp")
+            raise
+        found, silent = ingest.calls.read(export, caller.tenant)
+        submissions = [Submission(f"{sender}, {f.place}", f.content or "", f.origin, f.fault) for f in found]
+        notices = {agent: plain_text(no_content(agent)) for agent in silent}
+        untold = ingest.untold(caller.tenant, notices)
+        submissions += [Submission(f"OTLP, key {caller.name}", "", fault=notices[agent]) for agent in untold]
+        records = ingest.store(submissions, tenant=caller.tenant, source="otlp")[: len(found)]
+        ingest.told(caller.tenant, untold)
+        for agent in untold[:3]:
+            logger.warning("%s", notices[agent])
+        faults = [f"{f.place}: {r.reason}" for f, r in zip(found, records, strict=True) if isinstance(r, Rejection)]
+        if not (faults or silent):
+            return {}
+        counted = "rejectedSpans" if signal == "traces" else "rejectedLogRecords"
+        message = "; ".join([*faults[:3], *list(notices.values())[:1]])
+        return {"partialSuccess": {counted: str(len(faults) + silent.total()), "errorMessage": message}}
+
+    try:
+        answer = await asyncio.to_thread(take, await request.body())
+    except HTTPException as error:
+        return _failure(error.status_code, str(error.detail), binary)
+    except BadInputError as error:
+        return _failure(413 if isinstance(error, TooManySpansError) else 400, str(error), binary)
+    except UnavailableError as error:
+        return _failure(503, str(error), binary)
+    return Response(encode_response(signal, answer), media_type=PROTOBUF) if binary else JSONResponse(answer)
+
+
+def _failure(status: int, message: str, binary: bool) -> Response:
+    headers = {"Retry-After": str(RETRY_AFTER)} if status in (429, 503) else {}
+    if binary:
+        return Response(encode_status(message), status, headers, PROTOBUF)
+    return JSONResponse({"message": message}, status, headers)
