@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-transformers services
+.PHONY: demo test lint test-transformers test-litellm services
 
 demo: $(VENV)/.server
 	$(BIN)/keelwatch demo
 
 test: $(VENV)/.dev services
-	$(BIN)/pytest -m "not transformers" $(ARGS)
+	$(BIN)/pytest -m "not litellm and not transformers" $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -19,6 +19,15 @@ lint: $(VENV)/.dev
 # In an environment of its own, which keeps torch out of the other targets.
 test-transformers: .venv-transformers/.ready
 	.venv-transformers/bin/python -m pytest -m transformers tests/divergence/test_encoders.py
+
+# In an environment of its own, because LiteLLM pins an older tokenizers than the server is tested with.
+test-litellm: .venv-litellm/.ready
+	.venv-litellm/bin/python -m pytest -m litellm tests/producers/test_litellm.py tests/test_examples_sdk.py
+
+.venv-litellm/.ready: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-litellm
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-litellm/bin/python --editable . litellm pytest pytest-timeout
+	touch $@
 
 services:
 	bash infra/fetch-services.sh

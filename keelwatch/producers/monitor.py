@@ -3,27 +3,58 @@
 import asyncio
 import contextlib
 import os
+import weakref
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, Self, TypeVar
+from time import time as now
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
+from keelwatch import limits
 from keelwatch.errors import ConfigError
+from keelwatch.kafka_security import KafkaSecurity
+from keelwatch.producers import transports, wrappers
+from keelwatch.producers.calls import Call
+from keelwatch.producers.context import current, probing
+from keelwatch.producers.dialects import Dialect
+from keelwatch.producers.emitted import Emitted, encode, snapshot
+from keelwatch.producers.folder import Folder
+from keelwatch.producers.notices import Notices, cause_of
 from keelwatch.producers.sender import Sender
-from keelwatch.producers.status import ProbeHandler, StatusPoller, Watched, probing
-from keelwatch.producers.transports import transport_for
+from keelwatch.producers.spool import Spool
+from keelwatch.producers.status import ProbeHandler, StatusPoller, Watched
+from keelwatch.records.masking import Masker
+
+if TYPE_CHECKING:
+    from keelwatch.producers.langchain_callback import LangChainCallback
+    from keelwatch.producers.litellm_callback import LiteLLMCallback
 
 DEFAULT_URL = "http://127.0.0.1:8750"
+SPOOL_BYTES = 256 * limits.MIB
 
 Handler = TypeVar("Handler", bound=ProbeHandler)
+Client = TypeVar("Client")
+
+
+class StandIn(Protocol):
+    """Takes the server's place for every Monitor. keelwatch.testing has one."""
+
+    def _put(self, event: Emitted, masker: Masker) -> None: ...
+
+    def _follow(self, call: Call) -> None: ...
+
+    def _watch(self, agent_id: str, parent_id: str | None) -> Watched: ...
 
 
 class Monitor:
-    """Reports an agent's traffic. Making one opens no connection, and it is safe across threads and forks.
+    """Reports agents' traffic. It is safe across threads and forks.
 
     `url` is the server's, or kafka://HOST:PORT; it defaults to KEELWATCH_URL, and `api_key` to
     KEELWATCH_API_KEY. An app that emits to Kafka gives `api_url` too if it wants status and probes.
+    `kafka_security`, `masker` and `spool_dir` default to what the environment says.
     """
+
+    _stand_in: ClassVar[StandIn | None] = None
 
     def __init__(
         self,
@@ -33,13 +64,34 @@ class Monitor:
         parent_id: str | None = None,
         api_key: str | None = None,
         api_url: str | None = None,
+        kafka_security: KafkaSecurity | None = None,
+        masker: Masker | None = None,
+        spool_dir: str | os.PathLike[str] | None = None,
+        spool_bytes: int = SPOOL_BYTES,
     ) -> None:
-        url = url or os.environ.get("KEELWATCH_URL") or DEFAULT_URL
-        api_key = api_key or os.environ.get("KEELWATCH_API_KEY")
-        api_url = api_url or (None if url.startswith("kafka://") else url)
+        url = (url or os.environ.get("KEELWATCH_URL") or DEFAULT_URL).strip().rstrip("/")
+        api_key = (api_key or os.environ.get("KEELWATCH_API_KEY") or "").strip()
+        if transports.is_kafka(url):
+            security = kafka_security or KafkaSecurity.from_environment()
+            folder = Folder(spool_dir, url, security.username, str(security.cert_file))
+        else:
+            security, api_url, folder = KafkaSecurity(), api_url or url, Folder(spool_dir, url, api_key)
         self.agent_id, self.parent_id = agent_id, parent_id
-        self._sender = Sender(partial(transport_for, url, api_key))
-        self._poller = StatusPoller(api_url, api_key) if api_url else None
+        self._masker = masker or Masker.from_environment()
+        transports.preload(url)
+        notices = Notices()
+        self._sender = Sender(
+            partial(transports.transport_for, url, api_key, security),
+            partial(encode, masker=self._masker),
+            Spool(folder, spool_bytes),
+            notices,
+        )
+        self._poller = None
+        if api_url:
+            self._poller = StatusPoller(api_url, api_key, Folder(spool_dir, api_url.rstrip("/"), api_key), notices)
+        if not Monitor._stand_in:
+            self._sender.resume()
+        weakref.finalize(self, self._sender.release).atexit = False
 
     def emit(
         self,
@@ -59,26 +111,46 @@ class Monitor:
     ) -> None:
         """Reports one exchange. It never blocks and never raises; what cannot be sent is counted in `dropped`."""
         try:
-            event = {
-                "id": id,
-                "time": time,
-                "agent_id": agent_id or self.agent_id,
-                "parent_id": parent_id or (self.parent_id if agent_id in (None, self.agent_id) else None),
-                "request": request,
-                "response": response,
-                "conversation_id": conversation_id,
-                "user_id": user_id,
-                "model": model,
-                # Copied, since the app goes on using its own.
-                "messages": list(messages) if messages else None,
-                "tool_calls": list(tool_calls) if tool_calls else None,
-                "metadata": dict(metadata) if metadata else None,
-                "probe": probing.get() or None,
-            }
-            chars = (len(request) if type(request) is str else 0) + (len(response) if type(response) is str else 0)
-            self._sender.put(event, chars)
-        except Exception:
-            self._sender.dropped += 1
+            fields = self._who(agent_id, parent_id, conversation_id, user_id)
+            fields["id"], fields["time"], fields["model"] = id, time, model
+            size, rest, changeable = 0, None, {}
+            for name, text in (("request", request), ("response", response)):
+                if type(text) is str:
+                    fields[name] = text
+                    size += text.__sizeof__()
+                elif text is not None:
+                    changeable[name] = text
+            if changeable or messages is not None or tool_calls is not None or metadata is not None:
+                copied, rest = snapshot(
+                    {"messages": messages, "tool_calls": tool_calls, "metadata": metadata, **changeable}
+                )
+                size += copied
+            self._put(Emitted(now(), size, fields, rest))
+        except Exception as error:
+            self._lose(f"it could not be copied ({cause_of(error)})")
+
+    def wrap(self, client: Client) -> Client:
+        """The same OpenAI, Anthropic or Ollama client, now reporting each model call.
+
+        While the agent is quarantined, a model call raises CriticalDivergenceError instead.
+        """
+        wrappers.wrap(client, self)
+        self._lineage()
+        return client
+
+    def langchain(self) -> "LangChainCallback":
+        """A callback for LangChain and LangGraph."""
+        from keelwatch.producers.langchain_callback import LangChainCallback
+
+        self._lineage()
+        return LangChainCallback(self)
+
+    def litellm(self) -> "LiteLLMCallback":
+        """A callback for `litellm.callbacks`."""
+        from keelwatch.producers.litellm_callback import LiteLLMCallback
+
+        self._lineage()
+        return LiteLLMCallback(self)
 
     @property
     def dropped(self) -> int:
@@ -86,31 +158,33 @@ class Monitor:
         return self._sender.dropped
 
     def check(self) -> None:
-        """Raises CriticalDivergenceError if the agent is quarantined. It makes no network call.
+        """Raises CriticalDivergenceError if the agent at work is quarantined. It makes no network call.
 
         The first call starts asking the server in the background; `status` waits for the first answer.
         """
-        self._watched().check()
+        self._watched()
+        self._guard()
 
     def status(self, timeout: float = 5.0) -> Watched:
-        """The agent's status, kept up to date. It waits this long for the server's first answer."""
+        """The status of the agent at work, kept up to date. It waits this long for the server's first answer."""
         watched = self._watched()
         watched.known.wait(timeout)
         return watched
 
     def on_probe(self, handler: Handler) -> Handler:
-        """Registers the function, sync or async, that puts a prompt to the agent and returns its reply."""
+        """Registers the function, sync or async, that puts a prompt to the agent at work and returns its reply."""
         watched = self._watched()
         with contextlib.suppress(RuntimeError):
             watched.loop = asyncio.get_running_loop()
-        watched.handler = handler
+        watched.scope, watched.handler = current.get()._replace(conversation_id=None, user_id=None), handler
         return handler
 
     def flush(self, timeout: float = 10.0) -> bool:
-        """Waits until what was emitted so far is sent, and says whether it was in time."""
+        """Waits until what was emitted so far is sent, from the spool too, and says whether it was in time."""
         return self._sender.flush(timeout)
 
     def close(self, timeout: float = 10.0) -> None:
+        """Sends what it can, and leaves the rest in the spool for the next process."""
         self._sender.close(timeout)
         if self._poller:
             self._poller.close()
@@ -121,7 +195,67 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __deepcopy__(self, _: object) -> Self:
+        """Frameworks copy their configuration, with the callbacks in it."""
+        return self
+
+    # The rest is for the wrappers and callbacks too.
+
+    def _who(
+        self,
+        agent_id: str | None = None,
+        parent_id: str | None = None,
+        conversation_id: str | None = None,
+        user_id: str | None = None,
+    ) -> dict[str, Any]:
+        """What is given comes first, then the context, then the Monitor's own."""
+        lineage, conversation, user, _ = current.get()
+        agent_id = agent_id or (lineage[-1] if lineage else self.agent_id)
+        if not parent_id and agent_id in lineage[1:]:
+            parent_id = lineage[lineage.index(agent_id) - 1]
+        return {
+            "agent_id": agent_id,
+            "parent_id": parent_id or (self.parent_id if agent_id == self.agent_id else None),
+            "conversation_id": conversation_id or conversation,
+            "user_id": user_id or user,
+            "probe": probing.get() or None,
+        }
+
+    def _put(self, event: Emitted) -> None:
+        if stand_in := Monitor._stand_in:
+            stand_in._put(event, self._masker)
+        else:
+            self._sender.put(event)
+
+    def _report(self, who: dict[str, Any], fields: dict[str, Any]) -> None:
+        size, rest = snapshot(fields)
+        self._put(Emitted(now(), size, who, rest))
+
+    def _begin(self, dialect: Dialect, request: bytes, *, streamed: bool) -> Call:
+        call = Call(self._put, self._who(), dialect, request, streamed=streamed)
+        (Monitor._stand_in._follow if Monitor._stand_in else self._sender.follow)(call)
+        return call
+
+    def _lose(self, reason: str) -> None:
+        self._sender.lose(1, reason)
+
+    def _guard(self) -> None:
+        """An agent that is new to this process is stopped at once if one of its ancestors is."""
+        lineage = self._lineage()
+        for watched in reversed(lineage):
+            watched.check(lineage[-1].agent_id)
+
+    def _lineage(self) -> list[Watched]:
+        """The status of the agent at work, after its ancestors'. Empty with no agent, or no server to ask."""
+        watch = Monitor._stand_in._watch if Monitor._stand_in else self._poller.watch if self._poller else None
+        own, own_parent = (str(name) if name else None for name in (self.agent_id, self.parent_id))
+        names = current.get().lineage or ((own,) if own else ())
+        if watch is None or not names:
+            return []
+        parents = (own_parent if names[0] == own else None, *names[:-1])
+        return [watch(name, parent) for name, parent in zip(names, parents, strict=True)]
+
     def _watched(self) -> Watched:
-        if self._poller is None or self.agent_id is None:
-            raise ConfigError("status and probes need a Monitor with an agent_id and, beside Kafka, an api_url")
-        return self._poller.watch(self.agent_id, self.parent_id)
+        if not (lineage := self._lineage()):
+            raise ConfigError("status and probes need an agent_id or a context and, beside Kafka, an api_url")
+        return lineage[-1]

@@ -1,151 +1,331 @@
-"""Holds emitted events in memory, and sends them from a thread of its own."""
+"""Holds emitted events in memory and sends them from a thread of its own, by way of the spool in an outage."""
 
-import atexit
-import json
-import logging
-import os
-import secrets
+import contextlib
+import queue
+import random
 import threading
 import time
-import weakref
 from collections import deque
-from collections.abc import Callable
-from datetime import UTC, datetime
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from keelwatch import limits
-from keelwatch.errors import KeelwatchError
+from keelwatch.errors import UnavailableError
+from keelwatch.producers import exits
+from keelwatch.producers.calls import Call, OpenCalls
+from keelwatch.producers.emitted import Emitted
+from keelwatch.producers.notices import SENDER_THREAD, Notices, cause_of
+from keelwatch.producers.spool import Spool
 from keelwatch.producers.transports import Encoded, Transport
-from keelwatch.records.plain import plain
-
-logger = logging.getLogger("keelwatch")
 
 MAX_WAITING = 50_000
-MAX_WAITING_CHARS = 64 * limits.MIB
+MAX_WAITING_BYTES = 64 * limits.MIB
 BATCH_EVENTS, BATCH_BYTES = 1_000, 4 * limits.MIB
 LINGER, LONGEST_RETRY = 0.05, 5.0
-AT_EXIT = 5.0
+IDLE = 5.0
+"""How often an idle sender looks for what other processes left in the spool, and for abandoned streams."""
 
-_senders: "weakref.WeakSet[Sender]" = weakref.WeakSet()
+_inherited: list[Transport] = []
+"""A parent's connections. If a child collected them, it could write to sockets that the parent still uses."""
 
 
 class Sender:
-    def __init__(self, connect: Callable[[], Transport]) -> None:
-        self._connect = connect
-        self._start_over()
-        _senders.add(self)
+    """An event goes from `_waiting` to `_batch`, and from there to the destination or to the spool's end."""
 
-    def _start_over(self) -> None:
-        """Also in a forked child: what waits is the parent's to send, and its connections would hang."""
-        self._waiting: deque[tuple[float, int, dict[str, Any]]] = deque()
-        self._batch: list[Encoded] = []
-        self._lock = threading.Lock()
-        self._arrived, self._hurry = threading.Event(), threading.Event()
-        self._thread: threading.Thread | None = None
-        self._taken = self._finished = self._chars = 0
-        self._said: set[str] = set()
+    def __init__(
+        self, connect: Callable[[], Transport], encode: Callable[[Emitted], Encoded], spool: Spool, notices: Notices
+    ) -> None:
+        self._connect, self._encode, self._spool, self._notices = connect, encode, spool, notices
+        self._transport: Transport | None = None
         self._closed = False
-        self.dropped = 0
+        self._calls = OpenCalls()
+        self.after_fork()
+        exits.to_close.add(self)
+        exits.to_restart.add(self)
 
-    def put(self, event: dict[str, Any], chars: int) -> None:
+    def resume(self) -> None:
+        """Starts on what earlier processes left. That counts as one event, so that a flush waits for it."""
+        if left := self._segments():
+            self._taken = self._batched = self._handled = self._spooled[left[-1]] = 1
+            self._rouse()
+
+    def after_fork(self) -> None:
+        """What waits is the parent's to send."""
+        if self._transport:
+            _inherited.append(self._transport)
+        self._transport = None
+        self._calls.cancel()
+        self._waiting: deque[Emitted] = deque()
+        self._batch: list[Encoded] = []
+        # A finalizer or a signal handler may emit in the middle of anything, so what `put` uses is reentrant.
+        self._lock, self._batch_lock = threading.RLock(), threading.RLock()
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._bytes = self._unreported = self._failures = self.dropped = 0
+        # Running totals of events: put, moved to the batch, gone from memory, and gone from the spool too.
+        self._taken = self._batched = self._handled = self._finished = 0
+        self._spooled: dict[int, int] = {}
+        """For each segment that holds our events, what `_finished` is once it has been sent."""
+        self._retry_at = 0.0
+        self._asleep = True
+        self._hurry = self._overflowed = self._closing = self._gave_up = self._stopped = False
+
+    def put(self, event: Emitted) -> None:
         with self._lock:
-            if self._closed or len(self._waiting) >= MAX_WAITING or self._chars > MAX_WAITING_CHARS:
+            if full := len(self._waiting) >= MAX_WAITING or self._bytes > MAX_WAITING_BYTES:
+                self._overflowed = True
+            if full or self._closed:
                 self.dropped += 1
-                return
-            self._waiting.append((time.time(), chars, event))
-            self._taken += 1
-            self._chars += chars
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name="keelwatch-sender", daemon=True)
-                self._thread.start()
-        if not self._arrived.is_set():
-            self._arrived.set()
+                self._unreported += 1
+            else:
+                self._waiting.append(event)
+                self._taken += 1
+                self._bytes += event.size
+        if self._closed:
+            self._notices.say("events are dropped, because their Monitor was closed")
+        elif self._asleep or self._stopped:
+            self._rouse()
+
+    def follow(self, call: Call) -> None:
+        """Sees to it that the call is reported, even if the app neither finishes nor closes its stream."""
+        self._calls.add(call)
+        if self._thread is None and not self._stopped:
+            self._rouse()
+
+    def lose(self, count: int, reason: str, carried: int = 0) -> None:
+        """`carried` is how many earlier losses those events were to report."""
+        with self._lock:
+            self.dropped += count
+            self._unreported += count + carried
+        self._notices.say(f"an event was dropped: {reason}")
 
     def flush(self, timeout: float) -> bool:
+        self._calls.report_left()
         deadline, goal = time.monotonic() + timeout, self._taken
-        self._hurry.set()
-        while self._finished < goal and time.monotonic() < deadline:
+        if self._finished < goal:
+            self._urge()
+        while self._finished < goal and not self._stopped and time.monotonic() < deadline:
             time.sleep(0.002)
         return self._finished >= goal
 
     def close(self, timeout: float) -> None:
-        if not self._closed and not self.flush(timeout):
-            logger.warning("Keelwatch: %d events could not be sent before closing", self._taken - self._finished)
+        exits.close([self], timeout)
         self._closed = True
-        self._arrived.set()
-        self._hurry.set()
-        if self._thread:
-            self._thread.join(min(timeout, 1))
+
+    def release(self) -> None:
+        """Lets the thread finish its work and end. It waits for nothing, so a finalizer may call it."""
+        self._closing = self._hurry = True
+        self._wake.put(None)
+
+    def begin_closing(self) -> None:
+        self._calls.report_all()
+        self.release()
+        if self._waiting and not self._stopped:
+            self._rouse()
+
+    def wait_to_close(self, deadline: float) -> None:
+        if self._thread and not self._stopped and self._thread is not threading.current_thread():
+            self._thread.join(max(deadline - time.monotonic(), 0))
+
+    def stop(self, deadline: float) -> None:
+        """Writes what is still in memory to the spool, without the thread, which may hang in a request."""
+        self._stopped = True
+        self._wake.put(None)
+        if not self._batch_lock.acquire(timeout=max(deadline - time.monotonic(), 0.25)):
+            self._notices.say("closing ran out of time, and the events still in memory may be lost")
+            return
+        try:
+            self._fill_batch()
+            while self._batch and self._spool_batch() and time.monotonic() < deadline:
+                self._fill_batch()
+            with self._lock:
+                lost, carried = len(self._batch) + len(self._waiting), sum(event.dropped for event in self._batch)
+                self._waiting.clear()
+                self._batch, self._bytes = [], 0
+            if lost:
+                self.lose(lost, f"{lost} in all could be neither sent nor spooled before closing", carried)
+            elif self._spooled:
+                self._notices.say(f"unsent events wait in {self._spool.folder.path} for the next process")
+            with self._using_spool():
+                self._spool.add_dropped(self._take_unreported())
+        finally:
+            self._batch_lock.release()
+
+    def _rouse(self) -> None:
+        if exits.begun or self._stopped:
+            self.stop(time.monotonic() + 1)
+            return
+        self._asleep = False
+        self._wake.put(None)
+        with self._lock:
+            if self._thread and (self._thread.ident is None or self._thread.is_alive()):
+                return
+            thread = self._thread = threading.Thread(target=self._run, name=SENDER_THREAD, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            # The process is out of threads, or ending. The next event tries again, and `stop` needs none.
+            self._thread, self._asleep = None, True
+
+    def _urge(self) -> None:
+        if not self._hurry:
+            self._hurry = True
+            self._wake.put(None)
 
     def _run(self) -> None:
-        transport: Transport | None = None
-        retry = LINGER
-        while not self._closed:
-            self._arrived.wait()
-            if len(self._waiting) < BATCH_EVENTS or self._batch:
-                self._hurry.wait(retry)
-            self._hurry.clear()
-            self._arrived.clear()
+        busy = False
+        try:
+            while not self._stopped:
+                if not busy:
+                    self._pause()
+                if self._hurry or self._closing:
+                    self._hurry, self._retry_at = False, 0.0
+                self._calls.report_left(IDLE)
+                busy = self._step()
+                if self._closing and (self._gave_up or self._finished >= self._taken):
+                    self.stop(time.monotonic() + exits.AT_EXIT)
+        except Exception as error:
+            self._notices.say(f"the sender failed, and starts again with the next event: {cause_of(error)}")
+        finally:
+            transport, self._transport = self._transport, None
+            self._thread, self._asleep = None, True
+            if transport:
+                transport.close()
+
+    def _pause(self) -> None:
+        """Until there is work, and then a moment longer, in which a batch gathers."""
+        while not self._wake.empty():
+            self._wake.get()
+        self._asleep = True
+        with contextlib.suppress(queue.Empty):
+            if self._finished >= self._taken and not (self._hurry or self._closing or self._stopped):
+                self._wake.get(timeout=IDLE)
+            self._asleep = False
+            if not self._hurry:
+                self._wake.get(timeout=LINGER)
+        self._asleep = False
+
+    def _step(self) -> bool:
+        """Moves one batch and one segment on, and says whether more can be done at once."""
+        behind = bool(self._segments())
+        with self._batch_lock:
+            if self._waiting and not behind:
+                with self._using_spool():
+                    self._add_unreported(self._spool.take_dropped())
+            self._fill_batch()
+        moved = behind and self._spool_batch()
+        if time.monotonic() >= self._retry_at and not self._stopped:
             try:
-                self._fill_batch()
-                if self._batch:
-                    transport = transport or self._connect()
-                    for reason in transport.send(self._batch):
-                        self._drop(reason)
-                    self._finished += len(self._batch)
-                    self._batch = []
-                retry = LINGER
+                moved = self._send_oldest() if behind else self._send_batch()
             except Exception as error:
-                self._say(f"events wait, because: {error if isinstance(error, KeelwatchError) else type(error)}")
-                retry = min(2 * retry, LONGEST_RETRY)
-            if self._waiting or self._batch:
-                self._arrived.set()
-        if transport:
-            transport.close()
+                self._failed(error)
+        if self._failures:
+            moved = self._spool_batch() and len(self._waiting) >= BATCH_EVENTS
+        left = self._segments()
+        self._note_progress(left)
+        return moved and (bool(left) or len(self._waiting) >= BATCH_EVENTS or self._bytes >= BATCH_BYTES)
 
     def _fill_batch(self) -> None:
         size = sum(len(event.json) for event in self._batch)
         while self._waiting and len(self._batch) < BATCH_EVENTS and size < BATCH_BYTES:
             with self._lock:
-                at, chars, event = self._waiting.popleft()
-                self._chars -= chars
+                emitted = self._waiting.popleft()
+                self._bytes -= emitted.size
+            self._batched += 1
             try:
-                self._batch.append(_encoded(event, at))
-                size += len(self._batch[-1].json)
+                event = self._encode(emitted)
             except Exception as error:
-                self._drop(str(error) if isinstance(error, KeelwatchError) else type(error).__name__)
-                self._finished += 1
+                self.lose(1, cause_of(error))
+            else:
+                self._batch.append(event.reporting(self._take_unreported()) if self._unreported else event)
+                size += len(event.json)
+        if not self._batch:
+            self._handled = self._batched
+        if self._overflowed:
+            self._overflowed = False
+            self._notices.say("events are dropped, because they come faster than they can be sent or spooled")
 
-    def _drop(self, reason: str) -> None:
+    def _send_batch(self) -> bool:
+        if not (batch := self._batch):
+            return False
+        self._send(batch)
+        with self._batch_lock:
+            if self._batch is batch:
+                self._batch, self._handled = [], self._batched
+        return True
+
+    def _send_oldest(self) -> bool:
+        try:
+            return self._spool.send_oldest(self._send)
+        except OSError as error:
+            # Newer events go first, rather than wait for ever behind a spool that cannot be read.
+            self._say_spool_failed(error)
+            self._send_batch()
+            return False
+
+    def _send(self, events: Sequence[Encoded], damaged: int = 0) -> None:
+        if events:
+            self._transport = self._transport or self._connect()
+            for event, reason in self._transport.send(events):
+                self.lose(1, reason, event.dropped)
+            self._failures = 0
+        if damaged:
+            self.lose(damaged, "it was damaged in the spool")
+
+    def _failed(self, error: Exception) -> None:
+        self._failures += 1
+        pause = min(LINGER * 2 ** min(self._failures - 1, 10), LONGEST_RETRY)
+        self._retry_at = time.monotonic() + pause * random.uniform(0.5, 1)
+        self._notices.cannot_reach(error, self._failures)
+        self._gave_up = self._closing and (self._failures > 1 or not isinstance(error, UnavailableError))
+
+    def _spool_batch(self) -> bool:
+        """If the disk fails, the batch stays in memory."""
+        with self._batch_lock, self._using_spool():
+            if self._batch:
+                number, left_out = self._spool.append(self._batch)
+                self._batch, self._handled = [], self._batched
+                self._spooled[number] = self._handled
+                if left_out:
+                    with self._lock:
+                        self.dropped += left_out
+                    self._notices.say(f"events are dropped, because the spool in {self._spool.folder.path} is full")
+                return True
+        return False
+
+    def _note_progress(self, left: list[int]) -> None:
+        with self._batch_lock:
+            if self._stopped:
+                return
+            for number in [number for number in self._spooled if not left or number < left[0]]:
+                self._finished = max(self._finished, self._spooled.pop(number))
+            if not self._spooled:
+                self._finished = self._handled
+
+    def _add_unreported(self, count: int) -> None:
         with self._lock:
-            self.dropped += 1
-        self._say(f"an event was refused: {reason}")
+            self._unreported += count
 
-    def _say(self, message: str) -> None:
-        """Each trouble once, so that the app's log is not flooded."""
-        if message not in self._said and len(self._said) < 100:
-            self._said.add(message)
-            logger.warning("Keelwatch: %s", message)
+    def _take_unreported(self) -> int:
+        with self._lock:
+            count, self._unreported = self._unreported, 0
+        return count
 
+    def _segments(self) -> list[int]:
+        """A spool that cannot be listed matters only once there is something to write to it."""
+        try:
+            return self._spool.numbers()
+        except OSError:
+            return []
 
-def _encoded(event: dict[str, Any], at: float) -> Encoded:
-    """The id is given here, so that an event which is sent twice counts once."""
-    fields = {name: value for name, value in event.items() if value is not None or name in ("request", "response")}
-    fields = plain({"v": 1, "id": secrets.token_hex(16), "time": datetime.fromtimestamp(at, UTC), **fields})
-    return Encoded(str(fields.get("agent_id")), json.dumps(fields, ensure_ascii=False).encode())
+    @contextlib.contextmanager
+    def _using_spool(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._say_spool_failed(error)
 
-
-@atexit.register
-def _flush_at_exit() -> None:
-    deadline = time.monotonic() + AT_EXIT
-    for sender in list(_senders):
-        sender.close(max(deadline - time.monotonic(), 0))
-
-
-def _after_fork() -> None:
-    for sender in _senders:
-        sender._start_over()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    def _say_spool_failed(self, error: OSError) -> None:
+        self._notices.say(
+            f"the spool in {self._spool.folder.path} cannot be used ({cause_of(error)}), so in an outage events "
+            "wait only in memory. Set KEELWATCH_SPOOL_DIR to a folder that this user can write"
+        )

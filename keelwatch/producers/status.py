@@ -1,29 +1,34 @@
 """Keeps agents' status at hand by asking the server in the background, and answers their probes."""
 
 import asyncio
-import contextvars
+import contextlib
 import inspect
-import logging
-import os
+import json
+import queue
 import secrets
 import threading
+import time
+import weakref
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from keelwatch.errors import CriticalDivergenceError, KeelwatchError
+from keelwatch import limits
+from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchError
+from keelwatch.producers import exits
 from keelwatch.producers.api import Api
-
-logger = logging.getLogger("keelwatch")
+from keelwatch.producers.context import Scope, current, probing
+from keelwatch.producers.folder import Folder, digest
+from keelwatch.producers.notices import STATUS_THREAD, Notices, cause_of, logger
 
 POLL, TIMEOUT = 0.5, 5.0
 MAX_AGENTS = 1_000
+"""In one question. Beyond it, the agents that were used longest ago are no longer asked about."""
+
+_SOONEST = 0.05
 _LONGEST_ANSWER = 600.0
 
 ProbeHandler = Callable[[str], str | Awaitable[str | None] | None]
-
-probing = contextvars.ContextVar("keelwatch_probing", default=False)
-"""True while a handler answers a probe. Such calls pass a quarantine, and stay out of baselines."""
 
 
 @dataclass
@@ -35,99 +40,162 @@ class Watched:
     handler: ProbeHandler | None = None
     loop: asyncio.AbstractEventLoop | None = None
     """The app's, on which an async handler must run to share its clients."""
+    scope: Scope = field(default_factory=Scope)
+    """Who the handler's own model calls are reported as."""
     quarantine: dict[str, Any] | None = None
     kernel: str | None = None
     template: str | None = None
     system_prompt: str | None = None
     known: threading.Event = field(default_factory=threading.Event)
     answering: threading.Thread | None = None
+    used: float = 0.0
 
-    def check(self) -> None:
+    def check(self, on_behalf_of: str | None = None) -> None:
         if (hold := self.quarantine) and not probing.get():
-            raise CriticalDivergenceError(self.agent_id, hold["agent_id"], hold["reason"])
+            raise CriticalDivergenceError(on_behalf_of or self.agent_id, hold["agent_id"], hold["reason"])
 
 
 class StatusPoller:
-    def __init__(self, url: str, api_key: str | None) -> None:
-        self._url, self._api_key = url, api_key
+    def __init__(self, url: str, api_key: str | None, folder: Folder, notices: Notices) -> None:
+        self._url, self._api_key, self._folder, self._notices = url, api_key, folder, notices
         self._agents: dict[tuple[str, str | None], Watched] = {}
-        self._pid: int | None = None
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._starting = threading.Lock()
+        self._api: Api | None = None
+        self._failures = 0
         self._closed = False
-        self._wake = threading.Event()
+        exits.to_restart.add(self)
 
     def watch(self, agent_id: str, parent_id: str | None) -> Watched:
         """Makes no network call."""
         watched = self._agents.get((agent_id, parent_id))
         if watched is None:
-            watched = self._agents.setdefault((agent_id, parent_id), Watched(agent_id, parent_id))
-            self._wake.set()
-        if self._pid != os.getpid():
-            # Started here, and so again in a forked child, which inherits no threads.
-            self._pid, self._wake = os.getpid(), threading.Event()
-            threading.Thread(target=self._run, name="keelwatch-status", daemon=True).start()
+            watched = Watched(agent_id, parent_id if _is_name(parent_id) else None, used=time.monotonic())
+            # One name that the server refuses would cost all the others their status.
+            if not _is_name(agent_id) or self._closed:
+                return watched
+            watched.quarantine = self._remembered(watched)
+            watched = self._agents.setdefault((agent_id, parent_id), watched)
+            if self._wake.empty():
+                self._wake.put(None)
+        watched.used = time.monotonic()
+        self._start()
         return watched
 
-    def refresh(self, api: Api) -> None:
-        agents = list(self._agents.values())
-        for start in range(0, len(agents), MAX_AGENTS):
-            some = agents[start : start + MAX_AGENTS]
-            questions = [
-                {
-                    "agent_id": a.agent_id,
-                    "parent_id": a.parent_id,
-                    "handler": bool(a.handler),
-                    "kernel": a.kernel,
-                }
-                for a in some
-            ]
-            for watched, status in zip(some, api.post("/v1/status", questions), strict=True):
-                watched.system_prompt = status["system_prompt"] or watched.system_prompt
-                watched.quarantine = status["quarantine"]
-                watched.kernel, watched.template = status["kernel"], status["template"]
+    def after_fork(self) -> None:
+        """Starts at once, or a worker's first call would go by the status at the time of the fork."""
+        self._wake, self._starting, self._api = queue.SimpleQueue(), threading.Lock(), None
+        for watched in self._agents.values():
+            was_known, watched.known = watched.known.is_set(), threading.Event()
+            watched.loop = watched.answering = None
+            if was_known:
                 watched.known.set()
-                if status["probes_waiting"] and not (watched.answering and watched.answering.is_alive()):
-                    watched.answering = threading.Thread(target=self._answer, args=(watched,), daemon=True)
-                    watched.answering.start()
+        if self._agents and not self._closed:
+            self._start()
 
     def close(self) -> None:
         self._closed = True
-        self._wake.set()
+        self._wake.put(None)
 
-    def _run(self) -> None:
-        api, trouble = None, None
-        while not self._closed:
-            self._wake.clear()
+    def _start(self) -> None:
+        if self._starting.acquire(blocking=False):
+            arguments = (weakref.ref(self), self._wake)
             try:
-                api = api or Api(self._url, self._api_key, timeout=TIMEOUT)
-                self.refresh(api)
-                trouble = None
-            except Exception as error:
-                cause = str(error) if isinstance(error, KeelwatchError) else type(error).__name__
-                if cause != trouble and not self._closed:
-                    logger.warning("Keelwatch: the last known status holds, because: %s", trouble := cause)
-            self._wake.wait(POLL)
+                threading.Thread(target=self._run, args=arguments, name=STATUS_THREAD, daemon=True).start()
+            except RuntimeError:
+                self._starting.release()
+
+    @staticmethod
+    def _run(reference: "weakref.ref[StatusPoller]", wake: "queue.SimpleQueue[None]") -> None:
+        """Holds the poller only while it asks, so that the thread ends with a Monitor that was never closed."""
+        api = None
+        while True:
+            with contextlib.suppress(queue.Empty):
+                wake.get(timeout=POLL - _SOONEST)
+            if (poller := reference()) is None or poller._closed:
+                break
+            poller._poll()
+            api = poller._api
+            del poller
+            time.sleep(_SOONEST)
         if api:
             api.close()
 
+    def _poll(self) -> None:
+        try:
+            self._forget_the_idle()
+            self._api = self._api or Api(self._url, self._api_key, timeout=TIMEOUT)
+            agents = list(self._agents.values())
+            for start in range(0, len(agents), MAX_AGENTS):
+                self._refresh(self._api, agents[start : start + MAX_AGENTS])
+            self._failures = 0
+        except Exception as error:
+            self._failures += 1
+            if not self._closed:
+                self._notices.cannot_reach(error, self._failures)
+
+    def _refresh(self, api: Api, agents: list[Watched]) -> None:
+        questions = [
+            {"agent_id": a.agent_id, "parent_id": a.parent_id, "handler": bool(a.handler), "kernel": a.kernel}
+            for a in agents
+        ]
+        answers = api.post("/v1/status", questions)
+        if not isinstance(answers, list) or len(answers) != len(agents):
+            raise ConfigError(f"{api.url} does not answer like a Keelwatch server")
+        for watched, status in zip(agents, answers, strict=True):
+            watched.system_prompt = status["system_prompt"] or watched.system_prompt
+            if status["quarantine"] != watched.quarantine:
+                self._remember(watched, status["quarantine"])
+            watched.quarantine = status["quarantine"]
+            watched.kernel, watched.template = status["kernel"], status["template"]
+            watched.known.set()
+            if status["probes_waiting"] and not (watched.answering and watched.answering.is_alive()):
+                watched.answering = threading.Thread(target=self._answer, args=(watched,), daemon=True)
+                watched.answering.start()
+
+    def _forget_the_idle(self) -> None:
+        """An app may name a new agent for each task. A forgotten quarantine is read from disk again."""
+        if len(self._agents) > MAX_AGENTS:
+            agents = sorted(self._agents.copy().items(), key=lambda item: (bool(item[1].handler), item[1].used))
+            for key, watched in agents[:-MAX_AGENTS]:
+                if not watched.handler:
+                    del self._agents[key]
+
+    def _remembered(self, watched: Watched) -> dict[str, Any] | None:
+        try:
+            hold = json.loads(self._folder.read(_file_of(watched)) or b"null")
+        except (OSError, ValueError):
+            return None
+        return hold if isinstance(hold, dict) and hold.keys() >= {"agent_id", "reason"} else None
+
+    def _remember(self, watched: Watched, hold: dict[str, Any] | None) -> None:
+        try:
+            if hold:
+                self._folder.replace(_file_of(watched), json.dumps(hold).encode())
+            else:
+                self._folder.remove(_file_of(watched))
+        except OSError as error:
+            self._notices.say(f"status will not outlast a restart: cannot write {self._folder.path}: {cause_of(error)}")
+
     def _answer(self, watched: Watched) -> None:
-        probing.set(True)
         api = Api(self._url, self._api_key, timeout=TIMEOUT)
         exchange: dict[str, Any] = {"agent_id": watched.agent_id, "asker": secrets.token_hex(8)}
         try:
             while not self._closed and watched.handler and (asked := api.post("/v1/probes/next", exchange)):
-                exchange["answer"] = (asked[0], asked[1], _reply(watched.handler, watched.loop, asked[2]))
+                exchange["answer"] = (asked[0], asked[1], reply_to_probe(watched, asked[2]))
         except KeelwatchError as error:
-            logger.warning("Keelwatch: a probe run was cut short: %s", error)
+            self._notices.say(f"a probe run was cut short: {error}")
         finally:
             api.close()
 
 
-def _reply(handler: ProbeHandler, loop: asyncio.AbstractEventLoop | None, prompt: str) -> str | None:
+def reply_to_probe(watched: Watched, prompt: str) -> str | None:
     async def awaited(pending: Awaitable[str | None]) -> str | None:
         return await pending
 
+    loop, was_probing, was_current = watched.loop, probing.set(True), current.set(watched.scope)
     try:
-        reply = handler(prompt)
+        reply = watched.handler(prompt) if watched.handler else None
         if inspect.isawaitable(reply) and loop and loop.is_running():
             reply = asyncio.run_coroutine_threadsafe(awaited(reply), loop).result(_LONGEST_ANSWER)
         elif inspect.isawaitable(reply):
@@ -135,4 +203,17 @@ def _reply(handler: ProbeHandler, loop: asyncio.AbstractEventLoop | None, prompt
     except Exception as error:
         logger.warning("Keelwatch: the probe handler raised %s", type(error).__name__)
         return None
+    finally:
+        probing.reset(was_probing)
+        current.reset(was_current)
     return reply.encode(errors="replace").decode() if isinstance(reply, str) else None
+
+
+def _file_of(watched: Watched) -> str:
+    return f"{digest(watched.agent_id, watched.parent_id)}.quarantine"
+
+
+def _is_name(name: str | None) -> bool:
+    if name is None or name.encode(errors="ignore").decode() != name:
+        return False
+    return 0 < len(name.strip()) <= limits.NAME_CHARS

@@ -2,47 +2,81 @@
 
 import asyncio
 import contextlib
+import importlib
+import json
+import selectors
+import ssl
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
+from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.producers.api import Api
 
 DEFAULT_TOPIC = "keelwatch.in.default"
 TIMEOUT = 15.0
 
+_MOST_DROPPED = 2**32 - 1
+
 
 class Encoded(NamedTuple):
     agent_id: str
     json: bytes
+    dropped: int = 0
+
+    def reporting(self, lost: int) -> "Encoded":
+        """The same event, telling the server of that many more that were lost."""
+        dropped = min(self.dropped + lost, _MOST_DROPPED)
+        return Encoded(self.agent_id, compact(json.loads(self.json) | {"dropped": dropped}), dropped)
+
+
+Refusals = list[tuple[Encoded, str]]
 
 
 class Transport(Protocol):
-    def send(self, events: Sequence[Encoded]) -> list[str]:
-        """Returns once they are durable, with the reason for each that was refused for good."""
+    def send(self, events: Sequence[Encoded]) -> Refusals:
+        """Returns once they are durable, with those that were refused for good, and why."""
 
     def close(self) -> None: ...
 
 
-def transport_for(url: str, api_key: str | None) -> Transport:
-    return KafkaTransport(url) if url.startswith("kafka://") else HttpTransport(Api(url, api_key, timeout=TIMEOUT))
+def compact(event: object) -> bytes:
+    return json.dumps(event, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def is_kafka(url: str) -> bool:
+    return url.startswith("kafka://")
+
+
+def preload(url: str) -> None:
+    """Imports now what a thread would import later: a child forked during an import waits for it for ever."""
+    for name in ("encodings.idna", "httpcore2", "truststore", *(["aiokafka"] if is_kafka(url) else [])):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+
+
+def transport_for(url: str, api_key: str | None, security: KafkaSecurity) -> Transport:
+    return KafkaTransport(url, security) if is_kafka(url) else HttpTransport(Api(url, api_key, timeout=TIMEOUT))
 
 
 class HttpTransport:
     def __init__(self, api: Api) -> None:
         self._api = api
 
-    def send(self, events: Sequence[Encoded]) -> list[str]:
+    def send(self, events: Sequence[Encoded]) -> Refusals:
         try:
             receipt = self._api.post("/v1/events", b"[%b]" % b",".join(event.json for event in events))
         except BadInputError as error:
             if len(events) == 1:
-                return [str(error)]
+                return [(events[0], str(error))]
             # A proxy on the way may take less at once than the server does.
             half = len(events) // 2
             return self.send(events[:half]) + self.send(events[half:])
-        return [refusal["reason"] for refusal in receipt["rejected"]]
+        try:
+            return [(events[refusal["index"]], str(refusal["reason"])) for refusal in receipt["rejected"]]
+        except (LookupError, TypeError):
+            raise ConfigError(f"{self._api.url} does not answer like a Keelwatch server") from None
 
     def close(self) -> None:
         self._api.close()
@@ -51,31 +85,30 @@ class HttpTransport:
 class KafkaTransport:
     """For kafka://HOST:PORT[,HOST:PORT...][/TOPIC]. Used by one thread, which also runs its event loop."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, security: KafkaSecurity) -> None:
         servers, _, topic = url.removeprefix("kafka://").partition("/")
-        if not servers or "@" in servers:
-            raise ConfigError("a Kafka URL must look like kafka://HOST:9092")
-        self._servers, self._topic = servers, topic or DEFAULT_TOPIC
-        self._loop = asyncio.new_event_loop()
+        if not servers or "@" in url:
+            raise ConfigError("a Kafka URL must look like kafka://HOST:9092; credentials go in kafka_security")
+        self._servers, self._topic, self._options = servers, topic or DEFAULT_TOPIC, security.options()
+        # Unlike epoll, poll keeps nothing in the kernel that a forked child would share, and could undo.
+        self._loop = asyncio.SelectorEventLoop(getattr(selectors, "PollSelector", selectors.SelectSelector)())
+        self._loop.set_exception_handler(lambda *_: None)
         self._producer: Any = None
 
-    def send(self, events: Sequence[Encoded]) -> list[str]:
-        from aiokafka.errors import KafkaError
-
+    def send(self, events: Sequence[Encoded]) -> Refusals:
         try:
             return self._loop.run_until_complete(asyncio.wait_for(self._send(events), TIMEOUT))
-        except (KafkaError, OSError) as error:
+        except Exception as error:
             self._disconnect()
-            cause = type(error).__name__
-            raise UnavailableError(f"cannot write to {self._topic} on Kafka at {self._servers} ({cause})") from None
+            raise self._explained(error) from None
 
     def close(self) -> None:
         self._disconnect()
         self._loop.close()
 
-    async def _send(self, events: Sequence[Encoded]) -> list[str]:
+    async def _send(self, events: Sequence[Encoded]) -> Refusals:
         from aiokafka import AIOKafkaProducer
-        from aiokafka.errors import MessageSizeTooLargeError
+        from aiokafka.errors import KafkaConnectionError, MessageSizeTooLargeError
 
         if self._producer is None:
             self._producer = AIOKafkaProducer(
@@ -83,26 +116,56 @@ class KafkaTransport:
                 enable_idempotence=True,
                 max_batch_size=256 * 1024,
                 max_request_size=limits.MESSAGE_BYTES,
-                request_timeout_ms=int(TIMEOUT * 1000),
+                # Shorter than the whole attempt, so that the client gets to name the cause.
+                request_timeout_ms=int(TIMEOUT * 1000 * 2 / 3),
+                **self._options,
             )
-            await self._producer.start()
+            try:
+                await self._producer.start()
+            except KafkaConnectionError:
+                await self._raise_the_cause()
+                raise
         refused, sent = [], []
         for event in events:
             try:
-                sent.append(await self._producer.send(self._topic, event.json, event.agent_id.encode()))
+                sent.append((event, await self._producer.send(self._topic, event.json, event.agent_id.encode())))
             except MessageSizeTooLargeError:
-                refused.append("too large for the Kafka topic")
-        for result in await asyncio.gather(*sent, return_exceptions=True):
+                refused.append(event)
+        results = await asyncio.gather(*(future for _, future in sent), return_exceptions=True)
+        for (event, _), result in zip(sent, results, strict=True):
             if isinstance(result, MessageSizeTooLargeError):
-                refused.append("too large for the Kafka topic")
+                refused.append(event)
             elif isinstance(result, BaseException):
                 raise result
-        return refused
+        return [(event, "too large for the Kafka topic") for event in refused]
+
+    async def _raise_the_cause(self) -> None:
+        """A producer that cannot start does not say why, and a wrong password would look like an outage."""
+        from aiokafka.conn import collect_hosts, create_conn
+
+        host, port, _ = collect_hosts(self._servers, randomize=False)[0]
+        (await create_conn(host, port, request_timeout_ms=3_000, **self._options)).close()
+
+    def _explained(self, error: Exception) -> Exception:
+        name, where = type(error).__name__, f"Kafka at {self._servers}"
+        if any(word in name for word in ("Authentication", "Authorization", "Sasl")):
+            return ConfigError(f"{where} refused the credentials ({name}). Check KEELWATCH_KAFKA_SECURITY__*")
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return ConfigError(f"the TLS certificate of {where} is not trusted ({error.verify_message}). Check ca_file")
+        if name == "UnknownTopicOrPartitionError":
+            return ConfigError(f"{where} has no topic {self._topic}. Check the URL, and start `keelwatch serve`")
+        return UnavailableError(
+            f"cannot write to {self._topic} on {where} ({name}): it is down, or its address or TLS settings differ"
+        )
 
     def _disconnect(self) -> None:
         producer, self._producer = self._producer, None
         if producer is not None:
             # Stopping can hang while the broker is down.
-            with contextlib.suppress(Exception):
-                self._loop.run_until_complete(asyncio.wait_for(producer.stop(), 1))
-            self._loop.run_until_complete(producer.client.close())
+            for step in (producer.stop, producer.client.close):
+                with contextlib.suppress(Exception, asyncio.CancelledError):
+                    self._loop.run_until_complete(asyncio.wait_for(step(), 1))
+        if tasks := asyncio.all_tasks(self._loop):
+            for task in tasks:
+                task.cancel()
+            self._loop.run_until_complete(asyncio.wait(tasks, timeout=1))

@@ -1,0 +1,70 @@
+"""Who is at work: the agent, its ancestors, the conversation and the user, for everything inside a block."""
+
+import contextvars
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class Scope(NamedTuple):
+    lineage: tuple[str, ...] = ()
+    """The outermost agent first, and the one at work last."""
+    conversation_id: str | None = None
+    user_id: str | None = None
+    outer: "Scope | None" = None
+
+
+_NOBODY = Scope()
+
+current = contextvars.ContextVar("keelwatch_scope", default=_NOBODY)
+
+probing = contextvars.ContextVar("keelwatch_probing", default=False)
+"""True while a handler answers a probe. Such calls pass a quarantine, and stay out of baselines."""
+
+
+class context:  # noqa: N801
+    """Names who is at work inside a `with` block. What is left out is taken from the block around it.
+
+    An agent entered inside another becomes its child. Tasks inherit the block; for threads, see `carry`.
+    """
+
+    def __init__(
+        self,
+        agent_id: str | None = None,
+        *,
+        parent_id: str | None = None,
+        conversation_id: str | None = None,
+        user_id: str | None = None,
+    ) -> None:
+        if parent_id and not agent_id:
+            raise TypeError("a parent_id needs the agent_id of its child")
+        self._agents = [str(name) for name in (parent_id, agent_id) if name]
+        self._conversation_id, self._user_id = conversation_id, user_id
+
+    def __enter__(self) -> None:
+        outer = current.get()
+        lineage = outer.lineage
+        for name in self._agents:
+            # Control that returns to an ancestor does not make it its own descendant.
+            lineage = lineage[: lineage.index(name) + 1] if name in lineage else (*lineage, name)
+        current.set(
+            Scope(lineage, self._conversation_id or outer.conversation_id, self._user_id or outer.user_id, outer)
+        )
+
+    def __exit__(self, *_: object) -> None:
+        # A token would raise where a generator leaves the block in another task than it entered it.
+        current.set(current.get().outer or _NOBODY)
+
+
+def carry(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """The function, bound to the present context. Python starts a thread, or a pool's job, without one."""
+    captured = contextvars.copy_context()
+
+    @functools.wraps(function)
+    def carried(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return captured.copy().run(function, *args, **kwargs)
+
+    return carried

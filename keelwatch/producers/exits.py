@@ -1,0 +1,71 @@
+"""Runs the SDK's last work when a process ends, and its first when one is forked."""
+
+import atexit
+import multiprocessing
+import multiprocessing.util
+import os
+import time
+import weakref
+from collections.abc import Collection
+from typing import Protocol
+
+AT_EXIT = 5.0
+_TO_SPOOL = 2.0
+
+
+class Closing(Protocol):
+    def begin_closing(self) -> None: ...
+
+    def wait_to_close(self, deadline: float) -> None: ...
+
+    def stop(self, deadline: float) -> None: ...
+
+
+class Forking(Protocol):
+    def after_fork(self) -> None: ...
+
+
+to_close: "weakref.WeakSet[Closing]" = weakref.WeakSet()
+to_restart: "weakref.WeakSet[Forking]" = weakref.WeakSet()
+
+begun = False
+"""The process is ending, and no thread will be waited for again."""
+
+
+def close(senders: Collection[Closing], timeout: float) -> None:
+    """All send at once, and the end of the time is kept for writing what is left to the spool."""
+    deadline = time.monotonic() + timeout
+    for sender in senders:
+        sender.begin_closing()
+    for sender in senders:
+        sender.wait_to_close(deadline - min(timeout / 2, _TO_SPOOL))
+    for sender in senders:
+        sender.stop(deadline)
+
+
+@atexit.register
+def _at_exit() -> None:
+    global begun
+    try:
+        close(list(to_close), AT_EXIT)
+    finally:
+        begun = True
+
+
+def _after_fork() -> None:
+    global begun
+    begun = False
+    for each in list(to_restart):
+        each.after_fork()
+
+
+def _close_with_this_worker(_: object = None) -> None:
+    """multiprocessing ends its children with os._exit, which skips atexit, but it runs its own finalizers."""
+    multiprocessing.util.Finalize(None, _at_exit, exitpriority=0)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+multiprocessing.util.register_after_fork(_at_exit, _close_with_this_worker)
+if multiprocessing.parent_process():
+    _close_with_this_worker()

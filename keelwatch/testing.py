@@ -1,0 +1,86 @@
+"""Lets an app's tests assert on what it emitted, with no server."""
+
+import contextlib
+from collections.abc import Iterator
+
+from keelwatch.errors import BadInputError, ConfigError
+from keelwatch.producers.calls import Call, OpenCalls
+from keelwatch.producers.emitted import Emitted, encode
+from keelwatch.producers.monitor import Monitor
+from keelwatch.producers.status import Watched, reply_to_probe
+from keelwatch.records.event import Event
+from keelwatch.records.masking import Masker
+from keelwatch.records.plain import parse_json
+
+__all__ = ["Capture", "capture"]
+
+
+class Capture:
+    """Stands in for the server."""
+
+    def __init__(self) -> None:
+        self._emitted: list[tuple[Emitted, Masker]] = []
+        self._events: list[Event] = []
+        self._calls = OpenCalls()
+        self._agents: dict[str, Watched] = {}
+        self._reasons: dict[str, str] = {}
+
+    @property
+    def events(self) -> list[Event]:
+        """In order, masked and parsed as the server would have them. One that it would refuse fails the test."""
+        self._calls.report_left()
+        for emitted, masker in self._emitted[len(self._events) :]:
+            try:
+                self._events.append(Event.parse(parse_json(encode(emitted, masker).json)))
+            except BadInputError as error:
+                raise AssertionError(f"Keelwatch would refuse event {len(self._events)}: {error}") from None
+        return list(self._events)
+
+    def quarantine(self, agent_id: str, reason: str = "Quarantined by a test.") -> None:
+        """Stops the agent and its descendants, at once."""
+        self._reasons[agent_id] = reason
+        self._update()
+
+    def reset(self, agent_id: str) -> None:
+        self._reasons.pop(agent_id, None)
+        self._update()
+
+    def probe(self, agent_id: str, prompt: str) -> str | None:
+        """The reply of the handler that the app gave `on_probe` during the capture."""
+        watched = self._agents.get(agent_id)
+        if watched is None or watched.handler is None:
+            raise ConfigError(f"no probe handler was registered for {agent_id!r} during the capture")
+        return reply_to_probe(watched, prompt)
+
+    def _put(self, event: Emitted, masker: Masker) -> None:
+        self._emitted.append((event, masker))
+
+    def _follow(self, call: Call) -> None:
+        self._calls.add(call)
+
+    def _watch(self, agent_id: str, parent_id: str | None) -> Watched:
+        watched = self._agents.setdefault(agent_id, Watched(agent_id, parent_id))
+        watched.parent_id = parent_id or watched.parent_id
+        watched.known.set()
+        self._update()
+        return watched
+
+    def _update(self) -> None:
+        for watched in list(self._agents.values()):
+            lineage = [watched.agent_id]
+            while (known := self._agents.get(lineage[-1])) and known.parent_id and known.parent_id not in lineage:
+                lineage.append(known.parent_id)
+            holds = ({"agent_id": name, "reason": self._reasons[name]} for name in lineage if name in self._reasons)
+            watched.quarantine = next(holds, None)
+
+
+@contextlib.contextmanager
+def capture() -> Iterator[Capture]:
+    """Inside the block every Monitor of the process, also one made earlier, reports here and sends nothing."""
+    before, captured = Monitor._stand_in, Capture()
+    Monitor._stand_in = captured
+    try:
+        yield captured
+    finally:
+        captured._calls.report_all()
+        Monitor._stand_in = before

@@ -1,0 +1,3 @@
+from tests.support.sdk import app, monitor, monitors, provider, receiver, sent
+
+__all__ = ["app", "monitor", "monitors", "provider", "receiver", "sent"]

@@ -1,0 +1,109 @@
+"""The callback, under the real LangChain and LangGraph."""
+
+import asyncio
+
+import pytest
+from langchain_core.language_models import FakeListLLM
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+
+import keelwatch
+from keelwatch import CriticalDivergenceError
+from tests.support.providers import ARGUMENTS, MODEL, TEXT, WORDS
+
+
+@pytest.fixture(autouse=True)
+def _no_tracing(monkeypatch):
+    for name in ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2"):
+        monkeypatch.setenv(name, "false")
+
+
+@pytest.fixture
+def model(provider):
+    return ChatOpenAI(model="asked", base_url=provider.url, api_key="unused", max_retries=0)
+
+
+@pytest.fixture
+def config(monitor):
+    return {"callbacks": [monitor.langchain()]}
+
+
+@tool
+def weather(city: str) -> str:
+    """Tells the weather."""
+    return f"Rain in {city}."
+
+
+async def collect(stream):
+    return [chunk async for chunk in stream]
+
+
+WAYS = {
+    "invoke": lambda model, *call: model.invoke(*call),
+    "stream": lambda model, *call: list(model.stream(*call)),
+    "ainvoke": lambda model, *call: asyncio.run(model.ainvoke(*call)),
+    "astream": lambda model, *call: asyncio.run(collect(model.astream(*call))),
+}
+every_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+
+
+@every_way
+def test_a_model_call_is_one_event(model, config, sent, way):
+    with keelwatch.context("booker", user_id="u1"):
+        way(model.bind_tools([weather]), [("system", "Be brief."), ("user", "Hello?")], config)
+    (event,) = sent()
+    assert (event["agent_id"], event["user_id"], event["model"]) == ("booker", "u1", MODEL)
+    assert (event["request"], event["response"]) == ("Hello?", TEXT)
+    assert event["messages"] == [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello?"}]
+    assert event["tool_calls"] == [{"id": "call-1", "name": "weather", "arguments": ARGUMENTS}]
+    assert event["metadata"] == {"finish_reason": "tool_calls", "input_tokens": 7, "output_tokens": 3}
+
+
+def test_each_of_a_batch_keeps_its_own_answer(config, sent):
+    FakeListLLM(responses=["one", "two"]).batch(["1?", "2?"], config)
+    assert [(event["request"], event["response"]) for event in sent()] == [("1?", "one"), ("2?", "two")]
+
+
+def test_a_stream_left_early_is_one_event_with_the_text_so_far(model, config, sent):
+    for _ in model.stream("Hello?", config):
+        break
+    assert [(event["response"], event["metadata"]) for event in sent()] == [(WORDS[0], {"incomplete": True})]
+
+
+def test_a_failed_call_is_no_event(model, config, sent, provider):
+    provider.fail_with = 400
+    with pytest.raises(Exception, match="400"):
+        model.invoke("Hello?", config)
+    assert sent() == []
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+def test_a_graph_reports_its_thread_its_nodes_and_its_hierarchy(model, config, sent, way):
+    def book(state):
+        with keelwatch.context("booker"):
+            return {"messages": [model.bind_tools([weather]).invoke(state["messages"])]}
+
+    graph = StateGraph(MessagesState).add_node(book).add_node("tools", ToolNode([weather]))
+    graph.add_edge(START, "book").add_conditional_edges("book", tools_condition).add_edge("tools", "book")
+    with keelwatch.context("planner"):
+        config |= {"configurable": {"thread_id": "t1"}}
+        WAYS[way](graph.compile(InMemorySaver()), {"messages": [("user", "Weather?")]}, config)
+    first, second = sent()
+    for event in (first, second):
+        assert (event["agent_id"], event["parent_id"], event["conversation_id"]) == ("booker", "planner", "t1")
+        assert (event["request"], event["metadata"]["langgraph_node"]) == ("Weather?", "book")
+    assert first["tool_calls"][0]["name"] == "weather"
+    assert second["messages"][-1] == {"role": "tool", "content": "Rain in Oslo.", "tool_call_id": "call-1"}
+
+
+@every_way
+def test_a_quarantined_agent_calls_neither_model_nor_tool(model, monitor, receiver, provider, way):
+    receiver.quarantined["bot"] = "Drifted."
+    monitor.status()
+    for runnable, given in ((model, "Hello?"), (weather, ARGUMENTS)):
+        with pytest.raises(CriticalDivergenceError):
+            way(runnable, given, {"callbacks": [monitor.langchain()]})
+    assert provider.requests == []

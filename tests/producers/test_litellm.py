@@ -1,0 +1,87 @@
+"""The callback, under the real LiteLLM. Its pins clash with the server's, so `make test-litellm` runs these."""
+
+import asyncio
+import importlib
+
+import pytest
+
+import keelwatch
+from keelwatch import CriticalDivergenceError
+from tests.support.providers import ARGUMENTS, TEXT
+
+pytestmark = [pytest.mark.litellm, pytest.mark.filterwarnings("ignore::UserWarning:pydantic")]
+
+ASK = [{"role": "user", "content": "Hello?"}]
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
+
+
+@pytest.fixture
+def litellm(monitor, monkeypatch):
+    # Without these it downloads its tables.
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    monkeypatch.setenv("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
+    litellm = importlib.import_module("litellm")
+    for name in ("input", "success", "failure", "_async_success", "_async_failure"):
+        monkeypatch.setattr(litellm, f"{name}_callback", [])
+    monkeypatch.setattr(litellm, "callbacks", [monitor.litellm()])
+    return litellm
+
+
+@pytest.fixture
+def call(litellm, provider, receiver):
+    def make(function, events=1, **arguments):
+        arguments = {"model": "openai/asked", "api_base": provider.url, "api_key": "unused"} | arguments
+
+        async def awaited():
+            result = await getattr(litellm, function)(**arguments)
+            if arguments.get("stream"):
+                [chunk async for chunk in result]
+            # LiteLLM calls back from a task, which needs the loop.
+            await asyncio.to_thread(receiver.wait_for, events)
+
+        if function.startswith("a"):
+            return asyncio.run(awaited())
+        result = getattr(litellm, function)(**arguments)
+        if arguments.get("stream"):
+            list(result)
+        receiver.wait_for(events)
+        return None
+
+    return make
+
+
+@pytest.mark.parametrize("function", ["completion", "acompletion"])
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("model", ["openai/asked", "anthropic/asked"])
+def test_a_call_is_one_event_in_the_callers_context(call, sent, function, stream, model):
+    with keelwatch.context("booker", parent_id="planner", conversation_id="c1"):
+        call(function, model=model, messages=ASK, tools=TOOLS, stream=stream)
+    (event,) = sent()
+    assert (event["agent_id"], event["parent_id"], event["conversation_id"]) == ("booker", "planner", "c1")
+    assert (event["request"], event["response"]) == ("Hello?", TEXT)
+    assert event["tool_calls"] == [{"id": "call-1", "name": "weather", "arguments": ARGUMENTS}]
+
+
+@pytest.mark.parametrize("function", ["responses", "aresponses"])
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_the_responses_api_is_reported_too(call, sent, function, stream):
+    call(function, input="Hello?", stream=stream)
+    assert [(event["request"], event["response"]) for event in sent()] == [("Hello?", TEXT)]
+
+
+def test_a_failed_call_and_an_embedding_are_no_events(call, sent, provider):
+    call("embedding", events=0, input=["text"])
+    provider.fail_with = 400
+    with pytest.raises(Exception, match="BadRequest"):
+        call("completion", messages=ASK)
+    provider.fail_with = None
+    call("completion", messages=[{"role": "user", "content": "Again?"}])
+    assert [event["request"] for event in sent()] == ["Again?"]
+
+
+def test_a_quarantine_stops_an_async_call(call, monitor, receiver, provider):
+    receiver.quarantined["bot"] = "Drifted."
+    receiver.next_poll()
+    with pytest.raises(CriticalDivergenceError):
+        call("acompletion", messages=ASK)
+    assert provider.requests == []

@@ -1,0 +1,76 @@
+"""Each of the SDK's examples runs as it is, against scripted servers. The Kafka one runs in test_kafka_security."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.data import ROOT
+from tests.support.providers import TEXT
+from tests.support.sdk import provider, receiver
+
+__all__ = ["provider", "receiver"]
+
+
+@pytest.fixture
+def run(receiver, provider):
+    env = os.environ | {
+        "KEELWATCH_URL": receiver.url,
+        **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "OLLAMA_HOST"), provider.url),
+        **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "unused"),
+        **dict.fromkeys(("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2"), "false"),
+        **dict.fromkeys(("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"), "True"),
+    }
+
+    def run(*arguments, status=0):
+        command = [sys.executable, *arguments]
+        done = subprocess.run(command, cwd=ROOT / "examples", env=env, capture_output=True, text=True, timeout=120)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "wrap_openai",
+        "wrap_anthropic",
+        "wrap_ollama",
+        "callback_langchain",
+        pytest.param("callback_litellm", marks=pytest.mark.litellm),
+    ],
+)
+def test_an_integration_prints_its_answer_and_reports_it(run, receiver, name):
+    assert run(f"{name}.py").stdout.strip() == TEXT
+    assert [(event["agent_id"], event["request"], event["response"]) for event in receiver.events] == [
+        ("support-bot", "Where is my order?", TEXT)
+    ]
+
+
+def test_a_quarantine_stops_the_ollama_example(run, receiver, provider):
+    receiver.quarantined["support-bot"] = "Drifted."
+    assert run("wrap_ollama.py", status=1).stderr == "Stopped: the agent 'support-bot' is quarantined: Drifted.\n"
+    assert provider.requests == []
+
+
+def test_emit(run, receiver):
+    run("emit.py")
+    assert [(event["response"], event["metadata"]) for event in receiver.events] == [
+        ("It ships today.", {"plan": "pro"})
+    ]
+
+
+def test_sub_agents(run, receiver):
+    run("sub_agents.py")
+    assert {(event["agent_id"], event.get("parent_id"), event["user_id"]) for event in receiver.events} == {
+        ("planner", None, "u7"),
+        ("flight-booker", "planner", "u7"),
+        ("hotel-booker", "planner", "u7"),
+    }
+
+
+def test_testing_an_app(run, receiver):
+    assert "2 passed" in run("-m", "pytest", "-p", "no:cacheprovider", "testing_an_app.py").stdout
+    assert receiver.requests == 0
