@@ -12,6 +12,7 @@ from keelwatch.divergence.twosample import Matrix, Splits, Vector
 
 _LAYOUT = slice(0, f.MANNERS.stop)
 _ACTIONS = slice(f.CALLS.start, f.TOOLS.stop)
+_TOPIC = slice(f.TOPIC.start, f.TOPIC.start + 64)  # The rest helps the score, but here only costs time.
 _CLIP = 3.5
 
 # Levels of evidence. Steady requests reach the first by chance.
@@ -96,7 +97,7 @@ def _regress(numbers: Matrix) -> tuple[Matrix, Matrix]:
     """The requests, whitened, and the part of the answers that they do not explain."""
     asked = np.hstack(
         [
-            _direction(numbers[:, f.TOPIC]),
+            _direction(numbers[:, _TOPIC]),
             0.7 * _direction(numbers[:, f.REQUEST_AMOUNTS.start : f.REQUEST_HABITS.stop]),
             0.6 * _direction(numbers[:, f.REQUEST_EDGES]),
         ]
