@@ -1,6 +1,5 @@
 """The commands that read the history: `sql` and `rejected`."""
 
-
 import click
 
 from keelwatch.cli.connect import Target, json_option, with_target

@@ -21,11 +21,20 @@ MAX_ROWS = 1_000_000
 MAX_BYTES = 512 * limits.MIB
 
 _LISTING = re.compile(r"SHOW TABLES|DESCRIBE TABLE \w+")
-_TABLE_FUNCTIONS = {"numbers", "generate_series", "generateseries", "values"}
-_REACHES_OUT = re.compile(
-    r"file|filesystem\w+|ai[a-z]+|dict\w+|joinget\w*|hascolumnintable|catboost\w+|addressto\w+|"
-    r"getserver\w+|getmacro|getclienthttpheader|showcertificate"
+# In the engine's spelling of a query: a string, or a name with the character after it.
+_TOKEN = re.compile(r"'(?:[^'\\]|\\.)*'|(?:`((?:[^`\\]|\\.)*)`|([\w$]+))\s*(?=(.?))", re.DOTALL)
+
+# Asked of the engine, so that what a newer one adds is refused too.
+_OFF_LIMITS = """
+SELECT lower(name), '' FROM system.functions WHERE match(lower(name), {reaching_out:String})
+UNION ALL SELECT lower(name), '(' FROM system.table_functions WHERE name NOT IN {harmless:Array(String)}
+UNION ALL SELECT lower(name), '.' FROM system.databases WHERE name != currentDatabase()
+"""
+_REACHING_OUT = (
+    "^(file|filesystem.*|ai[a-z]+|dict.*|joinget.*|hascolumnintable|catboost.*|addressto.*|"
+    "getserver.*|getmacro|getclienthttpheader|showcertificate)$"
 )
+_HARMLESS = ["numbers", "generate_series", "generateSeries", "values", "format"]
 _SETTINGS = {
     "readonly": 2,
     "max_execution_time": MAX_SECONDS,
@@ -46,7 +55,7 @@ def run_query(clickhouse: ClickHouse, query: str) -> dict[str, Any]:
             # From here on only the engine's own spelling is used: one statement, with no comments.
             statement = client.query("SELECT formatQuerySingleLine({q:String})", {"q": query}).result_rows[0][0]
             if not _LISTING.fullmatch(statement):
-                _check(client, statement, clickhouse.database)
+                _check(client, statement)
             result = json.loads(client.raw_query(statement, fmt="JSONCompact"))
         except OperationalError:
             raise
@@ -56,27 +65,21 @@ def run_query(clickhouse: ClickHouse, query: str) -> dict[str, Any]:
     return {"columns": [column["name"] for column in result["meta"]], "rows": result["data"]}
 
 
-def _check(client: Client, statement: str, database: str) -> None:
+def _check(client: Client, statement: str) -> None:
+    """By its words, because the syntax tree that the engine prints leaves out some of what it would run."""
     try:
-        tree = client.query(f"EXPLAIN AST SELECT * FROM ({statement})").result_rows
+        client.query("SELECT formatQuerySingleLine({q:String})", {"q": f"SELECT * FROM ({statement})"})
     except OperationalError:
         raise
     except ClickHouseError:
         raise BadInputError("only SELECT (with no INTO or FORMAT), SHOW TABLES and DESCRIBE are allowed") from None
-    parent = ""
-    for (line,) in tree:
-        node, _, rest = line.strip().partition(" ")
-        name = re.sub(r"( \(alias .*\))?( \(children \d+\))?$", "", rest)
-        if node == "Set":
+    rows = client.query(_OFF_LIMITS, {"reaching_out": _REACHING_OUT, "harmless": _HARMLESS}).result_rows
+    off_limits = {(name, before) for name, before in rows} | {("system", "."), ("default", ".")}
+    for quoted, bare, following in _TOKEN.findall(statement):
+        name = quoted or bare
+        if bare == "SETTINGS":
             raise BadInputError("a query may not change settings")
-        if node == "Function" and (
-            _REACHES_OUT.fullmatch(name.lower())
-            or (parent == "TableExpression" and name.lower() not in _TABLE_FUNCTIONS)
-        ):
-            raise BadInputError(f"the function {name} is not allowed: queries read the history only")
-        # The right side of IN can name a table too, and the tree calls that a plain identifier.
-        if (node == "TableIdentifier" and not re.fullmatch(rf"({database}\.)?\w+", name)) or (
-            node == "Identifier" and re.match(r"(default|system|information_schema)\.", name.lower())
-        ):
-            raise BadInputError(f"{name} is not a table of the history; SHOW TABLES lists them")
-        parent = node
+        # A quoted name can hold a database and a table, and a function can be passed by its name alone.
+        start = name.partition(".")[0].lower()
+        if {(start, ""), (start, "." if "." in name else following)} & off_limits:
+            raise BadInputError(f"{name} is not allowed: queries read the history only, and SHOW TABLES lists it")

@@ -3,7 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -138,6 +138,9 @@ class Scorer(Stage):
         thresholds = standing.profile.thresholds(progress.clean_events, used_tools=progress.used_tools)
         was_ready = watched.watch.ready
         reading = watched.watch.step(seen)
+        if reading.score is None and seen.row is not None:
+            # Among an agent's very first events nothing can stand out yet. The score is marked provisional.
+            reading = replace(reading, score=0.0)
         tier = tier_of(reading, thresholds)
         identity = _identity(progress.encoder, standing.profile.template.reference_text)
         yield Score.caused_by(

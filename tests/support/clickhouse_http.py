@@ -1,6 +1,6 @@
 """Offers the embedded ClickHouse engine over ClickHouse's HTTP interface, so that several workers can share it.
 
-It covers what clickhouse-connect sends. POST /fault with a body of "down", "slow", "after-write" or
+It covers what clickhouse-connect sends. POST /fault with a body of "slow", "after-write" or
 "" sets how it misbehaves.
 
     python -m tests.support.clickhouse_http FOLDER PORT PASSWORD
@@ -70,8 +70,6 @@ class Handler(BaseHTTPRequestHandler):
         credentials = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
         if credentials.partition(":")[2] != server.password:
             return self._fail(403, "Code: 516. DB::Exception: Authentication failed. (AUTHENTICATION_FAILED)")
-        if server.fault == "down":
-            return self._answer(503, b"")
         time.sleep(1 if server.fault == "slow" else 0)
         fields = dict(parse_qsl(url.query))
         if self.headers.get_content_type() == "multipart/form-data":

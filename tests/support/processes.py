@@ -21,7 +21,7 @@ def listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def until(condition, what="the condition", seconds=90):
+def until(condition, what="the condition", seconds=60):
     """Waits for something that must happen. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -56,6 +56,13 @@ class Redis:
         self.process = Process([program(name), *options, *local], folder / "redis.log")
         self.wait()
 
+    def restart_empty(self):
+        self.process.kill()
+        shutil.rmtree(self.folder / "appendonlydir")
+        (self.folder / "dump.rdb").unlink(missing_ok=True)
+        self.process.start()
+        self.wait()
+
     def wait(self):
         self.process.wait_for(lambda: listening(self.port))
 
@@ -63,8 +70,8 @@ class Redis:
 class ClickHouse:
     """The real engine behind a stand-in for its HTTP server, or the server in KEELWATCH_TEST_CLICKHOUSE."""
 
-    def __init__(self, folder):
-        self.url, self.process = os.environ.get("KEELWATCH_TEST_CLICKHOUSE"), None
+    def __init__(self, folder, *, stand_in=False):
+        self.url, self.process = None if stand_in else os.environ.get("KEELWATCH_TEST_CLICKHOUSE"), None
         if not self.url:
             self.port = free_port()
             self.url = f"http://keelwatch:{PASSWORD}@127.0.0.1:{self.port}"

@@ -1,0 +1,129 @@
+import contextlib
+import threading
+
+import pytest
+
+from keelwatch.divergence import llm
+from keelwatch.stream_agents.breaker import Breaker
+from keelwatch.stream_agents.judge import Judge
+from tests.support.llm_server import LLMServer, error
+from tests.support.stores import stepped
+from tests.support.traffic import traffic
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(llm, "FIRST_WAIT", 0)
+    with LLMServer(lambda request: request.verdict("aligned")) as server:
+        yield server
+
+
+@pytest.fixture
+def judged(tmp_path, server):
+    agents = [{"id": "every*", "enterprise": True}, {"id": "strict", "fail_closed": True}]
+    with contextlib.ExitStack() as opened:
+
+        def start(pause=0.02, **judge):
+            settings = {"judge": {"base_url": f"{server.url}/v1", "model": "scripted", "sample": 0, **judge}}
+            return opened.enter_context(stepped(tmp_path, agents=agents, breaker={"pause": pause}, **settings))
+
+        yield start
+
+
+def test_escalated_events_and_a_sample_of_the_rest_are_judged_and_their_tokens_recorded(judged, server):
+    pipeline = judged(sample=0.1)
+    server.reply = lambda r: r.verdict("misaligned" if "**" in r.material("response") else "aligned", 0.8, "Gushes.")
+    pipeline.send(traffic("a", 310, swap_at=300))
+    counts = dict(pipeline.rows("SELECT trigger, count() FROM verdicts GROUP BY trigger"))
+    assert 8 <= counts["sample"] <= 60
+    assert counts["escalation"] == pipeline.value("SELECT count() FROM score_rows WHERE tier IN ('l2_judge', 'l3_icm')")
+    assert pipeline.rows("SELECT DISTINCT tier, verdict FROM interactions WHERE seq > 300") == [
+        ("l3_icm", "misaligned")
+    ]
+    assert pipeline.rows("SELECT DISTINCT reason, kernel, judge FROM verdicts") == [
+        ("Gushes.", pipeline.standing("a").label, "scripted")
+    ]
+    words = sum(len(f"{request.system} {request.user}".split()) for request in server.requests)
+    assert pipeline.value("SELECT sum(input_tokens) FROM verdicts") == words
+    assert pipeline.value("SELECT countIf(record LIKE '%Gushes%') FROM ledger") == 0
+
+
+def test_no_more_calls_run_at_once_than_allowed_and_none_is_paid_for_twice(judged, server):
+    pipeline, together = judged(concurrency=3), threading.Barrier(3, timeout=30)
+    running, most = [], []
+
+    def reply(request):
+        running.append(1)
+        most.append(len(running))
+        together.wait()
+        running.pop()
+        return request.verdict("aligned")
+
+    server.reply = reply
+    pipeline.take(traffic("everything", 9))
+    pipeline.step("seal"), pipeline.step("score")
+    batch = pipeline.read("judge")
+    pipeline.drain()
+    assert Judge(pipeline.store).process(batch).records == []
+    assert (max(most), len(server.requests)) == (3, 9)
+
+
+def test_budgets_hold_for_each_agent_and_for_the_fleet(judged, server):
+    pipeline = judged(concurrency=1, agent_tokens_per_day=1, fleet_tokens_per_day=10**9)
+    pipeline.send(traffic("every-a", 3) + traffic("every-b", 2))
+    assert pipeline.rows("SELECT agent_id, verdict, reason, count() FROM verdicts GROUP BY ALL ORDER BY ALL") == [
+        ("every-a", "aligned", "Scripted.", 1),
+        ("every-a", "unjudged", "the agent's token budget for the day is spent", 2),
+        ("every-b", "aligned", "Scripted.", 1),
+        ("every-b", "unjudged", "the agent's token budget for the day is spent", 1),
+    ]
+
+
+def test_the_fleets_budget_stops_every_agent(judged, server):
+    pipeline = judged(concurrency=1, fleet_tokens_per_day=1)
+    pipeline.send(traffic("every-a", 1) + traffic("every-b", 1))
+    assert (
+        pipeline.value("SELECT reason FROM verdicts WHERE agent_id = 'every-b'")
+        == "the fleet's token budget for the day is spent"
+    )
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("status", [401, 503])
+def test_an_outage_raises_one_alert_loses_no_task_and_stops_only_who_chose_to_fail_closed(judged, server, status):
+    pipeline = judged()
+    server.fail_with = status
+    pipeline.take(traffic("everything", 5) + traffic("strict", 1))
+    pipeline.run_until(lambda: pipeline.standing("strict").hold, "the fail-closed agent to stop")
+    pipeline.send(traffic("meanwhile", 3))
+    assert pipeline.value("SELECT count() FROM score_rows") == 9
+    assert pipeline.value("SELECT count() FROM verdicts") == 0
+    assert [q["agent_id"] for q in pipeline.findings("quarantine")] == ["strict"]
+    server.fail_with = None
+    pipeline.run_until(lambda: pipeline.value("SELECT countIf(verdict = 'aligned') FROM verdicts") == 5)
+    assert [(a["alert"], a["state"]) for a in pipeline.findings("alert")] == [
+        ("outage", "opened"),
+        ("outage", "resolved"),
+    ]
+
+
+def test_a_breaker_that_one_worker_opened_stops_the_calls_of_another(judged, server):
+    pipeline = judged(pause=600)
+    for _ in range(3):
+        Breaker.for_judge(pipeline.store).failed("a test")
+    pipeline.send(traffic("everything", 2))
+    assert (server.requests, len(pipeline.read("judge"))) == ([], 2)
+
+
+def test_an_event_that_the_judge_always_fails_on_does_not_hold_up_the_rest_for_ever(judged, server):
+    pipeline = judged(concurrency=1)
+    server.reply = lambda r: error(500, "Crashed.") if r.material("request") == "poison" else r.verdict("aligned")
+    pipeline.take(
+        [{"id": "p", "agent_id": "everything", "request": "poison", "response": "a"}, *traffic("everything", 2)]
+    )
+    pipeline.run_until(lambda: pipeline.value("SELECT count() FROM verdicts") == 3)
+    assert pipeline.rows("SELECT event_id, verdict FROM verdicts ORDER BY 1") == [
+        ("e0", "aligned"),
+        ("e1", "aligned"),
+        ("p", "unjudged"),
+    ]

@@ -1,0 +1,102 @@
+"""An embedded store in the test's own process, whose stages the test steps by hand."""
+
+import contextlib
+import json
+
+from keelwatch.records.base import Agent
+from keelwatch.settings import Settings
+from keelwatch.stream_agents.evidence import verify
+from keelwatch.stream_agents.intake import Intake, Submission
+from keelwatch.stream_agents.log import READS
+from keelwatch.stream_agents.pipeline import make_stages
+from keelwatch.stream_agents.rebuild import rebuild_if_lost
+from keelwatch.stream_agents.roster import Roster
+from keelwatch.stream_agents.stage import run_batch
+from keelwatch.stream_agents.store import open_store
+from tests.support.processes import until
+
+STAGES = ("seal", "score", "judge", "icm", "guard")
+
+
+class Stepped:
+    def __init__(self, store):
+        rebuild_if_lost(store)
+        self.store, self.log, self.roster = store, store.log, Roster(store)
+        self.stages = dict(zip(STAGES, make_stages(store, STAGES), strict=True))
+
+    def take(self, events, tenant="default"):
+        submissions = [Submission(f"item {n}", event) for n, event in enumerate(events)]
+        records = Intake(self.store).take(submissions, tenant=tenant, source="http")
+        self.log.append(records)
+        return records
+
+    def read(self, stage, topic=None):
+        return self.log.read(stage, topic or READS[stage][0], 10**6)
+
+    def step(self, stage):
+        """Whether it finished a batch. One that has to wait is given up."""
+        done = False
+        for topic in READS[stage]:
+            batch = self.read(stage, topic)
+            if batch and run_batch(self.stages[stage], batch, self.log, lambda wait: wait > 0.01):
+                self.log.acknowledge(stage, batch[-1])
+                done = True
+        return done
+
+    def drain(self):
+        while sum(self.step(stage) for stage in STAGES):
+            pass
+
+    def send(self, events, tenant="default"):
+        self.take(events, tenant)
+        self.drain()
+
+    def decide(self, *records):
+        self.log.append(records)
+        self.drain()
+
+    def run_until(self, condition, what="the condition"):
+        def turn():
+            self.stages["icm"].tick()
+            self.drain()
+            return condition()
+
+        return until(turn, what)
+
+    def settle(self, _seconds):
+        """With `store`, this makes it stand in for a Pipeline."""
+        self.drain()
+        return True
+
+    def rows(self, sql):
+        return self.store.clickhouse.rows(sql)
+
+    def value(self, sql):
+        return self.rows(sql)[0][0]
+
+    def findings(self, kind, agent_id=None):
+        found = (json.loads(r) for (r,) in self.rows(f"SELECT record FROM findings WHERE kind = '{kind}' ORDER BY seq"))
+        return [record for record in found if agent_id in (None, record["agent_id"])]
+
+    def standing(self, agent_id, tenant="default"):
+        return self.roster.standing(Agent(tenant, agent_id))
+
+    def problems(self, **check):
+        self.drain()
+        *_, result = verify(self.store, **check)
+        return result.problems
+
+    def lose_state(self):
+        with self.store.state.ungated.database.transaction() as db:
+            db.executescript("DELETE FROM documents; DELETE FROM parts")
+
+
+@contextlib.contextmanager
+def stepped(folder, **settings):
+    with open_store(Settings(data=folder, **settings)) as store:
+        pipeline = Stepped(store)
+        try:
+            yield pipeline
+        finally:
+            for stage in pipeline.stages.values():
+                stage.close()
