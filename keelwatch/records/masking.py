@@ -122,8 +122,8 @@ _SECRETS = (
         "secret",
         "key token secret sig=",
         r"(?i:(?:api|access|secret|private|account|subscription|auth)[ _-]?key|token|secret|[?&](?:key|sig))"
-        rf"{_ASSIGNED}(?P<secret>[\w+/~%-](?:\.?[\w+/~%=-]){{15,}}+)(?![(\[])",
-        lambda value: _is_generated(value) and re.search(r"\d", value),
+        rf"{_ASSIGNED}(?P<secret>[\w+/~%-](?:\.?[\w+/~%=-]){{15,}}+[(\[]?+)",
+        lambda value: value[-1] not in "([" and _is_generated(value) and re.search(r"\d", value),
     ),
     _rule(
         "password",
@@ -153,6 +153,7 @@ _CARD = re.compile(
 _ISSUED = re.compile(
     r"4\d{12}(?:\d{3}){0,2}|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3(?:0[0-5]|[689]\d)\d{11}|(?:35|6[0245])\d{14}(?:\d{3})?"
 )
+_DOUBLED = str.maketrans("0123456789", "0246813579")
 
 _SECRET_FIELD = re.compile(
     r"(?:passw(?:or)?d|passphrase|apikey|(?:secret|private|access)key|clientsecret"
@@ -249,7 +250,8 @@ class Masker:
 
 @functools.lru_cache(maxsize=4096)
 def _field_kind(name: str) -> str:
-    letters = re.sub(r"[^a-z]", "", name.lower())
+    # Digits stay, and a mark counts as one, so that masking a name never makes it a secret's name.
+    letters = re.sub(r"[^a-z0-9]", "", _MARKS.sub("0", name).lower())
     return "secret" if _SECRET_FIELD.search(letters) else "doubtful" if _DOUBTFUL_FIELD.search(letters) else ""
 
 
@@ -261,9 +263,10 @@ def _is_secret_field(name: str, value: str) -> bool:
 
 
 def _is_card(number: str) -> bool:
-    digits = re.sub(r"\D", "", number)
-    doubled = (sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(reversed(digits)))
-    return _ISSUED.fullmatch(digits) is not None and sum(doubled) % 10 == 0
+    digits = "".join(number.replace("-", "").split())
+    if not _ISSUED.fullmatch(digits):
+        return False
+    return sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
 
 
 def _without_cards(text: str) -> str:

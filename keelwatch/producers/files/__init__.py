@@ -96,7 +96,7 @@ class _Events:
                 if is_export(row):
                     yield from self._exported(at, row)
                 else:
-                    yield self._event(Raw(at, row, len(canonical(row))))
+                    yield self._event(Raw(at, row, 0))
         else:
             yield self._event(raw)
 
@@ -114,7 +114,8 @@ class _Events:
         content: Any = ""
         try:
             content = uncut({"messages": raw.value} if are_messages(raw.value) else raw.value)
-            return _sendable(raw.at, self._columns.event(content) if isinstance(content, dict) else content, raw.size)
+            event = self._columns.event(content) if isinstance(content, dict) else content
+            return _sendable(raw.at, event, raw.size or len(canonical(event)))
         except BadInputError as error:
             return bad(raw.at, canonical(content), str(error))
 
@@ -138,7 +139,7 @@ def _sendable(at: str, content: object, size: int) -> Raw:
     """Long texts go whole, to be masked before they are cut, unless they would not fit a request once escaped."""
     if size > limits.BODY_BYTES // 16:
         if size > limits.EVENT_BYTES:
-            return bad(at, canonical(shortened(content)), too_large())
+            return bad(at, canonical(shortened(content)), too_large(limits.EVENT_BYTES))
         if len(json.dumps(content)) > limits.BODY_BYTES // 2:
             return bad(at, canonical(shortened(content)), too_large(limits.BODY_BYTES // 2) + " once it is escaped")
     return Raw(at, content, size)

@@ -35,15 +35,20 @@ def read_lines(first: str, text: TextIO, options: Options) -> Iterator[Raw]:
 
 
 def lines_of(first: str, text: TextIO) -> Iterator[tuple[str, bool]]:
-    """Each line, and whether it is whole. Of one that is too long, only the start is kept."""
+    """Each line, and whether it is whole.
+
+    Of one that is too long only the start is kept, and a quote for an odd number lost: CSV finds a row's end by them.
+    """
     starts = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", first)[::-1]
     while line := starts.pop() if starts else text.readline(_BLOCK):
         pieces, size, limit, rest = [line], len(line), _limit(line), line
+        quotes = 0
         while rest and not rest.endswith(("\n", "\r")):
             size += len(rest := text.readline(_BLOCK))
+            quotes += rest.count('"')
             if size <= limit:
                 pieces.append(rest)
-        yield ("".join(pieces), True) if size <= limit else (line, False)
+        yield ("".join(pieces), True) if size <= limit else (line + '"' * (quotes % 2), False)
 
 
 def _limit(start: str) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from keelwatch import limits
+from keelwatch.records.plain import plain_text
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,11 @@ class Raw(NamedTuple):
 
 
 def bad(at: str, text: str, fault: str) -> Raw:
-    kept = text[: 4 * limits.KEPT_CHARS].strip()
-    return Raw(at, kept, len(kept), fault)
+    kept = plain_text(text[: 4 * limits.KEPT_CHARS].strip())
+    return Raw(at, kept, len(kept), plain_text(fault))
 
 
-def too_large(limit: int = limits.EVENT_BYTES) -> str:
+def too_large(limit: int) -> str:
     return f"larger than {limit // limits.MIB} MiB"
 
 

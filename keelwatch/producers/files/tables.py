@@ -38,7 +38,7 @@ def read_csv(first: str, text: TextIO, options: Options, columns: Columns) -> It
         except csv.Error as error:
             cells, fault = [], f"not valid CSV: {error}" + f" (up to line {lines.number})" * (lines.number > start)
         at, source = f":{start}", "".join(lines.row)
-        fault = too_large() if lines.overran() else encoding_fault(source, options) or fault
+        fault = too_large(limits.EVENT_BYTES) if lines.overran() else encoding_fault(source, options) or fault
         named = [cell.strip("\ufeff\x1a \t") for cell in cells]
         if not fault and (not any(named) or _named(named) == header):
             continue
@@ -74,6 +74,10 @@ class _Lines:
         self.row.append(line)
         if not is_whole or self._size > limits.EVENT_BYTES:
             self._overran = True
+            # The rest of a quoted text must not be read as rows.
+            quotes = sum(part.count('"') for part in self.row)
+            while quotes % 2 and (rest := next(self._lines, None)):
+                self.number, quotes = self.number + 1, quotes + rest[0].count('"')
             raise csv.Error
         return line
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from keelwatch.errors import BadInputError
 from keelwatch.producers.otlp.wire import Note
 from keelwatch.records.event import Json
-from keelwatch.records.plain import canonical, parse_json
+from keelwatch.records.plain import canonical, parse_json, uncut
 
 DETAILS = "gen_ai.client.inference.operation.details"
 CHOICE = "gen_ai.choice"
@@ -231,7 +231,7 @@ def _structured(value: object) -> Any:
     """Structured attributes often travel as JSON in a string."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:
-            return parse_json(value)
+            return uncut(parse_json(value))
         except BadInputError:
             pass
     return value

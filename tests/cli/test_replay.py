@@ -1,0 +1,73 @@
+import gzip
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from keelwatch.cli.replay import replay
+from tests.support.deployments import ADMIN_KEY, Deployment, write_events
+from tests.support.fake_secrets import API_KEY
+from tests.support.otlp import chat, span, traces
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Deployment(tmp_path_factory.mktemp("replay")) as deployment:
+        yield deployment.start()
+
+
+@pytest.fixture
+def run(server):
+    def run(*arguments):
+        arguments = [*map(str, arguments), "--url", server.url, "--json"]
+        return CliRunner().invoke(replay, arguments, env={"KEELWATCH_API_KEY": ADMIN_KEY}, catch_exceptions=False)
+
+    return run
+
+
+def counts(result):
+    printed = json.loads(result.stdout)
+    return result.exit_code, printed["events"], printed["duplicates"], printed["rejected"]
+
+
+def test_identical_rows_all_count_and_a_second_replay_adds_none_even_as_another_format(run, tmp_path):
+    row = {"agent_id": "twice", "request": "Hi", "response": "Hello"}
+    log = write_events(tmp_path / "log.jsonl", [row, row, row | {"id": "e1"}])
+    table = tmp_path / "log.csv.gz"
+    table.write_bytes(gzip.compress(b"id;prompt;output\r\n;Hi;Hello\r\n;Hi;Hello\r\ne1;Hi;Hello\r\n"))
+    assert counts(run(log)) == (0, 3, 0, 0)
+    assert counts(run(log)) == (0, 0, 3, 0)
+    assert counts(run(table, "--agent", "twice")) == (0, 0, 3, 0)
+
+
+def test_a_bad_row_or_file_is_named_the_rest_goes_on_and_the_status_is_1(run, server, tmp_path):
+    good = json.dumps({"agent_id": "goes-on", "prompt": f"Use {API_KEY}", "completion": "No"})
+    (log := tmp_path / "log.jsonl").write_text(f'{good[:-9]}\n{{"prompt": "a", "output": "b"}}\n{good}\n')
+    (workbook := tmp_path / "log.xlsx").write_bytes(b"PK\x03\x04")
+    export = write_events(tmp_path / "spans.json", [traces(span(1, chat()), service="goes-on")])
+    result = run(log, workbook, export)
+    assert counts(result) == (1, 2, 0, 3)
+    for told in (f"{log}:1: not valid JSON", f"{log}:2: agent_id", f"{workbook}: it is a zip", "give --agent ID"):
+        assert told in result.stderr
+    requests = server.sql("SELECT request FROM interactions WHERE agent_id = 'goes-on' ORDER BY seq")
+    assert requests == [{"request": "Use [masked:api-key]"}, {"request": "Hello?"}]
+    assert "Use [masked:api-key]" in server.value(f"SELECT input FROM rejected WHERE place = '{log}:1'")
+
+
+def test_columns_encoding_and_time_format_can_be_named(run, server, tmp_path):
+    (table := tmp_path / "log.csv").write_text("Wann;Frage;Antwort\n01.02.2026;Größe?;Groß\n", "cp1252")
+    columns = ["--map", "time=Wann", "--map", "request=Frage", "--map", "Antwort=response"]
+    result = run(table, *columns, "--agent", "named", "--encoding", "cp1252", "--time-format", "%d.%m.%Y")
+    assert counts(result) == (0, 1, 0, 0)
+    assert server.sql(
+        "SELECT toMonth(time) AS month, request, response FROM interactions WHERE agent_id = 'named'"
+    ) == [{"month": 2, "request": "Größe?", "response": "Groß"}]
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "cause"), [("--map", "text", "is not FIELD=COLUMN"), ("--encoding", "hex", "no text encoding")]
+)
+def test_a_wrong_option_is_refused_before_anything_is_read(run, option, value, cause):
+    result = run(__file__, option, value)
+    assert result.exit_code == 2
+    assert cause in result.stderr

@@ -1,0 +1,228 @@
+import base64
+import copy
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from keelwatch.errors import BadInputError
+from keelwatch.producers.otlp import Calls, calls, read_export
+from keelwatch.records.event import Event
+from tests.support.data import public_rows
+from tests.support.otlp import TRACE, attributes, chat, logs, parts, record, span, traces
+
+DETAILS = "gen_ai.client.inference.operation.details"
+STRUCTURED = {"gen_ai.input.messages": parts("user", "Hello?"), "gen_ai.output.messages": parts("assistant", "Hello.")}
+PROMPT = record(1, "gen_ai.user.message", {"content": "Hello?"})
+CHOICE = record(1, "gen_ai.choice", {"index": 0, "message": {"content": "Hello."}}, at=1)
+OPEN_INFERENCE = {
+    "openinference.span.kind": "LLM",
+    "llm.input_messages.0.message.role": "user",
+    "llm.input_messages.0.message.contents.0.message_content.text": "Hello?",
+    "llm.output_messages.0.message.content": "Hello.",
+}
+INDEXED = {"gen_ai.prompt.0.content": "Hello?", "gen_ai.completion.0.content": "Hello."}
+SPAN_EVENTS = [
+    {"name": "gen_ai.user.message", "attributes": attributes({"content": "Hello?"})},
+    {"name": "gen_ai.choice", "attributes": attributes({"message": '[{"text": "Hello."}]'})},
+]
+DIALECTS = {
+    "GenAI as JSON": traces(span(1, chat())),
+    "GenAI, structured": traces(span(1, STRUCTURED)),
+    "GenAI in a log record": logs(record(1, DETAILS, fields=STRUCTURED)),
+    "GenAI in a span's event": traces(span(1, {}, events=[{"name": DETAILS, "attributes": attributes(STRUCTURED)}])),
+    "older events": logs(PROMPT, CHOICE),
+    "older events on a span": traces(span(1, {}, events=SPAN_EVENTS)),
+    "indexed": traces(span(1, INDEXED)),
+    "OpenInference": traces(span(1, OPEN_INFERENCE)),
+}
+
+
+def events(*exports, reader=None):
+    reader = reader or Calls()
+    return [Event.parse(found.content) for export in exports for found in reader.read(read_export(export)).found]
+
+
+def said(*exports):
+    return [(event.request, event.response) for event in events(*exports)]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_every_dialect_gives_the_same_event(dialect):
+    (event,) = events(DIALECTS[dialect])
+    assert (event.id, event.agent_id) == (f"{TRACE}-{1:016x}", "shop")
+    assert (event.request, event.response, str(event.time)) == ("Hello?", "Hello.", "2026-01-05 10:00:00+00:00")
+
+
+def test_ids_in_base64_are_the_same_ids():
+    ids = {"traceId": base64.b64encode(bytes.fromhex(TRACE)).decode(), "spanId": "AAAAAAAAAAE="}
+    assert events(traces(span(1, chat()) | ids)) == events(traces(span(1, chat())))
+
+
+def test_indexes_are_sorted_as_numbers():
+    prompts = {f"gen_ai.prompt.{n}.content": f"turn {n}" for n in sorted(range(12), key=str)}
+    assert said(traces(span(1, INDEXED | prompts))) == [("turn 11", "Hello.")]
+
+
+def test_instructions_tool_calls_and_their_results_are_kept():
+    result = {"role": "user", "parts": [{"type": "tool_call_response", "response": {"seats": 2}}]}
+    call = {"type": "tool_call", "id": "c1", "name": "book", "arguments": {"seat": "2A"}}
+    fields = {
+        "gen_ai.system_instructions": [{"type": "text", "content": "Be brief."}],
+        "gen_ai.input.messages": [*parts("user", "Book it"), result],
+        "gen_ai.output.messages": [{"role": "assistant", "parts": [call]}],
+    }
+    (event,) = events(traces(span(1, fields)))
+    assert (event.request, event.tool_calls) == ("Book it", [{"id": "c1", "name": "book", "arguments": {"seat": "2A"}}])
+    assert [(m["role"], m["content"]) for m in event.messages] == [
+        ("system", "Be brief."),
+        ("user", "Book it"),
+        ("tool", '{"seats":2}'),
+    ]
+
+
+def test_a_tool_span_is_an_event_only_if_no_model_call_holds_it():
+    def tool(number, name):
+        fields = {"gen_ai.tool.name": name, "gen_ai.tool.call.arguments": "{}", "gen_ai.tool.call.result": "done"}
+        return span(number, {"gen_ai.operation.name": "execute_tool", **fields})
+
+    asking = span(1, {"gen_ai.prompt.0.content": "Book it", "gen_ai.completion.0.tool_calls.0.name": "book"})
+    assert [event.tool_calls for event in events(traces(asking), traces(tool(2, "book"), tool(3, "mail")))] == [
+        [{"name": "book"}],
+        [{"name": "mail", "arguments": "{}", "result": "done"}],
+    ]
+
+
+INNER, BETWEEN = span(1, OPEN_INFERENCE, parent=2, start=2, end=3), span(2, {}, parent=3, start=1, end=4)
+OUTER = span(3, chat(), end=5)
+
+
+@pytest.mark.parametrize(
+    "exports",
+    [
+        [traces(OUTER, BETWEEN, INNER)],
+        [traces(INNER), traces(BETWEEN), traces(OUTER)],
+        [traces(OUTER), traces(BETWEEN, INNER)],
+        [
+            traces(INNER, BETWEEN),
+            traces(span(3, chat("Hi", "Final: hello") | {"gen_ai.operation.name": "invoke_agent"})),
+        ],
+        [traces(span(1, chat(), parent=9), scope="one"), traces(span(2, INDEXED, parent=9), scope="other")],
+        [traces(span(1, chat())), DIALECTS["GenAI in a log record"]],
+        [logs(PROMPT), traces(span(1, chat(None, None))), logs(CHOICE)],
+        [logs(PROMPT, CHOICE), traces(OUTER, BETWEEN, span(1, chat(None, None), parent=2))],
+    ],
+    ids=["together", "apart", "outer first", "agent", "siblings", "span and log", "prompt apart", "logs and wrapper"],
+)
+def test_one_model_call_is_one_event(exports):
+    assert said(*exports) == [("Hello?", "Hello.")]
+
+
+def test_the_same_words_said_twice_are_two_events():
+    assert said(traces(span(1, chat(), parent=3), span(2, chat(), parent=3), OUTER)) == [("Hello?", "Hello.")] * 2
+
+
+def test_another_call_made_inside_a_call_is_its_own_event():
+    assert said(traces(span(1, chat("Safe?", "Yes"), parent=3), OUTER)) == [("Safe?", "Yes"), ("Hello?", "Hello.")]
+
+
+def test_a_failed_try_does_not_hide_the_answer_of_the_call_around_it():
+    failed = span(1, chat(response=None), parent=3, status={"code": "STATUS_CODE_ERROR"})
+    assert said(traces(failed), traces(OUTER)) == [("Hello?", None), ("Hello?", "Hello.")]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_retried_export_gives_the_same_event_again_even_after_a_restart(dialect):
+    first, again = events(DIALECTS[dialect], DIALECTS[dialect])
+    assert [first] == [again] == events(DIALECTS[dialect])
+
+
+def test_a_retry_keeps_its_agent_when_the_agents_span_came_between():
+    call = traces(span(1, chat(), parent=2))
+    first, again = events(call, traces(span(2, {"gen_ai.agent.name": "planner"})), call)
+    assert first == again
+
+
+def test_log_records_without_spans_are_paired_in_order():
+    def turn(text):
+        return record(0, "gen_ai.user.message", {"content": text}), record(0, "gen_ai.choice", {"message": text * 2})
+
+    assert said(logs(*turn("a"), *turn("b"))) == [("a", "aa"), ("b", "bb")]
+
+
+def test_agent_parent_and_conversation_come_from_the_spans_above():
+    planner = span(3, {"gen_ai.agent.id": "planner", "gen_ai.conversation.id": "c1"})
+    (event,) = events(traces(span(1, chat(), parent=2), span(2, {"gen_ai.agent.name": "writer"}, parent=3), planner))
+    assert (event.agent_id, event.parent_id, event.conversation_id, event.model) == ("writer", "planner", "c1", "small")
+
+
+def test_hidden_content_is_absent_and_not_text():
+    hidden = {"llm.input_messages.0.message.contents.0.message_content.text": "__REDACTED__"}
+    assert said(traces(span(1, OPEN_INFERENCE | hidden))) == [(None, "Hello.")]
+
+
+def test_calls_without_content_are_counted_until_their_agent_sends_some():
+    reader, bare = Calls(), read_export(traces(span(5, chat(None, None)), span(6, {"http.method": "GET"})))
+    assert reader.read(bare) == ([], {"shop": 1})
+    reader.read(read_export(logs(PROMPT, CHOICE)))
+    assert reader.read(bare) == ([], {})
+
+
+def test_one_tenant_never_sees_anothers_prompt():
+    reader = Calls()
+    reader.read(read_export(logs(PROMPT)), "one")
+    assert reader.read(read_export(logs(CHOICE)), "other").found[0].content["request"] is None
+
+
+def test_the_oldest_traces_are_forgotten(monkeypatch):
+    monkeypatch.setattr(calls, "MEMORY_BYTES", 10_000)
+    others = [logs(PROMPT | {"traceId": f"{n:032x}"}) for n in range(1, 20)]
+    newest = logs(CHOICE | {"traceId": f"{19:032x}"})
+    assert said(logs(PROMPT), *others, newest, logs(CHOICE)) == [("Hello?", "Hello."), (None, "Hello.")]
+
+
+def test_a_bad_span_costs_only_itself():
+    cut = span(2, chat() | {"gen_ai.input.messages": chat()["gen_ai.input.messages"][:30]})
+    found = Calls().read(read_export(traces(7, span(1, chat()) | {"spanId": "?"}, cut, span(3, chat())))).found
+    assert [f.content["response"] for f in found if f.content] == ["Hello."]
+    assert [f.place for f in found if f.fault] == ["span 1", "span 2", f"trace {TRACE}, span {2:016x}"]
+    assert "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT" in found[2].fault
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "agent"),
+    [
+        ("otlp_json_openinference", 7, "unknown_service"),
+        ("tempo_batches_gen_ai", 2, "helm_agent"),
+        ("jaeger_gen_ai", 2, "helm_agent"),
+        ("otlp_json_spec_example", 0, None),
+    ],
+)
+def test_real_exports_give_one_event_for_each_model_call(kind, count, agent):
+    found = events(*(row["payload"] for row in public_rows("otel_traces") if row["format"] == kind))
+    assert [event.agent_id for event in found] == [agent] * count
+    assert all(event.request and event.model and (event.response or event.tool_calls) for event in found)
+
+
+def places(value):
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(item)
+
+
+ODD = [None, True, -1, 1e400, "", "[{", '[{"role": [], "parts": [{"type": []}, 1]}]', [], [None], {}, {"values": 1}]
+
+
+@settings(derandomize=True, max_examples=500, deadline=None, database=None)
+@given(st.sampled_from(list(DIALECTS.values())), st.integers(0, 999), st.sampled_from(ODD))
+def test_a_damaged_export_is_read_or_refused_with_a_cause(export, where, odd):
+    damaged = copy.deepcopy(export)
+    every = list(places(damaged))
+    owner, key = every[where % len(every)]
+    owner[key] = odd
+    try:
+        parsed = read_export(damaged)
+    except BadInputError:
+        return
+    assert all(found.fault or json.dumps(found.content) for found in Calls().read(parsed).found)
