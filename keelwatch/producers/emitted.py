@@ -1,12 +1,10 @@
 """An event between `emit` and the wire: copied at once on the app's thread, masked and encoded later on ours."""
 
-import io
 import json
-import pickle
 import secrets
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -18,6 +16,9 @@ from keelwatch.records.event import EVENT_VERSION
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import plain
 
+_SMALL = frozenset({type(None), bool, int, float})
+_FIXED = _SMALL | {str, bytes}
+_BYTES_AN_ITEM = 80
 _TEXTS = ("request", "response")
 # The server escapes an event's details a second time before it measures them.
 _ROOM = limits.STORED_BYTES // 2
@@ -28,40 +29,62 @@ class Emitted(NamedTuple):
     size: int
     """About how many bytes of memory it holds."""
     fields: dict[str, Any]
-    """Only values that cannot change."""
+    """Nothing that the app can still change."""
     rest: Callable[[], dict[str, Any]] | None = None
-    """Gives the other fields."""
+    """Works out the other fields, on our thread."""
 
 
-class _Copier(pickle.Pickler):
-    """Pickle is the quickest deep copy, and tells the size. These bytes never leave the process's memory."""
+def snapshot(value: Any, depth: int = 0) -> tuple[Any, int]:
+    """A copy that the app cannot change, and about how many bytes it holds. Texts are shared, not copied."""
+    if depth > limits.NESTING:
+        raise BadInputError(f"nested more than {limits.NESTING} levels deep")
+    if type(value) is dict:
+        fields = value.copy()
+        size = _BYTES_AN_ITEM * (len(fields) + 1)
+        for name, item in fields.items():
+            if type(item) is str:
+                size += len(item)
+            elif type(item) not in _SMALL:
+                fields[name], more = snapshot(item, depth + 1)
+                size += more
+        return fields, size
+    if type(value) is list or type(value) is tuple:
+        return _snapshot_of_list(value, depth)
+    return (value, value.__sizeof__()) if type(value) in _FIXED else snapshot(_built_in(value), depth)
 
-    def reducer_override(self, value: Any) -> Any:
-        """Called for all but the built-in types. No class of the app's is pickled, so loading runs none of its code."""
-        if value is _same:
-            return NotImplemented
-        return _same, (_built_in(value),)
 
-
-def _same(value: object) -> object:
-    return value
+def _snapshot_of_list(items: Sequence[Any], depth: int) -> tuple[list[Any], int]:
+    copy, size = [], _BYTES_AN_ITEM * (len(items) + 1)
+    for item in items:
+        if type(item) is str:
+            more = len(item)
+        elif type(item) is dict:
+            # Most are messages that hold only texts, and a call for each would double the time.
+            item, more = item.copy(), 3 * _BYTES_AN_ITEM
+            for text in item.values():
+                if type(text) is not str:
+                    item, more = snapshot(item, depth + 1)
+                    break
+                more += len(text)
+        else:
+            item, more = snapshot(item, depth + 1)
+        copy.append(item)
+        size += more
+    return copy, size
 
 
 def _built_in(value: object) -> object:
     try:
         if isinstance(value, BaseModel):
             return value.model_dump(exclude_none=True, warnings=False)
-        return dict(value) if isinstance(value, Mapping) else json.loads(json.dumps(plain(value)))
+        if isinstance(value, Mapping):
+            return dict(value)
+        if isinstance(value, list | tuple | deque):
+            return list(value)
+        # `plain` lets subclasses of str and of the numbers through, and JSON strips them.
+        return json.loads(json.dumps(plain(value)))
     except Exception:
         return f"[an unreadable {type(value).__name__}]"
-
-
-def snapshot(fields: dict[str, Any]) -> tuple[int, Callable[[], dict[str, Any]]]:
-    """The size of the fields, and a function that gives them as they are now."""
-    file = io.BytesIO()
-    _Copier(file, pickle.HIGHEST_PROTOCOL).dump(fields)
-    copy = file.getvalue()
-    return len(copy), partial(pickle.loads, copy)
 
 
 def encode(emitted: Emitted, masker: Masker) -> Encoded:

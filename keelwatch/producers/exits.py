@@ -10,7 +10,6 @@ from collections.abc import Collection
 from typing import Protocol
 
 AT_EXIT = 5.0
-_TO_SPOOL = 2.0
 
 
 class Closing(Protocol):
@@ -33,12 +32,12 @@ begun = False
 
 
 def close(senders: Collection[Closing], timeout: float) -> None:
-    """All send at once, and the end of the time is kept for writing what is left to the spool."""
+    """All send at once, and the second half of the time is kept for writing what is left to the spool."""
     deadline = time.monotonic() + timeout
     for sender in senders:
         sender.begin_closing()
     for sender in senders:
-        sender.wait_to_close(deadline - min(timeout / 2, _TO_SPOOL))
+        sender.wait_to_close(deadline - timeout / 2)
     for sender in senders:
         sender.stop(deadline)
 

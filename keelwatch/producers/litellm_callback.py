@@ -39,7 +39,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
         """The outcome comes later and on another thread, when the context is gone and the app has moved on."""
         if kwargs.get("call_type") in _CALL_TYPES:
             try:
-                _, request = snapshot({"model": model, "input": messages})
+                request, _ = snapshot({"model": model, "input": messages})
                 self._pending.put(kwargs.get("litellm_call_id"), (self._monitor._who(), request))
             except Exception as error:
                 self._monitor._lose(f"a LiteLLM call could not be read ({cause_of(error)})")
@@ -53,7 +53,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             whole = response_obj if isinstance(response_obj, dict) else response_obj.model_dump(warnings=False)
             # LiteLLM hands some replies over as chat completions, whichever API was called.
             (dialects.chat_completions if "choices" in whole else _CALL_TYPES[kwargs["call_type"]])(reply, whole)
-            self._monitor._report(who, fields_of(request(), reply))
+            self._monitor._report(who, fields_of(request, reply))
         except Exception as error:
             self._monitor._lose(f"a LiteLLM call could not be read ({cause_of(error)})")
 

@@ -113,21 +113,21 @@ class Monitor:
         try:
             fields = self._who(agent_id, parent_id, conversation_id, user_id)
             fields["id"], fields["time"], fields["model"] = id, time, model
-            size, rest, changeable = 0, None, {}
-            for name, text in (("request", request), ("response", response)):
-                if type(text) is str:
-                    fields[name] = text
-                    size += text.__sizeof__()
-                elif text is not None:
-                    changeable[name] = text
-            if changeable or messages is not None or tool_calls is not None or metadata is not None:
-                copied, rest = snapshot(
-                    {"messages": messages, "tool_calls": tool_calls, "metadata": metadata, **changeable}
-                )
-                size += copied
-            self._put(Emitted(now(), size, fields, rest))
+            fields["request"], size = (request, len(request)) if type(request) is str else snapshot(request)
+            fields["response"], more = (response, len(response)) if type(response) is str else snapshot(response)
+            size += more
+            if messages is not None:
+                fields["messages"], more = snapshot(messages)
+                size += more
+            if tool_calls is not None:
+                fields["tool_calls"], more = snapshot(tool_calls)
+                size += more
+            if metadata is not None:
+                fields["metadata"], more = snapshot(metadata)
+                size += more
+            self._put(Emitted(now(), size, fields))
         except Exception as error:
-            self._lose(f"it could not be copied ({cause_of(error)})")
+            self._lose(cause_of(error))
 
     def wrap(self, client: Client) -> Client:
         """The same OpenAI, Anthropic or Ollama client, now reporting each model call.
@@ -228,8 +228,8 @@ class Monitor:
             self._sender.put(event)
 
     def _report(self, who: dict[str, Any], fields: dict[str, Any]) -> None:
-        size, rest = snapshot(fields)
-        self._put(Emitted(now(), size, who, rest))
+        copy, size = snapshot(fields)
+        self._put(Emitted(now(), size, who | copy))
 
     def _begin(self, dialect: Dialect, request: bytes, *, streamed: bool) -> Call:
         call = Call(self._put, self._who(), dialect, request, streamed=streamed)

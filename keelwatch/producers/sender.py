@@ -21,6 +21,8 @@ MAX_WAITING = 50_000
 MAX_WAITING_BYTES = 64 * limits.MIB
 BATCH_EVENTS, BATCH_BYTES = 1_000, 4 * limits.MIB
 LINGER, LONGEST_RETRY = 0.05, 5.0
+STALLED = 1.0
+"""A request that takes longer no longer keeps the events behind it from the spool."""
 IDLE = 5.0
 """How often an idle sender looks for what other processes left in the spool, and for abandoned streams."""
 
@@ -60,12 +62,14 @@ class Sender:
         self._lock, self._batch_lock = threading.RLock(), threading.RLock()
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
-        self._bytes = self._unreported = self._failures = self.dropped = 0
+        self._bytes = self._unreported = self._failures = self._requests = self.dropped = 0
         # Running totals of events: put, moved to the batch, gone from memory, and gone from the spool too.
         self._taken = self._batched = self._handled = self._finished = 0
         self._spooled: dict[int, int] = {}
         """For each segment that holds our events, what `_finished` is once it has been sent."""
         self._retry_at = 0.0
+        self._stalled_at: float | None = None
+        """Set during a request."""
         self._asleep = True
         self._hurry = self._overflowed = self._closing = self._gave_up = self._stopped = False
 
@@ -84,6 +88,10 @@ class Sender:
             self._notices.say("events are dropped, because their Monitor was closed")
         elif self._asleep or self._stopped:
             self._rouse()
+        elif (stalled_at := self._stalled_at) and time.monotonic() > stalled_at:
+            self._stalled_at = None
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=self._spill, args=(self._requests,), name=SENDER_THREAD, daemon=True).start()
 
     def follow(self, call: Call) -> None:
         """Sees to it that the call is reported, even if the app neither finishes nor closes its stream."""
@@ -197,8 +205,9 @@ class Sender:
             self._wake.get()
         self._asleep = True
         with contextlib.suppress(queue.Empty):
-            if self._finished >= self._taken and not (self._hurry or self._closing or self._stopped):
-                self._wake.get(timeout=IDLE)
+            if not (self._waiting or self._hurry or self._closing or self._stopped):
+                idle = self._finished >= self._taken
+                self._wake.get(timeout=IDLE if idle else max(self._retry_at - time.monotonic(), 0))
             self._asleep = False
             if not self._hurry:
                 self._wake.get(timeout=LINGER)
@@ -206,8 +215,8 @@ class Sender:
 
     def _step(self) -> bool:
         """Moves one batch and one segment on, and says whether more can be done at once."""
-        behind = bool(self._segments())
         with self._batch_lock:
+            behind = bool(self._segments())
             if self._waiting and not behind:
                 with self._using_spool():
                     self._add_unreported(self._spool.take_dropped())
@@ -265,11 +274,27 @@ class Sender:
     def _send(self, events: Sequence[Encoded], damaged: int = 0) -> None:
         if events:
             self._transport = self._transport or self._connect()
-            for event, reason in self._transport.send(events):
+            self._stalled_at = time.monotonic() + STALLED
+            try:
+                refusals = self._transport.send(events)
+            finally:
+                with self._batch_lock:
+                    self._stalled_at, self._requests = None, self._requests + 1
+            for event, reason in refusals:
                 self.lose(1, reason, event.dropped)
             self._failures = 0
         if damaged:
             self.lose(damaged, "it was damaged in the spool")
+
+    def _spill(self, request: int) -> None:
+        """Spools while that request hangs. Its own batch goes first; if that arrives after all, it counts once."""
+        while True:
+            with self._batch_lock:
+                if request != self._requests or self._stopped or (self._batch and not self._spool_batch()):
+                    return
+                self._fill_batch()
+                self._spool_batch()
+            time.sleep(LINGER if len(self._waiting) < BATCH_EVENTS and self._bytes < BATCH_BYTES else 0.001)
 
     def _failed(self, error: Exception) -> None:
         self._failures += 1

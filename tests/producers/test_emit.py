@@ -248,6 +248,7 @@ def test_a_wrong_key_is_logged_once_for_events_and_status_together(monitors, cap
         (line,) = caplog.messages
     assert f"{receiver.url} refused the request: unknown key. Check KEELWATCH_API_KEY" in line
     assert "the-wrong-key" not in line
+    assert "private" not in line
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def certificate(folder, name):
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
-    """The user "worker" signs in with PLAIN, and "app" with SCRAM."""
+    """It has a user for each mechanism, "plain" and "scram"."""
     folder, inside = tmp_path_factory.mktemp("secured"), f"127.0.0.1:{free_port()}"
     (ca_file, broker_key), (cert_file, key_file) = certificate(folder, "broker"), certificate(folder, "client")
     modules = "org.apache.kafka.common.security"
@@ -53,7 +53,7 @@ def broker(tmp_path_factory):
             "inter.broker.listener.name": "INSIDE",
             "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
             "listener.name.secure.plain.sasl.jaas.config": (
-                f'{modules}.plain.PlainLoginModule required user_worker="{PASSWORD}";'
+                f'{modules}.plain.PlainLoginModule required user_plain="{PASSWORD}";'
             ),
             "listener.name.secure.scram-sha-512.sasl.jaas.config": f"{modules}.scram.ScramLoginModule required;",
             "listener.name.secure.ssl.client.auth": "required",
@@ -72,7 +72,7 @@ def broker(tmp_path_factory):
             f"{SERVICES / 'kafka'}/*",
             "kafka.admin.ConfigCommand",
         ]
-        user = ["--alter", "--user", "app", "--add-config", f"SCRAM-SHA-512=[password={PASSWORD}]"]
+        user = ["--alter", "--user", "scram", "--add-config", f"SCRAM-SHA-512=[password={PASSWORD}]"]
         subprocess.run([*tool, "--bootstrap-server", inside, *user], check=True, capture_output=True, timeout=120)
         kafka.security = {"ca_file": ca_file, "cert_file": cert_file, "key_file": key_file, "password": PASSWORD}
         yield kafka
@@ -98,13 +98,12 @@ monitor.emit("after", "r")
 """
 
 
-@pytest.mark.parametrize("workers_use", [{"username": "worker"}, {"username": "app", "mechanism": "SCRAM-SHA-512"}])
-def test_events_travel_from_the_sdk_through_the_workers_to_the_ledger(broker, redis, clickhouse, tmp_path, workers_use):
+def test_events_travel_from_the_sdk_through_the_workers_to_the_ledger(broker, redis, clickhouse, tmp_path):
     with Deployment(tmp_path, (broker, redis, clickhouse)) as cluster:
-        cluster.env |= as_environment(broker.security | workers_use)
+        cluster.env |= as_environment(broker.security | {"username": "scram", "mechanism": "SCRAM-SHA-512"})
         cluster.start()
-        scram = KafkaSecurity(**broker.security, username="app", mechanism="SCRAM-SHA-512")
-        with Monitor(cluster.kafka_url, agent_id="bot", kafka_security=scram) as monitor:
+        plain = KafkaSecurity(**broker.security, username="plain")
+        with Monitor(cluster.kafka_url, agent_id="bot", kafka_security=plain) as monitor:
             monitor.emit(f"use {SECRET}", "No.")
             assert monitor.flush(60)
         for script in ([ROOT / "examples/emit_to_kafka.py"], ["-c", FORKING]):
@@ -125,7 +124,10 @@ def test_events_travel_from_the_sdk_through_the_workers_to_the_ledger(broker, re
     ("wrong", "said"),
     [
         ({"password": "a-wrong-password"}, "refused the credentials"),
-        ({"password": "a-wrong-password", "username": "app", "mechanism": "SCRAM-SHA-512"}, "refused the credentials"),
+        (
+            {"password": "a-wrong-password", "username": "scram", "mechanism": "SCRAM-SHA-512"},
+            "refused the credentials",
+        ),
         ({"ca_file": None}, "is not trusted"),
         ({"cert_file": None}, "TLS"),
         ({"ca_file": "no-such-file"}, "cannot read Kafka's ca_file"),
@@ -133,7 +135,7 @@ def test_events_travel_from_the_sdk_through_the_workers_to_the_ledger(broker, re
     ids=["plain", "scram", "untrusted", "no-certificate", "no-file"],
 )
 def test_wrong_credentials_are_logged_once_and_the_event_waits(broker, caplog, wrong, said):
-    security = KafkaSecurity(**broker.security | {"username": "worker"} | wrong)
+    security = KafkaSecurity(**broker.security | {"username": "plain"} | wrong)
     with Monitor(f"kafka://{broker.address}", agent_id="bot", kafka_security=security) as monitor:
         monitor.emit("q", "r")
         until(lambda: monitor._sender._failures >= 3)

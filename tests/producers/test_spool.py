@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from keelwatch.producers import sender, transports
 from keelwatch.producers.folder import Folder
 from tests.support.processes import until
 from tests.support.receiver import Receiver
@@ -40,6 +41,19 @@ def test_an_outage_loses_nothing_and_keeps_the_order(monitor, receiver, sent, ro
         monitor.emit(str(n), "r")
     assert [int(event["request"]) for event in sent()] == list(range(3_500))
     assert segments(root) == []
+
+
+def test_events_spill_while_a_request_hangs(monitor, receiver, sent, root, monkeypatch):
+    monkeypatch.setattr(sender, "STALLED", 0)
+    monkeypatch.setattr(transports, "TIMEOUT", 600)
+    receiver.open.clear()
+    monitor.emit("0", "r")
+    until(lambda: receiver.requests)
+    for n in range(1, 50):
+        monitor.emit(str(n), "r")
+    until(lambda: sum(path.read_bytes().count(b"\n") for path in segments(root)) == 50, "events to spill")
+    receiver.open.set()
+    assert [int(event["request"]) for event in sent()] == list(range(50))
 
 
 def test_the_next_monitor_sends_what_was_left_before_its_own(monitors, receiver):
