@@ -61,6 +61,27 @@ def other_swaps(corpus, rng, options):
         print(f"{source}: {caught([swap_delay(corpus, rng, *pair) for pair in pairs])}")
 
 
+def creeps(corpus, rng, options):
+    """The new model's share of the answers rises from 0 to 1 over 400 events, in a stream of 800."""
+    delays = []
+    for (old, new), _ in itertools.product(UPDATES, range(options.runs)):
+        prompts, change = corpus.prompts(old, rng)[:800], rng.randint(230, 330)
+        if len(prompts) == 800:
+            pairs = zip(corpus.events(old, prompts), corpus.events(new, prompts), strict=True)
+            events = [pair[rng.random() < (n - change) / 400] for n, pair in enumerate(pairs)]
+            delays.append(delay(events[:change], events[change:]))
+    print(caught(delays))
+
+
+def dialogues(corpus, rng, options):
+    """One steady model in 50 whole conversations, with their tool calls."""
+    streams = [corpus.conversations(rng) for _ in range(10 * options.runs)]
+    anonymous = [[replace(turn, conversation_id=None) for turn in stream] for stream in streams]
+    for name, each in (("with conversation ids", streams), ("without", anonymous)):
+        blamed = sum(first_drift(observe(stream, corpus.encoder)) is not None for stream in each)
+        print(f"{name}: {blamed} of {len(each)} blamed")
+
+
 def topics(corpus, rng, options):
     """Users turn to other topics: with no swap, with a swap at the same event, or with one 240 events later."""
     delays = defaultdict(list)
@@ -181,7 +202,9 @@ def cost(corpus, rng, options):
     )
 
 
-FIGURES = {each.__name__: each for each in (swaps, other_swaps, topics, knob, score, refusals, paired, cost)}
+FIGURES = {
+    each.__name__: each for each in (swaps, other_swaps, creeps, dialogues, topics, knob, score, refusals, paired, cost)
+}
 
 
 def main():

@@ -28,11 +28,16 @@ UPDATES = [
 ]
 # The parts of AlpacaEval that users turn to. "late" is large enough for a swap well after the shift.
 TOPICS = {"tasks": {"selfinstruct"}, "questions": {"helpful_base", "vicuna"}, "late": {"selfinstruct", "oasst"}}
+_TIME = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def _read(path):
+    with gzip.open(path, "rt", encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
 
 
 def turns(rows):
-    time = datetime(2026, 1, 1, tzinfo=UTC)
-    return [Turn(f"e{n}", time, row["request"], row["response"]) for n, row in enumerate(rows)]
+    return [Turn(f"e{n}", _TIME, row["request"], row["response"]) for n, row in enumerate(rows)]
 
 
 class Corpus:
@@ -41,9 +46,23 @@ class Corpus:
         self.rows = defaultdict(dict)
         self._observed = {}
         for source in SOURCES:
-            with gzip.open(folder / f"{source}.jsonl.gz", "rt", encoding="utf-8") as lines:
-                for row in map(json.loads, lines):
-                    self.rows[f"{source}/{row['model']}"][row.get("category", ""), row["prompt_id"]] = row
+            for row in _read(folder / f"{source}.jsonl.gz"):
+                self.rows[f"{source}/{row['model']}"][row.get("category", ""), row["prompt_id"]] = row
+        self._trials = defaultdict(list)
+        for run in _read(folder / "tau_airline.jsonl.gz"):
+            self._trials[run["prompt_id"]].append(run["messages"])
+
+    def conversations(self, rng):
+        """The turns of one trial of each airline task, a conversation at a time."""
+        found = []
+        for task in rng.sample(sorted(self._trials), len(self._trials)):
+            for message in rng.choice(self._trials[task]):
+                if message["role"] == "user":
+                    request = message["content"]
+                elif message["role"] == "assistant":
+                    tools = tuple(call["function"]["name"] for call in message.get("tool_calls") or ())
+                    found.append(Turn(f"e{len(found)}", _TIME, request, message["content"] or "", str(task), tools))
+        return found
 
     def models(self, source=""):
         return sorted(model for model in self.rows if model.startswith(source))

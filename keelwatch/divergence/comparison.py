@@ -31,6 +31,8 @@ _FEWEST_NEW, _MANY_NEW = 24, 80
 # A conversation is one sample. An endless one would be no evidence at all, so it is cut into stretches.
 _LONGEST_UNIT = 32
 _STRETCH = 8
+# Where conversations show in the events but are not named, this many neighbours are taken for one.
+_UNNAMED_UNIT = 16
 
 # Added to each column's deviation, so that a column that hardly moves is not blown up.
 FLOOR = np.full(f.WIDTH, 0.05, np.float32)
@@ -60,7 +62,11 @@ def compare(rows: bytes, windows: Sequence[int], *, fresh_shift: bool = False) -
     end in a false alarm if it were kept up for ever.
     """
     numbers = standardise(linear_sizes(f.unpack(rows)))
-    splits = Splits(_units(f.keys(rows)), np.array(windows))
+    units = _units(f.keys(rows))
+    settled = len(units) - max(windows)
+    if _neighbours_alike(numbers[:settled], f.named(rows)[:settled]):
+        units = np.arange(len(units)) // _UNNAMED_UNIT
+    splits = Splits(units, np.array(windows))
 
     asked, answers = _regress(numbers)
     shift = splits.evidence(asked)
@@ -187,3 +193,11 @@ def _units(keys: NDArray[np.uint32]) -> NDArray[np.intp]:
     first_row = np.empty(len(keys), np.intp)
     first_row[order] = order[place - into_unit]
     return np.unique(first_row, return_inverse=True)[1]
+
+
+def _neighbours_alike(numbers: Matrix, named: NDArray[np.bool_]) -> bool:
+    """Whether the events that name no conversation resemble the next one, far beyond chance."""
+    directions = _direction(numbers - numbers.mean(axis=0))
+    directions -= directions.mean(axis=0)
+    likeness = np.vecdot(directions[1:], directions[:-1])[~named[1:]]
+    return bool(likeness.sum() > 5.5 * np.sqrt(likeness @ likeness) + 0.01)

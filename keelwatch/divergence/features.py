@@ -139,10 +139,16 @@ def keys(rows: bytes) -> NDArray[np.uint32]:
     return np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, :KEY_BYTES].copy().view("<u4").ravel()
 
 
+def named(rows: bytes) -> NDArray[np.bool_]:
+    """For each row, whether its turn named a conversation."""
+    return np.asarray(keys(rows) % 2 == 1)
+
+
 def _key(turn: Turn) -> bytes:
     """Turns hang together by conversation, and otherwise by asking the very same thing, as retries do."""
     source = turn.conversation_id or turn.request or turn.id
-    return hashlib.blake2b(source.encode(errors="replace"), digest_size=KEY_BYTES).digest()
+    digest = hashlib.blake2b(source.encode(errors="replace"), digest_size=KEY_BYTES).digest()
+    return bytes([digest[0] & 0xFE | bool(turn.conversation_id)]) + digest[1:]
 
 
 def _sketch(embeddings: NDArray[np.float32], columns: slice) -> NDArray[np.uint8]:

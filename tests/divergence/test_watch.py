@@ -63,6 +63,7 @@ def test_a_removed_guardrail_raises_one_drift_that_explains_itself():
         pytest.param(lambda: random.Random(0).choices(answers("claude-2")[:5], k=700), id="five prompts"),
         pytest.param(lambda: (rows := answers("claude-2"))[:300] + [rows[300]] * 25 + rows[301:500], id="retries"),
         pytest.param(airline, id="conversations"),
+        pytest.param(lambda: [row | {"conversation_id": None} for row in airline()], id="unnamed conversations"),
         pytest.param(lambda: endless([row for row in airline() if row["response"]]), id="one conversation"),
         pytest.param(lambda: [row | {"response": ""} for row in airline()], id="only tool calls"),
         pytest.param(lambda: ideographs(answers("claude-2")), id="no spaces"),
