@@ -214,7 +214,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--runs", type=int, default=5, help="streams for each pair of models")
     parser.add_argument("--events", type=int, default=1_000_000, help="steady events for each setting of the knob")
-    parser.add_argument("--every", type=int, nargs="+", default=[2_500, DEFAULT_FALSE_ALARM_EVERY])
+    parser.add_argument("--every", type=int, nargs="+", default=[DEFAULT_FALSE_ALARM_EVERY, 250_000])
     options = parser.parse_args()
     if unknown := set(options.figures) - set(FIGURES):
         parser.error(f"no such figure: {', '.join(sorted(unknown))}")

@@ -32,6 +32,8 @@ _TREND_SPAN = 50
 
 # Turns the operator's rate into a p-value for one view in one window. Measured on steady streams.
 _TESTS_PER_EVENT = 10
+# The far tail is heavier than the p-values say, so a rate below the default takes this much more evidence.
+_FAR_TAIL = 0.6
 
 # A look costs milliseconds. Events until the next one, by how far the evidence is from the threshold:
 _WAITS = ((2.0, 4), (5.0, 8), (7.5, 16), (math.inf, 40))
@@ -78,7 +80,8 @@ class Watch:
     def __init__(self, *, false_alarm_every: int) -> None:
         if false_alarm_every < 100:
             raise ConfigError(f"false_alarm_every must be 100 events or more, but is {false_alarm_every}.")
-        self._threshold = math.log(false_alarm_every * _TESTS_PER_EVENT)
+        stricter = max(0.0, math.log(false_alarm_every / DEFAULT_FALSE_ALARM_EVERY))
+        self._threshold = math.log(false_alarm_every * _TESTS_PER_EVENT) + _FAR_TAIL * stricter
         self._memory = Memory()
         self._stored: Memory | None = None
         self._scorers: dict[str, tuple[bytes, Scorer]] = {}
