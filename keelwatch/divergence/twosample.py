@@ -47,8 +47,9 @@ class Splits:
         norms = np.vecdot(sums, sums).astype(np.float64)
         scatter = sums.T @ sums if sums.shape[1] < len(sums) else sums @ sums.T
         square = float(np.vdot(scatter, scatter))
-        variance = 2 * (square - norms @ norms)
-        if variance <= 1e-4 * square or square < 1e-6:
+        # The last term is for a trait that one event alone shows: centring pairs that event with itself.
+        variance = 2 * (square - norms @ norms) + 0.5 * norms.max() ** 2
+        if square < 1e-6:
             return np.zeros(len(share))
 
         spread = share * (1 - share)

@@ -55,3 +55,10 @@ def test_constant_rows_and_a_lone_outlier_are_no_evidence():
     assert evidence(rows).max() == 0
     rows[-1] = 100
     assert evidence(rows).max() < 5
+
+
+def test_a_lone_outlier_among_nearly_constant_rows_is_no_evidence():
+    rows = np.random.default_rng(0).normal(size=(600, 1)) * 0.004
+    rows[-1] = 3.5
+    centred = (rows - rows.mean()).astype(np.float32)
+    assert Splits(np.arange(600), np.array([4, 20])).evidence(centred).max() < 5
