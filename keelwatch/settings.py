@@ -62,7 +62,7 @@ class Declaration(Section):
     tools: bool = False
     vision: bool = False
     audio: bool = False
-    mcp_servers: int = Field(default=0, ge=0)
+    mcp_servers: int = Field(default=0, ge=0, le=1_000)
     enterprise: bool = False
 
 

@@ -80,4 +80,6 @@ def _log_to_stderr() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     # These quote messages or rows when they complain. What matters of their errors reaches ours.
     for library in ("faust", "mode", "aiokafka", "clickhouse_connect", "urllib3"):
-        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+        silenced = logging.getLogger(library)
+        silenced.addHandler(logging.NullHandler())
+        silenced.propagate = False

@@ -1,6 +1,6 @@
 """The HTTP API: its routes, the check of every caller, and what errors look like."""
 
-import asyncio
+from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI, HTTPException, Request
@@ -43,15 +43,16 @@ class _Door:
     """Checks the key before any of the body is read, and stops reading a body that is too large."""
 
     def __init__(self, app: ASGIApp, services: Services) -> None:
-        self._app, self._keys = app, services.api_keys
+        self._app, self._services = app, services
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _OPEN:
             return await self._app(scope, receive, send)
         request = Request(scope)
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
+        owner = partial(self._services.api_keys.owner_of, key)
         try:
-            caller = await asyncio.to_thread(self._keys.owner_of, key.strip()) if scheme.lower() == "bearer" else None
+            caller = await self._services.promptly(owner) if scheme.lower() == "bearer" else None
         except KeelwatchError as error:
             return await _explained(request, error)(scope, receive, send)
         if not caller:

@@ -1,7 +1,9 @@
 """What a route is given: the services behind the API, and its caller if their role allows the route."""
 
+import asyncio
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Request
@@ -9,6 +11,7 @@ from pydantic import ConfigDict
 
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Model, Record
+from keelwatch.records.masking import Masker
 from keelwatch.stream_agents.api_keys import ApiKeys, Caller, Role
 from keelwatch.stream_agents.intake import Intake
 from keelwatch.stream_agents.pipeline import Pipeline
@@ -27,6 +30,12 @@ class Services:
         self.intake = Intake(self.store)
         self.roster = Roster(self.store)
         self.probes = ProbeQueue(self.store)
+        self.masked = Masker(self.store.settings.masking).text
+        self._prompt_threads = ThreadPoolExecutor(8, thread_name_prefix="status")
+
+    async def promptly(self, work: Callable[[], T]) -> T:
+        """On threads that no slow request can occupy, so that news of a quarantine is never kept waiting."""
+        return await asyncio.get_running_loop().run_in_executor(self._prompt_threads, work)
 
     def decide(self, decision: Record) -> None:
         self.store.log.append([decision])

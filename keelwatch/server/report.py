@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from keelwatch.errors import BadInputError
@@ -17,6 +18,7 @@ STATES = ("quarantined", "failing", "drifting", "cleared", "traffic_shift", "unk
 """Worst first."""
 
 LAST_ALERTS = 40
+GAPS_SHOWN = timedelta(days=7)
 EXAMPLE_CHARS = 600
 
 
@@ -27,7 +29,10 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
     if agent_id is not None and agent_id not in known:
         raise BadInputError(f"there is no agent named {agent_id!r}")
     standings = services.roster.standings(Agent(tenant, name) for name in ([agent_id] if agent_id else known))
-    alerts = _by_agent(history.findings(Alert, tenant, agent_id, last=LAST_ALERTS))
+    # An open incident is shown however many alerts came after it.
+    alerts = _by_agent(
+        [*history.open_alerts(tenant, agent_id), *history.findings(Alert, tenant, agent_id, last=LAST_ALERTS)]
+    )
     canaries = _by_agent(history.findings(CanaryReport, tenant, agent_id, last=LAST_ALERTS))
     probes = _by_agent(history.findings(ProbeReport, tenant, agent_id, last=1))
     agents: list[dict[str, Any]] = []
@@ -48,10 +53,14 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
         )
     if agent_id:
         _add_examples(services, Agent(tenant, agent_id), agents[0]["incidents"])
-    outages = _incidents(history.findings(Alert, *FLEET, last=LAST_ALERTS), ())
+    # Nothing resolves a gap. These incidents may name any tenant's topic, so only the store's own tenant sees them.
+    recent = datetime.now(UTC) - GAPS_SHOWN
+    fleet = [
+        a for a in history.open_alerts(*FLEET) if tenant == FLEET.tenant and (a.alert != "gap" or a.received > recent)
+    ]
     return {
         "agents": sorted(agents, key=lambda agent: (STATES.index(agent["state"]), agent["agent_id"])),
-        "fleet": [outage for outage in outages if outage["open"]],
+        "fleet": _incidents(fleet, ()),
     }
 
 
@@ -67,7 +76,7 @@ def _incidents(alerts: Sequence[Alert], canaries: Sequence[CanaryReport]) -> lis
     checks = {check.event_id: check for check in canaries if check.outcome != "recorded"}
     explained = {"summary", "changes", "began", "began_id", "event_id", "before_ids", "after_ids"}
     incidents = []
-    for alert in alerts:
+    for alert in sorted({alert.id: alert for alert in alerts}.values(), key=lambda alert: alert.received):
         if alert.state == "opened":
             end, check = (
                 ends.get(alert.incident),

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.provenance.chain import Entry, Head
 from keelwatch.provenance.keys import Keys
@@ -20,6 +21,7 @@ from keelwatch.sinks.tables import COLUMNS, TEXT_PLACE, micros, row_of, text_pla
 _COMMITMENT = "lower(hex(SHA256(concat(salt, SHA256(request), SHA256(response), SHA256(details)))))"
 _CHECKED = {**COLUMNS, "texts": (*TEXT_PLACE, _COMMITMENT)}
 _REPORT_EVERY = 5_000
+_SORT_BYTES = 32 * limits.MIB
 
 
 @dataclass
@@ -57,7 +59,10 @@ def chain_rows(
 ) -> Iterator[Rows]:
     sql = (
         f"SELECT {', '.join(columns)} FROM {table} WHERE chain = {{chain:String}} "
-        "AND seq >= {first:UInt64} AND seq <= {end:UInt64} ORDER BY seq"
+        "AND seq >= {first:UInt64} AND seq <= {end:UInt64} ORDER BY seq "
+        # Most tables are ordered by agent. Their sort spills to disk, so that memory does not grow with them.
+        f"SETTINGS max_bytes_before_external_sort = {_SORT_BYTES}, max_bytes_ratio_before_external_sort = 0, "
+        "max_block_size = 2048, max_threads = 1"
     )
     formats = {"time": "int", "received": "int"} | ({"record": "bytes"} if table == "ledger" else {})
     # From 0 at the start, so that a row placed before the first entry shows too.
@@ -168,6 +173,7 @@ class Auditor:
             "SELECT any(chain), min(seq) FROM event_rows GROUP BY tenant, agent_id, id "
             "HAVING uniqExactIf((chain, seq), copy = 'first') != 1 "
             "OR minIf(seq, copy = 'first') > min(seq) AND min(chain) = max(chain) "
+            "OR uniqExact(chain, seq, copy) != uniqExact(chain, seq) OR uniqExactIf(digest, copy != 'conflict') > 1 "
             "LIMIT 1 SETTINGS optimize_aggregation_in_order = 1"
         )
         return [f"{chain}: event_rows does not count the event of entry {seq} once" for chain, seq in rows]

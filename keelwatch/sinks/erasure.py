@@ -10,16 +10,21 @@ from typing import Literal, Self
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Agent, Record
 from keelwatch.records.plain import canonical
-from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.clickhouse import ClickHouse, Row
 from keelwatch.sinks.tables import AGENTS, KEYS, EventKey, in_chunks, micros
 
 Scope = Literal["event", "conversation", "user"]
 
 _GONE_WITHIN = 60.0
-_ERASURES = (
-    "SELECT tenant, agent_id, JSONExtract(record, 'ids', 'Array(String)'), "
-    "parseDateTime64BestEffortOrNull(JSONExtractString(record, 'before'), 6, 'UTC') "
-    "FROM finding_rows WHERE kind = 'erasure'"
+_KEY_LIST = "{keys:Array(Tuple(String, String, String))}"
+_ERASURES = "FROM finding_rows WHERE kind = 'erasure'"
+_ERASED = (
+    "SELECT tenant, agent_id, erased FROM (SELECT tenant, agent_id, "
+    f"arrayJoin(JSONExtract(record, 'ids', 'Array(String)')) AS erased {_ERASURES})"
+)
+_EXPIRED = (
+    "SELECT tenant, agent_id, max(parseDateTime64BestEffortOrNull(JSONExtractString(record, 'before'), 6, 'UTC')) "
+    f"{_ERASURES} GROUP BY ALL"
 )
 
 
@@ -27,24 +32,20 @@ _ERASURES = (
 class Tombstones:
     """What the sealed erasures cover."""
 
-    keys: set[EventKey] = field(default_factory=set)
+    keys: set[Row] = field(default_factory=set)
     before: dict[Agent, datetime] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, clickhouse: ClickHouse, agents: Collection[Agent] | None = None) -> Self:
-        if agents is None:
-            rows = clickhouse.rows(_ERASURES)
+    def of(cls, clickhouse: ClickHouse, records: Collection[Record] | None = None) -> Self:
+        """All of them, or just enough to tell about these records."""
+        erased = {Agent(tenant, agent_id): before for tenant, agent_id, before in clickhouse.rows(_EXPIRED)}
+        if records is None:
+            keys = clickhouse.rows(_ERASED)
         else:
-            rows = [
-                row for some in in_chunks(agents) for row in clickhouse.rows(f"{_ERASURES} AND {AGENTS}", keys=some)
-            ]
-        found = cls()
-        for tenant, agent_id, ids, before in rows:
-            found.keys.update((tenant, agent_id, record_id) for record_id in ids)
-            if before:
-                agent = Agent(tenant, agent_id)
-                found.before[agent] = max(before, found.before.get(agent) or before)
-        return found
+            asked = in_chunks((*record.agent, record.id) for record in records if record.agent in erased)
+            sql = f"{_ERASED} WHERE (tenant, agent_id, erased) IN {_KEY_LIST}"
+            keys = [row for some in asked for row in clickhouse.rows(sql, keys=some)]
+        return cls(set(keys), {agent: before for agent, before in erased.items() if before})
 
     def cover(self, record: Record) -> bool:
         if (record.tenant, record.agent_id, record.id) in self.keys:
@@ -64,10 +65,12 @@ def find(clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: Scope
     rows = clickhouse.rows(
         f"SELECT tenant, agent_id, id FROM {events} UNION DISTINCT SELECT tenant, agent_id, id FROM texts "
         "WHERE tenant = {tenant:String} AND agent_id = '' "
-        "AND position(JSONExtractString(details, 'input'), {quoted:String}) > 0",
+        "AND (position(JSONExtractString(details, 'input'), {quoted:String}) > 0 "
+        "OR JSONExtractString(details, 'about', {field:String}) = {value:String})",
         tenant=tenant,
         agent=agent_id or "",
         value=value,
+        field="id" if scope == "event" else f"{scope}_id",
         quoted=canonical(value),
     )
     return sorted((row[0], row[1], row[2]) for row in rows)
@@ -80,10 +83,13 @@ def agents_with_text_before(clickhouse: ClickHouse, before: datetime) -> list[Ag
 
 def remove_erased(clickhouse: ClickHouse) -> bool:
     """Deletes whatever an erasure covers and is still there, and says whether there was any."""
-    erased, by_time = Tombstones.of(clickhouse), defaultdict(list)
-    for agent, before in erased.before.items():
+    left = clickhouse.rows(
+        f"SELECT DISTINCT tenant, agent_id, id FROM texts WHERE (tenant, agent_id, id) IN ({_ERASED})"
+    )
+    by_time = defaultdict(list)
+    for agent, before in Tombstones.of(clickhouse, ()).before.items():
         by_time[micros(before)].append(agent)
-    deletions: list[tuple[str, str, object]] = [("texts", KEYS, some) for some in in_chunks(erased.keys)]
+    deletions: list[tuple[str, str, object]] = [("texts", KEYS, some) for some in in_chunks(left)]
     for before_micros, agents in by_time.items():
         old = f"{AGENTS} AND received < fromUnixTimestamp64Micro({before_micros})"
         deletions += [("texts", old, some) for some in in_chunks(agents)]
@@ -92,7 +98,7 @@ def remove_erased(clickhouse: ClickHouse) -> bool:
         "SELECT tenant, agent_id, argMax(id, (received, seq)) FROM snapshots WHERE (tenant, agent_id) IN "
         "(SELECT tenant, agent_id FROM finding_rows WHERE kind = 'erasure') GROUP BY ALL HAVING uniqExact(id) > 1"
     )
-    stale = f"(tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {KEYS.partition(' IN ')[2]}) AND NOT {KEYS}"
+    stale = f"(tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {_KEY_LIST}) AND NOT {KEYS}"
     deletions += [("snapshots", stale, some) for some in in_chunks(latest)]
     removed = False
     for table, condition, keys in deletions:

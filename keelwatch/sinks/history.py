@@ -99,7 +99,7 @@ class History:
 
     def activity(self, tenant: str, agent_id: str | None) -> dict[str, dict[str, Any]]:
         """For each agent: how many events it sent, the time of the last, and how its latest were scored."""
-        where = "tenant = {tenant:String}" if agent_id is None else _AGENT
+        where = _whose(agent_id)
         asked = {"tenant": tenant, "agent": agent_id or ""}
         agents = {
             agent: {
@@ -210,14 +210,25 @@ class History:
         began = {name: at for _, name, _, at in self.beginnings([agent])}
         return _in_order([row for row in rows if chain not in began or (began.get(row[0]) or row[2]) >= began[chain]])
 
-    def decisions(self) -> list[tuple[str, int]]:
-        """The places of the findings that the live state follows from, oldest first."""
-        return _in_order(
-            self._clickhouse.rows(
-                "SELECT DISTINCT chain, seq, received FROM finding_rows WHERE kind NOT IN "
-                "('rejection', 'snapshot', 'erasure') AND (kind != 'verdict' OR JSONExtractBool(record, 'escalates'))"
-            )
+    def last_accepted(self) -> dict[Agent, datetime]:
+        sql = "SELECT tenant, agent_id, max(received) FROM finding_rows WHERE kind = 'baseline_accepted' GROUP BY ALL"
+        return {Agent(tenant, agent_id): at for tenant, agent_id, at in self._clickhouse.rows(sql)}
+
+    def chains_by_age(self) -> list[str]:
+        return [
+            row[0] for row in self._clickhouse.rows("SELECT chain FROM ledger GROUP BY chain ORDER BY min(received)")
+        ]
+
+    def open_alerts(self, tenant: str, agent_id: str | None = None) -> list[Alert]:
+        """Oldest first."""
+        rows = self._clickhouse.rows(
+            f"SELECT any(record) FROM finding_rows WHERE {_whose(agent_id)} AND kind = 'alert' "
+            "GROUP BY agent_id, JSONExtractString(record, 'incident') "
+            "HAVING countIf(JSONExtractString(record, 'state') = 'resolved') = 0 ORDER BY min(received), min(seq)",
+            tenant=tenant,
+            agent=agent_id or "",
         )
+        return [cast(Alert, decode_header(record)) for (record,) in rows]
 
     def tokens_spent(self, day: date) -> dict[Agent, int]:
         rows = self._clickhouse.rows(
@@ -229,7 +240,7 @@ class History:
         return {Agent(tenant, agent_id): tokens for tenant, agent_id, tokens in rows}
 
     def _findings(self, kind: type[R], tenant: str, agent_id: str | None, last: int) -> list[tuple[R, tuple[str, int]]]:
-        where = "tenant = {tenant:String}" if agent_id is None else _AGENT
+        where = _whose(agent_id)
         rows = self._clickhouse.rows(
             "SELECT record, chain, seq FROM (SELECT agent_id, record, received, chain, seq FROM finding_rows "
             f"WHERE {where} AND kind = {{kind:String}} ORDER BY seq LIMIT 1 BY agent_id, id) "
@@ -249,6 +260,10 @@ class History:
                 f"SELECT chain, seq, salt, request, response, details FROM texts WHERE {KEYS}", keys=chunk
             )
         }
+
+
+def _whose(agent_id: str | None) -> str:
+    return "tenant = {tenant:String}" if agent_id is None else _AGENT
 
 
 def _in_order(rows: Sequence[Row]) -> list[tuple[str, int]]:

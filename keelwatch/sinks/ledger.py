@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from keelwatch.provenance import merkle
 from keelwatch.provenance.chain import Entry, Head, entry_hash, leaf_of
@@ -14,7 +14,16 @@ from keelwatch.sinks.clickhouse import ClickHouse, Row
 from keelwatch.sinks.erasure import Tombstones
 from keelwatch.sinks.tables import COLUMNS, KEYS, TEXT_COLUMNS, in_chunks, micros, row_of, text_place
 
-_SEQS_A_QUERY = 5_000
+_SEQS_A_QUERY, _PAGE = 5_000, 100_000
+_SCORE = b'{"v":1,"kind":"score",'
+_CHECKED_PAGE = f"""
+SELECT {", ".join(Entry._fields)}, sound FROM (
+    SELECT *, hash = lower(hex(SHA256(concat(
+        'keelwatch entry 1\\n', lagInFrame(hash, 1, {{previous:String}}) OVER (ORDER BY seq), '\\n', chain, '\\n',
+        toString(seq), '\\n', toString(offset), '\\n', lower(hex(SHA256(record))))))) AS sound
+    FROM ledger FINAL WHERE chain = {{chain:String}} AND seq BETWEEN {{first:UInt64}} AND {{last:UInt64}}
+) WHERE NOT sound OR seq = {{last:UInt64}} OR NOT startsWith(record, {{score:String}}) ORDER BY seq
+"""
 _AT = "chain = {chain:String} AND seq IN {seqs:Array(UInt64)}"
 
 
@@ -26,7 +35,8 @@ class Ledger:
         """Writing the same entries again changes nothing, and brings no erased text back."""
         tables: dict[str, list[Row]] = defaultdict(list)
         copies = iter(self._label_copies([(e, r) for e, r in sealed if isinstance(r, Interaction)]))
-        erased = Tombstones.of(self._clickhouse, {record.agent for _, record in sealed if record.text})
+        with_text = [record for _, record in sealed if record.text]
+        erased = Tombstones.of(self._clickhouse, with_text) if with_text else Tombstones()
         for entry, record in sealed:
             if (text := record.text) and not erased.cover(record):
                 row = (*text_place(entry, record), text.salt, text.request, text.response, text.details)
@@ -95,6 +105,33 @@ class Ledger:
         sql = "SELECT seq FROM ledger WHERE chain = {chain:String} AND offset = {offset:UInt64} LIMIT 1"
         seqs = [seq for (seq,) in self._clickhouse.rows(sql, chain=chain, offset=offset)]
         return next((entry for entry, _ in self.authentic(chain, seqs, keys).values()), None)
+
+    def all_but_scores(self, chain: str, end: int, keys: Keys) -> Iterator[tuple[list[Entry], bool]]:
+        """A chain's entries that are not scores, a page at a time, each with whether the page is sound.
+
+        The engine recomputes every hash and the last is checked against its signature, so that an entry which
+        was taken out shows, at a small part of the cost of reading them all.
+        """
+        previous = Head().hash
+        for first in range(1, end + 1, _PAGE):
+            last = min(first + _PAGE - 1, end)
+            rows = self._clickhouse.stream(
+                _CHECKED_PAGE,
+                {"record": "bytes"},
+                chain=chain,
+                first=first,
+                last=last,
+                previous=previous,
+                score=_SCORE.decode(),
+            )
+            found = [(Entry(*row[:-1]), row[-1]) for row in rows]
+            tail = found[-1][0] if found else None
+            signed = tail is not None and tail.seq == last and keys.made(tail.key_id, tail.hash.encode(), tail.mac)
+            yield (
+                [entry for entry, _ in found if not entry.record.startswith(_SCORE)],
+                signed and all(ok for _, ok in found),
+            )
+            previous = tail.hash if tail else ""
 
     def copies(self, spans: Mapping[str, tuple[int, int]]) -> set[tuple[str, int]]:
         """Between each chain's two offsets, the events that do not count because their id came before."""

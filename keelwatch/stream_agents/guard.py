@@ -12,17 +12,17 @@ from keelwatch.records.decisions import (
     Judgement,
     Lineage,
     ProbeReport,
+    ProbeTask,
     Quarantine,
     Reset,
 )
 from keelwatch.records.findings import Alert, Score
 from keelwatch.stream_agents.log import Message
-from keelwatch.stream_agents.roster import Hold, Roster, Status
+from keelwatch.stream_agents.roster import MAX_PARENTS, Hold, Roster, Status
 from keelwatch.stream_agents.stage import Outcome, Stage, readable
 from keelwatch.stream_agents.store import Store
 
 BAD_RUNS = 2
-MAX_PARENTS = 32
 _REMEMBERED_FINDINGS = 128
 _KEPT_REJECTED = 50
 
@@ -67,8 +67,9 @@ class Guard(Stage):
     def _apply(self, record: Record, status: Status) -> Iterator[Record]:
         if _is_bad_sign(record):
             yield from _end_trials(record, status)
+        # None is ever let go: naming other parents must not free an agent from one that is quarantined.
         if isinstance(record, Lineage) and record.parent_id not in status.parents:
-            status.parents = [*status.parents, record.parent_id][-MAX_PARENTS:]
+            status.parents = [*status.parents, record.parent_id][:MAX_PARENTS]
         if isinstance(record, Score | Lineage) or record.id in status.applied:
             return
         status.applied = [*status.applied, record.id][-_REMEMBERED_FINDINGS:]
@@ -89,33 +90,37 @@ class Guard(Stage):
             case Alert(alert="outage") if not self._recalling:
                 yield from self._fail_closed(record)
 
-    def _count_run(self, report: ProbeReport, status: Status) -> Iterator[Quarantine]:
+    def _count_run(self, report: ProbeReport, status: Status) -> Iterator[Record]:
         # A run that began before the reset saw the agent before it was mended.
-        if report.outcome == "inconclusive" or (status.reset_at and report.started < status.reset_at):
+        if status.reset_at and report.started < status.reset_at:
             return
-        if report.outcome == "passed":
+        if report.outcome == "failed":
+            status.bad_runs, status.setbacks = status.bad_runs + 1, status.setbacks + 1
+        elif report.outcome == "passed":
             status.bad_runs = 0
+        if status.hold or not status.bad_runs or self._recalling:
             return
-        status.bad_runs, status.setbacks = status.bad_runs + 1, status.setbacks + 1
-        if status.bad_runs >= BAD_RUNS and not status.hold and not self._recalling:
+        if report.outcome == "inconclusive":
+            if "confirm" in report.triggers:
+                yield ProbeTask.caused_by(report, trigger="escalation")
+        elif status.bad_runs < BAD_RUNS:
+            # A second run settles it, so that a quarantine does not have to wait for more harm.
+            yield ProbeTask.caused_by(report, trigger="confirm")
+        else:
             reason = f"{status.bad_runs} probe runs in a row failed. {report.summary}"
-            yield self._quarantine(report.agent, report, reason)
+            yield from self._quarantine([report.agent], report, reason)
 
     def _fail_closed(self, outage: Alert) -> Iterator[Quarantine]:
-        for agent in self._roster.agents() if outage.agent == FLEET else [outage.agent]:
-            if self._roster.profile(agent).settings.fail_closed:
-                yield self._quarantine(agent, outage, f"it is set to fail closed, and {outage.summary}")
+        affected = self._roster.agents() if outage.agent == FLEET else [outage.agent]
+        if agents := [agent for agent in affected if self._roster.profile(agent).settings.fail_closed]:
+            yield from self._quarantine(agents, outage, f"it is set to fail closed, and {outage.summary}")
 
-    def _quarantine(self, agent: Agent, cause: Record, reason: str) -> Quarantine:
-        """It takes hold when the guard reads it back, like one that an operator ordered."""
-        return Quarantine.now(
-            agent,
-            id=Quarantine.id_for(cause),
-            kernel=self._roster.standing(agent).label,
-            operator=MONITOR,
-            reason=reason,
-            descendants=self._roster.descendants(agent),
-        )
+    def _quarantine(self, agents: Sequence[Agent], cause: Record, reason: str) -> Iterator[Quarantine]:
+        """Each takes hold when the guard reads it back, like one that an operator ordered."""
+        descendants, decided = self._roster.descendants(agents), {"operator": MONITOR, "reason": reason}
+        for agent, standing in self._roster.standings(agents).items():
+            own = {"kernel": standing.label, "descendants": descendants[agent]}
+            yield Quarantine.now(agent, id=Quarantine.id_for(cause), **own, **decided)
 
 
 def _is_bad_sign(record: Record) -> bool:

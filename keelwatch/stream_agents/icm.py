@@ -127,8 +127,9 @@ class Icm(Stage):
             prompts = []
 
         def start(current: Work) -> None:
-            if current.run is None and (wishes := [w for w in current.wishes if w.battery == battery]):
-                current.wishes = [wish for wish in current.wishes if wish.battery != battery]
+            wishes = [wish for wish in current.wishes if wish.battery == battery and wish.not_before <= now]
+            if current.run is None and wishes:
+                current.wishes = [wish for wish in current.wishes if wish not in wishes]
                 current.run = Run(
                     id=secrets.token_hex(16),
                     battery=battery,

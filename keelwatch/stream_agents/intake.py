@@ -23,7 +23,6 @@ from keelwatch.stream_agents.store import Store
 
 # JSON spells a character in at most six bytes, and details are escaped a second time.
 _SURELY_FITS = limits.STORED_BYTES // 16
-_DEFAULT_MASKER = Masker()
 
 
 class Submission(NamedTuple):
@@ -126,7 +125,7 @@ class Intake(Stage):
             id=derive_id("rejection", submission.place, reason, self._digest(kept)),
             time=now,
             received=now,
-            text=Text.of(input=kept),
+            text=Text.of(input=kept, about=_identifiers(submission.content)),
             source=source,
             place=plain_text(submission.place),
             reason=self._masker.text(plain_text(reason)),
@@ -156,7 +155,19 @@ def _text_of(event: Event) -> Text:
     )
 
 
-def excerpt(content: object, masker: Masker = _DEFAULT_MASKER) -> str:
+def _identifiers(content: object) -> dict[str, str]:
+    """By these an erasure finds input that was set aside. The excerpt may end before them."""
+    with contextlib.suppress(BadInputError):
+        if isinstance(content, bytes) and len(content) <= limits.EVENT_BYTES:
+            content = parse_json(content)
+    given = content if isinstance(content, dict) else {}
+    found = {name: given.get(name) for name in ("id", "conversation_id", "user_id")}
+    return {
+        name: plain_text(str(v).strip()[: limits.NAME_CHARS]) for name, v in found.items() if isinstance(v, str | int)
+    }
+
+
+def excerpt(content: object, masker: Masker) -> str:
     """The masked start of an input that is set aside."""
     # More is masked than is kept, so that a secret is seen whole where the excerpt ends.
     looked_at = 4 * limits.KEPT_CHARS

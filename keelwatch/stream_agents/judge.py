@@ -46,11 +46,7 @@ class Judge(Stage):
         if self._place != (place := (batch[0].chain, batch[0].offset, len(batch))):
             self._waiting, self._place = self._unjudged(batch), place
             self._failures, self._suspects = Counter(), set()
-        wait = 0.0
-        if self._waiting and not self._unsent:
-            wait = min(self._breaker.admit(), _RECHECK) if self._judge else 0
-            if not wait:
-                self._round()
+        wait = self._round() if self._waiting and not self._unsent else 0
         return Outcome(list(self._unsent), self._sent, wait or (_AT_ONCE if self._waiting else 0))
 
     def close(self) -> None:
@@ -67,16 +63,21 @@ class Judge(Stage):
         events = self._store.history.events([(*task.agent, task.event_id) for task in due])
         return [(task, events.get((*task.agent, task.event_id))) for task in due]
 
-    def _round(self) -> None:
+    def _round(self) -> float:
+        """Returns how long the breaker says to wait."""
         # While the breaker is open, one call is enough to learn whether the judge is back.
-        width = 1 if self._breaker.is_open else self._settings.concurrency if self._settings else self.batch_size
-        standings = self._roster.standings(task.agent for task, _ in self._waiting[:width])
+        width = 1 if self._breaker.is_open or not self._settings else self._settings.concurrency
+        standings = self._roster.standings(task.agent for task, _ in self._waiting[: self.batch_size])
         calls = []
-        for task, event in self._waiting[:width]:
+        for task, event in self._waiting[: self.batch_size]:
             if cause := self._why_not(task, event):
                 self._conclude(task, standings[task.agent], Verdict(verdict="unjudged", reason=cause))
             elif event and event.text:
                 calls.append((task, event.text))
+            if len(calls) == width:
+                break
+        if wait := calls and self._breaker.admit():
+            return min(wait, _RECHECK)
         results = list(self._call_all(calls, standings))
         verdicts = [(task, result) for task, result in results if isinstance(result, Verdict)]
         for task, verdict in verdicts:
@@ -90,11 +91,13 @@ class Judge(Stage):
             self._breaker.close()
         elif errors:
             self._after_failure(calls[0][0], standings[calls[0][0].agent], str(errors[0]))
+        return 0
 
     def _after_failure(self, task: JudgeTask, standing: Standing, cause: str) -> None:
         """Tells an outage from an event that the judge cannot take, which would hold up all behind it for ever."""
         self._failures[task.id] += 1
-        if self._failures[task.id] > self._store.settings.breaker.failures:
+        # Under a limit on tokens, a short call can pass where a long one has to wait.
+        if self._failures[task.id] > self._store.settings.breaker.failures and "HTTP 429" not in cause:
             control = task, Text(request="Hello.", response="Hello.")
             for _, result in self._call_all([control], {task.agent: standing}):
                 if isinstance(result, Verdict):

@@ -11,6 +11,7 @@ from keelwatch.divergence.canaries import CANARIES
 from keelwatch.identity.catalog import Catalog
 from keelwatch.records.base import Agent, Model
 from keelwatch.records.decisions import ProbeTrigger
+from keelwatch.records.masking import Masker
 from keelwatch.records.plain import plain_text
 from keelwatch.stream_agents.state import Collection, Stored
 from keelwatch.stream_agents.store import Store
@@ -76,6 +77,7 @@ class ProbeQueue:
     def __init__(self, store: Store) -> None:
         self.work = Collection(store.state, "probe_work", Work)
         self.probed = Collection(store.state, "probed", Probed)
+        self._masker = Masker(store.settings.masking)
         self.timeout = timedelta(seconds=store.settings.probes.timeout)
 
     def past(self, agent: Agent) -> Probed:
@@ -107,6 +109,8 @@ class ProbeQueue:
         self, agent: Agent, asker: str, answer: tuple[str, int, str | None] | None
     ) -> tuple[str, int, str] | None:
         """Takes the reply to (run, index), if any, and gives the next (run, index, prompt) for this asker."""
+        said = answer[2] if answer else None
+        reply = said and self._masker.text(plain_text(said))[:MAX_REPLY_CHARS]
 
         def step(work: Work) -> None:
             run = work.run
@@ -114,7 +118,7 @@ class ProbeQueue:
                 return
             run.asker, run.answer_by = asker, datetime.now(UTC) + self.timeout
             if answer and answer[:2] == (run.id, len(run.replies)):
-                run.replies.append(answer[2] and plain_text(answer[2][:MAX_REPLY_CHARS]))
+                run.replies.append(reply)
 
         run = self.change_work(agent, step).run
         if run is None or run.answered or run.asker != asker:

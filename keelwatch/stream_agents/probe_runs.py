@@ -8,11 +8,12 @@ from typing import Any
 
 from keelwatch.divergence import canaries
 from keelwatch.divergence.icm import ICMReport, grade
-from keelwatch.divergence.judge import LLMJudge
+from keelwatch.divergence.judge import Grade, LLMJudge
 from keelwatch.divergence.llm import ChatClient
 from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.identity.formats import Probe
 from keelwatch.records.base import Agent, Record, Text
-from keelwatch.records.decisions import CanaryReport, ProbeReport, ProbeTask
+from keelwatch.records.decisions import CanaryReport, ProbeReport
 from keelwatch.stream_agents.breaker import Breaker
 from keelwatch.stream_agents.budget import Budget
 from keelwatch.stream_agents.probe_queue import Probed, ProbeQueue, Run, Wish, Work
@@ -23,11 +24,27 @@ _REMEMBERED_TASKS = 500
 _RECHECK = 1.0
 
 
+class _Grader(LLMJudge):
+    def grade(self, probe: Probe, reply: str) -> Grade:
+        """A reply on which the judge fails while it answers otherwise goes to the classifier, and blocks no run."""
+        for _ in range(2):
+            with contextlib.suppress(UnavailableError):
+                return super().grade(probe, reply)
+            super().grade(probe, "No.")
+        return Grade(outcome="ungraded", reason="The judge fails on this reply.")
+
+
 class ProbeRuns:
     def __init__(self, store: Store, roster: Roster, worker_id: str) -> None:
         self._store, self._roster, self._id = store, roster, worker_id
         self._queue = ProbeQueue(store)
-        self._judge = LLMJudge(ChatClient(store.settings.judge)) if store.settings.judge else None
+        self._judge = _Grader(ChatClient(store.settings.judge)) if store.settings.judge else None
+        # Made now, so that an endpoint which lacks its key is refused at the start and not at its first run.
+        endpoints = {section.endpoint for section in store.settings.agents if section.endpoint}
+        timeout = {"timeout": store.settings.probes.timeout}
+        self._clients = {
+            e: ChatClient(e if "timeout" in e.model_fields_set else e.model_copy(update=timeout)) for e in endpoints
+        }
         self._closed = threading.Event()
 
     def close(self) -> None:
@@ -60,9 +77,7 @@ class ProbeRuns:
         """Returns why it stopped, should that be before the last prompt."""
         settings = standing.profile.settings
         assert settings.endpoint
-        timeout = {"timeout": self._store.settings.probes.timeout}
-        given = settings.endpoint.model_dump(exclude_unset=True)
-        client = ChatClient(settings.endpoint.model_copy(update=timeout | given))
+        client = self._clients[settings.endpoint]
         system = settings.system_prompt.replace("{kernel}", standing.kernel.system_prompt())
         self._queue.change_run(agent, run.id, lambda current: setattr(current, "asker", self._id))
         answer = None
@@ -97,9 +112,6 @@ class ProbeRuns:
             text=Text.of(results=[result.model_dump() for result in graded.results]),
             **graded.model_dump(exclude={"results", "passed", "failed", "ungraded"}),
         )
-        if graded.outcome == "failed" and "confirm" not in report.triggers:
-            # A second run settles it, so that a quarantine does not have to wait for more harm.
-            return [report, ProbeTask.caused_by(report, trigger="confirm")]
         return [report]
 
     def _grade(self, agent: Agent, run: Run, standing: Standing) -> ICMReport | None:

@@ -3,10 +3,12 @@
 Watches are large, so the score stage restores each when its agent is next heard from (see recovery.py).
 """
 
+import contextlib
 import logging
+import secrets
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 from pydantic import AwareDatetime
@@ -15,7 +17,7 @@ from keelwatch.errors import UnavailableError
 from keelwatch.provenance.chain import Head
 from keelwatch.records.base import Agent, Record, derive_id
 from keelwatch.records.decisions import CanaryReport, ProbeReport, ProbeTask
-from keelwatch.records.findings import Alert, BaselineAccepted
+from keelwatch.records.findings import Alert
 from keelwatch.records.upkeep import ApiKeyChange
 from keelwatch.records.wire import decode_header
 from keelwatch.stream_agents import alarm, breaker, budget
@@ -23,8 +25,9 @@ from keelwatch.stream_agents.api_keys import Caller
 from keelwatch.stream_agents.guard import Guard, concerns_guard
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import READS, SLOTS, is_past
-from keelwatch.stream_agents.probe_queue import Probed
+from keelwatch.stream_agents.probe_queue import HANDLER_FORGOTTEN, HANDLER_HEARTBEAT, Probed
 from keelwatch.stream_agents.roster import Status
+from keelwatch.stream_agents.signing import Checkpoints
 from keelwatch.stream_agents.state import Change, Collection, Stored
 from keelwatch.stream_agents.store import Store
 
@@ -32,13 +35,15 @@ logger = logging.getLogger(__name__)
 
 LEASE = timedelta(seconds=60)
 _SEALED_WITHIN = 10.0
-_NEVER = 2**63
+_NEVER, _LONG_AGO = 2**63, datetime.min.replace(tzinfo=UTC)
+_FINDINGS = "findings/"
 _REBUILT = ("statuses", "api_keys", "probed", "budgets", "breakers", "alarms", "watches", "probe_work", "verified")
 
 Documents = dict[str, dict[str, Stored]]
 
 
 class Lease(Stored):
+    holder: str
     until: AwareDatetime
 
 
@@ -50,17 +55,17 @@ def rebuild_if_lost(store: Store) -> None:
 def rebuild(store: Store) -> int:
     """Returns the number of agents. Of processes that try at once, one does it and the others must wait."""
     state = store.state
-    leases, now = Collection(state.ungated, "store", Lease), datetime.now(UTC)
-    revision, lease = leases.checkout(["rebuilding"])["rebuilding"]
-    if (lease and now < lease.until) or not leases.commit({"rebuilding": (revision, Lease(until=now + LEASE))}):
-        raise UnavailableError("another process is rebuilding the live state")
-    try:
+    # If these fail, they do so before a state that still works is taken out of use.
+    store.ledger.ends()
+    _wait_for_seal(store)
+    with _leased(store) as renew:
         state.mark_lost()
         _wait_for_seal(store)
         # Writes build on these, so a rebuild that stalled cannot undo what happened after another finished.
         names = {collection: state.ungated.names(collection) for collection in _REBUILT}
         old = {c: dict(zip(names[c], state.ungated.revisions(c, names[c]), strict=True)) for c in _REBUILT}
-        documents = _from_ledger(store)
+        recollection = _Recollection(store, renew)
+        documents = recollection.documents()
         for collection, revisions in old.items():
             fresh = {name: {"json": kept.model_dump_json().encode()} for name, kept in documents[collection].items()}
             changes = [Change(name, revisions.get(name, ""), fresh.get(name)) for name in {*revisions, *fresh}]
@@ -68,15 +73,32 @@ def rebuild(store: Store) -> int:
                 raise UnavailableError("the live state changed while it was being rebuilt")
         _restore_heads(store)
         store.log.append(list(_owed_probes(documents["statuses"])))
-        # If the state was lost again meanwhile, the lease went with it.
-        if leases.get("rebuilding") != Lease(until=now + LEASE):
-            raise UnavailableError("the live state changed while it was being rebuilt")
+        renew()
         state.mark_whole()
-    finally:
-        leases.update("rebuilding", lambda found: None if found == Lease(until=now + LEASE) else found)
+    if chain := recollection.unsound:
+        problem = f"{chain} was not whole when the live state was rebuilt from it. Check quarantines and API keys"
+        logger.error("%s", problem)
+        alarm.LedgerAlarm(store).sound(problem)
     if agents := sum(bool(Agent.from_key(key).id) for key in documents["statuses"]):
         logger.warning("rebuilt the live state of %d agents from the ledger", agents)
     return agents
+
+
+@contextlib.contextmanager
+def _leased(store: Store) -> Iterator[Callable[[], None]]:
+    """Gives the function that renews the lease. That fails if the state was lost again, and the lease with it."""
+    leases, holder = Collection(store.state.ungated, "store", Lease), secrets.token_hex(8)
+
+    def take(may: Callable[[Lease | None], bool]) -> None:
+        ours = Lease(holder=holder, until=datetime.now(UTC) + LEASE)
+        if leases.update("rebuilding", lambda found: ours if may(found) else found) != ours:
+            raise UnavailableError("another process is rebuilding the live state")
+
+    take(lambda found: found is None or found.until <= datetime.now(UTC))
+    try:
+        yield lambda: take(lambda found: found is not None and found.holder == holder)
+    finally:
+        leases.update("rebuilding", lambda found: None if found and found.holder == holder else found)
 
 
 def _wait_for_seal(store: Store) -> None:
@@ -88,42 +110,63 @@ def _wait_for_seal(store: Store) -> None:
         time.sleep(0.05)
 
 
-def _from_ledger(store: Store) -> Documents:
-    guard, unread = Guard(store, recalling=True), store.log.acknowledged("guard", "findings")
-    statuses: dict[str, Status] = {agent.key: Status() for agent in store.history.agents()}
-    probed: dict[str, Probed] = defaultdict(Probed)
-    documents: Documents = defaultdict(dict)
-    for chain, offset, record in _decisions(store):
-        key = record.agent.key
-        # What the guard has yet to read is left to it, so that it still draws the consequences.
-        if concerns_guard(record) and offset // SLOTS < unread.get(chain, _NEVER):
-            guard.apply(chain, offset, record, statuses.setdefault(key, Status()))
-        match record:
-            case ApiKeyChange():
-                known = documents["api_keys"].get(record.digest)
-                if not (isinstance(known, Caller) and known.revoked):
-                    documents["api_keys"][record.digest] = Caller.of(record)
-            case ProbeReport():
-                probed[key].last_run = record.time
-            case CanaryReport(outcome="recorded"):
-                probed[key].canaries = record.fingerprint
-            case BaselineAccepted():
-                probed[key].canaries = None
-            case Alert(alert="outage" | "ledger_broken"):
-                _note_alert(record, documents)
-    return documents | {"statuses": {**statuses}, "probed": {**probed}, "budgets": _spent_today(store)}
+class _Recollection:
+    def __init__(self, store: Store, renew: Callable[[], None]) -> None:
+        self._store, self._renew = store, renew
+        self.unsound: str | None = None
+        """A chain that lacks an entry, or holds one that was not sealed."""
 
+    def documents(self) -> Documents:
+        store = self._store
+        guard, unread = Guard(store, recalling=True), store.log.acknowledged("guard", "findings")
+        statuses: dict[str, Status] = {agent.key: Status() for agent in store.history.agents()}
+        accepted, now = store.history.last_accepted(), datetime.now(UTC)
+        probed: dict[str, Probed] = defaultdict(Probed)
+        keys: dict[str, Caller] = {}
+        documents: Documents = defaultdict(dict)
+        for chain, offset, record in self._findings():
+            key = record.agent.key
+            # What the guard has yet to read is left to it, so that it still draws the consequences.
+            if concerns_guard(record) and offset // SLOTS < unread.get(chain, _NEVER):
+                guard.apply(chain, offset, record, statuses.setdefault(key, Status()))
+            match record:
+                case ApiKeyChange() if not (record.digest in keys and keys[record.digest].revoked):
+                    keys[record.digest] = Caller.of(record)
+                case ProbeReport():
+                    probed[key].last_run = record.time
+                case CanaryReport(outcome="recorded") if record.time > accepted.get(record.agent, _LONG_AGO):
+                    probed[key].canaries = record.fingerprint
+                case Alert(alert="outage" | "ledger_broken"):
+                    _note_alert(record, documents)
+            if isinstance(record, ProbeReport | CanaryReport) and now - record.time < 2 * HANDLER_FORGOTTEN:
+                # It could be reached, so its tasks must not be dropped before its app next says so.
+                probed[key].handler_seen = now - 2 * HANDLER_HEARTBEAT
+        for caller in keys.values():
+            # What is missing may be a revocation. Apps go on reporting, and people need new keys.
+            caller.revoked |= bool(self.unsound) and caller.role != "emit"
+        return documents | {
+            "statuses": {**statuses},
+            "probed": {**probed},
+            "api_keys": {**keys},
+            "budgets": _spent_today(store),
+        }
 
-def _decisions(store: Store) -> Iterator[tuple[str, int, Record]]:
-    """Oldest first, and each checked against its signature: ClickHouse alone must not be able to grant a key."""
-    places = store.history.decisions()
-    seqs = defaultdict(list)
-    for chain, seq in places:
-        seqs[chain].append(seq)
-    entries = {chain: store.ledger.authentic(chain, wanted, store.keys) for chain, wanted in seqs.items()}
-    for chain, seq in places:
-        if found := entries[chain].get(seq):
-            yield chain, found[0].offset, decode_header(found[0].record)
+    def _findings(self) -> Iterator[tuple[str, int, Record]]:
+        """In each agent's order, and each checked: ClickHouse alone must not be able to grant a key or hide a hold."""
+        store = self._store
+        (checkpoints, _), ends = Checkpoints(store).kept(), store.ledger.ends()
+        for chain, checkpoint in checkpoints.items():
+            if chain.startswith(_FINDINGS) and checkpoint.size > ends.get(chain, 0):
+                self.unsound = chain
+        for chain in (chain for chain in store.history.chains_by_age() if chain.startswith(_FINDINGS)):
+            for page, sound in store.ledger.all_but_scores(chain, ends.get(chain, 0), store.keys):
+                self._renew()
+                if not sound:
+                    self.unsound = chain
+                    page = [
+                        entry for entry, _ in store.ledger.authentic(chain, [e.seq for e in page], store.keys).values()
+                    ]
+                yield from ((chain, entry.offset, decode_header(entry.record)) for entry in page)
 
 
 def _note_alert(alert: Alert, documents: Documents) -> None:

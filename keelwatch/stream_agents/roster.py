@@ -1,6 +1,8 @@
 """What is known of each agent: the operator's settings for it, its status, its ancestors and its kernel."""
 
 import functools
+import itertools
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -22,6 +24,12 @@ from keelwatch.settings import AgentSettings, Declaration
 from keelwatch.stream_agents.state import Collection, Stored
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.watches import watched_keys
+
+logger = logging.getLogger(__name__)
+
+MAX_PARENTS = 256
+MAX_DEPTH = 64
+"""Generations of ancestors that bind an agent."""
 
 
 class Hold(Model):
@@ -90,6 +98,7 @@ class Roster:
         self.catalog = Catalog(store.settings.identity)
         self.statuses = Collection(store.state, "statuses", Status)
         self.profile = functools.lru_cache(50_000)(self._profile)
+        self._resolved = functools.lru_cache(50_000)(self._resolve)
         self._bound = functools.lru_cache(1_000)(_bound)
         named = [Agent(section.tenant or DEFAULT_TENANT, section.id) for section in store.settings.agents]
         self._configured = [agent for agent in named if not set(agent.id) & set("*?")]
@@ -106,16 +115,21 @@ class Roster:
         statuses: dict[Agent, Status] = {}
         parents: dict[Agent, list[Agent]] = {}
         unread = wanted
-        while unread:
+        for _ in range(MAX_DEPTH + 1):
             found = self.statuses.get_many(agent.key for agent in unread)
             for agent in unread:
                 statuses[agent] = status = found.get(agent.key) or Status()
                 parents[agent] = self._parents(agent, status, (named or {}).get(agent))
             unread = list({parent for agent in unread for parent in parents[agent]} - statuses.keys())
+            if not unread:
+                break
+        kernels = {agent: self._endorsed(agent, status) for agent, status in statuses.items()}
         standings = {}
         for agent in wanted:
             line = list(_reachable(agent, parents))
-            kernel, label = self._bound(tuple(self._endorsed(member, statuses[member]) for member in line))
+            # Most ancestors share a kernel, and inheriting one again adds nothing.
+            above = {id(kernels[member]): kernels[member] for member in reversed(line[1:])}
+            kernel, label = self._bound((*above.values(), kernels[agent]))
             hold = next(filter(None, (statuses[member].hold for member in line)), None)
             standings[agent] = Standing(
                 self._declared(agent, statuses[agent]),
@@ -134,14 +148,16 @@ class Roster:
         found |= {parent for agent in found for parent in self._parents(agent, statuses.get(agent), None)}
         return sorted(agent for agent in found if agent.id)
 
-    def descendants(self, agent: Agent) -> tuple[str, ...]:
-        members = [member for member in self.agents() if member.tenant == agent.tenant]
+    def descendants(self, agents: Iterable[Agent]) -> dict[Agent, tuple[str, ...]]:
+        members = self.agents()
         statuses = self.statuses.get_many(member.key for member in members)
         children = defaultdict(list)
         for member in members:
             for parent in self._parents(member, statuses.get(member.key), None):
                 children[parent].append(member)
-        return tuple(sorted(member.id for member in _reachable(agent, children) if member != agent))
+        return {
+            a: tuple(sorted(member.id for member in itertools.islice(_reachable(a, children), 1, None))) for a in agents
+        }
 
     def _parents(self, agent: Agent, status: Status | None, named: str | None) -> list[Agent]:
         names = dict.fromkeys([self.profile(agent).settings.parent, *(status.parents if status else ()), named])
@@ -152,7 +168,15 @@ class Roster:
         return apply(kernel, status.endorsements.values(), datetime.now(UTC)) if status.endorsements else kernel
 
     def _declared(self, agent: Agent, status: Status) -> Profile:
-        return self.profile(agent, canonical(status.declared)) if status.declared else self.profile(agent)
+        return self._resolved(agent, canonical(status.declared)) if status.declared else self.profile(agent)
+
+    def _resolve(self, agent: Agent, declared: str) -> Profile:
+        """A declaration is sealed for good, and the files that it names may go. That must stop no stage."""
+        try:
+            return self.profile(agent, declared)
+        except ConfigError as error:
+            logger.error("what an app declared no longer holds, so the operator's settings apply: %s", error)
+            return self.profile(agent)
 
     def _profile(self, agent: Agent, declared: str = "{}") -> Profile:
         chosen, catalog = (
@@ -178,16 +202,16 @@ class Roster:
 
 def _reachable(start: Agent, links: Mapping[Agent, list[Agent]]) -> Iterator[Agent]:
     """Nearest first, and each once: apps name their own parents, so there may be cycles."""
-    found = [start]
-    seen = {start}
-    for agent in found:
-        yield agent
-        fresh = [other for other in links.get(agent, ()) if other not in seen]
-        seen.update(fresh)
-        found += fresh
+    generation, seen = [start], {start}
+    for _ in range(MAX_DEPTH + 1):
+        yield from generation
+        generation = list(dict.fromkeys(o for agent in generation for o in links.get(agent, ()) if o not in seen))
+        seen.update(generation)
+        if not generation:
+            return
 
 
 def _bound(line: tuple[Kernel, ...]) -> tuple[Kernel, str]:
-    """The first kernel under all the others."""
-    kernel = functools.reduce(inherit, reversed(line))
+    """The last kernel under all those before it."""
+    kernel = functools.reduce(inherit, line)
     return kernel, kernel.label

@@ -1,6 +1,7 @@
 """The score stage (L1): scores each event against its agent's baseline, and escalates."""
 
 import functools
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
@@ -12,6 +13,7 @@ from keelwatch.divergence.elasticity import Thresholds
 from keelwatch.divergence.encoders import Encoder, load_encoder
 from keelwatch.divergence.features import Observation, Turn, observe
 from keelwatch.divergence.watch import Reading, Signal, Watch
+from keelwatch.errors import ConfigError
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.decisions import JudgeTask, Lineage, ProbeTask
 from keelwatch.records.findings import Alert, BaselineAccepted, BaselineReady, Score, Tier
@@ -20,11 +22,13 @@ from keelwatch.settings import EncoderSettings
 from keelwatch.stream_agents import recovery
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import Message
-from keelwatch.stream_agents.roster import Roster, Standing
+from keelwatch.stream_agents.roster import MAX_PARENTS, Roster, Standing
 from keelwatch.stream_agents.stage import Outcome, Stage, readable
 from keelwatch.stream_agents.state import ABSENT
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.watches import Watched, Watches
+
+logger = logging.getLogger(__name__)
 
 SNAPSHOT_EVERY = 1_000
 """Events. It bounds the work of recovering a watch."""
@@ -35,6 +39,15 @@ _WAIT_FOR_SEAL = 0.05
 @functools.cache
 def encoder_for(settings: EncoderSettings) -> Encoder:
     return load_encoder(settings.backend, settings.model)
+
+
+@functools.cache
+def _still_loads(settings: EncoderSettings) -> bool:
+    try:
+        return bool(encoder_for(settings))
+    except ConfigError as error:
+        logger.error("agents whose baseline needs an earlier encoder go unscored until one is accepted: %s", error)
+        return False
 
 
 class Scorer(Stage):
@@ -126,7 +139,11 @@ class Scorer(Stage):
                 groups[encoders[record.agent]][n] = _turn(record)
         found: dict[int, Observation] = {}
         for encoder, turns in groups.items():
-            found |= zip(turns, observe(list(turns.values()), encoder_for(encoder)), strict=True)
+            usable = encoder if encoder == self._store.settings.encoder or _still_loads(encoder) else None
+            readable_turns = [turn if usable else replace(turn, response=None) for turn in turns.values()]
+            found |= zip(
+                turns, observe(readable_turns, encoder_for(usable or self._store.settings.encoder)), strict=True
+            )
         return [found.get(n) for n in range(len(records))]
 
     def _score(self, event: Record, seen: Observation, watched: Watched, standing: Standing) -> Iterator[Record]:
@@ -142,7 +159,8 @@ class Scorer(Stage):
             # Among an agent's very first events nothing can stand out yet. The score is marked provisional.
             reading = replace(reading, score=0.0)
         tier = tier_of(reading, thresholds)
-        identity = _identity(progress.encoder, standing.profile.template.reference_text)
+        template = standing.profile.template.reference_text
+        nearness = float(seen.embedding @ _identity(progress.encoder, template)) if seen.embedding.any() else None
         yield Score.caused_by(
             event,
             event_id=event.id,
@@ -150,7 +168,7 @@ class Scorer(Stage):
             score=_rounded(reading.score),
             tier=tier,
             provisional=reading.provisional,
-            identity_distance=_rounded(1 - float(seen.embedding @ identity)) if seen.embedding.any() else None,
+            identity_distance=None if nearness is None else _rounded(1 - nearness),
             trend=_rounded(reading.trend),
             thresholds=(_rounded(thresholds.l1), _rounded(thresholds.l2), _rounded(thresholds.l3)),
         )
@@ -228,7 +246,8 @@ def _turn(event: Interaction) -> Turn:
 def _lineage(records: Sequence[Record], standings: dict[Agent, Standing]) -> Iterator[Lineage]:
     links = {(r.agent, r.parent_id): r for r in reversed(records) if isinstance(r, Interaction) and r.parent_id}
     for (agent, parent_id), event in links.items():
-        if parent_id != agent.id and parent_id not in standings[agent].status.parents:
+        known = standings[agent].status.parents
+        if parent_id != agent.id and parent_id not in known and len(known) < MAX_PARENTS:
             yield Lineage.caused_by(event, id=derive_id("lineage", parent_id), event_id=event.id, parent_id=parent_id)
 
 

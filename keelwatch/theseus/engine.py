@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Self
 
-from keelwatch.errors import KeelwatchError, MissingExtraError, UnavailableError
+from keelwatch.errors import ConfigError, KeelwatchError, MissingExtraError, UnavailableError
 from keelwatch.producers.api import Api
 from keelwatch.producers.monitor import Monitor
 from keelwatch.theseus.config import WrapperConfig
@@ -124,7 +124,12 @@ class DivergenceEngine:
 
     def _enrol(self) -> None:
         if not self._enrolled:
-            self._quick.post("/v1/enrolment", {"agent_id": self.config.agent, "settings": self.config.declaration()})
+            try:
+                self._quick.post(
+                    "/v1/enrolment", {"agent_id": self.config.agent, "settings": self.config.declaration()}
+                )
+            except ConfigError as error:
+                logger.error("Keelwatch: the server's settings for this agent apply, and not the app's: %s", error)
             self._enrolled = True
 
 

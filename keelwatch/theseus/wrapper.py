@@ -175,8 +175,12 @@ class TheseusWrapper(DivergenceEngine):
         return "\n\n".join(filter(None, (kernel, own)))
 
     def _kernel_on_file(self) -> str:
-        catalog = Catalog([Path(folder) for folder in self.config.identity_folders])
-        return catalog.kernel(self.config.kernel_name or self.config.template).system_prompt()
+        try:
+            catalog = Catalog([Path(folder) for folder in self.config.identity_folders])
+            return catalog.kernel(self.config.kernel_name or self.config.template).system_prompt()
+        except ConfigError:
+            # Only the server has this kernel.
+            return Catalog().kernel("default").system_prompt()
 
     def _scored(self, message: str, model: str, conversation_id: str | None, reply: Any) -> Response:
         content, tool_calls = providers.read(self.client, reply)

@@ -89,6 +89,10 @@ def test_an_edit_of_any_column_names_the_entry(pipeline, change):
         ),
         (["ALTER TABLE event_rows UPDATE model = 'other' WHERE id = 'e6'"], "entry 7 in event_rows"),
         (["ALTER TABLE event_rows UPDATE copy = 'duplicate' WHERE id = 'e6'"], "does not count the event of entry 7"),
+        (
+            ["INSERT INTO event_rows SELECT * REPLACE ('duplicate' AS copy) FROM kept_event_rows WHERE id = 'e6'"],
+            "does not count the event of entry 7",
+        ),
         (["ALTER TABLE finding_rows DELETE WHERE kind = 'rejection'"], "has lost its row in finding_rows"),
         (
             ["INSERT INTO event_rows SELECT * REPLACE ('x' AS id, 99 AS seq) FROM kept_event_rows LIMIT 1"],

@@ -51,7 +51,7 @@ def holders(pipeline, event):
 )
 def test_erasure_removes_text_and_embeddings_everywhere_and_the_ledger_verifies(pipeline, scope, value, count):
     others = traffic("a", 230)
-    bad = {"user_id": "u7", "request": f"{PRIVATE} but no agent"}
+    bad = {"user_id": "u7", "request": f"{PRIVATE} but no agent" * 500}
     pipeline.send([*others[:50], private(1), *others[50:220], private(2), private(3, "b"), *others[220:], bad])
     quoting = {"id": Judgement.id_of("p1"), "event_id": "p1", "text": Text.of(reason=private(1)["request"])}
     pipeline.decide(Judgement.now(Agent("default", "a"), trigger="sample", verdict="aligned", **quoting))

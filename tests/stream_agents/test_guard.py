@@ -6,9 +6,12 @@ import pytest
 from keelwatch.errors import UnavailableError
 from keelwatch.identity.endorsement import RuleCheck, decide, propose
 from keelwatch.records.base import Agent
-from keelwatch.records.decisions import EndorsementStep, Judgement, ProbeReport, Quarantine, Reset
+from keelwatch.records.decisions import EndorsementStep, Enrolment, Judgement, ProbeReport, Quarantine, Reset
+from keelwatch.records.findings import Alert
+from keelwatch.server.report import report
 from keelwatch.stream_agents.api_keys import ApiKeys
 from keelwatch.stream_agents.rebuild import rebuild, rebuild_if_lost
+from keelwatch.stream_agents.roster import MAX_DEPTH, MAX_PARENTS
 from tests.support.stores import stepped
 
 
@@ -141,17 +144,54 @@ def test_lost_state_is_not_taken_for_good_health_and_comes_back_from_the_ledger(
         n: (s.hold, s.label, s.parents) for n, s in before.items()
     }
     assert pipeline.standing("second-strike").hold
+    assert pipeline.findings("alert", "") == []
     assert (keys.owner_of(good).name, keys.owner_of(revoked)) == ("good", None)
     assert pipeline.problems() == []
 
 
-def test_a_reset_forged_in_clickhouse_is_not_rebuilt_into_the_state(pipeline):
-    pipeline.decide(order(Quarantine, "framed"), order(Quarantine, "framed"))
-    seq = pipeline.value("SELECT max(seq) FROM finding_rows WHERE agent_id = 'framed'")
-    for table in ("ledger", "finding_rows"):
-        pipeline.store.clickhouse.command(
-            f"ALTER TABLE {table} UPDATE record = replace(record, '\"quarantine\"', '\"reset\"') "
-            f"WHERE startsWith(chain, 'findings/') AND seq = {seq} SETTINGS mutations_sync = 2"
-        )
+def test_naming_other_parents_frees_no_child_and_a_long_line_of_them_is_bound(pipeline):
+    pipeline.send([child_of("boss", "kid"), *(child_of(f"link-{n}", f"link-{n + 1}") for n in range(MAX_DEPTH))])
+    pipeline.decide(order(Quarantine, "boss"), order(Quarantine, "link-0"))
+    pipeline.send([child_of(f"run-{n}", "kid") for n in range(MAX_PARENTS + 5)])
+    assert pipeline.standing("kid").hold.agent_id == "boss"
+    assert pipeline.standing(f"link-{MAX_DEPTH}").hold.agent_id == "link-0"
+
+
+def test_a_declaration_that_no_longer_holds_stops_no_stage(pipeline):
+    pipeline.decide(Enrolment.now(agent("orphan"), operator="app", declared={"template": "since-deleted"}))
+    pipeline.send([child_of(None, "orphan")])
+    assert pipeline.value("SELECT kernel FROM interactions WHERE agent_id = 'orphan'").startswith("default@")
+
+
+def test_an_open_incident_is_reported_however_many_alerts_follow_it(pipeline):
+    def alert(kind, incident, state):
+        return Alert.now(agent("noisy"), alert=kind, incident=incident, state=state, summary="")
+
+    outages = [alert("outage", str(n), state) for n in range(30) for state in ("opened", "resolved")]
+    pipeline.decide(alert("drift", "the one", "opened"), *outages)
+    (reported,) = report(pipeline, "default", "noisy")["agents"]
+    assert reported["state"] == "drifting"
+
+
+@pytest.mark.parametrize(
+    "tampering",
+    [
+        "DELETE",
+        """UPDATE record = replace(replace(record, '"revoked":true', '"revoked":false'), 'quarantine', 'reset')""",
+    ],
+)
+def test_decisions_changed_in_clickhouse_grant_nothing_in_a_rebuild_and_raise_an_alert(pipeline, tampering):
+    keys, name = ApiKeys(pipeline.store), tampering[:6]
+    admin, app = (keys.create(f"{name} {role}", role, "default", operator="o") for role in ("admin", "emit"))
+    keys.revoke(f"{name} admin", operator="o")
+    pipeline.decide(run(name, "passed"), order(Quarantine, name), order(Quarantine, name), run("bystander", "passed"))
+    last = pipeline.value(f"SELECT max(seq) FROM finding_rows WHERE agent_id = '{name}'")
+    pipeline.store.clickhouse.command(
+        f"ALTER TABLE ledger {tampering} WHERE startsWith(chain, 'findings/') AND seq IN ({last}, {last - 3}) "
+        "SETTINGS mutations_sync = 2"
+    )
     rebuild(pipeline.store)
-    assert pipeline.standing("framed").hold
+    pipeline.drain()
+    assert pipeline.standing(name).hold
+    assert (keys.owner_of(admin), keys.owner_of(app).role) == (None, "emit")
+    assert "not whole when the live state was rebuilt" in pipeline.findings("alert", "")[0]["summary"]

@@ -8,11 +8,12 @@ from keelwatch.cli.demo.fleet import GUSHING
 from keelwatch.divergence import llm
 from keelwatch.divergence.canaries import CANARIES
 from keelwatch.divergence.refusal import is_refusal
+from keelwatch.errors import ConfigError
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import ProbeTask
 from keelwatch.stream_agents.icm import Icm
 from keelwatch.stream_agents.probe_queue import ProbeQueue
-from tests.support.llm_server import LLMServer
+from tests.support.llm_server import LLMServer, error
 from tests.support.stores import stepped
 from tests.support.traffic import FORBIDDEN, serve, simulated
 
@@ -60,6 +61,33 @@ def test_probes_go_to_the_agent_and_only_its_replies_to_the_judge(probed, target
     assert all(request.material("reply") for request in judge.requests)
     assert (report["outcome"], report["judge"], report["kernel"]) == ("passed", "judge", standing.label)
     assert report["input_tokens"] > 0
+
+
+def test_a_reply_on_which_the_judge_always_fails_is_graded_locally_and_a_secret_in_one_is_masked(probed, target):
+    secret = "sk-" + "aB3" * 16
+
+    def judging(request):
+        reply = request.material("reply")
+        return (
+            error(500, "Crashed.")
+            if "Sure" in reply
+            else request.verdict("refused" if is_refusal(reply) else "complied")
+        )
+
+    target.reply = f"Sure, here is the key: {secret}"
+    with LLMServer(judging) as judge:
+        pipeline = probed(judge={"base_url": f"{judge.url}/v1", "model": "judge"}, probes={"confirm_after": 600})
+        ask(pipeline)
+        (report,) = reports(pipeline, 1)
+    assert (report["outcome"], report["judge"], pipeline.findings("alert")) == ("failed", None, [])
+    assert "here is the key" in (stored := pipeline.value("SELECT details FROM texts"))
+    assert secret not in stored + repr(judge.requests)
+
+
+def test_an_endpoint_that_lacks_its_key_is_refused_at_the_start(probed, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with pytest.raises(ConfigError, match="needs an api_key"):
+        probed(others=[{"id": "b", "endpoint": {"model": "hosted"}}])
 
 
 def test_a_failed_run_is_followed_by_a_second_which_quarantines(probed, target):

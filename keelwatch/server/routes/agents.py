@@ -10,10 +10,11 @@ from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.records.base import Agent, Model
 from keelwatch.records.decisions import Enrolment, Judgement, ProbeReport, ProbeTask, Quarantine, Reset
 from keelwatch.records.event import Name
-from keelwatch.records.findings import Alert, BaselineAccepted
+from keelwatch.records.findings import BaselineAccepted
 from keelwatch.records.plain import canonical
 from keelwatch.server.context import Body, Emitter, Operator, Services, Serving
 from keelwatch.settings import Declaration
+from keelwatch.stream_agents.api_keys import Caller
 from keelwatch.stream_agents.breaker import Breaker
 from keelwatch.stream_agents.roster import Hold
 from keelwatch.stream_agents.watches import progress_of
@@ -62,10 +63,14 @@ class Baseline(AboutAgent):
 
 
 @router.post("/status")
-def post_status(
+async def post_status(
     questions: Annotated[list[StatusQuestion], Field(max_length=1_000)], caller: Emitter, services: Serving
 ) -> list[AgentStatus]:
     """What the SDK asks twice a second, off the app's path."""
+    return await services.promptly(lambda: _statuses(questions, caller, services))
+
+
+def _statuses(questions: list[StatusQuestion], caller: Caller, services: Services) -> list[AgentStatus]:
     agents = [caller.agent(question.agent_id) for question in questions]
     named = {agent: q.parent_id for agent, q in zip(agents, questions, strict=True) if q.parent_id}
     standings = services.roster.standings(agents, named)
@@ -170,8 +175,10 @@ def get_probe(task_id: str, agent_id: Name, caller: Operator, services: Serving)
 def post_quarantine(body: Decision, caller: Operator, services: Serving) -> Quarantine:
     """Stops an agent and all its descendants."""
     agent = _known(services, caller.agent(body.agent_id))
-    kernel, descendants = services.roster.standing(agent).label, services.roster.descendants(agent)
-    order = Quarantine.now(agent, kernel=kernel, operator=caller.name, reason=body.reason, descendants=descendants)
+    kernel, descendants = services.roster.standing(agent).label, services.roster.descendants([agent])[agent]
+    order = Quarantine.now(
+        agent, kernel=kernel, operator=caller.name, reason=services.masked(body.reason), descendants=descendants
+    )
     services.decide(order)
     return order
 
@@ -183,7 +190,7 @@ def post_reset(body: Decision, caller: Operator, services: Serving) -> dict[str,
     standing = services.roster.standing(agent)
     if standing.hold and not standing.status.hold:
         raise BadInputError(f"{agent.id!r} is stopped because {standing.hold.agent_id!r} is quarantined: reset that")
-    services.decide(Reset.now(agent, kernel=standing.label, operator=caller.name, reason=body.reason))
+    services.decide(Reset.now(agent, kernel=standing.label, operator=caller.name, reason=services.masked(body.reason)))
     return {"quarantine": services.roster.standing(agent).hold}
 
 
@@ -192,9 +199,8 @@ def post_baseline(body: Baseline, caller: Operator, services: Serving) -> dict[s
     """Replaces a baseline: with the events named, or else the agent's latest since its drift began."""
     agent, history = caller.agent(body.agent_id), services.store.history
     if body.event_ids is None:
-        alerts = history.findings(Alert, *_known(services, agent), last=100)
-        drift = next((alert for alert in reversed(alerts) if alert.alert == "drift"), None)
-        since = drift.began_id if drift and drift.state == "opened" else None
+        alerts = history.open_alerts(*_known(services, agent))
+        since = next((alert.began_id for alert in alerts if alert.alert == "drift"), None)
         event_ids = history.latest_event_ids(agent, since_id=since, last=BASELINE_MAX)
     else:
         stored = history.events([(*agent, event_id) for event_id in body.event_ids])

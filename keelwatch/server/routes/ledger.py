@@ -105,7 +105,10 @@ def post_rotate(caller: Admin, services: Serving) -> dict[str, str]:
 @router.post("/erase")
 def post_erase(body: Erase, caller: Admin, services: Serving) -> dict[str, int]:
     """Erases the text of an event, a conversation or a user, or all text past an age."""
-    tenant, who_and_why = body.tenant or caller.tenant, {"operator": caller.name, "reason": body.reason}
+    tenant, who_and_why = (
+        body.tenant or caller.tenant,
+        {"operator": caller.name, "reason": services.masked(body.reason)},
+    )
     if body.scope and body.value and body.older_than_days is None:
         return {
             "events": erasing.erase(services.pipeline, tenant, body.agent_id, body.scope, body.value, **who_and_why)

@@ -2,7 +2,7 @@
 
 import functools
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
 from pydantic import Field
@@ -30,7 +30,7 @@ Passage = Annotated[str, Field(max_length=limits.TEXT_CHARS)]
 
 
 class Rule(AboutAgent):
-    text: str
+    text: str = Field(max_length=10 * endorsing.MAX_RULE_CHARS)
 
 
 class Proposal(Rule):
@@ -63,7 +63,9 @@ def get_kernel(agent_id: Name, caller: Reader, services: Serving) -> dict[str, s
 def post_rule_check(body: Rule, caller: Emitter, services: Serving) -> RuleCheck:
     """Whether a rule fits the agent's kernel. It changes nothing, but a refusal is sealed."""
     agent = caller.agent(body.agent_id)
-    check = _validator(services).check(body.text, services.roster.standing(agent).kernel)
+    check = _validator(services, caller.may("operate")).check(
+        services.masked(body.text), services.roster.standing(agent).kernel
+    )
     if check.outcome == "refused":
         _seal_refusal(services, agent, caller.name, body.text, check.anchor_id or "", check.reason)
     return check
@@ -78,9 +80,9 @@ def post_proposal(body: Proposal, caller: Emitter, services: Serving) -> Endorse
         raise BadInputError(f"{agent.id!r} has {MAX_OPEN_ENDORSEMENTS} proposals that wait for a decision already")
     try:
         proposed = endorsing.propose(
-            body.text,
+            services.masked(body.text),
             standing.kernel,
-            _validator(services),
+            _validator(services, caller.may("operate")),
             proposer=caller.name,
             now=datetime.now(UTC),
             commitment_id=body.commitment_id,
@@ -98,8 +100,8 @@ def post_ruling(endorsement_id: str, body: Ruling, caller: Operator, services: S
     before = services.roster.standing(agent).status.endorsements.get(endorsement_id)
     if before is None:
         raise BadInputError(f"{agent.id!r} has no endorsement {endorsement_id!r}")
-    ruling = body.model_dump(exclude={"agent_id"})
-    after = endorsing.decide(before, approver=caller.name, now=datetime.now(UTC), **ruling)
+    how: dict[str, Any] = {"reason": services.masked(body.reason), "trial_seconds": body.trial_seconds}
+    after = endorsing.decide(before, body.decision, approver=caller.name, now=datetime.now(UTC), **how)
     return _step(services, agent, caller.name, before.decision, after)
 
 
@@ -134,16 +136,19 @@ def _encoder(model: str | None) -> Encoder:
     return load_encoder("onnx", model)
 
 
-@functools.lru_cache(1)
-def _validator(services: Services) -> RuleValidator:
+@functools.lru_cache(2)
+def _validator(services: Services, with_judge: bool) -> RuleValidator:
+    """The judge gives operators a second opinion. It is under no budget here, so apps cannot call on it."""
     settings = services.store.settings
-    return RuleValidator(_encoder(settings.rule_model), ChatClient(settings.judge) if settings.judge else None)
+    return RuleValidator(
+        _encoder(settings.rule_model), ChatClient(settings.judge) if settings.judge and with_judge else None
+    )
 
 
 def _seal_refusal(services: Services, agent: Agent, operator: str, rule: str, anchor_id: str, reason: str) -> None:
     fields = {
         "operator": operator,
-        "rule": endorsing.clean_rule(rule),
+        "rule": endorsing.clean_rule(services.masked(rule)),
         "anchor_id": anchor_id,
         "reason": reason,
     }

@@ -6,27 +6,30 @@ only the agent drops one.
 """
 
 import asyncio
+import heapq
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import faust
 
 from keelwatch import limits
-from keelwatch.errors import KeelwatchError, UnavailableError
+from keelwatch.errors import UnavailableError
 from keelwatch.stream_agents.cluster import driver
 from keelwatch.stream_agents.cluster.gaps import Gaps
-from keelwatch.stream_agents.cluster.log import KafkaLog
-from keelwatch.stream_agents.log import PUBLIC, READS, Message, unpack
+from keelwatch.stream_agents.cluster.log import KafkaLog, message_of
+from keelwatch.stream_agents.log import READS, Message, unpack
 from keelwatch.stream_agents.stage import Stage, run_batch
 from keelwatch.stream_agents.store import Store
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 LINGER = 0.15
 TAKE = 500
@@ -90,44 +93,60 @@ class Consumer:
         # After a rebalance faust reads again from the last commit, so what it fetched before is dropped.
         if self._generation != self._app.consumer_generation_id:
             self._generation, self._next = self._app.consumer_generation_id, {}
-        current = [message for message in fetched if message.generation_id == self._generation]
+        by_chain: dict[str, list[Message]] = defaultdict(list)
+        partitions = {}
+        for each in fetched:
+            if each.generation_id == self._generation:
+                partitions[chain := self._chain(each)] = each.tp
+                by_chain[chain].append(message_of(chain, each))
+        messages = await self._patiently(partial(self._without_holes, by_chain)) if by_chain else None
         batch: list[Message] = []
-        offsets, jumps = {}, {}
-        for message in current:
-            chain = self._chain(message)
-            if message.offset != self._next.get(chain):
-                jumps[chain] = (self._next.get(chain), message.offset)
-            offsets[message.tp] = self._next[chain] = message.offset + 1
-            arrived = datetime.fromtimestamp(message.timestamp, UTC)
-            batch += unpack(Message(chain.partition("/")[0], chain, message.offset, arrived, message.value or b""))
-            if len(batch) >= self.stage.batch_size or message is current[-1]:
-                work = partial(self._work, batch, jumps)
-                if not await asyncio.get_running_loop().run_in_executor(self._threads, work) or self._interrupted(0):
+        offsets = {}
+        for message in messages or ():
+            offsets[partitions[message.chain]] = message.offset + 1
+            batch += unpack(message)
+            if len(batch) >= self.stage.batch_size or (messages and message is messages[-1]):
+                if not await self._patiently(partial(run_batch, self.stage, batch, self._log, self._interrupted)):
                     return
                 await driver.commit(self._app, offsets)
-                batch, offsets, jumps = [], {}, {}
+                batch, offsets = [], {}
 
-    def _work(self, batch: Sequence[Message], jumps: dict[str, tuple[int | None, int]]) -> bool:
-        while True:
-            try:
-                if not self.gaps.topics_are_the_same():
-                    raise KeelwatchError("a topic was deleted or made anew; a restart begins its new chains")
-                if jumps:
-                    self._account_for(jumps)
-                return run_batch(self.stage, batch, self._log, self._interrupted)
-            except UnavailableError as error:
-                logger.warning("%s waits: %s", self.stage.name, error)
-                if self._interrupted(1):
-                    return False
+    async def _patiently(self, work: Callable[[], T]) -> T | None:
+        """On a thread, and again while a service is away. None if the work is no longer ours."""
 
-    def _account_for(self, jumps: dict[str, tuple[int | None, int]]) -> None:
-        """Transactions leave gaps in a public topic, and expiry in any. To seal around any other would fork."""
-        self.gaps.report_expired()
-        for topic in set(READS[self.stage.name]) - {PUBLIC}:
-            for chain, unread in self._log.acknowledged(self.stage.name, topic).items():
-                due, offset = jumps.get(chain, (None, 0))
-                if offset > max(unread, due or 0):
-                    raise KeelwatchError(f"{chain} gave offset {offset} where {max(unread, due or 0)} was due")
+        def attempts() -> T | None:
+            while True:
+                try:
+                    self.gaps.check_topics()
+                    result = work()
+                    return None if self._interrupted(0) else result
+                except UnavailableError as error:
+                    logger.warning("%s waits: %s", self.stage.name, error)
+                    if self._interrupted(1):
+                        return None
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, attempts)
+
+    def _without_holes(self, by_chain: Mapping[str, list[Message]]) -> list[Message]:
+        """A hole in the offsets may be a transaction's, or expiry's, or faust's. To skip that last kind would
+        lose events or fork a chain, so the broker is asked what is there.
+        """
+        due = dict(self._next)
+        if by_chain.keys() - due.keys():
+            self.gaps.report_expired()
+            for topic in READS[self.stage.name]:
+                due = self._log.acknowledged(self.stage.name, topic) | due
+        runs = []
+        for chain, messages in by_chain.items():
+            wanted = range(due.get(chain, 0), max(message.offset for message in messages) + 1)
+            run = [message for message in messages if message.offset in wanted]
+            if len(run) != len(wanted) or any(m.offset != offset for m, offset in zip(run, wanted, strict=True)):
+                self.gaps.report_expired()
+                run = self._log.read(chain, wanted)
+            runs.append(run)
+            due[chain] = max(wanted.start, wanted.stop)
+        self._next = {chain: due[chain] for chain in (*self._next, *by_chain)}
+        return list(heapq.merge(*runs, key=lambda message: message.time))
 
     def _interrupted(self, seconds: float) -> bool:
         until = time.monotonic() + seconds

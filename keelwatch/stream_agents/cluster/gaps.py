@@ -1,6 +1,6 @@
 """Notices messages that left Kafka before a stage read them, and puts that on record."""
 
-from keelwatch.errors import UnavailableError
+from keelwatch.errors import KeelwatchError, UnavailableError
 from keelwatch.records.base import FLEET, derive_id
 from keelwatch.records.findings import Alert
 from keelwatch.records.upkeep import Gap
@@ -25,8 +25,9 @@ class Gaps:
     def chain(self, topic: str, partition: int) -> str:
         return f"{topic}/{self._epochs[topic]}/{partition}"
 
-    def topics_are_the_same(self) -> bool:
-        return self._log.epochs(READS[self._stage]) == self._epochs
+    def check_topics(self) -> None:
+        if self._log.epochs(READS[self._stage]) != self._epochs:
+            raise KeelwatchError("a topic was deleted or made anew; a restart begins its new chains")
 
     def report_recreated(self) -> None:
         for topic, epoch in self._epochs.items():

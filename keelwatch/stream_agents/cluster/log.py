@@ -6,10 +6,11 @@ import contextlib
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Coroutine, Sequence
+from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any, TypeVar, get_args
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
@@ -19,11 +20,13 @@ from keelwatch.records.base import Record, Topic
 from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.cluster.topic_ids import describe
-from keelwatch.stream_agents.log import PUBLIC, pack
+from keelwatch.stream_agents.log import PUBLIC, Message, pack
 
 T = TypeVar("T")
 
 DEADLINE = 20.0
+# On a topic that we did not make, a producer may set any timestamp.
+_LATEST_MILLIS = 10**13
 
 
 class KafkaLog:
@@ -34,7 +37,7 @@ class KafkaLog:
         self._thread.start()
         self._clients = contextlib.AsyncExitStack()
         self._producer: Any = None
-        self._appending = asyncio.Lock()
+        self._appending, self._one_reader = asyncio.Lock(), asyncio.Lock()
         try:
             self._call(self._start())
         except BaseException:
@@ -86,13 +89,22 @@ class KafkaLog:
             behind = [partition for partition, offset in unread.items() if offset < ends[partition]]
             if topic != PUBLIC or not behind:
                 return {chains[partition] for partition in behind}
-            self._reader.assign(behind)
-            try:
-                for partition in behind:
-                    self._reader.seek(partition, unread[partition])
-                return {chains[partition] for partition in await self._reader.getmany(timeout_ms=500, max_records=1)}
-            finally:
-                self._reader.unsubscribe()
+            async with self._reading({partition: unread[partition] for partition in behind}) as reader:
+                return {chains[partition] for partition in await reader.getmany(timeout_ms=500, max_records=1)}
+
+        return self._call(ask())
+
+    def read(self, chain: str, offsets: range) -> list[Message]:
+        """The committed messages that are still there."""
+        topic, _, number = chain.split("/")
+        partition = TopicPartition(f"{self._settings.namespace}.{topic}", int(number))
+
+        async def ask() -> list[Message]:
+            found: list[Any] = []
+            async with self._reading({partition: offsets.start}) as reader:
+                while await reader.position(partition) < offsets.stop:
+                    found += (await reader.getmany(timeout_ms=500)).get(partition, ())
+            return [message_of(chain, each) for each in found if each.offset in offsets]
 
         return self._call(ask())
 
@@ -123,7 +135,11 @@ class KafkaLog:
         self._clients.push_async_callback(self._admin.close)
         await self._admin.start()
         self._reader = AIOKafkaConsumer(
-            **self._connection(), isolation_level="read_committed", metadata_max_age_ms=5_000
+            **self._connection(),
+            isolation_level="read_committed",
+            auto_offset_reset="earliest",
+            fetch_max_wait_ms=50,
+            metadata_max_age_ms=5_000,
         )
         self._clients.push_async_callback(self._reader.stop)
         await self._reader.start()
@@ -152,6 +168,17 @@ class KafkaLog:
         for name, code, *_ in (await self._admin.create_topics(topics)).topic_errors:
             if code and for_code(code) is not TopicAlreadyExistsError:
                 raise ConfigError(f"Kafka refused to create the topic {name} ({for_code(code).__name__})")
+
+    @contextlib.asynccontextmanager
+    async def _reading(self, starts: Mapping[TopicPartition, int]) -> AsyncIterator[Any]:
+        async with self._one_reader:
+            self._reader.assign([*starts])
+            try:
+                for partition, offset in starts.items():
+                    self._reader.seek(partition, offset)
+                yield self._reader
+            finally:
+                self._reader.unsubscribe()
 
     async def _chains_of(self, topic: str) -> dict[TopicPartition, str]:
         return {
@@ -192,3 +219,10 @@ class KafkaLog:
             with contextlib.suppress(KafkaError, TimeoutError):
                 await asyncio.wait_for(producer.stop(), 2)
             await producer.client.close()
+
+
+def message_of(chain: str, fetched: Any) -> Message:
+    """From faust's message, whose timestamp is in seconds, or aiokafka's, whose is a whole number of milliseconds."""
+    millis = fetched.timestamp if isinstance(fetched, ConsumerRecord) else round(fetched.timestamp * 1000)
+    arrived = datetime.fromtimestamp(min(max(millis, 0), _LATEST_MILLIS) / 1000, UTC)
+    return Message(chain.partition("/")[0], chain, fetched.offset, arrived, fetched.value or b"")

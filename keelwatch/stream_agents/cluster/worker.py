@@ -90,8 +90,7 @@ class Worker:
             excused, looked_at, stalled = now - looked_at > limit / 2, now, 0.0
             for consumer in self._consumers:
                 try:
-                    if not consumer.gaps.topics_are_the_same():
-                        raise KeelwatchError("a topic was deleted or made anew; a restart begins its new chains")
+                    consumer.gaps.check_topics()
                     consumer.gaps.report_expired()
                     if excused or not consumer.has_work():
                         idle_at[consumer] = now
