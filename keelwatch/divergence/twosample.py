@@ -14,6 +14,7 @@ Vector = NDArray[np.float64]
 
 # The cheap moments understate the tail, so evidence above this is worked out again with the full ones.
 _WORTH_A_SECOND_LOOK = 6.0
+_GREAT_SKEW = 6.0
 _BATCH = 8
 
 
@@ -109,7 +110,12 @@ def _tail(z: Vector, skew: Vector) -> Vector:
     """-ln P(Z > z) for a gamma variable of unit variance, by Wilson and Hilferty's cube root."""
     skew = np.maximum(skew, 0.05)
     normal = 6 / skew * (np.cbrt(np.maximum(1 + skew * z / 2, 0)) - 1) + skew / 6
-    return np.array([_normal_tail(value) for value in normal.tolist()])
+    evidence = np.array([_normal_tail(value) for value in normal.tolist()])
+    # The cube root fails for a great skew. There the tail is close to the shape times an exponential integral.
+    shape = 4 / skew**2
+    x = np.maximum(shape + 2 * z / skew, 1e-3)
+    steep = np.maximum(x - np.log(shape * np.log1p(1 / x)), 0)
+    return np.where(skew > _GREAT_SKEW, steep, evidence)
 
 
 def _normal_tail(z: float) -> float:

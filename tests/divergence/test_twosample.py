@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keelwatch.divergence.twosample import Splits
+from keelwatch.divergence.twosample import Splits, _tail
 
 WINDOWS = np.array([20, 100])
 
@@ -62,3 +62,7 @@ def test_a_lone_outlier_among_nearly_constant_rows_is_no_evidence():
     rows[-1] = 3.5
     centred = (rows - rows.mean()).astype(np.float32)
     assert Splits(np.arange(600), np.array([4, 20])).evidence(centred).max() < 5
+
+
+def test_a_very_skewed_statistic_near_its_mean_is_little_evidence():
+    assert _tail(np.array([3.0, 3.0]), np.array([30.0, 100.0])).max() < 8
