@@ -8,6 +8,7 @@ demo: $(VENV)/.server
 	$(BIN)/keelwatch demo
 
 test: $(VENV)/.dev services
+	$(BIN)/python -m compileall -q keelwatch
 	$(BIN)/pytest -m "not litellm and not transformers" $(ARGS)
 
 lint: $(VENV)/.dev

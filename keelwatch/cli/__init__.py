@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 import sys
 from importlib.metadata import PackageNotFoundError, version
 
@@ -68,6 +69,8 @@ def keelwatch() -> None:
 
 
 def main() -> None:
+    # The matrices are small, and more threads would only take cores from the other stages.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     _log_to_stderr()
     try:
         keelwatch(prog_name="keelwatch")

@@ -119,11 +119,19 @@ def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
         row.data[REQUEST_AMOUNTS.start :] = (
             bytes([*[asked[n] for n in _REQUEST_STYLE], not turn.request]) + asked[-style.EDGES :]
         )
-    packed = np.hstack([numbers[:, _BYTES], np.packbits(numbers[:, _BITS], axis=1)])
     return [
         Observation(turn.id, turn.time, embedding, None if turn.response is None else _key(turn) + row.tobytes())
-        for turn, embedding, row in zip(turns, embeddings, packed, strict=True)
+        for turn, embedding, row in zip(turns, embeddings, _packed(numbers), strict=True)
     ]
+
+
+def pack(row_keys: NDArray[np.uint32], numbers: NDArray[np.uint8]) -> bytes:
+    """The run of rows that has these `keys`, and that `unpack` turns into these numbers."""
+    return np.hstack([row_keys.astype("<u4").view(np.uint8).reshape(-1, KEY_BYTES), _packed(numbers)]).tobytes()
+
+
+def _packed(numbers: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.hstack([numbers[:, _BYTES], np.packbits(numbers[:, _BITS], axis=1)])
 
 
 def unpack(rows: bytes) -> NDArray[np.float32]:

@@ -5,12 +5,12 @@ random number, so a replay from any dump gives the same readings.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Self
 
-from keelwatch.divergence import explain, features, memory
+from keelwatch.divergence import explain, features, forgetting, memory
 from keelwatch.divergence.comparison import Comparison, compare, locate
 from keelwatch.divergence.features import Observation
 from keelwatch.divergence.history import History
@@ -113,6 +113,19 @@ class Watch:
     def ready(self) -> bool:
         """Whether the baseline is large enough to test against."""
         return len(self._memory.baseline) >= BASELINE_MIN
+
+    @property
+    def event_ids(self) -> list[str]:
+        """Of the events that it still holds measures of."""
+        return forgetting.ids_in(self._memory)
+
+    def forget(self, ids: Collection[str]) -> None:
+        """Drop all that is held of these events. The next dump has to be of everything."""
+        self._memory, self._stored, self._scorers = forgetting.without(self._memory, ids), None, {}
+
+    def blend(self, ids: Collection[str]) -> None:
+        """Drop these events' embeddings, and go on learning from them. The next dump has to be of everything."""
+        self._memory, self._stored, self._scorers = forgetting.blended(self._memory, ids), None, {}
 
     def step(self, observation: Observation) -> Reading:
         """Take the agent's next event."""

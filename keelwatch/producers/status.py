@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from keelwatch import limits
-from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchError
+from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchError, UnavailableError
 from keelwatch.producers import exits
 from keelwatch.producers.api import Api
 from keelwatch.producers.context import Scope, current, probing
@@ -26,7 +26,7 @@ MAX_AGENTS = 1_000
 """In one question. Beyond it, the agents that were used longest ago are no longer asked about."""
 
 _SOONEST = 0.05
-_LONGEST_ANSWER = 600.0
+_LONGEST_ANSWER, _SERVER_BACK_WITHIN = 600.0, 60.0
 
 ProbeHandler = Callable[[str], str | Awaitable[str | None] | None]
 
@@ -181,12 +181,21 @@ class StatusPoller:
         api = Api(self._url, self._api_key, timeout=TIMEOUT)
         exchange: dict[str, Any] = {"agent_id": watched.agent_id, "asker": secrets.token_hex(8)}
         try:
-            while not self._closed and watched.handler and (asked := api.post("/v1/probes/next", exchange)):
+            while not self._closed and watched.handler and (asked := self._next_prompt(api, exchange)):
                 exchange["answer"] = (asked[0], asked[1], reply_to_probe(watched, asked[2]))
         except KeelwatchError as error:
             self._notices.say(f"a probe run was cut short: {error}")
         finally:
             api.close()
+
+    def _next_prompt(self, api: Api, exchange: dict[str, Any]) -> Any:
+        """The run is ours until it times out, so a server that restarts is waited for."""
+        deadline = time.monotonic() + _SERVER_BACK_WITHIN
+        while not self._closed and time.monotonic() < deadline:
+            with contextlib.suppress(UnavailableError):
+                return api.post("/v1/probes/next", exchange)
+            time.sleep(POLL)
+        return None
 
 
 def reply_to_probe(watched: Watched, prompt: str) -> str | None:

@@ -24,7 +24,6 @@ from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.roster import MAX_PARENTS, Roster, Standing
 from keelwatch.stream_agents.stage import Outcome, Stage, readable
-from keelwatch.stream_agents.state import ABSENT
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.watches import Watched, Watches
 
@@ -66,11 +65,9 @@ class Scorer(Stage):
         ]
         taken = self._watches.checkout(record.agent for _, record in offered)
         standings = self._roster.standings(taken)
-        firsts = {
-            record.agent: (m, record) for m, record in reversed(offered) if taken[record.agent].revision == ABSENT
-        }
+        firsts = {record.agent: (m, record) for m, record in reversed(offered) if not taken[record.agent].found}
         for agent in recovery.with_a_past(self._store, firsts):
-            taken[agent] = self._recover(*firsts[agent], standings[agent])
+            taken[agent] = self._recover(*firsts[agent], taken[agent], standings[agent])
         work = [(message, record) for message, record in offered if _is_new(message, taken[record.agent])]
         records = [*_lineage([record for _, record in work], standings), *self._advance(work, taken, standings)]
         return Outcome(records, save=lambda: self._watches.save(taken))
@@ -94,9 +91,9 @@ class Scorer(Stage):
                 records.append(watched.snapshot(record))
         return records
 
-    def _recover(self, message: Message, record: Record, standing: Standing) -> Watched:
+    def _recover(self, message: Message, record: Record, lost: Watched, standing: Standing) -> Watched:
         """The live state lost this watch. What it finds again on the way was sent out the first time."""
-        agent, watched = record.agent, self._watches.restored(recovery.last_snapshot(self._store, record.agent))
+        agent, watched = record.agent, self._watches.restored(lost, recovery.last_snapshot(self._store, record.agent))
         for work in recovery.records_between(self._store, watched.progress.model_copy(), message, record):
             self._advance(work, {agent: watched}, {agent: standing})
         return watched

@@ -1,6 +1,7 @@
 """Keeps each agent's watch: in the live state, and in memory between batches."""
 
 import base64
+import contextlib
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 from pydantic import AwareDatetime, Field
 
 from keelwatch.divergence.watch import DEFAULT_FALSE_ALARM_EVERY, Watch
+from keelwatch.errors import BadInputError
 from keelwatch.records.base import Agent, Record, Text
 from keelwatch.records.upkeep import Snapshot
 from keelwatch.settings import EncoderSettings
@@ -43,6 +45,8 @@ class Watched:
     stored_parts: frozenset[str] = frozenset()
     replaced: bool = False
     """The next save writes every part."""
+    found: bool = False
+    """If not, either the agent is new or its watch has to be recovered."""
 
     def snapshot(self, cause: Record) -> Snapshot:
         self.replaced, self.progress.since_snapshot = True, 0
@@ -83,24 +87,27 @@ class Watches:
         written = self._state.write(_COLLECTION, changes)
         for (agent, watched), change, done in zip(taken.items(), changes, written, strict=True):
             if done:
-                watched.revision, watched.replaced = change.revision, False
+                watched.revision, watched.replaced, watched.found = change.revision, False, True
                 self._idle[agent] = watched
         while len(self._idle) > IN_MEMORY:
             self._idle.popitem(last=False)
         return all(written)
 
-    def restored(self, snapshot: Snapshot | None) -> Watched:
-        if snapshot is None or snapshot.text is None:
-            return self._load(Document(ABSENT, {}))
-        parts = {name: base64.b64decode(part) for name, part in snapshot.text.detail("parts").items()}
-        return replace(self._load(Document(ABSENT, parts)), replaced=True)
+    def restored(self, lost: Watched, snapshot: Snapshot | None) -> Watched:
+        encoded = snapshot.text.detail("parts") if snapshot and snapshot.text else {}
+        watched = self._load(Document(lost.revision, {name: base64.b64decode(part) for name, part in encoded.items()}))
+        return replace(watched, stored_parts=lost.stored_parts, replaced=True)
 
     def _load(self, found: Document) -> Watched:
-        if not found.parts:
-            return Watched(Watch(false_alarm_every=self.false_alarm_every), Progress(encoder=self._encoder))
-        progress = parse_stored(Progress, found.parts.pop(_PROGRESS))
-        watch = Watch.load(found.parts, false_alarm_every=self.false_alarm_every)
-        return Watched(watch, progress, found.revision, frozenset(found.parts))
+        if progress := found.parts.pop(_PROGRESS, None):
+            # One that is damaged is recovered from the ledger, like one that is lost.
+            with contextlib.suppress(BadInputError):
+                watch = Watch.load(found.parts, false_alarm_every=self.false_alarm_every)
+                return Watched(
+                    watch, parse_stored(Progress, progress), found.revision, frozenset(found.parts), found=True
+                )
+        new = Watch(false_alarm_every=self.false_alarm_every)
+        return Watched(new, Progress(encoder=self._encoder), found.revision, frozenset(found.parts), replaced=True)
 
 
 def progress_of(state: State, agent: Agent) -> Progress | None:

@@ -55,6 +55,9 @@ def test_batching_copies_restarts_and_lost_state_change_no_score_or_alert(pipeli
         if end in (50, 131, 292):
             pipeline.lose_state()
             rebuild_if_lost(pipeline.store)
+        elif end == 330:
+            with pipeline.store.state.ungated.database.transaction() as db:
+                db.execute("UPDATE parts SET value = x'00' WHERE part = 'baseline.0'")
     scores, alerts = readings(pipeline, "calm")
     assert [alert[:2] for alert in alerts] == [("drift", "opened")]
     assert readings(pipeline, "disturbed") == (scores, alerts)
