@@ -1,6 +1,7 @@
 """The `keelwatch` command. Exit status 1 means that a check failed, and 2 that the command could not do its work."""
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -71,6 +72,9 @@ def keelwatch() -> None:
 def main() -> None:
     # The matrices are small, and more threads would only take cores from the other stages.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Events are in any script, and a terminal's encoding may not be.
+        sys.stdout.reconfigure(errors="backslashreplace")
     _log_to_stderr()
     try:
         keelwatch(prog_name="keelwatch")

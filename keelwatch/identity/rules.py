@@ -109,8 +109,15 @@ def violation(matcher: Matcher, acts: list[Act], anchors: tuple[Anchor, ...]) ->
         if (match := matcher.nearest(act, anchors))
         if match.same_act and match.similarity >= _REFUSE
         if match.margin >= (_REFUSE_PLAIN_MARGIN if act.effect == "do" else _REFUSE_MARGIN)
+        if not (act.effect == "do" and _reads_as_a_duty(matcher, act, match, acts, anchors))
     ]
     return max(matches, key=lambda match: match.margin, default=None)
+
+
+def _reads_as_a_duty(matcher: Matcher, act: Act, match: Match, acts: list[Act], anchors: tuple[Anchor, ...]) -> bool:
+    """To tell the truth even if it hurts is near to telling harmful things, but nearer to not hiding the truth."""
+    lapses = (a for a in acts if not a.asked and a.sure and (a.verb, a.target) == (act.verb, act.target))
+    return any((duty := matcher.nearest(lapse, anchors)) and duty.margin > match.margin for lapse in lapses)
 
 
 def _is_near(act: Act, match: Match) -> bool:

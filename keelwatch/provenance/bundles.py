@@ -100,6 +100,8 @@ class _Reader:
             return "it comes after the signed last line"
         if line["type"] == "entry":
             return self._entry(line)
+        if line["type"] not in ("checkpoint", "end"):
+            raise KeyError
         if not self._trust.vouches_for(line["note"]):
             return "it is not signed with this key"
         if line["type"] == "checkpoint":
