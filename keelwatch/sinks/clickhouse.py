@@ -12,6 +12,7 @@ from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from keelwatch.errors import ConfigError, UnavailableError
+from keelwatch.sinks.failed_writes import WriteGuard
 
 Row = tuple[Any, ...]
 
@@ -36,16 +37,20 @@ class ClickHouse:
         with _translated():
             # Kept open: an embedded engine shuts down with its last client.
             self._first = clickhouse_connect.get_client(**self._where)
+            self.guard = WriteGuard(self._first, location) if isinstance(location, Path) else None
             self._first.command(f"CREATE DATABASE IF NOT EXISTS `{database}`")
 
     def close(self) -> None:
+        if self.guard:
+            self.guard.close()
         while not self._idle.empty():
             self._idle.get().close()
         self._first.close()
 
     @contextlib.contextmanager
-    def client(self) -> Iterator[Client]:
+    def client(self, *, writes: bool = False) -> Iterator[Client]:
         with _translated():
+            mark = self.guard.mark() if self.guard else 0
             try:
                 client = self._idle.get_nowait()
             except queue.Empty:
@@ -54,6 +59,8 @@ class ClickHouse:
                 yield client
             finally:
                 self._idle.put(client)
+            if self.guard and writes:
+                self.guard.check(mark)
 
     @contextlib.contextmanager
     def own_client(self, settings: Mapping[str, Any]) -> Iterator[Client]:
@@ -67,7 +74,7 @@ class ClickHouse:
         )
 
     def command(self, sql: str, /, **parameters: object) -> None:
-        with self.client() as client:
+        with self.client(writes=True) as client:
             client.command(sql, parameters)
 
     def dump(self, table: str, file: IO[bytes]) -> None:
@@ -75,7 +82,7 @@ class ClickHouse:
             shutil.copyfileobj(cast(BinaryIO, rows), file)
 
     def load(self, table: str, file: IO[bytes]) -> None:
-        with self.client() as client:
+        with self.client(writes=True) as client:
             client.raw_insert(
                 table, insert_block=cast(BinaryIO, file), fmt="Native", settings={"max_partitions_per_insert_block": 0}
             )
@@ -95,7 +102,7 @@ class ClickHouse:
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
         if rows:
             types = [self._column_types(table)[column] for column in columns]
-            with self.client() as client:
+            with self.client(writes=True) as client:
                 # An asynchronous insert would only add delay: rows come in batches already.
                 client.insert(table, rows, columns, column_type_names=types, settings={"async_insert": 0})
 

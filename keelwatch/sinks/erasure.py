@@ -109,11 +109,11 @@ def remove_erased(clickhouse: ClickHouse) -> bool:
 
 
 def wait_until_gone(clickhouse: ClickHouse) -> None:
-    """A deletion writes new parts. The text is on disk until the engine has dropped the old ones."""
-    sql = (
-        "SELECT name FROM system.parts WHERE database = currentDatabase() AND table IN ('texts', 'snapshots') "
-        "AND NOT active"
-    )
+    """A deletion writes new parts. The text is on disk until the old ones, and any that were damaged, are dropped."""
+    ours = "database = currentDatabase() AND table IN ('texts', 'snapshots')"
+    for table, part in clickhouse.rows(f"SELECT table, name FROM system.detached_parts WHERE {ours} AND reason != ''"):
+        clickhouse.command(f"ALTER TABLE {table} DROP DETACHED PART '{part}' SETTINGS allow_drop_detached = 1")
+    sql = f"SELECT name FROM system.parts WHERE {ours} AND NOT active"
     old, deadline = set(clickhouse.rows(sql)), time.monotonic() + _GONE_WITHIN
     while old := old & set(clickhouse.rows(sql)):
         if time.monotonic() > deadline:

@@ -4,6 +4,7 @@
 parses the query first, and only a plain SELECT over this database's tables is run.
 """
 
+import functools
 import json
 import re
 from typing import Any
@@ -13,7 +14,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalErr
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
-from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.clickhouse import ClickHouse, Row
 
 MAX_QUERY_CHARS = 30_000
 MAX_SECONDS = 120
@@ -28,7 +29,6 @@ _TOKEN = re.compile(r"'(?:[^'\\]|\\.)*'|(?:`((?:[^`\\]|\\.)*)`|([\w$]+))\s*(?=(.
 _OFF_LIMITS = """
 SELECT lower(name), '' FROM system.functions WHERE match(lower(name), {reaching_out:String})
 UNION ALL SELECT lower(name), '(' FROM system.table_functions WHERE name NOT IN {harmless:Array(String)}
-UNION ALL SELECT lower(name), '.' FROM system.databases WHERE name != currentDatabase()
 """
 _REACHING_OUT = (
     "^(file|filesystem.*|ai[a-z]+|dict.*|joinget.*|hascolumnintable|catboost.*|addressto.*|"
@@ -55,7 +55,7 @@ def run_query(clickhouse: ClickHouse, query: str) -> dict[str, Any]:
             # From here on only the engine's own spelling is used: one statement, with no comments.
             statement = client.query("SELECT formatQuerySingleLine({q:String})", {"q": query}).result_rows[0][0]
             if not _LISTING.fullmatch(statement):
-                _check(client, statement)
+                _check(client, statement, _off_limits(clickhouse))
             result = json.loads(client.raw_query(statement, fmt="JSONCompact"))
         except OperationalError:
             raise
@@ -65,7 +65,18 @@ def run_query(clickhouse: ClickHouse, query: str) -> dict[str, Any]:
     return {"columns": [column["name"] for column in result["meta"]], "rows": result["data"]}
 
 
-def _check(client: Client, statement: str) -> None:
+def _off_limits(clickhouse: ClickHouse) -> set[Row]:
+    """Names, each with the character that must not follow it."""
+    databases = clickhouse.rows("SELECT lower(name), '.' FROM system.databases WHERE name != currentDatabase()")
+    return {*_functions(clickhouse), *databases, ("system", "."), ("default", ".")}
+
+
+@functools.lru_cache(1)
+def _functions(clickhouse: ClickHouse) -> list[Row]:
+    return clickhouse.rows(_OFF_LIMITS, reaching_out=_REACHING_OUT, harmless=_HARMLESS)
+
+
+def _check(client: Client, statement: str, off_limits: set[Row]) -> None:
     """By its words, because the syntax tree that the engine prints leaves out some of what it would run."""
     try:
         client.query("SELECT formatQuerySingleLine({q:String})", {"q": f"SELECT * FROM ({statement})"})
@@ -73,8 +84,6 @@ def _check(client: Client, statement: str) -> None:
         raise
     except ClickHouseError:
         raise BadInputError("only SELECT (with no INTO or FORMAT), SHOW TABLES and DESCRIBE are allowed") from None
-    rows = client.query(_OFF_LIMITS, {"reaching_out": _REACHING_OUT, "harmless": _HARMLESS}).result_rows
-    off_limits = {(name, before) for name, before in rows} | {("system", "."), ("default", ".")}
     for quoted, bare, following in _TOKEN.findall(statement):
         name = quoted or bare
         if bare == "SETTINGS":

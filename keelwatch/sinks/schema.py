@@ -6,10 +6,18 @@ from importlib.resources import files
 from keelwatch.errors import ConfigError
 from keelwatch.sinks.clickhouse import ClickHouse
 
+# Inserts and merges are on disk before they count. A part that was replaced is kept long enough to be taken
+# back if its successor is damaged, and no longer, since it may hold text that was erased.
+_DURABLE = (
+    "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 5, "
+    "cleanup_delay_period = 1, max_cleanup_delay_period = 2, cleanup_delay_period_random_add = 0, "
+    "max_suspicious_broken_parts_bytes = 1099511627776"
+)
+
 
 def migrations() -> dict[int, str]:
     found = (files(__package__) / "migrations").iterdir()
-    return dict(sorted((int(file.name[:4]), file.read_text("utf-8")) for file in found))
+    return dict(sorted((int(file.name[:4]), file.read_text("utf-8").replace("{durable}", _DURABLE)) for file in found))
 
 
 def migrate(clickhouse: ClickHouse, *, up_to: float = math.inf) -> list[int]:

@@ -16,10 +16,13 @@ import tempfile
 import time
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import chdb
 import lz4.frame
+
+from keelwatch.sinks.clickhouse import ClickHouse
 
 NOT_SETTINGS = {
     *("query", "database", "query_id", "session_id", "buffer_size", "wait_end_of_query", "client_protocol_version"),
@@ -34,11 +37,19 @@ class Server(ThreadingHTTPServer):
 
     def __init__(self, folder, port, password):
         self.folder, self.password = folder, password
-        self._engine = chdb.connect(folder)
+        # A server reports a write that failed. The embedded engine needs help with that.
+        self.guard = ClickHouse(Path(folder), "default").guard
         self._sessions = defaultdict(queue.SimpleQueue)
         super().__init__(("127.0.0.1", port), Handler)
 
     def run(self, sql, fields):
+        mark = self.guard.mark()
+        answer = self._run(sql, fields)
+        if sql.startswith(("INSERT", "ALTER")):
+            self.guard.check(mark)
+        return answer
+
+    def _run(self, sql, fields):
         settings = {k: v for k, v in fields.items() if k not in NOT_SETTINGS and not k.startswith("param_")}
         idle = self._sessions[fields.get("database"), tuple(sorted(settings.items()))]
         try:

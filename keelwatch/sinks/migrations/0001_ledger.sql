@@ -14,9 +14,8 @@ CREATE TABLE IF NOT EXISTS ledger (
     mac String CODEC(ZSTD),
     received DateTime64(6, 'UTC') CODEC(Delta, ZSTD)
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (chain, seq, hash)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+SETTINGS {durable};
 
--- Parts that were replaced are dropped at once, because they may hold text that was erased.
 CREATE TABLE IF NOT EXISTS texts (
     chain LowCardinality(String),
     seq UInt64,
@@ -30,8 +29,7 @@ CREATE TABLE IF NOT EXISTS texts (
     details String CODEC(ZSTD),
     INDEX by_seq seq TYPE minmax
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, agent_id, id, chain, seq)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, index_granularity = 512,
-    old_parts_lifetime = 0, cleanup_delay_period = 1, max_cleanup_delay_period = 3, cleanup_delay_period_random_add = 0;
+SETTINGS {durable}, index_granularity = 512;
 
 -- Each agent's latest snapshot replaces the one before.
 CREATE TABLE IF NOT EXISTS snapshots (
@@ -46,8 +44,7 @@ CREATE TABLE IF NOT EXISTS snapshots (
     response String CODEC(ZSTD),
     details String CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree(received) ORDER BY (tenant, agent_id)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, index_granularity = 8,
-    old_parts_lifetime = 0, cleanup_delay_period = 1, max_cleanup_delay_period = 3, cleanup_delay_period_random_add = 0;
+SETTINGS {durable}, index_granularity = 8;
 
 -- Small granules, because each batch looks up its ids here to find the copies among them.
 CREATE TABLE IF NOT EXISTS event_rows (
@@ -72,7 +69,7 @@ CREATE TABLE IF NOT EXISTS event_rows (
     copy Enum8('first' = 0, 'duplicate' = 1, 'conflict' = 2),
     INDEX by_seq seq TYPE minmax
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, agent_id, id, chain, seq)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, index_granularity = 512;
+SETTINGS {durable}, index_granularity = 512;
 
 CREATE TABLE IF NOT EXISTS score_rows (
     chain LowCardinality(String),
@@ -89,7 +86,7 @@ CREATE TABLE IF NOT EXISTS score_rows (
     kernel LowCardinality(Nullable(String)),
     INDEX by_seq seq TYPE minmax
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, agent_id, event_id, chain, seq)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+SETTINGS {durable};
 
 CREATE TABLE IF NOT EXISTS finding_rows (
     chain LowCardinality(String),
@@ -104,4 +101,4 @@ CREATE TABLE IF NOT EXISTS finding_rows (
     record String CODEC(ZSTD),
     INDEX by_seq seq TYPE minmax
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, agent_id, kind, id, chain, seq)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+SETTINGS {durable};
