@@ -64,6 +64,9 @@ class Target:
             if hosted and hosted.services.pipeline.runner and not calls_out:
                 # An earlier process may have ended with acknowledged events still in the log.
                 settle(api)
+            elif not calls_out:
+                # So that what was sent a moment ago shows, without waiting out a backlog.
+                api.post("/v1/settle?seconds=2")
             yield api
 
 

@@ -33,6 +33,7 @@ def test_neither_an_insert_nor_a_merge_that_was_cut_short_costs_a_row(tmp_path, 
         with files_limited_to(size):
             with pytest.raises(UnavailableError):
                 clickhouse.command("OPTIMIZE TABLE ledger FINAL" if size else "INSERT INTO texts SELECT * FROM texts")
+            until(lambda: clickhouse.guard.damaged, "the failure to be seen")
             with pytest.raises(UnavailableError, match="is the disk full"):
                 clickhouse.rows("SELECT 1")
             if reopened:

@@ -5,7 +5,9 @@ import pytest
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
 from keelwatch.sinks.free_sql import run_query
 from keelwatch.sinks.schema import migrate, migrations
+from tests.support.processes import until
 from tests.support.stores import stepped
+from tests.support.traffic import traffic
 
 AWKWARD = "a'b\\\t\n{x:String}%s 你好"
 
@@ -110,6 +112,14 @@ def test_a_failed_insert_does_not_quote_its_rows(pipeline):
     with pytest.raises(UnavailableError) as failure:
         clickhouse.insert("picky", ["text"], [("a secret prompt",)])
     assert (str(failure.value), failure.value.__cause__) == ("ClickHouse failed (VIOLATED_CONSTRAINT)", None)
+
+
+def test_a_trickle_of_events_does_not_pile_up_parts(pipeline):
+    for event in traffic("trickle", 60):
+        pipeline.take([event])
+        pipeline.step("seal")
+    most = "SELECT max(parts) FROM (SELECT count() AS parts FROM system.parts WHERE active GROUP BY table)"
+    assert until(lambda: pipeline.value(most) < 20, "the parts to be merged")
 
 
 def test_migrations_apply_once_can_be_repeated_and_refuse_a_newer_store(pipeline):

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException, Path, Request
+from fastapi import APIRouter, HTTPException, Path, Query, Request
 from pydantic import Field
 
 from keelwatch import limits
@@ -108,9 +108,9 @@ def get_backlog(_: Reader, services: Serving) -> dict[str, int]:
 
 
 @router.post("/settle")
-def post_settle(_: Reader, services: Serving) -> dict[str, bool]:
+def post_settle(_: Reader, services: Serving, seconds: Annotated[float, Query(ge=0, le=20)] = 20) -> dict[str, bool]:
     """Waits, for a while, until everything taken in so far is sealed with its findings."""
-    return {"settled": services.pipeline.settle(20)}
+    return {"settled": services.pipeline.settle(seconds)}
 
 
 def _receipt(records: list[Interaction | Rejection]) -> Receipt:
