@@ -13,7 +13,7 @@ import click
 
 from keelwatch.cli.connect import config_option, data_option
 from keelwatch.cli.output import note
-from keelwatch.errors import ConfigError
+from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.settings import load_settings
 from keelwatch.stream_agents.log import READS
 
@@ -71,6 +71,7 @@ def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: 
     """
     from keelwatch.stream_agents.cluster.worker import Worker
     from keelwatch.stream_agents.pipeline import make_stages
+    from keelwatch.stream_agents.rebuild import rebuild_if_lost
     from keelwatch.stream_agents.score import encoder_for
     from keelwatch.stream_agents.store import open_store
 
@@ -83,6 +84,9 @@ def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: 
     if "score" in names:
         encoder_for(settings.encoder)
     with open_store(settings) as store:
+        # On a new cluster this is all that the live state needs. After a loss, the seal stage goes on trying.
+        with contextlib.suppress(UnavailableError):
+            rebuild_if_lost(store)
         running = Worker(store, make_stages(store, names))
         with _health_check(settings.host, port, lambda: running.healthy):
             note(f"Running {', '.join(names)}.")

@@ -49,16 +49,19 @@ class Lease(Stored):
 
 def rebuild_if_lost(store: Store) -> None:
     if not store.state.is_whole():
-        rebuild(store)
+        rebuild(store, only_if_lost=True)
 
 
-def rebuild(store: Store) -> int:
+def rebuild(store: Store, *, only_if_lost: bool = False) -> int:
     """Returns the number of agents. Of processes that try at once, one does it and the others must wait."""
     state = store.state
     # If these fail, they do so before a state that still works is taken out of use.
     store.ledger.ends()
     _wait_for_seal(store)
     with _leased(store) as renew:
+        # Another process may have finished between our look and our lease.
+        if only_if_lost and state.is_whole():
+            return 0
         state.mark_lost()
         _wait_for_seal(store)
         # Writes build on these, so a rebuild that stalled cannot undo what happened after another finished.

@@ -149,6 +149,13 @@ def test_lost_state_is_not_taken_for_good_health_and_comes_back_from_the_ledger(
     assert pipeline.problems() == []
 
 
+def test_a_process_that_saw_the_loss_late_does_not_rebuild_again(pipeline):
+    pipeline.send([child_of(None, "at-work")])
+    watches = pipeline.store.state.names("watches")
+    rebuild(pipeline.store, only_if_lost=True)
+    assert pipeline.store.state.names("watches") == watches != []
+
+
 def test_naming_other_parents_frees_no_child_and_a_long_line_of_them_is_bound(pipeline):
     pipeline.send([child_of("boss", "kid"), *(child_of(f"link-{n}", f"link-{n + 1}") for n in range(MAX_DEPTH))])
     pipeline.decide(order(Quarantine, "boss"), order(Quarantine, "link-0"))
