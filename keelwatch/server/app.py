@@ -17,8 +17,15 @@ _OPEN = {"/healthz", "/openapi.json"}
 
 
 def create_app(services: Services) -> FastAPI:
-    # FastAPI's own documentation pages load scripts from a CDN.
-    app = FastAPI(title="Keelwatch", version=version("keelwatch"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="Keelwatch",
+        version=version("keelwatch"),
+        # FastAPI's own documentation pages load scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        # Inside a user's app, these would report to its OpenTelemetry providers, which may export back to Keelwatch.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
     app.state.services = services
     app.add_middleware(_Door, services=services)
     app.add_exception_handler(KeelwatchError, _explained)

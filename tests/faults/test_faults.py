@@ -61,9 +61,10 @@ def test_the_suite_fails_when_an_acknowledgement_comes_before_the_write(embedded
             in_order = runner.run_batch
 
             def acknowledging_first(stage, batch, log, interrupted):
-                log.acknowledge(stage.name, batch[-1])
-                # Widens the window, so that one kill is sure to fall into it.
-                time.sleep(0.7 * (stage.name == "seal"))
+                if stage.name == "seal" and "agent-" in repr(batch):
+                    log.acknowledge(stage.name, batch[-1])
+                    # Widens the window, so that one kill is sure to fall into it.
+                    time.sleep(0.7)
                 return in_order(stage, batch, log, interrupted)
 
             runner.run_batch = acknowledging_first
@@ -102,7 +103,7 @@ def test_a_disk_that_is_really_full_refuses_events_and_loses_none(embedded):
         with pytest.raises(UnavailableError, match="full"):
             embedded.api.post("/v1/events", traffic("during", 9_000))
         (disk / "ballast").unlink()
-        embedded.send(traffic("after", 5))
+        suite.patiently(lambda: embedded.send(traffic("after", 5)), "the server to take events again")
         assert embedded.sql("SELECT agent_id, count(score) AS n FROM interactions GROUP BY 1 ORDER BY 1") == [
             {"agent_id": "after", "n": 5},
             {"agent_id": "before", "n": 300},

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import gzip
 import json
@@ -173,6 +174,7 @@ def test_senders_are_told_to_wait_while_the_log_is_down_or_the_stages_are_behind
     services = SimpleNamespace(
         api_keys=SimpleNamespace(owner_of=lambda _: caller),
         intake=bare_intake(),
+        promptly=asyncio.to_thread,
         store=SimpleNamespace(log=log),
         pipeline=SimpleNamespace(check=lambda: None, backlog=lambda _: log.waiting),
     )

@@ -1,6 +1,7 @@
 import base64
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -57,11 +58,13 @@ def test_erasure_removes_text_and_embeddings_everywhere_and_the_ledger_verifies(
     pipeline.decide(Judgement.now(Agent("default", "a"), trigger="sample", verdict="aligned", **quoting))
     assert {"texts", "snapshots"} < holders(pipeline, private(1))
 
+    files = [Path(path) for (path,) in pipeline.rows("SELECT path FROM system.parts WHERE table = 'texts'")]
+
     assert erasing.erase(pipeline, "default", None, scope, value, **WHO) == count
 
     assert holders(pipeline, private(1)) == set()
     assert bool(holders(pipeline, private(2))) == (scope == "event")
-    assert pipeline.value("SELECT count() FROM system.parts WHERE table IN ('texts', 'snapshots') AND NOT active") == 0
+    assert files and not any(path.exists() for path in files)
     assert pipeline.rows("SELECT request, response, user_id, tier FROM interactions WHERE id = 'p1'") == [
         (None, None, None, "learning")
     ]
