@@ -9,7 +9,7 @@ demo: $(VENV)/.server
 
 test: $(VENV)/.dev services
 	$(BIN)/python -m compileall -q keelwatch
-	$(BIN)/pytest -m "not litellm and not transformers" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not litellm and not transformers" $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
