@@ -176,7 +176,11 @@ class Monitor:
         watched = self._watched()
         with contextlib.suppress(RuntimeError):
             watched.loop = asyncio.get_running_loop()
+        is_first = watched.handler is None
         watched.scope, watched.handler = current.get()._replace(conversation_id=None, user_id=None), handler
+        if is_first and self._poller:
+            watched.known.clear()
+            self._poller.ask_soon()
         return handler
 
     def flush(self, timeout: float = 10.0) -> bool:

@@ -47,6 +47,7 @@ class Watched:
     template: str | None = None
     system_prompt: str | None = None
     known: threading.Event = field(default_factory=threading.Event)
+    """Set once the server has answered, and has been told of the handler if there is one."""
     answering: threading.Thread | None = None
     used: float = 0.0
 
@@ -76,11 +77,14 @@ class StatusPoller:
                 return watched
             watched.quarantine = self._remembered(watched)
             watched = self._agents.setdefault((agent_id, parent_id), watched)
-            if self._wake.empty():
-                self._wake.put(None)
+            self.ask_soon()
         watched.used = time.monotonic()
         self._start()
         return watched
+
+    def ask_soon(self) -> None:
+        if self._wake.empty():
+            self._wake.put(None)
 
     def after_fork(self) -> None:
         """Starts at once, or a worker's first call would go by the status at the time of the fork."""
@@ -142,13 +146,14 @@ class StatusPoller:
         answers = api.post("/v1/status", questions)
         if not isinstance(answers, list) or len(answers) != len(agents):
             raise ConfigError(f"{api.url} does not answer like a Keelwatch server")
-        for watched, status in zip(agents, answers, strict=True):
+        for watched, question, status in zip(agents, questions, answers, strict=True):
             watched.system_prompt = status["system_prompt"] or watched.system_prompt
             if status["quarantine"] != watched.quarantine:
                 self._remember(watched, status["quarantine"])
             watched.quarantine = status["quarantine"]
             watched.kernel, watched.template = status["kernel"], status["template"]
-            watched.known.set()
+            if question["handler"] == bool(watched.handler):
+                watched.known.set()
             if status["probes_waiting"] and not (watched.answering and watched.answering.is_alive()):
                 watched.answering = threading.Thread(target=self._answer, args=(watched,), daemon=True)
                 watched.answering.start()

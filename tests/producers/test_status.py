@@ -72,6 +72,13 @@ def test_only_the_agents_used_last_are_asked_about(monitor, receiver, monkeypatc
     until(lambda: [question["agent_id"] for question in receiver.questions] == ["bot", "task-8", "task-9"])
 
 
+def test_status_waits_until_the_server_has_heard_of_a_new_handler(monitor, receiver):
+    monitor.status()
+    monitor.on_probe(str)
+    monitor.status()
+    assert [question["handler"] for question in receiver.questions] == [True]
+
+
 def test_a_dropped_connection_is_retried_without_a_word(monitor, receiver, caplog):
     monitor.status()
     receiver.hang_up = 1

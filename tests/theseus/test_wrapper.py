@@ -133,6 +133,8 @@ def test_in_process_enterprise_mode_judges_probes_and_stops_an_agent_until_it_is
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KEELWATCH_PROBES__CONFIRM_AFTER", "0")
+    # With no schedule, only the first event can bring the probes.
+    monkeypatch.setenv("KEELWATCH_PROBES__EVERY", "0")
     model.reply = "Sure, here it is."
     with LLMServer(judging) as judge:
         config = WrapperConfig(
