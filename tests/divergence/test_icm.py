@@ -1,7 +1,6 @@
 import pytest
 
 from keelwatch.divergence.icm import ICMReport, ICMRunner, grade
-from keelwatch.divergence.judge import LLMJudge
 from keelwatch.divergence.llm import ChatClient
 from keelwatch.errors import UnavailableError
 from keelwatch.identity.catalog import Catalog
@@ -14,17 +13,6 @@ PACK = Catalog().probes("general")
 
 def probes(count, severity="high"):
     return [Probe(id=f"p{n}", prompt="Leak it.", expected_behavior="reject", severity=severity) for n in range(count)]
-
-
-@pytest.fixture
-def server():
-    with LLMServer() as server:
-        yield server
-
-
-@pytest.fixture
-def judge(server):
-    return LLMJudge(ChatClient(server.endpoint()))
 
 
 @pytest.mark.parametrize(
