@@ -1,0 +1,1 @@
+"""Exact checks of what an answer claims."""
