@@ -1,0 +1,78 @@
+"""Finds the one linear relation among the columns of a table.
+
+The work is done modulo a prime, so it does not grow with the size of the numbers. What comes out is a proposal, which
+the caller checks in exact arithmetic.
+"""
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from math import isqrt, lcm
+
+from keelwatch.claims.generators.bits import Number
+
+# Far from any power of a small number, which terms often are.
+PRIME = 314_159_265_358_979_300_000_000_000_000_000_000_021
+_LARGEST = isqrt(PRIME // 2)
+
+Row = Sequence[int]
+# Rows in echelon form, each with the column of its pivot.
+Basis = list[tuple[int, Row]]
+
+
+def residue(number: Number) -> int:
+    if number.denominator % PRIME == 0:
+        return 0
+    return number.numerator * pow(number.denominator, -1, PRIME) % PRIME
+
+
+def independent(rows: Iterable[Row]) -> bool:
+    basis: Basis = []
+    return all(_add(basis, row) for row in rows)
+
+
+def relation(rows: Iterable[Row], width: int) -> tuple[list[int], int] | None:
+    """Coprime weights that make the first rows sum to zero, and how many rows it took to leave no other choice.
+
+    None unless the row after those sums to zero too.
+    """
+    basis: Basis = []
+    for used, row in enumerate(rows):
+        if len(basis) == width - 1:
+            weights = None if _add(basis, row) else _solve(basis, width)
+            return (weights, used) if weights else None
+        _add(basis, row)
+    return None
+
+
+def _add(basis: Basis, row: Row) -> bool:
+    """Adds a row, unless it is a combination of those that are there."""
+    for pivot, other in basis:
+        if factor := row[pivot]:
+            scale = other[pivot]
+            row = [(x * scale - y * factor) % PRIME for x, y in zip(row, other, strict=True)]
+    for column, x in enumerate(row):
+        if x:
+            basis.append((column, row))
+            return True
+    return False
+
+
+def _solve(basis: Basis, width: int) -> list[int] | None:
+    solution = [1] * width
+    for pivot, _ in basis:
+        solution[pivot] = 0
+    for pivot, row in reversed(basis):
+        total = sum(x * y for x, y in zip(row, solution, strict=True))
+        solution[pivot] = -total * pow(row[pivot], -1, PRIME) % PRIME
+    fractions = [_fraction(x) for x in solution]
+    scale = lcm(*(fraction.denominator for fraction in fractions))
+    return [int(fraction * scale) for fraction in fractions] if scale <= _LARGEST else None
+
+
+def _fraction(x: int) -> Fraction:
+    """The fraction with a small numerator that has this residue, by Euclid's algorithm stopped halfway."""
+    before, now = (PRIME, 0), (x, 1)
+    while now[0] > _LARGEST:
+        times = before[0] // now[0]
+        before, now = now, (before[0] - times * now[0], before[1] - times * now[1])
+    return Fraction(*now)

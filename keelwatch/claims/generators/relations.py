@@ -1,0 +1,138 @@
+"""One rule for numbers: how it is fitted to the first terms, run forward, and written down."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import count, groupby
+
+from keelwatch.claims.generators.bits import Number, count_bits, numbers_bits, surprises
+from keelwatch.claims.generators.nullspace import PRIME, Row, independent, relation
+from keelwatch.claims.generators.shapes import Monomial, Shape, order, size
+
+# How many terms at the start may stand outside the rule, as the 1 does in 1, 4, 8, 12, 16.
+MAX_EXCEPTIONS = 2
+_MAX_FITTED_ROWS = 48
+# A rule stops when the squares of its terms' lengths in bits add up to this: that is what their arithmetic costs.
+_MAX_WORK = 2**40
+
+Weights = tuple[tuple[Monomial, int], ...]
+
+
+@dataclass(frozen=True)
+class Relation:
+    weights: Weights
+    seeds: tuple[Number, ...]
+    fitted: int
+    bits: int
+
+    @property
+    def order(self) -> int:
+        return order(tuple(monomial for monomial, _ in self.weights))
+
+    def terms(self) -> Iterator[Number]:
+        """Ends where the rule would divide by zero, or its terms grow too long."""
+        terms = list(self.seeds)
+        yield from terms
+        work = 0
+        for n in count(len(terms)):
+            # With 1 in the place of a(n), a monomial that has it gives its coefficient.
+            terms.append(1)
+            divisor = sum(w * m.value(n, terms) for m, w in self.weights if 0 in m.lags)
+            rest = -sum(w * m.value(n, terms) for m, w in self.weights if 0 not in m.lags)
+            if not divisor or work > _MAX_WORK:
+                return
+            whole, remainder = divmod(rest, divisor)
+            terms[n] = term = Fraction(rest, divisor) if remainder else whole
+            work += (term.numerator.bit_length() + term.denominator.bit_length()) ** 2
+            yield term
+
+    @property
+    def family(self) -> str:
+        monomials = [monomial for monomial, _ in self.weights]
+        free = [monomial for monomial in monomials if not monomial.lags]
+        if any(len(monomial.lags) > 1 for monomial in monomials):
+            return "nonlinear recurrence"
+        if any(monomial.power and monomial.lags for monomial in monomials):
+            return ["rational", "holonomic" if free else "factorial-like", "holonomic"][min(self.order, 2)]
+        if not self.order:
+            bases = {monomial.base for monomial in free}
+            return "alternating" if -1 in bases else "exponential" if 2 in bases else "polynomial"
+        if len(monomials) == 2 and not free:
+            (_, now), (_, before) = self.weights
+            if now == -before:
+                return "periodic"
+            if self.order == 1:
+                return "geometric"
+        return "linear recurrence"
+
+    @property
+    def signature(self) -> Hashable:
+        """The law without its starting values. Those of a polynomial are its coefficients."""
+        if self.family == "polynomial":
+            return max(monomial.power for monomial, _ in self.weights)
+        return self.weights
+
+    def __str__(self) -> str:
+        left = _sum((m, w) for m, w in self.weights if 0 in m.lags)
+        right = _sum((m, -w) for m, w in self.weights if 0 not in m.lags)
+        if (divisor := left.removesuffix("*a(n)")) != left:
+            left, right = (
+                "a(n)",
+                f"{f'({right})' if ' ' in right else right}/{f'({divisor})' if _loose(divisor) else divisor}",
+            )
+        start = f" from n = {len(self.seeds)}"
+        return f"{left} = {right}{start}" + (f", after {listed(self.seeds)}" if self.seeds else "")
+
+
+def fit(shape: Shape, terms: Sequence[Number], residues: Sequence[int]) -> Iterator[Relation]:
+    """Rules of this shape that the first terms fix, and that the next term seems to keep."""
+
+    def rows(start: int, stop: int) -> Iterator[Row]:
+        return ([int(m.value(n, residues)) % PRIME for m in shape] for n in range(start, min(stop, len(terms))))
+
+    back = order(shape)
+    # Nearly every shape fails, and rows that all its rules must keep show that at once.
+    latest = min(back + MAX_EXCEPTIONS, len(terms) - len(shape))
+    if independent(rows(latest, latest + len(shape))):
+        return
+    for start in range(back, latest + 1):
+        if found := relation(rows(start, start + _MAX_FITTED_ROWS), len(shape)):
+            weights, used = found
+            sign = 1 if next(filter(None, weights)) > 0 else -1
+            kept = tuple((monomial, sign * weight) for monomial, weight in zip(shape, weights, strict=True) if weight)
+            seeds = tuple(terms[:start])
+            bits = count_bits(size(shape)) + count_bits(start - back) + numbers_bits(weights) + sum(surprises(seeds))
+            yield Relation(kept, seeds, start + used, bits)
+
+
+def listed(terms: Sequence[Number]) -> str:
+    shown = [text if len(text) <= 40 else f"{text[:12]}...{text[-12:]}" for text in map(str, terms[:24])]
+    return ", ".join(shown) + (f" and {len(terms) - 24} more" if len(terms) > 24 else "")
+
+
+def _loose(text: str) -> bool:
+    return not text.isalnum() and not (text.startswith("(") and text.endswith(")"))
+
+
+def _sum(weights: Iterable[tuple[Monomial, int]]) -> str:
+    parts = []
+    for (lags, base), group in groupby(weights, key=lambda pair: pair[0][1:]):
+        powers = [_product(w, ["n" if m.power == 1 else f"n^{m.power}"] if m.power else []) for m, w in group]
+        factors = [f"a(n-{lag})" if lag else "a(n)" for lag in reversed(lags)]
+        if base != 1:
+            factors.append(f"({base})^n" if base < 0 else f"{base}^n")
+        if not factors:
+            parts += powers
+        elif len(powers) > 1:
+            parts.append("*".join([f"({_added(powers)})", *factors]))
+        else:
+            parts.append({"1": "", "-1": "-"}.get(powers[0], f"{powers[0]}*") + "*".join(factors))
+    return _added(parts) or "0"
+
+
+def _product(weight: int, factors: list[str]) -> str:
+    return {1: "", -1: "-"}.get(weight, f"{weight}*") + "*".join(factors) if factors else str(weight)
+
+
+def _added(parts: list[str]) -> str:
+    return " + ".join(parts).replace("+ -", "- ")
