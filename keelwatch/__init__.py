@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from keelwatch.errors import AxiomaticViolationError, CriticalDivergenceError, KeelwatchError
 
 if TYPE_CHECKING:
+    from keelwatch.claims.certificate import certify
+    from keelwatch.claims.generators import collapse, conjecture, same_generator
     from keelwatch.kafka_security import KafkaSecurity
     from keelwatch.producers.context import carry, context
     from keelwatch.producers.monitor import Monitor
@@ -21,17 +23,28 @@ __all__ = [
     "TheseusWrapper",
     "WrapperConfig",
     "carry",
+    "certify",
+    "collapse",
+    "conjecture",
     "context",
+    "same_generator",
 ]
 
 # Imported when first used, so that a command pays only for what it needs.
 _HOMES = {
+    "GateResult": "keelwatch.gates.base",
+    "History": "keelwatch.producers.history",
+    "Recall": "keelwatch.producers.recall",
     "KafkaSecurity": "keelwatch.kafka_security",
     "Monitor": "keelwatch.producers.monitor",
     "TheseusWrapper": "keelwatch.theseus.wrapper",
     "WrapperConfig": "keelwatch.theseus.config",
     "carry": "keelwatch.producers.context",
+    "certify": "keelwatch.claims.certificate",
+    "collapse": "keelwatch.claims.generators",
+    "conjecture": "keelwatch.claims.generators",
     "context": "keelwatch.producers.context",
+    "same_generator": "keelwatch.claims.generators",
 }
 
 

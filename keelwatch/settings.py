@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from keelwatch.endpoints import Endpoint
 from keelwatch.errors import ConfigError
 from keelwatch.kafka_security import KafkaSecurity
+from keelwatch.receivers import Receiver
 from keelwatch.records.base import DEFAULT_TENANT, Agent, Tenant
 from keelwatch.records.event import explain
 from keelwatch.records.masking import MaskingSettings
@@ -71,6 +72,7 @@ class AgentSettings(Declaration):
     """An agent's id, or a pattern with * and ?."""
     tenant: Tenant | None = None
     parent: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
     fail_closed: bool = False
     endpoint: Endpoint | None = None
     system_prompt: str = ""
@@ -111,6 +113,9 @@ class Settings(Section):
     judge: JudgeSettings | None = None
     probes: ProbeSettings = ProbeSettings()
     breaker: BreakerSettings = BreakerSettings()
+    receivers: tuple[Receiver, ...] = ()
+    public_url: str | None = None
+    """Where people reach the dashboard, for the links in notifications."""
     masking: MaskingSettings = MaskingSettings()
 
     @model_validator(mode="after")

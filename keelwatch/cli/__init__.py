@@ -5,7 +5,6 @@ import io
 import logging
 import os
 import sys
-from importlib.metadata import PackageNotFoundError, version
 
 import click
 
@@ -18,6 +17,9 @@ COMMANDS = {
     "worker": ("serve", "Run stages of a cluster."),
     "replay": ("replay", "Run logged events through the pipeline."),
     "report": ("report", "Show each agent's state and incidents."),
+    "incidents": ("incidents", "List incidents, and acknowledge, silence or resolve one."),
+    "alerts": ("alerts", "List the receivers of notifications, and try one."),
+    "history": ("questions", "Ask a ready question of the history."),
     "sql": ("history", "Query the history."),
     "rejected": ("history", "List input that was set aside, and why."),
     "baseline": ("agents", "Replace an agent's baseline."),
@@ -26,9 +28,18 @@ COMMANDS = {
     "reset": ("agents", "Lift a quarantine."),
     "rules": ("rules", "Check, propose and decide on rules."),
     "kernels": ("rules", "List kernels, or show an agent's."),
+    "hook": ("hook", "Gate the tool calls of a coding agent."),
+    "recall": ("recall", "Find earlier tool calls."),
+    "faults": ("faults", "Perturb a tool's result, or run an experiment with such faults."),
+    "certify": ("certify", "Check the arithmetic and other exact claims in a text."),
+    "collapse": ("collapse", "Find the shortest rule that generates a sequence or other data."),
+    "conjecture": ("collapse", "Search for a closed form of a sequence."),
+    "mcp": ("mcp", "Offer claim checks, recall and status to an MCP client."),
+    "doctor": ("doctor", "Test the install and each configured service."),
     "verify": ("ledger", "Check that the ledger, an export or a proof was not tampered with."),
     "export": ("ledger", "Write the ledger to a file that an auditor can check."),
     "prove": ("ledger", "Prove one event and its findings."),
+    "audit": ("audit", "Export a conversation's tool calls and exchanges, with proofs."),
     "checkpoints": ("ledger", "Print the signed checkpoints, to keep elsewhere."),
     "keys": ("keys", "Manage API keys and the ledger's keys."),
     "erase": ("upkeep", "Erase the text of an event, a conversation or a user."),
@@ -36,6 +47,8 @@ COMMANDS = {
     "restore": ("upkeep", "Restore a backup."),
     "rebuild": ("upkeep", "Restore the live state from the ledger."),
 }
+# These need only the plain install, or say for themselves what else they need.
+PLAIN = {"hook", "faults", "certify", "collapse", "conjecture", "mcp", "doctor"}
 
 
 class _Commands(click.Group):
@@ -49,15 +62,22 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        # The HTTP and ClickHouse libraries come with the extra, and with nothing else that we require.
-        try:
-            for distribution in ("chdb", "faust-streaming", "pydantic-settings"):
-                version(distribution)
-        except PackageNotFoundError:
-            raise MissingExtraError(f"keelwatch {cmd_name}", "server") from None
+        if cmd_name not in PLAIN:
+            _require_server(cmd_name)
         module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name)
         return command
+
+
+def _require_server(command: str) -> None:
+    from importlib.metadata import PackageNotFoundError, version
+
+    # These come with the extra, and with nothing else that we require.
+    try:
+        for distribution in ("chdb", "faust-streaming", "pydantic-settings"):
+            version(distribution)
+    except PackageNotFoundError:
+        raise MissingExtraError(f"keelwatch {command}", "server") from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

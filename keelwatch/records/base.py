@@ -11,7 +11,8 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstrai
 from keelwatch.records.plain import canonical
 
 Topic = Literal["events", "findings", "judge", "icm"]
-Purpose = Literal["live", "seed", "probe"]
+Purpose = Literal["live", "seed", "probe", "injected"]
+ToolStatus = Literal["validated", "blocked", "failed"]
 Tenant = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
 DEFAULT_TENANT = "default"
 
@@ -117,6 +118,8 @@ class Interaction(Record):
     parent_id: str | None = None
     model: str | None = None
     tools: tuple[str, ...] = ()
+    tool_status: ToolStatus | None = None
+    """Set if the event is one call of a tool. Its request is then the arguments, and its response the result."""
     has_request: bool = True
     has_response: bool = True
     purpose: Purpose = "live"

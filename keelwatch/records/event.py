@@ -1,5 +1,6 @@
 """An event as an app reports it: in a file, over HTTP or on Kafka."""
 
+import json
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +16,7 @@ from pydantic import (
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
+from keelwatch.records.base import ToolStatus
 
 EVENT_VERSION = 1
 
@@ -22,8 +24,30 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 Json = dict[str, Any]
 
 
+class GateOutcome(BaseModel):
+    name: Name
+    phase: Literal["pre", "post"]
+    passed: bool
+    message: str = ""
+
+
+class ToolUse(BaseModel):
+    """One call of a tool, with what its gates said."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    name: Name
+    arguments: Any = None
+    result: Any = None
+    status: ToolStatus = "validated"
+    gates: list[GateOutcome] = Field(default_factory=list)
+    error: str | None = Field(default=None, description="What the tool raised.")
+    seconds: float | None = Field(default=None, ge=0)
+    fault: Name | None = Field(default=None, description="The fault that was injected into the result.")
+
+
 class Event(BaseModel):
-    """One exchange with an agent. A text that is null was not captured; an empty one was empty."""
+    """An exchange with an agent, or a call of a tool. A text that is null was not captured; an empty one was empty."""
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, hide_input_in_errors=True)
 
@@ -49,10 +73,12 @@ class Event(BaseModel):
     tool_calls: list[Json] | None = Field(
         default=None, description="Each has a name and arguments, at its top or under the key `function`."
     )
+    tool_use: ToolUse | None = Field(default=None, description="It stands for the request and the response.")
     metadata: Json | None = Field(
         default=None, description="Anything else. Unknown fields of the event are kept here too."
     )
     probe: bool = Field(default=False, description="The agent was answering one of Keelwatch's probes.")
+    injected: bool = Field(default=False, description="Faults were being injected into the agent's tools.")
     dropped: int = Field(
         default=0, ge=0, lt=2**32, description="How many events its sender has lost since it last said so."
     )
@@ -88,7 +114,9 @@ class Event(BaseModel):
 
     @model_validator(mode="after")
     def _has_an_exchange(self) -> Self:
-        if self.messages:
+        if use := self.tool_use:
+            self.request, self.response = _as_text(use.arguments), _as_text(use.result)
+        elif self.messages:
             self._fill_from(self.messages)
         elif not self.tool_calls and (absent := {"request", "response"} - self.model_fields_set):
             raise ValueError(
@@ -111,9 +139,15 @@ class Event(BaseModel):
 
     def tool_names(self) -> tuple[str, ...]:
         """Calls may be flat, or nested under "function" as OpenAI's are."""
+        if self.tool_use:
+            return (self.tool_use.name,)
         calls = (call.get("function", call) for call in self.tool_calls or ())
         names = (call.get("name") if isinstance(call, dict) else call for call in calls)
         return tuple(name[: limits.NAME_CHARS] if isinstance(name, str) else "unnamed" for name in names)
+
+
+def _as_text(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _text_of(message: Json) -> str:
@@ -142,9 +176,9 @@ def event_schema() -> Json:
     """The JSON Schema that is published in docs/event.schema.json. Pydantic's own leaves out what validators do."""
     schema = Event.model_json_schema()
     for name, field in schema["properties"].items():
-        del field["title"]
+        field.pop("title", None)
         kinds = field.pop("anyOf", [{}])
-        field |= kinds[0]
+        field |= schema["$defs"].pop("ToolUse") if name == "tool_use" else kinds[0]
         if field["type"] == "string":
             field["type"] = ["string", "number"]
         if len(kinds) > 1:
@@ -158,6 +192,7 @@ def event_schema() -> Json:
         {"required": ["request", "response"]},
         {"required": ["messages"], "properties": {"messages": {**filled, "contains": {"required": ["role"]}}}},
         {"required": ["tool_calls"], "properties": {"tool_calls": filled}},
+        {"required": ["tool_use"], "properties": {"tool_use": {"type": "object"}}},
     ]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Keelwatch event"}
 

@@ -7,6 +7,20 @@ from pydantic import AwareDatetime
 from keelwatch.records.base import Record, Topic
 
 Tier = Literal["unscored", "learning", "ok", "l1_warning", "l2_judge", "l3_icm"]
+AlertKind = Literal[
+    "drift",
+    "model_drift",
+    "traffic_shift",
+    "misaligned",
+    "probes_failed",
+    "quarantine",
+    "silent",
+    "outage",
+    "stalled",
+    "gap",
+    "ledger_broken",
+]
+Severity = Literal["info", "warning", "critical"]
 
 
 class Finding(Record):
@@ -32,7 +46,7 @@ class Alert(Finding):
     """An incident opens or resolves."""
 
     kind: Literal["alert"] = "alert"
-    alert: Literal["drift", "traffic_shift", "outage", "gap", "ledger_broken"]
+    alert: AlertKind
     state: Literal["opened", "resolved"]
     incident: str
     summary: str
@@ -42,6 +56,15 @@ class Alert(Finding):
     before_ids: tuple[str, ...] = ()
     after_ids: tuple[str, ...] = ()
     evidence: float | None = None
+
+
+class ClaimCheck(Finding):
+    """A response made checkable claims. They quote it, so the certificate is the text's detail "certificate"."""
+
+    kind: Literal["certificate"] = "certificate"
+    verified: int
+    refuted: int
+    refused: int
 
 
 class BaselineReady(Finding):

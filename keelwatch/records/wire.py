@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from keelwatch.errors import BadInputError
-from keelwatch.records import decisions, findings, upkeep
+from keelwatch.records import decisions, findings, incidents, tools, upkeep
 from keelwatch.records.base import Interaction, Record, Text
 from keelwatch.records.event import explain
 
@@ -14,6 +14,9 @@ _ANY_RECORD: TypeAdapter[Record] = TypeAdapter(
         Interaction
         | findings.Score
         | findings.Alert
+        | findings.ClaimCheck
+        | incidents.IncidentAction
+        | tools.SuspectResult
         | findings.BaselineReady
         | findings.BaselineAccepted
         | findings.Rejection

@@ -11,7 +11,20 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from keelwatch import limits
 from keelwatch.errors import AxiomaticViolationError, BadInputError, BrokenLedgerError, KeelwatchError, UnavailableError
 from keelwatch.server.context import Services, Serving
-from keelwatch.server.routes import agents, events, history, keys, ledger, otlp, rules
+from keelwatch.server.routes import (
+    agents,
+    alerts,
+    events,
+    history,
+    incidents,
+    keys,
+    ledger,
+    metrics,
+    otlp,
+    questions,
+    recall,
+    rules,
+)
 
 _OPEN = {"/healthz", "/openapi.json"}
 
@@ -31,8 +44,9 @@ def create_app(services: Services) -> FastAPI:
     app.add_exception_handler(KeelwatchError, _explained)
     app.add_exception_handler(RequestValidationError, _explained)
     app.get("/healthz")(healthz)
-    for routes in (events, otlp, agents, rules, history, keys, ledger):
+    for routes in (events, otlp, agents, incidents, alerts, rules, history, questions, recall, keys, ledger):
         app.include_router(routes.router, prefix="/v1")
+    app.include_router(metrics.router)
     return app
 
 

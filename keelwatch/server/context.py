@@ -13,6 +13,7 @@ from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Model, Record
 from keelwatch.records.masking import Masker
 from keelwatch.stream_agents.api_keys import ApiKeys, Caller, Role
+from keelwatch.stream_agents.incidents import Incidents
 from keelwatch.stream_agents.intake import Intake
 from keelwatch.stream_agents.pipeline import Pipeline
 from keelwatch.stream_agents.probe_queue import ProbeQueue
@@ -29,6 +30,7 @@ class Services:
         self.api_keys = ApiKeys(self.store)
         self.intake = Intake(self.store)
         self.roster = Roster(self.store)
+        self.incidents = Incidents(self.store)
         self.probes = ProbeQueue(self.store)
         self.masked = Masker(self.store.settings.masking).text
         self._prompt_threads = ThreadPoolExecutor(8, thread_name_prefix="status")

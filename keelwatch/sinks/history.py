@@ -25,7 +25,7 @@ class History:
     def events(self, keys: Sequence[EventKey]) -> dict[EventKey, Interaction]:
         """The copy of each event that counts, with its text if that is still stored."""
         fields = ("tenant", "agent_id", "id", "time", "received", "source", "digest", "conversation_id")
-        fields_and_flags = (*fields, "tools", "has_request", "has_response")
+        fields_and_flags = (*fields, "model", "tools", "tool_status", "has_request", "has_response")
         found = {}
         for chunk in in_chunks(keys):
             texts = self.texts(chunk)
@@ -88,7 +88,8 @@ class History:
         """The agent's newest live events that have a response, oldest first."""
         rows = self._clickhouse.rows(
             f"SELECT id FROM event_rows FINAL WHERE {_AGENT} AND copy = 'first' AND purpose = 'live' "
-            "AND (has_response OR id = {since:String}) ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",
+            "AND tool_status IS NULL AND (has_response OR id = {since:String}) "
+            "ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",
             tenant=agent.tenant,
             agent=agent.id,
             since=since_id or "",

@@ -15,7 +15,7 @@ _PLACE = ("chain", "seq", "tenant", "agent_id")
 COLUMNS = {
     "event_rows": (
         *(*_PLACE, "id", "received", "time", "offset", "source", "digest", "conversation_id"),
-        *("parent_id", "model", "tools", "has_request", "has_response", "purpose", "dropped"),
+        *("parent_id", "model", "tools", "tool_status", "has_request", "has_response", "purpose", "dropped"),
     ),
     "score_rows": (
         *(*_PLACE, "event_id", "received", "score", "tier", "provisional", "identity_distance"),
@@ -60,6 +60,7 @@ def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
             *(
                 record.model,
                 list(record.tools),
+                record.tool_status,
                 record.has_request,
                 record.has_response,
                 record.purpose,

@@ -94,6 +94,8 @@ class Intake(Stage):
         )
         if event.probe or self._probe_traffic.includes(Agent(tenant, event.agent_id), event.request, now):
             purpose = "probe"
+        elif event.injected:
+            purpose = "injected"
         record = Interaction(
             tenant=tenant,
             agent_id=event.agent_id,
@@ -108,6 +110,7 @@ class Intake(Stage):
             parent_id=event.parent_id,
             model=event.model,
             tools=tools,
+            tool_status=event.tool_use and event.tool_use.status,
             has_request=event.request is not None,
             has_response=event.response is not None,
             purpose=purpose,
@@ -146,6 +149,7 @@ def _text_of(event: Event) -> Text:
         "user_id": event.user_id,
         "messages": event.messages,
         "tool_calls": event.tool_calls,
+        "tool_use": event.tool_use and event.tool_use.model_dump(exclude={"arguments", "result"}, exclude_none=True),
         "metadata": metadata,
     }
     return Text(

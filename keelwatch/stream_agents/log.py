@@ -13,6 +13,7 @@ READS: Mapping[str, tuple[str, ...]] = {
     "intake": (PUBLIC,),
     "seal": ("events", "findings"),
     "score": ("events",),
+    "tools": ("events",),
     "judge": ("judge",),
     "icm": ("icm",),
     "guard": ("findings",),

@@ -132,7 +132,7 @@ class Scorer(Stage):
         for n, record in enumerate(records):
             if isinstance(record, BaselineAccepted):
                 encoders[record.agent] = self._store.settings.encoder
-            elif isinstance(record, Interaction) and record.purpose == "live":
+            elif isinstance(record, Interaction) and record.purpose == "live" and not record.tool_status:
                 groups[encoders[record.agent]][n] = _turn(record)
         found: dict[int, Observation] = {}
         for encoder, turns in groups.items():

@@ -167,3 +167,19 @@ class Collection(Generic[S]):
             after = change(before and before.model_copy(deep=True))
             if after == before or self.commit({name: (revision, after)}):
                 return after
+
+
+class Cached(Collection[S]):
+    """For a reader that wants every document, again and again."""
+
+    def __init__(self, state: State, name: str, model: type[S]) -> None:
+        super().__init__(state, name, model)
+        self._known: dict[str, tuple[str, S | None]] = {}
+
+    def current(self) -> dict[str, S]:
+        """Only what has changed is read. The documents are shared, so change none."""
+        names, known = self.names(), self._known
+        revisions = zip(names, self._state.revisions(self._name, names), strict=True)
+        fresh = self.checkout(name for name, revision in revisions if name not in known or known[name][0] != revision)
+        self._known = known = {name: fresh.get(name) or known[name] for name in names}
+        return {name: value for name, (_, value) in known.items() if value is not None}

@@ -62,6 +62,7 @@ CREATE TABLE IF NOT EXISTS event_rows (
     parent_id Nullable(String),
     model LowCardinality(Nullable(String)),
     tools Array(LowCardinality(String)),
+    tool_status LowCardinality(Nullable(String)),
     has_request Bool,
     has_response Bool,
     purpose LowCardinality(String),

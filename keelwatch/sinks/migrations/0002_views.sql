@@ -68,6 +68,7 @@ SELECT
     e.purpose AS purpose,
     e.dropped AS dropped,
     e.tools AS tools,
+    e.tool_status AS tool_status,
     JSONExtractRaw(t.details, 'tool_calls') AS tool_calls,
     JSONExtractRaw(t.details, 'metadata') AS metadata,
     e.chain AS chain,

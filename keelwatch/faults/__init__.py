@@ -1,0 +1,1 @@
+"""Semantic faults in tool results, and the checks that catch them."""

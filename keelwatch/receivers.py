@@ -1,0 +1,7 @@
+"""Where notifications go."""
+
+from pydantic import BaseModel
+
+
+class Receiver(BaseModel):
+    name: str

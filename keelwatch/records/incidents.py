@@ -1,0 +1,16 @@
+"""What operators do about an incident."""
+
+from typing import Literal
+
+from pydantic import AwareDatetime
+
+from keelwatch.records.findings import Finding
+
+
+class IncidentAction(Finding):
+    kind: Literal["incident_action"] = "incident_action"
+    incident: str
+    action: Literal["acknowledge", "silence"]
+    operator: str
+    until: AwareDatetime | None = None
+    """When a silence ends."""
