@@ -58,3 +58,27 @@ class CriticalDivergenceError(KeelwatchError):
 
 class BrokenLedgerError(KeelwatchError):
     """The ledger does not verify, so nothing is signed over it. `keelwatch verify` says where."""
+
+
+class GateError(KeelwatchError):
+    """A gate failed a tool call. The message is fit to give to the agent as the tool's error."""
+
+    def __init__(self, tool: str, gate: str, reason: str) -> None:
+        super().__init__(tool, gate, reason)
+        self.tool = tool
+        self.gate = gate
+        self.reason = reason
+
+
+class BlockedCallError(GateError):
+    """The tool did not run."""
+
+    def __str__(self) -> str:
+        return f"the gate {self.gate!r} blocked a call of {self.tool!r}: {self.reason or 'no reason given'}"
+
+
+class RejectedResultError(GateError):
+    """The tool ran, and its effects stand. Its result is withheld."""
+
+    def __str__(self) -> str:
+        return f"{self.tool!r} ran, but the gate {self.gate!r} rejected its result: {self.reason or 'no reason given'}"

@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from time import time as now
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar, overload
 
 from keelwatch import limits
 from keelwatch.errors import ConfigError
+from keelwatch.gates.base import Gate, tampering
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.producers import transports, wrappers
 from keelwatch.producers.calls import Call
@@ -23,6 +24,7 @@ from keelwatch.producers.notices import Notices, cause_of
 from keelwatch.producers.sender import Sender
 from keelwatch.producers.spool import Spool
 from keelwatch.producers.status import ProbeHandler, StatusPoller, Watched
+from keelwatch.producers.tools import Tool
 from keelwatch.records.masking import Masker
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ SPOOL_BYTES = 256 * limits.MIB
 
 Handler = TypeVar("Handler", bound=ProbeHandler)
 Client = TypeVar("Client")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class StandIn(Protocol):
@@ -138,6 +141,34 @@ class Monitor:
         self._lineage()
         return client
 
+    @overload
+    def tool(
+        self, function: Function, /, *, name: str | None = None, gates: Sequence[Gate] = (), post: Sequence[Gate] = ()
+    ) -> Function: ...
+
+    @overload
+    def tool(
+        self, /, *, name: str | None = None, gates: Sequence[Gate] = (), post: Sequence[Gate] = ()
+    ) -> Callable[[Function], Function]: ...
+
+    def tool(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        gates: Sequence[Gate] = (),
+        post: Sequence[Gate] = (),
+    ) -> Callable[..., Any]:
+        """Decorates a tool function, sync or async, so that each call is gated and reported.
+
+        The kernel's gates and then `gates` run before it, and the first that fails raises BlockedCallError.
+        `post` run on its result, and the first that fails raises RejectedResultError.
+        """
+        if function is None:
+            return partial(self.tool, name=name, gates=gates, post=post)
+        return Tool(self, function, name, gates, post).gated()
+
     def langchain(self) -> "LangChainCallback":
         """A callback for LangChain and LangGraph."""
         from keelwatch.producers.langchain_callback import LangChainCallback
@@ -223,6 +254,7 @@ class Monitor:
             "conversation_id": conversation_id or conversation,
             "user_id": user_id or user,
             "probe": probing.get() or None,
+            "injected": tampering.get() is not None or None,
         }
 
     def _put(self, event: Emitted) -> None:
