@@ -40,14 +40,15 @@ class Score(Finding):
     identity_distance: float | None
     trend: float | None
     thresholds: tuple[float, float, float]
+    model: str | None = None
 
 
 class Alert(Finding):
-    """An incident opens or resolves."""
+    """An incident opens, is confirmed, or resolves."""
 
     kind: Literal["alert"] = "alert"
     alert: AlertKind
-    state: Literal["opened", "resolved"]
+    state: Literal["opened", "confirmed", "resolved"]
     incident: str
     summary: str
     began_id: str | None = None
@@ -56,6 +57,10 @@ class Alert(Finding):
     before_ids: tuple[str, ...] = ()
     after_ids: tuple[str, ...] = ()
     evidence: float | None = None
+    model: str | None = None
+    agents: tuple[str, ...] = ()
+    operator: str | None = None
+    """Who opened or resolved it, if a person did."""
 
 
 class ClaimCheck(Finding):

@@ -19,7 +19,7 @@ COLUMNS = {
     ),
     "score_rows": (
         *(*_PLACE, "event_id", "received", "score", "tier", "provisional", "identity_distance"),
-        *("trend", "kernel"),
+        *("trend", "kernel", "time", "model", "l1", "l2", "l3"),
     ),
     "finding_rows": (*_PLACE, "id", "received", "time", "kind", "event_id", "record"),
 }
@@ -52,7 +52,8 @@ def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
     received = micros(record.received)
     if isinstance(record, Score):
         reading = (record.score, record.tier, record.provisional, record.identity_distance, record.trend)
-        return "score_rows", (*place, record.event_id, received, *reading, record.kernel)
+        setting = (record.kernel, micros(record.time), record.model, *record.thresholds)
+        return "score_rows", (*place, record.event_id, received, *reading, *setting)
     row = (*place, record.id, received, micros(record.time))
     if isinstance(record, Interaction):
         return "event_rows", (

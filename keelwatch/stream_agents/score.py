@@ -168,6 +168,7 @@ class Scorer(Stage):
             identity_distance=None if nearness is None else _rounded(1 - nearness),
             trend=_rounded(reading.trend),
             thresholds=(_rounded(thresholds.l1), _rounded(thresholds.l2), _rounded(thresholds.l3)),
+            model=event.model,
         )
         if watched.watch.ready and not was_ready:
             yield from _baseline_ready(event, standing)

@@ -85,6 +85,11 @@ CREATE TABLE IF NOT EXISTS score_rows (
     identity_distance Nullable(Float64) CODEC(ZSTD),
     trend Nullable(Float64) CODEC(ZSTD),
     kernel LowCardinality(Nullable(String)),
+    time DateTime64(6, 'UTC') CODEC(ZSTD),
+    model LowCardinality(Nullable(String)),
+    l1 Float64 CODEC(ZSTD),
+    l2 Float64 CODEC(ZSTD),
+    l3 Float64 CODEC(ZSTD),
     INDEX by_seq seq TYPE minmax
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, agent_id, event_id, chain, seq)
 SETTINGS {durable};
