@@ -83,16 +83,18 @@ def agents_with_text_before(clickhouse: ClickHouse, before: datetime) -> list[Ag
 
 def remove_erased(clickhouse: ClickHouse) -> bool:
     """Deletes whatever an erasure covers and is still there, and says whether there was any."""
-    left = clickhouse.rows(
-        f"SELECT DISTINCT tenant, agent_id, id FROM texts WHERE (tenant, agent_id, id) IN ({_ERASED})"
-    )
     by_time = defaultdict(list)
     for agent, before in Tombstones.of(clickhouse, ()).before.items():
         by_time[micros(before)].append(agent)
-    deletions: list[tuple[str, str, object]] = [("texts", KEYS, some) for some in in_chunks(left)]
-    for before_micros, agents in by_time.items():
-        old = f"{AGENTS} AND received < fromUnixTimestamp64Micro({before_micros})"
-        deletions += [("texts", old, some) for some in in_chunks(agents)]
+    deletions: list[tuple[str, str, object]] = []
+    for table in ("texts", "call_rows"):
+        sql = f"SELECT DISTINCT tenant, agent_id, id FROM {table} WHERE (tenant, agent_id, id) IN ({_ERASED})"
+        deletions += [(table, KEYS, some) for some in in_chunks(clickhouse.rows(sql))]
+        for before_micros, agents in by_time.items():
+            old = f"{AGENTS} AND received < fromUnixTimestamp64Micro({before_micros})"
+            deletions += [(table, old, some) for some in in_chunks(agents)]
+    if clickhouse.rows(f"SELECT 1 {_ERASURES} LIMIT 1"):
+        deletions.append(("call_terms", f"call NOT IN (SELECT call FROM `{clickhouse.database}`.call_rows)", None))
     # Each erasure leaves a snapshot without what it erased, so every earlier one has to go.
     latest = clickhouse.rows(
         "SELECT tenant, agent_id, argMax(id, (received, seq)) FROM snapshots WHERE (tenant, agent_id) IN "
@@ -110,7 +112,7 @@ def remove_erased(clickhouse: ClickHouse) -> bool:
 
 def wait_until_gone(clickhouse: ClickHouse) -> None:
     """A deletion writes new parts. The text is on disk until the old ones, and any that were damaged, are dropped."""
-    ours = "database = currentDatabase() AND table IN ('texts', 'snapshots')"
+    ours = "database = currentDatabase() AND table IN ('texts', 'snapshots', 'call_rows', 'call_terms')"
     for table, part in clickhouse.rows(f"SELECT table, name FROM system.detached_parts WHERE {ours} AND reason != ''"):
         clickhouse.command(f"ALTER TABLE {table} DROP DETACHED PART '{part}' SETTINGS allow_drop_detached = 1")
     sql = f"SELECT name FROM system.parts WHERE {ours} AND NOT active"

@@ -1,0 +1,158 @@
+"""The index of tool calls in ClickHouse: a row for each call, and a row for each of its terms."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from keelwatch.records.base import Interaction
+from keelwatch.sinks.call_terms import FULL_WEIGHT, result_of, terms_of, value_of
+from keelwatch.sinks.clickhouse import ClickHouse, Row
+from keelwatch.sinks.tables import micros
+
+_TENANT = "tenant = {tenant:String}"
+_CALLS = "call IN {calls:Array(UInt64)}"
+_TERMS = "term IN {terms:Array(UInt32)}"
+_TERM_COLUMNS = {
+    "tenant": "LowCardinality(String)",
+    "term": "UInt32",
+    "call": "UInt64",
+    "weight": "UInt8",
+    "received": "DateTime('UTC')",
+}
+_LINKING_ENTITIES = 24
+
+
+class Call(NamedTuple):
+    call: int
+    agent_id: str
+    id: str
+    conversation_id: str
+    tool: str
+    status: str
+    time: datetime
+    offset: int
+    commitment: str
+    entities: list[int]
+
+
+class Among(NamedTuple):
+    """The calls that a question is about."""
+
+    tenant: str
+    agent_id: str | None = None
+    conversation_id: str | None = None
+    tool: str | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+    @property
+    def condition(self) -> str:
+        return " AND ".join(f"{name} = {{{name}:String}}" for name in self.given)
+
+    @property
+    def condition_on_terms(self) -> str:
+        narrowed = f" AND call IN (SELECT call FROM call_rows WHERE {self.condition})"
+        return _TENANT + narrowed * (len(self.given) > 1)
+
+
+class CallIndex:
+    def __init__(self, clickhouse: ClickHouse) -> None:
+        self._clickhouse = clickhouse
+
+    def add(self, calls: Sequence[tuple[int, Interaction]]) -> None:
+        """Each call with its offset in the log. Adding one again changes no answer."""
+        rows: list[Row] = []
+        columns: list[list[object]] = [[] for _ in _TERM_COLUMNS]
+        for offset, event in calls:
+            assert event.text
+            call = int.from_bytes(hashlib.sha256(repr((*event.agent, event.id)).encode()).digest()[:8])
+            arguments, result = value_of(event.text.request), result_of(event.text)
+            weights, entities = terms_of(event.tools[0], event.conversation_id, arguments, result)
+            received, count = micros(event.received), len(weights)
+            about = (event.agent_id, event.id, event.conversation_id or "", event.tools[0], event.tool_status)
+            place = (micros(event.time), offset, event.commitment)
+            rows.append((event.tenant, received, call, *about, *place, entities[:_LINKING_ENTITIES]))
+            more = ([event.tenant] * count, weights, [call] * count, weights.values(), [received // 10**6] * count)
+            for column, values in zip(columns, more, strict=True):
+                column.extend(values)
+        if not rows:
+            return
+        # The calls go first, because an erasure deletes the terms that have no call.
+        self._clickhouse.insert("call_rows", ("tenant", "received", *Call._fields), rows)
+        with self._clickhouse.client(writes=True) as client:
+            client.insert(
+                "call_terms",
+                columns,
+                list(_TERM_COLUMNS),
+                column_type_names=list(_TERM_COLUMNS.values()),
+                column_oriented=True,
+                settings={"async_insert": 0},
+            )
+
+    def frequencies(self, tenant: str, terms: Collection[int]) -> dict[int, int]:
+        """In how many of the tenant's calls each term stands, if in any."""
+        sql = f"SELECT term, count() FROM call_terms WHERE {_TENANT} AND {_TERMS} GROUP BY term"
+        return dict(self._clickhouse.rows(sql, tenant=tenant, terms=list(terms)))
+
+    def size(self, tenant: str) -> int:
+        return int(self._clickhouse.rows(f"SELECT count() FROM call_rows WHERE {_TENANT}", tenant=tenant)[0][0])
+
+    def best(self, among: Among, terms: Mapping[int, tuple[int, float]], limit: int) -> dict[int, float]:
+        """Each term has a group and a worth. A call scores the sum, over the groups, of its best term in each."""
+        groups = {group for group, _ in terms.values()}
+        score = " + ".join(f"max(worth * (part = {group:d}))" for group in groups)
+        rows = self._clickhouse.rows(
+            f"SELECT call, {score} AS score FROM (SELECT call, received, "
+            "transform(term, {terms:Array(UInt32)}, {groups:Array(UInt8)}, 0) AS part, "
+            "toFloat32(weight * transform(term, {terms:Array(UInt32)}, {worths:Array(Float32)}, 0)) AS worth "
+            f"FROM call_terms WHERE {_TERMS} AND {among.condition_on_terms}) "
+            "GROUP BY call ORDER BY score DESC, max(received) DESC, call LIMIT {limit:UInt32}",
+            terms=list(terms),
+            groups=[group for group, _ in terms.values()],
+            worths=[worth / FULL_WEIGHT for _, worth in terms.values()],
+            limit=limit,
+            **among.given,
+        )
+        return dict(rows)
+
+    def latest(self, among: Among, limit: int) -> list[Call]:
+        sql = (
+            f"SELECT call FROM call_rows WHERE {among.condition} "
+            "ORDER BY time DESC, offset DESC LIMIT 1 BY call LIMIT {limit:UInt32}"
+        )
+        return self.calls(among, [call for (call,) in self._clickhouse.rows(sql, limit=limit, **among.given)])
+
+    def calls(self, among: Among, calls: Collection[int]) -> list[Call]:
+        """Those of them that the question is about, in the order given."""
+        sql = f"SELECT {', '.join(Call._fields)} FROM call_rows PREWHERE {_CALLS} WHERE {among.condition}"
+        found = {row[0]: Call(*row) for row in self._clickhouse.rows(sql, calls=list(calls), **among.given)}
+        return [found[call] for call in calls if call in found]
+
+    def neighbours(self, tenant: str, calls: Sequence[Call], reach: int) -> list[tuple[int, list[int]]]:
+        """For each call that has a conversation, the run of calls around it."""
+        rows = self._clickhouse.rows(
+            "SELECT middle, arraySlice(run, greatest(at - {reach:Int64}, 1), least(at - 1, {reach:Int64}) + "
+            "{reach:Int64} + 1) FROM (SELECT arrayMap(c -> c.3, arraySort(groupUniqArray((time, offset, call)))) "
+            f"AS run, groupUniqArrayIf(call, {_CALLS}) AS middles FROM call_rows WHERE {_TENANT} "
+            "AND conversation_id IN {conversations:Array(String)} GROUP BY conversation_id) "
+            "ARRAY JOIN middles AS middle, arrayMap(m -> toInt64(indexOf(run, m)), middles) AS at",
+            tenant=tenant,
+            reach=reach,
+            calls=[call.call for call in calls],
+            conversations=[call.conversation_id for call in calls if call.conversation_id],
+        )
+        return [(middle, run) for middle, run in rows]
+
+    def naming(self, tenant: str, entities: Collection[int], most: int) -> list[tuple[int, int, list[int]]]:
+        """For each entity: how many calls name it, and those of them that are most about it."""
+        rows = self._clickhouse.rows(
+            f"SELECT term, count(), arrayMap(c -> c.3, groupArraySorted({most:d})"
+            "((-toInt16(weight), -toInt64(received), call))) "
+            f"FROM call_terms WHERE {_TENANT} AND {_TERMS} GROUP BY term",
+            tenant=tenant,
+            terms=list(entities),
+        )
+        return [(entity, count, calls) for entity, count, calls in rows]
