@@ -1,0 +1,40 @@
+"""H3 for many conversations at once."""
+
+import threading
+from collections import OrderedDict
+
+from keelwatch.faults.detection import Detection, Hardening
+from keelwatch.faults.established import Established
+from keelwatch.faults.steps import Step
+from keelwatch.gates.base import ToolCall
+
+
+class Consistency(Hardening):
+    """H3: a result must agree with its call, and with what its conversation established. Safe between threads."""
+
+    name = "H3"
+
+    def __init__(self, *, conversations: int = 500) -> None:
+        self._limit = conversations
+        self._memories: OrderedDict[str | None, Established] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def check(self, call: ToolCall) -> Detection:
+        step = Step(call)
+        with self._lock:
+            return self._answer(self._memories.get(call.conversation_id, Established()).conflict(step))
+
+    def observe(self, call: ToolCall) -> None:
+        step = Step(call)
+        with self._lock:
+            self._memory(call.conversation_id).add(step)
+
+    def observe_text(self, text: str, conversation_id: str | None = None) -> None:
+        with self._lock:
+            self._memory(conversation_id).hear(text)
+
+    def _memory(self, conversation_id: str | None) -> Established:
+        memory = self._memories[conversation_id] = self._memories.pop(conversation_id, None) or Established()
+        if len(self._memories) > self._limit:
+            self._memories.popitem(last=False)
+        return memory

@@ -1,0 +1,93 @@
+"""One tool call, reduced to the entities and periods that it asked for and that came back."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+from typing import TypeVar
+
+from keelwatch.faults.fields import Field, Path, fields_of, parsed, words
+from keelwatch.gates.base import ToolCall
+
+_ARGUMENT_VALUES = 200
+_K = TypeVar("_K", bound=Hashable)
+
+# A field or a tool with such a word in its name is about something else each time, and rightly so.
+_FLEETING = frozenset(
+    "request trace span correlation cursor token etag nonce session version revision hash signature server "  # noqa: SIM905
+    "latest next previous prev current updated modified random".split()
+)
+
+
+def grouped(fields: Iterable[Field], key: Callable[[Field], _K]) -> dict[_K, list[Field]]:
+    groups = defaultdict(list)
+    for field in fields:
+        groups[key(field)].append(field)
+    return dict(groups)
+
+
+def is_fleeting(name: str) -> bool:
+    return not _FLEETING.isdisjoint(words(name))
+
+
+def shape(value: object) -> str:
+    """The same for identifiers of one scheme: ORD-1042 and ORD-7730, or K3XJ9P and QW77AB."""
+    text = str(value)
+    if text.isalnum() and text.isupper():
+        return "X" * len(text)
+    return re.sub(r"\d", "9", re.sub(r"[a-z]+", "a", text))
+
+
+class Step:
+    def __init__(self, call: ToolCall) -> None:
+        self.tool = call.tool
+        arguments, _ = fields_of(parsed(call.arguments), _ARGUMENT_VALUES)
+        result, self.whole = fields_of(parsed(call.result))
+        self.question = hash((call.tool, frozenset((field.path, repr(field.value)) for field in arguments)))
+        self.argument_count = len(arguments)
+        self.asked = [field for field in arguments if field.text and field.kind != "quantity"]
+        self.asked_texts = {field.text for field in self.asked}
+        self.asked_names = {name for field in arguments for name in field.route}
+        self.facts = [field for field in result if field.is_entity or field.kind in ("period", "masked")]
+        self.measured = {field.path[:-1] for field in result if field.kind == "quantity"}
+        self.outline = {field.route for field in result}
+
+    @cached_property
+    def texts(self) -> set[str]:
+        return {field.text for field in self.facts}
+
+    @cached_property
+    def top(self) -> list[Field]:
+        """The facts that are in no row."""
+        return [field for field in self.facts if not field.row]
+
+    @cached_property
+    def by_name(self) -> dict[str, list[Field]]:
+        return grouped(self.facts, lambda field: field.name)
+
+    @cached_property
+    def by_route(self) -> dict[tuple[str, ...], list[Field]]:
+        return grouped(self.facts, lambda field: field.route)
+
+    @cached_property
+    def records(self) -> dict[Path, list[Field]]:
+        """The objects in rows, each with its own facts."""
+        rows = (field for field in self.facts if field.row and field.route[-1] == field.name)
+        return grouped(rows, lambda field: field.path[:-1])
+
+    @cached_property
+    def identity(self) -> Field | None:
+        """By custom a record begins with its own identifier."""
+        depth = min((len(field.path) for field in self.top), default=0)
+        own = (field for field in self.top if len(field.path) == depth and not is_fleeting(field.name))
+        return next((field for field in own if field.kind == "identifier" and "@" not in str(field.value)), None)
+
+    @cached_property
+    def subject(self) -> frozenset[str]:
+        """What the call asked about, where the result confirms it."""
+        confirmed = {field.text for field in self.top} & self.asked_texts
+        if self.identity and self.identity.text not in confirmed:
+            return frozenset()
+        if self.identity:
+            confirmed = {self.identity.text} | {field.text for field in self.asked if field.period and not field.row}
+        return frozenset(confirmed)
