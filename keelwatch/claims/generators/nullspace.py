@@ -6,6 +6,7 @@ the caller checks in exact arithmetic.
 
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from itertools import zip_longest
 from math import isqrt, lcm
 
 from keelwatch.claims.generators.bits import Number
@@ -76,3 +77,21 @@ def _fraction(x: int) -> Fraction:
         times = before[0] // now[0]
         before, now = now, (before[0] - times * now[0], before[1] - times * now[1])
     return Fraction(*now)
+
+
+def shortest_recurrence(residues: Sequence[int]) -> list[int] | None:
+    """The weights of the shortest linear recurrence, by Berlekamp and Massey. None if the terms do not bear it out."""
+    weights, spare = [1], [1]
+    length, spare_error = 0, 1
+    for n in range(len(residues)):
+        spare = [0, *spare]
+        error = sum(w * residues[n - lag] for lag, w in enumerate(weights[: n + 1])) % PRIME
+        if error:
+            scale = error * pow(spare_error, -1, PRIME)
+            mended = [(w - scale * s) % PRIME for w, s in zip_longest(weights, spare, fillvalue=0)]
+            if 2 * length <= n:
+                length, spare, spare_error = n + 1 - length, weights, error
+            weights = mended
+    while not weights[-1]:
+        weights.pop()
+    return weights if 3 * length <= len(residues) else None

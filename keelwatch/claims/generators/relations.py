@@ -1,13 +1,17 @@
 """One rule for numbers: how it is fitted to the first terms, run forward, and written down."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import count, groupby
+from math import comb
 
 from keelwatch.claims.generators.bits import Number, count_bits, numbers_bits, surprises
+from keelwatch.claims.generators.generator import exactly
 from keelwatch.claims.generators.nullspace import PRIME, Row, independent, relation
 from keelwatch.claims.generators.shapes import Monomial, Shape, order, size
+from keelwatch.errors import BadInputError
 
 # How many terms at the start may stand outside the rule, as the 1 does in 1, 4, 8, 12, 16.
 MAX_EXCEPTIONS = 2
@@ -46,6 +50,17 @@ class Relation:
             work += (term.numerator.bit_length() + term.denominator.bit_length()) ** 2
             yield term
 
+    def restarted(self, seeds: Sequence[Number]) -> "Relation":
+        """The same law from other starting values."""
+        if self.family == "polynomial":
+            # The differences of one order above the degree are zero.
+            back = max(monomial.power for monomial, _ in self.weights) + 1
+            weights = tuple((Monomial(lags=(lag,)), (-1) ** lag * comb(back, lag)) for lag in range(back + 1))
+            return replace(self, weights=weights, seeds=tuple(exactly(len(self.seeds) + back, "terms", seeds)))
+        if not self.order:
+            raise BadInputError("this rule is a formula in n, and has no starting values to change")
+        return replace(self, seeds=tuple(exactly(len(self.seeds), "terms", seeds)))
+
     @property
     def family(self) -> str:
         monomials = [monomial for monomial, _ in self.weights]
@@ -55,8 +70,7 @@ class Relation:
         if any(monomial.power and monomial.lags for monomial in monomials):
             return ["rational", "holonomic" if free else "factorial-like", "holonomic"][min(self.order, 2)]
         if not self.order:
-            bases = {monomial.base for monomial in free}
-            return "alternating" if -1 in bases else "exponential" if 2 in bases else "polynomial"
+            return "alternating" if any(monomial.alternates for monomial in free) else "polynomial"
         if len(monomials) == 2 and not free:
             (_, now), (_, before) = self.weights
             if now == -before:
@@ -65,23 +79,13 @@ class Relation:
                 return "geometric"
         return "linear recurrence"
 
-    @property
-    def signature(self) -> Hashable:
-        """The law without its starting values. Those of a polynomial are its coefficients."""
-        if self.family == "polynomial":
-            return max(monomial.power for monomial, _ in self.weights)
-        return self.weights
-
     def __str__(self) -> str:
-        left = _sum((m, w) for m, w in self.weights if 0 in m.lags)
-        right = _sum((m, -w) for m, w in self.weights if 0 not in m.lags)
-        if (divisor := left.removesuffix("*a(n)")) != left:
-            left, right = (
-                "a(n)",
-                f"{f'({right})' if ' ' in right else right}/{f'({divisor})' if _loose(divisor) else divisor}",
-            )
+        left = _written((m, w) for m, w in self.weights if 0 in m.lags)
+        right = _written((m, -w) for m, w in self.weights if 0 not in m.lags)
+        if left != "a(n)":
+            right = f"{_factor(right)}/{_factor(left.removesuffix('*a(n)'), divisor=True)}"
         start = f" from n = {len(self.seeds)}"
-        return f"{left} = {right}{start}" + (f", after {listed(self.seeds)}" if self.seeds else "")
+        return f"a(n) = {right}{start}" + (f", after {listed(self.seeds)}" if self.seeds else "")
 
 
 def fit(shape: Shape, terms: Sequence[Number], residues: Sequence[int]) -> Iterator[Relation]:
@@ -110,17 +114,19 @@ def listed(terms: Sequence[Number]) -> str:
     return ", ".join(shown) + (f" and {len(terms) - 24} more" if len(terms) > 24 else "")
 
 
-def _loose(text: str) -> bool:
-    return not text.isalnum() and not (text.startswith("(") and text.endswith(")"))
+def _factor(text: str, *, divisor: bool = False) -> str:
+    """In brackets, if an operator beside it would otherwise take only a part."""
+    outside = re.sub(r"\([^()]*\)", "", text)
+    return f"({text})" if " " in outside or (divisor and "*" in outside) else text
 
 
-def _sum(weights: Iterable[tuple[Monomial, int]]) -> str:
+def _written(weights: Iterable[tuple[Monomial, int]]) -> str:
     parts = []
-    for (lags, base), group in groupby(weights, key=lambda pair: pair[0][1:]):
+    for (lags, alternates), group in groupby(weights, key=lambda pair: pair[0][1:]):
         powers = [_product(w, ["n" if m.power == 1 else f"n^{m.power}"] if m.power else []) for m, w in group]
         factors = [f"a(n-{lag})" if lag else "a(n)" for lag in reversed(lags)]
-        if base != 1:
-            factors.append(f"({base})^n" if base < 0 else f"{base}^n")
+        if alternates:
+            factors.append("(-1)^n")
         if not factors:
             parts += powers
         elif len(powers) > 1:

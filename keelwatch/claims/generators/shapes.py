@@ -12,14 +12,14 @@ MAX_LAG = 24
 
 
 class Monomial(NamedTuple):
-    """n^power, times a(n - lag) for each lag, times base^n."""
+    """n^power, times a(n - lag) for each lag, times (-1)^n if it alternates."""
 
     power: int = 0
     lags: tuple[int, ...] = ()
-    base: int = 1
+    alternates: bool = False
 
     def value(self, n: int, terms: Sequence[Number]) -> Number:
-        value: Number = n**self.power * self.base**n
+        value: Number = n**self.power * (-1 if self.alternates and n % 2 else 1)
         for lag in self.lags:
             value *= terms[n - lag]
         return value
@@ -38,11 +38,6 @@ def size(shape: Shape) -> int:
     return order(shape) + len(shape) - 1
 
 
-def repeat(lag: int, degree: int = -1) -> Shape:
-    """a(n) is a multiple of a(n - lag), plus a polynomial."""
-    return _linear([0, lag]) + _polynomial(degree)
-
-
 @cache
 def shapes() -> list[Shape]:
     """Smallest first."""
@@ -59,15 +54,13 @@ def _families() -> Iterator[Shape]:
                 yield _linear(range(back + 1), degree) + _polynomial(free)
     for lag in range(2, MAX_LAG + 1):
         for degree in range(-1, 3 if lag <= 12 else 1):
-            yield repeat(lag, degree)
+            yield _linear([0, lag]) + _polynomial(degree)
     for degree in range(1, 6):
         for swing in range(min(degree, 2) + 1):
-            yield _linear([0]) + _polynomial(degree) + _polynomial(swing, base=-1)
+            yield _linear([0]) + _polynomial(degree) + _polynomial(swing, alternates=True)
     for degree in range(3):
-        yield _linear([0]) + _polynomial(degree, base=-1)
-        yield _linear([0, 1], degree) + _polynomial(0, base=-1)
-        for free in range(-1, 3):
-            yield _linear([0]) + _polynomial(degree, base=2) + _polynomial(free)
+        yield _linear([0]) + _polynomial(degree, alternates=True)
+        yield _linear([0, 1], degree) + _polynomial(0, alternates=True)
     # Products of earlier terms.
     yield (*_linear([0]), Monomial(lags=(1, 1)), *_linear([1]), Monomial())
     yield (*_linear([0]), Monomial(lags=(1, 2)), *_linear([1, 2]), Monomial())
@@ -79,8 +72,8 @@ def _families() -> Iterator[Shape]:
         yield (*products, Monomial())
 
 
-def _polynomial(degree: int, base: int = 1) -> Shape:
-    return tuple(Monomial(power, base=base) for power in range(degree, -1, -1))
+def _polynomial(degree: int, *, alternates: bool = False) -> Shape:
+    return tuple(Monomial(power, alternates=alternates) for power in range(degree, -1, -1))
 
 
 def _linear(lags: Sequence[int], degree: int = 0) -> Shape:
