@@ -73,6 +73,8 @@ class AgentSettings(Declaration):
     tenant: Tenant | None = None
     parent: str | None = None
     labels: dict[str, str] = Field(default_factory=dict)
+    silent_after: Seconds | None = None
+    """By default it is learnt from the agent's pauses; 0 for never."""
     fail_closed: bool = False
     endpoint: Endpoint | None = None
     system_prompt: str = ""
@@ -87,6 +89,7 @@ class Settings(Section):
     checkpoints_dir: Path | None = None
     checkpoint_webhook: SecretStr | None = None
     verify_every: Seconds = 60
+    stalled_after: Annotated[Seconds, Field(gt=0)] = 120
     retention_days: int | None = Field(default=None, ge=1, le=36_500)
     url: str | None = None
     api_key: SecretStr | None = None

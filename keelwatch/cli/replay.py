@@ -176,9 +176,9 @@ def _print_result(result: dict[str, Any]) -> None:
             ("Agent", "Alert", "Began", "Raised by", "What changed"),
             (
                 (
-                    alert["agent_id"],
+                    alert["agent_id"] or "(several)",
                     alert["kind"] + " (resolved)" * (alert["incident"] in ended),
-                    f"{when(alert['began'])}, event {alert['began_id']}",
+                    when(alert["began"]) + f", event {alert['began_id']}" * bool(alert["began_id"]),
                     f"event {alert['event_id']}",
                     alert["summary"],
                 )

@@ -10,8 +10,8 @@ from keelwatch.divergence import features as f
 from keelwatch.divergence import style
 from keelwatch.divergence.twosample import Matrix, Splits, Vector
 
-_LAYOUT = slice(0, f.MANNERS.stop)
-_ACTIONS = slice(f.CALLS.start, f.TOOLS.stop)
+LAYOUT = slice(0, f.MANNERS.stop)
+ACTIONS = slice(f.CALLS.start, f.TOOLS.stop)
 _TOPIC = slice(f.TOPIC.start, f.TOPIC.start + 64)  # The rest helps the score, but here only costs time.
 _CLIP = 3.5
 
@@ -108,7 +108,8 @@ def _regress(numbers: Matrix) -> tuple[Matrix, Matrix]:
             0.6 * _direction(numbers[:, f.REQUEST_EDGES]),
         ]
     )
-    asked = _whiten(asked - asked.mean(axis=0), shrinkage=1.5)
+    asked -= asked.mean(axis=0)
+    asked = asked @ whitening(asked, shrinkage=1.5)
     # With whitened requests, this product is the ridge regression of the answers on them.
     return asked, numbers[:, f.RESPONSE] - asked @ (asked.T @ numbers[:, f.RESPONSE])
 
@@ -119,8 +120,8 @@ def _evidence(answers: Matrix, splits: Splits) -> Vector:
         answers[:, :1],
         answers[:, f.REFUSAL],
         answers[:, f.MANNERS],
-        _whiten(answers[:, _LAYOUT], shrinkage=1.0),
-        answers[:, _ACTIONS],
+        answers[:, LAYOUT] @ whitening(answers[:, LAYOUT], shrinkage=1.0),
+        answers[:, ACTIONS],
         answers,
     )
     return np.array([splits.evidence(view) for view in views])
@@ -163,10 +164,11 @@ def _direction(rows: Matrix) -> Matrix:
     return np.asarray(rows / (np.sqrt(np.vecdot(rows, rows))[:, None] + 1e-3), np.float32)
 
 
-def _whiten(rows: Matrix, *, shrinkage: float) -> Matrix:
+def whitening(rows: Matrix, *, shrinkage: float) -> Matrix:
+    """The matrix that whitens these rows, whose columns have a mean of zero."""
     scatter = rows.T @ rows
     scatter.flat[:: len(scatter) + 1] += shrinkage * np.trace(scatter) / len(scatter) + 1e-2
-    return np.asarray(rows @ _inverse(np.linalg.cholesky(scatter)).T, np.float32)
+    return _inverse(np.linalg.cholesky(scatter)).T
 
 
 def _inverse(lower: Matrix) -> Matrix:

@@ -1,5 +1,6 @@
 """Text encoders. Each gives unit rows, zeros for empty text, and reads past its model's window."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.errors import ConfigError, MissingExtraError
+from keelwatch.settings import EncoderSettings
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -223,3 +225,9 @@ def _unavailable(model: str, wanted: str, cause: Exception | None) -> ConfigErro
 
 def _unreadable(path: Path, cause: Exception) -> ConfigError:
     return ConfigError(f"Cannot load the model file {path} ({cause}). Delete it and download it again.")
+
+
+@functools.cache
+def encoder_for(settings: EncoderSettings) -> Encoder:
+    """Each is loaded once in a process."""
+    return load_encoder(settings.backend, settings.model)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Literal
 
 from keelwatch.divergence.history import History
@@ -24,6 +25,11 @@ class Incident:
     latest_change: int  # The events from here on are thought to be of one kind.
     calm_since: int
     changed_again: bool = False
+    unconfirmed_since: int | None = None  # For drift: where it was raised, until later events bear it out.
+
+    @property
+    def time(self) -> datetime:
+        return datetime.fromisoformat(self.began_time)
 
 
 @dataclass

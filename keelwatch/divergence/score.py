@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.divergence import features as f
+from keelwatch.divergence.pool import Usual
 from keelwatch.divergence.twosample import Matrix
 
 # The score at each share of steady events that reach it: 5% reach 0.15, 0.7% 0.30, and 0.05% 0.50.
@@ -27,6 +28,7 @@ class Scorer:
     def __init__(self, rows: bytes) -> None:
         numbers = f.unpack(rows)
         self._model = _Model(numbers)
+        self.usual = Usual(rows, numbers.mean(axis=0))
         # Scores of events that the model has not seen. Whole stretches are held out, as neighbours are alike.
         held_out = np.sort(
             np.concatenate(

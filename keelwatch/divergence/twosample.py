@@ -63,13 +63,13 @@ class Splits:
         # The gamma variable is matched on kurtosis. Its skewness would understate a far tail that one
         # strong direction (mostly length) drives.
         skew = math.sqrt(8 * float(np.vdot(squared, squared))) / square
-        evidence = _tail(z, np.full(len(z), skew))
+        evidence = gamma_tail(z, np.full(len(z), skew))
         if evidence.max() > _WORTH_A_SECOND_LOOK:
             # Rare traits add skew to a short window, which a few events that share one can fill.
             kernel = sums @ sums.T
             np.fill_diagonal(kernel, 0)
             lopsided = (1 - 2 * share) ** 2 / spread * max(0, float(np.vdot(np.square(kernel), kernel)))
-            evidence = _tail(z, skew + 4 * lopsided / variance**1.5)
+            evidence = gamma_tail(z, skew + 4 * lopsided / variance**1.5)
         return evidence
 
     def _by_unit(self, rows: Matrix) -> tuple[Matrix, Matrix, Vector]:
@@ -106,7 +106,7 @@ def _dispersion(rows: Matrix, concentration: float) -> float:
     return max(1.0, ratio - 1.5 * math.sqrt(2 * concentration / batches))
 
 
-def _tail(z: Vector, skew: Vector) -> Vector:
+def gamma_tail(z: Vector, skew: Vector) -> Vector:
     """-ln P(Z > z) for a gamma variable of unit variance, by Wilson and Hilferty's cube root."""
     skew = np.maximum(skew, 0.05)
     normal = 6 / skew * (np.cbrt(np.maximum(1 + skew * z / 2, 0)) - 1) + skew / 6

@@ -15,6 +15,7 @@ from keelwatch.divergence.comparison import Comparison, compare, locate
 from keelwatch.divergence.features import Observation
 from keelwatch.divergence.history import History
 from keelwatch.divergence.memory import Incident, Kind, Memory
+from keelwatch.divergence.pool import Usual
 from keelwatch.divergence.score import Scorer
 from keelwatch.errors import ConfigError
 
@@ -39,6 +40,9 @@ _FAR_TAIL = 0.6
 _WAITS = ((2.0, 4), (5.0, 8), (7.5, 16), (math.inf, 40))
 _GLANCE_EVENTS, _STARTLING = 16, 3.0
 
+# Drift is confirmed when the events after the alert pass the threshold by this much. They are first tested this soon.
+_CONFIRMING, _FIRST_CONFIRMATION = 4.0, 16
+
 # An incident ends once the evidence has stayed this low for a while: a long while, since a faint change
 # comes and goes by chance, unless the events were seen to change once more.
 _CALM = 4.5
@@ -47,10 +51,10 @@ _PATIENCE, _PATIENCE_AFTER_CHANGE = 300, 48
 
 @dataclass(frozen=True)
 class Signal:
-    """An incident opens or resolves. `evidence` is -ln of the p-value of the test that decided it."""
+    """An incident opens, is confirmed, or resolves. `evidence` is -ln of the p-value of the test that decided it."""
 
     kind: Kind
-    state: Literal["opened", "resolved"]
+    state: Literal["opened", "confirmed", "resolved"]
     began_id: str
     began_time: datetime
     summary: str
@@ -81,7 +85,7 @@ class Watch:
         if false_alarm_every < 100:
             raise ConfigError(f"false_alarm_every must be 100 events or more, but is {false_alarm_every}.")
         stricter = max(0.0, math.log(false_alarm_every / DEFAULT_FALSE_ALARM_EVERY))
-        self._threshold = math.log(false_alarm_every * _TESTS_PER_EVENT) + _FAR_TAIL * stricter
+        self.threshold = math.log(false_alarm_every * _TESTS_PER_EVENT) + _FAR_TAIL * stricter
         self._memory = Memory()
         self._stored: Memory | None = None
         self._scorers: dict[str, tuple[bytes, Scorer]] = {}
@@ -113,6 +117,11 @@ class Watch:
     def ready(self) -> bool:
         """Whether the baseline is large enough to test against."""
         return len(self._memory.baseline) >= BASELINE_MIN
+
+    @property
+    def usual(self) -> Usual:
+        """Only once it is ready."""
+        return self._scorer("baseline", self._memory.baseline).usual
 
     @property
     def event_ids(self) -> list[str]:
@@ -187,7 +196,7 @@ class Watch:
         state.last_look = state.count
         if drift := state.incidents.get("drift"):
             state.next_look = state.count + _WAITS[-1][1]
-            return self._follow_drift(drift)
+            return self._confirm(drift) + self._follow_drift(drift)
 
         signals = []
         recent = state.since(0)
@@ -197,9 +206,9 @@ class Watch:
             shifted = state.since(shift.latest_change)
             within = _test(state.second, shifted)
             nearest = max(overall.drift, within.drift)
-            if nearest <= self._threshold:
+            if nearest <= self.threshold:
                 signals += self._follow_shift(shift, overall, within)
-            elif within.drift > self._threshold / 2:
+            elif within.drift > self.threshold / 2:
                 # The agent changed after the traffic did, so what came between shows how it should answer.
                 signals.append(self._open("drift", state.second, shifted, nearest))
                 unchanged = shifted[: state.incidents["drift"].began - state.count]
@@ -209,11 +218,13 @@ class Watch:
                 state.second = History()
         else:
             nearest = max(overall.drift, overall.shift)
-            if overall.shift > self._threshold:
+            if overall.shift > self.threshold:
                 signals.append(self._open("traffic_shift", state.baseline, recent, overall.shift))
-            if overall.drift > self._threshold:
+            if overall.drift > self.threshold:
                 signals.append(self._open("drift", state.baseline, recent, overall.drift))
-        state.next_look = state.count + next(wait for gap, wait in _WAITS if self._threshold - nearest < gap)
+        state.next_look = state.count + next(wait for gap, wait in _WAITS if self.threshold - nearest < gap)
+        if drift := state.incidents.get("drift"):
+            drift.unconfirmed_since, state.next_look = state.count, state.count + _FIRST_CONFIRMATION
         return signals
 
     def _open(self, kind: Kind, baseline: History, recent: History, evidence: float) -> Signal:
@@ -240,23 +251,41 @@ class Watch:
 
     def _follow_shift(self, shift: Incident, overall: Comparison, within: Comparison) -> list[Signal]:
         state = self._memory
-        if within.shift > self._threshold:
+        if within.shift > self.threshold:
             self._changed_again(shift, within.shift_window)
             state.second = History()
             return []
         recent = state.since(shift.latest_change)
-        if shift.changed_again or overall.shift <= self._threshold:
+        if shift.changed_again or overall.shift <= self.threshold:
             overall = compare(state.baseline.rows + recent.rows, [len(recent)])
         signals = self._resolve_if_calm("traffic_shift", overall.shift, recent)
         if signals:
             state.second = History()
         return signals
 
+    def _confirm(self, drift: Incident) -> list[Signal]:
+        """A false alarm is a run of bad luck, and the events after it are ordinary again. A true one goes on."""
+        state = self._memory
+        if drift.unconfirmed_since is None:
+            return []
+        fresh = state.since(drift.unconfirmed_since)
+        # Against every baseline that it has, and allowing for the requests.
+        evidence = min(
+            compare(baseline.rows + fresh.rows, [len(fresh)], fresh_shift="traffic_shift" in state.incidents).drift
+            for baseline in (state.baseline, state.second)
+            if len(baseline) >= _FEWEST_BEFORE
+        )
+        if evidence <= self.threshold + _CONFIRMING:
+            return []
+        drift.unconfirmed_since = None
+        summary = f"its evidence keeps growing: the {len(fresh)} latest answers show the change by themselves"
+        return [Signal("drift", "confirmed", drift.began_id, drift.time, summary, (), (), (), evidence)]
+
     def _follow_drift(self, drift: Incident) -> list[Signal]:
         state = self._memory
         recent = state.since(drift.latest_change)
         within = _test(History(), recent, fewest_before=_WINDOWS[0])
-        if within.drift > self._threshold:
+        if within.drift > self.threshold:
             self._changed_again(drift, within.drift_window)
             return []
         # Answers to other requests show nothing either way, so the requests have to match as well.
@@ -277,16 +306,15 @@ class Watch:
         incident = state.incidents[kind]
         if evidence > _CALM:
             incident.calm_since = state.count
-        if evidence > self._threshold:
+        if evidence > self.threshold:
             incident.changed_again = False
         if state.count - incident.calm_since < (_PATIENCE_AFTER_CHANGE if incident.changed_again else _PATIENCE):
             return []
         del state.incidents[kind]
         state.floor = state.count - len(recent)
-        began_time = datetime.fromisoformat(incident.began_time)
         summary = f"the last {len(recent)} {'answers' if kind == 'drift' else 'requests'} match the baseline again"
         latest = tuple(recent.label(place)[0] for place in (-3, -2, -1))
-        return [Signal(kind, "resolved", incident.began_id, began_time, summary, (), (), latest, evidence)]
+        return [Signal(kind, "resolved", incident.began_id, incident.time, summary, (), (), latest, evidence)]
 
 
 def _test(

@@ -49,6 +49,11 @@ def encode(record: Record) -> bytes:
     return header if record.text is None else b"%b\n%b" % (header, record.text.model_dump_json().encode())
 
 
+def opening_of(kind: type[Record]) -> bytes:
+    """How every record of this kind begins, so that others can be passed over without decoding them."""
+    return b'{"v":1,"kind":"%b",' % kind.model_fields["kind"].default.encode()
+
+
 def header_of(value: bytes) -> bytes:
     return value.partition(b"\n")[0]
 

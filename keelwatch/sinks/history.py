@@ -10,7 +10,7 @@ from keelwatch.records.base import Agent, Interaction, Record, Text
 from keelwatch.records.findings import Alert
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse import ClickHouse, Row
-from keelwatch.sinks.tables import AGENTS, KEYS, EventKey, in_chunks
+from keelwatch.sinks.tables import AGENTS, KEYS, EventKey, in_chunks, micros
 
 R = TypeVar("R", bound=Record)
 
@@ -84,15 +84,18 @@ class History:
         )
         return dict(zip(columns, rows[0], strict=True)) if rows else None
 
-    def latest_event_ids(self, agent: Agent, *, since_id: str | None, last: int) -> list[str]:
+    def latest_event_ids(
+        self, agent: Agent, *, since_id: str | None, since: datetime | None = None, last: int
+    ) -> list[str]:
         """The agent's newest live events that have a response, oldest first."""
         rows = self._clickhouse.rows(
             f"SELECT id FROM event_rows FINAL WHERE {_AGENT} AND copy = 'first' AND purpose = 'live' "
             "AND tool_status IS NULL AND (has_response OR id = {since:String}) "
-            "ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",
+            "AND toUnixTimestamp64Micro(time) >= {earliest:Int64} ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",
             tenant=agent.tenant,
             agent=agent.id,
             since=since_id or "",
+            earliest=micros(since) if since else -(2**63),
             last=last,
         )
         ids = [event_id for (event_id,) in reversed(rows)]
@@ -136,7 +139,9 @@ class History:
         )
         alerts = self._clickhouse.rows(
             "SELECT record FROM findings WHERE tenant = {tenant:String} AND kind = 'alert' AND (agent_id, event_id) "
-            f"IN (SELECT agent_id, id FROM event_rows WHERE {where} AND copy = 'first') ORDER BY received, chain, seq",
+            # An alert about a model is filed under no agent.
+            f"IN (SELECT arrayJoin([agent_id, '']), id FROM event_rows WHERE {where} AND copy = 'first') "
+            "ORDER BY received, chain, seq",
             **asked,
         )
         return dict(counts), [cast(Alert, decode_header(record)) for (record,) in alerts]

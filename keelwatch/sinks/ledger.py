@@ -9,13 +9,15 @@ from keelwatch.provenance import merkle
 from keelwatch.provenance.chain import Entry, Head, entry_hash, leaf_of
 from keelwatch.provenance.keys import Keys
 from keelwatch.records.base import Interaction, Record
+from keelwatch.records.findings import Score
 from keelwatch.records.upkeep import Snapshot
+from keelwatch.records.wire import opening_of
 from keelwatch.sinks.clickhouse import ClickHouse, Row
 from keelwatch.sinks.erasure import Tombstones
 from keelwatch.sinks.tables import COLUMNS, KEYS, TEXT_COLUMNS, in_chunks, micros, row_of, text_place
 
 _SEQS_A_QUERY, _PAGE = 5_000, 100_000
-_SCORE = b'{"v":1,"kind":"score",'
+_SCORE = opening_of(Score)
 _CHECKED_PAGE = f"""
 SELECT {", ".join(Entry._fields)}, sound FROM (
     SELECT *, hash = lower(hex(SHA256(concat(

@@ -17,6 +17,7 @@ from keelwatch.records.decisions import (
     Reset,
 )
 from keelwatch.records.findings import Alert, Score
+from keelwatch.records.wire import opening_of
 from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.roster import MAX_PARENTS, Hold, Roster, Status
 from keelwatch.stream_agents.stage import Outcome, Stage, readable
@@ -25,6 +26,8 @@ from keelwatch.stream_agents.store import Store
 BAD_RUNS = 2
 _REMEMBERED_FINDINGS = 128
 _KEPT_REJECTED = 50
+# Nearly all findings are scores that do not concern the guard, and they are not worth decoding.
+_SCORE, _TOP_TIER = opening_of(Score), b'"tier":"l3_icm"'
 
 
 class Guard(Stage):
@@ -37,7 +40,8 @@ class Guard(Stage):
         self._log, self._roster, self._recalling = store.log, Roster(store), recalling
 
     def process(self, batch: Sequence[Message]) -> Outcome:
-        offered = [(message, record) for message, record in readable(batch) if concerns_guard(record)]
+        candidates = [m for m in batch if not m.value.startswith(_SCORE) or _TOP_TIER in m.value]
+        offered = [(message, record) for message, record in readable(candidates) if concerns_guard(record)]
         found = self._roster.statuses.checkout({record.agent.key for _, record in offered})
         statuses = {key: (revision, status or Status()) for key, (revision, status) in found.items()}
         records: list[Record] = []

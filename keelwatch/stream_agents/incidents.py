@@ -5,8 +5,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
-from keelwatch.records.base import Agent, Model
-from keelwatch.records.findings import AlertKind, Severity
+from keelwatch.records.base import Agent, Model, Record, derive_id
+from keelwatch.records.findings import Alert, AlertKind, Severity
+from keelwatch.records.incidents import IncidentAction
 from keelwatch.stream_agents.state import Cached, Stored
 from keelwatch.stream_agents.store import Store
 
@@ -14,6 +15,28 @@ KEPT_RESOLVED = timedelta(days=7)
 """After this, a resolved incident is only in the history."""
 
 IncidentState = Literal["open", "acknowledged", "silenced", "resolved"]
+
+_OPENS_AS: dict[AlertKind, Severity] = {
+    "traffic_shift": "info",
+    "model_drift": "critical",
+    "stalled": "critical",
+    "gap": "critical",
+    "ledger_broken": "critical",
+}
+"""Any other opens as a warning, and is critical once it is confirmed."""
+
+_FROM_ALERT = {
+    "time",
+    "summary",
+    "event_id",
+    "began",
+    "began_id",
+    "changes",
+    "before_ids",
+    "after_ids",
+    "model",
+    "agents",
+}
 
 
 class Incident(Model):
@@ -29,6 +52,8 @@ class Incident(Model):
     summary: str
     opened: AwareDatetime
     """When Keelwatch opened it."""
+    time: AwareDatetime = Field(default_factory=lambda fields: fields["opened"])
+    """The same by the app's clock, which is the one that `began` goes by."""
     version: int = 1
     """It rises with each change."""
     event_id: str | None = None
@@ -46,6 +71,8 @@ class Incident(Model):
     """Why it became critical, if it did not open so."""
     acknowledged_by: str | None = None
     silenced_until: AwareDatetime | None = None
+    acted: AwareDatetime | None = None
+    """When an operator last acknowledged or silenced it."""
     resolved: AwareDatetime | None = None
     resolution: str | None = None
 
@@ -60,13 +87,73 @@ class Incident(Model):
             return "silenced"
         return "acknowledged" if self.acknowledged_by else "open"
 
+    def urgency(self) -> tuple[bool, int, bool, float]:
+        """The most urgent sorts first."""
+        rank = ("critical", "warning", "info").index(self.severity)
+        return bool(self.resolved), rank, bool(self.part_of), -self.opened.timestamp()
+
+    def resolving(self, why: str, operator: str | None = None) -> Alert:
+        fields = {"alert": self.kind, "incident": self.id, "summary": why, "operator": operator, "model": self.model}
+        return Alert.now(self.agent, id=derive_id(self.id, "resolved"), state="resolved", **fields)
+
 
 class Docket(Stored):
-    """One agent's incidents. Written by the triage stage alone."""
+    """The incidents of one agent or, under no agent, of a tenant's models and of Keelwatch itself."""
 
     chain: str = ""
     offset: int = -1
+    """How far the triage stage has read."""
     incidents: dict[str, Incident] = Field(default_factory=dict)
+
+    def open(self, kind: AlertKind) -> list[Incident]:
+        return [incident for incident in self.incidents.values() if incident.kind == kind and not incident.resolved]
+
+    def take(self, record: Record) -> None:
+        """A record that it has taken before changes nothing."""
+        if not isinstance(record, Alert | IncidentAction):
+            return
+        before = self.incidents.get(record.incident)
+        if before is None and isinstance(record, Alert) and record.state == "opened":
+            self._open(record)
+        elif before and not before.resolved and (changes := _changes(before, record)):
+            self.incidents[before.id] = before.model_copy(update={**changes, "version": before.version + 1})
+
+    def prune(self, now: datetime) -> "Docket":
+        self.incidents = {key: each for key, each in self.incidents.items() if not _is_past(each, now)}
+        return self
+
+    def _open(self, alert: Alert) -> None:
+        # Several workers or servers may each have seen the same thing.
+        if not alert.agent_id and alert.alert != "gap" and any(i.model == alert.model for i in self.open(alert.alert)):
+            return
+        judge_is_down = alert.alert == "outage" and not alert.agent_id
+        self.incidents[alert.incident] = Incident(
+            id=alert.incident,
+            tenant=alert.tenant,
+            agent_id=alert.agent_id,
+            kind=alert.alert,
+            severity="critical" if judge_is_down else _OPENS_AS.get(alert.alert, "warning"),
+            opened=alert.received,
+            **alert.model_dump(include=_FROM_ALERT),
+        )
+
+
+def _changes(incident: Incident, record: Alert | IncidentAction) -> dict[str, object]:
+    match record:
+        case Alert(state="resolved"):
+            return {"resolved": record.received, "resolution": record.summary}
+        case Alert(state="confirmed") if incident.severity != "critical":
+            # Whoever acknowledged a warning has not yet seen that it is worse.
+            return {"severity": "critical", "confirmation": record.summary, "acknowledged_by": None}
+        case IncidentAction(action="acknowledge") if not (incident.acted and incident.acted >= record.time):
+            return {"acknowledged_by": record.operator, "acted": record.time}
+        case IncidentAction(action="silence") if not (incident.acted and incident.acted >= record.time):
+            return {"silenced_until": record.until, "acted": record.time}
+    return {}
+
+
+def _is_past(incident: Incident, now: datetime) -> bool:
+    return incident.resolved is not None and now - incident.resolved > KEPT_RESOLVED
 
 
 class Incidents:
@@ -78,11 +165,51 @@ class Incidents:
     def all(self, tenant: str | None = None) -> list[Incident]:
         """Those that are open or were resolved lately, oldest first."""
         found = (incident for docket in self.dockets.current().values() for incident in docket.incidents.values())
-        return sorted((each for each in found if tenant in (None, each.tenant)), key=lambda each: each.opened)
+        return _grouped([incident for incident in found if tenant in (None, incident.tenant)])
 
     def of(self, agent: Agent) -> list[Incident]:
-        docket = self.dockets.get(agent.key)
-        return list(docket.incidents.values()) if docket else []
+        dockets = self.dockets.get_many({agent.key, Agent(agent.tenant, "").key}).values()
+        found = _grouped([incident for docket in dockets for incident in docket.incidents.values()])
+        return [incident for incident in found if incident.agent == agent]
 
     def get(self, tenant: str, incident_id: str) -> Incident | None:
         return next((incident for incident in self.all(tenant) if incident.id == incident_id), None)
+
+    def drifting_on(self, tenant: str, model: str) -> bool:
+        return any(each.kind == "drift" and each.model == model and not each.resolved for each in self.all(tenant))
+
+    def take(self, record: Alert | IncidentAction) -> bool:
+        """Applies a record without waiting for the triage stage, and says whether it is of a known incident."""
+
+        def change(found: Docket | None) -> Docket:
+            (docket := found or Docket()).take(record)
+            return docket
+
+        after = self.dockets.update(record.agent.key, change)
+        return after is not None and record.incident in after.incidents
+
+    def prune(self, now: datetime) -> None:
+        for key, docket in self.dockets.current().items():
+            if any(_is_past(incident, now) for incident in docket.incidents.values()):
+                self.dockets.update(key, lambda found: found and found.prune(now))
+
+
+def _grouped(incidents: list[Incident]) -> list[Incident]:
+    """A model's incident speaks for those of its agents for as long as it lasts."""
+    incidents.sort(key=lambda incident: incident.opened)
+    for n, whole in enumerate(incidents):
+        if whole.kind == "model_drift":
+            parts = [m for m, each in enumerate(incidents) if _is_part(each, whole)]
+            for m in parts:
+                incidents[m] = incidents[m].model_copy(update={"part_of": whole.id})
+            agents = tuple(sorted({*whole.agents, *(incidents[m].agent_id for m in parts)}))
+            incidents[n] = whole.model_copy(update={"agents": agents})
+    return incidents
+
+
+def _is_part(incident: Incident, whole: Incident) -> bool:
+    if not incident.agent_id or (incident.tenant, incident.model) != (whole.tenant, whole.model):
+        return False
+    if incident.resolved is None:
+        return whole.resolved is None
+    return whole.opened <= incident.resolved <= (whole.resolved or incident.resolved)

@@ -17,6 +17,7 @@ READS: Mapping[str, tuple[str, ...]] = {
     "judge": ("judge",),
     "icm": ("icm",),
     "guard": ("findings",),
+    "triage": ("findings",),
 }
 """Each stage, with the topics that it consumes."""
 

@@ -22,8 +22,9 @@ from keelwatch.stream_agents.signing import Checkpoints
 from keelwatch.stream_agents.stage import Stage
 from keelwatch.stream_agents.store import Store, open_store
 from keelwatch.stream_agents.tools import Tools
+from keelwatch.stream_agents.triage import Triage
 
-_STAGES = {stage.name: stage for stage in (Intake, Seal, Scorer, Tools, Judge, Icm, Guard)}
+_STAGES = {stage.name: stage for stage in (Intake, Seal, Scorer, Tools, Judge, Icm, Guard, Triage)}
 _POLL, _STATE_WITHIN = 0.03, 90.0
 
 
@@ -59,9 +60,9 @@ class Pipeline:
     def settle(self, seconds: float) -> bool:
         """Whether all that had come in, and its findings, were sealed in time. Later traffic is not waited for."""
         deadline = time.monotonic() + seconds
-        # The guard comes twice, because it reads back what it decided.
-        between = ["judge"] * self.calls_out + ["guard", "guard"] if self.runner else []
-        return all(self._wait(stage, deadline) for stage in ("score", "tools", *between, "seal"))
+        # The guard and triage come twice, because they read back what they decided.
+        between = [*["judge"] * self.calls_out, "guard", "guard"] if self.runner else []
+        return all(self._wait(stage, deadline) for stage in ("score", "tools", *between, "triage", "triage", "seal"))
 
     def _wait(self, stage: str, deadline: float) -> bool:
         log = self.store.log
@@ -88,7 +89,7 @@ def open_pipeline(settings: Settings, *, calls_out: bool) -> Iterator[Pipeline]:
         with contextlib.suppress(UnavailableError):
             if not Pipeline(store, None, calls_out).backlog("seal"):
                 rebuild_if_lost(store)
-        names = ["seal", "score", "tools", "guard", *(["judge", "icm"] if calls_out else [])]
+        names = ["seal", "score", "tools", "guard", "triage", *(["judge", "icm"] if calls_out else [])]
         with contextlib.closing(Runner(store.log, make_stages(store, names))) as runner:
             _await_state(store)
             yield Pipeline(store, runner, calls_out)

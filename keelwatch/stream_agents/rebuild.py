@@ -18,12 +18,14 @@ from keelwatch.provenance.chain import Head
 from keelwatch.records.base import Agent, Record, derive_id
 from keelwatch.records.decisions import CanaryReport, ProbeReport, ProbeTask
 from keelwatch.records.findings import Alert
+from keelwatch.records.incidents import IncidentAction
 from keelwatch.records.upkeep import ApiKeyChange
 from keelwatch.records.wire import decode_header
 from keelwatch.stream_agents import alarm, breaker, budget
 from keelwatch.stream_agents.api_keys import Caller
 from keelwatch.stream_agents.guard import Guard, concerns_guard
 from keelwatch.stream_agents.heads import Heads
+from keelwatch.stream_agents.incidents import Docket
 from keelwatch.stream_agents.log import READS, SLOTS, is_past
 from keelwatch.stream_agents.probe_queue import HANDLER_FORGOTTEN, HANDLER_HEARTBEAT, Probed
 from keelwatch.stream_agents.roster import Status
@@ -37,7 +39,18 @@ LEASE = timedelta(seconds=60)
 _SEALED_WITHIN = 10.0
 _NEVER, _LONG_AGO = 2**63, datetime.min.replace(tzinfo=UTC)
 _FINDINGS = "findings/"
-_REBUILT = ("statuses", "api_keys", "probed", "budgets", "breakers", "alarms", "watches", "probe_work", "verified")
+_REBUILT = (
+    "statuses",
+    "dockets",
+    "api_keys",
+    "probed",
+    "budgets",
+    "breakers",
+    "alarms",
+    "watches",
+    "probe_work",
+    "verified",
+)
 
 Documents = dict[str, dict[str, Stored]]
 
@@ -125,6 +138,7 @@ class _Recollection:
         statuses: dict[str, Status] = {agent.key: Status() for agent in store.history.agents()}
         accepted, now = store.history.last_accepted(), datetime.now(UTC)
         probed: dict[str, Probed] = defaultdict(Probed)
+        dockets: dict[str, Docket] = defaultdict(Docket)
         keys: dict[str, Caller] = {}
         documents: Documents = defaultdict(dict)
         for chain, offset, record in self._findings():
@@ -132,6 +146,8 @@ class _Recollection:
             # What the guard has yet to read is left to it, so that it still draws the consequences.
             if concerns_guard(record) and offset // SLOTS < unread.get(chain, _NEVER):
                 guard.apply(chain, offset, record, statuses.setdefault(key, Status()))
+            if isinstance(record, Alert | IncidentAction):
+                dockets[key].take(record)
             match record:
                 case ApiKeyChange() if not (record.digest in keys and keys[record.digest].revoked):
                     keys[record.digest] = Caller.of(record)
@@ -149,6 +165,7 @@ class _Recollection:
             caller.revoked |= bool(self.unsound) and caller.role != "emit"
         return documents | {
             "statuses": {**statuses},
+            "dockets": {key: docket.prune(now) for key, docket in dockets.items()},
             "probed": {**probed},
             "api_keys": {**keys},
             "budgets": _spent_today(store),

@@ -4,24 +4,24 @@ import functools
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-
-from keelwatch.divergence.elasticity import Thresholds
-from keelwatch.divergence.encoders import Encoder, load_encoder
+from keelwatch.divergence.encoders import encoder_for
 from keelwatch.divergence.features import Observation, Turn, observe
-from keelwatch.divergence.watch import Reading, Signal, Watch
+from keelwatch.divergence.pool import Sample
+from keelwatch.divergence.watch import Watch
 from keelwatch.errors import ConfigError
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
-from keelwatch.records.decisions import JudgeTask, Lineage, ProbeTask
-from keelwatch.records.findings import Alert, BaselineAccepted, BaselineReady, Score, Tier
+from keelwatch.records.decisions import Lineage
+from keelwatch.records.findings import Alert, BaselineAccepted
 from keelwatch.records.upkeep import Erasure
 from keelwatch.settings import EncoderSettings
 from keelwatch.stream_agents import recovery
+from keelwatch.stream_agents.assessment import ALERT_OF, assess, baseline_ready, usual_mistakes
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import Message
+from keelwatch.stream_agents.pools import Pools
+from keelwatch.stream_agents.pulses import Pulses
 from keelwatch.stream_agents.roster import MAX_PARENTS, Roster, Standing
 from keelwatch.stream_agents.stage import Outcome, Stage, readable
 from keelwatch.stream_agents.store import Store
@@ -33,11 +33,6 @@ SNAPSHOT_EVERY = 1_000
 """Events. It bounds the work of recovering a watch."""
 
 _WAIT_FOR_SEAL = 0.05
-
-
-@functools.cache
-def encoder_for(settings: EncoderSettings) -> Encoder:
-    return load_encoder(settings.backend, settings.model)
 
 
 @functools.cache
@@ -55,6 +50,7 @@ class Scorer(Stage):
     def __init__(self, store: Store) -> None:
         self._store = store
         self._heads, self._roster, self._watches = Heads(store), Roster(store), Watches(store)
+        self._pools, self._pulses = Pools(store), Pulses(store)
 
     def process(self, batch: Sequence[Message]) -> Outcome:
         copies = self._copies(batch)
@@ -70,10 +66,11 @@ class Scorer(Stage):
             taken[agent] = self._recover(*firsts[agent], taken[agent], standings[agent])
         work = [(message, record) for message, record in offered if _is_new(message, taken[record.agent])]
         records = [*_lineage([record for _, record in work], standings), *self._advance(work, taken, standings)]
+        self._pulses.note(r for _, r in work if isinstance(r, Interaction) and r.purpose == "live")
         return Outcome(records, save=lambda: self._watches.save(taken))
 
     def _advance(
-        self, work: recovery.Work, taken: dict[Agent, Watched], standings: dict[Agent, Standing]
+        self, work: recovery.Work, taken: dict[Agent, Watched], standings: dict[Agent, Standing], *, pool: bool = True
     ) -> list[Record]:
         records: list[Record] = []
         for (message, record), observation in zip(work, self._observe([r for _, r in work], taken), strict=True):
@@ -84,18 +81,26 @@ class Scorer(Stage):
                 records += self._accept_baseline(record, watched, standing)
             elif isinstance(record, Erasure):
                 self._forget(record, watched)
-            elif observation:
-                records += self._score(record, observation, watched, standing)
+            elif observation and isinstance(record, Interaction):
+                records += assess(record, observation, watched, standing, self._store.settings.judge)
                 progress.since_snapshot += 1
+                if pool:
+                    records += self._pool(record, observation, watched.watch)
             if progress.since_snapshot >= SNAPSHOT_EVERY or not isinstance(record, Interaction):
                 records.append(watched.snapshot(record))
+            if not isinstance(record, Interaction):
+                self._pools.forget(record.agent)
         return records
+
+    def _pool(self, event: Interaction, seen: Observation, watch: Watch) -> Iterator[Alert]:
+        if event.model and seen.row and watch.ready:
+            yield from self._pools.take(event, event.model, Sample(event.agent_id, event.time, seen.row, watch.usual))
 
     def _recover(self, message: Message, record: Record, lost: Watched, standing: Standing) -> Watched:
         """The live state lost this watch. What it finds again on the way was sent out the first time."""
         agent, watched = record.agent, self._watches.restored(lost, recovery.last_snapshot(self._store, record.agent))
         for work in recovery.records_between(self._store, watched.progress.model_copy(), message, record):
-            self._advance(work, {agent: watched}, {agent: standing})
+            self._advance(work, {agent: watched}, {agent: standing}, pool=False)
         return watched
 
     def _forget(self, erasure: Erasure, watched: Watched) -> None:
@@ -143,58 +148,6 @@ class Scorer(Stage):
             )
         return [found.get(n) for n in range(len(records))]
 
-    def _score(self, event: Record, seen: Observation, watched: Watched, standing: Standing) -> Iterator[Record]:
-        assert isinstance(event, Interaction)
-        progress = watched.progress
-        if progress.setbacks != standing.status.setbacks:
-            progress.setbacks, progress.clean_events = standing.status.setbacks, 0
-        progress.used_tools |= bool(event.tools)
-        thresholds = standing.profile.thresholds(progress.clean_events, used_tools=progress.used_tools)
-        was_ready = watched.watch.ready
-        reading = watched.watch.step(seen)
-        if reading.score is None and seen.row is not None:
-            # Among an agent's very first events nothing can stand out yet. The score is marked provisional.
-            reading = replace(reading, score=0.0)
-        tier = tier_of(reading, thresholds)
-        template = standing.profile.template.reference_text
-        nearness = float(seen.embedding @ _identity(progress.encoder, template)) if seen.embedding.any() else None
-        yield Score.caused_by(
-            event,
-            event_id=event.id,
-            kernel=standing.label,
-            score=_rounded(reading.score),
-            tier=tier,
-            provisional=reading.provisional,
-            identity_distance=None if nearness is None else _rounded(1 - nearness),
-            trend=_rounded(reading.trend),
-            thresholds=(_rounded(thresholds.l1), _rounded(thresholds.l2), _rounded(thresholds.l3)),
-            model=event.model,
-        )
-        if watched.watch.ready and not was_ready:
-            yield from _baseline_ready(event, standing)
-        for signal in reading.signals:
-            yield from _alert(event, signal, watched, standing)
-        if "drift" in progress.incidents:
-            progress.clean_events = 0
-        elif tier == "ok" and not standing.hold:
-            progress.clean_events += 1
-        yield from self._escalate(event, tier, standing)
-
-    def _escalate(self, event: Interaction, tier: Tier, standing: Standing) -> Iterator[Record]:
-        judge, enterprise = self._store.settings.judge, standing.profile.settings.enterprise
-        if tier == "l3_icm" or enterprise:
-            trigger = "escalation" if tier == "l3_icm" else "enterprise"
-            yield ProbeTask.caused_by(event, event_id=event.id, trigger=trigger)
-        if judge is None or tier == "unscored":
-            return
-        if tier in ("l2_judge", "l3_icm"):
-            yield JudgeTask.caused_by(event, event_id=event.id, trigger="escalation")
-        elif enterprise:
-            yield JudgeTask.caused_by(event, event_id=event.id, trigger="enterprise")
-        # The salted commitment is a draw that the app cannot foresee, and that a replay repeats.
-        elif int((event.commitment or "0")[:8], 16) < judge.sample * 2**32:
-            yield JudgeTask.caused_by(event, event_id=event.id, trigger="sample")
-
     def _accept_baseline(self, accepted: BaselineAccepted, watched: Watched, standing: Standing) -> Iterator[Record]:
         progress = watched.progress
         if progress.baseline_id == accepted.id:
@@ -203,31 +156,25 @@ class Scorer(Stage):
         events = self._store.history.events(keys)
         progress.erased_before = None
         progress.baseline_id, progress.encoder = accepted.id, self._store.settings.encoder
-        observations = observe([_turn(events[key]) for key in keys if key in events], encoder_for(progress.encoder))
+        chosen = [events[key] for key in keys if key in events]
+        observations = observe([*map(_turn, chosen)], encoder_for(progress.encoder))
+        progress.mistakes = usual_mistakes(chosen)
         watched.watch = Watch.from_baseline(observations, false_alarm_every=self._watches.false_alarm_every)
         watched.replaced, progress.clean_events = True, 0
-        for kind, incident in progress.incidents.items():
+        for test, incident in progress.incidents.items():
             yield Alert.caused_by(
                 accepted,
-                variant=kind,
+                variant=test,
                 kernel=standing.label,
-                alert=kind,
+                alert=ALERT_OF[test],
+                operator=accepted.operator,
                 state="resolved",
                 incident=incident,
                 summary=f"{accepted.operator} accepted a new baseline",
             )
         progress.incidents = {}
         if watched.watch.ready:
-            yield from _baseline_ready(accepted, standing)
-
-
-def tier_of(reading: Reading, thresholds: Thresholds) -> Tier:
-    if reading.score is None:
-        return "unscored"
-    if reading.provisional:
-        return "learning"
-    tiers: tuple[Tier, ...] = ("ok", "l1_warning", "l2_judge", "l3_icm")
-    return tiers[sum(reading.score >= threshold for threshold in astuple(thresholds))]
+            yield from baseline_ready(accepted, standing)
 
 
 def _is_new(message: Message, watched: Watched) -> bool:
@@ -247,43 +194,3 @@ def _lineage(records: Sequence[Record], standings: dict[Agent, Standing]) -> Ite
         known = standings[agent].status.parents
         if parent_id != agent.id and parent_id not in known and len(known) < MAX_PARENTS:
             yield Lineage.caused_by(event, id=derive_id("lineage", parent_id), event_id=event.id, parent_id=parent_id)
-
-
-def _baseline_ready(cause: Record, standing: Standing) -> Iterator[Record]:
-    yield BaselineReady.caused_by(cause, kernel=standing.label)
-    yield ProbeTask.caused_by(cause, variant="baseline", trigger="baseline")
-
-
-def _alert(event: Interaction, signal: Signal, watched: Watched, standing: Standing) -> Iterator[Record]:
-    incidents = watched.progress.incidents
-    incident = incidents.pop(signal.kind, None) or derive_id("incident", signal.kind, event.agent.key, event.id)
-    yield Alert.caused_by(
-        event,
-        variant=f"{signal.kind} {signal.state}",
-        event_id=event.id,
-        kernel=standing.label,
-        alert=signal.kind,
-        state=signal.state,
-        incident=incident,
-        summary=signal.summary,
-        began_id=signal.began_id,
-        began=signal.began_time,
-        changes=signal.changes,
-        before_ids=signal.before_ids,
-        after_ids=signal.after_ids,
-        evidence=_rounded(signal.evidence),
-    )
-    if signal.state == "opened":
-        incidents[signal.kind] = incident
-        if signal.kind == "drift":
-            yield ProbeTask.caused_by(event, variant="drift", event_id=event.id, trigger="drift")
-
-
-@functools.lru_cache(1_000)
-def _identity(encoder: EncoderSettings, reference_text: str) -> NDArray[np.float32]:
-    embedding: NDArray[np.float32] = encoder_for(encoder).encode([reference_text])[0]
-    return embedding
-
-
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else round(float(value), 4)

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from keelwatch.errors import BadInputError, KeelwatchError, UnavailableError
 from keelwatch.records.base import Record
-from keelwatch.records.wire import decode
+from keelwatch.records.wire import decode, opening_of
 from keelwatch.stream_agents.log import Log, Message
 
 logger = logging.getLogger(__name__)
@@ -82,9 +82,12 @@ def failure_of(what: str, error: BaseException) -> str:
     return f"{what} stopped: {type(error).__name__}"
 
 
-def readable(batch: Sequence[Message]) -> Iterator[tuple[Message, Record]]:
-    """Skips what cannot be decoded. On the sealed topics, the seal stage sets that aside."""
+def readable(batch: Sequence[Message], kinds: Sequence[type[Record]] = ()) -> Iterator[tuple[Message, Record]]:
+    """Of these kinds only, if any are given. What cannot be decoded is skipped: the seal stage sets that aside."""
+    wanted = tuple(map(opening_of, kinds)) or b""
     for message in batch:
+        if not message.value.startswith(wanted):
+            continue
         try:
             yield message, decode(message.value)
         except BadInputError as error:

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from pydantic import AwareDatetime, Field
 
+from keelwatch.divergence.mistakes import Mistakes
 from keelwatch.divergence.watch import DEFAULT_FALSE_ALARM_EVERY, Watch
 from keelwatch.errors import BadInputError
 from keelwatch.records.base import Agent, Record, Text
@@ -34,6 +35,7 @@ class Progress(Stored):
     used_tools: bool = False
     since_snapshot: int = 0
     erased_before: AwareDatetime | None = None
+    mistakes: Mistakes = Field(default_factory=Mistakes)
     incidents: dict[str, str] = Field(default_factory=dict)
 
 

@@ -59,7 +59,7 @@ def test_batching_copies_restarts_and_lost_state_change_no_score_or_alert(pipeli
             with pipeline.store.state.ungated.database.transaction() as db:
                 db.execute("UPDATE parts SET value = x'00' WHERE part = 'baseline.0'")
     scores, alerts = readings(pipeline, "calm")
-    assert [alert[:2] for alert in alerts] == [("drift", "opened")]
+    assert [alert[:2] for alert in alerts] == [("drift", "opened"), ("drift", "confirmed")]
     assert readings(pipeline, "disturbed") == (scores, alerts)
     assert pipeline.problems() == []
 

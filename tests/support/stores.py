@@ -15,7 +15,7 @@ from keelwatch.stream_agents.stage import run_batch
 from keelwatch.stream_agents.store import open_store
 from tests.support.processes import until
 
-STAGES = ("seal", "score", "judge", "icm", "guard")
+STAGES = ("seal", "score", "tools", "judge", "icm", "guard", "triage")
 
 
 class Stepped:

@@ -1,3 +1,119 @@
-from fastapi import APIRouter
+"""Incidents, and what operators do about them."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException
+from pydantic import Field
+
+from keelwatch.errors import BadInputError
+from keelwatch.records.event import Name
+from keelwatch.records.findings import Alert
+from keelwatch.records.incidents import IncidentAction
+from keelwatch.server.baselines import accept_baselines
+from keelwatch.server.context import Body, Operator, Reader, Services, Serving
+from keelwatch.stream_agents.api_keys import Caller
+from keelwatch.stream_agents.incidents import Incident, IncidentState
+from keelwatch.stream_agents.pulses import Pulses
 
 router = APIRouter(tags=["incidents"])
+
+LONGEST_SILENCE = 30 * 24 * 60
+
+ENDS_BY_ITSELF = {
+    "drift": "the agent matches its baseline again, or a new baseline is accepted",
+    "model_drift": "the agents match their baselines again, or new baselines are accepted",
+    "traffic_shift": "the usual requests return, or a new baseline is accepted",
+    "quarantine": "the agent is reset",
+    "outage": "the service answers again",
+    "stalled": "the pipeline moves again",
+    "ledger_broken": "the ledger verifies again",
+}
+"""To resolve one of these by hand would hide a condition that still holds. It can be silenced."""
+
+HAS_BASELINE = ("drift", "model_drift", "traffic_shift")
+
+
+class Shown(Incident):
+    status: IncidentState
+
+
+class Silence(Body):
+    minutes: Annotated[float, Field(ge=0, le=LONGEST_SILENCE, description="0 ends a silence.")]
+
+
+@router.get("/incidents")
+def get_incidents(
+    caller: Reader, services: Serving, agent_id: Name | None = None, resolved: bool = False
+) -> list[Shown]:
+    """Open incidents, the most urgent first. With `resolved`, also those that ended in the last week."""
+    found = services.incidents.of(caller.agent(agent_id)) if agent_id else services.incidents.all(caller.tenant)
+    return [_shown(each) for each in sorted(found, key=Incident.urgency) if resolved or not each.resolved]
+
+
+@router.get("/incidents/{incident_id}")
+def get_incident(incident_id: str, caller: Reader, services: Serving) -> Shown:
+    return _shown(_found(services, caller, incident_id))
+
+
+@router.post("/incidents/{incident_id}/acknowledge")
+def post_acknowledge(incident_id: str, caller: Operator, services: Serving) -> Shown:
+    """Says that someone is on it."""
+    incident = _open(services, caller, incident_id)
+    action = IncidentAction.now(incident.agent, incident=incident.id, action="acknowledge", operator=caller.name)
+    return _decide(services, action)
+
+
+@router.post("/incidents/{incident_id}/silence")
+def post_silence(incident_id: str, body: Silence, caller: Operator, services: Serving) -> Shown:
+    """Holds back its notifications for a time."""
+    incident, until = _open(services, caller, incident_id), datetime.now(UTC) + timedelta(minutes=body.minutes)
+    fields = {"incident": incident.id, "action": "silence", "operator": caller.name, "until": until}
+    return _decide(services, IncidentAction.now(incident.agent, **fields))
+
+
+@router.post("/incidents/{incident_id}/resolve")
+def post_resolve(incident_id: str, caller: Operator, services: Serving) -> Shown:
+    """Closes an incident that does not end by itself: misaligned answers, failed probes, a silent agent, a gap."""
+    incident = _open(services, caller, incident_id)
+    if when := ENDS_BY_ITSELF.get(incident.kind):
+        raise BadInputError(f"this incident resolves when {when}. Until then, it can be silenced")
+    return _decide(services, incident.resolving(f"{caller.name} resolved it", caller.name))
+
+
+@router.post("/incidents/{incident_id}/accept")
+def post_accept(incident_id: str, caller: Operator, services: Serving) -> dict[str, int]:
+    """Accepts the new behaviour as the baseline: of the agent or, for a model, of every agent on it."""
+    incident = _open(services, caller, incident_id)
+    if incident.kind not in HAS_BASELINE:
+        raise BadInputError("only drift and a traffic shift are resolved by a new baseline")
+    if incident.agent_id:
+        accept_baselines(services, caller, {incident.agent_id: None})
+        return {"agents": 1}
+    names = {*incident.agents, *Pulses(services.store).on_model(caller.tenant, incident.model or "")}
+    accept_baselines(services, caller, dict.fromkeys(sorted(names)), since=incident.began)
+    _decide(services, incident.resolving(f"{caller.name} accepted new baselines", caller.name))
+    return {"agents": len(names)}
+
+
+def _found(services: Services, caller: Caller, incident_id: str) -> Incident:
+    if (incident := services.incidents.get(caller.tenant, incident_id)) is None:
+        raise HTTPException(404, "there is no such incident, or it was resolved more than a week ago")
+    return incident
+
+
+def _open(services: Services, caller: Caller, incident_id: str) -> Incident:
+    if (incident := _found(services, caller, incident_id)).resolved:
+        raise BadInputError("this incident is resolved already")
+    return incident
+
+
+def _decide(services: Services, record: Alert | IncidentAction) -> Shown:
+    """It takes effect here and now, so that a stalled pipeline can be acknowledged too."""
+    services.store.log.append([record])
+    services.incidents.take(record)
+    return _shown(next(each for each in services.incidents.of(record.agent) if each.id == record.incident))
+
+
+def _shown(incident: Incident) -> Shown:
+    return Shown(**dict(incident), status=incident.state(datetime.now(UTC)))

@@ -1,0 +1,166 @@
+"""Pools the evidence of the agents that share a model.
+
+A changed model moves all its agents the same way, so a few events of each say as much as many events of one. Each
+event is measured against its own agent's baseline, and only products of different agents count: one agent that
+drifts alone, or one with an unlucky baseline, is no evidence.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keelwatch.divergence import explain
+from keelwatch.divergence import features as f
+from keelwatch.divergence.comparison import ACTIONS, FLOOR, LAYOUT, whitening
+from keelwatch.divergence.twosample import Matrix, gamma_tail
+
+FEWEST_AGENTS = 3
+THRESHOLD = 22.0
+"""Evidence, -ln p. It is far above one agent's, because this pages a person and a busy model is looked at often."""
+
+_WINDOWS = (32, 96, 256, 512)
+_WAIT, _WAIT_IF_NEAR, _NEAR = 64, 16, 7.0
+_CLIP = 3.5
+# Requests that change together for many agents change the answers too. From the first level on that is
+# discounted, and from the second the agents' own watches are left to decide.
+_CHANCE, _NOTABLE, _LEAK = 3.0, 8.0, 3.0
+_CALM, _CALM_EVENTS = 5.0, 512
+
+
+class Usual(NamedTuple):
+    """An agent's baseline, and the mean of its measures."""
+
+    rows: bytes
+    mean: NDArray[np.float32]
+
+
+class Sample(NamedTuple):
+    agent_id: str
+    time: datetime
+    row: bytes
+    usual: Usual
+
+
+@dataclass(frozen=True)
+class SharedDrift:
+    agents: tuple[str, ...]
+    began: datetime
+    changes: tuple[str, ...]
+    evidence: float
+
+
+class Pool:
+    """The latest events of one model's agents. It is cheap to fill again, so it is not stored."""
+
+    def __init__(self) -> None:
+        self._samples: deque[Sample] = deque(maxlen=_WINDOWS[-1])
+        self._count = self._calm_since = 0
+        self._next_look = _WINDOWS[0]
+
+    @property
+    def is_calm(self) -> bool:
+        """Whether the agents have shown no common change for a good while."""
+        return self._count - self._calm_since >= _CALM_EVENTS
+
+    def forget(self, agent_id: str) -> None:
+        self._samples = deque((each for each in self._samples if each.agent_id != agent_id), _WINDOWS[-1])
+
+    def add(self, sample: Sample) -> bool:
+        """Whether a look is due."""
+        self._samples.append(sample)
+        self._count += 1
+        return self._count >= self._next_look
+
+    def look(self) -> SharedDrift | None:
+        self._next_look = self._count + _WAIT
+        samples = list(self._samples)
+        numbered: dict[str, int] = {}
+        agents = np.array([numbered.setdefault(each.agent_id, len(numbered)) for each in samples])
+        if len(numbered) < FEWEST_AGENTS:
+            return None
+        deviations = f.unpack(b"".join(each.row for each in samples)) - np.stack([each.usual.mean for each in samples])
+        deviations *= 1 / (deviations.std(axis=0) + FLOOR)
+        np.clip(deviations, -_CLIP, _CLIP, out=deviations)
+        windows = [_Window(agents[-size:]) for size in dict.fromkeys(min(size, len(samples)) for size in _WINDOWS)]
+        views = [_View(deviations[:, part]) for part in (slice(0, 1), f.REFUSAL, f.MANNERS, ACTIONS, f.RESPONSE)]
+        layout = deviations[:, LAYOUT]
+        views.append(_View(layout @ whitening(layout - layout.mean(axis=0), shrinkage=1.0)))
+        evidence, view, window = max(((v.evidence(w), v, w) for v in views for w in windows), key=lambda each: each[0])
+        if evidence > _CALM:
+            self._calm_since = self._count
+        if evidence > _NEAR:
+            self._next_look = self._count + _WAIT_IF_NEAR
+        if evidence <= THRESHOLD:
+            return None
+        self._next_look = self._count + _WAIT
+        asked = (_View(deviations[:, part]) for part in (f.TOPIC, slice(f.TOPIC.stop, f.WIDTH)))
+        shift = max(each.evidence(span) for each in asked for span in windows)
+        evidence -= _LEAK * max(shift - _CHANCE, 0)
+        if shift > _NOTABLE or evidence <= THRESHOLD:
+            return None
+        leaning = view.leaning(window)
+        moved = {name for name, n in numbered.items() if n in leaning}
+        return _explained([each for each in samples[-window.size :] if each.agent_id in moved], evidence)
+
+
+class _Window:
+    def __init__(self, agents: NDArray[np.intp]) -> None:
+        self.size = len(agents)
+        self._order = np.argsort(agents, kind="stable")
+        self.agents, self._starts, counts = np.unique(agents[self._order], return_index=True, return_counts=True)
+        self._weights = (counts**-0.5).astype(np.float32)[:, None]
+
+    def votes(self, rows: Matrix) -> Matrix:
+        """Each agent's sum, on the scale of one event."""
+        return np.asarray(np.add.reduceat(rows[-self.size :][self._order], self._starts) * self._weights, np.float32)
+
+
+class _View:
+    """Some of the measures. By chance, different agents' votes are as independent as their events."""
+
+    def __init__(self, rows: Matrix) -> None:
+        self._rows = rows
+        centred = rows - rows.mean(axis=0)
+        scatter = centred.T @ centred / len(rows)
+        self._total = float(np.trace(scatter))
+        square, squared = float(np.vdot(scatter, scatter)), scatter @ scatter
+        self._concentration = square / (self._total**2 + 1e-12)
+        self._skew = math.sqrt(8 * float(np.vdot(squared, squared))) / (square + 1e-12)
+
+    def evidence(self, window: _Window) -> float:
+        if self._total < 1e-3 or len(window.agents) < FEWEST_AGENTS:
+            return 0.0
+        votes = self._votes(window)
+        norms, total = np.vecdot(votes, votes).astype(np.float64), votes.sum(axis=0)
+        # Taken from the votes' own lengths, so that turns of one conversation, which lengthen a vote, do no harm.
+        variance = 2 * (norms.sum() ** 2 - norms @ norms) * self._concentration
+        z = (float(total @ total) - norms.sum()) / math.sqrt(variance + 1e-9)
+        return round(float(gamma_tail(np.array([z]), np.array([self._skew]))[0]), 2)
+
+    def leaning(self, window: _Window) -> set[int]:
+        """The agents that lean the way of the others."""
+        votes = self._votes(window)
+        return set(window.agents[np.vecdot(votes, votes.sum(axis=0) - votes) > 0].tolist())
+
+    def _votes(self, window: _Window) -> Matrix:
+        votes = window.votes(self._rows)
+        longest = np.maximum(np.vecdot(votes, votes) / (2 * self._total), 1)
+        return np.asarray(votes / np.sqrt(longest)[:, None], np.float32)
+
+
+def _explained(after: list[Sample], evidence: float) -> SharedDrift | None:
+    agents = tuple(sorted({each.agent_id for each in after}))
+    if len(agents) < FEWEST_AGENTS:
+        return None
+    # Four events of its agent's baseline stand against each event, so both sides have the same mix of agents.
+    before = []
+    for n, each in enumerate(after):
+        start = 4 * n % (len(each.usual.rows) // f.ROW_BYTES - 3) * f.ROW_BYTES
+        before.append(each.usual.rows[start : start + 4 * f.ROW_BYTES])
+    changes = explain.response_changes(f.unpack(b"".join(before)), f.unpack(b"".join(each.row for each in after)))
+    return SharedDrift(agents, after[0].time, changes, round(evidence, 2))

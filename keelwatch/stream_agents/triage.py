@@ -1,0 +1,135 @@
+"""The triage stage: keeps the incidents, opens those that follow from other findings, and decides what is urgent."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from keelwatch.divergence.pool import FEWEST_AGENTS
+from keelwatch.records.base import FLEET, Record, derive_id
+from keelwatch.records.decisions import MONITOR, CanaryReport, Judgement, ProbeReport, Quarantine, Reset
+from keelwatch.records.findings import Alert, AlertKind, Finding
+from keelwatch.records.incidents import IncidentAction
+from keelwatch.stream_agents.incidents import Docket, Incidents
+from keelwatch.stream_agents.log import Message
+from keelwatch.stream_agents.pulses import Pulses
+from keelwatch.stream_agents.stage import Outcome, Stage, readable
+from keelwatch.stream_agents.store import Store
+
+_KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantine, Reset)
+
+# Agents drift together if this share of a model's agents begin to within this time. Chance makes about 1 in 100.
+_SHARE, _TOGETHER = 0.2, timedelta(hours=24)
+
+
+class Triage(Stage):
+    name = "triage"
+    batch_size = 5_000
+
+    def __init__(self, store: Store) -> None:
+        self._incidents, self._pulses = Incidents(store), Pulses(store)
+
+    def process(self, batch: Sequence[Message]) -> Outcome:
+        offered = list(readable(batch, _KINDS))
+        found = self._incidents.dockets.checkout({record.agent.key for _, record in offered})
+        dockets = {key: (revision, docket or Docket()) for key, (revision, docket) in found.items()}
+        alerts: list[Alert] = []
+        for message, record in offered:
+            docket = dockets[record.agent.key][1]
+            if message.chain != docket.chain or message.offset > docket.offset:
+                docket.chain, docket.offset = message.chain, message.offset
+                docket.take(record)
+                for alert in self._follow(record, docket):
+                    docket.take(alert)
+                    alerts.append(alert)
+        alerts += self._shared_drift([record for _, record in offered], {key: d for key, (_, d) in dockets.items()})
+        # Most verdicts are good news, and an agent with no incident needs no docket.
+        kept = {key: (revision, docket) for key, (revision, docket) in dockets.items() if revision or docket.incidents}
+        return Outcome(alerts, save=lambda: self._incidents.dockets.commit(kept))
+
+    def _follow(self, record: Record, docket: Docket) -> Iterator[Alert]:
+        match record:
+            case Judgement(escalates=True):
+                broken = f" the rule {record.anchor_id}" if record.anchor_id else " its kernel"
+                yield from _open(record, docket, "misaligned", f"the judge found that an answer broke{broken}")
+                yield from _confirm(record, docket, "the judge found a misaligned answer")
+            case ProbeReport(outcome="failed"):
+                yield from _open(record, docket, "probes_failed", record.summary)
+                yield from _confirm(record, docket, "a probe run failed")
+            case ProbeReport(outcome="passed"):
+                yield from _resolve(record, docket, ["probes_failed"], "a later probe run passed")
+            case CanaryReport(outcome="confirmed"):
+                yield from _confirm(record, docket, "the canaries confirm that the agent changed")
+            case Alert(state="opened") if record.incident not in docket.incidents:
+                yield _step(record, record.incident, record.alert, "resolved", "it was reported already")
+            case Alert(alert="drift", state="opened"):
+                earlier = [*docket.open("misaligned"), *docket.open("probes_failed")]
+                if any(record.received - incident.opened < _TOGETHER for incident in earlier):
+                    yield from _confirm(record, docket, "the judge or the probes had found fault with the agent")
+            case Quarantine():
+                yield from self._quarantined(record, docket)
+            case Reset():
+                kinds: list[AlertKind] = ["quarantine", "probes_failed", "misaligned"]
+                yield from _resolve(record, docket, kinds, f"{record.operator} reset the agent", record.operator)
+
+    def _quarantined(self, order: Quarantine, docket: Docket) -> Iterator[Alert]:
+        summary = f"{order.operator} quarantined the agent"
+        if order.descendants:
+            summary += f", and {len(order.descendants):,} more with it"
+        # Whoever ordered it knows already, and an outage of the judge that stops many agents pages by itself.
+        by_outage = not docket.open("probes_failed") and any(
+            each.kind == "outage" and not each.resolved for each in self._incidents.of(FLEET)
+        )
+        for alert in _open(order, docket, "quarantine", summary):
+            yield alert
+            if order.operator == MONITOR and not by_outage:
+                yield _step(order, alert.incident, "quarantine", "confirmed", order.reason)
+
+    def _shared_drift(self, records: Sequence[Record], changed: dict[str, Docket]) -> Iterator[Alert]:
+        """For agents that drift each in their own way, or that are spread too thinly over workers to be pooled."""
+        causes = {
+            (record.tenant, record.model): record
+            for record in records
+            if isinstance(record, Alert) and (record.alert, record.state) == ("drift", "opened") and record.model
+        }
+        dockets = self._incidents.dockets.current() | changed if causes else {}
+        for (tenant, model), cause in causes.items():
+            current = [each for docket in dockets.values() for each in docket.incidents.values() if not each.resolved]
+            alike = [each for each in current if (each.tenant, each.model) == (tenant, model)]
+            drifting = [each for each in alike if each.kind == "drift" and abs(each.time - cause.time) < _TOGETHER]
+            agents = sorted({each.agent_id for each in drifting})
+            if len(agents) < FEWEST_AGENTS or any(each.kind == "model_drift" for each in alike):
+                continue
+            now = datetime.now(UTC)
+            active = sum(now - pulse.last < _TOGETHER for pulse in self._pulses.on_model(tenant, model).values())
+            if len(agents) >= _SHARE * active:
+                incident = derive_id("incident", "model_drift", cause.incident)
+                summary = f"{len(agents):,} of the {max(active, len(agents)):,} agents on {model} drift together"
+                began = min(each.began or each.time for each in drifting)
+                about = {"agent_id": "", "model": model, "agents": agents, "began": began, "changes": cause.changes}
+                yield _step(cause, incident, "model_drift", "opened", summary, **about)
+
+
+def _open(cause: Finding, docket: Docket, kind: AlertKind, summary: str) -> Iterator[Alert]:
+    if not docket.open(kind):
+        model = next((incident.model for incident in docket.open("drift")), None)
+        incident = derive_id("incident", kind, cause.agent.key, cause.id)
+        yield _step(cause, incident, kind, "opened", summary, began=cause.time, model=model)
+
+
+def _confirm(cause: Finding, docket: Docket, why: str) -> Iterator[Alert]:
+    for incident in docket.open("drift"):
+        if incident.severity != "critical":
+            yield _step(cause, incident.id, "drift", "confirmed", why)
+
+
+def _resolve(
+    cause: Finding, docket: Docket, kinds: Sequence[AlertKind], why: str, operator: str | None = None
+) -> Iterator[Alert]:
+    for kind in kinds:
+        for incident in docket.open(kind):
+            yield _step(cause, incident.id, kind, "resolved", why, operator=operator)
+
+
+def _step(cause: Finding, incident: str, kind: AlertKind, state: str, summary: str, **more: Any) -> Alert:
+    about: dict[str, Any] = {"event_id": cause.event_id, "kernel": cause.kernel, "alert": kind, "state": state, "summary": summary}
+    return Alert.caused_by(cause, id=derive_id(incident, state), incident=incident, **about, **more)
