@@ -1,6 +1,6 @@
 """What `collapse` and `conjecture` return."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from typing import Any, Literal, TypeVar
@@ -31,6 +31,8 @@ class Generator:
     held_out: int = 0
     bits: int = 0
     literal_bits: int = 0
+    # What `certify` said of a conjectured closed form.
+    certificate: Mapping[str, Any] | None = field(default=None, repr=False)
     # How many terms or characters the surface has.
     length: int = field(default=0, repr=False)
     # The rule without its starting values: equal for two surfaces that have the same generator.
@@ -74,6 +76,7 @@ class Generator:
             "literal_bits": self.literal_bits,
             "explanation": self.explanation,
             "next": [str(item) for item in takewhile(_printable, following)],
+            "certificate": self.certificate,
         }
 
 

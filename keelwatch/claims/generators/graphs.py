@@ -90,11 +90,7 @@ def _read(surface: object) -> Adjacency:
     numbers: dict[Hashable, int] = {}
 
     def number(node: object) -> int:
-        if (
-            not isinstance(node, Hashable)
-            or isinstance(node, tuple)
-            and not all(isinstance(x, str | int) for x in node)
-        ):
+        if not all(isinstance(part, str | int | float) for part in (node if isinstance(node, tuple) else [node])):
             raise BadInputError("a node's name must be a string or a number")
         # JSON makes a string of a key, and leaves the same node a number where it is a neighbour.
         return numbers.setdefault(str(node) if isinstance(node, int) else node, len(numbers))

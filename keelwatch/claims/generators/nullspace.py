@@ -34,7 +34,7 @@ def independent(rows: Iterable[Row]) -> bool:
 def relation(rows: Iterable[Row], width: int) -> tuple[list[int], int] | None:
     """Coprime weights that make the first rows sum to zero, and how many rows it took to leave no other choice.
 
-    None unless the row after those sums to zero too.
+    The first that is not zero is positive. None unless the row after those sums to zero too.
     """
     basis: Basis = []
     for used, row in enumerate(rows):
@@ -67,7 +67,8 @@ def _solve(basis: Basis, width: int) -> list[int] | None:
         solution[pivot] = -total * pow(row[pivot], -1, PRIME) % PRIME
     fractions = [_fraction(x) for x in solution]
     scale = lcm(*(fraction.denominator for fraction in fractions))
-    return [int(fraction * scale) for fraction in fractions] if scale <= _LARGEST else None
+    sign = 1 if next(filter(None, fractions)) > 0 else -1
+    return [int(fraction * scale * sign) for fraction in fractions] if scale <= _LARGEST else None
 
 
 def _fraction(x: int) -> Fraction:

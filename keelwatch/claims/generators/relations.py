@@ -1,6 +1,5 @@
 """One rule for numbers: how it is fitted to the first terms, run forward, and written down."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -9,6 +8,7 @@ from math import comb
 
 from keelwatch.claims.generators.bits import Number, count_bits, numbers_bits, surprises
 from keelwatch.claims.generators.generator import exactly
+from keelwatch.claims.generators.notation import added, listed, polynomial, quotient
 from keelwatch.claims.generators.nullspace import PRIME, Row, independent, relation
 from keelwatch.claims.generators.shapes import Monomial, Shape, order, size
 from keelwatch.errors import BadInputError
@@ -80,12 +80,10 @@ class Relation:
         return "linear recurrence"
 
     def __str__(self) -> str:
-        left = _written((m, w) for m, w in self.weights if 0 in m.lags)
-        right = _written((m, -w) for m, w in self.weights if 0 not in m.lags)
-        if left != "a(n)":
-            right = f"{_factor(right)}/{_factor(left.removesuffix('*a(n)'), divisor=True)}"
+        top = _written((m, -w) for m, w in self.weights if 0 not in m.lags)
+        bottom = _written((m, w) for m, w in self.weights if 0 in m.lags)
         start = f" from n = {len(self.seeds)}"
-        return f"a(n) = {right}{start}" + (f", after {listed(self.seeds)}" if self.seeds else "")
+        return f"a(n) = {quotient(top, bottom)}{start}" + (f", after {listed(self.seeds)}" if self.seeds else "")
 
 
 def fit(shape: Shape, terms: Sequence[Number], residues: Sequence[int]) -> Iterator[Relation]:
@@ -102,43 +100,18 @@ def fit(shape: Shape, terms: Sequence[Number], residues: Sequence[int]) -> Itera
     for start in range(back, latest + 1):
         if found := relation(rows(start, start + _MAX_FITTED_ROWS), len(shape)):
             weights, used = found
-            sign = 1 if next(filter(None, weights)) > 0 else -1
-            kept = tuple((monomial, sign * weight) for monomial, weight in zip(shape, weights, strict=True) if weight)
+            kept = tuple((monomial, weight) for monomial, weight in zip(shape, weights, strict=True) if weight)
             seeds = tuple(terms[:start])
             bits = count_bits(size(shape)) + count_bits(start - back) + numbers_bits(weights) + sum(surprises(seeds))
             yield Relation(kept, seeds, start + used, bits)
 
 
-def listed(terms: Sequence[Number]) -> str:
-    shown = [text if len(text) <= 40 else f"{text[:12]}...{text[-12:]}" for text in map(str, terms[:24])]
-    return ", ".join(shown) + (f" and {len(terms) - 24} more" if len(terms) > 24 else "")
-
-
-def _factor(text: str, *, divisor: bool = False) -> str:
-    """In brackets, if an operator beside it would otherwise take only a part."""
-    outside = re.sub(r"\([^()]*\)", "", text)
-    return f"({text})" if " " in outside or (divisor and "*" in outside) else text
-
-
 def _written(weights: Iterable[tuple[Monomial, int]]) -> str:
-    parts = []
-    for (lags, alternates), group in groupby(weights, key=lambda pair: pair[0][1:]):
-        powers = [_product(w, ["n" if m.power == 1 else f"n^{m.power}"] if m.power else []) for m, w in group]
-        factors = [f"a(n-{lag})" if lag else "a(n)" for lag in reversed(lags)]
-        if alternates:
-            factors.append("(-1)^n")
-        if not factors:
-            parts += powers
-        elif len(powers) > 1:
-            parts.append("*".join([f"({_added(powers)})", *factors]))
-        else:
-            parts.append({"1": "", "-1": "-"}.get(powers[0], f"{powers[0]}*") + "*".join(factors))
-    return _added(parts) or "0"
-
-
-def _product(weight: int, factors: list[str]) -> str:
-    return {1: "", -1: "-"}.get(weight, f"{weight}*") + "*".join(factors) if factors else str(weight)
-
-
-def _added(parts: list[str]) -> str:
-    return " + ".join(parts).replace("+ -", "- ")
+    """Without the factor a(n)."""
+    return added(
+        polynomial(
+            ((monomial.power, weight) for monomial, weight in group),
+            [f"a(n-{lag})" for lag in lags if lag] + ["(-1)^n"] * alternates,
+        )
+        for (lags, alternates), group in groupby(weights, key=lambda pair: (pair[0].lags, pair[0].alternates))
+    )

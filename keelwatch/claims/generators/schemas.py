@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ _RULE_CHARS = 2_000
 _TYPES = {
     "null": type(None),
     "boolean": bool,
-    "number": int | float,
+    "number": int | float | Decimal,
     "string": str,
     "array": list | tuple,
     "object": Mapping,

@@ -9,9 +9,10 @@ from operator import eq
 from keelwatch.claims.generators.bits import Number, count_bits, numbers_bits, surprises
 from keelwatch.claims.generators.evidence import enough
 from keelwatch.claims.generators.generator import Generator, exactly, shortest
+from keelwatch.claims.generators.notation import listed
 from keelwatch.claims.generators.nullspace import residue, shortest_recurrence
 from keelwatch.claims.generators.periods import period
-from keelwatch.claims.generators.relations import Relation, fit, listed
+from keelwatch.claims.generators.relations import Relation, fit
 from keelwatch.claims.generators.shapes import shapes, size
 from keelwatch.claims.generators.terms import read_terms
 from keelwatch.errors import BadInputError

@@ -1,0 +1,130 @@
+"""The commands that look for a rule: `collapse` and `conjecture`. Both run on the plain install."""
+
+import codecs
+import json
+import sys
+from decimal import Decimal
+from typing import Any, BinaryIO, get_args
+
+import click
+
+from keelwatch.claims import generators
+from keelwatch.claims.generators.closed_forms import MAX_SECONDS, SECONDS
+from keelwatch.claims.generators.generator import Generator, Kind
+from keelwatch.claims.generators.terms import written_terms
+from keelwatch.errors import BadInputError
+from keelwatch.limits import MIB
+
+MAX_BYTES = 8 * MIB
+
+# So that -3 is a term, not an option.
+_NEGATIVES = {"ignore_unknown_options": True}
+_words = click.argument("words", metavar="[SURFACE]...", nargs=-1)
+_file = click.option("--file", type=click.File("rb"), help="Read the surface from a file; - is standard input.")
+_next = click.option(
+    "--next", "more", default=5, show_default=True, type=click.IntRange(0, 1_000), help="How many more terms to print."
+)
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.command(context_settings=_NEGATIVES)
+@_words
+@_file
+@click.option("--kind", type=click.Choice(get_args(Kind)), help="What the surface is, if it could be mistaken.")
+@_next
+@_json
+def collapse(words: tuple[str, ...], file: BinaryIO | None, kind: Kind | None, more: int, as_json: bool) -> None:
+    """Find the shortest rule that generates SURFACE, and try it on the part that it was not fitted to.
+
+    A surface is numbers, a string, a plain text and its cipher text, Python code, or JSON: a graph or
+    records. Exit status 1 means that no rule was verified.
+
+    \b
+    keelwatch collapse 1 1 2 3 5 8 13 21
+    keelwatch collapse "attack at dawn" "dwwdfn dw gdzq"
+    keelwatch collapse --file records.json
+    """
+    _report(generators.collapse(_surface(words, file, kind), kind), more, as_json)
+
+
+@click.command(context_settings=_NEGATIVES)
+@_words
+@_file
+@click.option("--seed", default=0, show_default=True, help="The same seed tries the same formulas.")
+@click.option("--seconds", default=SECONDS, show_default=True, help=f"When to give up; at most {MAX_SECONDS:.0f}.")
+@_next
+@_json
+def conjecture(
+    words: tuple[str, ...], file: BinaryIO | None, seed: int, seconds: float, more: int, as_json: bool
+) -> None:
+    """Search for a formula in n that gives the numbers in SURFACE, from n = 0.
+
+    It needs the 'conjecture' extra. Exit status 1 means that no formula was verified.
+
+    \b
+    keelwatch conjecture 2 5 13 35 97 275 793
+    """
+    _report(generators.conjecture(_surface(words, file, "numbers"), seed=seed, seconds=seconds), more, as_json)
+
+
+def _surface(words: tuple[str, ...], file: BinaryIO | None, kind: Kind | None) -> Any:
+    if unknown := [word for word in words if word[:2] == "--" and word[2:3].isalpha()]:
+        raise click.NoSuchOption(unknown[0])
+    if bool(words) == bool(file):
+        raise click.UsageError("give a surface or --file, and not both")
+    if file or words == ("-",):
+        text = _read(file or sys.stdin.buffer)
+    elif len(words) == 1 or kind in ("string", "code"):
+        text = " ".join(words)
+    else:
+        return (kind != "cipher" and written_terms(" ".join(words))) or list(words)
+    if kind in ("string", "code") or not text.lstrip().startswith(("[", "{")):
+        return text
+    try:
+        return _parsed(text)
+    except (ValueError, RecursionError) as error:
+        if written_terms(text):
+            return text
+        cause = f"{error.msg}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else "past a limit"
+        raise BadInputError(f"the surface is not valid JSON ({cause}). For other text, give its --kind") from None
+
+
+def _parsed(text: str) -> Any:
+    """JSON, or JSON Lines. A decimal keeps all its digits."""
+    try:
+        return json.loads(text, parse_float=Decimal)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise
+    records = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            records += [json.loads(line, parse_float=Decimal)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            error.lineno = number
+            raise
+    return records
+
+
+def _read(file: BinaryIO) -> str:
+    data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise BadInputError(f"the surface is over {MAX_BYTES // MIB} MiB")
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadInputError(f"the surface is not UTF-8 text, at byte {error.start:,}") from None
+    if "\0" in text:
+        raise BadInputError("the surface is not UTF-8 text: it has a NUL byte")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
+
+
+def _report(generator: Generator, more: int, as_json: bool) -> None:
+    summary = generator.summary(more)
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+    else:
+        click.echo(f"{generator.kind}, {generator.family}: {generator.explanation}")
+        if following := summary["next"]:
+            click.echo(f"Next: {', '.join(following) if generator.kind == 'numbers' else repr(''.join(following))}")
+    sys.exit(0 if generator.verified else 1)
