@@ -3,39 +3,27 @@
 import click
 
 from keelwatch.cli.connect import Target, json_option, with_target
-from keelwatch.cli.output import counted, note, print_json, print_table, say, when
-from keelwatch.errors import BadInputError
-
-TABLE_ROWS = 10_000
+from keelwatch.cli.output import print_json, print_table, say, when
+from keelwatch.cli.questions import Output, with_output
 
 
 @click.command()
 @click.argument("query")
-@json_option
+@with_output
 @with_target
-def sql(target: Target, query: str, as_json: bool) -> None:
+def sql(target: Target, query: str, output: Output) -> None:
     """Run one read-only QUERY, in ClickHouse's SQL.
 
-    The views are interactions (a row for each event), alerts, verdicts, probe_runs, findings and
-    rejected. `DESCRIBE interactions` lists a view's columns. The table shortens long values; --json
-    prints them whole.
+    The main views are interactions (a row for each event), scores (the same without text), incidents
+    and verdicts. `SHOW TABLES` lists all, and `DESCRIBE interactions` a view's columns. The table
+    shortens long values; the other formats give them whole.
 
     \b
-    keelwatch sql "SELECT agent_id, count(), avg(score) FROM interactions GROUP BY agent_id"
+    keelwatch sql "SELECT agent_id, count(), avg(score) FROM scores GROUP BY agent_id"
     """
     with target.connect() as api:
-        result = api.post("/v1/sql", {"query": query})
-    columns, rows = result["columns"], result["rows"]
-    if not as_json:
-        print_table(columns, rows[:TABLE_ROWS])
-        note(
-            counted(len(rows), "row")
-            + f", of which {TABLE_ROWS:,} are shown; --json gives all" * (len(rows) > TABLE_ROWS)
-        )
-    elif len(set(columns)) < len(columns):
-        raise BadInputError("two columns have the same name; tell them apart with AS")
-    else:
-        print_json([dict(zip(columns, row, strict=True)) for row in rows])
+        answer = api.download("/v1/sql", {"query": query, "format": output.fetched_as})
+    output.give(answer)
 
 
 @click.command()

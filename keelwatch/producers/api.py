@@ -3,7 +3,7 @@
 import contextlib
 import ipaddress
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,6 +17,10 @@ from keelwatch.errors import (
     KeelwatchError,
     UnavailableError,
 )
+
+Parameter = str | int | Sequence[str] | None
+
+_JSON = {"Content-Type": "application/json"}
 
 
 class Api:
@@ -44,18 +48,24 @@ class Api:
     def close(self) -> None:
         self._http.close()
 
-    def get(self, path: str, /, **query: str | int | None) -> Any:
+    def get(self, path: str, /, **query: Parameter) -> Any:
         return self._call("GET", path, params=_given(query))
 
     def post(self, path: str, body: object = None, /) -> Any:
         """Bytes are JSON that is encoded already."""
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
-        return self._call("POST", path, content=content, headers={"Content-Type": "application/json"})
+        return self._call("POST", path, content=content, headers=_JSON)
 
     def delete(self, path: str, /, **query: str) -> None:
         self._call("DELETE", path, params=query)
 
-    def lines(self, path: str, body: object = None, /, **query: str | int | None) -> Iterator[str]:
+    def download(self, path: str, body: object = None, /, **query: Parameter) -> bytes:
+        """An answer as it is, in whatever format. With a body the request is a POST."""
+        if body is None:
+            return self._answer("GET", path, params=_given(query)).content
+        return self._answer("POST", path, content=json.dumps(body).encode(), headers=_JSON).content
+
+    def lines(self, path: str, body: object = None, /, **query: Parameter) -> Iterator[str]:
         """A long answer, as it comes. With a body the request is a POST."""
         request: dict[str, Any] = {"params": _given(query), "json": body, "timeout": None}
         with self._reaching(), self._http.stream("GET" if body is None else "POST", path, **request) as response:
@@ -64,11 +74,15 @@ class Api:
                 raise self._error(response)
             yield from response.iter_lines()
 
-    def _call(self, method: str, path: str, **request: Any) -> Any:
+    def _answer(self, method: str, path: str, **request: Any) -> httpx2.Response:
         with self._reaching():
             response = self._http.request(method, path, **request)
         if not response.is_success:
             raise self._error(response)
+        return response
+
+    def _call(self, method: str, path: str, **request: Any) -> Any:
+        response = self._answer(method, path, **request)
         try:
             return response.json()
         except ValueError:
@@ -103,7 +117,7 @@ class Api:
         return ConfigError(f"{self.url} does not answer like a Keelwatch server (status {status})")
 
 
-def _given(query: dict[str, str | int | None]) -> dict[str, str | int]:
+def _given(query: dict[str, Parameter]) -> dict[str, Any]:
     return {name: value for name, value in query.items() if value is not None}
 
 

@@ -5,21 +5,16 @@ parses the query first, and only a plain SELECT over this database's tables is r
 """
 
 import functools
-import json
 import re
-from typing import Any
 
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
-from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.sinks.clickhouse import ClickHouse, Row
+from keelwatch.sinks.results import SETTINGS, Format, fetch
 
 MAX_QUERY_CHARS = 30_000
-MAX_SECONDS = 120
-MAX_ROWS = 1_000_000
-MAX_BYTES = 512 * limits.MIB
 
 _LISTING = re.compile(r"SHOW TABLES|DESCRIBE TABLE \w+")
 # In the engine's spelling of a query: a string, or a name with the character after it.
@@ -35,34 +30,23 @@ _REACHING_OUT = (
     "getserver.*|getmacro|getclienthttpheader|showcertificate)$"
 )
 _HARMLESS = ["numbers", "generate_series", "generateSeries", "values", "format"]
-_SETTINGS = {
-    "readonly": 2,
-    "max_execution_time": MAX_SECONDS,
-    "max_result_rows": MAX_ROWS,
-    "max_result_bytes": MAX_BYTES,
-    "max_memory_usage": 4096 * limits.MIB,
-    "output_format_json_quote_64bit_integers": 0,
-    "date_time_output_format": "iso",
-}
 
 
-def run_query(clickhouse: ClickHouse, query: str) -> dict[str, Any]:
-    """The result's column names and rows, as JSON values."""
+def run_query(clickhouse: ClickHouse, query: str, form: Format = "json") -> bytes:
     if len(query) > MAX_QUERY_CHARS:
         raise BadInputError(f"a query may have {MAX_QUERY_CHARS:,} characters at most")
-    with clickhouse.own_client(_SETTINGS) as client:
+    with clickhouse.own_client(SETTINGS) as client:
         try:
             # From here on only the engine's own spelling is used: one statement, with no comments.
             statement = client.query("SELECT formatQuerySingleLine({q:String})", {"q": query}).result_rows[0][0]
             if not _LISTING.fullmatch(statement):
                 _check(client, statement, _off_limits(clickhouse))
-            result = json.loads(client.raw_query(statement, fmt="JSONCompact"))
+            return fetch(client, statement, {}, form)
         except OperationalError:
             raise
         except ClickHouseError as error:
             cause = str(error).partition("DB::Exception: ")[2] or str(error)
             raise BadInputError(re.split(r": In scope SELECT formatQuery| \(version ", cause)[0]) from None
-    return {"columns": [column["name"] for column in result["meta"]], "rows": result["data"]}
 
 
 def _off_limits(clickhouse: ClickHouse) -> set[Row]:

@@ -1,5 +1,8 @@
 """The schema, the views and free SQL."""
 
+import json
+import socket
+
 import pytest
 
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
@@ -29,7 +32,7 @@ def pipeline(tmp_path_factory):
 
 
 def rows(pipeline, query):
-    return run_query(pipeline.store.clickhouse, query)["rows"]
+    return json.loads(run_query(pipeline.store.clickhouse, query))["rows"]
 
 
 def test_text_stays_text_and_an_event_counts_once(pipeline):
@@ -104,6 +107,25 @@ def test_nothing_else_is(pipeline, tmp_path, query):
     assert "a private line" not in str(refusal.value)
     assert list(tmp_path.iterdir()) == [file]
     assert pipeline.value("SELECT count() FROM ledger") > 6
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "url('http://{address}/a.csv')",
+        "s3('http://{address}/bucket/a.csv')",
+        "remote('{address}', system.one)",
+        "mysql('{address}', 'd', 't', 'u', 'p')",
+        "'http://{address}/a.csv'",
+    ],
+)
+def test_a_query_does_not_reach_the_network(pipeline, source):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        with pytest.raises(BadInputError):
+            rows(pipeline, "SELECT * FROM " + source.format(address=f"127.0.0.1:{listener.getsockname()[1]}"))
+        with pytest.raises(BlockingIOError):
+            listener.accept()
 
 
 def test_a_failed_insert_does_not_quote_its_rows(pipeline):

@@ -2,21 +2,23 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
-from fastapi.responses import JSONResponse
+from fastapi import APIRouter, Query, Response
 
 from keelwatch.records.event import Name
 from keelwatch.server.context import Admin, Body, Reader, Serving
 from keelwatch.server.report import report
+from keelwatch.server.routes.questions import IN_ANY_FORMAT
 from keelwatch.sinks.free_sql import run_query
+from keelwatch.sinks.results import MEDIA_TYPES, Format
 
 router = APIRouter(tags=["history"])
 
 Last = Annotated[int, Query(ge=1, le=10_000)]
 
 
-class Question(Body):
+class Sql(Body):
     query: str
+    format: Format = "json"
 
 
 @router.get("/report")
@@ -37,7 +39,7 @@ def get_rejected(caller: Reader, services: Serving, last: Last = 100) -> list[di
     return services.store.history.rejected(caller.tenant, last=last)
 
 
-@router.post("/sql")
-def post_sql(body: Question, _: Admin, services: Serving) -> JSONResponse:
+@router.post("/sql", responses=IN_ANY_FORMAT)
+def post_sql(body: Sql, _: Admin, services: Serving) -> Response:
     """Runs one read-only query over the whole store."""
-    return JSONResponse(run_query(services.store.clickhouse, body.query))
+    return Response(run_query(services.store.clickhouse, body.query, body.format), media_type=MEDIA_TYPES[body.format])
