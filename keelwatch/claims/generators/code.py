@@ -46,7 +46,8 @@ def collapse_code(text: str) -> Generator:
         "code",
         "repeated skeleton" if held_out else "skeleton",
         f"The skeleton {digest} ({outline}{', ...' * (repeated > 8)}){', repeated' * bool(held_out)}",
-        verified=beyond_luck([len(skeleton) for skeleton in held_out]),
+        # A token counts for one bit.
+        verified=beyond_luck([1] * sum(map(len, held_out))),
         held_out=len(held_out),
         bits=_TOKEN_BITS * len(unit),
         literal_bits=text_bits(text),
