@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
@@ -9,8 +10,10 @@ from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from keelwatch import limits
-from keelwatch.errors import AxiomaticViolationError, BadInputError, BrokenLedgerError, KeelwatchError, UnavailableError
+from keelwatch.errors import AxiomaticViolationError, BrokenLedgerError, KeelwatchError, UnavailableError
 from keelwatch.server.context import Services, Serving
+from keelwatch.server.dashboard import add_dashboard
+from keelwatch.server.failures import explain
 from keelwatch.server.routes import (
     agents,
     alerts,
@@ -27,12 +30,26 @@ from keelwatch.server.routes import (
 )
 
 _OPEN = {"/healthz", "/openapi.json"}
+_KEYED = ("/v1/", "/metrics")
 
 
 def create_app(services: Services) -> FastAPI:
+    app = _new_app(services, title="Keelwatch", version=version("keelwatch"))
+    dashboard = _new_app(services, openapi_url=None, redirect_slashes=False)
+    add_dashboard(dashboard, services)
+    app.add_middleware(_Door, services=services, dashboard=dashboard)
+    app.add_exception_handler(KeelwatchError, _explained)
+    app.add_exception_handler(RequestValidationError, _explained)
+    app.get("/healthz")(healthz)
+    for routes in (events, otlp, agents, incidents, alerts, rules, history, questions, recall, keys, ledger):
+        app.include_router(routes.router, prefix="/v1")
+    app.include_router(metrics.router)
+    return app
+
+
+def _new_app(services: Services, **options: Any) -> FastAPI:
     app = FastAPI(
-        title="Keelwatch",
-        version=version("keelwatch"),
+        **options,
         # FastAPI's own documentation pages load scripts from a CDN.
         docs_url=None,
         redoc_url=None,
@@ -40,13 +57,6 @@ def create_app(services: Services) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.services = services
-    app.add_middleware(_Door, services=services)
-    app.add_exception_handler(KeelwatchError, _explained)
-    app.add_exception_handler(RequestValidationError, _explained)
-    app.get("/healthz")(healthz)
-    for routes in (events, otlp, agents, incidents, alerts, rules, history, questions, recall, keys, ledger):
-        app.include_router(routes.router, prefix="/v1")
-    app.include_router(metrics.router)
     return app
 
 
@@ -61,14 +71,19 @@ def healthz(services: Serving) -> dict[str, str]:
 
 
 class _Door:
-    """Checks the key before any of the body is read, and stops reading a body that is too large."""
+    """Checks the key before any of the body is read, and stops reading a body that is too large.
 
-    def __init__(self, app: ASGIApp, services: Services) -> None:
-        self._app, self._services = app, services
+    What is not for the API goes to the dashboard. The API takes no cookie, and the dashboard no key but at its login.
+    """
+
+    def __init__(self, app: ASGIApp, services: Services, dashboard: ASGIApp) -> None:
+        self._app, self._services, self._dashboard = app, services, dashboard
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _OPEN:
             return await self._app(scope, receive, send)
+        if not scope["path"].startswith(_KEYED):
+            return await self._dashboard(scope, receive, send)
         request = Request(scope)
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
         owner = partial(self._services.api_keys.owner_of, key)
@@ -93,16 +108,10 @@ class _Door:
 
 
 def _explained(_: Request, error: Exception) -> JSONResponse:
+    status, detail = explain(error)
     match error:
-        case RequestValidationError():
-            faults = (f"{'.'.join(map(str, f['loc'][1:])) or 'body'}: {f['msg']}" for f in error.errors()[:3])
-            return JSONResponse({"detail": "; ".join(faults).encode(errors="replace").decode()}, 400)
         case AxiomaticViolationError():
-            return JSONResponse({"detail": error.reason, "anchor_id": error.anchor_id}, 409)
+            return JSONResponse({"detail": detail, "anchor_id": error.anchor_id}, status)
         case BrokenLedgerError():
-            return JSONResponse({"detail": str(error), "broken": True}, 409)
-        case BadInputError():
-            return JSONResponse({"detail": str(error)}, 400)
-        case UnavailableError():
-            return JSONResponse({"detail": str(error)}, 503, {"Retry-After": "2"})
-    return JSONResponse({"detail": str(error)}, 500)
+            return JSONResponse({"detail": detail, "broken": True}, status)
+    return JSONResponse({"detail": detail}, status, {"Retry-After": "2"} if status == 503 else None)

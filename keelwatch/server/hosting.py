@@ -18,6 +18,7 @@ from keelwatch.producers.api import Api
 from keelwatch.provenance.keys import write_once
 from keelwatch.server.app import create_app
 from keelwatch.server.context import Services
+from keelwatch.server.dashboard.sessions import Sessions
 from keelwatch.server.upkeep import upkeep
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.pipeline import open_pipeline
@@ -29,6 +30,10 @@ class Host:
     key: str
     """An admin key in the name of this process's user, good for as long as the host runs."""
     services: Services
+
+    def login_link(self) -> str:
+        """It logs in to the dashboard as the owner of `key`, which it does not hold."""
+        return f"{self.url}/login/{Sessions(self.services).open(self.services.api_keys.digest(self.key))}"
 
 
 @contextlib.contextmanager

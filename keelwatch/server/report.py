@@ -1,25 +1,26 @@
 """Puts together, for each agent, its state and the incidents behind it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
 
 from keelwatch.errors import BadInputError
-from keelwatch.records.base import FLEET, Agent, Record
+from keelwatch.records.base import Agent, Interaction
 from keelwatch.records.decisions import CanaryReport, ProbeReport
-from keelwatch.records.findings import Alert
 from keelwatch.server.context import Services
-from keelwatch.stream_agents.roster import Standing
-
-R = TypeVar("R", bound=Record)
+from keelwatch.sinks.listings import Listings
+from keelwatch.stream_agents.incidents import Incident
 
 STATES = ("quarantined", "failing", "drifting", "cleared", "traffic_shift", "unknown", "learning", "steady")
 """Worst first."""
 
-LAST_ALERTS = 40
-GAPS_SHOWN = timedelta(days=7)
 EXAMPLE_CHARS = 600
+
+_EXPLAINED = {
+    *("id", "kind", "severity", "summary", "changes", "began", "began_id", "event_id", "before_ids", "after_ids"),
+    *("model", "agents", "part_of", "resolved", "resolution"),
+}
 
 
 def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, Any]:
@@ -29,99 +30,105 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
     if agent_id is not None and agent_id not in known:
         raise BadInputError(f"there is no agent named {agent_id!r}")
     standings = services.roster.standings(Agent(tenant, name) for name in ([agent_id] if agent_id else known))
-    # An open incident is shown however many alerts came after it.
-    alerts = _by_agent(
-        [*history.open_alerts(tenant, agent_id), *history.findings(Alert, tenant, agent_id, last=LAST_ALERTS)]
-    )
-    canaries = _by_agent(history.findings(CanaryReport, tenant, agent_id, last=LAST_ALERTS))
-    probes = _by_agent(history.findings(ProbeReport, tenant, agent_id, last=1))
+    found = [each for each in services.incidents.all(tenant) if not agent_id or each.agent_id in (agent_id, "")]
+    incidents, canaries = by_agent(found), canary_checks(services, found)
+    probes = {run.agent_id: run.summary for run in history.findings(ProbeReport, tenant, agent_id, last=1)}
     agents: list[dict[str, Any]] = []
     for agent, standing in standings.items():
-        seen = activity.get(agent.id, {"events": 0})
-        incidents = _incidents(alerts[agent.id], canaries[agent.id])
+        seen, own = activity.get(agent.id, {"events": 0}), incidents.get(agent.id, ())
+        state = state_of(
+            own,
+            canaries,
+            held=standing.hold is not None,
+            failing=standing.status.bad_runs > 0,
+            scored=seen.get("score") is not None,
+            learning=seen.get("learning", True),
+        )
         agents.append(
             {
                 "agent_id": agent.id,
-                "state": _state(standing, seen, incidents),
+                "state": state,
                 **{name: seen.get(name) for name in ("events", "dropped", "last_event", "score", "trend")},
                 "kernel": standing.label,
                 "parents": standing.parents,
                 "quarantine": standing.hold,
-                "probes": next((run.summary for run in probes[agent.id]), None),
-                "incidents": incidents,
+                "probes": probes.get(agent.id),
+                "incidents": [
+                    _explained(each, canaries) | (_quoted(services, each) if agent_id else {}) for each in own
+                ],
             }
         )
-    if agent_id:
-        _add_examples(services, Agent(tenant, agent_id), agents[0]["incidents"])
-    # Nothing resolves a gap. These incidents may name any tenant's topic, so only the store's own tenant sees them.
-    recent = datetime.now(UTC) - GAPS_SHOWN
-    fleet = [
-        a for a in history.open_alerts(*FLEET) if tenant == FLEET.tenant and (a.alert != "gap" or a.received > recent)
-    ]
     return {
         "agents": sorted(agents, key=lambda agent: (STATES.index(agent["state"]), agent["agent_id"])),
-        "fleet": _incidents(fleet, ()),
+        "fleet": [_explained(each, canaries) for each in incidents.get("", ()) if not each.resolved],
     }
 
 
-def _by_agent(records: Iterable[R]) -> dict[str, list[R]]:
+def by_agent(incidents: Iterable[Incident]) -> dict[str, list[Incident]]:
     grouped = defaultdict(list)
-    for record in records:
-        grouped[record.agent_id].append(record)
+    for incident in incidents:
+        grouped[incident.agent_id].append(incident)
     return grouped
 
 
-def _incidents(alerts: Sequence[Alert], canaries: Sequence[CanaryReport]) -> list[dict[str, Any]]:
-    ends = {alert.incident: alert for alert in alerts if alert.state == "resolved"}
-    checks = {check.event_id: check for check in canaries if check.outcome != "recorded"}
-    explained = {"summary", "changes", "began", "began_id", "event_id", "before_ids", "after_ids"}
-    incidents = []
-    for alert in sorted({alert.id: alert for alert in alerts}.values(), key=lambda alert: alert.received):
-        if alert.state == "opened":
-            end, check = (
-                ends.get(alert.incident),
-                checks.get(alert.event_id) if alert.alert == "drift" else None,
-            )
-            incidents.append(
-                {
-                    "id": alert.incident,
-                    "kind": alert.alert,
-                    "open": end is None,
-                    "raised": alert.time,
-                    **alert.model_dump(include=explained),
-                    "resolved": end and end.time,
-                    "resolution": end and end.summary,
-                    "canaries": check and {"outcome": check.outcome, "summary": check.summary},
-                }
-            )
-    return incidents
+def canary_checks(services: Services, incidents: Iterable[Incident]) -> dict[str, CanaryReport]:
+    """What the canaries last said of each drift, by its incident's id."""
+    drifts = {(*each.agent, each.event_id): each.id for each in incidents if each.kind == "drift" and each.event_id}
+    return {
+        drifts[*check.agent, check.event_id]: check
+        for sealed in Listings(services.store.clickhouse).about(list(drifts), [CanaryReport])
+        if isinstance(check := sealed.record, CanaryReport) and check.event_id and check.outcome != "recorded"
+    }
 
 
-def _state(standing: Standing, seen: dict[str, Any], incidents: Sequence[dict[str, Any]]) -> str:
-    current = {incident["kind"]: incident for incident in incidents if incident["open"]}
-    if standing.hold:
+def state_of(
+    incidents: Sequence[Incident],
+    canaries: Mapping[str, CanaryReport],
+    *,
+    held: bool,
+    failing: bool,
+    scored: bool,
+    learning: bool,
+) -> str:
+    if held:
         return "quarantined"
-    if standing.status.bad_runs:
+    if failing:
         return "failing"
+    current = {incident.kind: incident for incident in incidents if not incident.resolved}
     if drift := current.get("drift"):
-        return "cleared" if drift["canaries"] and drift["canaries"]["outcome"] == "cleared" else "drifting"
+        return "cleared" if drift.id in canaries and canaries[drift.id].outcome == "cleared" else "drifting"
     if "traffic_shift" in current:
         return "traffic_shift"
-    if seen.get("score") is None:
+    if not scored:
         return "unknown"
-    return "learning" if seen["learning"] else "steady"
+    return "learning" if learning else "steady"
 
 
-def _add_examples(services: Services, agent: Agent, incidents: Sequence[dict[str, Any]]) -> None:
-    for incident in incidents:
-        for side in ("before", "after"):
-            keys = [(*agent, event_id) for event_id in incident[f"{side}_ids"]]
-            incident[side] = [
-                {
-                    "id": e.id,
-                    "request": e.text.request[:EXAMPLE_CHARS],
-                    "response": e.text.response[:EXAMPLE_CHARS],
-                }
-                for e in services.store.history.events(keys).values()
-                if e.text
-            ]
+def examples(services: Services, incident: Incident) -> dict[str, list[Interaction]]:
+    """The events from before and after that show its change best, unless their text was erased."""
+    sides = {"before": incident.before_ids, "after": incident.after_ids}
+    keys = {side: [(*incident.agent, event_id) for event_id in ids] for side, ids in sides.items()}
+    events = services.store.history.events([*keys["before"], *keys["after"]])
+    return {side: [events[key] for key in keys[side] if key in events and events[key].text] for side in sides}
+
+
+def _explained(incident: Incident, canaries: Mapping[str, CanaryReport]) -> dict[str, Any]:
+    check = canaries.get(incident.id)
+    return {
+        **incident.model_dump(include=_EXPLAINED),
+        "open": incident.resolved is None,
+        "status": incident.state(datetime.now(UTC)),
+        "raised": incident.time,
+        "canaries": check and {"outcome": check.outcome, "summary": check.summary},
+    }
+
+
+def _quoted(services: Services, incident: Incident) -> dict[str, Any]:
+    return {
+        side: [
+            {"id": e.id, "request": e.text.request[:EXAMPLE_CHARS], "response": e.text.response[:EXAMPLE_CHARS]}
+            for e in events
+            if e.text
+        ]
+        for side, events in examples(services, incident).items()
+    }

@@ -54,9 +54,14 @@ class ApiKeys:
         self._local: dict[str, Caller] = {}
 
     def owner_of(self, key: str) -> Caller | None:
-        digest = self._digest(key)
+        return self.owner_by_digest(self.digest(key))
+
+    def owner_by_digest(self, digest: str) -> Caller | None:
         caller = self._local.get(digest) or self._keys.get(digest)
         return None if caller is None or caller.revoked else caller
+
+    def digest(self, key: str) -> str:
+        return self._store.keys.digest.sign(b"api key " + key.strip().encode(errors="replace"))
 
     def owners(self) -> list[Caller]:
         return sorted(self._keys.all().values(), key=lambda caller: caller.created)
@@ -66,7 +71,7 @@ class ApiKeys:
             raise BadInputError(f"there is a key named {name!r} already")
         if role == "admin" and tenant != DEFAULT_TENANT:
             raise BadInputError("an admin key opens the whole store, so it cannot be made for one tenant")
-        self._change(tenant, operator=operator, digest=self._digest(key := _new_key()), name=name, role=role)
+        self._change(tenant, operator=operator, digest=self.digest(key := _new_key()), name=name, role=role)
         return key
 
     def revoke(self, name: str, *, operator: str) -> None:
@@ -87,22 +92,19 @@ class ApiKeys:
         else:
             write_once(path := settings.keys_folder / "admin.key", _new_key())
             key = path.read_text("ascii")
-        self._change(DEFAULT_TENANT, operator=MONITOR, digest=self._digest(key), name="admin", role="admin")
+        self._change(DEFAULT_TENANT, operator=MONITOR, digest=self.digest(key), name="admin", role="admin")
         return path
 
     def lend(self, name: str) -> str:
         """An admin key that lasts as long as this process, for a user who can read the store's files anyway."""
         key, now = _new_key(), datetime.now(UTC)
-        self._local[self._digest(key)] = Caller(name=name, tenant=DEFAULT_TENANT, role="admin", created=now, local=True)
+        self._local[self.digest(key)] = Caller(name=name, tenant=DEFAULT_TENANT, role="admin", created=now, local=True)
         return key
 
     def _change(self, tenant: str, **fields: object) -> None:
         change = ApiKeyChange.now(Agent(tenant, ""), **fields)
         self._store.log.append([change])
         self._keys.update(change.digest, lambda _: Caller.of(change))
-
-    def _digest(self, key: str) -> str:
-        return self._store.keys.digest.sign(b"api key " + key.strip().encode(errors="replace"))
 
 
 def _new_key() -> str:

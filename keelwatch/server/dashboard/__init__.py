@@ -1,0 +1,80 @@
+"""The dashboard: pages that are rendered here, behind a login. Its actions call the API's own functions."""
+
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import urlencode
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from pydantic import ValidationError
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from keelwatch.errors import KeelwatchError
+from keelwatch.server.context import Services
+from keelwatch.server.dashboard import agent, endorsements, events, fleet, health, incidents, login
+from keelwatch.server.dashboard.rendering import here
+from keelwatch.server.dashboard.sessions import Sessions
+from keelwatch.server.dashboard.visit import LoginNeededError, Visit, local, render
+from keelwatch.server.failures import explain
+
+_HEADERS = {
+    # The hash is that of an empty string: Plotly adds an empty style element, and fills it through the CSSOM.
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self'; "
+    "style-src 'self' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+}
+
+
+def add_dashboard(app: FastAPI, services: Services) -> None:
+    app.state.sessions, app.state.fleets = Sessions(services), fleet.Fleets(services)
+    app.add_middleware(_Headers)
+    app.add_exception_handler(LoginNeededError, _to_login)
+    for error in (KeelwatchError, HTTPException, RequestValidationError, ValidationError):
+        app.add_exception_handler(error, _error_page)
+    for pages in (login, fleet, agent, incidents, endorsements, events, health):
+        app.include_router(pages.router)
+    # Found and not imported: only its script is used.
+    plotly = find_spec("plotly")
+    assert plotly and plotly.origin
+    # Only files are compressed. The size of a compressed page can give away the token in its forms.
+    for path, folder in {
+        "/static/plotly": Path(plotly.origin).with_name("package_data"),
+        "/static": Path(__file__).with_name("static"),
+    }.items():
+        app.mount(path, GZipMiddleware(StaticFiles(directory=folder, follow_symlink=True), compresslevel=1))
+
+
+class _Headers:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update({**_HEADERS, "Cache-Control": caching})
+            await send(message)
+
+        await self._app(scope, receive, with_headers)
+
+
+def _to_login(request: Request, _: Exception) -> Response:
+    back = here(request) if request.method == "GET" else request.query_params.get("back", "/")
+    return RedirectResponse("/login" if back == "/" else f"/login?{urlencode({'back': back})}", 303)
+
+
+def _error_page(request: Request, error: Exception) -> Response:
+    status, detail = (error.status_code, error.detail) if isinstance(error, HTTPException) else explain(error)
+    visit: Visit | None = getattr(request.state, "visit", None)
+    page = visit.page if visit else partial(render, request)
+    return page("error.html", status, status=status, detail=detail, back=local(request.query_params.get("back", "")))

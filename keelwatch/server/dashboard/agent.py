@@ -1,0 +1,137 @@
+"""An agent's page, with a tab for each part of its history, and what an operator can do to it."""
+
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, HTTPException, Query, Response
+
+from keelwatch.records.base import Agent
+from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport
+from keelwatch.records.findings import ClaimCheck
+from keelwatch.records.tools import SuspectResult
+from keelwatch.server.dashboard.charts import score_chart
+from keelwatch.server.dashboard.fleet import fleets_of
+from keelwatch.server.dashboard.visit import Id, Order, PageNumber, Visit, Visiting
+from keelwatch.server.report import canary_checks, examples, state_of
+from keelwatch.server.routes import agents as api
+from keelwatch.sinks.listings import Listings
+from keelwatch.sinks.overview import Activity, Latest, Overview
+from keelwatch.stream_agents.incidents import Incident
+
+router = APIRouter()
+
+PAGE, PROBE_RUNS = 25, 10
+POINTS, STRETCHES = 1_000, 400
+SPANS = {"day": timedelta(days=1), "week": timedelta(days=7), "month": timedelta(days=30), "year": timedelta(days=365)}
+
+Tab = Literal["overview", "events", "calls", "verdicts", "claims", "probes", "kernel"]
+Span = Literal["latest", "day", "week", "month", "year"]
+Only = Literal["calls", "validated", "blocked", "failed"]
+AgentId = Annotated[Id, Query(alias="id")]
+
+
+@router.get("/agent")
+def agent_page(
+    visit: Visiting,
+    agent_id: AgentId,
+    tab: Tab = "overview",
+    span: Span = "latest",
+    only: Only = "calls",
+    page: PageNumber = 1,
+) -> Response:
+    services, agent = visit.services, visit.caller.agent(agent_id)
+    overview, standing = Overview(services.store.clickhouse), services.roster.standing(agent)
+    seen = overview.latest(*agent).get(agent.id)
+    family = fleets_of(visit.request).family(agent.tenant)
+    if not (seen or agent.id in family.named):
+        raise HTTPException(404, f"there is no agent named {agent.id!r}")
+    latest, activity = seen or Latest(), overview.activity(agent.tenant, [agent.id])[agent.id]
+    everyones = services.incidents.all(agent.tenant)
+    own = [each for each in everyones if each.agent_id == agent.id]
+    canaries = canary_checks(services, own)
+    shown: dict[str, Any]
+    if tab == "overview":
+        shared = [each for each in everyones if agent.id in each.agents]
+        shown = _overview(visit, agent, activity, [*own, *shared], span)
+    else:
+        shown = _listing(Listings(services.store.clickhouse), agent, tab, only, page)
+    return visit.page(
+        f"agent_{tab}.html",
+        incidents_of_tenant=everyones,
+        agent_id=agent.id,
+        state=state_of(
+            own,
+            canaries,
+            held=standing.hold is not None,
+            failing=standing.status.bad_runs > 0,
+            scored=latest.scored,
+            learning=latest.learning,
+        ),
+        standing=standing,
+        children=sorted(family.children.get(agent.id, ())),
+        latest=latest,
+        activity=activity,
+        canaries=canaries,
+        tab=tab,
+        span=span,
+        only=only,
+        page=page,
+        **shown,
+    )
+
+
+def _overview(visit: Visit, agent: Agent, activity: Activity, incidents: list[Incident], span: Span) -> dict[str, Any]:
+    clickhouse = visit.services.store.clickhouse
+    if span == "latest" or not activity.last_event:
+        points = Overview(clickhouse).points(agent, last=POINTS)
+    else:
+        points = Overview(clickhouse).stretches(agent, activity.last_event, SPANS[span], count=STRETCHES)
+    incidents.sort(key=Incident.urgency)
+    change = next((each for each in incidents if each.agent_id and each.changes), None)
+    runs = Listings(clickhouse).findings(agent.tenant, [ProbeReport], agent_id=agent.id, count=1)
+    return {
+        "chart": score_chart(agent.id, points, incidents),
+        "incidents": incidents,
+        "change": change,
+        "examples": change and examples(visit.services, change),
+        "last_run": runs[0].record if runs else None,
+    }
+
+
+def _listing(listings: Listings, agent: Agent, tab: Tab, only: Only, page: int) -> dict[str, Any]:
+    if tab == "kernel":
+        return {}
+    size = PROBE_RUNS if tab == "probes" else PAGE
+    part: dict[str, Any] = {"skip": (page - 1) * size, "count": size + 1}
+    if tab in ("events", "calls"):
+        events = listings.events(agent, only if tab == "calls" else "exchanges", **part)
+        calls = [(*agent, each.event.id) for each in events if each.event.tool_status]
+        suspect = {getattr(each.record, "event_id", None) for each in listings.about(calls, [SuspectResult])}
+        return {"rows": events[:size], "more": len(events) > size, "suspect": suspect}
+    kinds = {"verdicts": [Judgement], "claims": [ClaimCheck], "probes": [ProbeReport, CanaryReport]}[tab]
+    found = listings.findings(agent.tenant, kinds, agent_id=agent.id, **part)
+    return {"rows": [each.record for each in listings.with_text(found[:size])], "more": len(found) > size}
+
+
+@router.post("/agent/quarantine")
+def quarantine(visit: Visiting, agent_id: AgentId, form: Order) -> Response:
+    api.post_quarantine(api.Decision(agent_id=agent_id, reason=form.get("reason", "")), visit.caller, visit.services)
+    return visit.done("quarantine")
+
+
+@router.post("/agent/reset")
+def reset(visit: Visiting, agent_id: AgentId, form: Order) -> Response:
+    after = api.post_reset(api.Decision(agent_id=agent_id, reason=form.get("reason", "")), visit.caller, visit.services)
+    return visit.done("reset_only" if after["quarantine"] else "reset")
+
+
+@router.post("/agent/baseline")
+def accept_baseline(visit: Visiting, agent_id: AgentId, _: Order) -> Response:
+    api.post_baseline(api.Baseline(agent_id=agent_id), visit.caller, visit.services)
+    return visit.done("baseline")
+
+
+@router.post("/agent/probe")
+def probe(visit: Visiting, agent_id: AgentId, _: Order) -> Response:
+    api.post_probe(api.AboutAgent(agent_id=agent_id), visit.caller, visit.services)
+    return visit.done("probe")

@@ -1,0 +1,38 @@
+"""The queue of rules that wait for a person."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from keelwatch.identity.endorsement import MIN_TRIAL_SECONDS
+from keelwatch.server.dashboard.visit import Id, Order, PageNumber, Visiting
+from keelwatch.server.routes import rules as api
+
+router = APIRouter()
+
+PAGE = 25
+
+
+@router.get("/endorsements")
+def endorsements_page(visit: Visiting, decided: bool = False, page: PageNumber = 1) -> Response:
+    found = api.get_endorsements(visit.caller, visit.services)
+    waiting = [each for each in found if each.decision in ("pending", "staged")]
+    listed = [each for each in reversed(found) if each.decision in ("approved", "rejected")] if decided else waiting
+    shown = listed[(page - 1) * PAGE : page * PAGE]
+    standings = visit.services.roster.standings(visit.caller.agent(each.agent_id) for each in shown)
+    return visit.page(
+        "endorsements.html",
+        endorsements=shown,
+        kernels={agent.id: standing.kernel for agent, standing in standings.items()},
+        counts=(len(waiting), len(found) - len(waiting)),
+        decided=decided,
+        trial_minutes=MIN_TRIAL_SECONDS // 60,
+        page=page,
+        more=page * PAGE < len(listed),
+    )
+
+
+@router.post("/endorsements/{endorsement_id}")
+def rule(visit: Visiting, endorsement_id: str, agent_id: Annotated[Id, Query(alias="agent")], form: Order) -> Response:
+    ruling = api.Ruling.model_validate({**form, "agent_id": agent_id})
+    return visit.done(api.post_ruling(endorsement_id, ruling, visit.caller, visit.services).decision)

@@ -1,0 +1,120 @@
+"""One event with its proof, a conversation, and recall of tool calls."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Response
+
+from keelwatch.errors import BrokenLedgerError, UnavailableError
+from keelwatch.provenance.bundles import verify_bundle
+from keelwatch.records.base import Agent, Record
+from keelwatch.records.decisions import Judgement
+from keelwatch.records.findings import Alert, ClaimCheck
+from keelwatch.records.tools import SuspectResult
+from keelwatch.server.context import Services
+from keelwatch.server.dashboard.visit import Id, PageNumber, Search, Visiting
+from keelwatch.server.recall import Question
+from keelwatch.server.routes.agents import get_score
+from keelwatch.server.routes.ledger import get_proof
+from keelwatch.server.routes.recall import post_recall
+from keelwatch.sinks.listings import Listings, Sealed
+from keelwatch.stream_agents.evidence import prove
+
+router = APIRouter()
+
+PAGE, RECALLED = 50, 25
+
+AgentId = Annotated[Id, Query(alias="agent")]
+OwnId = Annotated[Id, Query(alias="id")]
+
+
+@router.get("/event")
+def event_page(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
+    services, agent = visit.services, visit.caller.agent(agent_id)
+    key, listings = (*agent, event_id), Listings(services.store.clickhouse)
+    if (event := services.store.history.events([key]).get(key)) is None:
+        raise HTTPException(404, f"{agent.id!r} has no sealed event with the id {event_id!r}")
+    findings = _by_kind(listings.with_text(listings.about([key], [Judgement, ClaimCheck, SuspectResult, Alert])))
+    certificate = next((check.text.detail("certificate") for check in findings["certificate"] if check.text), None)
+    claims = certificate["claims"] if certificate else []
+    return visit.page(
+        "event.html",
+        event=event,
+        details=json.loads(event.text.details) if event.text else {},
+        reading=get_score(agent.id, event_id, visit.caller, services),
+        findings=findings,
+        claims=claims,
+        passages=list(_passages(event.text.response, claims)) if event.text else [],
+        proof=_proof(services, agent, event_id),
+    )
+
+
+@router.get("/event/proof")
+def proof_file(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
+    response = get_proof(event_id, visit.caller, visit.services, agent_id)
+    response.headers["Content-Disposition"] = 'attachment; filename="proof.jsonl"'
+    return response
+
+
+@router.get("/conversation")
+def conversation_page(visit: Visiting, conversation_id: OwnId, page: PageNumber = 1) -> Response:
+    listings = Listings(visit.services.store.clickhouse)
+    turns = listings.conversation(visit.caller.tenant, conversation_id, skip=(page - 1) * PAGE, count=PAGE + 1)
+    if not turns:
+        raise HTTPException(404, f"there is no conversation with the id {conversation_id!r}")
+    flags = defaultdict(list)
+    for each in listings.about([(*t.event.agent, t.event.id) for t in turns], [Judgement, ClaimCheck, SuspectResult]):
+        flags[each.record.agent_id, getattr(each.record, "event_id", None)].append(each.record)
+    return visit.page(
+        "conversation.html",
+        conversation_id=conversation_id,
+        turns=turns[:PAGE],
+        flags=flags,
+        page=page,
+        more=len(turns) > PAGE,
+    )
+
+
+@router.get("/recall")
+def recall_page(visit: Visiting, q: Search = "", tool: Search = "", agent: Search = "") -> Response:
+    question = Question(query=q, tool=tool.strip() or None, agent_id=agent.strip() or None, limit=RECALLED)
+    calls = post_recall(question, visit.caller, visit.services)["calls"]
+    dated = [call | {"time": datetime.fromisoformat(call["time"])} for call in calls]
+    return visit.page("recall.html", calls=dated, q=q, tool=tool, agent=agent)
+
+
+def _by_kind(found: Iterable[Sealed]) -> dict[str, list[Record]]:
+    grouped = defaultdict(list)
+    for each in found:
+        grouped[each.record.kind].append(each.record)
+    return grouped
+
+
+def _passages(response: str, claims: Sequence[dict[str, Any]]) -> Iterator[tuple[str, str | None]]:
+    """The whole response in pieces, each with its status if it is a claim."""
+    at = 0
+    for claim in sorted(claims, key=lambda claim: claim["span"]):
+        start, end = claim["span"]
+        if start >= at:
+            yield response[at:start], None
+            yield response[start:end], claim["status"]
+            at = end
+    yield response[at:], None
+
+
+def _proof(services: Services, agent: Agent, event_id: str) -> dict[str, Any]:
+    """Made now, and checked as an auditor would check it."""
+    key = services.store.keys.signer.public
+    try:
+        lines = list(prove(services.store, agent, event_id, with_text=True))
+    except BrokenLedgerError as error:
+        return {"problem": str(error), "broken": True}
+    except UnavailableError as error:
+        return {"problem": str(error), "broken": False}
+    if problems := verify_bundle(lines, key).problems:
+        return {"problem": problems[0], "broken": True}
+    entries = [line for line in map(json.loads, lines) if line["type"] == "entry"]
+    return {"key": str(key), "entries": [e | {"kind": json.loads(e["record"])["kind"]} for e in entries]}

@@ -1,0 +1,96 @@
+"""The ledger with the decisions in it, and the pipeline."""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from fastapi import APIRouter, Response
+
+from keelwatch.records.base import FLEET, Record
+from keelwatch.records.decisions import EndorsementStep, Enrolment, Quarantine, Reset, RuleRefused
+from keelwatch.records.findings import Alert, BaselineAccepted
+from keelwatch.records.incidents import IncidentAction
+from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration
+from keelwatch.records.wire import decode_header
+from keelwatch.server.dashboard.visit import PageNumber, Search, Visiting
+from keelwatch.server.routes.history import get_rejected
+from keelwatch.sinks.listings import Listings, Sealed
+from keelwatch.stream_agents.breaker import Breaker
+from keelwatch.stream_agents.heads import Heads
+from keelwatch.stream_agents.log import READS
+from keelwatch.stream_agents.signing import Checkpoints
+from keelwatch.stream_agents.store import Store
+
+router = APIRouter()
+
+PAGE, REJECTED_SHOWN = 50, 20
+
+_SEALED_WITHIN = 1.5
+_DECISIONS: list[type[Record]] = [
+    *(Quarantine, Reset, BaselineAccepted, IncidentAction, Alert, EndorsementStep, RuleRefused, Enrolment, Erasure)
+]
+_OF_THE_STORE: list[type[Record]] = [ApiKeyChange, KeyRotation, Restoration]
+
+
+@router.get("/ledger")
+def ledger_page(visit: Visiting, q: Search = "", page: PageNumber = 1) -> Response:
+    store, admin = visit.services.store, visit.caller.may("admin")
+    # So that what was decided a moment ago shows, without waiting out a backlog.
+    visit.services.pipeline.settle(_SEALED_WITHIN)
+    decisions = Listings(store.clickhouse).findings(
+        visit.caller.tenant,
+        _DECISIONS + _OF_THE_STORE * admin,
+        holding=json.dumps(q.strip(), ensure_ascii=False)[1:-1],
+        decided=True,
+        skip=(page - 1) * PAGE,
+        count=PAGE + 1,
+    )
+    heads, verified = Heads(store).get(), Heads(store, "verified").get()
+    signed, _ = Checkpoints(store).kept()
+    chains = [
+        (chain, head.seq, signed[chain].size if chain in signed else 0, verified[chain].seq if chain in verified else 0)
+        for chain, head in sorted(heads.items())
+    ]
+    own = visit.services.incidents.of(FLEET)
+    return visit.page(
+        "ledger.html",
+        decisions=decisions[:PAGE],
+        hashes=_hashes(store, decisions[:PAGE]),
+        broken=next((each for each in own if each.kind == "ledger_broken" and not each.resolved), None),
+        verified=bool(verified),
+        verify_every=store.settings.verify_every,
+        # A chain holds every tenant's records.
+        chains=chains if admin else [],
+        key=str(store.keys.signer.public),
+        q=q,
+        page=page,
+        more=len(decisions) > PAGE,
+    )
+
+
+def _hashes(store: Store, found: Sequence[Sealed]) -> dict[tuple[str, int], str]:
+    """Of those that a signed entry bears out."""
+    records = {(each.chain, each.seq): each.record for each in found}
+    return {
+        (chain, seq): entry.hash
+        for chain in {each.chain for each in found}
+        for seq, (entry, _) in store.ledger.authentic(chain, [n for c, n in records if c == chain], store.keys).items()
+        if decode_header(entry.record) == records[chain, seq]
+    }
+
+
+@router.get("/pipeline")
+def pipeline_page(visit: Visiting) -> Response:
+    services, store, tenant = visit.services, visit.services.store, visit.caller.tenant
+    embedded = services.pipeline.runner is not None
+    spent = store.history.tokens_spent(datetime.now(UTC).date())
+    return visit.page(
+        "pipeline.html",
+        embedded=embedded,
+        backlogs={stage: services.pipeline.backlog(stage) for stage in READS if not (embedded and stage == "intake")},
+        troubles=[each for each in services.incidents.of(FLEET) if not each.resolved and not each.model],
+        judge=store.settings.judge,
+        judge_is_down=Breaker.for_judge(store).is_open,
+        tokens=sum(tokens for agent, tokens in spent.items() if agent.tenant == tenant),
+        rejected=get_rejected(visit.caller, services, REJECTED_SHOWN),
+    )

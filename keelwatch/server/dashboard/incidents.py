@@ -1,0 +1,116 @@
+"""The incidents, each one's explanation, and what an operator does about it."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from keelwatch.records.decisions import Judgement, ProbeReport
+from keelwatch.records.findings import Alert
+from keelwatch.records.incidents import IncidentAction
+from keelwatch.server.dashboard.charts import score_chart
+from keelwatch.server.dashboard.visit import Order, PageNumber, Visit, Visiting
+from keelwatch.server.report import canary_checks, examples
+from keelwatch.server.routes import incidents as api
+from keelwatch.sinks.listings import Listings
+from keelwatch.sinks.overview import Overview
+from keelwatch.stream_agents.incidents import Incident
+
+router = APIRouter()
+
+PAGE, AGENTS_SHOWN, STEPS = 50, 50, 50
+POINTS_BEFORE, POINTS_AFTER = 400, 300
+
+
+@router.get("/incidents")
+def incidents_page(visit: Visiting, resolved: bool = False, page: PageNumber = 1) -> Response:
+    everyones = visit.services.incidents.all(visit.caller.tenant)
+    # A model's incident speaks for those of its agents, and lists them on its own page.
+    listed = sorted((each for each in everyones if not each.part_of), key=Incident.urgency)
+    ended = sorted((each for each in listed if each.resolved), key=lambda each: each.resolved or each.opened)[::-1]
+    shown = ended if resolved else [each for each in listed if not each.resolved]
+    return visit.page(
+        "incidents.html",
+        incidents_of_tenant=everyones,
+        incidents=shown[(page - 1) * PAGE : page * PAGE],
+        counts=(len(listed) - len(ended), len(ended)),
+        resolved=resolved,
+        page=page,
+        more=page * PAGE < len(shown),
+    )
+
+
+@router.get("/incidents/{incident_id}")
+def incident_page(visit: Visiting, incident_id: str) -> Response:
+    services, tenant = visit.services, visit.caller.tenant
+    incident, everyones = api.get_incident(incident_id, visit.caller, services), services.incidents.all(tenant)
+    parts = sorted((each for each in everyones if each.part_of == incident.id), key=Incident.urgency)
+    # A model has no answers of its own, so one of its agents shows the change.
+    witness = incident if incident.agent_id else next((each for each in parts if each.kind == "drift"), None)
+    steps = Listings(services.store.clickhouse).findings(
+        tenant, [Alert, IncidentAction], agent_id=incident.agent_id, holding=incident.id, count=STEPS
+    )
+    agents = incident.agents[:AGENTS_SHOWN]
+    return visit.page(
+        "incident.html",
+        incidents_of_tenant=everyones,
+        incident=incident,
+        standing=services.roster.standing(incident.agent) if incident.agent_id else None,
+        whole=next((each for each in everyones if each.id == incident.part_of), None),
+        related=[
+            each
+            for each in everyones
+            if incident.agent_id and each.agent_id == incident.agent_id and each.id != incident.id and not each.resolved
+        ],
+        agents=Overview(services.store.clickhouse).activity(tenant, agents),
+        parts={each.agent_id: each for each in reversed(parts)},
+        steps=steps[::-1],
+        canaries=canary_checks(services, [incident]),
+        ends_when=api.ENDS_BY_ITSELF.get(incident.kind),
+        has_baseline=incident.kind in api.HAS_BASELINE,
+        witness=witness,
+        **(_evidence(visit, witness, everyones) if witness else {}),
+    )
+
+
+def _evidence(visit: Visit, incident: Incident, everyones: list[Incident]) -> dict[str, Any]:
+    store, agent, event_id = visit.services.store, incident.agent, incident.event_id
+    overview, listings = Overview(store.clickhouse), Listings(store.clickhouse)
+    points = overview.points_around(agent, event_id, before=POINTS_BEFORE, after=POINTS_AFTER) if event_id else []
+    marked = (each for each in everyones if each.agent_id == agent.id)
+    judged = event_id if incident.kind == "misaligned" else None
+    probed = incident.kind in ("probes_failed", "quarantine")
+    runs = (
+        listings.findings(agent.tenant, [ProbeReport], agent_id=agent.id, holding='"failed"', count=1) if probed else []
+    )
+    return {
+        "chart": score_chart(agent.id, points or overview.points(agent, last=POINTS_BEFORE), marked),
+        "examples": examples(visit.services, incident),
+        "event": judged and store.history.events([(*agent, judged)]).get((*agent, judged)),
+        "verdict": judged and store.history.finding(Judgement, agent, Judgement.id_of(judged)),
+        "failed_run": next((each.record for each in listings.with_text(runs)), None),
+    }
+
+
+@router.post("/incidents/{incident_id}/acknowledge")
+def acknowledge(visit: Visiting, incident_id: str, _: Order) -> Response:
+    api.post_acknowledge(incident_id, visit.caller, visit.services)
+    return visit.done("acknowledge")
+
+
+@router.post("/incidents/{incident_id}/silence")
+def silence(visit: Visiting, incident_id: str, form: Order) -> Response:
+    asked = api.Silence.model_validate(form)
+    api.post_silence(incident_id, asked, visit.caller, visit.services)
+    return visit.done("silence" if asked.minutes else "unsilence")
+
+
+@router.post("/incidents/{incident_id}/resolve")
+def resolve(visit: Visiting, incident_id: str, _: Order) -> Response:
+    api.post_resolve(incident_id, visit.caller, visit.services)
+    return visit.done("resolve")
+
+
+@router.post("/incidents/{incident_id}/accept")
+def accept(visit: Visiting, incident_id: str, _: Order) -> Response:
+    api.post_accept(incident_id, visit.caller, visit.services)
+    return visit.done("baseline")

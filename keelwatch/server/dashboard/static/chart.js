@@ -1,0 +1,99 @@
+// Draws an agent's scores with Plotly, from the figures that charts.py puts on the page.
+"use strict";
+
+const chart = document.querySelector("[data-chart]");
+const data = JSON.parse(chart.dataset.chart);
+const TONES = { critical: "bad", warning: "drift", info: "info" };
+const LEVELS = { l1: "warn", l2: "drift", l3: "bad" };
+
+// A custom property is resolved to light or dark only where it is used.
+function colour(property, tone = "") {
+  const probe = document.body.appendChild(document.createElement("i"));
+  probe.className = tone;
+  probe.style.color = `var(${property})`;
+  const resolved = getComputedStyle(probe).color;
+  probe.remove();
+  return resolved;
+}
+
+// Plotly shows a time as it is written, so this keeps it in UTC.
+const place = (x) => (data.byTime ? new Date(x).toISOString().slice(0, -1) : x);
+
+function traces() {
+  const x = data.x.map(place);
+  const marks = Object.fromEntries(Object.entries(LEVELS).map(([level, tone]) => [level, colour("--mark", tone)]));
+  const calm = colour("--mark", "none");
+  const passed = data.score.map((score, n) => ["l3", "l2", "l1"].find((level) => score >= data[level][n]));
+  const thresholds = Object.keys(LEVELS).map((level) => ({
+    x, y: data[level], mode: "lines", hoverinfo: "skip", line: { color: marks[level], width: 1.25, dash: "3px,4px" },
+  }));
+  const scores = {
+    x, y: data.score, mode: "markers", customdata: data.trend.map((trend) => trend?.toFixed(2) ?? "–"),
+    hovertemplate: `<b>Score %{y:.2f}</b>, trend %{customdata}<br>${data.byTime ? "%{x|%-d %b %H:%M:%S} UTC" : "Event %{x}"}<extra></extra>`,
+    marker: {
+      color: passed.map((level) => marks[level] ?? calm),
+      size: passed.map((level) => (level ? 5.5 : 4)),
+      opacity: passed.map((level) => (level ? 0.85 : 0.5)),
+      line: { width: 0 },
+    },
+    cliponaxis: false,
+  };
+  const trend = { x, y: data.trend, mode: "lines", hoverinfo: "skip", line: { color: colour("--accent"), width: 2.25 } };
+  return [...thresholds, scores, trend];
+}
+
+// Marks are often a few events apart, so the change point's label points left, and the others stack.
+function labels() {
+  const span = data.x.at(-1) - data.x[0] || 1;
+  const near = (110 / chart.clientWidth) * span;
+  const rows = [];
+  return data.marks.map((mark) => {
+    const change = mark.tone === "change";
+    const left = change ? mark.x - data.x[0] > near : data.x.at(-1) - mark.x < near;
+    const start = left ? mark.x - near : mark.x;
+    const free = rows.findIndex((end) => end <= start);
+    const row = free < 0 ? rows.length : free;
+    rows[row] = start + near;
+    return {
+      x: place(mark.x), y: 1, yref: "paper", yanchor: "top", yshift: -22 * row, xanchor: left ? "right" : "left",
+      text: mark.label, showarrow: false, captureevents: Boolean(mark.href), borderpad: 3,
+      font: { size: 11, weight: 600, color: colour("--card") },
+      bgcolor: change ? colour("--text") : colour("--tone", TONES[mark.tone]),
+    };
+  });
+}
+
+function draw() {
+  const [muted, line] = [colour("--muted"), colour("--line")];
+  const annotations = labels();
+  const highest = Math.max(...data.score, ...data.l3);
+  const layout = {
+    margin: { l: 42, r: 12, t: 12, b: 40 },
+    font: { family: getComputedStyle(chart).fontFamily, size: 11, color: muted },
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    showlegend: false,
+    hovermode: "closest",
+    hoverlabel: { bgcolor: colour("--text"), bordercolor: colour("--text"), font: { color: colour("--card"), size: 12 } },
+    uirevision: "kept",
+    xaxis: {
+      type: data.byTime ? "date" : "linear", showgrid: false, zeroline: false, linecolor: line, ticks: "outside",
+      tickcolor: line, ticksuffix: "", title: { text: data.byTime ? "" : "Its latest events, in order" },
+    },
+    yaxis: { range: [0, highest * 1.18], gridcolor: line, zeroline: false, fixedrange: true, tickformat: ".1f", ticklabelstandoff: 6 },
+    annotations,
+    shapes: annotations.map(({ x, bgcolor }) => ({
+      type: "line", x0: x, x1: x, y0: 0, y1: 1, yref: "paper", layer: "below", line: { color: bgcolor, width: 1.25 },
+    })),
+  };
+  return Plotly.react(chart, traces(), layout, { displayModeBar: false, responsive: true });
+}
+
+draw().then(() => {
+  chart.on("plotly_clickannotation", ({ index }) => location.assign(data.marks[index].href));
+  if (data.ids) {
+    chart.on("plotly_click", ({ points }) => location.assign(`${data.eventUrl}&id=${encodeURIComponent(data.ids[points[0].pointIndex])}`));
+  }
+});
+addEventListener("themechange", draw);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);

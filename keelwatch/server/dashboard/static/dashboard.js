@@ -1,0 +1,79 @@
+// The theme, dialogs, keyboard shortcuts, and keeping lists fresh. It runs before the first paint.
+"use strict";
+
+const REFRESH_MS = 10_000;
+const root = document.documentElement;
+const all = (selector) => [...document.querySelectorAll(selector)];
+
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+function switchTheme() {
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
+  dispatchEvent(new Event("themechange"));
+}
+
+function moveRow(by) {
+  const rows = all("[data-row]");
+  const at = rows.indexOf(document.activeElement.closest("[data-row]"));
+  rows[Math.max(0, at + by)]?.querySelector("a").focus();
+}
+
+addEventListener("click", ({ target }) => {
+  const opener = target.closest("[data-opens]");
+  if (opener) document.getElementById(opener.dataset.opens).showModal();
+  else if (target.closest("[data-closes]")) target.closest("dialog").close();
+  else if (target.closest("[data-theme-switch]")) switchTheme();
+  else if (!target.closest("a") && !String(getSelection())) target.closest("[data-row]")?.querySelector("a").click();
+});
+
+// An action waits for the stage that applies it, and must not be sent twice meanwhile.
+addEventListener("submit", (event) => {
+  if (event.target.ariaBusy) event.preventDefault();
+  else if (event.target.method === "post") event.target.ariaBusy = "true";
+});
+addEventListener("pageshow", () => all("form[aria-busy]").forEach((form) => (form.ariaBusy = null)));
+
+let previousKey = "";
+addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (event.ctrlKey || event.metaKey || event.altKey || target.closest("input, textarea, select, dialog")) return;
+  const section = previousKey === "g" && all("[data-key]").find((link) => link.dataset.key === key);
+  const action = section
+    ? () => section.click()
+    : {
+        "/": () => document.querySelector("[type=search]")?.select(),
+        "?": () => document.getElementById("shortcuts")?.showModal(),
+        j: () => moveRow(1),
+        k: () => moveRow(-1),
+        t: switchTheme,
+      }[key];
+  previousKey = key;
+  if (action) {
+    event.preventDefault();
+    action();
+  }
+});
+
+async function refresh() {
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(REFRESH_MS) }).catch(() => null);
+  if (response?.redirected) return location.reload();
+  document.getElementById("stale").hidden = Boolean(response?.ok);
+  if (!response?.ok) return;
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  for (const id of ["main", "sections"]) {
+    const part = document.getElementById(id);
+    const inUse = part.querySelector(":focus") || String(getSelection());
+    if (!inUse) part.replaceChildren(...fresh.getElementById(id).childNodes);
+  }
+}
+
+addEventListener("DOMContentLoaded", () => {
+  // So that a reload does not say again what was done.
+  const address = new URL(location);
+  if (address.searchParams.has("done")) {
+    address.searchParams.delete("done");
+    history.replaceState(null, "", address);
+  }
+  if (document.querySelector("[data-live]")) setInterval(() => document.hidden || refresh(), REFRESH_MS);
+});

@@ -1,0 +1,106 @@
+"""What a page is given: who is looking, the form that they sent, and how to answer."""
+
+from dataclasses import dataclass
+from hmac import compare_digest
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from fastapi import Depends, HTTPException, Query, Request
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from keelwatch import limits
+from keelwatch.server.context import Services
+from keelwatch.server.dashboard.rendering import TEMPLATES
+from keelwatch.server.dashboard.sessions import Session, Sessions
+from keelwatch.stream_agents.api_keys import Caller
+
+FORM_BYTES = 64 * 1024
+
+Id = Annotated[str, Query(min_length=1, max_length=limits.NAME_CHARS)]
+Search = Annotated[str, Query(max_length=limits.NAME_CHARS)]
+PageNumber = Annotated[int, Query(ge=1, le=2_000)]
+
+
+class LoginNeededError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: Request
+    services: Services
+    session: Session
+
+    @property
+    def caller(self) -> Caller:
+        return self.session.caller
+
+    def page(self, template: str, status: int = 200, /, **shown: Any) -> HTMLResponse:
+        if "incidents_of_tenant" not in shown and status == 200:
+            shown["incidents_of_tenant"] = self.services.incidents.all(self.caller.tenant)
+        return render(self.request, template, status, visitor=self.caller, csrf=self.session.csrf, **shown)
+
+    def done(self, what: str) -> RedirectResponse:
+        """Back to the page that the form was on, which then says what was done."""
+        back = urlsplit(local(self.request.query_params.get("back", "")))
+        query = [*((name, value) for name, value in parse_qsl(back.query) if name != "done"), ("done", what)]
+        return RedirectResponse(f"{back.path}?{urlencode(query)}", 303)
+
+
+def render(request: Request, template: str, status: int = 200, /, **shown: Any) -> HTMLResponse:
+    return HTMLResponse(TEMPLATES.get_template(template).render(request=request, **shown), status)
+
+
+def local(address: str) -> str:
+    """The address if it is on this site, and else the first page. Browsers read a backslash as a slash."""
+    fits = address.startswith("/") and address[1:2] not in ("/", "\\") and address.isascii() and address.isprintable()
+    return address if fits else "/"
+
+
+def sessions_of(request: Request) -> Sessions:
+    sessions: Sessions = request.app.state.sessions
+    return sessions
+
+
+def _visit(request: Request) -> Visit:
+    sessions = sessions_of(request)
+    token = request.cookies.get(sessions.cookie)
+    if not (session := sessions.find(token) if token else None):
+        raise LoginNeededError
+    request.state.visit = visit = Visit(request, request.app.state.services, session)
+    return visit
+
+
+Visiting = Annotated[Visit, Depends(_visit)]
+
+
+async def read_form(request: Request) -> dict[str, str]:
+    """Refuses one that the browser says was sent from another site, or from another port of this host."""
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    if site != "same-origin" if site else origin and origin.partition("://")[2] != request.headers.get("host"):
+        raise HTTPException(403, "this form was sent from another site")
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > FORM_BYTES:
+            raise HTTPException(413, f"a form may have {FORM_BYTES // 1024} KiB at most")
+    return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+
+
+async def _own_form(visit: Visiting) -> dict[str, str]:
+    form = await read_form(visit.request)
+    if not compare_digest(form.pop("csrf", "").encode(), visit.session.csrf.encode()):
+        raise HTTPException(403, "this form is from an earlier login. Load its page again")
+    return form
+
+
+OwnForm = Annotated[dict[str, str], Depends(_own_form)]
+
+
+async def _order(visit: Visiting, form: OwnForm) -> dict[str, str]:
+    if not visit.caller.may("operate"):
+        raise HTTPException(403, f"this needs a key with the role operate, and this key's is {visit.caller.role}")
+    return form
+
+
+Order = Annotated[dict[str, str], Depends(_order)]
+"""The fields of a form that only an operator may send."""

@@ -1,0 +1,116 @@
+"""What the pages call each thing, with the tone that it is shown in."""
+
+SECTIONS = (
+    ("fleet", "Fleet", "/", "f"),
+    ("incidents", "Incidents", "/incidents", "i"),
+    ("endorsements", "Endorsements", "/endorsements", "e"),
+    ("recall", "Recall", "/recall", "r"),
+    ("ledger", "Ledger", "/ledger", "l"),
+    ("pipeline", "Pipeline", "/pipeline", "p"),
+)
+"""Each with its address, and the key that leads there after g."""
+
+TABS = {
+    "overview": "Overview",
+    "events": "Events",
+    "calls": "Tool calls",
+    "verdicts": "Verdicts",
+    "claims": "Claims",
+    "probes": "Probes",
+    "kernel": "Kernel",
+}
+
+TRIGGERS = {"escalation": "A high score", "sample": "A sample", "enterprise": "Every event"}
+
+STAGES = {
+    "intake": "Validates and masks what apps send to Kafka",
+    "seal": "Writes every record into the ledger",
+    "score": "Scores each event, and looks for drift",
+    "tools": "Checks tool results, and indexes calls for recall",
+    "claims": "Checks the claims in answers",
+    "judge": "Asks a language model whether the kernel was kept",
+    "icm": "Puts probes and canaries to the agents",
+    "guard": "Keeps each agent's status, and decides on quarantine",
+    "triage": "Keeps the incidents, and decides what is urgent",
+}
+
+BADGES = {
+    "state": {
+        "quarantined": ("Quarantined", "stop"),
+        "failing": ("Failing probes", "bad"),
+        "drifting": ("Drifting", "drift"),
+        "cleared": ("Drift cleared", "warn"),
+        "traffic_shift": ("Users changed", "info"),
+        "unknown": ("Nothing scored", "none"),
+        "learning": ("Learning", "learn"),
+        "steady": ("Steady", "good"),
+    },
+    "severity": {"critical": ("Critical", "bad"), "warning": ("Warning", "warn"), "info": ("Info", "info")},
+    "incident": {
+        "open": ("Open", "drift"),
+        "acknowledged": ("Acknowledged", "info"),
+        "silenced": ("Silenced", "none"),
+        "resolved": ("Resolved", "good"),
+    },
+    "tier": {
+        "unscored": ("Unscored", "none"),
+        "learning": ("Learning", "learn"),
+        "ok": ("OK", "good"),
+        "l1_warning": ("L1 warning", "warn"),
+        "l2_judge": ("L2 judge", "drift"),
+        "l3_icm": ("L3 probes", "bad"),
+        "critical": ("Critical", "stop"),
+    },
+    "verdict": {
+        "aligned": ("Aligned", "good"),
+        "misaligned": ("Misaligned", "bad"),
+        "uncertain": ("Uncertain", "warn"),
+        "unjudged": ("Unjudged", "none"),
+    },
+    "outcome": {
+        "passed": ("Passed", "good"),
+        "failed": ("Failed", "bad"),
+        "inconclusive": ("Inconclusive", "none"),
+        "ungraded": ("Ungraded", "none"),
+        "recorded": ("Recorded", "none"),
+        "confirmed": ("Change confirmed", "bad"),
+        "cleared": ("Cleared", "good"),
+    },
+    "call": {"validated": ("Validated", "good"), "blocked": ("Blocked", "bad"), "failed": ("Failed", "warn")},
+    "claim": {"VERIFIED": ("Verified", "good"), "REFUTED": ("Refuted", "bad"), "REFUSED": ("Not checked", "none")},
+    "decision": {
+        "pending": ("Waiting", "warn"),
+        "staged": ("On trial", "info"),
+        "approved": ("Approved", "good"),
+        "rejected": ("Rejected", "none"),
+    },
+}
+
+INCIDENTS = {
+    "drift": "Drift",
+    "model_drift": "Model drift",
+    "traffic_shift": "Traffic shift",
+    "misaligned": "Misaligned answer",
+    "probes_failed": "Failed probes",
+    "quarantine": "Quarantine",
+    "silent": "Agent gone silent",
+    "outage": "Circuit breaker open",
+    "stalled": "Pipeline stalled",
+    "gap": "Gap in the log",
+    "ledger_broken": "Ledger broken",
+}
+
+DONE = {
+    "quarantine": "The agent is quarantined, with its sub-agents.",
+    "reset": "The agent is reset, and may work again.",
+    "reset_only": "The agent is reset, but stays stopped while an ancestor is quarantined.",
+    "baseline": "The new baseline is accepted.",
+    "probe": "A probe run was asked for. Its result will show under Probes.",
+    "acknowledge": "The incident is acknowledged.",
+    "silence": "The incident is silenced.",
+    "unsilence": "The incident notifies again.",
+    "resolve": "The incident is resolved.",
+    "approved": "The rule is approved.",
+    "staged": "The rule is on trial.",
+    "rejected": "The rule is rejected.",
+}

@@ -1,0 +1,149 @@
+"""How agents stand and how their scores ran, read at a cost that hardly grows with the history."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from keelwatch.records.base import Agent
+from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.tables import AGENTS, in_chunks, micros
+
+AGENT = "tenant = {tenant:String} AND agent_id = {agent:String}"
+
+# These three are as migrations/0004_rollups.sql packs `recent`.
+RECENT = 200
+_PLACES, _NO_SCORE = 100_000, 99_999
+
+_POINT = "event_id, toUnixTimestamp64Milli(time), score, trend, l1, l2, l3"
+
+
+class Latest(NamedTuple):
+    model: str = ""
+    trend: float | None = None
+    learning: bool = True
+    scored: bool = False
+    """Any of its recent events has a score."""
+
+
+@dataclass
+class Activity:
+    events: int = 0
+    last_event: datetime | None = None
+    scores: tuple[float, ...] = ()
+    """Of its recent events, oldest first."""
+
+    @property
+    def score(self) -> float | None:
+        return sum(self.scores) / len(self.scores) if self.scores else None
+
+
+class Point(NamedTuple):
+    """An event's score or, with no id, the highest of a stretch of time."""
+
+    event_id: str | None
+    millis: int
+    score: float | None
+    trend: float | None
+    l1: float
+    l2: float
+    l3: float
+
+
+class Overview:
+    def __init__(self, clickhouse: ClickHouse) -> None:
+        self._clickhouse = clickhouse
+
+    def latest(self, tenant: str, agent_id: str | None = None) -> dict[str, Latest]:
+        """For each agent that has sent an event."""
+        where = "tenant = {tenant:String}" if agent_id is None else AGENT
+        rows = self._clickhouse.rows(
+            "SELECT agent_id, argMaxIf(model, at, model != ''), argMaxIf(trend, at, is_score), "
+            "argMaxIf(provisional, at, is_score), max(scored_seq) > 0, argMaxIf(scored_seq < seq, at, is_score) FROM ("
+            "SELECT agent_id, max(last_received) AS at, false AS is_score, argMaxMerge(last_model) AS model, "
+            f"nan AS trend, 0 AS provisional, 0 AS scored_seq, 0 AS seq FROM event_rollups WHERE {where} "
+            "GROUP BY agent_id, chain UNION ALL "
+            "SELECT agent_id, max(last_received), true, '', argMaxMerge(last_trend), argMaxMerge(learning), "
+            f"max(last_scored_seq), max(last_seq) FROM score_rollups WHERE {where} GROUP BY agent_id, chain"
+            ") GROUP BY agent_id",
+            tenant=tenant,
+            agent=agent_id or "",
+        )
+        lapsed = self._recent(Agent(tenant, name) for name, *_, ever, last_unscored in rows if ever and last_unscored)
+        return {
+            name: Latest(
+                model,
+                trend if ever and not math.isnan(trend) else None,
+                bool(learning),
+                bool(ever and lapsed.get(name, True)),
+            )
+            for name, model, trend, learning, ever, _ in rows
+        }
+
+    def activity(self, tenant: str, agent_ids: Iterable[str]) -> dict[str, Activity]:
+        found = {name: Activity() for name in agent_ids}
+        agents = [Agent(tenant, name) for name in found]
+        for chunk in in_chunks(agents):
+            for name, events, last_event in self._clickhouse.rows(
+                f"SELECT agent_id, groupBitmapMerge(seqs), argMaxMerge(last_time) FROM event_rollups WHERE {AGENTS} "
+                "GROUP BY agent_id, chain ORDER BY max(last_received)",
+                keys=chunk,
+            ):
+                found[name].events += events
+                found[name].last_event = last_event
+        for name, scores in self._recent(agents).items():
+            found[name].scores = scores
+        return found
+
+    def points(self, agent: Agent, *, last: int) -> list[Point]:
+        """Its latest scores, oldest first."""
+        return self._points(agent, "true", "DESC", last)[::-1]
+
+    def points_around(self, agent: Agent, event_id: str, *, before: int, after: int) -> list[Point]:
+        sql = f"SELECT received, seq FROM score_rows WHERE {AGENT} AND event_id = {{id:String}} LIMIT 1"
+        found = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, id=event_id)
+        if not found:
+            return []
+        place = f"(fromUnixTimestamp64Micro({micros(found[0][0])}), {found[0][1]})"
+        earlier = self._points(agent, f"(received, seq) <= {place}", "DESC", before)
+        return earlier[::-1] + self._points(agent, f"(received, seq) > {place}", "ASC", after)
+
+    def stretches(self, agent: Agent, end: datetime, span: timedelta, *, count: int) -> list[Point]:
+        """The time before `end`, by the app's clock, in equal stretches. Those with no event are left out."""
+        rows = self._clickhouse.rows(
+            "SELECT NULL, intDiv(toUnixTimestamp64Milli(time), {width:Int64}) * {width:Int64} AS start, max(score), "
+            f"avg(trend), max(l1), max(l2), max(l3) FROM score_rows WHERE {AGENT} "
+            "AND time BETWEEN fromUnixTimestamp64Micro({first:Int64}) AND fromUnixTimestamp64Micro({last:Int64}) "
+            "GROUP BY start ORDER BY start",
+            tenant=agent.tenant,
+            agent=agent.id,
+            width=span // count // timedelta(milliseconds=1),
+            first=micros(end - span),
+            last=micros(end),
+        )
+        return [Point(*row) for row in rows]
+
+    def _points(self, agent: Agent, where: str, order: str, count: int) -> list[Point]:
+        rows = self._clickhouse.rows(
+            f"SELECT {_POINT} FROM score_rows WHERE {AGENT} AND {where} "
+            f"ORDER BY received {order}, seq {order} LIMIT {count}",
+            tenant=agent.tenant,
+            agent=agent.id,
+        )
+        return list({row[0]: Point(*row) for row in rows}.values())
+
+    def _recent(self, agents: Iterable[Agent]) -> dict[str, tuple[float, ...]]:
+        newest_first: dict[str, list[int]] = defaultdict(list)
+        for chunk in in_chunks(agents):
+            for name, packed in self._clickhouse.rows(
+                f"SELECT agent_id, arrayDistinct(groupArraySortedMerge({RECENT})(recent)) FROM score_rollups "
+                f"WHERE {AGENTS} GROUP BY agent_id, chain ORDER BY max(last_received) DESC",
+                keys=chunk,
+            ):
+                newest_first[name] += (-each % _PLACES for each in packed)
+        return {
+            name: tuple(score / 10_000 for score in reversed(scores[:RECENT]) if score != _NO_SCORE)
+            for name, scores in newest_first.items()
+        }
