@@ -2,18 +2,27 @@
 
 import hashlib
 import json
-import operator
 import re
-from fractions import Fraction
-from typing import Literal, TypedDict
+from collections.abc import Iterator
+from typing import TypedDict
 
+from keelwatch import limits
+from keelwatch.claims.claim import MAX_CLAIMS, Budget, Checked, OutOfStepsError, Status
+from keelwatch.claims.dates import check_dates
+from keelwatch.claims.equations import check_equations
+from keelwatch.claims.formulas import formulas
+from keelwatch.claims.integers import check_integer
+from keelwatch.claims.passages import Passages
+from keelwatch.claims.sequences import check_closed_forms, check_sequences, check_series
+from keelwatch.claims.stance import weigh
+from keelwatch.claims.tokens import tokenize
 from keelwatch.errors import KeelwatchError
 
 
 class Claim(TypedDict):
     kind: str
     text: str
-    status: Literal["VERIFIED", "REFUTED", "REFUSED"]
+    status: Status
     span: list[int]
     reason: str
 
@@ -29,46 +38,72 @@ class Certificate(TypedDict):
     claims: list[Claim]
     counts: Counts
     coverage: float
+    """The share of the text's characters that lie in a verified or refuted claim."""
     complete: bool
+    """False if a bound kept any part of the text from being checked."""
     attestation: str
+    """SHA-256 of the text in UTF-8, followed by the other fields as JSON with sorted keys and no spaces."""
 
 
 class RefutedClaimError(KeelwatchError):
     """An answer did not pass the gate. Do not use it; `certificate` says what is wrong."""
 
     def __init__(self, certificate: Certificate) -> None:
-        super().__init__(certificate)
+        super().__init__()
         self.certificate = certificate
 
+    def __reduce__(self) -> tuple[type["RefutedClaimError"], tuple[Certificate]]:
+        # The certificate quotes the answer, so it is kept out of `args`, which a repr shows.
+        return type(self), (self.certificate,)
+
     def __str__(self) -> str:
-        return f"refuted claims in the answer: {self.certificate['counts']['refuted']}"
+        counts = self.certificate["counts"]
+        if counts["refuted"]:
+            return f"refuted claims in the answer: {counts['refuted']} of {counts['checkable']}"
+        return "the answer is past the bounds of what is checked, so a false claim may be left in it"
 
 
-_PLAIN = re.compile(r"(?:^|(?<=[a-z]{2} ))([0-9]{1,30}) ?([-+*]) ?([0-9]{1,30}) ?= ?([0-9]{1,60})(?=\.?$|\. )", re.M)
-_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+# A sentence is parsed only if it has a number, and after it one of these.
+_DIGIT = re.compile(r"[0-9]")
+_EQUATION = re.compile(r"(?:[=≈≡≅≃＝](?<![=<>]=)|\\approx|\\equiv|\\simeq)[^0-9=\n]{0,40}+[0-9¼-¾⅐-⅞]")
+_WORDED = re.compile(
+    r" (?:is|IS|was|equals|gives|makes|yields|leaves)(?:n['’]t)? (?:[a-z.]++ ){0,3}?[-−~*$€£(\\ ]{0,5}+"
+    r"(?:[0-9]|[pP]rime|[cC]omposite|leap|frac|boxed)"
+)
+_DATE = re.compile(r"[0-9](?:[0-9]{3}-[01][0-9]-[0-3]|(?:st|nd|rd|th)?,? (?:of )?(?:[A-Za-z]{3,9}\.?,? )?[0-9]{4})")
+_LIST = re.compile(r"[0-9], ?[-−]?[0-9./]++, ?[-−]?[0-9]")
+_MAY_CLAIM = re.compile(
+    r"[=≈≡≅≃＝\\]|, ?[-−]?[0-9]+, ?[-−]?[0-9]| (?:is|IS|was|equals|gives|makes|yields|will|would|f[ae]ll|are|were|leaves)"
+)
 
 
 def certify(text: str) -> Certificate:
-    claims: list[Claim] = []
-    for match in _PLAIN.finditer(text) if "=" in text else ():
-        value = _OPERATORS[match[2]](Fraction(match[1]), Fraction(match[3]))
-        claims.append(
-            Claim(
-                kind="arithmetic",
-                text=match[0],
-                status="VERIFIED" if value == int(match[4]) else "REFUTED",
-                span=list(match.span()),
-                reason=f"the left side is {value}",
+    """Checks each claim that can be checked exactly. It never raises, whatever the text."""
+    is_whole = len(text) <= limits.TEXT_CHARS
+    if is_whole and not _has_digit(text):
+        return _without_claims(text)
+    # Cut at a line's end, so that no claim is cut in two.
+    passages = Passages(text if is_whole else text[: text.rfind("\n", 0, limits.TEXT_CHARS) + 1])
+    budget, claims, complete = Budget(), list[Claim](), is_whole
+    try:
+        for checked in _check(passages, budget):
+            if len(claims) == MAX_CLAIMS:
+                raise OutOfStepsError
+            budget.spend(150 if checked.verdict.status == "REFUTED" else 20)
+            verdict = weigh(checked, passages)
+            complete &= not verdict.bounded
+            claims.append(
+                Claim(
+                    kind=checked.kind,
+                    text=text[checked.start : checked.end],
+                    status=verdict.status,
+                    span=[checked.start, checked.end],
+                    reason=verdict.reason,
+                )
             )
-        )
-    verified = sum(claim["status"] == "VERIFIED" for claim in claims)
-    return Certificate(
-        claims=claims,
-        counts=Counts(checkable=len(claims), verified=verified, refuted=len(claims) - verified, refused=0),
-        coverage=sum(len(claim["text"]) for claim in claims) / max(1, len(text)),
-        complete=True,
-        attestation=hashlib.sha256(json.dumps([text, claims]).encode()).hexdigest(),
-    )
+    except OutOfStepsError:
+        complete = False
+    return _without_claims(text) if complete and not claims else _certificate(text, claims, complete)
 
 
 def passes(certificate: Certificate) -> bool:
@@ -76,7 +111,83 @@ def passes(certificate: Certificate) -> bool:
 
 
 def require(text: str) -> Certificate:
+    """The gate: the certificate of an answer that passes, or else RefutedClaimError."""
     certificate = certify(text)
     if not passes(certificate):
         raise RefutedClaimError(certificate)
     return certificate
+
+
+def _has_digit(text: str) -> bool:
+    # Ten scans for one character each are several times quicker than one scan for a class.
+    return any(map(text.__contains__, "1234567890"))
+
+
+def _check(passages: Passages, budget: Budget) -> Iterator[Checked]:
+    text = passages.text
+    for line_start, line_end in passages.lines():
+        if not _MAY_CLAIM.search(text, line_start, line_end):
+            continue
+        budget.spend(4)
+        if _LIST.search(text, line_start, line_end):
+            closed_forms = list(check_closed_forms(text, line_start, line_end, budget))
+            yield from closed_forms or check_sequences(text, line_start, line_end, budget)
+        for start, end in passages.sentences(line_start, line_end):
+            budget.spend(2)
+            if not (digit := _DIGIT.search(text, start, end)):
+                continue
+            dates = list(check_dates(text, start, end, budget)) if _DATE.search(text, start, end) else []
+            yield from dates
+            if _EQUATION.search(text, digit.start(), end) or _WORDED.search(text, digit.start(), end):
+                yield from check_series(text, start, end, budget)
+                for checked in _check_formulas(passages, start, end, budget):
+                    budget.spend(len(dates))
+                    if not any(checked.start < other.end and other.start < checked.end for other in dates):
+                        yield checked
+
+
+def _check_formulas(passages: Passages, start: int, end: int, budget: Budget) -> Iterator[Checked]:
+    sentence = tokenize(passages.text, start, end, budget)
+    for formula in formulas(sentence):
+        budget.spend(10)
+        if any(token.kind == "relation" for token in formula.tokens):
+            yield from check_equations(formula, sentence, passages, budget)
+        elif checked := check_integer(formula, sentence, passages.text, budget):
+            yield checked
+
+
+def _certificate(text: str, claims: list[Claim], complete: bool) -> Certificate:
+    claims.sort(key=lambda claim: claim["span"])
+    statuses = [claim["status"] for claim in claims]
+    covered = reached = 0
+    for start, end in (claim["span"] for claim in claims if claim["status"] != "REFUSED"):
+        covered += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    counts = Counts(
+        checkable=len(claims),
+        verified=statuses.count("VERIFIED"),
+        refuted=statuses.count("REFUTED"),
+        refused=statuses.count("REFUSED"),
+    )
+    coverage = round(covered / len(text), 4)
+    attestation = _attest(text, _fields(claims, counts, coverage, complete))
+    return Certificate(claims=claims, counts=counts, coverage=coverage, complete=complete, attestation=attestation)
+
+
+def _fields(claims: list[Claim], counts: Counts, coverage: float, complete: bool) -> bytes:
+    fields = {"claims": claims, "counts": counts, "coverage": coverage, "complete": complete}
+    return json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _attest(text: str, fields: bytes) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass") + fields).hexdigest()
+
+
+_NO_COUNTS = Counts(checkable=0, verified=0, refuted=0, refused=0)
+_NO_CLAIMS = _fields([], _NO_COUNTS, 0.0, True)
+
+
+def _without_claims(text: str) -> Certificate:
+    """Most answers end here, so their fields are serialised only once."""
+    attestation = _attest(text, _NO_CLAIMS)
+    return {"claims": [], "counts": _NO_COUNTS.copy(), "coverage": 0.0, "complete": True, "attestation": attestation}
