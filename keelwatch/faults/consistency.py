@@ -34,7 +34,8 @@ class Consistency(Hardening):
             self._memory(conversation_id).hear(text)
 
     def _memory(self, conversation_id: str | None) -> Established:
-        memory = self._memories[conversation_id] = self._memories.pop(conversation_id, None) or Established()
+        memory = self._memories.setdefault(conversation_id, Established())
+        self._memories.move_to_end(conversation_id)
         if len(self._memories) > self._limit:
             self._memories.popitem(last=False)
         return memory

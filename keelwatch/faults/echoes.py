@@ -1,11 +1,11 @@
 """H3 within one call: the result is about what the arguments asked for."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 from keelwatch.faults.detection import place
-from keelwatch.faults.fields import Field, same, spelling, words
-from keelwatch.faults.steps import Step, grouped
+from keelwatch.faults.fields import Field, same, words
+from keelwatch.faults.steps import Step, grouped, shape
 
 _FROM = {"start", "from", "since", "after", "begin", "min"}
 _UNTIL = {"end", "to", "until", "before", "through", "max"}
@@ -14,18 +14,23 @@ _AWAY = {"remove", "delete", "exclude", "similar", "related", "alternative", "ne
 _AWAY |= {"previous", "parent", "copy", "clone", "duplicate", "fork", "convert", "translate", "resolve", "merge"}
 _SCALARS = 32
 
-Echoes = Mapping[tuple[str, tuple[str, ...]], tuple[str, ...]]
-"""For a tool and the route of an argument, where in the result that argument came back before."""
 
-
-def unasked(step: Step, echoes: Echoes) -> Iterator[str]:
-    if not step.whole or _AWAY & words(spelling(step.tool)):
+def unasked(step: Step, earlier: Sequence[Step]) -> Iterator[str]:
+    if not step.whole or _AWAY & words(step.tool):
         return
+    echoes: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for other in earlier:
+        if other.tool == step.tool:
+            routes = {field.text: field.route for field in reversed(other.top)}
+            echoes |= {field.route: routes[field.text] for field in other.asked if field.text in routes}
     for argument in [field for field in step.asked if not field.row][:_SCALARS]:
-        peers = _peers(step, argument, echoes)
+        peers = _peers(step, argument, echoes.get(argument.route))
         top = [field for field in peers if not field.row]
-        if stranger := _top_stranger(step, argument, top) if top else _row_stranger(argument, peers):
+        if stranger := _top_stranger(step, argument, top) if top else _row_stranger(step, argument, peers):
             yield f"{place(stranger)} is not the {place(argument)} that the call asked for"
+    for argument in step.asked[:_SCALARS] if step.in_prose else ():
+        if _prose_names_another(step, argument):
+            yield f"the result speaks of another {place(argument)} than the call asked for"
     for listed in grouped((field for field in step.asked if field.row), lambda field: field.route).values():
         if stranger := _list_stranger(step, listed):
             yield f"{place(stranger)} is not among those that the call listed"
@@ -33,11 +38,11 @@ def unasked(step: Step, echoes: Echoes) -> Iterator[str]:
         yield f"{place(stranger)} is outside the range that the call asked for"
 
 
-def _peers(step: Step, argument: Field, echoes: Echoes) -> list[Field]:
-    """The fields of the result that stand for this argument."""
+def _peers(step: Step, argument: Field, echoed_at: tuple[str, ...] | None) -> list[Field]:
+    """The fields that stand for this argument. `echoed_at` is where the tool gave it back in an earlier call."""
     if named := step.by_name.get(argument.name):
         return named
-    if learnt := step.by_route.get(echoes.get((step.tool, argument.route), ())):
+    if echoed_at and (learnt := step.by_route.get(echoed_at)):
         return learnt
     if argument.text in step.texts:
         return []
@@ -62,16 +67,40 @@ def _top_stranger(step: Step, argument: Field, peers: list[Field]) -> Field | No
     return None if renamed else peers[0]
 
 
-def _row_stranger(argument: Field, peers: list[Field]) -> Field | None:
-    """Rows that differ among themselves were not selected by this argument, and prove nothing."""
+def _rows(argument: Field, peers: list[Field]) -> tuple[list[list[Field]], list[list[Field]]]:
+    """The rows that have this field, and those of them that lack the argument's value."""
     rows = list(grouped(peers, lambda field: field.row).values())
-    missed = [row for row in rows if not any(same(argument, peer) for peer in row)]
-    if not missed:
+    return rows, [row for row in rows if not any(same(argument, peer) for peer in row)]
+
+
+def _row_stranger(step: Step, argument: Field, peers: list[Field]) -> Field | None:
+    """Rows that differ among themselves were not selected by this argument, and prove nothing."""
+    rows, missed = _rows(argument, peers)
+    if missed and len(missed) == len(rows):
+        shared = set.intersection(*({field.text for field in row} for row in rows))
+        return next((field for field in rows[0] if field.text in shared), None)
+    if len(missed) != 1:
         return None
-    if len(missed) < len(rows):
-        return missed[0][0] if len(missed) == 1 and len(rows) > 3 else None
-    shared = set.intersection(*({field.text for field in row} for row in rows))
-    return next((field for field in rows[0] if field.text in shared), None)
+    # Two days may be the start of a series. Otherwise a few rows suffice, if the tool selects by another argument.
+    others = (_rows(other, step.by_name.get(other.name, [])) for other in step.asked[:4] if other is not argument)
+    selects = len(rows) > (2 if argument.period else 1) and any(len(a) == len(rows) and not b for a, b in others)
+    return missed[0][0] if selects or len(rows) > 3 else None
+
+
+def _prose_names_another(step: Step, argument: Field) -> bool:
+    if period := argument.period:
+        if words(argument.name) & (_FROM | _UNTIL):
+            return False
+        peers = [field for field in step.in_prose if field.period and field.period.grain == period.grain]
+    else:
+        scheme = (shape(argument.value), argument.text[0])
+        peers = [
+            field
+            for field in step.in_prose
+            if field.text[0].isalpha() and (shape(field.value), field.text[0]) == scheme
+        ]
+    strangers = [field for field in peers if field.text not in step.asked_texts]
+    return bool(strangers) and not any(same(argument, peer) for peer in peers)
 
 
 def _list_stranger(step: Step, listed: list[Field]) -> Field | None:

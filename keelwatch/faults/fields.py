@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -14,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel
 
 from keelwatch import limits
-from keelwatch.faults.periods import Period, read_period
+from keelwatch.faults.periods import Period, periods_in, read_period
 
 Path = tuple[str | int, ...]
 Kind = Literal["identifier", "name", "period", "quantity", "masked", "other"]
@@ -24,6 +25,8 @@ CHECKED_VALUES = 20_000
 
 _JSON_CHARS = limits.MIB
 _VALUE_CHARS = 128
+_KEY_CHARS = 512
+_PROSE_CHARS = 8_000
 ROW = "*"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_A-Za-z]+")
@@ -32,6 +35,7 @@ _DECIMAL = re.compile(r"[$€£¥]?-?(?:\d{1,3}(?:,\d{3}){1,6}(?:\.\d{1,12})?|\d
 _MEASURE = re.compile(
     r"\d\d?:\d\d.*|[$€£¥]?-?[\d.,]+ ?(?:[a-z%°/]{1,4}|[KMB]|°?[CF]|[KMGT]i?B)|v?\d+\.\d+\.\d+|\w+://.*"
 )
+_TOKEN = re.compile(r"[$€£¥]?\w(?:[\w@.:/-]|,(?=\d{3})){0,64}(?<=\w)%?")
 _DATA_KEY = re.compile(r"\d{3}|@")
 
 
@@ -63,7 +67,7 @@ class Field(NamedTuple):
     value: Any
     kind: Kind
     text: str
-    """The value without case or punctuation."""
+    """The value without case, accents or punctuation."""
     period: Period | None = None
     is_key: bool = False
 
@@ -77,9 +81,9 @@ class Field(NamedTuple):
         return self.kind in ("identifier", "name")
 
 
-def parsed(payload: Any) -> Any:
+def parsed(payload: Any, limit: int = _JSON_CHARS) -> Any:
     """Tools often return their JSON as a string."""
-    if isinstance(payload, str) and len(payload) <= _JSON_CHARS:
+    if isinstance(payload, str) and len(payload) <= limit:
         try:
             return json.loads(payload)
         except (ValueError, RecursionError):
@@ -91,7 +95,9 @@ def fields_of(payload: Any, limit: int = CHECKED_VALUES) -> tuple[list[Field], b
     """The fields in order, and whether that is all of them."""
     walk = _walk(payload, (), ())
     read = list(itertools.islice(walk, limit))
-    return [field for field in read if field], not list(itertools.islice(walk, 1))
+    fields = [field for field in read if field]
+    too_deep = any(len(field.path) >= limits.NESTING for field in fields)
+    return fields, not too_deep and not list(itertools.islice(walk, 1))
 
 
 def _walk(value: Any, path: Path, route: tuple[str, ...]) -> Iterator[Field | None]:
@@ -100,17 +106,18 @@ def _walk(value: Any, path: Path, route: tuple[str, ...]) -> Iterator[Field | No
         value = dict(value)
     elif dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if not isinstance(value, Mapping | list | tuple):
+    if not isinstance(value, Mapping | list | tuple) or len(path) >= limits.NESTING:
         yield field_at(path, route, value)
         return
     yield None
-    if len(path) >= limits.NESTING:
-        return
     if not isinstance(value, Mapping):
         for index, item in enumerate(value):
             yield from _walk(item, (*path, index), (*route, ROW))
         return
     for key, item in value.items():
+        if not isinstance(key, str | int) or (isinstance(key, str) and len(key) > _KEY_CHARS):
+            yield None
+            continue
         name = _key_name(str(key)[:_VALUE_CHARS])
         if name == ROW:
             yield field_at((*path, key), (*route, ROW), str(key))._replace(is_key=True)
@@ -151,7 +158,7 @@ def field_at(path: Path, route: tuple[str, ...], value: Any) -> Field:
 @functools.lru_cache(maxsize=4096, typed=True)
 def _classified(name: str, value: str | int | float) -> tuple[Kind, str, Period | None]:
     text = str(value).strip()
-    bare = "".join(filter(str.isalnum, text.casefold()))
+    bare = "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
     if _MARK.search(text):
         return "masked", "", None
     if isinstance(value, float):
@@ -164,7 +171,8 @@ def _classified(name: str, value: str | int | float) -> tuple[Kind, str, Period 
         return "quantity", text, None
     if isinstance(value, int) or _DECIMAL.fullmatch(text):
         return "quantity", text, None
-    if period := read_period(text):
+    # May and April are people too.
+    if (period := read_period(text)) and (not text.isalpha() or words(name) & {"month", "period"}):
         return "period", bare, period
     return _kind_of_text(name, text), bare, None
 
@@ -176,6 +184,8 @@ def number_as_period(name: str, number: int) -> str:
         return f"FY{number}"
     if name in ("quarter", "fiscal_quarter") and 1 <= number <= 4:
         return f"Q{number}"
+    if name == "month" and 1 <= number <= 12:
+        return f"--{number:02}"
     seconds = number // 1000 if number > 10**11 else number
     if last in _TIMING and 10**9 < seconds < 4 * 10**9:
         return datetime.fromtimestamp(seconds, UTC).isoformat()
@@ -195,11 +205,22 @@ def _kind_of_text(name: str, text: str) -> Kind:
     return "name" if all(not part[0].islower() or part in _JOINING for part in parts) else "other"
 
 
+def mentions(prose: str, path: Path = (), route: tuple[str, ...] = ()) -> list[Field]:
+    """The periods, identifiers and amounts near the start of a text."""
+    prose = _MARK.sub(" ", prose[:_PROSE_CHARS])
+    periods = dict(periods_in(prose))
+    for spelt in periods:
+        prose = prose.replace(spelt, " ")
+    tokens = dict.fromkeys((*periods, *_TOKEN.findall(prose)))
+    found = (Field(path, route, "", token, *_classified("", token)) for token in tokens)
+    return [field for field in found if field.kind in ("period", "identifier", "quantity")]
+
+
 def same(one: Field, other: Field) -> bool:
     """Whether they may be the same thing. Only fields of one kind can be told apart: "NYC" may be "New York"."""
     if one.period and other.period:
         return not one.period.differs(other.period)
-    if one.text == other.text or not (one.text and other.text):
+    if one.text == other.text or not (one.text and other.text) or one.text.isascii() != other.text.isascii():
         return True
     if one.kind == other.kind == "identifier":
         short, long = sorted((len(one.text), len(other.text)))
@@ -232,7 +253,7 @@ def path_text(path: Path) -> str:
 
 
 def is_named(path: Path, name: str) -> bool:
-    """Whether `name` is this path, this path with [*] for its indexes, or its last keys."""
-    whole = path_text(path)
+    """Whether `name` is this path or its end, with its indexes, with [*] for them or with none. $ is the top."""
+    whole = "".join(["$", *(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)])
     spellings = (whole, re.sub(r"\[\d+\]", "[*]", whole), re.sub(r"\[\d+\]", "", whole))
-    return name in spellings or any(text.endswith(f".{name}") for text in spellings)
+    return name in spellings or any(text.endswith(name if name[:1] == "[" else f".{name}") for text in spellings)

@@ -34,7 +34,8 @@ _SPELLINGS: list[tuple[Grain, str]] = [
     ("month", rf"{_NAME},?[ -]{_Y}"),
     ("year", r"[FC]Y ?(?P<year>(?:19|20|21)?\d\d)"),
 ]
-_FORMS = [(grain, re.compile(spelling, re.I | re.A)) for grain, spelling in _SPELLINGS]
+_ALONE: list[tuple[Grain, str]] = [("month", r"--(?P<month>\d\d)"), ("month", rf"(?P<name>{'|'.join(_MONTH_NAMES)})")]
+_FORMS = [(grain, re.compile(spelling, re.I | re.A)) for grain, spelling in _SPELLINGS + _ALONE]
 _IN_PROSE = re.compile(
     r"\b(?:" + "|".join(re.sub(r"\?P<\w+>", "?:", spelling) for _, spelling in _SPELLINGS) + r")\b", re.I | re.A
 )

@@ -58,10 +58,9 @@ class Plausibility(Hardening):
     def _out_of_range(self, fields: list[Field]) -> Iterator[str]:
         for name, (low, high) in self._ranges.items():
             for field in fields:
-                is_number = field.kind == "quantity" or type(field.value) in (int, float)
-                if is_number and is_named(field.path, name):
-                    if not low <= (number_of(field) if field.kind == "quantity" else field.value) <= high:
-                        yield f"{place(field)} is outside its range, {low:g} to {high:g}"
+                number = number_of(field) if field.kind == "quantity" else field.value
+                if type(number) in (int, float) and not low <= number <= high and is_named(field.path, name):
+                    yield f"{place(field)} is outside its range, {low:g} to {high:g}"
 
     def _against_benford(self, numbers: list[Field]) -> Iterator[str]:
         for name in self._benford:
@@ -107,12 +106,15 @@ def _broken_chains(objects: dict[Path, list[Field]]) -> Iterator[str]:
             lists.setdefault(path[:-1], []).append({field.name: field for field in fields if field.is_entity})
     for rows in lists.values():
         joints = list(itertools.pairwise(rows))
-        for end, start in itertools.permutations(list(rows[0])[:6], 2) if len(joints) >= 3 else ():
-            pairs = [(before[end], after[start]) for before, after in joints if end in before and start in after]
-            broken = [after for before, after in pairs if before.text != after.text]
-            moves = all(row[start].text != row[end].text for row in rows if start in row and end in row)
-            if moves and len(pairs) == len(joints) and len(broken) == 1:
-                yield f"{place(broken[0])} does not continue from the row before"
+        names = [name for name in list(rows[0])[:6] if all(name in row for row in rows)] if len(joints) >= 3 else []
+        breaks = [
+            [after[start] for before, after in joints if before[end].text != after[start].text]
+            for end, start in itertools.permutations(names, 2)
+            if all(row[start].text != row[end].text for row in rows)
+        ]
+        # A way there and back nearly chains in reverse too, so only the best reading counts.
+        if len(fewest := min(breaks, key=len, default=[])) == 1:
+            yield f"{place(fewest[0])} does not continue from the row before"
 
 
 def _wrong_totals(numbers: list[Field]) -> Iterator[str]:
@@ -133,6 +135,9 @@ def _wrong_totals(numbers: list[Field]) -> Iterator[str]:
             if len(pair[0]) == len(pair[1])
         ]
         for total in totals:
+            # A whole number over fractions, or the number of rows, is a count.
+            if number_of(total) == len(columns[0]) or (type(total.value) is int and any(one % 1 for one in sums)):
+                continue
             others = [number_of(field) for field in fields if field is not total]
             charges = [sum(signed) for signed in itertools.product(*((0, other, -other) for other in others))]
             places = max(len(str(field.value).partition(".")[2]) for field in (total, *itertools.chain(*columns)))

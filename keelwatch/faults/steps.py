@@ -6,10 +6,12 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from typing import TypeVar
 
-from keelwatch.faults.fields import Field, Path, fields_of, parsed, words
+from keelwatch import limits
+from keelwatch.faults.fields import Field, Path, fields_of, mentions, parsed, spelling, words
 from keelwatch.gates.base import ToolCall
 
 _ARGUMENT_VALUES = 200
+_TOP_VALUES = 500
 _K = TypeVar("_K", bound=Hashable)
 
 # A field or a tool with such a word in its name is about something else each time, and rightly so.
@@ -40,17 +42,30 @@ def shape(value: object) -> str:
 
 class Step:
     def __init__(self, call: ToolCall) -> None:
-        self.tool = call.tool
+        self.tool = spelling(str(call.tool)[: limits.NAME_CHARS])
         arguments, _ = fields_of(parsed(call.arguments), _ARGUMENT_VALUES)
-        result, self.whole = fields_of(parsed(call.result))
-        self.question = hash((call.tool, frozenset((field.path, repr(field.value)) for field in arguments)))
-        self.argument_count = len(arguments)
+        payload = parsed(call.result)
+        result, self.whole = fields_of(payload)
+        self.in_prose = (
+            mentions(payload)[:_ARGUMENT_VALUES] if isinstance(payload, str) and "[masked:" not in payload else []
+        )
+        self.question = hash(
+            (
+                call.tool,
+                frozenset(
+                    (field.path, field.value if isinstance(field.value, str | int) else field.text)
+                    for field in arguments
+                ),
+            )
+        )
+        self.argument_count = sum(field.value is not None for field in arguments)
         self.asked = [field for field in arguments if field.text and field.kind != "quantity"]
         self.asked_texts = {field.text for field in self.asked}
         self.asked_names = {name for field in arguments for name in field.route}
         self.facts = [field for field in result if field.is_entity or field.kind in ("period", "masked")]
         self.measured = {field.path[:-1] for field in result if field.kind == "quantity"}
         self.outline = {field.route for field in result}
+        self.size = sum(map(len, (arguments, self.facts, self.outline, self.measured, self.in_prose)))
 
     @cached_property
     def texts(self) -> set[str]:
@@ -59,7 +74,7 @@ class Step:
     @cached_property
     def top(self) -> list[Field]:
         """The facts that are in no row."""
-        return [field for field in self.facts if not field.row]
+        return [field for field in self.facts if not field.row][:_TOP_VALUES]
 
     @cached_property
     def by_name(self) -> dict[str, list[Field]]:

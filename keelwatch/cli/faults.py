@@ -1,0 +1,140 @@
+"""The `faults` commands. They need only the plain install."""
+
+import gzip
+import io
+import json
+import zlib
+from typing import Any, BinaryIO
+
+import click
+
+from keelwatch import limits
+from keelwatch.errors import BadInputError
+from keelwatch.faults import FAULTS, perturb, read_conversations, run_chain
+from keelwatch.faults.perturbation import Fault
+from keelwatch.records.plain import parse_json
+
+_RECORDING_BYTES = 256 * limits.MIB
+_FILE = click.File("rb")
+_FAULT = click.Choice(FAULTS)
+_seed_option = click.option("--seed", default=0, show_default=True, help="The same seed gives the same output.")
+_catalogue_option = click.option(
+    "--catalogue", type=_FILE, help='Entities to choose from, by field, such as {"company": ["Acme", "Initech"]}.'
+)
+
+
+@click.group()
+def faults() -> None:
+    """Make plausible but wrong tool results, and measure which checks catch them."""
+
+
+@faults.command("perturb")
+@click.argument("file", type=_FILE, default="-")
+@click.option("--fault", type=_FAULT, required=True)
+@click.option("--schema", type=_FILE, help="A JSON Schema that the output must fit.")
+@click.option("--field", "fields", multiple=True, help="Change only this field: a name, or a path such as rows[0].sku.")
+@_catalogue_option
+@_seed_option
+def perturb_payload(
+    file: BinaryIO,
+    fault: Fault,
+    schema: BinaryIO | None,
+    fields: tuple[str, ...],
+    catalogue: BinaryIO | None,
+    seed: int,
+) -> None:
+    """Print the JSON in FILE, or on standard input, with one fault. What changed goes to standard error."""
+    wrong = perturb(
+        _json(file),
+        fault,
+        seed=seed,
+        schema=_json(schema) if schema else None,
+        fields=fields,
+        catalogue=_catalogue(catalogue),
+    )
+    click.echo(json.dumps(wrong.payload, indent=2))
+    for change in wrong.changes:
+        path, before, after = map(json.dumps, change)
+        click.echo(f"{path[1:-1]}: {before} -> {after}", err=True)
+
+
+@faults.command()
+@click.argument("file", type=_FILE, default="-")
+@click.option("--fault", "chosen", type=_FAULT, multiple=True, help="By default, all.")
+@click.option("--trials", type=click.IntRange(1, 100_000), default=2_000, show_default=True, help="For each fault.")
+@click.option("--schemas", type=_FILE, help="A JSON object that has, for a tool's name, the schema of its result.")
+@_catalogue_option
+@_seed_option
+@click.option("--by-step", is_flag=True, help="Add rows for the first, second, ... call of a conversation.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every step.")
+def experiment(
+    file: BinaryIO,
+    chosen: tuple[Fault, ...],
+    trials: int,
+    schemas: BinaryIO | None,
+    catalogue: BinaryIO | None,
+    seed: int,
+    by_step: bool,
+    as_json: bool,
+) -> None:
+    """Inject faults into the tool calls recorded in FILE, with a Bernoulli chain as the agent.
+
+    FILE is JSON or JSON Lines. A row is a call (tool, arguments, result, conversation_id), one of Keelwatch's events,
+    or a transcript (messages).
+    """
+    text = _text(file, _RECORDING_BYTES)
+    try:
+        conversations = read_conversations(text)
+    except BadInputError as error:
+        raise BadInputError(f"{_name(file)}: {error}") from None
+    by_tool = _json(schemas) if schemas else {}
+    if not isinstance(by_tool, dict) or not all(isinstance(schema, dict) for schema in by_tool.values()):
+        raise BadInputError("--schemas takes a JSON object with a schema for each tool's name")
+    report = run_chain(
+        conversations,
+        faults=chosen or FAULTS,
+        trials=trials,
+        seed=seed,
+        schemas=by_tool,
+        catalogue=_catalogue(catalogue),
+    )
+    if as_json:
+        click.echo(json.dumps(report.as_json(), indent=2))
+    else:
+        click.echo(report.table(by_step=by_step))
+        click.echo("In brackets: 95% intervals. H1's second source is the recording itself, so H1 shows a best case.")
+
+
+def _name(file: BinaryIO) -> str:
+    return getattr(file, "name", "<stdin>")
+
+
+def _text(file: BinaryIO, limit: int) -> str:
+    data = file.read(limit + 1)
+    try:
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+        if len(data) > limit:
+            raise BadInputError(f"{_name(file)}: larger than {limit // limits.MIB} MiB")
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise BadInputError(f"{_name(file)}: not UTF-8 text (byte {error.start + 1})") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise BadInputError(f"{_name(file)}: the gzip data is damaged or cut short") from None
+
+
+def _json(file: BinaryIO) -> Any:
+    text = _text(file, limits.EVENT_BYTES)
+    try:
+        return parse_json(text)
+    except BadInputError as error:
+        raise BadInputError(f"{_name(file)}: {error}") from None
+
+
+def _catalogue(file: BinaryIO | None) -> dict[str, list[Any]] | None:
+    if not file:
+        return None
+    catalogue = _json(file)
+    if not isinstance(catalogue, dict) or not all(isinstance(values, list) for values in catalogue.values()):
+        raise BadInputError("--catalogue takes a JSON object with a list of entities for each field's name")
+    return catalogue
