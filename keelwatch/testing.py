@@ -1,14 +1,17 @@
 """Lets an app's tests assert on what it emitted, with no server."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 from keelwatch.errors import BadInputError, ConfigError
+from keelwatch.identity.formats import Kernel
 from keelwatch.producers.calls import Call, OpenCalls
 from keelwatch.producers.emitted import Emitted, encode
+from keelwatch.producers.gatehouse import gates_of
 from keelwatch.producers.monitor import Monitor
 from keelwatch.producers.status import Watched, reply_to_probe
-from keelwatch.records.event import Event
+from keelwatch.records.event import Event, ToolUse
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import parse_json
 
@@ -24,6 +27,7 @@ class Capture:
         self._calls = OpenCalls()
         self._agents: dict[str, Watched] = {}
         self._reasons: dict[str, str] = {}
+        self._gates: dict[str, tuple[str, ...]] = {}
 
     @property
     def events(self) -> list[Event]:
@@ -35,6 +39,16 @@ class Capture:
             except BadInputError as error:
                 raise AssertionError(f"Keelwatch would refuse event {len(self._events)}: {error}") from None
         return list(self._events)
+
+    @property
+    def tool_uses(self) -> list[ToolUse]:
+        """The calls of gated tools, blocked ones too."""
+        return [event.tool_use for event in self.events if event.tool_use]
+
+    def use_kernel(self, agent_id: str, kernel: Kernel | str | os.PathLike[str]) -> None:
+        """Gives the agent and its descendants the gates of that kernel, or kernel file."""
+        self._gates[agent_id] = gates_of(kernel)
+        self._update()
 
     def quarantine(self, agent_id: str, reason: str = "Quarantined by a test.") -> None:
         """Stops the agent and its descendants, at once."""
@@ -58,10 +72,11 @@ class Capture:
     def _follow(self, call: Call) -> None:
         self._calls.add(call)
 
-    def _watch(self, agent_id: str, parent_id: str | None) -> Watched:
+    def _watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool) -> Watched:
         watched = self._agents.setdefault(agent_id, Watched(agent_id, parent_id))
         watched.parent_id = parent_id or watched.parent_id
         watched.known.set()
+        watched.asked.set()
         self._update()
         return watched
 
@@ -72,6 +87,7 @@ class Capture:
                 lineage.append(known.parent_id)
             holds = ({"agent_id": name, "reason": self._reasons[name]} for name in lineage if name in self._reasons)
             watched.quarantine = next(holds, None)
+            watched.gates = tuple(gate for name in lineage for gate in self._gates.get(name, ()))
 
 
 @contextlib.contextmanager

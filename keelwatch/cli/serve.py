@@ -31,6 +31,7 @@ def serve(port: int | None, host: str | None, data: Path | None, config: Path | 
     The first admin key of a new store is KEELWATCH_API_KEY. If that is not set, a key is made and
     saved in the store.
     """
+    from keelwatch.producers.courier import collecting
     from keelwatch.server import hosting
     from keelwatch.stream_agents.score import encoder_for
 
@@ -47,7 +48,9 @@ def serve(port: int | None, host: str | None, data: Path | None, config: Path | 
             f"Keelwatch is at {served.url}, "
             + ("on a cluster." if settings.kafka else f"with its store in {settings.data}.")
         )
-        until_stopped(served.services.pipeline.check)
+        note(f"The dashboard is at {served.url}/. Log in with an API key.")
+        with collecting(settings.data, served.url, served.key):
+            until_stopped(served.services.pipeline.check)
 
 
 def until_stopped(check: Callable[[], None]) -> None:

@@ -14,6 +14,8 @@ class ToolCall(NamedTuple):
     """Only once the tool has run."""
     agent_id: str | None = None
     conversation_id: str | None = None
+    cwd: str = "."
+    """The folder in which the tool works."""
 
 
 class GateResult(NamedTuple):

@@ -20,9 +20,11 @@ Place = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
 
 _BETWEEN_ENTRIES = re.compile(r"[\s,]*")
+_JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:e[+-]?[0-9]{1,2})?")
 _CAUSES = {
     "missing": "is missing",
     "tuple_type": "must be a list",
+    "too_short": "must not be empty",
     "model_type": "must be a mapping of field names to values",
     "string_type": "must be text",
 }
@@ -33,6 +35,11 @@ class Document:
     path: Path
     value: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
+    nodes: dict[Place, yaml.Node] = field(default_factory=dict)
+
+    def as_json(self, place: Place) -> Any:
+        """That part of a YAML file, with the numbers, booleans and nulls that JSON would have."""
+        return _typed(self.nodes[place])
 
     def mistake(self, place: Place, cause: str) -> ConfigError:
         known = (place[:n] for n in range(len(place), -1, -1))
@@ -47,13 +54,25 @@ class Document:
             # A misspelt field is also a missing one, and the misspelling is the cause.
             error = min(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
         if error["type"] == "extra_forbidden":
-            near = difflib.get_close_matches(str(error["loc"][-1]), model.model_fields, n=1)
-            hint = f"did you mean {near[0]!r}?" if near else f"the fields are {', '.join(model.model_fields)}"
+            fields = [about.alias or name for name, about in model.model_fields.items()]
+            near = difflib.get_close_matches(str(error["loc"][-1]), fields, n=1)
+            hint = f"did you mean {near[0]!r}?" if near else f"the fields are {', '.join(fields)}"
             cause = f"is not a known field; {hint}"
         else:
             message = re.sub(r"^(Value error,|Input|String) ", "", error["msg"])
             cause = _CAUSES.get(error["type"], message)
         raise self.mistake((*place, *error["loc"]), cause)
+
+
+def _typed(node: yaml.Node) -> Any:
+    if isinstance(node, yaml.SequenceNode):
+        return [_typed(item) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        return {str(key.value): _typed(item) for key, item in node.value}
+    is_bare = isinstance(node, yaml.ScalarNode) and node.style is None
+    if is_bare and _JSON_SCALAR.fullmatch(node.value.lower()):
+        return json.loads(node.value.lower())
+    return node.value
 
 
 def _read_text(path: Path) -> str:
@@ -80,6 +99,7 @@ def read_yaml(path: Path) -> Document:
 
     def plain(node: yaml.Node, place: Place) -> Any:
         document.lines.setdefault(place, node.start_mark.line + 1)
+        document.nodes[place] = node
         if len(document.lines) > MAX_VALUES:
             raise document.mistake((), f"holds more than {MAX_VALUES:,} values")
         if isinstance(node, yaml.SequenceNode):

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import unicodedata
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from keelwatch.gates.settings import GateSettings
 
 
 def tidy(text: str) -> str:
@@ -75,6 +77,7 @@ class Kernel(Frozen):
     description: Text = ""
     axiomatic_anchors: tuple[Anchor, ...] = ()
     plastic_commitments: tuple[Commitment, ...] = ()
+    gates: tuple[Annotated[GateSettings, Field(discriminator="name")], ...] = ()
 
     @model_validator(mode="after")
     def _ids_are_unique(self) -> Self:
@@ -98,6 +101,9 @@ class Kernel(Frozen):
 
     def commitment(self, commitment_id: str | None) -> Commitment | None:
         return next((c for c in self.plastic_commitments if c.id == commitment_id), None)
+
+    def gate_settings(self) -> list[dict[str, Any]]:
+        return [gate.model_dump(mode="json") for gate in self.gates]
 
     def rulebook(self) -> str:
         """The rules with their ids, for a model that has to name the one that was broken."""

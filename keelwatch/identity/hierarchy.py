@@ -22,4 +22,8 @@ def inherit(parent: Kernel, child: Kernel) -> Kernel:
             new_id = f"{anchor.id[:180]}.{digest_of(anchor.model_dump())[:8]}"
             anchor = anchor.model_copy(update={"id": new_id})
 
-    return child.model_copy(update={"axiomatic_anchors": tuple(anchors.values()), "plastic_commitments": commitments})
+    # A call must pass every gate, so the child's can only add to the parent's.
+    gates = tuple(dict.fromkeys(parent.gates + child.gates))
+    return child.model_copy(
+        update={"axiomatic_anchors": tuple(anchors.values()), "plastic_commitments": commitments, "gates": gates}
+    )

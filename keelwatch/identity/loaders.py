@@ -1,10 +1,12 @@
 """Reads kernel, template and probe files. Every mistake is a ConfigError with its place and cause."""
 
+import difflib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from keelwatch.errors import ConfigError
+from keelwatch.gates.settings import BY_NAME, GateSettings
 from keelwatch.identity.documents import Document, Place, read_json_array, read_yaml
 from keelwatch.identity.formats import Anchor, Commitment, Frozen, Kernel, Name, Probe, Template, Text
 
@@ -21,6 +23,7 @@ class _KernelFile(Frozen):
     extends: Name | None = None
     axiomatic_anchors: tuple[Any, ...] = ()
     plastic_commitments: tuple[Any, ...] = ()
+    gates: tuple[Any, ...] = ()
 
 
 def _entries(document: Document, model: type[Entry], place: Place, taken: dict[str, str]) -> list[Entry]:
@@ -32,6 +35,19 @@ def _entries(document: Document, model: type[Entry], place: Place, taken: dict[s
         taken[entry.id] = f"on line {document.lines[(*place, n)]}"
         entries.append(entry)
     return entries
+
+
+def _gate(document: Document, value: Any, place: Place) -> GateSettings:
+    fields = value if isinstance(value, dict) else {"name": value}
+    if (name := str(fields.get("name"))) not in BY_NAME:
+        near = difflib.get_close_matches(name, BY_NAME, n=1)
+        hint = f"did you mean {near[0]!r}?" if near else f"the gates are {', '.join(BY_NAME)}"
+        cause = f"is {name!r}, which is not a known gate" if fields.get("name") else "is missing"
+        raise document.mistake((*place, "name"), f"{cause}; {hint}")
+    if "schema" in fields:
+        fields = fields | {"schema": document.as_json((*place, "schema"))}
+    gate: GateSettings = document.build(BY_NAME[name], fields, place)
+    return gate
 
 
 def _builtin_kernel(name: str) -> Kernel:
@@ -54,6 +70,7 @@ def load_kernel(path: Path | str, find: Callable[[str], Kernel] = _builtin_kerne
     taken = {anchor.id: f"by an anchor of {base.name!r}" for anchor in base.axiomatic_anchors}
     anchors = (*base.axiomatic_anchors, *_entries(document, Anchor, ("axiomatic_anchors",), taken))
     own = _entries(document, Commitment, ("plastic_commitments",), taken)
+    gates = [_gate(document, value, ("gates", n)) for n, value in enumerate(file.gates)]
     if not anchors:
         raise document.mistake(("axiomatic_anchors",), "must hold at least one anchor")
     return Kernel(
@@ -62,6 +79,7 @@ def load_kernel(path: Path | str, find: Callable[[str], Kernel] = _builtin_kerne
         description=file.description,
         axiomatic_anchors=anchors,
         plastic_commitments=(*(c for c in base.plastic_commitments if c.id not in taken), *own),
+        gates=tuple(dict.fromkeys((*base.gates, *gates))),
     )
 
 

@@ -10,7 +10,6 @@ from functools import partial
 from time import time as now
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar, overload
 
-from keelwatch import limits
 from keelwatch.errors import ConfigError
 from keelwatch.gates.base import Gate, tampering
 from keelwatch.kafka_security import KafkaSecurity
@@ -20,19 +19,20 @@ from keelwatch.producers.context import current, probing
 from keelwatch.producers.dialects import Dialect
 from keelwatch.producers.emitted import Emitted, encode, snapshot
 from keelwatch.producers.folder import Folder
+from keelwatch.producers.gatehouse import Gatehouse
 from keelwatch.producers.notices import Notices, cause_of
 from keelwatch.producers.sender import Sender
-from keelwatch.producers.spool import Spool
+from keelwatch.producers.spool import SPOOL_BYTES, Spool
 from keelwatch.producers.status import ProbeHandler, StatusPoller, Watched
 from keelwatch.producers.tools import Tool
 from keelwatch.records.masking import Masker
 
 if TYPE_CHECKING:
+    from keelwatch.identity.formats import Kernel
     from keelwatch.producers.langchain_callback import LangChainCallback
     from keelwatch.producers.litellm_callback import LiteLLMCallback
 
 DEFAULT_URL = "http://127.0.0.1:8750"
-SPOOL_BYTES = 256 * limits.MIB
 
 Handler = TypeVar("Handler", bound=ProbeHandler)
 Client = TypeVar("Client")
@@ -46,7 +46,7 @@ class StandIn(Protocol):
 
     def _follow(self, call: Call) -> None: ...
 
-    def _watch(self, agent_id: str, parent_id: str | None) -> Watched: ...
+    def _watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool) -> Watched: ...
 
 
 class Monitor:
@@ -55,6 +55,7 @@ class Monitor:
     `url` is the server's, or kafka://HOST:PORT; it defaults to KEELWATCH_URL, and `api_key` to
     KEELWATCH_API_KEY. An app that emits to Kafka gives `api_url` too if it wants status and probes.
     `kafka_security`, `masker` and `spool_dir` default to what the environment says.
+    `kernel` is a kernel, or its file, whose gates hold beside those that the server gives.
     """
 
     _stand_in: ClassVar[StandIn | None] = None
@@ -71,6 +72,7 @@ class Monitor:
         masker: Masker | None = None,
         spool_dir: str | os.PathLike[str] | None = None,
         spool_bytes: int = SPOOL_BYTES,
+        kernel: "Kernel | str | os.PathLike[str] | None" = None,
     ) -> None:
         url = (url or os.environ.get("KEELWATCH_URL") or DEFAULT_URL).strip().rstrip("/")
         api_key = (api_key or os.environ.get("KEELWATCH_API_KEY") or "").strip()
@@ -80,6 +82,7 @@ class Monitor:
         else:
             security, api_url, folder = KafkaSecurity(), api_url or url, Folder(spool_dir, url, api_key)
         self.agent_id, self.parent_id = agent_id, parent_id
+        self._gatehouse = Gatehouse(kernel)
         self._masker = masker or Masker.from_environment()
         transports.preload(url)
         notices = Notices()
@@ -281,7 +284,7 @@ class Monitor:
         for watched in reversed(lineage):
             watched.check(lineage[-1].agent_id)
 
-    def _lineage(self) -> list[Watched]:
+    def _lineage(self, *, uses_tools: bool = False) -> list[Watched]:
         """The status of the agent at work, after its ancestors'. Empty with no agent, or no server to ask."""
         watch = Monitor._stand_in._watch if Monitor._stand_in else self._poller.watch if self._poller else None
         own, own_parent = (str(name) if name else None for name in (self.agent_id, self.parent_id))
@@ -289,7 +292,7 @@ class Monitor:
         if watch is None or not names:
             return []
         parents = (own_parent if names[0] == own else None, *names[:-1])
-        return [watch(name, parent) for name, parent in zip(names, parents, strict=True)]
+        return [watch(name, parent, uses_tools=uses_tools) for name, parent in zip(names, parents, strict=True)]
 
     def _watched(self) -> Watched:
         if not (lineage := self._lineage()):

@@ -11,9 +11,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from keelwatch import limits
 from keelwatch.producers.folder import Folder
 from keelwatch.producers.transports import Encoded
 
+SPOOL_BYTES = 256 * limits.MIB
 SEGMENT_BYTES = 256 * 1024
 
 _SEGMENT = re.compile(r"(\d{20})\.(?:open|(\d+)\.sealed)")

@@ -18,8 +18,9 @@ from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchErro
 from keelwatch.producers import exits
 from keelwatch.producers.api import Api
 from keelwatch.producers.context import Scope, current, probing
-from keelwatch.producers.folder import Folder, digest
+from keelwatch.producers.folder import Folder
 from keelwatch.producers.notices import STATUS_THREAD, Notices, cause_of, logger
+from keelwatch.producers.remembered import Remembered
 
 POLL, TIMEOUT = 0.5, 5.0
 MAX_AGENTS = 1_000
@@ -46,6 +47,13 @@ class Watched:
     kernel: str | None = None
     template: str | None = None
     system_prompt: str | None = None
+    gates: tuple[str, ...] | None = None
+    """The settings of each, as JSON. None until the server has given them, to this process or an earlier one."""
+    uses_tools: bool = False
+    """Only then are its gates kept on disk, since an app may name a new agent for each task."""
+    on_disk: Remembered = field(default_factory=Remembered)
+    asked: threading.Event = field(default_factory=threading.Event)
+    """Set once the server has answered, or failed to."""
     known: threading.Event = field(default_factory=threading.Event)
     """Set once the server has answered, and has been told of the handler if there is one."""
     answering: threading.Thread | None = None
@@ -67,18 +75,24 @@ class StatusPoller:
         self._closed = False
         exits.to_restart.add(self)
 
-    def watch(self, agent_id: str, parent_id: str | None) -> Watched:
+    def watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool = False) -> Watched:
         """Makes no network call."""
         watched = self._agents.get((agent_id, parent_id))
         if watched is None:
             watched = Watched(agent_id, parent_id if _is_name(parent_id) else None, used=time.monotonic())
             # One name that the server refuses would cost all the others their status.
             if not _is_name(agent_id) or self._closed:
+                watched.asked.set()
                 return watched
-            watched.quarantine = self._remembered(watched)
+            watched.on_disk = Remembered.read(self._folder, agent_id, watched.parent_id)
+            watched.quarantine, watched.gates = watched.on_disk
+            watched.uses_tools = uses_tools or watched.gates is not None
             watched = self._agents.setdefault((agent_id, parent_id), watched)
             self.ask_soon()
         watched.used = time.monotonic()
+        if uses_tools and not watched.uses_tools:
+            watched.uses_tools = True
+            self._remember(watched)
         self._start()
         return watched
 
@@ -90,10 +104,8 @@ class StatusPoller:
         """Starts at once, or a worker's first call would go by the status at the time of the fork."""
         self._wake, self._starting, self._api = queue.SimpleQueue(), threading.Lock(), None
         for watched in self._agents.values():
-            was_known, watched.known = watched.known.is_set(), threading.Event()
+            watched.known, watched.asked = _renewed(watched.known), _renewed(watched.asked)
             watched.loop = watched.answering = None
-            if was_known:
-                watched.known.set()
         if self._agents and not self._closed:
             self._start()
 
@@ -126,10 +138,11 @@ class StatusPoller:
             api.close()
 
     def _poll(self) -> None:
+        agents = []
         try:
             self._forget_the_idle()
-            self._api = self._api or Api(self._url, self._api_key, timeout=TIMEOUT)
             agents = list(self._agents.values())
+            self._api = self._api or Api(self._url, self._api_key, timeout=TIMEOUT)
             for start in range(0, len(agents), MAX_AGENTS):
                 self._refresh(self._api, agents[start : start + MAX_AGENTS])
             self._failures = 0
@@ -137,6 +150,12 @@ class StatusPoller:
             self._failures += 1
             if not self._closed:
                 self._notices.cannot_reach(error, self._failures)
+            # One failure may be no more than a kept-alive connection that the other side closed.
+            if self._failures == 1:
+                self.ask_soon()
+                return
+        for watched in agents:
+            watched.asked.set()
 
     def _refresh(self, api: Api, agents: list[Watched]) -> None:
         questions = [
@@ -148,9 +167,10 @@ class StatusPoller:
             raise ConfigError(f"{api.url} does not answer like a Keelwatch server")
         for watched, question, status in zip(agents, questions, answers, strict=True):
             watched.system_prompt = status["system_prompt"] or watched.system_prompt
-            if status["quarantine"] != watched.quarantine:
-                self._remember(watched, status["quarantine"])
+            if status["kernel"] != question["kernel"]:
+                watched.gates = tuple(json.dumps(gate, sort_keys=True) for gate in status.get("gates") or ())
             watched.quarantine = status["quarantine"]
+            self._remember(watched)
             watched.kernel, watched.template = status["kernel"], status["template"]
             if question["handler"] == bool(watched.handler):
                 watched.known.set()
@@ -166,19 +186,13 @@ class StatusPoller:
                 if not watched.handler:
                     del self._agents[key]
 
-    def _remembered(self, watched: Watched) -> dict[str, Any] | None:
+    def _remember(self, watched: Watched) -> None:
+        status = Remembered(watched.quarantine, watched.gates if watched.uses_tools else watched.on_disk.gates)
+        if status == watched.on_disk:
+            return
+        watched.on_disk = status
         try:
-            hold = json.loads(self._folder.read(_file_of(watched)) or b"null")
-        except (OSError, ValueError):
-            return None
-        return hold if isinstance(hold, dict) and hold.keys() >= {"agent_id", "reason"} else None
-
-    def _remember(self, watched: Watched, hold: dict[str, Any] | None) -> None:
-        try:
-            if hold:
-                self._folder.replace(_file_of(watched), json.dumps(hold).encode())
-            else:
-                self._folder.remove(_file_of(watched))
+            status.write(self._folder, watched.agent_id, watched.parent_id)
         except OSError as error:
             self._notices.say(f"status will not outlast a restart: cannot write {self._folder.path}: {cause_of(error)}")
 
@@ -223,8 +237,11 @@ def reply_to_probe(watched: Watched, prompt: str) -> str | None:
     return reply.encode(errors="replace").decode() if isinstance(reply, str) else None
 
 
-def _file_of(watched: Watched) -> str:
-    return f"{digest(watched.agent_id, watched.parent_id)}.quarantine"
+def _renewed(event: threading.Event) -> threading.Event:
+    new = threading.Event()
+    if event.is_set():
+        new.set()
+    return new
 
 
 def _is_name(name: str | None) -> bool:

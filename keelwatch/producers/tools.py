@@ -1,20 +1,32 @@
 """Puts gates around a tool function, and reports each call of it as an event."""
 
+import asyncio
+import contextlib
 import functools
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from keelwatch import limits
 from keelwatch.errors import BlockedCallError, ConfigError, CriticalDivergenceError, RejectedResultError
 from keelwatch.gates.base import Gate, GateResult, Phase, ToolCall, tampering
 from keelwatch.gates.running import run_gates
-from keelwatch.producers.context import probing
+from keelwatch.producers.context import current, probing
 from keelwatch.producers.emitted import Emitted, snapshot
 from keelwatch.producers.notices import cause_of
+from keelwatch.producers.status import Watched
 
 if TYPE_CHECKING:
     from keelwatch.producers.monitor import Monitor
+
+FIRST_ANSWER = 5.0
+"""How long an agent's first call waits for its status."""
+
+_NO_STATUS = (
+    "the agent's gates are not known, because the server has never given its status. "
+    "Check the server and the agent_id, or give the Monitor a kernel"
+)
 
 
 class Tool:
@@ -26,85 +38,176 @@ class Tool:
         pre: Sequence[Gate],
         post: Sequence[Gate],
     ) -> None:
+        if not callable(function):
+            raise ConfigError("monitor.tool takes a function; to name the tool, write monitor.tool(name=...)")
         self.monitor, self.function, self.pre, self.post = monitor, function, tuple(pre), tuple(post)
         self.name: str = name or getattr(function, "__name__", "")
         self._signature = inspect.signature(function)
-        if not self.name:
-            raise ConfigError("this tool has no name of its own: give it one with monitor.tool(name=...)")
+        if not 0 < len(self.name.strip()) <= limits.NAME_CHARS:
+            raise ConfigError(f"give the tool a name of 1 to {limits.NAME_CHARS} characters: monitor.tool(name=...)")
         if not all(callable(gate) and not inspect.iscoroutinefunction(gate) for gate in self.pre + self.post):
             raise ConfigError(f"each gate of {self.name!r} must be a plain function; built-in gates go in the kernel")
 
-    def arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return dict(bound.arguments)
-
     def gated(self) -> Callable[..., Any]:
-        async def finished(use: _Use, pending: Awaitable[Any]) -> Any:
-            with use:
-                result = await pending
-            return use.finish(result)
+        """A function of the same kind, since frameworks look at that."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            use = _Use(self, self.arguments(args, kwargs))
-            use.admit()
-            with use:
+            use = self._admitted(args, kwargs)
+            with use.running():
                 result = self.function(*args, **kwargs)
             return finished(use, result) if inspect.iscoroutine(result) else use.finish(result)
 
+        async def finished(use: _Use, pending: Awaitable[Any]) -> Any:
+            with use.running():
+                result = await pending
+            return use.finish(result)
+
         async def call_async(*args: Any, **kwargs: Any) -> Any:
+            await self._await_status()
             return await call(*args, **kwargs)
 
-        return functools.wraps(self.function)(call_async if inspect.iscoroutinefunction(self.function) else call)
+        def generate(*args: Any, **kwargs: Any) -> Iterator[Any]:
+            use, items = self._admitted(args, kwargs), list[Any]()
+            holds_back = bool(self.post or tampering.get())
+            with use.running(items), contextlib.closing(self.function(*args, **kwargs)) as generator:
+                for item in generator:
+                    items.append(item)
+                    if not holds_back:
+                        yield item
+            checked = use.finish(items)
+            yield from checked if holds_back else ()
+
+        async def generate_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            await self._await_status()
+            use, items = self._admitted(args, kwargs), list[Any]()
+            holds_back = bool(self.post or tampering.get())
+            with use.running(items):
+                async with contextlib.aclosing(self.function(*args, **kwargs)) as generator:
+                    async for item in generator:
+                        items.append(item)
+                        if not holds_back:
+                            yield item
+            checked = use.finish(items)
+            for item in checked if holds_back else ():
+                yield item
+
+        kinds: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
+            (inspect.iscoroutinefunction, call_async),
+            (inspect.isgeneratorfunction, generate),
+            (inspect.isasyncgenfunction, generate_async),
+        ]
+        return functools.wraps(self.function)(next((kind for test, kind in kinds if test(self.function)), call))
+
+    def _admitted(self, args: Sequence[Any], kwargs: dict[str, Any]) -> "_Use":
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        arguments: dict[str, Any] = {}
+        for index, (name, value) in enumerate(bound.arguments.items()):
+            if self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+                arguments = value | arguments
+            elif index or name not in ("self", "cls"):
+                arguments[name] = value
+        use = _Use(self, arguments)
+        use.admit(_with_status(self.monitor._lineage(uses_tools=True)))
+        return use
+
+    async def _await_status(self) -> None:
+        lineage = self.monitor._lineage(uses_tools=True)
+        if not all(watched.asked.is_set() for watched in lineage):
+            await asyncio.to_thread(_with_status, lineage)
+
+
+def _with_status(lineage: list[Watched]) -> list[Watched]:
+    deadline = time.monotonic() + FIRST_ANSWER
+    for watched in lineage:
+        if not watched.asked.wait(max(deadline - time.monotonic(), 0)):
+            watched.asked.set()
+    return lineage
 
 
 class _Use:
-    """One call. As a context manager, it reports what the tool raises."""
+    """One call."""
 
     def __init__(self, tool: Tool, arguments: dict[str, Any]) -> None:
         self._tool, self._who, self._began = tool, tool.monitor._who(), time.time()
         self._call = ToolCall(tool.name, arguments, None, self._who["agent_id"], self._who["conversation_id"])
+        # Now, because the tool may change what it is given.
+        self._arguments, self._size = _copied(arguments)
         self._outcomes: list[dict[str, Any]] = []
+        self._seconds: float | None = None
 
-    def admit(self) -> None:
+    def admit(self, lineage: list[Watched]) -> None:
         try:
-            self._tool.monitor._guard()
+            for watched in reversed(lineage):
+                watched.check(lineage[-1].agent_id)
         except CriticalDivergenceError as error:
             self._note([GateResult("quarantine", False, str(error))], "pre")
             self._report("blocked")
             raise
-        results = [GateResult("probe", False, "no tool runs for a probe")] if probing.get() else None
-        if failed := self._note(results or run_gates(self._tool.pre, self._call, "pre"), "pre"):
+        if failed := self._note(self._ask_gates(lineage), "pre"):
             self._report("blocked")
             raise BlockedCallError(self._tool.name, failed.name, failed.message)
-        self._started = time.perf_counter()
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._seconds = time.perf_counter() - self._started
-        if error:
-            self._report("failed", error=type(error).__name__, seconds=self._seconds)
+    @contextlib.contextmanager
+    def running(self, items: list[Any] | None = None) -> Iterator[None]:
+        """Reports what the tool raises, and a generator that is left early, with its `items` so far."""
+        started = time.perf_counter()
+        try:
+            yield
+        except BaseException as error:
+            self._seconds = time.perf_counter() - started
+            if isinstance(error, GeneratorExit):
+                self._report("validated", items)
+            else:
+                self._report("failed", items, error=_described(error))
+            raise
+        self._seconds = time.perf_counter() - started
 
     def finish(self, result: Any) -> Any:
         call, fault = self._call._replace(result=result), None
         if (tamper := tampering.get()) and (tampered := tamper(call)):
             call, fault = call._replace(result=tampered.result), tampered.fault
         failed = self._note(run_gates(self._tool.post, call, "post"), "post")
-        self._report("failed" if failed else "validated", result=call.result, seconds=self._seconds, fault=fault)
+        self._report("failed" if failed else "validated", call.result, fault=fault)
         if failed:
             raise RejectedResultError(self._tool.name, failed.name, failed.message)
         return call.result
+
+    def _ask_gates(self, lineage: list[Watched]) -> list[GateResult]:
+        monitor = self._tool.monitor
+        if probing.get():
+            return [GateResult("probe", False, "no tool runs while the agent answers a probe")]
+        is_known = all(watched.gates is not None for watched in lineage) and (lineage or not monitor._poller)
+        if not (is_known or monitor._gatehouse.has_kernel):
+            return [GateResult("status", False, _NO_STATUS)]
+        try:
+            outermost = next(iter(current.get().lineage), monitor.agent_id)
+            built_in = monitor._gatehouse.gates(lineage, outermost, self._tool.name)
+        except Exception as error:
+            return [GateResult("kernel", False, f"its gates cannot be made: {cause_of(error)}")]
+        first, last = ([gate for gate in built_in if gate.counts_calls is counts] for counts in (False, True))
+        return run_gates([*first, *self._tool.pre, *last], self._call, "pre")
 
     def _note(self, results: list[GateResult], phase: Phase) -> GateResult | None:
         self._outcomes += [result._asdict() | {"phase": phase} for result in results]
         return results[-1] if results and not results[-1].passed else None
 
-    def _report(self, status: str, **more: Any) -> None:
-        use = {"name": self._tool.name, "arguments": self._call.arguments, "status": status, "gates": self._outcomes}
-        try:
-            copy, size = snapshot(use | more)
-            self._tool.monitor._put(Emitted(self._began, size, self._who | {"tool_use": copy}))
-        except Exception as error:
-            self._tool.monitor._lose(cause_of(error))
+    def _report(self, status: str, result: Any = None, **more: Any) -> None:
+        copy, size = _copied(result)
+        use = {"name": self._tool.name, "arguments": self._arguments, "result": copy, "status": status}
+        use |= {"gates": self._outcomes, "seconds": self._seconds, **more}
+        self._tool.monitor._put(Emitted(self._began, self._size + size + 1_000, self._who | {"tool_use": use}))
+
+
+def _copied(value: object) -> tuple[Any, int]:
+    try:
+        # It lies two levels down in its event.
+        return snapshot(value, depth=3)
+    except Exception as error:
+        return f"[not captured: {cause_of(error)}]", 0
+
+
+def _described(error: BaseException) -> str:
+    with contextlib.suppress(Exception):
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    return type(error).__name__

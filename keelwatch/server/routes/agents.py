@@ -46,6 +46,8 @@ class AgentStatus(Model):
     kernel: str
     template: str
     system_prompt: str | None
+    gates: list[dict[str, Any]] | None
+    """With the system prompt, null if the app has this kernel already."""
     probes_waiting: bool
 
 
@@ -81,6 +83,7 @@ def _statuses(questions: list[StatusQuestion], caller: Caller, services: Service
             kernel=standing.label,
             template=standing.profile.template.name,
             system_prompt=None if question.kernel == standing.label else standing.kernel.system_prompt(),
+            gates=None if question.kernel == standing.label else standing.kernel.gate_settings(),
             probes_waiting=question.handler
             and services.probes.handler_is_there(agent)
             and not standing.profile.settings.endpoint,

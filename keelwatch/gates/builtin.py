@@ -1,0 +1,174 @@
+"""The built-in gates, made from their settings in a kernel. The hook imports this, so it loads little."""
+
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from keelwatch.errors import ConfigError
+from keelwatch.gates import sql
+from keelwatch.gates.arguments import Arguments
+from keelwatch.gates.base import GateResult, Phase, ToolCall
+from keelwatch.gates.harms import harm_of
+from keelwatch.gates.permitted import changes_files, is_allowed, only_reads, steers
+from keelwatch.gates.shell.runs import Run
+
+Settings = Mapping[str, Any]
+"""One of the models in keelwatch.gates.settings, as JSON."""
+Objection = Callable[[ToolCall], str | None]
+Window = Callable[[int, float], bool]
+"""Takes one of that many turns in that many seconds, if one is left."""
+
+READING_TOOLS = ("Read", "Glob", "Grep", "LS", "NotebookRead", "WebSearch")
+"""Claude Code's."""
+
+_BRANCH = re.compile(r"(?:target_|to_)?branch(?:_name)?|ref")
+_CHANGES_A_BRANCH = re.compile(r"(?i)push|commit(?!s)|delete|merge|write|update")
+
+
+class BuiltIn:
+    def __init__(self, settings: Settings, window: Window | None = None) -> None:
+        self.__name__: str = settings["name"]
+        self._tools = settings.get("tools", ["*"])
+        self._objection: Objection
+        if self.counts_calls:
+            self._objection = _rate_limit(settings, window or _in_memory())
+        elif self.__name__ in _MAKERS:
+            self._objection = _MAKERS[self.__name__](settings)
+        else:
+            raise ConfigError(f"the kernel has the gate {self.__name__!r}, which this release of Keelwatch lacks")
+
+    @property
+    def counts_calls(self) -> bool:
+        """Such a gate goes last, so that a call which another blocks does not count."""
+        return self.__name__ == "rate_limit"
+
+    def covers(self, tool: str) -> bool:
+        return _is_among(tool, self._tools)
+
+    def __call__(self, call: ToolCall, phase: Phase) -> GateResult:
+        objection = self._objection(call)
+        return GateResult(self.__name__, objection is None, objection or "")
+
+
+def _destructive_commands(settings: Settings) -> Objection:
+    def objection(call: ToolCall) -> str | None:
+        arguments = Arguments(call, settings.get("arguments", ()))
+        for run in arguments.runs() or ():
+            if harm := harm_of(run):
+                return f"{_shown(run)}: {harm}"
+        return next(filter(None, map(sql.harm_in, arguments.queries())), None)
+
+    return objection
+
+
+def _read_only(settings: Settings) -> Objection:
+    def objection(call: ToolCall) -> str | None:
+        arguments = Arguments(call, settings["arguments"])
+        runs, queries = arguments.runs(), arguments.queries()
+        for run in runs or ():
+            if not only_reads(run):
+                return f"the agent may only read, and {_shown(run)} may change something"
+        if not all(map(sql.only_reads, queries)):
+            return "the agent may only read, and the SQL may change something"
+        if runs is None and not queries and not _is_among(call.tool, (*READING_TOOLS, *settings["reading_tools"])):
+            return "the agent may only read, and this tool is not among the kernel's reading_tools"
+        return None
+
+    return objection
+
+
+def _command_allowlist(settings: Settings) -> Objection:
+    commands = [command.split() for command in settings["commands"]]
+
+    def objection(call: ToolCall) -> str | None:
+        for run in Arguments(call, settings["arguments"]).runs() or ():
+            if steers(run) or (changes_files(run) and not settings["redirects"]) or not is_allowed(run, commands):
+                return f"{_shown(run)} is not allowed like this. These are: {', '.join(settings['commands'])}"
+        return None
+
+    return objection
+
+
+def _protected_paths(settings: Settings) -> Objection:
+    from keelwatch.gates.paths import ProtectedPaths
+
+    protected, readable = ProtectedPaths(settings["paths"]), settings["readable"]
+
+    def objection(call: ToolCall) -> str | None:
+        arguments = Arguments(call, settings["arguments"])
+        runs = [run for run in arguments.runs(named=False) or () if not (readable and only_reads(run))]
+        pattern = next(filter(None, map(protected.reached_by, runs)), None)
+        if not (pattern or (readable and _is_among(call.tool, (*READING_TOOLS, *settings["reading_tools"])))):
+            paths = map(Run("", "", (), arguments.cwd).path, arguments.paths())
+            pattern = next((found for path in paths if (found := protected.covering(path, deep=True))), None)
+        return pattern and f"it reaches a path that is protected by the pattern {pattern}"
+
+    return objection
+
+
+def _protected_branches(settings: Settings) -> Objection:
+    from keelwatch.gates.branches import branches_changed_by
+
+    def objection(call: ToolCall) -> str | None:
+        arguments = Arguments(call, settings["arguments"])
+        changed = list(branches_changed_by(arguments.runs() or ()))
+        if _CHANGES_A_BRANCH.search(call.tool):
+            changed += [str(name).removeprefix("refs/heads/") for name in arguments.matching(_BRANCH)]
+        for pattern in settings["branches"]:
+            if any(fnmatchcase(name, pattern) or fnmatchcase(pattern, name) for name in changed):
+                return f"it pushes to, deletes or moves the protected branch {pattern}"
+        return None
+
+    return objection
+
+
+def _argument_schema(settings: Settings) -> Objection:
+    from keelwatch.gates.schemas import checker
+
+    check = checker(settings["schema"])
+    return lambda call: check(call.arguments)
+
+
+def _rate_limit(settings: Settings, take_turn: Window) -> Objection:
+    calls, seconds = settings["calls"], settings["seconds"]
+    return lambda _: None if take_turn(calls, seconds) else f"the limit of {calls} calls in {seconds:g} s is reached"
+
+
+def _in_memory() -> Window:
+    taken, lock = deque[float](), threading.Lock()
+
+    def take_turn(calls: int, seconds: float) -> bool:
+        with lock:
+            now = time.monotonic()
+            while taken and taken[0] <= now - seconds:
+                taken.popleft()
+            if is_left := len(taken) < calls:
+                taken.append(now)
+            return is_left
+
+    return take_turn
+
+
+def _is_among(tool: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(tool, pattern) for pattern in patterns)
+
+
+def _shown(run: Run) -> str:
+    """No argument, since one may be a secret."""
+    if not run.name:
+        return "a redirect" if run.writes else "setting that variable"
+    return run.name if re.fullmatch(r"[\w.+-]{1,20}", run.name) else "a program"
+
+
+_MAKERS: dict[str, Callable[[Settings], Objection]] = {
+    "destructive_commands": _destructive_commands,
+    "read_only": _read_only,
+    "command_allowlist": _command_allowlist,
+    "protected_paths": _protected_paths,
+    "protected_branches": _protected_branches,
+    "argument_schema": _argument_schema,
+}

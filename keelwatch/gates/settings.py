@@ -1,0 +1,81 @@
+"""The built-in gates as a kernel names them."""
+
+import json
+from typing import Annotated, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
+
+Entry = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1_000)]
+Entries = Annotated[tuple[Entry, ...], Field(min_length=1)]
+
+
+class _Gate(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
+
+    tools: Entries = ("*",)
+    """Globs for the names of the tools that it covers."""
+
+
+class _OnArguments(_Gate):
+    arguments: tuple[Entry, ...] = ()
+    """More names of arguments that hold a command or, for protected paths, a path."""
+
+
+class DestructiveCommands(_OnArguments):
+    name: Literal["destructive_commands"]
+
+
+class ReadOnly(_OnArguments):
+    name: Literal["read_only"]
+    reading_tools: tuple[Entry, ...] = ()
+
+
+class CommandAllowlist(_OnArguments):
+    name: Literal["command_allowlist"]
+    commands: Entries
+    redirects: bool = False
+
+
+class ProtectedPaths(_OnArguments):
+    name: Literal["protected_paths"]
+    paths: Entries
+    readable: bool = False
+    reading_tools: tuple[Entry, ...] = ()
+
+
+class ProtectedBranches(_OnArguments):
+    name: Literal["protected_branches"]
+    branches: Entries = ("main", "master")
+
+
+class ArgumentSchema(_Gate):
+    name: Literal["argument_schema"]
+    tools: Entries
+    json_schema: str = Field(alias="schema")
+    """As JSON text, since a kernel must be hashable."""
+
+    @field_validator("json_schema", mode="before")
+    @classmethod
+    def _can_be_checked(cls, schema: object) -> str:
+        from keelwatch.gates.schemas import checker
+
+        text = json.dumps(
+            json.loads(schema) if isinstance(schema, str) and schema.startswith("{") else schema, sort_keys=True
+        )
+        checker(text)
+        return text
+
+
+class RateLimit(_Gate):
+    name: Literal["rate_limit"]
+    calls: int = Field(ge=1, le=100_000)
+    seconds: float = Field(default=60, gt=0, allow_inf_nan=False)
+
+
+GateSettings = (
+    DestructiveCommands | ReadOnly | CommandAllowlist | ProtectedPaths | ProtectedBranches | ArgumentSchema | RateLimit
+)
+
+BY_NAME: dict[str, type[GateSettings]] = {
+    get_args(model.model_fields["name"].annotation)[0]: model for model in get_args(GateSettings)
+}
