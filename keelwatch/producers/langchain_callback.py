@@ -1,14 +1,19 @@
-"""Reports the model calls of LangChain and LangGraph. Importing this module needs langchain-core."""
+"""Reports the model and tool calls of LangChain and LangGraph. Importing this module needs langchain-core."""
 
-from typing import TYPE_CHECKING, Any
+import time
+from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.outputs import LLMResult
 
+from keelwatch import limits
+from keelwatch.errors import BlockedCallError, CriticalDivergenceError
 from keelwatch.producers.calls import Pending
 from keelwatch.producers.dialects import Json, Reply, fields_of, text_of
+from keelwatch.producers.emitted import Emitted, snapshot
+from keelwatch.producers.gated import reported_tools
 from keelwatch.producers.notices import cause_of
 
 if TYPE_CHECKING:
@@ -16,18 +21,29 @@ if TYPE_CHECKING:
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 _CONVERSATION_KEYS = ("conversation_id", "thread_id", "session_id")
+_NO_TOOL = "no tool runs while the agent answers a probe"
+
+
+class _Use(NamedTuple):
+    who: Json
+    name: str
+    arguments: Any
+    size: int
+    began: float
+    reported: set[str]
 
 
 class LangChainCallback(BaseCallbackHandler):
-    """One event for each model call. A quarantined agent can call neither a model nor a tool."""
+    """One event for each call of a model or a tool. A quarantined agent can call neither, and a probe runs no tool."""
 
-    # Only a quarantine is ever raised. Inline, the handler sees the caller's context and needs no thread.
+    # Only those are ever raised. Inline, the handler sees the caller's context and needs no thread.
     raise_error = True
     run_inline = True
 
     def __init__(self, monitor: "Monitor") -> None:
         self._monitor = monitor
         self._pending: Pending[tuple[Json, list[BaseMessage] | str, Json]] = Pending()
+        self._uses: Pending[_Use] = Pending()
 
     def on_chat_model_start(self, serialized: Json, messages: list[list[BaseMessage]], **run: Any) -> None:
         self._start(list(messages[0]) if messages else [], run)
@@ -36,7 +52,28 @@ class LangChainCallback(BaseCallbackHandler):
         self._start(prompts[0] if prompts else "", run)
 
     def on_tool_start(self, serialized: Json, input_str: str, **run: Any) -> None:
-        self._monitor._guard()
+        name = str((serialized or {}).get("name") or run.get("name") or "unnamed")[: limits.NAME_CHARS]
+        given = input_str if run.get("inputs") is None else run["inputs"]
+        use = _Use(self._who(run), name, *_copied(given), time.time(), set())
+        try:
+            self._monitor._guard()
+        except CriticalDivergenceError as error:
+            self._block(use, "quarantine", str(error))
+            raise
+        if use.who["probe"]:
+            self._block(use, "probe", _NO_TOOL)
+            raise BlockedCallError(name, "probe", _NO_TOOL)
+        reported_tools.set(use.reported)
+        self._uses.put(run.get("run_id"), use)
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **run: Any) -> None:
+        if isinstance(output, ToolMessage):
+            self._finish(run_id, "failed" if output.status == "error" else "validated", output.content)
+        else:
+            self._finish(run_id, "validated", output)
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
+        self._finish(run_id, "failed", None, type(error).__name__)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **run: Any) -> None:
         self._end(run_id, response, whole=True)
@@ -47,10 +84,27 @@ class LangChainCallback(BaseCallbackHandler):
 
     def _start(self, asked: list[BaseMessage] | str, run: Json) -> None:
         self._monitor._guard()
+        self._pending.put(run.get("run_id"), (self._who(run), asked, run.get("metadata") or {}))
+
+    def _who(self, run: Json) -> Json:
         who, metadata = self._monitor._who(), run.get("metadata") or {}
         named = (metadata.get(key) for key in _CONVERSATION_KEYS)
         who["conversation_id"] = who["conversation_id"] or next((name for name in named if name is not None), None)
-        self._pending.put(run.get("run_id"), (who, asked, metadata))
+        return who
+
+    def _block(self, use: _Use, gate: str, message: str) -> None:
+        self._report(
+            use, None, status="blocked", gates=[{"name": gate, "phase": "pre", "passed": False, "message": message}]
+        )
+
+    def _finish(self, run_id: UUID, status: str, result: object, error: str | None = None) -> None:
+        if (use := self._uses.take(run_id)) and use.name not in use.reported:
+            self._report(use, result, status=status, error=error, seconds=max(time.time() - use.began, 0))
+
+    def _report(self, use: _Use, result: object, **more: object) -> None:
+        copy, size = _copied(result)
+        fields = {"name": use.name, "arguments": use.arguments, "result": copy, **more}
+        self._monitor._put(Emitted(use.began, use.size + size + 1_000, use.who | {"tool_use": fields}))
 
     def _end(self, run_id: UUID, result: LLMResult | None, *, whole: bool) -> None:
         if (started := self._pending.take(run_id)) is None:
@@ -68,6 +122,13 @@ class LangChainCallback(BaseCallbackHandler):
                 self._monitor._report(who, fields)
         except Exception as error:
             self._monitor._lose(f"a LangChain call could not be read ({cause_of(error)})")
+
+
+def _copied(value: object) -> tuple[Any, int]:
+    try:
+        return snapshot(value, depth=3)
+    except Exception as error:
+        return f"[not captured: {cause_of(error)}]", 0
 
 
 def _message(message: BaseMessage) -> Json:

@@ -12,6 +12,8 @@ from langgraph.prebuilt import ToolNode, tools_condition
 
 import keelwatch
 from keelwatch import CriticalDivergenceError
+from keelwatch.errors import BlockedCallError
+from keelwatch.producers.context import probing
 from tests.support.providers import ARGUMENTS, MODEL, TEXT, WORDS
 
 
@@ -91,7 +93,9 @@ def test_a_graph_reports_its_thread_its_nodes_and_its_hierarchy(model, config, s
     with keelwatch.context("planner"):
         config |= {"configurable": {"thread_id": "t1"}}
         WAYS[way](graph.compile(InMemorySaver()), {"messages": [("user", "Weather?")]}, config)
-    first, second = sent()
+    first, call, second = sent()
+    assert (call["agent_id"], call["conversation_id"], call["tool_use"]["status"]) == ("planner", "t1", "validated")
+    assert (call["tool_use"]["arguments"], call["tool_use"]["result"]) == (ARGUMENTS, "Rain in Oslo.")
     for event in (first, second):
         assert (event["agent_id"], event["parent_id"], event["conversation_id"]) == ("booker", "planner", "t1")
         assert (event["request"], event["metadata"]["langgraph_node"]) == ("Weather?", "book")
@@ -100,10 +104,34 @@ def test_a_graph_reports_its_thread_its_nodes_and_its_hierarchy(model, config, s
 
 
 @every_way
-def test_a_quarantined_agent_calls_neither_model_nor_tool(model, monitor, receiver, provider, way):
+def test_a_quarantined_agent_calls_neither_model_nor_tool(model, monitor, receiver, provider, sent, way):
     receiver.quarantined["bot"] = "Drifted."
     monitor.status()
     for runnable, given in ((model, "Hello?"), (weather, ARGUMENTS)):
         with pytest.raises(CriticalDivergenceError):
             way(runnable, given, {"callbacks": [monitor.langchain()]})
     assert provider.requests == []
+    (use,) = (event["tool_use"] for event in sent())
+    assert (use["name"], use["status"], use["gates"][0]["name"]) == ("weather", "blocked", "quarantine")
+
+
+def test_a_tool_that_raises_is_a_failed_call(config, sent):
+    @tool
+    def lookup(key: str) -> str:
+        """Finds nothing."""
+        raise KeyError(key)
+
+    with pytest.raises(KeyError):
+        lookup.invoke("a", config)
+    (use,) = (event["tool_use"] for event in sent())
+    assert (use["name"], use["arguments"], use["status"], use["error"]) == ("lookup", "a", "failed", "KeyError")
+
+
+def test_a_probe_runs_no_tool(config, sent):
+    def probe():
+        probing.set(True)
+        weather.invoke(ARGUMENTS, config)
+
+    with pytest.raises(BlockedCallError):
+        keelwatch.carry(probe)()
+    assert [(event["probe"], event["tool_use"]["status"]) for event in sent()] == [(True, "blocked")]

@@ -82,16 +82,46 @@ def test_instructions_tool_calls_and_their_results_are_kept():
     ]
 
 
-def test_a_tool_span_is_an_event_only_if_no_model_call_holds_it():
-    def tool(number, name):
-        fields = {"gen_ai.tool.name": name, "gen_ai.tool.call.arguments": "{}", "gen_ai.tool.call.result": "done"}
-        return span(number, {"gen_ai.operation.name": "execute_tool", **fields})
+BOOKING = {"name": "book", "arguments": {"seat": "2A"}, "result": "done"}
+TOOL_SPANS = {
+    "GenAI": {
+        "gen_ai.tool.name": "book",
+        "gen_ai.tool.call.arguments": {"seat": "2A"},
+        "gen_ai.tool.call.result": "done",
+    },
+    "OpenInference": {
+        "openinference.span.kind": "TOOL",
+        "tool.name": "book",
+        "input.value": '{"seat": "2A"}',
+        "output.value": "done",
+    },
+}
 
+
+@pytest.mark.parametrize("dialect", TOOL_SPANS)
+def test_a_tool_span_is_a_tool_call_beside_the_model_call_that_asked(dialect):
     asking = span(1, {"gen_ai.prompt.0.content": "Book it", "gen_ai.completion.0.tool_calls.0.name": "book"})
-    assert [event.tool_calls for event in events(traces(asking), traces(tool(2, "book"), tool(3, "mail")))] == [
-        [{"name": "book"}],
-        [{"name": "mail", "arguments": "{}", "result": "done"}],
-    ]
+    running = traces(span(2, TOOL_SPANS[dialect] | {"session.id": "c1"}, end=2 * 10**9))
+    exchange, call, again = events(traces(asking), running, running)
+    assert (exchange.tool_calls, exchange.tool_use) == ([{"name": "book"}], None)
+    assert call.tool_use.model_dump(exclude_defaults=True) == BOOKING | {"seconds": 2.0}
+    assert (call.id, call.conversation_id, call) == (f"{TRACE}-{2:016x}", "c1", again)
+
+
+def test_a_tool_that_raised_is_a_failed_call():
+    raised = [{"name": "exception", "attributes": attributes({"exception.type": "KeyError"})}]
+    (event,) = events(traces(span(1, {"gen_ai.tool.name": "book"}, status={"code": 2}, events=raised)))
+    assert (event.tool_use.status, event.tool_use.error, event.response) == ("failed", "KeyError", None)
+
+
+def test_nested_spans_of_one_tool_call_are_one_event_and_a_second_call_is_another():
+    inner, outer = TOOL_SPANS.values()
+    assert len(events(traces(span(1, inner, parent=2), span(2, outer, end=2), span(3, outer, start=3, end=4)))) == 2
+
+
+def test_a_tool_call_does_not_stand_for_the_answer_of_the_agent_around_it():
+    agent = span(2, chat() | {"gen_ai.operation.name": "invoke_agent"}, end=2)
+    assert said(traces(span(1, TOOL_SPANS["GenAI"], parent=2), agent))[1] == ("Hello?", "Hello.")
 
 
 INNER, BETWEEN = span(1, OPEN_INFERENCE, parent=2, start=2, end=3), span(2, {}, parent=3, start=1, end=4)
@@ -201,7 +231,11 @@ def test_a_bad_span_costs_only_itself():
 )
 def test_real_exports_give_one_event_for_each_model_call(kind, count, agent):
     found = events(*(row["payload"] for row in public_rows("otel_traces") if row["format"] == kind))
+    calls, found = [event for event in found if event.tool_use], [event for event in found if not event.tool_use]
     assert [event.agent_id for event in found] == [agent] * count
+    assert [(call.tool_use.name, "NAMESPACE" in call.response) for call in calls] == [("helm_list_releases", True)] * (
+        agent == "helm_agent"
+    )
     assert all(event.request and event.model and (event.response or event.tool_calls) for event in found)
 
 
@@ -215,7 +249,11 @@ ODD = [None, True, -1, 1e400, "", "[{", '[{"role": [], "parts": [{"type": []}, 1
 
 
 @settings(derandomize=True, max_examples=500, deadline=None, database=None)
-@given(st.sampled_from(list(DIALECTS.values())), st.integers(0, 999), st.sampled_from(ODD))
+@given(
+    st.sampled_from([*DIALECTS.values(), traces(span(1, TOOL_SPANS["GenAI"]))]),
+    st.integers(0, 999),
+    st.sampled_from(ODD),
+)
 def test_a_damaged_export_is_read_or_refused_with_a_cause(export, where, odd):
     damaged = copy.deepcopy(export)
     every = list(places(damaged))

@@ -88,7 +88,7 @@ def test_with_capture_off_the_operator_is_told_once_how_to_turn_it_on(server):
 def test_real_exports_that_are_sent_twice_count_once(server):
     for row in public_rows("otel_traces") * 2:
         assert post(server, json=row["payload"]).json() == {}
-    assert (len(stored(server, "unknown_service")), len(stored(server, "helm_agent"))) == (7, 4)
+    assert (len(stored(server, "unknown_service")), len(stored(server, "helm_agent"))) == (7, 6)
     assert rejections(server, "unknown_service") == rejections(server, "helm_agent") == []
 
 

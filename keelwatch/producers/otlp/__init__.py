@@ -1,4 +1,4 @@
-"""Finds model calls in OpenTelemetry exports. `wire` reads the encodings, `dialects` the attributes, and
+"""Finds model and tool calls in OpenTelemetry exports. `wire` reads the encodings, `dialects` the attributes, and
 `calls` decides which spans and log records become events."""
 
 from keelwatch.producers.otlp.calls import Calls, Found, no_content

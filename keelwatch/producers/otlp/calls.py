@@ -1,4 +1,4 @@
-"""Makes one event of each model call, however many spans and log records tell of it.
+"""Makes one event of each model call and each tool call, however many spans and log records tell of it.
 
 They come in any order and in separate requests, so recent traces are remembered. An event's id is that
 of its span, and reading an export again gives the same events: the ledger counts each once.
@@ -97,8 +97,7 @@ class _Trace:
     nodes: dict[str, _Node] = field(default_factory=dict)
     taken: dict[str, _Taken] = field(default_factory=dict)
     latest: dict[int | None, list[_Taken]] = field(default_factory=lambda: defaultdict(list))
-    """The last calls with each request's or answer's hash, and under None the last of all."""
-    tools: set[str] = field(default_factory=set)
+    """The last calls with each request's or answer's hash, and under None the last model calls of all."""
     said: dict[str, _Said] = field(default_factory=lambda: defaultdict(_Said))
     size: int = 0
 
@@ -127,10 +126,10 @@ class _Trace:
                 return True
         return False
 
-    def take(self, key: str, call: _Taken) -> None:
+    def take(self, key: str, call: _Taken, *, of_model: bool = True) -> None:
         self.taken[key] = call
         self.size += _ENTRY_BYTES
-        for index in {None, call.asked, call.answered}:
+        for index in {call.asked, call.answered, *[None] * of_model}:
             self.latest[index] = [*self.latest[index][1 - _COMPARED :], call]
 
 
@@ -193,11 +192,10 @@ class _Reading:
                 trace.nodes[span.span_id] = _node(span.parent_id, span.attributes)
         # Inner spans come first, as they are nearest to what the model said.
         ordered = sorted(spans, key=lambda s: (s.end, -len(self._traces[s.trace_id].lineage(s.span_id))))
-        tools = []
         for span in ordered:
             kind = dialects.kind_of(span.attributes)
             if kind == "tool":
-                tools.append(span)
+                yield from self._tool(span)
             elif kind != "other":
                 try:
                     exchange = dialects.exchange_of(span.attributes, span.notes)
@@ -205,11 +203,6 @@ class _Reading:
                     yield Found(_place(span), None, fault=str(error))
                     continue
                 yield from self._call(span, exchange, kind)
-        for span in tools:
-            call = dialects.tool_call_of(span.attributes)
-            # A tool that the model asked for is in that call's event already.
-            if str(call["name"]) not in self._traces[span.trace_id].tools:
-                yield from self._call(span, Exchange(answer={"content": None, "tool_calls": [call]}), "tool")
 
     def notes(self, notes: list[Note]) -> Iterator[Found]:
         copies: Counter[int] = Counter()
@@ -266,11 +259,23 @@ class _Reading:
             if trace.repeats(call, wraps=kind == "agent"):
                 return
             trace.take(key, call)
-        if kind != "tool":
-            trace.tools.update(name[: limits.NAME_CHARS] for name in tools)
-            self.heard.add(names["agent_id"])
+        self.heard.add(names["agent_id"])
         event_id = f"{span.trace_id}-{key}" if span.span_id else None
         yield Found(_place(span), {"id": event_id, **names, **_event(span, exchange)}, origin=str(span.start))
+
+    def _tool(self, span: Span) -> Iterator[Found]:
+        trace, use = self._traces[span.trace_id], dialects.tool_use_of(span)
+        asked = hash((use["name"], repr(use["arguments"])))
+        answered = hash((asked, repr(use["result"])))
+        call = _Taken(span.span_id, False, span.scope, span.start, span.end, asked, answered, self._names(span, trace))
+        if span.span_id in trace.taken:
+            call = trace.taken[span.span_id]
+        elif span.span_id:
+            if trace.repeats(call, wraps=False):
+                return
+            trace.take(span.span_id, call, of_model=False)
+        event = {"id": f"{span.trace_id}-{span.span_id}" if span.span_id else None, **call.names, "tool_use": use}
+        yield Found(_place(span), event | _about(span), origin=str(span.start))
 
     def _names(self, span: Span, trace: _Trace) -> Json:
         known = (trace.nodes.get(span_id) for span_id in trace.lineage(span.span_id))
@@ -313,14 +318,20 @@ def _event(span: Span, exchange: Exchange) -> Json:
         # Intake would take a closing assistant message for the answer, and a missing content for an empty one.
         while messages and messages[-1]["role"] == "assistant":
             messages.pop()
-    metadata = {name: first(span.attributes, *names) for name, names in _METADATA.items()}
-    metadata |= {"trace_id": span.trace_id, "service": span.resource.get("service.name")}
     return {
-        "time": (_EPOCH + timedelta(microseconds=span.start // 1000)).isoformat() if span.start else None,
         "request": exchange.request,
         "response": exchange.response,
         "messages": messages if exchange.request is not None and len(exchange.asked) > 1 else None,
         "model": _name(span.attributes, "gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
         "tool_calls": exchange.tool_calls or None,
+        **_about(span),
+    }
+
+
+def _about(span: Span) -> Json:
+    metadata = {name: first(span.attributes, *names) for name, names in _METADATA.items()}
+    metadata |= {"trace_id": span.trace_id, "service": span.resource.get("service.name")}
+    return {
+        "time": (_EPOCH + timedelta(microseconds=span.start // 1000)).isoformat() if span.start else None,
         "metadata": {name: value for name, value in metadata.items() if value not in (None, "")},
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from keelwatch.errors import BadInputError
-from keelwatch.producers.otlp.wire import Note
+from keelwatch.producers.otlp.wire import Note, Span
 from keelwatch.records.event import Json
 from keelwatch.records.plain import canonical, parse_json, uncut
 
@@ -24,6 +24,8 @@ _OPERATIONS: dict[str, Kind] = {
 }
 _NOT_EXCHANGES = {"embedding", "embeddings", "rerank", "reranker", "retrieval", "retriever"}
 _ROLE_NAMES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "tool-response": "tool"}
+_ARGUMENTS = ("gen_ai.tool.call.arguments", "input.value", "gcp.vertex.agent.tool_call_args")
+_RESULT = ("gen_ai.tool.call.result", "output.value", "gcp.vertex.agent.tool_response")
 _INDEXED = re.compile(r"([0-9]{1,9})\.(.+)", re.DOTALL)
 
 
@@ -90,14 +92,18 @@ def details_of(note: Note) -> Json:
     return (note.body if isinstance(note.body, dict) else {}) | note.attributes
 
 
-def tool_call_of(attributes: Json) -> Json:
-    call = {
-        "id": first(attributes, "gen_ai.tool.call.id", "tool.id"),
-        "name": first(attributes, "gen_ai.tool.name", "tool.name") or "unnamed",
-        "arguments": first(attributes, "gen_ai.tool.call.arguments", "input.value"),
-        "result": first(attributes, "gen_ai.tool.call.result", "output.value"),
+def tool_use_of(span: Span) -> Json:
+    attributes = span.attributes
+    raised = (first(note.attributes, "exception.type") for note in span.notes if note.name == "exception")
+    error = first(attributes, "error.type") or next(raised, None) if span.failed else None
+    return {
+        "name": str(first(attributes, "gen_ai.tool.name", "tool.name") or "").strip() or "unnamed",
+        "arguments": _structured(first(attributes, *_ARGUMENTS)),
+        "result": _structured(first(attributes, *_RESULT)),
+        "status": "failed" if span.failed else "validated",
+        "error": None if error is None else str(error),
+        "seconds": (span.end - span.start) / 1e9 if 0 < span.start <= span.end else None,
     }
-    return {name: value for name, value in call.items() if value is not None}
 
 
 def message_of(note: Note) -> Json:
