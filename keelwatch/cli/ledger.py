@@ -13,7 +13,8 @@ import click
 
 from keelwatch import limits
 from keelwatch.cli.connect import Target, json_option, settle, with_target
-from keelwatch.cli.output import counted, note, print_json, progress, say, shown
+from keelwatch.cli.output import counted, note, print_json, progress, say
+from keelwatch.cli.proven import print_conversation, print_records
 from keelwatch.errors import BadInputError, BrokenLedgerError, ConfigError, UnavailableError
 from keelwatch.producers.api import Api
 from keelwatch.provenance.bundles import verify_bundle
@@ -40,10 +41,10 @@ _new_file = click.Path(dir_okay=False, path_type=Path)
 def verify(
     target: Target, file: Path | None, key: str | None, kept: Sequence[Path], resume: bool, as_json: bool
 ) -> None:
-    """Check the store, or an export or a proof in FILE, and name the first bad entry. Exit 1 on tampering.
+    """Check the store, or an export, a proof or an audit report in FILE. Exit 1 on tampering.
 
-    The store is checked entry by entry, with the tables that you query. FILE is checked offline, with
-    nothing but the public key.
+    It names the first bad entry. The store is checked entry by entry, with the tables that you query.
+    FILE is checked offline, with nothing but the public key.
     """
     if (file is None) != (key is None) or (file and resume):
         raise click.UsageError("FILE and --key go together, and --resume is for the store")
@@ -73,7 +74,7 @@ def run_verify(api: Api, **check: object) -> dict[str, Any]:
 
 
 def print_verification(result: dict[str, Any]) -> None:
-    what = result.get("kind", "ledger")
+    what = "audit report" if result.get("subject") else result.get("kind", "ledger")
     for warning in result.get("warnings", ()):
         say(warning, "yellow")
     for problem in result["problems"]:
@@ -81,12 +82,10 @@ def print_verification(result: dict[str, Any]) -> None:
     if result["problems"]:
         say(f"The {what} does not verify.", "bold red")
         return
-    for record in result.get("proven", ()):
-        say(f"{record['kind']} {record['id']} of {record['agent_id']}, at {record['time']}", "bold")
-        fields = {**record, **(record["text"] or {})}
-        for name in ("request", "response", "score", "tier", "verdict", "summary"):
-            if fields.get(name) not in (None, ""):
-                say(f"  {name}: {shown(fields[name], 300)}")
+    if subject := result.get("subject"):
+        print_conversation(subject, result["proven"])
+    else:
+        print_records(result.get("proven", ()))
     entries, chains = counted(result["entries"], "entry", "entries"), counted(result["chains"], "chain")
     say(f"The {what} verifies: {entries} in {chains}.", "green")
 
@@ -102,7 +101,7 @@ def export(target: Target, out: Path, text: bool) -> None:
     """
     with target.connect() as api:
         settle(api)
-        lines = _save(api.lines("/v1/export", text=text), out)
+        lines = save(api.lines("/v1/export", text=text), out)
     note(f"Wrote {counted(lines, 'line')} to {out}.")
 
 
@@ -120,7 +119,7 @@ def prove(target: Target, event_id: str, agent: str | None, out: Path | None, te
     with target.connect() as api:
         lines = list(api.lines("/v1/proof", event_id=event_id, agent_id=agent, text=text))
     if out:
-        _save(lines, out)
+        save(lines, out)
         note(f"Wrote the proof to {out}.")
     else:
         click.echo("\n".join(lines))
@@ -135,7 +134,7 @@ def checkpoints(target: Target) -> None:
     click.echo("\n".join(lines).encode())
 
 
-def _save(lines: Iterable[str], out: Path) -> int:
+def save(lines: Iterable[str], out: Path) -> int:
     """Whole or not at all, and private, since it may hold prompts."""
     count, line = 0, "{}"
     try:
@@ -147,13 +146,17 @@ def _save(lines: Iterable[str], out: Path) -> int:
                     file.write(line + "\n")
                     if count % 10_000 == 0:
                         bar.update(task, description=f"Written {count:,} lines")
-            if (last := json.loads(line)).get("type") != "end":
-                cause = last.get("error", "the server stopped before the last line")
-                raise BrokenLedgerError(cause) if last.get("broken") else UnavailableError(cause)
+            check_whole(json.loads(line))
             draft.replace(out)
     except OSError as error:
         raise ConfigError(f"cannot write {out}: {error.strerror}") from None
     return count
+
+
+def check_whole(last: dict[str, Any]) -> None:
+    if last.get("type") != "end":
+        cause = last.get("error", "the server stopped before the last line")
+        raise BrokenLedgerError(cause) if last.get("broken") else UnavailableError(cause)
 
 
 def _lines(path: Path) -> Iterator[bytes]:

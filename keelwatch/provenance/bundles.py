@@ -1,6 +1,6 @@
-"""The files that an auditor checks offline: an export of the ledger, or the proof of one event.
+"""The files that an auditor checks offline: an export of the ledger, an event's proof, a conversation's audit report.
 
-Both are JSON Lines. The first line says which, checkpoints come before the entries that they cover, and the
+All are JSON Lines. The first line says which, checkpoints come before the entries that they cover, and the
 last line signs a digest of all the others. docs/ledger.md gives each line's fields.
 """
 
@@ -9,7 +9,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from keelwatch.errors import BadInputError
 from keelwatch.provenance import merkle
@@ -21,7 +21,7 @@ from keelwatch.records.base import Text
 VERSION = 1
 _END = "keelwatch file 1"
 
-Kind = Literal["export", "proof"]
+Kind = Literal["export", "proof", "audit"]
 Line = dict[str, Any]
 
 
@@ -39,7 +39,14 @@ def proven_line(entry: Entry, text: Text | None, previous: str, path: Sequence[b
     return entry_line(entry, text) | {"previous": previous, "path": [base64.b64encode(h).decode() for h in path]}
 
 
-def write_bundle(kind: Kind, lines: Iterable[Line], signer: Signer, handovers: Sequence[str]) -> Iterator[bytes]:
+def record_in(line: Line) -> dict[str, Any]:
+    """An entry's record, with its text or None."""
+    return {**json.loads(line["record"]), "text": line.get("text")}
+
+
+def write_bundle(
+    kind: Kind, lines: Iterable[Line], signer: Signer, handovers: Sequence[str], subject: Line | None = None
+) -> Iterator[bytes]:
     """If `lines` raises, no last line is written, and the file does not verify."""
     digest = hashlib.sha256()
 
@@ -48,7 +55,9 @@ def write_bundle(kind: Kind, lines: Iterable[Line], signer: Signer, handovers: S
         digest.update(data)
         return data
 
-    yield encoded({"type": kind, "v": VERSION, "handovers": list(handovers)})
+    yield encoded(
+        {"type": kind, "v": VERSION, "handovers": list(handovers)} | ({"subject": subject} if subject else {})
+    )
     yield from map(encoded, lines)
     yield encoded({"type": "end", "note": signer.sign(_END, digest.hexdigest())})
 
@@ -60,7 +69,9 @@ class Verification:
     chains: int = 0
     problems: list[str] = field(default_factory=list)
     proven: list[dict[str, Any]] = field(default_factory=list)
-    """For a proof: each record, with its text if that came along."""
+    """For a proof or an audit report: each record, with its text if that came along."""
+    subject: dict[str, Any] | None = None
+    """For an audit report: its conversation, and the agent that it was narrowed to."""
 
 
 def verify_bundle(lines: Iterable[bytes], key: PublicKey, kept: Sequence[str] = ()) -> Verification:
@@ -72,7 +83,7 @@ def verify_bundle(lines: Iterable[bytes], key: PublicKey, kept: Sequence[str] = 
             try:
                 problem = reader.take(data)
             except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-                problem = "it is not a line of an export or a proof"
+                problem = "it is not a line of an export, a proof or an audit report"
             if problem:
                 reader.result.problems.append(f"line {number}: {problem}")
                 return reader.result
@@ -120,13 +131,14 @@ class _Reader:
         return next((f"{chain}: {problem}" for chain, problem in unfinished if problem), None)
 
     def _begin(self, line: Line) -> str | None:
-        if line["type"] not in ("export", "proof"):
-            return "the first line of an export or a proof is missing"
+        if line["type"] not in get_args(Kind):
+            return "the first line of an export, a proof or an audit report is missing"
         if line["v"] != VERSION:
             return f"the file is not of version {VERSION}, which is the one that this release reads"
         self.result.kind, self._trust = line["type"], Trust(self._key, line["handovers"])
-        if self._kept and line["type"] == "proof":
-            raise BadInputError("a proof covers one event; check kept checkpoints against an export")
+        self.result.subject = line.get("subject")
+        if self._kept and line["type"] != "export":
+            raise BadInputError("this file covers only some entries; check kept checkpoints against an export")
         if not all(map(self._trust.once_vouched_for, self._kept)):
             return "a checkpoint that you kept is not signed with this key, or one that it replaced"
         return None
@@ -152,7 +164,7 @@ class _Reader:
             problem = self._verifiers[chain].check(seq, line["offset"], line["format"], record, line["hash"])
         else:
             problem = None if _is_proven(line, checkpoint) else f"entry {seq} is not in the signed tree"
-            self.result.proven.append(json.loads(record) | {"text": line.get("text")})
+            self.result.proven.append(record_in(line))
         if not problem and "text" in line and Text(**line["text"]).commitment() != json.loads(record)["commitment"]:
             problem = f"the text of entry {seq} is not the one that was sealed"
         self.result.entries += not problem

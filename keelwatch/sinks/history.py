@@ -174,19 +174,19 @@ class History:
         sql = "SELECT DISTINCT agent_id FROM event_rows WHERE tenant = {tenant:String} AND id = {id:String} ORDER BY 1"
         return [agent_id for (agent_id,) in self._clickhouse.rows(sql, tenant=tenant, id=event_id)]
 
-    def places_about(self, agent: Agent, event_id: str) -> list[tuple[str, int, str]]:
-        """The chain and number of an event and its findings, each with its id if its text is about the event."""
-        rows = self._clickhouse.rows(
-            f"SELECT chain, seq, id FROM event_rows WHERE {_AGENT} AND id = {{id:String}} "
-            f"UNION ALL SELECT chain, seq, '' FROM score_rows WHERE {_AGENT} AND event_id = {{id:String}} "
-            f"UNION ALL SELECT chain, seq, if(kind = 'verdict', id, '') FROM finding_rows WHERE {_AGENT} "
-            "AND (event_id = {id:String} OR kind = 'probe_report' "
-            "AND has(JSONExtract(record, 'event_ids', 'Array(String)'), {id:String}))",
-            tenant=agent.tenant,
-            agent=agent.id,
-            id=event_id,
+    def places_about(self, events: Sequence[EventKey]) -> list[tuple[str, int, EventKey | None]]:
+        """The chain and number of these events and their findings, each with its key if its text is about one."""
+        among = "IN {keys:Array(Tuple(String, String, String))}"
+        sql = (
+            f"SELECT chain, seq, tenant, agent_id, id FROM event_rows WHERE {KEYS} UNION ALL "
+            f"SELECT chain, seq, tenant, agent_id, '' FROM score_rows WHERE (tenant, agent_id, event_id) {among} "
+            "UNION ALL SELECT chain, seq, tenant, agent_id, if(kind IN ('verdict', 'certificate', 'suspect_result'), "
+            "id, '') FROM finding_rows ARRAY JOIN arrayPushBack(if(kind = 'probe_report', "
+            "JSONExtract(record, 'event_ids', 'Array(String)'), []), ifNull(event_id, '')) AS about "
+            f"WHERE (tenant, agent_id, about) {among}"
         )
-        return sorted((chain, seq, name) for chain, seq, name in rows)
+        rows = {row for chunk in in_chunks(events) for row in self._clickhouse.rows(sql, keys=chunk)}
+        return [(row[0], row[1], cast(EventKey, row[2:]) if row[4] else None) for row in sorted(rows)]
 
     def beginnings(self, agents: Iterable[Agent]) -> list[tuple[Agent, str, int, datetime]]:
         """For each chain that these agents have events in, the offset and arrival of the first."""

@@ -1,26 +1,33 @@
-"""What the ledger offers an auditor: verifying the store, exporting it, and proving one event."""
+"""What the ledger offers an auditor: verifying the store, exporting it, and proving an event or a conversation."""
 
 import contextlib
+import itertools
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from keelwatch.errors import BadInputError, BrokenLedgerError, UnavailableError
 from keelwatch.provenance import bundles, merkle
 from keelwatch.provenance.bundles import Line
 from keelwatch.provenance.chain import Entry, leaf_of
-from keelwatch.provenance.notes import Checkpoint
+from keelwatch.provenance.notes import Checkpoint, Signer
 from keelwatch.provenance.verifier import ChainVerifier
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.audit import Audit, Auditor, chain_rows, last_rows
+from keelwatch.sinks.conversations import events_of
+from keelwatch.sinks.tables import EventKey
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import READS, is_past
 from keelwatch.stream_agents.signing import Checkpoints
 from keelwatch.stream_agents.store import Store
 
+AUDITED_EVENTS = 50_000
+
+_PROVEN_AT_ONCE = 200
 _CAUGHT_UP_WITHIN = 15.0
 _SIGNER_WITHIN = 10.0
+
+Place = tuple[str, int, EventKey | None]
 
 
 def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> Iterator[Audit]:
@@ -108,29 +115,56 @@ def _changed_text(entry: Entry, texts: Sequence[Text]) -> str | None:
 
 def prove(store: Store, agent: Agent, event_id: str, *, with_text: bool) -> Iterator[bytes]:
     """Every sealed copy of the event, and every finding about it."""
-    seqs = defaultdict(list)
-    places = store.history.places_about(agent, event_id)
-    for chain, seq, _ in places:
-        seqs[chain].append(seq)
-    # A probe report's replies answer Keelwatch's prompts, not this event's, and can be long.
-    texts = store.history.texts([(*agent, name) for *_, name in places if name]) if with_text else {}
+    places = store.history.places_about([(*agent, event_id)])
     signer, checkpoints = store.keys.signer, current_checkpoints(store)
-    lines = [bundles.checkpoint_line(checkpoints[chain], signer) for chain in seqs if chain in checkpoints]
-    for chain, wanted in seqs.items():
-        checkpoint, entries = checkpoints.get(chain), store.ledger.authentic(chain, wanted, store.keys)
-        for seq in sorted(set(wanted)):
-            if checkpoint is None or seq > checkpoint.size:
-                raise UnavailableError("the event is being sealed; try again in a moment")
-            path, text = (
-                store.ledger.span_hashes(chain, merkle.inclusion_spans(seq - 1, checkpoint.size)),
-                texts.get((chain, seq)),
-            )
-            entry, previous = entries.get(seq, (None, ""))
-            if (
-                entry is None
-                or not merkle.is_included(leaf_of(entry.hash), seq - 1, checkpoint.size, path, checkpoint.root)
-                or _changed_text(entry, [text] if text else [])
-            ):
-                raise BrokenLedgerError(f"the ledger does not verify: {chain}: entry {seq} cannot be proved")
-            lines.append(bundles.proven_line(entry, text, previous, path))
+    if _covered(places, checkpoints) != places:
+        raise UnavailableError("the event is being sealed; try again in a moment")
+    lines = list(_proven(store, places, checkpoints, signer, with_text))
     return bundles.write_bundle("proof", lines, signer, store.keys.handovers)
+
+
+def audit_report(
+    store: Store, tenant: str, agent_id: str | None, conversation_id: str, *, with_text: bool
+) -> Iterator[bytes]:
+    """What `prove` gives, for each event of a conversation that the present checkpoints cover."""
+    signer, checkpoints = store.keys.signer, current_checkpoints(store)
+    events = events_of(store.clickhouse, tenant, agent_id, conversation_id, AUDITED_EVENTS + 1)
+    if len(events) > AUDITED_EVENTS:
+        raise BadInputError(f"an audit report holds {AUDITED_EVENTS:,} events at most; name an agent, or use export")
+    if not (places := _covered(store.history.places_about([(tenant, *event) for event in events]), checkpoints)):
+        raise BadInputError(f"there is no conversation with the id {conversation_id!r}")
+    lines = _proven(store, places, checkpoints, signer, with_text)
+    subject = {"conversation_id": conversation_id, "agent_id": agent_id}
+    return bundles.write_bundle("audit", lines, signer, store.keys.handovers, subject)
+
+
+def _covered(places: Sequence[Place], checkpoints: dict[str, Checkpoint]) -> list[Place]:
+    return [(chain, seq, key) for chain, seq, key in places if chain in checkpoints and seq <= checkpoints[chain].size]
+
+
+def _proven(
+    store: Store, places: Sequence[Place], checkpoints: dict[str, Checkpoint], signer: Signer, with_text: bool
+) -> Iterator[Line]:
+    for chain in dict.fromkeys(chain for chain, _, _ in places):
+        yield bundles.checkpoint_line(checkpoints[chain], signer)
+    for chain, of_chain in itertools.groupby(places, lambda place: place[0]):
+        while some := {seq: key for _, seq, key in itertools.islice(of_chain, _PROVEN_AT_ONCE)}:
+            # A probe report's replies answer Keelwatch's prompts, not this event's, so it comes with no key.
+            texts = store.history.texts([key for key in some.values() if key and with_text])
+            yield from _included(store, checkpoints[chain], {seq: texts.get((chain, seq)) for seq in some})
+
+
+def _included(store: Store, checkpoint: Checkpoint, texts: dict[int, Text | None]) -> Iterator[Line]:
+    chain, entries = checkpoint.chain, store.ledger.authentic(checkpoint.chain, texts, store.keys)
+    paths = {seq: merkle.inclusion_spans(seq - 1, checkpoint.size) for seq in texts}
+    spans = list(set(itertools.chain(*paths.values())))
+    hashes = dict(zip(spans, store.ledger.span_hashes(chain, spans), strict=True))
+    for seq, text in texts.items():
+        path, (entry, previous) = [hashes[span] for span in paths[seq]], entries.get(seq, (None, ""))
+        if (
+            entry is None
+            or not merkle.is_included(leaf_of(entry.hash), seq - 1, checkpoint.size, path, checkpoint.root)
+            or _changed_text(entry, [text] if text else [])
+        ):
+            raise BrokenLedgerError(f"the ledger does not verify: {chain}: entry {seq} cannot be proved")
+        yield bundles.proven_line(entry, text, previous, path)

@@ -80,6 +80,15 @@ def get_proof(
     return StreamingResponse(lines, media_type=_JSON_LINES)
 
 
+@router.get("/audit")
+def get_audit(
+    conversation_id: Name, caller: Reader, services: Serving, agent_id: Name | None = None, text: bool = True
+) -> StreamingResponse:
+    """Proves a conversation's exchanges, tool calls and findings to anyone who has the public key."""
+    lines = evidence.audit_report(services.store, caller.tenant, agent_id, conversation_id, with_text=text)
+    return StreamingResponse(_with_error(_joined(lines)), media_type=_JSON_LINES)
+
+
 @router.get("/checkpoints", response_class=PlainTextResponse)
 def get_checkpoints(_: Admin, services: Serving) -> str:
     """Each chain's latest signed checkpoint, one after another."""

@@ -1,0 +1,97 @@
+"""Shows proven records to a person. Everything shown is read from the records and their committed texts."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from keelwatch.cli.output import counted, say, shown, when
+
+SHOWN_CHARS = 1_000
+
+Proven = Mapping[str, Any]
+
+_STATUS_STYLES = {"blocked": "bold red", "failed": "bold yellow"}
+
+
+def print_records(records: Iterable[Proven]) -> None:
+    for record in records:
+        say(f"{record['kind']} {record['id']} of {record['agent_id']}, at {record['time']}", "bold")
+        if record["kind"] == "interaction":
+            _print_content(record)
+        else:
+            _field(*_finding(record))
+
+
+def print_conversation(subject: Mapping[str, Any], records: Sequence[Proven]) -> None:
+    copies: dict[tuple[str, str], list[Proven]] = defaultdict(list)
+    findings: dict[tuple[str, str], dict[str, Proven]] = defaultdict(dict)
+    for record in sorted(records, key=lambda record: datetime.fromisoformat(record["received"])):
+        if record["kind"] == "interaction":
+            copies[record["agent_id"], record["id"]].append(record)
+        else:
+            for event_id in {record["event_id"], *record.get("event_ids", ())}:
+                findings[record["agent_id"], event_id].setdefault(record["id"], record)
+    events = sorted((first for first, *_ in copies.values()), key=lambda event: datetime.fromisoformat(event["time"]))
+    statuses = Counter(event["tool_status"] for event in events)
+    say(
+        f"Conversation {subject['conversation_id']}" + f", {subject['agent_id']} only" * bool(subject["agent_id"]),
+        "bold",
+    )
+    say(
+        f"{counted(statuses[None], 'exchange')} and {counted(len(events) - statuses[None], 'tool call')}: "
+        + ", ".join(f"{statuses[status]:,} {status}" for status in ("validated", "blocked", "failed"))
+    )
+    for number, event in enumerate(events, 1):
+        key, status = (event["agent_id"], event["id"]), event["tool_status"]
+        did = f"called {event['tools'][0]}: {status}" if status else "answered"
+        say()
+        say(f"{number}. {when(event['time'])}, {event['agent_id']} {did}", _STATUS_STYLES.get(status, "bold"))
+        _field("event", event["id"] + f" ({event['purpose']})" * (event["purpose"] != "live"))
+        _print_content(event)
+        for copy in copies[key][1:]:
+            _field("sent again", "the same" if copy["digest"] == event["digest"] else "with other content, not counted")
+        for finding in findings[key].values():
+            _field(*_finding(finding))
+    say()
+
+
+def _print_content(event: Proven) -> None:
+    if not (text := event["text"]):
+        _field("text", "erased, or left out of this file")
+        return
+    use = _details(event).get("tool_use", {})
+    _field("arguments" if use else "request", text["request"])
+    _field("result" if use else "response", text["response"])
+    _field("asked for", None if use else ", ".join(event["tools"]))
+    _field("raised", use.get("error"))
+    _field("injected fault", use.get("fault"))
+    for gate in use.get("gates", ()):
+        verdict = "passed" if gate["passed"] else "failed"
+        _field(f"{gate['phase']}-gate {gate['name']}", ": ".join(filter(None, [verdict, gate["message"]])))
+
+
+def _finding(record: Proven) -> tuple[str, str]:
+    reason = _details(record).get("reason") or record.get("summary") or record.get("reason") or ""
+    match record["kind"]:
+        case "score":
+            return "score", record["tier"] if record["score"] is None else f"{record['score']} ({record['tier']})"
+        case "verdict":
+            return "verdict", ": ".join(filter(None, [record["verdict"], reason]))
+        case "suspect_result":
+            return "suspect result", ": ".join(filter(None, [f"{record['hardening']} on {record['tool']}", reason]))
+        case "certificate":
+            claims = _details(record).get("certificate", {}).get("claims", ())
+            counts = ", ".join(f"{record[status]} {status}" for status in ("verified", "refuted", "refused"))
+            return "claims", "; ".join([counts, *(c["text"] for c in claims if c["status"].lower() == "refuted")])
+    return record["kind"].replace("_", " "), reason or record["id"]
+
+
+def _details(record: Proven) -> dict[str, Any]:
+    return dict(json.loads(record["text"]["details"])) if record["text"] else {}
+
+
+def _field(name: str, value: str | None) -> None:
+    if value:
+        say(f"  {name}: {shown(value, SHOWN_CHARS)}")
