@@ -1,3 +1,3 @@
-from tests.support.sdk import monitor, monitors, receiver, sent
+from tests.support.sdk import app, monitor, monitors, receiver, sent
 
-__all__ = ["monitor", "monitors", "receiver", "sent"]
+__all__ = ["app", "monitor", "monitors", "receiver", "sent"]

@@ -11,6 +11,7 @@ from keelwatch.errors import BlockedCallError, ConfigError, CriticalDivergenceEr
 from keelwatch.gates.base import Tampered, tampering
 from keelwatch.testing import capture
 from tests.gates.commands import kernel_file
+from tests.support.data import ROOT
 from tests.support.sdk import SECRET
 
 
@@ -172,3 +173,9 @@ def test_the_first_call_waits_for_the_status(monitor, receiver, sent):
 def test_a_bad_kernel_is_refused_when_the_monitor_is_made(tmp_path):
     with pytest.raises(ConfigError, match="not a known gate"):
         Monitor(kernel=kernel_file(tmp_path, "[readonly]"))
+
+
+def test_the_example_runs(app, receiver):
+    printed = app((ROOT / "examples/gated_tools.py").read_text()).stdout.splitlines()
+    assert ["blocked" in line for line in printed] == [False, True, False, True]
+    assert [event["tool_use"]["status"] for event in receiver.events] == ["validated", "blocked"] * 2
