@@ -2,20 +2,13 @@
 
 import hashlib
 import json
-import re
-from collections.abc import Iterator
 from typing import TypedDict
 
 from keelwatch import limits
-from keelwatch.claims.claim import MAX_CLAIMS, Budget, Checked, OutOfStepsError, Status
-from keelwatch.claims.dates import check_dates
-from keelwatch.claims.equations import check_equations
-from keelwatch.claims.formulas import formulas
-from keelwatch.claims.integers import check_integer
+from keelwatch.claims.checks import check
+from keelwatch.claims.claim import MAX_CLAIMS, Budget, OutOfStepsError, Status
 from keelwatch.claims.passages import Passages
-from keelwatch.claims.sequences import check_closed_forms, check_sequences, check_series
 from keelwatch.claims.stance import weigh
-from keelwatch.claims.tokens import tokenize
 from keelwatch.errors import KeelwatchError
 
 
@@ -63,20 +56,6 @@ class RefutedClaimError(KeelwatchError):
         return "the answer is past the bounds of what is checked, so a false claim may be left in it"
 
 
-# A sentence is parsed only if it has a number, and after it one of these.
-_DIGIT = re.compile(r"[0-9]")
-_EQUATION = re.compile(r"(?:[=≈≡≅≃＝](?<![=<>]=)|\\approx|\\equiv|\\simeq)[^0-9=\n]{0,40}+[0-9¼-¾⅐-⅞]")
-_WORDED = re.compile(
-    r" (?:is|IS|was|equals|gives|makes|yields|leaves)(?:n['’]t)? (?:[a-z.]++ ){0,3}?[-−~*$€£(\\ ]{0,5}+"
-    r"(?:[0-9]|[pP]rime|[cC]omposite|leap|frac|boxed)"
-)
-_DATE = re.compile(r"[0-9](?:[0-9]{3}-[01][0-9]-[0-3]|(?:st|nd|rd|th)?,? (?:of )?(?:[A-Za-z]{3,9}\.?,? )?[0-9]{4})")
-_LIST = re.compile(r"[0-9], ?[-−]?[0-9./]++, ?[-−]?[0-9]")
-_MAY_CLAIM = re.compile(
-    r"[=≈≡≅≃＝\\]|, ?[-−]?[0-9]+, ?[-−]?[0-9]| (?:is|IS|was|equals|gives|makes|yields|will|would|f[ae]ll|are|were|leaves)"
-)
-
-
 def certify(text: str) -> Certificate:
     """Checks each claim that can be checked exactly. It never raises, whatever the text."""
     is_whole = len(text) <= limits.TEXT_CHARS
@@ -86,7 +65,7 @@ def certify(text: str) -> Certificate:
     passages = Passages(text if is_whole else text[: text.rfind("\n", 0, limits.TEXT_CHARS) + 1])
     budget, claims, complete = Budget(), list[Claim](), is_whole
     try:
-        for checked in _check(passages, budget):
+        for checked in check(passages, budget):
             if len(claims) == MAX_CLAIMS:
                 raise OutOfStepsError
             budget.spend(150 if checked.verdict.status == "REFUTED" else 20)
@@ -121,39 +100,6 @@ def require(text: str) -> Certificate:
 def _has_digit(text: str) -> bool:
     # Ten scans for one character each are several times quicker than one scan for a class.
     return any(map(text.__contains__, "1234567890"))
-
-
-def _check(passages: Passages, budget: Budget) -> Iterator[Checked]:
-    text = passages.text
-    for line_start, line_end in passages.lines():
-        if not _MAY_CLAIM.search(text, line_start, line_end):
-            continue
-        budget.spend(4)
-        if _LIST.search(text, line_start, line_end):
-            closed_forms = list(check_closed_forms(text, line_start, line_end, budget))
-            yield from closed_forms or check_sequences(text, line_start, line_end, budget)
-        for start, end in passages.sentences(line_start, line_end):
-            budget.spend(2)
-            if not (digit := _DIGIT.search(text, start, end)):
-                continue
-            dates = list(check_dates(text, start, end, budget)) if _DATE.search(text, start, end) else []
-            yield from dates
-            if _EQUATION.search(text, digit.start(), end) or _WORDED.search(text, digit.start(), end):
-                yield from check_series(text, start, end, budget)
-                for checked in _check_formulas(passages, start, end, budget):
-                    budget.spend(len(dates))
-                    if not any(checked.start < other.end and other.start < checked.end for other in dates):
-                        yield checked
-
-
-def _check_formulas(passages: Passages, start: int, end: int, budget: Budget) -> Iterator[Checked]:
-    sentence = tokenize(passages.text, start, end, budget)
-    for formula in formulas(sentence):
-        budget.spend(10)
-        if any(token.kind == "relation" for token in formula.tokens):
-            yield from check_equations(formula, sentence, passages, budget)
-        elif checked := check_integer(formula, sentence, passages.text, budget):
-            yield checked
 
 
 def _certificate(text: str, claims: list[Claim], complete: bool) -> Certificate:

@@ -12,7 +12,7 @@ MAX_DIGITS = 4_096
 MAX_BITS = 13_607  # as many as MAX_DIGITS digits need
 MAX_TERMS = 256
 MAX_NESTING = 40
-MAX_STEPS = 400_000
+MAX_STEPS = 600_000
 """For one text. A step is about a microsecond of work, but it is counted, so a text has one result on any machine."""
 
 
@@ -74,6 +74,11 @@ def refused(reason: str) -> Verdict:
 
 def decided(holds: bool, reason: str) -> Verdict:
     return verified(reason) if holds else refuted(reason)
+
+
+def size(value: Rational) -> Rational:
+    """`abs`, whose result mypy cannot type for a union."""
+    return -value if value < 0 else value
 
 
 def shown(value: Rational) -> str:

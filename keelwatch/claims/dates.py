@@ -1,4 +1,4 @@
-"""Checks date arithmetic in the Gregorian calendar. A date must name its year, and its month in words or as in ISO 8601."""
+"""Checks date arithmetic in the Gregorian calendar. `01/02/2024` may be either of two days, and is not read."""
 
 import re
 from collections.abc import Iterator

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from keelwatch.claims import excuses
+from keelwatch.claims import conversions, excuses
 from keelwatch.claims.claim import (
     Budget,
     Checked,
@@ -18,11 +18,12 @@ from keelwatch.claims.claim import (
     shown,
     verified,
 )
+from keelwatch.claims.edges import FRAGMENT, opens_clause
 from keelwatch.claims.exact import Interval, Reading, evaluate, residue
 from keelwatch.claims.formulas import Formula
 from keelwatch.claims.passages import Passages
 from keelwatch.claims.rounding import Manner, judge_rounding
-from keelwatch.claims.sides import FRAGMENT, Side, opens_clause, split
+from keelwatch.claims.sides import Side, split
 from keelwatch.claims.tokens import TIGHT, Token
 
 _KINDS = {
@@ -37,7 +38,9 @@ _KINDS = {
 }
 _CALLED_ROUNDED = re.compile(r"[^.=\n]{0,30}?\b(?:rounded(?! up| down)|approx|to the nearest)", re.IGNORECASE)
 _HINTS_ROUNDING = re.compile(
-    r"\b(?:round(?:ed|ing|s? (?:up|down|to|off|it))|nearest|approx|estimat|roughly|significant)", re.IGNORECASE
+    r"\b(?:round(?:ed|ing|s? (?:up|down|to|off|it))|nearest|approx|estimat|roughly|significant"
+    r"|(?:about|around) \W?[0-9])",
+    re.IGNORECASE,
 )
 
 
@@ -87,7 +90,11 @@ def _link(chain: _Chain, place: int) -> Verdict | None:
     is_congruence = chain.relations[place].name == "≡" or chain.sides[-1].has("mod")
     if left.is_bare and not is_congruence:
         # It is usually a name or an amount of something else: "Day 2 = 3 * 4", "2 hours = 2 * 60".
-        if is_verb or left.nouns - {"$"} or (right.is_bare and left.nouns != right.nouns and not right.has("%")):
+        if (
+            (is_verb and not right.has("of"))
+            or left.nouns - {"$"}
+            or (right.is_bare and left.nouns != right.nouns and not right.has("%"))
+        ):
             return None
         if place == 0 and right.is_bare and left.has("%") == right.has("%"):
             return None
@@ -134,7 +141,9 @@ def _verb_equates(chain: _Chain, place: int) -> bool:
     if right is not chain.sides[-1] or not after or after[0].kind != "word" or chain.formula.remainder:
         return True
     return after[0].name in ("and", "so", "because", "which", "since", "but") or (
-        len(right.tokens[-1].label) == 1 and bool(right.nouns) and right.nouns <= left.nouns
+        len(right.tokens[-1].label) == 1
+        and bool(right.nouns)
+        and (right.nouns <= left.nouns or (left.has("of") and not left.nouns))
     )
 
 
@@ -160,9 +169,9 @@ def _decide(chain: _Chain, place: int) -> Verdict:
     if (
         right is last
         and chain.formula.remainder
-        and (verdict := _division(left, right, chain.formula.remainder, chain.budget))
+        and (division := _division(left, right, chain.formula.remainder, chain.budget))
     ):
-        return verdict
+        return division
     return _compare(chain, place, right)
 
 
@@ -193,12 +202,17 @@ def _division(left: Side, right: Side, remainder: Token, budget: Budget) -> Verd
 def _compare(chain: _Chain, place: int, right: Side) -> Verdict:
     left, budget, passages = chain.sides[place], chain.budget, chain.passages
     value, written = evaluate(left.node, budget), evaluate(right.node, budget)
-    if excuses.mixed_units(left, right):
+    if conversions.mixed_units(left, right):
         return refused("its terms may be in different units, or be algebra")
     if value.is_exact and value == written:
         return verified("exact")
+    if right.node.name == "..." and written.low <= value.low and value.high < written.high:
+        return verified(f"the first digits of {shown(value.low)}")
     if value.meets(written):
-        return refused("the sides are irrational, and too close to tell apart")
+        radicands = [evaluate(side.node.parts[0], budget) for side in (left, right) if side.node.name == "sqrt"]
+        if len(radicands) == 2 and radicands[0] == radicands[1] and radicands[0].is_exact:
+            return verified("exact")
+        return refused("a side has endless decimals, and the two are too close to tell apart")
 
     budget.spend(200)
     manner = _manner(chain, place, right, value)
@@ -227,7 +241,7 @@ def _compare(chain: _Chain, place: int, right: Side) -> Verdict:
 
 
 def _makes_percent(side: Side) -> bool:
-    """By custom, `15/60 × 100 = 25%` and `100 - 40 = 60%`."""
+    """By custom, `15/60 * 100 = 25%` and `100 - 40 = 60%`."""
     names = [token.name for token in side.tokens]
     return any(
         name == "100" and (names[place + 1 : place + 2] in (["*"], ["-"]) if not place else names[place - 1] == "*")
@@ -243,4 +257,5 @@ def _manner(chain: _Chain, place: int, right: Side, value: Interval) -> Manner:
         is_stated=chain.relations[place].name in ("≈", "is about") or is_called_rounded,
         is_hinted=bool(_HINTS_ROUNDING.search(text, start, min(chain.sentence[-1].end, end + 200))),
         may_round_up=left.has("/", "frac", "sqrt") or bool(right.nouns - {"$"}),
+        is_step=place + 2 < len(chain.sides),
     )

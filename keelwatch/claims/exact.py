@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
-from keelwatch.claims.claim import MAX_BITS, MAX_DIGITS, Budget, Rational, TooLargeError, UnreadableError
+from keelwatch.claims.claim import MAX_BITS, MAX_DIGITS, Budget, Rational, TooLargeError, UnreadableError, size
 from keelwatch.claims.expressions import Node
 from keelwatch.claims.tokens import Token
 from keelwatch.claims.vocabulary import SCALES
@@ -14,6 +14,7 @@ from keelwatch.claims.vocabulary import SCALES
 _ROOT_DECIMALS = 60
 _MAX_ROOT = 12
 _LOOKS_ROUNDED = re.compile(r"\.\d*(?:33|6[67])$|^3\.14$|\.\d{3,}$(?<!0)")
+_THIRDS = (33, 66, 67)
 _SWAPPABLE = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -66,6 +67,13 @@ def evaluate(node: Node, budget: Budget, reading: Reading = LITERAL) -> Interval
     if node.name == "mod":
         modulus = evaluate(node.parts[1], budget, reading).integer()
         return point(residue(node.parts[0], modulus, budget, reading))
+    if node.name == "...":
+        digits = node.parts[0].token
+        return Interval(digits.value, digits.value + Fraction(10) ** -(digits.decimals or 0))
+    if node.name == "%" and reading.rounded != "none" and (percent := node.parts[0]).token.decimals == 0:
+        points = percent.token.value
+        if percent.name == "number" and (reading.rounded == "all" or points in _THIRDS):
+            return Interval(Fraction(2 * points - 1, 200), Fraction(points + 1, 100))
     values = [evaluate(part, budget, reading) for part in node.parts]
     if not node.joints:
         return _counted(_applied(node.name, values, budget, reading), budget)
@@ -142,7 +150,7 @@ def _operated(joint: str, a: Rational, b: Rational) -> Rational:
 def _applied(name: str, values: list[Interval], budget: Budget, reading: Reading) -> Interval:
     first = values[0]
     match name:
-        case "mixed" | "...":
+        case "mixed":
             return first
         case "negative":
             return _combined("-", point(0), first)
@@ -187,7 +195,7 @@ def _power(base: Interval, exponent: Interval, budget: Budget) -> Interval:
     if base.low <= 0 <= base.high and (times < 0 or not base.is_exact):
         raise UnreadableError("the power has no exact value")
     if base.is_exact and base.low in (-1, 0, 1) and times:
-        return point(base.low if times % 2 else abs(base.low))
+        return point(base.low if times % 2 else size(base.low))
     _require_size((max(_bits(base.low), _bits(base.high)) - 1) * abs(times))
     ends = [end**times if times >= 0 else Fraction(end) ** times for end in {*base}]
     if degree == 1:

@@ -19,7 +19,9 @@ class Node(NamedTuple):
 
 
 def parse(tokens: list[Token], *, variable: str = "", strictly_left_to_right: bool = False) -> Node:
-    """`6 ÷ 1/2` divides by a half, and `6e5 / 2 × 10^3` by 2,000, unless `strictly_left_to_right`."""
+    """`6 ÷ 1/2` divides by a half, and `6e5 / 2 * 10^3` by 2,000, unless `strictly_left_to_right`."""
+    if any(token.kind == "unknown" and token.text != variable for token in tokens):
+        raise UnreadableError(NOT_ARITHMETIC)
     parser = _Parser(tokens, variable, strictly_left_to_right)
     node = parser.expression()
     if parser.peek():
@@ -36,8 +38,10 @@ class _Parser:
         return self.tokens[self.at + ahead] if self.at + ahead < len(self.tokens) else None
 
     def take(self, kind: str, *names: str) -> Token | None:
-        token = self.peek()
-        if token is None or token.kind != kind or (names and token.name not in names):
+        if self.at == len(self.tokens):
+            return None
+        token = self.tokens[self.at]
+        if token.kind != kind or (names and token.name not in names):
             return None
         self.at += 1
         return token
@@ -86,6 +90,8 @@ class _Parser:
     def is_implied_factor(self, token: Token) -> bool:
         if token.kind == "open":
             return token.text != "{" and self.names(2) != ["(", "mod"]
+        if token.kind == "number":
+            return token.gap == TIGHT and self.tokens[self.at - 1].text == "!"
         return token.kind == "function" or token.text == self.variable
 
     def divisor(self, slash: Token) -> Node:
@@ -103,10 +109,8 @@ class _Parser:
 
     def signed(self) -> Node:
         self.deepen()
-        if token := self.take("operator", "-"):
-            node = Node("negative", token, (self.signed(),))
-        else:
-            node = self.power()
+        sign = self.take("operator", "-")
+        node = Node("negative", sign, (self.signed(),)) if sign else self.power()
         self.depth -= 1
         return node
 
@@ -142,7 +146,7 @@ class _Parser:
             return node
         if self.take("huge"):
             raise TooLargeError(f"a number has more than {MAX_DIGITS:,} digits")
-        if (token := self.take("unknown")) and token.text == self.variable:
+        if token := self.take("unknown"):
             return Node("variable", token)
         raise UnreadableError(NOT_ARITHMETIC)
 

@@ -18,7 +18,8 @@ _OPERAND_ENDS = ("number", "close", "suffix", "huge")
 _OPERAND_STARTS = ("number", "open", "function", "huge")
 _REMAINDER = re.compile(
     r"(?:[a-z]+ )?(?:[,(] )?(?:(?:with|and) )?(?:(?:an?|the) )?"
-    r"(?:(?:remainder|rem|r) ?(?:(?:of|is|[.:=]) )?(?P<named>\d{1,99})|(?P<left>\d{1,99}) (?:[a-z]+ )?(?:left|remain\w+))"
+    r"(?:(?:remainder|rem|r) ?(?:(?:of|is|[.:=]) )?(?P<named>[0-9]{1,99})"
+    r"|(?P<left>[0-9]{1,99}) (?:[a-z]+ )?(?:left|remain\w+))"
     r"(?= |$)(?! [-+*/^%])"
 )
 
@@ -48,11 +49,11 @@ def _read(tokens: list[Token], at: int) -> Formula:
     formula = Formula(at)
     taken = formula.tokens
     calls: list[bool] = []  # for each open bracket: whether it holds a function's arguments
-    related = False
+    related = divides = False
     while at < len(tokens):
         last = taken[-1] if taken else None
         if last and last.kind in _OPERAND_ENDS:
-            if related and tokens[at].kind != "relation" and (remainder := _remainder(tokens, at)):
+            if related and divides and (remainder := _remainder(tokens, at)):
                 formula.remainder = remainder
                 break
             following = _after_operand(taken, tokens, at, bool(calls))
@@ -69,7 +70,9 @@ def _read(tokens: list[Token], at: int) -> Formula:
                 last.name = "≈" if last.name != "is" else "is about"
             elif not (last and token.name == "the" and (last.name == "of" or last.kind == "relation")):
                 break
-        elif (token.kind == "mark" and not (token.name == "," and calls and calls[-1])) or (token.kind == "close" and not calls):
+        elif (token.kind == "mark" and not (token.name == "," and calls and calls[-1])) or (
+            token.kind == "close" and not calls
+        ):
             break
         else:
             if token.kind == "open":
@@ -77,6 +80,7 @@ def _read(tokens: list[Token], at: int) -> Formula:
             elif token.kind == "close":
                 calls.pop()
             related = related or token.kind == "relation"
+            divides = divides or token.name in ("/", "frac")
             taken.append(token)
         at += 1
     formula.after = at
@@ -100,6 +104,8 @@ def _after_operand(taken: list[Token], tokens: list[Token], at: int, in_brackets
         token.kind = "operator"
     elif token.kind == "open" and _name(tokens, at + 1) == "mod":
         return at
+    elif token.text == "[" and _name(tokens, at + 2) == ")":
+        return None  # a footnote
     if token.kind in ("number", "function", "unknown") and token.gap == APART and token.name != "x":
         return None
     if token.kind in ("suffix", "number", "function", "huge", "relation") or token.name == ",":
@@ -114,20 +120,14 @@ def _after_operand(taken: list[Token], tokens: list[Token], at: int, in_brackets
             label += [part.name for part in tokens[place : place + parts]]
             at = place + parts
         elif _joins(tokens, place, in_brackets):
-            return _labelled(last, label, place, token)
+            last.label = tuple(label)
+            return None if token.kind == "close" and len(label) > 3 else place
         elif not label and (token.kind == "unknown" or token.gap == TIGHT or _is_factor(tokens, place)):
             return place
         else:
             break
     last.label = tuple(label[:3])
     return None
-
-
-def _labelled(operand: Token, label: list[str], place: int, joint: Token) -> int | None:
-    operand.label = tuple(label)
-    if label and joint.kind == "close" and len(label) > 3:
-        return None
-    return place
 
 
 def _joins(tokens: list[Token], at: int, in_brackets: bool) -> bool:
@@ -213,7 +213,7 @@ def _starts_operand(tokens: list[Token], at: int, signed: bool = False) -> bool:
 
 
 def _remainder(tokens: list[Token], at: int) -> Token | None:
-    if tokens[at].kind == "operator":
+    if tokens[at].kind in ("operator", "relation"):
         return None
     ahead = tokens[at : at + 9]
     if match := _REMAINDER.match(" ".join(token.name.lower() for token in ahead)):
@@ -223,9 +223,7 @@ def _remainder(tokens: list[Token], at: int) -> Token | None:
 
 
 def _list_call(tokens: list[Token], at: int) -> tuple[list[Token], int] | None:
-    """ "The sum of 1, 2 and 3 is" as the tokens of `sum(1, 2, 3)`, and the place of the verb."""
-    if _name(tokens, at + 1) != "of" and _name(tokens, at + 3) != "of":
-        return None
+    """For "the sum of 1, 2 and 3 is", the tokens of `sum(1, 2, 3)` and the place of the verb."""
     head, name = tokens[at], tokens[at].name
     if name in ("greatest", "highest", "least", "lowest"):
         name, at = f"{_name(tokens, at + 1)} {_name(tokens, at + 2)}", at + 2

@@ -13,9 +13,10 @@ from keelwatch.claims.claim import (
     refused,
     shown,
 )
+from keelwatch.claims.edges import opens_clause
 from keelwatch.claims.exact import evaluate, power_steps
 from keelwatch.claims.formulas import Formula
-from keelwatch.claims.sides import opens_clause, split
+from keelwatch.claims.sides import split
 from keelwatch.claims.tokens import Token
 
 MAX_PRIME_BITS = 2_048
@@ -26,19 +27,21 @@ _PROVEN_BELOW = 3_317_044_064_679_887_385_961_981
 _KINDS = {"prime": "primality", "leap": "date", "divisors": "divisibility", "rest": "modular"}
 _DIVISOR = r"[1-9][0-9]{0,30}+(?:,[0-9]{3}(?![0-9])){0,10}+"
 _PREDICATE = re.compile(
-    rf"""(?:is|was)(?P<negated>n['’]t)?[ *]+(?:(?:indeed|also|therefore|actually|itself|definitely)\ )?(?P<not>not[ *]+)?
+    rf"""(?:is|was)(?P<negated>n['’]t)?[ *]+
+    (?:(?:indeed|also|therefore|actually|itself|definitely)\ )?(?P<not>not[ *]+)?
     (?: (?:an?\ )?\**(?P<prime>prime|composite)(?:\ (?:number|integer))?
       | a\ (?P<leap>leap\ year)
       | (?:(?:evenly|exactly)\ )?(?:divisible\ by|a\ multiple\ of)\ \$?
         (?P<divisors>{_DIVISOR}(?:,\ {_DIVISOR}){{0,255}}+(?:,?\ (?P<joint>and|or|nor)\ {_DIVISOR})?))
-    (?=[*$]*(?:\s*$|[.,](?![0-9]|\ [0-9]|\.)|[;:?)"”\n]|!(?<![0-9]!)|\ \((?![0-9]*\))|\ [—✓✔]
-        |\ (?:because|since|as|so|but|either|too|and\ (?![0-9])|or\ not|is\ (?:true|false|wrong|(?:in)?correct))\b))""",
+    (?=[*$]*(?:\s*$|[.,](?![0-9.])|[;:?!)"”\n]|\ \((?![0-9]*\))|\ [—✓✔]
+        |\ (?:because|since|as|so|but|either|too|and\ (?![0-9]+[^0-9 ])|or\ not|is\ (?:true|false|wrong))\b))""",
     re.VERBOSE | re.IGNORECASE,
 )
 
 
 _LEAVES = re.compile(
-    rf"is divided by (?P<divisor>{_DIVISOR})(?:,? the remainder)? is \**(?P<rest>[0-9]{{1,40}})(?=\**(?:\s*$|[.,;](?![0-9])))"
+    rf"is divided by (?P<divisor>{_DIVISOR})(?:,? the remainder)? is "
+    r"\**(?P<rest>[0-9]{1,40})(?=\**(?:\s*$|[.,;](?![0-9])))"
 )
 
 

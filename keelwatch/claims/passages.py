@@ -30,12 +30,12 @@ class Passages:
         self.text = f" {text[1:]}" if text.startswith("\ufeff") else text
         self._mentioned: dict[str, bool] = {}
 
-    def lines(self) -> Iterator[tuple[int, int]]:
-        """Those with a digit in them."""
+    def lines(self) -> Iterator[tuple[int, int, int]]:
+        """The start, the first digit and the end of each line that has a digit."""
         end = 0
         for match in _WITH_DIGIT.finditer(self.text):
-            start, end = self.text.rfind("\n", end, match.start()) + 1, match.end()
-            yield start, end
+            after, (digit, end) = end, match.span()
+            yield self.text.rfind("\n", after, digit) + 1, digit, end
 
     def sentences(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         """Those of a line, without its bullet or number."""

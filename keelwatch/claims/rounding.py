@@ -3,7 +3,7 @@
 from fractions import Fraction
 from typing import NamedTuple
 
-from keelwatch.claims.claim import Rational, Verdict, refused, shown, verified
+from keelwatch.claims.claim import Rational, Verdict, refused, shown, size, verified
 from keelwatch.claims.exact import Interval
 from keelwatch.claims.expressions import Node
 from keelwatch.claims.tokens import Token
@@ -19,10 +19,12 @@ class Manner(NamedTuple):
     """The sentence speaks of rounding or estimating."""
     may_round_up: bool
     """As a count of buses does."""
+    is_step: bool
+    """The chain goes on after it."""
 
 
 def figure_of(node: Node) -> Token | None:
-    """The number in `3.33`, `-33.3%`, `3.3 million` or `3.3 × 10^6`. None if the node is a calculation."""
+    """The number in `3.33`, `-33.3%`, `3.3 million` or `3.3 * 10^6`. None if the node is a calculation."""
     while node.name in ("negative", "%", "...") or node.name in SCALES:
         node = node.parts[0]
     if node.joints == ("*",) and node.parts[1].name == "^" and node.parts[1].parts[0].token.text == "10":
@@ -32,17 +34,15 @@ def figure_of(node: Node) -> Token | None:
 
 def judge_rounding(value: Interval, written: Rational, node: Node, manner: Manner) -> Verdict | None:
     """None if no rounding explains why `written`, the value of `node`, is not `value`."""
-    error = max(abs(value.low - written), abs(value.high - written))
+    error = max(size(value.low - written), size(value.high - written))
     actual = shown(value.low)
     if figure := figure_of(node):
         decimals = figure.decimals or 0
-        unit = Fraction(10) ** -decimals * (abs(Fraction(written, figure.value)) if figure.value else 1)
+        unit = Fraction(10) ** -decimals * (size(Fraction(written, figure.value)) if figure.value else 1)
         digits = figure.text.replace(",", "")
         zeros = len(digits) - len(digits.rstrip("0")) if digits.isdigit() and figure.value else 0
-        is_cut = error < unit and abs(written) <= abs(value.low)
-        if node.name == "..." and is_cut:
-            return verified(f"the first digits of {actual}")
-        if 2 * error <= unit * 10**zeros and manner.is_stated and (not zeros or 10 * error <= abs(value.low)):
+        is_cut = error < unit and size(written) <= size(value.low)
+        if 2 * error <= unit * 10**zeros and manner.is_stated and (not zeros or 10 * error <= size(value.low)):
             return verified(f"{actual}, correctly rounded")
         if 2 * error <= unit:
             if "." in figure.text and figure.value:
@@ -52,14 +52,14 @@ def judge_rounding(value: Interval, written: Rational, node: Node, manner: Manne
             return refused(f"{actual}, cut short")
         if error < unit and manner.may_round_up and (decimals <= 0 or figure.currency):
             return refused(f"{actual}, rounded up")
-        if zeros > 1 and 2 * error <= unit * 10**zeros and 50 * error <= abs(written) and abs(written) > 10_000:
+        if zeros > 1 and 2 * error <= unit * 10**zeros and 50 * error <= size(written) and size(written) > 10_000:
             return refused(f"{actual}, rounded without saying so")
-        if decimals > 11 and error * 10**14 <= abs(written):
+        if decimals > 11 and error * 10**14 <= size(written):
             return refused(f"{actual}, as floating point gives it")
         if (manner.is_stated or manner.is_hinted) and error < unit * 10**zeros:
             return refused(f"near {actual}, but not that rounded")
-    elif value.low.denominator > 1 and 100 * error <= abs(written):
+    elif manner.is_step and value.low.denominator > 1 and 100 * error <= size(written):
         return refused(f"near {actual}, and its operands may be rounded")
-    if (manner.is_stated or manner.is_hinted) and 10 * error <= max(abs(value.low), abs(written)):
+    if (manner.is_stated or manner.is_hinted) and 10 * error <= max(size(value.low), size(written)):
         return refused(f"near {actual}, but not that rounded")
     return None

@@ -1,4 +1,4 @@
-"""Checks closed forms, the next terms of a sequence, runs of integers, and sums of consecutive numbers."""
+"""Checks closed forms, the next terms of a sequence, and runs of integers."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from fractions import Fraction
 from itertools import pairwise
 
 from keelwatch.claims.claim import (
+    MAX_STEPS,
     MAX_TERMS,
     Budget,
     Checked,
@@ -13,15 +14,17 @@ from keelwatch.claims.claim import (
     TooLargeError,
     UnreadableError,
     Verdict,
-    decided,
     refused,
     refuted,
     shown,
+    size,
     verified,
 )
 from keelwatch.claims.exact import Reading, evaluate
 from keelwatch.claims.expressions import Node, parse
 from keelwatch.claims.tokens import tokenize
+from keelwatch.claims.vocabulary import words
+from keelwatch.errors import BadInputError
 
 _INTEGER = r"[-−]?[0-9]{1,4096}+"
 _TERM = rf"{_INTEGER}(?:/[1-9][0-9]{{0,4095}}+|\.[0-9]{{1,99}}+)?+"
@@ -33,10 +36,14 @@ _CLOSED_FORM = re.compile(
     rf"(?:,? \(?(?:from|starting (?:at|from|with)|for) [a-z] ?(?:=|>=|≥) ?(?P<origin>-?[0-9]{{1,6}})\b(?!, ?[0-9]))?"
 )
 _RUN = re.compile(
-    rf"(?<![\w.,/^+*−-])(?<![0-9],\ )(?<![-+*/^]\ ){_INTEGER}(?:(?:, {_INTEGER}{_WHOLE}){{2,}}+|(?:,{_INTEGER}){{3,}}+{_WHOLE})"
+    rf"(?<![\w.,/^+*−-])(?<![0-9], )(?<![-+*/^] ){_INTEGER}"
+    rf"(?:(?:, {_INTEGER}{_WHOLE}){{2,}}+|(?:,{_INTEGER}){{3,}}+{_WHOLE})"
 )
 _NEXT = r"(?:the )?next (?:(?:two|three|four|five|[2-9]) )?(?:term|number|value|element|one)s?"
-_CLAIMED = rf":? \**(?P<terms>{_INTEGER}(?:, {_INTEGER}){{0,20}}+(?:,? and {_INTEGER})?){_WHOLE}(?=\**(?:[.,;:?!)\"\s]*$|[.,;?!)\"\r\n]| \(| because| since| as ))"
+_CLAIMED = (
+    rf":? \**(?P<terms>{_INTEGER}(?:, {_INTEGER}){{0,20}}+(?:,? and {_INTEGER})?){_WHOLE}"
+    r"(?=\**(?: *$|[.,;?!)\"\r\n]| \(| because| since| as ))"
+)
 _OPEN_END = r"(?:,? ?(?:\.\.\.|…|\?|_+))?[\])*]{0,2}"
 _CONTINUED = re.compile(
     rf"{_OPEN_END}[.,;:]?\s{{1,4}}(?:(?:so|and|then|thus|therefore),? )?"
@@ -50,15 +57,14 @@ _ASKED_BEFORE = re.compile(
 _ANSWERED = re.compile(rf"{_OPEN_END},? (?:is|are|would be|will be){_CLAIMED}", re.IGNORECASE)
 _NAMED = re.compile(r"(?:\A\s*|\b(?:sequence|series|progression|pattern)\b[^.\n0-9]{0,30})\Z", re.IGNORECASE)
 _GROUPED = re.compile(r"[0-9]{1,3}(?:,[0-9]{3})+")
-_SERIES = re.compile(
-    r"(?:(?:^|(?<=[.:,] )|(?<=that )|(?<=so ))[Tt]he sum of (?:all )?(?:the )?(?:first (?P<count>[0-9]{1,30}) "
-    r"(?P<which>positive integers|natural numbers|odd numbers|positive even numbers|squares|cubes)"
-    r"|(?:integers|(?:whole |natural )?numbers) from (?P<first>[0-9]{1,30}) (?:to|through) (?P<last>[0-9]{1,30})) (?:is|=|equals)"
-    r"|(?:^|(?<=[a-z:,] )(?<!of )(?<!twice )(?<!times ))(?P<terms>(?:[0-9]{1,30} ?\+ ?){2,9})(?:\.\.\.|…|\\[lc]?dots) ?\+ ?(?P<end>[0-9]{1,30}) ?=)"
-    r" ?\**(?P<total>[0-9]{1,3}(?:,[0-9]{3}){1,30}|[0-9]{1,99})(?=\**(?:\s*$|[.,;?](?![0-9])))"
+
+_PLAIN_WORDS = words(
+    """the a an this in of for is so and given consider following next term terms number numbers value element one after
+    sequence series pattern progression arithmetic geometric fibonacci squares cubes we have i think"""
 )
 
 _MIN_RUN = 6
+_SEARCHED_TERMS = 14
 _OTHER_ORIGINS = range(-3, 13)
 _MAX_TERM_DIGITS = 100
 
@@ -90,12 +96,7 @@ def _closed_form(node: Node, terms: list[Rational], origin: str | None, budget: 
                 value = evaluate(node, budget, Reading(variable=n))
             except UnreadableError as error:
                 return error.verdict
-            if not value.is_exact or (
-                value.low != term
-                and term.denominator > 1
-                and abs(value.low - term) < Fraction(1, 10)
-                and 10**99 % term.denominator == 0
-            ):
+            if not value.is_exact or _may_be_rounded(term, value.low):
                 return refused("the terms may be rounded")
             if value.low != term:
                 return refuted(f"at n = {n} it gives {shown(value.low)}")
@@ -111,6 +112,11 @@ def _closed_form(node: Node, terms: list[Rational], origin: str | None, budget: 
     return misses[-1]
 
 
+def _may_be_rounded(term: Rational, value: Rational) -> bool:
+    is_decimal = term.denominator > 1 and 10**99 % term.denominator == 0
+    return is_decimal and 0 < 10 * size(value - term) < 1
+
+
 def check_sequences(text: str, start: int, end: int, budget: Budget) -> Iterator[Checked]:
     for run in _RUN.finditer(text, start, end):
         budget.spend(30)
@@ -120,87 +126,71 @@ def check_sequences(text: str, start: int, end: int, budget: Budget) -> Iterator
         claimed = _CONTINUED.match(text, run.end()) or (
             _ASKED_BEFORE.search(before) and _ANSWERED.match(text, run.end())
         )
-        if not claimed and not (run[0].count(",") + 1 >= _MIN_RUN and _NAMED.search(before)):
-            continue
-        try:
-            terms = _terms(run[0], budget)
-            verdict = _continuation(terms, _terms(claimed["terms"], budget), budget) if claimed else _run(terms, budget)
-        except TooLargeError as error:
-            # A bare run asserts nothing, so no false claim is left unchecked in it.
-            verdict = error.verdict if claimed else refused(str(error))
-        yield Checked("continuation" if claimed else "run", run.start(), (claimed or run).end(), verdict)
+        if claimed:
+            try:
+                terms = _terms(run[0], budget)
+                verdict = _continuation(terms, _terms(claimed["terms"], budget), budget)
+            except TooLargeError as error:
+                verdict = error.verdict
+            if verdict.status == "REFUTED" and not _is_unexplained(before):
+                verdict = refused("the text may define the sequence in words")
+            yield Checked("continuation", run.start(), claimed.end(), verdict)
+        elif run[0].count(",") + 1 >= _MIN_RUN and _NAMED.search(before):
+            yield Checked("run", *run.span(), _run(run[0], budget))
+
+
+def _is_unexplained(before: str) -> bool:
+    """The primes 5, 11, 17, 23, 29 go on with 41, whatever their differences say."""
+    sentence = re.split(r"[.?!]\s|\n\n", before.lower())[-1]
+    return _PLAIN_WORDS.issuperset(re.findall(r"[a-z]+", sentence))
 
 
 def _predict(terms: list[Rational], count: int, budget: Budget) -> list[Rational] | None:
-    """The first terms by the rule that `collapse` verifies, if there is one."""
+    """The first terms by a rule that gives all of `terms`, if the step never changes or `collapse` verifies one."""
+    step = terms[1] - terms[0]
+    if len(terms) >= 4 and all(b - a == step for a, b in pairwise(terms)):
+        return [terms[0] + step * n for n in range(count)]
+    # The search grows quickly with the terms, and those that it never sees only test its rule further.
+    searched = terms[:_SEARCHED_TERMS]
+    if any(size(term) >= 10**_MAX_TERM_DIGITS for term in searched):
+        raise TooLargeError(f"an early term has more than {_MAX_TERM_DIGITS} digits")
+    budget.spend(20 * len(searched) ** 3 + 100 * count)
     from keelwatch.claims.generators import collapse
 
-    if any(abs(term) >= 10**_MAX_TERM_DIGITS for term in terms):
-        raise TooLargeError(f"a term has more than {_MAX_TERM_DIGITS} digits")
-    budget.spend(20_000)
-    rule = collapse(terms)
-    return list(rule.predict(count)) if rule.verified else None
+    try:
+        rule = collapse(searched)
+        predicted = rule.predict(count) if rule.verified else []
+    except BadInputError:  # the rule divides by zero, or its terms grow too long
+        return None
+    return predicted if predicted[: len(terms)] == terms else None
 
 
-def _run(terms: list[Rational], budget: Budget) -> Verdict:
-    if _predict(terms, len(terms), budget) == terms:
-        return verified("one rule gives every term, including those held out from it")
+def _run(listed: str, budget: Budget) -> Verdict:
+    """A bare run asserts nothing that could be false, so passing one over leaves a certificate complete."""
+    if budget.steps < MAX_STEPS * 3 // 4:
+        return refused("passed over, to keep the work for other claims")
+    try:
+        terms = _terms(listed, budget)
+        if _predict(terms, len(terms), budget):
+            return verified("one rule gives every term, including those held out from it")
+    except TooLargeError as error:
+        return refused(str(error))
     return refused("no rule was found that gives every term")
 
 
 def _continuation(terms: list[Rational], claimed: list[Rational], budget: Budget) -> Verdict:
-    """Any next term fits some rule. So only a step that never changes, or a long run, can speak against one."""
+    """Any next term fits some rule, so only a long run with one simple rule can speak against one."""
     whole = terms + claimed
-    step = terms[1] - terms[0]
-    is_steady = len(terms) >= 4 and all(b - a == step for a, b in pairwise(terms))
-    predicted = [terms[0] + step * n for n in range(len(whole))] if is_steady else _predict(terms, len(whole), budget)
+    predicted = _predict(terms, len(whole), budget)
+    if predicted != whole and _predict(whole, len(whole), budget):
+        if predicted:
+            return refused("ambiguous: two rules fit")
+        predicted = whole
     if predicted == whole:
-        return verified("the rule of the terms before it gives it")
-    if _predict(whole, len(whole), budget) == whole:
-        return (
-            refused("ambiguous: two rules fit") if predicted else verified("the rule of the terms before it gives it")
-        )
-    if predicted and ((is_steady and abs(step) > 1 and len(terms) >= 5) or len(terms) >= _MIN_RUN):
+        return verified("it follows the rule of the terms before it")
+    steps = {b - a for a, b in pairwise(terms)}
+    # Too many sequences begin by counting or by standing still.
+    if predicted and not steps <= {-1, 0, 1} and len(terms) >= _MIN_RUN - (len(steps) == 1):
         expected = next(term for term, said in zip(predicted, whole, strict=True) if term != said)
         return refuted(f"the rule of the terms before it gives {shown(expected)}")
     return refused("the terms before it do not settle what comes next")
-
-
-def check_series(text: str, start: int, end: int, budget: Budget) -> Iterator[Checked]:
-    sentence = text[start:end]
-    if not any(cue in sentence for cue in ("sum of", "...", "…", "dots")):
-        return
-    budget.spend(len(sentence))
-    for match in _SERIES.finditer(sentence):
-        if (total := _series_total(match)) is not None:
-            claimed = int(match["total"].replace(",", ""))
-            verdict = decided(total == claimed, f"the sum is {shown(total)}")
-            if match["which"] == "natural numbers" and claimed == total - int(match["count"]) != total:
-                verdict = refused("ambiguous: it holds if the natural numbers begin with 0")
-            yield Checked("sum", start + match.start(), start + match.end(), verdict)
-
-
-def _series_total(match: re.Match[str]) -> int | None:
-    if match["count"]:
-        n = int(match["count"])
-        triangle = n * (n + 1) // 2
-        totals = {
-            "odd numbers": n * n,
-            "positive even numbers": 2 * triangle,
-            "squares": triangle * (2 * n + 1) // 3,
-            "cubes": triangle**2,
-        }
-        return totals.get(match["which"], triangle)
-    if match["first"]:
-        first, last, step = int(match["first"]), int(match["last"]), 1
-    else:
-        terms = [int(term) for term in re.findall("[0-9]+", match["terms"])]
-        first, last, step = terms[0], int(match["end"]), terms[1] - terms[0]
-        # 1 + 2 + ... + 64 may double.
-        if any(b - a != step for a, b in pairwise(terms)) or (
-            len(terms) == 2 and (step != 1 or last & (last - 1) == 0)
-        ):
-            return None
-    if step <= 0 or last < first or (last - first) % step:
-        return None
-    return (first + last) * ((last - first) // step + 1) // 2

@@ -17,8 +17,10 @@ _ARTICLE = r"(?:(?:the|a) (?:\w+ )?)?"
 
 # These bear on the claim itself, so even a true one is not asserted.
 _UNASSERTED_BEFORE = re.compile(
-    rf"(?:\b(?:if|whether|unless|suppose|supposing|assume|assuming|imagine|pretend)(?: that)?|{_WRONG}\w*(?: to \w+)? that"
-    rf"|\b(?:not|cannot|\w+n['’]t|never|neither|nor|deny|denies|doubt)(?: (?:\w+ ){{0,2}}that)?){_FILLER}{_ARTICLE}\Z"
+    r"(?:\b(?:if|whether|unless|suppose|supposing|assume|assuming|imagine|pretend)(?: that)?"
+    rf"|{_WRONG}\w*(?: to \w+)? that"
+    r"|\b(?:not|cannot|\w+n['’]t|never|neither|nor|deny|denies|doubt)(?: (?:\w+ ){0,2}that)?)"
+    rf"{_FILLER}{_ARTICLE}\Z"
 )
 _UNASSERTED_AFTER = re.compile(rf"[\s\"”'’*_$)\\\]]*+(?:\?|(?:,? which |, that )?(?:is|was) (?:\w+ly |an? )?{_WRONG})")
 
@@ -26,12 +28,14 @@ _UNASSERTED_AFTER = re.compile(rf"[\s\"”'’*_$)\\\]]*+(?:\?|(?:,? which |, th
 _DISOWNED = re.compile(
     rf"\b{_WRONG}|\b(?:errors?|typo|myth|misconception|lie[sd]?|joke|claim\w*|believ\w+|insist\w*|assert\w*|convinc\w+"
     r"|according to|instead of|rather than|should (?:be|have|read)|would (?:mean|imply)|suppose|pretend\w*|imagine"
-    r"|hypothetical\w*|slogan|orwell\w*|synergy|metaphor\w*|riddle|prove[sd]?|proof|concatenat\w+|overflow\w*"
+    r"|hypothetical\w*|slogan|orwell\w*|synergy|metaphor\w*|riddle|prove[sd]?|proof|kidding"
+    r"|concatenat\w+|overflow\w*|python|javascript|xor|bitwise|register|unsigned"
     r"|cannot be|can['’]t be|not equal|fails?)\b|[✗✘❌≠]|~~|\\neq"
 )
 _REPORTED = re.compile(
-    r"\b(?:(?<!^i )(?<! i )thinks?|said|says?|saying|wr[io]tes?|writing|written|stat(?:e[sd]?|ing|ement)|told|tells?|thought|argue[sd]?"
-    r"|answered|reported|printed|song|album|titled|called|idea|notion|your (?:answer|line|step|work|calculation))"
+    r"\b(?:(?<!^i )(?<! i )thinks?|thought|said|says?|saying|wr[io]tes?|writing|written|stat(?:e[sd]?|ing|ement)"
+    r"|told|tells?|argue[sd]?|answered|reported|printed|song|album|titled|called|idea|notion"
+    r"|your (?:answer|line|step|work|calculation))"
     rf"(?: (?:me|us|him|her|them|you|down))?(?: that\b[^,;:]*|,)?{_FILLER}\Z"
 )
 _TAKEN_BACK = re.compile(

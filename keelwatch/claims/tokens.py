@@ -42,11 +42,13 @@ _SEPARATOR = r"(?:,|\{,\}|\\,|[\u2009\u202f\u00a0])"
 _WELL_GROUPED = re.compile(r"(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}|[1-9]\d*|0|)(?:\.\d+)?")
 _TOKEN = re.compile(
     rf"""(?P<space>\s*+)(?:
-    (?P<opaque>[0-9]{{1,4}}(?::[0-9]+)++ | [0-9]{{4}}-[01]?[0-9]-[0-3]?[0-9](?![0-9])(?<=-[0-9]{{2}})
+    (?P<plain>(?!{vocabulary.PHRASE_OPENER})[A-Za-z][a-z]++(?=[ ,.:])(?!://|\.[a-z]))
+    |(?P<opaque>[0-9]{{1,4}}(?::[0-9]+)++ | [0-9]{{4}}-[01]?[0-9]-[0-3]?[0-9](?![0-9])(?<=-[0-9]{{2}})
         | [0-3]?[0-9]/[0-3]?[0-9]/(?:19|20)[0-9]{{2}}\b | [0-9]{{1,2}}\ ?(?i:[ap]\.?m\b|o['’]clock)
         | [0-9]{{1,2}}['′]\ ?[0-9]+ | 0[xb][0-9a-fA-F]+ | \#[0-9]+ | (?<=[0-9])\ ?:(?=\ [0-9])(?<=\ :) | ===* | [-+*/]=)
     |(?P<number>(?:[0-9]++|(?<![\w.])(?=\.[0-9]))(?:[.,][0-9]++|{_SEPARATOR}[0-9]{{3}}(?![0-9]))*+
         (?:[eE][-+]?[0-9]{{1,3}}\b)?)
+    |(?P<currency>(?:US|\\)?\$ | [€£¥₹] | (?:USD|EUR)(?=\ ?[0-9]))
     |(?P<address>(?:https?://|www\.)\S+)
     |(?P<phrase>(?i:{vocabulary.PHRASE})\b)
     |(?P<word>(?:(?<=[0-9)])|(?<=[0-9)]\ ))[xXC](?=[0-9]) | [A-Za-z][A-Za-z0-9]*+(?:[-'’&][A-Za-z]++)*+(?![À-ɏ])
@@ -55,13 +57,13 @@ _TOKEN = re.compile(
     |(?P<fence>\\{{1,2}}(?:[][()]|q?quad\b|(?:begin|end)\{{[a-z]+\*?\}}) | \$\$ | \\\\(?![a-z]))
     |(?P<dress>\\[,;:!\ ] | \\{{1,2}}(?:left|right|[bB]igg?[lr]?|displaystyle|boxed)(?![a-zA-Z]) | __ | & | `+
         | <<[^<>\n]{{1,200}}>> | </?(?:b|i|em|strong)> | [\u200b\ufeff])
-    |(?P<currency>\\?\$ | [€£¥₹])
     |(?P<raised>⁻?[{_SUPERSCRIPTS}]{{1,6}})
     |(?P<vulgar>[{_VULGAR}])
     |(?P<symbol>\\{{1,2}}[a-zA-Z]+ | \\[%*] | \*\*\*? | \.\.\. | [-=]+> | [<>~]= | (?<=\s)!= | ~~ | \S)
     )""",
     re.VERBOSE,
 )
+_SIGNS = {"US$": "$", "\\$": "$", "USD": "$", "EUR": "€"}
 _STARTS_OPERAND = re.compile(r" *(?:[0-9($]|\.[0-9]|-[0-9])")
 _CLOSES_MATH = re.compile(r"[^$\n]{0,400}[^\s$\\]\$(?![0-9.]?[0-9])")
 
@@ -85,9 +87,9 @@ def tokenize(text: str, start: int, end: int, budget: Budget) -> list[Token]:
             ):
                 in_math, gap = not in_math, APART if in_math else gap
             elif before and before.kind == "number" and not text[start : start + 1].isdigit():
-                before.currency = written[-1]
+                before.currency = _SIGNS.get(written, written)
             else:
-                currency, currency_at = written[-1], at
+                currency, currency_at = _SIGNS.get(written, written), at
             continue
         if group in ("wrapper", "fence", "dress"):
             wrappers += [True] * (group == "wrapper")
@@ -132,8 +134,8 @@ def _classify(token: Token, group: str) -> None:
     written = token.text
     if group == "number":
         _read_number(token)
-    elif group in ("word", "phrase"):
-        token.name = name = " ".join(written.lower().split())
+    elif group in ("plain", "word", "phrase"):
+        token.name = name = written.lower()
         if name in vocabulary.WORDS:
             token.kind, token.name = vocabulary.WORDS[name]
         elif len(written) > 1 or written in "aAI°" or (written > "ԯ" and written < "𝐀"):

@@ -69,7 +69,7 @@ def is_suffix(word: str) -> bool:
 def converts(word: str, ratio: Rational) -> bool:
     """Whether another unit of this one's kind differs from it by this factor, which is above 1."""
     whole, rough = _factors(stem(word))
-    return ratio in whole or any(abs(ratio - factor) * 200 <= factor for factor in rough)
+    return ratio in whole or any(abs(Fraction(ratio - factor)) * 200 <= factor for factor in rough)
 
 
 @cache

@@ -25,6 +25,7 @@ SYMBOLS = {
             "/": "/|÷|∕|⁄|div",
             "^": "^|**",
             "mod": "mod|bmod|pmod",
+            "choose": "choose",
         },
     ),
     **_meanings("suffix", {"%": "%", "!": "!"}),
@@ -89,6 +90,7 @@ OPERATOR_WORDS = {
 PHRASE = "|".join(
     sorted((spelling for spelling in (*WORDS, *OPERATOR_WORDS) if " " in spelling), key=len, reverse=True)
 ).replace(" ", r"\ ")
+PHRASE_OPENER = "(?:is|[Tt]o|[Pp]er|[Ss]quare|[Cc]ube|[Mm]ultiplied|[Dd]ivided|raised)\\b"
 
 # "The greatest common divisor of 12 and 18"
 LIST_FUNCTIONS = {
@@ -130,7 +132,7 @@ PREPOSITIONS = words("of for at on in with by from to per each into over after b
 
 MATH_WORDS = words(
     """plus minus twice thrice double doubled triple tripled half halves halved third thirds fourth fourths fifth
-    fifths tenth tenths hundredths thousandths negative root log ln lg exp sin cos tan abs floor ceil max min pi xor off
+    fifths tenth tenths hundredths thousandths negative root log ln lg exp sin cos tan abs floor ceil pi xor off
     one two three four five six seven eight nine ten twelve twenty reciprocal inverse power recurring repeating"""
 ) | {"multiplied by", "divided by", "to the power of", "to the power"}
 """Next to an expression, one of these is a part of it that is not read."""
