@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keelwatch.divergence.encoders import DEFAULT_MODEL, _fetch
+from keelwatch.divergence.encoders import DEFAULT_MODEL, _fetch, encoder_for
 from keelwatch.settings import EncoderSettings
-from keelwatch.stream_agents.score import encoder_for
 
 NEAREST = 40
 UNRELATED = 0.3

@@ -20,7 +20,9 @@ _TERM_COLUMNS = {
     "weight": "UInt8",
     "received": "DateTime('UTC')",
 }
-_LINKING_ENTITIES = 24
+_LINKING_ENTITIES = 16
+# Each question has a shape of its own, and takes less time than compiling it would.
+_UNCOMPILED = "SETTINGS compile_expressions = 0, compile_aggregate_expressions = 0, compile_sort_description = 0"
 
 
 class Call(NamedTuple):
@@ -95,45 +97,48 @@ class CallIndex:
     def frequencies(self, tenant: str, terms: Collection[int]) -> dict[int, int]:
         """In how many of the tenant's calls each term stands, if in any."""
         sql = f"SELECT term, count() FROM call_terms WHERE {_TENANT} AND {_TERMS} GROUP BY term"
-        return dict(self._clickhouse.rows(sql, tenant=tenant, terms=list(terms)))
+        return dict(self._rows(sql, tenant=tenant, terms=list(terms)))
 
     def size(self, tenant: str) -> int:
-        return int(self._clickhouse.rows(f"SELECT count() FROM call_rows WHERE {_TENANT}", tenant=tenant)[0][0])
+        return int(self._rows(f"SELECT count() FROM call_rows WHERE {_TENANT}", tenant=tenant)[0][0])
 
     def best(self, among: Among, terms: Mapping[int, tuple[int, float]], limit: int) -> dict[int, float]:
         """Each term has a group and a worth. A call scores the sum, over the groups, of its best term in each."""
         groups = {group for group, _ in terms.values()}
-        score = " + ".join(f"max(worth * (part = {group:d}))" for group in groups)
-        rows = self._clickhouse.rows(
+        score = " + ".join(f"maxIf(worth, part = {group:d})" for group in groups)
+        # In whole numbers, a weight times a worth fits two bytes, which halves the time of the grouping.
+        step = max(worth for _, worth in terms.values()) / FULL_WEIGHT
+        rows = self._rows(
             f"SELECT call, {score} AS score FROM (SELECT call, received, "
-            "transform(term, {terms:Array(UInt32)}, {groups:Array(UInt8)}, 0) AS part, "
-            "toFloat32(weight * transform(term, {terms:Array(UInt32)}, {worths:Array(Float32)}, 0)) AS worth "
+            "transform(term, {terms:Array(UInt32)}, {groups:Array(UInt16)}, 0) AS part, "
+            "weight * transform(term, {terms:Array(UInt32)}, {worths:Array(UInt8)}, 0) AS worth "
             f"FROM call_terms WHERE {_TERMS} AND {among.condition_on_terms}) "
-            "GROUP BY call ORDER BY score DESC, max(received) DESC, call LIMIT {limit:UInt32}",
+            "GROUP BY call HAVING score > 0 ORDER BY score DESC, any(received) DESC, call LIMIT {limit:UInt32}",
             terms=list(terms),
             groups=[group for group, _ in terms.values()],
-            worths=[worth / FULL_WEIGHT for _, worth in terms.values()],
+            worths=[round(worth / step) for _, worth in terms.values()],
             limit=limit,
             **among.given,
         )
-        return dict(rows)
+        return {call: score * step / FULL_WEIGHT for call, score in rows}
 
     def latest(self, among: Among, limit: int) -> list[Call]:
         sql = (
-            f"SELECT call FROM call_rows WHERE {among.condition} "
-            "ORDER BY time DESC, offset DESC LIMIT 1 BY call LIMIT {limit:UInt32}"
+            f"SELECT call FROM call_rows WHERE {among.condition} ORDER BY time DESC, offset DESC LIMIT {{most:UInt32}}"
         )
-        return self.calls(among, [call for (call,) in self._clickhouse.rows(sql, limit=limit, **among.given)])
+        # Until its parts are merged, a batch that was done again is there more than once.
+        rows = self._rows(sql, most=4 * limit, **among.given)
+        return self.calls(among, [call for (call,) in dict.fromkeys(rows)][:limit])
 
     def calls(self, among: Among, calls: Collection[int]) -> list[Call]:
         """Those of them that the question is about, in the order given."""
         sql = f"SELECT {', '.join(Call._fields)} FROM call_rows PREWHERE {_CALLS} WHERE {among.condition}"
-        found = {row[0]: Call(*row) for row in self._clickhouse.rows(sql, calls=list(calls), **among.given)}
+        found = {row[0]: Call(*row) for row in self._rows(sql, calls=list(calls), **among.given)}
         return [found[call] for call in calls if call in found]
 
     def neighbours(self, tenant: str, calls: Sequence[Call], reach: int) -> list[tuple[int, list[int]]]:
         """For each call that has a conversation, the run of calls around it."""
-        rows = self._clickhouse.rows(
+        rows = self._rows(
             "SELECT middle, arraySlice(run, greatest(at - {reach:Int64}, 1), least(at - 1, {reach:Int64}) + "
             "{reach:Int64} + 1) FROM (SELECT arrayMap(c -> c.3, arraySort(groupUniqArray((time, offset, call)))) "
             f"AS run, groupUniqArrayIf(call, {_CALLS}) AS middles FROM call_rows WHERE {_TENANT} "
@@ -148,7 +153,7 @@ class CallIndex:
 
     def naming(self, tenant: str, entities: Collection[int], most: int) -> list[tuple[int, int, list[int]]]:
         """For each entity: how many calls name it, and those of them that are most about it."""
-        rows = self._clickhouse.rows(
+        rows = self._rows(
             f"SELECT term, count(), arrayMap(c -> c.3, groupArraySorted({most:d})"
             "((-toInt16(weight), -toInt64(received), call))) "
             f"FROM call_terms WHERE {_TENANT} AND {_TERMS} GROUP BY term",
@@ -156,3 +161,6 @@ class CallIndex:
             terms=list(entities),
         )
         return [(entity, count, calls) for entity, count, calls in rows]
+
+    def _rows(self, sql: str, /, **parameters: object) -> list[Row]:
+        return self._clickhouse.rows(f"{sql} {_UNCOMPILED}", **parameters)

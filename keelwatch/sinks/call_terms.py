@@ -1,7 +1,6 @@
 """The terms by which a tool call is found: its words, the entities that it names, and its arguments' values."""
 
 import itertools
-import json
 import math
 import re
 import unicodedata
@@ -40,7 +39,7 @@ class Term(NamedTuple):
 
     @property
     def number(self) -> int:
-        return zlib.crc32(f"{self.kind} {self.text}".encode(errors="replace"))
+        return _number(*self)
 
 
 def value_of(text: str) -> Any:
@@ -118,8 +117,12 @@ def terms_of(tool: str, conversation_id: str | None, arguments: Any, result: Any
     ]
     weights: dict[int, int] = {}
     for kind, texts, weight in places:
-        weights |= dict.fromkeys((Term(kind, text).number for text in texts), round(weight * FULL_WEIGHT))
-    return weights, [Term("entity", name).number for name in dict.fromkeys(own + mentioned)]
+        weights |= dict.fromkeys([_number(kind, text) for text in texts], round(weight * FULL_WEIGHT))
+    return weights, [_number("entity", name) for name in dict.fromkeys(own + mentioned)]
+
+
+def _number(kind: Kind, text: str) -> int:
+    return zlib.crc32(f"{kind} {text}".encode(errors="replace"))
 
 
 def _share(among: int) -> float:
@@ -140,4 +143,4 @@ def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
         for inner in value:
             yield from _leaves(inner, key)
     elif value is not None:
-        yield key, value if isinstance(value, str) else json.dumps(value)
+        yield key, str(value)

@@ -9,6 +9,7 @@ from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.decisions import MONITOR, Judgement
 from keelwatch.records.upkeep import Erasure
 from keelwatch.sinks import erasure
+from keelwatch.sinks.conversations import findings_that_may_quote
 from keelwatch.stream_agents.pipeline import Pipeline
 
 IDS_A_RECORD = 1_000
@@ -25,6 +26,9 @@ def erase(
     for _, agent, event_id in found:
         # The judge's reason may quote the event, and may be yet to come.
         ids[Agent(tenant, agent)] += [event_id, Judgement.id_of(event_id)] if agent else [event_id]
+    _settle(pipeline, "the findings about these events are not all sealed yet, so nothing was erased; try again")
+    for _, agent, finding_id in sorted(findings_that_may_quote(pipeline.store.clickhouse, found)):
+        ids[Agent(tenant, agent)].append(finding_id)
     _carry_out(
         pipeline,
         [

@@ -13,7 +13,7 @@ CREATE TABLE IF NOT EXISTS call_rows (
     commitment String,
     entities Array(UInt32)
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, conversation_id, call)
-SETTINGS {durable}, index_granularity = 512;
+SETTINGS {durable}, index_granularity = 128, min_compress_block_size = 8192;
 
 CREATE TABLE IF NOT EXISTS call_terms (
     tenant LowCardinality(String),
@@ -22,7 +22,7 @@ CREATE TABLE IF NOT EXISTS call_terms (
     weight UInt8,
     received DateTime('UTC')
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, term, call)
-SETTINGS {durable}, index_granularity = 2048;
+SETTINGS {durable}, index_granularity = 256, min_compress_block_size = 8192;
 
 -- What people query. docs/recall.md describes both views.
 CREATE VIEW IF NOT EXISTS tool_calls AS
