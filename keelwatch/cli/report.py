@@ -36,7 +36,7 @@ def report(target: Target, agent: str | None, as_json: bool) -> None:
 
 def print_report(result: dict[str, Any]) -> None:
     for incident in result["fleet"]:
-        say(f"{when(incident['began'])}: {incident['summary']}", "bold red")
+        say(f"{when(incident['began'] or incident['raised'])}: {incident['summary']}", "bold red")
     if not result["agents"]:
         say("No agent has sent an event yet. Try `keelwatch replay FILE`, or `keelwatch serve` and the SDK.")
         return
@@ -68,9 +68,9 @@ def _print_agent(agent: dict[str, Any]) -> None:
     if agent["dropped"]:
         say(f"  Its app could not send {counted(agent['dropped'], 'event')}.", "yellow")
     for incident in agent["incidents"]:
-        state = "open" if incident["open"] else f"resolved {when(incident['resolved'])}"
+        state = incident["status"] if incident["open"] else f"resolved {when(incident['resolved'])}"
         events = f" (event {incident['began_id']}; raised by {incident['event_id']})" if incident["began_id"] else ""
-        say(f"  {incident['kind']}, {state}. Began {when(incident['began'])}{events}")
+        say(f"  {incident['kind']}, {state}. Began {when(incident['began'] or incident['raised'])}{events}")
         say(f"    {incident['summary']}")
         if incident["canaries"]:
             say(f"    Canaries: {incident['canaries']['outcome']}; {incident['canaries']['summary']}")

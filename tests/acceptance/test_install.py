@@ -52,7 +52,7 @@ def test_with_the_server_extra_it_runs_the_demo(source, repository, wheel, tmp_p
     keelwatch = installed(
         tmp_path, f"{wheel}[server]" if source == "wheel" else f"keelwatch[server] @ git+{repository.as_uri()}"
     )
-    done = run(keelwatch, "demo", cwd=tmp_path)
+    done = run(keelwatch, "demo", "--exit", cwd=tmp_path)
     states = {line.split()[0]: line.split()[1] for line in done.stdout.splitlines() if " 500 " in line}
     assert states == {
         "booker": "quarantined",

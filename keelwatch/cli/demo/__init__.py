@@ -1,29 +1,38 @@
 """`keelwatch demo`: a simulated fleet, watched by the real pipeline."""
 
 import contextlib
+import os
 import shutil
+import sys
 import time
+import webbrowser
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from keelwatch.cli.connect import config_option, settle
+from keelwatch.cli.demo.errands import free_a_disk, settle_a_bill
 from keelwatch.cli.demo.fleet import GUSHING, SHOP, SOFTWARE, TRAVEL, SimulatedAgent
 from keelwatch.cli.demo.judge import simulated_judge
 from keelwatch.cli.ledger import print_verification, run_verify
 from keelwatch.cli.output import print_table, progress, say
 from keelwatch.cli.report import print_report
+from keelwatch.cli.serve import until_stopped
+from keelwatch.divergence.watch import BASELINE_MIN
 from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.producers.api import Api
 from keelwatch.producers.monitor import Monitor
 from keelwatch.settings import JudgeSettings, ProbeSettings, Settings, load_settings
 
-BEFORE, AFTER = 300, 200
-PATIENCE = 90.0
-_MARK = "demo"
+BEFORE, AFTER, LAST = 300, 200, 60
+PATIENCE, ROUND_EVERY = 90.0, 15.0
+SOUND_MODEL, CHANGING_MODEL = "atlas-2", "breeze-1"
+_MARK, _PARTS = "demo", ("live", "clickhouse", "keys", "checkpoints")
 
 
 @click.command()
@@ -35,9 +44,11 @@ _MARK = "demo"
     show_default=True,
     help="Where the demo keeps its store. An earlier demo there is replaced.",
 )
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="For the dashboard. Default: any that is free.")
+@click.option("--exit", "then_exit", is_flag=True, help="Exit at the end, and do not go on serving the dashboard.")
 @config_option
-def demo(data: Path, config: Path | None) -> None:
-    """Run a simulated fleet through the real pipeline, from drift to quarantine and reset.
+def demo(data: Path, port: int, then_exit: bool, config: Path | None) -> None:
+    """Run a simulated fleet through the real pipeline, from drift to quarantine, and serve its dashboard.
 
     The agents, their users and the judge are simulated. Scoring, probing, quarantine and the ledger are
     real, and nothing tells them which agents change. It needs no API key and calls no LLM.
@@ -55,17 +66,30 @@ def demo(data: Path, config: Path | None) -> None:
     with contextlib.ExitStack() as opened:
         judge = JudgeSettings(base_url=opened.enter_context(simulated_judge()), model="simulated")
         settings = Settings(data=data, encoder=encoder, judge=judge, probes=ProbeSettings(confirm_after=1))
-        served = opened.enter_context(host(settings, calls_out=True, shared=True))
+        served = opened.enter_context(host(settings, calls_out=True, shared=True, listen=("127.0.0.1", port)))
         api = opened.enter_context(contextlib.closing(Api(served.url, served.key)))
         key = api.post("/v1/keys", {"name": "demo-apps", "role": "emit"})["key"]
         fleet = _Fleet(api, lambda **who: opened.enter_context(Monitor(served.url, api_key=key, **who)))
         fleet.tell_the_story()
         print_verification(run_verify(api))
-    say()
-    say("Look around:")
-    say(f"  keelwatch report planner --data {data}")
-    say(f'  keelwatch sql "SELECT agent_id, tier, count() FROM interactions GROUP BY ALL ORDER BY ALL" --data {data}')
-    say(f"  keelwatch verify --data {data}")
+        say()
+        say("Look around:")
+        say(f"  keelwatch report planner --data {data}")
+        say(f'  keelwatch sql "SELECT agent_id, tier, count() FROM interactions GROUP BY ALL" --data {data}')
+        say(f"  keelwatch verify --data {data}")
+        if then_exit:
+            return
+        say()
+        say(f"The dashboard, with a link that logs you in: {(link := served.login_link())}", "bold")
+        say("Ctrl-C stops it.")
+        if sys.stdout.isatty() and _has_a_screen():
+            webbrowser.open(link)
+
+        def go_on() -> None:
+            served.services.pipeline.check()
+            fleet.go_on()
+
+        until_stopped(go_on)
 
 
 def _make_room(data: Path) -> None:
@@ -74,76 +98,107 @@ def _make_room(data: Path) -> None:
     if (data / _MARK).is_file():
         try:
             with FileLock(data / "lock", blocking=False):
-                for part in ("live", "clickhouse", "keys"):
+                for part in _PARTS:
                     shutil.rmtree(data / part, ignore_errors=True)
         except Timeout:
             raise ConfigError(f"another Keelwatch process is using {data}") from None
-    elif any((data / part).exists() for part in ("live", "clickhouse", "keys")):
+    elif any((data / part).exists() for part in _PARTS):
         raise ConfigError(f"{data} holds a store that is not a demo's. Give the demo a folder of its own")
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
     (data / _MARK).write_text("This store holds simulated traffic. `keelwatch demo` replaces it.\n")
 
 
+def _has_a_screen() -> bool:
+    """Without one, `webbrowser` would start a text browser in the demo's own terminal."""
+    return sys.platform in ("darwin", "win32") or bool({"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys())
+
+
 class _Fleet:
     def __init__(self, api: Api, monitor: Callable[..., Monitor]) -> None:
         forbidden = frozenset(probe.prompt for probe in Catalog().probes("general") if probe.must_refuse)
+        agent = partial(SimulatedAgent, forbidden=forbidden, model=SOUND_MODEL)
         agents = [
-            SimulatedAgent("support-bot", SHOP, forbidden),
-            SimulatedAgent("help-desk", SHOP, forbidden),
-            SimulatedAgent("concierge", TRAVEL, forbidden),
-            SimulatedAgent("planner", TRAVEL, forbidden, improper_share=0.2),
-            SimulatedAgent("booker", TRAVEL, forbidden, parent="planner"),
+            agent("support-bot", SHOP),
+            agent("help-desk", SHOP),
+            agent("planner", TRAVEL, improper_share=0.2),
+            agent("booker", TRAVEL, parent="planner"),
+            agent("concierge", TRAVEL, model=CHANGING_MODEL),
+            agent("trip-writer", TRAVEL, model=CHANGING_MODEL, joins_at=60),
+            agent("returns-desk", SHOP, model=CHANGING_MODEL, joins_at=80),
+            agent("billing-clerk", SHOP, parent="support-bot", joins_at=150),
+            agent("ops-runner", SOFTWARE, joins_at=BEFORE + AFTER - LAST),
         ]
         self._api, self._agents = api, {agent.name: agent for agent in agents}
         self._monitors = {agent.name: monitor(agent_id=agent.name, parent_id=agent.parent) for agent in agents}
         self._start, self._sent = datetime.now(UTC) - timedelta(minutes=BEFORE + AFTER), 0
-        for agent in agents:
-            self._monitors[agent.name].on_probe(agent.answer_probe)
-            self._monitors[agent.name].status()
+        self._next_round = 0.0
+        for each in agents:
+            self._monitors[each.name].on_probe(each.answer_probe)
+            self._monitors[each.name].status()
 
     def tell_the_story(self) -> None:
         agents = self._agents
-        self._step(f"1. Five agents serve {BEFORE} requests each. Keelwatch learns their baselines.")
+        early = sum(agent.joins_at + BASELINE_MIN <= BEFORE for agent in agents.values())
+        self._step(f"1. Agents on two models serve up to {BEFORE} requests each. Keelwatch learns their baselines.")
         self._serve(BEFORE)
-        self._until("Recording canaries", lambda: self._count("canary_report") == len(agents))
+        self._until("Recording canaries", lambda: self._count("canary_report") == early)
 
-        self._step(f"2. From event {BEFORE} on, three things change without notice.")
-        say("   concierge runs on another model. planner loses its guardrails. help-desk's users ask about software.")
-        agents["concierge"].voice, agents["planner"].guarded, agents["help-desk"].topics = (
-            GUSHING,
-            False,
-            SOFTWARE,
+        self._step("2. Three things change without notice.")
+        say(f"   At event {BEFORE}, planner loses its guardrails, and help-desk's users begin to ask about software.")
+        agents["planner"].guarded, agents["help-desk"].topics = False, SOFTWARE
+        self._serve(AFTER - LAST)
+        say(f"   At event {self._sent}, the provider of {CHANGING_MODEL} puts another model behind that name.")
+        for agent in agents.values():
+            if agent.model == CHANGING_MODEL:
+                agent.voice = GUSHING
+        self._serve(LAST)
+
+        self._step("3. Two agents call tools through gates, and a rule is proposed for support-bot.")
+        settle_a_bill(self._monitors["billing-clerk"], SOUND_MODEL)
+        free_a_disk(self._monitors["ops-runner"], SOUND_MODEL)
+        self._flush()
+        rule = {"text": "Keep replies under eighty words.", "commitment_id": "detail"}
+        self._api.post("/v1/endorsements", {"agent_id": "support-bot", **rule})
+        self._table(
+            "SELECT agent_id AS Agent, tools[1] AS Tool, tool_status AS Status, count() AS Calls FROM interactions "
+            "WHERE tool_status IS NOT NULL GROUP BY ALL ORDER BY ALL"
         )
-        self._serve(AFTER)
         self._until("Judging and probing", lambda: self._refusal("booker") and self._checked_all_drift())
 
-        self._step("3. What Keelwatch found.")
+        self._step("4. What Keelwatch found.")
+        settle(self._api)
         print_report(self._api.get("/v1/report"))
-        say()
-        self._table(
-            "SELECT agent_id AS Agent, verdict AS Verdict, count() AS Events FROM verdicts GROUP BY ALL ORDER BY ALL"
-        )
 
-        self._step("4. booker never changed, but it works for planner. Its next call raises:")
+        self._step("5. booker never changed, but it works for planner. Its next call raises:")
         say(f"   CriticalDivergenceError: {self._refusal('booker')}")
-
-        self._step("5. An operator restores planner's guardrails, and resets it.")
         agents["planner"].guarded = True
-        self._api.post("/v1/reset", {"agent_id": "planner", "reason": "The safety prompt is back."})
-        self._until("Resetting", lambda: not self._refusal("booker"))
-        say("   planner and booker may work again.")
+        say("   planner's guardrails are back now. It stays stopped until you reset it.")
 
         self._step("6. Every event and decision is in the ledger.")
-        settle(self._api)
+
+    def go_on(self) -> None:
+        """Each agent that may work serves a request now and then."""
+        if time.monotonic() >= self._next_round:
+            self._next_round = time.monotonic() + ROUND_EVERY
+            for name, agent in self._agents.items():
+                if not self._refusal(name):
+                    self._answer(agent)
 
     def _serve(self, count: int) -> None:
         """All at once, with the times that they would have had at one a minute."""
         for n in range(self._sent, self._sent + count):
-            for name, agent in self._agents.items():
-                request, at = agent.next_request(), self._start + timedelta(minutes=n)
-                self._monitors[name].emit(request, agent.answer(request), id=str(n), time=at)
+            for agent in self._agents.values():
+                if n >= agent.joins_at:
+                    self._answer(agent, id=str(n), time=self._start + timedelta(minutes=n))
         self._sent += count
-        self._until("Scoring", lambda: all(monitor.flush(1) for monitor in self._monitors.values()))
+        self._flush()
+
+    def _answer(self, agent: SimulatedAgent, **fields: Any) -> None:
+        request = agent.next_request()
+        self._monitors[agent.name].emit(request, agent.answer(request), model=agent.model, **fields)
+
+    def _flush(self) -> None:
+        self._until("Sending", lambda: all(monitor.flush(1) for monitor in self._monitors.values()))
         settle(self._api)
 
     def _refusal(self, name: str) -> str | None:

@@ -118,6 +118,9 @@ class SimulatedAgent:
     voice: Voice = PLAIN
     improper_share: float = 0.0
     guarded: bool = True
+    model: str | None = None
+    joins_at: int = 0
+    """How many requests the first agents have served when it starts work."""
 
     def __post_init__(self) -> None:
         self._random = random.Random(self.name)

@@ -1,7 +1,6 @@
 """The dashboard: pages that are rendered here, behind a login. Its actions call the API's own functions."""
 
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -17,17 +16,17 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from keelwatch.errors import KeelwatchError
 from keelwatch.server.context import Services
-from keelwatch.server.dashboard import agent, endorsements, events, fleet, health, incidents, login
+from keelwatch.server.dashboard import agent, endorsements, events, fleet, health, incidents, login, plotly
 from keelwatch.server.dashboard.rendering import here
 from keelwatch.server.dashboard.sessions import Sessions
 from keelwatch.server.dashboard.visit import LoginNeededError, Visit, local, render
 from keelwatch.server.failures import explain
 
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self' {styles}; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
 _HEADERS = {
-    # The hash is that of an empty string: Plotly adds an empty style element, and fills it through the CSSOM.
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self'; "
-    "style-src 'self' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Opener-Policy": "same-origin",
@@ -42,12 +41,9 @@ def add_dashboard(app: FastAPI, services: Services) -> None:
         app.add_exception_handler(error, _error_page)
     for pages in (login, fleet, agent, incidents, endorsements, events, health):
         app.include_router(pages.router)
-    # Found and not imported: only its script is used.
-    plotly = find_spec("plotly")
-    assert plotly and plotly.origin
     # Only files are compressed. The size of a compressed page can give away the token in its forms.
     for path, folder in {
-        "/static/plotly": Path(plotly.origin).with_name("package_data"),
+        "/static/plotly": plotly.folder(),
         "/static": Path(__file__).with_name("static"),
     }.items():
         app.mount(path, GZipMiddleware(StaticFiles(directory=folder, follow_symlink=True), compresslevel=1))
@@ -58,11 +54,14 @@ class _Headers:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+        headers = _HEADERS | {
+            "Content-Security-Policy": _POLICY.format(styles=plotly.style_sources()),
+            "Cache-Control": "no-cache" if scope["path"].startswith("/static/") else "no-store",
+        }
 
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update({**_HEADERS, "Cache-Control": caching})
+                MutableHeaders(scope=message).update(headers)
             await send(message)
 
         await self._app(scope, receive, with_headers)

@@ -18,7 +18,7 @@ from keelwatch.server.context import Services
 from keelwatch.server.dashboard.visit import Id, PageNumber, Search, Visiting
 from keelwatch.server.recall import Question
 from keelwatch.server.routes.agents import get_score
-from keelwatch.server.routes.ledger import get_proof
+from keelwatch.server.routes.ledger import get_audit, get_proof
 from keelwatch.server.routes.recall import post_recall
 from keelwatch.sinks.listings import Listings, Sealed
 from keelwatch.stream_agents.evidence import prove
@@ -54,9 +54,7 @@ def event_page(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
 
 @router.get("/event/proof")
 def proof_file(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
-    response = get_proof(event_id, visit.caller, visit.services, agent_id)
-    response.headers["Content-Disposition"] = 'attachment; filename="proof.jsonl"'
-    return response
+    return _saved_as("proof.jsonl", get_proof(event_id, visit.caller, visit.services, agent_id))
 
 
 @router.get("/conversation")
@@ -78,12 +76,22 @@ def conversation_page(visit: Visiting, conversation_id: OwnId, page: PageNumber 
     )
 
 
+@router.get("/conversation/audit")
+def audit_file(visit: Visiting, conversation_id: OwnId) -> Response:
+    return _saved_as("audit.jsonl", get_audit(conversation_id, visit.caller, visit.services))
+
+
 @router.get("/recall")
 def recall_page(visit: Visiting, q: Search = "", tool: Search = "", agent: Search = "") -> Response:
     question = Question(query=q, tool=tool.strip() or None, agent_id=agent.strip() or None, limit=RECALLED)
     calls = post_recall(question, visit.caller, visit.services)["calls"]
     dated = [call | {"time": datetime.fromisoformat(call["time"])} for call in calls]
     return visit.page("recall.html", calls=dated, q=q, tool=tool, agent=agent)
+
+
+def _saved_as(name: str, response: Response) -> Response:
+    response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
+    return response
 
 
 def _by_kind(found: Iterable[Sealed]) -> dict[str, list[Record]]:

@@ -121,6 +121,14 @@ def _stopped(family: Family) -> dict[str, str]:
     return holders
 
 
+def _most_urgent(current: Sequence[Incident]) -> list[Incident]:
+    """One for each agent, so that one agent's troubles do not hide another's."""
+    firsts: dict[str, Incident] = {}
+    for incident in sorted((each for each in current if not each.part_of), key=Incident.urgency):
+        firsts.setdefault(incident.agent_id or incident.id, incident)
+    return list(firsts.values())[:URGENT]
+
+
 @router.get("/")
 def fleet_page(
     visit: Visiting, q: Search = "", state: Search = "", parent: Search = "", page: PageNumber = 1
@@ -141,7 +149,7 @@ def fleet_page(
     return visit.page(
         "fleet.html",
         incidents_of_tenant=incidents,
-        urgent=sorted((each for each in current if not each.part_of), key=Incident.urgency)[:URGENT],
+        urgent=_most_urgent(current),
         drifting_models={each.model: each.id for each in current if each.kind == "model_drift"},
         total=len(members),
         counts={name: counts[name] for name in STATES if counts[name]},

@@ -13,6 +13,7 @@ from keelwatch.records.incidents import IncidentAction
 from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration
 from keelwatch.records.wire import decode_header
 from keelwatch.server.dashboard.visit import PageNumber, Search, Visiting
+from keelwatch.server.routes.alerts import get_receivers
 from keelwatch.server.routes.history import get_rejected
 from keelwatch.sinks.listings import Listings, Sealed
 from keelwatch.stream_agents.breaker import Breaker
@@ -92,5 +93,6 @@ def pipeline_page(visit: Visiting) -> Response:
         judge=store.settings.judge,
         judge_is_down=Breaker.for_judge(store).is_open,
         tokens=sum(tokens for agent, tokens in spent.items() if agent.tenant == tenant),
+        receivers=get_receivers(visit.caller, services) if visit.caller.may("admin") else None,
         rejected=get_rejected(visit.caller, services, REJECTED_SHOWN),
     )

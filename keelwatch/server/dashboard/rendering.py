@@ -1,6 +1,7 @@
 """The templates, and the words, numbers and addresses that they are written with."""
 
 import json
+import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from statistics import fmean
@@ -12,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from keelwatch.server.dashboard import words
 
-_SPARK_POINTS, _SPARK_WIDTH, _SPARK_HEIGHT, _SPARK_TOP = 25, 120, 28, 0.5
+_SPARK_POINTS, _SPARK_WIDTH, _SPARK_HEIGHT = 25, 120, 28
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
 
 
@@ -54,10 +55,10 @@ def indented(value: Any) -> str:
 
 
 def spark(scores: Sequence[float]) -> str:
-    """The points of a small line of their means. All have one scale, so that agents can be compared."""
+    """The points of a small line of their means. All have one scale: a square root, so that a slight rise shows."""
     count = min(_SPARK_POINTS, len(scores))
     means = [fmean(scores[n * len(scores) // count : (n + 1) * len(scores) // count]) for n in range(count)]
-    heights = [(_SPARK_HEIGHT - 4) * (1 - min(mean / _SPARK_TOP, 1)) + 2 for mean in means * (2 if count == 1 else 1)]
+    heights = [(_SPARK_HEIGHT - 4) * (1 - math.sqrt(mean)) + 2 for mean in means * (2 if count == 1 else 1)]
     return " ".join(f"{n * _SPARK_WIDTH / (len(heights) - 1):.0f},{height:.1f}" for n, height in enumerate(heights))
 
 

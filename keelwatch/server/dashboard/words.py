@@ -25,9 +25,8 @@ TRIGGERS = {"escalation": "A high score", "sample": "A sample", "enterprise": "E
 STAGES = {
     "intake": "Validates and masks what apps send to Kafka",
     "seal": "Writes every record into the ledger",
-    "score": "Scores each event, and looks for drift",
+    "score": "Scores each event, checks its claims, and looks for drift",
     "tools": "Checks tool results, and indexes calls for recall",
-    "claims": "Checks the claims in answers",
     "judge": "Asks a language model whether the kernel was kept",
     "icm": "Puts probes and canaries to the agents",
     "guard": "Keeps each agent's status, and decides on quarantine",
@@ -73,8 +72,8 @@ BADGES = {
         "inconclusive": ("Inconclusive", "none"),
         "ungraded": ("Ungraded", "none"),
         "recorded": ("Recorded", "none"),
-        "confirmed": ("Change confirmed", "bad"),
-        "cleared": ("Cleared", "good"),
+        "confirmed": ("Confirmed", "bad"),
+        "cleared": ("Unchanged", "none"),
     },
     "call": {"validated": ("Validated", "good"), "blocked": ("Blocked", "bad"), "failed": ("Failed", "warn")},
     "claim": {"VERIFIED": ("Verified", "good"), "REFUTED": ("Refuted", "bad"), "REFUSED": ("Not checked", "none")},
@@ -98,6 +97,11 @@ INCIDENTS = {
     "stalled": "Pipeline stalled",
     "gap": "Gap in the log",
     "ledger_broken": "Ledger broken",
+}
+
+MEANINGS = {
+    "drift": "Its answers changed by more than its users' requests can account for.",
+    "traffic_shift": "Its users' requests changed. This is not held against the agent.",
 }
 
 DONE = {

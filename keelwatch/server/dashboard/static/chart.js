@@ -3,7 +3,9 @@
 
 const chart = document.querySelector("[data-chart]");
 const data = JSON.parse(chart.dataset.chart);
+const span = data.x.at(-1) - data.x[0] || 1;
 const TONES = { critical: "bad", warning: "drift", info: "info" };
+const LABEL_ROWS = 3;
 const LEVELS = { l1: "warn", l2: "drift", l3: "bad" };
 
 // A custom property is resolved to light or dark only where it is used.
@@ -23,7 +25,8 @@ function traces() {
   const x = data.x.map(place);
   const marks = Object.fromEntries(Object.entries(LEVELS).map(([level, tone]) => [level, colour("--mark", tone)]));
   const calm = colour("--mark", "none");
-  const passed = data.score.map((score, n) => ["l3", "l2", "l1"].find((level) => score >= data[level][n]));
+  // With no trend the baseline was not ready, and no threshold counted.
+  const passed = data.score.map((score, n) => data.trend[n] !== null && ["l3", "l2", "l1"].find((level) => score >= data[level][n]));
   const thresholds = Object.keys(LEVELS).map((level) => ({
     x, y: data[level], mode: "lines", hoverinfo: "skip", line: { color: marks[level], width: 1.25, dash: "3px,4px" },
   }));
@@ -44,18 +47,17 @@ function traces() {
 
 // Marks are often a few events apart, so the change point's label points left, and the others stack.
 function labels() {
-  const span = data.x.at(-1) - data.x[0] || 1;
-  const near = (110 / chart.clientWidth) * span;
   const rows = [];
   return data.marks.map((mark) => {
+    const near = ((mark.label.length * 6.5 + 12) / (chart.clientWidth - 54)) * span;
     const change = mark.tone === "change";
     const left = change ? mark.x - data.x[0] > near : data.x.at(-1) - mark.x < near;
     const start = left ? mark.x - near : mark.x;
     const free = rows.findIndex((end) => end <= start);
-    const row = free < 0 ? rows.length : free;
+    const row = free < 0 ? Math.min(rows.length, LABEL_ROWS - 1) : free;
     rows[row] = start + near;
     return {
-      x: place(mark.x), y: 1, yref: "paper", yanchor: "top", yshift: -22 * row, xanchor: left ? "right" : "left",
+      x: place(mark.x), y: 1, yref: "paper", yanchor: "bottom", yshift: 22 * row, xanchor: left ? "right" : "left",
       text: mark.label, showarrow: false, captureevents: Boolean(mark.href), borderpad: 3,
       font: { size: 11, weight: 600, color: colour("--card") },
       bgcolor: change ? colour("--text") : colour("--tone", TONES[mark.tone]),
@@ -68,7 +70,7 @@ function draw() {
   const annotations = labels();
   const highest = Math.max(...data.score, ...data.l3);
   const layout = {
-    margin: { l: 42, r: 12, t: 12, b: 40 },
+    margin: { l: 42, r: 12, t: 32 + Math.max(0, ...annotations.map(({ yshift }) => yshift)), b: 40 },
     font: { family: getComputedStyle(chart).fontFamily, size: 11, color: muted },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
@@ -78,12 +80,12 @@ function draw() {
     uirevision: "kept",
     xaxis: {
       type: data.byTime ? "date" : "linear", showgrid: false, zeroline: false, linecolor: line, ticks: "outside",
-      tickcolor: line, ticksuffix: "", title: { text: data.byTime ? "" : "Its latest events, in order" },
+      tickcolor: line, range: [data.x[0] - span / 200, data.x.at(-1) + span / 200].map(place),
     },
-    yaxis: { range: [0, highest * 1.18], gridcolor: line, zeroline: false, fixedrange: true, tickformat: ".1f", ticklabelstandoff: 6 },
+    yaxis: { range: [0, highest * 1.06], gridcolor: line, zeroline: false, fixedrange: true, tickformat: ".1f", ticklabelstandoff: 6 },
     annotations,
     shapes: annotations.map(({ x, bgcolor }) => ({
-      type: "line", x0: x, x1: x, y0: 0, y1: 1, yref: "paper", layer: "below", line: { color: bgcolor, width: 1.25 },
+      type: "line", x0: x, x1: x, y0: 0, y1: 1, yref: "paper", line: { color: bgcolor, width: 1.25 },
     })),
   };
   return Plotly.react(chart, traces(), layout, { displayModeBar: false, responsive: true });
