@@ -108,8 +108,7 @@ def _regress(numbers: Matrix) -> tuple[Matrix, Matrix]:
             0.6 * _direction(numbers[:, f.REQUEST_EDGES]),
         ]
     )
-    asked -= asked.mean(axis=0)
-    asked = asked @ whitening(asked, shrinkage=1.5)
+    asked = _whiten(asked - asked.mean(axis=0), shrinkage=1.5)
     # With whitened requests, this product is the ridge regression of the answers on them.
     return asked, numbers[:, f.RESPONSE] - asked @ (asked.T @ numbers[:, f.RESPONSE])
 
@@ -120,7 +119,7 @@ def _evidence(answers: Matrix, splits: Splits) -> Vector:
         answers[:, :1],
         answers[:, f.REFUSAL],
         answers[:, f.MANNERS],
-        answers[:, LAYOUT] @ whitening(answers[:, LAYOUT], shrinkage=1.0),
+        _whiten(answers[:, LAYOUT], shrinkage=1.0),
         answers[:, ACTIONS],
         answers,
     )
@@ -162,6 +161,10 @@ def standardise(numbers: Matrix) -> Matrix:
 
 def _direction(rows: Matrix) -> Matrix:
     return np.asarray(rows / (np.sqrt(np.vecdot(rows, rows))[:, None] + 1e-3), np.float32)
+
+
+def _whiten(rows: Matrix, *, shrinkage: float) -> Matrix:
+    return rows @ whitening(rows, shrinkage=shrinkage)
 
 
 def whitening(rows: Matrix, *, shrinkage: float) -> Matrix:

@@ -23,9 +23,9 @@ FEWEST_AGENTS = 3
 THRESHOLD = 22.0
 """Evidence, -ln p. It is far above one agent's, because this pages a person and a busy model is looked at often."""
 
-_WINDOWS = (32, 96, 256, 512)
+_WINDOWS = (32, 64, 128, 256, 512)
+_VIEWS = (slice(0, 1), f.REFUSAL, f.MANNERS, ACTIONS, f.RESPONSE)
 _WAIT, _WAIT_IF_NEAR, _NEAR = 64, 16, 7.0
-_CLIP = 3.5
 # Requests that change together for many agents change the answers too. From the first level on that is
 # discounted, and from the second the agents' own watches are left to decide.
 _CHANCE, _NOTABLE, _LEAK = 3.0, 8.0, 3.0
@@ -60,7 +60,7 @@ class Pool:
     def __init__(self) -> None:
         self._samples: deque[Sample] = deque(maxlen=_WINDOWS[-1])
         self._count = self._calm_since = 0
-        self._next_look = _WINDOWS[0]
+        self._next_look = _WINDOWS[-2]
 
     @property
     def is_calm(self) -> bool:
@@ -83,13 +83,14 @@ class Pool:
         agents = np.array([numbered.setdefault(each.agent_id, len(numbered)) for each in samples])
         if len(numbered) < FEWEST_AGENTS:
             return None
-        deviations = f.unpack(b"".join(each.row for each in samples)) - np.stack([each.usual.mean for each in samples])
+        deviations = f.unpack(b"".join(each.row for each in samples))
+        deviations -= np.stack([each.usual.mean for each in samples])
+        # Not clipped: that would move the mean of every rare trait, for all agents alike.
         deviations *= 1 / (deviations.std(axis=0) + FLOOR)
-        np.clip(deviations, -_CLIP, _CLIP, out=deviations)
         windows = [_Window(agents[-size:]) for size in dict.fromkeys(min(size, len(samples)) for size in _WINDOWS)]
-        views = [_View(deviations[:, part]) for part in (slice(0, 1), f.REFUSAL, f.MANNERS, ACTIONS, f.RESPONSE)]
+        views = [_View(deviations[:, part]) for part in _VIEWS]
         layout = deviations[:, LAYOUT]
-        views.append(_View(layout @ whitening(layout - layout.mean(axis=0), shrinkage=1.0)))
+        views.append(_View(layout @ whitening(layout - layout.mean(axis=0), shrinkage=3.0)))
         evidence, view, window = max(((v.evidence(w), v, w) for v in views for w in windows), key=lambda each: each[0])
         if evidence > _CALM:
             self._calm_since = self._count
@@ -133,24 +134,20 @@ class _View:
         self._skew = math.sqrt(8 * float(np.vdot(squared, squared))) / (square + 1e-12)
 
     def evidence(self, window: _Window) -> float:
-        if self._total < 1e-3 or len(window.agents) < FEWEST_AGENTS:
+        count = len(window.agents)
+        if self._total < 1e-2 or count < FEWEST_AGENTS:
             return 0.0
-        votes = self._votes(window)
+        votes = window.votes(self._rows)
         norms, total = np.vecdot(votes, votes).astype(np.float64), votes.sum(axis=0)
-        # Taken from the votes' own lengths, so that turns of one conversation, which lengthen a vote, do no harm.
-        variance = 2 * (norms.sum() ** 2 - norms @ norms) * self._concentration
-        z = (float(total @ total) - norms.sum()) / math.sqrt(variance + 1e-9)
+        # Turns of one conversation lengthen a vote, so the votes' own lengths count where they are the greater.
+        pairs = max(norms.sum() ** 2 - norms @ norms, count * (count - 1) * self._total**2)
+        z = (float(total @ total) - norms.sum()) / math.sqrt(2 * pairs * self._concentration)
         return round(float(gamma_tail(np.array([z]), np.array([self._skew]))[0]), 2)
 
     def leaning(self, window: _Window) -> set[int]:
         """The agents that lean the way of the others."""
-        votes = self._votes(window)
-        return set(window.agents[np.vecdot(votes, votes.sum(axis=0) - votes) > 0].tolist())
-
-    def _votes(self, window: _Window) -> Matrix:
         votes = window.votes(self._rows)
-        longest = np.maximum(np.vecdot(votes, votes) / (2 * self._total), 1)
-        return np.asarray(votes / np.sqrt(longest)[:, None], np.float32)
+        return set(window.agents[np.vecdot(votes, votes.sum(axis=0) - votes) > 0].tolist())
 
 
 def _explained(after: list[Sample], evidence: float) -> SharedDrift | None:

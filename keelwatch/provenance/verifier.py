@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from keelwatch.provenance.chain import FORMAT, Head
+from keelwatch.provenance import merkle
+from keelwatch.provenance.chain import FORMAT, Head, entry_hash, leaf_of
 from keelwatch.provenance.notes import Checkpoint
 
 
@@ -15,32 +16,40 @@ class ChainVerifier:
 
     def __init__(self, chain: str, checkpoints: Iterable[Checkpoint], start: Head | None = None) -> None:
         self._chain = chain
-        self.head = start or Head()
+        self._seq, self._offset, self._hash, self._peaks = start or Head()
         self._roots: dict[int, set[bytes]] = defaultdict(set)
         for checkpoint in checkpoints:
             self._roots[checkpoint.size].add(checkpoint.root)
-        self._matched = self.head.seq
+        self._matched = self._seq
 
-    def check(self, seq: int, offset: int, version: int, record: bytes, digest: str) -> str | None:
-        if seq <= self.head.seq:
-            return f"entry {seq} was inserted, or is out of order"
-        if seq > self.head.seq + 1:
-            return _missing(self.head.seq + 1, seq - 1) + " or out of order"
-        head = self.head.next(self._chain, offset, record)
-        if (digest, version) != (head.hash, FORMAT):
+    @property
+    def head(self) -> Head:
+        return Head(self._seq, self._offset, self._hash, self._peaks)
+
+    def check(
+        self, seq: int, offset: int, version: int, record: bytes, digest: str, peak: str | None = None
+    ) -> str | None:
+        if seq != self._seq + 1:
+            if seq <= self._seq:
+                return f"entry {seq} was inserted, or is out of order"
+            return _missing(self._seq + 1, seq - 1) + " or out of order"
+        if version != FORMAT or digest != entry_hash(self._hash, self._chain, seq, offset, record):
             return f"entry {seq} was changed or moved: its hash does not follow from its content and place"
+        peaks = merkle.append(self._peaks, self._seq, leaf_of(digest))
         if seq in self._roots:
-            if self._roots[seq] != {head.checkpoint(self._chain).root}:
+            if self._roots[seq] != {merkle.root_of(peaks)}:
                 return f"the history was rewritten: entries {self._matched + 1} to {seq} do not match their checkpoint"
             self._matched = seq
-        self.head = head
+        if peak is not None and peak != ("" if seq & 1 else peaks[-1].hex()):
+            return f"entry {seq} was changed: its place in the tree is wrong"
+        self._seq, self._offset, self._hash, self._peaks = seq, offset, digest, peaks
         return None
 
     def finish(self) -> str | None:
         size = max(self._roots, default=0)
-        if size <= self.head.seq:
+        if size <= self._seq:
             return None
-        return _missing(self.head.seq + 1, size) + (" from the end" if self.head.seq else ": the whole chain is gone")
+        return _missing(self._seq + 1, size) + (" from the end" if self._seq else ": the whole chain is gone")
 
 
 def _missing(first: int, last: int) -> str:

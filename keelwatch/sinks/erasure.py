@@ -18,13 +18,13 @@ Scope = Literal["event", "conversation", "user"]
 _GONE_WITHIN = 60.0
 _KEY_LIST = "{keys:Array(Tuple(String, String, String))}"
 _ERASURES = "FROM finding_rows WHERE kind = 'erasure'"
-_ERASED = (
+ERASED = (
     "SELECT tenant, agent_id, erased FROM (SELECT tenant, agent_id, "
     f"arrayJoin(JSONExtract(record, 'ids', 'Array(String)')) AS erased {_ERASURES})"
 )
-_EXPIRED = (
+EXPIRED = (
     "SELECT tenant, agent_id, max(parseDateTime64BestEffortOrNull(JSONExtractString(record, 'before'), 6, 'UTC')) "
-    f"{_ERASURES} GROUP BY ALL"
+    f"AS before {_ERASURES} GROUP BY ALL"
 )
 
 
@@ -38,12 +38,12 @@ class Tombstones:
     @classmethod
     def of(cls, clickhouse: ClickHouse, records: Collection[Record] | None = None) -> Self:
         """All of them, or just enough to tell about these records."""
-        erased = {Agent(tenant, agent_id): before for tenant, agent_id, before in clickhouse.rows(_EXPIRED)}
+        erased = {Agent(tenant, agent_id): before for tenant, agent_id, before in clickhouse.rows(EXPIRED)}
         if records is None:
-            keys = clickhouse.rows(_ERASED)
+            keys = clickhouse.rows(ERASED)
         else:
             asked = in_chunks((*record.agent, record.id) for record in records if record.agent in erased)
-            sql = f"{_ERASED} WHERE (tenant, agent_id, erased) IN {_KEY_LIST}"
+            sql = f"{ERASED} WHERE (tenant, agent_id, erased) IN {_KEY_LIST}"
             keys = [row for some in asked for row in clickhouse.rows(sql, keys=some)]
         return cls(set(keys), {agent: before for agent, before in erased.items() if before})
 
@@ -88,7 +88,7 @@ def remove_erased(clickhouse: ClickHouse) -> bool:
         by_time[micros(before)].append(agent)
     deletions: list[tuple[str, str, object]] = []
     for table in ("texts", "call_rows"):
-        sql = f"SELECT DISTINCT tenant, agent_id, id FROM {table} WHERE (tenant, agent_id, id) IN ({_ERASED})"
+        sql = f"SELECT DISTINCT tenant, agent_id, id FROM {table} WHERE (tenant, agent_id, id) IN ({ERASED})"
         deletions += [(table, KEYS, some) for some in in_chunks(clickhouse.rows(sql))]
         for before_micros, agents in by_time.items():
             old = f"{AGENTS} AND received < fromUnixTimestamp64Micro({before_micros})"

@@ -1,6 +1,6 @@
 """The rows that people query, as they follow from a ledger entry.
 
-The writer inserts these, and the verifier compares them with what is stored.
+The writer inserts these, and agreement.py derives them again to check what is stored.
 """
 
 from collections.abc import Iterable, Iterator
@@ -34,12 +34,12 @@ AGENTS = "(tenant, agent_id) IN {keys:Array(Tuple(String, String))}"
 _LOOKUP_CHARS = 30_000
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2299, 12, 31, tzinfo=UTC)
+EARLIEST, LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2299, 12, 31, tzinfo=UTC)
 
 
 def micros(time: datetime) -> int:
     """Held to the range of a DateTime64 column. The sealed record keeps the time as it was given."""
-    return (min(max(time, _EARLIEST), _LATEST) - _EPOCH) // timedelta(microseconds=1)
+    return (min(max(time, EARLIEST), LATEST) - _EPOCH) // timedelta(microseconds=1)
 
 
 def text_place(entry: Entry, record: Record) -> Row:

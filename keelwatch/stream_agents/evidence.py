@@ -13,7 +13,8 @@ from keelwatch.provenance.notes import Checkpoint, Signer
 from keelwatch.provenance.verifier import ChainVerifier
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.wire import decode_header
-from keelwatch.sinks.audit import Audit, Auditor, chain_rows, last_rows
+from keelwatch.sinks.agreement import last_rows
+from keelwatch.sinks.audit import Audit, Auditor, Rows, chain_rows
 from keelwatch.sinks.conversations import events_of
 from keelwatch.sinks.tables import EventKey
 from keelwatch.stream_agents.heads import Heads
@@ -93,10 +94,10 @@ def _entries(store: Store, checkpoint: Checkpoint, with_text: bool) -> Iterator[
     chain, verifier = checkpoint.chain, ChainVerifier(checkpoint.chain, [checkpoint])
     text_columns = ("chain", "seq", *Text.model_fields)
     with (
-        chain_rows(store.clickhouse, "ledger", Entry._fields, chain, 0, checkpoint.size) as entries,
-        chain_rows(store.clickhouse, "texts", text_columns, chain, 0, checkpoint.size * with_text) as texts,
+        chain_rows(store.clickhouse, "ledger", Entry._fields, chain, 0, checkpoint.size) as entry_rows,
+        chain_rows(store.clickhouse, "texts", text_columns, chain, 0, checkpoint.size * with_text) as text_rows,
     ):
-        problem = None
+        entries, texts, problem = Rows(entry_rows), Rows(text_rows), None
         while entries.next and not problem:
             entry = Entry(*entries.take(entries.next[1])[0])
             problem = verifier.check(entry.seq, entry.offset, entry.format, entry.record, entry.hash)

@@ -131,5 +131,11 @@ def _resolve(
 
 
 def _step(cause: Finding, incident: str, kind: AlertKind, state: str, summary: str, **more: Any) -> Alert:
-    about: dict[str, Any] = {"event_id": cause.event_id, "kernel": cause.kernel, "alert": kind, "state": state, "summary": summary}
+    about: dict[str, Any] = {
+        "event_id": cause.event_id,
+        "kernel": cause.kernel,
+        "alert": kind,
+        "state": state,
+        "summary": summary,
+    }
     return Alert.caused_by(cause, id=derive_id(incident, state), incident=incident, **about, **more)

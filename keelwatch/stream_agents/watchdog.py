@@ -18,14 +18,13 @@ from keelwatch.stream_agents.store import Store
 
 EVERY = 10.0
 
-# The judge waits by design while its circuit breaker is open, and that is an incident of its own.
-_WATCHED = [stage for stage in READS if stage != "judge"]
-
 
 class Watchdog:
     def __init__(self, store: Store, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
         self._store, self._clock = store, clock
         self._incidents, self._pulses, self._roster = Incidents(store), Pulses(store), Roster(store)
+        # The judge waits by design while its circuit breaker is open, and that is an incident of its own.
+        self._stages = [stage for stage in READS if stage != "judge" and (stage != "intake" or store.settings.kafka)]
         self._listening_since = self._reachable_at = clock()
         self._waiting: dict[tuple[str, str], tuple[int, datetime]] = {}
         self._unsealed: list[Alert] = []
@@ -55,8 +54,8 @@ class Watchdog:
         log, patience = self._store.log, timedelta(seconds=self._store.settings.stalled_after)
         waiting = {}
         try:
-            ends = {topic: log.ends(topic) for topic in {topic for stage in _WATCHED for topic in READS[stage]}}
-            for stage in _WATCHED:
+            ends = {topic: log.ends(topic) for topic in {topic for stage in self._stages for topic in READS[stage]}}
+            for stage in self._stages:
                 for topic in READS[stage]:
                     for chain, unread in log.acknowledged(stage, topic).items():
                         if unread < ends[topic].get(chain, 0):

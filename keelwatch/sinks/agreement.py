@@ -1,0 +1,114 @@
+"""Checks that the tables which people query say what the ledger says.
+
+The engine derives each entry's rows from its record, as tables.py does for the writer, and compares fingerprints.
+Their key is drawn for each check, so no row can have been made to match one.
+"""
+
+import secrets
+
+from keelwatch import limits
+from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.erasure import ERASED, EXPIRED
+from keelwatch.sinks.tables import COLUMNS, EARLIEST, LATEST, TEXT_PLACE, micros
+
+CHECKED = {**COLUMNS, "texts": (*TEXT_PLACE, "commitment")}
+
+_FIELDS = {
+    "String": "kind tenant agent_id id time received source digest purpose tier",
+    "Nullable(String)": "commitment conversation_id parent_id model tool_status event_id kernel",
+    "Bool": "has_request has_response provisional",
+    "Nullable(Float64)": "score identity_distance trend",
+    "Array(String)": "tools",
+    "Array(Float64)": "thresholds",
+    "UInt32": "dropped",
+}
+_RECORD = ", ".join(f"{name} {kind}" for kind, names in _FIELDS.items() for name in names.split())
+_SEALED = {
+    **{name: f"r.{name}" for names in _FIELDS.values() for name in names.split()},
+    **{f"l{n}": f"r.thresholds[{n}]" for n in (1, 2, 3)},
+    **{name: f"{name}_micros" for name in ("time", "received")},
+    **{name: name for name in ("offset", "record")},
+}
+_STORED = {
+    **{name: f"toUnixTimestamp64Micro({name})" for name in ("time", "received")},
+    "commitment": "lower(hex(SHA256(concat(salt, SHA256(request), SHA256(response), SHA256(details)))))",
+}
+_SPAN = "chain = {chain:String} AND seq >= {first:UInt64} AND seq <= {end:UInt64}"
+_LEDGER, _TABLE = 1, 2
+_GROUP_BYTES = 128 * limits.MIB
+
+
+def _micros(field: str) -> str:
+    return (
+        f"multiIf(r.{field} < '{EARLIEST:%Y-%m-%d}', {micros(EARLIEST)}, r.{field} >= '{LATEST:%Y-%m-%d}', "
+        f"{micros(LATEST)}, toUnixTimestamp64Micro(parseDateTime64BestEffortOrZero(r.{field}, 6, 'UTC')))"
+    )
+
+
+def _fingerprint(table: str, spelling: dict[str, str]) -> str:
+    values = (spelling.get(column, column) for column in CHECKED[table] if column not in ("chain", "seq"))
+    return f"sipHash64Keyed(({{key:UInt64}}, {{other_key:UInt64}}), toString(({', '.join(values)})))"
+
+
+_NUMBER = {table: n for n, table in enumerate(("ledger", *CHECKED))}
+_ROW = {table: f"({_NUMBER[table]}, {_fingerprint(table, _SEALED)})" for table in CHECKED}
+_DISAGREEMENT = f"""
+SELECT seq, place, groupBitOr(side) AS sides FROM (
+    SELECT seq, row.1 AS place, row.2 AS fingerprint,
+        if(place = {_NUMBER["texts"]} AND erased, {_LEDGER | _TABLE}, {_LEDGER}) AS side
+    FROM (
+        SELECT seq, (r.tenant, r.agent_id, r.id) IN ({ERASED}) OR received_micros < expired.before AS erased,
+            arrayFilter((_, due) -> due, [
+                multiIf(r.kind = 'score', {_ROW["score_rows"]}, r.kind = 'interaction', {_ROW["event_rows"]},
+                    {_ROW["finding_rows"]}),
+                if(r.commitment IS NULL, (0, 0), {_ROW["texts"]}),
+                (0, 0)
+            ], [true, r.commitment IS NOT NULL AND r.kind != 'snapshot', arrival != received_micros]) AS rows
+        FROM (
+            SELECT seq, offset, record, toUnixTimestamp64Micro(received) AS arrival,
+                JSONExtract(record, 'Tuple({_RECORD})') AS r,
+                {_micros("time")} AS time_micros, {_micros("received")} AS received_micros
+            FROM ledger WHERE {_SPAN}
+        ) AS sealed
+        LEFT ANY JOIN (
+            SELECT tenant, agent_id, ifNull(toUnixTimestamp64Micro(before), 0) AS before FROM ({EXPIRED})
+        ) AS expired ON r.tenant = expired.tenant AND r.agent_id = expired.agent_id
+    ) ARRAY JOIN rows AS row
+    {" ".join(f"UNION ALL SELECT seq, {_NUMBER[t]}, {_fingerprint(t, _STORED)}, {_TABLE} FROM {t} WHERE {_SPAN}" for t in CHECKED)}
+) GROUP BY seq, place, fingerprint HAVING sides != {_LEDGER | _TABLE} ORDER BY seq, sides DESC LIMIT 1
+SETTINGS max_bytes_before_external_group_by = {_GROUP_BYTES}, max_bytes_ratio_before_external_group_by = 0,
+    max_block_size = 4096
+"""
+
+
+def disagreement(clickhouse: ClickHouse, chain: str, after: int, end: int) -> str | None:
+    """The first row of these entries that is wrong or missing."""
+    keys = {"key": secrets.randbits(64), "other_key": secrets.randbits(64)}
+    # From 0 at the start, so that a row placed before the first entry shows too.
+    for seq, place, sides in clickhouse.rows(_DISAGREEMENT, chain=chain, first=after and after + 1, end=end, **keys):
+        table = list(_NUMBER)[place]
+        if table == "ledger":
+            return f"entry {seq} was changed: its time of arrival is wrong"
+        if sides == _TABLE:
+            return f"the row for entry {seq} in {table} is not what was sealed"
+        return f"entry {seq} has lost its row in {table}"
+    return None
+
+
+def miscounted(clickhouse: ClickHouse) -> list[str]:
+    """Which copy of an event counts is the one thing in these tables that no entry states."""
+    rows = clickhouse.rows(
+        "SELECT any(chain), min(seq) FROM event_rows WHERE (tenant, agent_id, id) IN ("
+        "SELECT tenant, agent_id, id FROM event_rows GROUP BY ALL HAVING count() > 1 OR any(copy) != 'first') "
+        "GROUP BY tenant, agent_id, id HAVING uniqExactIf((chain, seq), copy = 'first') != 1 "
+        "OR minIf(seq, copy = 'first') > min(seq) AND min(chain) = max(chain) "
+        "OR uniqExact(chain, seq, copy) != uniqExact(chain, seq) OR uniqExactIf(digest, copy != 'conflict') > 1 "
+        "LIMIT 1 SETTINGS optimize_aggregation_in_order = 1"
+    )
+    return [f"{chain}: event_rows does not count the event of entry {seq} once" for chain, seq in rows]
+
+
+def last_rows(clickhouse: ClickHouse) -> dict[tuple[str, str], int]:
+    """For each table that people query, and each chain there, the last entry that it has a row for."""
+    sql = " UNION ALL ".join(f"SELECT '{table}', chain, max(seq) FROM {table} GROUP BY chain" for table in CHECKED)
+    return {(table, chain): seq for table, chain, seq in clickhouse.rows(sql)}

@@ -1,0 +1,41 @@
+import pytest
+
+from keelwatch.errors import KeelwatchError
+from tests.support.traffic import traffic
+
+
+def drifting(served, name, model=None):
+    served.send([event | {"model": model} for event in traffic(name, 290, swap_at=220)])
+    return served.api.get("/v1/incidents", agent_id=name)[0]
+
+
+def test_an_incident_is_acknowledged_silenced_and_resolved_by_a_new_baseline_and_each_step_is_sealed(served):
+    short = drifting(served, "on the move")["id"][:8]
+    assert short in served.run("incidents", "list", "--url", served.url).stdout
+    served.run("incidents", "acknowledge", short, "--url", served.url)
+    (incident,) = served.api.get("/v1/incidents", agent_id="on the move")
+    assert (incident["status"], incident["acknowledged_by"]) == ("acknowledged", "admin")
+    path = f"/v1/incidents/{incident['id']}"
+    assert served.api.post(f"{path}/silence", {"minutes": 5})["status"] == "silenced"
+    assert served.api.post(f"{path}/silence", {"minutes": 0})["status"] == "acknowledged"
+    with pytest.raises(KeelwatchError, match="a new baseline is accepted"):
+        served.api.post(f"{path}/resolve")
+    served.api.post(f"{path}/accept")
+    served.settle()
+    assert served.api.get("/v1/incidents", agent_id="on the move") == []
+    assert served.api.get(path)["resolution"] == "admin accepted a new baseline"
+    actions = served.findings("incident_action", "on the move")
+    assert [each["action"] for each in actions] == ["acknowledge", "silence", "silence"]
+
+
+def test_accepting_a_models_incident_gives_each_of_its_agents_a_new_baseline(served):
+    parts = [drifting(served, f"sibling {n}", "updated") for n in range(3)]
+    (whole,) = [each for each in served.api.get("/v1/incidents") if each["kind"] == "model_drift"]
+    assert whole["agents"] == [each["agent_id"] for each in parts]
+    stranger = served.client(served.new_key("stranger", "operate", "other"))
+    assert stranger.get("/v1/incidents") == []
+    with pytest.raises(KeelwatchError, match="no such incident"):
+        stranger.post(f"/v1/incidents/{whole['id']}/accept")
+    assert served.api.post(f"/v1/incidents/{whole['id']}/accept") == {"agents": 3}
+    served.settle()
+    assert [each for each in served.api.get("/v1/incidents") if each["model"] == "updated"] == []
