@@ -12,7 +12,7 @@ MAX_DIGITS = 4_096
 MAX_BITS = 13_607  # as many as MAX_DIGITS digits need
 MAX_TERMS = 256
 MAX_NESTING = 40
-MAX_STEPS = 600_000
+MAX_STEPS = 500_000
 """For one text. A step is about a microsecond of work, but it is counted, so a text has one result on any machine."""
 
 

@@ -28,7 +28,7 @@ def may_convert(left: Side, right: Side, value: Rational, written: Rational) -> 
     is_new = bool(left.nouns and result and not right.nouns & left.nouns)
     if _clash(_known(left.nouns)) or (is_new and ("$" in result or (_known(left.nouns) and _known(result)))):
         return True
-    if _may_weigh_terms(left, value - written) or any(
+    if _may_weigh_terms(left, right, value - written) or any(
         _converts(ratio, known) for ratio in _term_ratios(left, written - value)
     ):
         return True
@@ -68,10 +68,10 @@ def _term_ratios(side: Side, shortfall: Rational) -> list[Fraction]:
     ]
 
 
-def _may_weigh_terms(side: Side, difference: Rational) -> bool:
+def _may_weigh_terms(side: Side, result: Side, difference: Rational) -> bool:
     """`2 cars + 3 bikes = 14 wheels`. A weight of two or more on any term moves the sum by at least that term."""
     terms = _term_nouns(side)
-    if len({frozenset(term) for term in terms if term}) < 2 or set.intersection(*terms):
+    if len({frozenset(term) for term in terms if term or not result.nouns}) < 2 or set.intersection(*terms):
         return False
     return size(difference) >= min(Fraction(token.value) for token in side.tokens if token.kind == "number")
 

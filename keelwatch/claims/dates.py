@@ -34,9 +34,7 @@ _DISTANCES = (
 )
 _WEEKDAY = (rf"{_FIRST} {_IS} (?:on )?(?:an? )?\**(?P<weekday>{'|'.join(_WEEKDAYS)})",)
 
-_ENDS = (
-    r"(?=\**(?:[ \r]*(?:\n|$)|[.;:!?)\"”](?![0-9])|, (?![0-9]|and [0-9])| \(| (?:and|so|because|which|but) (?![0-9])))"
-)
+_ENDS = r"(?=\**(?: *(?:\n|$)|[.;:!?)\"”](?![0-9])|, (?![0-9]|and [0-9])| \(| (?:and|so|because|which|but) (?![0-9])))"
 _FORMS = [
     (forms, re.compile(rf"(?<![\w.,/-]){form}{_ENDS}", re.IGNORECASE | re.ASCII))
     for forms in (_SHIFTS, _DISTANCES, _WEEKDAY)

@@ -43,7 +43,8 @@ def begins_inside(sentence: list[Token], at: int, side_at: int) -> bool:
     last, earlier = before[-1], before[-2].name if len(before) > 1 else ""
     touches_word = last.kind in ("word", "close") and last.text.isascii() and last.name != "about"
     return (
-        (first.gap == TIGHT and (touches_word or last.name == "..."))
+        (first.gap == TIGHT and touches_word)
+        or (last.name == "..." and (first.gap == TIGHT or (len(before) > 1 and before[-2].kind != "word")))
         or (at == side_at and first.kind == "open" and last.kind in ("number", "close", "suffix"))
         or (last.name in vocabulary.MATH_WORDS and (last.name not in _HARMLESS_BEFORE or earlier == "%"))
         or (last.name in ("times", "choose") and earlier not in ("", ","))

@@ -88,16 +88,9 @@ def _link(chain: _Chain, place: int) -> Verdict | None:
     chain.budget.spend(60 + 5 * (len(left.tokens) + len(right.tokens)))
     is_verb = chain.relations[place].name.startswith("is")
     is_congruence = chain.relations[place].name == "≡" or chain.sides[-1].has("mod")
-    if left.is_bare and not is_congruence:
-        # It is usually a name or an amount of something else: "Day 2 = 3 * 4", "2 hours = 2 * 60".
-        if (
-            (is_verb and not right.has("of"))
-            or left.nouns - {"$"}
-            or (right.is_bare and left.nouns != right.nouns and not right.has("%"))
-        ):
-            return None
-        if place == 0 and right.is_bare and left.has("%") == right.has("%"):
-            return None
+    is_name = left.is_bare and not is_congruence
+    if is_name and not _may_be_calculated(left, right, is_verb, is_first=place == 0):
+        return None
     try:
         verdict = _decide(chain, place)
     except UnreadableError as error:
@@ -108,11 +101,20 @@ def _link(chain: _Chain, place: int) -> Verdict | None:
         return verdict if not is_verb or _verb_equates(chain, place) else None
     if is_verb and (verdict.status == "REFUSED" or not _verb_equates(chain, place) or _is_lone_ratio(left)):
         return None
-    if left.is_bare and not is_congruence and not _bare_is_subject(chain, place):
+    if is_name and not _bare_is_subject(chain, place):
         return None
     if verdict.status == "REFUTED" and (doubt := left.doubt or right.doubt):
         return refused(doubt)
     return verdict
+
+
+def _may_be_calculated(bare: Side, right: Side, is_verb: bool, is_first: bool) -> bool:
+    """A bare number on the left is often an amount of something else: `2 hours = 2 * 60`."""
+    if bare.nouns - {"$"} or (is_verb and not right.has("of")):
+        return False
+    if not right.is_bare:
+        return True
+    return bare.has("%") != right.has("%") if is_first else bare.nouns == right.nouns or right.has("%")
 
 
 def _is_lone_ratio(side: Side) -> bool:
@@ -133,7 +135,7 @@ def _bare_is_subject(chain: _Chain, place: int) -> bool:
 
 
 def _verb_equates(chain: _Chain, place: int) -> bool:
-    """ "Is" does in "15% of 80 is 12", but not in "the last digit of 7^4 is 1" or "2 + 3 is 1 more than 4"."""
+    """The word "is" does in "15% of 80 is 12", but not in "the last digit of 7^4 is 1" or "2 + 3 is 1 more than 4"."""
     left, right = chain.sides[place : place + 2]
     if place or not opens_clause(chain.sentence, chain.formula.first):
         return False
@@ -158,19 +160,14 @@ def _decide(chain: _Chain, place: int) -> Verdict:
             factorial = _compare(chain, place, right)
             return factorial if factorial.status == "VERIFIED" else verdict
         return verdict
-    if last.has("mod") and last.node.name == "mod" and (left.node.name != "mod" or chain.relations[place].name == "≡"):
-        return _congruence(left, right, last, chain.budget)
-    if right.node.name == "mod" and left.node.name != "mod":
-        return _congruence(left, right, right, chain.budget)
-    if chain.relations[place].name == "≡":
-        return (
-            _congruence(left, right, left, chain.budget) if left.node.name == "mod" else refused("it names no modulus")
-        )
-    if (
-        right is last
-        and chain.formula.remainder
-        and (division := _division(left, right, chain.formula.remainder, chain.budget))
-    ):
+    is_congruence, is_reduced = chain.relations[place].name == "≡", left.node.name == "mod"
+    for named in (last, right):
+        if named.has("mod") and named.node.name == "mod" and (is_congruence or not is_reduced):
+            return _congruence(left, right, named, chain.budget)
+    if is_congruence:
+        return _congruence(left, right, left, chain.budget) if is_reduced else refused("it names no modulus")
+    remainder = chain.formula.remainder if right is last else None
+    if remainder and (division := _division(left, right, remainder, chain.budget)):
         return division
     return _compare(chain, place, right)
 

@@ -56,7 +56,8 @@ def _readings(left: Side, right: Side, passages: Passages) -> Iterator[_Candidat
         yield "it holds in percentage points", a, [token for token in b if token.name != "%"], LITERAL
     scales = [token.name for token in a + b if token.name in SCALES]
     # With nothing to suggest that they count millions, 2 + 2 is not 4 million.
-    if scales and (left.has(*SCALES) or right.nouns or passages.mentions_twice(scales[0]) or scales == ["dozen"]):
+    has_context = left.has(*SCALES) or right.has("dozen") or right.nouns or passages.follows_words(a[0].start)
+    if scales and (has_context or passages.mentions_twice(scales[0])):
         yield f"it holds if {scales[0]} is only a label", a, b, Reading(scale_is_label=True)
     if any(token.decimals or token.name == "%" for token in a + b):
         # Operands that come out of an earlier step are rounded far more often than those that a problem gives.

@@ -70,9 +70,7 @@ def _read(tokens: list[Token], at: int) -> Formula:
                 last.name = "≈" if last.name != "is" else "is about"
             elif not (last and token.name == "the" and (last.name == "of" or last.kind == "relation")):
                 break
-        elif (token.kind == "mark" and not (token.name == "," and calls and calls[-1])) or (
-            token.kind == "close" and not calls
-        ):
+        elif _ends(token, calls):
             break
         else:
             if token.kind == "open":
@@ -87,24 +85,19 @@ def _read(tokens: list[Token], at: int) -> Formula:
     return formula
 
 
+def _ends(token: Token, calls: list[bool]) -> bool:
+    if token.kind == "mark":
+        return not (token.name == "," and calls and calls[-1])
+    return token.kind == "close" and not calls
+
+
 def _after_operand(taken: list[Token], tokens: list[Token], at: int, in_brackets: bool) -> int | None:
     """Where the formula goes on, past any label. None if it ends here."""
     last, token = taken[-1], tokens[at]
-    if token.gap == TIGHT and last.currency and token.text.lower() in vocabulary.MONEY_SCALES:
-        token.kind, token.name = "suffix", vocabulary.MONEY_SCALES[token.text.lower()]
-    elif (
-        token.text == "%" and _starts_operand(tokens, at + 1) and (token.gap == TIGHT) == (tokens[at + 1].gap == TIGHT)
-    ):
-        token.kind = "operator"
-    elif token.text == "C" and token.gap == TIGHT and _starts_operand(tokens, at + 1):
-        token.kind, token.name = "operator", "choose"
-    elif token.name == "..." and token.gap == TIGHT and last.decimals:
-        token.kind = "suffix"
-    elif token.name == "of" and _is_share(taken) and _starts_operand(tokens, at + 1 + (_name(tokens, at + 1) == "the")):
-        token.kind = "operator"
-    elif token.kind == "open" and _name(tokens, at + 1) == "mod":
+    _settle(taken, tokens, at)
+    if token.kind == "open" and _name(tokens, at + 1) == "mod":
         return at
-    elif token.text == "[" and _name(tokens, at + 2) == ")":
+    if token.text == "[" and _name(tokens, at + 2) == ")":
         return None  # a footnote
     if token.kind in ("number", "function", "unknown") and token.gap == APART and token.name != "x":
         return None
@@ -128,6 +121,22 @@ def _after_operand(taken: list[Token], tokens: list[Token], at: int, in_brackets
             break
     last.label = tuple(label[:3])
     return None
+
+
+def _settle(taken: list[Token], tokens: list[Token], at: int) -> None:
+    """Gives the token the meaning that it has just after an operand: `$5k`, `17 % 5`, `10C3`, `0.33...`, `1/3 of 9`."""
+    last, token = taken[-1], tokens[at]
+    is_tight, joins_operands = token.gap == TIGHT, _starts_operand(tokens, at + 1)
+    if is_tight and last.currency and token.text.lower() in vocabulary.MONEY_SCALES:
+        token.kind, token.name = "suffix", vocabulary.MONEY_SCALES[token.text.lower()]
+    elif token.text == "%" and joins_operands and is_tight == (tokens[at + 1].gap == TIGHT):
+        token.kind = "operator"
+    elif token.text == "C" and is_tight and joins_operands:
+        token.kind, token.name = "operator", "choose"
+    elif token.name == "..." and is_tight and last.decimals:
+        token.kind = "suffix"
+    elif token.name == "of" and _is_share(taken) and _starts_operand(tokens, at + 1 + (_name(tokens, at + 1) == "the")):
+        token.kind = "operator"
 
 
 def _joins(tokens: list[Token], at: int, in_brackets: bool) -> bool:

@@ -16,9 +16,9 @@ _CODE = re.compile(
 )
 _MODULUS = re.compile(r"(?:mod(?:ulo|ulus)?|gf|\bz_|ℤ|mathbb\{[zf]\}_)[ ({/_]{0,3}([1-9][0-9]{0,30})")
 _DANGLING = re.compile(r"[0-9)] ?[-+*/×÷^]\s{1,40}\Z|(?:\\times|\\cdot|\+) ?(?:\\\\)?[\s&]{1,40}\Z")
-_COLUMN_ABOVE = re.compile(r"(?:\A|\n)[ \t$]*[0-9][0-9,.]*[ \r]*\n[ \t]*[-*] +\Z")
+_COLUMN_ABOVE = re.compile(r"(?:\A|\n)[ \t$]*[0-9][0-9,.]* *\n[ \t]*[-*] +\Z")
 _CARRIED_ON = re.compile(
-    r"[ \r\\]*\n[ \t&]*(?:\\quad *)?(?:[+×÷/]|\\times|\\cdot|[-*] ?[$0-9(][^=\na-z]*(?:=|$)(?<!=))", re.MULTILINE
+    r"[ \\]*\n[ \t&]*(?:\\quad *)?(?:[+×÷/]|\\times|\\cdot|[-*] ?[$0-9(][^=\na-z]*(?:=|$)(?<!=))", re.MULTILINE
 )
 _AFTER_EQUATION = re.compile(r"(?:[0-9)}][\s&\\]*=|≈|\\approx)\s*\Z")
 _NEAR = 80
@@ -27,6 +27,8 @@ _LONG_ANSWER = 400
 
 class Passages:
     def __init__(self, text: str) -> None:
+        # Each character is replaced by one other, so that spans hold for the text as it came.
+        text = text.replace("\r\n", " \n").replace("\r", "\n") if "\r" in text else text
         self.text = f" {text[1:]}" if text.startswith("\ufeff") else text
         self._mentioned: dict[str, bool] = {}
 
@@ -82,6 +84,9 @@ class Passages:
 
     def follows_dash(self, at: int) -> bool:
         return self.before(at).rpartition("\n")[2].strip() in ("-", "–")
+
+    def follows_words(self, at: int) -> bool:
+        return len(_SENTENCE_END.split(self.before(at).rpartition("\n")[2])[-1].split()) > 1
 
     def follows_equation(self, at: int) -> bool:
         return _AFTER_EQUATION.search(self.before(at)) is not None

@@ -42,7 +42,7 @@ _RUN = re.compile(
 _NEXT = r"(?:the )?next (?:(?:two|three|four|five|[2-9]) )?(?:term|number|value|element|one)s?"
 _CLAIMED = (
     rf":? \**(?P<terms>{_INTEGER}(?:, {_INTEGER}){{0,20}}+(?:,? and {_INTEGER})?){_WHOLE}"
-    r"(?=\**(?: *$|[.,;?!)\"\r\n]| \(| because| since| as ))"
+    r"(?=\**(?: *$|[.,;?!)\"\n]| \(| because| since| as ))"
 )
 _OPEN_END = r"(?:,? ?(?:\.\.\.|…|\?|_+))?[\])*]{0,2}"
 _CONTINUED = re.compile(

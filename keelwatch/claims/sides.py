@@ -24,7 +24,7 @@ class Side:
     @cached_property
     def node(self) -> Node:
         node = parse(self.tokens)
-        if self.is_fragment or any(_alters(token.label) for token in self.tokens[:-1] if token.label):
+        if self.is_fragment or any(_alters(token) for token in self.tokens[:-1] if token.label):
             raise UnreadableError(FRAGMENT)
         return node
 
@@ -32,36 +32,39 @@ class Side:
     def is_bare(self) -> bool:
         """A number, perhaps with a sign, a percent or a scale."""
         numbers = [token for token in self.tokens if token.kind == "number"]
-        return (
-            len(numbers) == 1
-            and numbers[0].decimals is not None
-            and all(
-                token.kind not in ("function", "huge") and token.name not in ("!", "^", "squared", "cubed")
-                for token in self.tokens
-            )
-        )
+        if len(numbers) != 1 or numbers[0].decimals is None or self.has("!", "^", "squared", "cubed"):
+            return False
+        return all(token.kind not in ("function", "huge") for token in self.tokens)
 
     @cached_property
     def nouns(self) -> set[str]:
         return nouns_of(self.tokens)
 
     def has(self, *names: str) -> bool:
-        return any(token.name in names for token in self.tokens)
+        return not self._names.isdisjoint(names)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {token.name for token in self.tokens}
 
 
 def nouns_of(tokens: list[Token]) -> set[str]:
     """The stems of the currencies and labels."""
     found = {units.stem(token.currency) for token in tokens if token.currency}
     for token in tokens:
-        found.update(units.stem(word) for word in token.label if word not in _NOT_NOUNS)
+        if token.label:
+            found.update(units.stem(word) for word in token.label if word not in _NOT_NOUNS)
     return found
 
 
 _NOT_NOUNS = vocabulary.PREPOSITIONS | vocabulary.words("/ ( ) - . ^ a an the total more")
 
 
-def _alters(label: tuple[str, ...]) -> bool:
+def _alters(operand: Token) -> bool:
     """`5 doubled`, `20% off`, `1/2 of the rest` and `2 a` are not 5, 20%, 1/2 and 2."""
+    label = operand.label
+    if label[0] == "/":  # 5/day is a rate, and 5/width a quotient
+        return not operand.currency and not (len(label) > 1 and len(label[1]) > 1 and units.is_known(label[1]))
     if label[0] in ("of", "times"):
         return len(label) > 1 and label[1] not in ("/", "a", "per", "each")
     return label[0] in vocabulary.MATH_WORDS or label in (("a",), ("i",))
@@ -94,8 +97,9 @@ def split(formula: Formula, sentence: list[Token]) -> tuple[list[Side], list[Tok
         last.doubt = edges.ending_doubt(after, last.is_bare)
     for side in sides:
         side.doubt = side.doubt or _inner_doubt(side.tokens, is_last=side is last)
-        if side is not last and side.tokens and side.tokens[-1].label:
-            side.is_fragment |= _alters(side.tokens[-1].label)
+        # After the result, words are mostly the rest of the sentence.
+        if side.tokens and (label := side.tokens[-1].label) and (side is not last or label[0] == "/"):
+            side.is_fragment |= _alters(side.tokens[-1])
     return sides, relations
 
 

@@ -33,7 +33,8 @@ _DISOWNED = re.compile(
     r"|cannot be|can['’]t be|not equal|fails?)\b|[✗✘❌≠]|~~|\\neq"
 )
 _REPORTED = re.compile(
-    r"\b(?:(?<!^i )(?<! i )thinks?|thought|said|says?|saying|wr[io]tes?|writing|written|stat(?:e[sd]?|ing|ement)"
+    r"\b(?:(?<!^i )(?<! i )thinks?|thought|said|(?<!can )(?<!must )says?|saying"
+    r"|wr[io]tes?|writing|written|stat(?:e[sd]?|ing|ement)"
     r"|told|tells?|argue[sd]?|answered|reported|printed|song|album|titled|called|idea|notion"
     r"|your (?:answer|line|step|work|calculation))"
     rf"(?: (?:me|us|him|her|them|you|down))?(?: that\b[^,;:]*|,)?{_FILLER}\Z"
@@ -89,6 +90,6 @@ def _is_condition(before: str) -> bool:
 def _heading(behind: str) -> str:
     """The nearest line above that introduces what follows it."""
     for line in reversed(behind.split("\n")[:-1]):
-        if line.rstrip("*_ \r").endswith((":", "?")) or line.startswith(("#", "**")):
+        if line.rstrip("*_ ").endswith((":", "?")) or line.startswith(("#", "**")):
             return line
     return ""

@@ -31,9 +31,10 @@ def test_the_gate_fails_on_a_refuted_claim_and_on_an_unchecked_one(text, status)
     assert result.exit_code == status and json.loads(result.output) == certify(text)
 
 
-def test_a_file_saved_on_windows_gives_the_same_verdicts():
-    text = "2 × 3 + 1\n= 8\n"
-    assert run("-", stdin=text.replace("\n", "\r\n").encode("utf-8-sig")).output == run(text).output
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_other_line_ends_and_a_byte_order_mark_give_the_same_verdicts(newline):
+    text = "1 + 1 = 2\n- 2 × 3 + 1\n= 8\n"
+    assert run("-", stdin=text.replace("\n", newline).encode("utf-8-sig")).output == run(text).output
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
