@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache
 from importlib.util import find_spec
-from itertools import accumulate, chain, combinations, count, pairwise, product
+from itertools import accumulate, combinations, count, pairwise, product
 from typing import Any
 
 from keelwatch.claims.generators.bits import Number, numbers_bits, surprises
@@ -94,13 +94,11 @@ def conjecture(sequence: Any, *, seed: int = 0, seconds: float = SECONDS) -> Gen
     )
     usual = (cores for size in range(3) for cores in combinations(_USUAL, size))
     verified = filter(None, (_verified(cores, terms, 0, none) for cores in usual))
-    for found in chain(sorted(verified, key=lambda form: form.bits), _evolved(terms, none, seed, deadline)):
-        if stamped := _certified(found, terms):
-            return stamped
-    return none
+    found = min(verified, key=lambda form: form.bits, default=None) or _evolved(terms, none, seed, deadline)
+    return _certified(found, terms) if found else none
 
 
-def _evolved(terms: Sequence[Number], none: Generator, seed: int, deadline: float) -> Iterator[Generator]:
+def _evolved(terms: Sequence[Number], none: Generator, seed: int, deadline: float) -> Generator | None:
     from keelwatch.claims.generators.evolution import proposals
 
     searched = min(len(terms) - max(2, len(terms) // 4), _SEARCHED_TERMS)
@@ -114,12 +112,13 @@ def _evolved(terms: Sequence[Number], none: Generator, seed: int, deadline: floa
 
     for core in proposals(terms[:searched], seed):
         if time.monotonic() > deadline:
-            return
+            break
         if found := verified(core):
             # Evolved formulas carry parts that cancel out.
             while pruned := next(((each, form) for each in core.prunings() if (form := verified(each))), None):
                 core, found = pruned
-            yield found
+            return found
+    return None
 
 
 def _verified(cores: Cores, terms: Sequence[Number], searched: int, none: Generator) -> Generator | None:
@@ -169,7 +168,7 @@ def _lengths(cores: int) -> list[tuple[int, ...]]:
     return [(1, *[1] * cores, rest) for rest in range(3)]
 
 
-def _certified(found: Generator, terms: Sequence[Number]) -> Generator | None:
+def _certified(found: Generator, terms: Sequence[Number]) -> Generator:
     """`certify` reads the formula as it is written, so this also checks the writing."""
     from keelwatch.claims.certificate import certify
 
@@ -178,7 +177,8 @@ def _certified(found: Generator, terms: Sequence[Number]) -> Generator | None:
     claims = certificate["claims"]
     if len(claims) == 1 and claims[0]["status"] == "VERIFIED" and claims[0]["span"][0] == 0:
         return replace(found, certificate=certificate)
-    return None
+    rule = f"{found.rule}, which certify did not confirm"
+    return replace(found, rule=rule, verified=False, held_out=0, certificate=certificate)
 
 
 def _powers(weights: Sequence[int]) -> Iterator[tuple[int, int]]:

@@ -119,7 +119,7 @@ def _with_literals(text: str, values: Sequence[object]) -> str:
     for place, (literal, value) in enumerate(zip(literals, exactly(len(literals), "literals", values), strict=True), 1):
         if type(value) is not type(literal.value):
             raise BadInputError(f"literal {place} must be of type {type(literal.value).__name__}")
-        literal.value = value  # type: ignore[assignment]
+        literal.value = value
     try:
         return ast.unparse(_Signed().visit(module))
     except (RecursionError, ValueError):

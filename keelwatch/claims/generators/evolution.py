@@ -29,7 +29,7 @@ _FACTORIALS = np.array([float(math.factorial(n)) for n in range(70)])
 
 def proposals(terms: Sequence[Number], seed: int) -> Iterator[Formula]:
     """Each generation's best. A formula need only be right up to a factor and a straight line."""
-    places = [n for n, term in enumerate(terms) if abs(term) < _HUGE]
+    places = [n for n, term in enumerate(terms) if -_HUGE < term < _HUGE]
     if len(places) < 4:
         return
     leaves = np.array([[float(leaf.at(n)) for leaf in _LEAVES] for n in places])

@@ -15,8 +15,10 @@ from keelwatch.errors import BadInputError
 
 # How many terms at the start may stand outside the rule, as the 1 does in 1, 4, 8, 12, 16.
 MAX_EXCEPTIONS = 2
-_MAX_FITTED_ROWS = 48
+# How many rows may say nothing new, as zeros do, before a shape is given up.
+_IDLE_ROWS = 6
 # A rule stops when the squares of its terms' lengths in bits add up to this: that is what their arithmetic costs.
+# A denominator counts for more, since each step reduces it.
 _MAX_WORK = 2**40
 
 Weights = tuple[tuple[Monomial, int], ...]
@@ -47,7 +49,7 @@ class Relation:
                 return
             whole, remainder = divmod(rest, divisor)
             terms[n] = term = Fraction(rest, divisor) if remainder else whole
-            work += (term.numerator.bit_length() + term.denominator.bit_length()) ** 2
+            work += (term.numerator.bit_length() + 4 * term.denominator.bit_length()) ** 2
             yield term
 
     def restarted(self, seeds: Sequence[Number]) -> "Relation":
@@ -87,7 +89,7 @@ class Relation:
 
 
 def fit(shape: Shape, terms: Sequence[Number], residues: Sequence[int]) -> Iterator[Relation]:
-    """Rules of this shape that the first terms fix, and that the next term seems to keep."""
+    """Rules of this shape that the first terms fix, and that all the others keep modulo the prime."""
 
     def rows(start: int, stop: int) -> Iterator[Row]:
         return ([int(m.value(n, residues)) % PRIME for m in shape] for n in range(start, min(stop, len(terms))))
@@ -98,9 +100,11 @@ def fit(shape: Shape, terms: Sequence[Number], residues: Sequence[int]) -> Itera
     if independent(rows(latest, latest + len(shape))):
         return
     for start in range(back, latest + 1):
-        if found := relation(rows(start, start + _MAX_FITTED_ROWS), len(shape)):
+        if found := relation(rows(start, start + len(shape) + _IDLE_ROWS), len(shape)):
             weights, used = found
             kept = tuple((monomial, weight) for monomial, weight in zip(shape, weights, strict=True) if weight)
+            if any(sum(w * m.value(n, residues) for m, w in kept) % PRIME for n in range(start + used, len(terms))):
+                continue
             seeds = tuple(terms[:start])
             bits = count_bits(size(shape)) + count_bits(start - back) + numbers_bits(weights) + sum(surprises(seeds))
             yield Relation(kept, seeds, start + used, bits)

@@ -66,7 +66,7 @@ class _Schema:
     def __str__(self) -> str:
         fields = ", ".join(
             f"{name if name.isidentifier() else shown(name)}{'' if name in self.required else '?'}: {schema}"
-            for name, schema in self.fields.items()
+            for name, schema in sorted(self.fields.items())
         )
         written = {"object": f"{{{fields}}}", "array": f"[{self.items}]"}
         return " | ".join(written.get(kind, kind) for kind in sorted(self.types))

@@ -14,7 +14,9 @@ from keelwatch.claims.generators.strings import collapse_string
 from keelwatch.claims.generators.terms import is_number, read_terms, written_terms
 from keelwatch.errors import BadInputError
 
-MAX_CHARS = 200_000
+MAX_CHARS = 100_000
+# Their laws are read off the whole surface, so they hold whether or not anything was held out.
+_STRUCTURES = ("graph", "schema", "code")
 
 
 def collapse(surface: Any, kind: Kind | None = None) -> Generator:
@@ -53,8 +55,7 @@ def same_generator(first: Any, second: Any) -> bool:
     a, b = _generator(first), _generator(second)
     if a.kind != b.kind:
         return False
-    if a.kind in ("graph", "schema", "code"):
-        # Their laws are read off the whole surface, so they hold whether or not anything was held out.
+    if a.kind in _STRUCTURES:
         return a.law == b.law
     if a.verified and b.verified:
         return a.law == b.law or (a.kind == "numbers" and same_law(a, b))
@@ -64,8 +65,10 @@ def same_generator(first: Any, second: Any) -> bool:
 def cast(source: Any, material: Any) -> Any:
     """Runs the rule of a surface or generator on other starting values, a text, names, records or literals."""
     generator = _generator(source)
-    if generator.apply is None or not (generator.verified or generator.kind in ("graph", "schema", "code")):
-        raise BadInputError(f"there is no rule to cast. {generator.explanation}")
+    if not (generator.verified or generator.kind in _STRUCTURES):
+        raise BadInputError("there is no rule to cast: none was verified")
+    if generator.apply is None:
+        raise BadInputError(f"a rule of this family ({generator.family}) cannot be cast")
     if not isinstance(material, Sequence) and not (generator.kind == "schema" and isinstance(material, Mapping)):
         raise BadInputError(f"a rule is cast onto a string or a list, not {type(material).__name__}")
     return generator.apply(material)
@@ -80,7 +83,7 @@ def transcode(text: str, source: Any, target: Any = None) -> str:
 def _cipher(pair: Any) -> tuple[Callable[[str], str], Callable[[str], str]]:
     generator = _generator(pair)
     if not (generator.verified and generator.apply and generator.undo):
-        raise BadInputError(f"transcoding needs a cipher pair with a verified key. {generator.explanation}")
+        raise BadInputError("transcoding needs a cipher pair with a verified key")
     return generator.apply, generator.undo
 
 

@@ -8,7 +8,7 @@ from fractions import Fraction
 from itertools import islice
 
 from keelwatch.claims.generators.bits import Number
-from keelwatch.claims.generators.generator import MAX_DIGITS, TOO_LONG
+from keelwatch.claims.generators.generator import MAX_DIGITS, TOO_LONG, shown
 from keelwatch.errors import BadInputError
 
 MAX_TERMS = 1_000
@@ -25,7 +25,14 @@ def written_terms(text: str) -> list[str] | None:
     grouped = len(words) > 1 and all(_GROUPED.fullmatch(word) for word in words if "," in word)
     terms = [word.replace(",", "") for word in words] if grouped else ",".join(words).split(",")
     terms = [term.strip('"') for term in terms]
-    return terms if all(map(_NUMBER.fullmatch, terms)) else None
+    if not all(map(_NUMBER.fullmatch, terms)):
+        return None
+    if not grouped and len(words) > 2 and max(word.count(",") for word in words) == 1:
+        word = next(word for word in words if "," in word)
+        raise BadInputError(
+            f"{shown(word)} may be one term or two. Write decimals with a point, and part all terms alike"
+        )
+    return terms
 
 
 def is_number(value: object) -> bool:

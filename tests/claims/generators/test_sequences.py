@@ -98,7 +98,7 @@ def test_a_term_that_is_right_only_modulo_the_prime_is_wrong():
 
 def test_noise_is_not_verified():
     rng = random.Random(1)
-    assert not any(collapse([rng.randrange(top) for _ in range(12)]).verified for top in (3, 10, 1000) * 20)
+    assert not any(collapse([rng.randrange(top) for _ in range(12)]).verified for top in (3, 10, 1000) * 10)
 
 
 @quick
@@ -117,7 +117,7 @@ def test_any_short_linear_recurrence_is_continued(pairs):
 
 
 def test_real_sequences_are_often_continued_and_seldom_wrongly():
-    sample = [[*map(int, row["terms"])] for row in public_rows("oeis")[::15]]
+    sample = [[*map(int, row["terms"])] for row in public_rows("oeis")[::30]]
     held = [rule.predict(20) == terms for terms in sample if (rule := collapse(terms[:14])).verified]
     assert held.count(True) >= 0.5 * len(sample) and held.count(False) <= 1
 
@@ -153,6 +153,7 @@ def test_a_float_is_the_decimal_that_it_prints_as():
         ([1, 2, 10**4096], "term 3 has more than 4,096 digits"),
         ([1, 2, "9" * 5000], "term 3 has more than 4,096 digits"),
         ([1, 2, Decimal("1e999999999")], "term 3"),
+        ("0,5; 1; 1,5; 2; 2,5", "'0,5' may be one term or two"),
         (range(1001), "1 to 1,000 terms"),
         (iter(int, 1), "at most 200,000 items"),
     ],

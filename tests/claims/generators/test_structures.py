@@ -87,7 +87,7 @@ ORDERS = [{"id": n, "tags": ["a"] * n, "buyer": {"name": "x"}} | ({"note": None}
 def test_a_schema_is_verified_by_the_records_that_it_was_not_fitted_to():
     rule = collapse(ORDERS)
     assert (rule.kind, rule.verified, rule.held_out) == ("schema", True, 3)
-    assert rule.rule == "Records of {id: number, tags: [string], buyer: {name: string}, note?: null}"
+    assert rule.rule == "Records of {buyer: {name: string}, id: number, note?: null, tags: [string]}"
 
 
 @pytest.mark.parametrize("last", [{**ORDERS[0], "id": "7"}, {**ORDERS[0], "buyer": {}}, {**ORDERS[0], "more": 1}])

@@ -140,7 +140,7 @@ def test_code_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("text", ["x = 1\ndef (", "x = " + "(" * 5000, "x = " + "-" * 100_000 + "1", "x = \0"])
+@pytest.mark.parametrize("text", ["x = 1\ndef (", "x = " + "(" * 5000, "x = " + "-" * 90_000 + "1", "x = \0"])
 def test_what_python_cannot_parse_is_refused_as_code_and_taken_as_a_string(text):
     with pytest.raises(BadInputError, match="the code is"):
         collapse(text, "code")

@@ -1,0 +1,113 @@
+"""The checks of what the settings name on this machine: identity files, models, the embedded store and its keys."""
+
+import contextlib
+import json
+import os
+import shutil
+import sqlite3
+from functools import partial
+
+from keelwatch.cli.doctor.checks import Check, Outcome
+from keelwatch.errors import ConfigError, UnavailableError
+from keelwatch.identity.catalog import Catalog
+from keelwatch.identity.compatibility import CompatibilityLayer
+from keelwatch.limits import MIB
+from keelwatch.producers.api import Api
+from keelwatch.provenance.keys import Keys
+from keelwatch.records.base import DEFAULT_TENANT, Agent
+from keelwatch.settings import EncoderSettings, Settings
+from keelwatch.stream_agents.embedded.database import VERSION
+
+_LITTLE_ROOM = 1024 * MIB
+
+
+def local_checks(settings: Settings) -> list[Check]:
+    rule_model = EncoderSettings(backend="onnx", model=settings.rule_model)
+    checks = [
+        Check("identity", partial(_identity, settings), "Correct the file or the setting that is named."),
+        Check("encoder", partial(_encoder, settings.encoder), "Check [encoder] in the settings."),
+        Check("rule model", partial(_encoder, rule_model), "Check rule_model in the settings."),
+    ]
+    if not settings.kafka:
+        advice = "Check the folder and its server's log. `keelwatch restore` brings back a backup."
+        checks.append(Check("store", partial(_store, settings), advice))
+    if settings.keys_folder.exists() or (not settings.kafka and (settings.data / "clickhouse").exists()):
+        checks.append(Check("keys", partial(_keys, settings), "Check keys_dir, and who may read it."))
+    return checks
+
+
+def _identity(settings: Settings) -> Outcome:
+    catalog = Catalog(settings.identity)
+    for section in settings.agents:
+        chosen = settings.for_agent(Agent(section.tenant or DEFAULT_TENANT, section.id))
+        try:
+            catalog.template(chosen.template)
+            catalog.kernel(kernel := chosen.kernel or chosen.template)
+            fit = CompatibilityLayer.check(chosen.template, kernel, catalog)
+            if not fit.is_usable:
+                raise ConfigError(f"its template conflicts with its kernel. {fit.note}")
+            catalog.probes(chosen.probes or "general")
+        except ConfigError as error:
+            raise ConfigError(f"in the settings for the agent {section.id!r}: {error}") from None
+    return Outcome("ok", "the kernels, templates and probes load")
+
+
+def _encoder(settings: EncoderSettings) -> Outcome:
+    # Read when the hub's client is imported. A download would change the cache, and outlast the deadline.
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    from keelwatch.divergence.encoders import encoder_for
+
+    try:
+        encoder = encoder_for(settings)
+    except ConfigError as error:
+        if isinstance(error.__cause__, OSError) and "Hugging Face hub" in str(error):
+            advice = "It is fetched from the Hugging Face hub when first used. Without a network, name a model folder."
+            return Outcome("warning", "its model is not downloaded yet", advice)
+        raise
+    asked, near, far = encoder.encode(["The cat sleeps.", "A cat is sleeping.", "Quarterly tax returns are due."])
+    if not asked @ near > asked @ far:
+        return Outcome("failed", f"{encoder.name} does not tell like texts from unlike", "Name another model.")
+    return Outcome("ok", f"{encoder.name} tells like texts from unlike")
+
+
+def _store(settings: Settings) -> Outcome:
+    """Without opening it, which would migrate it and keep `serve` from starting."""
+    folder = settings.data
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        return Outcome("failed", f"{nearest} is not a folder that this user can write", "Name another with --data.")
+    outcome = _existing(settings) if (folder / "clickhouse").is_dir() else Outcome("skipped", f"none yet in {folder}")
+    if (free := shutil.disk_usage(nearest).free) < _LITTLE_ROOM:
+        return Outcome("warning", f"{outcome.detail}; its disk has {free // MIB} MiB left", "Make room on that disk.")
+    return outcome
+
+
+def _existing(settings: Settings) -> Outcome:
+    live = settings.data / "live"
+    if (live / "server.json").exists():
+        url = json.loads((live / "server.json").read_text("ascii"))["url"]
+        with contextlib.closing(Api(url, None)) as api:
+            try:
+                api.get("/healthz")
+            except UnavailableError as error:
+                return Outcome("failed", f"its server: {error}", "Read that server's log, and start `keelwatch serve`.")
+        return Outcome("ok", f"{settings.data} is served at {url}, and is well")
+    for path in sorted(live.glob("*.db")):
+        try:
+            # Even a read-only connection would leave files beside the database.
+            with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as database:
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                database.execute("SELECT count(*) FROM sqlite_master")
+        except sqlite3.Error as error:
+            raise ConfigError(f"cannot read {path}: {error}") from None
+        if version > VERSION:
+            return Outcome("failed", f"{path} has format {version}, from a newer Keelwatch", "Upgrade Keelwatch.")
+    return Outcome("ok", f"{settings.data} can be read, and has no server")
+
+
+def _keys(settings: Settings) -> Outcome:
+    folder = settings.keys_folder
+    if not (settings.data / "clickhouse").exists() and not any(folder.iterdir()):
+        return Outcome("skipped", f"none yet in {folder}")
+    Keys(folder, create=False).trust  # noqa: B018 - it reads the signing key and the handovers
+    return Outcome("ok", f"the ledger's keys in {folder} can be read")

@@ -1,0 +1,119 @@
+"""The checks of the services that the settings name. Each only asks, and none shows a URL that may hold a secret."""
+
+import contextlib
+import socket
+import ssl
+import urllib.request
+from functools import partial
+from typing import Any
+
+import httpx2
+
+from keelwatch.cli.doctor.checks import Check, Outcome
+from keelwatch.cli.doctor.plain import kafka_check, url_check
+from keelwatch.divergence.llm import ChatClient
+from keelwatch.endpoints import Endpoint
+from keelwatch.errors import ConfigError
+from keelwatch.receivers import Receiver
+from keelwatch.settings import Settings
+
+_MODEL_ADVICE = "Check base_url, model and api_key in {}, and that the service runs."
+_HOOK_ADVICE = "Check its settings, and that this machine can reach it."
+
+
+def service_checks(settings: Settings) -> list[Check]:
+    checks = []
+    if settings.url:
+        key = settings.api_key.get_secret_value() if settings.api_key else None
+        checks.append(url_check(settings.url, key, settings.kafka_security))
+    if settings.kafka and settings.redis_url and settings.clickhouse_url:
+        redis_url, clickhouse_url = (url.get_secret_value() for url in (settings.redis_url, settings.clickhouse_url))
+        checks += [
+            kafka_check(settings.kafka, settings.kafka_security, settings.replication),
+            Check("redis", partial(_redis, redis_url), "Check redis_url, and that Redis runs."),
+            Check("clickhouse", partial(_clickhouse, clickhouse_url), "Check clickhouse_url, and that it runs."),
+        ]
+    checks.append(Check("judge", partial(_judge, settings.judge), _MODEL_ADVICE.format("[judge]")))
+    checks += [
+        Check(f"agent {agent.id}", partial(_model, agent.endpoint), _MODEL_ADVICE.format("its endpoint"))
+        for agent in settings.agents
+        if agent.endpoint
+    ]
+    checks += [Check(f"receiver {each.name}", partial(_receiver, each), _HOOK_ADVICE) for each in settings.receivers]
+    if webhook := settings.checkpoint_webhook:
+        checks.append(Check("checkpoint webhook", partial(_reach, webhook.get_secret_value()), _HOOK_ADVICE))
+    return checks
+
+
+def _redis(url: str) -> Outcome:
+    import redis
+    from redis.backoff import NoBackoff
+    from redis.retry import Retry
+
+    try:
+        with redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0)) as client:
+            facts: Any = client.info()
+    except ValueError:
+        raise ConfigError("redis_url must look like redis://:PASSWORD@HOST:6379/0") from None
+    except redis.AuthenticationError:
+        raise ConfigError("it refused the password in redis_url") from None
+    except redis.RedisError as error:
+        raise ConfigError(f"it is down, or refused the connection ({type(error).__name__})") from None
+    if facts["role"] != "master":
+        return Outcome("failed", "it is a replica, which takes no writes", "Name the primary in redis_url.")
+    if facts.get("maxmemory") and facts["maxmemory_policy"].startswith("allkeys"):
+        return Outcome("warning", "it may evict live state, quarantines too", "Set maxmemory-policy to noeviction.")
+    return Outcome("ok", f"Redis {facts['redis_version']} answers")
+
+
+def _clickhouse(url: str) -> Outcome:
+    import clickhouse_connect
+    from clickhouse_connect.driver.exceptions import ClickHouseError
+
+    # Any other scheme could start an embedded engine, which makes a store.
+    if not url.startswith(("http://", "https://", "clickhouse://")):
+        raise ConfigError("clickhouse_url must look like http://USER:PASSWORD@HOST:8123")
+    try:
+        with contextlib.closing(clickhouse_connect.get_client(dsn=url)) as client:
+            return Outcome("ok", f"ClickHouse {client.server_version} answers")
+    except ClickHouseError as error:
+        name = getattr(error, "name", None)
+        raise ConfigError(f"it refused the user or the query ({name})" if name else "it does not answer") from None
+
+
+def _judge(endpoint: Endpoint | None) -> Outcome:
+    if endpoint is None:
+        return Outcome("skipped", "none is set, so escalated events stay unjudged", "Add [judge] to the settings.")
+    return _model(endpoint)
+
+
+def _model(endpoint: Endpoint) -> Outcome:
+    """Only a real call shows that the key, the model and the account are all good."""
+    ChatClient(endpoint, sleep=lambda _: None).complete("", "Reply with the word OK.", max_tokens=16)
+    return Outcome("ok", f"{endpoint.model} answers")
+
+
+def _receiver(receiver: Receiver) -> Outcome:
+    from keelwatch.sinks.notifiers import notifier_for
+
+    with contextlib.closing(notifier_for(receiver)) as notifier:
+        return _reach(receiver.reveal("url") or notifier.default_url)
+
+
+def _reach(address: str) -> Outcome:
+    """Connects and sends no request: any request at all may page someone."""
+    url = httpx2.URL(address)
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ConfigError("its URL must be an http:// or https:// URL")
+    proxied = urllib.request.getproxies().keys() & {url.scheme, "all"} and not urllib.request.proxy_bypass(url.host)
+    if proxied and url.host not in ("localhost", "127.0.0.1", "::1"):
+        return Outcome("skipped", "its settings are whole, but it is behind a proxy and was not tried")
+    with socket.create_connection((url.host, url.port or (443 if url.scheme == "https" else 80))) as connection:
+        if url.scheme == "https":
+            try:
+                httpx2.create_ssl_context().wrap_socket(connection, server_hostname=url.host).close()
+            except ssl.SSLError as error:
+                raise ConfigError(
+                    f"it does not speak TLS, or its certificate is not trusted ({type(error).__name__})"
+                ) from None
+    return Outcome("ok", "it takes connections; nothing was sent, so its path and secret are untried")
