@@ -20,9 +20,19 @@ from keelwatch.sinks.call_terms import Term, entities_in, plain, result_of, stem
 QUERY_CHARS, SHOWN_CHARS, MOST_CALLS = 10_000, 2_000, 1_000
 
 _SEEDS, _SPARE = 5, 20
+_CLOSE = 0.8
+"""If the answer is full of calls with this share of the best score, links would hardly change it."""
 _NEIGHBOUR_SHARES = (0.4, 0.2)
 """Of a call's activation, what reaches the next call in its conversation, and the one after."""
 _ENTITY_SHARE, _CALLS_AN_ENTITY = 0.5, 8
+_REASONS = {
+    "word": "words",
+    "argument": "words",
+    "entity": "names",
+    "value": "same arguments",
+    "tool": "same tool",
+    "conversation": "same conversation",
+}
 
 Arguments = Annotated[Any, BeforeValidator(uncut)]
 
@@ -64,14 +74,15 @@ def recall(services: Services, tenant: str, question: Question) -> list[dict[str
     terms, full = recall_cues.weigh(cues, index.frequencies(tenant, asked), size)
     if not (direct := terms and index.best(among, terms, question.limit + _SPARE)):
         return []
-    matched = index.calls(among, direct)
-    links = _links(index, tenant, {call.call: call for call in matched[:_SEEDS]}, direct)
-    top = max(direct.values())
+    matched, ranked = index.calls(among, direct), list(direct.values())
+    top, least = ranked[0], ranked[question.limit - 1] if len(ranked) >= question.limit else 0
+    seeds = {call.call: call for call in matched[:_SEEDS]}
+    links = _links(index, tenant, seeds, direct) if seeds and least < _CLOSE * top else {}
+    links = {call: link for call, link in links.items() if direct.get(call, 0) < top}
     # A link closes part of the distance to the best match, so no linked call passes that.
     scores = direct | {
         call: direct.get(call, 0) + (1 - direct.get(call, 0) / top) * link.strength for call, link in links.items()
     }
-    least = sorted(direct.values(), reverse=True)[question.limit - 1] if len(direct) >= question.limit else 0
     linked = [call for call in links if call not in direct and scores[call] > least]
     found = matched + (index.calls(among, linked) if linked else [])
     found.sort(key=lambda call: (round(scores[call.call], 4), call.time, call.offset), reverse=True)
@@ -145,16 +156,6 @@ def _why(
         )
         why.append(f"linked: shares {shared} with {link.seed.id}")
     return why
-
-
-_REASONS = {
-    "word": "words",
-    "argument": "words",
-    "entity": "names",
-    "value": "same arguments",
-    "tool": "same tool",
-    "conversation": "same conversation",
-}
 
 
 def _shown(call: Call, text: Text, score: float | None, why: list[str]) -> dict[str, Any]:

@@ -154,7 +154,7 @@ class CallIndex:
     def naming(self, tenant: str, entities: Collection[int], most: int) -> list[tuple[int, int, list[int]]]:
         """For each entity: how many calls name it, and those of them that are most about it."""
         rows = self._rows(
-            f"SELECT term, count(), arrayMap(c -> c.3, groupArraySorted({most:d})"
+            f"SELECT term, uniqExact(call), arrayMap(c -> c.3, groupArraySorted({most:d})"
             "((-toInt16(weight), -toInt64(received), call))) "
             f"FROM call_terms WHERE {_TENANT} AND {_TERMS} GROUP BY term",
             tenant=tenant,

@@ -59,14 +59,14 @@ class Conversation:
         steps = list(_steps_in(event.text.detail("messages") or ())) or [(event.text.request,)]
         if not event.conversation_id:
             steps = _last_turn(steps)
-        # Each event repeats the messages of the one before.
-        new = [step for step in dict.fromkeys(steps) if hash(step) not in self._seen]
+        # Each event repeats the messages of the one before, perhaps with the oldest cut.
+        new = [step for step in dict.fromkeys(step[:3] for step in steps) if hash(step) not in self._seen]
         self._seen.update(map(hash, new))
         for step in new[-MOST_STEPS:]:
             if len(step) == 1:
                 yield step[0]
             elif step[0] not in self._reported:
-                yield _call(*step[:3])
+                yield _call(*step)
 
 
 def _call(tool: str, arguments: str, result: str) -> ToolCall:

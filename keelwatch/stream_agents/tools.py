@@ -27,7 +27,8 @@ EVENTS_BACK, TIME_BACK = 100, timedelta(hours=6)
 _WAIT_FOR_SEAL = 0.05
 _TOOL_CALL = b'"tool_status":"'
 # An event's messages are JSON within JSON. Whatever they quote is escaped once more, and does not match.
-_MESSAGES, _RESULTS = b'\\"messages\\":[', (b'\\"role\\":\\"tool\\"', b'\\"type\\":\\"tool_result\\"')
+_DETAILS, _MESSAGES = b',"details":"', b'\\"messages\\":['
+_RESULTS = (b'\\"role\\":\\"tool\\"', b'\\"type\\":\\"tool_result\\"')
 
 Placed = tuple[Message, Interaction]
 
@@ -123,9 +124,9 @@ class Tools(Stage):
 
 
 def _tells_of_a_tool(value: bytes) -> bool:
-    if value.find(_TOOL_CALL, 0, text := value.find(b"\n")) >= 0:
+    if value.find(_TOOL_CALL, 0, value.find(b"\n")) >= 0:
         return True
-    messages = value.find(_MESSAGES, text)
+    messages = value.find(_MESSAGES, value.rfind(_DETAILS))
     return messages >= 0 and any(value.find(result, messages) >= 0 for result in _RESULTS)
 
 
