@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Fetches what the cluster tests run as plain processes into .services/: Kafka, Redis and docker-compose.
+# Fetches what the tests run as plain processes: Kafka, Redis, docker-compose, Alertmanager, promtool and Chromium.
+# They go into .services/ where they can, and otherwise come from Debian, which needs root.
 # What cannot be had is named, and its tests are skipped. In CI that is a failure.
 set -uo pipefail
 cd "$(dirname "$0")/.."
@@ -7,17 +8,32 @@ services="$PWD/.services"
 mkdir -p "$services"
 lacking=()
 
+# Debian starts a server when it is installed, on every interface, and again at each boot. The tests start their own.
+from_debian() (
+    local package=$1 policy=/usr/sbin/policy-rc.d
+    if [ ! -e "$policy" ]; then
+        trap 'rm -f "$policy"' EXIT
+        printf '#!/bin/sh\nexit 101\n' >"$policy" && chmod +x "$policy"
+    fi
+    apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$package" || exit
+    if [ -e "/lib/systemd/system/$package.service" ] && command -v systemctl >/dev/null; then
+        systemctl disable "$package"
+    elif [ -e "/etc/init.d/$package" ]; then
+        update-rc.d "$package" disable
+    fi
+)
+
 # Finds a program here or on PATH, or else installs it from conda-forge or Debian.
 have() {
     local program=$1 conda=$2 debian=$3
     PATH="$services/$program/bin:$PATH"
     command -v "$program" >/dev/null && return
     echo "Fetching $program"
-    if command -v micromamba >/dev/null; then
+    if [ -n "$conda" ] && command -v micromamba >/dev/null; then
         micromamba create --quiet --yes --prefix "$services/$program" --channel conda-forge "$conda" >&2
     fi
     if ! command -v "$program" >/dev/null && [ -n "$debian" ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-        apt-get update -qq && apt-get install -qq --yes --no-install-recommends "$debian" >&2
+        from_debian "$debian" >&2
     fi
     command -v "$program" >/dev/null
 }
@@ -35,6 +51,10 @@ fetch_kafka() {
 fetch_kafka || lacking+=("Kafka (needs Java 17 and Maven, or micromamba)")
 have redis-server redis-server redis-server || lacking+=("Redis (needs redis-server, or micromamba)")
 have docker-compose docker-compose "" || lacking+=("docker-compose (needs it on PATH, or micromamba)")
+command -v alertmanager >/dev/null || have prometheus-alertmanager "" prometheus-alertmanager ||
+    lacking+=("Alertmanager (needs it on PATH, or root on Debian)")
+have promtool "" prometheus || lacking+=("promtool (needs it on PATH, or root on Debian)")
+have chromium "" chromium || lacking+=("Chromium (needs chromium on PATH, or root on Debian)")
 
 if [ ${#lacking[@]} -gt 0 ]; then
     printf '\n%s\n' "================ TESTS WILL BE SKIPPED. This machine could not get: ================" >&2

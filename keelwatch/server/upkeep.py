@@ -1,4 +1,4 @@
-"""What a server does in the background: verifying the ledger, applying retention, and sending checkpoints."""
+"""What a server does in the background: notifying, verifying the ledger, applying retention, sending checkpoints."""
 
 import contextlib
 import logging
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from keelwatch.errors import KeelwatchError
 from keelwatch.sinks.checkpoints import post_checkpoint
 from keelwatch.stream_agents.alarm import LedgerAlarm
+from keelwatch.stream_agents.delivery import LOOK_EVERY, couriers
 from keelwatch.stream_agents.erasing import keep_erased
 from keelwatch.stream_agents.evidence import verify
 from keelwatch.stream_agents.pipeline import Pipeline
@@ -29,16 +30,19 @@ def upkeep(pipeline: Pipeline) -> Iterator[None]:
     if settings.verify_every:
         chores.append((_Verifier(pipeline, stopping), min(settings.verify_every, 10), settings.verify_every))
     if settings.checkpoint_webhook:
-        chores.append((_Courier(pipeline, settings.checkpoint_webhook.get_secret_value()), 0, _SEND_EVERY))
-    threads = [threading.Thread(target=_repeat, args=(*chore, stopping), daemon=True) for chore in chores]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
+        chores.append((_CheckpointSender(pipeline, settings.checkpoint_webhook.get_secret_value()), 0, _SEND_EVERY))
+    with couriers(pipeline.store, stopping) as one_for_each_receiver:
+        chores += [(courier, 0, LOOK_EVERY) for courier in one_for_each_receiver]
+        threads = [threading.Thread(target=_repeat, args=(*chore, stopping), daemon=True) for chore in chores]
         for thread in threads:
-            thread.join(10)
+            thread.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            deadline = time.monotonic() + 10
+            for thread in threads:
+                thread.join(deadline - time.monotonic())
 
 
 def _repeat(chore: Callable[[], None], wait: float, every: float, stopping: threading.Event) -> None:
@@ -78,7 +82,7 @@ class _Verifier:
             LedgerAlarm(self._store).clear()
 
 
-class _Courier:
+class _CheckpointSender:
     """Only a chain's latest checkpoint is sent, again until it is taken: it covers all before it."""
 
     def __init__(self, pipeline: Pipeline, url: str) -> None:

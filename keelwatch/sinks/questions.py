@@ -249,7 +249,7 @@ class IncidentEvents(Question):
 
 def _during(clickhouse: ClickHouse, alert: Alert) -> Query:
     """From where the change began to the alert. By place if both events are known, since many can share a time."""
-    places = dict(
+    places: dict[str | None, object] = dict(
         clickhouse.rows(
             f"SELECT id, (toUnixTimestamp64Micro(received), seq) FROM event_rows WHERE {_TENANT} "
             "AND agent_id = {agent:String} AND id IN {ids:Array(String)} AND copy = 'first'",

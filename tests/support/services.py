@@ -1,10 +1,11 @@
-"""A real Kafka broker and a real Redis, run as plain processes with the settings in docker-compose.yml."""
+"""Real services, run as plain processes on loopback: Kafka and Redis with the settings in docker-compose.yml."""
 
 import os
 import shutil
 import subprocess
 import sys
 
+import httpx2
 import yaml
 
 from tests.support.data import ROOT
@@ -62,6 +63,31 @@ class Redis:
         (self.folder / "dump.rdb").unlink(missing_ok=True)
         self.process.start()
         self.wait()
+
+    def wait(self):
+        self.process.wait_for(lambda: listening(self.port))
+
+
+class Alertmanager:
+    """It passes what it would notify of to the webhook at `onward`, at once."""
+
+    def __init__(self, folder, onward):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        route = {"receiver": "onward", "group_by": ["..."], "group_wait": "0s", "group_interval": "100ms"}
+        receivers = [{"name": "onward", "webhook_configs": [{"url": onward}]}]
+        (config := folder / "alertmanager.yml").write_text(yaml.safe_dump({"route": route, "receivers": receivers}))
+        command = [
+            shutil.which("alertmanager") or program("prometheus-alertmanager"),
+            *(f"--config.file={config}", f"--storage.path={folder / 'data'}"),
+            *(f"--web.listen-address=127.0.0.1:{self.port}", "--cluster.listen-address="),
+        ]
+        self.process = Process(command, folder / "alertmanager.log")
+        self.wait()
+
+    def alerts(self):
+        """Those that have not ended."""
+        return httpx2.get(f"{self.url}/api/v2/alerts", trust_env=False).json()
 
     def wait(self):
         self.process.wait_for(lambda: listening(self.port))
