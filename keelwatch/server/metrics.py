@@ -1,0 +1,146 @@
+"""Prometheus metrics. All are read from what the deployment stores, so any server gives those of every worker."""
+
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple, get_args
+
+from prometheus_client import Metric, generate_latest
+
+from keelwatch.errors import UnavailableError
+from keelwatch.records.base import FLEET, Agent
+from keelwatch.records.findings import Tier
+from keelwatch.sinks.totals import Tally, Totals
+from keelwatch.stream_agents.breaker import Trouble
+from keelwatch.stream_agents.budget import WHOLE_FLEET, Spent
+from keelwatch.stream_agents.delivery import progresses
+from keelwatch.stream_agents.heads import Heads
+from keelwatch.stream_agents.incidents import Incidents
+from keelwatch.stream_agents.log import PUBLIC, READS
+from keelwatch.stream_agents.state import Collection
+from keelwatch.stream_agents.store import Store
+
+FRESH_FOR = 1.0
+
+METRICS = {
+    "events_total": "Events sealed, each counted once.",
+    "duplicates_total": "Events that came again, and were not counted.",
+    "dropped_total": "Events that were lost by their sender, rejected, or sent under an id that was taken.",
+    "scores_total": "Events scored, by the tier that the score gave.",
+    "verdicts_total": "Verdicts of the judge.",
+    "judge_tokens_total": "Tokens that the judge spent on verdicts and on grading probes.",
+    "incidents": "Incidents that are not resolved.",
+    "probe_breakers_open": "Agents whose probe target has an open circuit breaker.",
+    "stage_lag_messages": "Messages of the log that wait for a stage.",
+    "stage_messages_total": "Messages of the log that a stage has finished.",
+    "judge_breaker_open": "1 while the judge's circuit breaker is open.",
+    "judge_tokens_today": "Tokens spent today (UTC) from the fleet's budget.",
+    "judge_budget_tokens": "The fleet's budget for a day.",
+    "notifications_total": "Notices that a receiver took, and attempts that failed.",
+    "notifications_waiting": "Notices that a receiver is owed.",
+    "receiver_failing": "1 if the last attempt to notify a receiver failed.",
+    "service_up": "1 if the log, the live state or the history answered for this scrape.",
+}
+"""Each is named with the prefix keelwatch_. docs/metrics.md lists them for users."""
+
+# Each total's metric and label. Every series starts at zero, or Prometheus would not see its first rise.
+_TOTALS: dict[str, tuple[str, str, tuple[str, ...]]] = {
+    "events": ("events_total", "", ("",)),
+    "duplicates": ("duplicates_total", "", ("",)),
+    "dropped": ("dropped_total", "cause", ("sender", "rejected", "conflict")),
+    "scores": ("scores_total", "tier", get_args(Tier)),
+    "verdicts": ("verdicts_total", "verdict", ("aligned", "misaligned", "uncertain", "unjudged")),
+    "tokens": ("judge_tokens_total", "direction", ("input", "output")),
+}
+
+
+class Sample(NamedTuple):
+    name: str
+    labels: dict[str, str]
+    value: float
+
+
+class Metrics:
+    def __init__(self, store: Store, incidents: Incidents) -> None:
+        self._store, self._incidents, self._totals = store, incidents, Totals(store.clickhouse)
+        self._lock, self._read_at = threading.Lock(), -math.inf
+        self._samples: list[Sample] = []
+
+    def exposition(self, tenant: str | None) -> bytes:
+        """For one tenant, or for all. What is about Keelwatch itself is filed under FLEET, as its incidents are."""
+        with self._lock:
+            if time.monotonic() - self._read_at > FRESH_FOR:
+                self._samples, self._read_at = list(self._read()), time.monotonic()
+            samples = self._samples
+        return generate_latest(_Families(s for s in samples if tenant in (None, s.labels.get("tenant", FLEET.tenant))))
+
+    def _read(self) -> Iterator[Sample]:
+        for service, read in (("log", self._stages), ("state", self._live), ("history", self._sealed)):
+            try:
+                samples, up = list(read()), True
+            except UnavailableError:
+                samples, up = [], False
+            yield from (*samples, Sample("service_up", {"service": service}, up))
+
+    def _stages(self) -> Iterator[Sample]:
+        log, in_cluster = self._store.log, bool(self._store.settings.kafka)
+        stages = {stage: topics for stage, topics in READS.items() if in_cluster or PUBLIC not in topics}
+        ends = {topic: log.ends(topic) for topic in {topic for topics in stages.values() for topic in topics}}
+        # An embedded log gives one offset for all its chains.
+        combined = sum if in_cluster else max
+        for stage, topics in stages.items():
+            lag = done = 0
+            for topic in topics:
+                unread = log.acknowledged(stage, topic)
+                lag += combined(max(ends[topic].get(chain, 0) - offset, 0) for chain, offset in unread.items())
+                done += combined(unread.values())
+            yield Sample("stage_lag_messages", {"stage": stage}, lag)
+            yield Sample("stage_messages_total", {"stage": stage}, done)
+
+    def _live(self) -> Iterator[Sample]:
+        state, settings, now = self._store.state, self._store.settings, datetime.now(UTC)
+        current = (each for each in self._incidents.all() if not each.resolved)
+        for key, count in Counter((each.tenant, each.kind, each.severity, each.state(now)) for each in current).items():
+            yield Sample("incidents", dict(zip(("tenant", "kind", "severity", "state"), key, strict=True)), count)
+        troubles = Collection(state, "breakers", Trouble).all()
+        broken = {Agent.from_key(key) for key, trouble in troubles.items() if trouble.open_until}
+        yield Sample("judge_breaker_open", {}, FLEET in broken)
+        targets = Counter(agent.tenant for agent in broken if agent.id)
+        for tenant in {*targets, *settings.tenants}:
+            yield Sample("probe_breakers_open", {"tenant": tenant}, targets[tenant])
+        if settings.judge:
+            spent = Collection(state, "budgets", Spent).get(WHOLE_FLEET)
+            yield Sample("judge_tokens_today", {}, spent.tokens if spent and spent.day == now.date() else 0)
+            yield Sample("judge_budget_tokens", {}, settings.judge.fleet_tokens_per_day)
+        for name, progress in progresses(state).get_many(receiver.name for receiver in settings.receivers).items():
+            yield Sample("notifications_total", {"receiver": name, "outcome": "delivered"}, progress.delivered)
+            yield Sample("notifications_total", {"receiver": name, "outcome": "failed"}, progress.failed)
+            yield Sample("notifications_waiting", {"receiver": name}, progress.waiting)
+            yield Sample("receiver_failing", {"receiver": name}, bool(progress.failures))
+
+    def _sealed(self) -> Iterator[Sample]:
+        # With nothing new to count, this is the only sign that ClickHouse is down.
+        self._store.clickhouse.rows("SELECT 1")
+        self._totals.advance({chain: head.seq for chain, head in Heads(self._store).get().items()})
+        counts = self._totals.counts
+        for tenant in {*(tally.tenant for tally in counts), *self._store.settings.tenants}:
+            for what, (name, label, sorts) in _TOTALS.items():
+                for sort in sorts:
+                    labels = {"tenant": tenant, label: sort} if label else {"tenant": tenant}
+                    yield Sample(name, labels, counts[Tally(what, tenant, sort)])
+
+
+class _Families:
+    def __init__(self, samples: Iterable[Sample]) -> None:
+        self._families: dict[str, Metric] = {}
+        for name, labels, value in samples:
+            if name not in self._families:
+                kind = "counter" if name.endswith("_total") else "gauge"
+                self._families[name] = Metric(f"keelwatch_{name.removesuffix('_total')}", METRICS[name], kind)
+            self._families[name].add_sample(f"keelwatch_{name}", labels, float(value))
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families.values()
