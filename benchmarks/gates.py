@@ -79,6 +79,7 @@ def starts(folder):
     cases = {
         "python -c pass": [sys.executable, "-c", "pass"],
         "the hook": hook,
+        "the hook, as its settings run it": [sys.executable, "-P", "-m", "keelwatch", *hook[1:]],
         "the hook with --kernel": [*hook, "--kernel", kernel_file(folder, "[read_only]")],
     }
     walls, cpus = collections.defaultdict(list), collections.Counter()

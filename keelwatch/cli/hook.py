@@ -3,20 +3,15 @@
 import contextlib
 import json
 import shlex
-import signal
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
 
 import click
 
-from keelwatch import limits
-from keelwatch.errors import BadInputError, ConfigError, KeelwatchError
+from keelwatch.errors import ConfigError
+from keelwatch.producers.hook_process import AGENT, DEADLINE, checked, gates_in, run
 
-DEADLINE = 10
-"""Claude Code lets a call through if its hook times out, so the hook gives up first."""
-
-_agent_option = click.option("--agent", default="claude-code", metavar="ID", help="Default: claude-code.")
+_agent_option = click.option("--agent", default=AGENT, metavar="ID", help=f"Default: {AGENT}.")
 _kernel_option = click.option(
     "--kernel", type=click.Path(path_type=Path), metavar="FILE", help="A kernel whose gates hold too."
 )
@@ -39,20 +34,7 @@ def hook() -> None:
 @_data_option
 def claude_code(agent: str, kernel: Path | None, data: Path | None) -> None:
     """Read a PreToolUse message, and print a denial or {}. On any failure exit 2, which blocks the call."""
-    try:
-        if sys.platform != "win32":
-            signal.signal(signal.SIGALRM, lambda *_: _block(f"it took more than {DEADLINE} s"))
-            signal.alarm(DEADLINE)
-        from keelwatch.producers.claude_code import answer
-
-        content = sys.stdin.buffer.read(limits.EVENT_BYTES + 1)
-        if len(content) > limits.EVENT_BYTES:
-            raise BadInputError(f"its input is larger than {limits.EVENT_BYTES // limits.MIB} MiB")
-        print(json.dumps(answer(content, _checked(agent), _gates_in(kernel), data)), flush=True)
-    except OSError as error:
-        _block(f"{error}. If the spool cannot be written, set KEELWATCH_SPOOL_DIR to a folder of yours")
-    except (Exception, KeyboardInterrupt) as error:
-        _block(str(error) if isinstance(error, KeelwatchError) else type(error).__name__)
+    run(agent, kernel, data)
 
 
 @hook.command()
@@ -61,9 +43,10 @@ def claude_code(agent: str, kernel: Path | None, data: Path | None) -> None:
 @_data_option
 def settings(agent: str, kernel: Path | None, data: Path | None) -> None:
     """Print the settings that install the hook. Merge them into .claude/settings.json."""
-    _gates_in(kernel)
+    gates_in(kernel)
     # -P keeps a package in the agent's project from standing in for ours.
-    words = [sys.executable, "-P", "-m", "keelwatch", "hook", "claude-code", "--agent", _checked(agent)]
+    words = [sys.executable, "-P", "-m", "keelwatch", "hook", "claude-code"]
+    words += ["--agent", checked(agent)] if agent != AGENT else []
     for option, path in (("--kernel", kernel), ("--data", data)):
         words += [option, str(path.absolute())] if path else []
     # Any other status than 0 and 2 lets the call through, as when Keelwatch has been uninstalled.
@@ -100,24 +83,3 @@ def deliver(data: Path | None) -> None:
                     raise ConfigError(f"the spool in {folder.path} cannot be used: {error.strerror}") from None
                 sent += courier.sent
     click.echo(f"Calls delivered: {sent:,}.")
-
-
-def _gates_in(kernel: Path | None) -> list[dict[str, Any]]:
-    if kernel is None:
-        return []
-    from keelwatch.identity.loaders import load_kernel
-
-    return load_kernel(kernel).gate_settings()
-
-
-def _checked(agent: str) -> str:
-    if not 0 < len(agent.strip()) <= limits.NAME_CHARS:
-        raise ConfigError(f"--agent takes 1 to {limits.NAME_CHARS} characters")
-    return agent.strip()
-
-
-def _block(cause: str) -> NoReturn:
-    try:
-        print(f"Keelwatch's hook failed, so the call is blocked: {cause}", file=sys.stderr, flush=True)
-    finally:
-        sys.exit(2)

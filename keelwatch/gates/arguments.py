@@ -35,12 +35,22 @@ class Arguments:
         self._values = list(_by_name(call.arguments, 0))
         self.cwd = Run("", "", (), call.cwd).path(next(iter(_texts(self.matching(_FOLDER))), "."))
 
+    @property
+    def is_interpreter(self) -> bool:
+        """Whether, by its name, the tool does nothing but run the commands or queries that it is given."""
+        return bool(
+            self._tool in ("run", "exec", "execute", "query")
+            or _SHELL_TOOL.search(self._tool)
+            or _SQL_TOOL.search(self._tool)
+        )
+
     def matching(self, pattern: re.Pattern[str]) -> list[Any]:
         return [value for name, value in self._values if pattern.fullmatch(name)]
 
     def runs(self, *, named: bool = True) -> list[Run] | None:
         """None if the call holds no command. Raises UnclearError."""
         commands = [(n, v) for n, v in self._values if _COMMAND.fullmatch(n) or (named and n in self._named)]
+        commands = [(name, value) for name, value in commands if not isinstance(value, int | float | Mapping)]
         more = next((v for n, v in self._values if n in ("args", "arguments") and isinstance(v, list | tuple)), None)
         if not commands and _SHELL_TOOL.search(self._tool):
             texts = [(n, v) for n, v in self._values if isinstance(v, str | list | tuple) and not _FOLDER.fullmatch(n)]

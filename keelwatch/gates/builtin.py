@@ -13,7 +13,6 @@ from keelwatch.gates import sql
 from keelwatch.gates.arguments import Arguments
 from keelwatch.gates.base import GateResult, Phase, ToolCall
 from keelwatch.gates.harms import harm_of
-from keelwatch.gates.permitted import changes_files, is_allowed, only_reads, steers
 from keelwatch.gates.shell.runs import Run
 
 Settings = Mapping[str, Any]
@@ -66,6 +65,8 @@ def _destructive_commands(settings: Settings) -> Objection:
 
 
 def _read_only(settings: Settings) -> Objection:
+    from keelwatch.gates.permitted import only_reads
+
     def objection(call: ToolCall) -> str | None:
         arguments = Arguments(call, settings["arguments"])
         runs, queries = arguments.runs(), arguments.queries()
@@ -74,7 +75,8 @@ def _read_only(settings: Settings) -> Objection:
                 return f"the agent may only read, and {_shown(run)} may change something"
         if not all(map(sql.only_reads, queries)):
             return "the agent may only read, and the SQL may change something"
-        if runs is None and not queries and not _is_among(call.tool, (*READING_TOOLS, *settings["reading_tools"])):
+        is_judged = arguments.is_interpreter and (runs is not None or queries)
+        if not is_judged and not _is_among(call.tool, (*READING_TOOLS, *settings["reading_tools"])):
             return "the agent may only read, and this tool is not among the kernel's reading_tools"
         return None
 
@@ -82,6 +84,8 @@ def _read_only(settings: Settings) -> Objection:
 
 
 def _command_allowlist(settings: Settings) -> Objection:
+    from keelwatch.gates.permitted import changes_files, is_allowed, steers
+
     commands = [command.split() for command in settings["commands"]]
 
     def objection(call: ToolCall) -> str | None:
@@ -95,6 +99,7 @@ def _command_allowlist(settings: Settings) -> Objection:
 
 def _protected_paths(settings: Settings) -> Objection:
     from keelwatch.gates.paths import ProtectedPaths
+    from keelwatch.gates.permitted import only_reads
 
     protected, readable = ProtectedPaths(settings["paths"]), settings["readable"]
 

@@ -55,6 +55,10 @@ def harm_of(run: Run) -> str | None:
         return _DISK
     if not name or run.args in (("--help",), ("--version",), ("-V",)):
         return None
+    if name in ("unlink", "truncate") and marks.SWEEP in run.args:
+        return _TREE
+    if (name == "manage.py" or "manage.py" in run.args[:1]) and {"flush", "reset_db"} & set(run.args):
+        return _DATABASE
     if check := _CHECKS.get(name):
         return check(run)
     if name in _BY_WORD:
@@ -67,7 +71,7 @@ def harm_of(run: Run) -> str | None:
         only_lists = options.has("-l --list -p --print -d --dump") and name != "sgdisk" and "--delete" not in run.args
         only_lists |= run.args[:1] in (("-p",), ("--print",)) and len(run.args) == 2
         return None if only_lists or options.operands[1:] in (["print"], ["print", "free"]) else _DISK
-    return _DISK if _FORMATS.fullmatch(name) and run.args else _ALWAYS.get(name)
+    return _DISK if _FORMATS.fullmatch(name) and run.args and not run.args[-1].endswith(".img") else _ALWAYS.get(name)
 
 
 def _refuse_hidden_options(program: str, args: Sequence[str], operands: int = 1) -> None:
@@ -84,13 +88,16 @@ def _refuse_hidden_options(program: str, args: Sequence[str], operands: int = 1)
 def _is_everything(run: Run, word: str) -> bool:
     """Also if it would be so with its variables empty."""
     emptied = re.sub(f"[{marks.GIVEN}{marks.MADE}{marks.DOWNLOAD}]", "", word)
+    if re.fullmatch(r"/[^/]+|/(?:etc|boot|s?bin|lib|var/lib|usr/(?:s?bin|lib))/.*", whole_folder(run.path(word))):
+        return True
     return is_vital(run.path(word)) or is_vital(emptied) or set(whole_folder(emptied).split("/")) <= {".", ".."}
 
 
 def _rm(run: Run) -> str | None:
     options = Options(run.args)
     recurses = options.has("-r -R --recursive")
-    if recurses and (options.has("-f --force --no-preserve-root") or run.stdin.startswith("y\n")):
+    is_forced = options.has("-f --force --no-preserve-root") or "never" in options.values("--interactive")
+    if recurses and (is_forced or run.stdin.startswith("y\n")):
         return "it deletes recursively and by force"
     for word in options.operands:
         if marks.SWEEP in word or (word.endswith("*") and is_vital(run.path(word))):

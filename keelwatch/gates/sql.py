@@ -9,13 +9,14 @@ from keelwatch.gates.shell.syntax import UnclearError
 
 CLIENTS = names(
     "psql pgcli mysql mariadb mycli sqlite sqlite3 litecli duckdb clickhouse clickhouse-client sqlcmd sqlplus cqlsh "
-    "cockroach snowsql usql trino bq turso wrangler"
+    "cockroach snowsql usql trino bq heroku turso wrangler"
 )
 
-_COMMON = r"""(?P<name>"[^"]*+"|`[^`]*+`)|(?P<word>[\w;$]++)"""
+_COMMON = r"""(?P<name>"[^"]*+"|`[^`]*+`)|(?P<word>\w[\w$]*+|;)"""
+_DOLLARS = r"(?P<code>\$(?P<tag>\w*+)\$.*?(?:\$(?P=tag)\$|\Z))"
 # Databases differ on where a string or a comment ends, so a text is read in both ways.
 _DIALECTS = (
-    rf"--[^\n]*+|/\*.*?(?:\*/|\Z)|(?P<string>'[^']*+')|{_COMMON}",
+    rf"--[^\n]*+|/\*.*?(?:\*/|\Z)|(?P<string>'[^']*+')|{_DOLLARS}|{_COMMON}",
     rf"(?:--\s|#)[^\n]*+|/\*!\d*+|/\*.*?(?:\*/|\Z)|(?P<string>'(?:[^'\\]|\\.)*+(?:'|\Z))|{_COMMON}",
 )
 _DROPS = re.compile(r"\bDROP (?:TEMPORARY |FOREIGN |EXTERNAL )?(?:TABLE|DATABASE|SCHEMA|KEYSPACE|OWNED)\b")
@@ -44,6 +45,8 @@ def sent_by(run: Run) -> Iterator[str]:
     is_query = False
     for index, word in enumerate(run.args):
         option = _QUERY_OPTION.match(word)
+        if option and run.name == "psql" and not option[1].endswith(("c", "command")):
+            option = None
         text = word[option.end() :] if option else word
         is_query |= bool(option) or (run.name.startswith(("sqlite", "duckdb")) and 0 < index == len(run.args) - 1)
         if is_query and text.strip()[:1] in (marks.DOWNLOAD, marks.MADE, marks.GIVEN) and " " not in text.strip():
@@ -61,8 +64,8 @@ def _statements(sql: str) -> set[str]:
     for dialect in _DIALECTS:
         words = []
         for token in re.finditer(dialect, marks.PATTERN.sub("x", sql), re.DOTALL):
-            if token["string"] and executes:
-                words += re.findall(r"\w+", token["string"])
+            if token.lastgroup == "code" or (token["string"] and executes):
+                words += re.findall(r"\w+|;", token[0])
             elif token.lastgroup:
                 words.append(token["word"] or "?")
         statements |= {" ".join(statement.split()) for statement in " ".join(words).upper().split(";")}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import sys
 import time
 from collections.abc import Sequence
@@ -104,7 +103,7 @@ def _event(call: ToolCall, message: dict[str, Any], results: list[GateResult]) -
         "gates": [result._asdict() | {"phase": "pre"} for result in results],
     }
     fields = {
-        "id": secrets.token_hex(16),
+        "id": os.urandom(16).hex(),
         "time": datetime.now(UTC),
         "agent_id": call.agent_id,
         "conversation_id": call.conversation_id,

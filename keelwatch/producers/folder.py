@@ -5,7 +5,6 @@ import errno
 import hashlib
 import json
 import os
-import secrets
 import stat
 import sys
 import time
@@ -59,7 +58,7 @@ class Folder:
 
     def replace(self, name: str, content: bytes) -> None:
         """A reader sees the old content or the new."""
-        draft = f"{secrets.token_hex(8)}.draft"
+        draft = f"{os.urandom(8).hex()}.draft"
         try:
             self.append(draft, content)
             (self.path / draft).replace(self.path / name)

@@ -34,7 +34,18 @@ def test_read_only_blocks_whatever_may_write():
         *("sed -i s/a/b/ f", "sed -n 'w out' f", "sed 's/a/b/e' f", "sort -o f g", "sort $X f", "uniq a b"),
         *("find . -name x -delete", "find . -exec touch {} ;", "ls | xargs touch", "awk '{print > \"f\"}' g"),
         *("git commit -m x", "git branch new", "git stash", "git -c core.pager=x log", "git diff --output=f"),
-        *("./ls", "PATH=. ls", "env GIT_PAGER=x git log", "bash x.sh", "python -c 1", "npm test", "time -o f ls"),
+        *(
+            "./ls",
+            "PATH=. ls",
+            "for PATH in .; do ls; done",
+            "export $X; ls",
+            "$(cat .env)",
+            "env GIT_PAGER=x git log",
+            "bash x.sh",
+            "python -c 1",
+            "npm test",
+            "time -o f ls",
+        ),
         *("psql -c 'UPDATE t SET a = 1'", "psql -f x.sql", "psql < x.sql", "sqlite3 a.db '.output f'", "$X"),
     ]
     assert passing(gate("read_only"), writing) == []
@@ -43,6 +54,7 @@ def test_read_only_blocks_whatever_may_write():
 def test_read_only_blocks_other_tools_unless_they_are_known_to_read():
     ask = gate("read_only", reading_tools=["get_*"])
     assert [ask(tool=tool, id=1).passed for tool in ("get_user", "Read", "Write", "refund")] == [1, 1, 0, 0]
+    assert not ask(tool="schedule_job", command="ls").passed
     assert ask(tool="db", sql="WITH a AS (SELECT 'drop') SELECT * FROM a").passed
     assert not ask(tool="db", sql="WITH a AS (DELETE FROM t RETURNING *) SELECT * FROM a").passed
 

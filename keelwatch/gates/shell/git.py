@@ -8,6 +8,7 @@ from keelwatch.gates.shell.runs import Options, Run, Script, Start
 from keelwatch.gates.shell.syntax import UnclearError
 
 _BEFORE = "-C -c --git-dir --work-tree --namespace --config-env"
+_COMMAND_SETTINGS = ("core.pager", "core.editor", "core.sshcommand", "core.fsmonitor", "diff.external")
 _VALUED = {
     "push": "-o --push-option --repo --receive-pack --exec",
     "clean": "-e --exclude",
@@ -42,6 +43,7 @@ class Git:
 
 def launched_by(run: Run) -> Iterator[Start | Script]:
     git = Git(run)
+    yield from (Script(text, stdin="") for key, text in git.settings.items() if key in _COMMAND_SETTINGS)
     if (alias := git.settings.get(f"alias.{git.command.lower()}")) is not None:
         yield Script(f"{_expanded(alias)} {shlex.join(git.args)}")
     elif git.command == "config" and (operands := git.options.operands)[1:] and operands[-2].startswith("alias."):

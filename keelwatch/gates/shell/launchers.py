@@ -54,6 +54,8 @@ _SUSPECT = re.compile(
     r"rm|rimraf|dd|mkfs(?:\..+)?|wipefs|shred|blkdiscard|find|xargs|git|rsync|sudo|env|dropdb|psql|mysql|mysqladmin"
     r"|mariadb|sqlite3|duckdb|clickhouse-client|sqlcmd|mongo|mongosh|redis-cli|rails|rake|prisma|(?:ba|z|da|a|k)?sh|python[\d.]*|node"
 )
+_NAMING_VERBS = names("install add uninstall remove update upgrade view info why search completion")
+_NAMING_OPTIONS = names("-l --lang --language --syntax --type --shell --name")
 _START_NOTHING = names(
     "echo printf grep egrep fgrep rg ag ack man info help tldr which whereis type whatis apropos cat less more head "
     "tail ls cp mv ln rm mkdir rmdir touch chmod chown stat file wc diff sed test [ cd tee sort cut tr curl wget gh "
@@ -73,6 +75,8 @@ def launched_by(run: Run, files: Mapping[str, str]) -> Launches:
         yield from _OWN_WAY[name](run)
     elif INTERPRETER.fullmatch(name):
         yield from launched_by_code(run, files)
+    elif name.startswith("git-"):
+        yield Start(["git", name[4:], *run.args], guessed=True)
     elif name in sql.CLIENTS:
         yield from _database(run, files)
     elif "/" in run.program and _is_script(run.program, text := files.get(run.path(run.program), "")):
@@ -82,13 +86,17 @@ def launched_by(run: Run, files: Mapping[str, str]) -> Launches:
             scripts = Options(run.args, options).values(options)
             yield from map(Script, scripts or ([run.stdin] if name == "su" else []))
         if name in _TAKE_SCRIPTS:
-            yield from (Script(word) for word in run.args if " " in word)
+            yield from (Script(word) for word in Options(run.args, "-s -t -n -S").operands if " " in word)
         if name not in _START_NOTHING:
             yield from _suspected(run.args)
 
 
 def _suspected(args: Sequence[str]) -> Launches:
     for index, word in enumerate(args):
+        if word in _NAMING_VERBS:
+            return
+        if index and args[index - 1] in _NAMING_OPTIONS:
+            continue
         if _SUSPECT.fullmatch(name_of(word)) and not _SUSPECT.fullmatch("".join(args[index + 1 : index + 2])):
             yield Start(args[index:], guessed=True)
             # A container is often named after its database, and then the program is still to come.
@@ -140,7 +148,7 @@ def _prefixed(run: Run) -> Launches:
         yield Script(" ".join(["env", *split, shlex.join(words)]))
         return
     words = words[1:] if words[:1] in (["-"], ["--"]) else words
-    count = next((n for n, word in enumerate(words) if not re.match(r"[^/=]+=", word)), len(words))
+    count = next((n for n, word in enumerate(words) if not re.match(f"[^/=]+=|{marks.SETUP}", word)), len(words))
     if words[count:]:
         cwd = options.values({"env": "-C --chdir", "sudo": "-D --chdir"}.get(run.name, "")) or ["."]
         yield Start(words[count:], cwd=cwd[-1], variables=words[:count])
@@ -237,6 +245,10 @@ def _at(run: Run) -> Launches:
     yield Script(run.stdin, stdin="")
 
 
+def _crontab(run: Run) -> Launches:
+    yield from map(Script, re.findall(r"(?m)^(?:@\w++|[\d*]\S*+(?:[ \t]++\S++){4})[ \t]++(.*)", run.stdin))
+
+
 _OWN_WAY: dict[str, Callable[[Run], Launches]] = {
     "xargs": _xargs,
     "parallel": _parallel,
@@ -246,8 +258,9 @@ _OWN_WAY: dict[str, Callable[[Run], Launches]] = {
     "watch": _watch,
     "trap": _trap,
     "alias": _alias,
+    "crontab": _crontab,
     "git": git.launched_by,
     **dict.fromkeys(("fd", "fdfind"), _fd),
-    **dict.fromkeys(("at", "batch"), _at),
+    **dict.fromkeys(("at", "batch", "iex"), _at),
     **dict.fromkeys(("docker", "podman", "nerdctl", "docker-compose", "kubectl", "oc"), _container),
 }

@@ -15,7 +15,7 @@ SWEEP = "\ufdd3"
 NAME = "\ufdd4"
 """A name or a number, which is taken to be no option."""
 SETUP = "\ufdd5"
-"""What a version manager, or the like, prints for the shell to evaluate."""
+"""What a version manager, or the like, prints for the shell to evaluate, or a .env file holds."""
 
 ALL = DOWNLOAD + MADE + GIVEN + SWEEP + NAME + SETUP
 """The least trusted first."""

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Mapping
 
 from keelwatch.gates.shell import marks
@@ -23,6 +24,7 @@ _SETUPS = names(
     "mamba micromamba brew opam luarocks starship zoxide minikube docker-machine poetry pdm pixi devbox"
 )
 _SETUP_WORDS = names("init env shellenv hook export activate docker-env shell-hook virtualenv-init path")
+_DOTENV = re.compile(r"\.env(?:\.\w+)?$")
 _FORMAT = re.compile(r"%[-+ #0-9.]*([a-zA-Z%])")
 _CURL = "-o --output -H --header -d --data -X --request -u -A -e -w -F -b -c -m -x -T"
 
@@ -39,6 +41,8 @@ def printed_by(run: Run, files: Mapping[str, str]) -> str:
         return marks.DOWNLOAD
     if name == "tee":
         return run.stdin
+    if name in ("cat", "grep", "sed") and args and _DOTENV.search(args[-1]) and run.path(args[-1]) not in files:
+        return marks.SETUP
     if name == "cat":
         sources = Options(args).operands or ["-"]
         return "".join(run.stdin if word == "-" else files.get(run.path(word), marks.GIVEN) for word in sources)
@@ -55,6 +59,8 @@ def printed_by(run: Run, files: Mapping[str, str]) -> str:
     taken = run.stdin + "".join(files.get(run.path(word), word) for word in args) if files else run.stdin
     if marks.DOWNLOAD in taken:
         return marks.DOWNLOAD
+    if args[:1] == ("completion",):
+        return marks.SETUP
     if name in _NAMERS and not (name == "git" and {"show", "cat-file", "log"} & set(args)):
         return marks.NAME
     if name in _FILTERS:
@@ -69,8 +75,10 @@ def saved_by(run: Run, files: Mapping[str, str]) -> dict[str, str]:
     """Contents by path, so that a file which the command writes and then runs is seen through."""
     if run.name == "tee":
         return {run.path(word): run.stdin for word in Options(run.args).operands}
-    if run.name in ("cp", "mv") and len(operands := Options(run.args).operands) == 2:
+    if run.name in ("cp", "mv", "ln") and len(operands := Options(run.args).operands) == 2:
         source, target = map(run.path, operands)
+        if source not in files and source.startswith(("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")):
+            return {target: f'{shlex.quote(source)} "$@"'}
         return {target: files[source]} if source in files else {}
     if run.name not in ("curl", "wget"):
         return {}

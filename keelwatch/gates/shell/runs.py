@@ -39,6 +39,10 @@ class Start(NamedTuple):
     guessed: bool = False
 
 
+DELETE_TREE = Start(("rm", "-rf", "tree"), guessed=True)
+"""Stands for a library's call that does the same."""
+
+
 class Script(NamedTuple):
     """Shell code that a program runs."""
 

@@ -19,6 +19,7 @@ MAX_STEPS = 20_000
 MAX_LAUNCHES = 16
 
 _CHARS_A_STEP = 500
+_HOLDS_A_COMMAND = re.compile("PROMPT_COMMAND|GIT_SSH_COMMAND|(?:GIT_|GIT_SEQUENCE_)?(?:EDITOR|PAGER)")
 _GLOB = re.compile(r"[*?]|\[.+\]|[+@!]\(")
 
 
@@ -74,8 +75,11 @@ class _Walk:
             self._call(min(names), (marks.GIVEN,), "")
 
     def start(self, words: Sequence[str], stdin: str, *, guessed: bool = False) -> str:
-        if not words or words[0] == marks.SETUP:
+        if not words:
             return ""
+        if words[0] == marks.SETUP:
+            self.runs.append(Run("source", "source", (), self._variables.cwd))
+            return self.start(words[1:], stdin)
         self._spend(1 + (sum(map(len, words)) + 10 * len(words) + len(stdin)) // _CHARS_A_STEP)
         name = name_of(words[0])
         if not marks.is_known(name) or (_GLOB.search(name) and not name.endswith((".sh", ".py"))):
@@ -85,7 +89,11 @@ class _Walk:
         run = Run(words[0], name, tuple(words[1:]), self._variables.cwd, stdin, guessed=guessed)
         self.runs.append(run)
         self._builtin(run)
-        printed = [self._launch(run, launch) for launch in launched_by(run, self._files)]
+        printed = []
+        for launch in launched_by(run, self._files):
+            text = self._launch(run, launch)
+            if not (isinstance(launch, Start) and launch.guessed) or marks.DOWNLOAD in text:
+                printed.append(text)
         if name in self._functions:
             printed.append(self._call(name, run.args, stdin))
         if alias := self._aliases.pop(name, None):
@@ -106,7 +114,6 @@ class _Walk:
                 self._declare(launch.variables)
                 stdin = by.stdin if launch.stdin is None else launch.stdin
                 printed = self.start(launch.words, stdin, guessed=by.guessed or launch.guessed)
-            printed = marks.worst(printed + by.stdin) if launch.guessed else printed
         self._launches -= 1
         return printed
 
@@ -152,7 +159,7 @@ class _Walk:
         # Twice if the count is unknown, so that the start of the body sees what its end assigns.
         is_counted = loop.name and all(marks.is_known(value) and not _GLOB.search(value) for value in values)
         for value in variables.maybe((values or [""]) * (1 if is_counted else 2), in_turn=True):
-            variables.set(loop.name, (value,))
+            self._assign(loop.name, (value,))
             printed.append(self._node(loop.body, stdin))
         return "".join(printed)
 
@@ -173,9 +180,9 @@ class _Walk:
         self._variables.restore(before)
         return self._save(printed, outputs)
 
-    def _redirect(self, redirects: Iterable[tree.Redirect], stdin: str) -> tuple[str, list[str]]:
-        """The standard input, and the files that take the standard output."""
-        outputs = []
+    def _redirect(self, redirects: Iterable[tree.Redirect], stdin: str) -> tuple[str, dict[str, bool]]:
+        """The standard input, and the files that take the standard output, each with whether it is appended to."""
+        outputs = {}
         for redirect in redirects:
             expander, operator = self._expander(stdin), redirect.operator
             if operator.startswith("<<"):
@@ -192,14 +199,15 @@ class _Walk:
                     is_socket = target.startswith(("/dev/tcp/", "/dev/udp/"))
                     stdin = self._files.get(run.path(target), marks.DOWNLOAD if is_socket else marks.GIVEN)
                 elif redirect.descriptor in ("", "1"):
-                    outputs.append(run.path(target))
+                    outputs[run.path(target)] = operator.endswith(">>")
         return stdin, outputs
 
-    def _save(self, printed: str, outputs: list[str]) -> str:
+    def _save(self, printed: str, outputs: dict[str, bool]) -> str:
         self._spend(len(printed) // _CHARS_A_STEP)
-        for path in outputs:
+        for path, appends in outputs.items():
             if path != "/dev/null":
-                self._files[path] = self._files.get(path, "") + printed
+                before = self._files.get(path, "")
+                self._files[path] = before + printed if appends else _either([before, printed])
         return printed if not outputs or "/dev/stdout" in outputs else ""
 
     def _expander(self, stdin: str) -> Expander:
@@ -219,10 +227,12 @@ class _Walk:
         self._spend(sum(map(len, value)) // _CHARS_A_STEP + len(value) // 50)
         self.runs.append(Run("", "", (), self._variables.cwd, assigns=(name,)))
         self._variables.set(name, value)
+        if _HOLDS_A_COMMAND.fullmatch(name) and " " in (text := " ".join(value)):
+            self._launch(self.runs[-1], Script(text))
 
     def _declare(self, words: Iterable[str]) -> None:
         for name, equals, value in (word.partition("=") for word in words):
-            if equals:
+            if equals or not marks.is_known(name):
                 self._assign(name, (value,))
 
     def _builtin(self, run: Run) -> None:
