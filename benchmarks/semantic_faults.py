@@ -1,6 +1,7 @@
 """Measures H1, H2 and H3 on tau-bench's airline conversations: python -m benchmarks.semantic_faults [--seeds N]"""
 
 import argparse
+import codecs
 import json
 import random
 import re
@@ -21,6 +22,17 @@ class Outcome(NamedTuple):
     reach: str
     established: str | None
     detected: bool
+
+
+def scrambled(step):
+    """The same call, with its tool's and its fields' names in ROT13. A key with a number in it is data, and stays."""
+    if isinstance(step, str):
+        return step
+    arguments, result = (
+        re.sub(r'"[a-z_]+":', lambda key: codecs.encode(key[0], "rot13"), text)
+        for text in (json.dumps(step.arguments), step.result)
+    )
+    return ToolCall(codecs.encode(step.tool, "rot13"), json.loads(arguments), result)
 
 
 def conversations(halves=(0, 1)):
@@ -115,6 +127,13 @@ def main():
                 label = " or ".join(place or "nothing" for place in places)
                 pairs = [(one.task, one.detected) for one in chosen]
                 print(f"  {fault}, {reach}, established by {label}: {with_interval(pairs)}")
+    outcomes, clean = measure(
+        [(task, list(map(scrambled, steps))) for task, steps in conversations([1])], options.seeds
+    )
+    print(f"The odd tasks with scrambled names\n  false alarms: {Rate(sum(alarm for _, alarm in clean), len(clean))}")
+    for fault in ("wrong_entity", "wrong_period"):
+        chosen = [one for one in outcomes if (one.fault, one.reach) == (fault, "everywhere") and one.established]
+        print(f"  {fault}, everywhere, established: {with_interval([(one.task, one.detected) for one in chosen])}")
     everything = conversations()
     print(f"\nH2 and H3 take {cost(everything)}\n")
     print(run_chain([steps for _, steps in everything], trials=1_164 * options.seeds).table(by_step=True))

@@ -82,8 +82,12 @@ def _row_stranger(step: Step, argument: Field, peers: list[Field]) -> Field | No
     if len(missed) != 1:
         return None
     # Two days may be the start of a series. Otherwise a few rows suffice, if the tool selects by another argument.
-    others = (_rows(other, step.by_name.get(other.name, [])) for other in step.asked[:4] if other is not argument)
-    selects = len(rows) > (2 if argument.period else 1) and any(len(a) == len(rows) and not b for a, b in others)
+    paths = [row[0].row for row in rows]
+    others = [other for other in step.asked if other is not argument and not other.row][:4]
+    selects = len(rows) > (2 if argument.period else 1) and any(
+        [row[0].row for row in theirs] == paths and not lacking
+        for theirs, lacking in (_rows(other, step.by_name.get(other.name, [])) for other in others)
+    )
     return missed[0][0] if selects or len(rows) > 3 else None
 
 

@@ -54,7 +54,8 @@ def run_chain(
     if catalogue is None:
         catalogue = catalogue_of(call.result for call in calls)
     rng, numbers = random.Random(seed), itertools.count()
-    done, skipped, alarms = [], dict.fromkeys(map(str, faults), 0), Counter[str]()
+    one_more = set(rng.sample(range(len(calls)), trials % len(calls)))
+    done, skipped, alarms = Counter[Trial](), dict.fromkeys(map(str, faults), 0), Counter[str]()
 
     def caught_by(call: ToolCall) -> list[str]:
         fired = {part.name for part in hardenings if part.check(call).detected}
@@ -68,7 +69,7 @@ def run_chain(
                 continue
             clean, step, number = recorded._replace(conversation_id=conversation_id), step + 1, next(numbers)
             alarms.update(caught_by(clean))
-            share = (number + 1) * trials // len(calls) - number * trials // len(calls)
+            share = trials // len(calls) + (number in one_more)
             for fault, _ in itertools.product(dict.fromkeys(faults), range(share)):
                 schema = (schemas or {}).get(clean.tool)
                 try:
@@ -79,10 +80,10 @@ def run_chain(
                 caught = caught_by(clean._replace(result=wrong.payload))
                 # One draw serves every hardening, so that they differ only in what they detect.
                 survives = all(rng.random() < CHAIN_PASSES for _ in range(CHAIN_STEPS))
-                done += [
+                done.update(
                     Trial(fault, min(step, LAST_STEP), name, name in caught, survives and name not in caught)
                     for name in combinations
-                ]
+                )
             memory.observe(clean)
     return Report(done, {name: Rate(alarms[name], len(calls)) for name in combinations}, skipped)
 
@@ -105,7 +106,7 @@ def run_agent(
     Each combination of the hardenings, by default H2 and H3, runs `trials` times clean, and for each fault and step.
     """
     combinations = _combinations([Plausibility(), Consistency()] if hardenings is None else hardenings, faults, trials)
-    done, skipped, alarms = [], dict.fromkeys(map(str, faults), 0), {}
+    done, skipped, alarms = Counter[Trial](), dict.fromkeys(map(str, faults), 0), {}
     for name, parts in combinations.items():
         verdicts = []
         for _ in range(trials):
@@ -123,7 +124,7 @@ def run_agent(
                 gate = _TrialGate(parts, injection)
                 propagated = gate.misleads(agent, is_wrong)
             if injection.perturbed:
-                done.append(Trial(fault, step, name, any(gate.verdicts), propagated))
+                done[Trial(fault, step, name, any(gate.verdicts), propagated)] += 1
             elif not parts:
                 skipped[fault] += 1
     return Report(done, alarms, skipped)

@@ -56,7 +56,7 @@ _STATES = _set(
     "returned transit resolved assigned unassigned escalated blocked suspended scheduled delayed available unavailable "
     "online offline healthy unhealthy degraded ready merged filled won lost low medium high normal urgent critical"
 )
-_CHANGING = _set("stage phase condition priority severity level outcome message summary description")
+_CHANGING = _set("stage phase condition priority severity level outcome message description")
 
 
 class Field(NamedTuple):

@@ -1,6 +1,7 @@
 """What an experiment found."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -38,7 +39,7 @@ class Trial(NamedTuple):
 
 
 class Report(NamedTuple):
-    trials: list[Trial]
+    trials: Counter[Trial]
     false_alarms: dict[str, Rate]
     """For each hardening, on clean results."""
     skipped: dict[str, int]
@@ -46,18 +47,20 @@ class Report(NamedTuple):
 
     def detection(self, hardening: str, fault: str | None = None, step: int | None = None) -> Rate:
         chosen = self._chosen(hardening, fault, step)
-        return Rate(sum(trial.detected for trial in chosen), len(chosen))
+        return Rate(sum(count for trial, count in chosen.items() if trial.detected), sum(chosen.values()))
 
     def propagation(self, hardening: str, fault: str | None = None, step: int | None = None) -> Rate:
         chosen = self._chosen(hardening, fault, step)
-        return Rate(sum(trial.propagated for trial in chosen), len(chosen))
+        return Rate(sum(count for trial, count in chosen.items() if trial.propagated), sum(chosen.values()))
 
-    def _chosen(self, hardening: str, fault: str | None, step: int | None) -> list[Trial]:
+    def _chosen(self, hardening: str, fault: str | None, step: int | None) -> dict[Trial, int]:
         if hardening not in self.false_alarms:
             raise KeyError(f"no hardening {hardening!r} in this report; there are {', '.join(self.false_alarms)}")
-        return [
-            t for t in self.trials if t.hardening == hardening and fault in (None, t.fault) and step in (None, t.step)
-        ]
+        return {
+            trial: count
+            for trial, count in self.trials.items()
+            if trial.hardening == hardening and fault in (None, trial.fault) and step in (None, trial.step)
+        }
 
     def _cells(self, by_step: bool) -> list[tuple[str, str, int | None]]:
         steps = [None, *(sorted({trial.step for trial in self.trials}) if by_step else ())]

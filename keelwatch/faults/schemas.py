@@ -41,7 +41,7 @@ def _as_draft_7(node: Any) -> Any:
         return [_as_draft_7(item) for item in node] if isinstance(node, list) else node
     if unchecked := next((keyword for keyword in _UNCHECKED if keyword in node), None):
         raise ConfigError(f"the schema uses {unchecked}, which cannot be checked")
-    older = {}
+    older: dict[str, Any] = {}
     for keyword, value in node.items():
         if keyword in _NAMED:
             older[keyword] = {name: _as_draft_7(inner) for name, inner in value.items()}

@@ -43,13 +43,13 @@ def shape(value: object) -> str:
 class Step:
     def __init__(self, call: ToolCall) -> None:
         self.tool = spelling(str(call.tool)[: limits.NAME_CHARS])
-        arguments, _ = fields_of(parsed(call.arguments), _ARGUMENT_VALUES)
+        arguments, all_read = fields_of(parsed(call.arguments), _ARGUMENT_VALUES)
         payload = parsed(call.result)
         result, self.whole = fields_of(payload)
         self.in_prose = (
             mentions(payload)[:_ARGUMENT_VALUES] if isinstance(payload, str) and "[masked:" not in payload else []
         )
-        self.question = hash(
+        self.question: object = hash(
             (
                 call.tool,
                 frozenset(
@@ -58,6 +58,9 @@ class Step:
                 ),
             )
         )
+        if not all_read or any(field.kind == "masked" for field in arguments):
+            # Two such calls look alike, and may not be.
+            self.question = object()
         self.argument_count = sum(field.value is not None for field in arguments)
         self.asked = [field for field in arguments if field.text and field.kind != "quantity"]
         self.asked_texts = {field.text for field in self.asked}

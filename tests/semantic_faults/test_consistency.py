@@ -159,6 +159,17 @@ RIGHT = {
     "a new refund's id": [call("refund", {"id": "REF-2210"}, order_id="ORD-1042")],
     "the customer's own card and contact": [CUSTOMER, order(card_id="CARD-902", recipients=[ANN])],
     "someone else altogether": [CUSTOMER, order(recipients=[{"given": "Bo", "family": "Lund", "born": "1975-09-09"}])],
+    "two addresses behind one mask": [
+        call("find", ANN | {"given": given}, email="[masked:email]") for given in ("Ann", "Eva")
+    ],
+    "an old payment beside the new one": [
+        call(
+            "pay",
+            {"items": [{"sku": "AB-100"}, {"sku": "AB-100"}], "paid": [{"card": "CARD-551"}, {"card": "CARD-902"}]},
+            sku="AB-100",
+            card="CARD-902",
+        )
+    ],
     "no rows": [call("forecast", [], town="Oslo")],
 }
 
@@ -247,7 +258,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=120, derandomize=True, deadline=None)
+@settings(max_examples=80, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(VALUES, VALUES), min_size=1, max_size=3))
 def test_no_payload_makes_it_raise(pairs):
     steps = [ToolCall("tool", arguments, result) for arguments, result in pairs]

@@ -45,6 +45,12 @@ def test_false_alarms_and_results_with_nothing_to_perturb_are_reported_beside():
     assert report == run_chain(recorded, hardenings=[Plausibility(ranges={"revenue": (0, 10)})], trials=10)
 
 
+def test_few_trials_are_spread_over_all_steps():
+    report = run_chain([[ToolCall("get_revenue", ASKED, TRUE)] * 2] * 20, faults=["wrong_period"], trials=20)
+    assert all(report.detection("H3", step=step).trials >= 5 for step in (1, 2))
+    assert report.detection("H3").trials == 20
+
+
 def test_intervals_are_wilsons():
     assert Rate(81, 263).interval == pytest.approx((0.2553, 0.3662), abs=1e-4)
     assert Rate(0, 20).interval == pytest.approx((0, 0.1611), abs=1e-4)
