@@ -52,6 +52,8 @@ class ProtectedPaths:
 
     def covering(self, word: str, *, deep: bool = False) -> str | None:
         """With `deep`, a folder counts if a protected place is known to lie below it."""
+        if re.search("[\0\ud800-\udfff]", word):
+            raise UnclearError("a path holds a NUL, or is not valid Unicode")
         path = os.path.expanduser(word)  # noqa: PTH111
         spellings = {os.path.abspath(path), os.path.realpath(path)}  # noqa: PTH100
         if _IS_GLOB.search(path):
