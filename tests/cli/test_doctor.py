@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
+from keelwatch.cli.doctor import doctor as command
 from tests.support.deployments import ADMIN_KEY, Deployment
 from tests.support.llm_server import LLMServer
 from tests.support.processes import clean_env
@@ -37,8 +39,8 @@ def doctor(deployment, *options, status, **env):
 
 
 def plain(folder, *options, **env):
-    command = [sys.executable, "-c", PLAIN, "doctor", *options]
-    return subprocess.run(command, capture_output=True, text=True, cwd=folder, env=clean_env(**env), timeout=120)
+    words = [sys.executable, "-c", PLAIN, "doctor", *options]
+    return subprocess.run(words, capture_output=True, text=True, cwd=folder, env=clean_env(**env), timeout=120)
 
 
 def address(bound):
@@ -116,9 +118,10 @@ def test_each_broken_service_is_named_with_its_cause_and_no_secret(embedded, clo
     assert not (embedded.folder / "hub").exists()
 
 
-def test_bad_settings_are_a_failed_check(embedded):
-    embedded.configure(f'api_kye = "{SECRET}"')
-    assert "api_kye" in doctor(embedded, status=1)["settings"]
+def test_bad_settings_are_a_failed_check(tmp_path):
+    (tmp_path / "keelwatch.toml").write_text(f'api_kye = "{SECRET}"')
+    result = CliRunner().invoke(command, ["--config", str(tmp_path / "keelwatch.toml")])
+    assert result.exit_code == 1 and "api_kye" in result.output and SECRET not in result.output
 
 
 def test_a_store_is_checked_through_its_server_or_on_disk(embedded):

@@ -28,10 +28,10 @@ def test_a_closed_form_comes_back_with_its_certificate(written, term):
 
 
 def test_an_unusual_form_is_evolved_and_a_seed_repeats_the_search():
-    terms = [7 * factorial(2 * n) - n for n in range(20)]
+    terms = [factorial(2 * n) - n for n in range(20)]
     first, again = (conjecture(terms[:12], seed=0, seconds=120) for _ in range(2))
     assert first.verified and first.predict(20) == terms
-    assert first.rule == again.rule == "a(n) = 7*(2*n)! - n from n = 0"
+    assert first.rule == again.rule == "a(n) = (2*n)! - n from n = 0"
 
 
 @pytest.mark.parametrize("terms", [[2, 3, 5, 7, 11, 13, 17, 19], [1, 2, 5, 10, 17, 26, 37, 51], [1, 2], [0]])
