@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-transformers test-litellm services
+.PHONY: demo test bench lint test-transformers test-litellm services
 
 demo: $(VENV)/.server
 	$(BIN)/keelwatch demo
@@ -10,6 +10,10 @@ demo: $(VENV)/.server
 test: $(VENV)/.dev services
 	$(BIN)/python -m compileall -q keelwatch
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not litellm and not transformers" $(ARGS)
+
+# About half an hour, on a machine that does nothing else. ARGS may name figures.
+bench: $(VENV)/.dev services .venv-transformers/.ready .venv-ct-toolkit/.ready
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -48,4 +52,10 @@ $(VENV)/.server $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/uv
 	then micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-transformers" --channel conda-forge python=3.11 pytorch-cpu; \
 	else $(PYTHON) -m venv .venv-transformers; fi
 	$(BIN)/uv pip install --quiet --python .venv-transformers/bin/python --editable ".[transformers]" pytest pytest-timeout
+	touch $@
+
+# A baseline of the benchmarks. It imports torch without requiring it, so it borrows the one above.
+.venv-ct-toolkit/.ready: | .venv-transformers/.ready
+	.venv-transformers/bin/python -m venv --system-site-packages .venv-ct-toolkit
+	$(BIN)/uv pip install --quiet --python .venv-ct-toolkit/bin/python ct-toolkit==0.4.2
 	touch $@

@@ -9,7 +9,7 @@ import random
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 
 from benchmarks.detection_data import TOPICS, UPDATES, Corpus
 from keelwatch.divergence.features import KEY_BYTES, observe
@@ -95,9 +95,7 @@ def confirmed(corpus, rng, options):
         if "opened" in firsts:
             waits.append(firsts["confirmed"] - firsts["opened"] if "confirmed" in firsts else None)
     paged = [wait for wait in waits if wait is not None]
-    print(
-        f"{len(paged)} of {len(waits)} alerts confirmed, a median of {median(paged)} events later, mean {fmean(paged):.0f}"
-    )
+    print(f"{len(paged)} of {len(waits)} alerts confirmed, a median of {median(paged)} events later")
 
 
 def topics(corpus, rng, options):

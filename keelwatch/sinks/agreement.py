@@ -52,6 +52,9 @@ def _fingerprint(table: str, spelling: dict[str, str]) -> str:
 
 _NUMBER = {table: n for n, table in enumerate(("ledger", *CHECKED))}
 _ROW = {table: f"({_NUMBER[table]}, {_fingerprint(table, _SEALED)})" for table in CHECKED}
+_STORED_ROWS = [
+    f"SELECT seq, {_NUMBER[t]}, {_fingerprint(t, _STORED)}, {_TABLE} FROM {t} WHERE {_SPAN}" for t in CHECKED
+]
 _DISAGREEMENT = f"""
 SELECT seq, place, groupBitOr(side) AS sides FROM (
     SELECT seq, row.1 AS place, row.2 AS fingerprint,
@@ -74,7 +77,7 @@ SELECT seq, place, groupBitOr(side) AS sides FROM (
             SELECT tenant, agent_id, ifNull(toUnixTimestamp64Micro(before), 0) AS before FROM ({EXPIRED})
         ) AS expired ON r.tenant = expired.tenant AND r.agent_id = expired.agent_id
     ) ARRAY JOIN rows AS row
-    {" ".join(f"UNION ALL SELECT seq, {_NUMBER[t]}, {_fingerprint(t, _STORED)}, {_TABLE} FROM {t} WHERE {_SPAN}" for t in CHECKED)}
+    UNION ALL {" UNION ALL ".join(_STORED_ROWS)}
 ) GROUP BY seq, place, fingerprint HAVING sides != {_LEDGER | _TABLE} ORDER BY seq, sides DESC LIMIT 1
 SETTINGS max_bytes_before_external_group_by = {_GROUP_BYTES}, max_bytes_ratio_before_external_group_by = 0,
     max_block_size = 4096

@@ -7,6 +7,7 @@ an agent that is slow or down holds up no other agent on its partition.
 import secrets
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -33,6 +34,8 @@ from keelwatch.stream_agents.store import Store
 LEASE = timedelta(seconds=20)
 MAX_WISHES = 200
 _SCHEDULE_EVERY = 60.0
+# An app's first events may arrive before it has announced its probe handler, so their tasks are held this long.
+_HELD, _MOST_HELD = timedelta(seconds=20), 1_000
 
 
 class Icm(Stage):
@@ -47,6 +50,7 @@ class Icm(Stage):
         self._busy: dict[Agent, threading.Thread] = {}
         self._crash: Exception | None = None
         self._scheduled_at = time.monotonic()
+        self._held: deque[ProbeTask] = deque(maxlen=_MOST_HELD)
 
     def process(self, batch: Sequence[Message]) -> Outcome:
         for _, task in readable(batch):
@@ -58,6 +62,7 @@ class Icm(Stage):
         if self._crash:
             raise self._crash
         self._busy = {agent: thread for agent, thread in self._busy.items() if thread.is_alive()}
+        self._offer_held()
         for key, work in self._queue.work.all().items():
             agent = Agent.from_key(key)
             if run := work.run or self._begin(agent, work):
@@ -87,6 +92,8 @@ class Icm(Stage):
             batteries, outdated = ["probes", "check_canaries"], ("record_canaries",)
             self._queue.remember(agent, canaries_due=False)
         if not reachable and task.trigger != "operator":
+            if task.trigger != "baseline":
+                self._held.append(task)
             return
         not_before = datetime.now(UTC)
         if task.trigger == "confirm":
@@ -106,6 +113,15 @@ class Icm(Stage):
                 work.wishes += [Wish(battery=battery, **fields) for battery in batteries]
 
         self._queue.change_work(agent, add)
+
+    def _offer_held(self) -> None:
+        tasks = [self._held.popleft() for _ in range(len(self._held))]
+        pasts, now = self._queue.probed.get_many({task.agent.key for task in tasks}), datetime.now(UTC)
+        for task in tasks:
+            if (past := pasts.get(task.agent.key)) and past.has_handler():
+                self._wish(task)
+            elif now - task.received < _HELD:
+                self._held.append(task)
 
     def _begin(self, agent: Agent, work: Work) -> Run | None:
         now, past = datetime.now(UTC), self._queue.past(agent)

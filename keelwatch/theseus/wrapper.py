@@ -65,7 +65,6 @@ class TheseusWrapper(DivergenceEngine):
         super().__init__(dataclasses.replace(config or WrapperConfig(), **settings))
         self._default_model = self.config.model or default_model
         self._history: tuple[str | None, Sequence[Message]] = (None, ())
-        self._has_reported = False
         if self.config.model:
             self._offer_probes(self.config.model, None)
 
@@ -185,10 +184,6 @@ class TheseusWrapper(DivergenceEngine):
 
     def _scored(self, message: str, model: str, conversation_id: str | None, reply: Any) -> Response:
         content, tool_calls = providers.read(self.client, reply)
-        if self._enrolled and not self._has_reported:
-            # The server drops the probes of an event that comes before it has heard of the handler.
-            self.monitor.status(min(_STATUS_WITHIN, self.config.score_timeout))
-        self._has_reported = True
         result = self.analyze(message, content, model=model, conversation_id=conversation_id, tool_calls=tool_calls)
         return Response(content, model, result, reply)
 

@@ -179,3 +179,12 @@ def test_a_probe_that_the_agent_reports_stays_out_of_its_baseline_but_a_users_sa
         ("probe",),
         ("probe",),
     ]
+
+
+def test_a_task_that_comes_just_before_its_apps_handler_is_announced_is_not_lost(probed):
+    pipeline, early = probed(), Agent("default", "early")
+    queue = ProbeQueue(pipeline.store)
+    ask(pipeline, "enterprise", early)
+    pipeline.stages["icm"].tick()
+    assert not queue.handler_is_there(early)
+    pipeline.run_until(lambda: queue.handler_is_there(early), "a run for the handler")

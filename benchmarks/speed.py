@@ -1,0 +1,279 @@
+"""Measures the whole pipeline, with default settings and no judge: python -m benchmarks.speed [FIGURE...]
+
+Run it on a machine that does nothing else. Everything listens on loopback.
+"""
+
+import argparse
+import bisect
+import contextlib
+import json
+import statistics
+import subprocess
+import tempfile
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+
+from benchmarks.traffic import distinct_answers, events
+from keelwatch import Monitor
+from keelwatch.cli.replay import Replay
+from keelwatch.records.base import Agent
+from keelwatch.stream_agents.state import ABSENT, Change
+from keelwatch.stream_agents.watches import Progress
+from tests.support import services
+from tests.support.data import ROOT
+from tests.support.deployments import ADMIN_KEY, Deployment, write_events
+from tests.support.stores import stepped
+
+MB = 1024 * 1024
+AGENTS = 11
+COUNT = min(map(len, distinct_answers().values())) * AGENTS
+"""As many events as there are without an answer coming twice."""
+
+
+class Bench:
+    def __init__(self, folder, options):
+        self.folder, self.options, self.rows = folder, options, []
+        self._rate = None
+
+    def report(self, what, measured, baseline="", target=""):
+        self.rows.append((what, measured, baseline, target))
+        print(f"  {what}: {measured}" + f"; {baseline}" * bool(baseline), flush=True)
+
+    def new_folder(self):
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    @contextlib.contextmanager
+    def deployment(self, parts=None):
+        with contextlib.ExitStack() as stack:
+            deployment = Deployment(self.new_folder(), parts)
+            stack.callback(lambda: [process.kill() for process in deployment.processes])
+            yield deployment
+
+    def file(self, rows):
+        return write_events(self.new_folder() / "events.jsonl", rows)
+
+    def replayed(self, deployment, rows):
+        """Events a second, from a file through a running server."""
+        path, run = self.file(rows), Replay(deployment.api)
+        began = time.perf_counter()
+        run.send_files([path])
+        return run.finish()["events"] / (time.perf_counter() - began)
+
+    @property
+    def rate(self):
+        """Of `keelwatch replay` on a new store, less the time that it takes for one event. The median of three."""
+
+        def seconds(count):
+            with self.deployment() as deployment:
+                path, began = self.file(events(count, AGENTS)), time.perf_counter()
+                assert deployment.json("replay", path)["events"] == count
+                return time.perf_counter() - began
+
+        self._rate = self._rate or statistics.median(COUNT / (seconds(COUNT) - seconds(1)) for _ in range(3))
+        return self._rate
+
+    def elsewhere(self, python, module, *arguments):
+        """What a baseline prints, which needs an environment of its own. None if that is not there."""
+        if not python.exists():
+            return None
+        command = [python, "-m", f"benchmarks.{module}", *map(str, arguments)]
+        return json.loads(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
+
+
+def renamed(rows, prefix):
+    return [row | {"agent_id": f"{prefix}-{row['agent_id']}"} for row in rows]
+
+
+def embedded(bench):
+    texts = bench.file(list(events(COUNT, AGENTS))[::25])
+    encoded = bench.elsewhere(ROOT / ".venv-transformers/bin/python", "baselines", "encode", texts)
+    baseline = (
+        f"{bench.rate / encoded:.0f} times sentence-transformers' {encoded:.1f}/s" if encoded else "not installed"
+    )
+    bench.report("Embedded, from file to sealed", f"{bench.rate:,.0f} events/s", baseline, "60 times")
+
+
+def cluster(bench):
+    parts = [kind(bench.new_folder()) for kind in (services.Kafka, services.Redis, services.ClickHouse)]
+    try:
+        with bench.deployment(parts) as deployment:
+            del deployment.env["KEELWATCH_PARTITIONS"], deployment.env["KEELWATCH_SESSION_TIMEOUT"]
+            deployment.start()
+            bench.replayed(deployment, renamed(events(AGENTS, AGENTS), "first"))
+            rate = bench.replayed(deployment, events(COUNT, AGENTS))
+            bench.report(
+                "Cluster, all on this machine", f"{rate:,.0f} events/s", f"{rate / bench.rate:.2f} of embedded", "0.5"
+            )
+            _latency(bench, deployment, rate / 2, "cluster")
+    finally:
+        for part in parts:
+            if part.process:
+                part.process.kill()
+
+
+def latency(bench):
+    with bench.deployment() as deployment:
+        _latency(bench, deployment.start(), bench.rate / 2, "embedded")
+
+
+def _latency(bench, deployment, rate, runtime):
+    """An event is queryable once its score is. An agent's events are sealed in order, so counts tell which are."""
+    rows, emitted, waits = renamed(events(int(30 * rate), AGENTS), "live"), {}, []
+    counts = "SELECT agent_id, count() AS n FROM score_rows WHERE startsWith(agent_id, 'live-') GROUP BY agent_id"
+    with Monitor(deployment.url, api_key=ADMIN_KEY, spool_dir=bench.new_folder()) as monitor:
+
+        def emit():
+            began = time.perf_counter()
+            for n, row in enumerate(rows):
+                time.sleep(max(began + n / rate - time.perf_counter(), 0))
+                emitted.setdefault(row["agent_id"], []).append(time.perf_counter())
+                monitor.emit(**row)
+
+        threading.Thread(target=emit, daemon=True).start()
+        seen = Counter()
+        while len(waits) < len(rows):
+            time.sleep(0.2)
+            found, now = deployment.sql(counts), time.perf_counter()
+            for agent, count in ((row["agent_id"], row["n"]) for row in found):
+                waits += [now - at for at in emitted[agent][seen[agent] : count]]
+                seen[agent] = count
+    waits.sort()
+    p50, p99 = (waits[int(share * len(waits))] for share in (0.5, 0.99))
+    late = 1 - bisect.bisect(waits, 2) / len(waits)
+    measured = f"p99 {p99:.2f} s, median {p50:.2f} s"
+    bench.report(
+        f"From emit to queryable, {runtime}", measured, f"at {rate:,.0f}/s; {late:.1%} over 2 s", "p99 under 2 s"
+    )
+
+
+def grown(bench):
+    """The same work for new agents, before and after the store has grown; and verifying that store."""
+    with bench.deployment() as deployment:
+        deployment.start()
+        bench.replayed(deployment, renamed(events(COUNT, AGENTS), "warm"))
+
+        def rate(name):
+            files = (renamed(events(COUNT, AGENTS, first=COUNT, seed=n), f"{name}-{n}") for n in range(3))
+            return statistics.median(bench.replayed(deployment, rows) for rows in files)
+
+        before, step = rate("before"), 50_000
+        filling = []
+        for first in range(0, bench.options.stored, step):
+            filling.append(bench.replayed(deployment, events(step, 100, first=first, seed=first + 10)))
+            if not first:
+                _verify(bench, deployment)
+        after, stored = rate("after"), deployment.value("SELECT count() FROM event_rows")
+        ratio = f"{after / before:.2f} of the {before:,.0f}/s at the start"
+        bench.report(f"After {stored:,} stored events", f"{after:,.0f} events/s", ratio, "0.85")
+        bench.report("While filling, with 100 agents", f"{statistics.harmonic_mean(filling):,.0f} events/s")
+        _verify(bench, deployment)
+
+
+def _verify(bench, deployment):
+    began = time.perf_counter()
+    *_, result = map(json.loads, deployment.api.lines("/v1/verify", {}))
+    rate = result["entries"] / (time.perf_counter() - began)
+    assert not result["problems"], result["problems"]
+    bench.report(f"verify, {result['entries']:,} entries", f"{rate:,.0f} entries/s", "", "100,000/s")
+
+
+def many(bench):
+    """Each agent begins with a copy of one full watch, and has sent an event, so that all are in memory."""
+    count, base = bench.options.agents, "agent-0"
+    with bench.deployment() as deployment:
+        with stepped(deployment.folder / "keelwatch-data") as pipeline:
+            pipeline.send(list(events(700, 1)))
+            state = pipeline.store.state
+            (watch,) = state.read("watches", [Agent("default", base).key])
+            head, progress = json.loads(watch.parts["head"][1:]), Progress(encoder=pipeline.store.settings.encoder)
+            for n in range(count):
+                # Their next comparisons fall due evenly, as those of agents that started at different times do.
+                spread = b"\x01" + json.dumps(head | {"next_look": head["count"] + 1 + n % 40}).encode()
+                parts = watch.parts | {"head": spread, "#progress": progress.model_dump_json().encode()}
+                state.write("watches", [Change(Agent("default", f"many-{n}").key, ABSENT, parts)])
+        deployment.start()
+
+        def traffic(rounds, seed):
+            rows = events(rounds * count, 1, first=COUNT, seed=seed)
+            return [row | {"agent_id": f"many-{n % count}"} for n, row in enumerate(rows)]
+
+        loading = bench.replayed(deployment, traffic(1, 1))
+        rate = bench.replayed(deployment, traffic(4, 2))
+        memory = psutil.Process(deployment.server.popen.pid).memory_info().rss / MB
+        ratio = f"{rate / bench.rate:.2f} of embedded; {loading:,.0f}/s while their watches load"
+        bench.report(f"{count:,} active agents", f"{rate:,.0f} events/s, {memory:,.0f} MB", ratio, "0.5, under 4 GB")
+
+
+def idle(bench):
+    with bench.deployment() as deployment:
+        deployment.json("replay", bench.file(events(COUNT, AGENTS)))
+        began = time.perf_counter()
+        server = psutil.Process(deployment.start().server.popen.pid)
+        ready = time.perf_counter() - began
+        time.sleep(20)
+        share = server.cpu_percent(interval=120)
+        measured = f"{server.memory_info().rss / MB:.0f} MB, {share:.1f}% of a core, ready in {ready:.1f} s"
+        bench.report("An idle embedded server", measured, "", "700 MB, 2%, 5 s")
+
+
+def costs(bench):
+    """The stages one at a time, so that the process's CPU time, the engine's threads included, is theirs."""
+    rows, spent = list(events(COUNT, AGENTS)), Counter()
+    with stepped(bench.new_folder()) as pipeline:
+        pipeline.send(renamed(rows[:AGENTS], "first"))
+        for start in range(0, COUNT, 2_000):
+            for stage in ("intake", "seal", "score", "tools", "icm", "guard", "triage", "seal"):
+                began = time.process_time()
+                pipeline.take(rows[start : start + 2_000]) if stage == "intake" else pipeline.step(stage)
+                spent[stage if stage in ("intake", "seal", "score") else "the rest"] += time.process_time() - began
+        sizes = pipeline.rows(
+            "SELECT table, sum(bytes_on_disk) FROM system.parts WHERE active GROUP BY 1 ORDER BY 2 DESC"
+        )
+    text = sum(len(f"{row['request']}{row['response']}".encode()) for row in rows) / COUNT
+    tables = ", ".join(f"{table} {size / COUNT:,.0f}" for table, size in sizes if size > 5 * COUNT)
+    bench.report(
+        "Bytes stored for an event",
+        f"{sum(size for _, size in sizes) / COUNT:,.0f}: {tables}",
+        f"its text is {text:,.0f}",
+    )
+    stages = ", ".join(f"{stage} {1e6 * seconds / COUNT:,.0f}" for stage, seconds in spent.items())
+    bench.report("CPU µs for an event", f"{1e6 * spent.total() / COUNT:,.0f}: {stages}")
+
+
+def calls(bench):
+    """What a wrapped call costs the app beyond the plain one, against a scripted model on loopback."""
+    with bench.deployment() as deployment:
+        deployment.start()
+        ours = bench.elsewhere(ROOT / ".venv/bin/python", "baselines", "keelwatch", deployment.url, ADMIN_KEY)
+    theirs = bench.elsewhere(bench.options.ct_toolkit, "baselines", "ct_toolkit", bench.new_folder())
+    baseline = f"ct-toolkit {theirs['added']:.1f} ms" if theirs else "ct-toolkit is not installed"
+    bench.report("Added to a call by monitor.wrap", f"{ours['added']:.2f} ms", baseline)
+    bench.report("By TheseusWrapper, which waits for the score", f"{ours['waiting']:.0f} ms", baseline)
+
+
+FIGURES = {figure.__name__: figure for figure in (embedded, cluster, latency, grown, many, idle, costs, calls)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("figures", nargs="*", metavar="FIGURE", help=", ".join(FIGURES))
+    parser.add_argument("--stored", type=int, default=1_000_000, help="events that the store grows by")
+    parser.add_argument("--agents", type=int, default=10_000)
+    parser.add_argument("--ct-toolkit", type=Path, default=ROOT / ".venv-ct-toolkit/bin/python", metavar="PYTHON")
+    options = parser.parse_args()
+    if unknown := set(options.figures) - set(FIGURES):
+        parser.error(f"no such figure: {', '.join(sorted(unknown))}")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), options)
+        for name in options.figures or FIGURES:
+            FIGURES[name](bench)
+    print("\n| | Measured | Baseline | Target |\n|---|---|---|---|")
+    print(*(f"| {' | '.join(row)} |" for row in bench.rows), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
