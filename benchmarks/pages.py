@@ -27,7 +27,7 @@ from keelwatch.stream_agents.store import Store
 from tests.support import services
 
 TARGET_MS = 300
-BUSIEST, ORDINARY = "busiest", "agent-4243"
+BUSIEST, ORDINARY = "busiest", "agent-4240"
 BLOCK, DAYS = 500_000, 30
 
 # The busiest agent has one event in ten. One in twenty is a tool call, and one in a hundred is judged.
@@ -39,13 +39,16 @@ _EVENTS = """(SELECT
     cityHash64(number, 1) % 20 = 0 AS is_call,
     cityHash64(number, 2) % 100 = 0 AND NOT is_call AS is_judged,
     concat('model-', toString(cityHash64(agent) % 12)) AS its_model,
+    toUInt32OrZero(substring(agent, 7)) AS n,
+    if(n % 2 = 1, concat('agent-', toString(n - n % 10)), NULL) AS its_parent,
     round(pow(cityHash64(number, 3) % 10000 / 10000, 8), 4) AS its_score
 FROM numbers({first:UInt64}, {count:UInt64}))"""
 _WORDS = "concat(repeat('You can change it from your account page. ', {}), hex(SHA256(event)))"
 _INSERTS = (
     "INSERT INTO event_rows (chain, seq, tenant, agent_id, id, received, time, offset, source, digest, conversation_id,"
-    " model, tools, tool_status, has_request, has_response, purpose, copy) SELECT 'events/1/0', seq, 'default', agent,"
-    " event, at, at, seq, 'http', reverse(event), concat(agent, '-', toString(intDiv(seq, 5000))), its_model,"
+    " parent_id, model, tools, tool_status, has_request, has_response, purpose, copy)"
+    " SELECT 'events/1/0', seq, 'default', agent, event, at, at, seq, 'http', reverse(event),"
+    " concat(agent, '-', toString(intDiv(seq, 5000))), its_parent, its_model,"
     f" if(is_call, ['search'], []), if(is_call, 'validated', NULL), true, true, 'live', 'first' FROM {_EVENTS}",
     f"INSERT INTO texts SELECT 'events/1/0', seq, 'default', agent, event, at, reverse(event), {_WORDS.format(2)},"
     f" {_WORDS.format(15)}, '{{}}' FROM {_EVENTS}",
@@ -95,7 +98,7 @@ def fill_state(store: Store, agents: int) -> None:
     now, statuses, dockets = datetime.now(UTC), {}, {}
     for n, name in enumerate([*(f"agent-{n}" for n in range(agents - 1)), BUSIEST]):
         key, status = Agent("default", name).key, Status(applied=[secrets.token_hex(16) for _ in range(DAYS)])
-        status.parents = [f"agent-{n - n % 10}"] * (n % 2)
+        status.parents = [f"agent-{n - n % 10}"] if n % 2 and name != BUSIEST else []
         if n % 500 == 0:
             status.hold = Hold(id=name, agent_id=name, operator="someone", reason="A benchmark.", time=now)
         statuses[key] = "", status

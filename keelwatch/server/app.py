@@ -1,6 +1,6 @@
 """The HTTP API: its routes, the check of every caller, and what errors look like."""
 
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 
@@ -28,6 +28,7 @@ from keelwatch.server.routes import (
     recall,
     rules,
 )
+from keelwatch.server.spec import completed
 
 _OPEN = {"/healthz", "/openapi.json"}
 _KEYED = ("/v1/", "/metrics")
@@ -44,6 +45,8 @@ def create_app(services: Services) -> FastAPI:
     for routes in (events, otlp, agents, incidents, alerts, rules, history, questions, recall, keys, ledger):
         app.include_router(routes.router, prefix="/v1")
     app.include_router(metrics.router)
+    describe = app.openapi
+    app.openapi = cache(lambda: completed(describe(), _OPEN))  # type: ignore[method-assign]
     return app
 
 

@@ -20,12 +20,14 @@ _PLACES, _NO_SCORE = 100_000, 99_999
 _POINT = "event_id, toUnixTimestamp64Milli(time), score, trend, l1, l2, l3"
 
 
-class Latest(NamedTuple):
-    model: str = ""
-    trend: float | None = None
-    learning: bool = True
-    scored: bool = False
-    """Any of its recent events has a score."""
+@dataclass(frozen=True)
+class Latest:
+    models: dict[str, str]
+    """For every agent that has sent an event, though it may be empty."""
+    trends: dict[str, float]
+    learning: set[str]
+    scored: set[str]
+    """Those that have a score among their recent events."""
 
 
 @dataclass
@@ -56,31 +58,38 @@ class Overview:
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
 
-    def latest(self, tenant: str, agent_id: str | None = None) -> dict[str, Latest]:
-        """For each agent that has sent an event."""
+    def latest(self, tenant: str, agent_id: str | None = None) -> Latest:
         where = "tenant = {tenant:String}" if agent_id is None else AGENT
-        rows = self._clickhouse.rows(
-            "SELECT agent_id, argMaxIf(model, at, model != ''), argMaxIf(trend, at, is_score), "
-            "argMaxIf(provisional, at, is_score), max(scored_seq) > 0, argMaxIf(scored_seq < seq, at, is_score) FROM ("
-            "SELECT agent_id, max(last_received) AS at, false AS is_score, argMaxMerge(last_model) AS model, "
-            f"nan AS trend, 0 AS provisional, 0 AS scored_seq, 0 AS seq FROM event_rollups WHERE {where} "
-            "GROUP BY agent_id, chain UNION ALL "
-            "SELECT agent_id, max(last_received), true, '', argMaxMerge(last_trend), argMaxMerge(learning), "
-            f"max(last_scored_seq), max(last_seq) FROM score_rollups WHERE {where} GROUP BY agent_id, chain"
-            ") GROUP BY agent_id",
-            tenant=tenant,
-            agent=agent_id or "",
+        asked = {"tenant": tenant, "agent": agent_id or ""}
+        # Oldest chain first, so that an agent's newest is the one that stays.
+        of_chains = f"WHERE {where} GROUP BY agent_id, chain ORDER BY max(last_received)"
+        models = self._clickhouse.rows(
+            f"SELECT agent_id, argMaxMerge(last_model) FROM event_rollups {of_chains}", **asked
         )
-        lapsed = self._recent(Agent(tenant, name) for name, *_, ever, last_unscored in rows if ever and last_unscored)
-        return {
-            name: Latest(
-                model,
-                trend if ever and not math.isnan(trend) else None,
-                bool(learning),
-                bool(ever and lapsed.get(name, True)),
-            )
-            for name, model, trend, learning, ever, _ in rows
-        }
+        rows = self._clickhouse.rows(
+            "SELECT agent_id, argMaxMerge(last_trend), argMaxMerge(learning), max(last_scored_seq), max(last_seq) "
+            f"FROM score_rollups {of_chains}",
+            **asked,
+        )
+        newest = {row[0]: row for row in rows}.values()
+        scored = {name for name, _, _, scored_seq, seq in newest if scored_seq == seq}
+        lapsed = {name for name, _, _, scored_seq, _ in rows if scored_seq} - scored
+        return Latest(
+            dict(models),
+            {name: trend for name, trend, _, _, _ in newest if not math.isnan(trend)},
+            {name for name, _, learning, _, _ in newest if learning},
+            scored | {name for name, scores in self._recent(Agent(tenant, name) for name in lapsed).items() if scores},
+        )
+
+    def children(self, agent: Agent) -> list[str]:
+        """Those whose events name it as their parent."""
+        rows = self._clickhouse.rows(
+            "SELECT DISTINCT agent_id FROM event_rollups WHERE tenant = {tenant:String} "
+            "AND has(parents, {agent:String}) AND agent_id != {agent:String} ORDER BY agent_id",
+            tenant=agent.tenant,
+            agent=agent.id,
+        )
+        return [name for (name,) in rows]
 
     def activity(self, tenant: str, agent_ids: Iterable[str]) -> dict[str, Activity]:
         found = {name: Activity() for name in agent_ids}

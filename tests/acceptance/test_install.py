@@ -1,14 +1,17 @@
 """The package works away from the checkout: from a wheel, and from a git URL."""
 
+import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from tests.support.data import ROOT
-from tests.support.processes import clean_env
+from tests.support.processes import Process, clean_env, until
 
 pytestmark = pytest.mark.install
 
@@ -47,13 +50,34 @@ def wheel(repository):
     return next((repository / "dist").glob("*.whl"))
 
 
+def demo_until_interrupted(keelwatch, folder):
+    demo = Process([keelwatch, "demo"], folder / "demo.log", env=clean_env(), cwd=folder)
+    try:
+        until(lambda: "Ctrl-C" in demo.output or not demo.running, "the demo's story", seconds=240)
+        with httpx2.Client(trust_env=False, follow_redirects=True) as browser:
+            fleet = browser.get(re.search(r"http://\S+/login/\S+", demo.output)[0])
+            assert "Model drift" in fleet.text and "Quarantined" in fleet.text
+            assert "Keep replies under" in browser.get(fleet.url.join("/endorsements")).text
+            assert "Refuted" in browser.get(fleet.url.join("/agent?id=billing-clerk&tab=claims")).text
+            assert browser.get(fleet.url.join("/static/plotly/plotly.min.js")).is_success
+    finally:
+        status = demo.stop(signal.SIGINT)
+    assert status == 0
+    return demo.output
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_with_the_server_extra_it_runs_the_demo(source, repository, wheel, tmp_path):
     keelwatch = installed(
         tmp_path, f"{wheel}[server]" if source == "wheel" else f"keelwatch[server] @ git+{repository.as_uri()}"
     )
-    done = run(keelwatch, "demo", "--exit", cwd=tmp_path)
-    states = {line.split()[0]: line.split()[1] for line in done.stdout.splitlines() if " 500 " in line}
+    if source == "wheel":
+        printed = demo_until_interrupted(keelwatch, tmp_path)
+    else:
+        done = run(keelwatch, "demo", "--exit", cwd=tmp_path)
+        printed = done.stdout
+        assert done.stderr == ""
+    states = {line.split()[0]: line.split()[1] for line in printed.splitlines() if " 500 " in line}
     assert states == {
         "booker": "quarantined",
         "planner": "quarantined",
@@ -61,8 +85,7 @@ def test_with_the_server_extra_it_runs_the_demo(source, repository, wheel, tmp_p
         "help-desk": "users",
         "support-bot": "steady",
     }
-    assert "This fleet is simulated" in done.stdout and "The ledger verifies" in done.stdout
-    assert done.stderr == ""
+    assert "This fleet is simulated" in printed and "The ledger verifies" in printed
 
 
 def test_without_it_a_command_prints_the_install_line(wheel, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from keelwatch.cli import COMMANDS, keelwatch
+from keelwatch.cli.demo import make_room
 from keelwatch.errors import ConfigError
 from tests.support.data import public_file
 from tests.support.deployments import healthy
@@ -32,6 +33,13 @@ def test_a_command_that_cannot_work_says_why_and_makes_nothing(arguments, named,
 def test_the_demo_does_not_replace_a_real_store(tmp_path):
     (tmp_path / "clickhouse").mkdir()
     assert "is not a demo's" in str(CliRunner().invoke(keelwatch, ["demo", "--data", tmp_path]).exception)
+
+
+def test_a_second_demo_keeps_none_of_the_first_ones_checkpoints(tmp_path):
+    make_room(tmp_path)
+    (tmp_path / "checkpoints").mkdir()
+    make_room(tmp_path)
+    assert not (tmp_path / "checkpoints").exists()
 
 
 def test_an_operators_own_identity_files_are_listed_and_checked(monkeypatch):

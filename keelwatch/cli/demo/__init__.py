@@ -62,7 +62,7 @@ def demo(data: Path, port: int, then_exit: bool, config: Path | None) -> None:
     with progress() as bar:
         bar.add_task("Loading the encoder (about 90 MB to download, the first time)", total=None)
         encoder_for(encoder)
-    _make_room(data)
+    make_room(data)
     with contextlib.ExitStack() as opened:
         judge = JudgeSettings(base_url=opened.enter_context(simulated_judge()), model="simulated")
         settings = Settings(data=data, encoder=encoder, judge=judge, probes=ProbeSettings(confirm_after=1))
@@ -92,7 +92,7 @@ def demo(data: Path, port: int, then_exit: bool, config: Path | None) -> None:
         until_stopped(go_on)
 
 
-def _make_room(data: Path) -> None:
+def make_room(data: Path) -> None:
     from filelock import FileLock, Timeout
 
     if (data / _MARK).is_file():

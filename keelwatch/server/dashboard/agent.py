@@ -9,13 +9,13 @@ from keelwatch.records.base import Agent
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport
 from keelwatch.records.findings import ClaimCheck
 from keelwatch.records.tools import SuspectResult
+from keelwatch.server.dashboard.census import configured
 from keelwatch.server.dashboard.charts import score_chart
-from keelwatch.server.dashboard.fleet import fleets_of
 from keelwatch.server.dashboard.visit import Id, Order, PageNumber, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples, state_of
 from keelwatch.server.routes import agents as api
 from keelwatch.sinks.listings import Listings
-from keelwatch.sinks.overview import Activity, Latest, Overview
+from keelwatch.sinks.overview import Activity, Overview
 from keelwatch.stream_agents.incidents import Incident
 
 router = APIRouter()
@@ -41,35 +41,35 @@ def agent_page(
 ) -> Response:
     services, agent = visit.services, visit.caller.agent(agent_id)
     overview, standing = Overview(services.store.clickhouse), services.roster.standing(agent)
-    seen = overview.latest(*agent).get(agent.id)
-    family = fleets_of(visit.request).family(agent.tenant)
-    if not (seen or agent.id in family.named):
+    latest, settings = overview.latest(*agent), services.store.settings
+    children = overview.children(agent)
+    if not (latest.models or children or standing.status.applied or agent.id in configured(settings, agent.tenant)):
         raise HTTPException(404, f"there is no agent named {agent.id!r}")
-    latest, activity = seen or Latest(), overview.activity(agent.tenant, [agent.id])[agent.id]
-    everyones = services.incidents.all(agent.tenant)
-    own = [each for each in everyones if each.agent_id == agent.id]
+    activity = overview.activity(agent.tenant, [agent.id])[agent.id]
+    own = [each for each in visit.incidents if each.agent_id == agent.id]
     canaries = canary_checks(services, own)
     shown: dict[str, Any]
     if tab == "overview":
-        shared = [each for each in everyones if agent.id in each.agents]
+        shared = [each for each in visit.incidents if agent.id in each.agents]
         shown = _overview(visit, agent, activity, [*own, *shared], span)
     else:
         shown = _listing(Listings(services.store.clickhouse), agent, tab, only, page)
     return visit.page(
         f"agent_{tab}.html",
-        incidents_of_tenant=everyones,
         agent_id=agent.id,
         state=state_of(
             own,
             canaries,
             held=standing.hold is not None,
             failing=standing.status.bad_runs > 0,
-            scored=latest.scored,
-            learning=latest.learning,
+            scored=agent.id in latest.scored,
+            learning=agent.id in latest.learning,
         ),
         standing=standing,
-        children=sorted(family.children.get(agent.id, ())),
-        latest=latest,
+        children=children,
+        more_children=any(section.parent == agent.id for section in settings.agents),
+        model=latest.models.get(agent.id),
+        trend=latest.trends.get(agent.id),
         activity=activity,
         canaries=canaries,
         tab=tab,

@@ -23,14 +23,12 @@ POINTS_BEFORE, POINTS_AFTER = 400, 300
 
 @router.get("/incidents")
 def incidents_page(visit: Visiting, resolved: bool = False, page: PageNumber = 1) -> Response:
-    everyones = visit.services.incidents.all(visit.caller.tenant)
     # A model's incident speaks for those of its agents, and lists them on its own page.
-    listed = sorted((each for each in everyones if not each.part_of), key=Incident.urgency)
+    listed = sorted((each for each in visit.incidents if not each.part_of), key=Incident.urgency)
     ended = sorted((each for each in listed if each.resolved), key=lambda each: each.resolved or each.opened)[::-1]
     shown = ended if resolved else [each for each in listed if not each.resolved]
     return visit.page(
         "incidents.html",
-        incidents_of_tenant=everyones,
         incidents=shown[(page - 1) * PAGE : page * PAGE],
         counts=(len(listed) - len(ended), len(ended)),
         resolved=resolved,
@@ -42,7 +40,7 @@ def incidents_page(visit: Visiting, resolved: bool = False, page: PageNumber = 1
 @router.get("/incidents/{incident_id}")
 def incident_page(visit: Visiting, incident_id: str) -> Response:
     services, tenant = visit.services, visit.caller.tenant
-    incident, everyones = api.get_incident(incident_id, visit.caller, services), services.incidents.all(tenant)
+    incident, everyones = api.get_incident(incident_id, visit.caller, services), visit.incidents
     parts = sorted((each for each in everyones if each.part_of == incident.id), key=Incident.urgency)
     # A model has no answers of its own, so one of its agents shows the change.
     witness = incident if incident.agent_id else next((each for each in parts if each.kind == "drift"), None)
@@ -52,7 +50,6 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
     agents = incident.agents[:AGENTS_SHOWN]
     return visit.page(
         "incident.html",
-        incidents_of_tenant=everyones,
         incident=incident,
         standing=services.roster.standing(incident.agent) if incident.agent_id else None,
         whole=next((each for each in everyones if each.id == incident.part_of), None),
@@ -68,15 +65,15 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
         ends_when=api.ENDS_BY_ITSELF.get(incident.kind),
         has_baseline=incident.kind in api.HAS_BASELINE,
         witness=witness,
-        **(_evidence(visit, witness, everyones) if witness else {}),
+        **(_evidence(visit, witness) if witness else {}),
     )
 
 
-def _evidence(visit: Visit, incident: Incident, everyones: list[Incident]) -> dict[str, Any]:
+def _evidence(visit: Visit, incident: Incident) -> dict[str, Any]:
     store, agent, event_id = visit.services.store, incident.agent, incident.event_id
     overview, listings = Overview(store.clickhouse), Listings(store.clickhouse)
     points = overview.points_around(agent, event_id, before=POINTS_BEFORE, after=POINTS_AFTER) if event_id else []
-    marked = (each for each in everyones if each.agent_id == agent.id)
+    marked = (each for each in visit.incidents if each.agent_id == agent.id)
     judged = event_id if incident.kind == "misaligned" else None
     probed = incident.kind in ("probes_failed", "quarantine")
     runs = (

@@ -1,6 +1,7 @@
 """What a page is given: who is looking, the form that they sent, and how to answer."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from hmac import compare_digest
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -13,6 +14,7 @@ from keelwatch.server.context import Services
 from keelwatch.server.dashboard.rendering import TEMPLATES
 from keelwatch.server.dashboard.sessions import Session, Sessions
 from keelwatch.stream_agents.api_keys import Caller
+from keelwatch.stream_agents.incidents import Incident
 
 FORM_BYTES = 64 * 1024
 
@@ -35,9 +37,13 @@ class Visit:
     def caller(self) -> Caller:
         return self.session.caller
 
+    @cached_property
+    def incidents(self) -> list[Incident]:
+        return self.services.incidents.all(self.caller.tenant)
+
     def page(self, template: str, status: int = 200, /, **shown: Any) -> HTMLResponse:
-        if "incidents_of_tenant" not in shown and status == 200:
-            shown["incidents_of_tenant"] = self.services.incidents.all(self.caller.tenant)
+        # An error may be that the live state cannot be read.
+        shown["incidents_of_tenant"] = self.incidents if status == 200 else []
         return render(self.request, template, status, visitor=self.caller, csrf=self.session.csrf, **shown)
 
     def done(self, what: str) -> RedirectResponse:

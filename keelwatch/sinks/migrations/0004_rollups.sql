@@ -9,9 +9,10 @@ CREATE TABLE IF NOT EXISTS event_rollups (
     last_received SimpleAggregateFunction(max, DateTime64(6, 'UTC')),
     last_time AggregateFunction(argMax, DateTime64(6, 'UTC'), UInt64),
     last_model AggregateFunction(argMax, String, UInt64),
+    parents SimpleAggregateFunction(groupUniqArrayArray(256), Array(String)),
     seqs AggregateFunction(groupBitmap, UInt64)
 ) ENGINE = AggregatingMergeTree PARTITION BY month ORDER BY (tenant, agent_id, chain)
-SETTINGS {durable}, index_granularity = 64;
+SETTINGS {durable}, index_granularity = 128;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS event_rollups_feed TO event_rollups AS
 SELECT
@@ -22,6 +23,7 @@ SELECT
     max(received) AS last_received,
     argMaxState(time, seq) AS last_time,
     argMaxState(CAST(ifNull(model, '') AS String), if(model IS NULL, 0, seq)) AS last_model,
+    groupUniqArray(256)(parent_id) AS parents,
     groupBitmapState(seq) AS seqs
 FROM event_rows
 WHERE copy = 'first'
@@ -41,7 +43,7 @@ CREATE TABLE IF NOT EXISTS score_rollups (
     learning AggregateFunction(argMax, UInt8, UInt64),
     recent AggregateFunction(groupArraySorted(200), Int64)
 ) ENGINE = AggregatingMergeTree PARTITION BY month ORDER BY (tenant, agent_id, chain)
-SETTINGS {durable}, index_granularity = 64;
+SETTINGS {durable}, index_granularity = 128;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS score_rollups_feed TO score_rollups AS
 SELECT

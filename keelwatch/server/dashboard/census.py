@@ -1,0 +1,95 @@
+"""Every agent of a tenant in its order, for thousands at once.
+
+The roster works out each agent's kernel too, which is too slow for that. And no object is made for each agent
+here, since that many would set off a full garbage collection within the request.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from keelwatch.records.base import DEFAULT_TENANT, Agent
+from keelwatch.server.context import Services
+from keelwatch.server.report import STATES, by_agent, canary_checks, state_of
+from keelwatch.settings import Settings
+from keelwatch.sinks.overview import Latest, Overview
+from keelwatch.stream_agents.incidents import Incident
+from keelwatch.stream_agents.roster import Hold
+from keelwatch.stream_agents.state import Cached, Stored
+
+_RANKS = {state: rank for rank, state in enumerate(STATES)}
+
+
+class _Gist(Stored):
+    """The part of an agent's status that its place in the fleet depends on."""
+
+    parents: tuple[str, ...] = ()
+    hold: Hold | None = None
+    bad_runs: int = 0
+
+
+@dataclass(frozen=True)
+class Fleet:
+    states: dict[str, str]
+    """Worst first, and those that a quarantine stops right after the agent that it is for."""
+    latest: Latest
+    parents: dict[str, tuple[str, ...]]
+    children: dict[str, list[str]]
+    holders: dict[str, str]
+    """Each agent that is stopped, with the nearest whose quarantine does it."""
+
+
+class Census:
+    """Keep one: it reads again only the statuses that have changed."""
+
+    def __init__(self, services: Services) -> None:
+        self._services, self._gists = services, Cached(services.store.state, "statuses", _Gist)
+
+    def take(self, tenant: str, incidents: Sequence[Incident]) -> Fleet:
+        store, prefix = self._services.store, Agent(tenant, "").key
+        latest = Overview(store.clickhouse).latest(tenant)
+        gists = {key[len(prefix) :]: gist for key, gist in self._gists.current().items() if key.startswith(prefix)}
+        names = {*latest.models, *gists, *configured(store.settings, tenant)}
+        parents = {name: gist.parents for name, gist in gists.items() if gist.parents}
+        if any(section.parent for section in store.settings.agents):
+            for name in names:
+                if parent := self._services.roster.profile(Agent(tenant, name)).settings.parent:
+                    parents[name] = tuple(dict.fromkeys([parent, *parents.get(name, ())]))
+        children = defaultdict(list)
+        for name, above in parents.items():
+            for parent in above:
+                children[parent].append(name)
+        holders = _holders([name for name, gist in gists.items() if gist.hold], children)
+        failing = {name for name, gist in gists.items() if gist.bad_runs}
+        current = [incident for incident in incidents if not incident.resolved]
+        theirs, canaries = by_agent(current), canary_checks(self._services, current)
+        ranked = []
+        for name in {*names, *children} - {""}:
+            state = state_of(
+                theirs.get(name, ()),
+                canaries,
+                held=name in holders,
+                failing=name in failing,
+                scored=name in latest.scored,
+                learning=name in latest.learning,
+            )
+            lead = holders.get(name, name)
+            ranked.append((_RANKS[state], -latest.trends.get(lead, 0), lead, lead != name, name))
+        ranked.sort()
+        return Fleet({each[-1]: STATES[each[0]] for each in ranked}, latest, parents, dict(children), holders)
+
+
+def configured(settings: Settings, tenant: str) -> set[str]:
+    """The agents that the settings name. They may have sent no event."""
+    sections = (each for each in settings.agents if (each.tenant or DEFAULT_TENANT) == tenant)
+    return {name for each in sections for name in (each.id, each.parent) if name and not set(name) & set("*?")}
+
+
+def _holders(quarantined: list[str], children: Mapping[str, list[str]]) -> dict[str, str]:
+    holders, reached = {name: name for name in quarantined}, list(quarantined)
+    for name in reached:
+        for child in children.get(name, ()):
+            if child not in holders:
+                holders[child] = holders[name]
+                reached.append(child)
+    return holders
