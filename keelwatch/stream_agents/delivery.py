@@ -30,6 +30,9 @@ LEASE = timedelta(seconds=30)
 LONGEST_RETRY = 30.0
 TEXT_CHARS = 500
 
+GATHER = timedelta(seconds=10)
+"""A model's incident opens a moment after those of its agents. They wait this long for it, or each would page."""
+
 _ROUND = 2.0
 """After these seconds, or ten times a look, a courier looks again, so that what is urgent does not wait."""
 
@@ -91,6 +94,7 @@ class Courier:
         # An embedded store has one process, so a lease that is found there is that of one which died.
         self._holder = secrets.token_hex(8) if store.settings.kafka else "embedded"
         self._failed_at: dict[str, float] = {}
+        self._seen_at: dict[str, datetime] = {}
 
     def __call__(self) -> None:
         began = time.thread_time()
@@ -143,6 +147,13 @@ class Courier:
         for key, incident in current.items():
             if notice := self._route.owed(incident, told.get(key), since=progress.since, now=now):
                 owed[key] = notice
+        fresh = [key for key, notice in owed.items() if notice.state == "open" and notice.agent_id and notice.model]
+        self._seen_at = {key: self._seen_at.get(key, now) for key in fresh}
+        owed = {
+            key: notice
+            for key, notice in owed.items()
+            if key not in self._seen_at or now >= self._seen_at[key] + GATHER
+        }
         for key in told.keys() - current.keys():
             if told[key].state == "resolved":
                 self._told.update(key, lambda _: None)

@@ -16,7 +16,7 @@ from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.receivers import Receiver
 from keelwatch.settings import AgentSettings, Settings, load_settings
 from keelwatch.sinks.notifiers.slack import Slack
-from keelwatch.stream_agents.delivery import LEASE, Courier, couriers, progresses
+from keelwatch.stream_agents.delivery import GATHER, LEASE, Courier, couriers, progresses
 from keelwatch.stream_agents.incidents import Docket, Incident, Incidents
 from keelwatch.stream_agents.routing import Route
 from tests.support.inbox import PRIVATE_PATH, SECRET, Inbox
@@ -208,7 +208,20 @@ def test_incidents_are_routed_by_severity_tenant_and_label(fleet, route, wanted)
     fleet.set("model", agent_id="", kind="model_drift", model="m", agents=("faq", "pay-1"))
     fleet.set("part of it", agent_id="pay-1", model="m")
     fleet.set("own", agent_id="", kind="stalled")
+    courier.deliver()
+    fleet.wait(GATHER.total_seconds())
     assert {name for name, _ in fleet.heard(courier)} == wanted
+
+
+def test_agents_on_a_model_wait_a_moment_for_the_incident_that_speaks_for_them(fleet):
+    courier = fleet.courier("webhook")
+    for name, model in [("one", "shared"), ("two", "shared"), ("alone", "other")]:
+        fleet.set(name, agent_id=name, model=model)
+    assert fleet.heard(courier) == []
+    fleet.set("model", agent_id="", kind="model_drift", model="shared")
+    assert fleet.heard(courier) == [("model", "opened")]
+    fleet.wait(GATHER.total_seconds())
+    assert fleet.heard(courier) == [("alone", "opened")]
 
 
 def test_an_incident_that_becomes_part_of_another_gets_no_louder_and_still_ends(fleet):

@@ -53,7 +53,7 @@ class Notice(Model):
     def details(self) -> dict[str, str]:
         """For a person to read, beside the title."""
         found = {
-            "changes": "; ".join(self.changes),
+            "changes": "; ".join(change for change in self.changes if change not in self.summary),
             "confirmation": self.confirmation,
             "model": self.model,
             "agents": ", ".join(self.agents),
