@@ -1,4 +1,4 @@
-"""What a server does in the background: notifying, verifying the ledger, applying retention, sending checkpoints."""
+"""What a server does in the background: the watchdog, notifications, verifying, retention and checkpoints."""
 
 import contextlib
 import logging
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from keelwatch.errors import KeelwatchError
 from keelwatch.sinks.checkpoints import post_checkpoint
+from keelwatch.stream_agents import watchdog
 from keelwatch.stream_agents.alarm import LedgerAlarm
 from keelwatch.stream_agents.delivery import LOOK_EVERY, couriers
 from keelwatch.stream_agents.erasing import keep_erased
@@ -27,6 +28,7 @@ _ERASE_EVERY, _SEND_EVERY = 300.0, 2.0
 def upkeep(pipeline: Pipeline) -> Iterator[None]:
     stopping, settings = threading.Event(), pipeline.store.settings
     chores: list[tuple[Callable[[], None], float, float]] = [(lambda: keep_erased(pipeline), 5, _ERASE_EVERY)]
+    chores.append((watchdog.Watchdog(pipeline.store), watchdog.EVERY, watchdog.EVERY))
     if settings.verify_every:
         chores.append((_Verifier(pipeline, stopping), min(settings.verify_every, 10), settings.verify_every))
     if settings.checkpoint_webhook:
