@@ -82,7 +82,7 @@ class _Parser:
                 if joints and joints[-1] == "/":
                     raise UnreadableError("ambiguous: what follows the divisor may belong to it")
                 joints.append("*")
-                parts.append(self.power())
+                parts.append(self.signed())
             else:
                 break
         return Node("factors", parts[0].token, tuple(parts), tuple(joints)) if joints else parts[0]
@@ -104,7 +104,7 @@ class _Parser:
         )
         if is_fraction or self.names(3) == ["*", "10", "^"]:
             self.at += 1
-            return Node("factors", node.token, (node, self.power()), (joint.name,))
+            return Node("factors", node.token, (node, self.signed()), (joint.name,))
         return node
 
     def signed(self) -> Node:

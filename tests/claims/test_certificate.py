@@ -64,6 +64,8 @@ PAST_A_BOUND = {
     "factorial": "1000000000! = 5",
     "binomial": "C(1000000000, 500000000) = 5",
     "nesting": "(" * 500 + "1 + 1" + ")" * 500 + " = 5",
+    "nested factors": "3(" * 500 + "1" + ")" * 500 + " = 5",
+    "nested divisors": "1 ÷ 1/(" * 500 + "1" + ")" * 500 + " = 5",
     "primality": f"{2**89 + 29} is prime",
     "terms": "a(n) = n matches " + ", ".join(map(str, range(300))),
     "work": "9^4000 / 7^4000 + " * 2_000 + "1 = 5",
