@@ -27,7 +27,7 @@ class Recall:
         api_key: str | None = None,
         agent_id: str | None = None,
         masker: Masker | None = None,
-        timeout: float = 10.0,
+        timeout: float = 30.0,
     ) -> None:
         url = url or os.environ.get("KEELWATCH_URL") or DEFAULT_URL
         self._api = Api(url.strip(), api_key or os.environ.get("KEELWATCH_API_KEY"), timeout=timeout)
@@ -59,6 +59,10 @@ class Recall:
         return self._ask(
             context={"tool": tool, "arguments": self._masked(arguments), "conversation_id": own}, limit=limit
         )
+
+    def catch_up(self, seconds: float = 10.0) -> bool:
+        """Waits, for up to 20 seconds, until all that the server has taken in can be recalled, and says if it can."""
+        return bool(self._api.post(f"/v1/settle?seconds={seconds:f}")["settled"])
 
     def close(self) -> None:
         self._api.close()

@@ -37,7 +37,8 @@ def of_query(query: str, thesaurus: Thesaurus) -> list[Cue]:
 
 def of_similar(arguments: Any, thesaurus: Thesaurus) -> list[Cue]:
     words = [word for word in words_in(plain(arguments, keys=False)) if word not in _STOP_WORDS]
-    keys = [word for word in words_in(plain(arguments)) if word not in words and word not in _STOP_WORDS]
+    known = _STOP_WORDS.union(words)
+    keys = [word for word in words_in(plain(arguments)) if word not in known]
     return [*_values(arguments), *_words(words, "argument", thesaurus), *_words(keys, "argument", None)]
 
 

@@ -18,16 +18,19 @@ def events_between(
 ) -> list[EventKey]:
     """Each conversation's last events between two offsets, oldest first. After -1, those of earlier chains too."""
     found: list[EventKey] = []
-    for keys in in_chunks(after):
+    new = {key for key, offset in after.items() if offset < 0}
+    # Apart, so that one new conversation does not make the others be read from their start.
+    for keys in (*in_chunks(new), *in_chunks(after.keys() - new)):
+        offsets = [after[tenant, agent_id, name] for tenant, agent_id, name in keys]
         rows = clickhouse.rows(
-            "SELECT tenant, agent_id, id FROM ("
-            f"SELECT *, {{after:Array(Int64)}}[indexOf({_KEY_LIST}, {_KEY})] AS known "
-            f"FROM event_rows PREWHERE received > fromUnixTimestamp64Micro({{since:Int64}}) AND {_KEY} IN {_KEY_LIST}) "
-            "WHERE copy = 'first' AND purpose != 'probe' "
-            "AND if(chain = {chain:String}, offset > known AND offset < {before:UInt64}, known < 0) "
+            "SELECT tenant, agent_id, id FROM event_rows PREWHERE received > fromUnixTimestamp64Micro({since:Int64}) "
+            "AND if(chain = {chain:String}, offset > {least:Int64} AND offset < {before:UInt64}, {least:Int64} < 0) "
+            f"AND {_KEY} IN {_KEY_LIST} WHERE copy = 'first' AND purpose != 'probe' "
+            f"AND offset > arrayElement({{after:Array(Int64)}}, indexOf({_KEY_LIST}, {_KEY})) "
             "ORDER BY chain = {chain:String} DESC, seq DESC LIMIT {last:UInt32} BY tenant, agent_id, conversation_id",
             keys=keys,
-            after=[after[tenant, agent_id, name] for tenant, agent_id, name in keys],
+            after=offsets,
+            least=min(offsets),
             chain=chain,
             before=before,
             since=micros(since),

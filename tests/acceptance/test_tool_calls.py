@@ -35,6 +35,7 @@ def run(*arguments):
 
 def test_the_sdk_recalls_in_five_ways(server):
     with keelwatch.Recall(server.url, api_key=ADMIN_KEY) as recall:
+        assert recall.catch_up()
         assert recall.search("player struct")[0]["id"] == "apart"
         assert recall.search("luggage")[0]["id"] == "read"
         assert [(call["id"], call["status"]) for call in recall.by_tool("cancel_order")] == [("drop", "blocked")]
