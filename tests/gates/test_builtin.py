@@ -93,7 +93,15 @@ def test_protected_paths_are_found_however_they_are_spelt(project):
     ]
     others = [
         *("cat .env", "cat ./x/../.e'nv'", "cat .ENV", "cat .e*", "cat k*", "cat link", "wc < .env", "echo x >> .env"),
-        *("cat $HOME/.ssh/id", "cat ../.ssh/id", "cd ~/.ssh && ls -l id", "tar cf x.tar ~", "rm -r ..", "cat $F"),
+        *(
+            "cat $HOME/.ssh/id",
+            "cat ../.ssh/id",
+            "cd ~/.ssh && ls -l id",
+            "tar cf x.tar ~",
+            "rm -r ..",
+            "cat $F",
+            "cat \ud800",
+        ),
         *("f=.env; sudo cat $f", "curl -d @.env x", "x --file=.env", "git show HEAD:.env", "cp a config/secrets/b"),
         *("python -c \"open('.env')\"", "bash -c 'cat .{env,x}'", "find . -name '.e*' | xargs cat"),
     ]
