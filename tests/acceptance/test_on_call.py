@@ -1,8 +1,9 @@
-"""From an agent's events to a page, its history and its metrics, in real processes on both runtimes."""
+"""From an agent's events to a page, its history and its metrics, on a cluster with two servers."""
 
 import io
 
 import pyarrow.parquet
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from standardwebhooks import Webhook
 
@@ -31,21 +32,22 @@ def scrape(api):
     return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
 
 
-def test_a_notice_outlasts_a_crash_is_sent_once_and_waits_for_no_dead_receiver(deployment):
+@pytest.mark.cluster
+def test_a_notice_outlasts_a_crash_is_sent_once_and_waits_for_no_dead_receiver(cluster):
     with Inbox() as dead, Inbox() as hook:
         dead.open.clear()
         hook.status = lambda _: 503
-        deployment.env["HOOK_SECRET"] = SECRET
-        deployment.configure(RECEIVERS.format(dead=dead, hook=hook))
-        api = deployment.start().api
-        deployment.send(traffic("bot", 260, swap_at=220))
+        cluster.env["HOOK_SECRET"] = SECRET
+        cluster.configure(RECEIVERS.format(dead=dead, hook=hook))
+        api = cluster.start().api
+        cluster.send(traffic("bot", 260, swap_at=220))
         until(lambda: dead.tried and api.get("/v1/alerts/receivers")[1]["error"], "both to be tried")
         assert until(lambda: scrape(api)["keelwatch_receiver_failing", "hook"])
 
-        deployment.server.kill()
+        cluster.server.kill()
         hook.status = lambda _: 200
-        ports = [deployment.port, *[free_port()] * deployment.is_cluster]
-        for port, server in [(port, deployment.spawn("serve", "--port", port)) for port in ports]:
+        ports = [cluster.port, free_port()]
+        for port, server in [(port, cluster.spawn("serve", "--port", port)) for port in ports]:
             server.wait_for(lambda port=port: healthy(port))
         (request,) = until(lambda: hook.taken, "the notice")
         notice = Webhook(SECRET).verify(request.body, request.headers)["data"]
@@ -58,8 +60,8 @@ def test_a_notice_outlasts_a_crash_is_sent_once_and_waits_for_no_dead_receiver(d
         assert pyarrow.parquet.read_table(io.BytesIO(events))["role"][-1].as_py() == "raised"
         assert api.get("/v1/history/drifting", since="1h")["rows"][0][0] == "bot"
         for port in ports:
-            deployment.url = f"http://127.0.0.1:{port}"
-            metrics = scrape(deployment.client(ADMIN_KEY))
+            cluster.url = f"http://127.0.0.1:{port}"
+            metrics = scrape(cluster.client(ADMIN_KEY))
             assert metrics["keelwatch_events_total", "default"] == 260
             assert metrics["keelwatch_incidents", "drift", notice["severity"], "acknowledged", "default"] == 1
             assert (
@@ -68,5 +70,5 @@ def test_a_notice_outlasts_a_crash_is_sent_once_and_waits_for_no_dead_receiver(d
                 < metrics["keelwatch_stage_messages_total", "score"]
             )
             assert metrics["keelwatch_notifications_total", "delivered", "hook"] == 2
-        assert "'hook' was not notified: it answered with status 503" in deployment.logs()
-        assert SECRET not in deployment.logs() and PRIVATE_PATH not in deployment.logs()
+        assert "'hook' was not notified: it answered with status 503" in cluster.logs()
+        assert SECRET not in cluster.logs() and PRIVATE_PATH not in cluster.logs()
