@@ -3,24 +3,41 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from keelwatch.errors import AxiomaticViolationError, CriticalDivergenceError, KeelwatchError
+from keelwatch.errors import (
+    AxiomaticViolationError,
+    BlockedCallError,
+    CriticalDivergenceError,
+    GateError,
+    KeelwatchError,
+    RejectedResultError,
+)
 
 if TYPE_CHECKING:
     from keelwatch.claims.certificate import certify
     from keelwatch.claims.generators import collapse, conjecture, same_generator
+    from keelwatch.gates.base import GateResult, ToolCall
     from keelwatch.kafka_security import KafkaSecurity
     from keelwatch.producers.context import carry, context
+    from keelwatch.producers.history import History
     from keelwatch.producers.monitor import Monitor
+    from keelwatch.producers.recall import Recall
     from keelwatch.theseus.config import WrapperConfig
     from keelwatch.theseus.wrapper import TheseusWrapper
 
 __all__ = [
     "AxiomaticViolationError",
+    "BlockedCallError",
     "CriticalDivergenceError",
+    "GateError",
+    "GateResult",
+    "History",
     "KafkaSecurity",
     "KeelwatchError",
     "Monitor",
+    "Recall",
+    "RejectedResultError",
     "TheseusWrapper",
+    "ToolCall",
     "WrapperConfig",
     "carry",
     "certify",
@@ -34,10 +51,11 @@ __all__ = [
 _HOMES = {
     "GateResult": "keelwatch.gates.base",
     "History": "keelwatch.producers.history",
-    "Recall": "keelwatch.producers.recall",
     "KafkaSecurity": "keelwatch.kafka_security",
     "Monitor": "keelwatch.producers.monitor",
+    "Recall": "keelwatch.producers.recall",
     "TheseusWrapper": "keelwatch.theseus.wrapper",
+    "ToolCall": "keelwatch.gates.base",
     "WrapperConfig": "keelwatch.theseus.config",
     "carry": "keelwatch.producers.context",
     "certify": "keelwatch.claims.certificate",

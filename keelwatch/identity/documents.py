@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ValidationError
+from ruamel import yaml
 
 from keelwatch.errors import ConfigError
 
@@ -113,12 +113,12 @@ def read_yaml(path: Path) -> Document:
                     raise document.mistake((*place, name), "is given twice")
                 fields[name] = plain(item, (*place, name))
             return _without_nulls(fields)
-        return None if node.tag.endswith(":null") else node.value
+        return None if str(node.tag).endswith(":null") else node.value
 
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = yaml.YAML(typ="safe", pure=True).compose(text)
         document.value = root and plain(root, ())
-    except yaml.MarkedYAMLError as error:
+    except yaml.error.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{path}, line {line}: is not valid YAML: {error.problem}") from None
     except yaml.reader.ReaderError as error:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 import numpy as np
-import yaml
 from numpy.typing import NDArray
+from ruamel.yaml import YAML
 
 from keelwatch.divergence.encoders import Encoder
 from keelwatch.identity import vocabulary as words
@@ -63,7 +63,7 @@ class _Fit:
 
 @functools.cache
 def _examples(name: str) -> Any:
-    return yaml.safe_load((BUILTIN / f"{name}_examples.yaml").read_text(encoding="utf-8"))
+    return YAML(typ="safe").load((BUILTIN / f"{name}_examples.yaml").read_text(encoding="utf-8"))
 
 
 def example_rules(anchor_id: str | None) -> list[str]:

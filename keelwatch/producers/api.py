@@ -106,7 +106,8 @@ class Api:
             return AxiomaticViolationError(body["anchor_id"], detail)
         if status == 409 and "broken" in body:
             return BrokenLedgerError(detail)
-        if status in (400, 413):
+        # The framework's own 404 means that there is no such route.
+        if status in (400, 413) or (status == 404 and body and detail != "Not Found"):
             return BadInputError(detail)
         if status in (401, 403):
             return ConfigError(f"{self.url} refused the request: {detail}. Check KEELWATCH_API_KEY")

@@ -15,10 +15,10 @@ from keelwatch.errors import BadInputError, BlockedCallError, CriticalDivergence
 from keelwatch.gates.base import GateResult, ToolCall
 from keelwatch.gates.builtin import BuiltIn, Settings
 from keelwatch.gates.running import run_gates
+from keelwatch.producers.encoded import Encoded, compact
 from keelwatch.producers.folder import Folder, digest
 from keelwatch.producers.remembered import Remembered
 from keelwatch.producers.spool import SPOOL_BYTES, Spool
-from keelwatch.producers.transports import Encoded, compact
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import parse_json, plain, plain_text
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from keelwatch.errors import KeelwatchError
 from keelwatch.producers.claude_code import COURIER_LOCK, destination, folder_for
+from keelwatch.producers.encoded import Encoded
 from keelwatch.producers.folder import Folder
 from keelwatch.producers.spool import SPOOL_BYTES, Spool
-from keelwatch.producers.transports import Encoded
 
 PAUSE, LINGER = 0.5, 10.0
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
-from keelwatch.producers.transports import Encoded, compact
+from keelwatch.producers.encoded import Encoded, compact
 from keelwatch.records.event import EVENT_VERSION
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import plain

@@ -13,9 +13,10 @@ from keelwatch.errors import UnavailableError
 from keelwatch.producers import exits
 from keelwatch.producers.calls import Call, OpenCalls
 from keelwatch.producers.emitted import Emitted
+from keelwatch.producers.encoded import Encoded
 from keelwatch.producers.notices import SENDER_THREAD, Notices, cause_of
 from keelwatch.producers.spool import Spool
-from keelwatch.producers.transports import Encoded, Transport
+from keelwatch.producers.transports import Transport
 
 MAX_WAITING = 50_000
 MAX_WAITING_BYTES = 64 * limits.MIB

@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from keelwatch import limits
+from keelwatch.producers.encoded import Encoded
 from keelwatch.producers.folder import Folder
-from keelwatch.producers.transports import Encoded
 
 SPOOL_BYTES = 256 * limits.MIB
 SEGMENT_BYTES = 256 * 1024

@@ -3,33 +3,19 @@
 import asyncio
 import contextlib
 import importlib
-import json
 import selectors
 import ssl
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.producers.api import Api
+from keelwatch.producers.encoded import Encoded
 
 DEFAULT_TOPIC = "keelwatch.in.default"
 TIMEOUT = 15.0
-
-_MOST_DROPPED = 2**32 - 1
-
-
-class Encoded(NamedTuple):
-    agent_id: str
-    json: bytes
-    dropped: int = 0
-
-    def reporting(self, lost: int) -> "Encoded":
-        """The same event, telling the server of that many more that were lost."""
-        dropped = min(self.dropped + lost, _MOST_DROPPED)
-        return Encoded(self.agent_id, compact(json.loads(self.json) | {"dropped": dropped}), dropped)
-
 
 Refusals = list[tuple[Encoded, str]]
 
@@ -39,10 +25,6 @@ class Transport(Protocol):
         """Returns once they are durable, with those that were refused for good, and why."""
 
     def close(self) -> None: ...
-
-
-def compact(event: object) -> bytes:
-    return json.dumps(event, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 def is_kafka(url: str) -> bool:

@@ -6,37 +6,21 @@ import os
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Self
-
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from keelwatch.errors import ConfigError
-from keelwatch.records.event import explain
+
+if TYPE_CHECKING:
+    from keelwatch.records.masking_settings import MaskingSettings
 
 IDENTIFIERS = frozenset({"v", "id", "time", "agent_id", "parent_id", "conversation_id", "user_id"})
 """An event's fields that are never masked: two agents whose names were masked alike would become one."""
 
 
-class MaskingSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
-
-    secrets: bool = True
-    cards: bool = True
-    emails: bool = False
-    phones: bool = False
+class Defaults:
+    secrets = cards = True
+    emails = phones = False
     patterns: tuple[str, ...] = ()
-
-    @field_validator("patterns")
-    @classmethod
-    def _are_usable(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        for number, pattern in enumerate(patterns, 1):
-            try:
-                compiled = re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f"pattern {number} is not a regular expression: {error}") from None
-            if compiled.search(""):
-                raise ValueError(f"pattern {number} matches the empty text")
-        return patterns
 
 
 class _Rule(NamedTuple):
@@ -168,16 +152,23 @@ _PASSES = 4
 class Masker:
     """Masking twice changes nothing more, so the SDK and the server can both do it. Safe to share between threads."""
 
-    def __init__(self, settings: MaskingSettings | None = None) -> None:
-        self._settings = settings = settings or MaskingSettings()
-        self._rules = (*_SECRETS * settings.secrets, *[_EMAIL] * settings.emails)
-        self._custom = [re.compile(pattern) for pattern in settings.patterns]
+    def __init__(self, settings: "MaskingSettings | None" = None) -> None:
+        self._settings = chosen = settings or Defaults()
+        self._rules = (*_SECRETS * chosen.secrets, *[_EMAIL] * chosen.emails)
+        self._custom = [re.compile(pattern) for pattern in chosen.patterns]
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Self:
         """Reads the KEELWATCH_MASKING__* variables. Raises ConfigError if one is wrong."""
         given = {name.lower(): value for name, value in environment.items() if value}
         prefix = "keelwatch_masking__"
+        if not any(name.startswith("keelwatch_masking") for name in given):
+            return cls()
+        from pydantic import ValidationError
+
+        from keelwatch.records.event import explain
+        from keelwatch.records.masking_settings import MaskingSettings
+
         try:
             fields = {**json.loads(given.get("keelwatch_masking", "{}"))}
             for name, value in given.items():

@@ -9,8 +9,6 @@ from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any
 
-from pydantic import BaseModel
-
 from keelwatch import limits
 from keelwatch.errors import BadInputError
 
@@ -57,8 +55,9 @@ def _copy(value: object, depth: int, text: Callable[[str], str]) -> Any:
         return {text(str(key)): _copy(_field(key, item), depth + 1, text) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_copy(item, depth + 1, text) for item in value]
-    if isinstance(value, BaseModel):
-        return _copy(value.model_dump(), depth, text)
+    # Told without importing pydantic, which would double the time that the hook takes to start.
+    if hasattr(type(value), "__pydantic_fields__") and (dump := getattr(value, "model_dump", None)):
+        return _copy(dump(), depth, text)
     if isinstance(value, bytes | bytearray):
         return _described(value)
     return value.isoformat() if isinstance(value, date) else text(str(value))

@@ -65,6 +65,13 @@ def test_calls_are_judged_and_spooled_masked_in_private_files():
     assert {stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())} == {0o700, 0o600}
 
 
+def test_the_hook_loads_no_large_library(hook):
+    imports = hook(message("ls"), PYTHONPROFILEIMPORTTIME="1").stderr.decode().splitlines()
+    loaded = {line.split()[-1].partition(".")[0] for line in imports}
+    assert "keelwatch" in loaded
+    assert loaded & {"pydantic", "httpx2", "yaml", "asyncio"} == set()
+
+
 def test_a_rate_limit_holds_from_one_process_to_the_next():
     limit = {"name": "rate_limit", "calls": 2, "seconds": 60}
     assert [ask(message(command), limit) is None for command in ("ls", "rm -rf x", "ls", "ls")] == [1, 0, 1, 0]

@@ -1,0 +1,29 @@
+"""What an operator can choose about masking. It stands apart so that the hook can mask without pydantic."""
+
+import re
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from keelwatch.records.masking import Defaults
+
+
+class MaskingSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    secrets: bool = Defaults.secrets
+    cards: bool = Defaults.cards
+    emails: bool = Defaults.emails
+    phones: bool = Defaults.phones
+    patterns: tuple[str, ...] = ()
+
+    @field_validator("patterns")
+    @classmethod
+    def _are_usable(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for number, pattern in enumerate(patterns, 1):
+            try:
+                compiled = re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"pattern {number} is not a regular expression: {error}") from None
+            if compiled.search(""):
+                raise ValueError(f"pattern {number} matches the empty text")
+        return patterns
