@@ -21,8 +21,12 @@ _TERM_COLUMNS = {
     "received": "DateTime('UTC')",
 }
 _LINKING_ENTITIES = 16
-# Each question has a shape of its own, and takes less time than compiling it would.
-_UNCOMPILED = "SETTINGS compile_expressions = 0, compile_aggregate_expressions = 0, compile_sort_description = 0"
+_OWN_BITS = 40
+# Each question has a shape of its own, and takes less time than compiling it or sharing it among threads would.
+_SMALL = (
+    "SETTINGS max_threads = 1, compile_expressions = 0, compile_aggregate_expressions = 0, "
+    "compile_sort_description = 0, use_query_condition_cache = 0"
+)
 
 
 class Call(NamedTuple):
@@ -52,7 +56,8 @@ class Among(NamedTuple):
 
     @property
     def condition(self) -> str:
-        return " AND ".join(f"{name} = {{{name}:String}}" for name in self.given)
+        equal = " AND ".join(f"{name} = {{{name}:String}}" for name in self.given)
+        return f"{equal} AND {_beside(_start_of(self.conversation_id))}" if self.conversation_id else equal
 
     @property
     def condition_on_terms(self) -> str:
@@ -70,7 +75,7 @@ class CallIndex:
         columns: list[list[object]] = [[] for _ in _TERM_COLUMNS]
         for offset, event in calls:
             assert event.text
-            call = int.from_bytes(hashlib.sha256(repr((*event.agent, event.id)).encode()).digest()[:8])
+            call = _start_of(event.conversation_id or event.id) | _hashed(repr((*event.agent, event.id)), _OWN_BITS)
             arguments, result = value_of(event.text.request), result_of(event.text)
             weights, entities = terms_of(event.tools[0], event.conversation_id, arguments, result)
             received, count = micros(event.received), len(weights)
@@ -132,7 +137,7 @@ class CallIndex:
 
     def calls(self, among: Among, calls: Collection[int]) -> list[Call]:
         """Those of them that the question is about, in the order given."""
-        sql = f"SELECT {', '.join(Call._fields)} FROM call_rows PREWHERE {_CALLS} WHERE {among.condition}"
+        sql = f"SELECT {', '.join(Call._fields)} FROM call_rows WHERE {_CALLS} AND {among.condition}"
         found = {row[0]: Call(*row) for row in self._rows(sql, calls=list(calls), **among.given)}
         return [found[call] for call in calls if call in found]
 
@@ -142,6 +147,7 @@ class CallIndex:
             "SELECT middle, arraySlice(run, greatest(at - {reach:Int64}, 1), least(at - 1, {reach:Int64}) + "
             "{reach:Int64} + 1) FROM (SELECT arrayMap(c -> c.3, arraySort(groupUniqArray((time, offset, call)))) "
             f"AS run, groupUniqArrayIf(call, {_CALLS}) AS middles FROM call_rows WHERE {_TENANT} "
+            f"AND ({' OR '.join(_beside(call.call) for call in calls)}) "
             "AND conversation_id IN {conversations:Array(String)} GROUP BY conversation_id) "
             "ARRAY JOIN middles AS middle, arrayMap(m -> toInt64(indexOf(run, m)), middles) AS at",
             tenant=tenant,
@@ -163,4 +169,18 @@ class CallIndex:
         return [(entity, count, calls) for entity, count, calls in rows]
 
     def _rows(self, sql: str, /, **parameters: object) -> list[Row]:
-        return self._clickhouse.rows(f"{sql} {_UNCOMPILED}", **parameters)
+        return self._clickhouse.rows(f"{sql} {_SMALL}", **parameters)
+
+
+def _start_of(conversation_id: str) -> int:
+    """A call's number begins with its conversation's hash, so one sort order finds a call and its neighbours."""
+    return _hashed(conversation_id, 64 - _OWN_BITS) << _OWN_BITS
+
+
+def _beside(call: int) -> str:
+    start = call >> _OWN_BITS << _OWN_BITS
+    return f"call BETWEEN {start:d} AND {start + 2**_OWN_BITS - 1:d}"
+
+
+def _hashed(text: str, bits: int) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[: bits // 8])

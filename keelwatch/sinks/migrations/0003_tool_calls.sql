@@ -1,8 +1,8 @@
 -- The index that recall searches. The tools stage writes it, and a call leaves it when its text is erased.
 CREATE TABLE IF NOT EXISTS call_rows (
     tenant LowCardinality(String),
-    conversation_id String CODEC(ZSTD),
     call UInt64,
+    conversation_id String CODEC(ZSTD),
     agent_id LowCardinality(String),
     id String,
     received DateTime64(6, 'UTC'),
@@ -12,8 +12,8 @@ CREATE TABLE IF NOT EXISTS call_rows (
     status LowCardinality(String),
     commitment String,
     entities Array(UInt32)
-) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, conversation_id, call)
-SETTINGS {durable}, index_granularity = 128, min_compress_block_size = 8192;
+) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, call)
+SETTINGS {durable}, index_granularity = 64, min_compress_block_size = 8192;
 
 CREATE TABLE IF NOT EXISTS call_terms (
     tenant LowCardinality(String),
