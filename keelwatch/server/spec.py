@@ -1,7 +1,11 @@
-"""Adds to the OpenAPI spec what happens around the routes: the check of the key, and errors."""
+"""Adds to the OpenAPI spec what the routes' signatures do not say: the key, errors, and bodies that are not parsed."""
 
+import json
 from collections.abc import Collection
 from typing import Any
+
+from keelwatch import limits
+from keelwatch.records.event import event_schema
 
 _ERRORS = {
     "400": "The input cannot be taken.",
@@ -16,6 +20,7 @@ _ERRORS = {
 }
 _ERROR = {"type": "object", "properties": {"detail": {"type": "string"}}, "required": ["detail"]}
 _OF_A_BODY = {"413", "415", "429"}
+_JSON_LINES = {"/v1/verify": "post", "/v1/export": "get", "/v1/proof": "get", "/v1/audit": "get"}
 
 
 def completed(spec: dict[str, Any], open_paths: Collection[str]) -> dict[str, Any]:
@@ -32,4 +37,23 @@ def completed(spec: dict[str, Any], open_paths: Collection[str]) -> dict[str, An
             operation["responses"].pop("422", None)
             operation["responses"] = dict(sorted((errors | operation["responses"]).items()))
             operation["security"] = [] if path in open_paths else [{"key": []}]
+    _describe_bodies(spec["paths"], components["schemas"])
     return spec
+
+
+def _describe_bodies(paths: dict[str, Any], schemas: dict[str, Any]) -> None:
+    event = json.loads(json.dumps(event_schema()).replace("#/$defs/", "#/components/schemas/"))
+    schemas |= {**event.pop("$defs"), "Event": event}
+    events = {"type": "array", "items": {"$ref": "#/components/schemas/Event"}, "maxItems": limits.BODY_EVENTS}
+    paths["/v1/events"]["post"]["requestBody"] = {"required": True, "content": {"application/json": {"schema": events}}}
+    for path, method in _JSON_LINES.items():
+        paths[path][method]["responses"]["200"]["content"] = {"application/x-ndjson": {}}
+    # Some tools misread `prefixItems` in an answer, so this one does not give the order of its three values.
+    prompt = {"type": ["array", "null"], "items": {"type": ["string", "integer"]}, "minItems": 3, "maxItems": 3}
+    paths["/v1/probes/next"]["post"]["responses"]["200"]["content"]["application/json"]["schema"] = prompt
+    # OTLP has its own form for answers and errors.
+    otlp = {"application/json": {"schema": {"type": "object"}}, "application/x-protobuf": {}}
+    for operation in (paths[path]["post"] for path in ("/v1/traces", "/v1/logs")):
+        operation["requestBody"] = {"required": True, "content": otlp}
+        for response in operation["responses"].values():
+            response["content"] = otlp
