@@ -11,7 +11,7 @@ MOST_WORDS = 64
 """Of one text. Of all the cues, only the rarest are searched by."""
 
 _SEARCHED_CUES, _WORDS_BY_MEANING = 16, 12
-_FEW_ROWS = 50_000
+_ROWS_A_CALL, _FEW_ROWS = 0.6, 50_000
 _MEANING_AT_BEST = 0.9
 _STOP_WORDS = frozenset(
     "a about an and any are as at be been by can could did do does for from had has have how i if in into is it its "  # noqa: SIM905
@@ -69,7 +69,7 @@ def weigh(
             full += cue.importance * ceiling
     terms: dict[int, tuple[int, float]] = {}
     places: set[int] = set()
-    rows = max(calls, _FEW_ROWS)
+    rows = max(_ROWS_A_CALL * calls, _FEW_ROWS)
     # What stands in most calls costs most to read, and says least.
     for worth, place, number in sorted(offers, reverse=True):
         fits = (frequencies[number] <= rows or not terms) and (place in places or len(places) < _SEARCHED_CUES)

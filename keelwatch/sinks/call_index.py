@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from keelwatch.records.base import Interaction
-from keelwatch.sinks.call_terms import FULL_WEIGHT, result_of, terms_of, value_of
+from keelwatch.sinks.call_terms import FULL_WEIGHT, Term, result_of, terms_of, value_of
 from keelwatch.sinks.clickhouse import ClickHouse, Row
 from keelwatch.sinks.tables import micros
 
@@ -25,7 +25,7 @@ _OWN_BITS = 40
 # Each question has a shape of its own, and takes less time than compiling it or sharing it among threads would.
 _SMALL = (
     "SETTINGS max_threads = 1, compile_expressions = 0, compile_aggregate_expressions = 0, "
-    "compile_sort_description = 0, use_query_condition_cache = 0"
+    "compile_sort_description = 0, use_query_condition_cache = 0, use_index_for_in_with_subqueries_max_values = 2000"
 )
 
 
@@ -61,8 +61,13 @@ class Among(NamedTuple):
 
     @property
     def condition_on_terms(self) -> str:
-        narrowed = f" AND call IN (SELECT call FROM call_rows WHERE {self.condition})"
-        return _TENANT + narrowed * (len(self.given) > 1)
+        """A tool's calls are read faster from its term than from the calls' own rows."""
+        if self.agent_id or self.conversation_id:
+            return f"{_TENANT} AND call IN (SELECT call FROM call_rows WHERE {self.condition})"
+        if self.tool:
+            term = Term("tool", self.tool).number
+            return f"{_TENANT} AND call IN (SELECT call FROM call_terms WHERE {_TENANT} AND term = {term:d})"
+        return _TENANT
 
 
 class CallIndex:

@@ -13,7 +13,7 @@ CREATE TABLE IF NOT EXISTS call_rows (
     commitment String,
     entities Array(UInt32)
 ) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(received) ORDER BY (tenant, call)
-SETTINGS {durable}, index_granularity = 64, min_compress_block_size = 8192;
+SETTINGS {durable}, index_granularity = 256, min_compress_block_size = 8192, min_bytes_for_wide_part = 1048576;
 
 CREATE TABLE IF NOT EXISTS call_terms (
     tenant LowCardinality(String),
