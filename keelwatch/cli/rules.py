@@ -173,5 +173,8 @@ def show(target: Target, agent: str, as_json: bool) -> None:
         ("commitment", c["id"], f"{c['description']} [{c['current_value'] or c['default_value']}]")
         for c in kernel["plastic_commitments"]
     ]
+    rows += [
+        ("gate", gate.pop("name"), {name: value for name, value in gate.items() if value}) for gate in kernel["gates"]
+    ]
     say(found["label"], "bold")
     print_table(("Kind", "Id", "Rule"), rows, cell_chars=None)
