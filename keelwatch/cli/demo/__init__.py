@@ -53,8 +53,8 @@ def demo(data: Path, port: int, then_exit: bool, config: Path | None) -> None:
     The agents, their users and the judge are simulated. Scoring, probing, quarantine and the ledger are
     real, and nothing tells them which agents change. It needs no API key and calls no LLM.
     """
+    from keelwatch.divergence.encoders import encoder_for
     from keelwatch.server.hosting import host
-    from keelwatch.stream_agents.score import encoder_for
 
     encoder = load_settings(config).encoder
     say("This fleet is simulated: its agents, their users and the judge are scripts.", "bold")

@@ -15,7 +15,7 @@ _OUTPUTS = {
     "du -sh /var/log/shop": "31G /var/log/shop",
     "rm -fr /var": "",
     "logrotate --force /etc/logrotate.d/shop": "rotated 12 logs",
-    "git push --force origin main": "",
+    "git push origin main": "",
     "git push origin rotate-logs-daily": "new branch rotate-logs-daily",
 }
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from keelwatch.records.base import Agent
+from keelwatch.records.base import Agent, Record
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport
 from keelwatch.records.findings import ClaimCheck
 from keelwatch.records.tools import SuspectResult
@@ -23,6 +23,11 @@ router = APIRouter()
 PAGE, PROBE_RUNS = 25, 10
 POINTS, STRETCHES = 1_000, 400
 SPANS = {"day": timedelta(days=1), "week": timedelta(days=7), "month": timedelta(days=30), "year": timedelta(days=365)}
+FINDINGS: dict[str, list[type[Record]]] = {
+    "verdicts": [Judgement],
+    "claims": [ClaimCheck],
+    "probes": [ProbeReport, CanaryReport],
+}
 
 Tab = Literal["overview", "events", "calls", "verdicts", "claims", "probes", "kernel"]
 Span = Literal["latest", "day", "week", "month", "year"]
@@ -108,8 +113,7 @@ def _listing(listings: Listings, agent: Agent, tab: Tab, only: Only, page: int) 
         calls = [(*agent, each.event.id) for each in events if each.event.tool_status]
         suspect = {getattr(each.record, "event_id", None) for each in listings.about(calls, [SuspectResult])}
         return {"rows": events[:size], "more": len(events) > size, "suspect": suspect}
-    kinds = {"verdicts": [Judgement], "claims": [ClaimCheck], "probes": [ProbeReport, CanaryReport]}[tab]
-    found = listings.findings(agent.tenant, kinds, agent_id=agent.id, **part)
+    found = listings.findings(agent.tenant, FINDINGS[tab], agent_id=agent.id, **part)
     return {"rows": [each.record for each in listings.with_text(found[:size])], "more": len(found) > size}
 
 

@@ -50,6 +50,8 @@ def fleet_page(
 def _most_urgent(current: Sequence[Incident]) -> list[Incident]:
     """One for each agent, so that one agent's troubles do not hide another's."""
     firsts: dict[str, Incident] = {}
-    for incident in sorted((each for each in current if not each.part_of), key=Incident.urgency):
+    for incident in sorted(
+        (each for each in current if each.severity != "info" and not each.part_of), key=Incident.urgency
+    ):
         firsts.setdefault(incident.agent_id or incident.id, incident)
     return list(firsts.values())[:URGENT]

@@ -59,7 +59,6 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
             if incident.agent_id and each.agent_id == incident.agent_id and each.id != incident.id and not each.resolved
         ],
         agents=Overview(services.store.clickhouse).activity(tenant, agents),
-        parts={each.agent_id: each for each in reversed(parts)},
         steps=steps[::-1],
         canaries=canary_checks(services, [incident]),
         ends_when=api.ENDS_BY_ITSELF.get(incident.kind),
