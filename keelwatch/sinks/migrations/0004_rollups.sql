@@ -1,5 +1,6 @@
 -- A row for each agent, chain and month, so that the fleet is read without reading its events.
 -- A materialized view sees a replayed row twice. So nothing here is a sum: each column is a set, or a maximum.
+-- Granules are small, since a page reads the sets of a few scattered agents, and only merged parts are wide.
 
 CREATE TABLE IF NOT EXISTS event_rollups (
     tenant LowCardinality(String),
@@ -12,7 +13,7 @@ CREATE TABLE IF NOT EXISTS event_rollups (
     parents SimpleAggregateFunction(groupUniqArrayArray(256), Array(String)),
     seqs AggregateFunction(groupBitmap, UInt64)
 ) ENGINE = AggregatingMergeTree PARTITION BY month ORDER BY (tenant, agent_id, chain)
-SETTINGS {durable}, index_granularity = 128;
+SETTINGS {durable}, index_granularity = 16, min_bytes_for_wide_part = 0, min_rows_for_wide_part = 2500;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS event_rollups_feed TO event_rollups AS
 SELECT
@@ -43,7 +44,7 @@ CREATE TABLE IF NOT EXISTS score_rollups (
     learning AggregateFunction(argMax, UInt8, UInt64),
     recent AggregateFunction(groupArraySorted(200), Int64)
 ) ENGINE = AggregatingMergeTree PARTITION BY month ORDER BY (tenant, agent_id, chain)
-SETTINGS {durable}, index_granularity = 128;
+SETTINGS {durable}, index_granularity = 16, min_bytes_for_wide_part = 0, min_rows_for_wide_part = 2500;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS score_rollups_feed TO score_rollups AS
 SELECT
