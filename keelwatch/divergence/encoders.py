@@ -35,8 +35,8 @@ class StaticEncoder:
 
     def __init__(self, model: str = DEFAULT_MODEL) -> None:
         self.name = f"static:{model}"
-        self._tokenizer = _Tokenizer(_fetch(model, "tokenizer.json"))
-        self._table = _token_table(_fetch(model, "model.safetensors"))
+        self._tokenizer = _Tokenizer(model_file(model, "tokenizer.json"))
+        self._table = _token_table(model_file(model, "model.safetensors"))
 
     def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
         rows = np.zeros((len(texts), self._table.shape[1]), np.float32)
@@ -54,8 +54,8 @@ class OnnxEncoder:
         import onnxruntime
 
         self.name = f"onnx:{model}"
-        self._tokenizer = _Tokenizer(_fetch(model, "tokenizer.json"))
-        path = _fetch(model, "onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
+        self._tokenizer = _Tokenizer(model_file(model, "tokenizer.json"))
+        path = model_file(model, "onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
         options = onnxruntime.SessionOptions()
         # Idle threads would otherwise spin on cores that the other stages need.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -188,7 +188,7 @@ def _token_table(path: Path) -> NDArray[np.float32]:
     raise ConfigError(f"{path} holds no token embeddings. Name a BERT-like or a Model2Vec model.")
 
 
-def _fetch(model: str, *names: str) -> Path:
+def model_file(model: str, *names: str) -> Path:
     """The first of these files that the model has: in its folder, else in the cache, else on the hub."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 

@@ -83,14 +83,16 @@ class Pool:
         agents = np.array([numbered.setdefault(each.agent_id, len(numbered)) for each in samples])
         if len(numbered) < FEWEST_AGENTS:
             return None
-        deviations = f.unpack(b"".join(each.row for each in samples))
-        deviations -= np.stack([each.usual.mean for each in samples])
+        means = np.stack([each.usual.mean for each in samples])
+        # The scales come from the baselines. Taken from the events under test, they would magnify whatever those lack.
+        usual = f.unpack(_baseline_rows(samples, 1)) - means
+        usual *= (scale := 1 / (usual.std(axis=0) + FLOOR))
         # Not clipped: that would move the mean of every rare trait, for all agents alike.
-        deviations *= 1 / (deviations.std(axis=0) + FLOOR)
+        deviations = (f.unpack(b"".join(each.row for each in samples)) - means) * scale
         windows = [_Window(agents[-size:]) for size in dict.fromkeys(min(size, len(samples)) for size in _WINDOWS)]
-        views = [_View(deviations[:, part]) for part in _VIEWS]
-        layout = deviations[:, LAYOUT]
-        views.append(_View(layout @ whitening(layout - layout.mean(axis=0), shrinkage=3.0)))
+        views = [_View(deviations[:, part], usual[:, part]) for part in _VIEWS]
+        white = whitening(usual[:, LAYOUT], shrinkage=3.0)
+        views.append(_View(deviations[:, LAYOUT] @ white, usual[:, LAYOUT] @ white))
         evidence, view, window = max(((v.evidence(w), v, w) for v in views for w in windows), key=lambda each: each[0])
         if evidence > _CALM:
             self._calm_since = self._count
@@ -99,7 +101,7 @@ class Pool:
         if evidence <= THRESHOLD:
             return None
         self._next_look = self._count + _WAIT
-        asked = (_View(deviations[:, part]) for part in (f.TOPIC, slice(f.TOPIC.stop, f.WIDTH)))
+        asked = (_View(deviations[:, part], usual[:, part]) for part in (f.TOPIC, slice(f.TOPIC.stop, f.WIDTH)))
         shift = max(each.evidence(span) for each in asked for span in windows)
         evidence -= _LEAK * max(shift - _CHANCE, 0)
         if shift > _NOTABLE or evidence <= THRESHOLD:
@@ -124,10 +126,11 @@ class _Window:
 class _View:
     """Some of the measures. By chance, different agents' votes are as independent as their events."""
 
-    def __init__(self, rows: Matrix) -> None:
+    def __init__(self, rows: Matrix, usual: Matrix) -> None:
         self._rows = rows
-        centred = rows - rows.mean(axis=0)
-        scatter = centred.T @ centred / len(rows)
+        # A lull in some rare kind of answer both moves the mean and shrinks the spread, so the baselines' counts too.
+        both = np.vstack([rows - rows.mean(axis=0), usual])
+        scatter = both.T @ both / len(both)
         self._total = float(np.trace(scatter))
         square, squared = float(np.vdot(scatter, scatter)), scatter @ scatter
         self._concentration = square / (self._total**2 + 1e-12)
@@ -154,10 +157,16 @@ def _explained(after: list[Sample], evidence: float) -> SharedDrift | None:
     agents = tuple(sorted({each.agent_id for each in after}))
     if len(agents) < FEWEST_AGENTS:
         return None
-    # Four events of its agent's baseline stand against each event, so both sides have the same mix of agents.
-    before = []
-    for n, each in enumerate(after):
-        start = 4 * n % (len(each.usual.rows) // f.ROW_BYTES - 3) * f.ROW_BYTES
-        before.append(each.usual.rows[start : start + 4 * f.ROW_BYTES])
-    changes = explain.response_changes(f.unpack(b"".join(before)), f.unpack(b"".join(each.row for each in after)))
+    changes = explain.response_changes(
+        f.unpack(_baseline_rows(after, 4)), f.unpack(b"".join(each.row for each in after))
+    )
     return SharedDrift(agents, after[0].time, changes, round(evidence, 2))
+
+
+def _baseline_rows(samples: list[Sample], each: int) -> bytes:
+    """For each sample, so many rows of its agent's baseline, which gives the same mix of agents."""
+    size, runs = each * f.ROW_BYTES, []
+    for n, sample in enumerate(samples):
+        start = n % (len(sample.usual.rows) // size) * size
+        runs.append(sample.usual.rows[start : start + size])
+    return b"".join(runs)

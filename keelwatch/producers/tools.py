@@ -14,6 +14,7 @@ from keelwatch.gates.base import Gate, GateResult, Phase, ToolCall, tampering
 from keelwatch.gates.running import run_gates
 from keelwatch.producers.context import current, probing
 from keelwatch.producers.emitted import Emitted, snapshot
+from keelwatch.producers.gated import note_reported
 from keelwatch.producers.notices import cause_of
 from keelwatch.producers.status import Watched
 
@@ -193,6 +194,7 @@ class _Use:
         return results[-1] if results and not results[-1].passed else None
 
     def _report(self, status: str, result: Any = None, **more: Any) -> None:
+        note_reported(self._tool.name)
         copy, size = _copied(result)
         use = {"name": self._tool.name, "arguments": self._arguments, "result": copy, "status": status}
         use |= {"gates": self._outcomes, "seconds": self._seconds, **more}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keelwatch.divergence.encoders import DEFAULT_MODEL, _fetch, encoder_for
+from keelwatch.divergence.encoders import DEFAULT_MODEL, encoder_for, model_file
 from keelwatch.settings import EncoderSettings
 
 NEAREST = 40
@@ -17,7 +17,7 @@ UNRELATED = 0.3
 class Thesaurus:
     def __init__(self, settings: EncoderSettings) -> None:
         self._encoder = encoder_for(settings)
-        vocabulary = json.loads(_fetch(settings.model or DEFAULT_MODEL, "tokenizer.json").read_bytes())["model"][
+        vocabulary = json.loads(model_file(settings.model or DEFAULT_MODEL, "tokenizer.json").read_bytes())["model"][
             "vocab"
         ]
         # A unigram model lists each token with its score, and marks those that begin a word.

@@ -135,3 +135,9 @@ def test_a_probe_runs_no_tool(config, sent):
     with pytest.raises(BlockedCallError):
         keelwatch.carry(probe)()
     assert [(event["probe"], event["tool_use"]["status"]) for event in sent()] == [(True, "blocked")]
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+def test_a_gated_tool_is_reported_once(monitor, config, sent, way):
+    WAYS[way](tool(monitor.tool(weather.func)), ARGUMENTS, config)
+    assert [event["tool_use"]["result"] for event in sent()] == ["Rain in Oslo."]
