@@ -50,8 +50,8 @@ _INSERTS = (
     " SELECT 'events/1/0', seq, 'default', agent, event, at, at, seq, 'http', reverse(event),"
     " concat(agent, '-', toString(intDiv(seq, 5000))), its_parent, its_model,"
     f" if(is_call, ['search'], []), if(is_call, 'validated', NULL), true, true, 'live', 'first' FROM {_EVENTS}",
-    f"INSERT INTO texts SELECT 'events/1/0', seq, 'default', agent, event, at, reverse(event), {_WORDS.format(2)},"
-    f" {_WORDS.format(15)}, '{{}}' FROM {_EVENTS}",
+    f"INSERT INTO texts SELECT 'events/1/0', seq, 'default', agent, event, at, at, reverse(event),"
+    f" {_WORDS.format(2)}, {_WORDS.format(15)}, '{{}}' FROM {_EVENTS}",
     "INSERT INTO score_rows (chain, seq, tenant, agent_id, event_id, received, score, tier, provisional,"
     " identity_distance, trend, kernel, time, model, l1, l2, l3) SELECT 'findings/1/0', 2 * seq, 'default', agent,"
     " event, at, its_score, if(its_score < 0.15, 'ok', 'l1_warning'), false, 1 - its_score, round(its_score / 9, 4),"
@@ -60,7 +60,7 @@ _INSERTS = (
     " event, toJSONString(map('kind', 'verdict', 'tenant', 'default', 'agent_id', agent, 'id', reverse(event),"
     " 'event_id', event, 'time', concat(toString(at), 'Z'), 'received', concat(toString(at), 'Z'), 'commitment',"
     f" hex(SHA256(event)), 'trigger', 'sample', 'verdict', 'aligned')) FROM {_EVENTS} WHERE is_judged",
-    "INSERT INTO texts SELECT 'findings/1/0', 2 * seq + 1, 'default', agent, reverse(event), at, event, '', '',"
+    "INSERT INTO texts SELECT 'findings/1/0', 2 * seq + 1, 'default', agent, reverse(event), at, at, event, '', '',"
     f" toJSONString(map('reason', {_WORDS.format(3)})) FROM {_EVENTS} WHERE is_judged",
 )
 

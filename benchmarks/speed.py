@@ -16,6 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
+from threadpoolctl import threadpool_limits
 
 from benchmarks.traffic import distinct_answers, events
 from keelwatch import Monitor
@@ -223,7 +224,7 @@ def idle(bench):
 def costs(bench):
     """The stages one at a time, so that the process's CPU time, the engine's threads included, is theirs."""
     rows, spent = list(events(COUNT, AGENTS)), Counter()
-    with stepped(bench.new_folder()) as pipeline:
+    with threadpool_limits(1), stepped(bench.new_folder()) as pipeline:
         pipeline.send(renamed(rows[:AGENTS], "first"))
         for start in range(0, COUNT, 2_000):
             for stage in ("intake", "seal", "score", "tools", "icm", "guard", "triage", "seal"):

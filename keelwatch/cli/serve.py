@@ -31,9 +31,9 @@ def serve(port: int | None, host: str | None, data: Path | None, config: Path | 
     The first admin key of a new store is KEELWATCH_API_KEY. If that is not set, a key is made and
     saved in the store.
     """
+    from keelwatch.divergence.encoders import encoder_for
     from keelwatch.producers.courier import collecting
     from keelwatch.server import hosting
-    from keelwatch.stream_agents.score import encoder_for
 
     settings = load_settings(config, port=port, host=host, data=data)
     if not settings.kafka:
@@ -67,15 +67,15 @@ def until_stopped(check: Callable[[], None]) -> None:
 @_host_option
 @config_option
 def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: Path | None) -> None:
-    """Run stages of a cluster: any of intake, seal, score, judge, icm and guard. Default: all.
+    """Run stages of a cluster: any of intake, seal, score, tools, judge, icm, guard and triage. Default: all.
 
     Start as many workers as you like; they share the partitions. A worker that meets an error which it
     cannot wait out exits with status 2, and loses nothing: have a supervisor start it again.
     """
+    from keelwatch.divergence.encoders import encoder_for
     from keelwatch.stream_agents.cluster.worker import Worker
     from keelwatch.stream_agents.pipeline import make_stages
     from keelwatch.stream_agents.rebuild import rebuild_if_lost
-    from keelwatch.stream_agents.score import encoder_for
     from keelwatch.stream_agents.store import open_store
 
     settings, names = load_settings(config, host=host), stages or tuple(READS)

@@ -78,6 +78,7 @@ class CallIndex:
         """Each call with its offset in the log. Adding one again changes no answer."""
         rows: list[Row] = []
         columns: list[list[object]] = [[] for _ in _TERM_COLUMNS]
+        tenants, terms, owners, amounts, seconds = columns
         for offset, event in calls:
             assert event.text
             call = _start_of(event.conversation_id or event.id) | _hashed(repr((*event.agent, event.id)), _OWN_BITS)
@@ -87,9 +88,11 @@ class CallIndex:
             about = (event.agent_id, event.id, event.conversation_id or "", event.tools[0], event.tool_status)
             place = (micros(event.time), offset, event.commitment)
             rows.append((event.tenant, received, call, *about, *place, entities[:_LINKING_ENTITIES]))
-            more = ([event.tenant] * count, weights, [call] * count, weights.values(), [received // 10**6] * count)
-            for column, values in zip(columns, more, strict=True):
-                column.extend(values)
+            tenants += [event.tenant] * count
+            terms += weights
+            owners += [call] * count
+            amounts += weights.values()
+            seconds += [received // 10**6] * count
         if not rows:
             return
         # The calls go first, because an erasure deletes the terms that have no call.

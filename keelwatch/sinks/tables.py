@@ -23,7 +23,7 @@ COLUMNS = {
     ),
     "finding_rows": (*_PLACE, "id", "received", "time", "kind", "event_id", "record"),
 }
-TEXT_PLACE = (*_PLACE, "id", "received")
+TEXT_PLACE = (*_PLACE, "id", "received", "time")
 TEXT_COLUMNS = (*TEXT_PLACE, "salt", "request", "response", "details")
 
 EventKey = tuple[str, str, str]
@@ -43,7 +43,8 @@ def micros(time: datetime) -> int:
 
 
 def text_place(entry: Entry, record: Record) -> Row:
-    return (entry.chain, entry.seq, record.tenant, record.agent_id, record.id, micros(record.received))
+    times = micros(record.received), micros(record.time)
+    return (entry.chain, entry.seq, record.tenant, record.agent_id, record.id, *times)
 
 
 def row_of(entry: Entry, record: Record) -> tuple[str, Row]:

@@ -10,14 +10,13 @@ from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.records.base import Agent, Model
 from keelwatch.records.decisions import Enrolment, Judgement, ProbeReport, ProbeTask, Quarantine, Reset
 from keelwatch.records.event import Name
-from keelwatch.records.findings import BaselineAccepted
 from keelwatch.records.plain import canonical
+from keelwatch.server.baselines import accept_baselines
 from keelwatch.server.context import Body, Emitter, Operator, Services, Serving
 from keelwatch.settings import Declaration
 from keelwatch.stream_agents.api_keys import Caller
 from keelwatch.stream_agents.breaker import Breaker
 from keelwatch.stream_agents.roster import Hold
-from keelwatch.stream_agents.watches import progress_of
 
 router = APIRouter(tags=["agents"])
 
@@ -200,21 +199,16 @@ def post_reset(body: Decision, caller: Operator, services: Serving) -> dict[str,
 @router.post("/baseline")
 def post_baseline(body: Baseline, caller: Operator, services: Serving) -> dict[str, int]:
     """Replaces a baseline: with the events named, or else the agent's latest since its drift began."""
-    agent, history = caller.agent(body.agent_id), services.store.history
+    agent, event_ids = caller.agent(body.agent_id), None
     if body.event_ids is None:
-        alerts = history.open_alerts(*_known(services, agent))
-        since = next((alert.began_id for alert in alerts if alert.alert == "drift"), None)
-        event_ids = history.latest_event_ids(agent, since_id=since, last=BASELINE_MAX)
+        _known(services, agent)
     else:
-        stored = history.events([(*agent, event_id) for event_id in body.event_ids])
         event_ids = list(dict.fromkeys(body.event_ids))
+        stored = services.store.history.events([(*agent, event_id) for event_id in event_ids])
         if unknown := [event_id for event_id in event_ids if (*agent, event_id) not in stored]:
             raise BadInputError(f"{agent.id!r} has no sealed event with the id {unknown[0]!r}")
-    kernel = services.roster.standing(agent).label
-    accepted = BaselineAccepted.now(agent, kernel=kernel, operator=caller.name, event_ids=event_ids)
-    services.store.log.append([accepted])
-    services.wait_for(lambda: (p := progress_of(services.store.state, agent)) and p.baseline_id == accepted.id, "score")
-    return {"events": len(event_ids), "needs": BASELINE_MIN}
+    (accepted,) = accept_baselines(services, caller, {agent.id: event_ids})
+    return {"events": len(accepted.event_ids), "needs": BASELINE_MIN}
 
 
 def _known(services: Services, agent: Agent) -> Agent:

@@ -123,7 +123,7 @@ SELECT
 FROM scores AS e
 LEFT ANY JOIN texts AS t
     ON e.tenant = t.tenant AND e.agent_id = t.agent_id AND e.id = t.id AND e.chain = t.chain AND e.seq = t.seq
-    AND e.received = t.received
+    AND e.received = t.received AND e.time = t.time
 SETTINGS join_algorithm = 'full_sorting_merge';
 
 CREATE VIEW IF NOT EXISTS alerts AS
