@@ -33,10 +33,11 @@ _CALM, _CALM_EVENTS = 5.0, 512
 
 
 class Usual(NamedTuple):
-    """An agent's baseline, and the mean of its measures."""
+    """An agent's baseline, and the mean and variance of its measures."""
 
     rows: bytes
     mean: NDArray[np.float32]
+    variance: NDArray[np.float32]
 
 
 class Sample(NamedTuple):
@@ -84,9 +85,9 @@ class Pool:
         if len(numbered) < FEWEST_AGENTS:
             return None
         means = np.stack([each.usual.mean for each in samples])
-        # The scales come from the baselines. Taken from the events under test, they would magnify whatever those lack.
-        usual = f.unpack(_baseline_rows(samples, 1)) - means
-        usual *= (scale := 1 / (usual.std(axis=0) + FLOOR))
+        # The scales come from whole baselines. Taken from fewer events, they would magnify whatever those lack.
+        scale = 1 / (np.sqrt(np.mean([each.usual.variance for each in samples], axis=0)) + FLOOR)
+        usual = (f.unpack(_baseline_rows(samples, 1)) - means) * scale
         # Not clipped: that would move the mean of every rare trait, for all agents alike.
         deviations = (f.unpack(b"".join(each.row for each in samples)) - means) * scale
         windows = [_Window(agents[-size:]) for size in dict.fromkeys(min(size, len(samples)) for size in _WINDOWS)]
@@ -144,7 +145,18 @@ class _View:
         norms, total = np.vecdot(votes, votes).astype(np.float64), votes.sum(axis=0)
         # Turns of one conversation lengthen a vote, so the votes' own lengths count where they are the greater.
         pairs = max(norms.sum() ** 2 - norms @ norms, count * (count - 1) * self._total**2)
-        z = (float(total @ total) - norms.sum()) / math.sqrt(2 * pairs * self._concentration)
+        agreement = float(total @ total) - norms.sum()
+        evidence = self._tail(agreement / math.sqrt(2 * pairs * self._concentration))
+        if evidence <= _CALM:
+            return evidence
+        # A few events that share a rare trait agree strongly by chance. They widen the window's own spread as much.
+        rows = self._rows[-window.size :]
+        rows = rows - rows.mean(axis=0)
+        scatter, lengths = rows.T @ rows, np.vecdot(rows, rows)
+        own = float(np.vdot(scatter, scatter) - lengths @ lengths) * (count / window.size) ** 2
+        return self._tail(agreement / math.sqrt(2 * max(pairs * self._concentration, own)))
+
+    def _tail(self, z: float) -> float:
         return round(float(gamma_tail(np.array([z]), np.array([self._skew]))[0]), 2)
 
     def leaning(self, window: _Window) -> set[int]:

@@ -28,7 +28,7 @@ class Scorer:
     def __init__(self, rows: bytes) -> None:
         numbers = f.unpack(rows)
         self._model = _Model(numbers)
-        self.usual = Usual(rows, numbers.mean(axis=0))
+        self.usual = Usual(rows, numbers.mean(axis=0), numbers.var(axis=0))
         # Scores of events that the model has not seen. Whole stretches are held out, as neighbours are alike.
         held_out = np.sort(
             np.concatenate(

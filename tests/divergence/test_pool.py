@@ -1,7 +1,7 @@
 import random
 
-from keelwatch.divergence import features
-from keelwatch.divergence.pool import Pool, Sample, Usual
+from keelwatch.divergence.pool import Pool, Sample
+from keelwatch.divergence.score import Scorer
 from tests.divergence.traffic import answers, observed, questions, shop, tasks
 
 
@@ -9,7 +9,7 @@ def found(before, after, *, agents=30, changed=None, events=600):
     """What the pool finds once the agents, or the first few, draw their events from `after`."""
     rng, pool, before, after = random.Random(0), Pool(), observed(before), observed(after)
     baselines = [b"".join(each.row for each in rng.choices(before, k=200)) for _ in range(agents)]
-    usual = [Usual(rows, features.unpack(rows).mean(axis=0)) for rows in baselines]
+    usual = [Scorer(rows).usual for rows in baselines]
     for n in range(-600, events):
         agent = rng.randrange(agents)
         event = rng.choice(after if n >= 0 and agent < (changed or agents) else before)
@@ -36,3 +36,8 @@ def test_a_trait_that_is_rare_in_every_baseline_is_no_evidence_while_it_stays_aw
     refusal = {"request": "Where is my lamp?", "response": "I'm sorry, but I can't help with that."}
     steady = [*shop(500, 1), *[refusal] * 4]
     assert found(steady, steady, agents=400, events=3_000) is None
+
+
+def test_a_rare_long_answer_among_one_liners_is_no_evidence_while_it_stays_away():
+    one_liners, essay = shop(500, 1), {"request": "Where is my lamp?", "response": "It is on its way.\n\n" * 40}
+    assert found([*one_liners, essay], one_liners, agents=60, events=2_000) is None
