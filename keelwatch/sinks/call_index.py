@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from keelwatch.records.base import Interaction
 from keelwatch.sinks.call_terms import FULL_WEIGHT, Term, result_of, terms_of, value_of
 from keelwatch.sinks.clickhouse import ClickHouse, Row
+from keelwatch.sinks.history import TENANT
 from keelwatch.sinks.tables import micros
 
-_TENANT = "tenant = {tenant:String}"
 _CALLS = "call IN {calls:Array(UInt64)}"
 _TERMS = "term IN {terms:Array(UInt32)}"
 _TERM_COLUMNS = {
@@ -63,11 +63,11 @@ class Among(NamedTuple):
     def condition_on_terms(self) -> str:
         """A tool's calls are read faster from its term than from the calls' own rows."""
         if self.agent_id or self.conversation_id:
-            return f"{_TENANT} AND call IN (SELECT call FROM call_rows WHERE {self.condition})"
+            return f"{TENANT} AND call IN (SELECT call FROM call_rows WHERE {self.condition})"
         if self.tool:
             term = Term("tool", self.tool).number
-            return f"{_TENANT} AND call IN (SELECT call FROM call_terms WHERE {_TENANT} AND term = {term:d})"
-        return _TENANT
+            return f"{TENANT} AND call IN (SELECT call FROM call_terms WHERE {TENANT} AND term = {term:d})"
+        return TENANT
 
 
 class CallIndex:
@@ -109,11 +109,11 @@ class CallIndex:
 
     def frequencies(self, tenant: str, terms: Collection[int]) -> dict[int, int]:
         """In how many of the tenant's calls each term stands, if in any."""
-        sql = f"SELECT term, count() FROM call_terms WHERE {_TENANT} AND {_TERMS} GROUP BY term"
+        sql = f"SELECT term, count() FROM call_terms WHERE {TENANT} AND {_TERMS} GROUP BY term"
         return dict(self._rows(sql, tenant=tenant, terms=list(terms)))
 
     def size(self, tenant: str) -> int:
-        return int(self._rows(f"SELECT count() FROM call_rows WHERE {_TENANT}", tenant=tenant)[0][0])
+        return int(self._rows(f"SELECT count() FROM call_rows WHERE {TENANT}", tenant=tenant)[0][0])
 
     def best(self, among: Among, terms: Mapping[int, tuple[int, float]], limit: int) -> dict[int, float]:
         """Each term has a group and a worth. A call scores the sum, over the groups, of its best term in each."""
@@ -154,7 +154,7 @@ class CallIndex:
         rows = self._rows(
             "SELECT middle, arraySlice(run, greatest(at - {reach:Int64}, 1), least(at - 1, {reach:Int64}) + "
             "{reach:Int64} + 1) FROM (SELECT arrayMap(c -> c.3, arraySort(groupUniqArray((time, offset, call)))) "
-            f"AS run, groupUniqArrayIf(call, {_CALLS}) AS middles FROM call_rows WHERE {_TENANT} "
+            f"AS run, groupUniqArrayIf(call, {_CALLS}) AS middles FROM call_rows WHERE {TENANT} "
             f"AND ({' OR '.join(_beside(call.call) for call in calls)}) "
             "AND conversation_id IN {conversations:Array(String)} GROUP BY conversation_id) "
             "ARRAY JOIN middles AS middle, arrayMap(m -> toInt64(indexOf(run, m)), middles) AS at",
@@ -170,7 +170,7 @@ class CallIndex:
         rows = self._rows(
             f"SELECT term, uniqExact(call), arrayMap(c -> c.3, groupArraySorted({most:d})"
             "((-toInt16(weight), -toInt64(received), call))) "
-            f"FROM call_terms WHERE {_TENANT} AND {_TERMS} GROUP BY term",
+            f"FROM call_terms WHERE {TENANT} AND {_TERMS} GROUP BY term",
             tenant=tenant,
             terms=list(entities),
         )

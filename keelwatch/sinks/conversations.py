@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.history import KEY_LIST, whose
 from keelwatch.sinks.tables import KEYS, EventKey, in_chunks, micros
 
 ConversationKey = tuple[str, str, str]
 """A tenant, an agent's id and a conversation's id."""
 
 _KEY = "(tenant, agent_id, ifNull(conversation_id, ''))"
-_KEY_LIST = "{keys:Array(Tuple(String, String, String))}"
 
 
 def events_between(
@@ -25,8 +25,8 @@ def events_between(
         rows = clickhouse.rows(
             "SELECT tenant, agent_id, id FROM event_rows PREWHERE received > fromUnixTimestamp64Micro({since:Int64}) "
             "AND if(chain = {chain:String}, offset > {least:Int64} AND offset < {before:UInt64}, {least:Int64} < 0) "
-            f"AND {_KEY} IN {_KEY_LIST} WHERE copy = 'first' AND purpose != 'probe' "
-            f"AND offset > arrayElement({{after:Array(Int64)}}, indexOf({_KEY_LIST}, {_KEY})) "
+            f"AND {_KEY} IN {KEY_LIST} WHERE copy = 'first' AND purpose != 'probe' "
+            f"AND offset > arrayElement({{after:Array(Int64)}}, indexOf({KEY_LIST}, {_KEY})) "
             "ORDER BY chain = {chain:String} DESC, seq DESC LIMIT {last:UInt32} BY tenant, agent_id, conversation_id",
             keys=keys,
             after=offsets,
@@ -44,7 +44,7 @@ def findings_that_may_quote(clickhouse: ClickHouse, events: Sequence[EventKey]) 
     """A certificate quotes its event. A doubt about a result may quote any event of the conversation."""
     sql = (
         "SELECT tenant, agent_id, id FROM finding_rows WHERE kind IN ('certificate', 'suspect_result') "
-        f"AND (tenant, agent_id, ifNull(event_id, '')) IN {_KEY_LIST} UNION ALL "
+        f"AND (tenant, agent_id, ifNull(event_id, '')) IN {KEY_LIST} UNION ALL "
         "SELECT tenant, agent_id, id FROM finding_rows WHERE kind = 'suspect_result' "
         "AND (tenant, agent_id, ifNull(event_id, '')) IN (SELECT tenant, agent_id, id FROM event_rows "
         f"WHERE {_KEY} IN (SELECT {_KEY} FROM event_rows WHERE {KEYS} AND conversation_id IS NOT NULL))"
@@ -56,10 +56,9 @@ def events_of(
     clickhouse: ClickHouse, tenant: str, agent_id: str | None, conversation_id: str, most: int
 ) -> list[tuple[str, str]]:
     """The agent and id of each event in a conversation, in which several agents may take part."""
-    whose = "tenant = {tenant:String}" + (" AND agent_id = {agent:String}" if agent_id else "")
     rows = clickhouse.rows(
-        f"SELECT DISTINCT agent_id, id FROM event_rows WHERE {whose} AND conversation_id = {{conversation:String}} "
-        "AND copy = 'first' LIMIT {most:UInt32}",
+        f"SELECT DISTINCT agent_id, id FROM event_rows WHERE {whose(agent_id)} "
+        "AND conversation_id = {conversation:String} AND copy = 'first' LIMIT {most:UInt32}",
         tenant=tenant,
         agent=agent_id or "",
         conversation=conversation_id,

@@ -11,12 +11,12 @@ from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Agent, Record
 from keelwatch.records.plain import canonical
 from keelwatch.sinks.clickhouse import ClickHouse, Row
+from keelwatch.sinks.history import KEY_LIST, whose
 from keelwatch.sinks.tables import AGENTS, KEYS, EventKey, in_chunks, micros
 
 Scope = Literal["event", "conversation", "user"]
 
 _GONE_WITHIN = 60.0
-_KEY_LIST = "{keys:Array(Tuple(String, String, String))}"
 _ERASURES = "FROM finding_rows WHERE kind = 'erasure'"
 ERASED = (
     "SELECT tenant, agent_id, erased FROM (SELECT tenant, agent_id, "
@@ -43,7 +43,7 @@ class Tombstones:
             keys = clickhouse.rows(ERASED)
         else:
             asked = in_chunks((*record.agent, record.id) for record in records if record.agent in erased)
-            sql = f"{ERASED} WHERE (tenant, agent_id, erased) IN {_KEY_LIST}"
+            sql = f"{ERASED} WHERE (tenant, agent_id, erased) IN {KEY_LIST}"
             keys = [row for some in asked for row in clickhouse.rows(sql, keys=some)]
         return cls(set(keys), {agent: before for agent, before in erased.items() if before})
 
@@ -56,7 +56,7 @@ class Tombstones:
 
 def find(clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: Scope, value: str) -> list[EventKey]:
     """The events meant, and input that was set aside which names the same id."""
-    where = "tenant = {tenant:String}" + (" AND agent_id = {agent:String}" if agent_id else "")
+    where = whose(agent_id)
     events = {
         "event": f"event_rows WHERE {where} AND id = {{value:String}}",
         "conversation": f"event_rows WHERE {where} AND conversation_id = {{value:String}}",
@@ -100,7 +100,7 @@ def remove_erased(clickhouse: ClickHouse) -> bool:
         "SELECT tenant, agent_id, argMax(id, (received, seq)) FROM snapshots WHERE (tenant, agent_id) IN "
         "(SELECT tenant, agent_id FROM finding_rows WHERE kind = 'erasure') GROUP BY ALL HAVING uniqExact(id) > 1"
     )
-    stale = f"(tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {_KEY_LIST}) AND NOT {KEYS}"
+    stale = f"(tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {KEY_LIST}) AND NOT {KEYS}"
     deletions += [("snapshots", stale, some) for some in in_chunks(latest)]
     removed = False
     for table, condition, keys in deletions:

@@ -14,8 +14,11 @@ from keelwatch.sinks.tables import AGENTS, KEYS, EventKey, in_chunks, micros
 
 R = TypeVar("R", bound=Record)
 
-_AGENT = "tenant = {tenant:String} AND agent_id = {agent:String}"
-_RECENT = 200
+TENANT = "tenant = {tenant:String}"
+AGENT = f"{TENANT} AND agent_id = {{agent:String}}"
+KEY_LIST = "{keys:Array(Tuple(String, String, String))}"
+RECENT = 200
+"""How many of an agent's latest scores say how it stands. migrations/0004_rollups.sql keeps as many."""
 
 
 class History:
@@ -61,7 +64,7 @@ class History:
 
     def finding(self, kind: type[R], agent: Agent, finding_id: str) -> R | None:
         rows = self._clickhouse.rows(
-            f"SELECT record, chain, seq FROM finding_rows WHERE {_AGENT} AND kind = {{kind:String}} "
+            f"SELECT record, chain, seq FROM finding_rows WHERE {AGENT} AND kind = {{kind:String}} "
             "AND id = {id:String} ORDER BY seq LIMIT 1",
             tenant=agent.tenant,
             agent=agent.id,
@@ -77,7 +80,7 @@ class History:
     def score(self, agent: Agent, event_id: str) -> dict[str, Any] | None:
         columns = ("score", "tier", "provisional", "identity_distance", "trend", "kernel")
         rows = self._clickhouse.rows(
-            f"SELECT {', '.join(columns)} FROM score_rows WHERE {_AGENT} AND event_id = {{id:String}} LIMIT 1",
+            f"SELECT {', '.join(columns)} FROM score_rows WHERE {AGENT} AND event_id = {{id:String}} LIMIT 1",
             tenant=agent.tenant,
             agent=agent.id,
             id=event_id,
@@ -89,7 +92,7 @@ class History:
     ) -> list[str]:
         """The agent's newest live events that have a response, oldest first."""
         rows = self._clickhouse.rows(
-            f"SELECT id FROM event_rows FINAL WHERE {_AGENT} AND copy = 'first' AND purpose = 'live' "
+            f"SELECT id FROM event_rows FINAL WHERE {AGENT} AND copy = 'first' AND purpose = 'live' "
             "AND tool_status IS NULL AND (has_response OR id = {since:String}) "
             "AND toUnixTimestamp64Micro(time) >= {earliest:Int64} ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",
             tenant=agent.tenant,
@@ -103,7 +106,7 @@ class History:
 
     def activity(self, tenant: str, agent_id: str | None) -> dict[str, dict[str, Any]]:
         """For each agent: how many events it sent, the time of the last, and how its latest were scored."""
-        where = _whose(agent_id)
+        where = whose(agent_id)
         asked = {"tenant": tenant, "agent": agent_id or ""}
         agents = {
             agent: {
@@ -123,7 +126,7 @@ class History:
         for agent, score, trend, learning in self._clickhouse.rows(
             "SELECT agent_id, avg(score), argMax(trend, (received, seq)), argMax(provisional, (received, seq)) "
             f"FROM (SELECT * FROM score_rows WHERE {where} ORDER BY received DESC, seq DESC "
-            f"LIMIT {_RECENT} BY agent_id) GROUP BY agent_id",
+            f"LIMIT {RECENT} BY agent_id) GROUP BY agent_id",
             **asked,
         ):
             if agent in agents:
@@ -149,7 +152,7 @@ class History:
     def interactions(self, agent: Agent, *, last: int) -> list[dict[str, Any]]:
         columns = ("id", "time", "request", "response", "score", "tier", "verdict", "kernel", "chain", "seq")
         rows = self._clickhouse.rows(
-            f"SELECT {', '.join(columns)} FROM interactions WHERE {_AGENT} "
+            f"SELECT {', '.join(columns)} FROM interactions WHERE {AGENT} "
             "ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",
             tenant=agent.tenant,
             agent=agent.id,
@@ -176,14 +179,13 @@ class History:
 
     def places_about(self, events: Sequence[EventKey]) -> list[tuple[str, int, EventKey | None]]:
         """The chain and number of these events and their findings, each with its key if its text is about one."""
-        among = "IN {keys:Array(Tuple(String, String, String))}"
         sql = (
             f"SELECT chain, seq, tenant, agent_id, id FROM event_rows WHERE {KEYS} UNION ALL "
-            f"SELECT chain, seq, tenant, agent_id, '' FROM score_rows WHERE (tenant, agent_id, event_id) {among} "
+            f"SELECT chain, seq, tenant, agent_id, '' FROM score_rows WHERE (tenant, agent_id, event_id) IN {KEY_LIST} "
             "UNION ALL SELECT chain, seq, tenant, agent_id, if(kind IN ('verdict', 'certificate', 'suspect_result'), "
             "id, '') FROM finding_rows ARRAY JOIN arrayPushBack(if(kind = 'probe_report', "
             "JSONExtract(record, 'event_ids', 'Array(String)'), []), ifNull(event_id, '')) AS about "
-            f"WHERE (tenant, agent_id, about) {among}"
+            f"WHERE (tenant, agent_id, about) IN {KEY_LIST}"
         )
         rows = {row for chunk in in_chunks(events) for row in self._clickhouse.rows(sql, keys=chunk)}
         return [(row[0], row[1], cast(EventKey, row[2:]) if row[4] else None) for row in sorted(rows)]
@@ -196,7 +198,7 @@ class History:
 
     def snapshots(self, agent: Agent) -> list[tuple[str, int, Text]]:
         """Newest first."""
-        sql = f"SELECT chain, seq, salt, details FROM snapshots WHERE {_AGENT} ORDER BY received DESC, seq DESC LIMIT 3"
+        sql = f"SELECT chain, seq, salt, details FROM snapshots WHERE {AGENT} ORDER BY received DESC, seq DESC LIMIT 3"
         rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id)
         return [(chain, seq, Text(salt=salt, details=details)) for chain, seq, salt, details in rows]
 
@@ -204,9 +206,9 @@ class History:
         """What the score stage is given of an agent: its events after this place, and decisions on its baseline."""
         rows = self._clickhouse.rows(
             "SELECT DISTINCT chain, seq, received FROM ("
-            f"SELECT chain, seq, received FROM event_rows WHERE {_AGENT} AND copy = 'first' "
+            f"SELECT chain, seq, received FROM event_rows WHERE {AGENT} AND copy = 'first' "
             "AND (chain != {chain:String} OR offset > {offset:Int64}) "
-            f"UNION ALL SELECT chain, seq, received FROM finding_rows WHERE {_AGENT} "
+            f"UNION ALL SELECT chain, seq, received FROM finding_rows WHERE {AGENT} "
             "AND kind IN ('baseline_accepted', 'erasure'))",
             tenant=agent.tenant,
             agent=agent.id,
@@ -225,17 +227,6 @@ class History:
             row[0] for row in self._clickhouse.rows("SELECT chain FROM ledger GROUP BY chain ORDER BY min(received)")
         ]
 
-    def open_alerts(self, tenant: str, agent_id: str | None = None) -> list[Alert]:
-        """Oldest first."""
-        rows = self._clickhouse.rows(
-            f"SELECT any(record) FROM finding_rows WHERE {_whose(agent_id)} AND kind = 'alert' "
-            "GROUP BY agent_id, JSONExtractString(record, 'incident') "
-            "HAVING countIf(JSONExtractString(record, 'state') = 'resolved') = 0 ORDER BY min(received), min(seq)",
-            tenant=tenant,
-            agent=agent_id or "",
-        )
-        return [cast(Alert, decode_header(record)) for (record,) in rows]
-
     def tokens_spent(self, day: date) -> dict[Agent, int]:
         rows = self._clickhouse.rows(
             "SELECT tenant, agent_id, sum(JSONExtractUInt(record, 'input_tokens') + JSONExtractUInt(record, "
@@ -246,7 +237,7 @@ class History:
         return {Agent(tenant, agent_id): tokens for tenant, agent_id, tokens in rows}
 
     def _findings(self, kind: type[R], tenant: str, agent_id: str | None, last: int) -> list[tuple[R, tuple[str, int]]]:
-        where = _whose(agent_id)
+        where = whose(agent_id)
         rows = self._clickhouse.rows(
             "SELECT record, chain, seq FROM (SELECT agent_id, record, received, chain, seq FROM finding_rows "
             f"WHERE {where} AND kind = {{kind:String}} ORDER BY seq LIMIT 1 BY agent_id, id) "
@@ -268,8 +259,8 @@ class History:
         }
 
 
-def _whose(agent_id: str | None) -> str:
-    return "tenant = {tenant:String}" if agent_id is None else _AGENT
+def whose(agent_id: str | None) -> str:
+    return TENANT if agent_id is None else AGENT
 
 
 def _in_order(rows: Sequence[Row]) -> list[tuple[str, int]]:

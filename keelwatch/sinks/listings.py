@@ -7,8 +7,7 @@ from typing import Literal
 from keelwatch.records.base import Agent, Interaction, Record
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse import ClickHouse
-from keelwatch.sinks.history import History
-from keelwatch.sinks.overview import AGENT
+from keelwatch.sinks.history import AGENT, KEY_LIST, History, whose
 from keelwatch.sinks.tables import EventKey, in_chunks
 
 Sort = Literal["exchanges", "calls", "validated", "blocked", "failed"]
@@ -75,7 +74,7 @@ class Listings:
 
         `holding` is looked for in the sealed record, in any case. `decided` keeps those that name an operator.
         """
-        where = "tenant = {tenant:String}" if agent_id is None else AGENT
+        where = whose(agent_id)
         if decided:
             where += " AND JSONExtractString(record, 'operator') != ''"
         if holding:
@@ -96,9 +95,9 @@ class Listings:
             sealed
             for chunk in in_chunks(keys)
             for sealed in self._sealed(
-                "(tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {keys:Array(Tuple(String, String, String))}) "
+                f"(tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {KEY_LIST}) "
                 "AND kind IN {kinds:Array(String)} AND (tenant, agent_id, ifNull(event_id, '')) "
-                "IN {keys:Array(Tuple(String, String, String))} ORDER BY received, seq",
+                f"IN {KEY_LIST} ORDER BY received, seq",
                 keys=chunk,
                 kinds=_names(kinds),
             )
@@ -122,7 +121,7 @@ class Listings:
             for chunk in in_chunks(key for key, event in events.items() if not event.tool_status)
             for row in self._clickhouse.rows(
                 "SELECT tenant, agent_id, event_id, score, tier FROM score_rows "
-                "WHERE (tenant, agent_id, event_id) IN {keys:Array(Tuple(String, String, String))}",
+                f"WHERE (tenant, agent_id, event_id) IN {KEY_LIST}",
                 keys=chunk,
             )
         }

@@ -9,12 +9,10 @@ from typing import NamedTuple
 
 from keelwatch.records.base import Agent
 from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.history import AGENT, RECENT, whose
 from keelwatch.sinks.tables import AGENTS, in_chunks, micros
 
-AGENT = "tenant = {tenant:String} AND agent_id = {agent:String}"
-
-# These three are as migrations/0004_rollups.sql packs `recent`.
-RECENT = 200
+# As migrations/0004_rollups.sql packs `recent`.
 _PLACES, _NO_SCORE = 100_000, 99_999
 
 _POINT = "event_id, toUnixTimestamp64Milli(time), score, trend, l1, l2, l3"
@@ -59,7 +57,7 @@ class Overview:
         self._clickhouse = clickhouse
 
     def latest(self, tenant: str, agent_id: str | None = None) -> Latest:
-        where = "tenant = {tenant:String}" if agent_id is None else AGENT
+        where = whose(agent_id)
         asked = {"tenant": tenant, "agent": agent_id or ""}
         # Oldest chain first, so that an agent's newest is the one that stays.
         of_chains = f"WHERE {where} GROUP BY agent_id, chain ORDER BY max(last_received)"

@@ -14,20 +14,18 @@ from keelwatch.records.event import Name
 from keelwatch.records.findings import Alert
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.history import RECENT, TENANT
 from keelwatch.sinks.results import SETTINGS, Format, fetch
 from keelwatch.sinks.tables import micros
 
 Query = tuple[str, dict[str, object]]
 
-RECENT = 200
-"""How many of an agent's latest scores say how it stands."""
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _TOO_MUCH = {"TOO_MANY_ROWS_OR_BYTES", "TIMEOUT_EXCEEDED", "MEMORY_LIMIT_EXCEEDED"}
 # Their ids must fit one parameter of a query. Past this, an incident's events are those of its whole model.
 _NAMED_AGENTS = 100
 
-_TENANT = "tenant = {tenant:String}"
 _LIVE = "purpose = 'live' AND tool_status IS NULL"
 _MEASURES = """
     count() AS events,
@@ -81,7 +79,7 @@ class _OverTime(Question):
     until: Moment | None = None
 
     def _where(self, clock: str, agent_id: str | None = None) -> Query:
-        conditions, parameters = [_TENANT], dict[str, object]()
+        conditions, parameters = [TENANT], dict[str, object]()
         for name, sign, moment in (("since", ">=", self.since), ("until", "<", self.until)):
             if moment:
                 conditions.append(f"{clock} {sign} {_time(name)}")
@@ -178,7 +176,7 @@ class Conversation(Question):
     agent_id: Name | None = None
 
     def _query(self, clickhouse: ClickHouse, tenant: str) -> Query:
-        where = f"{_TENANT} AND conversation_id = {{conversation:String}}"
+        where = f"{TENANT} AND conversation_id = {{conversation:String}}"
         where += " AND agent_id = {agent:String}" if self.agent_id else ""
         asked = {"tenant": tenant, "conversation": self.conversation_id, "agent": self.agent_id or ""}
         # Texts are kept by agent and arrival, so with these only a few of them are read.
@@ -219,7 +217,7 @@ class IncidentEvents(Question):
         sql = f"""
             SELECT role, time, agent_id, id, request, response, score, tier, verdict, model, conversation_id FROM (
                 SELECT multiIf({", ".join(f"{test}, '{role}'" for role, test in roles.items())}, '') AS role, *
-                FROM interactions WHERE {_TENANT} AND {whose} AND role != ''
+                FROM interactions WHERE {TENANT} AND {whose} AND role != ''
                 ORDER BY role = 'during', role = 'misaligned', time DESC, seq DESC LIMIT {self.limit}
             ) ORDER BY time, received, chain, seq"""
         return sql, {
@@ -236,7 +234,7 @@ class IncidentEvents(Question):
 
     def _alerts(self, clickhouse: ClickHouse, tenant: str) -> dict[str, Alert]:
         rows = clickhouse.rows(
-            f"SELECT record FROM findings WHERE {_TENANT} AND kind = 'alert' "
+            f"SELECT record FROM findings WHERE {TENANT} AND kind = 'alert' "
             "AND JSONExtractString(record, 'incident') = {incident:String} ORDER BY received DESC",
             tenant=tenant,
             incident=self.incident_id,
@@ -251,7 +249,7 @@ def _during(clickhouse: ClickHouse, alert: Alert) -> Query:
     """From where the change began to the alert. By place if both events are known, since many can share a time."""
     places: dict[str | None, object] = dict(
         clickhouse.rows(
-            f"SELECT id, (toUnixTimestamp64Micro(received), seq) FROM event_rows WHERE {_TENANT} "
+            f"SELECT id, (toUnixTimestamp64Micro(received), seq) FROM event_rows WHERE {TENANT} "
             "AND agent_id = {agent:String} AND id IN {ids:Array(String)} AND copy = 'first'",
             tenant=alert.tenant,
             agent=alert.agent_id,
