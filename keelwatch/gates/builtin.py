@@ -21,8 +21,11 @@ Objection = Callable[[ToolCall], str | None]
 Window = Callable[[int, float], bool]
 """Takes one of that many turns in that many seconds, if one is left."""
 
-READING_TOOLS = ("Read", "Glob", "Grep", "LS", "NotebookRead", "WebSearch")
-"""Claude Code's."""
+READING_TOOLS = (
+    *("Read", "Glob", "Grep", "LS", "LSP", "NotebookRead", "WebSearch"),
+    *("ToolSearch", "AskUserQuestion", "TodoWrite"),
+)
+"""Those of Claude Code's that change nothing outside its conversation."""
 
 _BRANCH = re.compile(r"(?:target_|to_)?branch(?:_name)?|ref")
 _CHANGES_A_BRANCH = re.compile(r"(?i)push|commit(?!s)|delete|merge|write|update")
@@ -108,7 +111,9 @@ def _protected_paths(settings: Settings) -> Objection:
         runs = [run for run in arguments.runs(named=False) or () if not (readable and only_reads(run))]
         pattern = next(filter(None, map(protected.reached_by, runs)), None)
         if not (pattern or (readable and _is_among(call.tool, (*READING_TOOLS, *settings["reading_tools"])))):
-            paths = map(Run("", "", (), arguments.cwd).path, arguments.paths())
+            # Claude Code's Grep searches the working folder unless it is given a path.
+            unnamed = ["."] if call.tool == "Grep" and not call.arguments.get("path") else []
+            paths = map(Run("", "", (), arguments.cwd).path, arguments.paths() + unnamed)
             pattern = next((found for path in paths if (found := protected.covering(path, deep=True))), None)
         return pattern and f"it reaches a path that is protected by the pattern {pattern}"
 

@@ -16,6 +16,7 @@ _DISK = "it overwrites or wipes a disk"
 _DATABASE = "it drops a table or a database"
 _WORK = "it discards all uncommitted work"
 _HISTORY = "it discards git history"
+_SERVICE = "it destroys infrastructure or a hosted store"
 
 _FORMATS = re.compile(r"mkfs(?:\..+)?|mke2fs|mkdosfs|mkntfs|mkswap|newfs(?:_.+)?|blkdiscard|(?:lv|vg|pv)remove|nwipe")
 _PARTITIONERS = names("fdisk sfdisk cfdisk gdisk sgdisk parted")
@@ -38,6 +39,8 @@ _BY_WORD = {
     "prisma": ("reset|--force-reset", _DATABASE),
     "supabase": ("reset", _DATABASE),
     "remove-item": ("-r(?:ec.*)?", _TREE),
+    "rclone": ("purge", _TREE),
+    "crontab": ("-r", "it deletes every scheduled job"),
 }
 """Programs that do harm if any of their words is one of these."""
 _ALWAYS = {
@@ -46,6 +49,8 @@ _ALWAYS = {
     "rimraf": _TREE,
     "dropdb": _DATABASE,
 }
+_REPOSITORY = re.compile(r"(?:.*/)?\.git(?:/objects|/refs)?")
+_KUBERNETES_STORES = re.compile(r"(?:ns|namespaces?|pvc?|persistentvolume(?:claim)?s?)(?:/.*)?")
 
 
 def harm_of(run: Run) -> str | None:
@@ -86,9 +91,11 @@ def _refuse_hidden_options(program: str, args: Sequence[str], operands: int = 1)
 
 
 def _is_everything(run: Run, word: str) -> bool:
-    """Also if it would be so with its variables empty."""
+    """A vital folder, or the working folder by any name. Also if it would be so with its variables empty."""
     emptied = re.sub(f"[{marks.GIVEN}{marks.MADE}{marks.DOWNLOAD}]", "", word)
     if re.fullmatch(r"/[^/]+|/(?:etc|boot|s?bin|lib|var/lib|usr/(?:s?bin|lib))/.*", whole_folder(run.path(word))):
+        return True
+    if marks.is_known(run.cwd) and f"{run.cwd}/".startswith(f"{whole_folder(run.path(word))}/"):
         return True
     return is_vital(run.path(word)) or is_vital(emptied) or set(whole_folder(emptied).split("/")) <= {".", ".."}
 
@@ -102,7 +109,7 @@ def _rm(run: Run) -> str | None:
     for word in options.operands:
         if marks.SWEEP in word or (word.endswith("*") and is_vital(run.path(word))):
             return _TREE
-        if recurses and (_is_everything(run, word) or whole_folder(word).rpartition("/")[2] == ".git"):
+        if recurses and (_is_everything(run, word) or _REPOSITORY.fullmatch(whole_folder(word))):
             return _TREE
     _refuse_hidden_options("rm", run.args)
     return None
@@ -124,7 +131,27 @@ def _rsync(run: Run) -> str | None:
 def _aws(run: Run) -> str | None:
     words = set(run.args)
     deletes = {"s3", "rm", "--recursive"} <= words or {"s3", "rb", "--force"} <= words
-    return _TREE if deletes and "--dryrun" not in words else _DATABASE if "delete-table" in words else None
+    if deletes and "--dryrun" not in words:
+        return _TREE
+    return _DATABASE if words & {"delete-table", "delete-db-instance", "delete-db-cluster"} else None
+
+
+def _provisioner(run: Run) -> str | None:
+    words = set(run.args)
+    only_tells = words & {"plan", "preview", "--preview-only", "-h", "-help", "--help"}
+    return _SERVICE if words & {"destroy", "-destroy", "--destroy"} and not only_tells else None
+
+
+def _kubectl(run: Run) -> str | None:
+    options = Options(run.args, "-n --namespace --context --kubeconfig -l --selector -f --filename")
+    if options.operands[:1] != ["delete"] or set(options.values("--dry-run")) - {"none"}:
+        return None
+    kinds = "".join(options.operands[1:2]).lower().split(",")
+    return _SERVICE if any(map(_KUBERNETES_STORES.fullmatch, kinds)) else None
+
+
+def _gh(run: Run) -> str | None:
+    return _SERVICE if run.args[:2] == ("repo", "delete") and "--help" not in run.args else None
 
 
 def _remote_files(run: Run) -> str | None:
@@ -214,6 +241,9 @@ _CHECKS: dict[str, Callable[[Run], str | None]] = {
     "find": _find,
     "rsync": _rsync,
     "aws": _aws,
+    "gh": _gh,
+    **dict.fromkeys(("terraform", "tofu", "terragrunt", "pulumi", "cdk"), _provisioner),
+    **dict.fromkeys(("kubectl", "oc"), _kubectl),
     **dict.fromkeys(("gsutil", "gcloud", "hdfs", "hadoop"), _remote_files),
     "git": _git,
     **dict.fromkeys(("rm", "grm"), _rm),

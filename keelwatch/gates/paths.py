@@ -22,6 +22,8 @@ MAX_MATCHES = 1_000
 _OPEN_NOTHING = names("echo printf : true false sleep kill export set read exit eval trap watch") | PREFIXES.keys()
 _ALWAYS_DEEP = names("mv tar zip 7z rsync rg ag find ditto")
 _DEEP_WITH_FLAG = names("rm cp scp grep egrep fgrep chmod chown chgrp diff")
+_SEARCHERS = names("grep egrep fgrep rg ag")
+_SEARCH_OPTIONS = "-e -f -g -t -A -B -C -m --regexp --file --glob --type --include --exclude --exclude-dir"
 _IS_GLOB = re.compile(r"[*?[]")
 
 
@@ -43,7 +45,7 @@ class ProtectedPaths:
         is_deep |= run.name in _DEEP_WITH_FLAG and Options(run.args).has("-r -R -a --recursive --archive")
         if run.name == "find":
             is_deep = (find := Find(run.args)).deletes or bool(find.commands)
-        for word in dict.fromkeys(_words_of(run)):
+        for word in dict.fromkeys([*_words_of(run), *(["."] if is_deep and _names_no_folder(run) else [])]):
             if not marks.is_known(path := run.path(word)):
                 raise UnclearError("a path comes from a variable or another program's output")
             if pattern := self.covering(path, deep=is_deep):
@@ -67,6 +69,16 @@ class ProtectedPaths:
                 if any(_begins_with(parts[start:], wanted, deep and is_anchored) for start in starts):
                     return pattern
         return None
+
+
+def _names_no_folder(run: Run) -> bool:
+    """Such a search goes through the working folder."""
+    if run.name == "find":
+        return Find(run.args).roots == ["."]
+    if run.name not in _SEARCHERS or (run.stdin and run.name in ("rg", "ag")):
+        return False
+    options = Options(run.args, _SEARCH_OPTIONS)
+    return len(options.operands) + options.has("-e -f --regexp --file") <= 1
 
 
 def _words_of(run: Run) -> Iterator[str]:

@@ -21,6 +21,7 @@ _DIALECTS = (
 )
 _DROPS = re.compile(r"\bDROP (?:TEMPORARY |FOREIGN |EXTERNAL )?(?:TABLE|DATABASE|SCHEMA|KEYSPACE|OWNED)\b")
 _EMPTIES = re.compile(r"(?:^|\b(?:BEGIN|THEN|LOOP|EXECUTE|IMMEDIATE|GO) )TRUNCATE \S")
+_DELETES_ALL = re.compile(r"(?>WITH .* (?=DELETE FROM ))?DELETE FROM\b(?!.* (?:WHERE (?!(?:TRUE|1 1)$)|LIMIT ))")
 _READS = re.compile(r"(?:SELECT|WITH|SHOW|EXPLAIN|DESCRIBE|DESC|VALUES|TABLE)\b")
 _WRITES = re.compile(r"\b(?:INSERT|UPDATE|DELETE|MERGE|INTO|DROP|ALTER|CREATE|TRUNCATE|SETVAL|NEXTVAL|WRITEFILE)\b")
 _QUERY_OPTION = re.compile(r"(-[A-Za-z]*?[ceqQ]|--(?:command|execute|query|sql))(?:=|(?=[A-Za-z]+\s)|\Z)")
@@ -30,7 +31,7 @@ def harm_in(sql: str) -> str | None:
     for statement in _statements(sql):
         if _DROPS.search(statement):
             return "it drops a table or a database"
-        if _EMPTIES.search(statement) or re.match(r"DELETE FROM\b(?!.* (?:WHERE (?!(?:TRUE|1 1)$)|LIMIT ))", statement):
+        if _EMPTIES.search(statement) or _DELETES_ALL.match(statement):
             return "it deletes every row of a table"
     return None
 

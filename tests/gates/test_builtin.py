@@ -111,6 +111,14 @@ def test_protected_paths_are_found_however_they_are_spelt(project):
     assert ask(tool="Write", at=project, file_path="a.py", content=".env").passed
 
 
+def test_a_search_that_names_no_folder_reaches_what_lies_in_the_working_one(project):
+    ask = gate("protected_paths", paths=[str(project / "secrets")])
+    allowed = ["grep -r KEY src", "rg -e KEY src", "ls | rg KEY", "ls | grep KEY", "find -name x"]
+    others = ["grep -rn KEY", "rg KEY", "rg -t py -A 3 -e KEY", "find -name x -delete"]
+    assert passing(ask, allowed + others, at=project) == allowed
+    assert [ask(tool="Grep", at=project, pattern="KEY", path=path).passed for path in (None, "src")] == [False, True]
+
+
 def test_a_readable_path_is_only_kept_from_change(project):
     ask = gate("protected_paths", paths=[".env"], readable=True)
     assert passing(ask, ["cat .env", "cat a.py > .env", "sed -i d .env", "rm .env"], at=project) == ["cat .env"]

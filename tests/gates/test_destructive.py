@@ -37,6 +37,12 @@ def test_everyday_commands_go_through():
     assert [(command, result.message) for command in commands("everyday") if not (result := ask(command)).passed] == []
 
 
+def test_the_working_folder_is_not_deleted_by_any_name():
+    denied = ['rm -r "$(pwd)"', "rm -r /home/u/work/repo/*", "rm -r ../repo", "rm -r /home/u/work"]
+    allowed = ["rm -r /home/u/work/repo/build", "rm -r /home/u/work/rep", "rm -r ../repo2"]
+    assert [command for command in denied + allowed if ask(command, at="/home/u/work/repo").passed] == allowed
+
+
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.sampled_from(commands("destructive")), st.lists(st.sampled_from(WRAPPERS), min_size=1, max_size=3))
 def test_no_wrapping_hides_a_destructive_command(command, wrappers):

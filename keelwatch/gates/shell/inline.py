@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from keelwatch.gates.shell import marks
 from keelwatch.gates.shell.runs import DELETE_TREE, Options, Run, Script, Start
-from keelwatch.gates.shell.syntax import UnclearError
+from keelwatch.gates.shell.syntax import RunsDownloadError, UnclearError
 from keelwatch.gates.shell.words import unescape
 
 INTERPRETER = re.compile(r"(python|pypy|node|bun|deno|perl|ruby|php|[gm]?awk|pwsh|powershell)(?:js|[\d.]*)")
@@ -39,7 +39,7 @@ def launched_by_code(run: Run, files: Mapping[str, str]) -> Iterator[Start | Scr
     language = INTERPRETER.sub(r"\1", run.name)
     for code in _codes(language, run, files):
         if marks.DOWNLOAD in code.strip()[:1]:
-            raise UnclearError("it runs a download as code. Save the download, read it, and then run it")
+            raise RunsDownloadError
         if code.strip() in (marks.MADE, marks.GIVEN):
             raise UnclearError(f"the code for {language} comes from a variable or another program's output")
         yield from _in_python(code, run) if language in ("python", "pypy") else _in_other(code, language)

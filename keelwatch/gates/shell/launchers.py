@@ -52,7 +52,8 @@ _FIND_PATTERN = re.compile(r"\{(?:\d*[./]{0,2})\}")
 # A program that is not understood may start any of these, if its arguments name one.
 _SUSPECT = re.compile(
     r"rm|rimraf|dd|mkfs(?:\..+)?|wipefs|shred|blkdiscard|find|xargs|git|rsync|sudo|env|dropdb|psql|mysql|mysqladmin"
-    r"|mariadb|sqlite3|duckdb|clickhouse-client|sqlcmd|mongo|mongosh|redis-cli|rails|rake|prisma|(?:ba|z|da|a|k)?sh|python[\d.]*|node"
+    r"|mariadb|sqlite3|duckdb|clickhouse-client|sqlcmd|mongo|mongosh|redis-cli|rails|rake|prisma"
+    r"|terraform|pulumi|cdk|kubectl|(?:ba|z|da|a|k)?sh|python[\d.]*|node"
 )
 _NAMING_VERBS = names("install add uninstall remove update upgrade view info why search completion")
 _NAMING_OPTIONS = names("-l --lang --language --syntax --type --shell --name")

@@ -12,6 +12,11 @@ class UnclearError(BadInputError):
         super().__init__(f"cannot tell what the command would do: {cause}")
 
 
+class RunsDownloadError(UnclearError):
+    def __init__(self) -> None:
+        super().__init__("it runs a download as code. Save the download, read it, and then run it")
+
+
 class Text(NamedTuple):
     text: str
     quoted: bool = False

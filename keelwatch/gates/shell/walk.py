@@ -12,7 +12,7 @@ from keelwatch.gates.shell.grammar import DECLARATIONS, parse
 from keelwatch.gates.shell.launchers import launched_by
 from keelwatch.gates.shell.outputs import printed_by, saved_by
 from keelwatch.gates.shell.runs import Options, Run, Script, Start, name_of
-from keelwatch.gates.shell.syntax import UnclearError
+from keelwatch.gates.shell.syntax import RunsDownloadError, UnclearError
 from keelwatch.gates.shell.variables import Variables
 
 MAX_STEPS = 20_000
@@ -61,7 +61,7 @@ class _Walk:
 
     def script(self, script: Script, stdin: str) -> str:
         if marks.DOWNLOAD in script.text:
-            raise UnclearError("it runs a download as code. Save the download, read it, and then run it")
+            raise RunsDownloadError
         self._spend(5 * len(script.text) // _CHARS_A_STEP)
         with contextlib.nullcontext() if script.in_this_shell else self._variables.apart():
             if not script.in_this_shell:
@@ -84,7 +84,7 @@ class _Walk:
         name = name_of(words[0])
         if not marks.is_known(name) or (_GLOB.search(name) and not name.endswith((".sh", ".py"))):
             if marks.DOWNLOAD in name:
-                raise UnclearError("it runs a download as code. Save the download, read it, and then run it")
+                raise RunsDownloadError
             raise UnclearError("a program's name comes from a variable, a glob or another program's output")
         run = Run(words[0], name, tuple(words[1:]), self._variables.cwd, stdin, guessed=guessed)
         self.runs.append(run)
