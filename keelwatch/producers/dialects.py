@@ -3,13 +3,14 @@
 Servers that are only compatible leave out anything, so nothing here counts on a field or on its type.
 """
 
+import base64
 import contextlib
 import json
+import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-Json = dict[str, Any]
+from keelwatch.records.event import Json
 
 
 @dataclass
@@ -174,9 +175,9 @@ def _tool_call(call: Json) -> Json:
 
 
 def _parts(body: bytes | bytearray, streamed: bool) -> Iterator[Json]:
-    """The JSON objects in one document, in server-sent events, or in JSON Lines."""
+    """The JSON objects in one document, in server-sent events, in JSON Lines, or in Bedrock's frames."""
     pending = b""
-    for line in bytes(body).splitlines() if streamed else [bytes(body)]:
+    for line in _lines(bytes(body)) if streamed else [bytes(body)]:
         if line.startswith(b"data:"):
             line = pending = pending + line[5:]
         elif not line:
@@ -188,6 +189,18 @@ def _parts(body: bytes | bytearray, streamed: bool) -> Iterator[Json]:
         pending = b""
         if isinstance(part, dict):
             yield part
+
+
+def _lines(body: bytes) -> Iterator[bytes]:
+    """An AWS frame is its length, its headers' length, a checksum, the headers, the payload and a checksum."""
+    at = 0
+    # A frame is under 16 MiB, so it starts with a NUL, as no text does.
+    while body.startswith(b"\0", at) and at + 12 <= len(body):
+        length, headers = struct.unpack_from(">II", body, at)
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            yield base64.b64decode(json.loads(body[at + 12 + headers : at + length - 4])["bytes"])
+        at += max(length, 16)
+    yield from body[at:].splitlines()
 
 
 def _text(value: object) -> str:

@@ -6,9 +6,10 @@ from litellm.integrations.custom_logger import CustomLogger
 
 from keelwatch.producers import dialects
 from keelwatch.producers.calls import Pending
-from keelwatch.producers.dialects import Dialect, Json, Reply, fields_of
+from keelwatch.producers.dialects import Dialect, Reply, fields_of
 from keelwatch.producers.emitted import snapshot
 from keelwatch.producers.notices import cause_of
+from keelwatch.records.event import Json
 
 if TYPE_CHECKING:
     from keelwatch.producers.monitor import Monitor

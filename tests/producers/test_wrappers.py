@@ -1,8 +1,12 @@
 """The makers' own clients, wrapped, behave as before and report each model call once."""
 
 import asyncio
+import base64
 import gc
 import inspect
+import json
+import struct
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,7 +19,7 @@ from pydantic import BaseModel
 import keelwatch
 from keelwatch import CriticalDivergenceError
 from keelwatch.errors import ConfigError
-from keelwatch.producers import sender
+from keelwatch.producers import dialects, sender
 from tests.support.processes import until
 from tests.support.providers import ARGUMENTS, MODEL, TEXT, WORDS
 from tests.support.sdk import warnings_in
@@ -341,3 +345,23 @@ def test_a_stream_still_open_at_exit_is_reported(app, receiver, provider):
 def test_an_unknown_client_is_refused_by_name(monitor):
     with pytest.raises(ConfigError, match="not dict"):
         monitor.wrap({})
+
+
+def bedrock_frame(part):
+    headers = b"\x0b:event-type\x07\x00\x05chunk\x0d:message-type\x07\x00\x05event"
+    payload = json.dumps({"bytes": base64.b64encode(json.dumps(part).encode()).decode(), "p": "abc"}).encode()
+    lengths = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    frame = lengths + struct.pack(">I", zlib.crc32(lengths)) + headers + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+@pytest.mark.parametrize("cut", [0, 30], ids=["whole", "cut short"])
+def test_a_stream_in_bedrocks_frames_is_read(cut):
+    parts = [
+        *({"type": "content_block_delta", "index": 0, "delta": {"text": word}} for word in WORDS),
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+    ]
+    body, request = b"".join(map(bedrock_frame, parts)), json.dumps({"messages": ASK}).encode()
+    event = dialects.exchange_of(dialects.anthropic_messages, request, body[: len(body) - cut], streamed=True)
+    assert said([event]) == [("Hello?", TEXT)]
+    assert event["metadata"] == ({"incomplete": True} if cut else {"finish_reason": "end_turn"})
