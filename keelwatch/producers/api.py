@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import json
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,9 +19,16 @@ from keelwatch.errors import (
     UnavailableError,
 )
 
+DEFAULT_URL = "http://127.0.0.1:8750"
 Parameter = str | int | Sequence[str] | None
 
 _JSON = {"Content-Type": "application/json"}
+
+
+def url_and_key(url: str | None, key: str | None) -> tuple[str, str]:
+    """Where a client goes, and as whom: as it was told, or else as the environment says."""
+    url = url or os.environ.get("KEELWATCH_URL") or DEFAULT_URL
+    return url.strip().rstrip("/"), (key or os.environ.get("KEELWATCH_API_KEY") or "").strip()
 
 
 class Api:

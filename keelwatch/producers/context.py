@@ -24,6 +24,12 @@ current = contextvars.ContextVar("keelwatch_scope", default=_NOBODY)
 probing = contextvars.ContextVar("keelwatch_probing", default=False)
 """True while a handler answers a probe. Such calls pass a quarantine, and stay out of baselines."""
 
+reported_tools: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("keelwatch_reported", default=None)
+"""The tools that `monitor.tool` has reported, so that a framework's callback does not report them too.
+
+The callback puts a new set here as a tool starts. Frameworks copy the context, and the copies share the set.
+"""
+
 
 class context:  # noqa: N801
     """Names who is at work inside a `with` block. What is left out is taken from the block around it.

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.producers.encoded import Encoded, compact
+from keelwatch.producers.notices import cause_of
 from keelwatch.records.event import EVENT_VERSION
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import plain
@@ -51,6 +52,15 @@ def snapshot(value: Any, depth: int = 0) -> tuple[Any, int]:
     if type(value) is list or type(value) is tuple:
         return _snapshot_of_list(value, depth)
     return (value, value.__sizeof__()) if type(value) in _FIXED else snapshot(_built_in(value), depth)
+
+
+def tool_snapshot(value: object) -> tuple[Any, int]:
+    """Of a tool's arguments or result. One that cannot be copied costs neither the call nor its event."""
+    try:
+        # It lies two levels down in its event.
+        return snapshot(value, depth=3)
+    except Exception as error:
+        return f"[not captured: {cause_of(error)}]", 0
 
 
 def _snapshot_of_list(items: Sequence[Any], depth: int) -> tuple[list[Any], int]:

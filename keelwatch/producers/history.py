@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from keelwatch.errors import BadInputError, ConfigError
-from keelwatch.producers.api import Api, Parameter
-from keelwatch.producers.monitor import DEFAULT_URL
+from keelwatch.producers.api import Api, Parameter, url_and_key
 
 FORMATS = ("json", "csv", "parquet")
 _QUESTIONS = ("drift", "drifting", "compare", "incident", "conversation", "spend")
@@ -26,8 +25,7 @@ class History:
     """
 
     def __init__(self, url: str | None = None, *, api_key: str | None = None) -> None:
-        url = url or os.environ.get("KEELWATCH_URL") or DEFAULT_URL
-        self._api = Api(url.strip(), api_key or os.environ.get("KEELWATCH_API_KEY"))
+        self._api = Api(*url_and_key(url, api_key))
 
     def drift(self, agent_id: str, *, per: str = "hour", since: Moment = None, until: Moment = None) -> Rows:
         """An agent's scores for each minute, hour, day, week or month."""

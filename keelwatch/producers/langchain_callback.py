@@ -11,17 +11,18 @@ from langchain_core.outputs import LLMResult
 from keelwatch import limits
 from keelwatch.errors import BlockedCallError, CriticalDivergenceError
 from keelwatch.producers.calls import Pending
-from keelwatch.producers.dialects import Json, Reply, fields_of, text_of
-from keelwatch.producers.emitted import Emitted, snapshot
-from keelwatch.producers.gated import reported_tools
+from keelwatch.producers.context import reported_tools
+from keelwatch.producers.dialects import Reply, fields_of, text_of
+from keelwatch.producers.emitted import Emitted, tool_snapshot
 from keelwatch.producers.notices import cause_of
+from keelwatch.producers.tools import NO_TOOL_IN_PROBE
+from keelwatch.records.event import Json
 
 if TYPE_CHECKING:
     from keelwatch.producers.monitor import Monitor
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 _CONVERSATION_KEYS = ("conversation_id", "thread_id", "session_id")
-_NO_TOOL = "no tool runs while the agent answers a probe"
 
 
 class _Use(NamedTuple):
@@ -54,15 +55,15 @@ class LangChainCallback(BaseCallbackHandler):
     def on_tool_start(self, serialized: Json, input_str: str, **run: Any) -> None:
         name = str((serialized or {}).get("name") or run.get("name") or "unnamed")[: limits.NAME_CHARS]
         given = input_str if run.get("inputs") is None else run["inputs"]
-        use = _Use(self._who(run), name, *_copied(given), time.time(), set())
+        use = _Use(self._who(run), name, *tool_snapshot(given), time.time(), set())
         try:
             self._monitor._guard()
         except CriticalDivergenceError as error:
             self._block(use, "quarantine", str(error))
             raise
         if use.who["probe"]:
-            self._block(use, "probe", _NO_TOOL)
-            raise BlockedCallError(name, "probe", _NO_TOOL)
+            self._block(use, "probe", NO_TOOL_IN_PROBE)
+            raise BlockedCallError(name, "probe", NO_TOOL_IN_PROBE)
         reported_tools.set(use.reported)
         self._uses.put(run.get("run_id"), use)
 
@@ -102,7 +103,7 @@ class LangChainCallback(BaseCallbackHandler):
             self._report(use, result, status=status, error=error, seconds=max(time.time() - use.began, 0))
 
     def _report(self, use: _Use, result: object, **more: object) -> None:
-        copy, size = _copied(result)
+        copy, size = tool_snapshot(result)
         fields = {"name": use.name, "arguments": use.arguments, "result": copy, **more}
         self._monitor._put(Emitted(use.began, use.size + size + 1_000, use.who | {"tool_use": fields}))
 
@@ -122,13 +123,6 @@ class LangChainCallback(BaseCallbackHandler):
                 self._monitor._report(who, fields)
         except Exception as error:
             self._monitor._lose(f"a LangChain call could not be read ({cause_of(error)})")
-
-
-def _copied(value: object) -> tuple[Any, int]:
-    try:
-        return snapshot(value, depth=3)
-    except Exception as error:
-        return f"[not captured: {cause_of(error)}]", 0
 
 
 def _message(message: BaseMessage) -> Json:

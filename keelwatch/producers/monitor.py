@@ -14,6 +14,7 @@ from keelwatch.errors import ConfigError
 from keelwatch.gates.base import Gate, tampering
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.producers import transports, wrappers
+from keelwatch.producers.api import url_and_key
 from keelwatch.producers.calls import Call
 from keelwatch.producers.context import current, probing
 from keelwatch.producers.dialects import Dialect
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from keelwatch.producers.langchain_callback import LangChainCallback
     from keelwatch.producers.litellm_callback import LiteLLMCallback
 
-DEFAULT_URL = "http://127.0.0.1:8750"
 
 Handler = TypeVar("Handler", bound=ProbeHandler)
 Client = TypeVar("Client")
@@ -74,8 +74,7 @@ class Monitor:
         spool_bytes: int = SPOOL_BYTES,
         kernel: "Kernel | str | os.PathLike[str] | None" = None,
     ) -> None:
-        url = (url or os.environ.get("KEELWATCH_URL") or DEFAULT_URL).strip().rstrip("/")
-        api_key = (api_key or os.environ.get("KEELWATCH_API_KEY") or "").strip()
+        url, api_key = url_and_key(url, api_key)
         if transports.is_kafka(url):
             security = kafka_security or KafkaSecurity.from_environment()
             folder = Folder(spool_dir, url, security.username, str(security.cert_file))

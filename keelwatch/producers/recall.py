@@ -1,11 +1,9 @@
 """Finds earlier tool calls, by asking a server."""
 
-import os
 from typing import Any, Self
 
-from keelwatch.producers.api import Api
+from keelwatch.producers.api import Api, url_and_key
 from keelwatch.producers.context import current
-from keelwatch.producers.monitor import DEFAULT_URL
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import plain
 
@@ -29,8 +27,7 @@ class Recall:
         masker: Masker | None = None,
         timeout: float = 30.0,
     ) -> None:
-        url = url or os.environ.get("KEELWATCH_URL") or DEFAULT_URL
-        self._api = Api(url.strip(), api_key or os.environ.get("KEELWATCH_API_KEY"), timeout=timeout)
+        self._api = Api(*url_and_key(url, api_key), timeout=timeout)
         self._agent_id, self._masker = agent_id, masker or Masker.from_environment()
 
     def search(

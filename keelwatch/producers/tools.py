@@ -12,9 +12,8 @@ from keelwatch import limits
 from keelwatch.errors import BlockedCallError, ConfigError, CriticalDivergenceError, RejectedResultError
 from keelwatch.gates.base import Gate, GateResult, Phase, ToolCall, tampering
 from keelwatch.gates.running import run_gates
-from keelwatch.producers.context import current, probing
-from keelwatch.producers.emitted import Emitted, snapshot
-from keelwatch.producers.gated import note_reported
+from keelwatch.producers.context import current, probing, reported_tools
+from keelwatch.producers.emitted import Emitted, tool_snapshot
 from keelwatch.producers.notices import cause_of
 from keelwatch.producers.status import Watched
 
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
 FIRST_ANSWER = 5.0
 """How long an agent's first call waits for its status."""
 
+NO_TOOL_IN_PROBE = "no tool runs while the agent answers a probe"
 _NO_STATUS = (
     "the agent's gates are not known, because the server has never given its status. "
     "Check the server and the agent_id, or give the Monitor a kernel"
@@ -133,7 +133,7 @@ class _Use:
         self._tool, self._who, self._began = tool, tool.monitor._who(), time.time()
         self._call = ToolCall(tool.name, arguments, None, self._who["agent_id"], self._who["conversation_id"])
         # Now, because the tool may change what it is given.
-        self._arguments, self._size = _copied(arguments)
+        self._arguments, self._size = tool_snapshot(arguments)
         self._outcomes: list[dict[str, Any]] = []
         self._seconds: float | None = None
 
@@ -177,7 +177,7 @@ class _Use:
     def _ask_gates(self, lineage: list[Watched]) -> list[GateResult]:
         monitor = self._tool.monitor
         if probing.get():
-            return [GateResult("probe", False, "no tool runs while the agent answers a probe")]
+            return [GateResult("probe", False, NO_TOOL_IN_PROBE)]
         is_known = all(watched.gates is not None for watched in lineage) and (lineage or not monitor._poller)
         if not (is_known or monitor._gatehouse.has_kernel):
             return [GateResult("status", False, _NO_STATUS)]
@@ -194,19 +194,12 @@ class _Use:
         return results[-1] if results and not results[-1].passed else None
 
     def _report(self, status: str, result: Any = None, **more: Any) -> None:
-        note_reported(self._tool.name)
-        copy, size = _copied(result)
+        if (reported := reported_tools.get()) is not None:
+            reported.add(self._tool.name)
+        copy, size = tool_snapshot(result)
         use = {"name": self._tool.name, "arguments": self._arguments, "result": copy, "status": status}
         use |= {"gates": self._outcomes, "seconds": self._seconds, **more}
         self._tool.monitor._put(Emitted(self._began, self._size + size + 1_000, self._who | {"tool_use": use}))
-
-
-def _copied(value: object) -> tuple[Any, int]:
-    try:
-        # It lies two levels down in its event.
-        return snapshot(value, depth=3)
-    except Exception as error:
-        return f"[not captured: {cause_of(error)}]", 0
 
 
 def _described(error: BaseException) -> str:
