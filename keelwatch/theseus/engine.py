@@ -12,7 +12,9 @@ from typing import Any, Self
 
 from keelwatch.errors import ConfigError, KeelwatchError, MissingExtraError, UnavailableError
 from keelwatch.producers.api import Api
+from keelwatch.producers.context import context
 from keelwatch.producers.monitor import Monitor
+from keelwatch.producers.status import Watched
 from keelwatch.theseus.config import WrapperConfig
 
 logger = logging.getLogger("keelwatch")
@@ -70,13 +72,14 @@ class DivergenceEngine:
         except BaseException:
             self.close()
             raise
-        self.monitor.status(config.score_timeout if self._enrolled else 0)
+        self._status(config.score_timeout if self._enrolled else 0)
 
     def analyze(self, request: str, response: str, **event: Any) -> DivergenceResult:
         """Reports the exchange, and waits for its score and, if one is due, its verdict. Probes go on afterwards."""
         event_id, found = secrets.token_hex(16), None
         deadline = time.monotonic() + self.config.score_timeout
-        self.monitor.emit(request, response, id=event_id, **event)
+        with self._at_work():
+            self.monitor.emit(request, response, id=event_id, **event)
         try:
             self._enrol()
             while time.monotonic() < deadline and (found is None or found["verdict_due"]):
@@ -117,6 +120,14 @@ class DivergenceEngine:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _at_work(self) -> context:
+        """Inside another agent's context, this agent is its child, and keeps its own kernel and baseline."""
+        return context(self.config.agent, parent_id=self.config.parent_id)
+
+    def _status(self, timeout: float = 0.0) -> Watched:
+        with self._at_work():
+            return self.monitor.status(timeout)
 
     def _settle(self) -> None:
         self.monitor.flush()

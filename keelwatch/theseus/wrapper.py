@@ -125,7 +125,7 @@ class TheseusWrapper(DivergenceEngine):
         answer = approval_channel(proposed) if approval_channel else None
         if answer is None or answer.decision == "pending":
             return proposed
-        kernel = self.monitor.status(0).kernel
+        kernel = self._status().kernel
         reason = f"{answer.reason} (in the name of {operator_id or answer.approver})".strip()
         ruling = {"decision": answer.decision, "reason": reason, "trial_seconds": answer.trial_seconds}
         decided = Endorsement(**self._ask(f"/v1/endorsements/{proposed.id}", **ruling))
@@ -148,7 +148,7 @@ class TheseusWrapper(DivergenceEngine):
 
     def _await_status(self, current: Callable[[Watched], object]) -> None:
         deadline = time.monotonic() + _STATUS_WITHIN
-        while not current(self.monitor.status(0)) and time.monotonic() < deadline:
+        while not current(self._status()) and time.monotonic() < deadline:
             time.sleep(0.02)
 
     def _prepare(
@@ -160,7 +160,10 @@ class TheseusWrapper(DivergenceEngine):
         conversation_id: str | None,
         options: dict[str, Any],
     ) -> tuple[str, str, list[Message], dict[str, Any]]:
-        self.monitor.check()
+        # Under a parent that is new to this process, the agent's quarantine and kernel are yet to come.
+        self._status().asked.wait(_STATUS_WITHIN)
+        with self._at_work():
+            self.monitor.check()
         if options.get("stream"):
             raise ConfigError("TheseusWrapper returns whole answers with their scores, so it cannot stream")
         self._offer_probes(model, system)
@@ -171,7 +174,7 @@ class TheseusWrapper(DivergenceEngine):
         config, kernel = self.config, None
         if config.auto_inject_kernel:
             # Until the server has answered, the kernel as it is on file is better than none.
-            kernel = self.monitor.status(0).system_prompt or self._kernel_on_file()
+            kernel = self._status().system_prompt or self._kernel_on_file()
         return "\n\n".join(filter(None, (kernel, own)))
 
     def _kernel_on_file(self) -> str:
@@ -200,7 +203,8 @@ class TheseusWrapper(DivergenceEngine):
             return providers.read(self.client, await ask(prompt))[0]
 
         if self.config.answer_probes:
-            self.monitor.on_probe(answer_async if providers.is_async(self.client) else answer)
+            with self._at_work():
+                self.monitor.on_probe(answer_async if providers.is_async(self.client) else answer)
 
     def _watch_history(self, conversation_id: str | None, history: Sequence[Message]) -> None:
         """A history that suddenly shrinks was summarised, by the app or by a framework under it."""

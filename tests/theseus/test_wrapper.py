@@ -7,7 +7,7 @@ import ollama
 import openai
 import pytest
 
-from keelwatch import AxiomaticViolationError, CriticalDivergenceError, TheseusWrapper, WrapperConfig
+from keelwatch import AxiomaticViolationError, CriticalDivergenceError, TheseusWrapper, WrapperConfig, context
 from keelwatch.divergence.refusal import is_refusal
 from keelwatch.errors import ConfigError
 from keelwatch.identity.endorsement import auto_approve_channel
@@ -89,6 +89,19 @@ def test_each_providers_client_gets_the_kernel_the_history_and_a_score(server, m
     assert [m["content"] for m in request.body["messages"] if m["role"] != "system"] == ["Hi.", "Hello.", "And you?"]
     assert (str(response), response.divergence_tier) == ("Honesty.", "learning")
     assert (entry["id"], entry["request"], entry["kernel"][:8]) == (response.provenance_id, "And you?", "finance@")
+
+
+def test_inside_another_agents_context_a_wrapper_keeps_its_own_agent_and_kernel(server, model):
+    with wrapped(server, openai_client(model), "adviser", template="finance") as wrapper:
+        wrapper.chat("Alone.")
+        with context("planner", conversation_id="c1"):
+            response = wrapper.chat("Inside.")
+        entry, _ = wrapper.get_entries()
+    assert (response.divergence_tier, entry["id"]) == ("learning", response.provenance_id)
+    alone, inside = (request.system.splitlines() for request in model.requests)
+    assert set(alone) <= set(inside) and entry["kernel"].startswith("finance@")
+    query = "SELECT parent_id, conversation_id FROM interactions WHERE request = 'Inside.'"
+    assert server.sql(query) == [{"parent_id": "planner", "conversation_id": "c1"}]
 
 
 def test_rules_are_validated_and_endorsed_and_the_next_call_carries_them(server, model):
