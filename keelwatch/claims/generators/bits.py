@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from fractions import Fraction
 from itertools import pairwise
 from typing import Any
 
-Number = int | Fraction
+from keelwatch.claims.claim import Rational
 
 
 def count_bits(count: int) -> int:
@@ -15,12 +14,12 @@ def count_bits(count: int) -> int:
     return length + 2 * (length.bit_length() - 1)
 
 
-def number_bits(number: Number) -> int:
+def number_bits(number: Rational) -> int:
     whole = count_bits(abs(number.numerator)) + (number != 0)
     return whole if number.denominator == 1 else whole + count_bits(number.denominator - 1)
 
 
-def numbers_bits(numbers: Iterable[Number]) -> int:
+def numbers_bits(numbers: Iterable[Rational]) -> int:
     return sum(map(number_bits, numbers))
 
 
@@ -29,10 +28,10 @@ def recalled_bits(seen: Counter[Any], item: Hashable, total: int, fresh: int) ->
     return min(fresh, (total // seen[item]).bit_length()) if seen[item] else fresh
 
 
-def surprises(terms: Sequence[Number]) -> list[int]:
+def surprises(terms: Sequence[Rational]) -> list[int]:
     """What each term costs a reader who knows no rule, but expects small or familiar values and steps."""
-    values: Counter[Number] = Counter()
-    steps: Counter[Number] = Counter()
+    values: Counter[Rational] = Counter()
+    steps: Counter[Rational] = Counter()
     costs = []
     for n, (before, term) in enumerate(pairwise([0, *terms])):
         step = term - before

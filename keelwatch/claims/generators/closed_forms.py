@@ -9,7 +9,8 @@ from importlib.util import find_spec
 from itertools import accumulate, combinations, count, pairwise, product
 from typing import Any
 
-from keelwatch.claims.generators.bits import Number, numbers_bits, surprises
+from keelwatch.claims.claim import Rational
+from keelwatch.claims.generators.bits import numbers_bits, surprises
 from keelwatch.claims.generators.evidence import enough
 from keelwatch.claims.generators.formulas import Formula, N, formula
 from keelwatch.claims.generators.generator import Generator
@@ -49,7 +50,7 @@ class _ClosedForm:
     factors: Sequence[Sequence[int]]
     rest: Sequence[int]
 
-    def terms(self) -> Iterator[Number]:
+    def terms(self) -> Iterator[Rational]:
         for n in count():
             try:
                 top = sum(_at(factor, n) * core.at(n) for factor, core in zip(self.factors, self.cores, strict=True))
@@ -98,7 +99,7 @@ def conjecture(sequence: Any, *, seed: int = 0, seconds: float = SECONDS) -> Gen
     return _certified(found, terms) if found else none
 
 
-def _evolved(terms: Sequence[Number], none: Generator, seed: int, deadline: float) -> Generator | None:
+def _evolved(terms: Sequence[Rational], none: Generator, seed: int, deadline: float) -> Generator | None:
     from keelwatch.claims.generators.evolution import proposals
 
     searched = min(len(terms) - max(2, len(terms) // 4), _SEARCHED_TERMS)
@@ -121,7 +122,7 @@ def _evolved(terms: Sequence[Number], none: Generator, seed: int, deadline: floa
     return None
 
 
-def _verified(cores: Cores, terms: Sequence[Number], searched: int, none: Generator) -> Generator | None:
+def _verified(cores: Cores, terms: Sequence[Rational], searched: int, none: Generator) -> Generator | None:
     """A closed form around these cores, with its constants solved for exactly. The search saw `searched` terms."""
     try:
         table = [
@@ -168,7 +169,7 @@ def _lengths(cores: int) -> list[tuple[int, ...]]:
     return [(1, *[1] * cores, rest) for rest in range(3)]
 
 
-def _certified(found: Generator, terms: Sequence[Number]) -> Generator:
+def _certified(found: Generator, terms: Sequence[Rational]) -> Generator:
     """`certify` reads the formula as it is written, so this also checks the writing."""
     from keelwatch.claims.certificate import certify
 

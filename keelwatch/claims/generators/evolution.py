@@ -10,7 +10,7 @@ from gplearn.functions import make_function
 from gplearn.genetic import SymbolicRegressor
 from numpy.typing import NDArray
 
-from keelwatch.claims.generators.bits import Number
+from keelwatch.claims.claim import Rational
 from keelwatch.claims.generators.formulas import Formula, N, formula
 
 Floats = NDArray[np.float64]
@@ -27,7 +27,7 @@ _HEADS = {"add": "+", "sub": "-", "mul": "*"}
 _FACTORIALS = np.array([float(math.factorial(n)) for n in range(70)])
 
 
-def proposals(terms: Sequence[Number], seed: int) -> Iterator[Formula]:
+def proposals(terms: Sequence[Rational], seed: int) -> Iterator[Formula]:
     """Each generation's best. A formula need only be right up to a factor and a straight line."""
     places = [n for n, term in enumerate(terms) if -_HUGE < term < _HUGE]
     if len(places) < 4:

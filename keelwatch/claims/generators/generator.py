@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from typing import Any, Literal, TypeVar
 
-from keelwatch.claims.generators.bits import Number
+from keelwatch.claims.claim import MAX_DIGITS, Rational
 from keelwatch.errors import BadInputError
 
 T = TypeVar("T")
 Kind = Literal["numbers", "string", "cipher", "graph", "schema", "code"]
 
 MAX_PREDICTED = 10_000
-MAX_DIGITS = 4_096
 TOO_LONG = 10**MAX_DIGITS
 
 
@@ -80,7 +79,7 @@ class Generator:
         }
 
 
-def _printable(item: Number | str) -> bool:
+def _printable(item: Rational | str) -> bool:
     return isinstance(item, str) or max(abs(item.numerator), item.denominator) < TOO_LONG
 
 

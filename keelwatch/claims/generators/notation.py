@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from keelwatch.claims.generators.bits import Number
+from keelwatch.claims.claim import Rational
 
 _LISTED = 24
 
 
-def listed(terms: Sequence[Number]) -> str:
+def listed(terms: Sequence[Rational]) -> str:
     shown = [text if len(text) <= 40 else f"{text[:12]}...{text[-12:]}" for text in map(str, terms[:_LISTED])]
     return ", ".join(shown) + (f" and {len(terms) - _LISTED} more" if len(terms) > _LISTED else "")
 

@@ -9,7 +9,7 @@ from fractions import Fraction
 from itertools import zip_longest
 from math import isqrt, lcm
 
-from keelwatch.claims.generators.bits import Number
+from keelwatch.claims.claim import Rational
 
 # Far from any power of a small number, which terms often are.
 PRIME = 314_159_265_358_979_300_000_000_000_000_000_000_021
@@ -20,7 +20,7 @@ Row = Sequence[int]
 Basis = list[tuple[int, Row]]
 
 
-def residue(number: Number) -> int:
+def residue(number: Rational) -> int:
     if number.denominator % PRIME == 0:
         return 0
     return number.numerator * pow(number.denominator, -1, PRIME) % PRIME

@@ -6,7 +6,8 @@ from fractions import Fraction
 from itertools import count, groupby
 from math import comb
 
-from keelwatch.claims.generators.bits import Number, count_bits, numbers_bits, surprises
+from keelwatch.claims.claim import Rational
+from keelwatch.claims.generators.bits import count_bits, numbers_bits, surprises
 from keelwatch.claims.generators.generator import exactly
 from keelwatch.claims.generators.notation import added, listed, polynomial, quotient
 from keelwatch.claims.generators.nullspace import PRIME, Row, independent, relation
@@ -27,7 +28,7 @@ Weights = tuple[tuple[Monomial, int], ...]
 @dataclass(frozen=True)
 class Relation:
     weights: Weights
-    seeds: tuple[Number, ...]
+    seeds: tuple[Rational, ...]
     fitted: int
     bits: int
 
@@ -35,7 +36,7 @@ class Relation:
     def order(self) -> int:
         return order(tuple(monomial for monomial, _ in self.weights))
 
-    def terms(self) -> Iterator[Number]:
+    def terms(self) -> Iterator[Rational]:
         """Ends where the rule would divide by zero, or its terms grow too long."""
         terms = list(self.seeds)
         yield from terms
@@ -52,7 +53,7 @@ class Relation:
             work += (term.numerator.bit_length() + 4 * term.denominator.bit_length()) ** 2
             yield term
 
-    def restarted(self, seeds: Sequence[Number]) -> "Relation":
+    def restarted(self, seeds: Sequence[Rational]) -> "Relation":
         """The same law from other starting values."""
         if self.family == "polynomial":
             # The differences of one order above the degree are zero.
@@ -88,7 +89,7 @@ class Relation:
         return f"a(n) = {quotient(top, bottom)}{start}" + (f", after {listed(self.seeds)}" if self.seeds else "")
 
 
-def fit(shape: Shape, terms: Sequence[Number], residues: Sequence[int]) -> Iterator[Relation]:
+def fit(shape: Shape, terms: Sequence[Rational], residues: Sequence[int]) -> Iterator[Relation]:
     """Rules of this shape that the first terms fix, and that all the others keep modulo the prime."""
 
     def rows(start: int, stop: int) -> Iterator[Row]:

@@ -6,7 +6,8 @@ from functools import partial
 from itertools import cycle, islice
 from operator import eq
 
-from keelwatch.claims.generators.bits import Number, count_bits, numbers_bits, surprises
+from keelwatch.claims.claim import Rational
+from keelwatch.claims.generators.bits import count_bits, numbers_bits, surprises
 from keelwatch.claims.generators.evidence import enough
 from keelwatch.claims.generators.generator import Generator, exactly, shortest
 from keelwatch.claims.generators.notation import listed
@@ -24,7 +25,7 @@ _LOOK_AHEAD = 32
 _MAX_OFFSET = 64
 
 
-def collapse_numbers(terms: Sequence[Number]) -> Generator:
+def collapse_numbers(terms: Sequence[Rational]) -> Generator:
     bits = numbers_bits(terms)
     literal = Generator(
         "numbers",
@@ -56,7 +57,7 @@ def same_law(first: Generator, second: Generator) -> bool:
     )
 
 
-def _single(terms: Sequence[Number], literal: Generator) -> list[Generator]:
+def _single(terms: Sequence[Rational], literal: Generator) -> list[Generator]:
     costs = surprises(terms)
     residues = [residue(term) for term in terms]
     found = list(_periodic(terms, costs, literal))
@@ -83,21 +84,21 @@ def _single(terms: Sequence[Number], literal: Generator) -> list[Generator]:
     return found
 
 
-def _gives(rule: Relation, terms: Sequence[Number]) -> bool:
+def _gives(rule: Relation, terms: Sequence[Rational]) -> bool:
     given = rule.terms()
     if not all(next(given, None) == term for term in terms):
         return False
     return rule.family == "nonlinear recurrence" or len(list(islice(given, _LOOK_AHEAD))) == _LOOK_AHEAD
 
 
-def _restart(rule: Relation, length: int, material: object) -> list[Number]:
+def _restart(rule: Relation, length: int, material: object) -> list[Rational]:
     terms = list(islice(rule.restarted(read_terms(material)).terms(), length))
     if len(terms) < length:
         raise BadInputError(f"from these starting values the rule divides by zero or overflows at n = {len(terms)}")
     return terms
 
 
-def _periodic(terms: Sequence[Number], costs: list[int], literal: Generator) -> Iterator[Generator]:
+def _periodic(terms: Sequence[Rational], costs: list[int], literal: Generator) -> Iterator[Generator]:
     unit = terms[: period(terms)]
     if 1 < len(unit) <= len(terms) // 2:
         yield replace(
@@ -113,7 +114,7 @@ def _periodic(terms: Sequence[Number], costs: list[int], literal: Generator) -> 
         )
 
 
-def _interleaved(terms: Sequence[Number], literal: Generator) -> Iterator[Generator]:
+def _interleaved(terms: Sequence[Rational], literal: Generator) -> Iterator[Generator]:
     for count in range(2, min(_MAX_STRANDS, len(terms) // 4) + 1):
         strands: list[Generator] = []
         held_out: list[int] = []
@@ -136,6 +137,6 @@ def _interleaved(terms: Sequence[Number], literal: Generator) -> Iterator[Genera
             )
 
 
-def _in_turn(strands: list[Generator]) -> Iterator[Number]:
+def _in_turn(strands: list[Generator]) -> Iterator[Rational]:
     for terms in zip(*(strand.items() for strand in strands if strand.items), strict=False):
         yield from terms

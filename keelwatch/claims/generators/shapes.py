@@ -5,7 +5,7 @@ from functools import cache
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
-from keelwatch.claims.generators.bits import Number
+from keelwatch.claims.claim import Rational
 
 MAX_WEIGHTS = 13
 MAX_LAG = 24
@@ -18,8 +18,8 @@ class Monomial(NamedTuple):
     lags: tuple[int, ...] = ()
     alternates: bool = False
 
-    def value(self, n: int, terms: Sequence[Number]) -> Number:
-        value: Number = n**self.power * (-1 if self.alternates and n % 2 else 1)
+    def value(self, n: int, terms: Sequence[Rational]) -> Rational:
+        value: Rational = n**self.power * (-1 if self.alternates and n % 2 else 1)
         for lag in self.lags:
             value *= terms[n - lag]
         return value

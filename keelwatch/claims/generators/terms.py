@@ -7,8 +7,8 @@ from decimal import Decimal
 from fractions import Fraction
 from itertools import islice
 
-from keelwatch.claims.generators.bits import Number
-from keelwatch.claims.generators.generator import MAX_DIGITS, TOO_LONG, shown
+from keelwatch.claims.claim import MAX_DIGITS, Rational
+from keelwatch.claims.generators.generator import TOO_LONG, shown
 from keelwatch.errors import BadInputError
 
 MAX_TERMS = 1_000
@@ -41,7 +41,7 @@ def is_number(value: object) -> bool:
     return isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool)
 
 
-def read_terms(surface: object) -> list[Number]:
+def read_terms(surface: object) -> list[Rational]:
     values = written_terms(surface) if isinstance(surface, str) else surface
     if not isinstance(values, Iterable):
         raise BadInputError("expected numbers, such as 1, 2, 4, 8 or 1/2, 0.25")
@@ -51,7 +51,7 @@ def read_terms(surface: object) -> list[Number]:
     return terms
 
 
-def _exact(value: object, place: int) -> Number:
+def _exact(value: object, place: int) -> Rational:
     too_long = BadInputError(f"term {place} has more than {MAX_DIGITS:,} digits")
     if isinstance(value, numbers.Rational) and not isinstance(value, bool):
         term = Fraction(int(value.numerator), int(value.denominator))
