@@ -1,6 +1,5 @@
 """The commands that look for a rule: `collapse` and `conjecture`. Both run on the plain install."""
 
-import codecs
 import json
 import sys
 from decimal import Decimal
@@ -44,7 +43,15 @@ def collapse(words: tuple[str, ...], file: BinaryIO | None, kind: Kind | None, m
     keelwatch collapse "attack at dawn" "dwwdfn dw gdzq"
     keelwatch collapse --file records.json
     """
-    _report(generators.collapse(_surface(words, file, kind), kind), more, as_json)
+    surface = _surface(words, file, kind)
+    generator = generators.collapse(surface, kind)
+    # Otherwise a column of numbers under a header would be said to have no rule.
+    if not kind and (generator.kind, generator.family) == ("string", "literal") and "\n" in surface:
+        raise BadInputError(
+            "the surface has several lines, and is not numbers alone, JSON or Python code. "
+            "Remove any header, comment or cell that is no number, or give --kind string"
+        )
+    _report(generator, more, as_json)
 
 
 @click.command(context_settings=_NEGATIVES)
@@ -111,7 +118,7 @@ def _read(file: BinaryIO) -> str:
     if len(data) > MAX_BYTES:
         raise BadInputError(f"the surface is over {MAX_BYTES // MIB} MiB")
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise BadInputError(f"the surface is not UTF-8 text, at byte {error.start:,}") from None
     if "\0" in text:

@@ -116,7 +116,7 @@ def _text(file: BinaryIO, limit: int) -> str:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
         if len(data) > limit:
             raise BadInputError(f"{_name(file)}: larger than {limit // limits.MIB} MiB")
-        return data.decode(json.detect_encoding(data))
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise BadInputError(f"{_name(file)}: not UTF-8 text (byte {error.start + 1})") from None
     except (gzip.BadGzipFile, EOFError, zlib.error):

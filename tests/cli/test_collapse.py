@@ -43,7 +43,7 @@ def test_each_kind_of_surface_can_be_typed(arguments, kind):
     assert json.loads(run(collapse, *arguments, "--json"))["kind"] == kind
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("text", ["1\n4\n9\n16\n25", "[0.1, 0.2,\n0.3, 0.4, 0.5]", "día\ndía\ndía"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     (tmp_path / "surface").write_text(text + "\n", encoding, newline="\r\n")
@@ -54,12 +54,14 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     ("given", "cause"),
     [
         (b"", "empty"),
+        ("1\n4\n9".encode("utf-16"), "not UTF-8"),
+        (b"count\n1\n2\n4\n8\n16\n32", "Remove any header"),
         (b"caf\xe9", "not UTF-8 text, at byte 3"),
         (b'{"a": 1}\n{"a": 2}\n{"a"', "line 3"),
         (b"[" * 100_000, "not valid JSON"),
         (b"1" * 9_000_000, "over 8 MiB"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_bad_input_is_refused_with_its_cause(given, cause):
     with pytest.raises(BadInputError, match=cause):

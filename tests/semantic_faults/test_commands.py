@@ -68,12 +68,17 @@ def test_a_bad_row_is_named_by_its_line(line, cause):
 
 def test_an_experiment_prints_a_table_or_json_however_the_file_was_saved():
     text = json.dumps(CALL) + "\r\n"
-    saved = [text.encode(), text.encode("utf-8-sig"), text.encode("utf-16"), gzip.compress(text.encode())]
+    saved = [text.encode(), text.encode("utf-8-sig"), gzip.compress(text.encode())]
     (printed,) = {run("experiment", "--json", "--trials=10", stdin=data).stdout for data in saved}
     rows = {(row["fault"], row["hardening"], row["step"]): row for row in json.loads(printed)["rows"]}
     assert rows["wrong_entity", "H3", 1]["detection"]["rate"] == 1
     table = run("experiment", "--trials=10", "--fault=wrong_entity", stdin=text).stdout
     assert "wrong_entity H3 all 10 1.000 (0.722-1.000) 0.000 (0.000-0.278)" in " ".join(table.split())
+
+
+def test_a_file_that_is_not_utf_8_is_refused_as_such():
+    with pytest.raises(BadInputError, match="not UTF-8"):
+        run("experiment", stdin=json.dumps(CALL).encode("utf-16"))
 
 
 def test_perturb_prints_the_payload_and_the_change_without_control_codes():
