@@ -1,0 +1,50 @@
+"""All that the manual shows and the tests do not run. Each is checked as far as it can be."""
+
+import re
+import shlex
+import subprocess
+import tomllib
+
+from tests.support.data import ROOT
+from tests.support.services import program
+
+DIAGRAMS = {"architecture": " apps: SDK", "ledger": "hash       = "}
+"""How each `text` block begins that is no program's output."""
+
+
+def _succeeds(*command):
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def make(reader, arguments):
+    """CI is itself `make test`, and tests/acceptance/test_install.py runs the demo. The target must exist."""
+    _succeeds("make", "--dry-run", *shlex.split(arguments))
+
+
+def pip_install(reader, extra):
+    """tests/acceptance/test_install.py installs the package. The extra must exist."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert extra is None or extra in project["optional-dependencies"]
+
+
+def compose_up(reader, options):
+    """CI has no Docker engine. Compose must take the file and the options, and the shared server plays the cluster."""
+    compose = (program("docker-compose"), "--env-file", reader.folder / ".env")
+    _succeeds(*compose, "config")
+    _succeeds(*compose, "up", *options.split(), "--help")
+    (reader.folder / ".env").write_text(f"KEELWATCH_API_KEY={reader.key}\n")
+
+
+def benchmark(reader, name, arguments):
+    """One takes minutes, on an idle machine. It must exist, and know the options."""
+    source = (ROOT / "benchmarks" / f"{name}.py").read_text()
+    assert [option for option in re.findall(r"--[\w-]+", arguments) if f'"{option}"' not in source] == []
+
+
+NOT_RUN = {
+    r"make (.+)": make,
+    r'pip install (?:\.|"\.\[(\w+)\]")': pip_install,
+    r"docker compose up(.*)": compose_up,
+    r"(?:\w+=\S+ )*\S*python -m benchmarks\.(\w+)(.*)": benchmark,
+}
