@@ -1,10 +1,12 @@
 """The `keelwatch` command. Exit status 1 means that a check failed, and 2 that the command could not do its work."""
 
+import gc
 import importlib
 import io
 import logging
 import os
 import sys
+import traceback
 
 import click
 
@@ -63,13 +65,13 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         if cmd_name not in PLAIN:
-            _require_server(cmd_name)
+            require_server(cmd_name)
         module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name)
         return command
 
 
-def _require_server(command: str) -> None:
+def require_server(command: str) -> None:
     from importlib.metadata import PackageNotFoundError, version
 
     # These come with the extra, and with nothing else that we require.
@@ -92,6 +94,8 @@ def keelwatch() -> None:
 def main() -> None:
     # The matrices are small, and more threads would only take cores from the other stages.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A batch holds many objects and leaves few cycles. By default they would be searched for every 700 objects.
+    gc.set_threshold(50_000, 20)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Events are in any script, and a terminal's encoding may not be.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -101,6 +105,10 @@ def main() -> None:
     except KeelwatchError as error:
         click.echo(f"keelwatch: {error}", err=True)
         sys.exit(1 if isinstance(error, BrokenLedgerError) else 2)
+    except Exception:
+        # Python's own status would be 1, which from `verify` says that the ledger was tampered with.
+        traceback.print_exc()
+        sys.exit(2)
 
 
 def _log_to_stderr() -> None:

@@ -35,11 +35,13 @@ _LOOKUP_CHARS = 30_000
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EARLIEST, LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2299, 12, 31, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_FIRST_MICROS, _LAST_MICROS = ((time - _EPOCH) // _MICROSECOND for time in (EARLIEST, LATEST))
 
 
 def micros(time: datetime) -> int:
     """Held to the range of a DateTime64 column. The sealed record keeps the time as it was given."""
-    return (min(max(time, EARLIEST), LATEST) - _EPOCH) // timedelta(microseconds=1)
+    return min(max((time - _EPOCH) // _MICROSECOND, _FIRST_MICROS), _LAST_MICROS)
 
 
 def text_place(entry: Entry, record: Record) -> Row:

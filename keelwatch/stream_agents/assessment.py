@@ -1,22 +1,22 @@
 """What one event leads to: its score, its certificate, alerts, and tasks for the judge and the probes."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from keelwatch.claims.certificate import Certificate, certify
+from keelwatch.claims.certificate import Certificate
 from keelwatch.divergence.elasticity import Thresholds
 from keelwatch.divergence.encoders import encoder_for
-from keelwatch.divergence.features import Observation
 from keelwatch.divergence.mistakes import Mistakes
 from keelwatch.divergence.watch import Reading, Signal
 from keelwatch.records.base import Interaction, Record, Text, derive_id
 from keelwatch.records.decisions import JudgeTask, ProbeTask
 from keelwatch.records.findings import Alert, AlertKind, BaselineReady, ClaimCheck, Score, Tier
 from keelwatch.settings import EncoderSettings, JudgeSettings
+from keelwatch.stream_agents.examining import Examined
 from keelwatch.stream_agents.roster import Standing
 from keelwatch.stream_agents.watches import Progress, Watched
 
@@ -27,9 +27,9 @@ _TIERS: tuple[Tier, ...] = ("ok", "l1_warning", "l2_judge", "l3_icm")
 
 
 def assess(
-    event: Interaction, seen: Observation, watched: Watched, standing: Standing, judge: JudgeSettings | None
+    event: Interaction, examined: Examined, watched: Watched, standing: Standing, judge: JudgeSettings | None
 ) -> Iterator[Record]:
-    progress = watched.progress
+    progress, (seen, certificate) = watched.progress, examined
     if progress.setbacks != standing.status.setbacks:
         progress.setbacks, progress.clean_events = standing.status.setbacks, 0
     progress.used_tools |= bool(event.tools)
@@ -39,7 +39,7 @@ def assess(
     if reading.score is None and seen.row is not None:
         # Among an agent's very first events nothing can stand out yet. The score is marked provisional.
         reading = replace(reading, score=0.0)
-    tier, certificate = tier_of(reading, thresholds), _certificate(event)
+    tier = tier_of(reading, thresholds)
     if certificate and certificate["counts"]["refuted"] and tier != "l3_icm":
         tier = "l2_judge"
     template = standing.profile.template.reference_text
@@ -82,18 +82,13 @@ def baseline_ready(cause: Record, standing: Standing) -> Iterator[Record]:
     yield ProbeTask.caused_by(cause, variant="baseline", trigger="baseline")
 
 
-def usual_mistakes(events: list[Interaction]) -> Mistakes:
+def usual_mistakes(certificates: Iterable[Certificate]) -> Mistakes:
     """Of a baseline that an operator accepted."""
     mistakes = Mistakes()
-    for certificate in filter(None, map(_certificate, events)):
+    for certificate in certificates:
         if (counts := certificate["counts"])["verified"] or counts["refuted"]:
             mistakes.learn(wrong=counts["refuted"] > 0)
     return mistakes
-
-
-def _certificate(event: Interaction) -> Certificate | None:
-    certificate = certify(event.text.response) if event.text else None
-    return certificate if certificate and certificate["claims"] else None
 
 
 def _claims(event: Interaction, certificate: Certificate, watched: Watched, standing: Standing) -> Iterator[Record]:

@@ -4,10 +4,10 @@ import functools
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from typing import TypeGuard
 
 from keelwatch.divergence.encoders import encoder_for
-from keelwatch.divergence.features import Observation, Turn, observe
+from keelwatch.divergence.features import Observation, Turn
 from keelwatch.divergence.pool import Sample
 from keelwatch.divergence.watch import Watch
 from keelwatch.errors import ConfigError
@@ -18,6 +18,8 @@ from keelwatch.records.upkeep import Erasure
 from keelwatch.settings import EncoderSettings
 from keelwatch.stream_agents import recovery
 from keelwatch.stream_agents.assessment import ALERT_OF, assess, baseline_ready, usual_mistakes
+from keelwatch.stream_agents.examiner import Examiner
+from keelwatch.stream_agents.examining import Examined, Exhibit, examine
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.pools import Pools
@@ -51,6 +53,7 @@ class Scorer(Stage):
         self._store = store
         self._heads, self._roster, self._watches = Heads(store), Roster(store), Watches(store)
         self._pools, self._pulses = Pools(store), Pulses(store)
+        self._examiner = Examiner()
 
     def process(self, batch: Sequence[Message]) -> Outcome:
         copies = self._copies(batch)
@@ -69,11 +72,15 @@ class Scorer(Stage):
         self._pulses.note(r for _, r in work if isinstance(r, Interaction) and r.purpose == "live")
         return Outcome(records, save=lambda: self._watches.save(taken))
 
+    def close(self) -> None:
+        self._examiner.close()
+
     def _advance(
         self, work: recovery.Work, taken: dict[Agent, Watched], standings: dict[Agent, Standing], *, pool: bool = True
     ) -> list[Record]:
         records: list[Record] = []
-        for (message, record), observation in zip(work, self._observe([r for _, r in work], taken), strict=True):
+        examined = self._examine([record for _, record in work], taken)
+        for message, record in work:
             watched, standing = taken[record.agent], standings[record.agent]
             progress = watched.progress
             progress.chain, progress.offset = message.chain, message.offset
@@ -81,11 +88,12 @@ class Scorer(Stage):
                 records += self._accept_baseline(record, watched, standing)
             elif isinstance(record, Erasure):
                 self._forget(record, watched)
-            elif observation and isinstance(record, Interaction):
-                records += assess(record, observation, watched, standing, self._store.settings.judge)
+            elif _is_scored(record):
+                seen = next(examined)
+                records += assess(record, seen, watched, standing, self._store.settings.judge)
                 progress.since_snapshot += 1
                 if pool:
-                    records += self._pool(record, observation, watched.watch)
+                    records += self._pool(record, seen.observation, watched.watch)
             if progress.since_snapshot >= SNAPSHOT_EVERY or not isinstance(record, Interaction):
                 records.append(watched.snapshot(record))
             if not isinstance(record, Interaction):
@@ -130,23 +138,21 @@ class Scorer(Stage):
                 return None
         return self._store.ledger.copies({chain: (each[0], each[-1]) for chain, each in offsets.items()})
 
-    def _observe(self, records: Sequence[Record], taken: dict[Agent, Watched]) -> list[Observation | None]:
-        """Each live event's observation, by the encoder that its agent's baseline will have by then."""
+    def _examine(self, records: Sequence[Record], taken: dict[Agent, Watched]) -> Iterator[Examined]:
+        """Each of those that are scored, by the encoder that its agent's baseline will have by then."""
+        usual = self._store.settings.encoder
         encoders = {agent: watched.progress.encoder for agent, watched in taken.items()}
-        groups: dict[EncoderSettings, dict[int, Turn]] = defaultdict(dict)
-        for n, record in enumerate(records):
+        exhibits = []
+        for record in records:
             if isinstance(record, BaselineAccepted):
-                encoders[record.agent] = self._store.settings.encoder
-            elif isinstance(record, Interaction) and record.purpose == "live" and not record.tool_status:
-                groups[encoders[record.agent]][n] = _turn(record)
-        found: dict[int, Observation] = {}
-        for encoder, turns in groups.items():
-            usable = encoder if encoder == self._store.settings.encoder or _still_loads(encoder) else None
-            readable_turns = [turn if usable else replace(turn, response=None) for turn in turns.values()]
-            found |= zip(
-                turns, observe(readable_turns, encoder_for(usable or self._store.settings.encoder)), strict=True
-            )
-        return [found.get(n) for n in range(len(records))]
+                encoders[record.agent] = usual
+            elif _is_scored(record):
+                encoder = encoders[record.agent]
+                if encoder == usual or not _still_loads(encoder):
+                    exhibits.append(Exhibit(_turn(record), usual, comparable=encoder == usual))
+                else:
+                    exhibits.append(Exhibit(_turn(record), encoder))
+        return self._examiner.examine(exhibits)
 
     def _accept_baseline(self, accepted: BaselineAccepted, watched: Watched, standing: Standing) -> Iterator[Record]:
         progress = watched.progress
@@ -157,8 +163,9 @@ class Scorer(Stage):
         progress.erased_before = None
         progress.baseline_id, progress.encoder = accepted.id, self._store.settings.encoder
         chosen = [events[key] for key in keys if key in events]
-        observations = observe([*map(_turn, chosen)], encoder_for(progress.encoder))
-        progress.mistakes = usual_mistakes(chosen)
+        examined = examine([Exhibit(_turn(event), progress.encoder) for event in chosen])
+        progress.mistakes = usual_mistakes(each.certificate for each in examined if each.certificate)
+        observations = (each.observation for each in examined)
         watched.watch = Watch.from_baseline(observations, false_alarm_every=self._watches.false_alarm_every)
         watched.replaced, progress.clean_events = True, 0
         for test, incident in progress.incidents.items():
@@ -179,6 +186,10 @@ class Scorer(Stage):
 
 def _is_new(message: Message, watched: Watched) -> bool:
     return message.chain != watched.progress.chain or message.offset > watched.progress.offset
+
+
+def _is_scored(record: Record) -> TypeGuard[Interaction]:
+    return isinstance(record, Interaction) and record.purpose == "live" and not record.tool_status
 
 
 def _turn(event: Interaction) -> Turn:
