@@ -49,8 +49,9 @@ def settings(agent: str, kernel: Path | None, data: Path | None) -> None:
     words += ["--agent", checked(agent)] if agent != AGENT else []
     for option, path in (("--kernel", kernel), ("--data", data)):
         words += [option, str(path.absolute())] if path else []
-    # Any other status than 0 and 2 lets the call through, as when Keelwatch has been uninstalled.
-    entry = {"type": "command", "command": f"{shlex.join(words)} || exit 2", "timeout": 3 * DEADLINE}
+    # Before 2.1.295 Claude Code has no onFailure, and any status but 2 lets the call through, as after an uninstall.
+    command = f"{shlex.join(words)} || exit 2"
+    entry = {"type": "command", "command": command, "timeout": 3 * DEADLINE, "onFailure": "block"}
     click.echo(json.dumps({"hooks": {"PreToolUse": [{"matcher": "*", "hooks": [entry]}]}}, indent=2))
 
 
@@ -65,9 +66,9 @@ def deliver(data: Path | None) -> None:
     with contextlib.ExitStack() as opened:
         folders = [*local_folders(None), folder_for(None, url, key)]
         if not url:
-            from keelwatch.cli import _require_server
+            from keelwatch.cli import require_server
 
-            _require_server("hook deliver without KEELWATCH_URL")
+            require_server("hook deliver without KEELWATCH_URL")
             from keelwatch.cli.connect import Target, settle
             from keelwatch.settings import load_settings
 

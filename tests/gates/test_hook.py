@@ -101,6 +101,7 @@ def test_the_printed_settings_run_the_hook_with_its_kernel(tmp_path):
     ((entry,),) = (group["hooks"] for group in printed["hooks"]["PreToolUse"])
     done = subprocess.run(entry["command"], shell=True, input=message("touch x"), capture_output=True, check=True)
     assert "may only read" in reason(json.loads(done.stdout))
+    assert entry["onFailure"] == "block"
 
 
 def test_a_courier_takes_the_calls_to_a_named_server_and_brings_back_a_quarantine(
