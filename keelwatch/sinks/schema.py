@@ -1,6 +1,7 @@
-"""Brings the database up to date with the numbered files in migrations/."""
+"""Brings the database up to date with the numbered files in migrations/, and holds its views to them."""
 
 import math
+import re
 from importlib.resources import files
 
 from keelwatch.errors import ConfigError
@@ -13,6 +14,7 @@ _DURABLE = (
     "cleanup_delay_period = 1, max_cleanup_delay_period = 2, cleanup_delay_period_random_add = 0, "
     "max_suspicious_broken_parts_bytes = 1099511627776"
 )
+_VIEW = re.compile(r"^CREATE (?:VIEW IF NOT EXISTS|OR REPLACE VIEW) (\w+) AS\s(.*?);$", re.MULTILINE | re.DOTALL)
 
 
 def migrations() -> dict[int, str]:
@@ -36,3 +38,33 @@ def migrate(clickhouse: ClickHouse, *, up_to: float = math.inf) -> list[int]:
                 clickhouse.command(statement)
         clickhouse.insert("migrations", ["number"], [(number,)])
     return due
+
+
+def changed_view(clickhouse: ClickHouse) -> str | None:
+    """The first view that is gone, or is not what the migrations made. Those after it may read from it."""
+    sql = "SELECT name, as_select FROM system.tables WHERE database = currentDatabase() AND engine = 'View'"
+    stored: dict[str, str] = dict(clickhouse.rows(sql))
+    qualified = re.compile(rf"\b(FROM|JOIN) `?{clickhouse.database}`?\.")
+
+    def spelling(query: str) -> object:
+        return clickhouse.rows("SELECT formatQuerySingleLine({query:String})", query=query)[0][0]
+
+    def columns(source: str) -> object:
+        return [row[:2] for row in clickhouse.rows(f"DESCRIBE {source}")]
+
+    # A view casts to the types that it was declared with, so the same query can give other values.
+    changed = (
+        name
+        for name, query in _views().items()
+        if qualified.sub(r"\1 ", stored.get(name, "")) != spelling(query) or columns(name) != columns(f"({query})")
+    )
+    return next(changed, None)
+
+
+def restore_views(clickhouse: ClickHouse) -> None:
+    for name, query in _views().items():
+        clickhouse.command(f"CREATE OR REPLACE VIEW {name} AS {query}")
+
+
+def _views() -> dict[str, str]:
+    return {name: query for migration in migrations().values() for name, query in _VIEW.findall(migration)}

@@ -16,6 +16,7 @@ from keelwatch.records.wire import decode_header
 from keelwatch.sinks.agreement import last_rows
 from keelwatch.sinks.audit import Audit, Auditor, Rows, chain_rows
 from keelwatch.sinks.conversations import events_of
+from keelwatch.sinks.schema import changed_view
 from keelwatch.sinks.tables import EventKey
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import READS, is_past
@@ -42,6 +43,8 @@ def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> I
     heads = [head.checkpoint(chain) for chain, head in Heads(store).get().items()]
     verified, auditor = Heads(store, "verified"), Auditor(store.clickhouse, store.keys)
     starts = verified.get() if resume and not kept else {}
+    if not starts and (view := changed_view(store.clickhouse)):
+        problems.append(f"the view {view} was redefined or dropped; `keelwatch rebuild` puts it back")
     for progress in auditor.run([*own.values(), *heads, *map(Checkpoint.parse, kept)], starts, written):
         if progress.done:
             progress.problems += problems

@@ -4,6 +4,7 @@ import pytest
 
 from keelwatch.errors import BrokenLedgerError
 from keelwatch.provenance.chain import Entry, Head, link
+from keelwatch.sinks.schema import restore_views
 from keelwatch.stream_agents import evidence
 from keelwatch.stream_agents.signing import Checkpoints
 from tests.support.stores import stepped
@@ -107,6 +108,25 @@ def test_an_edit_of_any_column_names_the_entry(pipeline, change):
 def test_tampering_is_named(pipeline, statements, named):
     run(pipeline, *statements)
     assert named in pipeline.problems()[0]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "CREATE OR REPLACE VIEW scores AS {query}",
+        "CREATE OR REPLACE VIEW scores ({columns}) AS {same}",
+        "DROP VIEW scores",
+    ],
+)
+def test_a_redefined_view_is_named_until_it_is_put_back(pipeline, statement):
+    same = pipeline.value("SELECT as_select FROM system.tables WHERE database = currentDatabase() AND name = 'scores'")
+    columns = ", ".join(f"{name} {kind}" for name, kind, *_ in pipeline.rows("DESCRIBE scores"))
+    changed = {"query": same.replace("'critical'", "'ok'"), "columns": columns.replace("Float64", "UInt8")}
+    run(pipeline, statement.format(same=same, **changed))
+    (problem,) = pipeline.problems()
+    assert "the view scores was redefined" in problem
+    restore_views(pipeline.store.clickhouse)
+    assert pipeline.problems() == []
 
 
 def test_a_history_rewritten_with_the_hmac_key_fails_its_checkpoint(pipeline):

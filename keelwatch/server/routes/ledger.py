@@ -18,6 +18,7 @@ from keelwatch.records.upkeep import KeyRotation
 from keelwatch.server.context import Admin, Body, Reader, Serving
 from keelwatch.server.routes.agents import Reason
 from keelwatch.sinks.erasure import Scope
+from keelwatch.sinks.schema import restore_views
 from keelwatch.stream_agents import erasing, evidence
 from keelwatch.stream_agents.embedded.backup import back_up
 from keelwatch.stream_agents.rebuild import rebuild
@@ -122,7 +123,7 @@ def post_erase(body: Erase, caller: Admin, services: Serving) -> dict[str, int]:
         return {
             "events": erasing.erase(services.pipeline, tenant, body.agent_id, body.scope, body.value, **who_and_why)
         }
-    if body.older_than_days is None or body.scope or body.agent_id:
+    if body.older_than_days is None or body.scope or body.value or body.agent_id:
         raise BadInputError("give a scope with its value, or else an age, which covers every agent")
     before = datetime.now(UTC) - timedelta(days=body.older_than_days)
     return {"agents": erasing.erase_before(services.pipeline, tenant, before, **who_and_why)}
@@ -130,7 +131,8 @@ def post_erase(body: Erase, caller: Admin, services: Serving) -> dict[str, int]:
 
 @router.post("/rebuild")
 def post_rebuild(_: Admin, services: Serving) -> dict[str, int]:
-    """Replaces the live state with what the ledger says."""
+    """Replaces the live state with what the ledger says, and the views with those of this release."""
+    restore_views(services.store.clickhouse)
     return {"agents": rebuild(services.store)}
 
 
