@@ -8,6 +8,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar, get_args
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
@@ -27,6 +28,7 @@ T = TypeVar("T")
 DEADLINE = 20.0
 # On a topic that we did not make, a producer may set any timestamp.
 _LATEST_MILLIS = 10**13
+_SHORTEST_SEGMENT_MILLIS = 600_000
 
 
 class KafkaLog:
@@ -156,10 +158,13 @@ class KafkaLog:
 
     async def _create(self, names: set[str]) -> None:
         settings = self._settings
+        retention = round(settings.retention_hours * 3_600_000)
         configs = {
             "cleanup.policy": "delete",
             "max.message.bytes": str(limits.MESSAGE_BYTES),
-            "retention.ms": str(round(settings.retention_hours * 3_600_000)),
+            "retention.ms": str(retention),
+            # Kafka drops only whole segments, and by default one takes messages, erased text too, for a week.
+            "segment.ms": str(max(retention // 10, _SHORTEST_SEGMENT_MILLIS)),
             # Retention must not follow an app's clock.
             "message.timestamp.type": "LogAppendTime",
             "min.insync.replicas": str(settings.replication // 2 + 1),
@@ -191,8 +196,12 @@ class KafkaLog:
         """For each chain, the stage's committed offset and the oldest offset in the log."""
         chains = await self._chains_of(topic)
         oldest = await self._reader.beginning_offsets([*chains])
-        committed = await self._admin.list_consumer_group_offsets(self.group(stage), partitions=[*chains])
-        return {chain: (max(committed[p].offset, 0) if p in committed else 0, oldest[p]) for p, chain in chains.items()}
+        commits = partial(self._admin.list_consumer_group_offsets, self.group(stage), partitions=[*chains])
+        # A coordinator that is loading or has moved lists no partition, and aiokafka overlooks its error. To take
+        # that for a group with no commits would report all that has expired as a gap.
+        while chains.keys() - (committed := await commits()).keys():
+            await asyncio.sleep(0.2)
+        return {chain: (max(committed[p].offset, 0), oldest[p]) for p, chain in chains.items()}
 
     async def _append(self, messages: Sequence[tuple[str, int, bytes]]) -> None:
         async with self._appending:
