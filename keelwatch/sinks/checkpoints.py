@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import httpx2
 from filelock import FileLock, Timeout
 
 from keelwatch.errors import UnavailableError
 from keelwatch.provenance.keys import sync_folder
+from keelwatch.sinks.notifiers.base import UndeliveredError, new_client, request
 
 _SUFFIX = ".checkpoint"
+_TIMEOUT = 5.0
 
 
 class CheckpointFolder:
@@ -61,10 +62,9 @@ class CheckpointFolder:
 
 
 def post_checkpoint(url: str, note: str) -> None:
-    """The URL may hold a secret, so no error quotes it."""
+    headers = {"Content-Type": "text/plain; charset=utf-8"}
     try:
-        response = httpx2.post(url, content=note.encode(), headers={"Content-Type": "text/plain; charset=utf-8"})
-    except (httpx2.RequestError, httpx2.InvalidURL) as error:
-        raise UnavailableError(f"the checkpoint webhook did not answer ({type(error).__name__})") from None
-    if not response.is_success:
-        raise UnavailableError(f"the checkpoint webhook answered with status {response.status_code}")
+        with new_client(_TIMEOUT) as client, request(client, "POST", url, content=note.encode(), headers=headers):
+            pass
+    except UndeliveredError as error:
+        raise UnavailableError(f"the checkpoint webhook: {error}") from None

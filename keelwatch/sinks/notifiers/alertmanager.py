@@ -8,7 +8,7 @@ from urllib.parse import quote
 import httpx2
 
 from keelwatch.receivers import Receiver
-from keelwatch.sinks.notifiers.base import Notifier, UndeliveredError
+from keelwatch.sinks.notifiers.base import Notifier, UndeliveredError, request
 from keelwatch.sinks.notifiers.notice import Notice
 
 _LASTS = timedelta(minutes=15)
@@ -43,7 +43,8 @@ class Alertmanager(Notifier):
 
     def _replace_silences(self, notice: Notice) -> None:
         """The new one comes first, so that there is no moment between the two in which to page."""
-        with self._request("GET", self._at("silences"), params={"filter": f'incident="{notice.incident}"'}) as answer:
+        ours = {"filter": f'incident="{notice.incident}"'}
+        with request(self._http, "GET", self._at("silences"), params=ours) as answer:
             answer.read()
         try:
             old = [s["id"] for s in answer.json() if s["createdBy"] == _AUTHOR and s["status"]["state"] != "expired"]
@@ -60,7 +61,7 @@ class Alertmanager(Notifier):
             }
             self._post(self._at("silences"), json=silence)
         for silence_id in old:
-            with self._request("DELETE", self._at(f"silence/{quote(str(silence_id), safe='')}")):
+            with request(self._http, "DELETE", self._at(f"silence/{quote(str(silence_id), safe='')}")):
                 pass
 
     def _at(self, path: str) -> httpx2.URL:

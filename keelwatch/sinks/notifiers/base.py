@@ -27,6 +27,29 @@ class UndeliveredError(UnavailableError):
         self.retry_after = retry_after
 
 
+def new_client(timeout: float) -> httpx2.Client:
+    # A proxy from the environment cannot reach this machine.
+    direct = {f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")}
+    return httpx2.Client(timeout=timeout, mounts=direct)
+
+
+@contextlib.contextmanager
+def request(client: httpx2.Client, method: str, url: httpx2.URL | str, **sent: Any) -> Iterator[httpx2.Response]:
+    """Only 2xx is success, and no redirect is followed. The body is left unread, since it may quote ours."""
+    token = _notifying.set(True)
+    try:
+        with client.stream(method, url, **sent) as response:
+            if not response.is_success:
+                asked = response.headers.get("retry-after", "")
+                wait = min(float(asked), _LONGEST_ASKED_WAIT) if asked.isdecimal() else 0
+                raise UndeliveredError(f"it answered with status {response.status_code}", wait)
+            yield response
+    except (httpx2.RequestError, httpx2.InvalidURL) as error:
+        raise UndeliveredError(f"it did not answer ({type(error).__name__})") from None
+    finally:
+        _notifying.reset(token)
+
+
 class Notifier:
     default_url: ClassVar[str] = ""
     pause: ClassVar[float] = 0
@@ -44,11 +67,7 @@ class Notifier:
             raise self._wrong("url must be an http:// or https:// URL") from None
         if not (self._secret.isascii() and self._secret.isprintable()):
             raise self._wrong("secret must be printable ASCII")
-        self._http = httpx2.Client(
-            timeout=receiver.timeout,
-            # A proxy from the environment cannot reach this machine.
-            mounts={f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")},
-        )
+        self._http = new_client(receiver.timeout)
 
     def send(self, notice: Notice, before: Notice | None) -> None:
         """`before` is the last notice of this incident that the receiver is known to have taken."""
@@ -60,25 +79,9 @@ class Notifier:
     def close(self) -> None:
         self._http.close()
 
-    def _post(self, url: httpx2.URL, **request: Any) -> None:
-        with self._request("POST", url, **request):
+    def _post(self, url: httpx2.URL, **sent: Any) -> None:
+        with request(self._http, "POST", url, **sent):
             pass
-
-    @contextlib.contextmanager
-    def _request(self, method: str, url: httpx2.URL, **request: Any) -> Iterator[httpx2.Response]:
-        """Only 2xx is success, and no redirect is followed. The body is left unread, since it may quote ours."""
-        token = _notifying.set(True)
-        try:
-            with self._http.stream(method, url, **request) as response:
-                if not response.is_success:
-                    asked = response.headers.get("retry-after", "")
-                    wait = min(float(asked), _LONGEST_ASKED_WAIT) if asked.isdecimal() else 0
-                    raise UndeliveredError(f"it answered with status {response.status_code}", wait)
-                yield response
-        except (httpx2.RequestError, httpx2.InvalidURL) as error:
-            raise UndeliveredError(f"it did not answer ({type(error).__name__})") from None
-        finally:
-            _notifying.reset(token)
 
     def _wrong(self, cause: str) -> ConfigError:
         return ConfigError(f"in the receiver {self._name!r}: {cause}")
