@@ -95,13 +95,15 @@ def remove_erased(clickhouse: ClickHouse) -> bool:
             deletions += [(table, old, some) for some in in_chunks(agents)]
     if clickhouse.rows(f"SELECT 1 {_ERASURES} LIMIT 1"):
         deletions.append(("call_terms", f"call NOT IN (SELECT call FROM `{clickhouse.database}`.call_rows)", None))
-    # Each erasure leaves a snapshot without what it erased, so every earlier one has to go.
-    latest = clickhouse.rows(
-        "SELECT tenant, agent_id, argMax(id, (received, seq)) FROM snapshots WHERE (tenant, agent_id) IN "
-        "(SELECT tenant, agent_id FROM finding_rows WHERE kind = 'erasure') GROUP BY ALL HAVING uniqExact(id) > 1"
+    # Each erasure leaves a snapshot without what it erased, so every earlier one has to go. They are named one by
+    # one, since another may be sealed before the deletion.
+    stale = clickhouse.rows(
+        "SELECT tenant, agent_id, earlier FROM (SELECT tenant, agent_id, groupUniqArray(id) AS ids, "
+        "argMax(id, (received, seq)) AS latest FROM snapshots "
+        f"WHERE (tenant, agent_id) IN (SELECT tenant, agent_id {_ERASURES}) GROUP BY tenant, agent_id) "
+        "ARRAY JOIN ids AS earlier WHERE earlier != latest"
     )
-    stale = f"(tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {KEY_LIST}) AND NOT {KEYS}"
-    deletions += [("snapshots", stale, some) for some in in_chunks(latest)]
+    deletions += [("snapshots", KEYS, some) for some in in_chunks(stale)]
     removed = False
     for table, condition, keys in deletions:
         if clickhouse.rows(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", keys=keys):
