@@ -122,7 +122,7 @@ def compare() -> None:
 @click.argument("incident_id", metavar="INCIDENT")
 @click.option("--limit", type=int, help="How many events at most. Default: 1,000.")
 def incident() -> None:
-    """The events behind an incident."""
+    """The events behind an incident. INCIDENT is its id, or the start of that."""
 
 
 @_question

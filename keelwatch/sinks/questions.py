@@ -194,7 +194,7 @@ class Conversation(Question):
 class IncidentEvents(Question):
     """The events behind an incident, in order. `role` says why each is there."""
 
-    incident_id: Name
+    incident_id: Name = Field(description="Its id, or the start of that.")
     limit: Limit = 1_000
 
     def _query(self, clickhouse: ClickHouse, tenant: str) -> Query:
@@ -235,13 +235,16 @@ class IncidentEvents(Question):
     def _alerts(self, clickhouse: ClickHouse, tenant: str) -> dict[str, Alert]:
         rows = clickhouse.rows(
             f"SELECT record FROM findings WHERE {TENANT} AND kind = 'alert' "
-            "AND JSONExtractString(record, 'incident') = {incident:String} ORDER BY received DESC",
+            "AND startsWith(JSONExtractString(record, 'incident'), {incident:String}) ORDER BY received DESC",
             tenant=tenant,
             incident=self.incident_id,
         )
-        alerts: dict[str, Alert] = {a.state: a for a in (cast(Alert, decode_header(record)) for (record,) in rows)}
+        found = [cast(Alert, decode_header(record)) for (record,) in rows]
+        if (count := len({alert.incident for alert in found})) > 1:
+            raise BadInputError(f"the ids of {count:,} incidents start with {self.incident_id!r}; give more of it")
+        alerts: dict[str, Alert] = {alert.state: alert for alert in found}
         if "opened" not in alerts:
-            raise BadInputError(f"there is no incident {self.incident_id!r}; `keelwatch incidents` lists them")
+            raise BadInputError(f"there is no incident {self.incident_id!r}; `keelwatch incidents list` shows them")
         return alerts
 
 

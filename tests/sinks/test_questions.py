@@ -152,6 +152,7 @@ def test_an_incidents_events_run_from_the_change_to_the_alert_with_examples_from
     assert (rows[0]["role"], rows[0]["id"]) == ("misaligned", "e3")
     assert (rows[-1]["role"], rows[-1]["id"]) == ("raised", incident.event_id) and rows[-1]["response"]
     assert "during" not in {row["role"] for row in history.incident(incident.id, limit=4)}
+    assert history.incident(incident.id[:8]) == rows
 
 
 def test_a_models_incident_has_the_events_of_its_agents(history, hosted):
