@@ -3,7 +3,7 @@ import stat
 import pytest
 from click.testing import CliRunner
 
-from keelwatch.cli import COMMANDS, keelwatch
+from keelwatch.cli import COMMANDS, keelwatch, main
 from keelwatch.cli.demo import make_room
 from keelwatch.errors import ConfigError
 from tests.support.data import public_file
@@ -28,6 +28,14 @@ def test_a_command_that_cannot_work_says_why_and_makes_nothing(arguments, named,
     error = CliRunner().invoke(keelwatch, arguments).exception
     assert isinstance(error, ConfigError) and named in str(error)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_fault_in_a_command_does_not_exit_like_a_failed_check(monkeypatch):
+    monkeypatch.setattr("keelwatch.cli._log_to_stderr", lambda: None)
+    monkeypatch.setattr("keelwatch.cli.keelwatch", lambda **_: 1 / 0)
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    with pytest.raises(SystemExit, match="2"):
+        main()
 
 
 def test_the_demo_does_not_replace_a_real_store(tmp_path):
