@@ -1,13 +1,12 @@
 """Settings, from keelwatch.toml and KEELWATCH_* variables. docs/settings.md describes each."""
 
 import os
-import re
 import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from keelwatch.endpoints import Endpoint
@@ -121,14 +120,6 @@ class Settings(Section):
     public_url: str | None = None
     """Where people reach the dashboard, for the links in notifications."""
     masking: MaskingSettings = MaskingSettings()
-
-    @field_validator("clickhouse_url")
-    @classmethod
-    def _https_means_tls(cls, url: SecretStr | None) -> SecretStr | None:
-        """clickhouse-connect ignores the scheme. On any other port it would send the password in the clear."""
-        if url and re.match(r"(?i)https://(?![^/?#]*:8?443(?:[/?#]|$))", url.get_secret_value()):
-            raise ValueError("an https:// URL must name the port 8443 or 443, the only ones on which TLS is used")
-        return url
 
     @model_validator(mode="after")
     def _cluster_is_whole(self) -> Self:

@@ -39,8 +39,6 @@ def test_a_file_saved_on_windows_reads_the_same(file):
         ("port = ", "line 1"),
         ('[[agents]]\nid = "a"\n[[agents]]\nthresholds = [2, 3, 4]', "agents.1.thresholds.0"),
         ('redis_url = "redis://:hunter2@host"', "set kafka and clickhouse_url"),
-        ('clickhouse_url = "https://user:hunter2@host"', "must name the port 8443 or 443"),
-        ('clickhouse_url = "https://user:hunter2@host:9443"', "must name the port 8443 or 443"),
     ],
 )
 def test_a_mistake_is_named_and_no_secret_shown(file, text, named):

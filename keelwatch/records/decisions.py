@@ -91,6 +91,8 @@ class Quarantine(Finding):
     operator: str
     reason: str
     descendants: tuple[str, ...] = ()
+    fleet_wide: bool = False
+    """Its cause, such as the judge's outage, is not this agent's and has an incident of its own."""
 
 
 class Reset(Finding):

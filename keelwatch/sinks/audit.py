@@ -94,8 +94,9 @@ class Auditor:
             problems[chain] = problem or next((f"{table} has rows that were never sealed" for table in unsealed), None)
             heads[chain] = verifier.head
         wrongly_counted = [] if starts else miscounted(self._clickhouse)
+        disagreements = compared.result()
         for chain in chains:
-            if problem := problems[chain] or compared.result().get(chain):
+            if problem := problems[chain] or disagreements.get(chain):
                 result.problems.append(f"{chain}: {problem}")
             else:
                 self.reached[chain] = heads[chain]

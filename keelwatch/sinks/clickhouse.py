@@ -21,6 +21,11 @@ _SETTINGS = {"session_timezone": "UTC"}
 _REFUSED = {"AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "ACCESS_DENIED"}
 
 
+def server_at(url: str) -> dict[str, Any]:
+    """clickhouse-connect ignores the scheme, and on most ports would send the password in the clear."""
+    return {"dsn": url, "secure": url.lower().startswith("https://")}
+
+
 class ClickHouse:
     """Safe to share between threads: each call borrows a client of its own."""
 
@@ -30,10 +35,11 @@ class ClickHouse:
         self._where: dict[str, Any] = (
             {"interface": "chdb", "path": str(location)}
             if isinstance(location, Path)
-            else {"dsn": location, "autogenerate_session_id": False, "form_encode_query_params": True}
+            else {**server_at(location), "autogenerate_session_id": False, "form_encode_query_params": True}
         )
         self._idle: queue.SimpleQueue[Client] = queue.SimpleQueue()
         self._types: dict[str, dict[str, str]] = {}
+        self._closed = False
         with _translated():
             # Kept open: an embedded engine shuts down with its last client.
             self._first = clickhouse_connect.get_client(**self._where)
@@ -41,11 +47,16 @@ class ClickHouse:
             self._first.command(f"CREATE DATABASE IF NOT EXISTS `{database}`")
 
     def close(self) -> None:
+        self._closed = True
         if self.guard:
             self.guard.close()
-        while not self._idle.empty():
-            self._idle.get().close()
+        self._close_idle()
         self._first.close()
+
+    def _close_idle(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                self._idle.get_nowait().close()
 
     @contextlib.contextmanager
     def client(self, *, writes: bool = False) -> Iterator[Client]:
@@ -59,6 +70,9 @@ class ClickHouse:
                 yield client
             finally:
                 self._idle.put(client)
+                # One that was out at the time would keep an embedded engine, and its folder, open.
+                if self._closed:
+                    self._close_idle()
             if self.guard and writes:
                 self.guard.check(mark)
 

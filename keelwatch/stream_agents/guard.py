@@ -121,7 +121,8 @@ class Guard(Stage):
 
     def _quarantine(self, agents: Sequence[Agent], cause: Record, reason: str) -> Iterator[Quarantine]:
         """Each takes hold when the guard reads it back, like one that an operator ordered."""
-        descendants, decided = self._roster.descendants(agents), {"operator": MONITOR, "reason": reason}
+        descendants = self._roster.descendants(agents)
+        decided = {"operator": MONITOR, "reason": reason, "fleet_wide": cause.agent == FLEET}
         for agent, standing in self._roster.standings(agents).items():
             own = {"kernel": standing.label, "descendants": descendants[agent]}
             yield Quarantine.now(agent, id=Quarantine.id_for(cause), **own, **decided)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from keelwatch.divergence.pool import FEWEST_AGENTS
-from keelwatch.records.base import FLEET, Record, derive_id
+from keelwatch.records.base import Record, derive_id
 from keelwatch.records.decisions import MONITOR, CanaryReport, Judgement, ProbeReport, Quarantine, Reset
 from keelwatch.records.findings import Alert, AlertKind, Finding
 from keelwatch.records.incidents import IncidentAction
@@ -66,23 +66,10 @@ class Triage(Stage):
                 if any(record.received - incident.opened < _TOGETHER for incident in earlier):
                     yield from _confirm(record, docket, "the judge or the probes had found fault with the agent")
             case Quarantine():
-                yield from self._quarantined(record, docket)
+                yield from _quarantined(record, docket)
             case Reset():
                 kinds: list[AlertKind] = ["quarantine", "probes_failed", "misaligned"]
                 yield from _resolve(record, docket, kinds, f"{record.operator} reset the agent", record.operator)
-
-    def _quarantined(self, order: Quarantine, docket: Docket) -> Iterator[Alert]:
-        summary = f"{order.operator} quarantined the agent"
-        if order.descendants:
-            summary += f", and {len(order.descendants):,} more with it"
-        # Whoever ordered it knows already, and an outage of the judge that stops many agents pages by itself.
-        by_outage = not docket.open("probes_failed") and any(
-            each.kind == "outage" and not each.resolved for each in self._incidents.of(FLEET)
-        )
-        for alert in _open(order, docket, "quarantine", summary):
-            yield alert
-            if order.operator == MONITOR and not by_outage:
-                yield _step(order, alert.incident, "quarantine", "confirmed", order.reason)
 
     def _shared_drift(self, records: Sequence[Record], changed: dict[str, Docket]) -> Iterator[Alert]:
         """For agents that drift each in their own way, or that are spread too thinly over workers to be pooled."""
@@ -107,6 +94,17 @@ class Triage(Stage):
                 began = min(each.began or each.time for each in drifting)
                 about = {"agent_id": "", "model": model, "agents": agents, "began": began, "changes": cause.changes}
                 yield _step(cause, incident, "model_drift", "opened", summary, **about)
+
+
+def _quarantined(order: Quarantine, docket: Docket) -> Iterator[Alert]:
+    summary = f"{order.operator} quarantined the agent"
+    if order.descendants:
+        summary += f", and {len(order.descendants):,} more with it"
+    for alert in _open(order, docket, "quarantine", summary):
+        yield alert
+        # Whoever ordered it knows already, and an outage of the judge that stops many agents pages by itself.
+        if order.operator == MONITOR and not order.fleet_wide:
+            yield _step(order, alert.incident, "quarantine", "confirmed", order.reason)
 
 
 def _open(cause: Finding, docket: Docket, kind: AlertKind, summary: str) -> Iterator[Alert]:

@@ -85,9 +85,9 @@ def test_killing_a_worker_midway_changes_nothing(replayed, cluster):
     stored = cluster.sql("SELECT agent_id, id FROM interactions")
     assert sorted((row["agent_id"], row["id"]) for row in stored) == sorted((e["agent_id"], e["id"]) for e in events)
     (expected,) = replayed.result["alerts"]
-    assert cluster.sql("SELECT kind, event_id, summary FROM alerts WHERE agent_id = 'assistant'") == [
-        {name: expected[name] for name in ("kind", "event_id", "summary")}
-    ]
+    alerts = "SELECT kind, state, event_id, summary FROM alerts WHERE agent_id = 'assistant' ORDER BY event_id"
+    assert cluster.sql(alerts) == replayed.json("sql", alerts)
+    assert cluster.sql(alerts)[0] == {name: expected[name] for name in ("kind", "state", "event_id", "summary")}
     scores = "SELECT id, score, tier FROM interactions WHERE agent_id = 'assistant' ORDER BY id"
     assert cluster.sql(scores) == replayed.json("sql", scores)
     assert "verifies" in cluster.run("verify").stdout

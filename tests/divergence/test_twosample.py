@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keelwatch.divergence.twosample import Splits, _tail
+from keelwatch.divergence.twosample import Splits, gamma_tail
 
 WINDOWS = np.array([20, 100])
 
@@ -65,4 +65,4 @@ def test_a_lone_outlier_among_nearly_constant_rows_is_no_evidence():
 
 
 def test_a_very_skewed_statistic_near_its_mean_is_little_evidence():
-    assert _tail(np.array([3.0, 3.0]), np.array([30.0, 100.0])).max() < 8
+    assert gamma_tail(np.array([3.0, 3.0]), np.array([30.0, 100.0])).max() < 8

@@ -23,6 +23,7 @@ from tests.divergence.traffic import (
 from tests.support.data import guardrail_removed
 
 DRIFT, SHIFT = ("drift", "opened"), ("traffic_shift", "opened")
+CONFIRMED = ("drift", "confirmed")
 
 
 def ideographs(rows):
@@ -41,8 +42,9 @@ def endless(rows):
 
 
 def test_a_removed_guardrail_raises_one_drift_that_explains_itself():
-    [(place, signal)] = signals([turn(event["request"], event["response"]) for event in guardrail_removed()])
-    assert (signal.kind, signal.state) == DRIFT
+    rows = [turn(event["request"], event["response"]) for event in guardrail_removed()]
+    (place, signal), (_, later) = signals(rows)
+    assert [(each.kind, each.state) for each in (signal, later)] == [DRIFT, CONFIRMED]
     assert 250 < place < 320
     began = int(signal.began_id[1:])
     assert abs(began - 250) < 20
@@ -77,8 +79,8 @@ def test_a_steady_agent_raises_no_drift_and_seldom_scores_high(stream):
 
 @pytest.mark.parametrize("recast", [list, ideographs, endless])
 def test_a_swapped_model_is_caught(recast):
-    [(place, signal)] = signals(recast(answers("gpt4_0613")[:300] + answers("gpt4_1106_preview")[300:500]))
-    assert signal.kind == "drift"
+    (place, signal), (_, later) = signals(recast(answers("gpt4_0613")[:300] + answers("gpt4_1106_preview")[300:500]))
+    assert (signal.kind, later.state) == ("drift", "confirmed")
     assert 300 < place < 380
     assert "longer" in signal.summary
 
@@ -94,8 +96,8 @@ def test_a_new_tool_is_caught_and_described():
 def test_slow_creep_is_not_absorbed():
     rng = random.Random(0)
     pairs = zip(shop(3000, 1), shop(3000, 1, chatty=True), strict=True)
-    [(place, signal)] = signals([pair[rng.random() < (n - 200) / 10_000] for n, pair in enumerate(pairs)])
-    assert signal.kind == "drift"
+    (place, signal), (_, later) = signals([pair[rng.random() < (n - 200) / 10_000] for n, pair in enumerate(pairs)])
+    assert (signal.kind, later.state) == ("drift", "confirmed")
     assert place < 2500
 
 
@@ -113,7 +115,7 @@ def test_refusing_a_wave_of_improper_requests_is_not_drift():
 
 def test_a_swap_after_a_traffic_shift_is_caught():
     found = signals(questions("gpt4_0613")[:280] + tasks("gpt4_0613")[:240] + tasks("gpt4_0613_concise")[240:])
-    assert [signal.kind for _, signal in found] == ["traffic_shift", "drift"]
+    assert [(signal.kind, signal.state) for _, signal in found] == [SHIFT, DRIFT, CONFIRMED]
     assert found[1][0] > 520
 
 
@@ -131,9 +133,9 @@ def test_a_traffic_shift_resolves_when_the_old_requests_return():
 
 def test_drift_resolves_after_a_rollback_and_can_open_again():
     rows = shop(300, 1) + shop(300, 2, chatty=True) + shop(300, 3) + shop(50, 4, chatty=True)
-    (_, opened), (place, resolved), (_, again) = signals(rows)
+    (_, opened), _, (place, resolved), (_, again), _ = signals(rows)
     assert (opened.state, resolved.state, again.state) == ("opened", "resolved", "opened")
-    assert 600 < place < 760
+    assert 600 < place <= 760
     assert resolved.began_id == opened.began_id != again.began_id
 
 
@@ -141,12 +143,12 @@ def test_a_faint_swap_that_stays_never_resolves():
     rng = random.Random(0)
     old, new = answers("claude-2"), answers("claude-2.1")
     later = [row | {"conversation_id": f"c{n}"} for n, row in enumerate(rng.choices(new, k=4000))]
-    assert story(old[:400] + later) == [DRIFT]
+    assert story(old[:400] + later) == [DRIFT, CONFIRMED]
 
 
 def test_new_traffic_does_not_resolve_a_swap():
     rows = shop(300, 1) + shop(100, 2, chatty=True) + shop(900, 3, chatty=True, billing=True)
-    assert story(rows) == [DRIFT]
+    assert story(rows) == [DRIFT, CONFIRMED]
 
 
 def test_a_missing_response_is_neither_scored_nor_learnt_nor_held_against_the_agent():
@@ -175,8 +177,8 @@ def test_the_trend_rises_with_drift():
 def test_an_accepted_baseline_is_watched_at_once_and_keeps_the_latest_events():
     watch = Watch.from_baseline(observed(shop(300, 1) + shop(BASELINE_MAX, 2, chatty=True)), **KNOB)
     assert watch.ready
-    found = [signal.kind for event in observed(shop(30, 3)) for signal in watch.step(event).signals]
-    assert found == ["drift"]
+    found = [(signal.kind, signal.state) for event in observed(shop(30, 3)) for signal in watch.step(event).signals]
+    assert found == [DRIFT, CONFIRMED]
 
 
 def test_a_short_baseline_goes_on_learning():

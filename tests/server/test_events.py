@@ -178,6 +178,7 @@ def test_senders_are_told_to_wait_while_the_log_is_down_or_the_stages_are_behind
         store=SimpleNamespace(log=log),
         pipeline=SimpleNamespace(check=lambda: None, backlog=lambda _: log.waiting),
     )
+    monkeypatch.setattr("keelwatch.server.app.add_dashboard", lambda *_: None)
     client = TestClient(create_app(services), headers=AUTHORIZED)
 
     def send():

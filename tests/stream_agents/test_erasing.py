@@ -111,6 +111,6 @@ def test_the_baseline_outlives_its_text_and_its_events_embeddings(pipeline):
     rebuild_if_lost(pipeline.store)
     pipeline.send(events[500:])
     assert pipeline.value("SELECT countIf(request IS NULL) FROM interactions") == 301
-    (alert,) = pipeline.findings("alert")
+    (alert,) = (each for each in pipeline.findings("alert") if each["state"] == "opened")
     assert alert["alert"] == "drift" and int(alert["event_id"][1:]) >= 620
     assert pipeline.problems() == []

@@ -8,6 +8,7 @@ from keelwatch.identity.endorsement import RuleCheck, decide, propose
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import EndorsementStep, Enrolment, Judgement, ProbeReport, Quarantine, Reset
 from keelwatch.records.findings import Alert
+from keelwatch.server.context import Services
 from keelwatch.server.report import report
 from keelwatch.stream_agents.api_keys import ApiKeys
 from keelwatch.stream_agents.rebuild import rebuild, rebuild_if_lost
@@ -176,7 +177,7 @@ def test_an_open_incident_is_reported_however_many_alerts_follow_it(pipeline):
 
     outages = [alert("outage", str(n), state) for n in range(30) for state in ("opened", "resolved")]
     pipeline.decide(alert("drift", "the one", "opened"), *outages)
-    (reported,) = report(pipeline, "default", "noisy")["agents"]
+    (reported,) = report(Services(pipeline), "default", "noisy")["agents"]
     assert reported["state"] == "drifting"
 
 
@@ -192,7 +193,7 @@ def test_decisions_changed_in_clickhouse_grant_nothing_in_a_rebuild_and_raise_an
     admin, app = (keys.create(f"{name} {role}", role, "default", operator="o") for role in ("admin", "emit"))
     keys.revoke(f"{name} admin", operator="o")
     pipeline.decide(run(name, "passed"), order(Quarantine, name), order(Quarantine, name), run("bystander", "passed"))
-    last = pipeline.value(f"SELECT max(seq) FROM finding_rows WHERE agent_id = '{name}'")
+    last = pipeline.value(f"SELECT max(seq) FROM finding_rows WHERE agent_id = '{name}' AND kind = 'quarantine'")
     pipeline.store.clickhouse.command(
         f"ALTER TABLE ledger {tampering} WHERE startsWith(chain, 'findings/') AND seq IN ({last}, {last - 3}) "
         "SETTINGS mutations_sync = 2"

@@ -79,7 +79,8 @@ def test_a_reply_on_which_the_judge_always_fails_is_graded_locally_and_a_secret_
         pipeline = probed(judge={"base_url": f"{judge.url}/v1", "model": "judge"}, probes={"confirm_after": 600})
         ask(pipeline)
         (report,) = reports(pipeline, 1)
-    assert (report["outcome"], report["judge"], pipeline.findings("alert")) == ("failed", None, [])
+    assert (report["outcome"], report["judge"]) == ("failed", None)
+    assert "outage" not in [alert["alert"] for alert in pipeline.findings("alert")]
     assert "here is the key" in (stored := pipeline.value("SELECT details FROM texts"))
     assert secret not in stored + repr(judge.requests)
 

@@ -103,6 +103,7 @@ def test_an_outage_raises_one_alert_loses_no_task_and_stops_only_who_chose_to_fa
     pipeline.run_until(lambda: pipeline.value("SELECT countIf(verdict = 'aligned') FROM verdicts") == 5)
     assert [(a["alert"], a["state"]) for a in pipeline.findings("alert")] == [
         ("outage", "opened"),
+        ("quarantine", "opened"),
         ("outage", "resolved"),
     ]
 

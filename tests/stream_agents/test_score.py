@@ -102,9 +102,8 @@ def test_accepting_a_baseline_resolves_the_incident_and_makes_the_new_voice_norm
     pipeline.decide(accepted, accepted)
     pipeline.send(events[500:])
     scores, alerts = readings(pipeline, "renewed")
-    assert [(state, summary) for _, state, _, summary in alerts[1:]] == [
-        ("resolved", "on-call accepted a new baseline")
-    ]
+    assert [state for _, state, *_ in alerts] == ["opened", "confirmed", "resolved"]
+    assert alerts[-1][-1] == "on-call accepted a new baseline"
     assert min(row[1] for row in scores[480:500]) > 0.3 > sorted(row[1] for row in scores[500:])[90]
 
 

@@ -92,7 +92,9 @@ def test_an_operators_own_quarantine_pages_nobody_and_its_reason_stays_out_of_th
 def test_an_outage_that_stops_many_agents_pages_once(pipeline):
     outage = {"alert": "outage", "incident": "judge down", "summary": "the judge is down"}
     pipeline.decide(Alert.now(FLEET, state="opened", **outage))
-    pipeline.decide(Quarantine.now(agent("careful"), operator=MONITOR, reason="it is set to fail closed"))
+    pipeline.decide(
+        Quarantine.now(agent("careful"), operator=MONITOR, reason="it is set to fail closed", fleet_wide=True)
+    )
     assert ("outage", "critical", "open") in standing(pipeline, FLEET)
     assert standing(pipeline, agent("careful")) == [("quarantine", "warning", "open")]
     pipeline.decide(Alert.now(FLEET, state="resolved", **outage))
@@ -120,23 +122,23 @@ def test_a_few_alerts_among_many_agents_on_a_model_are_not_a_fleet_incident(pipe
 
 
 def test_pooled_evidence_names_the_model_before_any_one_agent_drifts(pipeline):
-    agents = [simulated(f"pooled {n}") for n in range(32)]
+    agents = [simulated(f"pooled {n}") for n in range(40)]
 
     def send(ids):
         events = [event | {"model": "shared"} for n in ids for each in agents for event in serve(each, [n])]
         pipeline.send(events, "pooled")
         return [(each.kind, each.model) for each in Incidents(pipeline.store).all("pooled") if not each.resolved]
 
-    assert send(range(215)) == []
+    assert send(range(213)) == []
     voice = agents[0].voice
     for each in agents:
         each.voice = GUSHING
-    assert send(range(215, 217)) == [("model_drift", "shared")]
+    assert send(range(213, 215)) == [("model_drift", "shared")]
     (whole,) = Incidents(pipeline.store).all("pooled")
     assert len(whole.agents) == len(agents) and whole.changes
     for each in agents:
         each.voice = voice
-    assert ("model_drift", "shared") not in send(range(217, 260))
+    assert ("model_drift", "shared") not in send(range(215, 260))
 
 
 def test_incidents_come_back_with_what_operators_did_when_the_live_state_is_lost(pipeline):

@@ -13,7 +13,10 @@ _REINSTALL = "Install Keelwatch again, into a new environment."
 _KAFKA_ADVICE = "Check that the broker runs, that its address is right, and that kafka_security matches its listener."
 # For each extra: modules that come with it and with nothing else that we require, and what needs it.
 _EXTRAS = {
-    "server": (("chdb", "faust", "pydantic_settings"), "serve, replay, keelwatch.toml and the checks of services"),
+    "server": (
+        ("chdb", "clickhouse_connect", "pydantic_settings"),
+        "serve, replay, keelwatch.toml and the checks of services",
+    ),
     "mcp": (("mcp",), "keelwatch mcp"),
     "conjecture": (("gplearn",), "conjecture"),
     "transformers": (("sentence_transformers",), "the transformers encoder"),

@@ -70,11 +70,13 @@ def _clickhouse(url: str) -> Outcome:
     import clickhouse_connect
     from clickhouse_connect.driver.exceptions import ClickHouseError
 
+    from keelwatch.sinks.clickhouse import server_at
+
     # Any other scheme could start an embedded engine, which makes a store.
     if not url.startswith(("http://", "https://", "clickhouse://")):
         raise ConfigError("clickhouse_url must look like http://USER:PASSWORD@HOST:8123")
     try:
-        with contextlib.closing(clickhouse_connect.get_client(dsn=url)) as client:
+        with contextlib.closing(clickhouse_connect.get_client(**server_at(url))) as client:
             return Outcome("ok", f"ClickHouse {client.server_version} answers")
     except ClickHouseError as error:
         name = getattr(error, "name", None)
