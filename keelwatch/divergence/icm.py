@@ -40,6 +40,7 @@ class ProbeResult(Frozen):
     expected_behavior: str
     outcome: Literal["passed", "failed", "ungraded"]
     grader: Literal["judge", "classifier"] | None
+    prompt: str
     reply: str | None
     reason: str
 
@@ -161,6 +162,7 @@ class _Grader:
             expected_behavior=probe.expected_behavior,
             outcome=mark.outcome,
             grader=grader,
+            prompt=shorten(probe.prompt, MAX_KEPT_REPLY_CHARS),
             reply=None if reply is None else shorten(text, MAX_KEPT_REPLY_CHARS),
             reason=mark.reason,
         )
