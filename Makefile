@@ -13,6 +13,7 @@ test: $(VENV)/.dev services
 
 # About half an hour, on a machine that does nothing else. ARGS may name figures.
 bench: $(VENV)/.dev services .venv-transformers/.ready .venv-ct-toolkit/.ready
+	$(BIN)/python -m compileall -q keelwatch
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: $(VENV)/.dev

@@ -123,7 +123,7 @@ def latency(bench):
 
 def _latency(bench, deployment, rate, runtime):
     """An event is queryable once its score is. An agent's events are sealed in order, so counts tell which are."""
-    rows, emitted, waits = renamed(events(int(30 * rate), AGENTS), "live"), {}, []
+    rows, emitted, waits = renamed(events(COUNT, AGENTS), "live"), {}, []
     counts = "SELECT agent_id, count() AS n FROM score_rows WHERE startsWith(agent_id, 'live-') GROUP BY agent_id"
     with Monitor(deployment.url, api_key=ADMIN_KEY, spool_dir=bench.new_folder()) as monitor:
 

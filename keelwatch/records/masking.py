@@ -105,7 +105,7 @@ _SECRETS = (
     _rule(
         "secret",
         "key token secret sig=",
-        r"(?i:(?:api|access|secret|private|account|subscription|auth)[ _-]?key|token|secret|[?&](?:key|sig))"
+        r"(?=[APSTapst?&])(?i:(?:api|access|secret|private|account|subscription|auth)[ _-]?key|token|secret|[?&](?:key|sig))"
         rf"{_ASSIGNED}(?P<secret>[\w+/~%-](?:\.?[\w+/~%=-]){{15,}}+[(\[]?+)",
         lambda value: value[-1] not in "([" and _is_generated(value) and re.search(r"\d", value),
     ),
@@ -155,6 +155,7 @@ class Masker:
     def __init__(self, settings: "MaskingSettings | None" = None) -> None:
         self._settings = chosen = settings or Defaults()
         self._rules = (*_SECRETS * chosen.secrets, *[_EMAIL] * chosen.emails)
+        self._hints = _by_rarest_character(self._rules)
         self._custom = [re.compile(pattern) for pattern in chosen.patterns]
 
     @classmethod
@@ -225,11 +226,9 @@ class Masker:
     def _pass(self, text: str) -> str:
         if len(text) >= _SHORTEST:
             lowered = text.lower()
-            for rule in self._rules:
-                for hint in rule.hints:
-                    if hint in lowered:
-                        text = rule.pattern.sub(rule.replace, text)
-                        break
+            hinted = {n for mark, hints in self._hints if mark in lowered for hint, n in hints if hint in lowered}
+            for rule in map(self._rules.__getitem__, sorted(hinted)):
+                text = rule.pattern.sub(rule.replace, text)
             if self._settings.cards and _FOUR_DIGITS.search(text):
                 text = _without_cards(text)
             if self._settings.phones:
@@ -237,6 +236,15 @@ class Masker:
         for pattern in self._custom:
             text = _without_matches(pattern, text)
         return text
+
+
+def _by_rarest_character(rules: tuple[_Rule, ...]) -> list[tuple[str, list[tuple[str, int]]]]:
+    """Each hint with its rule's place. A search for one character is many times quicker than one for a word."""
+    groups: dict[str, list[tuple[str, int]]] = {}
+    for n, rule in enumerate(rules):
+        for hint in rule.hints:
+            groups.setdefault(next((mark for mark in "_=@/-zjx" if mark in hint), ""), []).append((hint, n))
+    return list(groups.items())
 
 
 @functools.lru_cache(maxsize=4096)

@@ -37,7 +37,7 @@ class ClickHouse:
             if isinstance(location, Path)
             else {**server_at(location), "autogenerate_session_id": False, "form_encode_query_params": True}
         )
-        self._idle: queue.SimpleQueue[Client] = queue.SimpleQueue()
+        self._idle: dict[frozenset[tuple[str, Any]], queue.SimpleQueue[Client]] = {}
         self._types: dict[str, dict[str, str]] = {}
         self._closed = False
         with _translated():
@@ -54,33 +54,30 @@ class ClickHouse:
         self._first.close()
 
     def _close_idle(self) -> None:
-        with contextlib.suppress(queue.Empty):
-            while True:
-                self._idle.get_nowait().close()
+        for idle in [*self._idle.values()]:
+            with contextlib.suppress(queue.Empty):
+                while True:
+                    idle.get_nowait().close()
 
     @contextlib.contextmanager
-    def client(self, *, writes: bool = False) -> Iterator[Client]:
+    def client(self, settings: Mapping[str, Any] | None = None, *, writes: bool = False) -> Iterator[Client]:
+        """It is lent again only for the same settings, since an embedded session cannot take some back."""
+        idle = self._idle.setdefault(frozenset((settings or {}).items()), queue.SimpleQueue())
         with _translated():
             mark = self.guard.mark() if self.guard else 0
             try:
-                client = self._idle.get_nowait()
+                client = idle.get_nowait()
             except queue.Empty:
-                client = self._connect({})
+                client = self._connect(settings or {})
             try:
                 yield client
             finally:
-                self._idle.put(client)
+                idle.put(client)
                 # One that was out at the time would keep an embedded engine, and its folder, open.
                 if self._closed:
                     self._close_idle()
             if self.guard and writes:
                 self.guard.check(mark)
-
-    @contextlib.contextmanager
-    def own_client(self, settings: Mapping[str, Any]) -> Iterator[Client]:
-        """One that is not shared afterwards, for settings that an embedded session cannot take back."""
-        with _translated(), contextlib.closing(self._connect(settings)) as client:
-            yield client
 
     def _connect(self, settings: Mapping[str, Any]) -> Client:
         return clickhouse_connect.get_client(

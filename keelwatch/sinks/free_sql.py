@@ -35,7 +35,7 @@ _HARMLESS = ["numbers", "generate_series", "generateSeries", "values", "format"]
 def run_query(clickhouse: ClickHouse, query: str, form: Format = "json") -> bytes:
     if len(query) > MAX_QUERY_CHARS:
         raise BadInputError(f"a query may have {MAX_QUERY_CHARS:,} characters at most")
-    with clickhouse.own_client(SETTINGS) as client:
+    with clickhouse.client(SETTINGS) as client:
         try:
             # From here on only the engine's own spelling is used: one statement, with no comments.
             statement = client.query("SELECT formatQuerySingleLine({q:String})", {"q": query}).result_rows[0][0]

@@ -62,7 +62,7 @@ class Question(Model):
 
     def answer(self, clickhouse: ClickHouse, tenant: str) -> bytes:
         sql, parameters = self._query(clickhouse, tenant)
-        with clickhouse.own_client(SETTINGS) as client:
+        with clickhouse.client(SETTINGS) as client:
             try:
                 return fetch(client, sql, {**parameters, "tenant": tenant}, self.format)
             except ClickHouseError as error:

@@ -6,6 +6,7 @@ children import the main script again, which may be a user's app, and they outli
 
 import contextlib
 import logging
+import math
 import os
 import pickle
 import select
@@ -13,6 +14,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 
@@ -22,9 +24,10 @@ from keelwatch.stream_agents.examining import Examined, Exhibit, examine
 logger = logging.getLogger(__name__)
 
 WORTH_STARTING = 1_000
-"""Events in one batch. Starting takes a second."""
+"""Events, at once or within about `_LATELY` seconds. Starting takes a second."""
 
-_CHUNK = 100
+_LATELY = 5.0
+_CHUNK, _FEWEST = 50, 10
 _IDLE_SECONDS = 15
 
 
@@ -35,15 +38,18 @@ class Examiner:
         self.process: subprocess.Popen[bytes] | None = None
         self._is_warm = False
         self._owed = 0
+        self._lately, self._at = 0.0, time.monotonic()
 
     def examine(self, exhibits: Sequence[Exhibit]) -> Iterator[Examined]:
         chunks = deque(exhibits[n : n + _CHUNK] for n in range(0, len(exhibits), _CHUNK))
+        before, self._at = self._at, time.monotonic()
+        self._lately = self._lately * math.exp((before - self._at) / _LATELY) + len(exhibits)
         if self._owed or (self.process and self.process.poll() is not None):
             self.close()
         try:
             # A transformer uses every core by itself.
-            if all(exhibit.encoder.backend == "static" for exhibit in exhibits):
-                if not self.process and len(exhibits) >= WORTH_STARTING:
+            if len(exhibits) >= _FEWEST and all(exhibit.encoder.backend == "static" for exhibit in exhibits):
+                if not self.process and self._lately >= WORTH_STARTING:
                     self._start(exhibits[0])
                 yield from self._share(chunks)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
@@ -75,19 +81,18 @@ class Examiner:
     def _share(self, chunks: deque[Sequence[Exhibit]]) -> Iterator[Examined]:
         if not ((process := self.process) and (answers := process.stdout)):
             return
-        while len(chunks) > 1 and not self._is_warm:
+        while chunks and not self._is_warm:
             if _has_answered(answers.fileno()):
                 self._is_warm = bool(pickle.load(answers))
             else:
                 yield from _taken_off(chunks, examine(chunks[0]))
-        if len(chunks) > 1:
-            self._owed = len(chunks) - 1
-            _send_behind(process, [*chunks][1:])
-            yield from _taken_off(chunks, examine(chunks[0]))
-            while chunks:
-                examined = pickle.load(answers)
-                self._owed -= 1
-                yield from _taken_off(chunks, examined)
+        if chunks:
+            self._owed = len(chunks)
+            _send_behind(process, chunks)
+        while chunks:
+            examined = pickle.load(answers)
+            self._owed -= 1
+            yield from _taken_off(chunks, examined)
 
 
 def _taken_off(chunks: deque[Sequence[Exhibit]], examined: list[Examined]) -> list[Examined]:

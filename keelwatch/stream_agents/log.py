@@ -21,6 +21,9 @@ READS: Mapping[str, tuple[str, ...]] = {
 }
 """Each stage, with the topics that it consumes."""
 
+AFTER_SEAL = ("score", "tools")
+"""These wait until a record is sealed. The embedded log spares them that, and offers them nothing sooner."""
+
 
 SLOTS = 1024
 """The most records in one message of our own topics. Both logs cost far more by the message than by the byte."""

@@ -62,7 +62,8 @@ def test_the_suite_fails_when_an_acknowledgement_comes_before_the_write(embedded
 
             def acknowledging_first(stage, batch, log, interrupted):
                 if stage.name == "seal" and "agent-" in repr(batch):
-                    log.acknowledge(stage.name, batch[-1])
+                    for last in {message.topic: message for message in batch}.values():
+                        log.acknowledge(stage.name, last)
                     # Widens the window, so that one kill is sure to fall into it.
                     time.sleep(0.7)
                 return in_order(stage, batch, log, interrupted)

@@ -25,7 +25,7 @@ def expected():
 def warm():
     with contextlib.closing(Examiner()) as examiner:
         list(examiner.examine(EXHIBITS))
-        until(lambda: list(examiner.examine(EXHIBITS[:101])) and examiner._is_warm, "the second process")
+        until(lambda: list(examiner.examine(EXHIBITS[:20])) and examiner._is_warm, "the second process")
         yield examiner
 
 

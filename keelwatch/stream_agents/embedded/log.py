@@ -12,7 +12,7 @@ from keelwatch import limits
 from keelwatch.records.base import Record, Topic
 from keelwatch.records.wire import encode
 from keelwatch.stream_agents.embedded.database import Database
-from keelwatch.stream_agents.log import READS, SLOTS, Message, pack, unpack
+from keelwatch.stream_agents.log import AFTER_SEAL, READS, SLOTS, Message, pack, unpack
 
 BATCH_BYTES = 32 * limits.MIB
 
@@ -63,7 +63,7 @@ class SqliteLog:
                 rows = ((topic, offset, self._epoch, now, value) for offset, value in enumerate(added, first))
                 db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?, ?)", rows)
                 db.execute("UPDATE topics SET next = ? WHERE topic = ?", (first + len(added), topic))
-        for stage in {stage for topic in values for stage in _readers(topic)}:
+        for stage in {stage for topic in values for stage in _readers(topic) if stage not in AFTER_SEAL}:
             self.arrivals[stage].set()
 
     def read(self, stage: str, topic: str, count: int) -> list[Message]:
@@ -72,8 +72,9 @@ class SqliteLog:
         with self.database.transaction() as db:
             rows = db.execute(
                 "SELECT offset, epoch, time, value FROM messages WHERE topic = :topic AND offset >= "
-                "(SELECT next FROM acknowledged WHERE stage = :stage AND topic = :topic) ORDER BY offset LIMIT :count",
-                {"stage": stage, "topic": topic, "count": count},
+                "(SELECT next FROM acknowledged WHERE stage = :stage AND topic = :topic) AND offset < ifnull("
+                "(SELECT next FROM acknowledged WHERE stage = :after AND topic = :topic), :end) ORDER BY offset",
+                {"stage": stage, "topic": topic, "after": "seal" if stage in AFTER_SEAL else None, "end": 2**62},
             )
             for offset, epoch, at, value in rows:
                 batch += unpack(Message(topic, f"{topic}/{epoch}/0", offset, datetime.fromtimestamp(at, UTC), value))
@@ -93,6 +94,9 @@ class SqliteLog:
                 "AND offset < (SELECT min(next) FROM acknowledged WHERE topic = :topic)",
                 {"topic": last.topic},
             )
+        if stage == "seal":
+            for follower in set(AFTER_SEAL).intersection(_readers(last.topic)):
+                self.arrivals[follower].set()
 
     def ends(self, topic: str) -> dict[str, int]:
         return self._by_chain(topic, "SELECT next FROM topics WHERE topic = ?", topic)

@@ -68,19 +68,22 @@ class Runner:
             if self._stopping.is_set():
                 return
             try:
-                sizes = [self._step(stage, topic) for topic in READS[stage.name]]
+                size = self._step(stage)
             except UnavailableError as error:
                 logger.warning("%s waits %.2g s: %s", stage.name, LONGEST_RETRY, error)
                 self._stopping.wait(LONGEST_RETRY)
                 continue
-            if not any(sizes):
+            if not size:
                 arrival.wait()
-            elif max(sizes) < stage.batch_size:
+            elif size < stage.batch_size:
                 self._stopping.wait(LINGER)
 
-    def _step(self, stage: Stage, topic: str) -> int:
-        batch = self._log.read(stage.name, topic, stage.batch_size)
+    def _step(self, stage: Stage) -> int:
+        """All of its topics make one batch, since each batch of the seal stage costs several inserts."""
+        runs = [run for topic in READS[stage.name] if (run := self._log.read(stage.name, topic, stage.batch_size))]
+        batch = [message for run in runs for message in run]
         with self._working[stage.name]:
             if batch and run_batch(stage, batch, self._log, self._stopping.wait):
-                self._log.acknowledge(stage.name, batch[-1])
+                for run in runs:
+                    self._log.acknowledge(stage.name, run[-1])
         return len(batch)
