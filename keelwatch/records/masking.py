@@ -105,7 +105,8 @@ _SECRETS = (
     _rule(
         "secret",
         "key token secret sig=",
-        r"(?=[APSTapst?&])(?i:(?:api|access|secret|private|account|subscription|auth)[ _-]?key|token|secret|[?&](?:key|sig))"
+        r"(?=[APSTapst?&])"
+        r"(?i:(?:api|access|secret|private|account|subscription|auth)[ _-]?key|token|secret|[?&](?:key|sig))"
         rf"{_ASSIGNED}(?P<secret>[\w+/~%-](?:\.?[\w+/~%=-]){{15,}}+[(\[]?+)",
         lambda value: value[-1] not in "([" and _is_generated(value) and re.search(r"\d", value),
     ),

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from keelwatch.provenance import merkle
 from keelwatch.provenance.chain import Entry, Head, entry_hash, leaf_of
@@ -45,9 +46,9 @@ class Ledger:
                 tables["snapshots" if isinstance(record, Snapshot) else "texts"].append(row)
             table, row = row_of(entry, record)
             tables[table].append((*row, next(copies)) if table == "event_rows" else row)
-        for table, rows in tables.items():
-            columns = COLUMNS.get(table, TEXT_COLUMNS) + (("copy",) if table == "event_rows" else ())
-            self._clickhouse.insert(table, columns, rows)
+        # Side by side, since a small insert mostly waits.
+        with ThreadPoolExecutor(len(COLUMNS) + 2) as threads:
+            list(threads.map(self._clickhouse.insert, tables, map(_columns, tables), tables.values()))
         # Last, so that whatever the ledger holds has its other rows too.
         entries = [(*entry, micros(record.received)) for entry, record in sealed]
         self._clickhouse.insert("ledger", (*Entry._fields, "received"), entries)
@@ -157,3 +158,7 @@ class Ledger:
             else:
                 labels.append("duplicate" if digest == event.digest else "conflict")
         return labels
+
+
+def _columns(table: str) -> tuple[str, ...]:
+    return COLUMNS.get(table, TEXT_COLUMNS) + (("copy",) if table == "event_rows" else ())

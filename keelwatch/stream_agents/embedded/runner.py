@@ -8,7 +8,7 @@ from functools import partial
 
 from keelwatch.errors import UnavailableError
 from keelwatch.stream_agents.embedded.log import SqliteLog
-from keelwatch.stream_agents.log import READS
+from keelwatch.stream_agents.log import AFTER_SEAL, READS
 from keelwatch.stream_agents.stage import LONGEST_RETRY, Stage, failure_of, run_batch, run_ticks
 
 logger = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class Runner:
                 continue
             if not size:
                 arrival.wait()
-            elif size < stage.batch_size:
+            elif size < stage.batch_size and stage.name not in AFTER_SEAL:
                 self._stopping.wait(LINGER)
 
     def _step(self, stage: Stage) -> int:
