@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -64,8 +64,9 @@ def chain_rows(
 
 
 class Auditor:
-    def __init__(self, clickhouse: ClickHouse, keys: Keys) -> None:
-        self._clickhouse, self._keys = clickhouse, keys
+    def __init__(self, clickhouse: ClickHouse, keys: Keys, *, rest: Callable[[], object] = lambda: None) -> None:
+        """`rest` is called between two chains."""
+        self._clickhouse, self._keys, self._rest = clickhouse, keys, rest
         self.reached: dict[str, Head] = {}
         """The head of each chain that was found sound."""
 
@@ -131,9 +132,11 @@ class Auditor:
     def _compare(self, spans: Mapping[str, tuple[int, int]], compared: Future[dict[str, str]]) -> None:
         problems = {}
         try:
-            for chain, (after, end) in spans.items():
+            for n, (chain, (after, end)) in enumerate(each for each in spans.items() if each[1][0] < each[1][1]):
+                if n:
+                    self._rest()
                 # Asked twice, since text may have been erased just as the first query began.
-                if after < end and disagreement(self._clickhouse, chain, after, end):
+                if disagreement(self._clickhouse, chain, after, end):
                     problems[chain] = disagreement(self._clickhouse, chain, after, end) or ""
             compared.set_result(problems)
         except Exception as error:

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
@@ -54,11 +53,33 @@ class Scorer(Stage):
         self._heads, self._roster, self._watches = Heads(store), Roster(store), Watches(store)
         self._pools, self._pulses = Pools(store), Pulses(store)
         self._examiner = Examiner()
+        self._went_ahead: set[tuple[str, int]] = set()
 
     def process(self, batch: Sequence[Message]) -> Outcome:
-        copies = self._copies(batch)
-        if copies is None:
-            return Outcome(wait=_WAIT_FOR_SEAL)
+        """Only the ledger knows every id that was ever used, so scoring follows sealing."""
+        heads = self._heads.get({message.chain for message in batch})
+        sealed = [m for m in batch if m.chain in heads and m.offset <= heads[m.chain].offset]
+        wait = _WAIT_FOR_SEAL if len(sealed) < len(batch) else 0
+        if wait:
+            # The sealed part goes ahead, once.
+            sealed = [message for message in sealed if (message.chain, message.offset) not in self._went_ahead]
+        if not sealed:
+            return Outcome(wait=wait)
+        records, taken = self._score(sealed)
+
+        def save() -> bool:
+            saved = self._watches.save(taken)
+            self._went_ahead = self._went_ahead | {(m.chain, m.offset) for m in sealed} if saved and wait else set()
+            return saved
+
+        return Outcome(records, save, wait)
+
+    def close(self) -> None:
+        self._examiner.close()
+
+    def _score(self, batch: Sequence[Message]) -> tuple[list[Record], dict[Agent, Watched]]:
+        starts = {message.chain: message.offset for message in reversed(batch)}
+        copies = self._store.ledger.copies({m.chain: (starts[m.chain], m.offset) for m in batch})
         offered = [
             (m, record) for m, record in readable(batch) if (m.chain, m.offset) not in copies and record.agent_id
         ]
@@ -70,10 +91,7 @@ class Scorer(Stage):
         work = [(message, record) for message, record in offered if _is_new(message, taken[record.agent])]
         records = [*_lineage([record for _, record in work], standings), *self._advance(work, taken, standings)]
         self._pulses.note(r for _, r in work if isinstance(r, Interaction) and r.purpose == "live")
-        return Outcome(records, save=lambda: self._watches.save(taken))
-
-    def close(self) -> None:
-        self._examiner.close()
+        return records, taken
 
     def _advance(
         self, work: recovery.Work, taken: dict[Agent, Watched], standings: dict[Agent, Standing], *, pool: bool = True
@@ -123,20 +141,6 @@ class Scorer(Stage):
             )
             progress.erased_before = max(erasure.before, done or erasure.before)
         watched.replaced = True
-
-    def _copies(self, batch: Sequence[Message]) -> set[tuple[str, int]] | None:
-        """The events that do not count, or None until the batch is sealed.
-
-        Only the ledger knows every id that was ever used, so scoring follows sealing.
-        """
-        offsets = defaultdict(list)
-        for message in batch:
-            offsets[message.chain].append(message.offset)
-        heads = self._heads.get(offsets)
-        for chain, (*_, last) in offsets.items():
-            if chain not in heads or heads[chain].offset < last:
-                return None
-        return self._store.ledger.copies({chain: (each[0], each[-1]) for chain, each in offsets.items()})
 
     def _examine(self, records: Sequence[Record], taken: dict[Agent, Watched]) -> Iterator[Examined]:
         """Each of those that are scored, by the encoder that its agent's baseline will have by then."""

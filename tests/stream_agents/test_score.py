@@ -38,6 +38,25 @@ def test_scoring_waits_until_its_events_are_sealed(pipeline):
     assert pipeline.step("seal") and pipeline.step("score")
 
 
+def test_of_a_batch_that_is_partly_sealed_that_part_goes_ahead_once(pipeline):
+    events, stage = traffic("partly", 5), pipeline.stages["score"]
+    pipeline.take(events[:3])
+    pipeline.step("seal")
+    pipeline.take(events[3:])
+    # As Kafka offers it. The embedded log holds back what is not sealed.
+    batch = pipeline.read("score") + pipeline.read("seal")
+
+    def scored():
+        outcome = stage.process(batch)
+        assert outcome.save()
+        return [record.event_id for record in outcome.records], outcome.wait > 0
+
+    assert [scored(), scored()] == [(["e0", "e1", "e2"], True), ([], True)]
+    pipeline.step("seal")
+    assert scored() == (["e3", "e4"], False)
+    pipeline.drain()
+
+
 def test_batching_copies_restarts_and_lost_state_change_no_score_or_alert(pipeline, monkeypatch):
     monkeypatch.setattr(score, "SNAPSHOT_EVERY", 120)
     events = traffic("calm", 400, swap_at=290)
