@@ -30,7 +30,7 @@ from tests.support.deployments import ADMIN_KEY, Deployment, write_events
 from tests.support.stores import stepped
 
 MB = 1024 * 1024
-AGENTS = 11
+AGENTS, ROUNDS = 11, 5
 COUNT = min(map(len, distinct_answers().values())) * AGENTS
 """As many events as there are without an answer coming twice."""
 
@@ -38,7 +38,7 @@ COUNT = min(map(len, distinct_answers().values())) * AGENTS
 class Bench:
     def __init__(self, folder, options):
         self.folder, self.options, self.rows = folder, options, []
-        self._rate = None
+        self.rates = []
 
     def report(self, what, measured, baseline="", target=""):
         self.rows.append((what, measured, baseline, target))
@@ -64,9 +64,8 @@ class Bench:
         run.send_files([path])
         return run.finish()["events"] / (time.perf_counter() - began)
 
-    @property
-    def rate(self):
-        """Of `keelwatch replay` on a new store, less the time that it takes for one event. The median of three."""
+    def replay_rate(self):
+        """Of `keelwatch replay` on a new store, less the time that it takes for one event."""
 
         def seconds(count):
             with self.deployment() as deployment:
@@ -74,8 +73,12 @@ class Bench:
                 assert deployment.json("replay", path)["events"] == count
                 return time.perf_counter() - began
 
-        self._rate = self._rate or statistics.median(COUNT / (seconds(COUNT) - seconds(1)) for _ in range(3))
-        return self._rate
+        return COUNT / (seconds(COUNT) - seconds(1))
+
+    @property
+    def rate(self):
+        self.rates = self.rates or [self.replay_rate() for _ in range(ROUNDS)]
+        return statistics.median(self.rates)
 
     def elsewhere(self, python, module, *arguments):
         """What a baseline prints, which needs an environment of its own. None if that is not there."""
@@ -90,11 +93,16 @@ def renamed(rows, prefix):
 
 
 def embedded(bench):
-    texts = bench.file(list(events(COUNT, AGENTS))[::25])
-    encoded = bench.elsewhere(ROOT / ".venv-transformers/bin/python", "baselines", "encode", texts)
-    baseline = (
-        f"{bench.rate / encoded:.0f} times sentence-transformers' {encoded:.1f}/s" if encoded else "not installed"
-    )
+    """By turns with the baseline, since a shared machine's speed changes by the minute."""
+    texts, bench.rates, encoded = bench.file(list(events(COUNT, AGENTS))[::50]), [], []
+    for _ in range(ROUNDS):
+        bench.rates.append(bench.replay_rate())
+        encoded.append(bench.elsewhere(ROOT / ".venv-transformers/bin/python", "baselines", "encode", texts))
+    baseline = "not installed"
+    if all(encoded):
+        low, *_, high = ratios = sorted(ours / theirs for ours, theirs in zip(bench.rates, encoded, strict=True))
+        times = f"{statistics.median(ratios):.0f} times ({low:.0f} to {high:.0f})"
+        baseline = f"{times} sentence-transformers' {statistics.median(encoded):.1f}/s"
     bench.report("Embedded, from file to sealed", f"{bench.rate:,.0f} events/s", baseline, "60 times")
 
 

@@ -5,7 +5,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from keelwatch.errors import KeelwatchError
 from keelwatch.sinks.checkpoints import post_checkpoint
@@ -72,9 +71,7 @@ class _Verifier:
         whole = began >= self._whole_at
         if self._broken and not whole:
             return
-        # Spread out, since a cluster's many chains in one burst would hold up the stages.
-        rest = partial(self._stopping.wait, min(self._store.settings.verify_every / 60, 1))
-        for audit in verify(self._store, resume=not whole, rest=rest):
+        for audit in verify(self._store, resume=not whole):
             if self._stopping.is_set():
                 return
             self._broken = bool(audit.problems)

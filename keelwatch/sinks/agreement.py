@@ -5,6 +5,7 @@ Their key is drawn for each check, so no row can have been made to match one.
 """
 
 import secrets
+from collections.abc import Mapping
 
 from keelwatch import limits
 from keelwatch.sinks.clickhouse import ClickHouse
@@ -33,7 +34,8 @@ _STORED = {
     **{name: f"toUnixTimestamp64Micro({name})" for name in ("time", "received")},
     "commitment": "lower(hex(SHA256(concat(salt, SHA256(request), SHA256(response), SHA256(details)))))",
 }
-_SPAN = "chain = {chain:String} AND seq >= {first:UInt64} AND seq <= {end:UInt64}"
+_SPAN = "(SPANS)"
+_CHAINS_A_QUERY = 32
 _LEDGER, _TABLE = 1, 2
 _GROUP_BYTES = 128 * limits.MIB
 
@@ -53,14 +55,14 @@ def _fingerprint(table: str, spelling: dict[str, str]) -> str:
 _NUMBER = {table: n for n, table in enumerate(("ledger", *CHECKED))}
 _ROW = {table: f"({_NUMBER[table]}, {_fingerprint(table, _SEALED)})" for table in CHECKED}
 _STORED_ROWS = [
-    f"SELECT seq, {_NUMBER[t]}, {_fingerprint(t, _STORED)}, {_TABLE} FROM {t} WHERE {_SPAN}" for t in CHECKED
+    f"SELECT chain, seq, {_NUMBER[t]}, {_fingerprint(t, _STORED)}, {_TABLE} FROM {t} WHERE {_SPAN}" for t in CHECKED
 ]
 _DISAGREEMENT = f"""
-SELECT seq, place, groupBitOr(side) AS sides FROM (
-    SELECT seq, row.1 AS place, row.2 AS fingerprint,
+SELECT chain, seq, place, groupBitOr(side) AS sides FROM (
+    SELECT chain, seq, row.1 AS place, row.2 AS fingerprint,
         if(place = {_NUMBER["texts"]} AND erased, {_LEDGER | _TABLE}, {_LEDGER}) AS side
     FROM (
-        SELECT seq, (r.tenant, r.agent_id, r.id) IN ({ERASED}) OR received_micros < expired.before AS erased,
+        SELECT chain, seq, (r.tenant, r.agent_id, r.id) IN ({ERASED}) OR received_micros < expired.before AS erased,
             arrayFilter((_, due) -> due, [
                 multiIf(r.kind = 'score', {_ROW["score_rows"]}, r.kind = 'interaction', {_ROW["event_rows"]},
                     {_ROW["finding_rows"]}),
@@ -68,7 +70,7 @@ SELECT seq, place, groupBitOr(side) AS sides FROM (
                 (0, 0)
             ], [true, r.commitment IS NOT NULL AND r.kind != 'snapshot', arrival != received_micros]) AS rows
         FROM (
-            SELECT seq, offset, record, toUnixTimestamp64Micro(received) AS arrival,
+            SELECT chain, seq, offset, record, toUnixTimestamp64Micro(received) AS arrival,
                 JSONExtract(record, 'Tuple({_RECORD})') AS r,
                 {_micros("time")} AS time_micros, {_micros("received")} AS received_micros
             FROM ledger WHERE {_SPAN}
@@ -78,24 +80,34 @@ SELECT seq, place, groupBitOr(side) AS sides FROM (
         ) AS expired ON r.tenant = expired.tenant AND r.agent_id = expired.agent_id
     ) ARRAY JOIN rows AS row
     UNION ALL {" UNION ALL ".join(_STORED_ROWS)}
-) GROUP BY seq, place, fingerprint HAVING sides != {_LEDGER | _TABLE} ORDER BY seq, sides DESC LIMIT 1
+) GROUP BY chain, seq, place, fingerprint HAVING sides != {_LEDGER | _TABLE} ORDER BY seq, sides DESC LIMIT 1 BY chain
 SETTINGS max_bytes_before_external_group_by = {_GROUP_BYTES}, max_bytes_ratio_before_external_group_by = 0,
     max_block_size = 4096
 """
 
 
-def disagreement(clickhouse: ClickHouse, chain: str, after: int, end: int) -> str | None:
-    """The first row of these entries that is wrong or missing."""
-    keys = {"key": secrets.randbits(64), "other_key": secrets.randbits(64)}
-    # From 0 at the start, so that a row placed before the first entry shows too.
-    for seq, place, sides in clickhouse.rows(_DISAGREEMENT, chain=chain, first=after and after + 1, end=end, **keys):
-        table = list(_NUMBER)[place]
-        if table == "ledger":
-            return f"entry {seq} was changed: its time of arrival is wrong"
-        if sides == _TABLE:
-            return f"the row for entry {seq} in {table} is not what was sealed"
-        return f"entry {seq} has lost its row in {table}"
-    return None
+def disagreements(clickhouse: ClickHouse, spans: Mapping[str, tuple[int, int]]) -> dict[str, str]:
+    """For each chain that has one, the first row that is wrong or missing, after one entry and up to another."""
+    due, found = [(chain, after, end) for chain, (after, end) in spans.items() if after < end], {}
+    for start in range(0, len(due), _CHAINS_A_QUERY):
+        asked: dict[str, object] = {"key": secrets.randbits(64), "other_key": secrets.randbits(64)}
+        conditions = []
+        for n, (chain, after, end) in enumerate(due[start : start + _CHAINS_A_QUERY]):
+            asked[f"chain{n}"] = chain
+            # From 0 at the start, so that a row placed before the first entry shows too.
+            conditions.append(f"chain = {{chain{n}:String}} AND seq BETWEEN {after and after + 1:d} AND {end:d}")
+        sql = _DISAGREEMENT.replace(_SPAN, f"({' OR '.join(conditions)})")
+        found |= {chain: _described(*fault) for chain, *fault in clickhouse.rows(sql, **asked)}
+    return found
+
+
+def _described(seq: int, place: int, sides: int) -> str:
+    table = list(_NUMBER)[place]
+    if table == "ledger":
+        return f"entry {seq} was changed: its time of arrival is wrong"
+    if sides == _TABLE:
+        return f"the row for entry {seq} in {table} is not what was sealed"
+    return f"entry {seq} has lost its row in {table}"
 
 
 def miscounted(clickhouse: ClickHouse) -> list[str]:

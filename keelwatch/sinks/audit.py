@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ from keelwatch.provenance.chain import Entry, Head
 from keelwatch.provenance.keys import Keys
 from keelwatch.provenance.notes import Checkpoint
 from keelwatch.provenance.verifier import ChainVerifier
-from keelwatch.sinks.agreement import disagreement, miscounted
+from keelwatch.sinks.agreement import disagreements, miscounted
 from keelwatch.sinks.clickhouse import ClickHouse, Row
 from keelwatch.sinks.ledger import Ledger
 
@@ -64,9 +64,8 @@ def chain_rows(
 
 
 class Auditor:
-    def __init__(self, clickhouse: ClickHouse, keys: Keys, *, rest: Callable[[], object] = lambda: None) -> None:
-        """`rest` is called between two chains."""
-        self._clickhouse, self._keys, self._rest = clickhouse, keys, rest
+    def __init__(self, clickhouse: ClickHouse, keys: Keys) -> None:
+        self._clickhouse, self._keys = clickhouse, keys
         self.reached: dict[str, Head] = {}
         """The head of each chain that was found sound."""
 
@@ -95,9 +94,9 @@ class Auditor:
             problems[chain] = problem or next((f"{table} has rows that were never sealed" for table in unsealed), None)
             heads[chain] = verifier.head
         wrongly_counted = [] if starts else miscounted(self._clickhouse)
-        disagreements = compared.result()
+        differing = compared.result()
         for chain in chains:
-            if problem := problems[chain] or disagreements.get(chain):
+            if problem := problems[chain] or differing.get(chain):
                 result.problems.append(f"{chain}: {problem}")
             else:
                 self.reached[chain] = heads[chain]
@@ -130,15 +129,10 @@ class Auditor:
         return verifier.finish()
 
     def _compare(self, spans: Mapping[str, tuple[int, int]], compared: Future[dict[str, str]]) -> None:
-        problems = {}
         try:
-            for n, (chain, (after, end)) in enumerate(each for each in spans.items() if each[1][0] < each[1][1]):
-                if n:
-                    self._rest()
-                # Asked twice, since text may have been erased just as the first query began.
-                if disagreement(self._clickhouse, chain, after, end):
-                    problems[chain] = disagreement(self._clickhouse, chain, after, end) or ""
-            compared.set_result(problems)
+            # Asked twice, since text may have been erased just as the first query began.
+            doubted = {chain: spans[chain] for chain in disagreements(self._clickhouse, spans)}
+            compared.set_result(disagreements(self._clickhouse, doubted))
         except Exception as error:
             compared.set_exception(error)
 

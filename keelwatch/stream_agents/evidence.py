@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from keelwatch.errors import BadInputError, BrokenLedgerError, UnavailableError
 from keelwatch.provenance import bundles, merkle
@@ -32,9 +32,7 @@ _SIGNER_WITHIN = 10.0
 Place = tuple[str, int, EventKey | None]
 
 
-def verify(
-    store: Store, *, resume: bool = False, kept: Sequence[str] = (), rest: Callable[[], object] = lambda: None
-) -> Iterator[Audit]:
+def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> Iterator[Audit]:
     """Yields its progress, and last the result. `kept` are checkpoints that someone else held on to."""
     if not all(map(store.keys.trust.once_vouched_for, kept)):
         raise BadInputError("a checkpoint that you gave is not signed with a key of this store")
@@ -43,7 +41,7 @@ def verify(
         written, warnings = {}, ["the seal stage is behind, so rows past the end of a chain were not checked"]
     own, problems = Checkpoints(store).kept()
     heads = [head.checkpoint(chain) for chain, head in Heads(store).get().items()]
-    verified, auditor = Heads(store, "verified"), Auditor(store.clickhouse, store.keys, rest=rest)
+    verified, auditor = Heads(store, "verified"), Auditor(store.clickhouse, store.keys)
     starts = verified.get() if resume and not kept else {}
     if not starts and (view := changed_view(store.clickhouse)):
         problems.append(f"the view {view} was redefined or dropped; `keelwatch rebuild` puts it back")
