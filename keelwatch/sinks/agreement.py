@@ -88,7 +88,7 @@ SETTINGS max_bytes_before_external_group_by = {_GROUP_BYTES}, max_bytes_ratio_be
 
 def disagreements(clickhouse: ClickHouse, spans: Mapping[str, tuple[int, int]]) -> dict[str, str]:
     """For each chain that has one, the first row that is wrong or missing, after one entry and up to another."""
-    due, found = [(chain, after, end) for chain, (after, end) in spans.items() if after < end], {}
+    due, found = [(chain, after, end) for chain, (after, end) in spans.items() if after < end], dict[str, str]()
     for start in range(0, len(due), _CHAINS_A_QUERY):
         asked: dict[str, object] = {"key": secrets.randbits(64), "other_key": secrets.randbits(64)}
         conditions = []
