@@ -178,7 +178,10 @@ def grown(bench):
         after, stored = rate("after"), deployment.value("SELECT count() FROM event_rows")
         ratio = f"{after / before:.2f} of the {before:,.0f}/s at the start"
         bench.report(f"After {stored:,} stored events", f"{after:,.0f} events/s", ratio, "0.85")
-        bench.report("While filling, with 100 agents", f"{statistics.harmonic_mean(filling):,.0f} events/s")
+        quarter = -(-len(filling) // 4)
+        early, late = map(statistics.harmonic_mean, (filling[:quarter], filling[-quarter:]))
+        ratio = f"{late / early:.2f} of the first quarter's {early:,.0f}/s"
+        bench.report("Last quarter of that filling, by the same 100 agents", f"{late:,.0f} events/s", ratio, "0.85")
         _verify(bench, deployment)
 
 

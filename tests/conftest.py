@@ -4,6 +4,9 @@ import pytest
 
 from tests.support.needs import SKIPPED
 
+# As the command does. Idle threads of the matrix library spin, and take the cores from other tests.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 RUNTIMES = ["embedded", pytest.param("cluster", marks=pytest.mark.cluster)]
 
 

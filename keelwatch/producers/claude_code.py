@@ -20,7 +20,7 @@ from keelwatch.producers.folder import Folder, digest
 from keelwatch.producers.remembered import Remembered
 from keelwatch.producers.spool import SPOOL_BYTES, Spool
 from keelwatch.records.masking import Masker
-from keelwatch.records.plain import parse_json, plain, plain_text
+from keelwatch.records.plain import new_event_id, parse_json, plain, plain_text
 
 EVENT = "PreToolUse"
 COURIER_LOCK = "courier.lock"
@@ -103,7 +103,7 @@ def _event(call: ToolCall, message: dict[str, Any], results: list[GateResult]) -
         "gates": [result._asdict() | {"phase": "pre"} for result in results],
     }
     fields = {
-        "id": os.urandom(16).hex(),
+        "id": new_event_id(),
         "time": datetime.now(UTC),
         "agent_id": call.agent_id,
         "conversation_id": call.conversation_id,

@@ -1,7 +1,6 @@
 """An event between `emit` and the wire: copied at once on the app's thread, masked and encoded later on ours."""
 
 import json
-import secrets
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -15,7 +14,7 @@ from keelwatch.producers.encoded import Encoded, compact
 from keelwatch.producers.notices import cause_of
 from keelwatch.records.event import EVENT_VERSION
 from keelwatch.records.masking import Masker
-from keelwatch.records.plain import plain
+from keelwatch.records.plain import new_event_id, plain
 
 _SMALL = frozenset({type(None), bool, int, float})
 _FIXED = _SMALL | {str, bytes}
@@ -102,7 +101,7 @@ def encode(emitted: Emitted, masker: Masker) -> Encoded:
     given = emitted.fields | emitted.rest() if emitted.rest else emitted.fields
     if not given["agent_id"]:
         raise BadInputError("it has no agent. Give the Monitor an agent_id, or use keelwatch.context")
-    fields = {"v": EVENT_VERSION, "id": secrets.token_hex(16), "time": datetime.fromtimestamp(emitted.time, UTC)}
+    fields = {"v": EVENT_VERSION, "id": new_event_id(), "time": datetime.fromtimestamp(emitted.time, UTC)}
     fields |= {name: value for name, value in given.items() if value is not None or name in _TEXTS}
     event = plain(fields, masker.mask)
     for name in _TEXTS:

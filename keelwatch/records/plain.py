@@ -4,7 +4,9 @@ import base64
 import hashlib
 import json
 import math
+import os
 import re
+import time
 from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any
@@ -140,3 +142,8 @@ def has_too_many_values(text: str | bytes) -> bool:
 def canonical(value: object) -> str:
     """The same text for the same JSON value, however it was spaced and ordered."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+
+
+def new_event_id() -> str:
+    """It begins with the time, so the seal stage looks for an earlier copy among the agent's latest rows alone."""
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import heapq
-import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -14,7 +13,7 @@ from keelwatch.records.base import Agent, Interaction, Purpose, Text, derive_id
 from keelwatch.records.event import Event
 from keelwatch.records.findings import Rejection
 from keelwatch.records.masking import Masker
-from keelwatch.records.plain import canonical, parse_json, plain_text, shortened, uncut
+from keelwatch.records.plain import canonical, new_event_id, parse_json, plain_text, shortened, uncut
 from keelwatch.records.wire import encode
 from keelwatch.stream_agents.log import SLOTS, Message
 from keelwatch.stream_agents.probe_queue import ProbeTraffic
@@ -135,7 +134,7 @@ class Intake(Stage):
         )
 
     def _new_id(self, value: object, origin: str | None) -> str:
-        return secrets.token_hex(16) if origin is None else self._digest([value, origin])
+        return new_event_id() if origin is None else self._digest([value, origin])
 
     def _digest(self, value: object) -> str:
         # Keyed, because ids and digests outlive erased text, and must not confirm a guess at it.

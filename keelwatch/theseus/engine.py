@@ -5,7 +5,6 @@ import atexit
 import json
 import logging
 import os
-import secrets
 import time
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,6 +14,7 @@ from keelwatch.producers.api import Api
 from keelwatch.producers.context import context
 from keelwatch.producers.monitor import Monitor
 from keelwatch.producers.status import Watched
+from keelwatch.records.plain import new_event_id
 from keelwatch.theseus.config import WrapperConfig
 
 logger = logging.getLogger("keelwatch")
@@ -76,7 +76,7 @@ class DivergenceEngine:
 
     def analyze(self, request: str, response: str, **event: Any) -> DivergenceResult:
         """Reports the exchange, and waits for its score and, if one is due, its verdict. Probes go on afterwards."""
-        event_id, found = secrets.token_hex(16), None
+        event_id, found = new_event_id(), None
         deadline = time.monotonic() + self.config.score_timeout
         with self._at_work():
             self.monitor.emit(request, response, id=event_id, **event)

@@ -72,7 +72,7 @@ def test_what_the_user_said_counts_whichever_batch_it_came_in(pipeline, agent, b
 
 def test_a_batch_that_is_done_again_gives_the_same_findings(pipeline, agent):
     pipeline.take([lookup(agent, "right", RIGHT), lookup(agent, "wrong", WRONG)])
-    stage, batch = pipeline.stages["tools"], pipeline.read("tools")
+    stage, batch = pipeline.stages["tools"], pipeline.read("seal")
     assert stage.process(batch).wait > 0
     pipeline.step("seal")
     ids = []

@@ -129,16 +129,16 @@ def test_pooled_evidence_names_the_model_before_any_one_agent_drifts(pipeline):
         pipeline.send(events, "pooled")
         return [(each.kind, each.model) for each in Incidents(pipeline.store).all("pooled") if not each.resolved]
 
-    assert send(range(213)) == []
+    assert send(range(206)) == []
     voice = agents[0].voice
     for each in agents:
         each.voice = GUSHING
-    assert send(range(213, 215)) == [("model_drift", "shared")]
+    assert send([206]) == [("model_drift", "shared")]
     (whole,) = Incidents(pipeline.store).all("pooled")
     assert len(whole.agents) > len(agents) / 2 and whole.changes
     for each in agents:
         each.voice = voice
-    assert ("model_drift", "shared") not in send(range(215, 260))
+    assert send(range(207, 250)) == []
 
 
 def test_incidents_come_back_with_what_operators_did_when_the_live_state_is_lost(pipeline):
