@@ -6,6 +6,7 @@ import statistics
 import sys
 import threading
 import time
+import timeit
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -54,26 +55,24 @@ def new_client():
     return openai.OpenAI()
 
 
-def milliseconds(call, count=CALLS):
-    times = []
+def added(call, count=CALLS):
+    """Milliseconds beyond a plain call, by turns with one."""
+    plain, differences = completing(new_client()), []
     for _ in range(count):
-        began = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - began)
-    return 1e3 * statistics.median(times)
+        differences.append(timeit.timeit(call, number=1) - timeit.timeit(plain, number=1))
+    return 1e3 * statistics.median(differences)
 
 
 def completing(client):
-    return milliseconds(lambda: client.chat.completions.create(model="gpt-4o-mini", messages=MESSAGES))
+    return lambda: client.chat.completions.create(model="gpt-4o-mini", messages=MESSAGES)
 
 
 def keelwatch(url, key):
     from keelwatch import Monitor, TheseusWrapper
 
-    plain = completing(new_client())
-    wrapped = completing(Monitor(url, agent_id="wrapped", api_key=key).wrap(new_client()))
+    wrapped = added(completing(Monitor(url, agent_id="wrapped", api_key=key).wrap(new_client())))
     waiting = TheseusWrapper(new_client(), url=url, api_key=key, agent_id="waiting", answer_probes=False)
-    return {"added": wrapped - plain, "waiting": milliseconds(lambda: waiting.chat("Where is my order?"), 30) - plain}
+    return {"added": wrapped, "waiting": added(lambda: waiting.chat("Where is my order?"), 30)}
 
 
 def ct_toolkit(folder):
@@ -82,9 +81,8 @@ def ct_toolkit(folder):
     os.chdir(folder)
     from ct_toolkit import TheseusWrapper, WrapperConfig
 
-    plain = completing(new_client())
     wrapper = TheseusWrapper(new_client(), WrapperConfig(vault_path="vault.db"))
-    return {"added": milliseconds(lambda: wrapper.chat("Where is my order?", model="gpt-4o-mini")) - plain}
+    return {"added": added(lambda: wrapper.chat("Where is my order?", model="gpt-4o-mini"))}
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from keelwatch.stream_agents.signing import Checkpoints
 
 logger = logging.getLogger(__name__)
 
-REST = 100
+REST = 500
 """After verifying the whole ledger, only new entries are verified for this many times as long."""
 
 _ERASE_EVERY, _SEND_EVERY = 300.0, 2.0

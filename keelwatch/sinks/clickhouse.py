@@ -18,6 +18,8 @@ Row = tuple[Any, ...]
 
 # Queries mean the same on a host in any time zone.
 _SETTINGS = {"session_timezone": "UTC"}
+# By default the embedded engine measures its memory 20 times a second, which is most of what it does when idle.
+_ENGINE = {"memory_worker_period_ms": 1000}
 _REFUSED = {"AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "ACCESS_DENIED"}
 
 
@@ -33,7 +35,7 @@ class ClickHouse:
         """`location` is the folder of an embedded engine, or a server's URL."""
         self.database = database
         self._where: dict[str, Any] = (
-            {"interface": "chdb", "path": str(location)}
+            {"interface": "chdb", "path": str(location), "chdb_options": _ENGINE}
             if isinstance(location, Path)
             else {**server_at(location), "autogenerate_session_id": False, "form_encode_query_params": True}
         )

@@ -10,6 +10,7 @@ import logging
 import os
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from clickhouse_connect.driver import Client
@@ -20,9 +21,10 @@ from keelwatch.errors import UnavailableError
 
 logger = logging.getLogger(__name__)
 
-LOOK_EVERY = 0.5
+LOOK_EVERY, LOOK_EVERY_IF_IDLE = 0.5, 2.0
 """Well within the tables' old_parts_lifetime."""
 
+_IDLE_AFTER = 10.0
 _FAILURES = "SELECT sum(value) FROM system.events WHERE event = 'WriteBufferFromFileDescriptorWriteFailed'"
 _ROOM_BYTES = 4 * limits.MIB
 
@@ -33,6 +35,7 @@ class WriteGuard:
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._mended = self._failures()
         self.damaged = False
+        self._written_at = time.monotonic()
         self._thread = threading.Thread(target=self._watch, name="write-guard", daemon=True)
         self._thread.start()
 
@@ -45,6 +48,7 @@ class WriteGuard:
 
     def check(self, mark: int) -> None:
         """Refuses if any write has failed since the mark, also if that was mended meanwhile."""
+        self._written_at = time.monotonic()
         if self._look() != mark:
             raise UnavailableError(f"a write to {self._folder} failed; is the disk full?")
 
@@ -64,8 +68,11 @@ class WriteGuard:
                 self._client.command("SYSTEM STOP MERGES")
             return failures
 
+    def _pause(self) -> float:
+        return LOOK_EVERY_IF_IDLE if time.monotonic() - self._written_at > _IDLE_AFTER else LOOK_EVERY
+
     def _watch(self) -> None:
-        while not self._closed.wait(LOOK_EVERY):
+        while not self._closed.wait(self._pause()):
             with contextlib.suppress(ClickHouseError, OSError):
                 failures = self._look()
                 if self.damaged:

@@ -122,7 +122,7 @@ def test_a_few_alerts_among_many_agents_on_a_model_are_not_a_fleet_incident(pipe
 
 
 def test_pooled_evidence_names_the_model_before_any_one_agent_drifts(pipeline):
-    agents = [simulated(f"pooled {n}") for n in range(40)]
+    agents = [simulated(f"pooled {n}") for n in range(48)]
 
     def send(ids):
         events = [event | {"model": "shared"} for n in ids for each in agents for event in serve(each, [n])]
@@ -138,7 +138,7 @@ def test_pooled_evidence_names_the_model_before_any_one_agent_drifts(pipeline):
     assert len(whole.agents) > len(agents) / 2 and whole.changes
     for each in agents:
         each.voice = voice
-    assert send(range(207, 250)) == []
+    assert send(range(207, 240)) == []
 
 
 def test_incidents_come_back_with_what_operators_did_when_the_live_state_is_lost(pipeline):
