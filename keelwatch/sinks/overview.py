@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -61,14 +62,13 @@ class Overview:
         asked = {"tenant": tenant, "agent": agent_id or ""}
         # Oldest chain first, so that an agent's newest is the one that stays.
         of_chains = f"WHERE {where} GROUP BY agent_id, chain ORDER BY max(last_received)"
-        models = self._clickhouse.rows(
-            f"SELECT agent_id, argMaxMerge(last_model) FROM event_rollups {of_chains}", **asked
-        )
-        rows = self._clickhouse.rows(
+        queries = (
+            f"SELECT agent_id, argMaxMerge(last_model) FROM event_rollups {of_chains}",
             "SELECT agent_id, argMaxMerge(last_trend), argMaxMerge(learning), max(last_scored_seq), max(last_seq) "
             f"FROM score_rollups {of_chains}",
-            **asked,
         )
+        with ThreadPoolExecutor(2) as threads:
+            models, rows = threads.map(lambda sql: self._clickhouse.rows(sql, **asked), queries)
         newest = {row[0]: row for row in rows}.values()
         scored = {name for name, _, _, scored_seq, seq in newest if scored_seq == seq}
         lapsed = {name for name, _, _, scored_seq, _ in rows if scored_seq} - scored

@@ -27,7 +27,7 @@ def state(request, tmp_path):
 
 
 def test_random_writes_behave_like_a_dictionary_that_refuses_stale_revisions(state):
-    draw, names = random.Random(0), ["a", "a:b", "你好/*"]
+    draw, names = random.Random(0), ["a", "a:b", "a\0b", "你好/*"]
     expected = {}
     for _ in range(400):
         name, stale = draw.choice(names), draw.random() < 0.25

@@ -4,6 +4,7 @@ The roster works out each agent's kernel too, which is too slow for that. And no
 here, since that many would set off a full garbage collection within the request.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -63,16 +64,16 @@ class Census:
         failing = {name for name, gist in gists.items() if gist.bad_runs}
         current = [incident for incident in incidents if not incident.resolved]
         theirs, canaries = by_agent(current), canary_checks(self._services, current)
+
+        def state_with(own: Sequence[Incident], held: bool, failing: bool, scored: bool, learning: bool) -> str:
+            return state_of(own, canaries, held=held, failing=failing, scored=scored, learning=learning)
+
+        # Most agents have no incident, and so are in one of a few states.
+        state_without = functools.cache(functools.partial(state_with, ()))
         ranked = []
         for name in {*names, *children} - {""}:
-            state = state_of(
-                theirs.get(name, ()),
-                canaries,
-                held=name in holders,
-                failing=name in failing,
-                scored=name in latest.scored,
-                learning=name in latest.learning,
-            )
+            signs = name in holders, name in failing, name in latest.scored, name in latest.learning
+            state = state_with(theirs[name], *signs) if name in theirs else state_without(*signs)
             lead = holders.get(name, name)
             ranked.append((_RANKS[state], -latest.trends.get(lead, 0), lead, lead != name, name))
         ranked.sort()

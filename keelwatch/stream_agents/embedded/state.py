@@ -1,5 +1,6 @@
 """Live state in SQLite."""
 
+import json
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,8 +26,17 @@ class SqliteState:
             return [name for (name,) in db.execute("SELECT name FROM documents WHERE collection = ?", (collection,))]
 
     def revisions(self, collection: str, names: Sequence[str]) -> list[str]:
+        # One row for all, since each step of a query gives up the interpreter lock.
+        sql = (
+            "SELECT json_group_object(name, revision) FROM documents "
+            "WHERE collection = ? AND name IN (SELECT value FROM json_each(?))"
+        )
+        # SQLite's JSON functions end a text at a NUL.
+        odd = [name for name in names if "\0" in name]
         with self.database.transaction() as db:
-            return [_revision(db, collection, name) for name in names]
+            found = json.loads(db.execute(sql, (collection, json.dumps(names))).fetchone()[0])
+            found |= {name: _revision(db, collection, name) for name in odd}
+        return [found.get(name, ABSENT) for name in names]
 
     def read(self, collection: str, names: Sequence[str]) -> list[Document]:
         with self.database.transaction() as db:
