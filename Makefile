@@ -11,7 +11,7 @@ test: $(VENV)/.dev services
 	$(BIN)/python -m compileall -q keelwatch
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not litellm and not transformers" $(ARGS)
 
-# About half an hour, on a machine that does nothing else. ARGS may name figures.
+# About 50 minutes, on a machine that does nothing else. ARGS may name figures.
 bench: $(VENV)/.dev services .venv-transformers/.ready .venv-ct-toolkit/.ready
 	$(BIN)/python -m compileall -q keelwatch
 	$(BIN)/python -m benchmarks.speed $(ARGS)

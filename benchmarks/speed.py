@@ -126,12 +126,17 @@ def cluster(bench):
 
 def latency(bench):
     with bench.deployment() as deployment:
-        _latency(bench, deployment.start(), bench.rate / 2, "embedded")
+        bench.replayed(deployment.start(), events(COUNT, AGENTS))
+        _latency(bench, deployment, bench.rate / 2, "embedded")
 
 
 def _latency(bench, deployment, rate, runtime):
     """An event is queryable once its score is. An agent's events are sealed in order, so counts tell which are."""
-    rows, emitted, waits = renamed(events(COUNT, AGENTS), "live"), {}, []
+    # Over a minute, so that the server verifies the ledger meanwhile. No agent gives an answer twice.
+    rows = [
+        row for n in range(int(70 * rate / COUNT) + 1) for row in renamed(events(COUNT, AGENTS, seed=n), f"live-{n}")
+    ]
+    emitted, waits = {}, []
     counts = "SELECT agent_id, count() AS n FROM score_rows WHERE startsWith(agent_id, 'live-') GROUP BY agent_id"
     with Monitor(deployment.url, api_key=ADMIN_KEY, spool_dir=bench.new_folder()) as monitor:
 

@@ -19,6 +19,7 @@ _MEDIA = re.compile(
     rf"|(?<![A-Za-z0-9+/])(?P<bare>[A-Za-z0-9+/]{{{limits.MEDIA_CHARS},}}+={{0,2}})",
     re.ASCII,
 )
+_CANONICAL = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",", ":"))
 _MEDIA_FIELDS = ("data", "b64_json", "file_data")
 _LAST_WORD_REVERSED = re.compile(r"[!-~]{0,4096}+(?:[ \xa0][0-9]{1,6}+){0,4}")
 
@@ -141,7 +142,7 @@ def has_too_many_values(text: str | bytes) -> bool:
 
 def canonical(value: object) -> str:
     """The same text for the same JSON value, however it was spaced and ordered."""
-    return json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+    return _CANONICAL.encode(value)
 
 
 def new_event_id() -> str:

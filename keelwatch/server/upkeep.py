@@ -18,10 +18,10 @@ from keelwatch.stream_agents.signing import Checkpoints
 
 logger = logging.getLogger(__name__)
 
-REST = 500
+REST = 200
 """After verifying the whole ledger, only new entries are verified for this many times as long."""
 
-_ERASE_EVERY, _SEND_EVERY = 300.0, 2.0
+_ERASE_EVERY, _SEND_EVERY, _BREATHER = 300.0, 2.0, 0.05
 
 
 @contextlib.contextmanager
@@ -72,7 +72,8 @@ class _Verifier:
         if self._broken and not whole:
             return
         for audit in verify(self._store, resume=not whole):
-            if self._stopping.is_set():
+            # A little at a time, so that the stages are not held up.
+            if self._stopping.wait(0 if audit.done else _BREATHER):
                 return
             self._broken = bool(audit.problems)
         if whole:

@@ -15,7 +15,7 @@ from keelwatch.sinks.agreement import disagreements, miscounted
 from keelwatch.sinks.clickhouse import ClickHouse, Row
 from keelwatch.sinks.ledger import Ledger
 
-_REPORT_EVERY = 20_000
+_REPORT_EVERY = 2_000
 _SORT_BYTES = 32 * limits.MIB
 
 

@@ -4,6 +4,7 @@ import contextlib
 import queue
 import shutil
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, BinaryIO, cast
 
@@ -65,8 +66,9 @@ class ClickHouse:
     def client(self, settings: Mapping[str, Any] | None = None, *, writes: bool = False) -> Iterator[Client]:
         """It is lent again only for the same settings, since an embedded session cannot take some back."""
         idle = self._idle.setdefault(frozenset((settings or {}).items()), queue.SimpleQueue())
-        with _translated():
-            mark = self.guard.mark() if self.guard else 0
+        with self._writing() if writes else _translated():
+            if self.guard:
+                self.guard.mark()
             try:
                 client = idle.get_nowait()
             except queue.Empty:
@@ -78,8 +80,6 @@ class ClickHouse:
                 # One that was out at the time would keep an embedded engine, and its folder, open.
                 if self._closed:
                     self._close_idle()
-            if self.guard and writes:
-                self.guard.check(mark)
 
     def _connect(self, settings: Mapping[str, Any]) -> Client:
         return clickhouse_connect.get_client(
@@ -113,11 +113,31 @@ class ClickHouse:
                 yield from block
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        if rows:
-            types = [self._column_types(table)[column] for column in columns]
-            with self.client(writes=True) as client:
-                # An asynchronous insert would only add delay: rows come in batches already.
-                client.insert(table, rows, columns, column_type_names=types, settings={"async_insert": 0})
+        self.insert_all([(table, columns, rows)])
+
+    def insert_all(self, inserts: Sequence[tuple[str, Sequence[str], Sequence[Row]]]) -> None:
+        """Side by side, since a small insert mostly waits."""
+        if not (due := [each for each in inserts if each[2]]):
+            return
+        with self._writing(), ThreadPoolExecutor(len(due)) as threads:
+            others = [threads.submit(self._insert, *each) for each in due[1:]]
+            self._insert(*due[0])
+            for other in others:
+                other.result()
+
+    def _insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        types = [self._column_types(table)[column] for column in columns]
+        with self.client() as client:
+            # An asynchronous insert would only add delay: rows come in batches already.
+            client.insert(table, rows, columns, column_type_names=types, settings={"async_insert": 0})
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        with _translated():
+            mark = self.guard.mark() if self.guard else 0
+            yield
+            if self.guard:
+                self.guard.check(mark)
 
     def _column_types(self, table: str) -> Mapping[str, str]:
         if table not in self._types:

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from keelwatch.provenance import merkle
 from keelwatch.provenance.chain import Entry, Head, entry_hash, leaf_of
@@ -46,9 +45,7 @@ class Ledger:
                 tables["snapshots" if isinstance(record, Snapshot) else "texts"].append(row)
             table, row = row_of(entry, record)
             tables[table].append((*row, next(copies)) if table == "event_rows" else row)
-        # Side by side, since a small insert mostly waits.
-        with ThreadPoolExecutor(len(COLUMNS) + 2) as threads:
-            list(threads.map(self._clickhouse.insert, tables, map(_columns, tables), tables.values()))
+        self._clickhouse.insert_all([(table, _columns(table), rows) for table, rows in tables.items()])
         # Last, so that whatever the ledger holds has its other rows too.
         entries = [(*entry, micros(record.received)) for entry, record in sealed]
         self._clickhouse.insert("ledger", (*Entry._fields, "received"), entries)
