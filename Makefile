@@ -9,7 +9,7 @@ demo: $(VENV)/.server
 
 test: $(VENV)/.dev services
 	$(BIN)/python -m compileall -q keelwatch
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not litellm and not transformers" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not litellm and not transformers" $(ARGS)
 
 # About 50 minutes, on a machine that does nothing else. ARGS may name figures.
 bench: $(VENV)/.dev services .venv-transformers/.ready .venv-ct-toolkit/.ready
