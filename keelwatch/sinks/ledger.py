@@ -45,6 +45,8 @@ class Ledger:
                 tables["snapshots" if isinstance(record, Snapshot) else "texts"].append(row)
             table, row = row_of(entry, record)
             tables[table].append((*row, next(copies)) if table == "event_rows" else row)
+        # First, or a row could show for a moment as if its text had been erased.
+        self._clickhouse.insert("texts", TEXT_COLUMNS, tables.pop("texts", []))
         self._clickhouse.insert_all([(table, _columns(table), rows) for table, rows in tables.items()])
         # Last, so that whatever the ledger holds has its other rows too.
         entries = [(*entry, micros(record.received)) for entry, record in sealed]
