@@ -181,7 +181,8 @@ class Run:
             f"every event to be scored {after}",
             self.patience,
         )
-        patiently(deployment.settle, "the stages")
+        # A consumer that never rejoins its group is mended only when its worker's stall_timeout has passed.
+        patiently(lambda: deployment.settle(PATIENCE), "the stages")
         counted = f"SELECT [count(), uniqExact(agent_id, id)] FROM interactions WHERE {FLEET}"
         assert self.value(counted) == [self.sent, self.sent], after
         assert (
