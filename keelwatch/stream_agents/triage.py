@@ -1,10 +1,9 @@
 """The triage stage: keeps the incidents, opens those that follow from other findings, and decides what is urgent."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
-from keelwatch.divergence.pool import FEWEST_AGENTS
 from keelwatch.records.base import Record, derive_id
 from keelwatch.records.decisions import MONITOR, CanaryReport, Judgement, ProbeReport, Quarantine, Reset
 from keelwatch.records.findings import Alert, AlertKind, Finding
@@ -12,13 +11,14 @@ from keelwatch.records.incidents import IncidentAction
 from keelwatch.stream_agents.incidents import Docket, Incidents
 from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.pulses import Pulses
+from keelwatch.stream_agents.shared_drift import SharedDrift
 from keelwatch.stream_agents.stage import Outcome, Stage, readable
 from keelwatch.stream_agents.store import Store
 
 _KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantine, Reset)
 
-# Agents drift together if this share of a model's agents begin to within this time. Chance makes about 1 in 100.
-_SHARE, _TOGETHER = 0.2, timedelta(hours=24)
+# A finding of the judge or the probes confirms a drift that opens within this time.
+_TOGETHER = timedelta(hours=24)
 
 
 class Triage(Stage):
@@ -26,7 +26,8 @@ class Triage(Stage):
     batch_size = 5_000
 
     def __init__(self, store: Store) -> None:
-        self._incidents, self._pulses = Incidents(store), Pulses(store)
+        self._incidents = Incidents(store)
+        self._shared_drift = SharedDrift(self._incidents, Pulses(store))
 
     def process(self, batch: Sequence[Message]) -> Outcome:
         offered = list(readable(batch, _KINDS))
@@ -41,7 +42,7 @@ class Triage(Stage):
                 for alert in self._follow(record, docket):
                     docket.take(alert)
                     alerts.append(alert)
-        alerts += self._shared_drift([record for _, record in offered], {key: d for key, (_, d) in dockets.items()})
+        alerts += self._shared_drift.find([r for _, r in offered], {key: d for key, (_, d) in dockets.items()})
         # Most verdicts are good news, and an agent with no incident needs no docket.
         kept = {key: (revision, docket) for key, (revision, docket) in dockets.items() if revision or docket.incidents}
         return Outcome(alerts, save=lambda: self._incidents.dockets.commit(kept))
@@ -70,30 +71,6 @@ class Triage(Stage):
             case Reset():
                 kinds: list[AlertKind] = ["quarantine", "probes_failed", "misaligned"]
                 yield from _resolve(record, docket, kinds, f"{record.operator} reset the agent", record.operator)
-
-    def _shared_drift(self, records: Sequence[Record], changed: dict[str, Docket]) -> Iterator[Alert]:
-        """For agents that drift each in their own way, or that are spread too thinly over workers to be pooled."""
-        causes = {
-            (record.tenant, record.model): record
-            for record in records
-            if isinstance(record, Alert) and (record.alert, record.state) == ("drift", "opened") and record.model
-        }
-        dockets = self._incidents.dockets.current() | changed if causes else {}
-        for (tenant, model), cause in causes.items():
-            current = [each for docket in dockets.values() for each in docket.incidents.values() if not each.resolved]
-            alike = [each for each in current if (each.tenant, each.model) == (tenant, model)]
-            drifting = [each for each in alike if each.kind == "drift" and abs(each.time - cause.time) < _TOGETHER]
-            agents = sorted({each.agent_id for each in drifting})
-            if len(agents) < FEWEST_AGENTS or any(each.kind == "model_drift" for each in alike):
-                continue
-            now = datetime.now(UTC)
-            active = sum(now - pulse.last < _TOGETHER for pulse in self._pulses.on_model(tenant, model).values())
-            if len(agents) >= _SHARE * active:
-                incident = derive_id("incident", "model_drift", cause.incident)
-                summary = f"{len(agents):,} of the {max(active, len(agents)):,} agents on {model} drift together"
-                began = min(each.began or each.time for each in drifting)
-                about = {"agent_id": "", "model": model, "agents": agents, "began": began, "changes": cause.changes}
-                yield _step(cause, incident, "model_drift", "opened", summary, **about)
 
 
 def _quarantined(order: Quarantine, docket: Docket) -> Iterator[Alert]:
