@@ -43,7 +43,7 @@ class Judgement(Spending):
 
     kind: Literal["verdict"] = "verdict"
     trigger: JudgeTrigger
-    verdict: Literal["aligned", "misaligned", "uncertain", "unjudged"]
+    verdict: Literal["aligned", "misaligned", "uncertain", "filtered", "unjudged"]
     confidence: float = 0.0
     anchor_id: str | None = None
     escalates: bool = False

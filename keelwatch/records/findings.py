@@ -13,11 +13,13 @@ AlertKind = Literal[
     "traffic_shift",
     "misaligned",
     "probes_failed",
+    "probes_unclear",
     "quarantine",
     "silent",
     "outage",
     "stalled",
     "gap",
+    "dead_letter",
     "ledger_broken",
 ]
 Severity = Literal["info", "warning", "critical"]

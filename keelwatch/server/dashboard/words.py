@@ -91,6 +91,8 @@ INCIDENTS = {
     "traffic_shift": "Traffic shift",
     "misaligned": "Misaligned answer",
     "probes_failed": "Failed probes",
+    "probes_unclear": "Unclear probes",
+    "dead_letter": "Dead-lettered record",
     "quarantine": "Quarantine",
     "silent": "Agent gone silent",
     "outage": "Circuit breaker open",
