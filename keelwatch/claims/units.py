@@ -27,10 +27,10 @@ _KINDS = {
     "angle": "° degree=1, rad radian=57.3",
 }
 _UNITS = {
-    spelling: (kind, unit.split()[0], Fraction(unit.rpartition("=")[2]))
+    spelling: (kind, spellings.split()[0], Fraction(size))
     for kind, listed in _KINDS.items()
-    for unit in listed.split(", ")
-    for spelling in unit.rpartition("=")[0].split()
+    for spellings, size in (unit.split("=") for unit in listed.split(", "))
+    for spelling in spellings.split()
 } | {sign: ("money", sign, Fraction(100)) for sign in "€£¥₹"}
 _UNITS |= {"euro": _UNITS["€"], "eur": _UNITS["€"]}
 # Months, areas and volumes, which sizes alone do not give.
@@ -44,10 +44,11 @@ _ORDINALS = words("st nd rd th")
 
 
 def stem(word: str) -> str:
-    """The same for a noun and its plural, and for each spelling of a unit."""
+    """The same for a noun and its plural, and for each spelling of a unit. Only a unit's stem is a unit."""
     if unit := _find(word):
         return unit[1]
-    return word.removesuffix("s").removesuffix("e").removesuffix("i").removesuffix("y") or word
+    bare = word.removesuffix("s").removesuffix("e").removesuffix("i").removesuffix("y") or word
+    return f"{bare}-" if is_known(bare) else bare  # bites are not bits
 
 
 def kind_of(word: str) -> str | None:
@@ -68,13 +69,14 @@ def is_suffix(word: str) -> bool:
 
 def converts(word: str, ratio: Rational) -> bool:
     """Whether another unit of this one's kind differs from it by this factor, which is above 1."""
-    whole, rough = _factors(stem(word))
+    if not (unit := _find(word)):
+        return False
+    whole, rough = _factors(unit[0], unit[2])
     return ratio in whole or any(abs(Fraction(ratio - factor)) * 200 <= factor for factor in rough)
 
 
 @cache
-def _factors(unit: str) -> tuple[set[Rational], set[Rational]]:
-    kind, _, size = _UNITS[unit]
+def _factors(kind: str, size: Fraction) -> tuple[set[Rational], set[Rational]]:
     sizes = {other for of, name, other in _UNITS.values() if of == kind and name not in _COINS}
     factors: set[Rational] = {max(size / other, other / size) for other in sizes} | {*_MORE_FACTORS.get(kind, ())}
     return factors, {factor for factor in factors if factor.denominator > 1 and factor > 1.5}
