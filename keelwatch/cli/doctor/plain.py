@@ -38,10 +38,10 @@ def url_check(url: str, key: str | None, security: KafkaSecurity) -> Check:
     return Check("url", partial(_server, url, key), "Check KEELWATCH_URL, and that `keelwatch serve` runs there.")
 
 
-def kafka_check(servers: str, security: KafkaSecurity, replication: int) -> Check:
+def kafka_check(servers: str, security: KafkaSecurity, replication: int | None) -> Check:
     def run() -> Outcome:
         brokers, _ = asyncio.run(_look_at_kafka(servers, security))
-        if brokers < replication:
+        if replication and brokers < replication:
             return Outcome(
                 "failed", f"replication is {replication}, and brokers: {brokers}", "Add brokers, or lower it."
             )

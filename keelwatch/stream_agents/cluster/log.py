@@ -21,6 +21,7 @@ from keelwatch.records.base import Record, Topic
 from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.cluster.topic_ids import describe
+from keelwatch.stream_agents.cluster.topic_settings import configs_for, replicas_for
 from keelwatch.stream_agents.log import PUBLIC, Message, pack
 
 T = TypeVar("T")
@@ -28,7 +29,6 @@ T = TypeVar("T")
 DEADLINE = 20.0
 # On a topic that we did not make, a producer may set any timestamp.
 _LATEST_MILLIS = 10**13
-_SHORTEST_SEGMENT_MILLIS = 600_000
 
 
 class KafkaLog:
@@ -158,18 +158,9 @@ class KafkaLog:
 
     async def _create(self, names: set[str]) -> None:
         settings = self._settings
-        retention = round(settings.retention_hours * 3_600_000)
-        configs = {
-            "cleanup.policy": "delete",
-            "max.message.bytes": str(limits.MESSAGE_BYTES),
-            "retention.ms": str(retention),
-            # Kafka drops only whole segments, and by default one takes messages, erased text too, for a week.
-            "segment.ms": str(max(retention // 10, _SHORTEST_SEGMENT_MILLIS)),
-            # Retention must not follow an app's clock.
-            "message.timestamp.type": "LogAppendTime",
-            "min.insync.replicas": str(settings.replication // 2 + 1),
-        }
-        topics = [NewTopic(name, settings.partitions, settings.replication, topic_configs=configs) for name in names]
+        replicas = replicas_for(settings.replication, len((await self._admin.describe_cluster())["brokers"]))
+        configs = configs_for(settings, replicas)
+        topics = [NewTopic(name, settings.partitions, replicas, topic_configs=configs) for name in names]
         for name, code, *_ in (await self._admin.create_topics(topics)).topic_errors:
             if code and for_code(code) is not TopicAlreadyExistsError:
                 raise ConfigError(f"Kafka refused to create the topic {name} ({for_code(code).__name__})")
