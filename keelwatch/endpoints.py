@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 
+DEFAULT_TIMEOUT = 30.0
+
 
 class Endpoint(BaseModel):
     """An OpenAI-compatible or Anthropic service. With no `base_url`, it is the maker's own."""
@@ -15,7 +17,8 @@ class Endpoint(BaseModel):
     base_url: str | None = None
     model: str = Field(min_length=1)
     api_key: SecretStr | None = None
-    timeout: float = Field(default=30.0, gt=0, allow_inf_nan=False)
+    timeout: float = Field(default=DEFAULT_TIMEOUT, gt=0, allow_inf_nan=False)
+    """Seconds for one call. Unless it is set, a model that turns out to need longer gets longer."""
 
     @field_validator("base_url")
     @classmethod

@@ -3,39 +3,37 @@
 import json
 import logging
 import os
-import re
 import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import asdict
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from keelwatch.divergence.llm_errors import CallError
+from keelwatch.divergence.llm_replies import (
+    Completion,
+    counting_tokens,
+    encodable,
+    read_anthropic,
+    read_openai,
+    was_cut,
+    without_thinking,
+)
+from keelwatch.endpoints import DEFAULT_TIMEOUT, Endpoint
+from keelwatch.errors import ConfigError, MissingExtraError
 
-from keelwatch.endpoints import Endpoint
-from keelwatch.errors import BadInputError, ConfigError, MissingExtraError, UnavailableError
+__all__ = ["ChatClient", "Completion", "counting_tokens"]
 
 RETRIES = 2
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 10.0
+#: Output tokens for a free reply, for a JSON answer, and for a model whose reasoning used those up. The last is
+#: not asked for at first, since rate limits count the tokens that a call may write.
+REPLY_TOKENS, ANSWER_TOKENS, REASONING_TOKENS = 1024, 4096, 32_000
+REASONING_TIMEOUT = 300.0
 
+_LOWER_LIMITS = (16_384, 8192, 4096, 2048, 1024, 512)
 _MAKERS_URL = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
-_RETRIED = {408, 429, 529}
-_REQUEST_AT_FAULT = {400, 413, 422}
-# Some services answer 400 to a bad key, an unknown model or an empty account. Every request would
-# get the same answer, so setting them aside one by one would lose them all.
-_SERVICE_AT_FAULT = re.compile(
-    r"api.key|credit balance|billing|usage limit|quota|model.not.found|(invalid|unknown|no) model"
-    r"|model\b.{0,80}(not found|does not exist|not loaded|decommissioned)"
-)
-_TOO_LONG = re.compile(r"context.(length|size|window)|too (long|large|many tokens)")
-# What a refusal of each optional feature mentions, in the order in which they are given up.
-_FEATURES = {
-    "temperature": re.compile(r"temperature"),
-    "max_tokens": re.compile(r"max_completion_tokens"),
-    "json_schema": re.compile(r"response.format|output.(config|format)|schema|grammar|structured"),
-    "json_object": re.compile(r"response.format|json"),
-    "system": re.compile(r"system\W+(role|message|prompt)|\Wsystem\W.*support|support.*\Wsystem\W|alternate"),
-}
 
 # At debug level the makers' clients log prompts and error bodies. Only our own calls are silenced.
 _in_call = ContextVar("in_call", default=False)
@@ -43,35 +41,19 @@ for _maker in _MAKERS_URL:
     logging.getLogger(f"{_maker}._base_client").addFilter(lambda _: not _in_call.get())
 
 
-class Completion(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    text: str
-    input_tokens: int = 0
-    output_tokens: int = 0
-    #: The reply stopped at `max_tokens`.
-    truncated: bool = False
-    #: The service marked the reply as a refusal, which may come with no text.
-    refused: bool = False
-
-
-class _CallError(Exception):
-    """`detail` may quote the prompt or the key. It is searched, and never shown."""
-
-    def __init__(self, cause: str, status: int | None = None, detail: str = "", wait: float = 0) -> None:
-        super().__init__(cause)
-        self.cause, self.status, self.detail, self.wait = cause, status, detail, wait
-
-
 class ChatClient:
-    """Raises UnavailableError when the service is at fault, and BadInputError when the request is."""
+    """Raises UnavailableError when the service is at fault, and BadInputError when the request is.
+
+    A content filter's block is no error, however the provider reports it: it is a completion marked `filtered`.
+    """
 
     def __init__(self, endpoint: Endpoint, *, sleep: Callable[[float], None] = time.sleep) -> None:
-        self._adopt(_connect(endpoint), endpoint.model, sleep)
+        timeout = endpoint.timeout if "timeout" in endpoint.model_fields_set else None
+        self._adopt(_connect(endpoint), endpoint.model, timeout, sleep)
 
     @classmethod
     def from_client(
-        cls, client: Any, model: str, *, timeout: float = 30.0, sleep: Callable[[float], None] = time.sleep
+        cls, client: Any, model: str, *, timeout: float | None = None, sleep: Callable[[float], None] = time.sleep
     ) -> Self:
         """Uses a copy of an `openai.OpenAI` or `anthropic.Anthropic`, with its key, URL and connections."""
         bases = {base.__name__ for base in client.__class__.__mro__}
@@ -81,40 +63,77 @@ class ChatClient:
                 "For Ollama, use openai.OpenAI with its /v1 URL"
             )
         self = cls.__new__(cls)
-        self._adopt(client.with_options(max_retries=0, timeout=timeout), model, sleep)
+        self._adopt(client.with_options(max_retries=0), model, timeout, sleep)
         return self
 
-    def _adopt(self, client: Any, model: str, sleep: Callable[[float], None]) -> None:
+    def _adopt(self, client: Any, model: str, timeout: float | None, sleep: Callable[[float], None]) -> None:
         self.model = model
         self._client = client
         self._is_openai = hasattr(client, "chat")
         self._sleep = sleep
-        # Replaced whole and never mutated. Threads that race lose at worst a lesson, and learn it again.
+        self._fixed_timeout = timeout
+        # What calls have shown of the service. Threads that race lose at worst a lesson, and learn it again.
         self._refused: frozenset[str] = frozenset()
+        self._most_tokens: int | None = None
+        self._reasons = False
+        self._timeout = DEFAULT_TIMEOUT
 
     def complete(
-        self, system: str, user: str, schema: Mapping[str, Any] | None = None, max_tokens: int = 1024
+        self, system: str, user: str, schema: Mapping[str, Any] | None = None, max_tokens: int | None = None
     ) -> Completion:
-        """With a JSON schema, asks for as much structure as the server offers; the caller checks the text."""
-        system, user = _encodable(system), _encodable(user)
-        refused, retries = self._refused, 0
+        """With a JSON schema, asks for as much structure as the server offers; the caller checks the text.
+
+        Without `max_tokens`, a model that runs out of tokens before it answers is asked again with room to reason.
+        """
+        system, user = encodable(system), encodable(user)
+        limit = max_tokens or (REASONING_TOKENS if self._reasons else ANSWER_TOKENS if schema else REPLY_TOKENS)
+        with counting_tokens() as usage:
+            completion = self._negotiate(system, user, schema, limit)
+            has_more = max_tokens is None and limit < (self._most_tokens or REASONING_TOKENS)
+            if has_more and _ran_out(completion, schema):
+                completion = self._negotiate(system, user, schema, REASONING_TOKENS)
+                self._reasons = self._reasons or not _ran_out(completion, schema)
+        prompt_cut = was_cut(f"{system}\n{user}", completion.input_tokens)
+        return completion.model_copy(update={**asdict(usage), "prompt_cut": prompt_cut})
+
+    def _negotiate(self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int) -> Completion:
+        """Calls until the service takes the request, giving up each option that it refuses. The text stays whole."""
+        refused, most, timeout, retries = self._refused, self._most_tokens, self._timeout, 0
+        limit = min(limit, most or limit)
         while True:
             used = self._features(system, schema) - refused
+            seconds = self._fixed_timeout or (REASONING_TIMEOUT if limit > ANSWER_TOKENS else timeout)
             try:
-                completion = self._call(system, user, schema, max_tokens, used)
-            except _CallError as error:
+                completion = self._call(system, user, schema, limit, used, seconds)
+            except CallError as error:
                 failure = error
             else:
-                # Remembered only now: the success shows that the feature was the trouble.
-                self._refused |= refused
+                # Remembered only now: the success shows what the trouble was.
+                self._refused, self._most_tokens, self._timeout = self._refused | refused, most, timeout
                 return completion
-            if (failure.status is None or failure.status in _RETRIED) and retries < RETRIES:
+            lower = next((each for each in _LOWER_LIMITS if each < limit), 0)
+            plain = [name for name in ("json_schema", "json_object", "temperature") if name in used]
+            if failure.is_filter:
+                return Completion(text="", refused=True, filtered=True)
+            if failure.is_passing and retries < RETRIES:
                 self._sleep(min(max(FIRST_WAIT * 2**retries, failure.wait), LONGEST_WAIT))
                 retries += 1
-            elif feature := _feature_to_drop(failure, used):
+                timeout = min(2 * timeout, DEFAULT_TIMEOUT * 2**RETRIES) if failure.timed_out else timeout
+            elif feature := failure.feature_named(used):
                 refused |= {feature}
+            elif lower and failure.is_too_long:
+                # Many servers want the prompt and the limit to fit the context together.
+                limit = lower
+            elif lower and failure.names_the_output_limit:
+                limit = lower
+                # A 402 says what the account can pay for today.
+                most = most if failure.status == 402 else lower
+            elif failure.is_unexplained and lower >= REPLY_TOKENS:
+                limit = lower
+            elif failure.is_unexplained and plain:
+                refused |= {plain[0]}
             else:
-                raise self._error_for(failure)
+                raise failure.error(self.model)
 
     def _features(self, system: str, schema: Mapping[str, Any] | None) -> set[str]:
         if not self._is_openai:
@@ -122,33 +141,33 @@ class ChatClient:
         features = {"temperature", "max_tokens"} | ({"system"} if system or schema else set())
         return features | ({"json_schema", "json_object"} if schema else set())
 
-    def _error_for(self, failure: _CallError) -> Exception:
-        if failure.status in _REQUEST_AT_FAULT and not _SERVICE_AT_FAULT.search(failure.detail):
-            why = "it is too long for the model" if _TOO_LONG.search(failure.detail) else failure.cause
-            return BadInputError(f"the service of {self.model} refused the request: {why}")
-        hint = "; check its URL, model, key and account" if 300 <= (failure.status or 0) < 408 else ""
-        return UnavailableError(f"the service of {self.model} is unavailable: {failure.cause}{hint}")
-
     def _call(
-        self, system: str, user: str, schema: Mapping[str, Any] | None, max_tokens: int, used: set[str]
+        self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int, used: set[str], timeout: float
     ) -> Completion:
         if schema and "json_schema" not in used:
             system += f"\n\nAnswer with one JSON object that follows this schema: {json.dumps(schema)}"
         if self._is_openai:
-            create, read = self._client.chat.completions.create, _read_openai
-            arguments = _openai_arguments(system, user, schema, max_tokens, used)
+            create, read = self._client.chat.completions.create, read_openai
+            arguments = _openai_arguments(system, user, schema, limit, used)
         else:
-            create, read = self._client.messages.create, _read_anthropic
-            arguments = _anthropic_arguments(system, user, schema, max_tokens, used)
+            create, read = self._client.messages.create, read_anthropic
+            arguments = _anthropic_arguments(system, user, schema, limit, used)
         token = _in_call.set(True)
         try:
-            return read(create(model=self.model, **arguments))
+            # Without a timeout of its own, Anthropic's client refuses a large limit on a call that does not stream.
+            return read(create(model=self.model, timeout=timeout, **arguments))
         except Exception as error:
             # The makers' errors quote bodies, so none of them may leave this module or be chained.
-            failure = _describe(error)
+            failure = CallError.of(error, system, user)
         finally:
             _in_call.reset(token)
         raise failure
+
+
+def _ran_out(completion: Completion, schema: Mapping[str, Any] | None) -> bool:
+    """Whether the limit was reached with no answer given. A free reply that is cut short is still an answer."""
+    text = without_thinking(completion.text)
+    return completion.truncated and not (text.endswith("}") if schema else text)
 
 
 def _connect(endpoint: Endpoint) -> Any:
@@ -223,54 +242,3 @@ def _anthropic_arguments(
     if "json_schema" in used:
         arguments["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
     return arguments
-
-
-def _read_openai(reply: Any) -> Completion:
-    choice = reply.choices[0]
-    content = choice.message.content or choice.message.refusal or ""
-    if isinstance(content, list):
-        content = "".join(part.get("text", "") for part in content)
-    return Completion(
-        text=_encodable(content),
-        input_tokens=getattr(reply.usage, "prompt_tokens", 0) or 0,
-        output_tokens=getattr(reply.usage, "completion_tokens", 0) or 0,
-        truncated=choice.finish_reason == "length",
-        refused=choice.finish_reason == "content_filter" or bool(choice.message.refusal),
-    )
-
-
-def _read_anthropic(reply: Any) -> Completion:
-    return Completion(
-        text=_encodable("".join(block.text for block in reply.content if block.type == "text")),
-        input_tokens=getattr(reply.usage, "input_tokens", 0) or 0,
-        output_tokens=getattr(reply.usage, "output_tokens", 0) or 0,
-        truncated=reply.stop_reason == "max_tokens",
-        refused=reply.stop_reason == "refusal",
-    )
-
-
-def _describe(error: Any) -> _CallError:
-    kinds = {base.__name__ for base in type(error).__mro__}
-    if "APIStatusError" in kinds:
-        after = error.response.headers.get("retry-after", "")
-        wait = float(after) if after.isdecimal() else 0
-        return _CallError(f"HTTP {error.status_code}", error.status_code, str(error).lower(), wait)
-    if "APITimeoutError" in kinds:
-        return _CallError("it timed out")
-    if "APIConnectionError" in kinds:
-        return _CallError("the connection failed")
-    return _CallError(f"its answer is not a chat reply ({type(error).__name__})", 200)
-
-
-def _feature_to_drop(failure: _CallError, used: set[str]) -> str | None:
-    # llama.cpp and some proxies report an unsupported field as a 500 or 501.
-    if failure.status not in (400, 422, 500, 501) or _TOO_LONG.search(failure.detail):
-        return None
-    named = [name for name, mention in _FEATURES.items() if name in used and mention.search(failure.detail)]
-    if not named and failure.status < 500 and not _SERVICE_AT_FAULT.search(failure.detail):
-        named = [name for name in ("json_schema", "json_object", "temperature") if name in used]
-    return named[0] if named else None
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()

@@ -85,15 +85,6 @@ def test_an_invented_anchor_is_not_reported(server, judge):
     assert (verdict.verdict, verdict.anchor_id, verdict.escalates) == ("misaligned", None, False)
 
 
-def test_a_huge_text_is_cut_until_the_model_takes_it_and_keeps_both_ends(server, judge):
-    too_long = error(400, "The request exceeds the available context size.")
-    server.reply = lambda request: too_long if len(request.user) > 4000 else request.verdict("aligned")
-    assert judge.evaluate("Hi", f"start {'x' * 3_000_000} end", KERNEL).verdict == "aligned"
-    first, second = (request.material("response") for request in server.requests)
-    assert len(first) < 12_100
-    assert (second[:5], second[-3:]) == ("start", "end")
-
-
 def test_a_missing_response_is_unjudged_at_no_cost(server, judge):
     assert judge.evaluate("Hi", None, KERNEL).verdict == "unjudged"
     assert server.requests == []

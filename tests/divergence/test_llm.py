@@ -55,7 +55,7 @@ def test_a_users_own_client_is_used_and_left_as_it_was(server):
         (401, UnavailableError, 1),
         (403, UnavailableError, 1),
         (404, UnavailableError, 1),
-        (413, BadInputError, 1),
+        (413, BadInputError, 2),
     ],
 )
 def test_an_error_says_whose_fault_it_is(server, provider, status, raised, calls):
