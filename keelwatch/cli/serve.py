@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -16,6 +17,9 @@ from keelwatch.cli.output import note
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.settings import load_settings
 from keelwatch.stream_agents.log import READS
+
+if TYPE_CHECKING:
+    from keelwatch.stream_agents.store import Store
 
 _host_option = click.option("--host", metavar="ADDRESS", help="The address to listen on. Default: 127.0.0.1.")
 
@@ -39,6 +43,7 @@ def serve(port: int | None, host: str | None, data: Path | None, config: Path | 
     if not settings.kafka:
         encoder_for(settings.encoder)
     with hosting.host(settings, calls_out=True, shared=True, listen=(settings.host, settings.port)) as served:
+        _warn_of_topics(served.services.store)
         keys = served.services.api_keys
         if made := keys.found_store(make_one=True):
             note(f"Made the first admin key. To use it: export KEELWATCH_API_KEY=$(cat {made})")
@@ -51,6 +56,15 @@ def serve(port: int | None, host: str | None, data: Path | None, config: Path | 
         note(f"The dashboard is at {served.url}/. Log in with an API key.")
         with collecting(settings.data, served.url, served.key):
             until_stopped(served.services.pipeline.check)
+
+
+def _warn_of_topics(store: "Store") -> None:
+    if store.settings.kafka:
+        from keelwatch.stream_agents.cluster.log import KafkaLog
+
+        assert isinstance(store.log, KafkaLog)
+        for warning in store.log.warnings:
+            note(f"Warning: {warning}")
 
 
 def until_stopped(check: Callable[[], None]) -> None:
@@ -87,6 +101,7 @@ def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: 
     if "score" in names:
         encoder_for(settings.encoder)
     with open_store(settings) as store:
+        _warn_of_topics(store)
         # On a new cluster this is all that the live state needs. After a loss, the seal stage goes on trying.
         with contextlib.suppress(UnavailableError):
             rebuild_if_lost(store)

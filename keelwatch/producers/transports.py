@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import selectors
 import ssl
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -16,6 +17,7 @@ from keelwatch.producers.encoded import Encoded
 
 DEFAULT_TOPIC = "keelwatch.in.default"
 TIMEOUT = 15.0
+_BATCH_BYTES = 512 * 1024
 
 Refusals = list[tuple[Encoded, str]]
 
@@ -76,6 +78,7 @@ class KafkaTransport:
         self._loop = asyncio.SelectorEventLoop(getattr(selectors, "PollSelector", selectors.SelectSelector)())
         self._loop.set_exception_handler(lambda *_: None)
         self._producer: Any = None
+        self._batch_bytes = _BATCH_BYTES
 
     def send(self, events: Sequence[Encoded]) -> Refusals:
         try:
@@ -89,14 +92,58 @@ class KafkaTransport:
         self._loop.close()
 
     async def _send(self, events: Sequence[Encoded]) -> Refusals:
+        """A batch at a time. Kafka refuses a batch whole, and an event must not suffer for its neighbours' size."""
+        due, refused, too_large = deque(events), [], limits.MESSAGE_BYTES
+        while due:
+            if len(due[0].json) >= too_large:
+                refused.append(due.popleft())
+                continue
+            batch = [due.popleft()]
+            size = _size(batch[0])
+            while due and size + _size(due[0]) <= self._batch_bytes:
+                size += _size(due[0])
+                batch.append(due.popleft())
+            if not (failed := await self._send_batch(batch)):
+                continue
+            if len(batch) == 1:
+                too_large = len(batch[0].json)
+            else:
+                self._batch_bytes = size // 2
+            due.extendleft(reversed(failed))
+        advice = "raise its max.message.bytes"
+        return [(e, f"{len(e.json):,} bytes is too large for the Kafka topic {self._topic}; {advice}") for e in refused]
+
+    async def _send_batch(self, events: Sequence[Encoded]) -> list[Encoded]:
+        """Returns those that were in a message which was too large."""
+        from aiokafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
+
+        producer = await self._connected()
+        try:
+            sent = [await producer.send(self._topic, event.json, event.agent_id.encode()) for event in events]
+        except MessageSizeTooLargeError:
+            # By the client's own limit, which only an event that travels alone can reach.
+            return [*events]
+        failed = []
+        for event, result in zip(events, await asyncio.gather(*sent, return_exceptions=True), strict=True):
+            if isinstance(result, MessageSizeTooLargeError | RecordListTooLargeError):
+                failed.append(event)
+            elif isinstance(result, BaseException):
+                raise result
+        if failed:
+            # The refusal left a hole in this producer's sequence numbers, so Kafka would take no more from it.
+            await producer.stop()
+            self._producer = None
+        return failed
+
+    async def _connected(self) -> Any:
         from aiokafka import AIOKafkaProducer
-        from aiokafka.errors import KafkaConnectionError, MessageSizeTooLargeError
+        from aiokafka.errors import KafkaConnectionError
 
         if self._producer is None:
             self._producer = AIOKafkaProducer(
                 bootstrap_servers=self._servers.split(","),
                 enable_idempotence=True,
-                max_batch_size=256 * 1024,
+                max_batch_size=_BATCH_BYTES + 1024,
                 max_request_size=limits.MESSAGE_BYTES,
                 # Shorter than the whole attempt, so that the client gets to name the cause.
                 request_timeout_ms=int(TIMEOUT * 1000 * 2 / 3),
@@ -107,19 +154,7 @@ class KafkaTransport:
             except KafkaConnectionError:
                 await self._raise_the_cause()
                 raise
-        refused, sent = [], []
-        for event in events:
-            try:
-                sent.append((event, await self._producer.send(self._topic, event.json, event.agent_id.encode())))
-            except MessageSizeTooLargeError:
-                refused.append(event)
-        results = await asyncio.gather(*(future for _, future in sent), return_exceptions=True)
-        for (event, _), result in zip(sent, results, strict=True):
-            if isinstance(result, MessageSizeTooLargeError):
-                refused.append(event)
-            elif isinstance(result, BaseException):
-                raise result
-        return [(event, "too large for the Kafka topic") for event in refused]
+        return self._producer
 
     async def _raise_the_cause(self) -> None:
         """A producer that cannot start does not say why, and a wrong password would look like an outage."""
@@ -151,3 +186,8 @@ class KafkaTransport:
             for task in tasks:
                 task.cancel()
             self._loop.run_until_complete(asyncio.wait(tasks, timeout=1))
+
+
+def _size(event: Encoded) -> int:
+    """In a batch, with its key and at most 32 bytes of framing."""
+    return len(event.json) + len(event.agent_id.encode()) + 32

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 import threading
 import time
 import zlib
@@ -17,6 +18,9 @@ from keelwatch.records.base import Interaction, Purpose
 from keelwatch.records.findings import Rejection
 from keelwatch.server.context import Services, Serving
 from keelwatch.stream_agents.intake import Submission
+from keelwatch.stream_agents.log import TooLargeError
+
+logger = logging.getLogger(__name__)
 
 LOOK_EVERY = 1.0
 RETRY_AFTER = 2
@@ -81,17 +85,34 @@ class Ingest:
         self._services.pipeline.check()
         intake = self._services.intake
         records = intake.take(submissions, tenant=tenant, source=source, purpose=purpose)
+        good = [n for n, record in enumerate(records) if isinstance(record, Interaction)]
         bad = [record for record in records if isinstance(record, Rejection)]
-        kept = [*(record for record in records if isinstance(record, Interaction)), *bad[:rejections]]
+        kept = [*(records[n] for n in good), *bad[:rejections]]
         if rest := bad[rejections:]:
             fault = f"{len(rest):,} more from here on were rejected, and are not listed. The first: {rest[0].reason}"
             kept += intake.take([Submission(rest[0].place, "", fault=fault)], tenant=tenant, source=source)
-        try:
-            self._services.store.log.append(kept)
-        except UnavailableError as error:
-            self.pressure.failed(error)
-            raise
+        too_large = {good[n]: cause for n, cause in self._append_what_fits(kept).items() if n < len(good)}
+        for n, cause in too_large.items():
+            (records[n],) = intake.take([submissions[n]._replace(fault=cause)], tenant=tenant, source=source)
+        self._append_what_fits([records[n] for n in too_large][:rejections])
         return records
+
+    def _append_what_fits(self, records: Sequence[Interaction | Rejection]) -> dict[int, str]:
+        """Returns why each of the others was too large, by its place."""
+        causes: dict[int, str] = {}
+        while due := [n for n in range(len(records)) if n not in causes]:
+            try:
+                self._services.store.log.append([records[n] for n in due])
+                break
+            except TooLargeError as error:
+                causes |= {due[place]: cause for place, cause in error.causes.items()}
+                logger.warning("%s", error)
+                if error.rest_stored:
+                    break
+            except UnavailableError as error:
+                self.pressure.failed(error)
+                raise
+        return causes
 
 
 async def _ingest(request: Request, services: Serving) -> Ingest:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
+from keelwatch.errors import BadInputError
 from keelwatch.records.base import Record
 
 PUBLIC = "in"
@@ -28,7 +29,7 @@ AFTER_SEAL = ("score", "tools")
 SLOTS = 1024
 """The most records in one message of our own topics. Both logs cost far more by the message than by the byte."""
 
-_PACKED_BYTES = 128 * 1024
+PACKED_BYTES = 128 * 1024
 _SEPARATOR = b"\x1e"
 
 
@@ -42,18 +43,33 @@ class Message(NamedTuple):
     value: bytes
 
 
-def pack(values: Iterable[bytes]) -> Iterator[bytes]:
+class TooLargeError(BadInputError):
+    """Records that the log can never take. Set them aside: to append them again cannot help."""
+
+    def __init__(self, causes: Mapping[int, str], *, rest_stored: bool) -> None:
+        super().__init__(next(iter(causes.values())))
+        self.causes = causes
+        """By each such record's place among those that were given."""
+        self.rest_stored = rest_stored
+        """All the others are durable, or else none of them was written."""
+
+
+def pack(values: Iterable[bytes], most_bytes: int = PACKED_BYTES) -> Iterator[bytes]:
     """Joins encoded records, in which the separator cannot occur, because JSON escapes it."""
     packed: list[bytes] = []
     size = 0
     for value in values:
-        if packed and (len(packed) == SLOTS or size + len(value) > _PACKED_BYTES):
+        if packed and (len(packed) == SLOTS or size + len(value) > most_bytes):
             yield _SEPARATOR.join(packed)
             packed, size = [], 0
         packed.append(value)
         size += len(value)
     if packed:
         yield _SEPARATOR.join(packed)
+
+
+def count_of(packed: bytes) -> int:
+    return packed.count(_SEPARATOR) + 1
 
 
 def unpack(message: Message) -> list[Message]:
@@ -66,7 +82,10 @@ class Log(Protocol):
     """Its methods raise UnavailableError while it cannot be reached."""
 
     def append(self, records: Sequence[Record]) -> None:
-        """Returns once all are durable. An agent's records stay in order on each topic."""
+        """Returns once all are durable. An agent's records stay in order on each topic.
+
+        TooLargeError if a record does not fit a message by itself.
+        """
 
     def ends(self, topic: str) -> dict[str, int]:
         """For each chain, the offset that its next message will get."""

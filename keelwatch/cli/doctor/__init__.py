@@ -70,6 +70,7 @@ def _app(config: Path | None, seconds: int) -> list[tuple[str, Outcome]]:
 def _print(results: list[tuple[str, Outcome]]) -> None:
     width = max(len(name) for name, _ in results)
     for name, (status, detail, advice) in results:
-        for line in (f"{status:<8} {name:<{width}}  {detail}", *([f"{'':<{width + 11}}{advice}"] if advice else [])):
+        first, *more = [*detail.split("\n"), *(advice.split("\n") if advice else [])]
+        for line in (f"{status:<8} {name:<{width}}  {first}", *(f"{'':<{width + 11}}{each}" for each in more)):
             # A detail may quote what a server said.
             click.echo("".join(char if char.isprintable() else " " for char in line))

@@ -1,5 +1,6 @@
 """The checks of the services that the settings name. Each only asks, and none shows a URL that may hold a secret."""
 
+import asyncio
 import contextlib
 import socket
 import ssl
@@ -9,7 +10,7 @@ from typing import Any
 
 import httpx2
 
-from keelwatch.cli.doctor.checks import Check, Outcome
+from keelwatch.cli.doctor.checks import Check, Outcome, Status
 from keelwatch.cli.doctor.plain import kafka_check, url_check
 from keelwatch.divergence.llm import ChatClient
 from keelwatch.endpoints import Endpoint
@@ -30,6 +31,7 @@ def service_checks(settings: Settings) -> list[Check]:
         redis_url, clickhouse_url = (url.get_secret_value() for url in (settings.redis_url, settings.clickhouse_url))
         checks += [
             kafka_check(settings.kafka, settings.kafka_security, settings.replication),
+            Check("topics", partial(_topics, settings), "Check that Keelwatch's principal may describe its topics."),
             Check("redis", partial(_redis, redis_url), "Check redis_url, and that Redis runs."),
             Check("clickhouse", partial(_clickhouse, clickhouse_url), "Check clickhouse_url, and that it runs."),
         ]
@@ -43,6 +45,21 @@ def service_checks(settings: Settings) -> list[Check]:
     if webhook := settings.checkpoint_webhook:
         checks.append(Check("checkpoint webhook", partial(_reach, webhook.get_secret_value()), _HOOK_ADVICE))
     return checks
+
+
+def _topics(settings: Settings) -> Outcome:
+    from aiokafka.errors import KafkaError
+
+    from keelwatch.stream_agents.cluster.log import review_topics
+
+    try:
+        count, faults = asyncio.run(review_topics(settings))
+    except KafkaError as error:
+        return Outcome("skipped", f"Kafka did not describe them ({type(error).__name__})")
+    if faults:
+        status: Status = "failed" if faults[0].loses_data else "warning"
+        return Outcome(status, "\n".join(f.summary for f in faults), "\n".join(f.remedy for f in faults))
+    return Outcome("ok", f"the settings of {count} topics fit") if count else Outcome("skipped", "none is made yet")
 
 
 def _redis(url: str) -> Outcome:
@@ -61,6 +78,8 @@ def _redis(url: str) -> Outcome:
         raise ConfigError(f"it is down, or refused the connection ({type(error).__name__})") from None
     if facts["role"] != "master":
         return Outcome("failed", "it is a replica, which takes no writes", "Name the primary in redis_url.")
+    if facts.get("cluster_enabled"):
+        return Outcome("failed", "it is in cluster mode, which refuses our writes", "Name a Redis with one primary.")
     if facts.get("maxmemory") and facts["maxmemory_policy"].startswith("allkeys"):
         return Outcome("warning", "it may evict live state, quarantines too", "Set maxmemory-policy to noeviction.")
     return Outcome("ok", f"Redis {facts['redis_version']} answers")

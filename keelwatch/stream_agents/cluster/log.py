@@ -5,24 +5,30 @@ import concurrent.futures
 import contextlib
 import threading
 import zlib
-from collections import defaultdict
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar, get_args
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
-from keelwatch import limits
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.records.base import Record, Topic
 from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.cluster.topic_ids import describe
-from keelwatch.stream_agents.cluster.topic_settings import configs_for, replicas_for
-from keelwatch.stream_agents.log import PUBLIC, Message, pack
+from keelwatch.stream_agents.cluster.topic_settings import (
+    Fault,
+    configs_for,
+    message_limit,
+    read_configs,
+    replicas_for,
+    review,
+)
+from keelwatch.stream_agents.cluster.writer import Outgoing, Writer
+from keelwatch.stream_agents.log import PUBLIC, Message
 
 T = TypeVar("T")
 
@@ -38,8 +44,10 @@ class KafkaLog:
         self._thread = threading.Thread(target=self._loop.run_forever, name="kafka", daemon=True)
         self._thread.start()
         self._clients = contextlib.AsyncExitStack()
-        self._producer: Any = None
-        self._appending, self._one_reader = asyncio.Lock(), asyncio.Lock()
+        self._writer = Writer(connection(settings), self._call, self._message_limit)
+        self._one_reader = asyncio.Lock()
+        self.warnings: list[str] = []
+        """What is amiss in the topics' settings, short of losing data."""
         try:
             self._call(self._start())
         except BaseException:
@@ -48,23 +56,23 @@ class KafkaLog:
 
     def names(self, topic: str) -> list[str]:
         """Kafka's names for one of our topics."""
-        tails = [f"{PUBLIC}.{tenant}" for tenant in self._settings.tenants] if topic == PUBLIC else [topic]
-        return [f"{self._settings.namespace}.{tail}" for tail in tails]
+        return names_of(self._settings, topic)
 
     def group(self, stage: str) -> str:
         return f"{self._settings.namespace}.{stage}"
 
     def epochs(self, topics: Sequence[str]) -> dict[str, str]:
         found = self._call(describe(self._reader._client, [name for topic in topics for name in self.names(topic)]))
-        return {name.partition(".")[2]: topic_id[:12] for name, (topic_id, _) in found.items()}
+        return {name.partition(".")[2]: layout.id[:12] for name, layout in found.items()}
 
     def append(self, records: Sequence[Record]) -> None:
-        values: dict[tuple[str, int], list[bytes]] = defaultdict(list)
-        for record in records:
-            name, partitions = self._topics[record.topic]
-            values[name, zlib.crc32(record.agent.key.encode()) % partitions].append(encode(record))
-        if values:
-            self._call(self._append([(*place, packed) for place, each in values.items() for packed in pack(each)]))
+        self._writer.write(
+            [
+                Outgoing(name, zlib.crc32(record.agent.key.encode()) % partitions, encode(record))
+                for record in records
+                for name, partitions in [self._topics[record.topic]]
+            ]
+        )
 
     def ends(self, topic: str) -> dict[str, int]:
         async def ask() -> dict[str, int]:
@@ -98,6 +106,9 @@ class KafkaLog:
 
     def read(self, chain: str, offsets: range) -> list[Message]:
         """The committed messages that are still there."""
+        if not offsets:
+            # An assignment that is taken back at once ends aiokafka's fetcher for good.
+            return []
         topic, _, number = chain.split("/")
         partition = TopicPartition(f"{self._settings.namespace}.{topic}", int(number))
 
@@ -115,7 +126,7 @@ class KafkaLog:
 
     def close(self) -> None:
         async def stop() -> None:
-            await self._drop_producer()
+            await self._writer.disconnect()
             await self._clients.aclose()
 
         # Stopping a client can hang while the broker is down.
@@ -133,11 +144,11 @@ class KafkaLog:
             raise UnavailableError(f"Kafka at {self._settings.kafka} failed ({type(error).__name__})") from None
 
     async def _start(self) -> None:
-        self._admin = AIOKafkaAdminClient(**self._connection())
+        self._admin = AIOKafkaAdminClient(**connection(self._settings))
         self._clients.push_async_callback(self._admin.close)
         await self._admin.start()
         self._reader = AIOKafkaConsumer(
-            **self._connection(),
+            **connection(self._settings),
             isolation_level="read_committed",
             auto_offset_reset="earliest",
             fetch_max_wait_ms=50,
@@ -150,15 +161,20 @@ class KafkaLog:
         while missing := set(wanted) - (found := await describe(self._reader._client, wanted)).keys():
             await self._create(missing)
             await asyncio.sleep(0.2)
-        self._topics = {topic: (name, found[name][1]) for topic, name in own.items()}
+        self._topics = {topic: (name, found[name].partitions) for topic, name in own.items()}
+        configs = await read_configs(self._admin, wanted)
+        self._writer.limits = {name: message_limit(configs.get(name)) for name in own.values()}
+        faults = review(self._settings, await _brokers(self._admin), found, configs)
+        if fatal := [str(fault) for fault in faults if fault.loses_data]:
+            raise ConfigError("\n".join(fatal))
+        self.warnings = [*map(str, faults)]
 
-    def _connection(self) -> dict[str, Any]:
-        servers = (self._settings.kafka or "").split(",")
-        return {"bootstrap_servers": servers, "request_timeout_ms": 15_000, **self._settings.kafka_security.options()}
+    async def _message_limit(self, name: str) -> int | None:
+        return message_limit((await read_configs(self._admin, [name])).get(name))
 
     async def _create(self, names: set[str]) -> None:
         settings = self._settings
-        replicas = replicas_for(settings.replication, len((await self._admin.describe_cluster())["brokers"]))
+        replicas = replicas_for(settings.replication, await _brokers(self._admin))
         configs = configs_for(settings, replicas)
         topics = [NewTopic(name, settings.partitions, replicas, topic_configs=configs) for name in names]
         for name, code, *_ in (await self._admin.create_topics(topics)).topic_errors:
@@ -178,9 +194,9 @@ class KafkaLog:
 
     async def _chains_of(self, topic: str) -> dict[TopicPartition, str]:
         return {
-            TopicPartition(name, n): f"{name.partition('.')[2]}/{topic_id[:12]}/{n}"
-            for name, (topic_id, count) in (await describe(self._reader._client, self.names(topic))).items()
-            for n in range(count)
+            TopicPartition(name, n): f"{name.partition('.')[2]}/{layout.id[:12]}/{n}"
+            for name, layout in (await describe(self._reader._client, self.names(topic))).items()
+            for n in range(layout.partitions)
         }
 
     async def _positions(self, stage: str, topic: str) -> dict[str, tuple[int, int]]:
@@ -194,31 +210,32 @@ class KafkaLog:
             await asyncio.sleep(0.2)
         return {chain: (max(committed[p].offset, 0), oldest[p]) for p, chain in chains.items()}
 
-    async def _append(self, messages: Sequence[tuple[str, int, bytes]]) -> None:
-        async with self._appending:
-            try:
-                if self._producer is None:
-                    self._producer = AIOKafkaProducer(
-                        **self._connection(),
-                        enable_idempotence=True,
-                        compression_type="lz4",
-                        max_batch_size=256 * 1024,
-                        max_request_size=limits.MESSAGE_BYTES,
-                    )
-                    await self._producer.start()
-                sent = [await self._producer.send(name, value, partition=n) for name, n, value in messages]
-                await asyncio.gather(*sent)
-            except BaseException:
-                # A producer that failed may refuse everything afterwards, or send a tail without its start.
-                await self._drop_producer()
-                raise
 
-    async def _drop_producer(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer is not None:
-            with contextlib.suppress(KafkaError, TimeoutError):
-                await asyncio.wait_for(producer.stop(), 2)
-            await producer.client.close()
+async def review_topics(settings: Settings) -> tuple[int, list[Fault]]:
+    """How many of a deployment's topics exist, and what is amiss in them. It makes none."""
+    admin = AIOKafkaAdminClient(**connection(settings))
+    try:
+        await admin.start()
+        names = [name for topic in (*get_args(Topic), PUBLIC) for name in names_of(settings, topic)]
+        found = await describe(admin._client, names)
+        return len(found), review(settings, await _brokers(admin), found, await read_configs(admin, [*found]))
+    finally:
+        await admin.close()
+
+
+async def _brokers(admin: Any) -> int:
+    return len((await admin.describe_cluster())["brokers"])
+
+
+def names_of(settings: Settings, topic: str) -> list[str]:
+    tails = [f"{PUBLIC}.{tenant}" for tenant in settings.tenants] if topic == PUBLIC else [topic]
+    return [f"{settings.namespace}.{tail}" for tail in tails]
+
+
+def connection(settings: Settings) -> dict[str, Any]:
+    """The options that every client of the cluster's Kafka takes."""
+    servers = (settings.kafka or "").split(",")
+    return {"bootstrap_servers": servers, "request_timeout_ms": 15_000, **settings.kafka_security.options()}
 
 
 def message_of(chain: str, fetched: Any) -> Message:

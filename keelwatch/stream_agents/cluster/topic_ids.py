@@ -5,7 +5,7 @@ They came with version 10 of the Metadata request (Kafka 2.8), and aiokafka stop
 
 from collections.abc import Sequence
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema, TaggedFields
@@ -69,11 +69,24 @@ class _TopicsRequest(Request[_Question]):  # type: ignore[misc]
         return request_struct_class([(bytes(16), name, {}) for name in self._names], False, False, False, {})
 
 
-async def describe(client: Any, names: Sequence[str]) -> dict[str, tuple[str, int]]:
-    """The id and the number of partitions of each topic that exists."""
+class Layout(NamedTuple):
+    id: str
+    partitions: int
+    replicas: int
+    """Of the partition that has the fewest."""
+    in_sync: int
+
+
+async def describe(client: Any, names: Sequence[str]) -> dict[str, Layout]:
+    """Each of these topics that exists."""
     answer = await client.send(client.get_random_node(), _TopicsRequest(names))
     return {
-        name: (topic_id.hex(), len(partitions))
+        name: Layout(
+            topic_id.hex(),
+            len(partitions),
+            min((len(replicas) for *_, replicas, _, _, _ in partitions), default=0),
+            min((len(in_sync) for *_, in_sync, _, _ in partitions), default=0),
+        )
         for error, name, topic_id, _, partitions, *_ in answer.topics
         if error == 0
     }
