@@ -108,6 +108,7 @@ services:
       nofile: 262144
     volumes:
       - clickhouse:/var/lib/clickhouse
+      - ./infra/clickhouse/keelwatch.xml:/etc/clickhouse-server/config.d/keelwatch.xml:ro
     healthcheck:
       test: [CMD, wget, --quiet, --spider, "http://127.0.0.1:8123/ping"]
       interval: 5s

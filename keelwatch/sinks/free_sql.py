@@ -8,14 +8,16 @@ import functools
 import re
 
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from keelwatch.errors import BadInputError
 from keelwatch.sinks.clickhouse import ClickHouse, Row
+from keelwatch.sinks.clickhouse_errors import is_about_the_query, translated
 from keelwatch.sinks.results import SETTINGS, Format, fetch
 
 MAX_QUERY_CHARS = 30_000
 
+_SPELLING = "SELECT formatQuerySingleLine({q:String})"
 _LISTING = re.compile(r"SHOW TABLES|DESCRIBE TABLE \w+")
 # In the engine's spelling of a query: a string, or a name with the character after it.
 _TOKEN = re.compile(r"'(?:[^'\\]|\\.)*'|(?:`((?:[^`\\]|\\.)*)`|([\w$]+))\s*(?=(.?))", re.DOTALL)
@@ -35,16 +37,16 @@ _HARMLESS = ["numbers", "generate_series", "generateSeries", "values", "format"]
 def run_query(clickhouse: ClickHouse, query: str, form: Format = "json") -> bytes:
     if len(query) > MAX_QUERY_CHARS:
         raise BadInputError(f"a query may have {MAX_QUERY_CHARS:,} characters at most")
-    with clickhouse.client(SETTINGS) as client:
+    with clickhouse.client(SETTINGS) as client, translated(_SPELLING, {"q": query}):
         try:
             # From here on only the engine's own spelling is used: one statement, with no comments.
-            statement = client.query("SELECT formatQuerySingleLine({q:String})", {"q": query}).result_rows[0][0]
+            statement = client.query(_SPELLING, {"q": query}).result_rows[0][0]
             if not _LISTING.fullmatch(statement):
                 _check(client, statement, _off_limits(clickhouse))
             return fetch(client, statement, {}, form)
-        except OperationalError:
-            raise
         except ClickHouseError as error:
+            if not is_about_the_query(error):
+                raise
             cause = str(error).partition("DB::Exception: ")[2] or str(error)
             raise BadInputError(re.split(r": In scope SELECT formatQuery| \(version ", cause)[0]) from None
 
@@ -63,10 +65,10 @@ def _functions(clickhouse: ClickHouse) -> list[Row]:
 def _check(client: Client, statement: str, off_limits: set[Row]) -> None:
     """By its words, because the syntax tree that the engine prints leaves out some of what it would run."""
     try:
-        client.query("SELECT formatQuerySingleLine({q:String})", {"q": f"SELECT * FROM ({statement})"})
-    except OperationalError:
-        raise
-    except ClickHouseError:
+        client.query(_SPELLING, {"q": f"SELECT * FROM ({statement})"})
+    except ClickHouseError as error:
+        if not is_about_the_query(error):
+            raise
         raise BadInputError("only SELECT (with no INTO or FORMAT), SHOW TABLES and DESCRIBE are allowed") from None
     for quoted, bare, following in _TOKEN.findall(statement):
         name = quoted or bare

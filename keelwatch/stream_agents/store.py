@@ -1,12 +1,15 @@
 """Everything that one deployment keeps: its log, live state, ledger and keys."""
 
 import contextlib
+import logging
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from keelwatch.errors import ConfigError, StoreBusyError
+from keelwatch.errors import ConfigError, StoreBusyError, UnavailableError
 from keelwatch.provenance.keys import Keys
 from keelwatch.settings import Settings
 from keelwatch.sinks.clickhouse import ClickHouse
@@ -15,6 +18,11 @@ from keelwatch.sinks.ledger import Ledger
 from keelwatch.sinks.schema import migrate
 from keelwatch.stream_agents.log import Log
 from keelwatch.stream_agents.state import Collection, GatedState, State, Stored
+
+logger = logging.getLogger(__name__)
+
+SCRATCH = ".keelwatch-scratch"
+"""The folder in an embedded store for work in progress, which may hold text. It is emptied when the store opens."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +52,44 @@ class Founding(Stored):
 def open_store(settings: Settings) -> Iterator[Store]:
     with contextlib.ExitStack() as opened:
         log, state, clickhouse = (_cluster if settings.kafka else _embedded)(settings, opened)
-        migrate(clickhouse)
+        _migrate(clickhouse)
         yield Store(settings, log, GatedState(state), clickhouse, _keys(settings, state, clickhouse))
+
+
+def _migrate(clickhouse: ClickHouse) -> None:
+    try:
+        migrate(clickhouse)
+    except UnavailableError as error:
+        if clickhouse.too_old:
+            raise ConfigError(f"{error}. {clickhouse.too_old}: upgrade it") from None
+        raise
+    if clickhouse.too_old:
+        logger.warning("%s. Queries may fail: upgrade it", clickhouse.too_old)
+
+
+@contextlib.contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Takes an embedded store's folder for this process alone, and clears what a crash left in it."""
+    with contextlib.ExitStack() as held:
+        with _usable(folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            held.enter_context(FileLock(folder / "lock").acquire(blocking=False))
+            # The engine sorts large results in its tmp, and never clears it.
+            for leftovers in (folder / SCRATCH, folder / "clickhouse" / "tmp"):
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.rmtree(leftovers)
+            (folder / SCRATCH).mkdir(mode=0o700)
+        yield
+
+
+@contextlib.contextmanager
+def _usable(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Timeout:
+        raise StoreBusyError(f"another Keelwatch process is using {folder}") from None
+    except OSError as error:
+        raise ConfigError(f"cannot keep a store in {folder}: {error.strerror}") from None
 
 
 def _embedded(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, State, ClickHouse]:
@@ -53,15 +97,11 @@ def _embedded(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, St
     from keelwatch.stream_agents.embedded.state import SqliteState
 
     folder = settings.data
-    try:
+    opened.enter_context(holding(folder))
+    with _usable(folder):
         # Private one by one, because the user may name a folder that exists and that others can read.
-        for part in (folder, folder / "live", folder / "clickhouse"):
-            part.mkdir(mode=0o700, parents=True, exist_ok=True)
-        opened.enter_context(FileLock(folder / "lock").acquire(blocking=False))
-    except Timeout:
-        raise StoreBusyError(f"another Keelwatch process is using {folder}") from None
-    except OSError as error:
-        raise ConfigError(f"cannot keep a store in {folder}: {error.strerror}") from None
+        for part in (folder / "live", folder / "clickhouse"):
+            part.mkdir(mode=0o700, exist_ok=True)
     return (
         opened.enter_context(contextlib.closing(SqliteLog(folder / "live" / "log.db"))),
         opened.enter_context(contextlib.closing(SqliteState(folder / "live" / "state.db"))),

@@ -19,6 +19,7 @@ from keelwatch.receivers import Receiver
 from keelwatch.settings import Settings
 
 _MODEL_ADVICE = "Check base_url, model and api_key in {}, and that the service runs."
+_TEXT_LOG = "SELECT 1 FROM system.tables WHERE database = 'system' AND name = 'text_log'"
 _HOOK_ADVICE = "Check its settings, and that this machine can reach it."
 
 
@@ -89,13 +90,26 @@ def _clickhouse(url: str) -> Outcome:
     import clickhouse_connect
     from clickhouse_connect.driver.exceptions import ClickHouseError
 
-    from keelwatch.sinks.clickhouse import server_at
+    from keelwatch.sinks.clickhouse import OLDEST_VERSION, UNLOGGED, server_at, settable, too_old
 
     # Any other scheme could start an embedded engine, which makes a store.
     if not url.startswith(("http://", "https://", "clickhouse://")):
         raise ConfigError("clickhouse_url must look like http://USER:PASSWORD@HOST:8123")
     try:
         with contextlib.closing(clickhouse_connect.get_client(**server_at(url))) as client:
+            found = []
+            if old := too_old(client):
+                found.append((old, f"Upgrade it to {OLDEST_VERSION} or later."))
+            if locked := sorted(UNLOGGED.keys() - settable(client, UNLOGGED).keys()):
+                fixed = ", ".join(f"{name} = {UNLOGGED[name]}" for name in locked)
+                found.append(
+                    ("it may log users' ids and words with our queries", f"Set in our user's profile: {fixed}")
+                )
+            if client.query(_TEXT_LOG).result_rows:
+                advice = "Remove it as infra/clickhouse/keelwatch.xml does, then run: DROP TABLE system.text_log"
+                found.append(("its text_log may keep values from our queries, where no erasure reaches", advice))
+            if found:
+                return Outcome("warning", *("\n".join(lines) for lines in zip(*found, strict=True)))
             return Outcome("ok", f"ClickHouse {client.server_version} answers")
     except ClickHouseError as error:
         name = getattr(error, "name", None)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import sqlite3
 import tempfile
@@ -12,13 +11,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from keelwatch.drafts import drafted
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
 from keelwatch.sinks.clickhouse import ClickHouse
 from keelwatch.sinks.schema import migrate, migrations
 from keelwatch.stream_agents.embedded.log import SqliteLog
 from keelwatch.stream_agents.embedded.runner import Runner
 from keelwatch.stream_agents.embedded.state import SqliteState
-from keelwatch.stream_agents.store import Store
+from keelwatch.stream_agents.store import SCRATCH, Store, holding
 
 VERSION = 1
 _MANIFEST = "keelwatch-backup.json"
@@ -30,27 +30,23 @@ def back_up(store: Store, runner: Runner, path: Path) -> None:
     settings = store.settings
     try:
         with (
-            tempfile.TemporaryDirectory(dir=path.parent) as scratch,
+            drafted(path) as draft,
+            tempfile.TemporaryDirectory(dir=settings.data / SCRATCH) as scratch,
             runner.holding("seal"),
+            zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
         ):
-            draft = Path(scratch, "backup")
-            draft.touch(0o600)
-            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
-                # In this order each part is as new as those before it, which is what they need of each other.
-                for file in settings.checkpoints_folder.glob("*.checkpoint"):
-                    archive.write(file, f"checkpoints/{file.name}")
-                for file in _copy_live(store, Path(scratch)):
-                    archive.write(file, f"live/{file.name}")
-                for file in (*settings.keys_folder.glob("*.key"), *settings.keys_folder.glob("*.note")):
-                    archive.write(file, f"keys/{file.name}")
-                for table in _tables(store.clickhouse):
-                    with archive.open(f"tables/{table}", "w", force_zip64=True) as member:
-                        store.clickhouse.dump(table, member)
-                manifest = {"v": VERSION, "time": datetime.now(UTC).isoformat(), "schema": max(migrations())}
-                archive.writestr(_MANIFEST, json.dumps(manifest))
-            with draft.open("rb") as written:
-                os.fsync(written.fileno())
-            draft.replace(path)
+            # In this order each part is as new as those before it, which is what they need of each other.
+            for file in settings.checkpoints_folder.glob("*.checkpoint"):
+                archive.write(file, f"checkpoints/{file.name}")
+            for file in _copy_live(store, Path(scratch)):
+                archive.write(file, f"live/{file.name}")
+            for file in (*settings.keys_folder.glob("*.key"), *settings.keys_folder.glob("*.note")):
+                archive.write(file, f"keys/{file.name}")
+            for table in _tables(store.clickhouse):
+                with archive.open(f"tables/{table}", "w", force_zip64=True) as member:
+                    store.clickhouse.dump(table, member)
+            manifest = {"v": VERSION, "time": datetime.now(UTC).isoformat(), "schema": max(migrations())}
+            archive.writestr(_MANIFEST, json.dumps(manifest))
     except (OSError, sqlite3.Error) as error:
         raise UnavailableError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -75,9 +71,8 @@ def restore(path: Path, data: Path, database: str) -> datetime:
     """Into a folder that holds no store. Returns the time of the backup."""
     if any((data / part).exists() for part in (*_FOLDERS, "clickhouse")):
         raise ConfigError(f"{data} holds a store already. Restore into a new folder, or move that one away")
-    data.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Put together beside its place, so that a damaged backup leaves no half of a store.
-    with tempfile.TemporaryDirectory(dir=data) as scratch, _opened(path) as archive:
+    with holding(data), tempfile.TemporaryDirectory(dir=data / SCRATCH) as scratch, _opened(path) as archive:
         manifest, draft = json.loads(archive.read(_MANIFEST)), Path(scratch)
         if manifest["v"] != VERSION or manifest["schema"] not in migrations():
             raise ConfigError(f"{path} was made by a newer Keelwatch. Upgrade to restore it")

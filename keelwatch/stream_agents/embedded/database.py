@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from keelwatch.errors import ConfigError, UnavailableError
+from keelwatch.errors import BadInputError, ConfigError, UnavailableError
 
 VERSION = 1
 
@@ -23,6 +23,7 @@ class Database:
             self._connection.executescript(
                 # With secure_delete, a prompt does not linger in the file once it has been sealed.
                 "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                "PRAGMA temp_store = MEMORY;"
                 f"PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 0; {schema}; PRAGMA user_version = {VERSION}"
             )
         except sqlite3.Error as error:
@@ -33,8 +34,11 @@ class Database:
         try:
             with self._lock, self._connection:
                 yield self._connection
-        except sqlite3.OperationalError as error:
-            raise UnavailableError(f"cannot use {self._name}: {error}") from None
+        except (sqlite3.DataError, UnicodeEncodeError, OverflowError) as error:
+            raise BadInputError(f"{self._name} cannot hold a value ({type(error).__name__})") from None
+        except (sqlite3.Error, MemoryError) as error:
+            # A file that is damaged, full, locked or closed is no record's fault.
+            raise UnavailableError(f"cannot use {self._name}: {str(error) or 'out of memory'}") from None
 
     def scrub(self) -> None:
         with self.transaction() as db:
