@@ -2,17 +2,20 @@
 
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
 from keelwatch.cli.output import note
-from keelwatch.errors import ConfigError, StoreBusyError, UnavailableError
+from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.producers.api import Api
+from keelwatch.server.signpost import GRACE, POLL, await_start, is_claimed, listens
 from keelwatch.settings import Settings, load_settings
 
 PATIENCE = 120.0
@@ -44,23 +47,15 @@ class Target:
         if self.url:
             key = settings.api_key.get_secret_value() if settings.api_key else None
             with contextlib.closing(Api(self.url, key)) as api:
+                _await_local_server(api.url, settings.data)
                 yield api
             return
-        if not (create or settings.kafka or (settings.data / "clickhouse").is_dir()):
-            raise ConfigError(f"there is no store in {settings.data}. Name one with --data, or a server with --url")
         from keelwatch.server.hosting import host_or_join
 
-        with contextlib.ExitStack() as opened:
-            told = False
-            while True:
-                try:
-                    api, hosted = opened.enter_context(host_or_join(settings, calls_out=calls_out, shared=False))
-                    break
-                except StoreBusyError as busy:
-                    if not told:
-                        note(f"Waiting: {busy}.")
-                    told = True
-                    time.sleep(0.25)
+        if not (create or settings.kafka or _soon(lambda: _has_store(settings.data))):
+            raise ConfigError(f"there is no store in {settings.data}. Name one with --data, or a server with --url")
+        joining = host_or_join(settings, calls_out=calls_out, shared=False, waiting=note, patience=math.inf)
+        with joining as (api, hosted):
             if hosted and hosted.services.pipeline.runner and not calls_out:
                 # An earlier process may have ended with acknowledged events still in the log.
                 settle(api)
@@ -68,6 +63,24 @@ class Target:
                 # So that what was sent a moment ago shows, without waiting out a backlog.
                 api.post("/v1/settle?seconds=2")
             yield api
+
+
+def _has_store(folder: Path) -> bool:
+    return (folder / "clickhouse").is_dir() or is_claimed(folder)
+
+
+def _await_local_server(url: str, folder: Path) -> None:
+    """The URL may name a `keelwatch serve` that was started here a moment ago."""
+    local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1") and url.startswith("http://")
+    if local and not listens(url) and _soon(lambda: is_claimed(folder)):
+        await_start(folder, PATIENCE)
+
+
+def _soon(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + GRACE
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(POLL)
+    return met
 
 
 def with_target(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,7 +15,8 @@ import click
 from keelwatch.cli.connect import config_option, data_option
 from keelwatch.cli.output import note
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.settings import load_settings
+from keelwatch.server.signpost import claim
+from keelwatch.settings import Settings, load_settings
 from keelwatch.stream_agents.log import READS
 
 if TYPE_CHECKING:
@@ -33,19 +34,25 @@ def serve(port: int | None, host: str | None, data: Path | None, config: Path | 
     """Serve the API. With no cluster in the settings, also run every stage in this process.
 
     The first admin key of a new store is KEELWATCH_API_KEY. If that is not set, a key is made and
-    saved in the store.
+    saved in the store. It waits for a command that is using the store, and is refused if another server is.
     """
+    settings = load_settings(config, port=port, host=host, data=data)
+    # Before the slow imports, so that a command which follows at once waits for this server.
+    with contextlib.nullcontext() if settings.kafka else claim(settings.data):
+        _serve(settings)
+
+
+def _serve(settings: Settings) -> None:
     from keelwatch.divergence.encoders import encoder_for
     from keelwatch.producers.courier import collecting
-    from keelwatch.server import hosting
+    from keelwatch.server.hosting import host_as_server
 
-    settings = load_settings(config, port=port, host=host, data=data)
     if not settings.kafka:
         encoder_for(settings.encoder)
-    with hosting.host(settings, calls_out=True, shared=True, listen=(settings.host, settings.port)) as served:
+    with host_as_server(settings, waiting=note) as served:
         _warn_of_topics(served.services.store)
         keys = served.services.api_keys
-        if made := keys.found_store(make_one=True):
+        if made := served.admin_key_file:
             note(f"Made the first admin key. To use it: export KEELWATCH_API_KEY=$(cat {made})")
         elif settings.api_key and not keys.owner_of(settings.api_key.get_secret_value().strip()):
             note("KEELWATCH_API_KEY is not a key of this store. `keelwatch keys create` makes one.")

@@ -3,11 +3,12 @@
 import contextlib
 import getpass
 import json
+import math
 import os
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,9 +20,12 @@ from keelwatch.provenance.keys import write_once
 from keelwatch.server.app import create_app
 from keelwatch.server.context import Services
 from keelwatch.server.dashboard.sessions import Sessions
+from keelwatch.server.signpost import POLL, is_claimed, server_of, signpost_in
 from keelwatch.server.upkeep import upkeep
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.pipeline import open_pipeline
+
+_UNNOTICED = 1.0
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Host:
     key: str
     """An admin key in the name of this process's user, good for as long as the host runs."""
     services: Services
+    admin_key_file: Path | None = None
+    """Where the store's first admin key is, if it was made just now."""
 
     def login_link(self) -> str:
         """It logs in to the dashboard as the owner of `key`, which it does not hold."""
@@ -38,47 +44,85 @@ class Host:
 
 @contextlib.contextmanager
 def host(
-    settings: Settings, *, calls_out: bool, shared: bool, listen: tuple[str, int] = ("127.0.0.1", 0)
+    settings: Settings,
+    *,
+    calls_out: bool,
+    shared: bool,
+    listen: tuple[str, int] = ("127.0.0.1", 0),
+    make_admin_key: bool = False,
 ) -> Iterator[Host]:
     """Opens the store and serves it. If `shared`, other commands on this store go through here meanwhile."""
     with contextlib.ExitStack() as opened:
         services = Services(opened.enter_context(open_pipeline(settings, calls_out=calls_out)))
-        services.api_keys.found_store(make_one=False)
+        signpost = signpost_in(settings.data) if services.pipeline.runner else None
+        if signpost:
+            # Before listening, maybe on the port that a dead server's signpost names.
+            signpost.unlink(missing_ok=True)
+        made = services.api_keys.found_store(make_one=make_admin_key)
         listener = opened.enter_context(_listen(*listen))
         address, port = listener.getsockname()[:2]
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
         url = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
-        served = Host(url, services.api_keys.lend(local_user()), services)
+        served = Host(url, services.api_keys.lend(local_user()), services, made)
         opened.enter_context(_serving(services, listener))
-        if services.pipeline.runner:
-            signpost = _signpost(settings)
-            signpost.unlink(missing_ok=True)
-            if shared:
-                write_once(signpost, json.dumps({"url": served.url, "key": served.key}))
-                opened.callback(signpost.unlink, missing_ok=True)
         if shared:
             opened.enter_context(upkeep(services.pipeline))
+        if shared and signpost:
+            write_once(signpost, json.dumps({"url": served.url, "key": served.key}))
+            opened.callback(signpost.unlink, missing_ok=True)
         yield served
 
 
 @contextlib.contextmanager
-def host_or_join(settings: Settings, *, calls_out: bool, shared: bool) -> Iterator[tuple[Api, Host | None]]:
-    """The API of this store: hosted here, or by the process that holds it. StoreBusyError if that one serves none."""
+def host_as_server(settings: Settings, *, waiting: Callable[[str], None]) -> Iterator[Host]:
+    """Waits for a command that holds the store, or a server that is stopping. StoreBusyError if one is serving."""
     with contextlib.ExitStack() as opened:
-        try:
-            hosted = opened.enter_context(host(settings, calls_out=calls_out, shared=shared))
-            url, key = hosted.url, hosted.key
-        except StoreBusyError as busy:
+        for _ in _turns(settings, waiting, math.inf):
             try:
-                found = json.loads(_signpost(settings).read_text("ascii"))
-            except FileNotFoundError:
-                raise busy from None
-            hosted, url, key = None, found["url"], found["key"]
-        yield opened.enter_context(contextlib.closing(Api(url, key))), hosted
+                listen = (settings.host, settings.port)
+                served = opened.enter_context(
+                    host(settings, calls_out=True, shared=True, listen=listen, make_admin_key=True)
+                )
+                break
+            except StoreBusyError as busy:
+                if other := server_of(settings.data):
+                    raise StoreBusyError(f"{busy}, and serves it at {other.url}") from None
+        yield served
 
 
-def _signpost(settings: Settings) -> Path:
-    return settings.data / "live" / "server.json"
+@contextlib.contextmanager
+def host_or_join(
+    settings: Settings,
+    *,
+    calls_out: bool,
+    shared: bool,
+    waiting: Callable[[str], None] = lambda _: None,
+    patience: float = 60.0,
+) -> Iterator[tuple[Api, Host | None]]:
+    """The API of this store: hosted here, or by the process that holds it. It waits for one that serves none."""
+    with contextlib.ExitStack() as opened:
+        hosted = None
+        for _ in _turns(settings, waiting, patience):
+            if settings.kafka or not is_claimed(settings.data):
+                with contextlib.suppress(StoreBusyError):
+                    hosted = opened.enter_context(host(settings, calls_out=calls_out, shared=shared))
+            if server := hosted or server_of(settings.data):
+                yield opened.enter_context(contextlib.closing(Api(server.url, server.key))), hosted
+                return
+
+
+def _turns(settings: Settings, waiting: Callable[[str], None], patience: float) -> Iterator[None]:
+    """Each is a try at the store. `waiting` is told once, and not of a wait too short to notice."""
+    busy, began, told = f"another Keelwatch process is using {settings.data}", time.monotonic(), False
+    while True:
+        yield
+        waited = time.monotonic() - began
+        if waited > patience:
+            raise StoreBusyError(busy)
+        if waited > _UNNOTICED and not told:
+            waiting(f"Waiting: {busy}.")
+            told = True
+        time.sleep(POLL)
 
 
 def local_user() -> str:

@@ -32,6 +32,8 @@ UNLOGGED = {
     "opentelemetry_start_trace_probability": 0,
     # The server's own log and text_log take each query whatever log_queries says. Zero would mean no cut.
     "log_queries_cut_to_length": 1,
+    # It logs each condition with its values.
+    "use_query_condition_cache": 0,
 }
 """A query may hold a user's id or words, and what a server has logged cannot be erased."""
 

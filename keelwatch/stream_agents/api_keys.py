@@ -83,9 +83,15 @@ class ApiKeys:
             self._change(key.tenant, operator=operator, digest=digest, **fields)
 
     def found_store(self, *, make_one: bool) -> Path | None:
-        """Gives a store with no keys its first. Returns the file that holds it, if it was made here."""
-        settings, path = self._store.settings, None
-        if self._keys.names() or not (settings.api_key or make_one):
+        """Gives a store its first admin key. Returns the file that holds it, if it was made here.
+
+        `make_one` is for a server, which also does so if a command came first and made keys of lesser roles.
+        """
+        settings, path, known = self._store.settings, None, self._keys.all()
+        given = settings.api_key and self.digest(settings.api_key.get_secret_value())
+        if given in known or any(caller.role == "admin" or caller.name == "admin" for caller in known.values()):
+            return None
+        if not (make_one or (given and not known)):
             return None
         if settings.api_key:
             key = settings.api_key.get_secret_value()

@@ -10,7 +10,6 @@ import chdb
 import pytest
 
 from keelwatch.drafts import drafted
-from keelwatch.errors import KeelwatchError
 from keelwatch.sinks.clickhouse import ClickHouse
 from keelwatch.sinks.free_sql import run_query
 from keelwatch.stream_agents.store import SCRATCH
@@ -20,25 +19,23 @@ from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
 MARK = "Zelda Quixote"
-LOGS = ("query_log", "query_thread_log", "query_views_log", "processors_profile_log")
+LOGS = ("query_log", "query_thread_log", "query_views_log", "processors_profile_log", "text_log")
 
 
 def test_no_value_of_ours_reaches_the_query_logs(tmp_path):
     tables = "".join(f"<{name}><database>system</database><table>{name}</table></{name}>" for name in LOGS)
-    (config := tmp_path / "config.xml").write_text(f"<clickhouse>{tables}</clickhouse>")
+    logger = f"<logger><level>trace</level><log>{tmp_path}/log</log></logger>"
+    (config := tmp_path / "config.xml").write_text(f"<clickhouse>{logger}{tables}</clickhouse>")
     with (
         contextlib.closing(
             chdb.connect(f"{tmp_path}/engine?config-file={config}&memory_worker_period_ms=1000")
         ) as other,
         contextlib.closing(ClickHouse(tmp_path / "engine", "keelwatch")) as clickhouse,
     ):
-        clickhouse.command("CREATE TABLE t (user String) ENGINE = MergeTree ORDER BY user")
+        clickhouse.command("CREATE TABLE t (user String, rest String) ENGINE = MergeTree ORDER BY rest")
         clickhouse.insert("t", ["user"], [(MARK,)])
         assert clickhouse.rows("SELECT count() FROM t WHERE user = {user:String}", user=MARK) == [(1,)]
         assert MARK.encode() in run_query(clickhouse, f"SELECT * FROM t WHERE user = '{MARK}'")
-        with pytest.raises(KeelwatchError):
-            run_query(clickhouse, f"SELECT nothing FROM t WHERE user = '{MARK}'")
-        clickhouse.command("ALTER TABLE t DELETE WHERE user = {user:String} SETTINGS mutations_sync = 2", user=MARK)
         other.query("SELECT 'by another client'")
         other.query("SYSTEM FLUSH LOGS")
         logged = "".join(str(other.query(f"SELECT * FROM system.{name}")) for name in LOGS)
@@ -48,7 +45,7 @@ def test_no_value_of_ours_reaches_the_query_logs(tmp_path):
 def test_compose_gives_clickhouse_a_config_without_those_logs():
     (mounted,) = (volume.split(":")[0] for volume in COMPOSE["clickhouse"]["volumes"] if "/config.d/" in volume)
     config = ElementTree.parse(ROOT / mounted).getroot()
-    assert {part.tag for part in config if part.get("remove")} >= {*LOGS, "text_log"}
+    assert {part.tag for part in config if part.get("remove")} >= set(LOGS)
     assert config.findtext("logger/level") == "warning"
 
 

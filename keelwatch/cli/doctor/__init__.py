@@ -46,9 +46,11 @@ def _in_turn(checks: list[Check], seconds: int) -> list[tuple[str, Outcome]]:
 def _configured(data: Path | None, config: Path | None, seconds: int) -> list[tuple[str, Outcome]]:
     from keelwatch.cli.doctor.local import local_checks
     from keelwatch.cli.doctor.services import service_checks
+    from keelwatch.server.signpost import await_start
     from keelwatch.settings import load_settings
 
     settings = load_settings(config, data=data)
+    await_start(settings.data, seconds)
     return [
         ("settings", Outcome("ok", f"valid, for {'a cluster' if settings.kafka else 'an embedded store'}")),
         *_in_turn(local_checks(settings), seconds),

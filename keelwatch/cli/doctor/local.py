@@ -15,6 +15,7 @@ from keelwatch.limits import MIB
 from keelwatch.producers.api import Api
 from keelwatch.provenance.keys import Keys
 from keelwatch.records.base import DEFAULT_TENANT, Agent
+from keelwatch.server.signpost import signpost_in
 from keelwatch.settings import EncoderSettings, Settings
 from keelwatch.stream_agents.embedded.database import VERSION
 
@@ -84,8 +85,8 @@ def _store(settings: Settings) -> Outcome:
 
 def _existing(settings: Settings) -> Outcome:
     live = settings.data / "live"
-    if (live / "server.json").exists():
-        url = json.loads((live / "server.json").read_text("ascii"))["url"]
+    if (signpost := signpost_in(settings.data)).exists():
+        url = json.loads(signpost.read_text("ascii"))["url"]
         with contextlib.closing(Api(url, None)) as api:
             try:
                 api.get("/healthz")
