@@ -4,6 +4,7 @@ import atexit
 import multiprocessing
 import multiprocessing.util
 import os
+import threading
 import time
 import weakref
 from collections.abc import Collection
@@ -26,6 +27,10 @@ class Forking(Protocol):
 
 to_close: "weakref.WeakSet[Closing]" = weakref.WeakSet()
 to_restart: "weakref.WeakSet[Forking]" = weakref.WeakSet()
+
+no_fork = threading.RLock()
+"""A thread holds it while it makes a client. A child that is forked while OpenSSL loads its certificates inherits
+OpenSSL's locks, and hangs on its first use of TLS, the app's own included."""
 
 begun = False
 """The process is ending, and no thread will be waited for again."""
@@ -54,6 +59,7 @@ def _at_exit() -> None:
 def _after_fork() -> None:
     global begun
     begun = False
+    no_fork.release()
     for each in list(to_restart):
         each.after_fork()
 
@@ -64,7 +70,7 @@ def _close_with_this_worker(_: object = None) -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=_after_fork)
 multiprocessing.util.register_after_fork(_at_exit, _close_with_this_worker)
 if multiprocessing.parent_process():
     _close_with_this_worker()

@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
+from time import sleep
 from time import time as now
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar, overload
 
@@ -22,6 +23,7 @@ from keelwatch.producers.emitted import Emitted, encode, snapshot
 from keelwatch.producers.folder import Folder
 from keelwatch.producers.gatehouse import Gatehouse
 from keelwatch.producers.notices import Notices, cause_of
+from keelwatch.producers.patience import BRIEFLY, ON_A_LOOP, is_on_a_loop
 from keelwatch.producers.sender import Sender
 from keelwatch.producers.spool import SPOOL_BYTES, Spool
 from keelwatch.producers.status import ProbeHandler, StatusPoller, Watched
@@ -191,9 +193,9 @@ class Monitor:
         return self._sender.dropped
 
     def check(self) -> None:
-        """Raises CriticalDivergenceError if the agent at work is quarantined. It makes no network call.
+        """Raises CriticalDivergenceError if the agent at work is quarantined.
 
-        The first call starts asking the server in the background; `status` waits for the first answer.
+        It goes by the last status, which a thread keeps current. Only an agent's first is waited for, and briefly.
         """
         self._watched()
         self._guard()
@@ -277,11 +279,27 @@ class Monitor:
     def _lose(self, reason: str) -> None:
         self._sender.lose(1, reason)
 
-    def _guard(self) -> None:
-        """An agent that is new to this process is stopped at once if one of its ancestors is."""
+    def _guard(self, *, blocks_anyway: bool = False) -> None:
+        """Raises if the agent at work or an ancestor is quarantined. An event loop is held up for less time than a
+        thread, unless the call that follows blocks it anyway."""
         lineage = self._lineage()
-        for watched in reversed(lineage):
-            watched.check(lineage[-1].agent_id)
+        for pause in self._pauses(lineage, ON_A_LOOP if is_on_a_loop() and not blocks_anyway else BRIEFLY):
+            sleep(pause)
+        _check(lineage)
+
+    async def _guard_async(self) -> None:
+        lineage = self._lineage()
+        # Under trio there is no loop of asyncio's to yield to.
+        for pause in self._pauses(lineage, BRIEFLY if (can_yield := is_on_a_loop()) else ON_A_LOOP):
+            if can_yield:
+                await asyncio.sleep(pause)
+            else:
+                sleep(pause)
+        _check(lineage)
+
+    def _pauses(self, lineage: Sequence[Watched], seconds: float) -> Iterable[float]:
+        """The sleeps that pass the time until these agents' status is known. Nearly always there are none."""
+        return self._poller.pauses(lineage, seconds) if self._poller and not probing.get() else ()
 
     def _lineage(self, *, uses_tools: bool = False) -> list[Watched]:
         """The status of the agent at work, after its ancestors'. Empty with no agent, or no server to ask."""
@@ -297,3 +315,8 @@ class Monitor:
         if not (lineage := self._lineage()):
             raise ConfigError("status and probes need an agent_id or a context and, beside Kafka, an api_url")
         return lineage[-1]
+
+
+def _check(lineage: Sequence[Watched]) -> None:
+    for watched in reversed(lineage):
+        watched.check(lineage[-1].agent_id)

@@ -274,7 +274,9 @@ class Sender:
 
     def _send(self, events: Sequence[Encoded], damaged: int = 0) -> None:
         if events:
-            self._transport = self._transport or self._connect()
+            if self._transport is None:
+                with exits.no_fork:
+                    self._transport = self._connect()
             self._stalled_at = time.monotonic() + STALLED
             try:
                 refusals = self._transport.send(events)

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import inspect
 import json
+import math
 import queue
 import secrets
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,13 +21,14 @@ from keelwatch.producers.api import Api
 from keelwatch.producers.context import Scope, current, probing
 from keelwatch.producers.folder import Folder
 from keelwatch.producers.notices import STATUS_THREAD, Notices, cause_of, logger
+from keelwatch.producers.patience import BRIEFLY, patience_with
 from keelwatch.producers.remembered import Remembered
 
 POLL, TIMEOUT = 0.5, 5.0
 MAX_AGENTS = 1_000
 """In one question. Beyond it, the agents that were used longest ago are no longer asked about."""
 
-_SOONEST = 0.05
+_SOONEST, _ASLEEP_AFTER = 0.05, 2.0
 _LONGEST_ANSWER, _SERVER_BACK_WITHIN = 600.0, 60.0
 
 ProbeHandler = Callable[[str], str | Awaitable[str | None] | None]
@@ -53,7 +55,7 @@ class Watched:
     """Only then are its gates kept on disk, since an app may name a new agent for each task."""
     on_disk: Remembered = field(default_factory=Remembered)
     asked: threading.Event = field(default_factory=threading.Event)
-    """Set once the server has answered, or failed to."""
+    """Set once the server has answered, or failed to. It is cleared when the process wakes from a long pause."""
     known: threading.Event = field(default_factory=threading.Event)
     """Set once the server has answered, and has been told of the handler if there is one."""
     answering: threading.Thread | None = None
@@ -73,10 +75,14 @@ class StatusPoller:
         self._api: Api | None = None
         self._failures = 0
         self._closed = False
+        self._patience = patience_with(url)
+        self._idle_since = math.inf
         exits.to_restart.add(self)
+        exits.to_close.add(self)
 
     def watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool = False) -> Watched:
         """Makes no network call."""
+        self._notice_pause()
         watched = self._agents.get((agent_id, parent_id))
         if watched is None:
             watched = Watched(agent_id, parent_id if _is_name(parent_id) else None, used=time.monotonic())
@@ -96,6 +102,20 @@ class StatusPoller:
         self._start()
         return watched
 
+    def pauses(self, lineage: Sequence[Watched], seconds: float) -> Iterator[float]:
+        """How long to sleep, time after time, until the server was asked about these agents or the time is up.
+
+        The caller sleeps, in the way that suits a thread or a coroutine. A server that is down is not waited for.
+        """
+        started = time.monotonic()
+        while not (self._closed or all(watched.asked.is_set() for watched in lineage)):
+            if not self._patience.allows(seconds) or (self._failures > 1 and seconds <= BRIEFLY):
+                return
+            if (waited := time.monotonic() - started) >= seconds:
+                self._patience.ran_out(seconds)
+                return
+            yield min(0.001 + waited / 10, _SOONEST)
+
     def ask_soon(self) -> None:
         if self._wake.empty():
             self._wake.put(None)
@@ -113,6 +133,27 @@ class StatusPoller:
         self._closed = True
         self._wake.put(None)
 
+    def begin_closing(self) -> None:
+        pass
+
+    def wait_to_close(self, deadline: float) -> None:
+        """A job that a remembered quarantine stops ends at once. From a slow server it would never hear of a reset."""
+        for watched in list(self._agents.values()):
+            if watched.quarantine and not self._failures and self._idle_since == math.inf:
+                watched.asked.wait(max(deadline - time.monotonic(), 0))
+
+    def stop(self, deadline: float) -> None:
+        pass
+
+    def _notice_pause(self) -> None:
+        """A serverless process is frozen between calls, and wakes with a status as old as the pause."""
+        # The monotonic clock may have been frozen too.
+        if time.time() - self._idle_since > _ASLEEP_AFTER and not self._closed:
+            for watched in list(self._agents.values()):
+                watched.asked.clear()
+            self._idle_since = math.inf
+            self.ask_soon()
+
     def _start(self) -> None:
         if self._starting.acquire(blocking=False):
             arguments = (weakref.ref(self), self._wake)
@@ -124,29 +165,37 @@ class StatusPoller:
     @staticmethod
     def _run(reference: "weakref.ref[StatusPoller]", wake: "queue.SimpleQueue[None]") -> None:
         """Holds the poller only while it asks, so that the thread ends with a Monitor that was never closed."""
-        api = None
+        api, due = None, 0.0
         while True:
             with contextlib.suppress(queue.Empty):
-                wake.get(timeout=POLL - _SOONEST)
+                wake.get(timeout=max(due - time.monotonic(), 0))
             if (poller := reference()) is None or poller._closed:
                 break
-            poller._poll()
-            api = poller._api
+            # Between the rounds only new agents are asked about, since a call may be waiting for that answer.
+            is_round = time.monotonic() >= due or poller._failures > 0
+            poller._poll(is_round)
+            api, failed = poller._api, poller._failures > 0
             del poller
-            time.sleep(_SOONEST)
+            due = time.monotonic() + POLL if is_round else due
+            time.sleep(_SOONEST if failed else 0)
         if api:
             api.close()
 
-    def _poll(self) -> None:
-        agents = []
+    def _poll(self, is_round: bool) -> None:
+        self._notice_pause()
+        agents, started, self._idle_since = [], time.monotonic(), math.inf
         try:
-            self._forget_the_idle()
-            agents = list(self._agents.values())
-            self._api = self._api or Api(self._url, self._api_key, timeout=TIMEOUT)
+            if is_round:
+                self._forget_the_idle()
+            agents = [a for a in list(self._agents.values()) if is_round or not (a.asked.is_set() and a.known.is_set())]
+            self._api = self._api or self._connect()
             for start in range(0, len(agents), MAX_AGENTS):
                 self._refresh(self._api, agents[start : start + MAX_AGENTS])
-            self._failures = 0
+            if agents:
+                self._failures = 0
+                self._patience.answered(time.monotonic() - started)
         except Exception as error:
+            self._patience.failed(time.monotonic() - started)
             self._failures += 1
             if not self._closed:
                 self._notices.cannot_reach(error, self._failures)
@@ -156,6 +205,11 @@ class StatusPoller:
                 return
         for watched in agents:
             watched.asked.set()
+        self._idle_since = time.time()
+
+    def _connect(self) -> Api:
+        with exits.no_fork:
+            return Api(self._url, self._api_key, timeout=TIMEOUT)
 
     def _refresh(self, api: Api, agents: list[Watched]) -> None:
         questions = [
@@ -183,7 +237,7 @@ class StatusPoller:
         if len(self._agents) > MAX_AGENTS:
             agents = sorted(self._agents.copy().items(), key=lambda item: (bool(item[1].handler), item[1].used))
             for key, watched in agents[:-MAX_AGENTS]:
-                if not watched.handler:
+                if not watched.handler and watched.asked.is_set():
                     del self._agents[key]
 
     def _remember(self, watched: Watched) -> None:
@@ -197,7 +251,7 @@ class StatusPoller:
             self._notices.say(f"status will not outlast a restart: cannot write {self._folder.path}: {cause_of(error)}")
 
     def _answer(self, watched: Watched) -> None:
-        api = Api(self._url, self._api_key, timeout=TIMEOUT)
+        api = self._connect()
         exchange: dict[str, Any] = {"agent_id": watched.agent_id, "asker": secrets.token_hex(8)}
         try:
             while not self._closed and watched.handler and (asked := self._next_prompt(api, exchange)):

@@ -1,4 +1,4 @@
-"""An app knows of a quarantine without asking on its own path, and does not forget it."""
+"""An app knows of a quarantine without asking at each call, and does not forget it."""
 
 import asyncio
 
