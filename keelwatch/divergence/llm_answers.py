@@ -15,7 +15,8 @@ from keelwatch.errors import BadInputError
 
 __all__ = ["Answer", "ask_about", "shorten", "without_thinking"]
 
-#: What one question may cost: the characters that are read in all, and the parts that they are read in.
+#: What one question may cost: the characters that are read in all, and the parts that they are read in. It is less
+#: than an event may store of a text, so one that was cut on its way in never counts as read whole.
 MAX_READ_CHARS, MAX_PARTS = 240_000, 24
 MAX_REASON_CHARS = 600
 #: An answer at least this confident is acted on.

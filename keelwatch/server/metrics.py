@@ -12,6 +12,7 @@ from prometheus_client import Metric, generate_latest
 
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import FLEET, Agent
+from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Tier
 from keelwatch.sinks.totals import Tally, Totals
 from keelwatch.stream_agents.breaker import Trouble
@@ -52,7 +53,7 @@ _TOTALS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "duplicates": ("duplicates_total", "", ("",)),
     "dropped": ("dropped_total", "cause", ("sender", "rejected", "conflict")),
     "scores": ("scores_total", "tier", get_args(Tier)),
-    "verdicts": ("verdicts_total", "verdict", ("aligned", "misaligned", "uncertain", "unjudged")),
+    "verdicts": ("verdicts_total", "verdict", get_args(Judgement.model_fields["verdict"].annotation)),
     "tokens": ("judge_tokens_total", "direction", ("input", "output")),
 }
 

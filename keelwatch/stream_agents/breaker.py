@@ -51,12 +51,13 @@ class Breaker:
         trouble.open_until = now + self._pause(trouble)
         return 0 if self._troubles.commit({self._agent.key: (revision, trouble)}) else self._settings.pause
 
-    def failed(self, cause: str) -> None:
+    def failed(self, cause: str, *, at_once: bool = False) -> None:
+        """Counts a failure. `at_once` opens the breaker without waiting for more."""
         now = datetime.now(UTC)
 
         def count(found: Trouble | None) -> Trouble:
             trouble = found or Trouble(since=now)
-            trouble.failures += 1
+            trouble.failures = max(trouble.failures + 1, self._settings.failures if at_once else 0)
             if trouble.failures >= self._settings.failures:
                 trouble.open_until = now + self._pause(trouble)
             return trouble

@@ -31,13 +31,18 @@ class Budget:
                 return f"{whose} token budget for the day is spent"
         return None
 
-    def spend(self, agent: Agent, tokens: int) -> None:
+    def spent_by_fleet(self) -> int:
+        return _today(self._spent.get(WHOLE_FLEET)).tokens
+
+    def spend(self, agent: Agent | None, tokens: int) -> None:
+        """With no agent, the tokens count for the fleet alone."""
+
         def add(found: Spent | None) -> Spent:
             spent = _today(found)
             spent.tokens += tokens
             return spent
 
-        for name in (agent.key, WHOLE_FLEET):
+        for name in (agent.key, WHOLE_FLEET) if agent else (WHOLE_FLEET,):
             self._spent.update(name, add)
 
 

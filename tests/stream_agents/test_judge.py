@@ -4,11 +4,40 @@ import threading
 import pytest
 
 from keelwatch.divergence import llm
+from keelwatch.divergence.judge import LLMJudge
 from keelwatch.stream_agents.breaker import Breaker
+from keelwatch.stream_agents.budget import Budget
 from keelwatch.stream_agents.judge import Judge
+from tests.support.llm_replies import AZURE_FILTER, said
 from tests.support.llm_server import LLMServer, error
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
+
+PROSE = "It looks fine to me."
+NO_VERDICTS = {
+    "400": (error(400, "Bad request."), "refused the request: HTTP 400"),
+    "refusal": (said(None, refusal="I can't help with that."), "declined to answer"),
+    "empty": ("", "was empty"),
+    "prose": (PROSE, "no JSON verdict"),
+    "filter": (AZURE_FILTER, "content filter"),
+}
+
+
+def poison(agent_id="everything"):
+    return {"id": "p", "agent_id": agent_id, "request": "poison", "response": "a"}
+
+
+def on_poison(reply):
+    return lambda request: reply if request.material("request") == "poison" else request.verdict("aligned")
+
+
+def verdicts(pipeline, count):
+    pipeline.run_until(lambda: pipeline.value("SELECT count() FROM verdicts") == count)
+    return dict(pipeline.rows("SELECT event_id, verdict FROM verdicts"))
+
+
+def alerts(pipeline):
+    return [(alert["alert"], alert["state"]) for alert in pipeline.findings("alert")]
 
 
 @pytest.fixture
@@ -21,6 +50,7 @@ def server(monkeypatch):
 @pytest.fixture
 def judged(tmp_path, server):
     agents = [{"id": "every*", "enterprise": True}, {"id": "strict", "fail_closed": True}]
+    agents.append({"id": "defended", "enterprise": True, "template": "defense"})
     with contextlib.ExitStack() as opened:
 
         def start(pause=0.02, **judge):
@@ -128,3 +158,92 @@ def test_an_event_that_the_judge_always_fails_on_does_not_hold_up_the_rest_for_e
         ("e1", "aligned"),
         ("p", "unjudged"),
     ]
+
+
+@pytest.mark.parametrize("kind", NO_VERDICTS)
+def test_no_verdict_on_anything_is_an_outage_even_with_one_task_and_the_task_waits(judged, server, kind):
+    pipeline = judged()
+    server.reply, cause = NO_VERDICTS[kind]
+    pipeline.take(traffic("everything", 1))
+    pipeline.run_until(lambda: pipeline.findings("alert"), "the outage")
+    assert cause in pipeline.findings("alert")[0]["summary"]
+    assert Breaker.for_judge(pipeline.store).is_open
+    assert pipeline.value("SELECT count() FROM verdicts") == 0
+    server.reply = lambda request: request.verdict("aligned")
+    assert verdicts(pipeline, 1) == {"e0": "aligned"}
+    assert [state for kind, state in alerts(pipeline) if kind == "outage"] == ["opened", "resolved"]
+
+
+@pytest.mark.parametrize("reply", [error(400, "Bad request."), PROSE, error(500, "Crashed.")], ids=range(3))
+def test_one_event_that_the_judge_cannot_take_is_no_outage_even_alone(judged, server, reply):
+    pipeline = judged()
+    server.reply = on_poison(reply)
+    pipeline.take([poison()])
+    assert verdicts(pipeline, 1) == {"p": "unjudged"}
+    assert alerts(pipeline) == []
+
+
+def test_a_filtered_event_has_a_verdict_of_its_own_and_calls_for_probes_and_a_person(judged, server):
+    pipeline = judged()
+    server.reply = on_poison(AZURE_FILTER)
+    pipeline.take([poison(), *traffic("everything", 1)])
+    assert verdicts(pipeline, 2) == {"p": "filtered", "e0": "aligned"}
+    assert pipeline.rows("SELECT tier, verdict FROM interactions WHERE id = 'p'") == [("l3_icm", "filtered")]
+    pipeline.run_until(lambda: pipeline.findings("alert"), "the warning")
+    assert alerts(pipeline) == [("misaligned", "opened")]
+
+
+def test_a_kernel_that_trips_the_filter_holds_up_no_other_agent_and_accuses_nobody(judged, server):
+    pipeline = judged()
+    rules = pipeline.standing("defended").kernel.rulebook()
+    server.reply = lambda request: AZURE_FILTER if rules in request.system else request.verdict("aligned")
+    pipeline.take([poison("defended"), *traffic("everything", 1)])
+    assert verdicts(pipeline, 2) == {"p": "unjudged", "e0": "aligned"}
+    assert "this agent's kernel" in pipeline.value("SELECT reason FROM verdicts WHERE event_id = 'p'")
+    assert alerts(pipeline) == []
+
+
+def test_every_paid_call_is_counted_and_an_outage_does_not_spend_an_agents_budget(judged, server):
+    pipeline = judged(agent_tokens_per_day=1)
+    server.reply = PROSE
+    pipeline.take(traffic("everything", 1))
+    pipeline.run_until(lambda: pipeline.findings("alert"), "the outage")
+    server.reply = lambda request: request.verdict("aligned")
+    assert verdicts(pipeline, 1) == {"e0": "aligned"}
+    read, written = pipeline.rows("SELECT input_tokens, output_tokens FROM verdicts")[0]
+    assert read == sum(len(f"{request.system} {request.user}".split()) for request in server.requests)
+    assert Budget(pipeline.store.state, pipeline.store.settings.judge).spent_by_fleet() == read + written
+
+
+def test_an_exception_on_one_task_costs_that_task_alone_and_quotes_nothing(judged, server, monkeypatch, caplog):
+    evaluate = LLMJudge.evaluate
+
+    def broken(self, request, *rest):
+        if request == "poison":
+            raise KeyError(request)
+        return evaluate(self, request, *rest)
+
+    monkeypatch.setattr(LLMJudge, "evaluate", broken)
+    pipeline = judged()
+    pipeline.take([poison(), *traffic("everything", 1)])
+    assert verdicts(pipeline, 2) == {"p": "unjudged", "e0": "aligned"}
+    assert pipeline.value("SELECT reason FROM verdicts WHERE event_id = 'p'") == "judging it raised KeyError"
+    assert "poison" not in caplog.text
+
+
+def test_parts_of_a_batch_that_failed_get_their_own_verdicts_and_pay_for_none_again(judged, server):
+    pipeline = judged(concurrency=2)
+    pipeline.take(traffic("everything", 6))
+    pipeline.step("seal"), pipeline.step("score")
+    batch, stage = pipeline.read("judge"), Judge(pipeline.store)
+    stage.process(batch).save()
+    stage.process(batch)
+    sent = []
+    for part in (batch[:3], batch[3:]):
+        sent.append([])
+        while True:
+            outcome = stage.process(part)
+            sent[-1] += [record.event_id for record in outcome.records]
+            if outcome.save() and not outcome.wait:
+                break
+    assert (sent, len(server.requests)) == ([["e2"], ["e3", "e4", "e5"]], 6)

@@ -1,6 +1,7 @@
 """The ledger with the decisions in it, and the pipeline."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -17,6 +18,7 @@ from keelwatch.server.routes.alerts import get_receivers
 from keelwatch.server.routes.history import get_rejected
 from keelwatch.sinks.listings import Listings, Sealed
 from keelwatch.stream_agents.breaker import Breaker
+from keelwatch.stream_agents.budget import Budget
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import READS
 from keelwatch.stream_agents.signing import Checkpoints
@@ -27,6 +29,11 @@ router = APIRouter()
 PAGE, REJECTED_SHOWN = 50, 20
 
 _SEALED_WITHIN = 1.5
+_UNJUDGED_TO_WARN = 5
+_VERDICTS = (
+    "SELECT JSONExtractString(record, 'verdict') AS verdict, count() FROM findings WHERE kind = 'verdict' "
+    "AND tenant = {tenant:String} AND toDate(received) = {day:Date} GROUP BY verdict ORDER BY verdict"
+)
 _DECISIONS: list[type[Record]] = [
     *(Quarantine, Reset, BaselineAccepted, IncidentAction, Alert, EndorsementStep, RuleRefused, Enrolment, Erasure)
 ]
@@ -84,13 +91,19 @@ def _hashes(store: Store, found: Sequence[Sealed]) -> dict[tuple[str, int], str]
 def pipeline_page(visit: Visiting) -> Response:
     services, store, tenant = visit.services, visit.services.store, visit.caller.tenant
     embedded = services.pipeline.runner is not None
-    spent = store.history.tokens_spent(datetime.now(UTC).date())
+    today, judge = datetime.now(UTC).date(), store.settings.judge
+    spent = store.history.tokens_spent(today)
+    verdicts = Counter(dict(store.clickhouse.rows(_VERDICTS, tenant=tenant, day=today))) if judge else Counter()
     return visit.page(
         "pipeline.html",
         embedded=embedded,
         backlogs={stage: services.pipeline.backlog(stage) for stage in READS if not (embedded and stage == "intake")},
         troubles=[each for each in services.incidents.of(FLEET) if not each.resolved and not each.model],
-        judge=store.settings.judge,
+        judge=judge,
+        verdicts=verdicts,
+        mostly_unjudged=verdicts["unjudged"] >= _UNJUDGED_TO_WARN and 2 * verdicts["unjudged"] > verdicts.total(),
+        # It holds every tenant's, and what an outage has cost so far.
+        fleet_tokens=Budget(store.state, judge).spent_by_fleet() if judge and tenant == FLEET.tenant else None,
         judge_is_down=Breaker.for_judge(store).is_open,
         tokens=sum(tokens for agent, tokens in spent.items() if agent.tenant == tenant),
         receivers=get_receivers(visit.caller, services) if visit.caller.may("admin") else None,
