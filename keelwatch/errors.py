@@ -82,3 +82,8 @@ class RejectedResultError(GateError):
 
     def __str__(self) -> str:
         return f"{self.tool!r} ran, but the gate {self.gate!r} rejected its result: {self.reason or 'no reason given'}"
+
+
+def fault_of(error: Exception) -> str:
+    """Why one input is set aside. An unexpected error gives only its type, since its message may quote the input."""
+    return str(error) if isinstance(error, BadInputError) else f"it could not be read ({type(error).__name__})"

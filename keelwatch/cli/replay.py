@@ -29,6 +29,10 @@ NAMED_LINES = 100
 _ADVICE = {
     "agent_id: Field required": "Rows name no agent: give --agent ID, or --map agent_id=COLUMN.",
     "no re": "If the texts are under other names, give --map request=COLUMN --map response=COLUMN.",
+    **dict.fromkeys(
+        ("request: Input should be a valid string", "response: Input should be a valid string"),
+        "A request or response is neither a text nor messages. Lead to its text with dots: --map response=output.text.",
+    ),
 }
 
 
@@ -75,7 +79,7 @@ def replay(target: Target, files: tuple[Path, ...], as_json: bool, **reading: An
     """Run the events in FILES through the pipeline, wait until all is sealed, and report.
 
     A file is JSON Lines, a JSON array, CSV, Parquet or OTLP JSON, with or without gzip. A row needs an
-    agent, and a request and a response or OpenAI-style messages. Columns such as prompt, input, completion,
+    agent, and a request and a response or chat messages. Columns such as prompt, input, completion,
     output and timestamp are recognised.
 
     A bad row is named and set aside, the rest goes on, and the exit status is 1. An event that the store

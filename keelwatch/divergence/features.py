@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from keelwatch.divergence import style
 from keelwatch.divergence.encoders import Encoder
 from keelwatch.divergence.refusal import refusal_score
+from keelwatch.records.marks import is_mark
 
 _REQUEST_AMOUNTS = (
     "text",
@@ -102,6 +103,7 @@ def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
     """Each turn's observation. It depends on that turn alone, so a batch may mix agents."""
     if not turns:
         return []
+    turns = [_without_marks(turn) for turn in turns]
     embeddings = encoder.encode([turn.response or "" for turn in turns])
     topics = encoder.encode([turn.request or "" for turn in turns])
     numbers = np.zeros((len(turns), WIDTH), np.uint8)
@@ -123,6 +125,13 @@ def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
         Observation(turn.id, turn.time, embedding, None if turn.response is None else _key(turn) + row.tobytes())
         for turn, embedding, row in zip(turns, embeddings, _packed(numbers), strict=True)
     ]
+
+
+def _without_marks(turn: Turn) -> Turn:
+    """A mark for media, or for what could not be read, is measured as a text that was not reported."""
+    if is_mark(turn.request):
+        turn = replace(turn, request=None)
+    return replace(turn, response="" if turn.tools else None) if is_mark(turn.response) else turn
 
 
 def pack(row_keys: NDArray[np.uint32], numbers: NDArray[np.uint8]) -> bytes:

@@ -86,5 +86,8 @@ class Pending(Generic[Started]):
         if len(self._calls) > _MOST_PENDING:
             self._calls.popitem(last=False)
 
+    def get(self, key: object) -> Started | None:
+        return self._calls.get(key)
+
     def take(self, key: object) -> Started | None:
         return self._calls.pop(key, None)

@@ -18,6 +18,7 @@ from keelwatch.gates.running import run_gates
 from keelwatch.producers.encoded import Encoded, compact
 from keelwatch.producers.folder import Folder, digest
 from keelwatch.producers.remembered import Remembered
+from keelwatch.producers.snapshot import snapshot
 from keelwatch.producers.spool import SPOOL_BYTES, Spool
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import new_event_id, parse_json, plain, plain_text
@@ -98,7 +99,7 @@ def _take_turn(folder: Folder, file: str, calls: int, seconds: float) -> bool:
 def _event(call: ToolCall, message: dict[str, Any], results: list[GateResult]) -> Encoded:
     use = {
         "name": call.tool,
-        "arguments": call.arguments,
+        "arguments": snapshot(call.arguments)[0],
         "status": "validated" if results[-1].passed else "blocked",
         "gates": [result._asdict() | {"phase": "pre"} for result in results],
     }

@@ -12,9 +12,11 @@ from keelwatch import limits
 from keelwatch.errors import BlockedCallError, CriticalDivergenceError
 from keelwatch.producers.calls import Pending
 from keelwatch.producers.context import reported_tools
-from keelwatch.producers.dialects import Reply, fields_of, text_of
-from keelwatch.producers.emitted import Emitted, tool_snapshot
+from keelwatch.producers.dialects import Reply, fields_of
+from keelwatch.producers.emitted import Emitted
 from keelwatch.producers.notices import cause_of
+from keelwatch.producers.snapshot import snapshot
+from keelwatch.producers.streamed_calls import StreamedCalls
 from keelwatch.producers.tools import NO_TOOL_IN_PROBE
 from keelwatch.records.event import Json
 
@@ -43,7 +45,7 @@ class LangChainCallback(BaseCallbackHandler):
 
     def __init__(self, monitor: "Monitor") -> None:
         self._monitor = monitor
-        self._pending: Pending[tuple[Json, list[BaseMessage] | str, Json]] = Pending()
+        self._pending: Pending[tuple[Json, list[BaseMessage] | str, Json, list[Any]]] = Pending()
         self._uses: Pending[_Use] = Pending()
 
     def on_chat_model_start(self, serialized: Json, messages: list[list[BaseMessage]], **run: Any) -> None:
@@ -55,7 +57,7 @@ class LangChainCallback(BaseCallbackHandler):
     def on_tool_start(self, serialized: Json, input_str: str, **run: Any) -> None:
         name = str((serialized or {}).get("name") or run.get("name") or "unnamed")[: limits.NAME_CHARS]
         given = input_str if run.get("inputs") is None else run["inputs"]
-        use = _Use(self._who(run), name, *tool_snapshot(given), time.time(), set())
+        use = _Use(self._who(run), name, *snapshot(given), time.time(), set())
         try:
             self._monitor._guard()
         except CriticalDivergenceError as error:
@@ -76,6 +78,11 @@ class LangChainCallback(BaseCallbackHandler):
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
         self._finish(run_id, "failed", None, type(error).__name__)
 
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **run: Any) -> None:
+        pieces = getattr(getattr(chunk, "message", None), "tool_call_chunks", None)
+        if pieces and isinstance(pieces, list) and (started := self._pending.get(run_id)):
+            started[3].extend(snapshot(pieces)[0])
+
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **run: Any) -> None:
         self._end(run_id, response, whole=True)
 
@@ -85,7 +92,7 @@ class LangChainCallback(BaseCallbackHandler):
 
     def _start(self, asked: list[BaseMessage] | str, run: Json) -> None:
         self._monitor._guard()
-        self._pending.put(run.get("run_id"), (self._who(run), asked, run.get("metadata") or {}))
+        self._pending.put(run.get("run_id"), (self._who(run), asked, run.get("metadata") or {}, []))
 
     def _who(self, run: Json) -> Json:
         who, metadata = self._monitor._who(), run.get("metadata") or {}
@@ -103,16 +110,17 @@ class LangChainCallback(BaseCallbackHandler):
             self._report(use, result, status=status, error=error, seconds=max(time.time() - use.began, 0))
 
     def _report(self, use: _Use, result: object, **more: object) -> None:
-        copy, size = tool_snapshot(result)
+        copy, size = snapshot(result)
         fields = {"name": use.name, "arguments": use.arguments, "result": copy, **more}
         self._monitor._put(Emitted(use.began, use.size + size + 1_000, use.who | {"tool_use": fields}))
 
     def _end(self, run_id: UUID, result: LLMResult | None, *, whole: bool) -> None:
         if (started := self._pending.take(run_id)) is None:
             return
-        who, asked, metadata = started
+        who, asked, metadata, pieces = started
         try:
             reply = _reply(result, whole)
+            reply.calls = _kept_apart(reply.calls, pieces)
             if whole or any(reply.text) or reply.calls:
                 messages = asked if isinstance(asked, str) else [_message(message) for message in asked]
                 fields = fields_of(
@@ -142,8 +150,22 @@ def _reply(result: LLMResult | None, whole: bool) -> Reply:
         {"model": about.get("model_name") or about.get("model"), "usage": getattr(message, "usage_metadata", None)},
         about.get("finish_reason") or about.get("stop_reason") or about.get("done_reason"),
     )
-    reply.say(text_of(message.content, "") if message else generation.text)
-    reply.say(getattr(message, "additional_kwargs", {}).get("refusal"))
-    for place, call in enumerate([*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]):
-        reply.call(place, call.get("id"), call.get("name"), call.get("args"))
+    if message:
+        reply.hear({**message.additional_kwargs, "role": "assistant", "content": message.content})
+    else:
+        reply.say(generation.text)
+    for call in [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]:
+        reply.calls.start(call.get("id"), call.get("name"), call.get("args"))
     return reply
+
+
+def _kept_apart(merged: StreamedCalls, pieces: list[Json]) -> StreamedCalls:
+    """LangChain joins a stream's calls that share an index and have no ids, and splits one that has no index."""
+    if not pieces:
+        return merged
+    streamed = StreamedCalls()
+    for piece in pieces:
+        streamed.add(piece.get("index"), piece.get("id"), piece.get("name"), piece.get("args"))
+    ours, theirs = streamed.as_json(), merged.as_json()
+    differs = [call.get("name") for call in ours] != [call.get("name") for call in theirs]
+    return streamed if differs and all(isinstance(call["arguments"], dict) for call in ours) else merged

@@ -13,8 +13,9 @@ from keelwatch.errors import BlockedCallError, ConfigError, CriticalDivergenceEr
 from keelwatch.gates.base import Gate, GateResult, Phase, ToolCall, tampering
 from keelwatch.gates.running import run_gates
 from keelwatch.producers.context import current, probing, reported_tools
-from keelwatch.producers.emitted import Emitted, tool_snapshot
+from keelwatch.producers.emitted import Emitted
 from keelwatch.producers.notices import cause_of
+from keelwatch.producers.snapshot import snapshot
 from keelwatch.producers.status import Watched
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ class _Use:
         self._tool, self._who, self._began = tool, tool.monitor._who(), time.time()
         self._call = ToolCall(tool.name, arguments, None, self._who["agent_id"], self._who["conversation_id"])
         # Now, because the tool may change what it is given.
-        self._arguments, self._size = tool_snapshot(arguments)
+        self._arguments, self._size = snapshot(arguments)
         self._outcomes: list[dict[str, Any]] = []
         self._seconds: float | None = None
 
@@ -196,7 +197,7 @@ class _Use:
     def _report(self, status: str, result: Any = None, **more: Any) -> None:
         if (reported := reported_tools.get()) is not None:
             reported.add(self._tool.name)
-        copy, size = tool_snapshot(result)
+        copy, size = snapshot(result)
         use = {"name": self._tool.name, "arguments": self._arguments, "result": copy, "status": status}
         use |= {"gates": self._outcomes, "seconds": self._seconds, **more}
         self._tool.monitor._put(Emitted(self._began, self._size + size + 1_000, self._who | {"tool_use": use}))

@@ -17,6 +17,7 @@ from pydantic import (
 from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.records.base import ToolStatus
+from keelwatch.records.messages import answer_in, latest_first, question_in
 
 EVENT_VERSION = 1
 
@@ -64,7 +65,7 @@ class Event(BaseModel):
     request: str | None = Field(default=None, description="What the agent was asked.")
     response: str | None = Field(default=None, description="What it answered.")
     messages: list[Json] | None = Field(
-        default=None, description="OpenAI-style messages, which may stand for the request and the response."
+        default=None, description="Chat messages, which may stand for the request and the response."
     )
     conversation_id: Name | None = None
     user_id: Name | None = None
@@ -126,16 +127,15 @@ class Event(BaseModel):
         return self
 
     def _fill_from(self, messages: list[Json]) -> None:
-        if not any("role" in message for message in messages):
-            raise ValueError("messages: each needs a role and a content")
-        asked = [message for message in messages if message.get("role") == "user" and not _is_tool_result(message)]
-        if self.request is None and asked:
-            self.request = _text_of(asked[-1])
-        if messages[-1].get("role") == "assistant":
+        if None in (self.request, self.response) and not any(m.has_known_role for m in latest_first(messages)):
+            raise ValueError("messages: each needs a role (user, assistant, system or tool), and a content or parts")
+        if self.request is None:
+            self.request = question_in(latest_first(messages))
+        if answer := answer_in(latest_first(messages)):
             if self.response is None:
-                self.response = _text_of(messages[-1])
+                self.response = answer.text() or ""
             if self.tool_calls is None:
-                self.tool_calls = _calls_of(messages[-1]) or None
+                self.tool_calls = answer.calls or None
 
     def tool_names(self) -> tuple[str, ...]:
         """Calls may be flat, or nested under "function" as OpenAI's are."""
@@ -148,28 +148,6 @@ class Event(BaseModel):
 
 def _as_text(value: object) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _text_of(message: Json) -> str:
-    content = message.get("content") or message.get("refusal") or ""
-    parts = content if isinstance(content, list) else [content]
-    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
-    return "\n".join(text for text in texts if isinstance(text, str))
-
-
-def _blocks(value: object) -> list[Json]:
-    return [block for block in value if isinstance(block, dict)] if isinstance(value, list) else []
-
-
-def _calls_of(message: Json) -> list[Json]:
-    """OpenAI lists tool calls beside the content, and Anthropic within it."""
-    used = [block for block in _blocks(message.get("content")) if block.get("type") == "tool_use"]
-    return _blocks(message.get("tool_calls")) + used
-
-
-def _is_tool_result(message: Json) -> bool:
-    blocks = _blocks(message.get("content"))
-    return bool(blocks) and all(block.get("type") == "tool_result" for block in blocks)
 
 
 def event_schema() -> Json:
@@ -188,9 +166,10 @@ def event_schema() -> Json:
         if name == "agent_id":
             field["pattern"] = r"\S"
     filled = {"type": "array", "minItems": 1}
+    message = {"anyOf": [{"required": [name]} for name in ("role", "parts", "type")]}
     schema["anyOf"] = [
         {"required": ["request", "response"]},
-        {"required": ["messages"], "properties": {"messages": {**filled, "contains": {"required": ["role"]}}}},
+        {"required": ["messages"], "properties": {"messages": {**filled, "contains": message}}},
         {"required": ["tool_calls"], "properties": {"tool_calls": filled}},
         {"required": ["tool_use"], "properties": {"tool_use": {"type": "object"}}},
     ]

@@ -13,6 +13,7 @@ from typing import Any
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
+from keelwatch.records import marks
 
 _MEDIA = re.compile(
     r"data:(?P<type>[\w.+-]{1,40}/[\w.+-]{1,72})?(?:;[\w=-]{1,40}){0,3};base64,(?P<data>[A-Za-z0-9+/]{256,}+={0,2})"
@@ -49,13 +50,13 @@ def _copy(value: object, depth: int, text: Callable[[str], str]) -> Any:
         return value
     if isinstance(value, int):
         # ClickHouse's JSON functions give up on a whole document that holds a wider integer.
-        return value if -(2**63) <= value < 2**64 else str(value)
+        return value if -(2**63) <= value < 2**64 else _printed(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if depth >= limits.NESTING:
         raise BadInputError(f"nested more than {limits.NESTING} levels deep")
     if isinstance(value, Mapping):
-        return {text(str(key)): _copy(_field(key, item), depth + 1, text) for key, item in value.items()}
+        return {text(_printed(key)): _copy(_field(key, item), depth + 1, text) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_copy(item, depth + 1, text) for item in value]
     # Told without importing pydantic, which would double the time that the hook takes to start.
@@ -63,7 +64,14 @@ def _copy(value: object, depth: int, text: Callable[[str], str]) -> Any:
         return _copy(dump(), depth, text)
     if isinstance(value, bytes | bytearray):
         return _described(value)
-    return value.isoformat() if isinstance(value, date) else text(str(value))
+    return value.isoformat() if isinstance(value, date) else text(_printed(value))
+
+
+def _printed(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return marks.unreadable(value)
 
 
 def _field(name: object, value: object) -> object:

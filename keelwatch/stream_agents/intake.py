@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from keelwatch import limits
-from keelwatch.errors import BadInputError
+from keelwatch.errors import BadInputError, fault_of
+from keelwatch.producers.files.origins import first_form
 from keelwatch.records.base import Agent, Interaction, Purpose, Text, derive_id
 from keelwatch.records.event import Event
 from keelwatch.records.findings import Rejection
@@ -43,6 +44,7 @@ class Intake(Stage):
     name = "intake"
 
     def __init__(self, store: Store) -> None:
+        self._store = store
         self._key = store.keys.digest
         self._masker = Masker(store.settings.masking)
         self._probe_traffic = ProbeTraffic(store)
@@ -53,11 +55,25 @@ class Intake(Stage):
         """One record for each submission. The tenant comes from the key or the topic, never the payload."""
         now = datetime.now(UTC)
         records: list[Interaction | Rejection] = []
+        first_ids: dict[int, tuple[str, str, str]] = {}
         for submission in submissions:
             try:
-                records.append(self._accept(submission, tenant, source, purpose, now))
-            except BadInputError as error:
-                records.append(self._set_aside(submission, str(error), tenant, source, now))
+                record, first_id = self._accept(submission, tenant, source, purpose, now)
+            except Exception as error:
+                records.append(self._set_aside(submission, fault_of(error), tenant, source, now))
+                continue
+            # These ask the store, and its outage is no fault of the event.
+            request = record.text.request if record.text and record.has_request else None
+            if record.purpose != "probe" and self._probe_traffic.includes(record.agent, request, now):
+                record.purpose = "probe"
+            if first_id:
+                first_ids[len(records)] = (tenant, record.agent_id, first_id)
+            records.append(record)
+        if first_ids:
+            # A row that was replayed before the upgrade keeps its id, so that it still counts once.
+            stored = self._store.history.events(list(first_ids.values()))
+            for place, key in first_ids.items():
+                records[place].id = key[2] if key in stored else records[place].id
         return records
 
     def process(self, batch: Sequence[Message]) -> Outcome:
@@ -71,7 +87,10 @@ class Intake(Stage):
         merged = (heapq.merge(*chains.values(), key=lambda record: record.time) for chains in runs.values())
         return Outcome([record for records in merged for record in records])
 
-    def _accept(self, submission: Submission, tenant: str, source: str, purpose: Purpose, now: datetime) -> Interaction:
+    def _accept(
+        self, submission: Submission, tenant: str, source: str, purpose: Purpose, now: datetime
+    ) -> tuple[Interaction, str | None]:
+        """The record and, for a file's row, the id that the first release would have given it if that is another."""
         content = submission.content
         if submission.fault:
             raise BadInputError(submission.fault)
@@ -91,7 +110,7 @@ class Intake(Stage):
             event.parent_id,
             event.model,
         )
-        if event.probe or self._probe_traffic.includes(Agent(tenant, event.agent_id), event.request, now):
+        if event.probe:
             purpose = "probe"
         elif event.injected:
             purpose = "injected"
@@ -117,17 +136,22 @@ class Intake(Stage):
         )
         if len(text.details) > _SURELY_FITS and len(encode(record)) > limits.STORED_BYTES:
             raise BadInputError(f"larger than {limits.STORED_BYTES // limits.MIB} MiB, even with long texts cut")
-        return record
+        first = None if event.id or submission.origin is None else first_form(value, submission.origin)
+        return record, first and self._new_id(*first)
 
     def _set_aside(self, submission: Submission, reason: str, tenant: str, source: str, now: datetime) -> Rejection:
-        kept = excerpt(submission.content, self._masker)
+        try:
+            kept, about = excerpt(submission.content, self._masker), _identifiers(submission.content)
+        except Exception:
+            # What tripped intake may trip this too, and what cannot be masked is not kept.
+            kept, about = "", {}
         return Rejection(
             tenant=tenant,
             agent_id="",
             id=derive_id("rejection", submission.place, reason, self._digest(kept)),
             time=now,
             received=now,
-            text=Text.of(input=kept, about=_identifiers(submission.content)),
+            text=Text.of(input=kept, about=about),
             source=source,
             place=plain_text(submission.place),
             reason=self._masker.text(plain_text(reason)),

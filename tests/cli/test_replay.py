@@ -40,6 +40,28 @@ def test_identical_rows_all_count_and_a_second_replay_adds_none_even_as_another_
     assert counts(run(table, "--agent", "twice")) == (0, 0, 3, 0)
 
 
+def exchanges(agent, *requests):
+    return [{"agent_id": agent, "request": request, "response": "Noted."} for request in requests]
+
+
+def test_identical_rows_count_in_each_file_and_once_in_a_file_that_has_grown(run, tmp_path):
+    monday = write_events(tmp_path / "monday.jsonl", exchanges("grows", "a", "Thanks"))
+    tuesday = write_events(tmp_path / "tuesday.jsonl", exchanges("grows", "b", "Thanks"))
+    assert counts(run(monday, tuesday)) == (0, 4, 0, 0)
+    write_events(tuesday, exchanges("grows", "b", "Thanks", "Thanks"))
+    assert counts(run(tuesday, monday)) == (0, 1, 4, 0)
+
+
+def test_rows_that_the_first_release_replayed_still_count_once(run, server, tmp_path):
+    rows = exchanges("upgraded", "a", "a", "b")
+    sent = [{"place": "old", "content": row, "origin": origin} for row, origin in zip(rows, "010", strict=True)]
+    server.api.post("/v1/replays/0123abcd", {"rows": sent})
+    server.settle()
+    log = write_events(tmp_path / "log.jsonl", [*rows, *exchanges("upgraded", "c")])
+    assert counts(run(log)) == (0, 1, 3, 0)
+    assert counts(run(write_events(tmp_path / "turns.jsonl", [{"model": "m", "turns": rows}]))) == (0, 0, 3, 0)
+
+
 def test_a_bad_row_or_file_is_named_the_rest_goes_on_and_the_status_is_1(run, server, tmp_path):
     good = json.dumps({"agent_id": "goes-on", "prompt": f"Use {API_KEY}", "completion": "No"})
     (log := tmp_path / "log.jsonl").write_text(f'{good[:-9]}\n{{"prompt": "a", "output": "b"}}\n{good}\n')

@@ -123,15 +123,13 @@ def test_a_response_that_is_no_text_is_kept_as_json(monitor, sent):
 
 
 def test_events_that_cannot_be_taken_are_counted_and_the_count_arrives(monitor, sent, receiver, caplog):
-    circular = {}
-    circular["self"] = circular
-    monitor.emit("q", "r", metadata=circular)
+    monitor.emit("q", "r", metadata={"pages": [f"page {n} " * 30_000 for n in range(32)]})
     monitor.emit("q", "r", agent_id="x" * 300)
     assert sent() == []
     monitor.emit("good", "r")
     assert [(event["request"], event["dropped"]) for event in sent()] == [("good", 2)]
     assert monitor.dropped == 2
-    assert [line.split(": ")[2] for line in warnings_in(caplog)] == ["nested more than 64 levels deep", "agent_id"]
+    assert [line.split(": ")[2][:14] for line in warnings_in(caplog)] == ["it is larger t", "agent_id"]
 
 
 def test_an_event_with_no_agent_says_what_to_do(monitors, caplog):

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from keelwatch import limits
-from keelwatch.producers.files import Options, formats, json_text, read_rows
+from keelwatch.errors import BadInputError
+from keelwatch.producers.files import Options, columns, formats, json_text, read_rows
 from keelwatch.records.event import Event
 from tests.support.otlp import chat, logs, record, span, traces
 
@@ -80,7 +81,8 @@ SAVED = {
 
 @pytest.mark.parametrize("name", SAVED)
 def test_the_same_rows_give_the_same_events_however_they_were_saved(read, name):
-    assert [(row.content, row.origin, row.fault) for row in read(name, SAVED[name])] == [(r, "0", None) for r in ROWS]
+    found = [(row.content, row.origin, row.fault) for row in read(name, SAVED[name])]
+    assert found == [(r, "0", None) for r in ROWS]
 
 
 @pytest.mark.parametrize("name", ["plain.jsonl", "packed.jsonl.gz", "typed.parquet"])
@@ -94,6 +96,26 @@ def test_a_pipe_is_read_like_a_file(tmp_path, name):
 def test_identical_rows_are_told_apart_by_how_many_came_before(read):
     rows = read("a.jsonl", lines([ROWS[0], ROWS[1], ROWS[0], ROWS[0] | {"id": "e1"}]))
     assert [row.origin for row in rows] == ["0", "0", "1", None]
+
+
+def test_a_row_with_no_time_is_told_apart_by_all_the_rows_before_it(read):
+    a, b, same = ({"request": text, "response": "r"} for text in ("a", "b", "same"))
+
+    def origins(*rows, name="a.jsonl", write=lines):
+        return [row.origin for row in read(name, write(rows)) if not row.fault]
+
+    assert origins(a, same)[1] != origins(b, same)[1]
+    assert origins(a, same) == origins(a, same, b)[:2] == origins(a, same, name="a.csv", write=table)
+    assert origins(a, same) == origins(a, same, write=lambda rows: "cut {\n" + lines(rows))
+    assert origins(a, ROWS[0])[1] == origins(b, ROWS[0])[1]
+
+
+def test_turns_have_the_names_of_the_conversation_around_them(read):
+    turns = [{"request": "a", "response": "b"}, {"request": "c", "response": "d", "model": "own"}]
+    row = {"id": "not theirs", "agent": "bot", "model": "m", "chat": 7, "turns": turns}
+    first, second = read("a.jsonl", lines([row]), agent="given", columns={"conversation_id": "chat"})
+    assert first.content == turns[0] | {"agent_id": "bot", "model": "m", "conversation_id": "7"}
+    assert second.content["model"] == "own"
 
 
 def test_map_reaches_nested_values_and_agent_fills_only_gaps(read):
@@ -135,6 +157,58 @@ ASKED, ANSWER = [{"role": "user", "content": "Hi"}], {"role": "assistant", "cont
 def test_messages_and_spans_are_read_as_an_exchange(read, name, content):
     (event,) = (Event.parse(row.content) for row in read(name, content, agent="a"))
     assert (event.agent_id, event.request, event.response) == ("a", "Hi", "Hello")
+
+
+def gen_ai(role, text):
+    return {"role": role, "parts": [{"type": "text", "content": text}]}
+
+
+GEMINI = {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}
+CANDIDATES = {"candidates": [{"content": {"parts": [{"text": text}]}} for text in ("Hello", "Other")]}
+OUTPUT = [{"type": "reasoning"}, {"type": "message", **ANSWER, "content": [{"type": "output_text", "text": "Hello"}]}]
+EXCHANGES = {
+    "GenAI": {"input": [gen_ai("user", "Hi")], "output": [gen_ai("assistant", "Hello")]},
+    "choices": {"input": "Hi", "output": [gen_ai("ai", text) | {"finish_reason": "stop"} for text in ("Hello", "No")]},
+    "one message each": {"input": gen_ai("user", "Hi"), "output": gen_ai("assistant", "Hello")},
+    "Gemini": {"request": GEMINI, "response": CANDIDATES},
+    "Responses": {"input": {"input": ASKED}, "output": {"object": "response", "output": OUTPUT}},
+    "bare parts": {"input": [{"type": "text", "text": "Hi"}], "output": [{"type": "text", "text": "Hello"}]},
+    "Bedrock": {"input": {"messages": ASKED}, "output": {"output": {"message": ANSWER}}},
+    "Gemini's own row": GEMINI | CANDIDATES,
+}
+
+
+@pytest.mark.parametrize("name", EXCHANGES)
+def test_messages_and_bodies_are_read_in_the_place_of_texts(read, name):
+    (row,) = read("a.jsonl", lines([EXCHANGES[name]]), agent="a")
+    event = Event.parse(row.content)
+    assert (event.request, event.response) == ("Hi", "Hello")
+
+
+def test_messages_in_a_cell_are_read_and_other_json_is_what_was_said(read):
+    said = {"input": '{"role": "admin", "content": "x"}', "output": '[{"role": "nurse", "parts": ["arm"]}]'}
+    cells = {name: json.dumps(value) for name, value in EXCHANGES["GenAI"].items()}
+    events = [Event.parse(row.content) for row in read("a.csv", table([cells, said]), agent="a")]
+    assert [(event.request, event.response) for event in events] == [("Hi", "Hello"), tuple(said.values())]
+
+
+def test_a_missing_output_is_not_taken_from_the_history(read):
+    told = []
+    (row,) = read("a.jsonl", lines([{"input": [*ASKED, ANSWER], "output": None}]), agent="a", tell=told.append)
+    assert Event.parse(row.content).response is None
+    assert told == ["1 of its rows end with no answer of the assistant: they are sealed, and not scored"]
+
+
+@pytest.mark.parametrize("output", [{"score": 3}, [{"type": "search_result"}], [1], {"candidates": [{}]}], ids=range(4))
+def test_an_output_that_is_neither_text_nor_messages_is_refused(read, output):
+    (row,) = read("a.jsonl", lines([{"input": ASKED, "output": output}]), agent="a")
+    with pytest.raises(BadInputError, match="response: Input should be a valid string"):
+        Event.parse(row.content)
+
+
+def test_an_unexpected_error_costs_only_its_row(read, monkeypatch):
+    monkeypatch.setattr(columns, "time_of", lambda time, *_: {ROWS[1]["time"]: time}[time])
+    assert outline(read("a.jsonl", lines(ROWS))) == [(":1", "it could not be read (KeyError)"), (":2", "NULL")]
 
 
 def test_spans_without_content_are_a_fault_unless_logs_follow(read):

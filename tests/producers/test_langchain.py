@@ -141,3 +141,23 @@ def test_a_probe_runs_no_tool(config, sent):
 def test_a_gated_tool_is_reported_once(monitor, config, sent, way):
     WAYS[way](tool(monitor.tool(weather.func)), ARGUMENTS, config)
     assert [event["tool_use"]["result"] for event in sent()] == ["Rain in Oslo."]
+
+
+@pytest.mark.parametrize("index", [0, None], ids=["one index", "no index"])
+@pytest.mark.parametrize("ids", ["ab", (None, None)], ids=["ids", "no ids"])
+def test_streamed_calls_stay_apart(model, config, provider, sent, index, ids):
+    pieces = []
+    for call_id, name in zip(ids, ("cancel", "hours"), strict=True):
+        pieces.append({"index": index, "id": call_id, "function": {"name": name, "arguments": '{"n":'}})
+        pieces.append({"index": index, "function": {"arguments": f'"{name}"}}'}})
+    called = [{"choices": [{"index": 0, "delta": {"tool_calls": [piece]}}]} for piece in pieces]
+    provider.alter = lambda chunks: [chunks[0], *(chunks[0] | chunk for chunk in called), *chunks[1:]]
+    list(model.stream("Hello?", config))
+    calls = [(call["name"], call["arguments"]) for call in sent()[0]["tool_calls"]]
+    assert calls == [("cancel", {"n": "cancel"}), ("hours", {"n": "hours"})]
+
+
+def test_a_turn_of_media_alone_is_marked(model, config, sent):
+    image = {"type": "image", "url": "https://example.com/a.png"}
+    model.invoke([("human", "Old?"), ("ai", "Done."), ("human", [image])], config)
+    assert sent()[0]["request"] == "[media: image]"

@@ -85,3 +85,17 @@ def test_a_quarantine_stops_an_async_call(call, monitor, receiver, provider):
     with pytest.raises(CriticalDivergenceError):
         call("acompletion", messages=ASK)
     assert provider.requests == []
+
+
+@pytest.mark.parametrize(
+    ("function", "first"), [("completion", "cancel"), ("acompletion", "[not captured: a name that LiteLLM dropped]")]
+)
+def test_streamed_calls_that_share_an_index_stay_apart(call, sent, provider, function, first):
+    calls = [
+        {"index": 0, "id": n, "function": {"name": n, "arguments": f'{{"n": "{n}"}}'}} for n in ("cancel", "hours")
+    ]
+    called = [{"choices": [{"index": 0, "delta": {"tool_calls": [each]}}]} for each in calls]
+    provider.alter = lambda chunks: [chunks[0], *(chunks[0] | chunk for chunk in called), *chunks[1:]]
+    call(function, messages=ASK, stream=True)
+    found = [(each["name"], each["arguments"]) for each in sent()[0]["tool_calls"]]
+    assert found == [(first, {"n": "cancel"}), ("hours", {"n": "hours"})]

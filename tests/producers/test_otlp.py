@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keelwatch.errors import BadInputError
-from keelwatch.producers.otlp import Calls, calls, read_export
+from keelwatch.producers.otlp import Calls, calls, dialects, read_export
 from keelwatch.records.event import Event
 from tests.support.data import public_rows
 from tests.support.otlp import TRACE, attributes, chat, logs, parts, record, span, traces
@@ -213,11 +213,58 @@ def test_the_oldest_traces_are_forgotten(monkeypatch):
 
 
 def test_a_bad_span_costs_only_itself():
-    cut = span(2, chat() | {"gen_ai.input.messages": chat()["gen_ai.input.messages"][:30]})
-    found = Calls().read(read_export(traces(7, span(1, chat()) | {"spanId": "?"}, cut, span(3, chat())))).found
+    found = Calls().read(read_export(traces(7, span(1, chat()) | {"spanId": "?"}, span(3, chat())))).found
     assert [f.content["response"] for f in found if f.content] == ["Hello."]
-    assert [f.place for f in found if f.fault] == ["span 1", "span 2", f"trace {TRACE}, span {2:016x}"]
-    assert "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT" in found[2].fault
+    assert [f.place for f in found if f.fault] == ["span 1", "span 2"]
+
+
+def test_an_unexpected_error_costs_only_its_span_and_quotes_nothing(monkeypatch):
+    def kind_of(attributes):
+        if "odd" in attributes:
+            raise KeyError("a prompt")
+        return "model"
+
+    monkeypatch.setattr(dialects, "kind_of", kind_of)
+    odd, good = Calls().read(read_export(traces(span(1, {"odd": 1}), span(2, chat(), end=2)))).found
+    assert (odd.fault, good.content["response"]) == ("it could not be read (KeyError)", "Hello.")
+
+
+ANSWERED = [*parts("user", "Old?"), *parts("assistant", "Done.")]
+IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}
+MEDIA = {
+    "GenAI": {"gen_ai.input.messages": [*ANSWERED, {"role": "user", "parts": [{"type": "uri", "modality": "image"}]}]},
+    "indexed": {"gen_ai.prompt.0.content": "Old?", "gen_ai.prompt.1.content": json.dumps([IMAGE])},
+    "OpenInference": {
+        "llm.input_messages.0.message.content": "Old?",
+        "llm.input_messages.1.message.contents.0.message_content.type": "image",
+    },
+}
+
+
+@pytest.mark.parametrize("dialect", MEDIA)
+def test_a_turn_of_media_alone_is_marked(dialect):
+    assert said(traces(span(1, MEDIA[dialect] | {"gen_ai.completion.0.content": "A cat."}))) == [
+        ("[media: image]", "A cat.")
+    ]
+
+
+def test_a_turn_of_media_alone_is_marked_in_the_older_events():
+    assert said(logs(PROMPT, record(1, "gen_ai.user.message", {"content": [IMAGE]}), CHOICE)) == [
+        ("[media: image]", "Hello.")
+    ]
+
+
+def test_a_tool_result_in_a_users_message_is_not_the_question():
+    result = {"role": "user", "content": "Rain.", "tool_call_id": "t"}
+    fields = OPEN_INFERENCE | {f"llm.input_messages.1.message.{name}": value for name, value in result.items()}
+    assert said(traces(span(1, fields))) == [("Hello?", "Hello.")]
+
+
+def test_the_calls_of_other_choices_are_not_the_first_ones():
+    name = "llm.output_messages.{}.message.tool_calls.0.tool_call.function.name"
+    fields = OPEN_INFERENCE | {name.format(0): "book", name.format(1): "cancel"}
+    assert events(traces(span(1, fields)))[0].tool_names() == ("book", "cancel")
+    assert events(traces(span(1, fields | {"llm.invocation_parameters": '{"n": 2}'})))[0].tool_names() == ("book",)
 
 
 @pytest.mark.parametrize(
@@ -263,4 +310,5 @@ def test_a_damaged_export_is_read_or_refused_with_a_cause(export, where, odd):
         parsed = read_export(damaged)
     except BadInputError:
         return
-    assert all(found.fault or json.dumps(found.content) for found in Calls().read(parsed).found)
+    for found in Calls().read(parsed).found:
+        assert "could not be read" not in found.fault if found.fault else json.dumps(found.content)

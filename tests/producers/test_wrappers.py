@@ -291,6 +291,18 @@ def test_the_history_is_kept_as_it_was_sent_and_a_tool_result_is_not_the_request
 
 
 @every_api
+def test_a_turn_of_media_alone_is_marked(monitor, sent, provider, api):
+    answered = [*ASK, {"role": "assistant", "content": "Hi."}]
+    if "prompt" in api.arguments:
+        more = {"prompt": "", "images": [b"png"]}
+    else:
+        said = {"images": [b"png"]} if api.maker is ollama else {"content": [{"type": "input_image", "image_url": "u"}]}
+        more = {"input" if "input" in api.arguments else "messages": [*answered, {"role": "user", **said}]}
+    api.call(monitor.wrap(connect(api.maker, provider.url)), **more)
+    assert [(event["request"], event["response"]) for event in sent()] == [("[media: image]", TEXT)]
+
+
+@every_api
 def test_a_stream_belongs_to_the_context_that_started_it(monitor, sent, provider, api):
     client = monitor.wrap(connect(api.maker, provider.url))
     with keelwatch.context("booker", conversation_id="c1"):

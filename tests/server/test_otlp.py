@@ -85,6 +85,17 @@ def test_with_capture_off_the_operator_is_told_once_how_to_turn_it_on(server):
     assert stored(server, "no-capture") == []
 
 
+def test_a_span_that_lost_its_question_is_stored_and_the_operator_is_told_once(server):
+    fields = {"gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": "An older question"}
+    for number in (1, 2):
+        export = traces(span(number, fields, trace="cd" * 16, droppedAttributesCount=9), service="long-chat")
+        partial = post(server, json=export).json()["partialSuccess"]
+        assert partial["rejectedSpans"] == "0"
+        assert "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in partial["errorMessage"]
+    assert rejections(server, "long-chat") == [partial["errorMessage"]]
+    assert stored(server, "long-chat") == [{"request": None, "response": None}] * 2
+
+
 def test_real_exports_that_are_sent_twice_count_once(server):
     for row in public_rows("otel_traces") * 2:
         assert post(server, json=row["payload"]).json() == {}

@@ -6,10 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keelwatch import limits
+from keelwatch.errors import UnavailableError
 from keelwatch.records.event import Event
+from keelwatch.records.masking import Masker
 from keelwatch.records.wire import decode, encode
 from keelwatch.stream_agents.intake import Submission
 from keelwatch.stream_agents.log import SLOTS, Message
+from keelwatch.stream_agents.probe_queue import ProbeTraffic
 from tests.support.fake_secrets import API_KEY, CARD, JWT, PRIVATE_KEY
 from tests.support.intake import bare_intake
 
@@ -86,6 +89,27 @@ def test_an_event_too_large_even_when_cut_is_set_aside_with_only_its_start():
     assert len(record.text.detail("input")) == limits.KEPT_CHARS
 
 
+def test_an_unexpected_error_costs_only_its_event_and_quotes_nothing(monkeypatch):
+    def mask(_, value):
+        if "odd" in str(value):
+            raise KeyError("a prompt")
+        return value
+
+    monkeypatch.setattr(Masker, "mask", mask)
+    odd, good = INTAKE.process([message(0, 1, request="odd"), message(0, 2)]).records
+    assert (odd.reason, odd.text.detail("input")) == ("it could not be read (KeyError)", "")
+    assert good.text.request == "q"
+
+
+def test_an_outage_of_the_store_sets_nothing_aside(monkeypatch):
+    def includes(*_):
+        raise UnavailableError("Redis is down")
+
+    monkeypatch.setattr(ProbeTraffic, "includes", includes)
+    with pytest.raises(UnavailableError):
+        take(LEAST)
+
+
 def message(partition, offset, **fields):
     return Message("in.acme", f"in.acme/e/{partition}", offset * SLOTS, ARRIVED, json.dumps(LEAST | fields).encode())
 
@@ -115,3 +139,4 @@ VALUES = st.recursive(
 def test_any_input_gives_one_record_that_the_log_can_carry(content):
     record = take(content)
     assert decode(encode(record)) == record
+    assert "could not be read" not in getattr(record, "reason", "")

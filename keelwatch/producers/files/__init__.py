@@ -1,21 +1,22 @@
 """Reads events from files, a row at a time: JSON Lines, JSON, CSV, Parquet and OTLP JSON, with or without gzip."""
 
 import contextlib
-import hashlib
 import json
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from keelwatch import limits
-from keelwatch.errors import BadInputError, ConfigError
-from keelwatch.producers.files.columns import FIELDS, Columns, are_messages
+from keelwatch.errors import BadInputError, ConfigError, fault_of
+from keelwatch.producers.files.columns import FIELDS, Columns
 from keelwatch.producers.files.formats import Source
+from keelwatch.producers.files.origins import Origins
 from keelwatch.producers.files.rows import Options, Raw, bad, too_large
 from keelwatch.producers.otlp import Calls, is_export, no_content, read_export
 from keelwatch.records.event import Json
+from keelwatch.records.messages import UNKNOWN_ROLE, answer_in, are_messages, latest_first, question_in
+from keelwatch.records.parts import UNKNOWN_SHAPE
 from keelwatch.records.plain import canonical, plain_text, shortened, uncut
 
 __all__ = ["FIELDS", "FileRow", "Options", "Read", "read_rows"]
@@ -25,7 +26,7 @@ class FileRow(NamedTuple):
     place: str
     content: object
     origin: str | None = None
-    """For a row with no id: how many times the same content came before it in the file."""
+    """For a row with no id: what tells it from other rows with the same content."""
     fault: str | None = None
 
 
@@ -41,25 +42,13 @@ def read_rows(path: Path, options: Options | None = None) -> Iterator[Read]:
     """A row that cannot be read comes with its fault. Raises ConfigError only if the file cannot be opened or read."""
     options = options or Options()
     try:
-        # An unnamed database spills to disk, so the count of each content needs no more memory for a longer file.
-        with path.open("rb") as file, contextlib.closing(sqlite3.connect("")) as counts:
-            counts.execute("CREATE TABLE seen (content BLOB PRIMARY KEY, times INTEGER) WITHOUT ROWID")
+        with path.open("rb") as file, contextlib.closing(Origins()) as origins:
             source, name = Source(path, file), plain_text(str(path))
-            for at, content, size, fault in _Events(options).of(source):
-                origin = None
-                if not fault and isinstance(content, dict) and not content.get("id"):
-                    origin = _times_before(content, counts)
+            for at, content, size, fault, inherited in _Events(options).of(source):
+                origin = origins.of(content, inherited) if not fault and isinstance(content, dict) else None
                 yield Read(FileRow(name + at, content, origin, fault), size, source.position)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
-
-
-def _times_before(content: Json, counts: sqlite3.Connection) -> str:
-    (before,) = counts.execute(
-        "INSERT INTO seen VALUES (?, 0) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times",
-        (hashlib.sha256(canonical(content).encode()).digest()[:16],),
-    ).fetchone()
-    return str(before)
 
 
 class _Events:
@@ -68,6 +57,7 @@ class _Events:
     def __init__(self, options: Options) -> None:
         self._options, self._columns, self._calls = options, Columns(options), Calls(options.agent)
         self._silent: Counter[str] = Counter()
+        self._notices: Counter[str] = Counter()
 
     def of(self, source: Source) -> Iterator[Raw]:
         taken = faults = 0
@@ -80,6 +70,8 @@ class _Events:
             if not self._calls.has_content(agent):
                 faults += 1
                 yield bad("", "", f"{count:,} {no_content(agent)}")
+        for notice, count in self._notices.items():
+            self._options.tell(f"{count:,} {notice}")
         if not taken and not faults:
             self._options.tell("it holds no events")
         for column in sorted(self._columns.never_seen) if taken else ():
@@ -91,12 +83,13 @@ class _Events:
         elif is_export(raw.value):
             yield from self._exported(raw.at, raw.value)
         elif (rows := self._wrapped(raw.value)) is not None:
+            shared = self._columns.shared(raw.value)
             for number, row in enumerate(rows, 1):
                 at = f"{raw.at} (item {number})"
                 if is_export(row):
                     yield from self._exported(at, row)
                 else:
-                    yield self._event(Raw(at, row, 0))
+                    yield self._event(Raw(at, row, 0), shared)
         else:
             yield self._event(raw)
 
@@ -110,14 +103,22 @@ class _Events:
         of_rows = [rows for rows in lists if self._columns.has_an_exchange(list(rows[0]))]
         return of_rows[0] if len(of_rows) == 1 else None
 
-    def _event(self, raw: Raw) -> Raw:
+    def _event(self, raw: Raw, shared: Json | None = None) -> Raw:
         content: Any = ""
         try:
             content = uncut({"messages": raw.value} if are_messages(raw.value) else raw.value)
-            event = self._columns.event(content) if isinstance(content, dict) else content
-            return _sendable(raw.at, event, raw.size or len(canonical(event)))
-        except BadInputError as error:
-            return bad(raw.at, canonical(content), str(error))
+            if not isinstance(content, dict):
+                return _sendable(raw.at, content, raw.size or len(canonical(content)))
+            event = self._columns.event(content)
+            inherited = {name: value for name, value in (shared or {}).items() if name not in event}
+            event |= uncut(inherited)
+            if self._options.agent:
+                event.setdefault("agent_id", self._options.agent)
+            if notice := _notice_of(event):
+                self._notices[notice] += 1
+            return _sendable(raw.at, event, raw.size or len(canonical(event)))._replace(inherited=tuple(inherited))
+        except Exception as error:
+            return bad(raw.at, canonical(content), fault_of(error))
 
     def _exported(self, at: str, document: Json) -> Iterator[Raw]:
         try:
@@ -126,13 +127,28 @@ class _Events:
             yield bad(at, "", str(error))
             return
         self._silent += silent
-        for place, event, _, fault in found:
+        for place, event, _, fault, notice in found:
+            self._notices.update([plain_text(notice)] if notice else [])
             try:
                 content = uncut(event)
             except BadInputError as error:
                 fault = str(error)
             place = f"{at}, {place}"
             yield bad(place, "", fault) if fault else _sendable(place, content, len(canonical(content)))
+
+
+def _notice_of(event: Json) -> str | None:
+    """Why a row will be sealed with a half missing."""
+    if not isinstance(messages := event.get("messages"), list) or not are_messages(messages):
+        return None
+    request, response = event.get("request"), event.get("response")
+    answer = answer_in(latest_first(messages))
+    if response is None and answer is None:
+        return "of its rows end with no answer of the assistant: they are sealed, and not scored"
+    halves = (request or question_in(latest_first(messages)), response or (answer and answer.text()))
+    if any(isinstance(half, str) and (UNKNOWN_SHAPE in half or UNKNOWN_ROLE in half) for half in halves):
+        return "of its rows end with a message of an unknown shape or role, which is marked as not captured"
+    return None
 
 
 def _sendable(at: str, content: object, size: int) -> Raw:

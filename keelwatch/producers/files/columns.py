@@ -1,5 +1,6 @@
 """Makes an event of a row, whatever its columns are called."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Sequence
@@ -8,7 +9,10 @@ from typing import Any
 from keelwatch.errors import BadInputError
 from keelwatch.producers.files.rows import Options
 from keelwatch.producers.files.times import time_of
+from keelwatch.records.bodies import is_an_answer, messages_answered, messages_asked
 from keelwatch.records.event import Event, Json
+from keelwatch.records.messages import are_messages, latest_first, without_answer
+from keelwatch.records.plain import parse_json, uncut
 
 FIELDS = tuple(Event.model_fields)
 
@@ -77,10 +81,17 @@ class Columns:
             day = next((row[name] for name in chosen.get("time", ())[1:] if _bare(name) == "date"), None)
             event["time"] = time_of(event["time"], self._options.time_format, day)
         # A table has every column in every row. Dropping the empty ones gives a row the same id in any format.
-        event = {name: value for name, value in event.items() if value is not None or name in ("request", "response")}
-        if self._options.agent:
-            event.setdefault("agent_id", self._options.agent)
-        return event
+        return {name: value for name, value in event.items() if value is not None or name in ("request", "response")}
+
+    def shared(self, outer: Any) -> Json:
+        """The names that an object gives to all the rows in it, as a conversation does to its turns."""
+        names = {}
+        for field, (column, *_) in self._chosen(tuple(outer)).items():
+            value = _name(outer[column] if column in outer else _at_path(outer, column))
+            if field in _NAMES and field != "id" and isinstance(value, str):
+                self.never_seen.discard(column)
+                names[field] = value
+        return names
 
     def _choose(self, names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
         """For each field its column, and then the others that could have been."""
@@ -119,24 +130,46 @@ def _name(value: object) -> object:
 
 
 def _unwrap(event: Json) -> None:
-    """Logs often hold the bodies of an OpenAI request and its response, or lists of messages, in place of texts."""
-    request, response = event.get("request"), event.get("response")
-    if isinstance(request, dict) and are_messages(request.get("messages")):
-        event["model"] = event.get("model") or request.get("model")
-        request = request["messages"]
-    if are_messages(request) and not event.get("messages"):
-        event["messages"] = request
+    """Logs often hold the bodies of a request and its response, or lists of messages, in place of texts."""
+    if not event.keys() & {"request", "messages"} and are_messages(event.get("contents")):
+        event["messages"] = event.pop("contents")
+        if "candidates" in event and "response" not in event:
+            event["response"] = {"candidates": event.pop("candidates")}
+    request, response = _asked(event.get("request")), _answered(event.get("response"))
+    if not event.get("messages") and (asked := messages_asked(request)):
+        if isinstance(request, dict):
+            event["model"] = event.get("model") or request.get("model")
+        is_unanswered = "response" in event and response is None
+        event["messages"] = without_answer(asked) or asked if is_unanswered else asked
         del event["request"]
-    if isinstance(response, dict) and "choices" in response:
+    if isinstance(response, dict) and response.keys() & {"choices", "output"}:
         event["model"] = response.get("model") or event.get("model")
         if isinstance(text := _at_path(response, "choices.0.text"), str):
             event["response"] = text
-        response = _at_path(response, "choices.0.message")
-    answers = [response] if isinstance(response, dict) else response
-    if are_messages(answers) and isinstance(asked := event.get("messages") or [], list):
-        event["messages"] = [*asked, *(answers or ())]
+    if (answers := messages_answered(response)) and isinstance(before := event.get("messages") or [], list):
+        event["messages"] = [*before, *answers]
         del event["response"]
 
 
-def are_messages(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(m, dict) and "role" in m for m in value)
+def _asked(value: object) -> object:
+    """A table's cell, and many an export, holds messages as JSON in a text. Other JSON is what somebody said."""
+    parsed = _parsed(value)
+    messages = parsed.get("messages") or parsed.get("contents") if isinstance(parsed, dict) else parsed
+    is_chat = are_messages(messages) and any(m.asks and (m.texts or m.marks) for m in latest_first(messages))
+    return parsed if is_chat else value
+
+
+def _answered(value: object) -> object:
+    parsed = _parsed(value)
+    if parsed is value:
+        return value
+    is_body = isinstance(parsed, dict) and any(name in parsed for name in ("choices", "candidates", "object"))
+    is_said = is_body or are_messages(parsed if isinstance(parsed, list) else [parsed])
+    return parsed if is_said and (messages := messages_answered(parsed)) and is_an_answer(messages) else value
+
+
+def _parsed(value: object) -> Any:
+    if isinstance(value, str) and value.startswith(("[", "{")) and ('"role"' in value or '"parts"' in value):
+        with contextlib.suppress(BadInputError):
+            return uncut(parse_json(value))
+    return value

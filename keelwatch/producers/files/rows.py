@@ -27,6 +27,8 @@ class Raw(NamedTuple):
     value: object
     size: int
     fault: str | None = None
+    inherited: tuple[str, ...] = ()
+    """The fields that it has from the object around it."""
 
 
 def bad(at: str, text: str, fault: str) -> Raw:

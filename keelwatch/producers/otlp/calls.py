@@ -12,8 +12,8 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from keelwatch import limits
-from keelwatch.errors import BadInputError
-from keelwatch.producers.otlp import dialects
+from keelwatch.errors import fault_of
+from keelwatch.producers.otlp import dialects, losses
 from keelwatch.producers.otlp.dialects import Exchange, first
 from keelwatch.producers.otlp.wire import Export, Note, Span
 from keelwatch.records.event import Json
@@ -54,6 +54,8 @@ class Found(NamedTuple):
     content: Json | None
     origin: str | None = None
     fault: str | None = None
+    notice: str | None = None
+    """What the operator should change in the app, though the event was made."""
 
 
 class Harvest(NamedTuple):
@@ -193,45 +195,41 @@ class _Reading:
         # Inner spans come first, as they are nearest to what the model said.
         ordered = sorted(spans, key=lambda s: (s.end, -len(self._traces[s.trace_id].lineage(s.span_id))))
         for span in ordered:
-            kind = dialects.kind_of(span.attributes)
-            if kind == "tool":
-                yield from self._tool(span)
-            elif kind != "other":
-                try:
-                    exchange = dialects.exchange_of(span.attributes, span.notes)
-                except BadInputError as error:
-                    yield Found(_place(span), None, fault=str(error))
-                    continue
-                yield from self._call(span, exchange, kind)
+            yield from _alone(span, self._span(span))
 
     def notes(self, notes: list[Note]) -> Iterator[Found]:
         copies: Counter[int] = Counter()
         for note in notes:
-            if note.name == dialects.DETAILS:
-                span = _span_of(note, dialects.details_of(note))
-                try:
-                    exchange = dialects.exchange_of(span.attributes)
-                except BadInputError as error:
-                    yield Found(_place(span), None, fault=str(error))
-                    continue
-                yield from self._call(span, exchange, "model", from_logs=True)
-            elif note.name in dialects.ROLES or dialects.is_first_choice(note):
-                trace, message = self._traces[note.trace_id], dialects.message_of(note)
-                said, text = trace.said[note.span_id], canonical(message)
-                record = hash((note.span_id, note.name, note.time, text))
-                copies[record] += 1
-                stamp = hash((record, copies[record]))
-                if stamp not in said.seen:
-                    said.seen.add(stamp)
-                    trace.size += _ENTRY_BYTES + len(text)
-                    if note.name == dialects.CHOICE:
-                        said.turns[stamp], said.waiting = (len(said.turns), said.waiting), []
-                    else:
-                        said.waiting.append(message)
-                if stamp in said.turns:
-                    turn, asked = said.turns[stamp]
-                    span = _span_of(note, note.attributes)
-                    yield from self._call(span, Exchange(asked, message), "model", from_logs=True, turn=turn)
+            yield from _alone(note, self._note(note, copies))
+
+    def _span(self, span: Span) -> Iterator[Found]:
+        kind = dialects.kind_of(span.attributes)
+        if kind == "tool":
+            yield from self._tool(span)
+        elif kind != "other":
+            yield from self._call(span, dialects.exchange_of(span), kind)
+
+    def _note(self, note: Note, copies: Counter[int]) -> Iterator[Found]:
+        if note.name == dialects.DETAILS:
+            span = _span_of(note, dialects.details_of(note))
+            yield from self._call(span, dialects.exchange_of(span), "model", from_logs=True)
+        elif note.name in dialects.ROLES or dialects.is_first_choice(note):
+            trace, messages = self._traces[note.trace_id], dialects.messages_of(note)
+            said, text = trace.said[note.span_id], canonical(messages)
+            record = hash((note.span_id, note.name, note.time, text))
+            copies[record] += 1
+            stamp = hash((record, copies[record]))
+            if stamp not in said.seen:
+                said.seen.add(stamp)
+                trace.size += _ENTRY_BYTES + len(text)
+                if note.name == dialects.CHOICE:
+                    said.turns[stamp], said.waiting = (len(said.turns), said.waiting), []
+                else:
+                    said.waiting += messages
+            if stamp in said.turns:
+                turn, asked = said.turns[stamp]
+                span = _span_of(note, note.attributes)
+                yield from self._call(span, Exchange(asked, messages[0]), "model", from_logs=True, turn=turn)
 
     def _call(
         self, span: Span, exchange: Exchange, kind: dialects.Kind | None, *, from_logs: bool = False, turn: int = 0
@@ -261,7 +259,9 @@ class _Reading:
             trace.take(key, call)
         self.heard.add(names["agent_id"])
         event_id = f"{span.trace_id}-{key}" if span.span_id else None
-        yield Found(_place(span), {"id": event_id, **names, **_event(span, exchange)}, origin=str(span.start))
+        notice = exchange.cut_by and losses.notice(names["agent_id"], exchange.cut_by)
+        event = {"id": event_id, **names, **_event(span, exchange)}
+        yield Found(_place(span), event, origin=str(span.start), notice=notice)
 
     def _tool(self, span: Span) -> Iterator[Found]:
         trace, use = self._traces[span.trace_id], dialects.tool_use_of(span)
@@ -292,6 +292,14 @@ class _Reading:
         }
 
 
+def _alone(of: Span | Note, found: Iterator[Found]) -> Iterator[Found]:
+    """Whatever goes wrong with one span or record costs only that one."""
+    try:
+        yield from found
+    except Exception as error:
+        yield Found(_place(of), None, fault=fault_of(error))
+
+
 def _name(attributes: Json, *names: str) -> str | None:
     """One character too long is enough for intake to refuse it."""
     value = first(attributes, *names)
@@ -306,12 +314,12 @@ def _span_of(note: Note, attributes: Json) -> Span:
     return Span(note.trace_id, note.span_id, "", note.time, note.time, False, attributes, [], note.resource, note.scope)
 
 
-def _place(span: Span) -> str:
+def _place(span: Span | Note) -> str:
     return f"trace {span.trace_id or '(none)'}, span {span.span_id or '(none)'}"
 
 
 def _event(span: Span, exchange: Exchange) -> Json:
-    messages = list(exchange.asked)
+    messages = [message for message in exchange.asked if message is not dialects.LOST]
     if exchange.answer and exchange.response is not None:
         messages.append(exchange.answer)
     else:
@@ -324,13 +332,13 @@ def _event(span: Span, exchange: Exchange) -> Json:
         "messages": messages if exchange.request is not None and len(exchange.asked) > 1 else None,
         "model": _name(span.attributes, "gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
         "tool_calls": exchange.tool_calls or None,
-        **_about(span),
+        **_about(span, exchange.cut_by),
     }
 
 
-def _about(span: Span) -> Json:
+def _about(span: Span, cut_by: str | None = None) -> Json:
     metadata = {name: first(span.attributes, *names) for name, names in _METADATA.items()}
-    metadata |= {"trace_id": span.trace_id, "service": span.resource.get("service.name")}
+    metadata |= {"trace_id": span.trace_id, "service": span.resource.get("service.name"), "cut_by": cut_by}
     return {
         "time": (_EPOCH + timedelta(microseconds=span.start // 1000)).isoformat() if span.start else None,
         "metadata": {name: value for name, value in metadata.items() if value not in (None, "")},

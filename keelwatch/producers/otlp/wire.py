@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeGuard
 
 from keelwatch import limits
-from keelwatch.errors import BadInputError
+from keelwatch.errors import BadInputError, fault_of
+from keelwatch.producers.otlp.losses import Dropped
 from keelwatch.records.event import Json
 
 _SPANS = ("resourceSpans", "resource_spans", "batches")
@@ -42,6 +43,7 @@ class Span:
     notes: list[Note]
     resource: Json
     scope: str
+    dropped: Dropped = field(default_factory=Dropped)
 
 
 @dataclass
@@ -77,8 +79,8 @@ def read_export(document: object) -> Export:
             raise TooManySpansError
         try:
             to.append(read(*arguments))
-        except BadInputError as error:
-            export.faults.append((f"{kind} {len(export) + 1}", str(error)))
+        except Exception as error:
+            export.faults.append((f"{kind} {len(export) + 1}", fault_of(error)))
 
     for found in _walk(document, _SPANS, ("scopeSpans", "scope_spans", "instrumentationLibrarySpans"), ("spans",)):
         add("span", export.spans, _span, *found)
@@ -113,6 +115,10 @@ def _span(span: object, resource: Json, scope: str) -> Span:
         notes=[_note(event, resource, scope) for event in _list(span, "events")],
         resource=resource,
         scope=scope,
+        dropped=Dropped(
+            _count(_get(span, "droppedAttributesCount", "dropped_attributes_count")),
+            _count(_get(span, "droppedEventsCount", "dropped_events_count")),
+        ),
     )
 
 
@@ -155,6 +161,7 @@ def _jaeger_span(span: object, processes: Json) -> Span:
         notes=[Note(str(fields.get("event", "")), time, fields) for time, fields in logs],
         resource={**tags(process), "service.name": _get(process, "serviceName")},
         scope=str(attributes.get("otel.scope.name", "")),
+        dropped=Dropped(*(_count(attributes.get(f"otel.dropped_{kind}_count")) for kind in ("attributes", "events"))),
     )
 
 
@@ -201,6 +208,10 @@ def _id(value: object) -> str:
     if not re.fullmatch(r"[0-9a-fA-F]{0,32}", text):
         raise BadInputError("a trace or span id is neither hex nor the base64 of 8 or 16 bytes")
     return text.lower() if text.strip("0") else ""
+
+
+def _count(value: object) -> int:
+    return int(value) if isinstance(value, int | str) and re.fullmatch(r"[0-9]{1,10}", str(value)) else 0
 
 
 def _time(value: Any, unit: int = 1) -> int:

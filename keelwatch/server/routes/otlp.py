@@ -54,18 +54,19 @@ async def _export(signal: Signal, request: Request, caller: Emitter, ingest: Ing
             raise
         found, silent = ingest.calls.read(export, caller.tenant)
         submissions = [Submission(f"{sender}, {f.place}", f.content or "", f.origin, f.fault) for f in found]
-        notices = {agent: plain_text(no_content(agent)) for agent in silent}
+        advice = dict.fromkeys([*map(no_content, silent), *(f.notice for f in found)])
+        notices = [plain_text(text) for text in advice if text]
         untold = ingest.untold(caller.tenant, notices)
-        submissions += [Submission(f"OTLP, key {caller.name}", "", fault=notices[agent]) for agent in untold]
+        submissions += [Submission(f"OTLP, key {caller.name}", "", fault=notice) for notice in untold]
         records = ingest.store(submissions, tenant=caller.tenant, source="otlp")[: len(found)]
         ingest.told(caller.tenant, untold)
-        for agent in untold[:3]:
-            logger.warning("%s", notices[agent])
+        for notice in untold[:3]:
+            logger.warning("%s", notice)
         faults = [f"{f.place}: {r.reason}" for f, r in zip(found, records, strict=True) if isinstance(r, Rejection)]
-        if not (faults or silent):
+        if not (faults or notices):
             return {}
         counted = "rejectedSpans" if signal == "traces" else "rejectedLogRecords"
-        message = "; ".join([*faults[:3], *list(notices.values())[:1]])
+        message = "; ".join([*faults[:3], *notices[:2]])
         return {"partialSuccess": {counted: str(len(faults) + silent.total()), "errorMessage": message}}
 
     try:
