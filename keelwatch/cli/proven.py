@@ -81,6 +81,8 @@ def _finding(record: Proven) -> tuple[str, str]:
             return "verdict", ": ".join(filter(None, [record["verdict"], reason]))
         case "suspect_result":
             return "suspect result", ": ".join(filter(None, [f"{record['hardening']} on {record['tool']}", reason]))
+        case "redaction":
+            return "erased from it", ", ".join(record["removed"])
         case "certificate":
             claims = _details(record).get("certificate", {}).get("claims", ())
             counts = ", ".join(f"{record[status]} {status}" for status in ("verified", "refuted", "refused"))

@@ -15,16 +15,24 @@ from keelwatch.settings import load_settings
 @click.option("--conversation", metavar="ID", help="Every event of a conversation.")
 @click.option("--user", metavar="ID", help="Every event of a user.")
 @click.option("--older-than", type=click.FloatRange(0), metavar="DAYS", help="All text that came in before then.")
-@click.option("--agent", help="Only this agent's. Default: every agent's.")
+@click.option("--agent", help="Only this agent's. Needed if several agents use the event's or the conversation's id.")
+@click.option("--all-agents", is_flag=True, help="Every agent's that uses the id. For --user, this is the default.")
 @click.option("--tenant", help="Default: the key's.")
 @click.option("--reason", default="Erased on request.", help="Why. It is sealed for good, so name nobody.")
 @with_target
 def erase(
-    target: Target, older_than: float | None, agent: str | None, tenant: str | None, reason: str, **scopes: str | None
+    target: Target,
+    older_than: float | None,
+    agent: str | None,
+    all_agents: bool,
+    tenant: str | None,
+    reason: str,
+    **scopes: str | None,
 ) -> None:
     """Erase text for good, with what was derived from it. The erasure is sealed, and the ledger still verifies.
 
-    Scores and the fact of each event stay. In a cluster, Kafka keeps its copy until retention_hours have passed.
+    It also goes from the messages of later events. Scores and the fact of each event stay.
+    In a cluster, Kafka keeps its copy until retention_hours have passed.
     """
     chosen = [{"scope": scope, "value": value} for scope, value in scopes.items() if value is not None]
     if len(chosen) + (older_than is not None) != 1:
@@ -32,7 +40,8 @@ def erase(
     what = chosen[0] if chosen else {"older_than_days": older_than}
     with target.connect() as api, progress() as bar:
         bar.add_task("Erasing", total=None)
-        result = api.post("/v1/erase", {"agent_id": agent, "tenant": tenant, "reason": reason, **what})
+        whose = {"agent_id": agent, "all_agents": all_agents, "tenant": tenant}
+        result = api.post("/v1/erase", {**whose, "reason": reason, **what})
     if not chosen:
         say(f"Erased the older text of {counted(result['agents'], 'agent')}.")
     elif result["events"]:

@@ -89,6 +89,7 @@ def verify_bundle(lines: Iterable[bytes], key: PublicKey, kept: Sequence[str] = 
                 return reader.result
     if not reader.ended:
         reader.result.problems.append(reader.unfinished() or "the file was cut: its signed last line is missing")
+    reader.give_events_their_redacted_texts()
     return reader.result
 
 
@@ -100,7 +101,13 @@ class _Reader:
         self._checkpoints: dict[str, Checkpoint] = {}
         self._verifiers: dict[str, ChainVerifier] = {}
         self._earlier = [Checkpoint.parse(note) for note in kept]
+        self._proven: dict[tuple[str, int], dict[str, Any]] = {}
         self.result, self.ended = Verification(), False
+
+    def give_events_their_redacted_texts(self) -> None:
+        for record in self.result.proven:
+            if record.get("kind") == "redaction" and record["text"]:
+                self._proven.get((record["event_chain"], record["event_seq"]), {})["text"] = record["text"]
 
     def take(self, data: bytes) -> str | None:
         line, digest = json.loads(data), self._digest.hexdigest()
@@ -164,7 +171,8 @@ class _Reader:
             problem = self._verifiers[chain].check(seq, line["offset"], line["format"], record, line["hash"])
         else:
             problem = None if _is_proven(line, checkpoint) else f"entry {seq} is not in the signed tree"
-            self.result.proven.append(record_in(line))
+            self._proven[chain, seq] = record_in(line)
+            self.result.proven.append(self._proven[chain, seq])
         if not problem and "text" in line and Text(**line["text"]).commitment() != json.loads(record)["commitment"]:
             problem = f"the text of entry {seq} is not the one that was sealed"
         self.result.entries += not problem

@@ -1,8 +1,8 @@
-"""The records by which the ledger keeps itself: snapshots, erasures, gaps, keys."""
+"""The records by which the ledger keeps itself: snapshots, erasures, redactions, gaps, keys."""
 
 from typing import Literal
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from keelwatch.records.findings import Finding
 
@@ -25,6 +25,27 @@ class Erasure(Finding):
     ids: tuple[str, ...] = ()
     before: AwareDatetime | None = None
     """Or of all that were received before this time."""
+    asked_again: tuple[str, ...] = ()
+    """Later events that lose their request and keep the rest, because they carried an erased turn on."""
+    turns: dict[str, tuple[int, ...]] = Field(default_factory=dict)
+    """For each conversation of these events, which of the user's turns they were, counted from 1."""
+
+
+class Redaction(Finding):
+    """Erased messages were taken out of an event that repeated them. Its text is that event's new one.
+
+    It has the event's times, so that the new text expires when the old one would have.
+    """
+
+    kind: Literal["redaction"] = "redaction"
+    operator: str
+    event_id: str
+    event_chain: str
+    event_seq: int
+    digest: str
+    """The event's. Its duplicates lose their texts."""
+    removed: tuple[str, ...]
+    """The paths of all that this version lacks, such as "messages.2"."""
 
 
 class Gap(Finding):
@@ -35,6 +56,12 @@ class Gap(Finding):
     chain: str
     first_offset: int | None = None
     last_offset: int | None = None
+
+    def covers(self, chain: str, offset: int) -> bool:
+        """With no offsets, it is about every chain of a topic's epoch."""
+        if self.first_offset is None or self.last_offset is None:
+            return chain.startswith(f"{self.chain}/")
+        return chain == self.chain and self.first_offset <= offset <= self.last_offset
 
 
 class KeyRotation(Finding):

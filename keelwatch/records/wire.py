@@ -34,6 +34,7 @@ _ANY_RECORD: TypeAdapter[Record] = TypeAdapter(
         | decisions.Enrolment
         | upkeep.Snapshot
         | upkeep.Erasure
+        | upkeep.Redaction
         | upkeep.Gap
         | upkeep.KeyRotation
         | upkeep.ApiKeyChange

@@ -14,6 +14,7 @@ from keelwatch.server import recall_cues
 from keelwatch.server.context import Body, Services
 from keelwatch.server.recall_cues import Cue
 from keelwatch.server.thesaurus import thesaurus_for
+from keelwatch.sinks import authentic
 from keelwatch.sinks.call_index import Among, Call, CallIndex
 from keelwatch.sinks.call_terms import Term, entities_in, plain, result_of, stems_of, terms_of, value_of, words_in
 
@@ -129,6 +130,11 @@ def _with_text(services: Services, tenant: str, calls: Sequence[Call]) -> Iterat
     """What is shown is the sealed text, so a call that is being erased is left out."""
     texts = services.store.history.texts([(tenant, call.agent_id, call.id) for call in calls])
     sealed = {text.commitment(): text for text in texts.values()}
+    # A redaction leaves a call's arguments and result as they were, under another commitment.
+    others = [(tenant, call.agent_id, call.id) for call in calls if call.commitment not in sealed]
+    for _, event in authentic.events(services.store.clickhouse, others, services.store.keys):
+        if event.commitment and event.text:
+            sealed[event.commitment] = event.text
     return ((call, sealed[call.commitment]) for call in calls if call.commitment in sealed)
 
 

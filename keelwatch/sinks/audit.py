@@ -2,9 +2,10 @@
 
 import contextlib
 import threading
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from keelwatch import limits
 from keelwatch.provenance.chain import Entry, Head
@@ -13,9 +14,13 @@ from keelwatch.provenance.notes import Checkpoint
 from keelwatch.provenance.verifier import ChainVerifier
 from keelwatch.sinks.agreement import disagreements, miscounted
 from keelwatch.sinks.clickhouse import ClickHouse, Row
+from keelwatch.sinks.index_agreement import Finished, wrong_index
 from keelwatch.sinks.ledger import Ledger
+from keelwatch.sinks.rollup_agreement import wrong_rollup
 
-_REPORT_EVERY = 2_000
+T = TypeVar("T")
+
+_REPORT_EVERY, _TRIES = 2_000, 3
 _SORT_BYTES = 32 * limits.MIB
 
 
@@ -70,19 +75,24 @@ class Auditor:
         """The head of each chain that was found sound."""
 
     def run(
-        self, checkpoints: Sequence[Checkpoint], starts: Mapping[str, Head], written: Mapping[tuple[str, str], int]
+        self,
+        checkpoints: Sequence[Checkpoint],
+        starts: Mapping[str, Head],
+        written: Mapping[tuple[str, str], int],
+        indexed: Finished,
     ) -> Iterator[Audit]:
         """Yields its progress, and last the result. The ledger may grow meanwhile, so gather the arguments first.
 
         `written` are the `last_rows` from before the seal stage last caught up: their entries must exist by now.
+        The rollups and the index of tool calls are checked only with the whole ledger, when there are no `starts`.
         """
         ends = Ledger(self._clickhouse).ends()
         chains = sorted({*ends, *(checkpoint.chain for checkpoint in checkpoints), *(c for _, c in written)})
         spans = {chain: (starts.get(chain, Head()).seq, ends.get(chain, 0)) for chain in chains}
         result = Audit(total=sum(end - after for after, end in spans.values()), chains=len(chains))
         # The engine checks the other tables while this thread checks the chains.
-        compared: Future[dict[str, str]] = Future()
-        threading.Thread(target=self._compare, args=(spans, compared), name="audit", daemon=True).start()
+        compared = _in_a_thread(lambda: self._compare(spans))
+        derived = _in_a_thread(lambda: None if starts else self._wrong_in_derived_tables(indexed))
         problems, heads = {}, {}
         for chain, (after, end) in spans.items():
             anchors = [checkpoint for checkpoint in checkpoints if checkpoint.chain == chain]
@@ -95,12 +105,16 @@ class Auditor:
             heads[chain] = verifier.head
         wrongly_counted = [] if starts else miscounted(self._clickhouse)
         differing = compared.result()
+        wait([derived])
         for chain in chains:
             if problem := problems[chain] or differing.get(chain):
                 result.problems.append(f"{chain}: {problem}")
             else:
                 self.reached[chain] = heads[chain]
         result.problems += wrongly_counted
+        # A row that is wrong makes those wrong that follow from it.
+        if not result.problems and (problem := derived.result()):
+            result.problems.append(problem)
         result.done = True
         yield result
 
@@ -128,13 +142,29 @@ class Auditor:
                 before = row
         return verifier.finish()
 
-    def _compare(self, spans: Mapping[str, tuple[int, int]], compared: Future[dict[str, str]]) -> None:
+    def _compare(self, spans: Mapping[str, tuple[int, int]]) -> dict[str, str]:
+        """Asks again where there is doubt, since text may have been erased just as a query began."""
+        found = dict.fromkeys(spans, "")
+        for _ in range(_TRIES):
+            found = disagreements(self._clickhouse, {chain: spans[chain] for chain in found})
+        return found
+
+    def _wrong_in_derived_tables(self, indexed: Finished) -> str | None:
+        return wrong_rollup(self._clickhouse) or wrong_index(self._clickhouse, self._keys, indexed)
+
+
+def _in_a_thread(work: Callable[[], T]) -> Future[T]:
+    """A daemon, so that a server which stops does not wait for it."""
+    future: Future[T] = Future()
+
+    def run() -> None:
         try:
-            # Asked twice, since text may have been erased just as the first query began.
-            doubted = {chain: spans[chain] for chain in disagreements(self._clickhouse, spans)}
-            compared.set_result(disagreements(self._clickhouse, doubted))
+            future.set_result(work())
         except Exception as error:
-            compared.set_exception(error)
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="audit", daemon=True).start()
+    return future
 
 
 def _inserted(seq: int) -> str:

@@ -5,11 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from keelwatch.records.base import Interaction
+from keelwatch.provenance.keys import Key
+from keelwatch.records.base import Interaction, Text
+from keelwatch.records.plain import canonical
 from keelwatch.sinks.call_terms import FULL_WEIGHT, Term, result_of, terms_of, value_of
 from keelwatch.sinks.clickhouse import ClickHouse, Row
 from keelwatch.sinks.history import TENANT
-from keelwatch.sinks.tables import micros
+from keelwatch.sinks.tables import EventKey, micros
 
 _CALLS = "call IN {calls:Array(UInt64)}"
 _TERMS = "term IN {terms:Array(UInt32)}"
@@ -70,25 +72,51 @@ class Among(NamedTuple):
         return TENANT
 
 
+ROW_COLUMNS = ("tenant", "received", *Call._fields)
+TERMS_DIGEST = (
+    "lower(hex(SHA256(concat(toString(toUInt32(min(received))), ' ', toString(toUInt32(max(received))), ' ', "
+    "arrayStringConcat(arrayCompact(arraySort(groupArray(toUInt64(term) * 256 + weight))), ' ')))))"
+)
+"""Of a call's rows in call_terms, as `indexed` makes it."""
+
+
+def call_number(event: EventKey, conversation_id: str | None) -> int:
+    return _start_of(conversation_id or event[2]) | _hashed(repr(event), _OWN_BITS)
+
+
+def indexed(offset: int, event: Interaction) -> tuple[Row, dict[int, int], str]:
+    """A call's row in ROW_COLUMNS, its terms with their weights, and their digest."""
+    text, received = event.text or Text(), micros(event.received)
+    weights, entities = terms_of(event.tools[0], event.conversation_id, value_of(text.request), result_of(text))
+    call = call_number((*event.agent, event.id), event.conversation_id)
+    about = (event.agent_id, event.id, event.conversation_id or "", event.tools[0], event.tool_status)
+    place = (micros(event.time), offset, event.commitment)
+    numbers = [received // 10**6] * 2 + sorted([term * 256 + weight for term, weight in weights.items()])
+    digest = hashlib.sha256(" ".join(map(str, numbers)).encode()).hexdigest()
+    return (event.tenant, received, call, *about, *place, entities[:_LINKING_ENTITIES]), weights, digest
+
+
+def signed_part(row: Sequence[object], terms_digest: str) -> bytes:
+    return canonical(["keelwatch call", *row, terms_digest]).encode()
+
+
 class CallIndex:
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
 
-    def add(self, calls: Sequence[tuple[int, Interaction]]) -> None:
-        """Each call with its offset in the log. Adding one again changes no answer."""
+    def add(self, calls: Sequence[tuple[int, Interaction]], key: Key | None = None) -> None:
+        """Each call with its offset in the log. Adding one again changes no answer.
+
+        A call that the chain `key` has not signed takes as long to verify as it took to index.
+        """
         rows: list[Row] = []
         columns: list[list[object]] = [[] for _ in _TERM_COLUMNS]
         tenants, terms, owners, amounts, seconds = columns
         for offset, event in calls:
-            assert event.text
-            call = _start_of(event.conversation_id or event.id) | _hashed(repr((*event.agent, event.id)), _OWN_BITS)
-            arguments, result = value_of(event.text.request), result_of(event.text)
-            weights, entities = terms_of(event.tools[0], event.conversation_id, arguments, result)
-            received, count = micros(event.received), len(weights)
-            about = (event.agent_id, event.id, event.conversation_id or "", event.tools[0], event.tool_status)
-            place = (micros(event.time), offset, event.commitment)
-            rows.append((event.tenant, received, call, *about, *place, entities[:_LINKING_ENTITIES]))
-            tenants += [event.tenant] * count
+            row, weights, digest = indexed(offset, event)
+            rows.append((*row, f"{key.id} {key.sign(signed_part(row, digest))}" if key else ""))
+            (tenant, received, call), count = row[:3], len(weights)
+            tenants += [tenant] * count
             terms += weights
             owners += [call] * count
             amounts += weights.values()
@@ -96,7 +124,7 @@ class CallIndex:
         if not rows:
             return
         # The calls go first, because an erasure deletes the terms that have no call.
-        self._clickhouse.insert("call_rows", ("tenant", "received", *Call._fields), rows)
+        self._clickhouse.insert("call_rows", (*ROW_COLUMNS, "mac"), rows)
         with self._clickhouse.client(writes=True) as client:
             client.insert(
                 "call_terms",

@@ -1,10 +1,11 @@
 """The questions that are asked of the sealed history by conversation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 
+from keelwatch.records.base import Text
 from keelwatch.sinks.clickhouse import ClickHouse
-from keelwatch.sinks.history import KEY_LIST, whose
+from keelwatch.sinks.history import KEY_LIST, TENANT, whose
 from keelwatch.sinks.tables import KEYS, EventKey, in_chunks, micros
 
 ConversationKey = tuple[str, str, str]
@@ -50,6 +51,50 @@ def findings_that_may_quote(clickhouse: ClickHouse, events: Sequence[EventKey]) 
         f"WHERE {_KEY} IN (SELECT {_KEY} FROM event_rows WHERE {KEYS} AND conversation_id IS NOT NULL))"
     )
     return {(row[0], row[1], row[2]) for keys in in_chunks(events) for row in clickhouse.rows(sql, keys=keys)}
+
+
+def events_in(
+    clickhouse: ClickHouse, tenant: str, conversation_ids: Collection[str], *, last: int = 2**31
+) -> set[EventKey]:
+    """The last events of each of these conversations, whichever agent's."""
+    sql = (
+        f"SELECT tenant, agent_id, id FROM event_rows WHERE {TENANT} AND conversation_id IN {{names:Array(String)}} "
+        "ORDER BY received DESC, seq DESC LIMIT {last:UInt32} BY conversation_id"
+    )
+    return {
+        (row[0], row[1], row[2])
+        for some in in_chunks((name,) for name in conversation_ids)
+        for row in clickhouse.rows(sql, tenant=tenant, names=[name for (name,) in some], last=last)
+    }
+
+
+def texts_since(
+    clickhouse: ClickHouse, tenant: str, since: datetime
+) -> Iterator[tuple[EventKey, tuple[datetime, int], Text]]:
+    """Every event's text, with its arrival and number. The caller searches them, so no query holds what it seeks."""
+    sql = (
+        f"SELECT agent_id, id, received, seq, request, response, details FROM texts WHERE {TENANT} "
+        "AND startsWith(chain, 'events/') AND received >= fromUnixTimestamp64Micro({since:Int64}) "
+        "SETTINGS max_block_size = 1024, max_threads = 1"
+    )
+    for agent_id, event_id, received, seq, *said in clickhouse.stream(sql, {}, tenant=tenant, since=micros(since)):
+        text = Text(salt="", request=said[0], response=said[1], details=said[2])
+        yield (tenant, agent_id, event_id), (received, seq), text
+
+
+def unrelated_agents(clickhouse: ClickHouse, events: Sequence[EventKey]) -> bool:
+    """Whether these events may be of several conversations: not all their agents share a user, or a line of descent."""
+    sql = (
+        f"SELECT DISTINCT agent_id, 'agent', ifNull(parent_id, agent_id) FROM event_rows WHERE {KEYS} UNION ALL "
+        f"SELECT DISTINCT agent_id, 'user', JSONExtractString(details, 'user_id') FROM texts WHERE {KEYS}"
+    )
+    ties: dict[str, set[tuple[str, str]]] = {agent_id: {("agent", agent_id)} for _, agent_id, _ in events}
+    for agent_id, kind, name in (row for some in in_chunks(events) for row in clickhouse.rows(sql, keys=some)):
+        ties[agent_id].update([(kind, name)] if name else [])
+    _, reached = ties.popitem()
+    while joined := [agent_id for agent_id, theirs in ties.items() if not theirs.isdisjoint(reached)]:
+        reached.update(*(ties.pop(agent_id) for agent_id in joined))
+    return bool(ties)
 
 
 def events_of(

@@ -1,79 +1,158 @@
-"""Which text has been erased, and removing it from ClickHouse."""
+"""Which text has been erased, and removing it from ClickHouse.
 
+No query here carries a user's id or any text, not even as a digest, because a server keeps its queries in a log.
+"""
+
+import json
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, Self
 
 from keelwatch.errors import UnavailableError
-from keelwatch.records.base import Agent, Record
+from keelwatch.provenance.keys import Keys
+from keelwatch.records.base import Agent, Interaction, Record
 from keelwatch.records.plain import canonical
+from keelwatch.records.upkeep import Erasure, Redaction
+from keelwatch.records.wire import decode_header
+from keelwatch.sinks import authentic
 from keelwatch.sinks.clickhouse import ClickHouse, Row
-from keelwatch.sinks.history import KEY_LIST, whose
+from keelwatch.sinks.history import KEY_LIST, TENANT, whose
 from keelwatch.sinks.tables import AGENTS, KEYS, EventKey, in_chunks, micros
 
 Scope = Literal["event", "conversation", "user"]
 
-_GONE_WITHIN = 60.0
-_ERASURES = "FROM finding_rows WHERE kind = 'erasure'"
-ERASED = (
-    "SELECT tenant, agent_id, erased FROM (SELECT tenant, agent_id, "
-    f"arrayJoin(JSONExtract(record, 'ids', 'Array(String)')) AS erased {_ERASURES})"
-)
-EXPIRED = (
-    "SELECT tenant, agent_id, max(parseDateTime64BestEffortOrNull(JSONExtractString(record, 'before'), 6, 'UTC')) "
-    f"AS before {_ERASURES} GROUP BY ALL"
-)
+_GONE_WITHIN, _PLACES_A_DELETION = 60.0, 200
+_BOTH = "finding_rows WHERE kind IN ('erasure', 'redaction')"
+IDS = "JSONExtract(record, 'ids', 'Array(String)')"
+BEFORE = "parseDateTime64BestEffortOrNull(JSONExtractString(record, 'before'), 6, 'UTC')"
+_ERASED = f"SELECT tenant, agent_id, arrayJoin({IDS}) FROM finding_rows WHERE kind = 'erasure'"
+_NAMES = f"if(kind = 'redaction', [ifNull(event_id, '')], arrayConcat({IDS}, JSONExtractKeys(record, 'turns')))"
+_REDACTED = "SELECT tenant, agent_id, ifNull(event_id, '') FROM finding_rows WHERE kind = 'redaction'"
+
+Content = tuple[str, str, str, str]
+"""An event's key and its digest, which its duplicates share."""
 
 
 @dataclass
 class Tombstones:
-    """What the sealed erasures cover."""
+    """What the sealed erasures and redactions cover."""
 
     keys: set[Row] = field(default_factory=set)
     before: dict[Agent, datetime] = field(default_factory=dict)
+    turns: dict[Row, set[int]] = field(default_factory=dict)
+    """For each tenant, agent and conversation that had an erasure, the numbers of the erased turns."""
+    redactions: dict[Content, list[Redaction]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, clickhouse: ClickHouse, records: Collection[Record] | None = None) -> Self:
-        """All of them, or just enough to tell about these records."""
-        erased = {Agent(tenant, agent_id): before for tenant, agent_id, before in clickhouse.rows(EXPIRED)}
-        if records is None:
-            keys = clickhouse.rows(ERASED)
-        else:
-            asked = in_chunks((*record.agent, record.id) for record in records if record.agent in erased)
-            sql = f"{ERASED} WHERE (tenant, agent_id, erased) IN {KEY_LIST}"
-            keys = [row for some in asked for row in clickhouse.rows(sql, keys=some)]
-        return cls(set(keys), {agent: before for agent, before in erased.items() if before})
+    def of(cls, clickhouse: ClickHouse, records: Collection[Record], keys: Keys | None = None) -> Self:
+        """Enough to tell about these records. Without `keys` a forged erasure counts too, so delete nothing by it."""
+        latest = clickhouse.rows(f"SELECT tenant, agent_id, max({BEFORE}) FROM {_BOTH} GROUP BY ALL")
+        concerned = {Agent(tenant, agent_id): before for tenant, agent_id, before in latest}
+        names, oldest = set[EventKey](), dict[Agent, datetime]()
+        for record in records if concerned else ():
+            if (agent := record.agent) in concerned:
+                names.add(_text_key(record))
+                if isinstance(record, Interaction) and record.conversation_id:
+                    names.add((*agent, record.conversation_id))
+                if concerned[agent] and record.received < concerned[agent]:
+                    oldest[agent] = min(record.received, oldest.get(agent, record.received))
+        return cls.about(clickhouse, keys, names, oldest)
+
+    @classmethod
+    def about(
+        cls, clickhouse: ClickHouse, keys: Keys | None, names: Iterable[Row], oldest: Mapping[Agent, datetime]
+    ) -> Self:
+        """Those that name these events or conversations, or that reach what these agents sent at these times."""
+        found: dict[authentic.Place, str] = {}
+        for some in in_chunks(names):
+            sql = (
+                f"SELECT chain, seq, record FROM {_BOTH} "
+                f"AND (tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {KEY_LIST}) "
+                f"AND arrayExists(name -> (tenant, agent_id, name) IN {KEY_LIST}, {_NAMES})"
+            )
+            found |= {(chain, seq): record for chain, seq, record in clickhouse.rows(sql, keys=some)}
+        for some in in_chunks(oldest):
+            sql = (
+                f"SELECT tenant, agent_id, {BEFORE} AS before, chain, seq, record FROM {_BOTH} AND {AGENTS} "
+                "AND before > fromUnixTimestamp64Micro({since:Int64})"
+            )
+            rows = clickhouse.rows(sql, keys=some, since=micros(min(oldest[Agent(*agent)] for agent in some)))
+            found |= {row[3:5]: row[5] for row in rows if row[2] > oldest[Agent(*row[:2])]}
+        tombstones = cls()
+        for record in (
+            authentic.records(clickhouse, found, keys).values() if keys else map(decode_header, found.values())
+        ):
+            tombstones._take(record)
+        return tombstones
+
+    def _take(self, record: Record) -> None:
+        agent = record.agent
+        if isinstance(record, Redaction):
+            self.redactions.setdefault((*_text_key(record), record.digest), []).append(record)
+        elif isinstance(record, Erasure):
+            self.keys.update((*agent, erased) for erased in record.ids)
+            for conversation_id, turns in record.turns.items():
+                self.turns.setdefault((*agent, conversation_id), set()).update(turns)
+            if record.before:
+                self.before[agent] = max(record.before, self.before.get(agent, record.before))
 
     def cover(self, record: Record) -> bool:
-        if (record.tenant, record.agent_id, record.id) in self.keys:
-            return True
-        before = self.before.get(record.agent) if self.before else None
-        return before is not None and record.received < before
+        return bool(self.keys or self.before) and self.reach(_text_key(record), record.received)
+
+    def reach(self, key: EventKey, received: datetime) -> bool:
+        before = self.before.get(Agent(*key[:2]))
+        return key in self.keys or (before is not None and received < before)
+
+    def supersede(self, record: Record) -> bool:
+        """Whether a redaction has made a newer version of the record's text."""
+        if not (self.redactions and isinstance(record, Interaction | Redaction)):
+            return False
+        removed = len(record.removed) if isinstance(record, Redaction) else 0
+        return removed < self.most_removed((*_text_key(record), record.digest))
+
+    def most_removed(self, content: Content) -> int:
+        """Each version of a text lacks more than the one before, so this tells the newest."""
+        return max((len(redaction.removed) for redaction in self.redactions.get(content, ())), default=0)
+
+
+def _text_key(record: Record) -> EventKey:
+    return (record.tenant, record.agent_id, record.event_id if isinstance(record, Redaction) else record.id)
 
 
 def find(clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: Scope, value: str) -> list[EventKey]:
-    """The events meant, and input that was set aside which names the same id."""
-    where = whose(agent_id)
-    events = {
-        "event": f"event_rows WHERE {where} AND id = {{value:String}}",
-        "conversation": f"event_rows WHERE {where} AND conversation_id = {{value:String}}",
-        "user": f"texts WHERE {where} AND JSONExtractString(details, 'user_id') = {{value:String}}",
-    }[scope]
-    rows = clickhouse.rows(
-        f"SELECT tenant, agent_id, id FROM {events} UNION DISTINCT SELECT tenant, agent_id, id FROM texts "
-        "WHERE tenant = {tenant:String} AND agent_id = '' "
-        "AND (position(JSONExtractString(details, 'input'), {quoted:String}) > 0 "
-        "OR JSONExtractString(details, 'about', {field:String}) = {value:String})",
-        tenant=tenant,
-        agent=agent_id or "",
-        value=value,
-        field="id" if scope == "event" else f"{scope}_id",
-        quoted=canonical(value),
+    """The events meant."""
+    asked = {"tenant": tenant, "agent": agent_id or ""}
+    if scope == "user":
+        sql = (
+            "SELECT agent_id, id, JSONExtractString(details, 'user_id') AS user_id FROM texts "
+            f"WHERE {whose(agent_id)} AND user_id != ''"
+        )
+        rows = [row[:2] for row in clickhouse.stream(sql, {}, **asked) if row[2] == value]
+    else:
+        column = "id" if scope == "event" else "conversation_id"
+        sql = f"SELECT DISTINCT agent_id, id FROM event_rows WHERE {whose(agent_id)} AND {column} = {{value:String}}"
+        rows = clickhouse.rows(sql, value=value, **asked)
+    return sorted({(tenant, agent, event_id) for agent, event_id in rows})
+
+
+def find_rejected(clickhouse: ClickHouse, tenant: str, scope: Scope, value: str) -> list[EventKey]:
+    """Input that was set aside, and that names this id."""
+    sql = (
+        "SELECT agent_id, id, details FROM texts WHERE (tenant, agent_id, id) IN "
+        f"(SELECT tenant, agent_id, id FROM finding_rows WHERE {TENANT} AND kind = 'rejection')"
     )
-    return sorted((row[0], row[1], row[2]) for row in rows)
+    # A record from the log holds its details as JSON within JSON.
+    spellings = canonical(value), canonical(canonical(value))[1:-1]
+    found = set()
+    for agent_id, rejection_id, stored in clickhouse.stream(sql, {}, tenant=tenant):
+        details = json.loads(stored)
+        named = details.get("about", {}).get("id" if scope == "event" else f"{scope}_id")
+        if named == value or any(spelling in details.get("input", "") for spelling in spellings):
+            found.add((tenant, agent_id, rejection_id))
+    return sorted(found)
 
 
 def agents_with_text_before(clickhouse: ClickHouse, before: datetime) -> list[Agent]:
@@ -81,35 +160,84 @@ def agents_with_text_before(clickhouse: ClickHouse, before: datetime) -> list[Ag
     return [Agent(*row) for row in clickhouse.rows(sql, before=micros(before))]
 
 
-def remove_erased(clickhouse: ClickHouse) -> bool:
-    """Deletes whatever an erasure covers and is still there, and says whether there was any."""
-    by_time = defaultdict(list)
-    for agent, before in Tombstones.of(clickhouse, ()).before.items():
-        by_time[micros(before)].append(agent)
-    deletions: list[tuple[str, str, object]] = []
-    for table in ("texts", "call_rows"):
-        sql = f"SELECT DISTINCT tenant, agent_id, id FROM {table} WHERE (tenant, agent_id, id) IN ({ERASED})"
-        deletions += [(table, KEYS, some) for some in in_chunks(clickhouse.rows(sql))]
-        for before_micros, agents in by_time.items():
-            old = f"{AGENTS} AND received < fromUnixTimestamp64Micro({before_micros})"
-            deletions += [(table, old, some) for some in in_chunks(agents)]
-    if clickhouse.rows(f"SELECT 1 {_ERASURES} LIMIT 1"):
-        deletions.append(("call_terms", f"call NOT IN (SELECT call FROM `{clickhouse.database}`.call_rows)", None))
+def redacted_twice(clickhouse: ClickHouse) -> list[EventKey]:
+    """Events with two redactions of which neither holds the other: they were made at the same time."""
+    rows = clickhouse.rows(
+        "SELECT tenant, agent_id, ifNull(event_id, '') FROM (SELECT *, JSONExtract(record, 'removed', 'Array(String)') "
+        "AS paths FROM finding_rows WHERE kind = 'redaction') "
+        "GROUP BY tenant, agent_id, event_id, JSONExtractString(record, 'digest') "
+        "HAVING uniqExactArray(paths) > max(length(paths))"
+    )
+    return [(tenant, agent_id, event_id) for tenant, agent_id, event_id in rows]
+
+
+def remove_erased(clickhouse: ClickHouse, keys: Keys) -> bool:
+    """Deletes whatever a sealed erasure or redaction covers and is still there, and says whether there was any."""
+    if not clickhouse.rows(f"SELECT 1 FROM {_BOTH} LIMIT 1"):
+        return False
+    deletions = [deletion for table in ("texts", "call_rows") for deletion in _covered(clickhouse, keys, table)]
+    deletions += _superseded(clickhouse, keys)
+    deletions.append(("call_terms", f"call NOT IN (SELECT call FROM `{clickhouse.database}`.call_rows)", None))
     # Each erasure leaves a snapshot without what it erased, so every earlier one has to go. They are named one by
     # one, since another may be sealed before the deletion.
     stale = clickhouse.rows(
         "SELECT tenant, agent_id, earlier FROM (SELECT tenant, agent_id, groupUniqArray(id) AS ids, "
         "argMax(id, (received, seq)) AS latest FROM snapshots "
-        f"WHERE (tenant, agent_id) IN (SELECT tenant, agent_id {_ERASURES}) GROUP BY tenant, agent_id) "
+        f"WHERE (tenant, agent_id) IN (SELECT tenant, agent_id FROM {_BOTH}) GROUP BY tenant, agent_id) "
         "ARRAY JOIN ids AS earlier WHERE earlier != latest"
     )
     deletions += [("snapshots", KEYS, some) for some in in_chunks(stale)]
     removed = False
-    for table, condition, keys in deletions:
-        if clickhouse.rows(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", keys=keys):
-            clickhouse.command(f"ALTER TABLE {table} DELETE WHERE {condition} SETTINGS mutations_sync = 2", keys=keys)
+    for table, condition, named in deletions:
+        if clickhouse.rows(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", keys=named):
+            clickhouse.command(f"ALTER TABLE {table} DELETE WHERE {condition} SETTINGS mutations_sync = 2", keys=named)
             removed = True
     return removed
+
+
+def remove_superseded(clickhouse: ClickHouse, keys: Keys) -> None:
+    """Begins to delete the versions of texts that a redaction has replaced, and does not wait."""
+    for table, condition, named in _superseded(clickhouse, keys):
+        clickhouse.command(f"ALTER TABLE {table} DELETE WHERE {condition} SETTINGS mutations_sync = 0", keys=named)
+
+
+def _covered(clickhouse: ClickHouse, keys: Keys, table: str) -> Iterator[tuple[str, str, object]]:
+    """The rows that people query say where to look, and only the signed entries say what goes."""
+    named = clickhouse.rows(
+        f"SELECT DISTINCT tenant, agent_id, id FROM {table} WHERE (tenant, agent_id, id) IN ({_ERASED})"
+    )
+    oldest = clickhouse.rows(
+        f"SELECT tenant, agent_id, min(received) FROM {table} WHERE (tenant, agent_id) IN "
+        f"(SELECT tenant, agent_id FROM {_BOTH} AND {BEFORE} IS NOT NULL) GROUP BY ALL"
+    )
+    erased = Tombstones.about(clickhouse, keys, named, {Agent(*row[:2]): row[2] for row in oldest})
+    yield from ((table, KEYS, some) for some in in_chunks(erased.keys.intersection(named)))
+    by_time = defaultdict(list)
+    for agent, before in erased.before.items():
+        by_time[micros(before)].append(agent)
+    for before_micros, agents in by_time.items():
+        old = f"{AGENTS} AND received < fromUnixTimestamp64Micro({before_micros})"
+        yield from ((table, old, some) for some in in_chunks(agents))
+
+
+def _superseded(clickhouse: ClickHouse, keys: Keys) -> Iterator[tuple[str, str, object]]:
+    versions = clickhouse.rows(
+        "SELECT tenant, agent_id, id, groupUniqArray((chain, seq, removed)) FROM texts "
+        f"WHERE (tenant, agent_id, id) IN ({_REDACTED}) GROUP BY ALL HAVING min(removed) < max(removed)"
+    )
+    newest = Tombstones.about(clickhouse, keys, (row[:3] for row in versions), {})
+    sealed = authentic.records(clickhouse, (version[:2] for row in versions for version in row[3]), keys)
+    old = [
+        (*row[:3], chain, seq, removed)
+        for row in versions
+        for chain, seq, removed in row[3]
+        if isinstance(event := sealed.get((chain, seq)), Interaction)
+        and removed < newest.most_removed((*_text_key(event), event.digest))
+    ]
+    kinds = "Array(Tuple(String, String, String, String, UInt64, UInt32))"
+    condition = f"(tenant, agent_id, id, chain, seq, removed) IN {{keys:{kinds}}}"
+    for start in range(0, len(old), _PLACES_A_DELETION):
+        yield "texts", condition, old[start : start + _PLACES_A_DELETION]
 
 
 def wait_until_gone(clickhouse: ClickHouse) -> None:

@@ -10,7 +10,7 @@ from keelwatch.records.base import Agent, Interaction, Record, Text
 from keelwatch.records.findings import Alert
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse import ClickHouse, Row
-from keelwatch.sinks.tables import AGENTS, KEYS, EventKey, in_chunks, micros
+from keelwatch.sinks.tables import AGENTS, KEYS, VERSION_COLUMNS, EventKey, in_chunks, micros
 
 R = TypeVar("R", bound=Record)
 
@@ -182,8 +182,9 @@ class History:
         sql = (
             f"SELECT chain, seq, tenant, agent_id, id FROM event_rows WHERE {KEYS} UNION ALL "
             f"SELECT chain, seq, tenant, agent_id, '' FROM score_rows WHERE (tenant, agent_id, event_id) IN {KEY_LIST} "
-            "UNION ALL SELECT chain, seq, tenant, agent_id, if(kind IN ('verdict', 'certificate', 'suspect_result'), "
-            "id, '') FROM finding_rows ARRAY JOIN arrayPushBack(if(kind = 'probe_report', "
+            "UNION ALL SELECT chain, seq, tenant, agent_id, multiIf(kind = 'redaction', ifNull(event_id, ''), "
+            "kind IN ('verdict', 'certificate', 'suspect_result'), id, '') "
+            "FROM finding_rows ARRAY JOIN arrayPushBack(if(kind = 'probe_report', "
             "JSONExtract(record, 'event_ids', 'Array(String)'), []), ifNull(event_id, '')) AS about "
             f"WHERE (tenant, agent_id, about) IN {KEY_LIST}"
         )
@@ -250,12 +251,24 @@ class History:
         return [(cast(R, decode_header(record)), (chain, seq)) for record, chain, seq in reversed(rows)]
 
     def texts(self, keys: Sequence[tuple[str, ...]]) -> dict[tuple[str, int], Text]:
+        """The newest version of each text, by the place of the record that it belongs to."""
+        return {shown: text for shown, (_, text) in self._newest_texts(keys).items()}
+
+    def texts_as_sealed(self, keys: Sequence[tuple[str, ...]]) -> dict[tuple[str, int], Text]:
+        """The same, by the entry that commits to each. For an event that was redacted, that is the redaction."""
+        return dict(self._newest_texts(keys).values())
+
+    def _newest_texts(self, keys: Sequence[tuple[str, ...]]) -> dict[Row, tuple[Row, Text]]:
+        sql = (
+            f"SELECT chain, seq, {', '.join(VERSION_COLUMNS)}, salt, request, response, details FROM texts WHERE {KEYS}"
+        )
+        rows = (row for chunk in in_chunks(keys) for row in self._clickhouse.rows(sql, keys=chunk))
         return {
-            (chain, seq): Text(salt=salt, request=request, response=response, details=details)
-            for chunk in in_chunks(keys)
-            for chain, seq, salt, request, response, details in self._clickhouse.rows(
-                f"SELECT chain, seq, salt, request, response, details FROM texts WHERE {KEYS}", keys=chunk
+            row[:2]: (
+                row[2:4] if row[3] else row[:2],
+                Text(salt=row[5], request=row[6], response=row[7], details=row[8]),
             )
+            for row in sorted(rows, key=lambda row: row[4])
         }
 
 

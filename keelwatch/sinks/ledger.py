@@ -1,22 +1,23 @@
 """Writes sealed entries to ClickHouse, and reads them back by their place."""
 
 import contextlib
-import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from keelwatch.provenance import merkle
-from keelwatch.provenance.chain import Entry, Head, entry_hash, leaf_of
+from keelwatch.provenance.chain import Entry, Head, leaf_of
 from keelwatch.provenance.keys import Keys
 from keelwatch.records.base import Interaction, Record
 from keelwatch.records.findings import Score
 from keelwatch.records.upkeep import Snapshot
 from keelwatch.records.wire import opening_of
+from keelwatch.sinks import authentic
+from keelwatch.sinks.authentic import AT, SealedEvent
 from keelwatch.sinks.clickhouse import ClickHouse, Row
 from keelwatch.sinks.erasure import Tombstones
-from keelwatch.sinks.tables import COLUMNS, KEYS, TEXT_COLUMNS, in_chunks, micros, row_of, text_place
+from keelwatch.sinks.tables import COLUMNS, KEYS, TEXT_COLUMNS, VERSION_COLUMNS, in_chunks, micros, row_of, text_row
 
-_SEQS_A_QUERY, _PAGE = 5_000, 100_000
+_PAGE, _MONTHS_AN_INSERT = 100_000, 30
 _SCORE = opening_of(Score)
 _CHECKED_PAGE = f"""
 SELECT {", ".join(Entry._fields)}, sound FROM (
@@ -26,31 +27,42 @@ SELECT {", ".join(Entry._fields)}, sound FROM (
     FROM ledger FINAL WHERE chain = {{chain:String}} AND seq BETWEEN {{first:UInt64}} AND {{last:UInt64}}
 ) WHERE NOT sound OR seq = {{last:UInt64}} OR NOT startsWith(record, {{score:String}}) ORDER BY seq
 """
-_AT = "chain = {chain:String} AND seq IN {seqs:Array(UInt64)}"
 
 
 class Ledger:
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
 
-    def write(self, sealed: Sequence[tuple[Entry, Record]]) -> None:
-        """Writing the same entries again changes nothing, and brings no erased text back."""
+    def write(self, sealed: Sequence[tuple[Entry, Record]], erased: Tombstones) -> list[SealedEvent]:
+        """Returns the events whose text it stored, but for duplicates.
+
+        Writing the same entries again changes nothing, and brings no erased text back.
+        """
+        return [event for part in _of_few_months(sealed) for event in self._write(part, erased)]
+
+    def _write(self, sealed: Sequence[tuple[Entry, Record]], erased: Tombstones) -> list[SealedEvent]:
         tables: dict[str, list[Row]] = defaultdict(list)
         copies = iter(self._label_copies([(e, r) for e, r in sealed if isinstance(r, Interaction)]))
-        with_text = [record for _, record in sealed if record.text]
-        erased = Tombstones.of(self._clickhouse, with_text) if with_text else Tombstones()
+        stored = []
         for entry, record in sealed:
-            if (text := record.text) and not erased.cover(record):
-                row = (*text_place(entry, record), text.salt, text.request, text.response, text.details)
-                tables["snapshots" if isinstance(record, Snapshot) else "texts"].append(row)
+            if keeps_text := record.text and not (erased.cover(record) or erased.supersede(record)):
+                if isinstance(record, Snapshot):
+                    tables["snapshots"].append(text_row(entry, record)[: len(TEXT_COLUMNS)])
+                else:
+                    tables["texts"].append(text_row(entry, record))
             table, row = row_of(entry, record)
-            tables[table].append((*row, next(copies)) if table == "event_rows" else row)
+            if isinstance(record, Interaction):
+                row = (*row, next(copies))
+                if keeps_text and row[-1] != "duplicate":
+                    stored.append(SealedEvent((entry.chain, entry.seq), record))
+            tables[table].append(row)
         # First, or a row could show for a moment as if its text had been erased.
-        self._clickhouse.insert("texts", TEXT_COLUMNS, tables.pop("texts", []))
+        self._clickhouse.insert("texts", (*TEXT_COLUMNS, *VERSION_COLUMNS), tables.pop("texts", []))
         self._clickhouse.insert_all([(table, _columns(table), rows) for table, rows in tables.items()])
         # Last, so that whatever the ledger holds has its other rows too.
         entries = [(*entry, micros(record.received)) for entry, record in sealed]
         self._clickhouse.insert("ledger", (*Entry._fields, "received"), entries)
+        return stored
 
     def ends(self) -> dict[str, int]:
         return dict(self._clickhouse.rows("SELECT chain, max(seq) FROM ledger GROUP BY chain"))
@@ -77,7 +89,7 @@ class Ledger:
 
         for span in spans:
             merkle.span_hash(span, note)
-        rows = self._clickhouse.rows(f"SELECT seq, hash, peak FROM ledger WHERE {_AT}", chain=chain, seqs=[*needed])
+        rows = self._clickhouse.rows(f"SELECT seq, hash, peak FROM ledger WHERE {AT}", chain=chain, seqs=[*needed])
         found = {seq: (digest, peak) for seq, digest, peak in rows}
 
         def stored(seq: int, whole: bool) -> bytes:
@@ -89,19 +101,7 @@ class Ledger:
 
     def authentic(self, chain: str, seqs: Iterable[int], keys: Keys) -> dict[int, tuple[Entry, str]]:
         """Those of these entries that carry our signature, in order, each with the hash before it."""
-        found: dict[int, tuple[Entry, str]] = {}
-        wanted = iter(sorted(set(seqs)))
-        while some := set(itertools.islice(wanted, _SEQS_A_QUERY)):
-            sql = f"SELECT {', '.join(Entry._fields)} FROM ledger WHERE {_AT} ORDER BY seq"
-            around = sorted(some | {seq - 1 for seq in some})
-            hashes = {0: Head().hash}
-            for row in self._clickhouse.stream(sql, {"record": "bytes"}, chain=chain, seqs=around):
-                entry = Entry(*row)
-                hashes[entry.seq], previous = entry.hash, hashes.get(entry.seq - 1, "")
-                digest = entry_hash(previous, chain, entry.seq, entry.offset, entry.record)
-                if entry.seq in some and keys.made(entry.key_id, digest.encode(), entry.mac):
-                    found[entry.seq] = entry, previous
-        return found
+        return authentic.entries(self._clickhouse, chain, seqs, keys)
 
     def authentic_at(self, chain: str, offset: int, keys: Keys) -> Entry | None:
         sql = "SELECT seq FROM ledger WHERE chain = {chain:String} AND offset = {offset:UInt64} LIMIT 1"
@@ -157,6 +157,17 @@ class Ledger:
             else:
                 labels.append("duplicate" if digest == event.digest else "conflict")
         return labels
+
+
+def _of_few_months(sealed: Sequence[tuple[Entry, Record]]) -> Iterator[Sequence[tuple[Entry, Record]]]:
+    """In order. A month is a partition, and ClickHouse refuses an insert into more than a hundred."""
+    start, months = 0, set[tuple[int, int]]()
+    for n, (_, record) in enumerate(sealed):
+        months.add(month := (record.received.year, record.received.month))
+        if len(months) > _MONTHS_AN_INSERT:
+            yield sealed[start:n]
+            start, months = n, {month}
+    yield sealed[start:]
 
 
 def _columns(table: str) -> tuple[str, ...]:

@@ -3,12 +3,15 @@
 The writer inserts these, and agreement.py derives them again to check what is stored.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
+from keelwatch.errors import BadInputError
 from keelwatch.provenance.chain import Entry
 from keelwatch.records.base import Interaction, Record
 from keelwatch.records.findings import Finding, Score
+from keelwatch.records.upkeep import Redaction
 from keelwatch.sinks.clickhouse import Row
 
 _PLACE = ("chain", "seq", "tenant", "agent_id")
@@ -25,6 +28,15 @@ COLUMNS = {
 }
 TEXT_PLACE = (*_PLACE, "id", "received", "time")
 TEXT_COLUMNS = (*TEXT_PLACE, "salt", "request", "response", "details")
+VERSION_COLUMNS = ("redaction_chain", "redaction_seq", "removed")
+"""Those of `texts` that tell which version of an event's text a row holds."""
+
+_OF_A_TEXT = "tenant, agent_id, id, received, time, salt, request, response, details, removed"
+SEALED_TEXTS = (
+    f"(SELECT chain, seq, chain AS shown_chain, seq AS shown_seq, {_OF_A_TEXT} FROM texts WHERE redaction_seq = 0 "
+    f"UNION ALL SELECT redaction_chain, redaction_seq, chain, seq, {_OF_A_TEXT} FROM texts WHERE redaction_seq > 0)"
+)
+"""Each text under the entry that commits to it, with the place at which the views show it."""
 
 EventKey = tuple[str, str, str]
 KEYS = "(tenant, agent_id, id) IN {keys:Array(Tuple(String, String, String))}"
@@ -35,6 +47,7 @@ _LOOKUP_CHARS = 30_000
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EARLIEST, LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2299, 12, 31, tzinfo=UTC)
+_NO_ENTRY, _HIGHEST_SCORE = Entry("", 0, 0, 0, b"", "", "", "", ""), 9.0
 _MICROSECOND = timedelta(microseconds=1)
 _FIRST_MICROS, _LAST_MICROS = ((time - _EPOCH) // _MICROSECOND for time in (EARLIEST, LATEST))
 
@@ -44,9 +57,37 @@ def micros(time: datetime) -> int:
     return min(max((time - _EPOCH) // _MICROSECOND, _FIRST_MICROS), _LAST_MICROS)
 
 
-def text_place(entry: Entry, record: Record) -> Row:
-    times = micros(record.received), micros(record.time)
-    return (entry.chain, entry.seq, record.tenant, record.agent_id, record.id, *times)
+def text_row(entry: Entry, record: Record) -> Row:
+    """In TEXT_COLUMNS, then VERSION_COLUMNS."""
+    assert record.text
+    text, times = record.text, (micros(record.received), micros(record.time))
+    content = (*times, text.salt, text.request, text.response, text.details)
+    if isinstance(record, Redaction):
+        shown = (record.event_chain, record.event_seq, record.tenant, record.agent_id, record.event_id)
+        return (*shown, *content, entry.chain, entry.seq, len(record.removed))
+    return (entry.chain, entry.seq, record.tenant, record.agent_id, record.id, *content, "", 0, 0)
+
+
+def check_storable(record: Record) -> None:
+    """Raises BadInputError for a record that an insert would fail on. It depends on nothing but the record.
+
+    Strings always fit, and times are held to their range. That leaves the numbers.
+    """
+    try:
+        row_of(_NO_ENTRY, record)
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise BadInputError(f"its row cannot be built ({type(error).__name__})") from None
+    if isinstance(record, Interaction) and not 0 <= record.dropped < 2**32:
+        raise BadInputError("dropped: out of range")
+    if isinstance(record, Redaction) and not 0 < record.event_seq < 2**63:
+        raise BadInputError("event_seq: out of range")
+    if isinstance(record, Score):
+        if not 0 <= (record.score or 0) <= _HIGHEST_SCORE:
+            raise BadInputError("score: out of range")
+        if not math.isfinite(sum(record.thresholds) + (record.identity_distance or 0) + (record.trend or 0)):
+            raise BadInputError("a reading of the score is not a finite number")
 
 
 def row_of(entry: Entry, record: Record) -> tuple[str, Row]:

@@ -1,51 +1,63 @@
 """Erases text, and what was derived from it, from every store that Keelwatch controls."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
-from keelwatch.errors import UnavailableError
+from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.provenance.transcript import REQUEST
 from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.decisions import MONITOR, Judgement
-from keelwatch.records.upkeep import Erasure
+from keelwatch.records.upkeep import Erasure, Redaction
 from keelwatch.sinks import erasure
-from keelwatch.sinks.conversations import findings_that_may_quote
+from keelwatch.sinks.conversations import findings_that_may_quote, unrelated_agents
+from keelwatch.sinks.tables import EventKey
+from keelwatch.stream_agents import redacting
 from keelwatch.stream_agents.pipeline import Pipeline
 
 IDS_A_RECORD = 1_000
 _SETTLED_WITHIN = 60.0
+_REDACTIONS_AT_ONCE, _AGENTS_NAMED = 100, 12
 
 
 def erase(
-    pipeline: Pipeline, tenant: str, agent_id: str | None, scope: erasure.Scope, value: str, **who_and_why: str
+    pipeline: Pipeline,
+    tenant: str,
+    agent_id: str | None,
+    scope: erasure.Scope,
+    value: str,
+    *,
+    all_agents: bool = False,
+    operator: str,
+    reason: str,
 ) -> int:
     """Returns how many events and rejected inputs it covered."""
+    store = pipeline.store
     _settle(pipeline, "what has come in is not all sealed yet, so nothing was erased; try again")
-    found = erasure.find(pipeline.store.clickhouse, tenant, agent_id, scope, value)
-    ids: dict[Agent, list[str]] = defaultdict(list)
-    for _, agent, event_id in found:
-        # The judge's reason may quote the event, and may be yet to come.
-        ids[Agent(tenant, agent)] += [event_id, Judgement.id_of(event_id)] if agent else [event_id]
+    events = erasure.find(store.clickhouse, tenant, agent_id, scope, value)
+    if not all_agents:
+        _refuse_if_ambiguous(pipeline, scope, value, events)
+    rejected = erasure.find_rejected(store.clickhouse, tenant, scope, value)
     _settle(pipeline, "the findings about these events are not all sealed yet, so nothing was erased; try again")
-    for _, agent, finding_id in sorted(findings_that_may_quote(pipeline.store.clickhouse, found)):
-        ids[Agent(tenant, agent)].append(finding_id)
-    _carry_out(
-        pipeline,
-        [
-            Erasure.now(agent, ids=all_ids[start : start + IDS_A_RECORD], **who_and_why)
-            for agent, all_ids in ids.items()
-            for start in range(0, len(all_ids), IDS_A_RECORD)
-        ],
-    )
-    return len(found)
+    # The repeats go first: after a crash, nothing would be left by which to find them.
+    search = redacting.Search(store, events)
+    asked_again = _put_on_record(pipeline, search.redactions(operator))
+    store.log.append(list(_erasures(pipeline, search, events, rejected, asked_again, operator=operator, reason=reason)))
+    if events or rejected:
+        _await_sealing(pipeline)
+        # Whatever comes after the erasure is the seal stage's to redact. This is for what came during the search.
+        asked_again = _put_on_record(pipeline, search.redactions(operator))
+        _carry_out(pipeline, list(_erasures(pipeline, search, (), (), asked_again, operator=operator, reason=reason)))
+    return len(events) + len(rejected)
 
 
 def erase_before(pipeline: Pipeline, tenant: str | None, before: datetime, **who_and_why: str) -> int:
     """Returns for how many agents there was older text."""
     agents = erasure.agents_with_text_before(pipeline.store.clickhouse, before)
     fields = {"id": derive_id("erasure", before.isoformat()), "before": before, **who_and_why}
-    erasures = [Erasure.now(agent, **fields) for agent in agents if tenant in (None, agent.tenant)]
-    _carry_out(pipeline, erasures)
+    if erasures := [Erasure.now(agent, **fields) for agent in agents if tenant in (None, agent.tenant)]:
+        _carry_out(pipeline, erasures)
     return sum(bool(record.agent_id) for record in erasures)
 
 
@@ -56,23 +68,80 @@ def keep_erased(pipeline: Pipeline) -> None:
         # Whole days, so that an agent gets one erasure a day.
         before = (datetime.now(UTC) - timedelta(days=days)).replace(hour=0, minute=0, second=0, microsecond=0)
         erase_before(pipeline, None, before, operator=MONITOR, reason=f"Text is kept for {days} days.")
-    if erasure.remove_erased(store.clickhouse):
+    if _remove(pipeline):
         _scrub(pipeline)
+
+
+def _refuse_if_ambiguous(pipeline: Pipeline, scope: erasure.Scope, value: str, events: Sequence[EventKey]) -> None:
+    """Each agent numbers its own events and conversations. Only a user is the same to all of them."""
+    agents = sorted({agent_id for _, agent_id, _ in events})
+    if len(agents) < 2 or scope == "user":
+        return
+    if scope == "event" or unrelated_agents(pipeline.store.clickhouse, events):
+        more = len(agents) - _AGENTS_NAMED
+        named = ", ".join(map(repr, agents[:_AGENTS_NAMED])) + f" and {more:,} more" * (more > 0)
+        raise BadInputError(
+            f"nothing was erased: {len(agents):,} agents have {'an event' if scope == 'event' else 'a conversation'} "
+            f"with the id {value!r} ({named}). Name one with --agent, or give --all-agents "
+            "(agent_id and all_agents in the API)"
+        )
+
+
+def _put_on_record(pipeline: Pipeline, redactions: Iterator[Redaction]) -> set[EventKey]:
+    """Returns the events that lose their request, because it was the erased message."""
+    asked_again: set[EventKey] = set()
+    while some := list(itertools.islice(redactions, _REDACTIONS_AT_ONCE)):
+        pipeline.store.log.append(some)
+        asked_again.update((*each.agent, each.event_id) for each in some if REQUEST in each.removed)
+    return asked_again
+
+
+def _erasures(
+    pipeline: Pipeline,
+    search: redacting.Search,
+    events: Iterable[EventKey],
+    rejected: Iterable[EventKey],
+    asked_again: set[EventKey],
+    **who_and_why: str,
+) -> Iterator[Erasure]:
+    quoted = sorted({*events, *asked_again})
+    # The judge's reason may quote the event, and may be yet to come.
+    verdicts = [(tenant, agent_id, Judgement.id_of(event_id)) for tenant, agent_id, event_id in quoted]
+    quoting = sorted(findings_that_may_quote(pipeline.store.clickhouse, quoted))
+    ids: dict[Agent, list[str]] = defaultdict(list)
+    for tenant, agent_id, record_id in (*events, *rejected, *verdicts, *quoting):
+        ids[Agent(tenant, agent_id)].append(record_id)
+    for agent, all_ids in ids.items():
+        for start in range(0, len(all_ids), IDS_A_RECORD):
+            some = all_ids[start : start + IDS_A_RECORD]
+            again = [key[2] for key in sorted(asked_again) if key[:2] == agent and Judgement.id_of(key[2]) in some]
+            yield Erasure.now(agent, ids=some, asked_again=again, turns=search.turns(agent, set(some)), **who_and_why)
 
 
 def _carry_out(pipeline: Pipeline, erasures: Sequence[Erasure]) -> None:
     """Sealed first: text that is missing with no erasure on record counts as tampering."""
-    if erasures:
-        pipeline.store.log.append(erasures)
-        _settle(pipeline, "the erasure is on record, and the server finishes it once the stages have caught up")
-        erasure.remove_erased(pipeline.store.clickhouse)
-        _scrub(pipeline)
+    pipeline.store.log.append(erasures)
+    _await_sealing(pipeline)
+    _remove(pipeline)
+    _scrub(pipeline)
+
+
+def _remove(pipeline: Pipeline) -> bool:
+    store = pipeline.store
+    if merged := list(redacting.of_forks(store)):
+        store.log.append(merged)
+        _await_sealing(pipeline)
+    return erasure.remove_erased(store.clickhouse, store.keys)
 
 
 def _scrub(pipeline: Pipeline) -> None:
     pipeline.store.log.scrub()
     pipeline.store.state.scrub()
     erasure.wait_until_gone(pipeline.store.clickhouse)
+
+
+def _await_sealing(pipeline: Pipeline) -> None:
+    _settle(pipeline, "the erasure is on record, and the server finishes it once the stages have caught up")
 
 
 def _settle(pipeline: Pipeline, otherwise: str) -> None:

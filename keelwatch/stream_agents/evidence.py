@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import time
 from collections.abc import Iterator, Sequence
 
@@ -12,14 +13,18 @@ from keelwatch.provenance.chain import Entry, leaf_of
 from keelwatch.provenance.notes import Checkpoint, Signer
 from keelwatch.provenance.verifier import ChainVerifier
 from keelwatch.records.base import Agent, Text
+from keelwatch.records.upkeep import Gap
 from keelwatch.records.wire import decode_header
+from keelwatch.sinks import authentic
 from keelwatch.sinks.agreement import last_rows
 from keelwatch.sinks.audit import Audit, Auditor, Rows, chain_rows
 from keelwatch.sinks.conversations import events_of
+from keelwatch.sinks.index_agreement import Finished
 from keelwatch.sinks.schema import changed_view
-from keelwatch.sinks.tables import EventKey
+from keelwatch.sinks.tables import SEALED_TEXTS, EventKey
+from keelwatch.stream_agents.embedded.log import SqliteLog
 from keelwatch.stream_agents.heads import Heads
-from keelwatch.stream_agents.log import READS, is_past
+from keelwatch.stream_agents.log import READS, SLOTS
 from keelwatch.stream_agents.signing import Checkpoints
 from keelwatch.stream_agents.store import Store
 
@@ -36,16 +41,15 @@ def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> I
     """Yields its progress, and last the result. `kept` are checkpoints that someone else held on to."""
     if not all(map(store.keys.trust.once_vouched_for, kept)):
         raise BadInputError("a checkpoint that you gave is not signed with a key of this store")
-    written, warnings = last_rows(store.clickhouse), []
-    if not _seal_catches_up(store):
-        written, warnings = {}, ["the seal stage is behind, so rows past the end of a chain were not checked"]
+    written, warnings = _rows_due(store)
+    indexed = _indexed(store)
     own, problems = Checkpoints(store).kept()
     heads = [head.checkpoint(chain) for chain, head in Heads(store).get().items()]
     verified, auditor = Heads(store, "verified"), Auditor(store.clickhouse, store.keys)
     starts = verified.get() if resume and not kept else {}
     if not starts and (view := changed_view(store.clickhouse)):
         problems.append(f"the view {view} was redefined or dropped; `keelwatch rebuild` puts it back")
-    for progress in auditor.run([*own.values(), *heads, *map(Checkpoint.parse, kept)], starts, written):
+    for progress in auditor.run([*own.values(), *heads, *map(Checkpoint.parse, kept)], starts, written, indexed):
         if progress.done:
             progress.problems += problems
             progress.warnings += warnings
@@ -63,13 +67,41 @@ def _remember(verified: Heads, auditor: Auditor, result: Audit) -> None:
             verified.commit({chain: (revisions[chain][0], head) for chain, head in auditor.reached.items()})
 
 
-def _seal_catches_up(store: Store) -> bool:
-    ends, deadline = {topic: store.log.ends(topic) for topic in READS["seal"]}, time.monotonic() + _CAUGHT_UP_WITHIN
-    while not all(is_past(store.log, "seal", topic, at) for topic, at in ends.items()):
-        if time.monotonic() > deadline:
-            return False
+def _rows_due(store: Store) -> tuple[dict[tuple[str, str], int], list[str]]:
+    """The `last_rows` whose entries must exist by now, and a warning if there are others.
+
+    Rows are written before their entries, so it waits while what is yet to be sealed could account for one.
+    """
+    log, written = store.log, last_rows(store.clickhouse)
+    ends, deadline = {topic: log.ends(topic) for topic in READS["seal"]}, time.monotonic() + _CAUGHT_UP_WITHIN
+    while True:
+        waiting = {
+            chain: SLOTS * (ends[topic].get(chain, 0) - unread)
+            for topic in ends
+            for chain, unread in log.acknowledged("seal", topic).items()
+        }
+        sealed = store.ledger.ends()
+        early = {key for key, seq in written.items() if 0 < seq - sealed.get(key[1], 0) <= waiting.get(key[1], 0)}
+        if not early or time.monotonic() > deadline:
+            chains = sorted({chain for _, chain in early})
+            warnings = [f"{chain}: the seal stage is behind, so rows past the end were not checked" for chain in chains]
+            return {key: seq for key, seq in written.items() if key not in early}, warnings
         time.sleep(0.05)
-    return True
+
+
+def _indexed(store: Store) -> Finished:
+    unread = store.log.acknowledged("tools", "events")
+    # A chain that the log no longer lists has ended. Only the embedded log's offsets run on through its epochs.
+    elsewhere = min(unread.values()) if isinstance(store.log, SqliteLog) else math.inf
+    places = store.clickhouse.rows("SELECT chain, seq FROM finding_rows WHERE kind = 'gap'")
+    sealed = authentic.records(store.clickhouse, places, store.keys).values()
+    gaps = [gap for gap in sealed if isinstance(gap, Gap) and gap.stage == "tools"]
+
+    def finished(chain: str, offset: int) -> bool:
+        message = offset // SLOTS
+        return message < unread.get(chain, elsewhere) and not any(gap.covers(chain, message) for gap in gaps)
+
+    return finished
 
 
 def current_checkpoints(store: Store) -> dict[str, Checkpoint]:
@@ -98,7 +130,7 @@ def _entries(store: Store, checkpoint: Checkpoint, with_text: bool) -> Iterator[
     text_columns = ("chain", "seq", *Text.model_fields)
     with (
         chain_rows(store.clickhouse, "ledger", Entry._fields, chain, 0, checkpoint.size) as entry_rows,
-        chain_rows(store.clickhouse, "texts", text_columns, chain, 0, checkpoint.size * with_text) as text_rows,
+        chain_rows(store.clickhouse, SEALED_TEXTS, text_columns, chain, 0, checkpoint.size * with_text) as text_rows,
     ):
         entries, texts, problem = Rows(entry_rows), Rows(text_rows), None
         while entries.next and not problem:
@@ -154,7 +186,7 @@ def _proven(
     for chain, of_chain in itertools.groupby(places, lambda place: place[0]):
         while some := {seq: key for _, seq, key in itertools.islice(of_chain, _PROVEN_AT_ONCE)}:
             # A probe report's replies answer Keelwatch's prompts, not this event's, so it comes with no key.
-            texts = store.history.texts([key for key in some.values() if key and with_text])
+            texts = store.history.texts_as_sealed([key for key in some.values() if key and with_text])
             yield from _included(store, checkpoints[chain], {seq: texts.get((chain, seq)) for seq in some})
 
 

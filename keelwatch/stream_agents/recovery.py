@@ -7,6 +7,7 @@ from datetime import datetime
 from keelwatch.records.base import Agent, Record
 from keelwatch.records.upkeep import Snapshot
 from keelwatch.records.wire import decode_header
+from keelwatch.sinks import authentic
 from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.watches import Progress
@@ -45,10 +46,16 @@ def records_between(store: Store, since: Progress, message: Message, record: Rec
             entries = [entry for entry, _ in store.ledger.authentic(chain, seqs, store.keys).values()]
             sealed = [(entry, decode_header(entry.record)) for entry in entries]
             texts = store.history.texts([(*agent, past.id) for _, past in sealed])
+            changed = [
+                (*agent, past.id)
+                for entry, past in sealed
+                if (text := texts.get((chain, entry.seq))) and text.commitment() != past.commitment
+            ]
+            redacted = {place: event.text for place, event in authentic.events(store.clickhouse, changed, store.keys)}
             work: Work = []
             for entry, past in sealed:
                 text = texts.get((chain, entry.seq))
-                past.text = text if text and text.commitment() == past.commitment else None
+                past.text = text if text and text.commitment() == past.commitment else redacted.get((chain, entry.seq))
                 covered = chain == since.chain and entry.offset <= since.offset
                 if (
                     not covered

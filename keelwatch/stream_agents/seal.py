@@ -1,20 +1,28 @@
 """The seal stage: every event and finding becomes an entry of its partition's chain."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
-from keelwatch.errors import BadInputError, ConfigError
+from keelwatch.errors import BadInputError, ConfigError, UnavailableError
 from keelwatch.provenance.chain import Entry, Head, link
 from keelwatch.records.base import DEFAULT_TENANT, Record, Text, derive_id
 from keelwatch.records.findings import Rejection
 from keelwatch.records.plain import canonical, plain_text
+from keelwatch.records.upkeep import Redaction
 from keelwatch.records.wire import decode, encode, header_of
+from keelwatch.sinks.authentic import SealedEvent
+from keelwatch.sinks.erasure import Tombstones, remove_superseded
+from keelwatch.sinks.tables import check_storable
+from keelwatch.stream_agents import redacting
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import SLOTS, Message
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.signing import Checkpoints
 from keelwatch.stream_agents.stage import Outcome, Stage
 from keelwatch.stream_agents.store import Store
+
+logger = logging.getLogger(__name__)
 
 
 class Seal(Stage):
@@ -25,6 +33,7 @@ class Seal(Stage):
     def __init__(self, store: Store) -> None:
         self._store, self._ledger, self._keys = store, store.ledger, store.keys
         self._heads, self._checkpoints = Heads(store), Checkpoints(store)
+        self._redacted = False
 
     def process(self, batch: Sequence[Message]) -> Outcome:
         chains: dict[str, list[Message]] = defaultdict(list)
@@ -45,13 +54,38 @@ class Seal(Stage):
                     entry, head = link(chain, head, message.offset, header, key)
                     sealed.append((entry, record))
                 moved[chain] = (revision, head)
-        self._ledger.write(sealed)
-        return Outcome(save=lambda: self._heads.commit(moved))
+        with_text = [record for _, record in sealed if record.text]
+        erased = Tombstones.of(self._store.clickhouse, with_text, self._keys) if with_text else Tombstones()
+        stored = self._ledger.write(sealed, erased)
+        self._redacted |= any(isinstance(record, Redaction) for record in with_text)
+        return Outcome(self._redactions(stored, erased), save=lambda: self._heads.commit(moved))
+
+    def dead_letter(self, message: Message, cause: str) -> Outcome:
+        """Tries again. Only a record's own bytes may set it aside, as `_read` does, or two writers could fork."""
+        try:
+            return self.process([message])
+        except (UnavailableError, ConfigError):
+            raise
+        except Exception:
+            raise UnavailableError(f"{message.chain}, offset {message.offset // SLOTS}: {cause}") from None
 
     def tick(self) -> None:
         # This is the one stage that can work without the live state, so it is the one that brings it back.
         rebuild_if_lost(self._store)
         self._checkpoints.sign()
+        if self._redacted:
+            # If this fails, or the process ends first, the server's upkeep does it.
+            self._redacted = False
+            remove_superseded(self._store.clickhouse, self._keys)
+
+    def _redactions(self, stored: Sequence[SealedEvent], erased: Tombstones) -> list[Redaction]:
+        try:
+            return list(redacting.of_late_events(self._store, stored, erased)) if erased.turns else []
+        except (UnavailableError, MemoryError):
+            raise
+        except Exception as error:
+            logger.error("new events were not searched for erased messages (%s)", type(error).__name__)
+            return []
 
     def _check_replayed(self, replayed: Sequence[Message]) -> None:
         """To skip these is right only if they are what was sealed. A broker that lost data uses offsets again."""
@@ -64,18 +98,22 @@ class Seal(Stage):
                 )
 
     def _read(self, message: Message) -> tuple[Record, bytes]:
+        tenant = DEFAULT_TENANT
         try:
-            return decode(message.value), header_of(message.value)
+            record = decode(message.value)
+            tenant = record.tenant
+            check_storable(record)
+            return record, header_of(message.value)
         except BadInputError as error:
-            rejection = self._set_aside(message, str(error))
+            rejection = self._set_aside(message, tenant, str(error))
             return rejection, header_of(encode(rejection))
 
-    def _set_aside(self, message: Message, reason: str) -> Rejection:
+    def _set_aside(self, message: Message, tenant: str, reason: str) -> Rejection:
         """Made from the message alone, salt included, so that every writer seals the same bytes."""
         place = f"{message.chain}, offset {message.offset // SLOTS}, record {message.offset % SLOTS + 1}"
         kept = canonical({"input": plain_text(message.value.decode(errors="replace"))})
         return Rejection(
-            tenant=DEFAULT_TENANT,
+            tenant=tenant,
             agent_id="",
             id=derive_id("rejection", place),
             time=message.time,

@@ -11,6 +11,7 @@ from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
 TABLES = ("ledger", "texts", "event_rows", "score_rows", "finding_rows")
+ROLLUPS = ("event_rollups", "score_rollups")
 EVENTS = "startsWith(chain, 'events/')"
 
 
@@ -27,8 +28,8 @@ def original(tmp_path_factory):
 @pytest.fixture
 def pipeline(original):
     yield original
-    for table in TABLES:
-        run(original, f"TRUNCATE TABLE {table}", f"INSERT INTO {table} SELECT * FROM kept_{table}")
+    run(original, *(f"TRUNCATE TABLE {table}" for table in (*TABLES, *ROLLUPS)))
+    run(original, *(f"INSERT INTO {table} SELECT * FROM kept_{table}" for table in TABLES))
 
 
 def run(pipeline, *statements):

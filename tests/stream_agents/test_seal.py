@@ -1,10 +1,12 @@
 import random
 import shutil
+from datetime import timedelta
 
 import pytest
 
 from keelwatch.errors import ConfigError, StoreBusyError
 from keelwatch.provenance.notes import Checkpoint
+from keelwatch.records.findings import Score
 from keelwatch.sinks.checkpoints import CheckpointFolder
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import SLOTS, Message, pack, unpack
@@ -79,6 +81,27 @@ def test_a_record_that_cannot_be_read_is_sealed_as_set_aside_and_the_rest_goes_o
     version, garbage = pipeline.rows("SELECT reason, input FROM rejected ORDER BY place")
     assert "v: Input should be 1" in version[0] and '"id":"e0"' in version[1]
     assert "not a record" in garbage[1]
+
+
+def test_a_record_that_no_table_can_hold_is_set_aside_in_its_place_whatever_the_batches(pipeline):
+    good, *_ = pipeline.take(traffic("a", 1), "acme")
+    reading = {"tier": "ok", "provisional": False, "identity_distance": None, "trend": None, "thresholds": (1, 2, 3)}
+    # More months than one insert may touch.
+    ages = [{"id": f"old{n}", "received": good.received - timedelta(days=31 * n)} for n in range(110)]
+    changes = [{"id": "wide", "dropped": 2**32}, {"id": "negative", "dropped": -1}, *ages]
+    pipeline.log.append([*(good.model_copy(update=c) for c in changes), Score.caused_by(good, score=-1e300, **reading)])
+    batch = pipeline.read("seal", "events") + pipeline.read("seal", "findings")
+    seal(Seal(pipeline.store), batch[:2], batch[-1:])
+    seal(Seal(pipeline.store), batch[2:3])
+    Heads(pipeline.store).clear()
+    seal(Seal(pipeline.store), batch)
+    assert sorted(seq for _, seq, *_ in pipeline.rows(LEDGER)) == [1, *range(1, 114)]
+    assert sorted(pipeline.rows("SELECT tenant, reason FROM rejected")) == [
+        ("acme", "dropped: out of range"),
+        ("acme", "dropped: out of range"),
+        ("acme", "score: out of range"),
+    ]
+    assert pipeline.value("SELECT count() FROM interactions") == 111
 
 
 def test_a_log_that_uses_an_offset_again_is_refused_and_not_skipped(pipeline):

@@ -39,6 +39,7 @@ class Erase(Body):
     reason: Reason
     tenant: str | None = None
     agent_id: Name | None = None
+    all_agents: bool = False
     scope: Scope | None = None
     value: Name | None = None
     older_than_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
@@ -114,15 +115,21 @@ def post_rotate(caller: Admin, services: Serving) -> dict[str, str]:
 
 @router.post("/erase")
 def post_erase(body: Erase, caller: Admin, services: Serving) -> dict[str, int]:
-    """Erases the text of an event, a conversation or a user, or all text past an age."""
+    """Erases the text of an event, a conversation or a user, or all text past an age.
+
+    An id that several agents use is refused, unless `agent_id` or `all_agents` says whose is meant.
+    """
+    if body.agent_id and body.all_agents:
+        raise BadInputError("name an agent or ask for all agents, and not both")
     tenant, who_and_why = (
         body.tenant or caller.tenant,
         {"operator": caller.name, "reason": services.masked(body.reason)},
     )
     if body.scope and body.value and body.older_than_days is None:
-        return {
-            "events": erasing.erase(services.pipeline, tenant, body.agent_id, body.scope, body.value, **who_and_why)
-        }
+        count = erasing.erase(
+            services.pipeline, tenant, body.agent_id, body.scope, body.value, all_agents=body.all_agents, **who_and_why
+        )
+        return {"events": count}
     if body.older_than_days is None or body.scope or body.value or body.agent_id:
         raise BadInputError("give a scope with its value, or else an age, which covers every agent")
     before = datetime.now(UTC) - timedelta(days=body.older_than_days)
