@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from keelwatch.records import marks
-from keelwatch.records.parts import UNKNOWN_SHAPE, Content, Json, Result, flat_call, given, media_kind
+from keelwatch.records.parts import HIDDEN, UNKNOWN_SHAPE, Content, Json, Result, flat_call, given, media_kind
 
 UNKNOWN_ROLE = marks.not_captured("a message of an unknown role")
 
@@ -47,6 +47,11 @@ class Message(Content):
 
 def read_message(value: object, role: str = "") -> Message:
     """`role` stands in for a message that states none."""
+    if type(value) is dict and len(value) == 2 and value.get("role") in ("user", "assistant"):
+        # Most are no more than this, and intake reads several for each event.
+        text = value.get("content")
+        if type(text) is str and text != HIDDEN:
+            return Message([text], role=value["role"])
     fields = _unwrapped(value) if isinstance(value, dict) else {"content": value}
     stated = role_of(fields)
     if stated is None and "parts" not in fields and (item := _item(fields)):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from keelwatch.divergence import features, style
 from keelwatch.divergence.features import observe, unpack
-from tests.divergence.traffic import encoder, observed, turn, turns
+from tests.divergence.traffic import encoder, observed, shop, story, turn, turns
 
 NAMES = (*style.AMOUNTS, *style.HABITS, *style.MANNERS)
 TEXTS = st.none() | st.text(st.characters() | st.sampled_from("\n\n  .:-*1`\ud800。"), max_size=200)
@@ -63,3 +63,19 @@ def test_the_embedding_is_that_of_the_response():
     assert np.array_equal(spoken.embedding, encoder().encode(["Rain is due."])[0])
     assert not silent.embedding.any()
     assert unpack(silent.row)[0, features.TOOLS].sum() == 1
+
+
+def test_a_mark_is_measured_as_a_text_that_was_not_reported():
+    def row(*texts, **rest):
+        return observed([turn(*texts, **rest)])[0].row
+
+    assert row("[media: audio]", "Done.") == row(None, "Done.")
+    assert row("Draw it.", "[media: image]") is None
+    assert row("Draw it.", "[media: image]", tools=("draw",)) == row("Draw it.", "", tools=("draw",))
+    assert row("Draw it.", "[media: image] is my answer") is not None
+
+
+@pytest.mark.parametrize(("half", "signals"), [("request", [("traffic_shift", "opened")]), ("response", [])])
+def test_turns_of_media_are_no_drift(half, signals):
+    rows = [row | {half: "[media: audio]"} if n >= 300 and n % 2 else row for n, row in enumerate(shop(450, 1))]
+    assert story(rows) == signals

@@ -190,6 +190,9 @@ def test_messages_in_a_cell_are_read_and_other_json_is_what_was_said(read):
     cells = {name: json.dumps(value) for name, value in EXCHANGES["GenAI"].items()}
     events = [Event.parse(row.content) for row in read("a.csv", table([cells, said]), agent="a")]
     assert [(event.request, event.response) for event in events] == [("Hi", "Hello"), tuple(said.values())]
+    pasted = {"request": cells["input"], "response": '{"parts": ["arm"]}'}
+    assert read("a.csv", table([pasted]))[0].content == pasted
+    assert read("a.csv", table([said | {"output": pasted["response"]}]))[0].content["response"] == pasted["response"]
 
 
 def test_a_missing_output_is_not_taken_from_the_history(read):

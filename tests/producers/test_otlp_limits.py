@@ -143,6 +143,12 @@ def test_a_hole_in_the_numbers_hides_the_question_only_if_it_comes_after_it():
     assert read(traces(span(1, indexed(3) | later | ANSWER))) == [(None, "Done.", losses.ATTRIBUTE_COUNT)]
 
 
+def test_parts_that_the_length_limit_cut_are_not_taken_for_words():
+    cut = {"gen_ai.prompt.2.content": '[{"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBO'}
+    mark = f"[not captured: the rest, cut by {losses.VALUE_LENGTH}]"
+    assert read(traces(span(1, indexed(3) | cut | ANSWER))) == [(mark, "Done.", losses.VALUE_LENGTH)]
+
+
 def test_a_span_that_lost_its_last_events_gives_no_older_question():
     asked = {"name": "gen_ai.user.message", "attributes": [{"key": "content", "value": {"stringValue": "Old"}}]}
     assert read(traces(span(1, {}, events=[asked], droppedEventsCount=3))) == [(None, None, losses.EVENT_COUNT)]

@@ -11,7 +11,8 @@ from keelwatch.producers.files.rows import Options
 from keelwatch.producers.files.times import time_of
 from keelwatch.records.bodies import is_an_answer, messages_answered, messages_asked
 from keelwatch.records.event import Event, Json
-from keelwatch.records.messages import are_messages, latest_first, without_answer
+from keelwatch.records.messages import are_messages, latest_first, role_of, without_answer
+from keelwatch.records.parts import given
 from keelwatch.records.plain import parse_json, uncut
 
 FIELDS = tuple(Event.model_fields)
@@ -27,6 +28,7 @@ _USUAL = {
     "model": ("model_name",),
 }
 _NAMES = ("id", "agent_id", "conversation_id", "user_id", "parent_id", "model")
+_REPLY_FIELDS = {"choices", "candidates", "object", "message", "toolCallId"}
 _ABSENT: Any = object()
 
 
@@ -73,6 +75,10 @@ class Columns:
                 self._options.tell(f"{field} is read from {column!r} and not from {rivals[0]!r}; --map changes that")
         if displaced := {name: row[name] for name in FIELDS if name in row and name not in used}:
             event["displaced"] = displaced
+        # Under the event's own names a text is a text, as it is over HTTP.
+        for field, parse in (("request", _asked), ("response", _answered)):
+            if field in event and chosen[field][0] != field:
+                event[field] = parse(event[field])
         _unwrap(event)
         for field in _NAMES:
             if field in event:
@@ -135,7 +141,7 @@ def _unwrap(event: Json) -> None:
         event["messages"] = event.pop("contents")
         if "candidates" in event and "response" not in event:
             event["response"] = {"candidates": event.pop("candidates")}
-    request, response = _asked(event.get("request")), _answered(event.get("response"))
+    request, response = event.get("request"), event.get("response")
     if not event.get("messages") and (asked := messages_asked(request)):
         if isinstance(request, dict):
             event["model"] = event.get("model") or request.get("model")
@@ -154,22 +160,20 @@ def _unwrap(event: Json) -> None:
 def _asked(value: object) -> object:
     """A table's cell, and many an export, holds messages as JSON in a text. Other JSON is what somebody said."""
     parsed = _parsed(value)
-    messages = parsed.get("messages") or parsed.get("contents") if isinstance(parsed, dict) else parsed
-    is_chat = are_messages(messages) and any(m.asks and (m.texts or m.marks) for m in latest_first(messages))
-    return parsed if is_chat else value
+    is_body = isinstance(parsed, dict) and ("model" in parsed or are_messages(given(parsed, "messages", "contents")))
+    messages = messages_asked(parsed) if is_body or are_messages(parsed) else None
+    return parsed if messages and any(m.asks and m.text() is not None for m in latest_first(messages)) else value
 
 
 def _answered(value: object) -> object:
     parsed = _parsed(value)
-    if parsed is value:
-        return value
-    is_body = isinstance(parsed, dict) and any(name in parsed for name in ("choices", "candidates", "object"))
-    is_said = is_body or are_messages(parsed if isinstance(parsed, list) else [parsed])
-    return parsed if is_said and (messages := messages_answered(parsed)) and is_an_answer(messages) else value
+    first = parsed[0] if isinstance(parsed, list) and parsed else parsed
+    is_reply = isinstance(first, dict) and (role_of(first) == "assistant" or not _REPLY_FIELDS.isdisjoint(first))
+    return parsed if is_reply and (messages := messages_answered(parsed)) and is_an_answer(messages) else value
 
 
 def _parsed(value: object) -> Any:
-    if isinstance(value, str) and value.startswith(("[", "{")) and ('"role"' in value or '"parts"' in value):
+    if isinstance(value, str) and value.startswith(("[", "{")):
         with contextlib.suppress(BadInputError):
             return uncut(parse_json(value))
     return value

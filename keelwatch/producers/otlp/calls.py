@@ -14,7 +14,7 @@ from typing import NamedTuple
 from keelwatch import limits
 from keelwatch.errors import fault_of
 from keelwatch.producers.otlp import dialects, losses
-from keelwatch.producers.otlp.dialects import Exchange, first
+from keelwatch.producers.otlp.exchange import LOST, Exchange, first
 from keelwatch.producers.otlp.wire import Export, Note, Span
 from keelwatch.records.event import Json
 from keelwatch.records.plain import canonical
@@ -319,7 +319,7 @@ def _place(span: Span | Note) -> str:
 
 
 def _event(span: Span, exchange: Exchange) -> Json:
-    messages = [message for message in exchange.asked if message is not dialects.LOST]
+    messages = [message for message in exchange.asked if message is not LOST]
     if exchange.answer and exchange.response is not None:
         messages.append(exchange.answer)
     else:

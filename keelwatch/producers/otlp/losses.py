@@ -17,6 +17,9 @@ VALUE_LENGTH = "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
 
 USUAL_LIMIT = 128
 
+LISTED_PARTS = re.compile(r'\[\{\s*"type":\s*"(?:text|image|image_url|file|document|input_\w+|tool_result)"')
+"""How a message's content begins where an instrumentation wrote its parts as JSON."""
+
 _ASKED = re.compile(r"(?:gen_ai\.prompt|llm\.input_messages|llm\.prompts)\.([0-9]{1,9})\.")
 _ANSWERED = re.compile(r"(?:gen_ai\.completion|llm\.output_messages|llm\.choices)\.[0-9]{1,9}\.")
 _ADVICE = {
@@ -74,6 +77,7 @@ def length_limit(attributes: Json) -> int | None:
         f"{side}.value" for side in ("input", "output") if attributes.get(f"{side}.mime_type") == "application/json"
     ]
     names += ["gen_ai.input.messages", "gen_ai.output.messages", "llm.invocation_parameters"]
+    names += [name for name, value in attributes.items() if isinstance(value, str) and LISTED_PARTS.match(value)]
     longest = max((len(value) for value in attributes.values() if isinstance(value, str)), default=0)
     cut = (value for name in names if isinstance(value := attributes.get(name), str) and len(value) == longest)
     return longest if any(map(is_cut_json, cut)) else None
