@@ -90,7 +90,7 @@ def test_a_result_that_cannot_be_copied_costs_neither_the_call_nor_its_event(mon
     endless = []
     endless.append(endless)
     assert monitor.tool(lambda: endless)() is endless
-    assert "not captured" in captured.tool_uses[0].result
+    assert captured.tool_uses[0].result == ["[not captured: a cycle]"]
 
 
 def test_a_generator_streams_unless_post_gates_must_see_all_of_it(monitor, captured):
