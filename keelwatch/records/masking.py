@@ -1,14 +1,18 @@
 """Replaces secrets with marks such as [masked:api-key]. docs/events.md lists what is found."""
 
-import functools
 import json
 import os
 import re
+import string
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from keelwatch.errors import ConfigError
+from keelwatch.records import masking_names as names
+from keelwatch.records.masking_cards import find_cards, is_card
+from keelwatch.records.masking_names import is_generated
+from keelwatch.records.masking_values import COMMAND_HINTS, Found, find_in_addresses, find_in_commands, find_named
 
 if TYPE_CHECKING:
     from keelwatch.records.masking_settings import MaskingSettings
@@ -46,20 +50,8 @@ def _rule(kind: str, hints: str, pattern: str, confirm: Callable[[str], object] 
     return _Rule(kind, tuple(hints.split()), re.compile(pattern, re.ASCII), confirm)
 
 
-def _is_generated(value: str) -> bool:
-    """Tells a key from a name in code, a slug or a placeholder such as YOUR_API_KEY_1."""
-    return any(
-        len(run) >= 8 and not run.isdigit() and (len(run) >= 32 or not run.isalpha())
-        for run in re.findall(r"[A-Za-z0-9+/]+", value)
-    )
-
-
 def _is_key(value: str) -> bool:
-    return _is_generated(value) or re.search(r"[A-Za-z0-9]{20}|[a-z]\d*[A-Z].*\d", value[:200]) is not None
-
-
-def _is_password(value: str) -> bool:
-    return not value.startswith(("[masked:", "$", "{", "<", "%", "*")) and value.lower() not in ("password", "pass")
+    return is_generated(value) or re.search(r"[A-Za-z0-9]{20}|[a-z]\d*[A-Z].*\d", value[:200]) is not None
 
 
 # Text often holds JSON or a URL, where an escape such as \n or %20 ends in a letter or a digit.
@@ -101,21 +93,21 @@ _SECRETS = (
     _rule("token", "eyj", rf"(?:(?<![\w-])|{_ESCAPE})eyJ[\w-]{{8,}}+(?:\.[\w-]{{2,}}+){{2,4}}"),
     _rule("token", "bearer", r"(?i:bearer)(?: {1,4}|%20)(?P<secret>[\w~+/-](?:\.?[\w~+/=-]){15,}+)", _is_key),
     _rule("token", "authorization", rf"(?i:authorization{_ASSIGNED}(?:basic|token) )(?P<secret>[\w+/=-]{{12,}}+)"),
-    _rule("password", "://", r"://[^\s:/@]{0,128}+:(?P<secret>[^\s/@\"]{1,256}+)(?=@[\w\[])", _is_password),
     _rule(
         "secret",
-        "key token secret sig=",
-        r"(?=[APSTapst?&])"
-        r"(?i:(?:api|access|secret|private|account|subscription|auth)[ _-]?key|token|secret|[?&](?:key|sig))"
-        rf"{_ASSIGNED}(?P<secret>[\w+/~%-](?:\.?[\w+/~%=-]){{15,}}+[(\[]?+)",
-        lambda value: value[-1] not in "([" and _is_generated(value) and re.search(r"\d", value),
+        "cookie",
+        r"""(?i:cookie)(?:\\{0,3}["'])?: ?(?:\\{0,3}["'])?"""
+        r"""(?P<secret>[\w.%-]{1,128}+=[^\s;"'`\\]++(?:; ?[\w.%-]{1,128}+=[^\s;"'`\\]*+)*+)""",
     ),
-    _rule(
-        "password",
-        "passw",
-        rf"""(?i:passw(?:or)?d){_ASSIGNED}(?P<secret>[^\s"'`\\,;&()\[\]<>]{{8,128}}+)(?![(\[])""",
-        lambda value: _is_password(value) and re.search(r"\d", value) and re.search(r"[A-Za-z]", value),
-    ),
+)
+# It ends where a key's alphabet does, so it runs after the search by name, which reads a value to its end.
+_GENERATED = _rule(
+    "secret",
+    "key token secret sig=",
+    r"(?=[APSTapst?&])"
+    r"(?i:(?:api|access|secret|private|account|subscription|auth)[ _-]?key|token|secret|[?&](?:key|sig))"
+    rf"{_ASSIGNED}(?P<secret>[\w+/~%-](?:\.?[\w+/~%=-]){{15,}}+[(\[]?+)",
+    lambda value: value[-1] not in "([" and is_generated(value) and re.search(r"\d", value),
 )
 _EMAIL = _rule(
     "email", "@", rf"(?:(?<![\w.+\\-])|{_ESCAPE})[\w.+-]{{1,64}}+@(?:[A-Za-z0-9-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}"
@@ -128,23 +120,11 @@ _PHONE = _rule(
     lambda number: sum(map(str.isdigit, number)) >= (8 if number[0] == "+" else 10),
 )
 
-_FOUR_DIGITS = re.compile(r"[2-6][0-9]{3}")
-_CARD = re.compile(
-    rf"(?=[2-6])(?:(?<![A-Za-z0-9])|{_ESCAPE})(?<!\d\.)(?<![0-9a-f]{{4}}-)"
-    r"(?:\d{13,19}|\d{4}([ \xa0-])(?:\d{6}\1\d{4,5}|\d{4}\1\d{4}\1\d{4}))(?![A-Za-z0-9]|\.\d|-[0-9a-f]{4})",
-    re.ASCII,
-)
-# One in ten of all numbers passes Luhn's check, so the issuer's prefix and length must fit too.
-_ISSUED = re.compile(
-    r"4\d{12}(?:\d{3}){0,2}|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3(?:0[0-5]|[689]\d)\d{11}|(?:35|6[0245])\d{14}(?:\d{3})?"
-)
-_DOUBLED = str.maketrans("0123456789", "0246813579")
-
-_SECRET_FIELD = re.compile(
-    r"(?:passw(?:or)?d|passphrase|apikey|(?:secret|private|access)key|clientsecret"
-    r"|(?:access|refresh|auth|api|session|bearer)token|^(?:set)?cookie)$"
-)
-_DOUBTFUL_FIELD = re.compile(r"(?:token|secret|authorization|credentials?)$")
+_KEY_BEFORE = re.compile(r"""(\\{0,7}")\s{0,4}:\s{0,4}\Z""")
+_ENDS_MEMBER = re.compile(r"(?:\.0)?(?=\s{0,40}[,}\]]|\\+n)")
+_NAME = re.compile(r"[A-Za-z_-]{2,40}")
+_NAMING_FIELDS = ("name", "key", "Name", "Key", "ParameterKey")
+_VALUE_FIELDS = ("value", "Value", "ParameterValue")
 _MARKS = re.compile(r"\[masked:[a-z-]+\]|\[[\w /.+-]{1,120}, sha256 [0-9a-f]{64}\]")
 _SHORTEST = 6
 _PASSES = 4
@@ -155,8 +135,6 @@ class Masker:
 
     def __init__(self, settings: "MaskingSettings | None" = None) -> None:
         self._settings = chosen = settings or Defaults()
-        self._rules = (*_SECRETS * chosen.secrets, *[_EMAIL] * chosen.emails)
-        self._hints = _by_rarest_character(self._rules)
         self._custom = [re.compile(pattern) for pattern in chosen.patterns]
 
     @classmethod
@@ -196,42 +174,45 @@ class Masker:
                 break
         return text
 
-    def _value(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self.text(value)
+    def _value(self, value: Any, name: str = "") -> Any:
+        """`name` is that of the field which holds it."""
         if isinstance(value, dict):
-            return self._object(value)
+            return self._object(value, within=name)
         if isinstance(value, list):
-            return [self._value(item) for item in value]
-        if isinstance(value, int) and self._settings.cards and 10**12 < value < 10**19 and _is_card(str(value)):
-            return _mark("card")
-        return value
+            return [self._value(item, _name_in_list(value, n) or name) for n, item in enumerate(value)]
+        if isinstance(value, str):
+            value = self.text(value)
+        elif isinstance(value, bool) or not isinstance(value, int | float):
+            return value
+        if name and self._settings.secrets and _is_secret_field(name, value):
+            return _mark("secret")
+        return _mark("card") if self._settings.cards and _is_card_field(name, value) else value
 
-    def _object(self, fields: dict[Any, Any], kept: frozenset[str] = frozenset()) -> dict[Any, Any]:
+    def _object(self, fields: dict[Any, Any], kept: frozenset[str] = frozenset(), within: str = "") -> dict[Any, Any]:
         masked: dict[Any, Any] = {}
         for name, value in fields.items():
             if name in kept and not isinstance(value, dict | list):
                 masked[name] = value
                 continue
-            value = self._value(value)
-            if isinstance(name, str):
-                if self._settings.secrets and isinstance(value, str) and _is_secret_field(name, value):
-                    value = _mark("secret")
-                # An operator's pattern must not rename the fields that give an event its shape.
-                if not name.isidentifier() or len(name) >= 20:
-                    shown = self.text(name)
-                    name = shown if shown == name or shown not in masked else f"{shown} ({len(masked)})"
-            masked[name] = value
+            called = name if isinstance(name, str) else ""
+            # An operator's pattern must not rename the fields that give an event its shape.
+            if called and (not name.isidentifier() or len(name) >= 20):
+                called = self.text(name)
+                name = called = called if called == name or called not in masked else f"{called} ({len(masked)})"
+            if name in _VALUE_FIELDS:
+                given = next((fields[key] for key in _NAMING_FIELDS if isinstance(fields.get(key), str)), None)
+                called = within if given is None else self.text(given)
+            masked[name] = self._value(value, called)
         return masked
 
     def _pass(self, text: str) -> str:
         if len(text) >= _SHORTEST:
-            lowered = text.lower()
-            hinted = {n for mark, hints in self._hints if mark in lowered for hint, n in hints if hint in lowered}
-            for rule in map(self._rules.__getitem__, sorted(hinted)):
-                text = rule.pattern.sub(rule.replace, text)
-            if self._settings.cards and _FOUR_DIGITS.search(text):
-                text = _without_cards(text)
+            if self._settings.secrets:
+                text = _without_secrets(text)
+            if self._settings.emails and "@" in text:
+                text = _EMAIL.pattern.sub(_EMAIL.replace, text)
+            if self._settings.cards and len(text) >= 12:
+                text = _without(text, [Found(*span, "card") for span in find_cards(text)])
             if self._settings.phones:
                 text = _PHONE.pattern.sub(_PHONE.replace, text)
         for pattern in self._custom:
@@ -239,46 +220,95 @@ class Masker:
         return text
 
 
-def _by_rarest_character(rules: tuple[_Rule, ...]) -> list[tuple[str, list[tuple[str, int]]]]:
-    """Each hint with its rule's place. A search for one character is many times quicker than one for a word."""
-    groups: dict[str, list[tuple[str, int]]] = {}
-    for n, rule in enumerate(rules):
-        for hint in rule.hints:
-            groups.setdefault(next((mark for mark in "_=@/-zjx" if mark in hint), ""), []).append((hint, n))
+def _by_rarest_character(hints: Iterable[str]) -> list[tuple[str, list[str]]]:
+    """Most texts lack a hint's rarest part, and one search for that rules out several hints."""
+    groups: dict[str, list[str]] = {}
+    for hint in dict.fromkeys(hints):
+        rarest = next((mark for mark in (" -", "--", *"_=@/-zjx") if mark in hint), "") if hint.isascii() else max(hint)
+        groups.setdefault(rarest, []).append(hint)
     return list(groups.items())
 
 
-@functools.lru_cache(maxsize=4096)
-def _field_kind(name: str) -> str:
-    # Digits stay, and a mark counts as one, so that masking a name never makes it a secret's name.
-    letters = re.sub(r"[^a-z0-9]", "", _MARKS.sub("0", name).lower())
-    return "secret" if _SECRET_FIELD.search(letters) else "doubtful" if _DOUBTFUL_FIELD.search(letters) else ""
+_RULES = (*_SECRETS, _GENERATED)
+_SHORT_HINTS = (*names.HINTS, *COMMAND_HINTS, "@", "cookie", "authorization", "-----begin")
+_HINTS = {
+    (is_ascii, has_long_word): _by_rarest_character(
+        hint
+        for hint in (*_SHORT_HINTS, *(hint for rule in _RULES * has_long_word for hint in rule.hints))
+        if hint.isascii() or not is_ascii
+    )
+    for is_ascii in (False, True)
+    for has_long_word in (False, True)
+}
+"""Those worth a search. A key that is known by its form is one long word, and most texts have none."""
+_WORD_SHAPE = bytes.maketrans(f"{string.ascii_lowercase}{string.digits}_+/=.~%-".encode(), b"a" * 44)
 
 
-def _is_secret_field(name: str, value: str) -> bool:
-    kind = _field_kind(name[-64:])
-    if not kind or not value or _MARKS.fullmatch(value):
-        return False
-    return kind == "secret" or (len(value) >= 16 and value.count(" ") <= 1 and _is_generated(value))
+def _without_secrets(text: str) -> str:
+    given, lowered = text, names.lower(text)
+    has_long_word = b"a" * 16 in lowered.encode("ascii", "replace").translate(_WORD_SHAPE)
+    groups = _HINTS[text.isascii(), has_long_word]
+    hinted = {hint for mark, hints in groups if mark in lowered for hint in hints if hint in lowered}
+    if not hinted:
+        return text
+    for rule in _SECRETS:
+        if not hinted.isdisjoint(rule.hints):
+            text = rule.pattern.sub(rule.replace, text)
+    if "@" in hinted:
+        text = _without(text, sorted(find_in_addresses(text)))
+    if not hinted.isdisjoint(COMMAND_HINTS):
+        text = _without(text, list(find_in_commands(text)))
+    if named := hinted.intersection(names.HINTS):
+        text = _without(text, list(find_named(text, lowered if text is given else names.lower(text), named)))
+    if has_long_word and not hinted.isdisjoint(_GENERATED.hints):
+        text = _GENERATED.pattern.sub(_GENERATED.replace, text)
+    return text
 
 
-def _is_card(number: str) -> bool:
-    digits = "".join(number.replace("-", "").split())
-    if not _ISSUED.fullmatch(digits):
-        return False
-    return sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
-
-
-def _without_cards(text: str) -> str:
+def _without(text: str, secrets: list[Found]) -> str:
+    """The secrets are in order, and those that overlap get one mark."""
+    if not secrets:
+        return text
     pieces: list[str] = []
-    done = start = 0
-    while found := _CARD.search(text, start):
-        # In "2024 4111 1111 1111 1111" the card begins inside a match that is none.
-        start = found.start() + 1
-        if _is_card(found[0]):
-            pieces += text[done : found.start()], _mark("card")
-            done = start = found.end()
+    done = quotes = 0
+    for start, end, kind in secrets:
+        if start >= done:
+            quotes += text.count('"', done, start) - text.count('\\"', done, start)
+            quote = ""
+            # A mark in the place of a JSON number is a string, so that a tool's arguments can still be parsed.
+            if text[start:end].isdigit() and (member := _ENDS_MEMBER.match(text, end)):
+                before = text[max(0, start - 40) : start]
+                if key := _KEY_BEFORE.search(before):
+                    quote, end = key[1], member.end()
+                elif text.startswith(("[", '{"')) and quotes % 2 == 0 and before.rstrip().endswith(("[", ",")):
+                    quote, end = '"', member.end()
+            pieces += text[done:start], quote, _mark(kind), quote
+        done = max(done, end)
     return "".join([*pieces, text[done:]])
+
+
+def _name_in_list(items: list[Any], place: int) -> str:
+    """The item before, where it names this one: `["--password", "…"]`, or a header as a pair."""
+    before = items[place - 1] if place else None
+    if not isinstance(before, str) or not isinstance(items[place], str) or not _NAME.fullmatch(before):
+        return ""
+    if before.startswith("--"):
+        return "" if items[place].startswith("-") else before
+    return before if len(items) == 2 and names.is_unlike_a_word(items[1]) and names.field_name(before) else ""
+
+
+def _is_secret_field(name: str, value: str | float) -> bool:
+    if not (kind := names.field_name(name[-64:])):
+        return False
+    if isinstance(value, str):
+        return not _MARKS.fullmatch(value) and names.is_secret(kind, value)
+    return kind in ("password", "short") and isinstance(value, int) and value >= 1000
+
+
+def _is_card_field(name: str, value: str | float) -> bool:
+    if isinstance(value, str):
+        return 12 <= len(value) <= 19 and value.isdecimal() and is_card(int(value), name)
+    return 1e11 <= value < 1e19 and value == int(value) and is_card(int(value), name)
 
 
 def _without_matches(pattern: re.Pattern[str], text: str) -> str:

@@ -146,7 +146,21 @@ def test_masking_twice_changes_nothing_more(value):
 
 
 @pytest.mark.parametrize(
-    "unit", ["-eyJ", "sk-", "://a:", "token=", "token=a", "password=", "4111 ", "a@", "a.", "bearer ", PRIVATE_KEY[:32]]
+    "unit",
+    [
+        "-eyJ",
+        "sk-",
+        "://a:",
+        "token=",
+        "token=a",
+        "password=",
+        "4111 ",
+        "a@",
+        "a.",
+        "bearer ",
+        PRIVATE_KEY[:32],
+        "cookie: a",
+    ],
 )
 def test_a_long_run_of_false_starts_ends(unit):
     """In quadratic time, this would outlast the suite's timeout."""
