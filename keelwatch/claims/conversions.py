@@ -1,5 +1,6 @@
 """Whether the labels of an equation's numbers may hide a factor, as in `3 * 20 minutes = 1 hour`."""
 
+from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
 
@@ -23,6 +24,8 @@ def mixed_units(left: Side, right: Side) -> bool:
 
 def may_convert(left: Side, right: Side, value: Rational, written: Rational) -> bool:
     """`value` is the left side with its labels ignored, and `written` the right."""
+    if _cancels(left, right):
+        return False
     known = _known(left.nouns | right.nouns)
     result = _heads(right.tokens) | _known(right.nouns)
     is_new = bool(left.nouns and result and not right.nouns & left.nouns)
@@ -47,6 +50,28 @@ def may_convert(left: Side, right: Side, value: Rational, written: Rational) -> 
     if is_whole and (is_new or (left.nouns and not result) or ratio.numerator * ratio.denominator in (100, 1000)):
         return True
     return (_clash(known) and bool(_known(left.nouns)) and not _has_rate(right)) or _converts(ratio, known)
+
+
+def _cancels(left: Side, right: Side) -> bool:
+    """In `2 weeks * 7 days/week = 14 days` the conversion is written out, so none is hidden."""
+    if left.node.name != "factors" or not _has_rate(left) or not right.is_bare or left.has("(", "of", "%"):
+        return False
+    powers: Counter[str] = Counter()
+    sign = 1
+    for token in [*left.tokens, replace(right.tokens[0], kind="operator", name="/", label=()), *right.tokens]:
+        if token.kind == "operator":
+            sign = -1 if token.name == "/" else 1
+        elif token.label or token.currency:
+            label = (token.currency, *token.label) if token.currency else token.label
+            if token is right.tokens[-1] and label[1:2] in (("of",), ("in",)) and not _known({*label[1:]}):
+                label = label[:1]
+            if len(label) != 1 and not (len(label) == 3 and label[1] in ("/", "per")):
+                return False
+            powers[units.stem(label[0])] += sign
+            powers[units.stem(label[-1])] -= sign * (len(label) == 3)
+    # The result need not repeat the last "per week".
+    left_over = [power for power in powers.values() if power]
+    return not left_over or (left_over == [-1] and all(token.label for token in left.tokens if token.kind == "number"))
 
 
 def _has_rate(side: Side) -> bool:

@@ -21,6 +21,7 @@ from keelwatch.claims.claim import (
 from keelwatch.claims.edges import FRAGMENT, opens_clause
 from keelwatch.claims.exact import Interval, Reading, evaluate, residue
 from keelwatch.claims.formulas import Formula
+from keelwatch.claims.notations import other_notation
 from keelwatch.claims.passages import Passages
 from keelwatch.claims.rounding import Manner, judge_rounding
 from keelwatch.claims.sides import Side, split
@@ -39,7 +40,9 @@ _KINDS = {
 _CALLED_ROUNDED = re.compile(r"[^.=\n]{0,30}?\b(?:rounded(?! up| down)|approx|to the nearest)", re.IGNORECASE)
 _HINTS_ROUNDING = re.compile(
     r"\b(?:round(?:ed|ing|s? (?:up|down|to|off|it))|nearest|approx|estimat|roughly|significant"
-    r"|(?:about|around) \W?[0-9])",
+    r"|(?:about|around) \W?[0-9]|(?:auf|ab)?(?:ge)?rund(?:et)?\b|etwa\b|ungefähr|c(?:irc)?a\.|circa"
+    r"|environ\b|arrond|arrot|aprox|redond|cerca de|ongeveer|afgerond|około|примерно|около|округл|приблиз)"
+    r"|[約约약]|およそ|四[捨舍]五入|概算",
     re.IGNORECASE,
 )
 
@@ -228,7 +231,7 @@ def _compare(chain: _Chain, place: int, right: Side) -> Verdict:
     excuse = excuses.other_meaning(left, right, value.low, written.low, passages) or excuses.other_reading(
         left, right, manner, passages, budget
     )
-    if excuse:
+    if excuse := excuse or other_notation(left, right, passages, budget):
         return refused(excuse)
     if left.is_bare:
         return refuted(f"the right side is {shown(written.low)}")

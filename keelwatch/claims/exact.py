@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, NamedTuple
@@ -49,6 +50,10 @@ class Reading:
     rounded: Literal["none", "likely", "all"] = "none"
     """Which decimal operands stand for a longer number."""
     variable: int = 0
+    values: Mapping[int, Rational] | None = None
+    """What some numbers stand for, each by where it starts in the text."""
+    markups: frozenset[int] = frozenset()
+    """Where the numbers start that are a share of the amount before them, though they have no percent sign."""
 
 
 LITERAL = Reading()
@@ -79,7 +84,8 @@ def evaluate(node: Node, budget: Budget, reading: Reading = LITERAL) -> Interval
         return _counted(_applied(node.name, values, budget, reading), budget)
     result = values[0]
     for joint, part, value in zip(node.joints, node.parts[1:], values[1:], strict=True):
-        if reading.percent_is_markup and part.name == "%" and joint in "+-":
+        is_markup = (reading.percent_is_markup and part.name == "%") or part.token.start in reading.markups
+        if is_markup and joint in "+-":
             value = _combined("*", result, value)
         result = _counted(_combined(joint, result, value), budget)
     return result
@@ -103,6 +109,8 @@ def power_steps(exponent: int, modulus: int) -> int:
 
 
 def _number(token: Token, reading: Reading) -> Interval:
+    if reading.values and token.text and token.start in reading.values:
+        return point(reading.values[token.start])
     if reading.decimal_comma and _SWAPPABLE.fullmatch(token.text):
         return point(token.value * 1000 if "." in token.text else Fraction(token.value, 1000))
     if reading.rounded == "none" or not token.decimals:

@@ -14,7 +14,7 @@ _CODE = re.compile(
     r"|(?P<ticks>`{1,3})[^`\n]++(?P=ticks)|<(?:code|pre)\b(?s:.*?)(?:</(?:code|pre)>|\Z)",
     re.MULTILINE,
 )
-_MODULUS = re.compile(r"(?:mod(?:ulo|ulus)?|gf|\bz_|ℤ|mathbb\{[zf]\}_)[ ({/_]{0,3}([1-9][0-9]{0,30})")
+_MODULUS = re.compile(r"(?:m[oó]d(?:ulo|ulus)?|модулю|gf|\bz_|ℤ|mathbb\{[zf]\}_)[ ({/_]{0,3}([1-9][0-9]{0,30})")
 _DANGLING = re.compile(r"[0-9)] ?[-+*/×÷^]\s{1,40}\Z|(?:\\times|\\cdot|\+) ?(?:\\\\)?[\s&]{1,40}\Z")
 _COLUMN_ABOVE = re.compile(r"(?:\A|\n)[ \t$]*[0-9][0-9,.]* *\n[ \t]*[-*] +\Z")
 _CARRIED_ON = re.compile(

@@ -3,6 +3,7 @@
 import re
 
 from keelwatch.claims.claim import Checked, Verdict, refused
+from keelwatch.claims.neighbours import may_be_cut
 from keelwatch.claims.passages import Passages
 
 _REACH = 300
@@ -31,6 +32,7 @@ _DISOWNED = re.compile(
     r"|hypothetical\w*|slogan|orwell\w*|synergy|metaphor\w*|riddle|prove[sd]?|proof|kidding"
     r"|concatenat\w+|overflow\w*|python|javascript|xor|bitwise|register|unsigned"
     r"|cannot be|can['’]t be|not equal|fails?)\b|[✗✘❌≠]|~~|\\neq"
+    r"|\b(?:falsch|fehler|faux|fausse|erreur|fals[oa]\b|errad|errat|sbagli|неверн|неправильн|ошиб)|間違|誤り|错误|不对"
 )
 _REPORTED = re.compile(
     r"\b(?:(?<!^i )(?<! i )thinks?|thought|said|(?<!can )(?<!must )says?|saying"
@@ -43,7 +45,7 @@ _TAKEN_BACK = re.compile(
     rf"[\W_]*(?:no\b[,.!]|nope|wait|oops|sorry|actually|hmm|correction|(?:but |however,? |of course,? )?"
     rf"(?:this|that|it|which|these|both)\b[^.\n]{{0,40}}?(?:{_WRONG}|error)|{_WRONG})"
 )
-_OPEN_QUOTE = re.compile(r"(?:(?:^|[\s(\[*:])(?:\"[^\"]*|'[^']*)|“[^”]*|‘[^’]*|«[^»]*)\Z|\A\s*>")
+_OPEN_QUOTE = re.compile(r"(?:(?:^|[\s(\[*:])(?:\"[^\"]*|'[^']*)|“[^”]*|‘[^’]*|«[^»]*|„[^“”]*|「[^」]*)\Z|\A\s*>")
 _SUPPOSES = re.compile(r"\b(?:if|whether|unless|otherwise|either|assum\w+)\b", re.IGNORECASE)
 _CONDITION = re.compile(r"\b(?:if|whether|assum\w+)\b[^,;:]*\Z")
 
@@ -65,13 +67,20 @@ def weigh(checked: Checked, passages: Passages) -> Verdict:
         return refused("it is asked, or called wrong")
     if verdict.status == "VERIFIED":
         return verdict
+    if may_be_cut(passages.text, checked.start, checked.end):
+        return refused("a number at its edge may not have been read whole")
 
     behind = passages.before(checked.start, _REACH)
     before = _BOUNDARY.split(behind)[-1]
     after, *later = _BOUNDARY.split(ahead, maxsplit=1)
     if _OPEN_QUOTE.search(behind.rpartition("\n")[2]):
         return refused("it is quoted")
-    if ahead[len(after) :].startswith("?") or "?" in after or _is_condition(before.lower()):
+    if (
+        ahead[len(after) :].startswith("?")
+        or "?" in after
+        or "？" in after.partition("。")[0]
+        or _is_condition(before.lower())
+    ):
         return refused("it is supposed or asked, not asserted")
     if _REPORTED.search(before.lower()):
         return refused("it may be someone else's words")
