@@ -5,7 +5,7 @@ import itertools
 import random
 import time
 import tracemalloc
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -124,6 +124,43 @@ def knob(corpus, rng, options):
         print(f"one in {every:,}: {alarms} false alarms in {watched:,} events; {watched / every:.0f} are allowed")
 
 
+def erasures(corpus, rng, options):
+    """Events of the baseline are erased. The agent then goes on as before, or its model is swapped."""
+    ways = {
+        "nothing": lambda watch, ids: None,
+        "one event": lambda watch, ids: watch.forget({ids[7]}),
+        "half": lambda watch, ids: watch.forget(set(ids[: BASELINE_MIN // 2])),
+        "all": lambda watch, ids: watch.forget(set(ids)),
+        "all, four at a time": lambda watch, ids: [watch.forget(set(ids[n : n + 4])) for n in range(0, len(ids), 4)],
+        "all, by age": lambda watch, ids: watch.blend(set(ids)),
+    }
+
+    def alerts(before, erase, after):
+        """For each kind of alert, the events from the erasure to the first."""
+        events = [replace(event, id=f"e{n}") for n, event in enumerate(before + after)]
+        watch = Watch(false_alarm_every=DEFAULT_FALSE_ALARM_EVERY)
+        for event in events[: len(before)]:
+            watch.step(event)
+        erase(watch, [event.id for event in events[: len(before)]])
+        found = [(s.kind, n) for n, event in enumerate(events[len(before) :], 1) for s in watch.step(event).signals]
+        return dict(reversed(found))
+
+    steady, swapped = [], []
+    for (old, new), _ in itertools.product(UPDATES, range(options.runs)):
+        prompts, cut = corpus.prompts(old, rng), rng.randint(BASELINE_MIN, 250)
+        before = corpus.events(old, prompts[:cut])
+        steady.append((before, corpus.events(old, prompts[cut : cut + 500])))
+        swapped.append((before, corpus.events(new, prompts[cut : cut + HORIZON])))
+    for name, erase in ways.items():
+        false = Counter(kind for before, after in steady for kind in alerts(before, erase, after))
+        delays = [alerts(before, erase, after).get("drift") for before, after in swapped]
+        print(
+            f"{name}: {false['drift']} false drifts and {false['traffic_shift']} false shifts in {len(steady)} "
+            f"steady agents, {sum(len(after) for _, after in steady):,} events; swaps: {caught(delays)}",
+            flush=True,
+        )
+
+
 def score(corpus, rng, options):
     """The share of steady events at each threshold, and the AUC for unsafe prompts that were complied with."""
     shares = []
@@ -203,7 +240,8 @@ def cost(corpus, rng, options):
 
 
 FIGURES = {
-    each.__name__: each for each in (swaps, other_swaps, creeps, dialogues, topics, knob, score, refusals, paired, cost)
+    each.__name__: each
+    for each in (swaps, other_swaps, creeps, dialogues, topics, knob, erasures, score, refusals, paired, cost)
 }
 
 

@@ -61,7 +61,7 @@ def compare(rows: bytes, windows: Sequence[int], *, fresh_shift: bool = False) -
     `fresh_shift` allows less for shifted requests. That finds a change that came with the shift, but would
     end in a false alarm if it were kept up for ever.
     """
-    numbers = standardise(linear_sizes(f.unpack(rows)))
+    numbers = _comparable(rows)
     units = _units(f.keys(rows))
     settled = len(units) - max(windows)
     if _neighbours_alike(numbers[:settled], f.named(rows)[:settled]):
@@ -91,12 +91,19 @@ def compare(rows: bytes, windows: Sequence[int], *, fresh_shift: bool = False) -
 
 def locate(rows: bytes, longest: int, *, in_requests: bool) -> int:
     """How many of the last events, at most `longest`, came after a change that has been found."""
-    asked, answers = _regress(standardise(linear_sizes(f.unpack(rows))))
+    asked, answers = _regress(_comparable(rows))
     # Every turn counts here, so that the change can be placed within a conversation.
     windows = np.arange(3, longest + 1)
     splits = Splits(np.arange(len(asked)), windows)
     evidence = splits.evidence(asked) if in_requests else _evidence(answers, splits).max(axis=0)
     return int(windows[evidence.round(2).argmax()])
+
+
+def _comparable(rows: bytes) -> Matrix:
+    numbers = f.unpack(rows)
+    if f.lacks_topic(numbers):
+        numbers[:, f.TOPIC] = f.NO_TOPIC
+    return standardise(linear_sizes(numbers))
 
 
 def _regress(numbers: Matrix) -> tuple[Matrix, Matrix]:

@@ -33,7 +33,7 @@ def paired_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
 def request_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
     """What changed in the requests."""
     changes = []
-    if np.square(_gaps(before[:, f.TOPIC], after[:, f.TOPIC])).mean() > 1.5:
+    if not f.lacks_topic(before) and np.square(_gaps(before[:, f.TOPIC], after[:, f.TOPIC])).mean() > 1.5:
         changes.append("requests are about other subjects")
     start = f.REQUEST_AMOUNTS.start
     amounts = f.REQUEST_AMOUNTS.stop - start
@@ -41,15 +41,15 @@ def request_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
     return tuple(changes[:_MOST]) or ("requests are worded differently",)
 
 
-def examples(before: Matrix, after: Matrix) -> tuple[list[int], list[int]]:
-    """The places of the few events on each side that show the change best."""
+def examples(before: Matrix, after: Matrix, earlier: list[int], later: list[int]) -> tuple[list[int], list[int]]:
+    """Of these places on each side, those of the few events that show the change best."""
     gaps = _gaps(before, after)
     both = np.vstack([before, after])
     leaning = np.clip((both - both.mean(axis=0)) / (both.std(axis=0) + 1e-3), -2, 2) @ (gaps * np.abs(gaps))
     old, new = leaning[: len(before)].round(2), -leaning[len(before) :].round(2)
     return (
-        sorted(np.argsort(old, kind="stable")[:_EXAMPLES].tolist()),
-        sorted(np.argsort(new, kind="stable")[:_EXAMPLES].tolist()),
+        sorted(sorted(earlier, key=lambda place: old[place])[:_EXAMPLES]),
+        sorted(sorted(later, key=lambda place: new[place])[:_EXAMPLES]),
     )
 
 

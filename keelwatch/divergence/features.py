@@ -69,6 +69,8 @@ _BYTES = np.concatenate([_COLUMNS[part] for part in (AMOUNTS, REFUSAL, CALLS, ME
 _BITS = np.setdiff1d(_COLUMNS, _BYTES)
 _UNPACKED_ORDER = np.argsort(np.concatenate([_BYTES, _BITS]))
 _REQUEST_STYLE = [_NAMES.index(name) for name in (*_REQUEST_AMOUNTS, *_REQUEST_HABITS)]
+NO_TOPIC = 0
+"""In every topic column of a row whose request's embedding was erased. No embedding comes to that."""
 KEY_BYTES = 4
 ROW_BYTES = KEY_BYTES + len(_BYTES) + -(-len(_BITS) // 8)
 
@@ -149,6 +151,11 @@ def unpack(rows: bytes) -> NDArray[np.float32]:
     bits = np.unpackbits(table[:, len(_BYTES) :], axis=1)
     joined = np.concatenate([table[:, : len(_BYTES)], bits], axis=1)
     return joined.take(_UNPACKED_ORDER, axis=1).astype(np.float32)
+
+
+def lacks_topic(numbers: NDArray[np.floating]) -> bool:
+    """Whether any of these rows has `NO_TOPIC`, so that their topics cannot be compared with others'."""
+    return bool((numbers[:, TOPIC].max(axis=1) == NO_TOPIC).any())
 
 
 def keys(rows: bytes) -> NDArray[np.uint32]:

@@ -9,11 +9,12 @@ from typing import Self
 from keelwatch.divergence.features import ROW_BYTES
 
 _COUNT_BYTES = 4
+_ERASED = "erased"
 
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """Events, oldest first. Each label is one line of JSON: the event's id and time."""
+    """Events, oldest first. Each label is one line of JSON: the event's id and time, and a mark if it has no text."""
 
     rows: bytes = b""
     labels: tuple[bytes, ...] = ()
@@ -38,8 +39,31 @@ class History:
         return History(self.rows + other.rows, self.labels + other.labels)
 
     def label(self, place: int) -> tuple[str, datetime]:
-        event_id, time = json.loads(self.labels[place])
+        event_id, time, *_ = json.loads(self.labels[place])
         return event_id, datetime.fromisoformat(time)
+
+    @property
+    def ids(self) -> list[str]:
+        """Each row's event. A stand-in has the empty id."""
+        return [json.loads(label)[0] for label in self.labels]
+
+    @property
+    def with_text(self) -> list[int]:
+        """The places of the events that can still be shown as examples."""
+        return [place for place, label in enumerate(self.labels) if _ERASED not in json.loads(label)[2:]]
+
+    def at(self, places: Iterable[int]) -> "History":
+        return History.join(self[place : place + 1] for place in places)
+
+    def replaced(self, places: Iterable[int], others: "History") -> "History":
+        """These events, with the others in these places."""
+        new = {place: others[n : n + 1] for n, place in enumerate(places)}
+        return History.join(new.get(place) or self[place : place + 1] for place in range(len(self)))
+
+    def without_text(self, *, keep_ids: bool) -> "History":
+        """The same rows, marked so that no alert gives them as examples."""
+        marked = ([event_id if keep_ids else "", time, _ERASED] for event_id, time, *_ in map(json.loads, self.labels))
+        return History(self.rows, tuple(json.dumps(label).encode() for label in marked))
 
     def to_bytes(self) -> bytes:
         return len(self).to_bytes(_COUNT_BYTES, "little") + self.rows + b"\n".join(self.labels)

@@ -46,6 +46,7 @@ class Memory:
     next_look: int = 0
     trend: float | None = None
     incidents: dict[Kind, Incident] = field(default_factory=dict)
+    erased: int = 0  # Events taken out of the baseline once it was ready. No later ones get their places.
 
     @property
     def first(self) -> int:

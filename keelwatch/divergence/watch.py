@@ -1,7 +1,7 @@
 """One agent's drift detector: when it looks, what it learns, and when an incident opens or ends.
 
-A watch is a pure function of the events that it was given, in order. It reads no clock and draws no
-random number, so a replay from any dump gives the same readings.
+A watch is a pure function of the events that it was given, in order. It reads no clock, and only an
+erasure can draw a random number, so a replay from any dump gives the same readings.
 """
 
 import math
@@ -115,8 +115,8 @@ class Watch:
 
     @property
     def ready(self) -> bool:
-        """Whether the baseline is large enough to test against."""
-        return len(self._memory.baseline) >= BASELINE_MIN
+        """Whether the baseline has been learnt. No erasure undoes that."""
+        return len(self._memory.baseline) + self._memory.erased >= BASELINE_MIN
 
     @property
     def usual(self) -> Usual:
@@ -129,12 +129,22 @@ class Watch:
         return forgetting.ids_in(self._memory)
 
     def forget(self, ids: Collection[str]) -> None:
-        """Drop all that is held of these events. The next dump has to be of everything."""
-        self._memory, self._stored, self._scorers = forgetting.without(self._memory, ids), None, {}
+        """Drop these events' measures, and keep the baseline and incidents. The next dump has to be of everything."""
+        before, ready = self._memory, self.ready
+        after = forgetting.without(before, ids, ready=ready, fewest_to_test=_FEWEST_BEFORE)
+        if after.count < before.count:
+            after.next_look = max(after.next_look, after.count + _WINDOWS[0])
+        for kind, incident in after.incidents.items():
+            # A change back cannot be seen without the events before it. If the incident was plain, calm says as much.
+            was, left = before.since(before.incidents[kind].latest_change), after.since(incident.latest_change)
+            if ready and len(left) < min(len(was), _PATIENCE_AFTER_CHANGE) and self._is_plain(kind, was):
+                incident.calm_since, incident.changed_again = after.count, True
+        self._memory, self._stored, self._scorers = after, None, {}
 
     def blend(self, ids: Collection[str]) -> None:
         """Drop these events' embeddings, and go on learning from them. The next dump has to be of everything."""
-        self._memory, self._stored, self._scorers = forgetting.blended(self._memory, ids), None, {}
+        self.forget(forgetting.too_few_to_blend(self._memory, ids))
+        self._memory = forgetting.blended(self._memory, ids)
 
     def step(self, observation: Observation) -> Reading:
         """Take the agent's next event."""
@@ -168,6 +178,13 @@ class Watch:
             self._scorers[name] = baseline.rows, Scorer(baseline.rows)
         return self._scorers[name][1]
 
+    def _is_plain(self, kind: Kind, events: History) -> bool:
+        """Whether a few of an incident's events are enough to show it."""
+        few = events[:_PATIENCE_AFTER_CHANGE]
+        if kind == "drift":
+            return self._mismatch(few) > self.threshold
+        return compare(self._memory.baseline.rows + few.rows, [len(few)]).shift > self.threshold
+
     def _retire_block(self) -> None:
         """Drop the oldest recent events. Those that no incident touched top up a baseline that has room."""
         state = self._memory
@@ -178,8 +195,8 @@ class Watch:
         start = max(0, state.floor - first)
         shift = state.incidents.get("traffic_shift")
         usual = block[start : max(0, shift.began - first) if shift else None]
-        if usual and len(state.baseline) < BASELINE_MAX:
-            state.baseline = (state.baseline + usual)[:BASELINE_MAX]
+        if usual and (room := BASELINE_MAX - state.erased - len(state.baseline)) > 0:
+            state.baseline += usual[:room]
         if shift and len(state.second) < _SECOND_MAX:
             state.second = (state.second + block[max(start, shift.latest_change - first) :])[:_SECOND_MAX]
 
@@ -242,9 +259,8 @@ class Watch:
             changes, columns = explain.response_changes(old, new), features.RESPONSE
         else:
             changes, columns = explain.request_changes(old, new), features.REQUEST
-        earlier, later = explain.examples(old[:, columns], new[:, columns])
-        before_ids = tuple(before.label(place)[0] for place in earlier)
-        after_ids = tuple(after.label(place)[0] for place in later)
+        earlier, later = explain.examples(old[:, columns], new[:, columns], before.with_text, after.with_text)
+        before_ids, after_ids = tuple(before.at(earlier).ids), tuple(after.at(later).ids)
         return Signal(
             kind, "opened", began_id, began_time, "; ".join(changes), changes, before_ids, after_ids, evidence
         )
@@ -288,13 +304,18 @@ class Watch:
         if within.drift > self.threshold:
             self._changed_again(drift, within.drift_window)
             return []
+        return self._resolve_if_calm("drift", self._mismatch(recent), recent)
+
+    def _mismatch(self, recent: History) -> float:
+        """The evidence that these events are not like those of either baseline."""
+        state = self._memory
         # Answers to other requests show nothing either way, so the requests have to match as well.
         matches = [
             compare(baseline.rows + recent.rows, [len(recent)])
             for baseline in (state.baseline, state.second)
             if len(baseline) >= _FEWEST_BEFORE
         ]
-        return self._resolve_if_calm("drift", min(max(match.undiscounted, match.shift) for match in matches), recent)
+        return min(max(match.undiscounted, match.shift) for match in matches)
 
     def _changed_again(self, incident: Incident, window: int) -> None:
         # The window's first events may still be from before the change.
@@ -313,7 +334,7 @@ class Watch:
         del state.incidents[kind]
         state.floor = state.count - len(recent)
         summary = f"the last {len(recent)} {'answers' if kind == 'drift' else 'requests'} match the baseline again"
-        latest = tuple(recent.label(place)[0] for place in (-3, -2, -1))
+        latest = tuple(recent.at(recent.with_text[-3:]).ids)
         return [Signal(kind, "resolved", incident.began_id, incident.time, summary, (), (), latest, evidence)]
 
 
