@@ -93,7 +93,7 @@ def pipeline_page(visit: Visiting) -> Response:
     embedded = services.pipeline.runner is not None
     today, judge = datetime.now(UTC).date(), store.settings.judge
     spent = store.history.tokens_spent(today)
-    verdicts = Counter(dict(store.clickhouse.rows(_VERDICTS, tenant=tenant, day=today))) if judge else Counter()
+    verdicts = Counter[str](dict(store.clickhouse.rows(_VERDICTS, tenant=tenant, day=today)) if judge else {})
     return visit.page(
         "pipeline.html",
         embedded=embedded,
