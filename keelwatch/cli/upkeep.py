@@ -95,7 +95,7 @@ def rebuild(target: Target) -> None:
     """Replace the live state with what the ledger says: quarantines, rules, API keys and baselines.
 
     Live state that is lost is rebuilt without being asked. Use this when it is there but old or wrong.
-    It also puts back a view that was redefined.
+    It also puts back a view that was redefined, and the dashboard's rollups if they are wrong.
     """
     with target.connect() as api, progress() as bar:
         bar.add_task("Rebuilding", total=None)

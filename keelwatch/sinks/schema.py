@@ -15,6 +15,7 @@ _DURABLE = (
     "max_suspicious_broken_parts_bytes = 1099511627776"
 )
 _VIEW = re.compile(r"^CREATE (?:VIEW IF NOT EXISTS|OR REPLACE VIEW) (\w+) AS\s(.*?);$", re.MULTILINE | re.DOTALL)
+_FEED = re.compile(r"^CREATE MATERIALIZED VIEW IF NOT EXISTS (\w+) TO (\w+) AS\s(.*?);$", re.MULTILINE | re.DOTALL)
 
 
 def migrations() -> dict[int, str]:
@@ -64,6 +65,15 @@ def changed_view(clickhouse: ClickHouse) -> str | None:
 def restore_views(clickhouse: ClickHouse) -> None:
     for name, query in _views().items():
         clickhouse.command(f"CREATE OR REPLACE VIEW {name} AS {query}")
+
+
+def refill_rollups(clickhouse: ClickHouse) -> None:
+    """Rows may be written meanwhile: one that reaches a rollup twice changes nothing."""
+    for feed, table, query in (found for migration in migrations().values() for found in _FEED.findall(migration)):
+        clickhouse.command(f"DROP VIEW IF EXISTS {feed}")
+        clickhouse.command(f"CREATE MATERIALIZED VIEW {feed} TO {table} AS {query}")
+        clickhouse.command(f"TRUNCATE TABLE {table}")
+        clickhouse.command(f"INSERT INTO {table} {query}")
 
 
 def _views() -> dict[str, str]:

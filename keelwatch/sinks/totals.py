@@ -11,11 +11,13 @@ _SPAN = "chain = {chain:String} AND seq > {counted:UInt64} AND seq <= {end:UInt6
 # A batch that was written twice has its rows twice until they are merged, so places are counted and not rows.
 _EVENTS = f"SELECT tenant, toString(copy), dropped, groupBitmap(seq) FROM event_rows WHERE {_SPAN} GROUP BY ALL"
 _SCORES = f"SELECT tenant, tier, groupBitmap(seq) FROM score_rows WHERE {_SPAN} GROUP BY ALL"
+# An event that a stage failed on is sealed, so it was not dropped.
 _FINDINGS = f"""
 SELECT tenant, kind, verdict, count(), sum(input), sum(output) FROM (
     SELECT tenant, kind, JSONExtractString(record, 'verdict') AS verdict,
         JSONExtractUInt(record, 'input_tokens') AS input, JSONExtractUInt(record, 'output_tokens') AS output
-    FROM finding_rows WHERE {_SPAN} AND kind IN ('verdict', 'probe_report', 'rejection')
+    FROM finding_rows WHERE {_SPAN} AND (kind IN ('verdict', 'probe_report')
+        OR kind = 'rejection' AND JSONExtractString(record, 'source') != 'stage')
     LIMIT 1 BY tenant, agent_id, kind, id
 ) GROUP BY ALL
 """

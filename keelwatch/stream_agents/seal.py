@@ -77,6 +77,7 @@ class Seal(Stage):
             # If this fails, or the process ends first, the server's upkeep does it.
             self._redacted = False
             remove_superseded(self._store.clickhouse, self._keys)
+            self._store.log.scrub()
 
     def _redactions(self, stored: Sequence[SealedEvent], erased: Tombstones) -> list[Redaction]:
         try:

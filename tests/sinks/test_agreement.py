@@ -9,6 +9,8 @@ from keelwatch.records.base import Agent, Text
 from keelwatch.records.decisions import Judgement
 from keelwatch.sinks.call_index import CallIndex
 from keelwatch.sinks.overview import Overview
+from keelwatch.sinks.rollup_agreement import wrong_rollup
+from keelwatch.sinks.schema import refill_rollups
 from keelwatch.stream_agents import erasing, score
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
@@ -171,6 +173,14 @@ def test_a_forged_erasure_makes_keelwatch_delete_nothing(original, place, change
         erasing.keep_erased(original)
         assert original.rows(stored) == before
         assert original.problems()
+
+
+def test_rollups_that_are_wrong_can_be_filled_again(original, untouched):
+    clickhouse = original.store.clickhouse
+    run(original, "DROP VIEW event_rollups_feed", "ALTER TABLE event_rollups UPDATE parents = [] WHERE 1")
+    assert "event_rollups does not hold what was sealed of the agent 'a'" in wrong_rollup(clickhouse)
+    refill_rollups(clickhouse)
+    assert wrong_rollup(clickhouse) is None and shown(original) == untouched
 
 
 def test_a_signed_call_is_verified_without_its_text_and_an_unsigned_one_with_it(original, monkeypatch):

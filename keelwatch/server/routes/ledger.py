@@ -18,7 +18,8 @@ from keelwatch.records.upkeep import KeyRotation
 from keelwatch.server.context import Admin, Body, Reader, Serving
 from keelwatch.server.routes.agents import Reason
 from keelwatch.sinks.erasure import Scope
-from keelwatch.sinks.schema import restore_views
+from keelwatch.sinks.rollup_agreement import wrong_rollup
+from keelwatch.sinks.schema import refill_rollups, restore_views
 from keelwatch.stream_agents import erasing, evidence
 from keelwatch.stream_agents.embedded.backup import back_up
 from keelwatch.stream_agents.rebuild import rebuild
@@ -140,6 +141,8 @@ def post_erase(body: Erase, caller: Admin, services: Serving) -> dict[str, int]:
 def post_rebuild(_: Admin, services: Serving) -> dict[str, int]:
     """Replaces the live state with what the ledger says, and the views with those of this release."""
     restore_views(services.store.clickhouse)
+    if wrong_rollup(services.store.clickhouse):
+        refill_rollups(services.store.clickhouse)
     return {"agents": rebuild(services.store)}
 
 
