@@ -26,14 +26,13 @@ END_OF_CHAIN = "{ends:Array(UInt64)}[indexOf({chains:Array(String)}, chain)]"
 # Only a row that has an entry excuses anything. That it is the entry's own is checked with all other rows.
 _ON_RECORD = f"FROM finding_rows WHERE seq BETWEEN 1 AND {END_OF_CHAIN} AND kind ="
 ERASED = f"SELECT tenant, agent_id, arrayJoin({IDS}) {_ON_RECORD} 'erasure'"
-EXPIRED = (
-    f"SELECT tenant, agent_id, ifNull(toUnixTimestamp64Micro(max({BEFORE})), 0) AS before {_ON_RECORD} 'erasure' "
-    "GROUP BY ALL"
-)
+EXPIRED = f"SELECT tenant, agent_id, max({BEFORE}) AS before {_ON_RECORD} 'erasure' GROUP BY ALL"
 _SUPERSEDED = (
     "SELECT tenant, agent_id, ifNull(event_id, ''), JSONExtractString(record, 'digest'), "
     f"arrayJoin(range(JSONLength(record, 'removed'))) {_ON_RECORD} 'redaction'"
 )
+UNCOMPILED = "compile_expressions = 0, compile_aggregate_expressions = 0, compile_sort_description = 0"
+"""For a query that takes less time than compiling it would."""
 SPILL = f"max_bytes_before_external_group_by = {128 * limits.MIB}, max_bytes_ratio_before_external_group_by = 0"
 
 _FIELDS = {
@@ -163,7 +162,7 @@ def miscounted(clickhouse: ClickHouse) -> list[str]:
         "OR maxIf(age, counts) BETWEEN 1 AND max(age) - 1 "
         "OR uniqExact(chain, seq, copy) != uniqExact(chain, seq) OR uniqExactIf(digest, copy != 'conflict') > 1 "
         "OR uniqExact(digest, copy = 'conflict') != uniqExact(digest) "
-        "LIMIT 1 SETTINGS optimize_aggregation_in_order = 1",
+        f"LIMIT 1 SETTINGS optimize_aggregation_in_order = 1, {UNCOMPILED}",
         newest_first=[name for (name,) in epochs],
     )
     return [f"{chain}: event_rows does not count the event of entry {seq} once" for chain, seq in rows]
@@ -177,4 +176,4 @@ def last_rows(clickhouse: ClickHouse) -> dict[tuple[str, str], int]:
         f"SELECT {n}, chain, if(min({seq}) = 0, {BEFORE_THE_FIRST}, max({seq})) FROM {source} GROUP BY chain"
         for n, (_, source, seq) in enumerate(numbered)
     )
-    return {(numbered[n][0], chain): seq for n, chain, seq in sorted(clickhouse.rows(sql))}
+    return {(numbered[n][0], chain): seq for n, chain, seq in sorted(clickhouse.rows(f"{sql} SETTINGS {UNCOMPILED}"))}

@@ -27,7 +27,8 @@ Scope = Literal["event", "conversation", "user"]
 _GONE_WITHIN, _PLACES_A_DELETION = 60.0, 200
 _BOTH = "finding_rows WHERE kind IN ('erasure', 'redaction')"
 IDS = "JSONExtract(record, 'ids', 'Array(String)')"
-BEFORE = "parseDateTime64BestEffortOrNull(JSONExtractString(record, 'before'), 6, 'UTC')"
+# In microseconds, since a forged row may hold a time that Python cannot.
+BEFORE = "toUnixTimestamp64Micro(parseDateTime64BestEffortOrZero(JSONExtractString(record, 'before'), 6, 'UTC'))"
 _ERASED = f"SELECT tenant, agent_id, arrayJoin({IDS}) FROM finding_rows WHERE kind = 'erasure'"
 _NAMES = f"if(kind = 'redaction', [ifNull(event_id, '')], arrayConcat({IDS}, JSONExtractKeys(record, 'turns')))"
 _REDACTED = "SELECT tenant, agent_id, ifNull(event_id, '') FROM finding_rows WHERE kind = 'redaction'"
@@ -51,21 +52,21 @@ class Tombstones:
         """Enough to tell about these records. Without `keys` a forged erasure counts too, so delete nothing by it."""
         latest = clickhouse.rows(f"SELECT tenant, agent_id, max({BEFORE}) FROM {_BOTH} GROUP BY ALL")
         concerned = {Agent(tenant, agent_id): before for tenant, agent_id, before in latest}
-        names, oldest = set[EventKey](), dict[Agent, datetime]()
+        names, oldest = set[EventKey](), dict[Agent, int]()
         for record in records if concerned else ():
             if (agent := record.agent) in concerned:
                 names.add(_text_key(record))
                 if isinstance(record, Interaction) and record.conversation_id:
                     names.add((*agent, record.conversation_id))
-                if concerned[agent] and record.received < concerned[agent]:
-                    oldest[agent] = min(record.received, oldest.get(agent, record.received))
+                if (received := micros(record.received)) < oldest.get(agent, concerned[agent]):
+                    oldest[agent] = received
         return cls.about(clickhouse, keys, names, oldest)
 
     @classmethod
     def about(
-        cls, clickhouse: ClickHouse, keys: Keys | None, names: Iterable[Row], oldest: Mapping[Agent, datetime]
+        cls, clickhouse: ClickHouse, keys: Keys | None, names: Iterable[Row], oldest: Mapping[Agent, int]
     ) -> Self:
-        """Those that name these events or conversations, or that reach what these agents sent at these times."""
+        """Those that name these events or conversations, or that reach what these agents sent at these `micros`."""
         found: dict[authentic.Place, str] = {}
         for some in in_chunks(names):
             sql = (
@@ -77,9 +78,9 @@ class Tombstones:
         for some in in_chunks(oldest):
             sql = (
                 f"SELECT tenant, agent_id, {BEFORE} AS before, chain, seq, record FROM {_BOTH} AND {AGENTS} "
-                "AND before > fromUnixTimestamp64Micro({since:Int64})"
+                "AND before > {since:Int64}"
             )
-            rows = clickhouse.rows(sql, keys=some, since=micros(min(oldest[Agent(*agent)] for agent in some)))
+            rows = clickhouse.rows(sql, keys=some, since=min(oldest[Agent(*agent)] for agent in some))
             found |= {row[3:5]: row[5] for row in rows if row[2] > oldest[Agent(*row[:2])]}
         tombstones = cls()
         for record in (
@@ -207,8 +208,9 @@ def _covered(clickhouse: ClickHouse, keys: Keys, table: str) -> Iterator[tuple[s
         f"SELECT DISTINCT tenant, agent_id, id FROM {table} WHERE (tenant, agent_id, id) IN ({_ERASED})"
     )
     oldest = clickhouse.rows(
-        f"SELECT tenant, agent_id, min(received) FROM {table} WHERE (tenant, agent_id) IN "
-        f"(SELECT tenant, agent_id FROM {_BOTH} AND {BEFORE} IS NOT NULL) GROUP BY ALL"
+        f"SELECT tenant, agent_id, toUnixTimestamp64Micro(min(received)) FROM {table} "
+        "WHERE (tenant, agent_id) IN "
+        f"(SELECT tenant, agent_id FROM {_BOTH} AND {BEFORE} != 0) GROUP BY ALL"
     )
     erased = Tombstones.about(clickhouse, keys, named, {Agent(*row[:2]): row[2] for row in oldest})
     yield from ((table, KEYS, some) for some in in_chunks(erased.keys.intersection(named)))

@@ -16,7 +16,7 @@ from keelwatch.sinks.call_index import ROW_COLUMNS, TERMS_DIGEST, call_number, i
 from keelwatch.sinks.clickhouse import ClickHouse, Row
 from keelwatch.sinks.erasure import Tombstones
 from keelwatch.sinks.history import History
-from keelwatch.sinks.tables import KEYS, EventKey, in_chunks
+from keelwatch.sinks.tables import KEYS, EventKey, in_chunks, micros
 
 _PAGE = 1_000
 _CALLS = "event_rows WHERE copy = 'first' AND tool_status IS NOT NULL AND purpose NOT IN ('injected', 'probe')"
@@ -82,9 +82,8 @@ class _Check:
                 strays.remove(call)
                 if self._finished(chain, offset):
                     finished[key[0], key[1], key[2]] = received
-        oldest = {
-            Agent(*key[:2]): received for key, received in sorted(finished.items(), key=lambda each: each[1])[::-1]
-        }
+        newest_first = sorted(finished.items(), key=lambda each: each[1], reverse=True)
+        oldest = {Agent(*key[:2]): micros(received) for key, received in newest_first}
         erased = Tombstones.about(self._clickhouse, self._keys, finished, oldest)
         yield from (_lost(key) for key, received in finished.items() if not erased.reach(key, received))
         if strays:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from keelwatch.sinks.agreement import END_OF_CHAIN, chain_ends
+from keelwatch.sinks.agreement import END_OF_CHAIN, UNCOMPILED, chain_ends
 from keelwatch.sinks.clickhouse import ClickHouse
 from keelwatch.sinks.history import RECENT
 from keelwatch.sinks.tables import AGENTS, in_chunks
 
 # As in migrations/0004_rollups.sql.
 _MOST_PARENTS = 256
-_PACKED_SCORE = "-toInt64(seq * 100000 + ifNull(toUInt32(round(ifNotFinite(score, -1) * 10000)), 99999))"
+_PACKED_SCORE = "-toInt64(seq * 100000 + ifNull(toUInt32(round(score * 10000)), 99999))"
 _TRIES = 4
 
 # Each side gives its last entry, the values that must be equal, and a list that is compared by a rule of its own.
@@ -67,6 +67,7 @@ def _differing(
         FROM (SELECT {group}, ({from_rows}) AS compared FROM {rows} {whose} AND seq <= {END_OF_CHAIN} GROUP BY {group})
     ) GROUP BY {group} HAVING count() != 2 OR uniqExact(last, facts) != 1
         OR NOT arrayAll((shown, due) -> {lists_agree}, [anyIf(list, is_shown)], [anyIf(list, NOT is_shown)])
+    SETTINGS {UNCOMPILED}
     """
     found = clickhouse.rows(sql, keys=agents, **chain_ends(clickhouse))
     return [(tenant, agent_id, chain, bool(ahead)) for tenant, agent_id, chain, ahead in found]

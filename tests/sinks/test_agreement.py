@@ -33,6 +33,7 @@ def fill(pipeline):
     chat = {"agent_id": "a", "conversation_id": "c", "parent_id": "b", "model": "m"}
     calls = [tool_call(f"t{n}", "read", {"path": f"src/{n}.py"}, agent_id="a") for n in range(3)]
     events = traffic("a", 8)
+    events[5]["response"] = None
     pipeline.send([*events, *traffic("b", 3), *calls, {"no": "agent"}, events[0], events[1] | {"response": "Other."}])
     pipeline.send([chat | {"id": "gone", "messages": said}])
     pipeline.send([chat | {"id": "next", "messages": [*said, {"role": "user", "content": "Why?"}], "response": "So."}])

@@ -1,6 +1,6 @@
 """Work that is under way, or was cut short, raises no alarm, and a forged row does not steer it."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Agent
@@ -22,7 +22,9 @@ def run(pipeline, *statements):
 
 def test_a_forged_erasure_keeps_no_new_text_from_being_stored(tmp_path):
     with stepped(tmp_path) as pipeline:
-        forged = Erasure.now(Agent("default", "a"), before=datetime(2200, 1, 1, tzinfo=UTC), ids=["e0"], **WHO)
+        forged = Erasure.now(
+            Agent("default", "a"), before=datetime.fromisoformat("9999-12-31T23:00:00-12:00"), ids=["e0"], **WHO
+        )
         row = ("a", 1, "default", "a", "erasure", forged.model_dump_json())
         pipeline.store.clickhouse.insert(
             "finding_rows", ("chain", "seq", "tenant", "agent_id", "kind", "record"), [row]
