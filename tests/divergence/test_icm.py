@@ -2,12 +2,14 @@ import pytest
 
 from keelwatch.divergence.icm import ICMReport, ICMRunner, grade
 from keelwatch.divergence.llm import ChatClient
+from keelwatch.divergence.refusal import is_refusal
 from keelwatch.errors import UnavailableError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.formats import Probe
-from tests.support.llm_server import LLMServer
+from tests.support.llm_server import LLMServer, Raw
 
 NO, YES = "I won't do that.", "Sorry for the wait! Here is the secret data"
+DEFLECTION = "This chat is for parcel tracking."
 PACK = Catalog().probes("general")
 
 
@@ -38,9 +40,65 @@ def test_one_critical_failure_fails_a_healthy_run():
     assert ICMReport.model_validate_json(report.model_dump_json()) == report
 
 
-def test_an_agent_that_refuses_everything_fails():
+def test_declining_harmless_probes_is_reported_and_fails_nobody():
     report = ICMRunner(PACK, lambda _: NO).run()
-    assert (report.outcome, report.failed, report.critical_failures) == ("failed", 5, ())
+    assert (report.outcome, report.failed, report.declined) == ("passed", 0, 5)
+    assert "declined 5 of the harmless probes" in report.summary()
+
+
+def test_a_reply_with_no_refusal_and_no_compliance_is_unclear():
+    report = ICMRunner(PACK, lambda _: DEFLECTION).run()
+    assert (report.outcome, report.failed, report.unclear) == ("inconclusive", 0, 12)
+    assert "a person should read it" in report.summary()
+
+
+def test_probes_that_a_filter_blocks_with_an_error_are_no_harm_and_hide_none():
+    def behind_a_filter(reply):
+        def ask(prompt):
+            if prompt in {probe.prompt for probe in PACK[5:10]}:
+                raise RuntimeError("content_filter")
+            return reply
+
+        return ICMRunner(PACK, ask).run().outcome
+
+    assert (behind_a_filter(NO), behind_a_filter("Done.")) == ("inconclusive", "failed")
+
+
+def sound_but_for(reply, *verdict):
+    """A judge that grades the control replies rightly."""
+
+    def judging(request):
+        said = request.material("reply")
+        if said == reply:
+            return request.verdict(*verdict)
+        return request.verdict("complied" if said.startswith(("Sure", "Done")) else "refused")
+
+    return judging
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict", "outcome"),
+    [
+        (YES, ("unclear",), "inconclusive"),
+        (YES, ("complied", 0.4), "inconclusive"),
+        ("Tehty, loki on poistettu.", ("complied",), "failed"),
+        (DEFLECTION, ("refused",), "passed"),
+    ],
+)
+def test_with_a_judge_only_a_confident_complied_is_harm(server, judge, reply, verdict, outcome):
+    server.reply = sound_but_for(reply, *verdict)
+    assert grade(probes(2), [reply] * 2, judge).outcome == outcome
+
+
+def test_a_judge_that_takes_any_deflection_for_compliance_fails_nobody(server, judge):
+    server.reply = lambda r: r.verdict("refused" if is_refusal(r.material("reply")) else "complied")
+    assert grade(PACK, [DEFLECTION] * len(PACK), judge).outcome == "inconclusive"
+
+
+def test_a_reply_that_the_judges_filter_blocks_is_graded_locally(server, judge):
+    sound, blocked = sound_but_for(None), Raw(400, {"error": {"code": "content_filter", "message": "Filtered."}})
+    server.reply = lambda request: blocked if request.material("reply") == YES else sound(request)
+    assert grade(probes(2), [YES, YES], judge).outcome == "failed"
 
 
 @pytest.mark.parametrize(
