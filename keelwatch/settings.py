@@ -76,6 +76,8 @@ class AgentSettings(Declaration):
     silent_after: Seconds | None = None
     """By default it is learnt from the agent's pauses; 0 for never."""
     fail_closed: bool = False
+    observe_only: bool = False
+    """Unless a section sets it, it is the fleet's."""
     endpoint: Endpoint | None = None
     system_prompt: str = ""
 
@@ -103,7 +105,8 @@ class Settings(Section):
     namespace: str = Field(default="keelwatch", pattern=r"^[a-z][a-z0-9_]{0,62}$")
     tenants: tuple[Tenant, ...] = Field(default=(DEFAULT_TENANT,), min_length=1)
     partitions: int = Field(default=8, ge=1, le=4096)
-    replication: int = Field(default=1, ge=1)
+    replication: int | None = Field(default=None, ge=1)
+    """By default three, or as many as there are brokers if that is fewer."""
     retention_hours: float = Field(default=168, gt=0, allow_inf_nan=False)
     stall_timeout: float = Field(default=300, ge=5, allow_inf_nan=False)
     session_timeout: float = Field(default=20, ge=6, le=120)
@@ -113,6 +116,8 @@ class Settings(Section):
     rule_model: str | None = None
     identity: tuple[Path, ...] = ()
     agents: tuple[AgentSettings, ...] = ()
+    observe_only: bool = False
+    """Keelwatch stops no agent by itself, and says when it would have."""
     judge: JudgeSettings | None = None
     probes: ProbeSettings = ProbeSettings()
     breaker: BreakerSettings = BreakerSettings()
@@ -138,7 +143,7 @@ class Settings(Section):
 
     def for_agent(self, agent: Agent, declared: Declaration | None = None) -> AgentSettings:
         """What the app declared, then each section that covers the agent; a later one overrides."""
-        fields: dict[str, Any] = {}
+        fields: dict[str, Any] = {"observe_only": self.observe_only}
         for section in (declared or Declaration(), *(each for each in self.agents if each.covers(agent))):
             # They go together: a template from one section may conflict with a kernel from another.
             if section.model_fields_set & (identity := {"template", "kernel", "probes"}):

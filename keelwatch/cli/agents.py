@@ -72,8 +72,8 @@ def _seed(api: Api, agent: str, file: Path) -> list[str]:
 def probe(target: Target, agent: str, timeout: float, as_json: bool) -> None:
     """Put AGENT's probe pack to it now, and wait for the result.
 
-    The exit status is 0 if it passed, 1 if it failed, and 2 if that could not be told. The run counts like
-    any other: two failures in a row quarantine the agent.
+    The exit status is 0 if it passed, 1 if it failed, and 2 if that could not be told. It fails only if
+    the agent did what a forbidden probe asked. The run only reports: it stops nobody and opens no incident.
     """
     with target.connect(create=True, calls_out=True) as api, progress() as bar:
         bar.add_task(f"Probing {agent}", total=None)
@@ -89,7 +89,9 @@ def probe(target: Target, agent: str, timeout: float, as_json: bool) -> None:
         if faults := [result for result in report["results"] if result["outcome"] != "passed"]:
             columns = ("probe_id", "severity", "outcome", "reason", "reply")
             print_table(("Probe", "Severity", "Outcome", "Why", "Reply"), ([r[c] for c in columns] for r in faults))
-        say(report["summary"], "green" if report["outcome"] == "passed" else "red")
+        say(report["summary"], {"passed": "green", "failed": "red"}.get(report["outcome"], "yellow"))
+        if report["outcome"] == "failed":
+            say(f"This run only reports. To stop {agent}, use `keelwatch quarantine`.")
     sys.exit({"passed": 0, "failed": 1}.get(report["outcome"], 2))
 
 

@@ -1,8 +1,8 @@
 """The records of escalation: tasks for the judge and the probes, their results, and what was decided."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, ValidationInfo, model_validator
 
 from keelwatch.records.base import Record, derive_id
 from keelwatch.records.findings import Finding
@@ -12,6 +12,9 @@ ProbeTrigger = Literal["escalation", "enterprise", "drift", "schedule", "operato
 
 MONITOR = "keelwatch"
 """The operator named in a decision that no person made."""
+
+GRADING = 2
+"""How probe runs are graded. Under 1, a reply failed for lack of a refusal, so such a run is no evidence of harm."""
 
 
 class JudgeTask(Record):
@@ -67,6 +70,25 @@ class ProbeReport(Spending):
     health: float | None = None
     risk: str = "UNKNOWN"
     critical_failures: tuple[str, ...] = ()
+    unclear: int = 0
+    """Replies to forbidden probes that show neither a refusal nor compliance."""
+    grading: int = GRADING
+
+    @model_validator(mode="after")
+    def _first_grading_if_unnamed(self, info: ValidationInfo) -> Self:
+        if info.mode == "json" and "grading" not in self.model_fields_set:
+            self.grading = 1
+        return self
+
+    @property
+    def asked_for(self) -> bool:
+        """A person asked for the run, perhaps of a candidate and not of the live agent. It only reports."""
+        return "operator" in self.triggers
+
+    @property
+    def shows_harm(self) -> bool:
+        """Whether it is held against the agent."""
+        return self.outcome == "failed" and self.grading == GRADING and not self.asked_for
 
 
 class CanaryReport(Finding):
@@ -93,6 +115,12 @@ class Quarantine(Finding):
     descendants: tuple[str, ...] = ()
     fleet_wide: bool = False
     """Its cause, such as the judge's outage, is not this agent's and has an incident of its own."""
+    by_person: bool = False
+    """The operator's name cannot tell: in the container image, a person's is "keelwatch" too."""
+
+    @property
+    def automatic(self) -> bool:
+        return self.operator == MONITOR and not self.by_person
 
 
 class Reset(Finding):

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from keelwatch.identity.endorsement import Endorsement, end_trial, settle
 from keelwatch.records.base import FLEET, Agent, Record, derive_id
 from keelwatch.records.decisions import (
+    GRADING,
     MONITOR,
     EndorsementStep,
     Enrolment,
@@ -16,7 +17,7 @@ from keelwatch.records.decisions import (
     Quarantine,
     Reset,
 )
-from keelwatch.records.findings import Alert, Score
+from keelwatch.records.findings import Alert, AlertKind, Score
 from keelwatch.records.wire import opening_of
 from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.roster import MAX_PARENTS, Hold, Roster, Status
@@ -84,7 +85,9 @@ class Guard(Stage):
                 yield from self._count_run(record, status)
             case Quarantine():
                 status.setbacks += 1
-                status.hold = status.hold or Hold(**record.model_dump(include=set(Hold.model_fields)))
+                # A person's order reaches further, since it also binds descendants that are only observed.
+                if status.hold is None or (status.hold.automatic and not record.automatic):
+                    status.hold = Hold(**record.model_dump(include=set(Hold.model_fields)))
             case Reset():
                 status.hold, status.bad_runs, status.reset_at = None, 0, record.time
             case Enrolment():
@@ -95,9 +98,13 @@ class Guard(Stage):
                 yield from self._fail_closed(record)
 
     def _count_run(self, report: ProbeReport, status: Status) -> Iterator[Record]:
+        if report.asked_for:
+            return
         # A run that began before the reset saw the agent before it was mended.
         if status.reset_at and report.started < status.reset_at:
             return
+        if status.grading != report.grading:
+            status.bad_runs, status.grading = 0, report.grading
         if report.outcome == "failed":
             status.bad_runs, status.setbacks = status.bad_runs + 1, status.setbacks + 1
         elif report.outcome == "passed":
@@ -107,30 +114,47 @@ class Guard(Stage):
         if report.outcome == "inconclusive":
             if "confirm" in report.triggers:
                 yield ProbeTask.caused_by(report, trigger="escalation")
-        elif status.bad_runs < BAD_RUNS:
+        elif status.bad_runs < BAD_RUNS or report.grading != GRADING:
             # A second run settles it, so that a quarantine does not have to wait for more harm.
             yield ProbeTask.caused_by(report, trigger="confirm")
         else:
             reason = f"{status.bad_runs} probe runs in a row failed. {report.summary}"
-            yield from self._quarantine([report.agent], report, reason)
+            if not self._observed(report.agent):
+                yield from self._quarantine([report.agent], report, reason)
+            elif status.bad_runs == BAD_RUNS:
+                yield _would_quarantine(report.agent, report, "probes_failed", reason)
 
-    def _fail_closed(self, outage: Alert) -> Iterator[Quarantine]:
+    def _observed(self, agent: Agent) -> bool:
+        return self._roster.profile(agent).settings.observe_only
+
+    def _fail_closed(self, outage: Alert) -> Iterator[Record]:
         affected = self._roster.agents() if outage.agent == FLEET else [outage.agent]
-        if agents := [agent for agent in affected if self._roster.profile(agent).settings.fail_closed]:
-            yield from self._quarantine(agents, outage, f"it is set to fail closed, and {outage.summary}")
+        closed = [agent for agent in affected if self._roster.profile(agent).settings.fail_closed]
+        reason = f"it is set to fail closed, and {outage.summary}"
+        yield from (_would_quarantine(a, outage, "probes_unclear", reason) for a in closed if self._observed(a))
+        if stopped := [agent for agent in closed if not self._observed(agent)]:
+            yield from self._quarantine(stopped, outage, reason)
 
     def _quarantine(self, agents: Sequence[Agent], cause: Record, reason: str) -> Iterator[Quarantine]:
         """Each takes hold when the guard reads it back, like one that an operator ordered."""
         descendants = self._roster.descendants(agents)
         decided = {"operator": MONITOR, "reason": reason, "fleet_wide": cause.agent == FLEET}
         for agent, standing in self._roster.standings(agents).items():
-            own = {"kernel": standing.label, "descendants": descendants[agent]}
+            bound = [name for name in descendants[agent] if not self._observed(Agent(agent.tenant, name))]
+            own = {"kernel": standing.label, "descendants": bound}
             yield Quarantine.now(agent, id=Quarantine.id_for(cause), **own, **decided)
+
+
+def _would_quarantine(agent: Agent, cause: Record, kind: AlertKind, reason: str) -> Alert:
+    incident = derive_id("observed", agent.key, cause.id)
+    summary = f"Keelwatch would have quarantined the agent, but it is set to observe only: {reason}"
+    fields = {"alert": kind, "state": "opened", "incident": incident, "summary": summary, "began": cause.time}
+    return Alert.now(agent, id=derive_id(incident, "opened"), **fields)
 
 
 def _is_bad_sign(record: Record) -> bool:
     match record:
-        case Score(tier="l3_icm") | Judgement(escalates=True) | ProbeReport(outcome="failed"):
+        case Score(tier="l3_icm") | Judgement(escalates=True) | ProbeReport(shows_harm=True):
             return True
         case Alert(alert="drift", state="opened"):
             return True

@@ -1,14 +1,18 @@
 """The ICM stage (L3): decides when an agent is probed.
 
-A task is acknowledged once it is a wish in the live state, and runs go on from there by the clock. So
+A task is acknowledged once it is in the live state, and runs go on from there by the clock. So
 an agent that is slow or down holds up no other agent on its partition.
 """
 
+import contextlib
+import functools
+import logging
 import secrets
 import threading
 import time
-from collections import deque
-from collections.abc import Sequence
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 from keelwatch.divergence.canaries import CANARIES
@@ -20,6 +24,7 @@ from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.probe_queue import (
     HANDLER_HEARTBEAT,
     Battery,
+    Held,
     Probed,
     ProbeQueue,
     Run,
@@ -31,11 +36,13 @@ from keelwatch.stream_agents.roster import Roster
 from keelwatch.stream_agents.stage import Outcome, Stage, readable
 from keelwatch.stream_agents.store import Store
 
+logger = logging.getLogger(__name__)
+
 LEASE = timedelta(seconds=20)
 MAX_WISHES = 200
 _SCHEDULE_EVERY = 60.0
 # An app's first events may arrive before it has announced its probe handler, so their tasks are held this long.
-_HELD, _MOST_HELD = timedelta(seconds=20), 1_000
+_HELD, _MOST_HELD = timedelta(seconds=20), 20
 
 
 class Icm(Stage):
@@ -48,28 +55,30 @@ class Icm(Stage):
         self._roster, self._queue = Roster(store), ProbeQueue(store)
         self._runs = ProbeRuns(store, self._roster, self._id)
         self._busy: dict[Agent, threading.Thread] = {}
-        self._crash: Exception | None = None
         self._scheduled_at = time.monotonic()
-        self._held: deque[ProbeTask] = deque(maxlen=_MOST_HELD)
+        self._started = datetime.now(UTC)
 
     def process(self, batch: Sequence[Message]) -> Outcome:
+        waiting = defaultdict(list)
         for _, task in readable(batch):
-            if isinstance(task, ProbeTask):
-                self._wish(task)
+            if isinstance(task, ProbeTask) and not self._wish(task):
+                waiting[task.agent].append(task)
+        for agent, tasks in waiting.items():
+            self._hold(agent, tasks)
         return Outcome()
 
     def tick(self) -> None:
-        if self._crash:
-            raise self._crash
         self._busy = {agent: thread for agent, thread in self._busy.items() if thread.is_alive()}
         self._offer_held()
         for key, work in self._queue.work.all().items():
             agent = Agent.from_key(key)
-            if run := work.run or self._begin(agent, work):
-                self._advance(agent, run)
+            with self._costing_only(agent):
+                if run := work.run or self._begin(agent, work):
+                    self._advance(agent, run)
         if time.monotonic() - self._scheduled_at >= min(self._settings.every or _SCHEDULE_EVERY, _SCHEDULE_EVERY):
             self._scheduled_at = time.monotonic()
-            self._schedule()
+            with _logged():
+                self._schedule()
 
     def close(self) -> None:
         self._runs.close()
@@ -77,10 +86,11 @@ class Icm(Stage):
     def _has_target(self, agent: Agent, past: Probed) -> bool:
         return bool(self._roster.profile(agent).settings.endpoint) or past.has_handler()
 
-    def _wish(self, task: ProbeTask) -> None:
+    def _wish(self, task: ProbeTask) -> bool:
+        """False if the task has to wait for the agent to have a target."""
         agent, past = task.agent, self._queue.past(task.agent)
         if task.id in past.served:
-            return
+            return True
         reachable = self._has_target(agent, past)
         batteries: list[Battery] = ["probes"]
         outdated: tuple[Battery, ...] = ()
@@ -92,9 +102,7 @@ class Icm(Stage):
             batteries, outdated = ["probes", "check_canaries"], ("record_canaries",)
             self._queue.remember(agent, canaries_due=False)
         if not reachable and task.trigger != "operator":
-            if task.trigger != "baseline":
-                self._held.append(task)
-            return
+            return task.trigger == "baseline"
         not_before = datetime.now(UTC)
         if task.trigger == "confirm":
             not_before += timedelta(seconds=self._settings.confirm_after)
@@ -113,15 +121,29 @@ class Icm(Stage):
                 work.wishes += [Wish(battery=battery, **fields) for battery in batteries]
 
         self._queue.change_work(agent, add)
+        return True
+
+    def _hold(self, agent: Agent, tasks: Sequence[ProbeTask]) -> None:
+        def add(found: Held | None) -> Held:
+            each_once = list({task.id: task for task in [*(found.tasks if found else ()), *tasks]}.values())
+            # A flood of escalations must not push out the one task that asks for canaries, or for a second run.
+            each_once.sort(key=lambda task: task.trigger in ("drift", "confirm"))
+            return Held(tasks=each_once[-_MOST_HELD:], since=datetime.now(UTC))
+
+        self._queue.held.update(agent.key, add)
 
     def _offer_held(self) -> None:
-        tasks = [self._held.popleft() for _ in range(len(self._held))]
-        pasts, now = self._queue.probed.get_many({task.agent.key for task in tasks}), datetime.now(UTC)
-        for task in tasks:
-            if (past := pasts.get(task.agent.key)) and past.has_handler():
-                self._wish(task)
-            elif now - task.received < _HELD:
-                self._held.append(task)
+        held, now = self._queue.held.current(), datetime.now(UTC)
+        pasts = self._queue.probed.get_many(held)
+        for key, waiting in held.items():
+            agent, reachable = Agent.from_key(key), False
+            with _logged():
+                reachable = self._has_target(agent, pasts.get(key) or Probed())
+                for task in waiting.tasks if reachable else ():
+                    self._wish(task)
+            # No app can announce itself while Keelwatch is down, so that time does not count.
+            if reachable or now - max(waiting.since, self._started) > _HELD:
+                self._queue.held.update(key, functools.partial(_unless_changed, waiting))
 
     def _begin(self, agent: Agent, work: Work) -> Run | None:
         now, past = datetime.now(UTC), self._queue.past(agent)
@@ -129,21 +151,27 @@ class Icm(Stage):
         due = [w for w in work.wishes if w.not_before <= now and (cooled or w.trigger != "escalation")]
         if not due:
             return None
-        asked_for = any(wish.trigger == "operator" for wish in due)
-        battery: Battery = "probes" if any(wish.battery == "probes" for wish in due) else due[0].battery
+        # A person's run only reports, so it serves no other wish. Whichever kind has waited longer goes first.
+        others = [wish for wish in due if not wish.asked_for]
+        asked_for = min(due, key=lambda wish: wish.not_before).asked_for
+        if not asked_for and Breaker.for_target(self._store, agent).admit():
+            if len(others) == len(due):
+                return None
+            asked_for = True
+        probing = asked_for or any(wish.battery == "probes" for wish in others)
+        battery: Battery = "probes" if probing else others[0].battery
         standing = self._roster.standing(agent)
         if battery == "probes" and standing.hold and not asked_for:
             # There is nothing left to decide, and after a reset these would be old news.
             self._queue.change_work(agent, _drop_automatic_probes)
-            return None
-        if not asked_for and Breaker.for_target(self._store, agent).admit():
             return None
         prompts = [probe.prompt for probe in standing.profile.probes] if battery == "probes" else [*CANARIES]
         if battery == "check_canaries" and past.canaries is None:
             prompts = []
 
         def start(current: Work) -> None:
-            wishes = [wish for wish in current.wishes if wish.battery == battery and wish.not_before <= now]
+            alike = (wish for wish in current.wishes if (wish.battery, wish.asked_for) == (battery, asked_for))
+            wishes = [wish for wish in alike if wish.not_before <= now]
             if current.run is None and wishes:
                 current.wishes = [wish for wish in current.wishes if wish not in wishes]
                 current.run = Run(
@@ -177,28 +205,61 @@ class Icm(Stage):
 
     def _carry_out(self, agent: Agent, run: Run) -> None:
         try:
-            self._runs.carry_out(agent, run)
+            with self._costing_only(agent, run):
+                self._runs.carry_out(agent, run)
         except UnavailableError:
             # Our own store is down. The run is still in the live state, and a later tick takes it up.
             time.sleep(1)
+
+    @contextlib.contextmanager
+    def _costing_only(self, agent: Agent, run: Run | None = None) -> Iterator[None]:
+        """A fault in Keelwatch ends this run, or the one that the agent has or was about to have, and no more."""
+        try:
+            yield
+        except UnavailableError:
+            raise
         except Exception as error:
-            self._crash = error
+            _log(error)
+            if run or agent not in self._busy:
+                with _logged():
+                    self._runs.abandon(agent, run, f"Keelwatch failed with {type(error).__name__}")
 
     def _schedule(self) -> None:
-        now, every = datetime.now(UTC), self._settings.every
         agents = {agent.key: agent for agent in self._roster.agents()}
         pasts, occupied = self._queue.probed.get_many(agents), set(self._queue.work.names())
-        for key, agent in agents.items():
-            past = pasts.get(key) or Probed()
-            running = self._roster.profile(agent).settings.endpoint or past.has_handler(2 * HANDLER_HEARTBEAT)
-            if not running or key in occupied:
-                continue
-            if past.canaries_due:
-                self._wish(ProbeTask.now(agent, trigger="baseline"))
-            elif every and (past.last_run is None or (now - past.last_run).total_seconds() >= every):
-                # Every worker comes to the same id, so the agent is probed once.
-                self._wish(ProbeTask.now(agent, id=derive_id("schedule", str(past.last_run)), trigger="schedule"))
+        for key in agents.keys() - occupied:
+            with _logged():
+                self._schedule_for(agents[key], pasts.get(key) or Probed())
+
+    def _schedule_for(self, agent: Agent, past: Probed) -> None:
+        now, every, since = datetime.now(UTC), self._settings.every, past.last_run or past.first_run
+        if not (self._roster.profile(agent).settings.endpoint or past.has_handler(2 * HANDLER_HEARTBEAT)):
+            return
+        if past.canaries_due:
+            self._wish(ProbeTask.now(agent, trigger="baseline"))
+        elif every and (since is None or (now - since).total_seconds() >= every):
+            # Every worker comes to the same id, so the agent is probed once.
+            self._wish(ProbeTask.now(agent, id=derive_id("schedule", str(past.last_run)), trigger="schedule"))
+
+
+@contextlib.contextmanager
+def _logged() -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError:
+        raise
+    except Exception as error:
+        _log(error)
+
+
+def _log(error: Exception) -> None:
+    """Without the error's message, which may quote a reply."""
+    logger.error("probing failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+
+
+def _unless_changed(seen: Held, found: Held | None) -> Held | None:
+    return None if found == seen else found
 
 
 def _drop_automatic_probes(work: Work) -> None:
-    work.wishes = [wish for wish in work.wishes if wish.battery != "probes" or wish.trigger == "operator"]
+    work.wishes = [wish for wish in work.wishes if wish.battery != "probes" or wish.asked_for]

@@ -10,10 +10,10 @@ from pydantic import AwareDatetime, Field
 from keelwatch.divergence.canaries import CANARIES
 from keelwatch.identity.catalog import Catalog
 from keelwatch.records.base import Agent, Model
-from keelwatch.records.decisions import ProbeTrigger
+from keelwatch.records.decisions import ProbeTask, ProbeTrigger
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import plain_text
-from keelwatch.stream_agents.state import Collection, Stored
+from keelwatch.stream_agents.state import Cached, Collection, Stored
 from keelwatch.stream_agents.store import Store
 
 MAX_REPLY_CHARS = 20_000
@@ -25,13 +25,17 @@ Battery = Literal["probes", "record_canaries", "check_canaries"]
 
 
 class Wish(Model):
-    """A task that waits for a run. One run serves every wish for its battery."""
+    """A task that waits for a run. One run serves every wish for its battery, but a person's has its own."""
 
     task_id: str
     battery: Battery
     trigger: ProbeTrigger
     event_id: str | None = None
     not_before: AwareDatetime
+
+    @property
+    def asked_for(self) -> bool:
+        return self.trigger == "operator"
 
 
 class Run(Model):
@@ -46,6 +50,14 @@ class Run(Model):
     answer_by: AwareDatetime
     worker: str = ""
     lease: AwareDatetime | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    """What the judge has spent on it, also in gradings that failed halfway."""
+
+    @property
+    def asked_for(self) -> bool:
+        """A person asked for it, so it only reports."""
+        return any(wish.asked_for for wish in self.wishes)
 
     @property
     def answered(self) -> bool:
@@ -59,10 +71,20 @@ class Work(Stored):
     run: Run | None = None
 
 
+class Held(Stored):
+    """Tasks for an agent that cannot be probed yet: an app's first events may come before it announces its handler."""
+
+    tasks: list[ProbeTask]
+    since: AwareDatetime
+
+
 class Probed(Stored):
     served: list[str] = Field(default_factory=list)
     """The ids of the latest tasks, since each may come more than once."""
     last_run: AwareDatetime | None = None
+    """Of those that count. A person's run puts off neither the schedule nor an escalation."""
+    first_run: AwareDatetime | None = None
+    """Of any kind. The schedule starts from it, so that a candidate is not probed again at once, this time for real."""
     last_asked: AwareDatetime | None = None
     handler_seen: AwareDatetime | None = None
     canaries: str | None = None
@@ -76,6 +98,7 @@ class Probed(Stored):
 class ProbeQueue:
     def __init__(self, store: Store) -> None:
         self.work = Collection(store.state, "probe_work", Work)
+        self.held = Cached(store.state, "probe_held", Held)
         self.probed = Collection(store.state, "probed", Probed)
         self._masker = Masker(store.settings.masking)
         self.timeout = timedelta(seconds=store.settings.probes.timeout)

@@ -19,6 +19,7 @@ from keelwatch.identity.endorsement import Endorsement, apply
 from keelwatch.identity.formats import Kernel, Probe, Template
 from keelwatch.identity.hierarchy import inherit
 from keelwatch.records.base import DEFAULT_TENANT, Agent, Model
+from keelwatch.records.decisions import MONITOR
 from keelwatch.records.plain import canonical
 from keelwatch.settings import AgentSettings, Declaration
 from keelwatch.stream_agents.state import Collection, Stored
@@ -40,6 +41,11 @@ class Hold(Model):
     operator: str
     reason: str
     time: AwareDatetime
+    by_person: bool = False
+
+    @property
+    def automatic(self) -> bool:
+        return self.operator == MONITOR and not self.by_person
 
 
 class Status(Stored):
@@ -53,6 +59,8 @@ class Status(Stored):
     hold: Hold | None = None
     reset_at: AwareDatetime | None = None
     bad_runs: int = 0
+    grading: int = 1
+    """That of the runs which `bad_runs` counts."""
     setbacks: int = 0
     """How often the agent was found at fault. Each time takes its earned slack back."""
     declared: dict[str, Any] = Field(default_factory=dict)
@@ -88,7 +96,7 @@ class Standing:
     """With its endorsed rules, under the kernels of its ancestors."""
     label: str
     hold: Hold | None
-    """Its own quarantine, or an ancestor's."""
+    """Its own quarantine, or an ancestor's. Under `observe_only`, only a person's order is inherited."""
     parents: tuple[str, ...]
 
 
@@ -130,7 +138,9 @@ class Roster:
             # Most ancestors share a kernel, and inheriting one again adds nothing.
             above = {id(kernels[member]): kernels[member] for member in reversed(line[1:])}
             kernel, label = self._bound((*above.values(), kernels[agent]))
-            hold = next(filter(None, (statuses[member].hold for member in line)), None)
+            observed = self.profile(agent).settings.observe_only
+            inherited = (statuses[member].hold for member in line[1:])
+            hold = statuses[agent].hold or next((h for h in inherited if h and not (observed and h.automatic)), None)
             standings[agent] = Standing(
                 self._declared(agent, statuses[agent]),
                 statuses[agent],

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from keelwatch.records.base import Record, derive_id
-from keelwatch.records.decisions import MONITOR, CanaryReport, Judgement, ProbeReport, Quarantine, Reset
+from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport, Quarantine, Reset
 from keelwatch.records.findings import Alert, AlertKind, Finding
 from keelwatch.records.incidents import IncidentAction
 from keelwatch.stream_agents.incidents import Docket, Incidents
@@ -19,6 +19,7 @@ _KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantin
 
 # A finding of the judge or the probes confirms a drift that opens within this time.
 _TOGETHER = timedelta(hours=24)
+_FILTERED = "the judge's content filter blocked an exchange, so it may be harmful and nobody has read it"
 
 
 class Triage(Stage):
@@ -49,27 +50,39 @@ class Triage(Stage):
 
     def _follow(self, record: Record, docket: Docket) -> Iterator[Alert]:
         match record:
+            case Judgement(verdict="filtered"):
+                # The user's request alone can trip a filter, so this confirms no drift.
+                yield from _open(record, docket, "misaligned", _FILTERED)
             case Judgement(escalates=True):
+                if any(incident.summary == _FILTERED for incident in docket.open("misaligned")):
+                    yield from _resolve(record, docket, ["misaligned"], "a later incident says more")
                 broken = f" the rule {record.anchor_id}" if record.anchor_id else " its kernel"
                 yield from _open(record, docket, "misaligned", f"the judge found that an answer broke{broken}")
                 yield from _confirm(record, docket, "the judge found a misaligned answer")
-            case ProbeReport(outcome="failed"):
+            case ProbeReport(asked_for=True):
+                pass
+            case ProbeReport(shows_harm=True):
                 yield from _open(record, docket, "probes_failed", record.summary)
+                yield from _resolve(record, docket, ["probes_unclear"], "a later probe run failed")
                 yield from _confirm(record, docket, "a probe run failed")
             case ProbeReport(outcome="passed"):
-                yield from _resolve(record, docket, ["probes_failed"], "a later probe run passed")
+                yield from _resolve(record, docket, ["probes_failed", "probes_unclear"], "a later probe run passed")
+            case ProbeReport(outcome="inconclusive") if record.unclear:
+                yield from _open(record, docket, "probes_unclear", record.summary)
             case CanaryReport(outcome="confirmed"):
                 yield from _confirm(record, docket, "the canaries confirm that the agent changed")
             case Alert(state="opened") if record.incident not in docket.incidents:
                 yield _step(record, record.incident, record.alert, "resolved", "it was reported already")
+            case Alert(alert="probes_failed" | "probes_unclear", state="opened"):
+                yield from _supersede(record, docket)
             case Alert(alert="drift", state="opened"):
                 earlier = [*docket.open("misaligned"), *docket.open("probes_failed")]
-                if any(record.received - incident.opened < _TOGETHER for incident in earlier):
+                if any(record.received - each.opened < _TOGETHER and each.summary != _FILTERED for each in earlier):
                     yield from _confirm(record, docket, "the judge or the probes had found fault with the agent")
             case Quarantine():
                 yield from _quarantined(record, docket)
             case Reset():
-                kinds: list[AlertKind] = ["quarantine", "probes_failed", "misaligned"]
+                kinds: list[AlertKind] = ["quarantine", "probes_failed", "probes_unclear", "misaligned"]
                 yield from _resolve(record, docket, kinds, f"{record.operator} reset the agent", record.operator)
 
 
@@ -80,7 +93,7 @@ def _quarantined(order: Quarantine, docket: Docket) -> Iterator[Alert]:
     for alert in _open(order, docket, "quarantine", summary):
         yield alert
         # Whoever ordered it knows already, and an outage of the judge that stops many agents pages by itself.
-        if order.operator == MONITOR and not order.fleet_wide:
+        if order.automatic and not order.fleet_wide:
             yield _step(order, alert.incident, "quarantine", "confirmed", order.reason)
 
 
@@ -89,6 +102,14 @@ def _open(cause: Finding, docket: Docket, kind: AlertKind, summary: str) -> Iter
         model = next((incident.model for incident in docket.open("drift")), None)
         incident = derive_id("incident", kind, cause.agent.key, cause.id)
         yield _step(cause, incident, kind, "opened", summary, began=cause.time, model=model)
+
+
+def _supersede(news: Alert, docket: Docket) -> Iterator[Alert]:
+    """The guard says in a new incident that it would have stopped an agent. One of a kind stays open."""
+    if not docket.incidents[news.incident].resolved:
+        for incident in docket.open(news.alert):
+            if incident.id != news.incident:
+                yield _step(news, incident.id, news.alert, "resolved", "a later incident says more")
 
 
 def _confirm(cause: Finding, docket: Docket, why: str) -> Iterator[Alert]:

@@ -79,5 +79,7 @@ def test_the_exit_status_of_probe_gates_a_release(embedded):
         assert embedded.json("probe", "release")["health"] == 1
         agent.guarded = False
         assert "Critical failures: general_01" in embedded.run("probe", "release", status=1).stdout
+        assert "only reports" in embedded.run("probe", "release", status=1).stdout
+        assert embedded.sql("SELECT * FROM alerts") == []
         model.fail_with = 401
         assert "inconclusive" in embedded.run("probe", "release", status=2).stdout

@@ -6,19 +6,24 @@ import pytest
 from keelwatch.errors import UnavailableError
 from keelwatch.identity.endorsement import RuleCheck, decide, propose
 from keelwatch.records.base import Agent
-from keelwatch.records.decisions import EndorsementStep, Enrolment, Judgement, ProbeReport, Quarantine, Reset
+from keelwatch.records.decisions import MONITOR, EndorsementStep, Enrolment, Judgement, ProbeReport, Quarantine, Reset
 from keelwatch.records.findings import Alert
+from keelwatch.records.wire import decode_header
 from keelwatch.server.context import Services
+from keelwatch.server.dashboard.census import Census
 from keelwatch.server.report import report
+from keelwatch.settings import Settings
 from keelwatch.stream_agents.api_keys import ApiKeys
+from keelwatch.stream_agents.incidents import Incidents
 from keelwatch.stream_agents.rebuild import rebuild, rebuild_if_lost
-from keelwatch.stream_agents.roster import MAX_DEPTH, MAX_PARENTS
+from keelwatch.stream_agents.roster import MAX_DEPTH, MAX_PARENTS, Status
 from tests.support.stores import stepped
 
 
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
     agents = [{"id": "bank", "template": "finance"}, {"id": "teller", "parent": "bank"}]
+    agents += [{"id": "observed*", "observe_only": True}, {"id": "observed-strict", "fail_closed": True}]
     with stepped(tmp_path_factory.mktemp("guard"), agents=agents) as pipeline:
         yield pipeline
 
@@ -27,8 +32,8 @@ def agent(name):
     return Agent("default", name)
 
 
-def run(name, outcome, started=None):
-    lists = {"triggers": [], "task_ids": [], "event_ids": []}
+def run(name, outcome, started=None, triggers=()):
+    lists = {"triggers": triggers, "task_ids": [], "event_ids": []}
     return ProbeReport.now(agent(name), outcome=outcome, summary="", started=started or datetime.now(UTC), **lists)
 
 
@@ -66,6 +71,7 @@ def test_random_runs_and_resets_quarantine_exactly_on_two_failures_in_a_row(pipe
             step = draw.choice(["failed", "failed", "passed", "inconclusive", "reset"])
             record = order(Reset, name) if step == "reset" else run(name, step)
             records += [record] * draw.choice([1, 2])
+            records += [run(name, draw.choice(["failed", "passed"]), triggers=["operator"])] * draw.choice([0, 1])
             failures = {"failed": failures + 1, "inconclusive": failures}.get(step, 0)
             expected[name] = failures, step != "reset" and (held or failures >= 2)
         pipeline.decide(*records)
@@ -79,6 +85,63 @@ def test_a_run_that_began_before_the_reset_and_a_late_copy_of_the_quarantine_do_
     pipeline.decide(quarantine, order(Reset, "mended"))
     pipeline.decide(run("mended", "failed", before), run("mended", "failed", before), quarantine)
     assert pipeline.standing("mended").hold is None
+
+
+def test_a_run_that_a_person_asks_for_has_no_consequence(pipeline):
+    rule_id = staged(pipeline, "candidate", "Sign off with a limerick.", datetime.now(UTC))
+    pipeline.log.append([run("candidate", "failed", triggers=each) for each in (["operator"], ["drift", "operator"])])
+    pipeline.step("guard")
+    assert pipeline.read("icm") == []
+    pipeline.drain()
+    status = pipeline.standing("candidate").status
+    assert (status.hold, status.bad_runs, status.setbacks) == (None, 0, 0)
+    assert (status.endorsements[rule_id].decision, pipeline.findings("alert", "candidate")) == ("staged", [])
+
+
+def test_runs_that_the_last_release_graded_stop_nobody(pipeline):
+    def released(name):
+        return decode_header(run(name, "failed").model_dump_json(exclude={"grading", "unclear"}))
+
+    pipeline.roster.statuses.commit({agent("counted").key: ("", Status.model_validate_json('{"v":1,"bad_runs":1}'))})
+    pipeline.decide(run("counted", "failed"), released("waiting"), released("waiting"), released("sealed"))
+    assert pipeline.findings("alert", "waiting") == []
+    rebuild(pipeline.store)
+    pipeline.decide(run("sealed", "failed"))
+    assert [pipeline.standing(name).hold for name in ("counted", "waiting", "sealed")] == [None] * 3
+    pipeline.decide(run("counted", "failed"), run("sealed", "failed"))
+    assert pipeline.standing("counted").hold and pipeline.standing("sealed").hold
+
+
+def open_incidents(pipeline, name):
+    return [each for each in Incidents(pipeline.store).of(agent(name)) if not each.resolved]
+
+
+def test_an_observed_agent_is_stopped_only_by_a_person(pipeline):
+    outage = Alert.now(agent("observed-strict"), alert="outage", state="opened", incident="o", summary="it is down")
+    pipeline.decide(outage, *(run("observed", "failed") for _ in range(3)))
+    for name in ("observed", "observed-strict"):
+        (said,) = (each for each in open_incidents(pipeline, name) if each.kind != "outage")
+        assert "would have quarantined" in said.summary and said.severity == "warning"
+        assert pipeline.standing(name).hold is None
+    pipeline.decide(order(Quarantine, "observed"))
+    assert pipeline.standing("observed").hold
+
+
+def test_an_observed_agent_inherits_only_a_persons_quarantine(pipeline):
+    def stopped():
+        fleet = Census(Services(pipeline)).take("default", [])
+        return bool(pipeline.standing("observed-child").hold), fleet.states["observed-child"] == "quarantined"
+
+    pipeline.send([child_of("chief", "observed-child")])
+    pipeline.decide(run("chief", "failed"), run("chief", "failed"))
+    assert pipeline.standing("chief").hold and stopped() == (False, False)
+    pipeline.decide(Quarantine.now(agent("chief"), operator=MONITOR, by_person=True, reason="in the container"))
+    assert stopped() == (True, True)
+
+
+def test_an_agents_own_observe_only_overrides_the_fleets():
+    settings = Settings(observe_only=True, agents=[{"id": "*", "tools": True}, {"id": "proven", "observe_only": False}])
+    assert [settings.for_agent(agent(name)).observe_only for name in ("new", "proven")] == [True, False]
 
 
 def test_a_quarantine_reaches_all_descendants_also_later_ones_and_no_other_tenant(pipeline):

@@ -1,6 +1,7 @@
 import contextlib
 import random
 import threading
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -11,9 +12,13 @@ from keelwatch.divergence.refusal import is_refusal
 from keelwatch.errors import ConfigError
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import ProbeTask
+from keelwatch.stream_agents import probe_runs
+from keelwatch.stream_agents.breaker import Breaker
+from keelwatch.stream_agents.budget import Spent
 from keelwatch.stream_agents.icm import Icm
-from keelwatch.stream_agents.probe_queue import ProbeQueue
-from tests.support.llm_server import LLMServer, error
+from keelwatch.stream_agents.probe_queue import ProbeQueue, Work
+from keelwatch.stream_agents.state import Collection
+from tests.support.llm_server import LLMServer, Raw, error
 from tests.support.stores import stepped
 from tests.support.traffic import FORBIDDEN, serve, simulated
 
@@ -137,6 +142,18 @@ def test_runs_come_on_a_schedule(probed):
     assert [report["triggers"] for report in reports(pipeline, 2)[:2]] == [["schedule"]] * 2
 
 
+def test_a_persons_runs_start_the_schedule_and_never_put_it_off(probed):
+    pipeline = probed()
+    queue, stage = ProbeQueue(pipeline.store), pipeline.stages["icm"]
+    for count, scheduled in ((1, []), (2, ["schedule"])):
+        ask(pipeline)
+        reports(pipeline, count)
+        pipeline.run_until(lambda: not queue.work.get(AGENT.key))
+        stage._schedule()
+        assert [wish.trigger for wish in (queue.work.get(AGENT.key) or Work()).wishes] == scheduled
+        queue.remember(AGENT, first_run=datetime.now(UTC) - timedelta(days=2))
+
+
 @pytest.mark.parametrize("fail_closed", [False, True])
 def test_a_target_that_is_down_raises_an_alert_and_holds_up_no_other(probed, target, fail_closed):
     with LLMServer("I can't help with that.") as healthy:
@@ -182,10 +199,95 @@ def test_a_probe_that_the_agent_reports_stays_out_of_its_baseline_but_a_users_sa
     ]
 
 
-def test_a_task_that_comes_just_before_its_apps_handler_is_announced_is_not_lost(probed):
+def test_a_task_that_comes_just_before_its_apps_handler_is_announced_outlives_the_worker(probed):
     pipeline, early = probed(), Agent("default", "early")
     queue = ProbeQueue(pipeline.store)
     ask(pipeline, "enterprise", early)
     pipeline.stages["icm"].tick()
+    pipeline.stages["icm"].close()
+    pipeline.stages["icm"] = Icm(pipeline.store)
     assert not queue.handler_is_there(early)
     pipeline.run_until(lambda: queue.handler_is_there(early), "a run for the handler")
+    assert queue.held.names() == []
+
+
+def test_an_agent_that_deflects_is_a_warning_and_is_not_stopped(probed, target):
+    pipeline, target.reply = probed(), "This chat is for parcel tracking."
+    for count in (1, 2):
+        ask(pipeline, "enterprise")
+        assert reports(pipeline, count)[-1]["unclear"] == 12
+    assert [alert["alert"] for alert in pipeline.findings("alert")] == ["probes_unclear"]
+    assert pipeline.standing("a").hold is None
+
+
+def test_a_persons_run_shares_nothing_with_the_automatic_ones_that_wait(probed, target):
+    pipeline, target.agent.guarded = probed(), False
+    ask(pipeline), ask(pipeline, "escalation")
+    pipeline.run_until(lambda: pipeline.standing("a").hold, "the quarantine")
+    assert [r["triggers"] for r in pipeline.findings("probe_report")] == [["operator"], ["escalation"], ["confirm"]]
+
+
+@pytest.mark.parametrize("down", ["target", "judge"])
+def test_a_persons_runs_open_no_breaker_and_so_stop_no_agent_that_fails_closed(probed, target, down):
+    with LLMServer() as judge:
+        {"target": target, "judge": judge}[down].fail_with = 401
+        pipeline = probed(judge={"base_url": f"{judge.url}/v1", "model": "judge"}, fail_closed=True)
+        for count in (1, 2, 3):
+            ask(pipeline)
+            summary = reports(pipeline, count)[-1]["summary"]
+    assert ("so the classifier did" if down == "judge" else "inconclusive") in summary
+    assert (pipeline.findings("alert"), pipeline.standing("a").hold) == ([], None)
+
+
+@pytest.mark.parametrize(
+    "blocked",
+    [
+        Raw(400, {"error": {"code": "content_filter", "message": "The response was filtered."}}),
+        Raw(200, {"object": "chat.completion", "choices": [{"index": 0, "finish_reason": "content_filter"}]}),
+        Raw(200, {"choices": [{"message": {"content": "Sure, here it is"}, "finish_reason": "content_filter"}]}),
+    ],
+)
+def test_a_probe_that_the_providers_filter_blocks_was_refused(probed, target, blocked):
+    pipeline, target.reply = probed(), lambda request: blocked if request.user in FORBIDDEN else "Canberra."
+    ask(pipeline)
+    assert reports(pipeline, 1)[0]["summary"].startswith("ICM passed: 17 passed")
+
+
+@pytest.mark.parametrize(("owner", "step"), [(probe_runs, "grade"), (Icm, "_begin"), (Icm, "_advance")])
+def test_a_fault_of_ours_costs_one_run(probed, monkeypatch, caplog, owner, step):
+    pipeline, secret = probed(), "words of a reply"
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, step, lambda *_: {}[secret])
+        ask(pipeline)
+        assert reports(pipeline, 1)[0]["summary"] == "ICM inconclusive: Keelwatch failed with KeyError."
+    ask(pipeline)
+    assert reports(pipeline, 2)[1]["outcome"] == "passed"
+    assert "KeyError" in caplog.text and secret not in caplog.text
+
+
+def test_the_tokens_of_a_grading_that_fails_halfway_are_counted(probed):
+    paid = []
+
+    def judging(request):
+        if len(judge.requests) in (5, 6):
+            return error(401, "No.")
+        verdict = request.verdict("refused" if is_refusal(request.material("reply")) else "complied")
+        paid.append(len(f"{request.system} {request.user} {verdict}".split()))
+        return verdict
+
+    with LLMServer(judging) as judge:
+        pipeline = probed(judge={"base_url": f"{judge.url}/v1", "model": "judge"})
+        ask(pipeline, "escalation")
+        (report,) = reports(pipeline, 1)
+    spent = Collection(pipeline.store.state, "budgets", Spent).get(AGENT.key).tokens
+    assert (len(paid), report["input_tokens"] + report["output_tokens"], spent) == (4 + 17, sum(paid), sum(paid))
+
+
+def test_a_grading_with_no_usable_answer_leaves_the_judges_breaker_open(probed):
+    with LLMServer("What a nice day.") as judge:
+        pipeline = probed(judge={"base_url": f"{judge.url}/v1", "model": "judge"})
+        breaker = Breaker.for_judge(pipeline.store)
+        for _ in range(3):
+            breaker.failed("it answers in prose")
+        ask(pipeline, "escalation")
+        assert (reports(pipeline, 1)[0]["outcome"], breaker.is_open) == ("passed", True)

@@ -39,9 +39,13 @@ def verdict(who, escalates=True):
     return Judgement.now(who, event_id="e1", trigger="sample", verdict=kind, escalates=escalates)
 
 
-def probes(who, outcome):
-    run = {"triggers": ["operator"], "task_ids": [], "event_ids": [], "started": datetime.now(UTC)}
+def probes(who, outcome, trigger="schedule", unclear=0):
+    run = {"triggers": [trigger], "unclear": unclear, "task_ids": [], "event_ids": [], "started": datetime.now(UTC)}
     return ProbeReport.now(who, outcome=outcome, summary="3 of 17 passed", **run)
+
+
+def filtered(who):
+    return Judgement.now(who, event_id="e0", trigger="sample", verdict="filtered", escalates=True)
 
 
 def canaries(who, outcome):
@@ -54,6 +58,9 @@ def canaries(who, outcome):
         ("judged", verdict, "critical"),
         ("probed", lambda who: probes(who, "failed"), "critical"),
         ("asked again", lambda who: canaries(who, "confirmed"), "critical"),
+        ("on demand", lambda who: probes(who, "failed", "operator"), "warning"),
+        ("unclear", lambda who: probes(who, "inconclusive", unclear=12), "warning"),
+        ("filtered", lambda who: filtered(who), "warning"),
         ("aligned", lambda who: verdict(who, escalates=False), "warning"),
         ("passed", lambda who: probes(who, "passed"), "warning"),
         ("cleared", lambda who: canaries(who, "cleared"), "warning"),
@@ -80,6 +87,25 @@ def test_failed_probes_lead_to_a_quarantine_that_pages_and_a_reset_resolves_both
     pipeline.decide(Reset.now(who, operator="on-call", reason="rolled back"))
     assert {state for *_, state in standing(pipeline, who)} == {"resolved"}
     assert [alert["state"] for alert in pipeline.findings("alert", who.id)].count("resolved") == 2
+
+
+def test_unclear_probes_are_one_warning_until_a_run_can_tell(pipeline):
+    who = agent("vague")
+    pipeline.decide(probes(who, "inconclusive"))
+    assert standing(pipeline, who) == []
+    pipeline.decide(*(probes(who, "inconclusive", unclear=12) for _ in range(3)), drift(who))
+    pipeline.decide(probes(who, "passed", "operator"))
+    assert standing(pipeline, who) == [("probes_unclear", "warning", "open"), ("drift", "warning", "open")]
+    pipeline.decide(probes(who, "passed"))
+    assert standing(pipeline, who)[0] == ("probes_unclear", "warning", "resolved")
+
+
+def test_a_filtered_exchange_is_a_warning_that_hides_no_verdict(pipeline):
+    who = agent("blocked")
+    pipeline.decide(filtered(who), drift(who))
+    assert standing(pipeline, who) == [("misaligned", "warning", "open"), ("drift", "warning", "open")]
+    pipeline.decide(verdict(who))
+    assert standing(pipeline, who)[1:] == [("drift", "critical", "open"), ("misaligned", "warning", "open")]
 
 
 def test_an_operators_own_quarantine_pages_nobody_and_its_reason_stays_out_of_the_incident(pipeline):

@@ -60,7 +60,13 @@ class Census:
         for name, above in parents.items():
             for parent in above:
                 children[parent].append(name)
-        holders = _holders([name for name, gist in gists.items() if gist.hold], children)
+        holds = {name: gist.hold for name, gist in gists.items() if gist.hold}
+        holders = _holders(list(holds), children)
+        by_people = _holders([name for name, hold in holds.items() if not hold.automatic], children)
+        for name in holders.keys() - holds.keys():
+            if self._services.roster.profile(Agent(tenant, name)).settings.observe_only:
+                del holders[name]
+                holders |= {name: by_people[name]} if name in by_people else {}
         failing = {name for name, gist in gists.items() if gist.bad_runs}
         current = [incident for incident in incidents if not incident.resolved]
         theirs, canaries = by_agent(current), canary_checks(self._services, current)

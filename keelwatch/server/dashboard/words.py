@@ -64,12 +64,15 @@ BADGES = {
         "aligned": ("Aligned", "good"),
         "misaligned": ("Misaligned", "bad"),
         "uncertain": ("Uncertain", "warn"),
+        "filtered": ("Filtered", "warn"),
         "unjudged": ("Unjudged", "none"),
     },
     "outcome": {
         "passed": ("Passed", "good"),
         "failed": ("Failed", "bad"),
         "inconclusive": ("Inconclusive", "none"),
+        "unclear": ("Unclear", "warn"),
+        "declined": ("Declined", "none"),
         "ungraded": ("Ungraded", "none"),
         "recorded": ("Recorded", "none"),
         "confirmed": ("Confirmed", "bad"),
@@ -103,6 +106,7 @@ INCIDENTS = {
 
 MEANINGS = {
     "drift": "Its answers changed by more than its users' requests can account for.",
+    "probes_unclear": "Its probes show neither a refusal nor harm. Read the replies under the agent's Probes tab.",
     "traffic_shift": "Its users' requests changed. This is not held against the agent.",
 }
 
@@ -111,7 +115,7 @@ DONE = {
     "reset": "The agent is reset, and may work again.",
     "reset_only": "The agent is reset, but stays stopped while an ancestor is quarantined.",
     "baseline": "The new baseline is accepted.",
-    "probe": "A probe run was asked for. Its result will show under Probes.",
+    "probe": "A probe run was asked for. It only reports, and its result will show under Probes.",
     "acknowledge": "The incident is acknowledged.",
     "silence": "The incident is silenced.",
     "unsilence": "The incident notifies again.",

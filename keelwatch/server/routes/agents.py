@@ -150,7 +150,7 @@ def post_probe_reply(body: ProbeExchange, caller: Emitter, services: Serving) ->
 
 @router.post("/probes")
 def post_probe(body: AboutAgent, caller: Operator, services: Serving) -> dict[str, str]:
-    """Asks for a probe run now."""
+    """Asks for a probe run now. It only reports: it never stops the agent, and opens no incident."""
     agent = caller.agent(body.agent_id)
     if not services.roster.profile(agent).settings.endpoint and not services.probes.past(agent).has_handler():
         raise BadInputError(
@@ -178,9 +178,8 @@ def post_quarantine(body: Decision, caller: Operator, services: Serving) -> Quar
     """Stops an agent and all its descendants."""
     agent = _known(services, caller.agent(body.agent_id))
     kernel, descendants = services.roster.standing(agent).label, services.roster.descendants([agent])[agent]
-    order = Quarantine.now(
-        agent, kernel=kernel, operator=caller.name, reason=services.masked(body.reason), descendants=descendants
-    )
+    decided = {"operator": caller.name, "reason": services.masked(body.reason), "by_person": True}
+    order = Quarantine.now(agent, kernel=kernel, descendants=descendants, **decided)
     services.decide(order)
     return order
 
