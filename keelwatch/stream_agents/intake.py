@@ -38,6 +38,11 @@ class Submission(NamedTuple):
     """Stands for the event's time, if it gives none."""
 
 
+class _Earlier(NamedTuple):
+    key: tuple[str, str, str]
+    submission: Submission
+
+
 class Intake(Stage):
     """The API calls `take`. In a cluster it is also a stage, over the tenants' public topics."""
 
@@ -55,10 +60,10 @@ class Intake(Stage):
         """One record for each submission. The tenant comes from the key or the topic, never the payload."""
         now = datetime.now(UTC)
         records: list[Interaction | Rejection] = []
-        first_ids: dict[int, tuple[str, str, str]] = {}
+        earlier: dict[int, _Earlier] = {}
         for submission in submissions:
             try:
-                record, first_id = self._accept(submission, tenant, source, purpose, now)
+                record, first = self._accept(submission, tenant, source, purpose, now)
             except Exception as error:
                 records.append(self._set_aside(submission, fault_of(error), tenant, source, now))
                 continue
@@ -66,14 +71,14 @@ class Intake(Stage):
             request = record.text.request if record.text and record.has_request else None
             if record.purpose != "probe" and self._probe_traffic.includes(record.agent, request, now):
                 record.purpose = "probe"
-            if first_id:
-                first_ids[len(records)] = (tenant, record.agent_id, first_id)
+            if first:
+                earlier[len(records)] = first
             records.append(record)
-        if first_ids:
-            # A row that was replayed before the upgrade keeps its id, so that it still counts once.
-            stored = self._store.history.events(list(first_ids.values()))
-            for place, key in first_ids.items():
-                records[place].id = key[2] if key in stored else records[place].id
+        # A row that was replayed before the upgrade is taken as it was then, so that it is a duplicate.
+        stored = self._store.history.events([first.key for first in earlier.values()]) if earlier else {}
+        for place, first in earlier.items():
+            if first.key in stored:
+                (records[place],) = self.take([first.submission], tenant=tenant, source=source, purpose=purpose)
         return records
 
     def process(self, batch: Sequence[Message]) -> Outcome:
@@ -89,8 +94,8 @@ class Intake(Stage):
 
     def _accept(
         self, submission: Submission, tenant: str, source: str, purpose: Purpose, now: datetime
-    ) -> tuple[Interaction, str | None]:
-        """The record and, for a file's row, the id that the first release would have given it if that is another."""
+    ) -> tuple[Interaction, _Earlier | None]:
+        """The record and, for a file's row, how the first release would have known it if that was otherwise."""
         content = submission.content
         if submission.fault:
             raise BadInputError(submission.fault)
@@ -137,7 +142,10 @@ class Intake(Stage):
         if len(text.details) > _SURELY_FITS and len(encode(record)) > limits.STORED_BYTES:
             raise BadInputError(f"larger than {limits.STORED_BYTES // limits.MIB} MiB, even with long texts cut")
         first = None if event.id or submission.origin is None else first_form(value, submission.origin)
-        return record, first and self._new_id(*first)
+        if first is None:
+            return record, None
+        key = (tenant, event.agent_id, self._new_id(*first))
+        return record, _Earlier(key, Submission(submission.place, *first))
 
     def _set_aside(self, submission: Submission, reason: str, tenant: str, source: str, now: datetime) -> Rejection:
         try:

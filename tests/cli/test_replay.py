@@ -59,7 +59,8 @@ def test_rows_that_the_first_release_replayed_still_count_once(run, server, tmp_
     server.settle()
     log = write_events(tmp_path / "log.jsonl", [*rows, *exchanges("upgraded", "c")])
     assert counts(run(log)) == (0, 1, 3, 0)
-    assert counts(run(write_events(tmp_path / "turns.jsonl", [{"model": "m", "turns": rows}]))) == (0, 0, 3, 0)
+    wrapped = run(write_events(tmp_path / "turns.jsonl", [{"model": "m", "turns": rows}]))
+    assert (counts(wrapped), json.loads(wrapped.stdout)["conflicts"]) == ((0, 0, 3, 0), 0)
 
 
 def test_a_bad_row_or_file_is_named_the_rest_goes_on_and_the_status_is_1(run, server, tmp_path):
