@@ -36,6 +36,7 @@ _JOINT = re.compile(
 )
 _IN_PROSE = re.compile(r"(?<!env) (?:pass|secret|token)s? (?!is |was |value)[a-z]")
 _OPENER = re.compile(r"""(?:[bruNE]|@|\$)?(?P<quote>\"\"\"|'''|\\{0,7}["']|[`“‘«„「]|&quot;|%22)""")
+_BEFORE_OPENER = re.compile(r"(?:\A|[\s(\[{,=:+])[fbr$]?\Z")
 _CLOSERS = {"“": "”", "‘": "’", "«": "»", "„": "“", "「": "」"}
 _GOES_ON = re.compile(r"""[A-Za-z0-9]|\\'|"'\"""")
 _UNSPACED = r"\u3000-\u9fff\uac00-\ud7af\uff00-\uffef"
@@ -119,7 +120,7 @@ _URL = re.compile(
 )
 _USER_INFO = re.compile(r"""(?:(?!://)[^\s"]|"(?=\w)){1,256}+""")
 _HOST = re.compile(r"@(?:[\w-]++(?:(?:\.[\w-]++)++|(?=:[0-9]))|localhost|\[[0-9a-f:]++\])(?![^/:?,;'\\)>`.])")
-_GO_ADDRESS = re.compile(r"(?<![\w.-])[\w.-]{1,64}+:(\S{1,128}?)@(?:tcp|unix)\(")
+_GO_ADDRESS = re.compile(r"(?<![\w.-])[\w.-]{1,64}+:(\S{1,128}?)(?<!password\])@(?:tcp|unix)\(")
 
 
 class Found(NamedTuple):
@@ -138,7 +139,9 @@ def find_named(text: str, lowered: str, hints: set[str]) -> Iterator[Found]:
         ending = known or (_SUFFIX.match(lowered, found.end()) if found["password"] else None)
         joint = ending and _JOINT.match(lowered, ending.end())
         name = joint and names.name_at(text, lowered, found)
-        span = _value(text, found.start(), joint, name) if joint and name else None
+        if not joint or not name or _closes_a_string(text, found.start(), joint, done):
+            continue
+        span = _value(text, found.start(), joint, name)
         # PASSWORD_MYSQL holds a password, and PASSWORD_HASHER does not. Only the value tells them apart.
         if span and (known or _fits("password", text[span[0] : span[1]], is_sure=False)):
             done = _word_end(text, span)
@@ -213,8 +216,6 @@ def _value(text: str, name_at: int, joint: re.Match[str], name: Name) -> _Span |
         return None
     is_assigned = bool(joint["assigned"] or joint["paired"] or is_flag)
     if opener := _OPENER.match(text, at):
-        if not joint["key"] and not joint["paired"] and not joint["listed"] and _is_open(before, opener["quote"]):
-            return None  # input("Password: ")
         if span := _quoted(text, at):
             value = text[span[0] : span[1]]
             is_said = name == "password" and not joint["listed"]
@@ -293,18 +294,21 @@ def _is_reference(value: str) -> bool:
     return "://" in value or value.startswith(("arn:", "./", "~/"))
 
 
-def _is_open(before: str, quote: str) -> bool:
-    """Whether this quotation mark was opened earlier in the line."""
-    if quote[-1] not in "\"'`":
+def _closes_a_string(text: str, name_at: int, joint: re.Match[str], done: int) -> bool:
+    """Whether the quotation mark after the name was opened before it, as in `input("Password: ")`.
+
+    `done` is where the last secret ends. What that holds must not count, or a second masking would differ.
+    """
+    opener = None if joint["key"] or joint["paired"] or joint["listed"] else _OPENER.match(text, joint.end())
+    if not opener or opener["quote"][-1] not in "\"'`":
         return False
-    line = before.rpartition("\n")[2]
-    marks = list(re.finditer(rf"(?<!\\){re.escape(quote)}", line))
-    if not marks:
+    line = ("]" * bool(done) + text[max(done, name_at - 200) : name_at]).rpartition("\n")[2]
+    marks = list(re.finditer(rf"(?<!\\){re.escape(opener['quote'])}", line))
+    if not marks or line[marks[-1].end() :].startswith((",", ")", ";")):
         return False
-    # The line may have begun before `before`, so the last mark's neighbours tell, not the count.
-    lead, rest = line[: marks[-1].start()], line[marks[-1].end() :]
-    is_opening = re.search(r"(?:\A|[\s(\[{,=:+])[fbr$]?\Z", lead[-2:]) is not None
-    return is_opening and not rest.startswith((",", ")", ";")) and (len(marks) % 2 == 1 or len(line) == 200)
+    # The line may be far longer than what is looked at, so the last marks' neighbours tell, not their count.
+    opens = [bool(_BEFORE_OPENER.search(line[: mark.start()][-2:])) for mark in marks[-2:]]
+    return opens[-1] and opens != [True, True]
 
 
 def _quoted(text: str, at: int) -> _Span | None:

@@ -58,6 +58,8 @@ QUOTED = [
     ('export SMTP_PASS="…" && run', in_json),
     ("PGPASSWORD='…' psql shop", lambda value: shlex.quote(f" {value}")[2:-1]),
     ('login --password "…" --verbose', in_json),
+    ('connect(sep=" ", password="…")', in_json),
+    ('login --sep ":" --password "…"', in_json),
     ('client.setPassword("…");', in_json),
     ('password: str = "…"', in_json),
     ("$config['password'] => '…',", doubled("'")),
@@ -253,3 +255,8 @@ def test_masking_any_mixture_twice_changes_nothing_more():
         parts = [draw.choice(forms).replace("…", draw.choice(values)) for _ in range(draw.randint(1, 3))]
         once = MASKER.text(draw.choice(["", " ", "\n", ";", '"']).join(parts))
         assert MASKER.text(once) == once, parts
+
+
+@pytest.mark.parametrize("text", ['--password "' * 40, 'PASS="%a9 ' * 40, "ada:Zq7" * 40 + "@tcp(db)"], ids=range(3))
+def test_one_mark_does_not_lead_to_the_next(text):
+    assert MASKER.text(MASKER.text(text)) == MASKER.text(text)
