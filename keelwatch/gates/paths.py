@@ -17,6 +17,8 @@ from keelwatch.gates.shell.runs import Options, Run, names
 from keelwatch.gates.shell.syntax import UnclearError
 
 MAX_MATCHES = 1_000
+MAX_DEPTH = 256
+"""A glob recurses once for each folder of a path, and resolving its links takes quadratic time."""
 
 # Their arguments are no files, or are judged again as the command that they start.
 _OPEN_NOTHING = names("echo printf : true false sleep kill export set read exit eval trap watch") | PREFIXES.keys()
@@ -56,6 +58,8 @@ class ProtectedPaths:
         """With `deep`, a folder counts if a protected place is known to lie below it."""
         if re.search("[\0\ud800-\udfff]", word):
             raise UnclearError("a path holds a NUL, or is not valid Unicode")
+        if word.count("/") > MAX_DEPTH:
+            raise UnclearError(f"a path is more than {MAX_DEPTH} folders deep")
         path = os.path.expanduser(word)  # noqa: PTH111
         spellings = {os.path.abspath(path), os.path.realpath(path)}  # noqa: PTH100
         if _IS_GLOB.search(path):

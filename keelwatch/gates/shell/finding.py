@@ -26,6 +26,7 @@ class Find:
         # Whether a test narrows what comes next, at each level of parentheses, and in each alternative so far.
         narrowed, every_choice, negated = [False], [True], False
         acts_on_all: list[bool] = []
+        names_files = "f" in args
         for word in rest:
             if word in _STARTS or word == "-delete":
                 acts_on_all.append(not any(narrowed))
@@ -42,14 +43,14 @@ class Find:
             elif word in _ALONE or (word in ("-type", "-xtype") and next(rest, "") == "l"):
                 narrowed[-1] |= not negated
             elif word == "-maxdepth":
-                narrowed[0] |= next(rest, "") in ("0", "1") and "f" in args
+                narrowed[0] |= next(rest, "") in ("0", "1") and names_files
             elif word == "(":
                 narrowed.append(False)
                 every_choice.append(not negated)
             elif word in ("-o", "-or", ","):
                 every_choice[-1] &= narrowed[-1]
                 narrowed[-1] = False
-            elif word == ")" and narrowed[1:]:
+            elif word == ")" and len(narrowed) > 1:
                 inside = narrowed.pop() & every_choice.pop()
                 narrowed[-1] |= inside
             self.writes |= word in _WRITES
