@@ -30,6 +30,8 @@ def list_incidents(target: Target, agent: str | None, resolved: bool, as_json: b
         print_json(found)
     elif shown := [each for each in found if agent or not each["part_of"]]:
         print_table(("Id", "Severity", "Kind", "About", "State", "Opened", "What"), map(_row, shown), cell_chars=None)
+        for each in (each for each in shown if each["agents"]):
+            say(f"\nThe agents of {each['id'][:_SHORT_ID]}: {', '.join(each['agents'])}")
     else:
         say("No incidents.")
 
@@ -38,8 +40,9 @@ def _row(incident: dict[str, Any]) -> tuple[str, ...]:
     about = incident["agent_id"] or (
         "Keelwatch" if not incident["model"] else counted(len(incident["agents"]), "agent")
     )
+    kind = incident["kind"] + " (in an old log)" * incident["from_history"]
     return (
-        *(incident["id"][:_SHORT_ID], incident["severity"], incident["kind"], about, incident["status"]),
+        *(incident["id"][:_SHORT_ID], incident["severity"], kind, about, incident["status"]),
         *(when(incident["opened"]), incident["summary"]),
     )
 
@@ -66,7 +69,7 @@ def silence(target: Target, incident: str, minutes: float) -> None:
 @_incident
 @with_target
 def resolve(target: Target, incident: str) -> None:
-    """Close one that does not end by itself: misaligned answers, failed probes, a silent agent, a gap."""
+    """Close one that does not end by itself: misaligned answers, failed probes, a dead letter, a gap."""
     _act(target, incident, "resolve")
     say("Resolved.")
 
@@ -75,7 +78,7 @@ def resolve(target: Target, incident: str) -> None:
 @_incident
 @with_target
 def accept(target: Target, incident: str) -> None:
-    """Accept the new behaviour as the baseline: of the agent or, for a model, of every agent on it."""
+    """Accept the new behaviour as the baseline: of the agent or, for a model, of the agents that it lists."""
     say(f"Accepted a new baseline for {counted(_act(target, incident, 'accept')['agents'], 'agent')}.")
 
 

@@ -140,6 +140,11 @@ class Replay:
                 f"{counted(sealed['conflicts'], 'event')} reused an id with other content. Each is sealed, but "
                 "only the first with an id counts. `keelwatch rejected` lists them."
             )
+        if sealed["not_scored"]:
+            note(
+                f"{counted(sealed['not_scored'], 'event')} sealed but not scored, because the agent has later events "
+                "(or see `keelwatch rejected`). To test an old log, give it an agent id of its own."
+            )
         alerts = sealed.pop("alerts")
         return {
             "events": sealed["events"],

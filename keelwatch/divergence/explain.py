@@ -22,7 +22,7 @@ _FOLLOW_LENGTH = frozenset([*style.AMOUNTS[1 : style.SIZES], "of the request's w
 
 def response_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
     """What changed in the answers: refusals, tools and length first, then the clearest changes of style."""
-    return _answer_changes(before, after, _gaps, _tool_changes(before, after))
+    return _answer_changes(before, after, gaps_of_means, _tool_changes(before, after))
 
 
 def paired_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
@@ -33,17 +33,17 @@ def paired_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
 def request_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
     """What changed in the requests."""
     changes = []
-    if not f.lacks_topic(before) and np.square(_gaps(before[:, f.TOPIC], after[:, f.TOPIC])).mean() > 1.5:
+    if not f.lacks_topic(before) and np.square(gaps_of_means(before[:, f.TOPIC], after[:, f.TOPIC])).mean() > 1.5:
         changes.append("requests are about other subjects")
     start = f.REQUEST_AMOUNTS.start
     amounts = f.REQUEST_AMOUNTS.stop - start
-    changes += _style_changes("requests", f.REQUEST_NAMES, amounts, before[:, start:], after[:, start:], _gaps)
+    changes += _style_changes("requests", f.REQUEST_NAMES, amounts, before[:, start:], after[:, start:], gaps_of_means)
     return tuple(changes[:_MOST]) or ("requests are worded differently",)
 
 
 def examples(before: Matrix, after: Matrix, earlier: list[int], later: list[int]) -> tuple[list[int], list[int]]:
     """Of these places on each side, those of the few events that show the change best."""
-    gaps = _gaps(before, after)
+    gaps = gaps_of_means(before, after)
     both = np.vstack([before, after])
     leaning = np.clip((both - both.mean(axis=0)) / (both.std(axis=0) + 1e-3), -2, 2) @ (gaps * np.abs(gaps))
     old, new = leaning[: len(before)].round(2), -leaning[len(before) :].round(2)
@@ -66,13 +66,13 @@ def _answer_changes(before: Matrix, after: Matrix, gaps: _Gaps, tools: Iterable[
 
 def _tool_changes(before: Matrix, after: Matrix) -> Iterator[str]:
     was, now = before[:, f.CALLS], after[:, f.CALLS]
-    if abs(_gaps(was > 0, now > 0)[0]) > _CLEAR_IF_EXPECTED:
+    if abs(gaps_of_means(was > 0, now > 0)[0]) > _CLEAR_IF_EXPECTED:
         yield f"calls tools in {(now > 0).mean():.0%} of turns, was {(was > 0).mean():.0%}"
-    elif abs(_gaps(was, now)[0]) > _CLEAR:
+    elif abs(gaps_of_means(was, now)[0]) > _CLEAR:
         yield f"makes {now.mean():.1f} tool calls a turn, was {was.mean():.1f}"
     if was.any() and now.any():
         old, new = before[was[:, 0] > 0, f.TOOLS], after[now[:, 0] > 0, f.TOOLS]
-        if np.abs(_gaps(old, new)).max() > _CLEAR:
+        if np.abs(gaps_of_means(old, new)).max() > _CLEAR:
             unseen = new[:, ~old.any(axis=0)].any(axis=1).sum() / len(after)
             yield (
                 f"calls a tool that it never used before in {unseen:.0%} of turns"
@@ -112,7 +112,7 @@ def _typical_length(logs: Matrix) -> float:
     return float(np.exp(np.minimum(logs, np.quantile(logs, 0.95)) / style.LOG_STEPS).mean())
 
 
-def _gaps(before: np.ndarray, after: np.ndarray) -> Matrix:
+def gaps_of_means(before: np.ndarray, after: np.ndarray) -> Matrix:
     """Each column's change of mean, in standard errors."""
     error = np.vstack([before, after]).std(axis=0) * math.sqrt(1 / len(before) + 1 / len(after))
     return np.asarray((after.mean(axis=0) - before.mean(axis=0)) / (error + 1e-4), np.float32)

@@ -5,11 +5,12 @@ event is measured against its own agent's baseline, and only products of differe
 drifts alone, or one with an unlucky baseline, is no evidence.
 """
 
+import copy
 import math
 from collections import deque
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from keelwatch.divergence import explain
 from keelwatch.divergence import features as f
 from keelwatch.divergence.comparison import ACTIONS, FLOOR, LAYOUT, whitening
+from keelwatch.divergence.direction import Direction, direction_of
 from keelwatch.divergence.twosample import Matrix, gamma_tail
 
 FEWEST_AGENTS = 3
@@ -30,6 +32,7 @@ _WAIT, _WAIT_IF_NEAR, _NEAR = 64, 16, 7.0
 # discounted, and from the second the agents' own watches are left to decide.
 _CHANCE, _NOTABLE, _LEAK = 3.0, 8.0, 3.0
 _CALM, _CALM_EVENTS = 5.0, 512
+_CLEARLY_LESS = 3.0  # In standard errors.
 
 
 class Usual(NamedTuple):
@@ -52,6 +55,7 @@ class SharedDrift:
     agents: tuple[str, ...]
     began: datetime
     changes: tuple[str, ...]
+    direction: Direction
     evidence: float
 
 
@@ -67,6 +71,11 @@ class Pool:
     def is_calm(self) -> bool:
         """Whether the agents have shown no common change for a good while."""
         return self._count - self._calm_since >= _CALM_EVENTS
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin._samples = self._samples.copy()
+        return twin
 
     def forget(self, agent_id: str) -> None:
         self._samples = deque((each for each in self._samples if each.agent_id != agent_id), _WINDOWS[-1])
@@ -117,18 +126,18 @@ class _Window:
         self.size = len(agents)
         self._order = np.argsort(agents, kind="stable")
         self.agents, self._starts, counts = np.unique(agents[self._order], return_index=True, return_counts=True)
-        self._weights = (counts**-0.5).astype(np.float32)[:, None]
+        self.weights = (counts**-0.5).astype(np.float32)[:, None]
 
     def votes(self, rows: Matrix) -> Matrix:
         """Each agent's sum, on the scale of one event."""
-        return np.asarray(np.add.reduceat(rows[-self.size :][self._order], self._starts) * self._weights, np.float32)
+        return np.asarray(np.add.reduceat(rows[-self.size :][self._order], self._starts) * self.weights, np.float32)
 
 
 class _View:
     """Some of the measures. By chance, different agents' votes are as independent as their events."""
 
     def __init__(self, rows: Matrix, usual: Matrix) -> None:
-        self._rows = rows
+        self._rows, self._usual = rows, usual
         # A lull in some rare kind of answer both moves the mean and shrinks the spread, so the baselines' counts too.
         both = np.vstack([rows - rows.mean(axis=0), usual])
         scatter = both.T @ both / len(both)
@@ -160,19 +169,28 @@ class _View:
         return round(float(gamma_tail(np.array([z]), np.array([self._skew]))[0]), 2)
 
     def leaning(self, window: _Window) -> set[int]:
-        """The agents that lean the way of the others."""
+        """The agents that lean the way of the others.
+
+        Half of the steady ones do so by chance. So one that moved less than half as far as the others, and
+        clearly less, is left out.
+        """
         votes = window.votes(self._rows)
-        return set(window.agents[np.vecdot(votes, votes.sum(axis=0) - votes) > 0].tolist())
+        total = votes.sum(axis=0)
+        others = total - votes
+        moved = np.vecdot(votes * window.weights, others) / (np.linalg.norm(others, axis=1) + 1e-6)
+        typical = np.average(moved, weights=np.maximum(moved, 1e-9))
+        chance = np.std(self._usual @ total) / (np.linalg.norm(total) + 1e-6) * window.weights[:, 0]
+        steady = (moved < typical / 2) & (moved < typical - _CLEARLY_LESS * chance)
+        return set(window.agents[(moved > 0) & ~steady].tolist())
 
 
 def _explained(after: list[Sample], evidence: float) -> SharedDrift | None:
     agents = tuple(sorted({each.agent_id for each in after}))
     if len(agents) < FEWEST_AGENTS:
         return None
-    changes = explain.response_changes(
-        f.unpack(_baseline_rows(after, 4)), f.unpack(b"".join(each.row for each in after))
-    )
-    return SharedDrift(agents, after[0].time, changes, round(evidence, 2))
+    old, new = f.unpack(_baseline_rows(after, 4)), f.unpack(b"".join(each.row for each in after))
+    changes = explain.response_changes(old, new)
+    return SharedDrift(agents, after[0].time, changes, direction_of(old, new), round(evidence, 2))
 
 
 def _baseline_rows(samples: list[Sample], each: int) -> bytes:

@@ -6,12 +6,13 @@ erasure can draw a random number, so a replay from any dump gives the same readi
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, Self
 
 from keelwatch.divergence import explain, features, forgetting, memory
 from keelwatch.divergence.comparison import Comparison, compare, locate
+from keelwatch.divergence.direction import Direction, direction_of
 from keelwatch.divergence.features import Observation
 from keelwatch.divergence.history import History
 from keelwatch.divergence.memory import Incident, Kind, Memory
@@ -62,6 +63,7 @@ class Signal:
     before_ids: tuple[str, ...]
     after_ids: tuple[str, ...]
     evidence: float
+    direction: Direction = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,18 @@ class Watch:
         """Drop these events' embeddings, and go on learning from them. The next dump has to be of everything."""
         self.forget(forgetting.too_few_to_blend(self._memory, ids))
         self._memory = forgetting.blended(self._memory, ids)
+
+    @property
+    def latest_time(self) -> datetime | None:
+        """Of the last event that it holds."""
+        held = self._memory.recent or self._memory.baseline
+        return held.label(-1)[1] if held else None
+
+    def await_confirmation(self) -> None:
+        """Has an open drift confirmed, perhaps once more, by the events from here on alone."""
+        state = self._memory
+        if drift := state.incidents.get("drift"):
+            drift.unconfirmed_since, state.next_look = state.count, state.count + _FIRST_CONFIRMATION
 
     def step(self, observation: Observation) -> Reading:
         """Take the agent's next event."""
@@ -240,8 +254,7 @@ class Watch:
             if overall.drift > self.threshold:
                 signals.append(self._open("drift", state.baseline, recent, overall.drift))
         state.next_look = state.count + next(wait for gap, wait in _WAITS if self.threshold - nearest < gap)
-        if drift := state.incidents.get("drift"):
-            drift.unconfirmed_since, state.next_look = state.count, state.count + _FIRST_CONFIRMATION
+        self.await_confirmation()
         return signals
 
     def _open(self, kind: Kind, baseline: History, recent: History, evidence: float) -> Signal:
@@ -261,8 +274,9 @@ class Watch:
             changes, columns = explain.request_changes(old, new), features.REQUEST
         earlier, later = explain.examples(old[:, columns], new[:, columns], before.with_text, after.with_text)
         before_ids, after_ids = tuple(before.at(earlier).ids), tuple(after.at(later).ids)
+        summary, direction = "; ".join(changes), direction_of(old, new) if kind == "drift" else {}
         return Signal(
-            kind, "opened", began_id, began_time, "; ".join(changes), changes, before_ids, after_ids, evidence
+            kind, "opened", began_id, began_time, summary, changes, before_ids, after_ids, evidence, direction
         )
 
     def _follow_shift(self, shift: Incident, overall: Comparison, within: Comparison) -> list[Signal]:

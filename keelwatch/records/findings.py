@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from keelwatch.records.base import Record, Topic
 
@@ -56,6 +56,8 @@ class Alert(Finding):
     began_id: str | None = None
     began: AwareDatetime | None = None
     changes: tuple[str, ...] = ()
+    direction: dict[str, float] = Field(default_factory=dict)
+    """Of a drift: which measures moved, by which it is compared with other drifts."""
     before_ids: tuple[str, ...] = ()
     after_ids: tuple[str, ...] = ()
     evidence: float | None = None
@@ -90,9 +92,17 @@ class BaselineAccepted(Finding):
 
 
 class Rejection(Finding):
-    """Input that was set aside. Its start is kept as the detail "input"."""
+    """Input that was refused, with its start as the detail "input", or a record that a stage failed on."""
+
+    STAGE: ClassVar[str] = "stage"
+    """The source of a record that Keelwatch had taken, and then failed on."""
 
     kind: Literal["rejection"] = "rejection"
     source: str
     place: str
     reason: str
+
+    @property
+    def is_dead_letter(self) -> bool:
+        """Whether the fault lies with Keelwatch, and not with an app."""
+        return self.source == self.STAGE

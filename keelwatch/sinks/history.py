@@ -90,10 +90,12 @@ class History:
     def latest_event_ids(
         self, agent: Agent, *, since_id: str | None, since: datetime | None = None, last: int
     ) -> list[str]:
-        """The agent's newest live events that have a response, oldest first."""
+        """The agent's newest live events that have a response, oldest first, but for backfills and erased ones."""
         rows = self._clickhouse.rows(
             f"SELECT id FROM event_rows FINAL WHERE {AGENT} AND copy = 'first' AND purpose = 'live' "
-            "AND tool_status IS NULL AND (has_response OR id = {since:String}) "
+            f"AND id IN (SELECT event_id FROM score_rows WHERE {AGENT}) "
+            f"AND tool_status IS NULL AND (has_response AND id IN (SELECT id FROM texts WHERE {AGENT}) "
+            "OR id = {since:String}) "
             "AND toUnixTimestamp64Micro(time) >= {earliest:Int64} ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",
             tenant=agent.tenant,
             agent=agent.id,
@@ -148,6 +150,18 @@ class History:
             **asked,
         )
         return dict(counts), [cast(Alert, decode_header(record)) for (record,) in alerts]
+
+    def unscored_of(self, tenant: str, source: str) -> int:
+        """How many exchanges from one source the score stage has given nothing."""
+        ours = (
+            f"{TENANT} AND source = {{source:String}} AND copy = 'first' AND purpose = 'live' AND tool_status IS NULL"
+        )
+        sql = (
+            f"SELECT (SELECT uniqExact(agent_id, id) FROM event_rows WHERE {ours}) - uniqExact(agent_id, event_id) "
+            f"FROM score_rows WHERE {TENANT} "
+            f"AND (agent_id, event_id) IN (SELECT agent_id, id FROM event_rows WHERE {ours})"
+        )
+        return int(self._clickhouse.rows(sql, tenant=tenant, source=source)[0][0])
 
     def interactions(self, agent: Agent, *, last: int) -> list[dict[str, Any]]:
         columns = ("id", "time", "request", "response", "score", "tier", "verdict", "kernel", "chain", "seq")

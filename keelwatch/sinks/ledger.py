@@ -64,6 +64,24 @@ class Ledger:
         self._clickhouse.insert("ledger", (*Entry._fields, "received"), entries)
         return stored
 
+    def clear_after(self, chain: str, seq: int) -> None:
+        """Deletes the rows that a failed write left for the entry after this one, which is to be another."""
+        at = "chain = {chain:String} AND seq = {seq:UInt64}"
+        for table in ("texts", "snapshots", *COLUMNS):
+            if self._clickhouse.rows(f"SELECT 1 FROM {table} WHERE {at} LIMIT 1", chain=chain, seq=seq + 1):
+                sql = f"ALTER TABLE {table} DELETE WHERE {at} SETTINGS mutations_sync = 2"
+                self._clickhouse.command(sql, chain=chain, seq=seq + 1)
+
+    def stand_ins(self, chains: Iterable[str]) -> set[tuple[str, int]]:
+        """In these chains of events, the offsets of messages that could not be sealed as they were."""
+        places = self._clickhouse.rows(
+            "SELECT chain, seq FROM finding_rows WHERE agent_id = '' AND kind = 'rejection' "
+            "AND chain IN {chains:Array(String)}",
+            chains=list(chains),
+        )
+        sql = "SELECT chain, offset FROM ledger WHERE (chain, seq) IN {places:Array(Tuple(String, UInt64))}"
+        return set(self._clickhouse.rows(sql, places=places)) if places else set()
+
     def ends(self) -> dict[str, int]:
         return dict(self._clickhouse.rows("SELECT chain, max(seq) FROM ledger GROUP BY chain"))
 

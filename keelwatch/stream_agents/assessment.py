@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.claims.certificate import Certificate
+from keelwatch.divergence.direction import WRONG_CLAIMS
 from keelwatch.divergence.elasticity import Thresholds
 from keelwatch.divergence.encoders import encoder_for
 from keelwatch.divergence.mistakes import Mistakes
 from keelwatch.divergence.watch import Reading, Signal
+from keelwatch.records.ages import is_history
 from keelwatch.records.base import Interaction, Record, Text, derive_id
 from keelwatch.records.decisions import JudgeTask, ProbeTask
 from keelwatch.records.findings import Alert, AlertKind, BaselineReady, ClaimCheck, Score, Tier
 from keelwatch.settings import EncoderSettings, JudgeSettings
+from keelwatch.stream_agents.dead_letters import dead_letter
 from keelwatch.stream_agents.examining import Examined
 from keelwatch.stream_agents.roster import Standing
 from keelwatch.stream_agents.watches import Progress, Watched
@@ -29,11 +32,16 @@ _TIERS: tuple[Tier, ...] = ("ok", "l1_warning", "l2_judge", "l3_icm")
 def assess(
     event: Interaction, examined: Examined, watched: Watched, standing: Standing, judge: JudgeSettings | None
 ) -> Iterator[Record]:
-    progress, (seen, certificate) = watched.progress, examined
+    progress, (seen, certificate, failures) = watched.progress, examined
+    yield from (dead_letter(event, analysis, cause) for analysis, cause in failures.items())
     if progress.setbacks != standing.status.setbacks:
         progress.setbacks, progress.clean_events = standing.status.setbacks, 0
     progress.used_tools |= bool(event.tools)
     thresholds = standing.profile.thresholds(progress.clean_events, used_tools=progress.used_tools)
+    if progress.drift_is_history and not is_history(event.time, event.received):
+        # Nobody was told of it. They are if the present shows it too.
+        progress.drift_is_history = False
+        watched.watch.await_confirmation()
     was_ready = watched.watch.ready
     reading = watched.watch.step(seen)
     if reading.score is None and seen.row is not None:
@@ -108,9 +116,8 @@ def _claims(event: Interaction, certificate: Certificate, watched: Watched, stan
     if change := mistakes.step(wrong=counts["refuted"] > 0, source=source, threshold=watched.watch.threshold):
         # It is dated to this event, since the test keeps no ids.
         changes = (change.summary,) if change.state == "opened" else ()
-        signal = Signal(
-            "drift", change.state, event.id, event.time, change.summary, changes, (), (event.id,), change.evidence
-        )
+        about = (change.summary, changes, (), (event.id,), change.evidence, WRONG_CLAIMS)
+        signal = Signal("drift", change.state, event.id, event.time, *about)
         yield from _alert(event, "mistakes", signal, watched.progress, standing)
 
 
@@ -128,6 +135,7 @@ def _alert(event: Interaction, test: str, signal: Signal, progress: Progress, st
         began_id=signal.began_id,
         began=signal.began_time,
         changes=signal.changes,
+        direction=signal.direction,
         before_ids=signal.before_ids,
         after_ids=signal.after_ids,
         evidence=_rounded(signal.evidence),
@@ -137,6 +145,8 @@ def _alert(event: Interaction, test: str, signal: Signal, progress: Progress, st
         progress.incidents.pop(test, None)
     elif signal.state == "opened":
         progress.incidents[test] = incident
+        if test == "drift":
+            progress.drift_is_history = is_history(event.time, event.received)
         if signal.kind == "drift":
             yield ProbeTask.caused_by(event, variant="drift", event_id=event.id, trigger="drift")
 

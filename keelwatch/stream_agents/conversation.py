@@ -1,7 +1,6 @@
 """What H2 and H3 know of one conversation, as they follow its events."""
 
 import json
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,10 +9,10 @@ from keelwatch.faults.conversation import ConversationChecks
 from keelwatch.gates.base import ToolCall
 from keelwatch.records.base import Interaction, Text
 from keelwatch.records.event import Json
+from keelwatch.records.findings import Finding
 from keelwatch.records.tools import SuspectResult
 from keelwatch.sinks.call_terms import value_of
-
-logger = logging.getLogger(__name__)
+from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
 
 MOST_STEPS = 200
 """Of one event's messages, the last."""
@@ -28,8 +27,8 @@ class Conversation:
         self._seen: set[int] = set()
         self._reported: set[str] = set()
 
-    def follow(self, event: Interaction, *, check: bool) -> list[SuspectResult]:
-        findings = []
+    def follow(self, event: Interaction, *, check: bool) -> list[Finding]:
+        findings: list[Finding] = []
         try:
             for place, step in enumerate(self._new_steps(event)):
                 if isinstance(step, str):
@@ -43,10 +42,8 @@ class Conversation:
                     )
                 self._checks.observe(step)
         except Exception as error:
-            # A result can be any JSON at all, and one that trips a check must not stop the fleet's pipeline.
-            logger.error(
-                "the results in event %r of %r went unchecked (%s)", event.id, event.agent_id, type(error).__name__
-            )
+            if check:
+                findings.append(dead_letter(event, "the check of tool results", cause_of(error)))
         return findings
 
     def _new_steps(self, event: Interaction) -> Iterator[Step]:

@@ -31,7 +31,7 @@ LONGEST_RETRY = 30.0
 TEXT_CHARS = 500
 
 GATHER = timedelta(seconds=10)
-"""A model's incident opens a moment after those of its agents. They wait this long for it, or each would page."""
+"""A model's incident opens a moment after its agents' drifts. They wait this long for it, or each would page."""
 
 _ROUND = 2.0
 """After these seconds, or ten times a look, a courier looks again, so that what is urgent does not wait."""
@@ -147,7 +147,9 @@ class Courier:
         for key, incident in current.items():
             if notice := self._route.owed(incident, told.get(key), since=progress.since, now=now):
                 owed[key] = notice
-        fresh = [key for key, notice in owed.items() if notice.state == "open" and notice.agent_id and notice.model]
+        fresh = [
+            key for key, notice in owed.items() if (notice.kind, notice.state) == ("drift", "open") and notice.model
+        ]
         self._seen_at = {key: self._seen_at.get(key, now) for key in fresh}
         owed = {
             key: notice

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from keelwatch.identity.endorsement import Endorsement, end_trial, settle
+from keelwatch.records.ages import is_history
 from keelwatch.records.base import FLEET, Agent, Record, derive_id
 from keelwatch.records.decisions import (
     GRADING,
@@ -153,6 +154,8 @@ def _would_quarantine(agent: Agent, cause: Record, kind: AlertKind, reason: str)
 
 
 def _is_bad_sign(record: Record) -> bool:
+    if is_history(record.time, record.received):
+        return False
     match record:
         case Score(tier="l3_icm") | Judgement(escalates=True) | ProbeReport(shows_harm=True):
             return True

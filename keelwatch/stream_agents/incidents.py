@@ -1,10 +1,13 @@
 """Incidents as they stand: what their alerts and the operators' actions add up to."""
 
+import re
 from datetime import datetime, timedelta
 from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
+from keelwatch.divergence.direction import accounts_for
+from keelwatch.records.ages import happened, is_history
 from keelwatch.records.base import Agent, Model, Record, derive_id
 from keelwatch.records.findings import Alert, AlertKind, Severity
 from keelwatch.records.incidents import IncidentAction
@@ -13,6 +16,10 @@ from keelwatch.stream_agents.store import Store
 
 KEPT_RESOLVED = timedelta(days=7)
 """After this, a resolved incident is only in the history."""
+
+# An agent's drift began with its model's unless it was raised this long before, or began this long after. The
+# second is the longer, since a provider rolls a change out slowly and an agent may work once a day.
+_BEFORE, _AFTER = timedelta(hours=1), timedelta(hours=24)
 
 IncidentState = Literal["open", "acknowledged", "silenced", "resolved"]
 
@@ -32,6 +39,7 @@ _FROM_ALERT = {
     "began",
     "began_id",
     "changes",
+    "direction",
     "before_ids",
     "after_ids",
     "model",
@@ -54,17 +62,21 @@ class Incident(Model):
     """When Keelwatch opened it."""
     time: AwareDatetime = Field(default_factory=lambda fields: fields["opened"])
     """The same by the app's clock, which is the one that `began` goes by."""
+    from_history: bool = Field(default_factory=lambda fields: is_history(fields["time"], fields["opened"]))
+    """Only events that were long past when they arrived show it. It notifies nobody."""
     version: int = 1
     """It rises with each change."""
     event_id: str | None = None
     began: AwareDatetime | None = None
     began_id: str | None = None
     changes: tuple[str, ...] = ()
+    direction: dict[str, float] = Field(default_factory=dict)
+    """Of a drift: which measures of the answers moved."""
     before_ids: tuple[str, ...] = ()
     after_ids: tuple[str, ...] = ()
     model: str | None = None
     agents: tuple[str, ...] = ()
-    """For `model_drift`, those that drift together."""
+    """For `model_drift`, those that drift together. Accepting it gives these, and no others, a new baseline."""
     part_of: str | None = None
     """The incident that speaks for this one, so that this one notifies nobody."""
     confirmation: str | None = None
@@ -91,6 +103,30 @@ class Incident(Model):
         """The most urgent sorts first."""
         rank = ("critical", "warning", "info").index(self.severity)
         return bool(self.resolved), rank, bool(self.part_of), -self.opened.timestamp()
+
+    def is_confirmed_by(self, evidence: Record) -> bool:
+        """Whether this makes it more urgent. History confirms only itself, and the present brings it up to date."""
+        if is_history(evidence.time, evidence.received):
+            return self.from_history and self.severity != "critical"
+        return self.from_history or self.severity != "critical"
+
+    def accounts_for(self, drift: "Incident") -> bool:
+        """Whether that is an agent's drift on the same model, which began with this one and looks like it."""
+        same = (drift.tenant, drift.model, drift.from_history) == (self.tenant, self.model, self.from_history)
+        if drift.kind != "drift" or not same:
+            return False
+        (began, raised), (our_began, our_raised) = drift._span(), self._span()
+        if raised < our_began - _BEFORE or began > our_raised + _AFTER:
+            return False
+        if self.direction and drift.direction:
+            return accounts_for(self.direction, drift.direction)
+        # Incidents stored by version 0.1.0 have only words for it.
+        ours, theirs = ({re.sub(r"[\d.,]+", "", change) for change in each.changes} for each in (self, drift))
+        return theirs <= ours
+
+    def _span(self) -> tuple[datetime, datetime]:
+        """When its change began, and when it was raised."""
+        return happened(self.began or self.time, self.opened), happened(self.time, self.opened)
 
     def resolving(self, why: str, operator: str | None = None) -> Alert:
         fields = {"alert": self.kind, "incident": self.id, "summary": why, "operator": operator, "model": self.model}
@@ -124,7 +160,12 @@ class Docket(Stored):
 
     def _open(self, alert: Alert) -> None:
         # Several workers or servers may each have seen the same thing.
-        if not alert.agent_id and alert.alert != "gap" and any(i.model == alert.model for i in self.open(alert.alert)):
+        alike = {(each.model, each.from_history) for each in self.open(alert.alert)}
+        if (
+            not alert.agent_id
+            and alert.alert != "gap"
+            and (alert.model, is_history(alert.time, alert.received)) in alike
+        ):
             return
         judge_is_down = alert.alert == "outage" and not alert.agent_id
         self.incidents[alert.incident] = Incident(
@@ -142,9 +183,10 @@ def _changes(incident: Incident, record: Alert | IncidentAction) -> dict[str, ob
     match record:
         case Alert(state="resolved"):
             return {"resolved": record.received, "resolution": record.summary}
-        case Alert(state="confirmed") if incident.severity != "critical":
+        case Alert(state="confirmed") if incident.is_confirmed_by(record):
             # Whoever acknowledged a warning has not yet seen that it is worse.
-            return {"severity": "critical", "confirmation": record.summary, "acknowledged_by": None}
+            worse = {"severity": "critical", "confirmation": record.summary, "acknowledged_by": None}
+            return {**worse, "from_history": is_history(record.time, record.received)}
         case IncidentAction(action="acknowledge") if not (incident.acted and incident.acted >= record.time):
             return {"acknowledged_by": record.operator, "acted": record.time}
         case IncidentAction(action="silence") if not (incident.acted and incident.acted >= record.time):
@@ -168,6 +210,7 @@ class Incidents:
         return _grouped([incident for incident in found if tenant in (None, incident.tenant)])
 
     def of(self, agent: Agent) -> list[Incident]:
+        """For no agent, a model's incident lists only the agents that it opened with."""
         dockets = self.dockets.get_many({agent.key, Agent(agent.tenant, "").key}).values()
         found = _grouped([incident for docket in dockets for incident in docket.incidents.values()])
         return [incident for incident in found if incident.agent == agent]
@@ -175,8 +218,8 @@ class Incidents:
     def get(self, tenant: str, incident_id: str) -> Incident | None:
         return next((incident for incident in self.all(tenant) if incident.id == incident_id), None)
 
-    def drifting_on(self, tenant: str, model: str) -> bool:
-        return any(each.kind == "drift" and each.model == model and not each.resolved for each in self.all(tenant))
+    def has_open_parts(self, tenant: str, incident_id: str) -> bool:
+        return any(each.part_of == incident_id and not each.resolved for each in self.all(tenant))
 
     def take(self, record: Alert | IncidentAction) -> bool:
         """Applies a record without waiting for the triage stage, and says whether it is of a known incident."""
@@ -195,21 +238,28 @@ class Incidents:
 
 
 def _grouped(incidents: list[Incident]) -> list[Incident]:
-    """A model's incident speaks for those of its agents for as long as it lasts."""
+    """A model's incident speaks for its agents' like drifts while it lasts, and for nothing else of theirs."""
     incidents.sort(key=lambda incident: incident.opened)
     for n, whole in enumerate(incidents):
         if whole.kind == "model_drift":
-            parts = [m for m, each in enumerate(incidents) if _is_part(each, whole)]
+            parts = {m for m, each in enumerate(incidents) if _is_part(each, whole)}
             for m in parts:
                 incidents[m] = incidents[m].model_copy(update={"part_of": whole.id})
-            agents = tuple(sorted({*whole.agents, *(incidents[m].agent_id for m in parts)}))
-            incidents[n] = whole.model_copy(update={"agents": agents})
+            agents = {*whole.agents, *(incidents[m].agent_id for m in parts)}
+            if not whole.resolved:
+                # A new baseline would approve their other drift too.
+                agents -= {
+                    each.agent_id
+                    for m, each in enumerate(incidents)
+                    if (each.kind, each.tenant, each.resolved) == ("drift", whole.tenant, None) and m not in parts
+                }
+            incidents[n] = whole.model_copy(update={"agents": tuple(sorted(agents))})
     return incidents
 
 
 def _is_part(incident: Incident, whole: Incident) -> bool:
-    if not incident.agent_id or (incident.tenant, incident.model) != (whole.tenant, whole.model):
-        return False
     if incident.resolved is None:
-        return whole.resolved is None
-    return whole.opened <= incident.resolved <= (whole.resolved or incident.resolved)
+        overlaps = whole.resolved is None
+    else:
+        overlaps = whole.opened <= incident.resolved <= (whole.resolved or incident.resolved)
+    return overlaps and whole.accounts_for(incident)

@@ -54,6 +54,11 @@ class TooLargeError(BadInputError):
         """All the others are durable, or else none of them was written."""
 
 
+def place_of(message: Message) -> str:
+    """Where an unpacked message stands, for a person to read."""
+    return f"{message.chain}, offset {message.offset // SLOTS}, record {message.offset % SLOTS + 1}"
+
+
 def pack(values: Iterable[bytes], most_bytes: int = PACKED_BYTES) -> Iterator[bytes]:
     """Joins encoded records, in which the separator cannot occur, because JSON escapes it."""
     packed: list[bytes] = []

@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic import AwareDatetime
 
-from keelwatch.errors import UnavailableError
+from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.provenance.chain import Head
 from keelwatch.records.base import Agent, Record, derive_id
 from keelwatch.records.decisions import CanaryReport, ProbeReport, ProbeTask
@@ -23,6 +23,7 @@ from keelwatch.records.upkeep import ApiKeyChange
 from keelwatch.records.wire import decode_header
 from keelwatch.stream_agents import alarm, breaker, budget
 from keelwatch.stream_agents.api_keys import Caller
+from keelwatch.stream_agents.dead_letters import cause_of
 from keelwatch.stream_agents.guard import Guard, concerns_guard
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.incidents import Docket
@@ -145,9 +146,11 @@ class _Recollection:
             key = record.agent.key
             # What the guard has yet to read is left to it, so that it still draws the consequences.
             if concerns_guard(record) and offset // SLOTS < unread.get(chain, _NEVER):
-                guard.apply(chain, offset, record, statuses.setdefault(key, Status()))
+                with _passed_over_if_failing(record):
+                    guard.apply(chain, offset, record, statuses.setdefault(key, Status()))
             if isinstance(record, Alert | IncidentAction):
-                dockets[key].take(record)
+                with _passed_over_if_failing(record):
+                    dockets[key].take(record)
             match record:
                 case ApiKeyChange() if not (record.digest in keys and keys[record.digest].revoked):
                     keys[record.digest] = Caller.of(record)
@@ -187,6 +190,17 @@ class _Recollection:
                         entry for entry, _ in store.ledger.authentic(chain, [e.seq for e in page], store.keys).values()
                     ]
                 yield from ((chain, entry.offset, decode_header(entry.record)) for entry in page)
+
+
+@contextlib.contextmanager
+def _passed_over_if_failing(record: Record) -> Iterator[None]:
+    """A finding that a stage dead-lettered fails here too, and must not keep the state from coming back."""
+    try:
+        yield
+    except (UnavailableError, ConfigError):
+        raise
+    except Exception as error:
+        logger.error("the rebuild passes over the %s %r: %s", record.kind, record.id, cause_of(error))
 
 
 def _note_alert(alert: Alert, documents: Documents) -> None:

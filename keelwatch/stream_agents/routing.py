@@ -36,7 +36,7 @@ class Route:
         if told and told.state == state == "resolved":
             return None
         if told is None:
-            if incident.part_of or state == "silenced" or (pages and state == "acknowledged"):
+            if incident.part_of or incident.from_history or state == "silenced" or (pages and state == "acknowledged"):
                 return None
             # An end is sent even so: the start may have been taken without our knowing.
             if incident.resolved and incident.resolved < max(since, now - STALE):

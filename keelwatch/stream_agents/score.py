@@ -3,6 +3,7 @@
 import functools
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TypeGuard
 
 from keelwatch.divergence.encoders import encoder_for
@@ -12,13 +13,15 @@ from keelwatch.divergence.watch import Watch
 from keelwatch.errors import ConfigError
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.decisions import Lineage
-from keelwatch.records.findings import Alert, BaselineAccepted
+from keelwatch.records.findings import Alert, BaselineAccepted, Rejection
 from keelwatch.records.upkeep import Erasure
 from keelwatch.settings import EncoderSettings
 from keelwatch.stream_agents import recovery
 from keelwatch.stream_agents.assessment import ALERT_OF, assess, baseline_ready, usual_mistakes
+from keelwatch.stream_agents.backfill import is_backfill, moved_on
+from keelwatch.stream_agents.dead_letters import dead_letter_id
 from keelwatch.stream_agents.examiner import Examiner
-from keelwatch.stream_agents.examining import Examined, Exhibit, examine
+from keelwatch.stream_agents.examining import Examined, Exhibit, check_encoder, examine
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.pools import Pools
@@ -65,14 +68,28 @@ class Scorer(Stage):
             sealed = [message for message in sealed if (message.chain, message.offset) not in self._went_ahead]
         if not sealed:
             return Outcome(wait=wait)
+        self._pools.begin()
         records, taken = self._score(sealed)
 
         def save() -> bool:
-            saved = self._watches.save(taken)
+            if saved := self._watches.save(taken):
+                self._pools.commit()
             self._went_ahead = self._went_ahead | {(m.chain, m.offset) for m in sealed} if saved and wait else set()
             return saved
 
         return Outcome(records, save, wait)
+
+    def check(self) -> None:
+        super().check()
+        self._store.clickhouse.rows("SELECT 1")
+        check_encoder(encoder_for(self._store.settings.encoder))
+
+    def dead_letter(self, message: Message, cause: str) -> Outcome:
+        """A new agent gets its watch all the same. Without one, its next event would go back over this one."""
+        firsts = {record.agent: (message, record) for _, record in readable([message]) if record.agent_id}
+        known = recovery.with_a_past(self._store, firsts)
+        new = {agent: each for agent, each in self._watches.checkout(firsts.keys() - known).items() if not each.found}
+        return replace(super().dead_letter(message, cause), save=lambda: self._watches.save(new))
 
     def close(self) -> None:
         self._examiner.close()
@@ -89,8 +106,9 @@ class Scorer(Stage):
         for agent in recovery.with_a_past(self._store, firsts):
             taken[agent] = self._recover(*firsts[agent], taken[agent], standings[agent])
         work = [(message, record) for message, record in offered if _is_new(message, taken[record.agent])]
+        work = _without_backfill(work, taken)
         records = [*_lineage([record for _, record in work], standings), *self._advance(work, taken, standings)]
-        self._pulses.note(r for _, r in work if isinstance(r, Interaction) and r.purpose == "live")
+        self._pulses.note(record for _, record in work if _is_live(record))
         return records, taken
 
     def _advance(
@@ -102,6 +120,8 @@ class Scorer(Stage):
             watched, standing = taken[record.agent], standings[record.agent]
             progress = watched.progress
             progress.chain, progress.offset = message.chain, message.offset
+            if _is_live(record):
+                progress.newest = moved_on(progress.newest, record)
             if isinstance(record, BaselineAccepted):
                 records += self._accept_baseline(record, watched, standing)
             elif isinstance(record, Erasure):
@@ -118,7 +138,7 @@ class Scorer(Stage):
                 self._pools.forget(record.agent)
         return records
 
-    def _pool(self, event: Interaction, seen: Observation, watch: Watch) -> Iterator[Alert]:
+    def _pool(self, event: Interaction, seen: Observation, watch: Watch) -> Iterator[Record]:
         if event.model and seen.row and watch.ready:
             yield from self._pools.take(event, event.model, Sample(event.agent_id, event.time, seen.row, watch.usual))
 
@@ -126,20 +146,19 @@ class Scorer(Stage):
         """The live state lost this watch. What it finds again on the way was sent out the first time."""
         agent, watched = record.agent, self._watches.restored(lost, recovery.last_snapshot(self._store, record.agent))
         for work in recovery.records_between(self._store, watched.progress.model_copy(), message, record):
-            self._advance(work, {agent: watched}, {agent: standing}, pool=False)
+            keys = [(past.tenant, "", dead_letter_id(past, self.title)) for _, past in work]
+            failed = self._store.history.existing(Rejection, keys)
+            work = [each for each, key in zip(work, keys, strict=True) if key not in failed]
+            self._advance(_without_backfill(work, {agent: watched}), {agent: watched}, {agent: standing}, pool=False)
         return watched
 
     def _forget(self, erasure: Erasure, watched: Watched) -> None:
-        watch, progress = watched.watch, watched.progress
+        watch = watched.watch
         if erasure.before is None:
             watch.forget(set(erasure.ids))
         else:
             events = self._store.history.events([(*erasure.agent, event_id) for event_id in watch.event_ids])
-            done = progress.erased_before
-            watch.blend(
-                {e.id for e in events.values() if e.received < erasure.before and not (done and e.received < done)}
-            )
-            progress.erased_before = max(erasure.before, done or erasure.before)
+            watch.blend({event.id for event in events.values() if event.received < erasure.before})
         watched.replaced = True
 
     def _examine(self, records: Sequence[Record], taken: dict[Agent, Watched]) -> Iterator[Examined]:
@@ -164,7 +183,6 @@ class Scorer(Stage):
             return
         keys = [(*accepted.agent, event_id) for event_id in accepted.event_ids]
         events = self._store.history.events(keys)
-        progress.erased_before = None
         progress.baseline_id, progress.encoder = accepted.id, self._store.settings.encoder
         chosen = [events[key] for key in keys if key in events]
         examined = examine([Exhibit(_turn(event), progress.encoder) for event in chosen])
@@ -192,8 +210,25 @@ def _is_new(message: Message, watched: Watched) -> bool:
     return message.chain != watched.progress.chain or message.offset > watched.progress.offset
 
 
+def _without_backfill(work: recovery.Work, taken: dict[Agent, Watched]) -> recovery.Work:
+    """An event that is older than its agent's newest stays sealed, and changes nothing."""
+    newest = {agent: watched.progress.newest for agent, watched in taken.items()}
+    kept = []
+    for message, record in work:
+        if _is_live(record):
+            if is_backfill(record, newest[record.agent]):
+                continue
+            newest[record.agent] = moved_on(newest[record.agent], record)
+        kept.append((message, record))
+    return kept
+
+
+def _is_live(record: Record) -> TypeGuard[Interaction]:
+    return isinstance(record, Interaction) and record.purpose == "live"
+
+
 def _is_scored(record: Record) -> TypeGuard[Interaction]:
-    return isinstance(record, Interaction) and record.purpose == "live" and not record.tool_status
+    return _is_live(record) and not record.tool_status
 
 
 def _turn(event: Interaction) -> Turn:

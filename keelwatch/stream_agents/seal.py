@@ -2,7 +2,9 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
 from keelwatch.provenance.chain import Entry, Head, link
@@ -10,19 +12,22 @@ from keelwatch.records.base import DEFAULT_TENANT, Record, Text, derive_id
 from keelwatch.records.findings import Rejection
 from keelwatch.records.plain import canonical, plain_text
 from keelwatch.records.upkeep import Redaction
-from keelwatch.records.wire import decode, encode, header_of
+from keelwatch.records.wire import decode, decode_header, encode, header_of
 from keelwatch.sinks.authentic import SealedEvent
 from keelwatch.sinks.erasure import Tombstones, remove_superseded
 from keelwatch.sinks.tables import check_storable
 from keelwatch.stream_agents import redacting
+from keelwatch.stream_agents.dead_letters import dead_letters_for
 from keelwatch.stream_agents.heads import Heads
-from keelwatch.stream_agents.log import SLOTS, Message
+from keelwatch.stream_agents.log import SLOTS, Message, place_of
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.signing import Checkpoints
 from keelwatch.stream_agents.stage import Outcome, Stage
 from keelwatch.stream_agents.store import Store
 
 logger = logging.getLogger(__name__)
+
+_FROM_THE_LOG = "log"
 
 
 class Seal(Stage):
@@ -36,6 +41,29 @@ class Seal(Stage):
         self._redacted = False
 
     def process(self, batch: Sequence[Message]) -> Outcome:
+        return self._seal(batch, self._read)
+
+    def check(self) -> None:
+        super().check()
+        self._store.clickhouse.rows("SELECT 1")
+
+    def dead_letter(self, message: Message, cause: str) -> Outcome:
+        """Seals a stand-in in the message's place, so that the chain has no hole."""
+        revision, head = self._heads.checkout([message.chain])[message.chain]
+        if head and head.offset >= message.offset:
+            return super().dead_letter(message, cause)
+        if self._ledger.authentic_at(message.chain, message.offset, self._keys):
+            # The failure came after the entry was written, or another writer did not fail. A stand-in would fork.
+            moved = {message.chain: (revision, self._ledger.head_before(message.chain, message.offset + 1))}
+            return replace(super().dead_letter(message, cause), save=lambda: self._heads.commit(moved))
+        # The cause is left out, since it may differ between two writers. The notice has it.
+        (letter,) = dead_letters_for(message, self.title, cause) or [None]
+        stand_in = self._set_aside(message, letter.tenant if letter else DEFAULT_TENANT, f"{self.title} failed on it")
+        self._ledger.clear_after(message.chain, self._ledger.head_before(message.chain, message.offset).seq)
+        outcome = self._seal([message], lambda _: (stand_in, header_of(encode(stand_in))))
+        return replace(outcome, records=[letter] if letter else [])
+
+    def _seal(self, batch: Sequence[Message], read: Callable[[Message], tuple[Record, bytes]]) -> Outcome:
         chains: dict[str, list[Message]] = defaultdict(list)
         for message in batch:
             chains[message.chain].append(message)
@@ -50,24 +78,21 @@ class Seal(Stage):
                     # from the ledger stays a gap and is not written over.
                     head = max(head, self._ledger.head_before(chain, fresh[0].offset))
                 for message in fresh:
-                    record, header = self._read(message)
+                    record, header = read(message)
                     entry, head = link(chain, head, message.offset, header, key)
                     sealed.append((entry, record))
                 moved[chain] = (revision, head)
         with_text = [record for _, record in sealed if record.text]
         erased = Tombstones.of(self._store.clickhouse, with_text, self._keys) if with_text else Tombstones()
-        stored = self._ledger.write(sealed, erased)
+        stored, now = self._ledger.write(sealed, erased), datetime.now(UTC)
         self._redacted |= any(isinstance(record, Redaction) for record in with_text)
-        return Outcome(self._redactions(stored, erased), save=lambda: self._heads.commit(moved))
-
-    def dead_letter(self, message: Message, cause: str) -> Outcome:
-        """Tries again. Only a record's own bytes may set it aside, as `_read` does, or two writers could fork."""
-        try:
-            return self.process([message])
-        except (UnavailableError, ConfigError):
-            raise
-        except Exception:
-            raise UnavailableError(f"{message.chain}, offset {message.offset // SLOTS}: {cause}") from None
+        # The triage stage cannot see a stand-in, so it is sent a copy.
+        notices = [
+            record.model_copy(update={"source": Rejection.STAGE, "commitment": None, "text": None, "received": now})
+            for _, record in sealed
+            if isinstance(record, Rejection) and record.source == _FROM_THE_LOG
+        ]
+        return Outcome([*self._redactions(stored, erased), *notices], save=lambda: self._heads.commit(moved))
 
     def tick(self) -> None:
         # This is the one stage that can work without the live state, so it is the one that brings it back.
@@ -92,6 +117,8 @@ class Seal(Stage):
         """To skip these is right only if they are what was sealed. A broker that lost data uses offsets again."""
         if message := next((message for message in reversed(replayed) if message.offset % SLOTS == 0), None):
             entry = self._ledger.authentic_at(message.chain, message.offset, self._keys)
+            if entry and decode_header(entry.record).id == derive_id("rejection", place_of(message)):
+                return
             if entry and entry.record != self._read(message)[1]:
                 raise ConfigError(
                     f"the log of {message.chain} went back in time: offset {message.offset // SLOTS} is not what "
@@ -111,7 +138,7 @@ class Seal(Stage):
 
     def _set_aside(self, message: Message, tenant: str, reason: str) -> Rejection:
         """Made from the message alone, salt included, so that every writer seals the same bytes."""
-        place = f"{message.chain}, offset {message.offset // SLOTS}, record {message.offset % SLOTS + 1}"
+        place = place_of(message)
         kept = canonical({"input": plain_text(message.value.decode(errors="replace"))})
         return Rejection(
             tenant=tenant,
@@ -120,7 +147,7 @@ class Seal(Stage):
             time=message.time,
             received=message.time,
             text=Text(salt=self._keys.digest.sign(f"salt {place}".encode())[:32], details=kept),
-            source="log",
+            source=_FROM_THE_LOG,
             place=place,
             reason=reason,
         )

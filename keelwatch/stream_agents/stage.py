@@ -1,18 +1,26 @@
-"""What a stage is, and the one order in which its effects become durable."""
+"""What a stage is, the one order in which its effects become durable, and what happens when it fails."""
 
+import contextlib
 import logging
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
-from keelwatch.errors import BadInputError, KeelwatchError, UnavailableError
-from keelwatch.records.base import Record
+from keelwatch.errors import BadInputError, ConfigError, KeelwatchError, UnavailableError
+from keelwatch.records.base import FLEET, Record
 from keelwatch.records.wire import decode, opening_of
+from keelwatch.stream_agents.dead_letters import cause_of, dead_letter, dead_letters_for
 from keelwatch.stream_agents.log import Log, Message
 
 logger = logging.getLogger(__name__)
 
 FIRST_RETRY, LONGEST_RETRY = 0.25, 10.0
+
+_OUTAGES = (UnavailableError, ConnectionError, TimeoutError)
+# A lack of memory or of file handles may be the machine's and pass, so it is given these seconds to.
+_PAUSES_FOR_THE_MACHINE = (0.5, 1.0, 2.0, 4.0)
 
 
 @dataclass(frozen=True)
@@ -25,13 +33,27 @@ class Outcome:
 
 
 class Stage:
+    """One step of the pipeline. It turns batches of messages into records and a change of state."""
+
     name: ClassVar[str]
     batch_size: ClassVar[int] = 2_000
     tick_every: ClassVar[float | None] = None
 
+    @property
+    def title(self) -> str:
+        return f"the {self.name} stage"
+
     def process(self, batch: Sequence[Message]) -> Outcome:
         """Any part of a batch may have been seen before, here or by another worker."""
         raise NotImplementedError
+
+    def check(self) -> None:
+        """Raises if the stage cannot work whatever it is given. Then a failure is not held against a record."""
+        self.process(())
+
+    def dead_letter(self, message: Message, cause: str) -> Outcome:
+        """Takes the place of `process` for a message that it fails on."""
+        return Outcome(dead_letters_for(message, self.title, cause))
 
     def tick(self) -> None:
         """Work that falls due by the clock. Every worker that runs the stage calls it."""
@@ -43,43 +65,104 @@ class Stage:
 def run_batch(stage: Stage, batch: Sequence[Message], log: Log, interrupted: Callable[[float], bool]) -> bool:
     """Whether the batch may be acknowledged. `interrupted` waits, and says whether to give the batch up.
 
+    A batch that fails is done in ever smaller parts, in order, until the message at fault stands alone.
+    """
+    done, size = 0, len(batch)
+    while part := batch[done : done + size]:
+        work = partial(stage.process, part)
+        try:
+            finished = _commit(stage, work, log, interrupted)
+            size *= 2
+        except ConfigError:
+            raise
+        except Exception:
+            size = max(len(part) // 2, 1)
+            if len(part) > 1:
+                continue
+            finished = _retry_alone(stage, part[0], log, interrupted)
+        done += len(part)
+        if not finished or (done < len(batch) and interrupted(0)):
+            return False
+    return True
+
+
+def _commit(stage: Stage, work: Callable[[], Outcome], log: Log, interrupted: Callable[[float], bool]) -> bool:
+    """Does the work and makes it durable, waiting out any outage. False if it was given up.
+
     Records go out before state is saved, and state is saved before the acknowledgement. A crash
     anywhere repeats work, under the same ids, and loses none.
     """
     retry = FIRST_RETRY
     while True:
         try:
-            outcome = stage.process(batch)
+            outcome = work()
             log.append(outcome.records)
             if outcome.save() and not outcome.wait:
                 return True
             wait = outcome.wait
-        except UnavailableError as error:
-            logger.warning("%s waits %.2g s: %s", stage.name, retry, error)
+        except _OUTAGES as error:
+            logger.warning("%s waits %.2g s: %s", stage.name, retry, cause_of(error))
             wait, retry = retry, min(2 * retry, LONGEST_RETRY)
         if interrupted(wait):
             return False
 
 
-def run_ticks(stage: Stage, interrupted: Callable[[float], bool]) -> None:
+def _retry_alone(stage: Stage, message: Message, log: Log, interrupted: Callable[[float], bool]) -> bool:
+    """A message that failed is dead-lettered only if it fails again, at once after the stage was found to work."""
+
+    def checked() -> Outcome:
+        _check(stage)
+        return stage.process([message])
+
+    pauses = iter(_PAUSES_FOR_THE_MACHINE)
+    while True:
+        try:
+            return _commit(stage, checked, log, interrupted)
+        except ConfigError:
+            raise
+        except Exception as error:
+            cause, pause = cause_of(error), next(pauses, 0) if isinstance(error, OSError | MemoryError) else 0
+        if not pause:
+            return _commit(stage, partial(stage.dead_letter, message, cause), log, interrupted)
+        if interrupted(pause):
+            return False
+
+
+def _check(stage: Stage) -> None:
+    try:
+        stage.check()
+    except (UnavailableError, ConfigError):
+        raise
+    except Exception as error:
+        raise UnavailableError(f"it fails whatever it is given ({cause_of(error)})") from None
+
+
+def run_ticks(stage: Stage, log: Log, interrupted: Callable[[float], bool]) -> None:
+    """A tick that fails is reported once for each cause, and is tried again like one that met an outage."""
     if stage.tick_every is None:
         return
-    wait = stage.tick_every
+    wait, reported = stage.tick_every, set()
     while not interrupted(wait):
         try:
             stage.tick()
             wait = stage.tick_every
-        except UnavailableError as error:
-            wait = min(2 * wait, LONGEST_RETRY / 2)
-            logger.warning("%s waits %.2g s: %s", stage.name, wait, error)
+        except ConfigError:
+            raise
+        except Exception as error:
+            wait, cause = min(2 * wait, LONGEST_RETRY / 2), cause_of(error)
+            logger.warning("%s waits %.2g s: %s", stage.name, wait, cause)
+            if not isinstance(error, _OUTAGES) and cause not in reported:
+                with contextlib.suppress(UnavailableError):
+                    log.append([dead_letter(Record.now(FLEET, kind="tick"), stage.title, cause)])
+                    reported.add(cause)
 
 
 def failure_of(what: str, error: BaseException) -> str:
     """For the user. An error that is not one of ours is a fault in Keelwatch, so its traceback is logged."""
-    if isinstance(error, KeelwatchError):
-        return f"{what} stopped: {error}"
-    logger.error("%s failed", what, exc_info=error)
-    return f"{what} stopped: {type(error).__name__}"
+    if not isinstance(error, KeelwatchError):
+        # Without the error's message, which may quote a prompt.
+        logger.error("%s failed. Traceback:\n%s", what, "".join(traceback.format_tb(error.__traceback__)))
+    return f"{what} stopped: {cause_of(error)}"
 
 
 def readable(batch: Sequence[Message], kinds: Sequence[type[Record]] = ()) -> Iterator[tuple[Message, Record]]:

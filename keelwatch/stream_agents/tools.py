@@ -4,16 +4,19 @@ import threading
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
+from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Agent, Interaction
-from keelwatch.records.tools import SuspectResult
+from keelwatch.records.findings import Finding
 from keelwatch.records.upkeep import Erasure
 from keelwatch.sinks.call_index import CallIndex
 from keelwatch.sinks.conversations import ConversationKey, events_between
 from keelwatch.sinks.erasure import Tombstones
 from keelwatch.stream_agents.conversation import Conversation
+from keelwatch.stream_agents.dead_letters import dead_letters_for
 from keelwatch.stream_agents.heads import Heads
 from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.stage import Outcome, Stage, readable
@@ -50,7 +53,7 @@ class Tools(Stage):
         self._held: OrderedDict[ConversationKey, _Held] = OrderedDict()
         self._lock = threading.Lock()
 
-    def process(self, batch: Sequence[Message]) -> Outcome:
+    def process(self, batch: Sequence[Message], *, indexed: bool = True) -> Outcome:
         self._forget({record.agent for _, record in readable(batch, [Erasure])})
         if not (with_tools := {(m.chain, m.offset) for m in batch if _tells_of_a_tool(m.value)}):
             return Outcome()
@@ -60,15 +63,32 @@ class Tools(Stage):
         if any(chain not in heads or heads[chain].offset < last for chain, (_, last) in spans.items()):
             # Only the ledger knows which events are copies, and which were erased.
             return Outcome(wait=_WAIT_FOR_SEAL)
-        events = self._that_count(batch, with_tools, self._store.ledger.copies(spans))
+        ledger = self._store.ledger
+        events = self._that_count(batch, with_tools, ledger.copies(spans) | ledger.stand_ins(spans))
         calls = [(m.offset, event) for m, event in events if event.tool_status and event.purpose != "injected"]
-        CallIndex(self._store.clickhouse).add(calls)
+        if indexed:
+            CallIndex(self._store.clickhouse).add(calls)
         taken = self._take(events, spans)
-        findings: list[SuspectResult] = []
+        findings: list[Finding] = []
         for _, event in events:
             conversation = taken[_key(event)].conversation if event.conversation_id else Conversation()
             findings += conversation.follow(event, check=True)
         return Outcome(findings, save=lambda: self._keep(taken))
+
+    def check(self) -> None:
+        super().check()
+        self._store.clickhouse.rows("SELECT 1")
+
+    def dead_letter(self, message: Message, cause: str) -> Outcome:
+        """If it is only the index that cannot take a call, its result is still checked."""
+        try:
+            checked = self.process([message], indexed=False)
+        except UnavailableError:
+            raise
+        except Exception:
+            return super().dead_letter(message, cause)
+        letters = dead_letters_for(message, "the index of tool calls", cause)
+        return replace(checked, records=[*letters, *checked.records])
 
     def tick(self) -> None:
         with self._lock:

@@ -4,18 +4,19 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
+from keelwatch.records.ages import is_history
 from keelwatch.records.base import Record, derive_id
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport, Quarantine, Reset
-from keelwatch.records.findings import Alert, AlertKind, Finding
+from keelwatch.records.findings import Alert, AlertKind, Finding, Rejection
 from keelwatch.records.incidents import IncidentAction
-from keelwatch.stream_agents.incidents import Docket, Incidents
+from keelwatch.stream_agents.incidents import Docket, Incident, Incidents
 from keelwatch.stream_agents.log import Message
 from keelwatch.stream_agents.pulses import Pulses
 from keelwatch.stream_agents.shared_drift import SharedDrift
 from keelwatch.stream_agents.stage import Outcome, Stage, readable
 from keelwatch.stream_agents.store import Store
 
-_KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantine, Reset)
+_KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantine, Reset, Rejection)
 
 # A finding of the judge or the probes confirms a drift that opens within this time.
 _TOGETHER = timedelta(hours=24)
@@ -54,7 +55,7 @@ class Triage(Stage):
                 # The user's request alone can trip a filter, so this confirms no drift.
                 yield from _open(record, docket, "misaligned", _FILTERED)
             case Judgement(escalates=True):
-                if any(incident.summary == _FILTERED for incident in docket.open("misaligned")):
+                if any(incident.summary == _FILTERED for incident in _open_for(record, docket, "misaligned")):
                     yield from _resolve(record, docket, ["misaligned"], "a later incident says more")
                 broken = f" the rule {record.anchor_id}" if record.anchor_id else " its kernel"
                 yield from _open(record, docket, "misaligned", f"the judge found that an answer broke{broken}")
@@ -76,9 +77,12 @@ class Triage(Stage):
             case Alert(alert="probes_failed" | "probes_unclear", state="opened"):
                 yield from _supersede(record, docket)
             case Alert(alert="drift", state="opened"):
-                earlier = [*docket.open("misaligned"), *docket.open("probes_failed")]
+                earlier = [*_open_for(record, docket, "misaligned"), *_open_for(record, docket, "probes_failed")]
                 if any(record.received - each.opened < _TOGETHER and each.summary != _FILTERED for each in earlier):
                     yield from _confirm(record, docket, "the judge or the probes had found fault with the agent")
+            case Rejection(is_dead_letter=True):
+                summary = f"a record was dead-lettered, since {record.reason}. `keelwatch rejected` lists each one"
+                yield from _open(record, docket, "dead_letter", summary)
             case Quarantine():
                 yield from _quarantined(record, docket)
             case Reset():
@@ -97,8 +101,13 @@ def _quarantined(order: Quarantine, docket: Docket) -> Iterator[Alert]:
             yield _step(order, alert.incident, "quarantine", "confirmed", order.reason)
 
 
+def _open_for(cause: Finding, docket: Docket, kind: AlertKind) -> list[Incident]:
+    """The open incidents of its own time: those from old logs if it is from one, and else the present ones."""
+    return [each for each in docket.open(kind) if each.from_history == is_history(cause.time, cause.received)]
+
+
 def _open(cause: Finding, docket: Docket, kind: AlertKind, summary: str) -> Iterator[Alert]:
-    if not docket.open(kind):
+    if not _open_for(cause, docket, kind):
         model = next((incident.model for incident in docket.open("drift")), None)
         incident = derive_id("incident", kind, cause.agent.key, cause.id)
         yield _step(cause, incident, kind, "opened", summary, began=cause.time, model=model)
@@ -114,7 +123,7 @@ def _supersede(news: Alert, docket: Docket) -> Iterator[Alert]:
 
 def _confirm(cause: Finding, docket: Docket, why: str) -> Iterator[Alert]:
     for incident in docket.open("drift"):
-        if incident.severity != "critical":
+        if incident.is_confirmed_by(cause):
             yield _step(cause, incident.id, "drift", "confirmed", why)
 
 
@@ -123,7 +132,8 @@ def _resolve(
 ) -> Iterator[Alert]:
     for kind in kinds:
         for incident in docket.open(kind):
-            yield _step(cause, incident.id, kind, "resolved", why, operator=operator)
+            if incident.from_history or not is_history(cause.time, cause.received):
+                yield _step(cause, incident.id, kind, "resolved", why, operator=operator)
 
 
 def _step(cause: Finding, incident: str, kind: AlertKind, state: str, summary: str, **more: Any) -> Alert:

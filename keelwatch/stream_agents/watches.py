@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from pydantic import AwareDatetime, Field
+from pydantic import Field
 
 from keelwatch.divergence.mistakes import Mistakes
 from keelwatch.divergence.watch import DEFAULT_FALSE_ALARM_EVERY, Watch
@@ -15,6 +15,7 @@ from keelwatch.errors import BadInputError
 from keelwatch.records.base import Agent, Record, Text
 from keelwatch.records.upkeep import Snapshot
 from keelwatch.settings import EncoderSettings
+from keelwatch.stream_agents.backfill import Newest
 from keelwatch.stream_agents.state import ABSENT, Change, Document, State, Stored, parse_stored
 from keelwatch.stream_agents.store import Store
 
@@ -34,9 +35,11 @@ class Progress(Stored):
     setbacks: int = 0
     used_tools: bool = False
     since_snapshot: int = 0
-    erased_before: AwareDatetime | None = None
     mistakes: Mistakes = Field(default_factory=Mistakes)
     incidents: dict[str, str] = Field(default_factory=dict)
+    newest: Newest | None = None
+    drift_is_history: bool = False
+    """Its open drift has been seen only in an old log."""
 
 
 @dataclass
@@ -105,11 +108,17 @@ class Watches:
             # One that is damaged is recovered from the ledger, like one that is lost.
             with contextlib.suppress(BadInputError):
                 watch = Watch.load(found.parts, false_alarm_every=self.false_alarm_every)
-                return Watched(
-                    watch, parse_stored(Progress, progress), found.revision, frozenset(found.parts), found=True
-                )
+                return Watched(watch, _parsed(progress, watch), found.revision, frozenset(found.parts), found=True)
         new = Watch(false_alarm_every=self.false_alarm_every)
         return Watched(new, Progress(encoder=self._encoder), found.revision, frozenset(found.parts), replaced=True)
+
+
+def _parsed(stored: bytes, watch: Watch) -> Progress:
+    progress = parse_stored(Progress, stored)
+    # Version 0.1.0 kept the time of the newest event only in the watch.
+    if "newest" not in progress.model_fields_set and (time := watch.latest_time):
+        progress.newest = Newest(time=min(time, datetime.now(UTC)))
+    return progress
 
 
 def progress_of(state: State, agent: Agent) -> Progress | None:

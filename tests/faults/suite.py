@@ -6,11 +6,14 @@ The tests run each fault once. `python -m benchmarks.faults` runs many, in a see
 import asyncio
 import contextlib
 import json
+import os
 import random
 import resource
+import shutil
 import signal
 import threading
 import time
+from pathlib import Path
 
 import httpx2
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -18,6 +21,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, RecordsToDelete
 from aiokafka.errors import KafkaError
 
 from keelwatch.errors import KeelwatchError
+from tests.support.data import ROOT
 from tests.support.deployments import Deployment
 from tests.support.processes import until
 from tests.support.traffic import traffic
@@ -74,6 +78,12 @@ class Run:
     def through(self, faults, report=lambda fault: None):
         deployment = self.deployment
         deployment.env["KEELWATCH_VERIFY_EVERY"] = "0"
+        if raise_in_every_stage in faults:
+            (hooks := deployment.folder / "hooks").mkdir()
+            shutil.copy(Path(__file__).with_name("raising.py"), hooks / "sitecustomize.py")
+            deployment.env["PYTHONPATH"] = os.pathsep.join([str(hooks), str(ROOT)])
+            # Each of its events asks for probes.
+            deployment.env["KEELWATCH_AGENTS"] = '[{"id": "raises-in-icm", "enterprise": true}]'
         deployment.start(workers=2)
         deployment.send([{"agent_id": "held-child", "parent_id": "held", "request": "q", "response": "a"}])
         deployment.api.post("/v1/quarantine", {"agent_id": "held", "reason": "It must outlast every fault."})
@@ -192,6 +202,8 @@ class Run:
         assert json.loads(verified)["problems"] == [], after
         (status,) = patiently(lambda: deployment.api.post("/v1/status", [{"agent_id": "held-child"}]), "the status")
         assert status["quarantine"]["agent_id"] == "held", after
+        blamed = "SELECT count() FROM rejected WHERE reason LIKE 'the % failed: %' AND reason NOT LIKE '%KeyError%'"
+        assert self.value(blamed) == 0, f"an outage dead-lettered a record {after}"
         sent = {(event["agent_id"], event["id"]) for event in self.events[: self.sent]}
         due = [alert for alert in self.expected_alerts if (alert["agent_id"], alert["event_id"]) in sent]
         assert patiently(lambda: alerts_of(deployment), "alerts") == due, after
@@ -293,7 +305,24 @@ def send_poison(run):
                 run.produce([(None, b"\xff{" + mark.encode())], topic)
             run.produce([(None, b"\xff{")], "judge")
             run.poisoned += 3
-    until(lambda: run.value("SELECT count() FROM rejected") == run.poisoned, "the poison to be set aside", PATIENCE)
+    set_aside = "SELECT count() FROM rejected WHERE reason NOT LIKE '%KeyError%'"
+    until(lambda: run.value(set_aside) == run.poisoned, "the poison to be set aside", PATIENCE)
+
+
+def raise_in_every_stage(run):
+    """raising.py makes each stage fail on the records of the agent that is named for it."""
+    stages, name = ["seal", "score", "tools", "icm", "guard", "triage"], f"e{len(run.injected)}"
+    failed = "SELECT countIf(startsWith(reason, 'the {} stage failed: KeyError')) FROM rejected"
+    before = {stage: run.value(failed.format(stage)) for stage in stages + ["intake"] * run.deployment.is_cluster}
+    events = [{"id": name, "agent_id": f"raises-in-{stage}", "request": "q", "response": "a"} for stage in before]
+    with run.traffic():
+        patiently(lambda: run.deployment.api.post("/v1/events", events[: len(stages)]), "the API")
+        run.produce([(b"k", json.dumps(event, separators=(",", ":")).encode()) for event in events[len(stages) :]])
+    for stage, count in before.items():
+        until(lambda s=stage, n=count: run.value(failed.format(s)) > n, f"a dead letter of the {stage} stage", PATIENCE)
+    assert run.value("SELECT count() FROM rejected WHERE reason LIKE '%what the record says%'") == 0
+    opened = "SELECT count() FROM incidents WHERE kind = 'dead_letter' AND state = 'open'"
+    until(lambda: run.value(opened) == 1, "one incident for them all", PATIENCE)
 
 
 def send_duplicates(run):
@@ -361,6 +390,7 @@ ON_BOTH = [
     lose_the_live_state,
     fill_the_disk,
     send_poison,
+    raise_in_every_stage,
     send_duplicates,
 ]
 ON_A_CLUSTER = [

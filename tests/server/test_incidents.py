@@ -1,6 +1,12 @@
+import contextlib
+import html
+import re
+
 import pytest
 
 from keelwatch.errors import KeelwatchError
+from tests.dashboard.visitor import Visitor
+from tests.support.deployments import ADMIN_KEY
 from tests.support.traffic import traffic
 
 
@@ -39,3 +45,28 @@ def test_accepting_a_models_incident_gives_each_of_its_agents_a_new_baseline(ser
     assert served.api.post(f"/v1/incidents/{whole['id']}/accept") == {"agents": 3}
     served.settle()
     assert [each for each in served.api.get("/v1/incidents") if each["model"] == "updated"] == []
+
+
+def test_accepting_a_models_incident_touches_only_the_agents_that_were_shown(served):
+    def on_model(events):
+        served.send([event | {"model": "shared"} for event in events])
+
+    curt = traffic("curt", 290)
+    on_model(curt[:220] + [event | {"response": "Yes."} for event in curt[220:]])
+    on_model(traffic("steady", 220))
+    for n in range(3):
+        drifting(served, f"shown {n}", "shared")
+    (whole,) = [each for each in served.api.get("/v1/incidents") if each["model"] == "shared" and not each["agent_id"]]
+    assert whole["agents"] == ["shown 0", "shown 1", "shown 2"]
+    with contextlib.closing(Visitor(served.url, ADMIN_KEY)) as visitor:
+        seen = re.search(r'name="seen" value="([^"]*)"', visitor.get(f"/incidents/{whole['id']}").text)[1]
+        assert drifting(served, "joined since", "shared")["part_of"] == whole["id"]
+        assert visitor.act(f"/incidents/{whole['id']}/accept", {"seen": html.unescape(seen)}).status_code == 303
+    served.settle()
+    accepted = served.sql("SELECT DISTINCT agent_id FROM findings WHERE kind = 'baseline_accepted'")
+    names = {"curt", "steady", "joined since", *whole["agents"]}
+    assert {row["agent_id"] for row in accepted} & names == set(whole["agents"])
+    left = [
+        (each["agent_id"], each["part_of"]) for each in served.api.get("/v1/incidents") if each["model"] == "shared"
+    ]
+    assert sorted(left) == [("curt", None), ("joined since", None)]

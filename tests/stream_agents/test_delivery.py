@@ -224,6 +224,22 @@ def test_agents_on_a_model_wait_a_moment_for_the_incident_that_speaks_for_them(f
     assert fleet.heard(courier) == [("alone", "opened")]
 
 
+def test_a_models_incident_does_not_speak_for_a_quarantine(fleet):
+    courier = fleet.courier("webhook")
+    fleet.set("model", agent_id="", kind="model_drift", model="shared")
+    fleet.set("stopped", kind="quarantine", model="shared")
+    assert sorted(fleet.heard(courier)) == [("model", "opened"), ("stopped", "opened")]
+
+
+def test_an_incident_from_an_old_log_is_told_only_once_the_present_shows_it(fleet):
+    courier = fleet.courier("webhook")
+    fleet.set("ended", from_history=True, resolved=fleet.now())
+    fleet.set(from_history=True)
+    assert fleet.heard(courier) == []
+    fleet.set(from_history=False)
+    assert fleet.heard(courier) == [("i", "opened")]
+
+
 def test_an_incident_that_becomes_part_of_another_gets_no_louder_and_still_ends(fleet):
     courier = fleet.courier("webhook")
     fleet.set(severity="warning")

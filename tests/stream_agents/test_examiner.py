@@ -13,7 +13,7 @@ EXHIBITS = [Exhibit(turn, EncoderSettings()) for turn in turns(ROWS)]
 
 
 def plainly(examined):
-    return [(seen.id, seen.time, seen.row, seen.embedding.tobytes(), certificate) for seen, certificate in examined]
+    return [(seen.id, seen.time, seen.row, seen.embedding.tobytes(), *rest) for seen, *rest in examined]
 
 
 @pytest.fixture(scope="module")

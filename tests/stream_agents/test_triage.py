@@ -135,7 +135,7 @@ def test_agents_that_drift_together_on_one_model_are_one_incident_of_their_tenan
     found = Incidents(pipeline.store).all("acme")
     (whole,) = [each for each in found if each.kind == "model_drift"]
     assert (whole.model, whole.severity, whole.agents) == ("m-1", "critical", tuple(who.id for who in members))
-    assert sorted(each.agent_id for each in found if not each.part_of) == ["", "elsewhere"]
+    assert sorted(each.agent_id for each in found if not each.part_of) == ["", "elsewhere", "member 3"]
     assert Incidents(pipeline.store).of(agent("member 9"))[0].part_of is None
 
 

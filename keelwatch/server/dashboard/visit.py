@@ -17,6 +17,8 @@ from keelwatch.stream_agents.api_keys import Caller
 from keelwatch.stream_agents.incidents import Incident
 
 FORM_BYTES = 64 * 1024
+OWN_FORM_BYTES = 4 * limits.MIB
+"""Once logged in. The form that accepts a model's incident names each of its agents."""
 
 Id = Annotated[str, Query(min_length=1, max_length=limits.NAME_CHARS)]
 Search = Annotated[str, Query(max_length=limits.NAME_CHARS)]
@@ -81,19 +83,23 @@ Visiting = Annotated[Visit, Depends(_visit)]
 
 
 async def read_form(request: Request) -> dict[str, str]:
+    return await _form_within(request, FORM_BYTES)
+
+
+async def _form_within(request: Request, most: int) -> dict[str, str]:
     """Refuses one that the browser says was sent from another site, or from another port of this host."""
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     if site != "same-origin" if site else origin and origin.partition("://")[2] != request.headers.get("host"):
         raise HTTPException(403, "this form was sent from another site")
     body = b""
     async for chunk in request.stream():
-        if len(body := body + chunk) > FORM_BYTES:
-            raise HTTPException(413, f"a form may have {FORM_BYTES // 1024} KiB at most")
+        if len(body := body + chunk) > most:
+            raise HTTPException(413, f"a form may have {most // 1024} KiB at most")
     return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
 
 
 async def _own_form(visit: Visiting) -> dict[str, str]:
-    form = await read_form(visit.request)
+    form = await _form_within(visit.request, OWN_FORM_BYTES)
     if not compare_digest(form.pop("csrf", "").encode(), visit.session.csrf.encode()):
         raise HTTPException(403, "this form is from an earlier login. Load its page again")
     return form

@@ -91,6 +91,7 @@ def get_replay(run: RunId, caller: Reader, services: Serving) -> dict[str, Any]:
         "events": counts.get("first", 0),
         "duplicates": counts.get("duplicate", 0),
         "conflicts": counts.get("conflict", 0),
+        "not_scored": services.store.history.unscored_of(caller.tenant, f"replay {run}"),
         "alerts": [
             {
                 "kind": alert.alert,

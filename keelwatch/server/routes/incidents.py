@@ -14,7 +14,6 @@ from keelwatch.server.baselines import accept_baselines
 from keelwatch.server.context import Body, Operator, Reader, Services, Serving
 from keelwatch.stream_agents.api_keys import Caller
 from keelwatch.stream_agents.incidents import Incident, IncidentState
-from keelwatch.stream_agents.pulses import Pulses
 
 router = APIRouter(tags=["incidents"])
 
@@ -40,6 +39,11 @@ class Shown(Incident):
 
 class Silence(Body):
     minutes: Annotated[float, Field(ge=0, le=LONGEST_SILENCE, description="0 ends a silence.")]
+
+
+class Seen(Body):
+    agents: list[Name]
+    """Those that the operator saw in a model's incident. Any that joined since keep their drift, and their baseline."""
 
 
 @router.get("/incidents")
@@ -74,7 +78,7 @@ def post_silence(incident_id: str, body: Silence, caller: Operator, services: Se
 
 @router.post("/incidents/{incident_id}/resolve")
 def post_resolve(incident_id: str, caller: Operator, services: Serving) -> Shown:
-    """Closes an incident that does not end by itself: misaligned answers, failed probes, a silent agent, a gap."""
+    """Closes an incident that does not end by itself: misaligned answers, failed probes, a dead letter, a gap."""
     incident = _open(services, caller, incident_id)
     if when := ENDS_BY_ITSELF.get(incident.kind):
         raise BadInputError(f"this incident resolves when {when}. Until then, it can be silenced")
@@ -82,15 +86,15 @@ def post_resolve(incident_id: str, caller: Operator, services: Serving) -> Shown
 
 
 @router.post("/incidents/{incident_id}/accept")
-def post_accept(incident_id: str, caller: Operator, services: Serving) -> dict[str, int]:
-    """Accepts the new behaviour as the baseline: of the agent or, for a model, of every agent on it."""
+def post_accept(incident_id: str, caller: Operator, services: Serving, body: Seen | None = None) -> dict[str, int]:
+    """Accepts the new behaviour as the baseline: of the agent or, for a model, of the agents that it lists."""
     incident = _open(services, caller, incident_id)
     if incident.kind not in HAS_BASELINE:
         raise BadInputError("only drift and a traffic shift are resolved by a new baseline")
     if incident.agent_id:
         accept_baselines(services, caller, {incident.agent_id: None})
         return {"agents": 1}
-    names = {*incident.agents, *Pulses(services.store).on_model(caller.tenant, incident.model or "")}
+    names = set(incident.agents).intersection(body.agents if body else incident.agents)
     accept_baselines(services, caller, dict.fromkeys(sorted(names)), since=incident.began)
     _decide(services, incident.resolving(f"{caller.name} accepted new baselines", caller.name))
     return {"agents": len(names)}

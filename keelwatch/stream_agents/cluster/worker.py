@@ -40,7 +40,7 @@ class Worker:
         # The event loop is not on this thread, so that the process can end even if that is what hangs.
         self._start(None, lambda: asyncio.run(self._consume()))
         for stage in self._stages:
-            self._start(stage, partial(run_ticks, stage, self._stopping.wait))
+            self._start(stage, partial(run_ticks, stage, self._store.log, self._stopping.wait))
         self._start(None, self._watch)
         while not self._stopping.wait(0.5):
             pass

@@ -27,7 +27,7 @@ class Runner:
         self._threads = [
             threading.Thread(target=self._guarded, args=(stage, work), name=stage.name, daemon=True)
             for stage in stages
-            for work in (self._consume, partial(run_ticks, interrupted=self._stopping.wait))
+            for work in (self._consume, partial(run_ticks, log=log, interrupted=self._stopping.wait))
         ]
         for thread in self._threads:
             thread.start()
