@@ -191,8 +191,7 @@ class Run:
             f"every event to be scored {after}",
             self.patience,
         )
-        # A consumer that never rejoins its group is mended only when its worker's stall_timeout has passed.
-        patiently(lambda: deployment.settle(PATIENCE), "the stages")
+        patiently(deployment.settle, "the stages")
         counted = f"SELECT [count(), uniqExact(agent_id, id)] FROM interactions WHERE {FLEET}"
         assert self.value(counted) == [self.sent, self.sent], after
         assert (

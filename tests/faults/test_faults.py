@@ -48,8 +48,6 @@ def test_the_embedded_runtime_keeps_its_word_through_every_fault(embedded, event
 @pytest.mark.cluster
 @pytest.mark.timeout(900)
 def test_a_cluster_keeps_its_word_through_every_fault(breakable, events, expected):
-    # Within the suite's patience, which the default is not.
-    breakable.env["KEELWATCH_STALL_TIMEOUT"] = "90"
     suite.Run(breakable, events, expected, SEED).through(suite.plan(suite.ON_A_CLUSTER, len(suite.ON_A_CLUSTER), SEED))
     assert not [event for event in events[:50] if event["request"] in breakable.logs()]
 

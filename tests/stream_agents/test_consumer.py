@@ -15,14 +15,14 @@ fetch = Consumer.getmany
 
 async def dropping(self, timeout):
     async for partition, message in fetch(self, timeout):
-        if message.offset % 3 or message.offset > 12 or not message.topic.endswith(".in.default"):
+        if message.offset not in (0, 3, 6, 9, 12, 18, 19) or not message.topic.endswith(".in.default"):
             yield partition, message
 
 Consumer.getmany = dropping
 """
 
 
-def test_messages_that_faust_drops_are_read_from_the_broker_in_their_place(cluster, tmp_path):
+def test_messages_that_faust_drops_are_read_from_the_broker_in_their_place_also_when_none_follows(cluster, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(DROPPING)
     cluster.env["PYTHONPATH"] = str(tmp_path)
     cluster.start()

@@ -95,8 +95,8 @@ class Deployment:
         self.settle()
         return receipt
 
-    def settle(self, seconds=60):
-        until(lambda: self.api.post("/v1/settle")["settled"], "the stages to catch up", seconds)
+    def settle(self):
+        until(lambda: self.api.post("/v1/settle")["settled"], "the stages to catch up")
 
     def sql(self, query):
         result = self.api.post("/v1/sql", {"query": query})

@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import faust
+from faust.types import TP
 
 from keelwatch import limits
 from keelwatch.errors import UnavailableError
@@ -51,7 +52,7 @@ class Consumer:
         self._log, self._threads, self._stopping, self._fail = store.log, threads, stopping, fail
         self._prefix = f"{store.settings.namespace}."
         self._generation, self._next = 0, dict[str, int]()
-        self._busy = asyncio.Lock()
+        self._busy, self._loop = asyncio.Lock(), asyncio.get_running_loop()
         self._app = _app(store, store.log.group(stage.name))
         names = [name for topic in READS[stage.name] for name in store.log.names(topic)]
         self._app.agent(self._app.topic(*names, acks=False), name=stage.name)(self._consume)
@@ -62,10 +63,16 @@ class Consumer:
 
     def has_work(self) -> bool:
         """Whether it has yet to join its group, or messages wait on the partitions that it was last given."""
-        if not self.joined or self._app.rebalancing:
-            return True
-        ours = {self._chain(partition) for partition in self._app._assignment or ()}
-        return any(ours & self._log.waiting(self.stage.name, topic) for topic in READS[self.stage.name])
+        return not self.joined or self._app.rebalancing or bool(self._waiting())
+
+    def catch_up(self) -> None:
+        """Has what waits read straight from the broker, unless a batch is in hand. Any thread may call it.
+
+        Two rebalances in quick succession make faust drop what it has fetched. On a quiet partition no later
+        message would show the hole.
+        """
+        if not self._busy.locked():
+            asyncio.run_coroutine_threadsafe(self._catch_up(), self._loop)
 
     async def run(self) -> None:
         """Started directly: faust's own worker opens a web server on every interface."""
@@ -89,23 +96,51 @@ class Consumer:
         except (Exception, asyncio.CancelledError) as error:
             self._fail(error)
 
+    async def _catch_up(self) -> None:
+        try:
+            async with self._busy:
+                # It goes by the commits, since what was lost may be one of those.
+                self._generation, self._next = self._app.consumer_generation_id, {}
+                quiet = time.monotonic() - self.alive_at
+                if not self._app.rebalancing and (messages := await self._patiently(self._unread)):
+                    await self._work_through(messages)
+                # This is no sign of life from faust. If that has stopped for good, the worker must still end.
+                self.alive_at = time.monotonic() - quiet
+        except Exception as error:
+            self._fail(error)
+
+    def _waiting(self) -> set[str]:
+        """Of the chains that it was last given, those on which messages wait."""
+        ours = {self._chain(partition) for partition in self._app._assignment or ()}
+        return {chain for topic in READS[self.stage.name] for chain in ours & self._log.waiting(self.stage.name, topic)}
+
+    def _unread(self) -> list[Message]:
+        self.gaps.report_expired()
+        waiting, runs = self._waiting(), []
+        for topic in READS[self.stage.name]:
+            starts, ends = self._log.acknowledged(self.stage.name, topic), self._log.ends(topic)
+            for chain in waiting & starts.keys() & ends.keys():
+                runs.append(self._log.read(chain, range(starts[chain], min(ends[chain], starts[chain] + TAKE))))
+        return list(heapq.merge(*runs, key=lambda message: message.time))
+
     async def _handle(self, fetched: Sequence[Any]) -> None:
         # After a rebalance faust reads again from the last commit, so what it fetched before is dropped.
         if self._generation != self._app.consumer_generation_id:
             self._generation, self._next = self._app.consumer_generation_id, {}
         by_chain: dict[str, list[Message]] = defaultdict(list)
-        partitions = {}
         for each in fetched:
             if each.generation_id == self._generation:
-                partitions[chain := self._chain(each)] = each.tp
-                by_chain[chain].append(message_of(chain, each))
-        messages = await self._patiently(partial(self._without_holes, by_chain)) if by_chain else None
+                by_chain[chain := self._chain(each)].append(message_of(chain, each))
+        if by_chain and (messages := await self._patiently(partial(self._without_holes, by_chain))):
+            await self._work_through(messages)
+
+    async def _work_through(self, messages: Sequence[Message]) -> None:
         batch: list[Message] = []
         offsets = {}
-        for message in messages or ():
-            offsets[partitions[message.chain]] = message.offset + 1
+        for message in messages:
+            offsets[self._partition(message.chain)] = message.offset + 1
             batch += unpack(message)
-            if len(batch) >= self.stage.batch_size or (messages and message is messages[-1]):
+            if len(batch) >= self.stage.batch_size or message is messages[-1]:
                 if not await self._patiently(partial(run_batch, self.stage, batch, self._log, self._interrupted)):
                     return
                 await driver.commit(self._app, offsets)
@@ -160,6 +195,10 @@ class Consumer:
 
     def _chain(self, place: Any) -> str:
         return self.gaps.chain(place.topic.removeprefix(self._prefix), place.partition)
+
+    def _partition(self, chain: str) -> TP:
+        topic, _, number = chain.split("/")
+        return TP(self._prefix + topic, int(number))
 
 
 def _app(store: Store, group: str) -> Any:

@@ -82,9 +82,10 @@ class Worker:
     def _watch(self) -> None:
         """A stage that waits for a service is well. One that has work, and neither does it nor waits, is stuck."""
         limit = self._store.settings.stall_timeout
+        every = min(limit / 8, self._store.settings.session_timeout / 3, 5)
         idle_at: dict[Consumer, float] = {}
         looked_at = time.monotonic()
-        while not self._stopping.wait(min(limit / 8, 5)):
+        while not self._stopping.wait(every):
             # If this whole process was paused, or the broker is away, no stage is to blame.
             now = time.monotonic()
             excused, looked_at, stalled = now - looked_at > limit / 2, now, 0.0
@@ -94,6 +95,8 @@ class Worker:
                     consumer.gaps.report_expired()
                     if excused or not consumer.has_work():
                         idle_at[consumer] = now
+                    elif now - max(consumer.alive_at, idle_at.get(consumer, 0)) > 1.5 * every:
+                        consumer.catch_up()
                 except UnavailableError:
                     idle_at[consumer] = time.monotonic()
                 with contextlib.suppress(UnavailableError):
