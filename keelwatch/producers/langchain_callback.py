@@ -14,6 +14,7 @@ from keelwatch.producers.calls import Pending
 from keelwatch.producers.context import reported_tools
 from keelwatch.producers.dialects import Reply, fields_of
 from keelwatch.producers.emitted import Emitted
+from keelwatch.producers.langchain_waiting import AwaitingStatus
 from keelwatch.producers.notices import cause_of
 from keelwatch.producers.snapshot import snapshot
 from keelwatch.producers.streamed_calls import StreamedCalls
@@ -48,12 +49,15 @@ class LangChainCallback(BaseCallbackHandler):
         self._pending: Pending[tuple[Json, list[BaseMessage] | str, Json, list[Any]]] = Pending()
         self._uses: Pending[_Use] = Pending()
 
+    @AwaitingStatus
     def on_chat_model_start(self, serialized: Json, messages: list[list[BaseMessage]], **run: Any) -> None:
         self._start(list(messages[0]) if messages else [], run)
 
+    @AwaitingStatus
     def on_llm_start(self, serialized: Json, prompts: list[str], **run: Any) -> None:
         self._start(prompts[0] if prompts else "", run)
 
+    @AwaitingStatus
     def on_tool_start(self, serialized: Json, input_str: str, **run: Any) -> None:
         name = str((serialized or {}).get("name") or run.get("name") or "unnamed")[: limits.NAME_CHARS]
         given = input_str if run.get("inputs") is None else run["inputs"]

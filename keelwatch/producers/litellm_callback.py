@@ -40,7 +40,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> None:
         if getattr(call_type, "value", call_type) in _CALL_TYPES:
-            self._monitor._guard()
+            await self._monitor._guard_async()
 
     def log_pre_api_call(self, model: str, messages: Any, kwargs: Any) -> None:
         """The outcome comes later and on another thread, when the context is gone and the app has moved on."""

@@ -288,14 +288,16 @@ class Monitor:
         _check(lineage)
 
     async def _guard_async(self) -> None:
-        lineage = self._lineage()
+        await self._await_status(lineage := self._lineage())
+        _check(lineage)
+
+    async def _await_status(self, lineage: Sequence[Watched], seconds: float = BRIEFLY) -> None:
         # Under trio there is no loop of asyncio's to yield to.
-        for pause in self._pauses(lineage, BRIEFLY if (can_yield := is_on_a_loop()) else ON_A_LOOP):
+        for pause in self._pauses(lineage, seconds if (can_yield := is_on_a_loop()) else ON_A_LOOP):
             if can_yield:
                 await asyncio.sleep(pause)
             else:
                 sleep(pause)
-        _check(lineage)
 
     def _pauses(self, lineage: Sequence[Watched], seconds: float) -> Iterable[float]:
         """The sleeps that pass the time until these agents' status is known. Nearly always there are none."""

@@ -1,6 +1,5 @@
 """Puts gates around a tool function, and reports each call of it as an event."""
 
-import asyncio
 import contextlib
 import functools
 import inspect
@@ -15,6 +14,7 @@ from keelwatch.gates.running import run_gates
 from keelwatch.producers.context import current, probing, reported_tools
 from keelwatch.producers.emitted import Emitted
 from keelwatch.producers.notices import cause_of
+from keelwatch.producers.patience import BRIEFLY
 from keelwatch.producers.snapshot import snapshot
 from keelwatch.producers.status import Watched
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from keelwatch.producers.monitor import Monitor
 
 FIRST_ANSWER = 5.0
-"""How long an agent's first call waits for its status."""
+"""How long an agent's first call waits for its status while its gates are not known."""
 
 NO_TOOL_IN_PROBE = "no tool runs while the agent answers a probe"
 _NO_STATUS = (
@@ -110,21 +110,19 @@ class Tool:
             elif index or name not in ("self", "cls"):
                 arguments[name] = value
         use = _Use(self, arguments)
-        use.admit(_with_status(self.monitor._lineage(uses_tools=True)))
+        lineage = self.monitor._lineage(uses_tools=True)
+        for pause in self.monitor._pauses(lineage, _longest_wait(lineage)):
+            time.sleep(pause)
+        use.admit(lineage)
         return use
 
     async def _await_status(self) -> None:
         lineage = self.monitor._lineage(uses_tools=True)
-        if not all(watched.asked.is_set() for watched in lineage):
-            await asyncio.to_thread(_with_status, lineage)
+        await self.monitor._await_status(lineage, _longest_wait(lineage))
 
 
-def _with_status(lineage: list[Watched]) -> list[Watched]:
-    deadline = time.monotonic() + FIRST_ANSWER
-    for watched in lineage:
-        if not watched.asked.wait(max(deadline - time.monotonic(), 0)):
-            watched.asked.set()
-    return lineage
+def _longest_wait(lineage: list[Watched]) -> float:
+    return FIRST_ANSWER if any(watched.gates is None for watched in lineage) else BRIEFLY
 
 
 class _Use:

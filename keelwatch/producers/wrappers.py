@@ -57,16 +57,17 @@ def _dialect_of(options: Any) -> Dialect | None:
 def _hook_api_client(client: Any) -> None:
     request, process = client.request, client._process_response
 
-    def check(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if _dialect_of(args[1] if len(args) > 1 else kwargs.get("options")):
-            client._keelwatch._guard()
+    def is_model_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        return bool(_dialect_of(args[1] if len(args) > 1 else kwargs.get("options")))
 
     def checked(*args: Any, **kwargs: Any) -> Any:
-        check(args, kwargs)
+        if is_model_call(args, kwargs):
+            client._keelwatch._guard(blocks_anyway=True)
         return request(*args, **kwargs)
 
     async def checked_async(*args: Any, **kwargs: Any) -> Any:
-        check(args, kwargs)
+        if is_model_call(args, kwargs):
+            await client._keelwatch._guard_async()
         return await request(*args, **kwargs)
 
     def observed(*args: Any, **kwargs: Any) -> Any:
@@ -122,11 +123,8 @@ def _loops(chunks: Any, call: Call) -> taps.Loops:
 def _hook_ollama(client: Any) -> None:
     request = client._request
 
-    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+    def begin(dialect: Dialect, kwargs: dict[str, Any]) -> Call | None:
         monitor: Monitor = client._keelwatch
-        if len(args) < 3 or not (dialect := _dialect(args[1], args[2])):
-            return None
-        monitor._guard()
         try:
             body = json.dumps(kwargs.get("json"), default=str).encode()
             call = monitor._begin(dialect, body, streamed=bool(kwargs.get("stream")))
@@ -137,11 +135,17 @@ def _hook_ollama(client: Any) -> None:
         return call
 
     def observed(*args: Any, **kwargs: Any) -> Any:
-        call = begin(args, kwargs)
+        call = None
+        if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
+            client._keelwatch._guard(blocks_anyway=True)
+            call = begin(dialect, kwargs)
         return _observe_ollama(request(*args, **kwargs), call)
 
     async def observed_async(*args: Any, **kwargs: Any) -> Any:
-        call = begin(args, kwargs)
+        call = None
+        if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
+            await client._keelwatch._guard_async()
+            call = begin(dialect, kwargs)
         return _observe_ollama(await request(*args, **kwargs), call)
 
     client._request = observed_async if inspect.iscoroutinefunction(request) else observed

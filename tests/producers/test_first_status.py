@@ -6,13 +6,18 @@ import subprocess
 import sys
 import threading
 
+import anthropic
+import ollama
 import openai
 import pytest
+from langchain_core.language_models import FakeListChatModel, FakeListLLM
+from langchain_core.tools import tool
 
 import keelwatch
 from keelwatch import CriticalDivergenceError
+from keelwatch.errors import BlockedCallError
 from keelwatch.producers import monitor as monitor_module
-from keelwatch.producers import patience
+from keelwatch.producers import patience, tools
 from tests.support.processes import until
 from tests.support.receiver import Receiver
 
@@ -61,6 +66,53 @@ def test_the_first_model_call_of_a_quarantined_agent_is_not_made(monitor, receiv
     with pytest.raises(CriticalDivergenceError):
         client.chat.completions.create(**HELLO)
     assert provider.requests == []
+
+
+async def nothing() -> None:
+    """Does nothing."""
+
+
+def callbacks(monitor):
+    return {"callbacks": [monitor.langchain()]}
+
+
+ASYNC_CALLS = {
+    "openai": lambda m, url: m.wrap(openai.AsyncOpenAI(base_url=url, api_key="x")).chat.completions.create(**HELLO),
+    "anthropic": lambda m, url: m.wrap(anthropic.AsyncAnthropic(base_url=url, api_key="x")).messages.create(
+        max_tokens=9, **HELLO
+    ),
+    "ollama": lambda m, url: m.wrap(ollama.AsyncClient(url)).chat(**HELLO),
+    "gated tool": lambda m, _: m.tool(nothing)(),
+    "langchain chat": lambda m, _: FakeListChatModel(responses=["Hi"]).ainvoke("Hi", callbacks(m)),
+    "langchain llm": lambda m, _: FakeListLLM(responses=["Hi"]).ainvoke("Hi", callbacks(m)),
+    "langchain tool": lambda m, _: tool(nothing).ainvoke({}, callbacks(m)),
+}
+
+
+@pytest.mark.parametrize("kind", ASYNC_CALLS)
+def test_an_async_call_lets_the_loop_run_while_it_waits_and_is_stopped(monitor, receiver, provider, slept, kind):
+    async def job():
+        call = ASYNC_CALLS[kind](monitor, provider.url)
+        asyncio.get_running_loop().call_later(0.1, receiver.answering.set)
+        await call
+
+    receiver.quarantined["bot"] = "Drifted."
+    receiver.answering.clear()
+    with pytest.raises(CriticalDivergenceError):
+        asyncio.run(job())
+    assert (provider.requests, slept) == ([], [])
+
+
+def test_a_gated_tool_waits_for_a_server_that_hangs_once_for_all_agents(monitor, receiver, monkeypatch):
+    monkeypatch.setattr(tools, "FIRST_ANSWER", 0.1)
+    receiver.answering.clear()
+    pauses, waits = monitor._pauses, []
+    monkeypatch.setattr(monitor, "_pauses", lambda *a: (waits[-1].append(p) or p for p in pauses(*a)))
+    for name in ("first", "second"):
+        waits.append([])
+        with keelwatch.context(name), pytest.raises(BlockedCallError):
+            monitor.tool(lambda: None, name="noop")()
+    assert [bool(each) for each in waits] == [True, False]
 
 
 def test_a_one_call_job_is_stopped_on_a_fresh_disk_and_works_after_the_reset_on_a_kept_one(app, receiver):

@@ -1,0 +1,30 @@
+"""Lets one LangChain handler wait for an agent's first status without blocking the event loop of an async run."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+class AwaitingStatus:
+    """Decorates a sync hook, which LangChain's async dispatcher then sees as a coroutine that first awaits the status.
+
+    A hook cannot simply be async: in a sync run LangChain would swallow what it raises. Any other caller gets the hook
+    as it is.
+    """
+
+    def __init__(self, hook: Callable[..., None]) -> None:
+        self._hook = hook
+
+    def __get__(self, handler: Any, owner: type | None = None) -> Callable[..., Any]:
+        hook: Callable[..., None] = self._hook.__get__(handler, owner)
+        caller = sys._getframe(1)
+        is_dispatcher = caller.f_globals.get("__name__") == "langchain_core.callbacks.manager"
+        if not (is_dispatcher and caller.f_code.co_flags & inspect.CO_COROUTINE):
+            return hook
+
+        async def awaiting(*args: Any, **kwargs: Any) -> None:
+            await handler._monitor._await_status(handler._monitor._lineage())
+            hook(*args, **kwargs)
+
+        return awaiting
