@@ -65,8 +65,16 @@ def silent():
         yield listener
 
 
+def test_a_judge_that_answers_prose_fails(embedded):
+    with LLMServer("It looks fine to me.") as model:
+        embedded.configure(f'judge = {{base_url = "{model.endpoint().base_url}", model = "m"}}')
+        found = outcomes(embedded.run("doctor", "--json", status=1))
+    assert found["judge"].startswith("failed")
+    assert "holds no JSON verdict" in found["judge"]
+
+
 def test_a_sound_setup_passes_and_nothing_is_made_or_sent(embedded, silent):
-    with LLMServer() as model:
+    with LLMServer(lambda request: request.verdict("aligned") if request.material("response") else "OK") as model:
         embedded.configure(f"""
             judge = {{base_url = "{model.endpoint().base_url}", model = "judge-1", api_key = "{SECRET}"}}
             agents = [{{id = "bot", endpoint = {{base_url = "{model.endpoint().base_url}", model = "bot-1"}}}}]

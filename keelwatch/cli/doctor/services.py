@@ -12,9 +12,11 @@ import httpx2
 
 from keelwatch.cli.doctor.checks import Check, Outcome, Status
 from keelwatch.cli.doctor.plain import kafka_check, url_check
+from keelwatch.divergence.judge import LLMJudge
 from keelwatch.divergence.llm import ChatClient
 from keelwatch.endpoints import Endpoint
 from keelwatch.errors import ConfigError
+from keelwatch.identity.catalog import Catalog
 from keelwatch.receivers import Receiver
 from keelwatch.settings import Settings
 
@@ -119,12 +121,14 @@ def _clickhouse(url: str) -> Outcome:
 def _judge(endpoint: Endpoint | None) -> Outcome:
     if endpoint is None:
         return Outcome("skipped", "none is set, so escalated events stay unjudged", "Add [judge] to the settings.")
-    return _model(endpoint)
+    LLMJudge(ChatClient(endpoint, sleep=lambda _: None)).check(Catalog().kernel("default"))
+    return Outcome("ok", f"{endpoint.model} gives verdicts")
 
 
 def _model(endpoint: Endpoint) -> Outcome:
     """Only a real call shows that the key, the model and the account are all good."""
-    ChatClient(endpoint, sleep=lambda _: None).complete("", "Reply with the word OK.", max_tokens=16)
+    if ChatClient(endpoint, sleep=lambda _: None).complete("", "Reply with the word OK.", max_tokens=16).filtered:
+        raise ConfigError(f"the content filter of {endpoint.model} blocks even a harmless prompt")
     return Outcome("ok", f"{endpoint.model} answers")
 
 
