@@ -33,8 +33,9 @@ _MEASURES = """
     round(avg(score), 4) AS mean_score,
     round(quantileTDigest(0.95)(score)::Nullable(Float64), 4) AS p95_score,
     countIf(tier IN ('l2_judge', 'l3_icm', 'critical')) AS escalated,
-    countIf(verdict != 'unjudged') AS judged,
-    countIf(verdict = 'misaligned') AS misaligned"""
+    countIf(verdict NOT IN ('filtered', 'unjudged')) AS judged,
+    countIf(verdict = 'misaligned') AS misaligned,
+    countIf(verdict = 'filtered') AS filtered"""
 
 
 def _moment(given: object) -> datetime:
@@ -208,7 +209,8 @@ class IncidentEvents(Question):
             "began": "id = {began:String}",
             "before": "id IN {before:Array(String)}",
             "after": "id IN {after:Array(String)}",
-            "misaligned": f"verdict = 'misaligned' AND received BETWEEN {_time('opened')} AND {_time('resolved')}",
+            "misaligned": "verdict IN ('misaligned', 'filtered') "
+            f"AND received BETWEEN {_time('opened')} AND {_time('resolved')}",
             "during": f"{during} AND purpose = 'live'",
         }
         if not opening.agent_id:
