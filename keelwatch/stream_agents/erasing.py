@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from keelwatch.errors import BadInputError, UnavailableError
@@ -41,14 +41,16 @@ def erase(
     rejected = erasure.find_rejected(store.clickhouse, tenant, scope, value)
     _settle(pipeline, "the findings about these events are not all sealed yet, so nothing was erased; try again")
     # The repeats go first: after a crash, nothing would be left by which to find them.
-    search = redacting.Search(store, events)
-    asked_again = _put_on_record(pipeline, search.redactions(operator))
-    store.log.append(list(_erasures(pipeline, search, events, rejected, asked_again, operator=operator, reason=reason)))
-    if events or rejected:
-        _await_sealing(pipeline)
+    search = redacting.Search(store, tenant, events)
+    who_and_why = {"operator": operator, "reason": reason}
+    redacted = _put_on_record(pipeline, search.redactions(operator))
+    if erasures := list(_erasures(pipeline, search, events, rejected, redacted, **who_and_why)):
+        _seal(pipeline, erasures)
         # Whatever comes after the erasure is the seal stage's to redact. This is for what came during the search.
-        asked_again = _put_on_record(pipeline, search.redactions(operator))
-        _carry_out(pipeline, list(_erasures(pipeline, search, (), (), asked_again, operator=operator, reason=reason)))
+        if redacted := _put_on_record(pipeline, search.redactions(operator)):
+            _seal(pipeline, list(_erasures(pipeline, search, (), (), redacted, **who_and_why)))
+        _remove(pipeline)
+        _scrub(pipeline)
     return len(events) + len(rejected)
 
 
@@ -57,7 +59,9 @@ def erase_before(pipeline: Pipeline, tenant: str | None, before: datetime, **who
     agents = erasure.agents_with_text_before(pipeline.store.clickhouse, before)
     fields = {"id": derive_id("erasure", before.isoformat()), "before": before, **who_and_why}
     if erasures := [Erasure.now(agent, **fields) for agent in agents if tenant in (None, agent.tenant)]:
-        _carry_out(pipeline, erasures)
+        _seal(pipeline, erasures)
+        _remove(pipeline)
+        _scrub(pipeline)
     return sum(bool(record.agent_id) for record in erasures)
 
 
@@ -87,13 +91,13 @@ def _refuse_if_ambiguous(pipeline: Pipeline, scope: erasure.Scope, value: str, e
         )
 
 
-def _put_on_record(pipeline: Pipeline, redactions: Iterator[Redaction]) -> set[EventKey]:
-    """Returns the events that lose their request, because it was the erased message."""
-    asked_again: set[EventKey] = set()
+def _put_on_record(pipeline: Pipeline, redactions: Iterator[Redaction]) -> dict[EventKey, tuple[str, ...]]:
+    """Returns what each event lacks now."""
+    redacted = {}
     while some := list(itertools.islice(redactions, _REDACTIONS_AT_ONCE)):
         pipeline.store.log.append(some)
-        asked_again.update((*each.agent, each.event_id) for each in some if REQUEST in each.removed)
-    return asked_again
+        redacted.update({(*each.agent, each.event_id): each.removed for each in some})
+    return redacted
 
 
 def _erasures(
@@ -101,9 +105,10 @@ def _erasures(
     search: redacting.Search,
     events: Iterable[EventKey],
     rejected: Iterable[EventKey],
-    asked_again: set[EventKey],
+    redacted: Mapping[EventKey, Sequence[str]],
     **who_and_why: str,
 ) -> Iterator[Erasure]:
+    asked_again = {key: Judgement.id_of(key[2]) for key, removed in redacted.items() if REQUEST in removed}
     quoted = sorted({*events, *asked_again})
     # The judge's reason may quote the event, and may be yet to come.
     verdicts = [(tenant, agent_id, Judgement.id_of(event_id)) for tenant, agent_id, event_id in quoted]
@@ -114,23 +119,21 @@ def _erasures(
     for agent, all_ids in ids.items():
         for start in range(0, len(all_ids), IDS_A_RECORD):
             some = all_ids[start : start + IDS_A_RECORD]
-            again = [key[2] for key in sorted(asked_again) if key[:2] == agent and Judgement.id_of(key[2]) in some]
-            yield Erasure.now(agent, ids=some, asked_again=again, turns=search.turns(agent, set(some)), **who_and_why)
+            named = set(some)
+            again = [key[2] for key, verdict in asked_again.items() if key[:2] == agent and verdict in named]
+            yield Erasure.now(agent, ids=some, asked_again=again, turns=search.turns(agent, named), **who_and_why)
 
 
-def _carry_out(pipeline: Pipeline, erasures: Sequence[Erasure]) -> None:
-    """Sealed first: text that is missing with no erasure on record counts as tampering."""
-    pipeline.store.log.append(erasures)
-    _await_sealing(pipeline)
-    _remove(pipeline)
-    _scrub(pipeline)
+def _seal(pipeline: Pipeline, records: Sequence[Erasure | Redaction]) -> None:
+    """Before anything is deleted: text that is missing with no erasure on record counts as tampering."""
+    pipeline.store.log.append(records)
+    _settle(pipeline, "the erasure is on record, and the server finishes it once the stages have caught up")
 
 
 def _remove(pipeline: Pipeline) -> bool:
     store = pipeline.store
     if merged := list(redacting.of_forks(store)):
-        store.log.append(merged)
-        _await_sealing(pipeline)
+        _seal(pipeline, merged)
     return erasure.remove_erased(store.clickhouse, store.keys)
 
 
@@ -138,10 +141,6 @@ def _scrub(pipeline: Pipeline) -> None:
     pipeline.store.log.scrub()
     pipeline.store.state.scrub()
     erasure.wait_until_gone(pipeline.store.clickhouse)
-
-
-def _await_sealing(pipeline: Pipeline) -> None:
-    _settle(pipeline, "the erasure is on record, and the server finishes it once the stages have caught up")
 
 
 def _settle(pipeline: Pipeline, otherwise: str) -> None:

@@ -21,28 +21,32 @@ LOOK_BACK = timedelta(days=1)
 REMEMBERED_EVENTS = 1_000
 """Of a conversation's latest events, how many account for the history of one that arrives after an erasure."""
 
+_UNSEALED_FOR = timedelta(minutes=5)
+
 
 class Search:
     """A search for the repeats of some events of one tenant. It holds their text, which may be deleted meanwhile."""
 
-    def __init__(self, store: Store, erased: Collection[EventKey]) -> None:
-        self._store, self._erased = store, set(erased)
+    def __init__(self, store: Store, tenant: str, erased: Collection[EventKey]) -> None:
+        self._store, self._tenant = store, tenant
         self.spoken = {(each.event.id, each.place): _spoken(each) for each in _events(store, erased)}
         """By id and place, those that still have their text."""
+        self._examined = set(erased)
         self._repeats = Repeats(self.spoken.values())
         self._since = min((each.arrival[0] for each in self.spoken.values()), default=datetime.now(UTC)) - LOOK_BACK
 
     def redactions(self, operator: str) -> Iterator[Redaction]:
-        """Asked again, it looks at what has come in since, and at the erased events' conversations."""
+        """Asked again, it looks only at what has come in since."""
         if not self.spoken:
             return
-        clickhouse, (tenant, _, _) = self._store.clickhouse, next(iter(self._erased))
-        since, self._since = self._since, datetime.now(UTC) - timedelta(minutes=5)
+        clickhouse, tenant = self._store.clickhouse, self._tenant
+        since, self._since = self._since, datetime.now(UTC) - _UNSEALED_FOR
         names = {each.conversation_id for each in self.spoken.values() if each.conversation_id}
-        suspects = conversations.events_in(clickhouse, tenant, names) - self._erased
+        suspects = conversations.events_in(clickhouse, tenant, names) - self._examined
         for key, arrival, text in conversations.texts_since(clickhouse, tenant, since):
-            if key not in self._erased and self._repeats.notice(Transcript.of(text), arrival):
+            if key not in self._examined and self._repeats.notice(Transcript.of(text), arrival):
                 suspects.add(key)
+        self._examined |= suspects
         for each in _events(self._store, suspects):
             spoken = _spoken(each)
             self._repeats.notice(spoken.said, spoken.arrival)
