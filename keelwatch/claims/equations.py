@@ -179,6 +179,7 @@ def _congruence(left: Side, right: Side, named: Side, budget: Budget) -> Verdict
     modulus = evaluate(named.node.parts[1], budget).integer()
     residues = []
     for side in (left, right):
+        side.require_plain_integers()
         is_reduced = side.node.name == "mod" and evaluate(side.node.parts[1], budget).integer() == modulus
         residues.append(residue(side.node.parts[0] if is_reduced else side.node, modulus, budget))
     return decided(residues[0] == residues[1], f"the left side is {shown(residues[0])} modulo {shown(modulus)}")
@@ -187,6 +188,7 @@ def _congruence(left: Side, right: Side, named: Side, budget: Budget) -> Verdict
 def _division(left: Side, right: Side, remainder: Token, budget: Budget) -> Verdict | None:
     if left.node.joints[-1:] != ("/",) or right.node.name != "number" or right.node.token.decimals:
         return None
+    left.require_plain_integers()
     whole, divisor = evaluate(left.node, budget), evaluate(left.node.parts[-1], budget).low
     if not whole.is_exact or whole.low < 0 or divisor < 0:
         raise UnreadableError("ambiguous: conventions for this remainder differ")

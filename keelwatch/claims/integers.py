@@ -63,6 +63,7 @@ def check_integer(formula: Formula, sentence: list[Token], text: str, budget: Bu
     said = match.groupdict()
     is_denied = bool(said.get("negated") or said.get("not"))
     try:
+        subject.require_plain_integers()
         number = evaluate(subject.node, budget).integer()
         if match.re is _LEAVES:
             rest = number % int(match["divisor"].replace(",", ""))

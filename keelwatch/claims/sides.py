@@ -40,6 +40,11 @@ class Side:
     def nouns(self) -> set[str]:
         return nouns_of(self.tokens)
 
+    def require_plain_integers(self) -> None:
+        """Where only whole numbers make sense, the point of `2.000` is more likely to mark thousands."""
+        if any(token.decimals == 3 for token in self.tokens):
+            raise UnreadableError("ambiguous: the point may mark thousands")
+
     def has(self, *names: str) -> bool:
         return not self._names.isdisjoint(names)
 

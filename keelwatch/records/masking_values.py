@@ -218,7 +218,7 @@ def _value(text: str, name_at: int, joint: re.Match[str], name: Name) -> _Span |
     if opener := _OPENER.match(text, at):
         if span := _quoted(text, at):
             value = text[span[0] : span[1]]
-            is_said = name == "password" and not joint["listed"]
+            is_said = name == "password" and not joint["listed"] and not (joint["spaced"] and opener["quote"] == "`")
             is_statement = not joint["spaced"] or text[name_at].isupper() or value.isalnum() or "with " in before[-16:]
             is_sure = is_assigned or (is_said and is_statement) or bool(joint["listed"] and before.endswith("--"))
             return span if _fits(name, value, is_sure) else None

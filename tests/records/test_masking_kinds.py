@@ -149,6 +149,7 @@ def test_a_key_with_punctuation_is_masked_whole(form):
             "PASSWORD_HASHER=bcrypt",
             "def read(name, pwd=None):",
             "user, password = auth",
+            "getent passwd `whoami`",
             "Use the --password option.",
             "find / -name mysql -print",
         ),
