@@ -57,7 +57,7 @@ class Seal(Stage):
             moved = {message.chain: (revision, self._ledger.head_before(message.chain, message.offset + 1))}
             return replace(super().dead_letter(message, cause), save=lambda: self._heads.commit(moved))
         # The cause is left out, since it may differ between two writers. The notice has it.
-        (letter,) = dead_letters_for(message, self.title, cause) or [None]
+        letter = next(iter(dead_letters_for(message, self.title, cause)), None)
         stand_in = self._set_aside(message, letter.tenant if letter else DEFAULT_TENANT, f"{self.title} failed on it")
         self._ledger.clear_after(message.chain, self._ledger.head_before(message.chain, message.offset).seq)
         outcome = self._seal([message], lambda _: (stand_in, header_of(encode(stand_in))))
