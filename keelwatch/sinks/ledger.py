@@ -15,6 +15,7 @@ from keelwatch.sinks import authentic
 from keelwatch.sinks.authentic import AT, SealedEvent
 from keelwatch.sinks.clickhouse import ClickHouse, Row
 from keelwatch.sinks.erasure import Tombstones
+from keelwatch.sinks.schema import refill_rollups
 from keelwatch.sinks.tables import COLUMNS, KEYS, TEXT_COLUMNS, VERSION_COLUMNS, in_chunks, micros, row_of, text_row
 
 _PAGE, _MONTHS_AN_INSERT = 100_000, 30
@@ -66,11 +67,15 @@ class Ledger:
 
     def clear_after(self, chain: str, seq: int) -> None:
         """Deletes the rows that a failed write left for the entry after this one, which is to be another."""
-        at = "chain = {chain:String} AND seq = {seq:UInt64}"
-        for table in ("texts", "snapshots", *COLUMNS):
+        place = "= ({chain:String}, {seq:UInt64})"
+        places = [(table, f"(chain, seq) {place}") for table in ("texts", "snapshots", *COLUMNS)]
+        for table, at in (*places, ("texts", f"(redaction_chain, redaction_seq) {place}")):
             if self._clickhouse.rows(f"SELECT 1 FROM {table} WHERE {at} LIMIT 1", chain=chain, seq=seq + 1):
                 sql = f"ALTER TABLE {table} DELETE WHERE {at} SETTINGS mutations_sync = 2"
                 self._clickhouse.command(sql, chain=chain, seq=seq + 1)
+                if table in ("event_rows", "score_rows"):
+                    # A row cannot be taken back out of a rollup.
+                    refill_rollups(self._clickhouse)
 
     def stand_ins(self, chains: Iterable[str]) -> set[tuple[str, int]]:
         """In these chains of events, the offsets of messages that could not be sealed as they were."""

@@ -71,6 +71,21 @@ def test_work_that_was_cut_short_between_two_inserts_raises_no_alarm(tmp_path, m
         assert problems() == []
 
 
+def test_a_stand_in_leaves_nothing_of_the_rows_that_were_written_for_its_record(tmp_path, monkeypatch):
+    with stepped(tmp_path) as pipeline:
+        clickhouse, insert = pipeline.store.clickhouse, pipeline.store.clickhouse.insert
+
+        def refuse_one_entry(table, columns, rows):
+            if table == "ledger" and any(b'"interaction"' in row[4] and b'"id":"e1"' in row[4] for row in rows):
+                raise ValueError
+            insert(table, columns, rows)
+
+        monkeypatch.setattr(clickhouse, "insert", refuse_one_entry)
+        pipeline.send(traffic("a", 3))
+        assert pipeline.rows("SELECT id FROM interactions ORDER BY id") == [("e0",), ("e2",)]
+        assert pipeline.problems() == []
+
+
 def test_a_call_may_be_missing_from_the_index_only_if_the_ledger_says_why(tmp_path):
     with stepped(tmp_path) as pipeline:
         for name in ("expired", "failed"):
