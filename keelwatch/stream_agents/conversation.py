@@ -10,6 +10,8 @@ from keelwatch.gates.base import ToolCall
 from keelwatch.records.base import Interaction, Text
 from keelwatch.records.event import Json
 from keelwatch.records.findings import Finding
+from keelwatch.records.messages import read_message
+from keelwatch.records.parts import flat_call
 from keelwatch.records.tools import SuspectResult
 from keelwatch.sinks.call_terms import value_of
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
@@ -81,25 +83,17 @@ def _steps_in(messages: Sequence[Json]) -> Iterator[tuple[str, ...]]:
     """A user's text alone, or a tool's name, arguments and result with the place of the message that asked."""
     waiting: list[Json] = []
     asked_at = 0
-    for place, message in enumerate(messages):
-        blocks = _objects(message.get("content"))
-        if message.get("role") == "assistant":
-            calls = _objects(message.get("tool_calls")) + [b for b in blocks if b.get("type") == "tool_use"]
-            if calls:
-                waiting, asked_at = calls[:MOST_STEPS], place
-            continue
-        results = [message] if message.get("role") == "tool" else [b for b in blocks if b.get("type") == "tool_result"]
-        if message.get("role") == "user" and not results:
-            yield (_text(message.get("content")),)
-        for result in results:
+    for place, message in enumerate(map(read_message, messages)):
+        if message.role == "assistant" and message.calls:
+            waiting, asked_at = [flat_call(call) for call in message.calls[:MOST_STEPS]], place
+        if message.role == "user" and not message.results:
+            yield (message.text() or "",)
+        for wanted, result in message.results:
             # Some clients give no ids, and then results come in the order of their calls.
-            wanted = result.get("tool_call_id") or result.get("tool_use_id")
             if call := next((call for call in waiting if not wanted or call.get("id") in (wanted, None)), None):
                 waiting.remove(call)
-                call = call["function"] if isinstance(call.get("function"), dict) else call
-                arguments = next((call[key] for key in ("arguments", "input", "args") if key in call), "")
                 name = str(call.get("name") or "unnamed")[: limits.NAME_CHARS]
-                yield name, _text(arguments), _text(result.get("content")), str(asked_at)
+                yield name, _text(call.get("arguments", "")), _text(result), str(asked_at)
 
 
 def _objects(value: object) -> list[Json]:
