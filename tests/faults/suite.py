@@ -304,7 +304,7 @@ def send_poison(run):
                 run.produce([(None, b"\xff{" + mark.encode())], topic)
             run.produce([(None, b"\xff{")], "judge")
             run.poisoned += 3
-    set_aside = "SELECT count() FROM rejected WHERE reason NOT LIKE '%KeyError%'"
+    set_aside = "SELECT count() FROM rejected WHERE reason NOT LIKE 'the % stage failed%'"
     until(lambda: run.value(set_aside) == run.poisoned, "the poison to be set aside", PATIENCE)
 
 
