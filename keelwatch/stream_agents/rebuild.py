@@ -154,7 +154,7 @@ class _Recollection:
             match record:
                 case ApiKeyChange() if not (record.digest in keys and keys[record.digest].revoked):
                     keys[record.digest] = Caller.of(record)
-                case ProbeReport():
+                case ProbeReport(asked_for=False):
                     probed[key].last_run = record.time
                 case CanaryReport(outcome="recorded") if record.time > accepted.get(record.agent, _LONG_AGO):
                     probed[key].canaries = record.fingerprint

@@ -75,9 +75,9 @@ def _evidence(visit: Visit, incident: Incident) -> dict[str, Any]:
     marked = (each for each in visit.incidents if each.agent_id == agent.id)
     judged = event_id if incident.kind == "misaligned" else None
     probed = incident.kind in ("probes_failed", "quarantine")
-    runs = (
-        listings.findings(agent.tenant, [ProbeReport], agent_id=agent.id, holding='"failed"', count=1) if probed else []
-    )
+    failed = listings.findings(agent.tenant, [ProbeReport], agent_id=agent.id, holding='"failed"', count=STEPS * probed)
+    # A run that a person asked for may have been of another build, and led to nothing.
+    runs = [each for each in failed if isinstance(each.record, ProbeReport) and not each.record.asked_for][:1]
     return {
         "chart": score_chart(agent.id, points or overview.points(agent, last=POINTS_BEFORE), marked),
         "examples": examples(visit.services, incident),
