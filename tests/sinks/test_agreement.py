@@ -52,7 +52,11 @@ def original(tmp_path_factory):
             patch.setattr(score, "SNAPSHOT_EVERY", 3)
             fill(pipeline)
         for table in TABLES:
-            run(pipeline, f"CREATE TABLE kept_{table} ENGINE = Memory AS SELECT * FROM {table}")
+            run(
+                pipeline,
+                f"OPTIMIZE TABLE {table} FINAL",
+                f"CREATE TABLE kept_{table} ENGINE = Memory AS SELECT * FROM {table}",
+            )
         assert pipeline.problems() == []
         yield pipeline
 
@@ -103,6 +107,7 @@ def tamper(pipeline, draw, table, action):
         changes[name] = draw.choice(values)
     if action != "insert":
         run(pipeline, f"ALTER TABLE {table} DELETE WHERE {mark} = {one}")
+        assert pipeline.value(f"SELECT count() FROM {table}") < pipeline.value(f"SELECT count() FROM kept_{table}")
     if action != "delete":
         row = f"(SELECT * FROM kept_{table} WHERE {mark} = {{}} LIMIT 1)"
         values = ", ".join(changes.get(name, f"one.{name}") for name in columns)
