@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +14,7 @@ from keelwatch import limits
 from keelwatch.cli.connect import Target, json_option, settle, with_target
 from keelwatch.cli.output import counted, note, print_json, progress, say
 from keelwatch.cli.proven import print_conversation, print_records
+from keelwatch.drafts import drafted
 from keelwatch.errors import BadInputError, BrokenLedgerError, ConfigError, UnavailableError
 from keelwatch.producers.api import Api
 from keelwatch.provenance.bundles import verify_bundle
@@ -138,16 +138,13 @@ def save(lines: Iterable[str], out: Path) -> int:
     """Whole or not at all, and private, since it may hold prompts."""
     count, line = 0, "{}"
     try:
-        with progress() as bar, tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-            task, draft = bar.add_task("Writing", total=None), Path(scratch, "draft")
-            draft.touch(0o600)
-            with draft.open("w", encoding="utf-8", newline="\n") as file:
-                for count, line in enumerate(lines, 1):
-                    file.write(line + "\n")
-                    if count % 10_000 == 0:
-                        bar.update(task, description=f"Written {count:,} lines")
+        with progress() as bar, drafted(out) as file:
+            task = bar.add_task("Writing", total=None)
+            for count, line in enumerate(lines, 1):
+                file.write(line.encode() + b"\n")
+                if count % 10_000 == 0:
+                    bar.update(task, description=f"Written {count:,} lines")
             check_whole(json.loads(line))
-            draft.replace(out)
     except OSError as error:
         raise ConfigError(f"cannot write {out}: {error.strerror}") from None
     return count

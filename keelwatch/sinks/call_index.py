@@ -15,13 +15,7 @@ from keelwatch.sinks.tables import EventKey, micros
 
 _CALLS = "call IN {calls:Array(UInt64)}"
 _TERMS = "term IN {terms:Array(UInt32)}"
-_TERM_COLUMNS = {
-    "tenant": "LowCardinality(String)",
-    "term": "UInt32",
-    "call": "UInt64",
-    "weight": "UInt8",
-    "received": "DateTime('UTC')",
-}
+_TERM_COLUMNS = ("tenant", "term", "call", "weight", "received")
 _LINKING_ENTITIES = 16
 _OWN_BITS = 40
 # Each question has a shape of its own, and takes less time than compiling it or sharing it among threads would.
@@ -125,15 +119,7 @@ class CallIndex:
             return
         # The calls go first, because an erasure deletes the terms that have no call.
         self._clickhouse.insert("call_rows", (*ROW_COLUMNS, "mac"), rows)
-        with self._clickhouse.client(writes=True) as client:
-            client.insert(
-                "call_terms",
-                columns,
-                list(_TERM_COLUMNS),
-                column_type_names=list(_TERM_COLUMNS.values()),
-                column_oriented=True,
-                settings={"async_insert": 0},
-            )
+        self._clickhouse.insert_columns("call_terms", _TERM_COLUMNS, columns)
 
     def frequencies(self, tenant: str, terms: Collection[int]) -> dict[int, int]:
         """In how many of the tenant's calls each term stands, if in any."""

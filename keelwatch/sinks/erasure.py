@@ -16,7 +16,6 @@ from keelwatch.provenance.keys import Keys
 from keelwatch.records.base import Agent, Interaction, Record
 from keelwatch.records.plain import canonical
 from keelwatch.records.upkeep import Erasure, Redaction
-from keelwatch.records.wire import decode_header
 from keelwatch.sinks import authentic
 from keelwatch.sinks.clickhouse import ClickHouse, Row
 from keelwatch.sinks.history import KEY_LIST, TENANT, whose
@@ -48,8 +47,8 @@ class Tombstones:
     redactions: dict[Content, list[Redaction]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, clickhouse: ClickHouse, records: Collection[Record], keys: Keys | None = None) -> Self:
-        """Enough to tell about these records. Without `keys` a forged erasure counts too, so delete nothing by it."""
+    def of(cls, clickhouse: ClickHouse, records: Collection[Record], keys: Keys) -> Self:
+        """Enough to tell about these records. Only an erasure that the `keys` signed counts."""
         latest = clickhouse.rows(f"SELECT tenant, agent_id, max({BEFORE}) FROM {_BOTH} GROUP BY ALL")
         concerned = {Agent(tenant, agent_id): before for tenant, agent_id, before in latest}
         names, oldest = set[EventKey](), dict[Agent, int]()
@@ -63,9 +62,7 @@ class Tombstones:
         return cls.about(clickhouse, keys, names, oldest)
 
     @classmethod
-    def about(
-        cls, clickhouse: ClickHouse, keys: Keys | None, names: Iterable[Row], oldest: Mapping[Agent, int]
-    ) -> Self:
+    def about(cls, clickhouse: ClickHouse, keys: Keys, names: Iterable[Row], oldest: Mapping[Agent, int]) -> Self:
         """Those that name these events or conversations, or that reach what these agents sent at these `micros`."""
         found: dict[authentic.Place, str] = {}
         for some in in_chunks(names):
@@ -83,9 +80,7 @@ class Tombstones:
             rows = clickhouse.rows(sql, keys=some, since=min(oldest[Agent(*agent)] for agent in some))
             found |= {row[3:5]: row[5] for row in rows if row[2] > oldest[Agent(*row[:2])]}
         tombstones = cls()
-        for record in (
-            authentic.records(clickhouse, found, keys).values() if keys else map(decode_header, found.values())
-        ):
+        for record in authentic.records(clickhouse, found, keys).values():
             tombstones._take(record)
         return tombstones
 

@@ -155,7 +155,7 @@ class Scorer(Stage):
     def _forget(self, erasure: Erasure, watched: Watched) -> None:
         watch = watched.watch
         if erasure.before is None:
-            watch.forget(set(erasure.ids))
+            watch.forget({*erasure.ids, *erasure.asked_again})
         else:
             events = self._store.history.events([(*erasure.agent, event_id) for event_id in watch.event_ids])
             watch.blend({event.id for event in events.values() if event.received < erasure.before})

@@ -67,7 +67,7 @@ class Tools(Stage):
         events = self._that_count(batch, with_tools, ledger.copies(spans) | ledger.stand_ins(spans))
         calls = [(m.offset, event) for m, event in events if event.tool_status and event.purpose != "injected"]
         if indexed:
-            CallIndex(self._store.clickhouse).add(calls)
+            CallIndex(self._store.clickhouse).add(calls, self._store.keys.chain)
         taken = self._take(events, spans)
         findings: list[Finding] = []
         for _, event in events:
@@ -105,7 +105,7 @@ class Tools(Stage):
         names = {_conversation_in(message.value) for message, event in told if event.conversation_id}
         others = [m for m in firsts if (m.chain, m.offset) not in with_tools and _conversation_in(m.value) in names]
         events = told + [(message, event) for message, event in _events(others) if _key(event) in keys]
-        erased = Tombstones.of(self._store.clickhouse, [event for _, event in events])
+        erased = Tombstones.of(self._store.clickhouse, [event for _, event in events], self._store.keys)
         return sorted(((m, e) for m, e in events if not erased.cover(e)), key=lambda pair: pair[0].offset)
 
     def _take(self, events: Sequence[Placed], spans: dict[str, tuple[int, int]]) -> dict[ConversationKey, _Held]:
@@ -125,7 +125,7 @@ class Tools(Stage):
             missed = events_between(clickhouse, chain, known, spans[chain][0], since=since, last=EVENTS_BACK)
             for start in range(0, len(missed), self.batch_size):
                 found = self._store.history.events(some := missed[start : start + self.batch_size])
-                erased = Tombstones.of(clickhouse, found.values())
+                erased = Tombstones.of(clickhouse, found.values(), self._store.keys)
                 for event in (found[key] for key in some if found[key].text and not erased.cover(found[key])):
                     taken[_key(event)].conversation.follow(event, check=False)
         return taken
