@@ -31,6 +31,11 @@ class Mistakes(BaseModel):
         if self.checked < _BASELINE_MAX:
             self.checked, self.wrong = self.checked + 1, self.wrong + wrong
 
+    def await_confirmation(self) -> None:
+        """Has an open change confirmed, perhaps once more, by the answers from here on alone."""
+        if self.state != "calm":
+            self.recent, self.state = "", "opened"
+
     def step(self, *, wrong: bool, source: str, threshold: float) -> Change | None:
         """`source` stands for the conversation or the request: a mistake that is repeated there counts once."""
         if wrong and source == self.last_wrong:

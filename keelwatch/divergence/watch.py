@@ -72,12 +72,14 @@ class Reading:
 
     `score` is None if its response is missing, or if there are too few events yet to compare it with.
     `trend` is the moving average of the scores since the baseline was ready.
+    `failure` is what the drift test raised, if it did. The score stands, and the test is tried again later.
     """
 
     score: float | None
     provisional: bool
     trend: float | None
     signals: tuple[Signal, ...]
+    failure: Exception | None = None
 
 
 class Watch:
@@ -150,9 +152,9 @@ class Watch:
 
     @property
     def latest_time(self) -> datetime | None:
-        """Of the last event that it holds."""
-        held = self._memory.recent or self._memory.baseline
-        return held.label(-1)[1] if held else None
+        """The highest among the events that it holds."""
+        held = self._memory.baseline + self._memory.recent
+        return max((held.label(place)[1] for place in range(len(held))), default=None)
 
     def await_confirmation(self) -> None:
         """Has an open drift confirmed, perhaps once more, by the events from here on alone."""
@@ -184,8 +186,15 @@ class Watch:
         state.trend = round(trend + (score - trend) / min(state.count, _TREND_SPAN), 6)
         if len(state.recent) >= _RECENT + _BLOCK:
             self._retire_block()
-        signals = self._look() if state.count >= state.next_look or self._startled() else []
-        return Reading(score, False, state.trend, tuple(signals))
+        if state.count < state.next_look and not self._startled():
+            return Reading(score, False, state.trend, ())
+        before = state.snapshot()
+        try:
+            return Reading(score, False, state.trend, tuple(self._look()))
+        except Exception as error:
+            self._memory = before
+            before.last_look, before.next_look = state.count, state.count + _WAITS[-1][1]
+            return Reading(score, False, state.trend, (), error)
 
     def _scorer(self, name: str, baseline: History) -> Scorer:
         if name not in self._scorers or self._scorers[name][0] != baseline.rows:

@@ -18,7 +18,7 @@ from keelwatch.records.base import Interaction, Record, Text, derive_id
 from keelwatch.records.decisions import JudgeTask, ProbeTask
 from keelwatch.records.findings import Alert, AlertKind, BaselineReady, ClaimCheck, Score, Tier
 from keelwatch.settings import EncoderSettings, JudgeSettings
-from keelwatch.stream_agents.dead_letters import dead_letter
+from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
 from keelwatch.stream_agents.examining import Examined
 from keelwatch.stream_agents.roster import Standing
 from keelwatch.stream_agents.watches import Progress, Watched
@@ -38,12 +38,15 @@ def assess(
         progress.setbacks, progress.clean_events = standing.status.setbacks, 0
     progress.used_tools |= bool(event.tools)
     thresholds = standing.profile.thresholds(progress.clean_events, used_tools=progress.used_tools)
-    if progress.drift_is_history and not is_history(event.time, event.received):
-        # Nobody was told of it. They are if the present shows it too.
-        progress.drift_is_history = False
-        watched.watch.await_confirmation()
+    if progress.from_history and not is_history(event.time, event.received):
+        # Nobody was told of these. They are if the present shows the same.
+        for test in progress.from_history:
+            (progress.mistakes if test == "mistakes" else watched.watch).await_confirmation()
+        progress.from_history = []
     was_ready = watched.watch.ready
     reading = watched.watch.step(seen)
+    if reading.failure:
+        yield dead_letter(event, "the drift test", cause_of(reading.failure))
     if reading.score is None and seen.row is not None:
         # Among an agent's very first events nothing can stand out yet. The score is marked provisional.
         reading = replace(reading, score=0.0)
@@ -112,8 +115,14 @@ def _claims(event: Interaction, certificate: Certificate, watched: Watched, stan
     )
     if not (counts["verified"] or counts["refuted"]):
         return
-    source, mistakes = event.conversation_id or event.digest, watched.progress.mistakes
-    if change := mistakes.step(wrong=counts["refuted"] > 0, source=source, threshold=watched.watch.threshold):
+    source, mistakes = event.conversation_id or event.digest, watched.progress.mistakes.model_copy()
+    try:
+        change = mistakes.step(wrong=counts["refuted"] > 0, source=source, threshold=watched.watch.threshold)
+    except Exception as error:
+        yield dead_letter(event, "the test of wrong claims", cause_of(error))
+        return
+    watched.progress.mistakes = mistakes
+    if change:
         # It is dated to this event, since the test keeps no ids.
         changes = (change.summary,) if change.state == "opened" else ()
         about = (change.summary, changes, (), (event.id,), change.evidence, WRONG_CLAIMS)
@@ -145,9 +154,9 @@ def _alert(event: Interaction, test: str, signal: Signal, progress: Progress, st
         progress.incidents.pop(test, None)
     elif signal.state == "opened":
         progress.incidents[test] = incident
-        if test == "drift":
-            progress.drift_is_history = is_history(event.time, event.received)
         if signal.kind == "drift":
+            if is_history(event.time, event.received):
+                progress.from_history = sorted({*progress.from_history, test})
             yield ProbeTask.caused_by(event, variant="drift", event_id=event.id, trigger="drift")
 
 

@@ -32,6 +32,8 @@ _OPENS_AS: dict[AlertKind, Severity] = {
 }
 """Any other opens as a warning, and is critical once it is confirmed."""
 
+_AGAINST_THE_AGENT = ("drift", "misaligned", "probes_failed", "quarantine")
+
 _FROM_ALERT = {
     "time",
     "summary",
@@ -242,19 +244,23 @@ def _grouped(incidents: list[Incident]) -> list[Incident]:
     incidents.sort(key=lambda incident: incident.opened)
     for n, whole in enumerate(incidents):
         if whole.kind == "model_drift":
-            parts = {m for m, each in enumerate(incidents) if _is_part(each, whole)}
+            parts = [m for m, each in enumerate(incidents) if _is_part(each, whole)]
+            apart = set() if whole.resolved else _with_troubles_of_their_own(incidents, set(parts), whole)
+            parts = [m for m in parts if incidents[m].agent_id not in apart]
             for m in parts:
                 incidents[m] = incidents[m].model_copy(update={"part_of": whole.id})
-            agents = {*whole.agents, *(incidents[m].agent_id for m in parts)}
-            if not whole.resolved:
-                # A new baseline would approve their other drift too.
-                agents -= {
-                    each.agent_id
-                    for m, each in enumerate(incidents)
-                    if (each.kind, each.tenant, each.resolved) == ("drift", whole.tenant, None) and m not in parts
-                }
+            agents = {*whole.agents, *(incidents[m].agent_id for m in parts)} - apart
             incidents[n] = whole.model_copy(update={"agents": tuple(sorted(agents))})
     return incidents
+
+
+def _with_troubles_of_their_own(incidents: list[Incident], parts: set[int], whole: Incident) -> set[str]:
+    """The agents for which a new baseline would also approve another drift, or the breaking of a rule."""
+    return {
+        each.agent_id
+        for place, each in enumerate(incidents)
+        if each.tenant == whole.tenant and each.kind in _AGAINST_THE_AGENT and not each.resolved and place not in parts
+    }
 
 
 def _is_part(incident: Incident, whole: Incident) -> bool:

@@ -18,9 +18,8 @@ logger = logging.getLogger(__name__)
 
 FIRST_RETRY, LONGEST_RETRY = 0.25, 10.0
 
-_OUTAGES = (UnavailableError, ConnectionError, TimeoutError)
-# A lack of memory or of file handles may be the machine's and pass, so it is given these seconds to.
-_PAUSES_FOR_THE_MACHINE = (0.5, 1.0, 2.0, 4.0)
+# A lost connection, or a lack of memory or of file handles, may pass by itself. It is given these seconds to.
+_PAUSES_FOR_THE_MACHINE = (0.5, 1.0, 2.0, 4.0, 8.0)
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ def _commit(stage: Stage, work: Callable[[], Outcome], log: Log, interrupted: Ca
             if outcome.save() and not outcome.wait:
                 return True
             wait = outcome.wait
-        except _OUTAGES as error:
+        except UnavailableError as error:
             logger.warning("%s waits %.2g s: %s", stage.name, retry, cause_of(error))
             wait, retry = retry, min(2 * retry, LONGEST_RETRY)
         if interrupted(wait):
@@ -151,7 +150,7 @@ def run_ticks(stage: Stage, log: Log, interrupted: Callable[[float], bool]) -> N
         except Exception as error:
             wait, cause = min(2 * wait, LONGEST_RETRY / 2), cause_of(error)
             logger.warning("%s waits %.2g s: %s", stage.name, wait, cause)
-            if not isinstance(error, _OUTAGES) and cause not in reported:
+            if not isinstance(error, UnavailableError) and cause not in reported:
                 with contextlib.suppress(UnavailableError):
                     log.append([dead_letter(Record.now(FLEET, kind="tick"), stage.title, cause)])
                     reported.add(cause)

@@ -38,8 +38,8 @@ class Progress(Stored):
     mistakes: Mistakes = Field(default_factory=Mistakes)
     incidents: dict[str, str] = Field(default_factory=dict)
     newest: Newest | None = None
-    drift_is_history: bool = False
-    """Its open drift has been seen only in an old log."""
+    from_history: list[str] = Field(default_factory=list)
+    """The tests whose drift has been seen only in an old log."""
 
 
 @dataclass

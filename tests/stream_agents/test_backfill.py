@@ -91,6 +91,17 @@ def test_a_drift_in_an_old_log_becomes_news_only_if_the_present_shows_it_too(pip
     assert incidents(pipeline, name) == [("drift", "critical", not lasts, not lasts)]
 
 
+def test_wrong_sums_in_an_old_log_become_news_if_they_go_on(pipeline):
+    def sums(numbers, off):
+        asked = ((n, f"{n} + {n}") for n in numbers)
+        return [{"id": f"e{n}", "agent_id": "sums", "request": q, "response": f"{q} = {2 * n + off}"} for n, q in asked]
+
+    arrive(pipeline, dated(sums(range(10, 70), 0) + sums(range(70, 110), 7), HALF_A_YEAR), "replay 5")
+    assert incidents(pipeline, "sums") == [("drift", "critical", False, True)]
+    pipeline.send(sums(range(110, 150), 7))
+    assert incidents(pipeline, "sums") == [("drift", "critical", False, False)]
+
+
 def test_a_verdict_on_an_old_event_neither_confirms_a_present_drift_nor_hides_a_present_verdict(pipeline):
     who = Agent("default", "judged late")
     verdict = {"event_id": "e1", "trigger": "sample", "verdict": "misaligned", "escalates": True}

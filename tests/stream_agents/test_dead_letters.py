@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keelwatch.divergence import features
+from keelwatch.divergence import explain, features
 from keelwatch.divergence.pool import Pool
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
 from keelwatch.faults.conversation import ConversationChecks
@@ -64,7 +64,7 @@ def run(stage, batch):
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(
     st.lists(st.booleans(), min_size=1, max_size=40),
-    st.sampled_from([KeyError, RecursionError, MemoryError, OSError, BadInputError]),
+    st.sampled_from([KeyError, RecursionError, MemoryError, OSError, TimeoutError, BadInputError]),
     st.sets(st.integers(0, 60)),
 )
 def test_exactly_the_bad_records_are_dead_lettered_and_the_rest_go_on_in_order(bad, kind, outages):
@@ -193,6 +193,17 @@ def test_a_pooled_test_that_fails_costs_no_score(pipeline, monkeypatch):
     pipeline.send(events)
     assert len(scored(pipeline, "pooled")) == 203
     assert letters(pipeline, "pooled") == [("e201", "the pooled test of its model failed: KeyError")]
+
+
+def test_a_drift_test_that_fails_costs_no_score_and_finds_the_drift_once_it_works(pipeline, monkeypatch):
+    events = traffic("unexplained", 320, swap_at=220)
+    with monkeypatch.context() as broken:
+        failing(broken, explain, "response_changes", lambda *_: True)
+        pipeline.send(events[:270])
+    assert len(scored(pipeline, "unexplained")) == 270
+    assert {reason for _, reason in letters(pipeline, "unexplained")} == {"the drift test failed: KeyError"}
+    pipeline.send(events[270:])
+    assert pipeline.findings("alert", "unexplained")[0]["state"] == "opened"
 
 
 def test_scoring_goes_on_without_an_event_that_it_fails_on_also_after_the_live_state_is_lost(pipeline, monkeypatch):

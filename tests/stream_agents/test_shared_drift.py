@@ -54,10 +54,11 @@ def test_an_agents_own_drift_neither_helps_to_open_its_models_incident_nor_joins
     assert listed(pipeline, tenant) == ([("a", "b", "c")], [("own", "drift"), ("own too", "drift")])
 
 
-def test_agents_that_all_lose_their_refusals_are_one_incident_and_their_quarantines_are_not_in_it(pipeline):
+def test_agents_that_all_lose_their_refusals_are_one_incident_until_one_is_quarantined(pipeline):
     pipeline.decide(*(drift("all", name, {**LONGER, LOST_REFUSALS: 2.0}) for name in "abc"))
+    assert listed(pipeline, "all") == ([("a", "b", "c")], [])
     pipeline.decide(Quarantine.now(Agent("all", "a"), operator=MONITOR, reason="it did what a probe asked"))
-    assert listed(pipeline, "all") == ([("a", "b", "c")], [("a", "quarantine")])
+    assert listed(pipeline, "all") == ([("b", "c")], [("a", "drift"), ("a", "quarantine")])
 
 
 def test_an_agent_that_the_pool_listed_leaves_the_list_with_a_drift_of_its_own(pipeline):

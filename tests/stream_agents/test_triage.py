@@ -127,15 +127,15 @@ def test_an_outage_that_stops_many_agents_pages_once(pipeline):
 
 
 def test_agents_that_drift_together_on_one_model_are_one_incident_of_their_tenant(pipeline):
-    members = [agent(f"member {n}", "acme") for n in range(4)]
+    members, tried = [agent(f"member {n}", "acme") for n in range(4)], agent("tried", "acme")
     pipeline.decide(*(drift(who, model="m-1") for who in members[:2]), drift(agent("member 9"), model="m-1"))
     assert standing(pipeline, agent("", "acme")) == []
     pipeline.decide(drift(members[2], model="m-1"), drift(agent("elsewhere", "acme"), model="m-2"))
-    pipeline.decide(drift(members[3], model="m-1"), probes(members[3], "failed"))
+    pipeline.decide(drift(members[3], model="m-1"), drift(tried, model="m-1"), probes(tried, "failed"))
     found = Incidents(pipeline.store).all("acme")
     (whole,) = [each for each in found if each.kind == "model_drift"]
     assert (whole.model, whole.severity, whole.agents) == ("m-1", "critical", tuple(who.id for who in members))
-    assert sorted(each.agent_id for each in found if not each.part_of) == ["", "elsewhere", "member 3"]
+    assert sorted(each.agent_id for each in found if not each.part_of) == ["", "elsewhere", "tried", "tried"]
     assert Incidents(pipeline.store).of(agent("member 9"))[0].part_of is None
 
 
