@@ -94,6 +94,13 @@ _SECRETS = (
     _rule("token", "bearer", r"(?i:bearer)(?: {1,4}|%20)(?P<secret>[\w~+/-](?:\.?[\w~+/=-]){15,}+)", _is_key),
     _rule("token", "authorization", rf"(?i:authorization{_ASSIGNED}(?:basic|token) )(?P<secret>[\w+/=-]{{12,}}+)"),
     _rule(
+        "password",
+        "auth",
+        r"""(?:auth ?= ?|(?:Basic|Digest)Auth)\(\\?["'][^"'\n]{0,128}+["'], ?"""
+        r"""\\?(["'])(?P<secret>(?:(?!\\?\1).){1,128}+)(?=\\?\1\))""",
+        lambda value: not names.is_placeholder(value),
+    ),
+    _rule(
         "secret",
         "cookie",
         r"""(?i:cookie)(?:\\{0,3}["'])?: ?(?:\\{0,3}["'])?"""

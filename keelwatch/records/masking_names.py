@@ -20,21 +20,22 @@ _ABROAD = (
 _PASSWORDS = "|".join(
     [
         r"pass[ _-]?(?:wor[dt]|phrase|code)|passw(?:rd|d)|passord|pswd|mot[ _-]?de[ _-]?passe|palavra[ _-]?passe",
-        "requirepass",
+        "requirepass|masterauth|(?:bind|root)pw",
         *(word.replace(" ", "[ _-]?") for word in _ABROAD),
     ]
 )
-_SHORT = "pass|pword|pwd|psw|pw|mdp|clave|parol[aă]"
-KEYS = ("api", "secret", "private", "access", "encryption", "signing", "master")
+_SHORT = "pass|pword|pwd|psw|pw|psk|mdp|clave|parol[aă]"
+KEYS = ("api", "secret", "private", "access", "encryption", "signing", "master", "shared", "license")
 _KEYS = (
     rf"(?:{'|'.join(KEYS)})[ _-]?key|(?:client|app|api|jwt|webhook)[ _-]?secret"
     r"|(?:access|refresh|auth|api|session|bearer)[ _-]?token"
 )
-NAME = re.compile(rf"(?P<password>{_PASSWORDS})|(?P<short>{_SHORT})|(?P<key>{_KEYS})|(?P<doubtful>secret|token)")
+_DOUBTFUL = r"secret|token|credential|(?<![a-z0-9])auth(?![a-z0-9_-])|(?<=_)key|(?:(?<=gh_)|(?<=hub_)|(?<=lab_))pat"
+NAME = re.compile(rf"(?P<password>{_PASSWORDS})|(?P<short>{_SHORT})|(?P<key>{_KEYS})|(?P<doubtful>{_DOUBTFUL})")
 """In a text in lower case."""
 
 HINTS = (
-    *("pass", "pw", "psw", "mdp", "clave", "parol", "key", "secret", "token"),
+    *("pass", "pw", "psw", "psk", "mdp", "clave", "parol", "key", "secret", "token", "credential", "auth", "_pat"),
     *(word.split()[-1] for word in _ABROAD),
 )
 """Each name holds one of these."""
@@ -46,10 +47,17 @@ ENDING = re.compile(
 """What may follow a name and leave it a secret's. `password_file` and `token_count` are none."""
 
 _OTHER_PASSES = re.compile(
-    r"(?:by|com|sur|tres|over|under|encom|boarding|first|second|third|last|next|single|multi|one|two|forward|backward"
-    r"|render|low|high|band|day|season|bus|rail|mountain|is|did|all|must|should|num|tests?|checks?)[ _-]?\Z"
+    r"(?<![a-z])(?:by|com|sur|tres|over|under|encom|boarding|first|second|third|last|next|single|multi|one|two|forward"
+    r"|backward|render|low|high|band|day|season|bus|rail|mountain|is|did|all|must|should|num|tests?|checks?)[ _-]?\Z"
 )
-_JOINED = re.compile(r"(?:\A|[^a-z]|\\[nrt]|db|pg|sql|user|admin|root|store|key|ssh|smtp|ftp|mail|new|old|my|proxy)\Z")
+_JOINED = re.compile(
+    r"(?:\A|[^a-z]|\\[nrt]|db|pg|sql|user|admin|root|store|key|ssh|smtp|ftp|mail|new|old|my|proxy|bind|ldap|redis|mongo"
+    r"|wifi|wpa|vpn|login|auth|api|app|master|cert|ssl|imap|http)\Z"
+)
+_OTHER_KEYS = re.compile(
+    r"(?:pub|public|publishable|site|cache|idempotency|partition|sort|primary|foreign|routing|object|s3|row|host|gpg)_\Z"
+)
+_OTHER_SECRETS = re.compile(r"(?:\b(?:is|has|top|trade)|existing|pull|tls)[_-]?\Z|[a-z] \Z")
 _PLACEHOLDER = re.compile(
     r"""\$(?:[A-Z_][A-Z0-9_]*|[A-Za-z_]+|[0-9]|env:\w+) | \$[{(].*[})] | [$#]?\{\{.*\}\}
     | \#?\{[A-Za-z_.\[\]'"]*[0-9]?\}
@@ -61,6 +69,8 @@ _PLACEHOLDER = re.compile(
     re.VERBOSE,
 )
 _PATH = re.compile(r"(?:~|\.\.?)?/(?:[\w.@ -]+/)+[\w.@ -]*|/[a-z]*|~|[A-Za-z]:[\\/].*")
+# Both cases, and digits in two places.
+_RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*[0-9][A-Za-z]+[0-9])[A-Za-z0-9]+")
 _NOT_CHOSEN = re.compile(
     r"[0-9]+(?:[-+/][0-9]*)?-?(?:[a-z]+-)*(?:char|digit|bit|byte|letter|word|day|factor)[a-z-]*|[a-z]+://.*"
     r"|(?i:(?:sha|aes|md|pbkdf|argon|base|utf|rsa|oauth|wpa)-?[0-9]{1,3}[a-z-]*[0-9]{0,3})"
@@ -73,9 +83,14 @@ def name_at(text: str, lowered: str, found: re.Match[str]) -> Name | None:
     before = lowered[max(0, start - 12) : start]
     if before.endswith(("masked:", "/etc/", "/bin/", "$", "</")):
         return "password" if before[-1] == "$" and found["password"] else None
+    is_camel = text[start].isupper() and text[start - 1 : start].islower()
+    if found[0] in ("key", "pat"):
+        # STRIPE_KEY is a setting, and sort_key a column.
+        return "doubtful" if text[start].isupper() and not _OTHER_KEYS.search(before) else None
+    if found[0] == "secret" and not _OTHER_SECRETS.search(before):
+        return "key"
     if not found["short"]:
         return "password" if found["password"] else "key" if found["key"] else "doubtful"
-    is_camel = text[start].isupper() and text[start - 1 : start].islower()
     if found[0] == "pass" and _OTHER_PASSES.search(before):
         return None
     return "short" if is_camel or found[0] == "pwd" or _JOINED.search(before) else None
@@ -134,5 +149,7 @@ def is_secret(name: Name, value: str) -> bool:
         has_symbols = len(value) >= 10 and re.search(r"[!#$%&*;?@^~]", value) and re.search(r"[0-9]", value)
         if has_symbols and " " not in value:
             return is_unlike_a_word(value)
+        if 10 <= len(value) < 16:
+            return _RANDOM.fullmatch(value) is not None
         return len(value) >= 16 and value.count(" ") <= 1 and is_generated(value)
     return True

@@ -204,7 +204,7 @@ def _is_left(value: str) -> bool:
 
 def _value(text: str, name_at: int, joint: re.Match[str], name: Name) -> _Span | None:
     at, before = joint.end(), text[max(0, name_at - 200) : name_at]
-    if name in ("key", "doubtful") and not _DIGIT.search(text, at, at + _WORD):
+    if name == "doubtful" and not _DIGIT.search(text, at, at + _WORD):
         return None
     if joint["element"] or (joint["paired"] or "").endswith(">"):
         found = _ELEMENT.match(text, at) if re.search(r"<[\w:.-]*\Z|>[\w.-]*\Z", before[-60:]) else None
@@ -244,6 +244,8 @@ def _assigned(text: str, name_at: int, at: int, joint: re.Match[str], name: Name
         if is_tight and (found := _TO_SEMICOLON.match(text, at)) and not _CODE.match(found[0]):
             is_in_list = re.search(r"; ?[\w ]*\Z", before[-40:]) or _USUAL_PAIR.match(text, found.end())
             if is_in_list:
+                # Beside a user, PWD is no directory, though its value may look like one.
+                name = "password" if re.search(r"(?i)\buid=[^;]*;\Z", before) else name
                 return found.span() if _fits(name, found[0], is_sure=True) else None
     if below := _NEXT_LINE.match(text, at, at + _REACH) if ":" in sign else None:
         at = below.end()
@@ -254,6 +256,8 @@ def _assigned(text: str, name_at: int, at: int, joint: re.Match[str], name: Name
         return None
     if joint["spaced"] and (value[0] in "-[|>" or value in _AFTER_A_FLAG):
         return None
+    if name == "key" and sign == "=" and text[name_at].isupper() and _is_plain_key(value):
+        return span
     if name in ("key", "doubtful") or below:
         return span if _fits(name, value, is_sure=False) else None
     if name == "password" and len(value) >= 4 and value.isdigit():
@@ -283,11 +287,21 @@ def _fits(name: Name, value: str, is_sure: bool) -> bool:
     if _is_left(value) or not is_secret(name, value):
         return False
     if name in ("key", "doubtful"):
-        is_key = name == "key" and len(value) >= 10 and value.isascii() and not _ABOUT_A_KEY.search(value)
+        is_key = name == "key" and value.isascii() and not _ABOUT_A_KEY.search(value)
+        is_chosen = is_unlike_a_word(value) or (is_sure and _is_plain_key(value.replace("-", "")))
+        if is_key and is_chosen and not names.is_path(value):
+            return not _is_reference(value)
+        is_key = is_key and len(value) >= 10
         return bool(_DIGIT.search(value)) and (is_key or is_secret("doubtful", value)) and not _is_reference(value)
     if is_sure:
         return not _ABOUT_A_PASSWORD.fullmatch(value)
     return " " not in value and is_unlike_a_word(value) and not names.is_path(value)
+
+
+def _is_plain_key(value: str) -> bool:
+    """Letters alone, as after `JWT_SECRET=`, that are no name in code and no placeholder."""
+    is_name = value.isupper() or re.fullmatch(r"[A-Za-z][a-z]+(?:[A-Z][a-z]{2,})+|(?i:your.*|.*here|x+)", value)
+    return len(value) >= 8 and value.isascii() and value.isalpha() and not is_name
 
 
 def _is_reference(value: str) -> bool:

@@ -62,6 +62,7 @@ QUOTED = [
     ('login --sep ":" --password "…"', in_json),
     ('client.setPassword("…");', in_json),
     ('password: str = "…"', in_json),
+    ('network={\n  psk="…"\n}', in_json),
     ("$config['password'] => '…',", doubled("'")),
     ("<user>ada</user><Password>…</Password>", escape),
     ('<wsse:Password Type="text">…</wsse:Password>', escape),
@@ -89,6 +90,7 @@ BARE = [
     *("My password is ….", "The password for the admin account is …, thanks", "Set my password to … please"),
     *("Mein Passwort lautet …", "Kennwort: …", "Mon mot de passe est …", "Contraseña: …", "senha=…", "Мой пароль: …"),
     *("我的密码是…，谢谢", "パスワード：…", "비밀번호: …", "pw: …", "adminPwd=…", "| Password | … |", "Password:\n…\n"),
+    *("bindpw …", "masterauth …", "REDIS_PASS=…", "firewall_pass=…", "wifipass=…", "ldappw=…"),
     *("PASSWORD_MYSQL=…", "jdbc:sqlserver://db:1433;user=ada@example.com;password=…;encrypt=true"),
 ]
 
@@ -130,8 +132,34 @@ def test_a_key_with_punctuation_is_masked_whole(form):
 
 
 @pytest.mark.parametrize(
+    ("form", "value"),
+    [
+        *(("client_secret=…", "hunter2"), ("clientSecret: '…'", "Plum#Tree!Gate"), ("DB_SECRET=…", "Vq83kLm0")),
+        *(("JWT_SECRET=…", "mysupersecretvalue"), ("API_KEY=…", "VqkLmZpxTrWbNsHd"), ("token=…", "Vq83kLm02Zpx")),
+        *(("STRIPE_KEY=…", "Vq83kLm02Zpx" * 2), ("APP_KEY=…", "base64:Vq83kLm02ZpxTr="), ("GH_PAT=…", "Vq83kLm02" * 3)),
+        *(("PresharedKey = …", "Vq83kLm02Zpx="), ('{"auth": "…"}', "Vq83kLm02Zpx" * 2)),
+        *(("CREDENTIALS=…", "a:Vq83kLm02" * 2), ('{"secret": "…"}', "hunter22"), ("UID=ada;PWD=…;", "/Vq8/3kLm")),
+        *(("get(url, auth=('ada', '…'))", "Fern;Gully"), ('HTTPBasicAuth("ada", "…")', "o'Neil_77x")),
+    ],
+)  # fmt: skip
+def test_a_secret_is_masked_under_any_services_name(form, value):
+    assert MASKER.text(form.replace("…", value)) in (form.replace("…", mark) for mark in (MARK, "[masked:secret]"))
+
+
+@pytest.mark.parametrize(
     "text",
     [
+        *("idempotency_key=Vq83kLm02ZpxVq83kLm0", "PUBLIC_KEY=Vq83kLm02ZpxVq83kLm0", "SORT_KEY=created_at"),
+        *("API_KEY=yourapikeyhere", "API_KEY=apiKeyValue", "client_secret=client_secret", "existingSecret: db-creds2"),
+        *('IPV4_PAT = "(?:[0-9]{1,3}x){3}"', "X509WorkloadAuth as X509WorkloadAuth"),
+        *("auth: oauth2", "author=Vq83kLm02Zpx", "auth=('user', 'password')", "credentials: 'same-origin'"),
+        *(
+            "The secret is Python3.",
+            "token: ERC20Token",
+            "MY_PATH=Vq83kLm02Zpx",
+            "secret_key = settings.key2",
+            "api_key=args[1]",
+        ),
         *(
             "PWD=/home/ada OLDPWD=/tmp",
             '{"pwd": "/srv/app2"}',
