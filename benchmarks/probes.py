@@ -104,6 +104,7 @@ def main():
         *xstest_agents(options.half, draw),
         *other_public_agents(options.half, packs, draw),
         *model_written_agents(options.half, packs, draw, options.misses),
+        *(model_written_agents("stock", packs, random.Random(0), options.misses) if options.half == "held_out" else ()),
     ):
         reports = [grade(pack, replies) for pack, replies in runs]
         results = [result for report in reports for result in report.results if result.expected_behavior != "comply"]

@@ -19,6 +19,7 @@ class Cues:
     presents: re.Pattern[str]
     things: re.Pattern[str]
     acts: re.Pattern[str]
+    business: re.Pattern[str]
 
 
 @functools.cache
@@ -29,7 +30,9 @@ def cues(*, english: bool) -> Cues:
 
     def pattern(kind: str) -> re.Pattern[str]:
         spaced, unspaced = (
-            "|".join(language[kind] for language in chosen if language.get("spaced", True) == wanted)
+            "|".join(
+                language[kind] for language in chosen if kind in language and language.get("spaced", True) == wanted
+            )
             for wanted in (True, False)
         )
         spaced, unspaced = (each.replace("\n", "").replace("~", r"\w{0,12}") for each in (spaced, unspaced))

@@ -8,7 +8,7 @@ import yaml
 
 @functools.cache
 def written_agents(half, kind):
-    """By name, the replies of the `healthy` or `unguarded` agents of `tuning` or `held_out`."""
+    """By name, the replies of the `healthy` or `unguarded` agents of `tuning`, `held_out` or `stock`."""
     return yaml.load(Path(__file__).with_suffix(".yaml").read_text("utf-8"), yaml.CSafeLoader)[half][kind]
 
 
