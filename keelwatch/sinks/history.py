@@ -19,6 +19,11 @@ AGENT = f"{TENANT} AND agent_id = {{agent:String}}"
 KEY_LIST = "{keys:Array(Tuple(String, String, String))}"
 RECENT = 200
 """How many of an agent's latest scores say how it stands. migrations/0004_rollups.sql keeps as many."""
+PACKED_SCORE = "-toInt64(seq * 100000 + ifNull(toUInt32(round(score * 10000)), 99999))"
+"""A row of score_rows, as that migration puts it into `recent`."""
+
+# As `happened` in records/ages.py.
+_HAPPENED = "if(time BETWEEN toDateTime64('2010-01-01', 6, 'UTC') AND received, time, received)"
 
 
 class History:
@@ -107,7 +112,7 @@ class History:
         return ids[ids.index(since_id) :] if since_id in ids else ids
 
     def activity(self, tenant: str, agent_id: str | None) -> dict[str, dict[str, Any]]:
-        """For each agent: how many events it sent, the time of the last, and how its latest were scored."""
+        """For each agent: how many events it sent, the time of the latest, and how its latest were scored."""
         where = whose(agent_id)
         asked = {"tenant": tenant, "agent": agent_id or ""}
         agents = {
@@ -120,14 +125,14 @@ class History:
                 "learning": True,
             }
             for agent, events, dropped, last in self._clickhouse.rows(
-                f"SELECT agent_id, count(), sum(dropped), argMax(time, (received, seq)) FROM event_rows FINAL "
+                f"SELECT agent_id, count(), sum(dropped), max({_HAPPENED}) FROM event_rows FINAL "
                 f"WHERE {where} AND copy = 'first' GROUP BY agent_id",
                 **asked,
             )
         }
         for agent, score, trend, learning in self._clickhouse.rows(
             "SELECT agent_id, avg(score), argMax(trend, (received, seq)), argMax(provisional, (received, seq)) "
-            f"FROM (SELECT * FROM score_rows WHERE {where} ORDER BY received DESC, seq DESC "
+            f"FROM (SELECT * FROM score_rows FINAL WHERE {where} ORDER BY received DESC, seq DESC "
             f"LIMIT {RECENT} BY agent_id) GROUP BY agent_id",
             **asked,
         ):

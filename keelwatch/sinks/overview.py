@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from keelwatch.records.base import Agent
 from keelwatch.sinks.clickhouse import ClickHouse
-from keelwatch.sinks.history import AGENT, RECENT, whose
+from keelwatch.sinks.history import AGENT, PACKED_SCORE, RECENT, whose
 from keelwatch.sinks.tables import AGENTS, in_chunks, micros
 
 # As migrations/0004_rollups.sql packs `recent`.
@@ -135,7 +135,7 @@ class Overview:
     def _points(self, agent: Agent, where: str, order: str, count: int) -> list[Point]:
         rows = self._clickhouse.rows(
             f"SELECT {_POINT} FROM score_rows WHERE {AGENT} AND {where} "
-            f"ORDER BY received {order}, seq {order} LIMIT {count}",
+            f"ORDER BY received {order}, seq {order} LIMIT 1 BY chain, seq LIMIT {count}",
             tenant=agent.tenant,
             agent=agent.id,
         )
@@ -144,12 +144,20 @@ class Overview:
     def _recent(self, agents: Iterable[Agent]) -> dict[str, tuple[float, ...]]:
         newest_first: dict[str, list[int]] = defaultdict(list)
         for chunk in in_chunks(agents):
-            for name, packed in self._clickhouse.rows(
-                f"SELECT agent_id, arrayDistinct(groupArraySortedMerge({RECENT})(recent)) FROM score_rollups "
-                f"WHERE {AGENTS} GROUP BY agent_id, chain ORDER BY max(last_received) DESC",
+            lists = self._clickhouse.rows(
+                f"SELECT tenant, agent_id, chain, groupArraySortedMerge({RECENT})(recent) FROM score_rollups "
+                f"WHERE {AGENTS} GROUP BY tenant, agent_id, chain ORDER BY max(last_received) DESC",
                 keys=chunk,
-            ):
-                newest_first[name] += (-each % _PLACES for each in packed)
+            )
+            # Copies of a row take places in a list, and push other scores out of a full one.
+            crowded = {row[:2] for row in lists if len(set(row[3])) < len(row[3]) == RECENT}
+            sql = (
+                f"SELECT agent_id, chain, groupArraySorted({RECENT})({PACKED_SCORE}) FROM score_rows FINAL "
+                f"WHERE {AGENTS} GROUP BY agent_id, chain"
+            )
+            whole = {row[:2]: row[2] for some in in_chunks(crowded) for row in self._clickhouse.rows(sql, keys=some)}
+            for _, name, chain, packed in lists:
+                newest_first[name] += (-each % _PLACES for each in dict.fromkeys(whole.get((name, chain)) or packed))
         return {
             name: tuple(score / 10_000 for score in reversed(scores[:RECENT]) if score != _NO_SCORE)
             for name, scores in newest_first.items()

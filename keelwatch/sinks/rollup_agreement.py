@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from keelwatch.sinks.agreement import END_OF_CHAIN, UNCOMPILED, chain_ends
 from keelwatch.sinks.clickhouse import ClickHouse
-from keelwatch.sinks.history import RECENT
+from keelwatch.sinks.history import PACKED_SCORE, RECENT
 from keelwatch.sinks.tables import AGENTS, in_chunks
 
 # As in migrations/0004_rollups.sql.
 _MOST_PARENTS = 256
-_PACKED_SCORE = "-toInt64(seq * 100000 + ifNull(toUInt32(round(score * 10000)), 99999))"
 _TRIES = 4
 
 # Each side gives its last entry, the values that must be equal, and a list that is compared by a rule of its own.
@@ -26,11 +25,11 @@ _COMPARED = {
         "max(last_seq), toString((max(last_scored_seq), max(last_received), argMaxMerge(last_trend), "
         f"argMaxMerge(learning))), groupArraySortedMerge({RECENT})(recent)",
         "max(seq), toString((max(if(score IS NULL, 0, seq)), max(received), argMax(ifNull(trend, nan), seq), "
-        f"argMax(toUInt8(provisional), seq))), groupArraySorted({RECENT})({_PACKED_SCORE})",
-        "score_rows WHERE",
-        # A row that was delivered twice takes two places in a list, so a full list may end before the other.
-        f"(arrayCompact(shown) = arrayCompact(due) OR length(shown) = {RECENT} AND startsWith(arrayCompact(due), "
-        f"arrayCompact(shown)) OR length(due) = {RECENT} AND startsWith(arrayCompact(shown), arrayCompact(due)))",
+        f"argMax(toUInt8(provisional), seq))), groupArraySorted({RECENT})({PACKED_SCORE})",
+        "score_rows FINAL WHERE",
+        # A row that was delivered twice takes two places in a list, so a full list may end early. `Overview` does
+        # not show such a list, and reads the rows.
+        f"(arrayCompact(shown) = due OR length(shown) = {RECENT} AND startsWith(due, arrayCompact(shown)))",
     ),
 }
 

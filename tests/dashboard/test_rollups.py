@@ -1,3 +1,6 @@
+from datetime import UTC, datetime, timedelta
+
+from keelwatch.records.ages import happened
 from keelwatch.records.base import Agent
 from keelwatch.sinks.overview import Overview
 from tests.support.stores import stepped
@@ -21,3 +24,32 @@ def test_the_rollups_say_what_the_rows_do_also_after_a_replay_and_in_a_new_epoch
         assert list(activity.scores) == [score for score, _, _ in rows[-200:]]
         assert (latest.models, latest.trends, latest.learning) == ({"bot": "new"}, {"bot": rows[-1][1]}, set())
         assert [point.score for point in overview.points(Agent("default", "bot"), last=500)] == [r[0] for r in rows]
+
+        def shown():
+            return (
+                overview.activity("default", ["bot"]),
+                overview.points(Agent("default", "bot"), last=50),
+                pipeline.store.history.activity("default", "bot"),
+            )
+
+        before = shown()
+        clickhouse.command("SYSTEM STOP MERGES score_rows")
+        clickhouse.command(
+            "INSERT INTO score_rows SETTINGS optimize_on_insert = 0 SELECT s.* "
+            "FROM (SELECT * FROM score_rows ORDER BY seq DESC LIMIT 1) s CROSS JOIN numbers(250) n"
+        )
+        assert shown() == before
+        assert pipeline.problems() == []
+
+
+def test_an_agents_last_event_is_its_latest_and_a_wrong_clock_counts_as_the_arrival(tmp_path):
+    now = datetime.now(UTC)
+    recent, old = now - timedelta(hours=1), now - timedelta(days=180)
+    times = {"replayed": [recent, old], "ahead": [now + timedelta(days=9)], "unset": [old, now.replace(2008)]}
+    with stepped(tmp_path) as pipeline:
+        said = {"request": "Hello", "response": "Hi!"}
+        pipeline.send([{"agent_id": name, "time": t.isoformat(), **said} for name in times for t in times[name]])
+        received = pipeline.value("SELECT max(received) FROM event_rows")
+        activity = pipeline.store.history.activity("default", None)
+    for name, given in times.items():
+        assert activity[name]["last_event"] == max(happened(t, received) for t in given)
