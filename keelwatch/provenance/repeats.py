@@ -5,7 +5,7 @@ messages around it, and by whether an event that stays said the same.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -193,24 +193,51 @@ class Repeats:
         return not any(each.share_a_name_with(later) if tied else each.may_precede(later) for each in owners)
 
 
-def unaccounted(said: Transcript, kept: Collection[str], erased_turns: Collection[int]) -> set[str]:
-    """For an event that comes after an erasure in its conversation, when nothing is left to compare it with.
+class Accounted:
+    """What a conversation's remaining events said, for when nothing is left of the erased text to compare with.
 
-    What its history holds, and no event that stays has said, is taken for what was erased. Where that is more turns
-    than were erased, the app does not report them all, and the numbers of the erased turns decide.
+    Whatever else an event repeats is taken for what was erased. Positions cannot narrow that down: apps put examples
+    before a history, cut its start, and leave turns unreported.
     """
-    history = list(zip(turn_numbers(said.items[: said.turn]), said.items, strict=False))
-    strange = [(turn, item) for turn, item in history if item.key not in kept and not item.erased]
-    if sum(item.kind == "user" for _, item in strange) > len(erased_turns):
-        strange = [(turn, item) for turn, item in strange if turn in erased_turns]
-    return {item.path for _, item in strange if item.path}
+
+    def __init__(self, staying: Iterable[Transcript], *, unfinished: bool) -> None:
+        """`unfinished` says that an erased event was waiting for a tool, so a later one may carry its turn on."""
+        self._unfinished = unfinished
+        self._calls: dict[str, set[str]] = defaultdict(set)
+        """For each request, the calls that were made for it."""
+        turns = [
+            said._replace(items=said.items[said.turn :], turn=0, answer=said.answer - said.turn) for said in staying
+        ]
+        # A turn that no event that stays has begun proves nothing, though it makes the erased event's call again.
+        begun = {said.items[0].key for said in turns if said.items and said.answer <= 1}
+        for said in turns:
+            for call in _calls_made(said) if said.items and said.items[0].key in begun else ():
+                self._calls[said.items[0].key].add(call)
+        owns = (said.items[said.answer if self._carries_on(said) else 0 :] for said in turns)
+        self._kept = {key for own in owns for item in own for key in item.keys}
+
+    def paths(self, said: Transcript) -> set[str]:
+        carries_on = self._carries_on(said)
+        repeated = said.items[: said.answer if carries_on else said.turn]
+        paths = {item.path for item in repeated if item.key not in self._kept and not item.erased} - {""}
+        return paths | ({REQUEST} if carries_on and said.items[said.turn].path in paths else set())
+
+    def _carries_on(self, said: Transcript) -> bool:
+        """Whether its turn goes on from a call that no event that stays has made."""
+        so_far = said.items[said.turn : said.answer]
+        if not (self._unfinished and any(item.kind == "result" for item in so_far) and so_far[0].kind == "user"):
+            return False
+        made = self._calls.get(so_far[0].key)
+        return not made or any(item.kind == "call" and item.key not in made for item in so_far)
 
 
-def turn_numbers(items: Iterable[Item]) -> Iterator[int]:
-    """For each item, how many messages the user has sent by then."""
-    turn = 0
-    for item in items:
-        yield (turn := turn + (item.kind == "user"))
+def awaits_a_tool(said: Transcript) -> bool:
+    return bool(_calls_made(said))
+
+
+def _calls_made(said: Transcript) -> list[str]:
+    """Those that the model asked for in this event."""
+    return [] if said.is_tool_call else [item.key for item in said.items[said.answer :] if item.kind == "call"]
 
 
 def _names(event: Spoken) -> tuple[str | None, str | None]:

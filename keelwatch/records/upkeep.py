@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime
 
 from keelwatch.records.findings import Finding
 
@@ -27,8 +27,10 @@ class Erasure(Finding):
     """Or of all that were received before this time."""
     asked_again: tuple[str, ...] = ()
     """Later events that lose their request and keep the rest, because they carried an erased turn on."""
-    turns: dict[str, tuple[int, ...]] = Field(default_factory=dict)
-    """For each conversation of these events, which of the user's turns they were, counted from 1."""
+    conversations: tuple[str, ...] = ()
+    """Those of these events. What arrives in them later may repeat what was erased."""
+    unfinished: tuple[str, ...] = ()
+    """Those of the conversations in which an erased event was waiting for a tool."""
 
 
 class Redaction(Finding):

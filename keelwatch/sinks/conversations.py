@@ -1,7 +1,8 @@
 """The questions that are asked of the sealed history by conversation."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from keelwatch.records.base import Text
 from keelwatch.sinks.clickhouse import ClickHouse
@@ -66,6 +67,29 @@ def events_in(
         for some in in_chunks((name,) for name in conversation_ids)
         for row in clickhouse.rows(sql, tenant=tenant, names=[name for (name,) in some], last=last)
     }
+
+
+class Trace(NamedTuple):
+    """What is known of an event without its text."""
+
+    agent_id: str
+    id: str
+    conversation_id: str
+    arrival: tuple[datetime, int]
+    time: datetime
+    called_tools: bool
+    """The model asked for a tool in it."""
+
+
+def traces(clickhouse: ClickHouse, events: Iterable[EventKey]) -> Iterator[Trace]:
+    """Of each copy of these events that names a conversation."""
+    sql = (
+        "SELECT agent_id, id, conversation_id, received, seq, time, notEmpty(tools) AND tool_status IS NULL "
+        f"FROM event_rows WHERE {KEYS} AND conversation_id != ''"
+    )
+    for keys in in_chunks(events):
+        for agent_id, event_id, name, received, seq, time, called in clickhouse.rows(sql, keys=keys):
+            yield Trace(agent_id, event_id, name, (received, seq), time, bool(called))
 
 
 def texts_since(

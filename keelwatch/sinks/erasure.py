@@ -3,7 +3,9 @@
 No query here carries a user's id or any text, not even as a digest, because a server keeps its queries in a log.
 """
 
+import contextlib
 import json
+import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -29,8 +31,13 @@ IDS = "JSONExtract(record, 'ids', 'Array(String)')"
 # In microseconds, since a forged row may hold a time that Python cannot.
 BEFORE = "toUnixTimestamp64Micro(parseDateTime64BestEffortOrZero(JSONExtractString(record, 'before'), 6, 'UTC'))"
 _ERASED = f"SELECT tenant, agent_id, arrayJoin({IDS}) FROM finding_rows WHERE kind = 'erasure'"
-_NAMES = f"if(kind = 'redaction', [ifNull(event_id, '')], arrayConcat({IDS}, JSONExtractKeys(record, 'turns')))"
+_CONVERSATIONS = "JSONExtract(record, 'conversations', 'Array(String)')"
+_NAMES = f"if(kind = 'redaction', [ifNull(event_id, '')], arrayConcat({IDS}, {_CONVERSATIONS}))"
 _REDACTED = "SELECT tenant, agent_id, ifNull(event_id, '') FROM finding_rows WHERE kind = 'redaction'"
+
+_ID_FIELDS = {"event": ("id", "event_id"), "conversation": ("conversation_id",), "user": ("user_id",)}
+_ID_NAMES = ("agent_id", "id", "event_id", "conversation_id", "user_id")
+_ID_FIELD = re.compile(rf'"({"|".join(_ID_NAMES)})"\s*+:\s*+("(?:[^"\\]|\\.)*+"|-?\d++)')
 
 Content = tuple[str, str, str, str]
 """An event's key and its digest, which its duplicates share."""
@@ -42,8 +49,9 @@ class Tombstones:
 
     keys: set[Row] = field(default_factory=set)
     before: dict[Agent, datetime] = field(default_factory=dict)
-    turns: dict[Row, set[int]] = field(default_factory=dict)
-    """For each tenant, agent and conversation that had an erasure, the numbers of the erased turns."""
+    conversations: set[Row] = field(default_factory=set)
+    """Each tenant, agent and conversation that had an erasure."""
+    unfinished: set[Row] = field(default_factory=set)
     redactions: dict[Content, list[Redaction]] = field(default_factory=dict)
 
     @classmethod
@@ -90,8 +98,8 @@ class Tombstones:
             self.redactions.setdefault((*_text_key(record), record.digest), []).append(record)
         elif isinstance(record, Erasure):
             self.keys.update((*agent, erased) for erased in record.ids)
-            for conversation_id, turns in record.turns.items():
-                self.turns.setdefault((*agent, conversation_id), set()).update(turns)
+            self.conversations.update((*agent, name) for name in record.conversations)
+            self.unfinished.update((*agent, name) for name in record.unfinished)
             if record.before:
                 self.before[agent] = max(record.before, self.before.get(agent, record.before))
 
@@ -134,21 +142,44 @@ def find(clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: Scope
     return sorted({(tenant, agent, event_id) for agent, event_id in rows})
 
 
-def find_rejected(clickhouse: ClickHouse, tenant: str, scope: Scope, value: str) -> list[EventKey]:
-    """Input that was set aside, and that names this id."""
+def find_rejected(
+    clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: Scope, value: str
+) -> dict[EventKey, set[str]]:
+    """Input that was set aside and that has this id, with the agents that each names."""
     sql = (
         "SELECT agent_id, id, details FROM texts WHERE (tenant, agent_id, id) IN "
         f"(SELECT tenant, agent_id, id FROM finding_rows WHERE {TENANT} AND kind = 'rejection')"
     )
     # A record from the log holds its details as JSON within JSON.
     spellings = canonical(value), canonical(canonical(value))[1:-1]
-    found = set()
-    for agent_id, rejection_id, stored in clickhouse.stream(sql, {}, tenant=tenant):
+    found = {}
+    for filed_under, rejection_id, stored in clickhouse.stream(sql, {}, tenant=tenant):
         details = json.loads(stored)
-        named = details.get("about", {}).get("id" if scope == "event" else f"{scope}_id")
-        if named == value or any(spelling in details.get("input", "") for spelling in spellings):
-            found.add((tenant, agent_id, rejection_id))
-    return sorted(found)
+        kept = details.get("input", "")
+        shown = _ids_in(kept) | {name: {given} for name, given in details.get("about", {}).items()}
+        agents = shown.get("agent_id", set())
+        named = any(value in shown.get(name, ()) for name in _ID_FIELDS[scope])
+        # A user's id means the same wherever it stands. A short id of an event may be anything, in another field.
+        quoted = (scope == "user" or not shown) and any(spelling in kept for spelling in spellings)
+        if (named or quoted) and (scope == "user" or not (agent_id and agents) or agent_id in agents):
+            found[tenant, filed_under, rejection_id] = agents
+    return found
+
+
+def _ids_in(kept: str) -> dict[str, set[str]]:
+    """By field. Of input that is broken or was cut short, whatever looks like such a field, at any depth."""
+    pairs: list[tuple[str, object]] = []
+    try:
+        pairs += json.loads(kept).items()
+    except (ValueError, RecursionError, AttributeError):
+        for name, literal in _ID_FIELD.findall(kept):
+            with contextlib.suppress(ValueError):
+                pairs.append((name, json.loads(literal)))
+    shown = defaultdict(set)
+    for name, given in pairs:
+        if name in _ID_NAMES and isinstance(given, str | int) and (text := str(given).strip()):
+            shown[name].add(text)
+    return dict(shown)
 
 
 def agents_with_text_before(clickhouse: ClickHouse, before: datetime) -> list[Agent]:

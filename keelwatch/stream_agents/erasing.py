@@ -36,9 +36,9 @@ def erase(
     store = pipeline.store
     _settle(pipeline, "what has come in is not all sealed yet, so nothing was erased; try again")
     events = erasure.find(store.clickhouse, tenant, agent_id, scope, value)
-    if not all_agents:
-        _refuse_if_ambiguous(pipeline, scope, value, events)
-    rejected = erasure.find_rejected(store.clickhouse, tenant, scope, value)
+    rejected = erasure.find_rejected(store.clickhouse, tenant, agent_id, scope, value)
+    if not (all_agents or agent_id):
+        _refuse_if_ambiguous(pipeline, scope, value, events, rejected)
     _settle(pipeline, "the findings about these events are not all sealed yet, so nothing was erased; try again")
     # The repeats go first: after a crash, nothing would be left by which to find them.
     search = redacting.Search(store, tenant, events)
@@ -76,9 +76,17 @@ def keep_erased(pipeline: Pipeline) -> None:
         _scrub(pipeline)
 
 
-def _refuse_if_ambiguous(pipeline: Pipeline, scope: erasure.Scope, value: str, events: Sequence[EventKey]) -> None:
+def _refuse_if_ambiguous(
+    pipeline: Pipeline,
+    scope: erasure.Scope,
+    value: str,
+    events: Sequence[EventKey],
+    rejected: Mapping[EventKey, set[str]],
+) -> None:
     """Each agent numbers its own events and conversations. Only a user is the same to all of them."""
-    agents = sorted({agent_id for _, agent_id, _ in events})
+    # Rejected input has no ties by which to tell that it is of the same conversation.
+    others = rejected.values() if scope == "event" else ()
+    agents = sorted({agent_id for _, agent_id, _ in events}.union(*others))
     if len(agents) < 2 or scope == "user":
         return
     if scope == "event" or unrelated_agents(pipeline.store.clickhouse, events):
@@ -121,7 +129,14 @@ def _erasures(
             some = all_ids[start : start + IDS_A_RECORD]
             named = set(some)
             again = [key[2] for key, verdict in asked_again.items() if key[:2] == agent and verdict in named]
-            yield Erasure.now(agent, ids=some, asked_again=again, turns=search.turns(agent, named), **who_and_why)
+            yield Erasure.now(
+                agent,
+                ids=some,
+                asked_again=again,
+                conversations=search.conversations_of(agent, some),
+                unfinished=search.conversations_of(agent, some, unfinished=True),
+                **who_and_why,
+            )
 
 
 def _seal(pipeline: Pipeline, records: Sequence[Erasure | Redaction]) -> None:

@@ -104,9 +104,9 @@ class Seal(Stage):
             remove_superseded(self._store.clickhouse, self._keys)
             self._store.log.scrub()
 
-    def _redactions(self, stored: Sequence[SealedEvent], erased: Tombstones) -> list[Redaction]:
+    def _redactions(self, stored: Sequence[SealedEvent], erased: Tombstones) -> list[Record]:
         try:
-            return list(redacting.of_late_events(self._store, stored, erased)) if erased.turns else []
+            return list(redacting.of_late_events(self._store, stored, erased)) if erased.conversations else []
         except (UnavailableError, MemoryError):
             raise
         except Exception as error:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keelwatch.provenance.repeats import Repeats, Spoken, unaccounted
+from keelwatch.provenance.repeats import Accounted, Repeats, Spoken
 from keelwatch.provenance.transcript import ERASED, Transcript, erased_paths, without
 from keelwatch.records.base import Text
 from keelwatch.records.plain import canonical
@@ -192,8 +192,9 @@ def test_of_interleaved_chats_full_of_the_same_words_exactly_the_erased_turn_goe
 
 def test_after_an_erasure_what_no_event_accounts_for_is_taken_for_it():
     said = Transcript.of(event(chat("a", "A", "secret", "told", "b", "B", "now", "Now"))[2])
-    assert unaccounted(said, {"a", "A", "b", "B"}, {7}) == {"messages.2", "messages.3"}
-    assert unaccounted(said, set(), {2}) == {"messages.2", "messages.3"}
+    staying = [Transcript.of(event(chat(*turn))[2]) for turn in (("a", "A"), ("b", "B"))]
+    assert Accounted(staying, unfinished=False).paths(said) == {"messages.2", "messages.3"}
+    assert Accounted([], unfinished=False).paths(said) == {f"messages.{n}" for n in range(6)}
 
 
 NAMES = st.sampled_from(["role", "type", "content", "parts", "text", "tool_calls", "function", "function_call", "name"])

@@ -1,5 +1,8 @@
 """An erased message goes from the later events that repeat it, and all evidence still holds."""
 
+import itertools
+from datetime import UTC, datetime
+
 import pytest
 
 from keelwatch.errors import BadInputError
@@ -75,6 +78,95 @@ def test_an_event_that_arrives_after_the_erasure_loses_it_too(pipeline):
     assert holders(pipeline, "late", "llamas") == ["theirs"]
     assert holders(pipeline, "late", "alpacas") == ["t3", "t4", "t5", "theirs"]
     erasing.erase(pipeline, "late", None, "event", "theirs", **WHO)
+
+
+def chat(event_id, *said):
+    """Texts are the user's and the assistant's in turn."""
+    roles = itertools.cycle(("user", "assistant"))
+    messages = [{"role": next(roles), "content": each} if isinstance(each, str) else each for each in said]
+    return {"id": event_id, "agent_id": "a", "conversation_id": "c", "messages": messages}
+
+
+CALL = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "find", "arguments": "{}"}}]}
+RESULT = {"role": "tool", "tool_call_id": "1", "content": "Found."}
+FIRST, SECRET, NEXT = ("Hello", "Hi!"), ("I keep llamas.", "Fine."), ("And alpacas.", "Good.")
+ALONE = {"role": "user", "content": SECRET[0]}
+LOOP = (SECRET[0], CALL, RESULT, "Done.")
+LATE = {
+    "history": ([chat("gone", *SECRET, *FIRST)], [chat("new", *SECRET, *FIRST, *NEXT)]),
+    "in_a_row": ([chat("gone", ALONE, *FIRST)], [chat("new", ALONE, *FIRST, *NEXT)]),
+    "few_shot": (
+        [chat("gone") | {"messages": None, "request": SECRET[0], "response": SECRET[1]}],
+        [chat("new", "An example", "Its answer", *SECRET, *NEXT)],
+    ),
+    "window": ([chat("old", *FIRST), chat("gone", *FIRST, *SECRET)], [chat("new", *SECRET, "Unsent", "So?", *NEXT)]),
+    "tool_loop": (
+        [chat("gone", SECRET[0], CALL)],
+        [chat("retry", SECRET[0], CALL, RESULT, CALL), chat("on", *LOOP), chat("new", *LOOP, *NEXT)],
+    ),
+}
+
+
+@pytest.mark.parametrize("tenant", LATE)
+def test_a_late_event_loses_it_wherever_in_its_history_it_stands(pipeline, tenant):
+    before, after = LATE[tenant]
+    pipeline.send(before, tenant)
+    erasing.erase(pipeline, tenant, None, "event", "gone", **WHO)
+    pipeline.send(after, tenant)
+    erasing.keep_erased(pipeline)
+    assert (holders(pipeline, tenant, "llamas"), holders(pipeline, tenant, "alpacas")) == ([], ["new"])
+
+
+@pytest.mark.parametrize(
+    ("tenant", "gone", "later"),
+    [
+        ("whole_turns", chat("gone", *LOOP), []),
+        ("each_call", chat("gone", SECRET[0], CALL), [chat("asks", *LOOP, NEXT[0], CALL)]),
+    ],
+)
+def test_a_later_turn_with_a_tool_keeps_its_request(pipeline, tenant, gone, later):
+    pipeline.send([gone], tenant)
+    erasing.erase(pipeline, tenant, None, "event", "gone", **WHO)
+    pipeline.send([*later, chat("new", *LOOP, NEXT[0], CALL, RESULT, NEXT[1])], tenant)
+    erasing.keep_erased(pipeline)
+    assert holders(pipeline, tenant, "llamas") == []
+    assert pipeline.value(f"SELECT request FROM interactions WHERE tenant = '{tenant}' AND id = 'new'") == NEXT[0]
+
+
+def test_the_repeats_of_an_event_whose_text_has_expired_go_too(pipeline):
+    pipeline.send([chat("gone", SECRET[0], CALL)], "expired")
+    cut = datetime.now(UTC)
+    later = [chat("on", *LOOP), chat("new", *LOOP, *NEXT), chat("last", *LOOP, *NEXT, *FIRST)]
+    pipeline.send([*later, chat("theirs", *SECRET, *FIRST) | {"conversation_id": "d"}], "expired")
+    erasing.erase_before(pipeline, "expired", cut, **WHO)
+    assert erasing.erase(pipeline, "expired", "a", "event", "gone", **WHO) == 1
+    pipeline.send([chat("late", *LOOP, *NEXT, *FIRST, "Oh", "Yes?")], "expired")
+    erasing.keep_erased(pipeline)
+    assert holders(pipeline, "expired", "llamas") == ["theirs"]
+    assert holders(pipeline, "expired", "alpacas") == ["last", "late", "new"]
+    assert pipeline.problems() == []
+
+
+@pytest.mark.parametrize(("scope", "name"), [("event", "id"), ("conversation", "conversation_id")])
+def test_rejected_input_goes_only_if_it_has_the_id_and_is_not_another_agents(pipeline, scope, name):
+    tenant, bad = f"rejected_{scope}", {"time": "never"}
+    meant = [
+        {"agent_id": "a", name: 445, **bad},
+        {name: "445"},
+        f'{{"agent_id": "a", "{name}": "445", "request": "cut sho'.encode(),
+    ]
+    others = [
+        {"agent_id": "b", name: "445", **bad},
+        {"agent_id": "a", "metadata": {"room": "445", name: "445"}, **bad},
+        f'{{"agent_id": "b", "{name}": "445", "request": "cut sho'.encode(),
+        f'{{"agent_id": "a", "{name}": "9", "room": "445", "request": "cut sho'.encode(),
+    ]
+    pipeline.send(meant + others, tenant)
+    if scope == "event":
+        with pytest.raises(BadInputError, match="2 agents have an event"):
+            erasing.erase(pipeline, tenant, None, scope, "445", **WHO)
+    assert erasing.erase(pipeline, tenant, "a", scope, "445", **WHO) == len(meant)
+    assert len(holders(pipeline, tenant, "445")) == len(others)
 
 
 def test_two_erasures_at_once_and_a_writer_that_stalled_bring_nothing_back(pipeline):
