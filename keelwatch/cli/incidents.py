@@ -31,7 +31,8 @@ def list_incidents(target: Target, agent: str | None, resolved: bool, as_json: b
     elif shown := [each for each in found if agent or not each["part_of"]]:
         print_table(("Id", "Severity", "Kind", "About", "State", "Opened", "What"), map(_row, shown), cell_chars=None)
         for each in (each for each in shown if each["agents"]):
-            say(f"\nThe agents of {each['id'][:_SHORT_ID]}: {', '.join(each['agents'])}")
+            say()
+            say(f"The agents of {each['id'][:_SHORT_ID]}: {', '.join(each['agents'])}")
     else:
         say("No incidents.")
 
