@@ -81,7 +81,7 @@ class Triage(Stage):
                 if any(record.received - each.opened < _TOGETHER and each.summary != _FILTERED for each in earlier):
                     yield from _confirm(record, docket, "the judge or the probes had found fault with the agent")
             case Rejection(is_dead_letter=True):
-                summary = f"a record was dead-lettered, since {record.reason}. `keelwatch rejected` lists each one"
+                summary = f"{record.reason}. The record is dead-lettered, and is listed with the rejected input"
                 yield from _open(record, docket, "dead_letter", summary)
             case Quarantine():
                 yield from _quarantined(record, docket)

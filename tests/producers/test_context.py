@@ -49,8 +49,7 @@ def test_what_emit_is_given_comes_first(monitor, sent):
 def test_the_server_learns_of_an_ancestor_that_never_speaks(monitor, receiver):
     with context("planner"), context("router"), context("booker"):
         monitor.status()
-    asked = [(question["agent_id"], question["parent_id"]) for question in receiver.questions]
-    assert asked == [("planner", None), ("router", "planner"), ("booker", "router")]
+    assert list(receiver.ever_asked) == [("planner", None), ("router", "planner"), ("booker", "router")]
 
 
 def test_tasks_inherit_the_block_and_do_not_mix(monitor, sent):

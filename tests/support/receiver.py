@@ -51,6 +51,7 @@ class Loopback:
 class Receiver(Loopback):
     def __init__(self, key=None):
         self.key, self.events, self.questions, self.quarantined = key, [], [], {}
+        self.ever_asked = {}
         self.fail_with = self.most_events = None
         self.hang_up = self.requests = self.polls = 0
         self.open = threading.Event()
@@ -105,6 +106,7 @@ class Receiver(Loopback):
 
     def _status(self, questions):
         self.questions = questions
+        self.ever_asked |= dict.fromkeys((each["agent_id"], each.get("parent_id")) for each in questions)
         if any(not 0 < len(question["agent_id"].strip()) <= 256 for question in questions):
             return 400, {"detail": "bad name"}
         answers = [
