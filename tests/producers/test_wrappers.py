@@ -141,6 +141,9 @@ def test_a_stream_left_early_is_one_event_with_the_text_so_far(
                 gc.collect()  # This client's streams refer to themselves.
         await settled(client.close())
 
+    if is_async:
+        # An async client that an earlier test left open would close itself on this test's loop, and log a failure.
+        gc.collect()
     asyncio.run(asyncio.wait_for(use(), 30))
     monitor.close()
     assert said(receiver.events) == [("Hello?", WORDS[0])]

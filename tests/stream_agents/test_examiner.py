@@ -32,7 +32,7 @@ def warm():
 def test_the_second_process_gives_the_very_same_results_and_ends_with_its_parent(warm, expected, caplog):
     process = warm.process
     assert plainly(warm.examine(EXHIBITS)) == expected
-    assert expected[-2][-1]["counts"]["refuted"] == 1
+    assert expected[-2][-2]["counts"]["refuted"] == 1
     assert warm.process is process and not caplog.records
     process.stdin.close()
     until(lambda: process.poll() is not None, "the process to end")
