@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.detection_data import TOPICS, UPDATES, Corpus
+from keelwatch.divergence.direction import accounts_for, typical
 from keelwatch.divergence.features import KEY_BYTES, observe
 from keelwatch.divergence.pool import Pool, Sample
 from keelwatch.divergence.watch import DEFAULT_FALSE_ALARM_EVERY, Watch
@@ -118,7 +119,23 @@ def dialogues(corpus, rng, options):
     print(f"{sum(raised)} of {len(raised)} blamed on the model")
 
 
-FIGURES = {figure.__name__: figure for figure in (pooled, confirmed, topics, dialogues, healthy)}
+def alike(corpus, rng, options):
+    """Eight agents meet each update. How often does what is typical of three account for another's drift?"""
+
+    def direction(old, new):
+        fleet, after = Fleet(rng).learn(1, everything(corpus, old)), everything(corpus, new)
+        signals = (signal for _ in range(300) for signal in fleet.watches[0].step(fleet.draw(after)).signals)
+        return next((signal.direction for signal in signals if signal.kind == "drift"), None)
+
+    drifts = [[found for _ in range(8) if (found := direction(*update))] for update in UPDATES]
+    grouped = defaultdict(list)
+    for shared, theirs in itertools.product(drifts, repeat=2):
+        grouped[shared is theirs] += [accounts_for(typical(shared[:3]), own) for own in theirs[3:]]
+    for same, name in ((True, "the same update"), (False, "another update")):
+        print(f"{sum(grouped[same])} of {len(grouped[same])} drifts from {name}")
+
+
+FIGURES = {figure.__name__: figure for figure in (pooled, alike, confirmed, topics, dialogues, healthy)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
