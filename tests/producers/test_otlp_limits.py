@@ -1,13 +1,14 @@
 """Long chats under the real OpenTelemetry SDK's limits: the right question, or none and a notice."""
 
 import json
+import subprocess
+import sys
 
 import openai
 import pytest
 from google.protobuf.json_format import MessageToDict
 from openinference.instrumentation.openai import OpenAIInstrumentor as OpenInference
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.instrumentation.openai import OpenAIInstrumentor as OpenLLMetry
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -15,6 +16,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from keelwatch.producers.files import Options, read_rows
 from keelwatch.producers.otlp import Calls, losses, read_export
 from keelwatch.records.event import Event
+from tests.support.data import ROOT
 from tests.support.otlp import span, traces
 from tests.support.providers import TEXT
 
@@ -93,8 +95,21 @@ def test_a_text_that_the_length_limit_cut_says_so(chat):
     assert read(export) == [(cut, TEXT, losses.VALUE_LENGTH)]
 
 
-def test_messages_that_the_length_limit_cut_cost_the_question_and_not_the_answer(chat):
-    export = traced(lambda _: chat(history(71)), OpenLLMetry, max_attribute_length=500)
+UNDER_OPENLLMETRY = """
+import json, sys, openai
+from opentelemetry.instrumentation.openai import OpenAIInstrumentor
+from tests.producers.test_otlp_limits import history, traced
+
+def chat(_):
+    openai.OpenAI(base_url=sys.argv[1], api_key="unused").chat.completions.create(model="m", messages=history(71))
+
+print(json.dumps(traced(chat, OpenAIInstrumentor, max_attribute_length=500)))
+"""
+
+
+def test_messages_that_the_length_limit_cut_cost_the_question_and_not_the_answer(provider):
+    # In a process of its own: this instrumentation leaves the client patched after `uninstrument`.
+    export = json.loads(subprocess.check_output([sys.executable, "-c", UNDER_OPENLLMETRY, provider.url], cwd=ROOT))
     assert read(export) == [(None, TEXT, losses.VALUE_LENGTH)]
 
 
