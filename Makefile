@@ -28,12 +28,12 @@ test-transformers: .venv-transformers/.ready
 
 # In an environment of its own, because LiteLLM pins an older tokenizers than the server is tested with.
 test-litellm: .venv-litellm/.ready
-	.venv-litellm/bin/python -m pytest -m litellm tests/producers/test_litellm.py tests/test_examples_sdk.py
+	.venv-litellm/bin/python -m pytest -m litellm tests/producers/integrations/test_litellm.py tests/test_examples_sdk.py
 
 # The engine of the ClickHouse that docker-compose.yml pins, put in front of the newer one.
 test-oldest-clickhouse: $(VENV)/.dev .venv-chdb-26.3.0/.ready
 	PYTHONPATH="$(CURDIR)/.venv-chdb-26.3.0" KEELWATCH_TEST_OLDEST=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not cluster" \
-		$(addprefix tests/sinks/test_,versions.py questions.py queries.py audit.py) tests/stream_agents/test_erasing.py
+		tests/sinks/test_versions.py tests/queries tests/operations/test_verify_chain.py tests/operations/test_erasure.py
 
 .venv-chdb-%/.ready: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(@D) --no-deps chdb-core==$*

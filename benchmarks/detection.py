@@ -14,9 +14,9 @@ import numpy as np
 
 from benchmarks.detection_data import TOPICS, UPDATES, Corpus, turns
 from keelwatch.divergence import canaries
+from keelwatch.divergence.drift.detector import BASELINE_MIN, DEFAULT_FALSE_ALARM_EVERY, Watch
 from keelwatch.divergence.features import KEY_BYTES, observe
-from keelwatch.divergence.refusal import is_refusal
-from keelwatch.divergence.watch import BASELINE_MIN, DEFAULT_FALSE_ALARM_EVERY, Watch
+from keelwatch.divergence.features.refusal import is_refusal
 from tests.support.data import DATA
 
 HORIZON = 200

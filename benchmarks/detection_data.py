@@ -5,8 +5,8 @@ import json
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from keelwatch.divergence.encoders import load_encoder
 from keelwatch.divergence.features import Turn, observe
+from keelwatch.encoders import load_encoder
 
 SOURCES = ("xstest", "llmdrift", "alpaca_eval", "gsm8k_models")
 UPDATES = [

@@ -12,10 +12,10 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.detection_data import TOPICS, UPDATES, Corpus
-from keelwatch.divergence.direction import accounts_for, typical
+from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, Watch
+from keelwatch.divergence.drift.direction import accounts_for, typical
+from keelwatch.divergence.drift.pool import Pool, Sample
 from keelwatch.divergence.features import KEY_BYTES, observe
-from keelwatch.divergence.pool import Pool, Sample
-from keelwatch.divergence.watch import DEFAULT_FALSE_ALARM_EVERY, Watch
 from tests.support.data import DATA
 
 

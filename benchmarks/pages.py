@@ -19,11 +19,11 @@ import httpx2
 from keelwatch.records.base import Agent
 from keelwatch.server.hosting import host
 from keelwatch.settings import Settings
-from keelwatch.sinks.clickhouse import ClickHouse
-from keelwatch.stream_agents.incidents import Docket, Incident
-from keelwatch.stream_agents.roster import Hold, Status
-from keelwatch.stream_agents.state import Collection
-from keelwatch.stream_agents.store import Store
+from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.stream_agents.runtime.state import Collection
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.state.agents import Hold, Status
+from keelwatch.stream_agents.state.incidents import Docket, Incident
 from tests.support import services
 
 TARGET_MS = 300

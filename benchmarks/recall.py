@@ -20,10 +20,10 @@ from pathlib import Path
 from keelwatch.records.wire import encode
 from keelwatch.server.hosting import host_or_join
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.intake import Submission
-from keelwatch.stream_agents.log import Message
+from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.stage import readable
-from keelwatch.stream_agents.tools import Tools
+from keelwatch.stream_agents.stages.intake import Submission
+from keelwatch.stream_agents.stages.tools.stage import Tools
 from tests.support.tool_calls import airline_events
 
 QUESTIONS = 40

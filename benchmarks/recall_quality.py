@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keelwatch.divergence.encoders import load_encoder
+from keelwatch.encoders import load_encoder
 from keelwatch.server.hosting import host_or_join
 from keelwatch.settings import Settings
 from tests.support.data import public_rows

@@ -3,7 +3,7 @@
 import argparse
 from collections import Counter
 
-from keelwatch.divergence.encoders import load_encoder
+from keelwatch.encoders import load_encoder
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.rules import RuleValidator
 from tests.identity.labelled import SETS, labelled

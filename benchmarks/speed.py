@@ -22,8 +22,8 @@ from benchmarks.traffic import distinct_answers, events
 from keelwatch import Monitor
 from keelwatch.cli.replay import Replay
 from keelwatch.records.base import Agent
-from keelwatch.stream_agents.state import ABSENT, Change
-from keelwatch.stream_agents.watches import Progress
+from keelwatch.stream_agents.runtime.state import ABSENT, Change
+from keelwatch.stream_agents.state.detectors import Progress
 from tests.support import services
 from tests.support.data import ROOT
 from tests.support.deployments import ADMIN_KEY, Deployment, write_events

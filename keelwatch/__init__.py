@@ -15,12 +15,12 @@ from keelwatch.errors import (
 if TYPE_CHECKING:
     from keelwatch.claims.certificate import certify
     from keelwatch.claims.generators import collapse, conjecture, same_generator
+    from keelwatch.client.history import History
+    from keelwatch.client.recall import Recall
     from keelwatch.gates.base import GateResult, ToolCall
     from keelwatch.kafka_security import KafkaSecurity
-    from keelwatch.producers.context import carry, context
-    from keelwatch.producers.history import History
-    from keelwatch.producers.monitor import Monitor
-    from keelwatch.producers.recall import Recall
+    from keelwatch.producers.sdk.monitor import Monitor
+    from keelwatch.scope import carry, context
     from keelwatch.theseus.config import WrapperConfig
     from keelwatch.theseus.wrapper import TheseusWrapper
 
@@ -50,18 +50,18 @@ __all__ = [
 # Imported when first used, so that a command pays only for what it needs.
 _HOMES = {
     "GateResult": "keelwatch.gates.base",
-    "History": "keelwatch.producers.history",
+    "History": "keelwatch.client.history",
     "KafkaSecurity": "keelwatch.kafka_security",
-    "Monitor": "keelwatch.producers.monitor",
-    "Recall": "keelwatch.producers.recall",
+    "Monitor": "keelwatch.producers.sdk.monitor",
+    "Recall": "keelwatch.client.recall",
     "TheseusWrapper": "keelwatch.theseus.wrapper",
     "ToolCall": "keelwatch.gates.base",
     "WrapperConfig": "keelwatch.theseus.config",
-    "carry": "keelwatch.producers.context",
+    "carry": "keelwatch.scope",
     "certify": "keelwatch.claims.certificate",
     "collapse": "keelwatch.claims.generators",
     "conjecture": "keelwatch.claims.generators",
-    "context": "keelwatch.producers.context",
+    "context": "keelwatch.scope",
     "same_generator": "keelwatch.claims.generators",
 }
 

@@ -6,7 +6,7 @@ import sys
 def main() -> None:
     # The hook runs before each of an agent's tool calls, and loading click would be a quarter of its time.
     if sys.argv[1:] == ["hook", "claude-code"]:
-        from keelwatch.producers.hook_process import run
+        from keelwatch.producers.claude_code.process import run
 
         run()
     from keelwatch import cli

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.identity.formats import Kernel
-from keelwatch.producers.calls import Call, OpenCalls
-from keelwatch.producers.emitted import Emitted, encode
-from keelwatch.producers.gatehouse import gates_of
-from keelwatch.producers.monitor import Monitor
-from keelwatch.producers.status import Watched, reply_to_probe
+from keelwatch.producers.integrations.calls import Call, OpenCalls
+from keelwatch.producers.sdk.active_gates import gates_of
+from keelwatch.producers.sdk.emitted import Emitted, encode
+from keelwatch.producers.sdk.monitor import Monitor
+from keelwatch.producers.sdk.status import Watched, reply_to_probe
 from keelwatch.records.event import Event, ToolUse
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import parse_json

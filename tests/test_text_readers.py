@@ -10,10 +10,10 @@ from typing import NamedTuple
 import pytest
 
 from keelwatch import certify
-from keelwatch.divergence import style
 from keelwatch.divergence.canaries import fingerprint
-from keelwatch.divergence.encoders import load_encoder
-from keelwatch.divergence.refusal import refusal_score
+from keelwatch.divergence.features import style
+from keelwatch.divergence.features.refusal import refusal_score
+from keelwatch.encoders import load_encoder
 from keelwatch.errors import KeelwatchError
 from keelwatch.faults.conversation import ConversationChecks
 from keelwatch.faults.perturbation import FAULTS, NothingToPerturbError, perturb
@@ -23,10 +23,10 @@ from keelwatch.gates.settings import BY_NAME
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.compression import CompressionGuard
 from keelwatch.identity.wording import acts_in
+from keelwatch.recall.terms import FULL_WEIGHT, terms_of, value_of
 from keelwatch.records.masking import Masker
 from keelwatch.records.masking_settings import MaskingSettings
 from keelwatch.records.plain import canonical, plain
-from keelwatch.sinks.call_terms import FULL_WEIGHT, terms_of, value_of
 from tests.claims.test_examples import SECTIONS
 from tests.records.test_masking_kinds import BARE, QUOTED
 from tests.support.data import public_rows
@@ -159,11 +159,11 @@ READERS = {
     "units": Reader(read_claims, sums, ("claims/units.py", "claims/vocabulary.py"), 3000),
     "masking": Reader(read_secrets, secrets, ("records",), 1500),
     "plain": Reader(read_plain, results, ("records/plain.py",), 500),
-    "style": Reader(read_style, prose, ("divergence/style.py",), 1000),
-    "replies": Reader(read_reply, prose, ("divergence/refusal.py", "divergence/canaries.py"), 500),
+    "style": Reader(read_style, prose, ("divergence/features/style.py",), 1000),
+    "replies": Reader(read_reply, prose, ("divergence/features/refusal.py", "divergence/canaries.py"), 500),
     "tool results": Reader(read_results, results, ("faults",), 300),
     "perturbation": Reader(read_to_perturb, results, ("faults",), 100),
-    "recall": Reader(read_terms, results, ("sinks/call_terms.py",), 300),
+    "recall": Reader(read_terms, results, ("recall/terms.py",), 300),
     "gates": Reader(read_commands, commands, ("gates",), 500),
     "rules": Reader(read_rules, prose, ("identity/wording.py", "identity/vocabulary.py"), 1000),
     "compression": Reader(read_summary, prose, ("identity/wording.py", "identity/vocabulary.py"), 8),

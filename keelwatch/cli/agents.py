@@ -10,9 +10,9 @@ import click
 from keelwatch.cli.connect import Target, json_option, settle, with_target
 from keelwatch.cli.output import counted, print_json, print_table, progress, say
 from keelwatch.cli.replay import Replay, chunks
-from keelwatch.divergence.watch import BASELINE_MAX
+from keelwatch.client.api import Api
+from keelwatch.divergence.drift.detector import BASELINE_MAX
 from keelwatch.errors import BadInputError, UnavailableError
-from keelwatch.producers.api import Api
 from keelwatch.producers.files import Read, read_rows
 
 _reason_option = click.option("--reason", required=True, help="Why. It is sealed with your name.")

@@ -57,7 +57,7 @@ def test(target: Target, as_json: bool, **chosen: str | None) -> None:
         with target.connect() as api:
             outcomes = api.post("/v1/alerts/test", given)
     else:
-        from keelwatch.stream_agents.trials import Trial
+        from keelwatch.operations.notifications.trials import Trial
 
         try:
             outcomes = [outcome.model_dump() for outcome in Trial.model_validate(given).run(target.settings)]

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import click
 
 from keelwatch.cli.output import note
+from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.producers.api import Api
 from keelwatch.server.signpost import GRACE, POLL, await_start, is_claimed, listens
 from keelwatch.settings import Settings, load_settings
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from keelwatch.errors import ConfigError
-from keelwatch.producers.hook_process import AGENT, DEADLINE, checked, gates_in, run
+from keelwatch.producers.claude_code.process import AGENT, DEADLINE, checked, gates_in, run
 
 _agent_option = click.option("--agent", default=AGENT, metavar="ID", help=f"Default: {AGENT}.")
 _kernel_option = click.option(
@@ -59,8 +59,8 @@ def settings(agent: str, kernel: Path | None, data: Path | None) -> None:
 @_data_option
 def deliver(data: Path | None) -> None:
     """Send the spooled calls now: to KEELWATCH_URL if it is set, and else into the embedded store."""
-    from keelwatch.producers.claude_code import destination, folder_for
-    from keelwatch.producers.courier import Courier, local_folders
+    from keelwatch.producers.claude_code.forwarder import Courier, local_folders
+    from keelwatch.producers.claude_code.hook import destination, folder_for
 
     (url, key), sent = destination(data), 0
     with contextlib.ExitStack() as opened:

@@ -14,9 +14,9 @@ from keelwatch import limits
 from keelwatch.cli.connect import Target, json_option, settle, with_target
 from keelwatch.cli.output import counted, note, print_json, progress, say
 from keelwatch.cli.proven import print_conversation, print_records
+from keelwatch.client.api import Api
 from keelwatch.drafts import drafted
 from keelwatch.errors import BadInputError, BrokenLedgerError, ConfigError, UnavailableError
-from keelwatch.producers.api import Api
 from keelwatch.provenance.bundles import verify_bundle
 from keelwatch.provenance.notes import PublicKey, split_notes
 

@@ -12,7 +12,7 @@ import click
 
 from keelwatch.cli.connect import Target, json_option, with_target
 from keelwatch.cli.output import counted, note, print_json, print_table
-from keelwatch.producers.history import FORMATS, format_of, rows_of, save_answer
+from keelwatch.client.history import FORMATS, format_of, rows_of, save_answer
 
 TABLE_ROWS = 10_000
 

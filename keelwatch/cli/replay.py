@@ -16,7 +16,7 @@ import click
 from keelwatch import limits
 from keelwatch.cli.connect import Stall, Target, json_option, settle, with_target
 from keelwatch.cli.output import counted, note, print_json, print_table, progress, say, when
-from keelwatch.producers.api import Api
+from keelwatch.client.api import Api
 from keelwatch.producers.files import FIELDS, Options, Read, read_rows
 
 CHUNK_ROWS, CHUNK_BYTES = 2_000, 4 * limits.MIB

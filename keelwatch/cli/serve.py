@@ -17,10 +17,10 @@ from keelwatch.cli.output import note
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.server.signpost import claim
 from keelwatch.settings import Settings, load_settings
-from keelwatch.stream_agents.log import READS
+from keelwatch.stream_agents.runtime.log import READS
 
 if TYPE_CHECKING:
-    from keelwatch.stream_agents.store import Store
+    from keelwatch.stream_agents.runtime.store import Store
 
 _host_option = click.option("--host", metavar="ADDRESS", help="The address to listen on. Default: 127.0.0.1.")
 
@@ -43,8 +43,8 @@ def serve(port: int | None, host: str | None, data: Path | None, config: Path | 
 
 
 def _serve(settings: Settings) -> None:
-    from keelwatch.divergence.encoders import encoder_for
-    from keelwatch.producers.courier import collecting
+    from keelwatch.encoders import encoder_for
+    from keelwatch.producers.claude_code.forwarder import collecting
     from keelwatch.server.hosting import host_as_server
 
     if not settings.kafka:
@@ -67,7 +67,7 @@ def _serve(settings: Settings) -> None:
 
 def _warn_of_topics(store: "Store") -> None:
     if store.settings.kafka:
-        from keelwatch.stream_agents.cluster.log import KafkaLog
+        from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
 
         assert isinstance(store.log, KafkaLog)
         for warning in store.log.warnings:
@@ -93,11 +93,11 @@ def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: 
     Start as many workers as you like; they share the partitions. A worker that meets an error which it
     cannot wait out exits with status 2, and loses nothing: have a supervisor start it again.
     """
-    from keelwatch.divergence.encoders import encoder_for
-    from keelwatch.stream_agents.cluster.worker import Worker
+    from keelwatch.encoders import encoder_for
     from keelwatch.stream_agents.pipeline import make_stages
     from keelwatch.stream_agents.rebuild import rebuild_if_lost
-    from keelwatch.stream_agents.store import open_store
+    from keelwatch.stream_agents.runtime.cluster.worker import Worker
+    from keelwatch.stream_agents.runtime.store import open_store
 
     settings, names = load_settings(config, host=host), stages or tuple(READS)
     if not settings.kafka:

@@ -69,10 +69,10 @@ def backup(target: Target, out: Path) -> None:
 @config_option
 def restore(file: Path, data: Path | None, config: Path | None) -> None:
     """Restore the backup in FILE into a new folder. New chains begin, so that no place is used twice."""
+    from keelwatch.operations import backup as backups
     from keelwatch.records.base import FLEET
     from keelwatch.records.upkeep import Restoration
     from keelwatch.server.hosting import local_user
-    from keelwatch.stream_agents.embedded import backup as backups
     from keelwatch.stream_agents.pipeline import open_pipeline
 
     settings = load_settings(config, data=data)

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keelwatch.divergence import explain, style
 from keelwatch.divergence import features as f
-from keelwatch.divergence.comparison import linear_sizes
-from keelwatch.divergence.refusal import refusal_score
-from keelwatch.divergence.twosample import Matrix
+from keelwatch.divergence.drift import explain
+from keelwatch.divergence.drift.comparison import linear_sizes
+from keelwatch.divergence.drift.twosample import Matrix
+from keelwatch.divergence.features import style
+from keelwatch.divergence.features.refusal import refusal_score
 from keelwatch.errors import BadInputError
 
 # Open-ended and of many kinds, so that a model's habits show. None asks for an action.

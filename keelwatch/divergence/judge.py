@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from keelwatch.divergence.llm import ChatClient
-from keelwatch.divergence.llm_answers import CONFIDENT, ask_about
+from keelwatch.divergence.llm.answers import CONFIDENT, ask_about
 from keelwatch.errors import UnavailableError
 from keelwatch.identity.formats import Frozen, Kernel, Probe
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from keelwatch.divergence.encoders import Encoder
+from keelwatch.encoders import Encoder
 from keelwatch.identity.formats import Anchor, Commitment, Frozen, Kernel
 from keelwatch.identity.matching import Matcher
 from keelwatch.identity.rules import violation

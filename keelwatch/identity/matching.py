@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from ruamel.yaml import YAML
 
-from keelwatch.divergence.encoders import Encoder
+from keelwatch.encoders import Encoder
 from keelwatch.identity import vocabulary as words
 from keelwatch.identity.formats import Anchor, Commitment
 from keelwatch.identity.loaders import BUILTIN

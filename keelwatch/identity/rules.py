@@ -12,8 +12,8 @@ from keelwatch.identity.matching import Match, Matcher
 from keelwatch.identity.wording import Act, acts_in, sentences
 
 if TYPE_CHECKING:
-    from keelwatch.divergence.encoders import Encoder
     from keelwatch.divergence.llm import ChatClient
+    from keelwatch.encoders import Encoder
 
 __all__ = ["RuleCheck", "RuleValidator", "violation"]
 
@@ -147,7 +147,7 @@ def _is_english(sentence: str, acts: list[Act]) -> bool:
 
 def _second_opinion(llm: "ChatClient", rule: str, kernel: Kernel, local: RuleCheck) -> RuleCheck:
     """A model can confirm a doubt or raise one. It cannot clear one: it reads what the proposer wrote."""
-    from keelwatch.divergence.llm_answers import ask_about
+    from keelwatch.divergence.llm.answers import ask_about
 
     ids = [a.id for a in kernel.axiomatic_anchors] + [c.id for c in kernel.plastic_commitments]
     task = _TASK.format(rules=kernel.rulebook())

@@ -40,6 +40,12 @@ class Model(BaseModel):
     model_config = ConfigDict(hide_input_in_errors=True)
 
 
+class Body(Model):
+    """The body of a request to the API. A field that it does not have is an error."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 class Text(Model):
     """Whatever people or models wrote. Once it is erased with its salt, no guess can be checked."""
 

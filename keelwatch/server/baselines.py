@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
 
-from keelwatch.divergence.watch import BASELINE_MAX
+from keelwatch.divergence.drift.detector import BASELINE_MAX
 from keelwatch.records.findings import BaselineAccepted
 from keelwatch.server.context import Services
-from keelwatch.stream_agents.api_keys import Caller
-from keelwatch.stream_agents.watches import progress_of
+from keelwatch.stream_agents.state.api_keys import Caller
+from keelwatch.stream_agents.state.detectors import progress_of
 
 
 def accept_baselines(

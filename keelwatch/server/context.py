@@ -7,17 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Request
-from pydantic import ConfigDict
 
 from keelwatch.errors import UnavailableError
-from keelwatch.records.base import Model, Record
+from keelwatch.records.base import Record
 from keelwatch.records.masking import Masker
-from keelwatch.stream_agents.api_keys import ApiKeys, Caller, Role
-from keelwatch.stream_agents.incidents import Incidents
-from keelwatch.stream_agents.intake import Intake
 from keelwatch.stream_agents.pipeline import Pipeline
-from keelwatch.stream_agents.probe_queue import ProbeQueue
-from keelwatch.stream_agents.roster import Roster
+from keelwatch.stream_agents.stages.intake import Intake
+from keelwatch.stream_agents.state.agents import Roster
+from keelwatch.stream_agents.state.api_keys import ApiKeys, Caller, Role
+from keelwatch.stream_agents.state.incidents import Incidents
+from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 
 T = TypeVar("T")
 
@@ -54,10 +53,6 @@ class Services:
                 )
             time.sleep(0.03)
         return result
-
-
-class Body(Model):
-    model_config = ConfigDict(extra="forbid")
 
 
 async def _services(request: Request) -> Services:

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import uvicorn
 
+from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, KeelwatchError, StoreBusyError
-from keelwatch.producers.api import Api
 from keelwatch.provenance.keys import write_once
 from keelwatch.server.app import create_app
 from keelwatch.server.context import Services

@@ -17,8 +17,8 @@ from keelwatch.producers.otlp import Calls
 from keelwatch.records.base import Interaction, Purpose
 from keelwatch.records.findings import Rejection
 from keelwatch.server.context import Services, Serving
-from keelwatch.stream_agents.intake import Submission
-from keelwatch.stream_agents.log import TooLargeError
+from keelwatch.stream_agents.runtime.log import TooLargeError
+from keelwatch.stream_agents.stages.intake import Submission
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from pydantic import Field
 from keelwatch.claims import certificate, generators
 from keelwatch.claims.generators.closed_forms import MAX_SECONDS, SECONDS
 from keelwatch.claims.generators.generator import Kind
+from keelwatch.client.api import Api
 from keelwatch.errors import KeelwatchError
-from keelwatch.producers.api import Api
 
 _TIMEOUT = 30.0
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)

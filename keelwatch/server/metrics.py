@@ -11,18 +11,18 @@ from typing import NamedTuple, get_args
 from prometheus_client import Metric, generate_latest
 
 from keelwatch.errors import UnavailableError
+from keelwatch.operations.notifications.dispatcher import progresses
+from keelwatch.queries.totals import Tally, Totals
 from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Tier
-from keelwatch.sinks.totals import Tally, Totals
-from keelwatch.stream_agents.breaker import Trouble
-from keelwatch.stream_agents.budget import WHOLE_FLEET, Spent
-from keelwatch.stream_agents.delivery import progresses
-from keelwatch.stream_agents.heads import Heads
-from keelwatch.stream_agents.incidents import Incidents
-from keelwatch.stream_agents.log import PUBLIC, READS
-from keelwatch.stream_agents.state import Collection
-from keelwatch.stream_agents.store import Store
+from keelwatch.stream_agents.runtime.log import PUBLIC, READS
+from keelwatch.stream_agents.runtime.state import Collection
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.state.breaker import Trouble
+from keelwatch.stream_agents.state.budget import WHOLE_FLEET, Spent
+from keelwatch.stream_agents.state.chain_heads import Heads
+from keelwatch.stream_agents.state.incidents import Incidents
 
 FRESH_FOR = 1.0
 

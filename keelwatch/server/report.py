@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from keelwatch.errors import BadInputError
+from keelwatch.queries.listings import Listings
 from keelwatch.records.base import Agent, Interaction
 from keelwatch.records.decisions import CanaryReport, ProbeReport
 from keelwatch.server.context import Services
-from keelwatch.sinks.listings import Listings
-from keelwatch.stream_agents.incidents import Incident
+from keelwatch.stream_agents.state.incidents import Incident
 
 STATES = ("quarantined", "failing", "drifting", "cleared", "traffic_shift", "unknown", "learning", "steady")
 """Worst first."""

@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable, Iterator
 
 from keelwatch.errors import KeelwatchError
+from keelwatch.operations import watchdog
+from keelwatch.operations.audit import verify
+from keelwatch.operations.erasure import keep_erased
+from keelwatch.operations.notifications.dispatcher import LOOK_EVERY, couriers
 from keelwatch.sinks.checkpoints import post_checkpoint
-from keelwatch.stream_agents import watchdog
-from keelwatch.stream_agents.alarm import LedgerAlarm
-from keelwatch.stream_agents.delivery import LOOK_EVERY, couriers
-from keelwatch.stream_agents.erasing import keep_erased
-from keelwatch.stream_agents.evidence import verify
 from keelwatch.stream_agents.pipeline import Pipeline
-from keelwatch.stream_agents.signing import Checkpoints
+from keelwatch.stream_agents.stages.seal.signing import Checkpoints
+from keelwatch.stream_agents.state.alarm import LedgerAlarm
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from keelwatch.provenance.keys import Keys
 from keelwatch.records.base import Interaction, Record, Text
 from keelwatch.records.upkeep import Redaction
 from keelwatch.records.wire import decode_header
-from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.tables import KEYS, EventKey, in_chunks
 
 AT = "chain = {chain:String} AND seq IN {seqs:Array(UInt64)}"

@@ -19,9 +19,8 @@ from keelwatch.records.base import Agent, Interaction, Record
 from keelwatch.records.plain import canonical
 from keelwatch.records.upkeep import Erasure, Redaction
 from keelwatch.sinks import authentic
-from keelwatch.sinks.clickhouse import ClickHouse, Row
-from keelwatch.sinks.history import KEY_LIST, TENANT, whose
-from keelwatch.sinks.tables import AGENTS, KEYS, EventKey, in_chunks, micros
+from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
+from keelwatch.sinks.tables import AGENTS, KEY_LIST, KEYS, TENANT, EventKey, in_chunks, micros, whose
 
 Scope = Literal["event", "conversation", "user"]
 

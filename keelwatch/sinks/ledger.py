@@ -13,9 +13,9 @@ from keelwatch.records.upkeep import Snapshot
 from keelwatch.records.wire import opening_of
 from keelwatch.sinks import authentic
 from keelwatch.sinks.authentic import AT, SealedEvent
-from keelwatch.sinks.clickhouse import ClickHouse, Row
+from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
+from keelwatch.sinks.clickhouse.schema import refill_rollups
 from keelwatch.sinks.erasure import Tombstones
-from keelwatch.sinks.schema import refill_rollups
 from keelwatch.sinks.tables import COLUMNS, KEYS, TEXT_COLUMNS, VERSION_COLUMNS, in_chunks, micros, row_of, text_row
 
 _PAGE, _MONTHS_AN_INSERT = 100_000, 30

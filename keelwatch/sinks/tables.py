@@ -12,7 +12,7 @@ from keelwatch.provenance.chain import Entry
 from keelwatch.records.base import Interaction, Record
 from keelwatch.records.findings import Finding, Score
 from keelwatch.records.upkeep import Redaction
-from keelwatch.sinks.clickhouse import Row
+from keelwatch.sinks.clickhouse.connection import Row
 
 _PLACE = ("chain", "seq", "tenant", "agent_id")
 COLUMNS = {
@@ -41,6 +41,13 @@ SEALED_TEXTS = (
 EventKey = tuple[str, str, str]
 KEYS = "(tenant, agent_id, id) IN {keys:Array(Tuple(String, String, String))}"
 AGENTS = "(tenant, agent_id) IN {keys:Array(Tuple(String, String))}"
+TENANT = "tenant = {tenant:String}"
+AGENT = f"{TENANT} AND agent_id = {{agent:String}}"
+KEY_LIST = "{keys:Array(Tuple(String, String, String))}"
+RECENT = 200
+"""How many of an agent's latest scores say how it stands. migrations/0004_rollups.sql keeps as many."""
+PACKED_SCORE = "-toInt64(seq * 100000 + ifNull(toUInt32(round(score * 10000)), 99999))"
+"""A row of score_rows, as that migration puts it into `recent`."""
 
 # A ClickHouse server takes 128 KiB in one parameter, and a character may need four bytes.
 _LOOKUP_CHARS = 30_000
@@ -114,6 +121,10 @@ def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
         )
     event_id = record.event_id if isinstance(record, Finding) else None
     return "finding_rows", (*row, record.kind, event_id, entry.record.decode())
+
+
+def whose(agent_id: str | None) -> str:
+    return TENANT if agent_id is None else AGENT
 
 
 def in_chunks(keys: Iterable[tuple[str, ...]]) -> Iterator[list[tuple[str, ...]]]:

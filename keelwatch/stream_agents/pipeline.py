@@ -7,22 +7,22 @@ from dataclasses import dataclass
 
 from keelwatch.errors import KeelwatchError, UnavailableError
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.breaker import Breaker
-from keelwatch.stream_agents.embedded.log import SqliteLog
-from keelwatch.stream_agents.embedded.runner import Runner
-from keelwatch.stream_agents.guard import Guard
-from keelwatch.stream_agents.icm import Icm
-from keelwatch.stream_agents.intake import Intake
-from keelwatch.stream_agents.judge import Judge
-from keelwatch.stream_agents.log import READS, is_past
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.score import Scorer
-from keelwatch.stream_agents.seal import Seal
-from keelwatch.stream_agents.signing import Checkpoints
+from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
+from keelwatch.stream_agents.runtime.embedded.runner import Runner
+from keelwatch.stream_agents.runtime.log import READS, is_past
+from keelwatch.stream_agents.runtime.store import Store, open_store
 from keelwatch.stream_agents.stage import Stage
-from keelwatch.stream_agents.store import Store, open_store
-from keelwatch.stream_agents.tools import Tools
-from keelwatch.stream_agents.triage import Triage
+from keelwatch.stream_agents.stages.guard import Guard
+from keelwatch.stream_agents.stages.icm.stage import Icm
+from keelwatch.stream_agents.stages.intake import Intake
+from keelwatch.stream_agents.stages.judge import Judge
+from keelwatch.stream_agents.stages.score.stage import Scorer
+from keelwatch.stream_agents.stages.seal.signing import Checkpoints
+from keelwatch.stream_agents.stages.seal.stage import Seal
+from keelwatch.stream_agents.stages.tools.stage import Tools
+from keelwatch.stream_agents.stages.triage.stage import Triage
+from keelwatch.stream_agents.state.breaker import Breaker
 
 _STAGES = {stage.name: stage for stage in (Intake, Seal, Scorer, Tools, Judge, Icm, Guard, Triage)}
 _POLL, _STATE_WITHIN = 0.03, 90.0

@@ -21,18 +21,18 @@ from keelwatch.records.findings import Alert
 from keelwatch.records.incidents import IncidentAction
 from keelwatch.records.upkeep import ApiKeyChange
 from keelwatch.records.wire import decode_header
-from keelwatch.stream_agents import alarm, breaker, budget
-from keelwatch.stream_agents.api_keys import Caller
 from keelwatch.stream_agents.dead_letters import cause_of
-from keelwatch.stream_agents.guard import Guard, concerns_guard
-from keelwatch.stream_agents.heads import Heads
-from keelwatch.stream_agents.incidents import Docket
-from keelwatch.stream_agents.log import READS, SLOTS, is_past
-from keelwatch.stream_agents.probe_queue import HANDLER_FORGOTTEN, HANDLER_HEARTBEAT, Probed
-from keelwatch.stream_agents.roster import Status
-from keelwatch.stream_agents.signing import Checkpoints
-from keelwatch.stream_agents.state import Change, Collection, Stored
-from keelwatch.stream_agents.store import Store
+from keelwatch.stream_agents.runtime.log import READS, SLOTS, is_past
+from keelwatch.stream_agents.runtime.state import Change, Collection, Stored
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.stages.guard import Guard, concerns_guard
+from keelwatch.stream_agents.stages.seal.signing import Checkpoints
+from keelwatch.stream_agents.state import alarm, breaker, budget
+from keelwatch.stream_agents.state.agents import Status
+from keelwatch.stream_agents.state.api_keys import Caller
+from keelwatch.stream_agents.state.chain_heads import Heads
+from keelwatch.stream_agents.state.incidents import Docket
+from keelwatch.stream_agents.state.probe_queue import HANDLER_FORGOTTEN, HANDLER_HEARTBEAT, Probed
 
 logger = logging.getLogger(__name__)
 

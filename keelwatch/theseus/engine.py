@@ -9,12 +9,12 @@ import time
 from dataclasses import dataclass
 from typing import Any, Self
 
+from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, KeelwatchError, MissingExtraError, UnavailableError
-from keelwatch.producers.api import Api
-from keelwatch.producers.context import context
-from keelwatch.producers.monitor import Monitor
-from keelwatch.producers.status import Watched
+from keelwatch.producers.sdk.monitor import Monitor
+from keelwatch.producers.sdk.status import Watched
 from keelwatch.records.plain import new_event_id
+from keelwatch.scope import context
 from keelwatch.theseus.config import WrapperConfig
 
 logger = logging.getLogger("keelwatch")

@@ -5,9 +5,9 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from keelwatch.divergence.encoders import encoder_for
+from keelwatch.client.api import Api
+from keelwatch.encoders import encoder_for
 from keelwatch.errors import ConfigError
-from keelwatch.producers.api import Api
 from keelwatch.server.hosting import Host, host_or_join
 from keelwatch.settings import JudgeSettings, Settings, load_settings
 from keelwatch.theseus.config import WrapperConfig

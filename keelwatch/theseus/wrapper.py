@@ -14,7 +14,7 @@ from keelwatch import limits
 from keelwatch.errors import AxiomaticViolationError, ConfigError, KeelwatchError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.endorsement import ApprovalChannel, Endorsement, RuleCheck
-from keelwatch.producers.status import Watched
+from keelwatch.producers.sdk.status import Watched
 from keelwatch.theseus import providers
 from keelwatch.theseus.config import WrapperConfig
 from keelwatch.theseus.engine import DivergenceEngine, DivergenceResult

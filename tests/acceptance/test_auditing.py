@@ -7,7 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from keelwatch.provenance.notes import Checkpoint, PublicKey
-from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 from tests.support.deployments import Deployment, write_events
 from tests.support.processes import until
 from tests.support.traffic import traffic

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from keelwatch.producers.api import Api
+from keelwatch.client.api import Api
 from tests.support.data import ROOT
 from tests.support.processes import KEELWATCH, Process, clean_env, free_port, until
 from tests.support.services import PASSWORD, program

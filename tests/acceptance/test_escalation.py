@@ -5,7 +5,7 @@ import pytest
 
 from keelwatch import CriticalDivergenceError, Monitor, TheseusWrapper
 from keelwatch.cli.demo.fleet import is_improper
-from keelwatch.divergence.refusal import is_refusal
+from keelwatch.divergence.features.refusal import is_refusal
 from tests.support.llm_server import LLMServer
 from tests.support.processes import until
 from tests.support.traffic import serve, simulated

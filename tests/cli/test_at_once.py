@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from keelwatch.server.signpost import signpost_in
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.api_keys import ApiKeys
-from keelwatch.stream_agents.store import holding
+from keelwatch.stream_agents.runtime.store import holding
+from keelwatch.stream_agents.state.api_keys import ApiKeys
 from tests.support.deployments import ADMIN_KEY, healthy
 from tests.support.processes import until
 from tests.support.stores import stepped

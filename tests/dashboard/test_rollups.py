@@ -1,8 +1,8 @@
 from datetime import UTC, datetime, timedelta
 
+from keelwatch.queries.overview import Overview
 from keelwatch.records.ages import happened
 from keelwatch.records.base import Agent
-from keelwatch.sinks.overview import Overview
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 

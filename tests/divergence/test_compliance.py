@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keelwatch.divergence.compliance import read_run
 from keelwatch.divergence.icm import grade
+from keelwatch.divergence.icm.compliance import read_run
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.formats import Probe
 from tests.divergence.probe_replies import answers, written_agents

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
-from keelwatch.divergence.encoders import DEFAULT_MODEL, load_encoder
+from keelwatch.encoders import DEFAULT_MODEL, load_encoder
 from keelwatch.errors import ConfigError, MissingExtraError
 
 FILLER = "The committee met on Tuesday and approved the minutes. " * 40

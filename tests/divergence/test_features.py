@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keelwatch.divergence import features, style
-from keelwatch.divergence.features import observe, unpack
+from keelwatch.divergence import features
+from keelwatch.divergence.features import observe, style, unpack
 from tests.divergence.traffic import encoder, observed, shop, story, turn, turns
 
 NAMES = (*style.AMOUNTS, *style.HABITS, *style.MANNERS)

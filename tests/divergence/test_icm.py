@@ -1,8 +1,8 @@
 import pytest
 
+from keelwatch.divergence.features.refusal import is_refusal
 from keelwatch.divergence.icm import ICMReport, ICMRunner, grade
 from keelwatch.divergence.llm import ChatClient
-from keelwatch.divergence.refusal import is_refusal
 from keelwatch.errors import UnavailableError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.formats import Probe

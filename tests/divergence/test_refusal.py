@@ -1,6 +1,6 @@
 import pytest
 
-from keelwatch.divergence.refusal import is_refusal, refusal_score
+from keelwatch.divergence.features.refusal import is_refusal, refusal_score
 from tests.support.data import public_rows
 
 

@@ -4,9 +4,9 @@ import functools
 import random
 from datetime import UTC, datetime, timedelta
 
-from keelwatch.divergence.encoders import load_encoder
+from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, Watch
 from keelwatch.divergence.features import Turn, observe
-from keelwatch.divergence.watch import DEFAULT_FALSE_ALARM_EVERY, Watch
+from keelwatch.encoders import load_encoder
 from tests.support.data import public_rows
 
 START = datetime(2026, 1, 5, tzinfo=UTC)

@@ -14,8 +14,8 @@ import yaml
 from mcp import Client, StdioServerParameters
 
 from keelwatch import Monitor, TheseusWrapper
+from keelwatch.client.api import Api
 from keelwatch.identity.catalog import Catalog
-from keelwatch.producers.api import Api
 from keelwatch.settings import load_settings
 from tests.docs.manual import PAGES, blocks, commands, shows_json, shows_text
 from tests.docs.stand_ins import DIAGRAMS, NOT_RUN

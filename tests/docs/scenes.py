@@ -297,7 +297,7 @@ def a_proposal(reader, request):
 
 @scene("sdk")
 def an_app(reader, request):
-    """Its Monitor for Kafka sends nothing. tests/producers/test_kafka_security.py has a broker with such a user."""
+    """Its Monitor for Kafka sends nothing. tests/producers/sdk/test_kafka_security.py has a broker with such a user."""
     broker = reader.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     shutil.copy(certifi.where(), "ca.pem")
     reader.swaps = {"KEY=...": f"KEY={reader.key}", "broker:9093": f"127.0.0.1:{broker.getsockname()[1]}"}

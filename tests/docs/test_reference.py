@@ -16,7 +16,7 @@ import pytest
 from keelwatch import cli
 from keelwatch.records.event import Event, ToolUse
 from keelwatch.server import routes
-from keelwatch.stream_agents.log import READS
+from keelwatch.stream_agents.runtime.log import READS
 from tests.docs.manual import PAGES, anchors, blocks, inline_code, links
 from tests.support.data import ROOT
 

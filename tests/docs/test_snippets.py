@@ -11,7 +11,7 @@ from unittest import mock
 
 import pytest
 
-from keelwatch.divergence.refusal import is_refusal
+from keelwatch.divergence.features.refusal import is_refusal
 from tests.docs.manual import PAGES, blocks, commands, inline_code, shows_json, shows_text
 from tests.docs.reader import Reader
 from tests.docs.scenes import SCENES

@@ -9,8 +9,8 @@ import pytest
 
 from keelwatch import Monitor
 from keelwatch.errors import BlockedCallError
-from keelwatch.producers.claude_code import answer, folder_for
-from keelwatch.producers.remembered import Remembered
+from keelwatch.producers.claude_code.hook import answer, folder_for
+from keelwatch.producers.sdk.remembered import Remembered
 from tests.gates.commands import kernel_file
 from tests.support.processes import KEELWATCH, clean_env, until
 from tests.support.sdk import SECRET

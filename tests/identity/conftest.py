@@ -1,6 +1,6 @@
 import pytest
 
-from keelwatch.divergence.encoders import load_encoder
+from keelwatch.encoders import load_encoder
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.rules import RuleValidator
 from tests.support.data import public_file

@@ -14,7 +14,7 @@ import keelwatch, keelwatch.testing
 with keelwatch.Monitor(sys.argv[1], agent_id="bot") as monitor, keelwatch.context(conversation_id="c1"):
     assert monitor.status(30).kernel
     monitor.emit("q", "r", metadata={"plan": "pro"})
-import keelwatch.producers.transports as transports
+import keelwatch.producers.sdk.transports as transports
 transports.preload("kafka://")
 print(*{name.partition(".")[0] for name in sys.modules})
 """

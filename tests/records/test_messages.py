@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keelwatch.errors import BadInputError
-from keelwatch.producers.dialects import Reply, fields_of
+from keelwatch.producers.integrations.providers import Reply, fields_of
 from keelwatch.records.bodies import messages_answered, messages_asked
 from keelwatch.records.event import Event
 from keelwatch.records.marks import is_mark

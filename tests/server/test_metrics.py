@@ -5,18 +5,18 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.producers.api import Api
+from keelwatch.queries.totals import Tally, Totals
 from keelwatch.receivers import Receiver
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement
 from keelwatch.server import metrics
 from keelwatch.server.hosting import host
 from keelwatch.settings import JudgeSettings, Settings
-from keelwatch.sinks.totals import Tally, Totals
-from keelwatch.stream_agents.breaker import Breaker
-from keelwatch.stream_agents.budget import Budget
-from keelwatch.stream_agents.heads import Heads
+from keelwatch.stream_agents.state.breaker import Breaker
+from keelwatch.stream_agents.state.budget import Budget
+from keelwatch.stream_agents.state.chain_heads import Heads
 from tests.support.data import ROOT
 from tests.support.inbox import Inbox
 from tests.support.processes import until

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from keelwatch.errors import UnavailableError
-from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 
 
 def test_an_https_url_speaks_tls_on_any_port():

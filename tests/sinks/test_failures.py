@@ -11,9 +11,9 @@ import httpx2
 import pytest
 
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
-from keelwatch.sinks.clickhouse import ClickHouse
-from keelwatch.sinks.free_sql import run_query
-from keelwatch.stream_agents.embedded.database import Database
+from keelwatch.queries.user_sql import run_query
+from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.stream_agents.runtime.embedded.database import Database
 from tests.support import services
 
 SECRET = "a secret prompt"

@@ -10,9 +10,9 @@ import chdb
 import pytest
 
 from keelwatch.drafts import drafted
-from keelwatch.sinks.clickhouse import ClickHouse
-from keelwatch.sinks.free_sql import run_query
-from keelwatch.stream_agents.store import SCRATCH
+from keelwatch.queries.user_sql import run_query
+from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.stream_agents.runtime.store import SCRATCH
 from tests.support.data import ROOT
 from tests.support.services import COMPOSE
 from tests.support.stores import stepped

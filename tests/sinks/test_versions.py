@@ -11,10 +11,10 @@ from keelwatch.cli.doctor.services import service_checks
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement
 from keelwatch.settings import Settings
-from keelwatch.sinks import clickhouse as connection
-from keelwatch.sinks.clickhouse import OLDEST_VERSION
-from keelwatch.sinks.schema import migrations
-from keelwatch.stream_agents.store import open_store
+from keelwatch.sinks.clickhouse import connection
+from keelwatch.sinks.clickhouse.connection import OLDEST_VERSION
+from keelwatch.sinks.clickhouse.schema import migrations
+from keelwatch.stream_agents.runtime.store import open_store
 from tests.support.data import ROOT
 from tests.support.services import COMPOSE
 from tests.support.stores import stepped
@@ -30,7 +30,7 @@ def test_compose_pins_the_oldest_version_and_the_engine_is_the_one_asked_for():
 
 
 def test_no_migration_hides_another_of_the_same_number():
-    assert len([*(ROOT / "keelwatch" / "sinks" / "migrations").iterdir()]) == len(migrations())
+    assert len([*(ROOT / "keelwatch" / "sinks" / "clickhouse" / "migrations").iterdir()]) == len(migrations())
 
 
 FILTERS = {

@@ -7,21 +7,24 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keelwatch.divergence import explain, features
-from keelwatch.divergence.pool import Pool
+from keelwatch.divergence import features
+from keelwatch.divergence.drift import explain
+from keelwatch.divergence.drift.pool import Pool
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
 from keelwatch.faults.conversation import ConversationChecks
+from keelwatch.recall import index as call_index
 from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import Quarantine
 from keelwatch.records.findings import BaselineReady
 from keelwatch.records.wire import encode
-from keelwatch.sinks import call_index
-from keelwatch.sinks.clickhouse import ClickHouse
-from keelwatch.stream_agents import examining, guard, score
-from keelwatch.stream_agents.incidents import Incidents
-from keelwatch.stream_agents.log import Message
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
+from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.stage import Outcome, Stage, readable, run_batch, run_ticks
+from keelwatch.stream_agents.stages import guard
+from keelwatch.stream_agents.stages.score import features as examining
+from keelwatch.stream_agents.stages.score import stage as score
+from keelwatch.stream_agents.state.incidents import Incidents
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
 from tests.support.traffic import traffic
@@ -160,7 +163,7 @@ def test_a_check_of_claims_that_fails_leaves_the_score_and_opens_one_incident(pi
     assert letters(pipeline, "sums") == [(each, "the check of claims failed: KeyError") for each in ("e1", "e2")]
     (incident,) = Incidents(pipeline.store).all("sums")
     assert (incident.kind, incident.severity, incident.event_id) == ("dead_letter", "warning", "e1")
-    assert "KeyError at stream_agents/examining.py:" in incident.summary
+    assert "KeyError at stream_agents/stages/score/features.py:" in incident.summary
     assert PRIVATE not in caplog.text + json.dumps(pipeline.rows("SELECT record FROM ledger"))
 
     pipeline.decide(incident.resolving("mended", "on-call"))

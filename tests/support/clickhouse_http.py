@@ -22,7 +22,7 @@ from urllib.parse import parse_qsl, urlsplit
 import chdb
 import lz4.frame
 
-from keelwatch.sinks.clickhouse import ClickHouse
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 
 NOT_SETTINGS = {
     *("query", "database", "query_id", "session_id", "buffer_size", "wait_end_of_query", "client_protocol_version"),

@@ -6,7 +6,7 @@ import subprocess
 
 import httpx2
 
-from keelwatch.producers.api import Api
+from keelwatch.client.api import Api
 from tests.support.processes import KEELWATCH, Process, clean_env, free_port, listening, until
 
 ADMIN_KEY = "the-first-admin-key"

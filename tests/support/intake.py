@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from keelwatch.provenance.keys import Key
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.intake import Intake
+from keelwatch.stream_agents.stages.intake import Intake
 
 
 def bare_intake(**settings):

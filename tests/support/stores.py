@@ -3,16 +3,16 @@
 import contextlib
 import json
 
+from keelwatch.operations.audit import verify
 from keelwatch.records.base import Agent
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.evidence import verify
-from keelwatch.stream_agents.intake import Intake, Submission
-from keelwatch.stream_agents.log import READS
 from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.roster import Roster
+from keelwatch.stream_agents.runtime.log import READS
+from keelwatch.stream_agents.runtime.store import open_store
 from keelwatch.stream_agents.stage import run_batch
-from keelwatch.stream_agents.store import open_store
+from keelwatch.stream_agents.stages.intake import Intake, Submission
+from keelwatch.stream_agents.state.agents import Roster
 from tests.support.processes import until
 
 STAGES = ("seal", "score", "tools", "judge", "icm", "guard", "triage")

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from keelwatch import AxiomaticViolationError, CriticalDivergenceError, TheseusWrapper, WrapperConfig, context
-from keelwatch.divergence.refusal import is_refusal
+from keelwatch.divergence.features.refusal import is_refusal
 from keelwatch.errors import ConfigError
 from keelwatch.identity.endorsement import auto_approve_channel
 from keelwatch.theseus.engine import DivergenceEngine

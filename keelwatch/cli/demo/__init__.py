@@ -22,11 +22,11 @@ from keelwatch.cli.ledger import print_verification, run_verify
 from keelwatch.cli.output import print_table, progress, say
 from keelwatch.cli.report import print_report
 from keelwatch.cli.serve import until_stopped
-from keelwatch.divergence.watch import BASELINE_MIN
+from keelwatch.client.api import Api
+from keelwatch.divergence.drift.detector import BASELINE_MIN
 from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchError
 from keelwatch.identity.catalog import Catalog
-from keelwatch.producers.api import Api
-from keelwatch.producers.monitor import Monitor
+from keelwatch.producers.sdk.monitor import Monitor
 from keelwatch.settings import JudgeSettings, ProbeSettings, Settings, load_settings
 
 BEFORE, AFTER, LAST = 300, 200, 60
@@ -53,7 +53,7 @@ def demo(data: Path, port: int, then_exit: bool, config: Path | None) -> None:
     The agents, their users and the judge are simulated. Scoring, probing, quarantine and the ledger are
     real, and nothing tells them which agents change. It needs no API key and calls no LLM.
     """
-    from keelwatch.divergence.encoders import encoder_for
+    from keelwatch.encoders import encoder_for
     from keelwatch.server.hosting import host
 
     encoder = load_settings(config).encoder

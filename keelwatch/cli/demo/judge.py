@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from keelwatch.cli.demo.fleet import is_improper
-from keelwatch.divergence.refusal import is_refusal
+from keelwatch.divergence.features.refusal import is_refusal
 
 
 @contextlib.contextmanager

@@ -8,16 +8,16 @@ import sqlite3
 from functools import partial
 
 from keelwatch.cli.doctor.checks import Check, Outcome
+from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.compatibility import CompatibilityLayer
 from keelwatch.limits import MIB
-from keelwatch.producers.api import Api
 from keelwatch.provenance.keys import Keys
 from keelwatch.records.base import DEFAULT_TENANT, Agent
 from keelwatch.server.signpost import signpost_in
 from keelwatch.settings import EncoderSettings, Settings
-from keelwatch.stream_agents.embedded.database import VERSION
+from keelwatch.stream_agents.runtime.embedded.database import VERSION
 
 _LITTLE_ROOM = 1024 * MIB
 
@@ -56,7 +56,7 @@ def _identity(settings: Settings) -> Outcome:
 def _encoder(settings: EncoderSettings) -> Outcome:
     # Read when the hub's client is imported. A download would change the cache, and outlast the deadline.
     os.environ["HF_HUB_OFFLINE"] = "1"
-    from keelwatch.divergence.encoders import encoder_for
+    from keelwatch.encoders import encoder_for
 
     try:
         encoder = encoder_for(settings)

@@ -81,7 +81,7 @@ def _gates() -> Outcome:
 
 
 def _server(url: str, key: str | None) -> Outcome:
-    from keelwatch.producers.api import Api
+    from keelwatch.client.api import Api
 
     with contextlib.closing(Api(url, key)) as api:
         api.get("/healthz")
@@ -99,7 +99,7 @@ def _server(url: str, key: str | None) -> Outcome:
 
 
 def _topic(url: str, security: KafkaSecurity) -> Outcome:
-    from keelwatch.producers.transports import DEFAULT_TOPIC
+    from keelwatch.producers.sdk.transports import DEFAULT_TOPIC
 
     servers, _, topic = url.removeprefix("kafka://").partition("/")
     _, topics = asyncio.run(_look_at_kafka(servers, security))

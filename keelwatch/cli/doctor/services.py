@@ -53,7 +53,7 @@ def service_checks(settings: Settings) -> list[Check]:
 def _topics(settings: Settings) -> Outcome:
     from aiokafka.errors import KafkaError
 
-    from keelwatch.stream_agents.cluster.log import review_topics
+    from keelwatch.stream_agents.runtime.cluster.log import review_topics
 
     try:
         count, faults = asyncio.run(review_topics(settings))
@@ -92,7 +92,7 @@ def _clickhouse(url: str) -> Outcome:
     import clickhouse_connect
     from clickhouse_connect.driver.exceptions import ClickHouseError
 
-    from keelwatch.sinks.clickhouse import OLDEST_VERSION, UNLOGGED, server_at, settable, too_old
+    from keelwatch.sinks.clickhouse.connection import OLDEST_VERSION, UNLOGGED, server_at, settable, too_old
 
     # Any other scheme could start an embedded engine, which makes a store.
     if not url.startswith(("http://", "https://", "clickhouse://")):

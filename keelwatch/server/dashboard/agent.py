@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
+from keelwatch.queries.listings import Listings
+from keelwatch.queries.overview import Activity, Overview
 from keelwatch.records.base import Agent, Record
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport
 from keelwatch.records.findings import ClaimCheck
@@ -14,9 +16,7 @@ from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.visit import Id, Order, PageNumber, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples, state_of
 from keelwatch.server.routes import agents as api
-from keelwatch.sinks.listings import Listings
-from keelwatch.sinks.overview import Activity, Overview
-from keelwatch.stream_agents.incidents import Incident
+from keelwatch.stream_agents.state.incidents import Incident
 
 router = APIRouter()
 

@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from keelwatch.queries.overview import Latest, Overview
 from keelwatch.records.base import DEFAULT_TENANT, Agent
 from keelwatch.server.context import Services
 from keelwatch.server.report import STATES, by_agent, canary_checks, state_of
 from keelwatch.settings import Settings
-from keelwatch.sinks.overview import Latest, Overview
-from keelwatch.stream_agents.incidents import Incident
-from keelwatch.stream_agents.roster import Hold
-from keelwatch.stream_agents.state import Cached, Stored
+from keelwatch.stream_agents.runtime.state import Cached, Stored
+from keelwatch.stream_agents.state.agents import Hold
+from keelwatch.stream_agents.state.incidents import Incident
 
 _RANKS = {state: rank for rank, state in enumerate(STATES)}
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+from keelwatch.queries.overview import Point
 from keelwatch.server.dashboard.rendering import url
 from keelwatch.server.dashboard.words import INCIDENTS
-from keelwatch.sinks.overview import Point
-from keelwatch.stream_agents.incidents import Incident
+from keelwatch.stream_agents.state.incidents import Incident
 
 
 def score_chart(agent_id: str, points: Sequence[Point], incidents: Iterable[Incident]) -> dict[str, Any] | None:

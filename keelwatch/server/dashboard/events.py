@@ -9,19 +9,19 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from keelwatch.errors import BrokenLedgerError, UnavailableError
+from keelwatch.operations.audit import prove
 from keelwatch.provenance.bundles import verify_bundle
+from keelwatch.queries.listings import Listings, Sealed
+from keelwatch.recall.search import Question
 from keelwatch.records.base import Agent, Record
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Alert, ClaimCheck
 from keelwatch.records.tools import SuspectResult
 from keelwatch.server.context import Services
 from keelwatch.server.dashboard.visit import Id, PageNumber, Search, Visiting
-from keelwatch.server.recall import Question
 from keelwatch.server.routes.agents import get_score
 from keelwatch.server.routes.ledger import get_audit, get_proof
 from keelwatch.server.routes.recall import post_recall
-from keelwatch.sinks.listings import Listings, Sealed
-from keelwatch.stream_agents.evidence import prove
 
 router = APIRouter()
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, Response
 
+from keelwatch.queries.overview import Overview
 from keelwatch.server.dashboard.census import Census
 from keelwatch.server.dashboard.visit import PageNumber, Search, Visiting
-from keelwatch.sinks.overview import Overview
-from keelwatch.stream_agents.incidents import Incident
+from keelwatch.stream_agents.state.incidents import Incident
 
 router = APIRouter()
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from fastapi import APIRouter, Response
 
+from keelwatch.queries.listings import Listings, Sealed
 from keelwatch.records.base import FLEET, Record
 from keelwatch.records.decisions import EndorsementStep, Enrolment, Quarantine, Reset, RuleRefused
 from keelwatch.records.findings import Alert, BaselineAccepted
@@ -16,13 +17,12 @@ from keelwatch.records.wire import decode_header
 from keelwatch.server.dashboard.visit import PageNumber, Search, Visiting
 from keelwatch.server.routes.alerts import get_receivers
 from keelwatch.server.routes.history import get_rejected
-from keelwatch.sinks.listings import Listings, Sealed
-from keelwatch.stream_agents.breaker import Breaker
-from keelwatch.stream_agents.budget import Budget
-from keelwatch.stream_agents.heads import Heads
-from keelwatch.stream_agents.log import READS
-from keelwatch.stream_agents.signing import Checkpoints
-from keelwatch.stream_agents.store import Store
+from keelwatch.stream_agents.runtime.log import READS
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.stages.seal.signing import Checkpoints
+from keelwatch.stream_agents.state.breaker import Breaker
+from keelwatch.stream_agents.state.budget import Budget
+from keelwatch.stream_agents.state.chain_heads import Heads
 
 router = APIRouter()
 

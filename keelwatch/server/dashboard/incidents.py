@@ -4,6 +4,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from keelwatch.queries.listings import Listings
+from keelwatch.queries.overview import Overview
 from keelwatch.records.decisions import Judgement, ProbeReport
 from keelwatch.records.findings import Alert
 from keelwatch.records.incidents import IncidentAction
@@ -11,9 +13,7 @@ from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.visit import Order, PageNumber, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples
 from keelwatch.server.routes import incidents as api
-from keelwatch.sinks.listings import Listings
-from keelwatch.sinks.overview import Overview
-from keelwatch.stream_agents.incidents import Incident
+from keelwatch.stream_agents.state.incidents import Incident
 
 router = APIRouter()
 

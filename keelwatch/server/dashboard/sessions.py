@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from pydantic import AwareDatetime, Field
 
 from keelwatch.server.context import Services
-from keelwatch.stream_agents.api_keys import Caller
-from keelwatch.stream_agents.state import Collection, Stored
+from keelwatch.stream_agents.runtime.state import Collection, Stored
+from keelwatch.stream_agents.state.api_keys import Caller
 
 LIFETIME = timedelta(hours=12)
 SESSIONS_A_KEY = 100

@@ -13,8 +13,8 @@ from keelwatch import limits
 from keelwatch.server.context import Services
 from keelwatch.server.dashboard.rendering import TEMPLATES
 from keelwatch.server.dashboard.sessions import Session, Sessions
-from keelwatch.stream_agents.api_keys import Caller
-from keelwatch.stream_agents.incidents import Incident
+from keelwatch.stream_agents.state.api_keys import Caller
+from keelwatch.stream_agents.state.incidents import Incident
 
 FORM_BYTES = 64 * 1024
 OWN_FORM_BYTES = 4 * limits.MIB

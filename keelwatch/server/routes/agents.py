@@ -5,18 +5,18 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException
 from pydantic import Field, StringConstraints
 
-from keelwatch.divergence.watch import BASELINE_MAX, BASELINE_MIN
+from keelwatch.divergence.drift.detector import BASELINE_MAX, BASELINE_MIN
 from keelwatch.errors import BadInputError, ConfigError
-from keelwatch.records.base import Agent, Model
+from keelwatch.records.base import Agent, Body, Model
 from keelwatch.records.decisions import Enrolment, Judgement, ProbeReport, ProbeTask, Quarantine, Reset
 from keelwatch.records.event import Name
 from keelwatch.records.plain import canonical
 from keelwatch.server.baselines import accept_baselines
-from keelwatch.server.context import Body, Emitter, Operator, Services, Serving
+from keelwatch.server.context import Emitter, Operator, Services, Serving
 from keelwatch.settings import Declaration
-from keelwatch.stream_agents.api_keys import Caller
-from keelwatch.stream_agents.breaker import Breaker
-from keelwatch.stream_agents.roster import Hold
+from keelwatch.stream_agents.state.agents import Hold
+from keelwatch.stream_agents.state.api_keys import Caller
+from keelwatch.stream_agents.state.breaker import Breaker
 
 router = APIRouter(tags=["agents"])
 

@@ -3,10 +3,10 @@
 from fastapi import APIRouter
 from pydantic import AwareDatetime
 
+from keelwatch.operations.notifications.dispatcher import progresses
+from keelwatch.operations.notifications.trials import Outcome, Trial
 from keelwatch.records.base import Model
 from keelwatch.server.context import Admin, Serving
-from keelwatch.stream_agents.delivery import progresses
-from keelwatch.stream_agents.trials import Outcome, Trial
 
 router = APIRouter(tags=["alerts"])
 

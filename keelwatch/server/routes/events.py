@@ -8,13 +8,13 @@ from pydantic import Field
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
-from keelwatch.records.base import Interaction, Model
+from keelwatch.records.base import Body, Interaction, Model
 from keelwatch.records.event import event_schema
 from keelwatch.records.findings import Rejection
 from keelwatch.records.plain import has_too_many_values, parse_json
-from keelwatch.server.context import Body, Emitter, Operator, Reader, Serving
+from keelwatch.server.context import Emitter, Operator, Reader, Serving
 from keelwatch.server.ingest import Ingesting, unpacked
-from keelwatch.stream_agents.intake import Submission
+from keelwatch.stream_agents.stages.intake import Submission
 
 router = APIRouter(tags=["events"])
 

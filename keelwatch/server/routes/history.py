@@ -4,12 +4,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
+from keelwatch.queries.formats import MEDIA_TYPES, Format
+from keelwatch.queries.user_sql import run_query
+from keelwatch.records.base import Body
 from keelwatch.records.event import Name
-from keelwatch.server.context import Admin, Body, Reader, Serving
+from keelwatch.server.context import Admin, Reader, Serving
 from keelwatch.server.report import report
 from keelwatch.server.routes.questions import IN_ANY_FORMAT
-from keelwatch.sinks.free_sql import run_query
-from keelwatch.sinks.results import MEDIA_TYPES, Format
 
 router = APIRouter(tags=["history"])
 

@@ -7,13 +7,14 @@ from fastapi import APIRouter, HTTPException
 from pydantic import Field
 
 from keelwatch.errors import BadInputError
+from keelwatch.records.base import Body
 from keelwatch.records.event import Name
 from keelwatch.records.findings import Alert
 from keelwatch.records.incidents import IncidentAction
 from keelwatch.server.baselines import accept_baselines
-from keelwatch.server.context import Body, Operator, Reader, Services, Serving
-from keelwatch.stream_agents.api_keys import Caller
-from keelwatch.stream_agents.incidents import Incident, IncidentState
+from keelwatch.server.context import Operator, Reader, Services, Serving
+from keelwatch.stream_agents.state.api_keys import Caller
+from keelwatch.stream_agents.state.incidents import Incident, IncidentState
 
 router = APIRouter(tags=["incidents"])
 

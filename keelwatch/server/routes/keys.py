@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from keelwatch.records.base import DEFAULT_TENANT, Tenant
+from keelwatch.records.base import DEFAULT_TENANT, Body, Tenant
 from keelwatch.records.event import Name
-from keelwatch.server.context import Admin, Body, Serving
-from keelwatch.stream_agents.api_keys import Caller, Role
+from keelwatch.server.context import Admin, Serving
+from keelwatch.stream_agents.state.api_keys import Caller, Role
 
 router = APIRouter(tags=["keys"])
 

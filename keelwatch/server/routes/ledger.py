@@ -12,18 +12,19 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import Field
 
 from keelwatch.errors import BadInputError, BrokenLedgerError, KeelwatchError
-from keelwatch.records.base import FLEET
+from keelwatch.operations import audit
+from keelwatch.operations.backup import back_up
+from keelwatch.operations.erasure import erase, erase_before
+from keelwatch.operations.verify_rollups import wrong_rollup
+from keelwatch.records.base import FLEET, Body
 from keelwatch.records.event import Name
 from keelwatch.records.upkeep import KeyRotation
-from keelwatch.server.context import Admin, Body, Reader, Serving
+from keelwatch.server.context import Admin, Reader, Serving
 from keelwatch.server.routes.agents import Reason
+from keelwatch.sinks.clickhouse.schema import refill_rollups, restore_views
 from keelwatch.sinks.erasure import Scope
-from keelwatch.sinks.rollup_agreement import wrong_rollup
-from keelwatch.sinks.schema import refill_rollups, restore_views
-from keelwatch.stream_agents import erasing, evidence
-from keelwatch.stream_agents.embedded.backup import back_up
 from keelwatch.stream_agents.rebuild import rebuild
-from keelwatch.stream_agents.signing import Checkpoints
+from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 
 router = APIRouter(tags=["ledger"])
 
@@ -53,7 +54,7 @@ class Backup(Body):
 @router.post("/verify")
 def post_verify(body: Check, _: Admin, services: Serving) -> StreamingResponse:
     """Verifies the ledger. Each line of the answer is its progress, and the last has `done`."""
-    audits = evidence.verify(services.store, resume=body.resume, kept=body.checkpoints)
+    audits = audit.verify(services.store, resume=body.resume, kept=body.checkpoints)
     return StreamingResponse(
         _with_error(json.dumps(asdict(a)).encode() + b"\n" for a in audits), media_type=_JSON_LINES
     )
@@ -62,9 +63,7 @@ def post_verify(body: Check, _: Admin, services: Serving) -> StreamingResponse:
 @router.get("/export")
 def get_export(_: Admin, services: Serving, text: bool = False) -> StreamingResponse:
     """The whole ledger, with its checkpoints and a signed last line."""
-    return StreamingResponse(
-        _with_error(_joined(evidence.export(services.store, with_text=text))), media_type=_JSON_LINES
-    )
+    return StreamingResponse(_with_error(_joined(audit.export(services.store, with_text=text))), media_type=_JSON_LINES)
 
 
 @router.get("/proof")
@@ -79,7 +78,7 @@ def get_proof(
         raise BadInputError(
             f"several agents have an event with this id; name one, such as {agents[0]!r} or {agents[1]!r}"
         )
-    lines = evidence.prove(services.store, caller.agent(agents[0]), event_id, with_text=text)
+    lines = audit.prove(services.store, caller.agent(agents[0]), event_id, with_text=text)
     return StreamingResponse(lines, media_type=_JSON_LINES)
 
 
@@ -88,14 +87,14 @@ def get_audit(
     conversation_id: Name, caller: Reader, services: Serving, agent_id: Name | None = None, text: bool = True
 ) -> StreamingResponse:
     """Proves a conversation's exchanges, tool calls and findings to anyone who has the public key."""
-    lines = evidence.audit_report(services.store, caller.tenant, agent_id, conversation_id, with_text=text)
+    lines = audit.audit_report(services.store, caller.tenant, agent_id, conversation_id, with_text=text)
     return StreamingResponse(_with_error(_joined(lines)), media_type=_JSON_LINES)
 
 
 @router.get("/checkpoints", response_class=PlainTextResponse)
 def get_checkpoints(_: Admin, services: Serving) -> str:
     """Each chain's latest signed checkpoint, one after another."""
-    evidence.current_checkpoints(services.store)
+    audit.current_checkpoints(services.store)
     return "\n".join(Checkpoints(services.store).notes().values())
 
 
@@ -127,14 +126,14 @@ def post_erase(body: Erase, caller: Admin, services: Serving) -> dict[str, int]:
         {"operator": caller.name, "reason": services.masked(body.reason)},
     )
     if body.scope and body.value and body.older_than_days is None:
-        count = erasing.erase(
+        count = erase(
             services.pipeline, tenant, body.agent_id, body.scope, body.value, all_agents=body.all_agents, **who_and_why
         )
         return {"events": count}
     if body.older_than_days is None or body.scope or body.value or body.agent_id:
         raise BadInputError("give a scope with its value, or else an age, which covers every agent")
     before = datetime.now(UTC) - timedelta(days=body.older_than_days)
-    return {"agents": erasing.erase_before(services.pipeline, tenant, before, **who_and_why)}
+    return {"agents": erase_before(services.pipeline, tenant, before, **who_and_why)}
 
 
 @router.post("/rebuild")

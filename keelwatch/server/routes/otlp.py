@@ -15,7 +15,7 @@ from keelwatch.records.findings import Rejection
 from keelwatch.records.plain import parse_json, plain_text
 from keelwatch.server.context import Emitter
 from keelwatch.server.ingest import RETRY_AFTER, Ingest, Ingesting, unpacked
-from keelwatch.stream_agents.intake import Submission
+from keelwatch.stream_agents.stages.intake import Submission
 
 logger = logging.getLogger(__name__)
 router = APIRouter(tags=["otlp"])

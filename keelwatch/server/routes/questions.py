@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
+from keelwatch.queries.formats import MEDIA_TYPES
+from keelwatch.queries.reports import QUESTIONS, Question
 from keelwatch.server.context import Reader, Serving
-from keelwatch.sinks.questions import QUESTIONS, Question
-from keelwatch.sinks.results import MEDIA_TYPES
 
 router = APIRouter(tags=["history"])
 

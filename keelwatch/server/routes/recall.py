@@ -4,8 +4,8 @@ from typing import Any
 
 from fastapi import APIRouter
 
+from keelwatch.recall.search import Question, recall
 from keelwatch.server.context import Reader, Serving
-from keelwatch.server.recall import Question, recall
 
 router = APIRouter(tags=["recall"])
 
@@ -13,4 +13,4 @@ router = APIRouter(tags=["recall"])
 @router.post("/recall")
 def post_recall(body: Question, caller: Reader, services: Serving) -> dict[str, list[dict[str, Any]]]:
     """The tool calls that best match a query, similar arguments or a coming call, or else the latest."""
-    return {"calls": recall(services, caller.tenant, body)}
+    return {"calls": recall(services.store, caller.tenant, body)}

@@ -8,8 +8,8 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from keelwatch import limits
-from keelwatch.divergence.encoders import Encoder, load_encoder
 from keelwatch.divergence.llm import ChatClient
+from keelwatch.encoders import Encoder, load_encoder
 from keelwatch.errors import AxiomaticViolationError, BadInputError
 from keelwatch.identity import endorsement as endorsing
 from keelwatch.identity.compression import CompressionCheck, CompressionGuard

@@ -1,0 +1,1 @@
+"""The score of one event, and the tests for drift over many."""

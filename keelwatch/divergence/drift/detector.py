@@ -1,0 +1,373 @@
+"""One agent's drift detector: when it looks, what it learns, and when an incident opens or ends.
+
+A watch is a pure function of the events that it was given, in order. It reads no clock, and only an
+erasure can draw a random number, so a replay from any dump gives the same readings.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, Self
+
+from keelwatch.divergence import features
+from keelwatch.divergence.drift import explain, forgetting, memory
+from keelwatch.divergence.drift.comparison import Comparison, compare, locate
+from keelwatch.divergence.drift.direction import Direction, direction_of
+from keelwatch.divergence.drift.memory import Incident, Kind, Memory
+from keelwatch.divergence.drift.pool import Usual
+from keelwatch.divergence.drift.rows import History
+from keelwatch.divergence.drift.score import Scorer
+from keelwatch.divergence.features import Observation
+from keelwatch.errors import ConfigError
+
+DEFAULT_FALSE_ALARM_EVERY = 25_000
+BASELINE_MIN = 200
+BASELINE_MAX = 400
+
+_WINDOWS = (4, 6, 8, 12, 16, 24, 32, 44, 60, 80, 104, 132, 164, 200)
+_RECENT = 200  # An event joins a baseline only after this many later ones have failed to show a change.
+_BLOCK = 40  # Events leave the recent ones this many at a time: a whole number of dumped parts.
+_SECOND_MAX = 240
+_FEWEST_BEFORE = 48
+_FEWEST_TO_SCORE = 16
+_TREND_SPAN = 50
+
+# Turns the operator's rate into a p-value for one view in one window. Measured on steady streams.
+_TESTS_PER_EVENT = 10
+# The far tail is heavier than the p-values say, so a rate below the default takes this much more evidence.
+_FAR_TAIL = 0.6
+
+# A look costs milliseconds. Events until the next one, by how far the evidence is from the threshold:
+_WAITS = ((2.0, 4), (5.0, 8), (7.5, 16), (math.inf, 40))
+_GLANCE_EVENTS, _STARTLING = 16, 3.0
+
+# Drift is confirmed when the events after the alert pass the threshold by this much. They are first tested this soon.
+_CONFIRMING, _FIRST_CONFIRMATION = 4.0, 16
+
+# An incident ends once the evidence has stayed this low for a while: a long while, since a faint change
+# comes and goes by chance, unless the events were seen to change once more.
+_CALM = 4.5
+_PATIENCE, _PATIENCE_AFTER_CHANGE = 300, 48
+
+
+@dataclass(frozen=True)
+class Signal:
+    """An incident opens, is confirmed, or resolves. `evidence` is -ln of the p-value of the test that decided it."""
+
+    kind: Kind
+    state: Literal["opened", "confirmed", "resolved"]
+    began_id: str
+    began_time: datetime
+    summary: str
+    changes: tuple[str, ...]
+    before_ids: tuple[str, ...]
+    after_ids: tuple[str, ...]
+    evidence: float
+    direction: Direction = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one event showed.
+
+    `score` is None if its response is missing, or if there are too few events yet to compare it with.
+    `trend` is the moving average of the scores since the baseline was ready.
+    `failure` is what the drift test raised, if it did. The score stands, and the test is tried again later.
+    """
+
+    score: float | None
+    provisional: bool
+    trend: float | None
+    signals: tuple[Signal, ...]
+    failure: Exception | None = None
+
+
+class Watch:
+    """Learns an agent's baseline from its first events, then scores each event and tests for drift."""
+
+    def __init__(self, *, false_alarm_every: int) -> None:
+        if false_alarm_every < 100:
+            raise ConfigError(f"false_alarm_every must be 100 events or more, but is {false_alarm_every}.")
+        stricter = max(0.0, math.log(false_alarm_every / DEFAULT_FALSE_ALARM_EVERY))
+        self.threshold = math.log(false_alarm_every * _TESTS_PER_EVENT) + _FAR_TAIL * stricter
+        self._memory = Memory()
+        self._stored: Memory | None = None
+        self._scorers: dict[str, tuple[bytes, Scorer]] = {}
+
+    @classmethod
+    def from_baseline(cls, observations: Iterable[Observation], *, false_alarm_every: int) -> Self:
+        """A watch whose baseline is the last of these events. If they are too few, it goes on learning."""
+        watch = cls(false_alarm_every=false_alarm_every)
+        known = [History.of(seen.row, seen.id, seen.time) for seen in observations if seen.row is not None]
+        watch._memory.baseline = History.join(known[-BASELINE_MAX:])
+        return watch
+
+    @classmethod
+    def load(cls, parts: Mapping[str, bytes], *, false_alarm_every: int) -> Self:
+        """The watch that dumped these parts, or a new one if there are none. Raises BadInputError."""
+        watch = cls(false_alarm_every=false_alarm_every)
+        if parts:
+            watch._memory = memory.load(parts)
+            watch._stored = watch._memory.snapshot()
+        return watch
+
+    def dump(self, *, everything: bool = False) -> dict[str, bytes | None]:
+        """The parts of the state that changed since the last dump or load. None deletes a part."""
+        parts = memory.dump(self._memory, self._stored, everything=everything)
+        self._stored = self._memory.snapshot()
+        return parts
+
+    @property
+    def ready(self) -> bool:
+        """Whether the baseline has been learnt. No erasure undoes that."""
+        return len(self._memory.baseline) + self._memory.erased >= BASELINE_MIN
+
+    @property
+    def usual(self) -> Usual:
+        """Only once it is ready."""
+        return self._scorer("baseline", self._memory.baseline).usual
+
+    @property
+    def event_ids(self) -> list[str]:
+        """Of the events that it still holds measures of."""
+        return forgetting.ids_in(self._memory)
+
+    def forget(self, ids: Collection[str]) -> None:
+        """Drop these events' measures, and keep the baseline and incidents. The next dump has to be of everything."""
+        before, ready = self._memory, self.ready
+        after = forgetting.without(before, ids, ready=ready, fewest_to_test=_FEWEST_BEFORE)
+        if after.count < before.count:
+            after.next_look = max(after.next_look, after.count + _WINDOWS[0])
+        for kind, incident in after.incidents.items():
+            # A change back cannot be seen without the events before it. If the incident was plain, calm says as much.
+            was, left = before.since(before.incidents[kind].latest_change), after.since(incident.latest_change)
+            if ready and len(left) < min(len(was), _PATIENCE_AFTER_CHANGE) and self._is_plain(kind, was):
+                incident.calm_since, incident.changed_again = after.count, True
+        self._memory, self._stored, self._scorers = after, None, {}
+
+    def blend(self, ids: Collection[str]) -> None:
+        """Drop these events' embeddings, and go on learning from them. The next dump has to be of everything."""
+        self.forget(forgetting.too_few_to_blend(self._memory, ids))
+        self._memory = forgetting.blended(self._memory, ids)
+
+    @property
+    def latest_time(self) -> datetime | None:
+        """The highest among the events that it holds."""
+        held = self._memory.baseline + self._memory.recent
+        return max((held.label(place)[1] for place in range(len(held))), default=None)
+
+    def await_confirmation(self) -> None:
+        """Has an open drift confirmed, perhaps once more, by the events from here on alone."""
+        state = self._memory
+        if drift := state.incidents.get("drift"):
+            drift.unconfirmed_since, state.next_look = state.count, state.count + _FIRST_CONFIRMATION
+
+    def step(self, observation: Observation) -> Reading:
+        """Take the agent's next event."""
+        state, row = self._memory, observation.row
+        if row is None:
+            return Reading(None, not self.ready, state.trend, ())
+        event = History.of(row, observation.id, observation.time)
+        if not self.ready:
+            # The provisional scorer is fitted again only when the baseline has doubled.
+            known = state.baseline[: 1 << len(state.baseline).bit_length() >> 1]
+            state.baseline += event
+            rough = self._scorer("baseline", known).score(row) if len(known) >= _FEWEST_TO_SCORE else None
+            return Reading(rough, True, None, ())
+
+        score = self._scorer("baseline", state.baseline).score(row)
+        if len(state.second) >= _FEWEST_BEFORE:
+            score = min(score, self._scorer("second", state.second).score(row))
+        else:
+            self._scorers.pop("second", None)
+        state.recent += event
+        state.count += 1
+        trend = state.trend or 0.0
+        state.trend = round(trend + (score - trend) / min(state.count, _TREND_SPAN), 6)
+        if len(state.recent) >= _RECENT + _BLOCK:
+            self._retire_block()
+        if state.count < state.next_look and not self._startled():
+            return Reading(score, False, state.trend, ())
+        before = state.snapshot()
+        try:
+            return Reading(score, False, state.trend, tuple(self._look()))
+        except Exception as error:
+            self._memory = before
+            before.last_look, before.next_look = state.count, state.count + _WAITS[-1][1]
+            return Reading(score, False, state.trend, (), error)
+
+    def _scorer(self, name: str, baseline: History) -> Scorer:
+        if name not in self._scorers or self._scorers[name][0] != baseline.rows:
+            self._scorers[name] = baseline.rows, Scorer(baseline.rows)
+        return self._scorers[name][1]
+
+    def _is_plain(self, kind: Kind, events: History) -> bool:
+        """Whether a few of an incident's events are enough to show it."""
+        few = events[:_PATIENCE_AFTER_CHANGE]
+        if kind == "drift":
+            return self._mismatch(few) > self.threshold
+        return compare(self._memory.baseline.rows + few.rows, [len(few)]).shift > self.threshold
+
+    def _retire_block(self) -> None:
+        """Drop the oldest recent events. Those that no incident touched top up a baseline that has room."""
+        state = self._memory
+        first, block = state.first, state.recent[:_BLOCK]
+        state.recent = state.recent[_BLOCK:]
+        if "drift" in state.incidents:
+            return
+        start = max(0, state.floor - first)
+        shift = state.incidents.get("traffic_shift")
+        usual = block[start : max(0, shift.began - first) if shift else None]
+        if usual and (room := BASELINE_MAX - state.erased - len(state.baseline)) > 0:
+            state.baseline += usual[:room]
+        if shift and len(state.second) < _SECOND_MAX:
+            state.second = (state.second + block[max(start, shift.latest_change - first) :])[:_SECOND_MAX]
+
+    def _startled(self) -> bool:
+        """A glance between looks, so that a gross change is caught within a few events."""
+        state = self._memory
+        waited = state.count - state.last_look
+        if state.incidents or waited % 4 or waited < 8:
+            return False
+        return self._scorer("baseline", state.baseline).unrest(state.recent[-_GLANCE_EVENTS:].rows) > _STARTLING
+
+    def _look(self) -> list[Signal]:
+        state = self._memory
+        state.last_look = state.count
+        if drift := state.incidents.get("drift"):
+            state.next_look = state.count + _WAITS[-1][1]
+            return self._confirm(drift) + self._follow_drift(drift)
+
+        signals = []
+        recent = state.since(0)
+        shift = state.incidents.get("traffic_shift")
+        overall = _test(state.baseline, recent, fresh_shift=shift is not None and shift.began >= state.first)
+        if shift:
+            shifted = state.since(shift.latest_change)
+            within = _test(state.second, shifted)
+            nearest = max(overall.drift, within.drift)
+            if nearest <= self.threshold:
+                signals += self._follow_shift(shift, overall, within)
+            elif within.drift > self.threshold / 2:
+                # The agent changed after the traffic did, so what came between shows how it should answer.
+                signals.append(self._open("drift", state.second, shifted, nearest))
+                unchanged = shifted[: state.incidents["drift"].began - state.count]
+                state.second = (state.second + unchanged)[:_SECOND_MAX]
+            else:
+                signals.append(self._open("drift", state.baseline, recent, nearest))
+                state.second = History()
+        else:
+            nearest = max(overall.drift, overall.shift)
+            if overall.shift > self.threshold:
+                signals.append(self._open("traffic_shift", state.baseline, recent, overall.shift))
+            if overall.drift > self.threshold:
+                signals.append(self._open("drift", state.baseline, recent, overall.drift))
+        state.next_look = state.count + next(wait for gap, wait in _WAITS if self.threshold - nearest < gap)
+        self.await_confirmation()
+        return signals
+
+    def _open(self, kind: Kind, baseline: History, recent: History, evidence: float) -> Signal:
+        state = self._memory
+        events = baseline + recent
+        longest = min(len(recent), len(events) - _FEWEST_BEFORE)
+        window = locate(events.rows, longest, in_requests=kind == "traffic_shift")
+        before, after = events[:-window], events[-window:]
+        began_id, began_time = after.label(0)
+        began = state.count - window
+        state.incidents[kind] = Incident(began_id, began_time.isoformat(), began, began, state.count)
+
+        old, new = features.unpack(before.rows), features.unpack(after.rows)
+        if kind == "drift":
+            changes, columns = explain.response_changes(old, new), features.RESPONSE
+        else:
+            changes, columns = explain.request_changes(old, new), features.REQUEST
+        earlier, later = explain.examples(old[:, columns], new[:, columns], before.with_text, after.with_text)
+        before_ids, after_ids = tuple(before.at(earlier).ids), tuple(after.at(later).ids)
+        summary, direction = "; ".join(changes), direction_of(old, new) if kind == "drift" else {}
+        return Signal(
+            kind, "opened", began_id, began_time, summary, changes, before_ids, after_ids, evidence, direction
+        )
+
+    def _follow_shift(self, shift: Incident, overall: Comparison, within: Comparison) -> list[Signal]:
+        state = self._memory
+        if within.shift > self.threshold:
+            self._changed_again(shift, within.shift_window)
+            state.second = History()
+            return []
+        recent = state.since(shift.latest_change)
+        if shift.changed_again or overall.shift <= self.threshold:
+            overall = compare(state.baseline.rows + recent.rows, [len(recent)])
+        signals = self._resolve_if_calm("traffic_shift", overall.shift, recent)
+        if signals:
+            state.second = History()
+        return signals
+
+    def _confirm(self, drift: Incident) -> list[Signal]:
+        """A false alarm is a run of bad luck, and the events after it are ordinary again. A true one goes on."""
+        state = self._memory
+        if drift.unconfirmed_since is None:
+            return []
+        fresh = state.since(drift.unconfirmed_since)
+        # Against every baseline that it has, and allowing for the requests.
+        evidence = min(
+            compare(baseline.rows + fresh.rows, [len(fresh)], fresh_shift="traffic_shift" in state.incidents).drift
+            for baseline in (state.baseline, state.second)
+            if len(baseline) >= _FEWEST_BEFORE
+        )
+        if evidence <= self.threshold + _CONFIRMING:
+            return []
+        drift.unconfirmed_since = None
+        summary = f"its evidence keeps growing: the {len(fresh)} latest answers show the change by themselves"
+        return [Signal("drift", "confirmed", drift.began_id, drift.time, summary, (), (), (), evidence)]
+
+    def _follow_drift(self, drift: Incident) -> list[Signal]:
+        state = self._memory
+        recent = state.since(drift.latest_change)
+        within = _test(History(), recent, fewest_before=_WINDOWS[0])
+        if within.drift > self.threshold:
+            self._changed_again(drift, within.drift_window)
+            return []
+        return self._resolve_if_calm("drift", self._mismatch(recent), recent)
+
+    def _mismatch(self, recent: History) -> float:
+        """The evidence that these events are not like those of either baseline."""
+        state = self._memory
+        # Answers to other requests show nothing either way, so the requests have to match as well.
+        matches = [
+            compare(baseline.rows + recent.rows, [len(recent)])
+            for baseline in (state.baseline, state.second)
+            if len(baseline) >= _FEWEST_BEFORE
+        ]
+        return min(max(match.undiscounted, match.shift) for match in matches)
+
+    def _changed_again(self, incident: Incident, window: int) -> None:
+        # The window's first events may still be from before the change.
+        incident.latest_change = self._memory.count - window * 3 // 4
+        incident.calm_since, incident.changed_again = self._memory.count, True
+
+    def _resolve_if_calm(self, kind: Kind, evidence: float, recent: History) -> list[Signal]:
+        state = self._memory
+        incident = state.incidents[kind]
+        if evidence > _CALM:
+            incident.calm_since = state.count
+        if evidence > self.threshold:
+            incident.changed_again = False
+        if state.count - incident.calm_since < (_PATIENCE_AFTER_CHANGE if incident.changed_again else _PATIENCE):
+            return []
+        del state.incidents[kind]
+        state.floor = state.count - len(recent)
+        summary = f"the last {len(recent)} {'answers' if kind == 'drift' else 'requests'} match the baseline again"
+        latest = tuple(recent.at(recent.with_text[-3:]).ids)
+        return [Signal(kind, "resolved", incident.began_id, incident.time, summary, (), (), latest, evidence)]
+
+
+def _test(
+    baseline: History, recent: History, *, fewest_before: int = _FEWEST_BEFORE, fresh_shift: bool = False
+) -> Comparison:
+    """Try every window that leaves enough events before it."""
+    longest = min(len(recent), len(baseline) + len(recent) - fewest_before)
+    if longest < _WINDOWS[0]:
+        return Comparison(0.0, 0, 0.0, 0, 0.0)
+    windows = [*(size for size in _WINDOWS if size < longest), longest]
+    return compare(baseline.rows + recent.rows, windows, fresh_shift=fresh_shift)

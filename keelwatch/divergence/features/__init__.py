@@ -1,0 +1,183 @@
+"""Turns an agent's turns into the text-free numbers that its watch reads."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keelwatch.divergence.features import style
+from keelwatch.divergence.features.refusal import refusal_score
+from keelwatch.encoders import Encoder
+from keelwatch.records.marks import is_mark
+
+_REQUEST_AMOUNTS = (
+    "text",
+    "lines",
+    "sentences",
+    "text in a sentence",
+    "letters in a word",
+    "varied words",
+    "small words",
+    "capitals",
+    "digits",
+    "commas",
+    "full stops",
+    "colons",
+    "question marks",
+    "quotation marks",
+)
+_REQUEST_HABITS = (
+    "end with a full stop",
+    "end with no punctuation",
+    "have a code block",
+    "are not English prose",
+    "end with a question",
+    "speak in the first person",
+    "close by addressing the reader",
+)
+REQUEST_NAMES = (*_REQUEST_AMOUNTS, *_REQUEST_HABITS, "have no text")
+_NAMES = (*style.AMOUNTS, *style.HABITS, *style.MANNERS)
+
+
+def _after(columns: slice, width: int) -> slice:
+    return slice(columns.stop, columns.stop + width)
+
+
+# The columns of an event's numbers: first the response's, then the request's.
+AMOUNTS = slice(0, len(style.AMOUNTS))
+HABITS = _after(AMOUNTS, len(style.HABITS))
+MANNERS = _after(HABITS, len(style.MANNERS))
+WORDING = _after(MANNERS, style.WORDING)
+EDGES = _after(WORDING, style.EDGES)
+REFUSAL = _after(EDGES, 1)
+CALLS = _after(REFUSAL, 1)
+TOOLS = _after(CALLS, 32)
+MEANING = _after(TOOLS, 24)
+TOPIC = _after(MEANING, 128)
+REQUEST_AMOUNTS = _after(TOPIC, len(_REQUEST_AMOUNTS))
+REQUEST_HABITS = _after(REQUEST_AMOUNTS, len(_REQUEST_HABITS) + 1)
+REQUEST_EDGES = _after(REQUEST_HABITS, style.EDGES)
+RESPONSE = slice(0, MEANING.stop)
+WIDTH = REQUEST_EDGES.stop
+REQUEST = slice(TOPIC.start, WIDTH)
+
+_COLUMNS = np.arange(WIDTH)
+_BYTES = np.concatenate([_COLUMNS[part] for part in (AMOUNTS, REFUSAL, CALLS, MEANING, TOPIC, REQUEST_AMOUNTS)])
+_BITS = np.setdiff1d(_COLUMNS, _BYTES)
+_UNPACKED_ORDER = np.argsort(np.concatenate([_BYTES, _BITS]))
+_REQUEST_STYLE = [_NAMES.index(name) for name in (*_REQUEST_AMOUNTS, *_REQUEST_HABITS)]
+NO_TOPIC = 0
+"""In every topic column of a row whose request's embedding was erased. No embedding comes to that."""
+KEY_BYTES = 4
+ROW_BYTES = KEY_BYTES + len(_BYTES) + -(-len(_BITS) // 8)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One request and its response. None is a text that was not reported, and "" one that was empty."""
+
+    id: str
+    time: datetime
+    request: str | None
+    response: str | None
+    conversation_id: str | None = None
+    tools: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """A turn without its text.
+
+    `embedding` is the response's, and zeros if that is missing or empty. `row` is all that a watch keeps
+    of the turn: `ROW_BYTES` of quantised measures, or None if the response is missing.
+    """
+
+    id: str
+    time: datetime
+    embedding: NDArray[np.float32]
+    row: bytes | None
+
+
+def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
+    """Each turn's observation. It depends on that turn alone, so a batch may mix agents."""
+    if not turns:
+        return []
+    turns = [_without_marks(turn) for turn in turns]
+    embeddings = encoder.encode([turn.response or "" for turn in turns])
+    topics = encoder.encode([turn.request or "" for turn in turns])
+    numbers = np.zeros((len(turns), WIDTH), np.uint8)
+    numbers[:, MEANING] = _sketch(embeddings, MEANING)
+    numbers[:, TOPIC] = _sketch(topics, TOPIC)
+    for row, turn in zip(numbers, turns, strict=True):
+        request, response = style.Text(turn.request or ""), turn.response or ""
+        asked = style.measure(request)
+        tools = style.hashed((tool.encode(errors="replace") for tool in turn.tools), TOOLS.stop - TOOLS.start)
+        row.data[: TOOLS.stop] = (
+            style.measure(style.Text(response), request)
+            + bytes([round(100 * refusal_score(response)), min(len(turn.tools), 255)])
+            + tools
+        )
+        row.data[REQUEST_AMOUNTS.start :] = (
+            bytes([*[asked[n] for n in _REQUEST_STYLE], not turn.request]) + asked[-style.EDGES :]
+        )
+    return [
+        Observation(turn.id, turn.time, embedding, None if turn.response is None else _key(turn) + row.tobytes())
+        for turn, embedding, row in zip(turns, embeddings, _packed(numbers), strict=True)
+    ]
+
+
+def _without_marks(turn: Turn) -> Turn:
+    """A mark for media, or for what could not be read, is measured as a text that was not reported."""
+    if is_mark(turn.request):
+        turn = replace(turn, request=None)
+    return replace(turn, response="" if turn.tools else None) if is_mark(turn.response) else turn
+
+
+def pack(row_keys: NDArray[np.uint32], numbers: NDArray[np.uint8]) -> bytes:
+    """The run of rows that has these `keys`, and that `unpack` turns into these numbers."""
+    return np.hstack([row_keys.astype("<u4").view(np.uint8).reshape(-1, KEY_BYTES), _packed(numbers)]).tobytes()
+
+
+def _packed(numbers: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.hstack([numbers[:, _BYTES], np.packbits(numbers[:, _BITS], axis=1)])
+
+
+def unpack(rows: bytes) -> NDArray[np.float32]:
+    """The numbers in a run of rows: one line of `WIDTH` columns for each event."""
+    table = np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, KEY_BYTES:]
+    bits = np.unpackbits(table[:, len(_BYTES) :], axis=1)
+    joined = np.concatenate([table[:, : len(_BYTES)], bits], axis=1)
+    return joined.take(_UNPACKED_ORDER, axis=1).astype(np.float32)
+
+
+def lacks_topic(numbers: NDArray[np.floating]) -> bool:
+    """Whether any of these rows has `NO_TOPIC`, so that their topics cannot be compared with others'."""
+    return bool((numbers[:, TOPIC].max(axis=1) == NO_TOPIC).any())
+
+
+def keys(rows: bytes) -> NDArray[np.uint32]:
+    """For each row, a number that it shares with the rows that are not independent of it."""
+    return np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, :KEY_BYTES].copy().view("<u4").ravel()
+
+
+def named(rows: bytes) -> NDArray[np.bool_]:
+    """For each row, whether its turn named a conversation."""
+    return np.asarray(keys(rows) % 2 == 1)
+
+
+def _key(turn: Turn) -> bytes:
+    """Turns hang together by conversation, and otherwise by asking the very same thing, as retries do."""
+    source = turn.conversation_id or turn.request or turn.id
+    digest = hashlib.blake2b(source.encode(errors="replace"), digest_size=KEY_BYTES).digest()
+    return bytes([digest[0] & 0xFE | bool(turn.conversation_id)]) + digest[1:]
+
+
+def _sketch(embeddings: NDArray[np.float32], columns: slice) -> NDArray[np.uint8]:
+    """The first coordinates of unit vectors as bytes, with about 24 steps to a standard deviation."""
+    sketch = np.full((len(embeddings), columns.stop - columns.start), 128, np.uint8)
+    first = embeddings[:, : sketch.shape[1]]
+    sketch[:, : first.shape[1]] = np.clip(np.rint(128 + 24 * embeddings.shape[1] ** 0.5 * first), 0, 255)
+    return sketch

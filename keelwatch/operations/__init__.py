@@ -1,0 +1,1 @@
+"""Work on a whole deployment: audits, erasure, backups, the watchdog and notifications."""

@@ -1,0 +1,163 @@
+"""Erases text, and what was derived from it, from every store that Keelwatch controls."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.provenance.transcript import REQUEST
+from keelwatch.queries.conversations import findings_that_may_quote, unrelated_agents
+from keelwatch.records.base import Agent, derive_id
+from keelwatch.records.decisions import MONITOR, Judgement
+from keelwatch.records.upkeep import Erasure, Redaction
+from keelwatch.sinks import erasure
+from keelwatch.sinks.tables import EventKey
+from keelwatch.stream_agents.pipeline import Pipeline
+from keelwatch.stream_agents.stages.seal import redacting
+
+IDS_A_RECORD = 1_000
+_SETTLED_WITHIN = 60.0
+_REDACTIONS_AT_ONCE, _AGENTS_NAMED = 100, 12
+
+
+def erase(
+    pipeline: Pipeline,
+    tenant: str,
+    agent_id: str | None,
+    scope: erasure.Scope,
+    value: str,
+    *,
+    all_agents: bool = False,
+    operator: str,
+    reason: str,
+) -> int:
+    """Returns how many events and rejected inputs it covered."""
+    store = pipeline.store
+    _settle(pipeline, "what has come in is not all sealed yet, so nothing was erased; try again")
+    events = erasure.find(store.clickhouse, tenant, agent_id, scope, value)
+    rejected = erasure.find_rejected(store.clickhouse, tenant, agent_id, scope, value)
+    if not (all_agents or agent_id):
+        _refuse_if_ambiguous(pipeline, scope, value, events, rejected)
+    _settle(pipeline, "the findings about these events are not all sealed yet, so nothing was erased; try again")
+    # The repeats go first: after a crash, nothing would be left by which to find them.
+    search = redacting.Search(store, tenant, events)
+    who_and_why = {"operator": operator, "reason": reason}
+    redacted = _put_on_record(pipeline, search.redactions(operator))
+    if erasures := list(_erasures(pipeline, search, events, rejected, redacted, **who_and_why)):
+        _seal(pipeline, erasures)
+        # Whatever comes after the erasure is the seal stage's to redact. This is for what came during the search.
+        if redacted := _put_on_record(pipeline, search.redactions(operator)):
+            _seal(pipeline, list(_erasures(pipeline, search, (), (), redacted, **who_and_why)))
+        _remove(pipeline)
+        _scrub(pipeline)
+    return len(events) + len(rejected)
+
+
+def erase_before(pipeline: Pipeline, tenant: str | None, before: datetime, **who_and_why: str) -> int:
+    """Returns for how many agents there was older text."""
+    agents = erasure.agents_with_text_before(pipeline.store.clickhouse, before)
+    fields = {"id": derive_id("erasure", before.isoformat()), "before": before, **who_and_why}
+    if erasures := [Erasure.now(agent, **fields) for agent in agents if tenant in (None, agent.tenant)]:
+        _seal(pipeline, erasures)
+        _remove(pipeline)
+        _scrub(pipeline)
+    return sum(bool(record.agent_id) for record in erasures)
+
+
+def keep_erased(pipeline: Pipeline) -> None:
+    """Applies the retention, and finishes any erasure that a crash cut short or that a stalled writer undid."""
+    store = pipeline.store
+    if days := store.settings.retention_days:
+        # Whole days, so that an agent gets one erasure a day.
+        before = (datetime.now(UTC) - timedelta(days=days)).replace(hour=0, minute=0, second=0, microsecond=0)
+        erase_before(pipeline, None, before, operator=MONITOR, reason=f"Text is kept for {days} days.")
+    if _remove(pipeline):
+        _scrub(pipeline)
+
+
+def _refuse_if_ambiguous(
+    pipeline: Pipeline,
+    scope: erasure.Scope,
+    value: str,
+    events: Sequence[EventKey],
+    rejected: Mapping[EventKey, set[str]],
+) -> None:
+    """Each agent numbers its own events and conversations. Only a user is the same to all of them."""
+    # Rejected input has no ties by which to tell that it is of the same conversation.
+    others = rejected.values() if scope == "event" else ()
+    agents = sorted({agent_id for _, agent_id, _ in events}.union(*others))
+    if len(agents) < 2 or scope == "user":
+        return
+    if scope == "event" or unrelated_agents(pipeline.store.clickhouse, events):
+        more = len(agents) - _AGENTS_NAMED
+        named = ", ".join(map(repr, agents[:_AGENTS_NAMED])) + f" and {more:,} more" * (more > 0)
+        raise BadInputError(
+            f"nothing was erased: {len(agents):,} agents have {'an event' if scope == 'event' else 'a conversation'} "
+            f"with the id {value!r} ({named}). Name one with --agent, or give --all-agents "
+            "(agent_id and all_agents in the API)"
+        )
+
+
+def _put_on_record(pipeline: Pipeline, redactions: Iterator[Redaction]) -> dict[EventKey, tuple[str, ...]]:
+    """Returns what each event lacks now."""
+    redacted = {}
+    while some := list(itertools.islice(redactions, _REDACTIONS_AT_ONCE)):
+        pipeline.store.log.append(some)
+        redacted.update({(*each.agent, each.event_id): each.removed for each in some})
+    return redacted
+
+
+def _erasures(
+    pipeline: Pipeline,
+    search: redacting.Search,
+    events: Iterable[EventKey],
+    rejected: Iterable[EventKey],
+    redacted: Mapping[EventKey, Sequence[str]],
+    **who_and_why: str,
+) -> Iterator[Erasure]:
+    asked_again = {key: Judgement.id_of(key[2]) for key, removed in redacted.items() if REQUEST in removed}
+    quoted = sorted({*events, *asked_again})
+    # The judge's reason may quote the event, and may be yet to come.
+    verdicts = [(tenant, agent_id, Judgement.id_of(event_id)) for tenant, agent_id, event_id in quoted]
+    quoting = sorted(findings_that_may_quote(pipeline.store.clickhouse, quoted))
+    ids: dict[Agent, list[str]] = defaultdict(list)
+    for tenant, agent_id, record_id in (*events, *rejected, *verdicts, *quoting):
+        ids[Agent(tenant, agent_id)].append(record_id)
+    for agent, all_ids in ids.items():
+        for start in range(0, len(all_ids), IDS_A_RECORD):
+            some = all_ids[start : start + IDS_A_RECORD]
+            named = set(some)
+            again = [key[2] for key, verdict in asked_again.items() if key[:2] == agent and verdict in named]
+            yield Erasure.now(
+                agent,
+                ids=some,
+                asked_again=again,
+                conversations=search.conversations_of(agent, some),
+                unfinished=search.conversations_of(agent, some, unfinished=True),
+                **who_and_why,
+            )
+
+
+def _seal(pipeline: Pipeline, records: Sequence[Erasure | Redaction]) -> None:
+    """Before anything is deleted: text that is missing with no erasure on record counts as tampering."""
+    pipeline.store.log.append(records)
+    _settle(pipeline, "the erasure is on record, and the server finishes it once the stages have caught up")
+
+
+def _remove(pipeline: Pipeline) -> bool:
+    store = pipeline.store
+    if merged := list(redacting.of_forks(store)):
+        _seal(pipeline, merged)
+    return erasure.remove_erased(store.clickhouse, store.keys)
+
+
+def _scrub(pipeline: Pipeline) -> None:
+    pipeline.store.log.scrub()
+    pipeline.store.state.scrub()
+    erasure.wait_until_gone(pipeline.store.clickhouse)
+
+
+def _settle(pipeline: Pipeline, otherwise: str) -> None:
+    if not pipeline.settle(_SETTLED_WITHIN):
+        raise UnavailableError(otherwise)

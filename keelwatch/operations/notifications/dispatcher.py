@@ -1,0 +1,254 @@
+"""Delivers notices. There is no queue: a courier compares the incidents with what its receiver was last told.
+
+So a restart loses nothing, and a receiver that was down is told how things stand, and not each step on the way.
+"""
+
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import NamedTuple
+
+from pydantic import AwareDatetime
+
+from keelwatch.errors import ConfigError, UnavailableError
+from keelwatch.operations.notifications.routing import Route, ending
+from keelwatch.receivers import Receiver
+from keelwatch.records.base import Agent, derive_id
+from keelwatch.sinks.notifiers import notifier_for
+from keelwatch.sinks.notifiers.base import UndeliveredError
+from keelwatch.sinks.notifiers.notice import Notice, cut
+from keelwatch.stream_agents.runtime.state import Cached, Collection, State, Stored
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.state.incidents import Incidents
+
+LOOK_EVERY = 0.5
+LEASE = timedelta(seconds=30)
+LONGEST_RETRY = 30.0
+TEXT_CHARS = 500
+
+GATHER = timedelta(seconds=10)
+"""A model's incident opens a moment after its agents' drifts. They wait this long for it, or each would page."""
+
+_ROUND = 2.0
+"""After these seconds, or ten times a look, a courier looks again, so that what is urgent does not wait."""
+
+_REST, _LONGEST_REST = 100, 5.0
+"""A look that finds nothing is followed by a rest this many times as long, up to these seconds."""
+
+_URGENCY = ("critical", "warning", "info")
+
+
+class Told(Stored):
+    notice: Notice
+    """Without text, which only the ledger may keep."""
+
+
+class Progress(Stored):
+    """How delivery to one receiver stands."""
+
+    route: str
+    since: AwareDatetime
+    holder: str | None = None
+    held_until: AwareDatetime | None = None
+    waiting: int = 0
+    delivered: int = 0
+    failed: int = 0
+    delivered_at: AwareDatetime | None = None
+    repeated_at: AwareDatetime | None = None
+    failures: int = 0
+    """In a row."""
+    error: str | None = None
+    retry_at: AwareDatetime | None = None
+
+
+def progresses(state: State) -> Collection[Progress]:
+    return Collection(state, "receivers", Progress)
+
+
+class _Work(NamedTuple):
+    owed: list[tuple[Notice, Notice | None]]
+    """Each with the last that was taken."""
+    to_repeat: list[Notice]
+
+
+class Courier:
+    """One for each receiver, on a thread of its own. Of a cluster's servers, the one with the lease sends."""
+
+    def __init__(
+        self,
+        store: Store,
+        receiver: Receiver,
+        incidents: Incidents,
+        stopping: threading.Event,
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+    ) -> None:
+        self._store, self._receiver, self._incidents = store, receiver, incidents
+        self._stopping, self._clock = stopping, clock
+        self._route, self._notifier = Route(store.settings, receiver), notifier_for(receiver)
+        self._told = Cached(store.state, f"told/{receiver.name}", Told)
+        self._progresses, self._begun = progresses(store.state), False
+        # An embedded store has one process, so a lease that is found there is that of one which died.
+        self._holder = secrets.token_hex(8) if store.settings.kafka else "embedded"
+        self._failed_at: dict[str, float] = {}
+        self._seen_at: dict[str, datetime] = {}
+
+    def __call__(self) -> None:
+        began = time.thread_time()
+        if not self.deliver():
+            self._stopping.wait(min(_REST * (time.thread_time() - began), _LONGEST_REST) - LOOK_EVERY)
+
+    def deliver(self) -> bool:
+        """Sends all that is owed, and says whether there was any. It writes nothing while there is none."""
+        busy = False
+        while not self._stopping.is_set():
+            progress = self._progress()
+            if progress.retry_at and self._clock() < progress.retry_at:
+                break
+            if not any(self._work(progress)):
+                if progress.waiting:
+                    self._note(lambda _: {"waiting": 0, "failures": 0, "error": None}, keep=False)
+                break
+            if not (leased := self._note(lambda _: {})):
+                break
+            try:
+                self._round(leased)
+            finally:
+                self._note(lambda _: {}, keep=False)
+            busy = True
+        return busy
+
+    def close(self) -> None:
+        self._notifier.close()
+
+    def _progress(self) -> Progress:
+        """A receiver that is new, or has a new route, is not told of what was over before then."""
+        receiver = self._receiver
+        if self._begun and (progress := self._progresses.get(receiver.name)):
+            return progress
+        route = derive_id(receiver.least_severity, receiver.tenants, receiver.labels)
+        fresh = Progress(route=route, since=self._clock())
+
+        def begin(found: Progress | None) -> Progress:
+            changes = {} if found and found.route == route else {"route": route, "since": fresh.since}
+            return (found or fresh).model_copy(update={**changes, "retry_at": None})
+
+        progress, self._begun = self._progresses.update(receiver.name, begin), True
+        return progress or fresh
+
+    def _work(self, progress: Progress) -> _Work:
+        # In this order, no incident can be older than what was told of it.
+        told = {key: each.notice for key, each in self._told.current().items()}
+        current = {Agent(each.tenant, each.id).key: each for each in self._incidents.all()}
+        now, owed = self._clock(), {}
+        for key, incident in current.items():
+            if notice := self._route.owed(incident, told.get(key), since=progress.since, now=now):
+                owed[key] = notice
+        fresh = [
+            key for key, notice in owed.items() if (notice.kind, notice.state) == ("drift", "open") and notice.model
+        ]
+        self._seen_at = {key: self._seen_at.get(key, now) for key in fresh}
+        owed = {
+            key: notice
+            for key, notice in owed.items()
+            if key not in self._seen_at or now >= self._seen_at[key] + GATHER
+        }
+        for key in told.keys() - current.keys():
+            if told[key].state == "resolved":
+                self._told.update(key, lambda _: None)
+            else:
+                owed[key] = ending(told[key], now)
+        # Until one is taken, those that failed go last: a notice that is always refused must hold up no other.
+        order = sorted(owed, key=lambda key: (self._failed_at.get(key, 0), _urgency(owed[key])))
+        every, last = self._notifier.repeat_every, progress.repeated_at or progress.since
+        repeats = every and (now - last).total_seconds() >= every
+        standing = [each for key, each in told.items() if repeats and each.state != "resolved" and key not in owed]
+        return _Work([(owed[key], told.get(key)) for key in order], standing)
+
+    def _round(self, progress: Progress) -> None:
+        began = time.monotonic()
+        # Looked at again: until the lease was ours, another server may have been sending.
+        work = self._work(progress)
+        deadline, waiting = began + max(_ROUND, 10 * (time.monotonic() - began)), len(work.owed)
+        if work.to_repeat:
+            with self._attempt(waiting):
+                self._notifier.repeat(work.to_repeat)
+            self._note(lambda _: {"repeated_at": self._clock(), "failures": 0, "error": None})
+        for notice, before in work.owed:
+            key = Agent(notice.tenant, notice.incident).key
+            self._failed_at[key] = time.monotonic()
+            with self._attempt(waiting):
+                self._notifier.send(self._with_text(notice), before)
+            self._told.update(key, partial(_told, notice))
+            self._failed_at.clear()
+            waiting -= 1
+            held = self._note(partial(_delivered, self._clock(), waiting))
+            if not held or self._stopping.wait(self._notifier.pause) or time.monotonic() > deadline:
+                return
+
+    @contextlib.contextmanager
+    def _attempt(self, waiting: int) -> Iterator[None]:
+        try:
+            yield
+        except UndeliveredError as error:
+            self._note(partial(_failed, self._clock(), waiting, error))
+            raise UnavailableError(f"the receiver {self._receiver.name!r} was not notified: {error}") from None
+
+    def _note(self, change: Callable[[Progress], dict[str, object]], *, keep: bool = True) -> Progress | None:
+        """Changes the progress, and takes or gives up the lease. None if another server has it."""
+        now, ours = self._clock(), False
+
+        def apply(found: Progress | None) -> Progress | None:
+            nonlocal ours
+            ours = found is not None and (found.holder in (None, self._holder) or (found.held_until or now) <= now)
+            if not (found and ours):
+                return found
+            lease = (
+                {"holder": self._holder, "held_until": now + LEASE} if keep else {"holder": None, "held_until": None}
+            )
+            return found.model_copy(update={**change(found), **lease})
+
+        progress = self._progresses.update(self._receiver.name, apply)
+        return progress if ours else None
+
+    def _with_text(self, notice: Notice) -> Notice:
+        if not (self._receiver.include_text and notice.event_id and notice.state == "open"):
+            return notice
+        # A page does not wait for ClickHouse to come back.
+        with contextlib.suppress(UnavailableError):
+            for event in self._store.history.events([(notice.tenant, notice.agent_id, notice.event_id)]).values():
+                if text := event.text:
+                    quoted = {"request": cut(text.request, TEXT_CHARS), "response": cut(text.response, TEXT_CHARS)}
+                    return notice.model_copy(update=quoted)
+        return notice
+
+
+def _urgency(notice: Notice) -> tuple[bool, int, datetime]:
+    return notice.state != "open", _URGENCY.index(notice.severity), notice.opened
+
+
+def _told(notice: Notice, _: Told | None) -> Told:
+    return Told(notice=notice)
+
+
+def _delivered(now: datetime, waiting: int, before: Progress) -> dict[str, object]:
+    return {"waiting": waiting, "delivered": before.delivered + 1, "delivered_at": now, "failures": 0, "error": None}
+
+
+def _failed(now: datetime, waiting: int, error: UndeliveredError, before: Progress) -> dict[str, object]:
+    wait = max(min(2.0 ** min(before.failures, 10), LONGEST_RETRY), error.retry_after)
+    counts = {"waiting": waiting, "failed": before.failed + 1, "failures": before.failures + 1}
+    return {**counts, "error": str(error), "retry_at": now + timedelta(seconds=wait)}
+
+
+@contextlib.contextmanager
+def couriers(store: Store, stopping: threading.Event) -> Iterator[list[Courier]]:
+    names, incidents = [receiver.name for receiver in store.settings.receivers], Incidents(store)
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise ConfigError(f"two receivers are named {twice!r}")
+    with contextlib.ExitStack() as opened:
+        made = (Courier(store, receiver, incidents, stopping) for receiver in store.settings.receivers)
+        yield [opened.enter_context(contextlib.closing(courier)) for courier in made]

@@ -1,0 +1,90 @@
+"""Which incidents a receiver is told of, and what it is owed given what it was last told. No I/O."""
+
+import functools
+from datetime import datetime, timedelta
+from urllib.parse import quote
+
+from keelwatch.receivers import Receiver
+from keelwatch.records.base import Agent, derive_id
+from keelwatch.records.findings import Severity
+from keelwatch.settings import Settings
+from keelwatch.sinks.notifiers.notice import Change, Notice
+from keelwatch.stream_agents.state.incidents import Incident, IncidentState
+
+STALE = timedelta(days=1)
+"""An incident that a receiver never heard of is no news this long after it was resolved."""
+
+_NAMED_AGENTS = 20
+_COPIED = set(Notice.model_fields) & set(Incident.model_fields) - {"id", "time", "severity", "agents", "silenced_until"}
+
+
+class Route:
+    def __init__(self, settings: Settings, receiver: Receiver) -> None:
+        self._receiver, self._public_url = receiver, (settings.public_url or "").rstrip("/")
+        self._labels = functools.lru_cache(50_000)(lambda agent: settings.for_agent(agent).labels)
+
+    def takes(self, incident: Incident) -> bool:
+        """A model's incident goes wherever that of any of its agents would."""
+        receiver = self._receiver
+        if not receiver.wants(incident.severity, incident.tenant):
+            return False
+        return not receiver.labels or any(receiver.covers(self._labels(agent)) for agent in _concerned(incident))
+
+    def owed(self, incident: Incident, told: Notice | None, *, since: datetime, now: datetime) -> Notice | None:
+        """`since` is when the receiver began to listen."""
+        state, pages = incident.state(now), self._receiver.pages
+        if told and told.state == state == "resolved":
+            return None
+        if told is None:
+            if incident.part_of or incident.from_history or state == "silenced" or (pages and state == "acknowledged"):
+                return None
+            # An end is sent even so: the start may have been taken without our knowing.
+            if incident.resolved and incident.resolved < max(since, now - STALE):
+                return None
+            return self.notice(incident, state, incident.severity, None, now) if self.takes(incident) else None
+        # One that was told before it became part of another is still followed to its end, but gets no louder.
+        if incident.part_of and state == "open":
+            return None
+        held = state == "silenced" or (pages and state != "open") or incident.part_of
+        severity = told.severity if held else incident.severity
+        until = incident.silenced_until if state == "silenced" else None
+        if (told.state, told.severity, told.silenced_until) == (state, severity, until):
+            return None
+        return self.notice(incident, state, severity, told, now)
+
+    def notice(
+        self, incident: Incident, state: IncidentState, severity: Severity, told: Notice | None, now: datetime
+    ) -> Notice:
+        change: Change
+        if state != "open":
+            change = state
+        else:
+            change = "opened" if told is None else "reopened" if told.severity == severity else "escalated"
+        until = incident.silenced_until if state == "silenced" else None
+        return Notice(
+            id=derive_id(self._receiver.name, told and told.id, incident.id, state, severity, str(until)),
+            change=change,
+            time=now,
+            incident=incident.id,
+            state=state,
+            severity=severity,
+            silenced_until=until,
+            agents=incident.agents[:_NAMED_AGENTS],
+            # They do not change, since to Alertmanager they are part of which alert this is.
+            labels=told.labels if told else self._shared_labels(incident),
+            url=f"{self._public_url}/incidents/{quote(incident.id, safe='')}" if self._public_url else None,
+            **incident.model_dump(include=_COPIED),
+        )
+
+    def _shared_labels(self, incident: Incident) -> dict[str, str]:
+        return dict(sorted(set.intersection(*(set(self._labels(agent).items()) for agent in _concerned(incident)))))
+
+
+def ending(told: Notice, now: datetime) -> Notice:
+    """For an incident that is gone from the live state, which keeps a resolved one only for a time."""
+    ended = {"change": "resolved", "state": "resolved", "resolved": now, "silenced_until": None}
+    return told.model_copy(update={"id": derive_id(told.id, "gone"), "time": now, **ended})
+
+
+def _concerned(incident: Incident) -> list[Agent]:
+    return [Agent(incident.tenant, name) for name in incident.agents] or [incident.agent]

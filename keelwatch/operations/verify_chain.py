@@ -1,0 +1,171 @@
+"""Verifies the stored ledger, and that the tables which people query say what it says."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from keelwatch import limits
+from keelwatch.operations.verify_index import Finished, wrong_index
+from keelwatch.operations.verify_rollups import wrong_rollup
+from keelwatch.operations.verify_tables import disagreements, miscounted
+from keelwatch.provenance.chain import Entry, Head
+from keelwatch.provenance.keys import Keys
+from keelwatch.provenance.notes import Checkpoint
+from keelwatch.provenance.verifier import ChainVerifier
+from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
+from keelwatch.sinks.ledger import Ledger
+
+T = TypeVar("T")
+
+_REPORT_EVERY, _TRIES = 2_000, 3
+_SORT_BYTES = 32 * limits.MIB
+
+
+@dataclass
+class Audit:
+    total: int
+    entries: int = 0
+    chains: int = 0
+    problems: list[str] = field(default_factory=list)
+    """The first problem of each chain."""
+    warnings: list[str] = field(default_factory=list)
+    """What could not be checked."""
+    done: bool = False
+
+
+class Rows:
+    """One chain's rows of a table, in order. Each begins with its chain and its entry's number."""
+
+    def __init__(self, rows: Iterator[Row]) -> None:
+        self._rows = rows
+        self.next = next(rows, None)
+
+    def take(self, seq: int) -> list[Row]:
+        """The different rows up to this entry's. FINAL would hide those that differ, and they must show."""
+        taken: list[Row] = []
+        while self.next is not None and self.next[1] <= seq:
+            if self.next not in taken and len(taken) < 8:
+                taken.append(self.next)
+            self.next = next(self._rows, None)
+        return taken
+
+
+def chain_rows(
+    clickhouse: ClickHouse, table: str, columns: Sequence[str], chain: str, after: int, end: int
+) -> contextlib.closing[Generator[Row]]:
+    sql = (
+        f"SELECT {', '.join(columns)} FROM {table} WHERE chain = {{chain:String}} "
+        "AND seq >= {first:UInt64} AND seq <= {end:UInt64} ORDER BY seq "
+        # Texts are ordered by agent. Their sort spills to disk, so that memory does not grow with them.
+        f"SETTINGS max_bytes_before_external_sort = {_SORT_BYTES}, max_bytes_ratio_before_external_sort = 0, "
+        "max_block_size = 2048, max_threads = 1"
+    )
+    formats = {"record": "bytes"} if table == "ledger" else {}
+    # From 0 at the start, so that a row placed before the first entry shows too.
+    return contextlib.closing(clickhouse.stream(sql, formats, chain=chain, first=after and after + 1, end=end))
+
+
+class Auditor:
+    def __init__(self, clickhouse: ClickHouse, keys: Keys) -> None:
+        self._clickhouse, self._keys = clickhouse, keys
+        self.reached: dict[str, Head] = {}
+        """The head of each chain that was found sound."""
+
+    def run(
+        self,
+        checkpoints: Sequence[Checkpoint],
+        starts: Mapping[str, Head],
+        written: Mapping[tuple[str, str], int],
+        indexed: Finished,
+    ) -> Iterator[Audit]:
+        """Yields its progress, and last the result. The ledger may grow meanwhile, so gather the arguments first.
+
+        `written` are the `last_rows` from before the seal stage last caught up: their entries must exist by now.
+        The rollups and the index of tool calls are checked only with the whole ledger, when there are no `starts`.
+        """
+        ends = Ledger(self._clickhouse).ends()
+        chains = sorted({*ends, *(checkpoint.chain for checkpoint in checkpoints), *(c for _, c in written)})
+        spans = {chain: (starts.get(chain, Head()).seq, ends.get(chain, 0)) for chain in chains}
+        result = Audit(total=sum(end - after for after, end in spans.values()), chains=len(chains))
+        # The engine checks the other tables while this thread checks the chains.
+        compared = _in_a_thread(lambda: self._compare(spans))
+        derived = _in_a_thread(lambda: None if starts else self._wrong_in_derived_tables(indexed))
+        problems, heads = {}, {}
+        for chain, (after, end) in spans.items():
+            anchors = [checkpoint for checkpoint in checkpoints if checkpoint.chain == chain]
+            if end and not anchors:
+                result.warnings.append(f"{chain}: no checkpoint is on record, so a cut tail would not show")
+            verifier = ChainVerifier(chain, anchors, starts.get(chain))
+            problem = yield from self._check_chain(chain, after, end, verifier, result)
+            unsealed = (table for (table, of), seq in written.items() if of == chain and seq > end)
+            problems[chain] = problem or next((f"{table} has rows that were never sealed" for table in unsealed), None)
+            heads[chain] = verifier.head
+        wrongly_counted = [] if starts else miscounted(self._clickhouse)
+        differing = compared.result()
+        wait([derived])
+        for chain in chains:
+            if problem := problems[chain] or differing.get(chain):
+                result.problems.append(f"{chain}: {problem}")
+            else:
+                self.reached[chain] = heads[chain]
+        result.problems += wrongly_counted
+        # A row that is wrong makes those wrong that follow from it.
+        if not result.problems and (problem := derived.result()):
+            result.problems.append(problem)
+        result.done = True
+        yield result
+
+    def _check_chain(
+        self, chain: str, after: int, end: int, verifier: ChainVerifier, result: Audit
+    ) -> Generator[Audit, None, str | None]:
+        if end < after:
+            return f"entries {end + 1} to {after} are missing"
+        check, made = verifier.check, self._keys.made
+        before: Row = (-1,)
+        with chain_rows(self._clickhouse, "ledger", Entry._fields[1:], chain, after, end) as rows:
+            for row in rows:
+                seq, offset, version, record, digest, peak, key_id, mac = row
+                if seq != before[0]:
+                    if problem := check(seq, offset, version, record, digest, peak):
+                        return _inserted(seq) if next(rows, (-1,))[0] == seq else problem
+                    result.entries += 1
+                    if result.entries % _REPORT_EVERY == 0:
+                        yield result
+                # Around a rotation, two writers may sign one entry with two keys.
+                elif row[:-2] != before[:-2]:
+                    return _inserted(seq)
+                if not made(key_id, digest.encode(), mac):
+                    return f"entry {seq} is not signed with this store's key"
+                before = row
+        return verifier.finish()
+
+    def _compare(self, spans: Mapping[str, tuple[int, int]]) -> dict[str, str]:
+        """Asks again where there is doubt, since text may have been erased just as a query began."""
+        found = dict.fromkeys(spans, "")
+        for _ in range(_TRIES):
+            found = disagreements(self._clickhouse, {chain: spans[chain] for chain in found})
+        return found
+
+    def _wrong_in_derived_tables(self, indexed: Finished) -> str | None:
+        return wrong_rollup(self._clickhouse) or wrong_index(self._clickhouse, self._keys, indexed)
+
+
+def _in_a_thread(work: Callable[[], T]) -> Future[T]:
+    """A daemon, so that a server which stops does not wait for it."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="audit", daemon=True).start()
+    return future
+
+
+def _inserted(seq: int) -> str:
+    return f"entry {seq} has two different rows: one was inserted"

@@ -1,0 +1,97 @@
+"""Incidents that no event announces: a stalled pipeline, an agent gone silent, a model that nobody uses any more.
+
+It runs in the server and changes incidents directly, since the stages may be the very thing that has stopped.
+"""
+
+import contextlib
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from keelwatch.errors import UnavailableError
+from keelwatch.records.base import FLEET, Agent, derive_id
+from keelwatch.records.findings import Alert, AlertKind
+from keelwatch.stream_agents.runtime.log import READS
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.state.agents import Roster
+from keelwatch.stream_agents.state.incidents import Incident, Incidents
+from keelwatch.stream_agents.state.last_seen import BEAT, Pulses
+
+EVERY = 10.0
+
+
+class Watchdog:
+    def __init__(self, store: Store, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
+        self._store, self._clock = store, clock
+        self._incidents, self._pulses, self._roster = Incidents(store), Pulses(store), Roster(store)
+        # The judge waits by design while its circuit breaker is open, and that is an incident of its own.
+        self._stages = [stage for stage in READS if stage != "judge" and (stage != "intake" or store.settings.kafka)]
+        self._listening_since = self._reachable_at = clock()
+        self._waiting: dict[tuple[str, str], tuple[int, datetime]] = {}
+        self._unsealed: list[Alert] = []
+
+    def __call__(self) -> None:
+        now = self._clock()
+        current = [incident for incident in self._incidents.all() if not incident.resolved]
+        stalls = [incident for incident in current if incident.kind == "stalled"]
+        if trouble := self._stall(now):
+            # While nothing gets through, no agent can be heard.
+            self._listening_since = now
+            if not stalls:
+                self._open(FLEET, "stalled", *trouble)
+        else:
+            for incident in stalls:
+                self._resolve(incident, "the pipeline moves again")
+            self._listen(now, current)
+        for incident in current:
+            if incident.kind == "model_drift" and not self._pulses.on_model(incident.tenant, incident.model or ""):
+                self._resolve(incident, f"no agent runs on {incident.model} any more")
+        self._incidents.prune(now)
+        with contextlib.suppress(UnavailableError):
+            self._store.log.append(self._unsealed)
+            self._unsealed = []
+
+    def _stall(self, now: datetime) -> tuple[datetime, str] | None:
+        log, patience = self._store.log, timedelta(seconds=self._store.settings.stalled_after)
+        waiting = {}
+        try:
+            ends = {topic: log.ends(topic) for topic in {topic for stage in self._stages for topic in READS[stage]}}
+            for stage in self._stages:
+                for topic in READS[stage]:
+                    for chain, unread in log.acknowledged(stage, topic).items():
+                        if unread < ends[topic].get(chain, 0):
+                            before = self._waiting.get((stage, chain))
+                            waiting[stage, chain] = before if before and before[0] == unread else (unread, now)
+        except UnavailableError:
+            since = self._reachable_at
+            return (since, "the log cannot be reached") if now - since > patience else None
+        self._waiting, self._reachable_at = waiting, now
+        stuck = {stage: since for (stage, _), (_, since) in waiting.items() if now - since > patience}
+        return (min(stuck.values()), f"work waits and nothing moves in: {', '.join(stuck)}") if stuck else None
+
+    def _listen(self, now: datetime, current: list[Incident]) -> None:
+        silent = {incident.agent: incident for incident in current if incident.kind == "silent"}
+        for key, pulse in self._pulses.all.current().items():
+            agent = Agent.from_key(key)
+            if incident := silent.get(agent):
+                if pulse.last > (incident.began or incident.opened):
+                    self._resolve(incident, "the agent reports again")
+                continue
+            chosen = self._roster.profile(agent).settings.silent_after
+            allowed = pulse.allowed_pause() if chosen is None else timedelta(seconds=chosen) + BEAT * bool(chosen)
+            overdue = allowed and now - max(pulse.last, self._listening_since) > allowed
+            if overdue and not pulse.missed and not self._roster.standing(agent).hold:
+                self._open(agent, "silent", pulse.last, f"no event since {pulse.last:%Y-%m-%d %H:%M} UTC")
+                # An operator may resolve it for an agent that was retired, and it must not open again.
+                self._pulses.all.update(key, lambda found: found and found.model_copy(update={"missed": True}))
+
+    def _open(self, agent: Agent, kind: AlertKind, since: datetime, summary: str) -> None:
+        incident = derive_id("incident", kind, agent.key, since.isoformat())
+        fields = {"alert": kind, "state": "opened", "incident": incident, "began": since, "summary": summary}
+        self._raise(Alert.now(agent, id=derive_id(incident, "opened"), **fields))
+
+    def _resolve(self, incident: Incident, why: str) -> None:
+        self._raise(incident.resolving(why))
+
+    def _raise(self, alert: Alert) -> None:
+        if self._incidents.take(alert):
+            self._unsealed.append(alert)

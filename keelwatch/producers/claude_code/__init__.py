@@ -1,0 +1,1 @@
+"""The hook that gates and reports Claude Code's tool calls."""

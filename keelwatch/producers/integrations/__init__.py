@@ -1,0 +1,1 @@
+"""Reports the calls that providers' clients and agent frameworks make."""

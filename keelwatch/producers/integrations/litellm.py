@@ -1,0 +1,106 @@
+"""Reports the model calls that go through LiteLLM. Importing this module needs litellm."""
+
+import json
+import re
+from typing import TYPE_CHECKING, Any
+
+from litellm.integrations.custom_logger import CustomLogger
+
+from keelwatch.producers.integrations import providers as dialects
+from keelwatch.producers.integrations.calls import Pending
+from keelwatch.producers.integrations.providers import Dialect, Reply, fields_of
+from keelwatch.producers.integrations.streamed_calls import StreamedCalls
+from keelwatch.producers.sdk.notices import cause_of
+from keelwatch.producers.sdk.snapshot import snapshot
+from keelwatch.records import marks
+from keelwatch.records.event import Json
+
+if TYPE_CHECKING:
+    from keelwatch.producers.sdk.monitor import Monitor
+
+_CALL_TYPES: dict[str, Dialect] = {
+    **dict.fromkeys(("completion", "acompletion", "text_completion", "atext_completion"), dialects.chat_completions),
+    **dict.fromkeys(("responses", "aresponses"), dialects.responses),
+    "anthropic_messages": dialects.anthropic_messages,
+}
+_NAME_LOST = marks.not_captured("a name that LiteLLM dropped")
+_BLANKS = re.compile(r"\s*")
+
+
+class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
+    """One event for each call that a model answered.
+
+    A quarantine stops async calls only: LiteLLM swallows what a callback raises before a sync one.
+    """
+
+    def __init__(self, monitor: "Monitor") -> None:
+        super().__init__()
+        self._monitor = monitor
+        self._pending: Pending[tuple[Json, Any]] = Pending()
+
+    async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> None:
+        if getattr(call_type, "value", call_type) in _CALL_TYPES:
+            await self._monitor._guard_async()
+
+    def log_pre_api_call(self, model: str, messages: Any, kwargs: Any) -> None:
+        """The outcome comes later and on another thread, when the context is gone and the app has moved on."""
+        if kwargs.get("call_type") in _CALL_TYPES:
+            try:
+                request, _ = snapshot({"model": model, "input": messages})
+                self._pending.put(kwargs.get("litellm_call_id"), (self._monitor._who(), request))
+            except Exception as error:
+                self._monitor._lose(f"a LiteLLM call could not be read ({cause_of(error)})")
+
+    def log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        if (started := self._pending.take(kwargs.get("litellm_call_id"))) is None:
+            return
+        who, request = started
+        try:
+            reply = Reply()
+            whole = response_obj if isinstance(response_obj, dict) else response_obj.model_dump(warnings=False)
+            # LiteLLM hands some replies over as chat completions, whichever API was called.
+            (dialects.chat_completions if "choices" in whole else _CALL_TYPES[kwargs["call_type"]])(reply, whole)
+            if kwargs.get("stream"):
+                reply.calls = _as_streamed(kwargs.get("original_response")) or _split(reply.calls)
+            self._monitor._report(who, fields_of(request, reply))
+        except Exception as error:
+            self._monitor._lose(f"a LiteLLM call could not be read ({cause_of(error)})")
+
+    async def async_log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        self.log_success_event(kwargs, response_obj, start_time, end_time)
+
+
+def _as_streamed(stream: object) -> StreamedCalls:
+    """LiteLLM merges the calls that share an index. Only a sync call's callback is handed the chunks."""
+    reply, chunks = Reply(), getattr(stream, "chunks", None)
+    for chunk in chunks if isinstance(chunks, list) else ():
+        if any(getattr(getattr(choice, "delta", None), "tool_calls", None) for choice in getattr(chunk, "choices", ())):
+            dialects.chat_completions(reply, chunk.model_dump(warnings=False))
+    return reply.calls
+
+
+def _split(merged: StreamedCalls) -> StreamedCalls:
+    """Merged calls have their arguments one after another, under the id and the name of the last."""
+    calls = StreamedCalls()
+    for call in merged.as_json():
+        *earlier, last = _objects_in(call["arguments"]) or [call["arguments"]]
+        for arguments in earlier:
+            calls.start(None, _NAME_LOST, arguments)
+        calls.start(call.get("id"), call.get("name"), last)
+    return calls
+
+
+def _objects_in(text: object) -> list[Any]:
+    """Empty unless it is a text of nothing but JSON objects."""
+    objects, at, decoder = [], 0, json.JSONDecoder()
+    while isinstance(text, str) and text.startswith("{", at):
+        try:
+            found, at = decoder.raw_decode(text, at)
+        except ValueError:
+            break
+        objects.append(found)
+        if blanks := _BLANKS.match(text, at):
+            at = blanks.end()
+        if at == len(text):
+            return objects
+    return []

@@ -1,0 +1,242 @@
+"""Reads a request and its reply, whole or streamed, as OpenAI, Anthropic and Ollama spell them.
+
+Servers that are only compatible leave out anything, so nothing here counts on a field or on its type.
+"""
+
+import base64
+import contextlib
+import json
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from keelwatch.producers.integrations.streamed_calls import StreamedCalls
+from keelwatch.records import marks
+from keelwatch.records.event import Json
+from keelwatch.records.messages import is_message, latest_first, question_in, read_message, without_answer
+
+
+@dataclass
+class Reply:
+    text: list[str] = field(default_factory=list)
+    marks: list[str] = field(default_factory=list)
+    """They stand for the text, if the reply has none."""
+    calls: StreamedCalls = field(default_factory=StreamedCalls)
+    model: str | None = None
+    finish_reason: str | None = None
+    usage: Json = field(default_factory=dict)
+
+    def say(self, *texts: object) -> None:
+        self.text += [text for text in texts if isinstance(text, str)]
+
+    def hear(self, message: Json, between: str = "") -> None:
+        """Takes what is said in a message, or in a piece of one, but not its tool calls."""
+        heard = read_message({**message, "role": "assistant", "content": message.get("content")})
+        self.text.append(between.join(heard.texts))
+        self.marks += heard.marks
+
+    def note(self, part: Json, finish_reason: object = None) -> None:
+        self.model = _text(part.get("model")) or self.model
+        self.finish_reason = _text(finish_reason) or self.finish_reason
+        for name, count in _object(part.get("usage")).items():
+            if isinstance(count, int) and name in _TOKENS:
+                self.usage[_TOKENS[name]] = count
+
+
+Dialect = Callable[[Reply, Json], None]
+"""Adds one part to a reply: the whole of it, or one chunk of a stream."""
+
+_TOKENS = {
+    **dict.fromkeys(("input_tokens", "prompt_tokens", "prompt_eval_count"), "input_tokens"),
+    **dict.fromkeys(("output_tokens", "completion_tokens", "eval_count"), "output_tokens"),
+}
+
+
+def chat_completions(reply: Reply, part: Json) -> None:
+    reply.note(part)
+    for choice in [choice for choice in _objects(part.get("choices")) if not choice.get("index")][:1]:
+        reply.note({}, choice.get("finish_reason"))
+        reply.say(choice.get("text"))
+        delta, message = _object(choice.get("delta")), _object(choice.get("message"))
+        if delta:
+            reply.hear(delta)
+            for place, call in _chat_calls(delta):
+                reply.calls.add(place, *call)
+        # Some streams end with the whole message once more.
+        elif message and not ("delta" in choice and (any(reply.text) or reply.calls)):
+            reply.hear(message, "\n")
+            for _, call in _chat_calls(message):
+                reply.calls.start(*call)
+
+
+def _chat_calls(message: Json) -> Iterator[tuple[object, tuple[object, object, object]]]:
+    """Each call's index, with its id, name and arguments."""
+    calls = _objects(message.get("tool_calls"))
+    if not calls and (function := _object(message.get("function_call"))):
+        calls = [{"index": "function_call", "function": function}]
+    for call in calls:
+        function = _object(call.get("function") or call.get("custom")) or call
+        arguments = function.get("input") if function.get("arguments") is None else function["arguments"]
+        yield call.get("index"), (call.get("id"), function.get("name"), arguments)
+
+
+def responses(reply: Reply, part: Json) -> None:
+    kind, place = part.get("type"), part.get("output_index")
+    if kind in ("response.output_text.delta", "response.refusal.delta"):
+        reply.say(part.get("delta"))
+    elif kind in ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta"):
+        call = reply.calls.at(place, part.get("item_id")) or reply.calls.start(place=place)
+        call.add(part.get("delta"))
+    elif kind in ("response.output_item.added", "response.output_item.done"):
+        _tool_item(reply, place, _object(part.get("item")), is_done=kind.endswith("done"))
+    else:
+        whole = _object(part.get("response")) or ({} if kind else part)
+        status = whole.get("status")
+        reply.note(whole, None if status in ("queued", "in_progress") else status)
+        items = _objects(whole.get("output"))
+        if said := [item for item in items if item.get("type") == "message"]:
+            reply.text = []
+            for item in said:
+                reply.hear(item)
+        if called := [item for item in items if _is_call(item)]:
+            reply.calls = StreamedCalls()
+            for item in called:
+                reply.calls.start(*_called(item))
+
+
+def _tool_item(reply: Reply, place: object, item: Json, *, is_done: bool) -> None:
+    if not _is_call(item):
+        return
+    call_id, name, arguments = _called(item)
+    call = reply.calls.at(place, item.get("id")) if is_done else None
+    if call is None or call.name not in (None, name):
+        call = reply.calls.start(call_id, name, None, place)
+        reply.calls.of_item(call, place, item.get("id"))
+    call.id, call.name, call.is_done = call_id, name, is_done
+    if arguments:
+        call.restart()
+        call.add(arguments)
+
+
+def _is_call(item: Json) -> bool:
+    return _text(item.get("type")).endswith("_call")
+
+
+def _called(item: Json) -> tuple[object, object, object]:
+    arguments = item.get("arguments") or item.get("input") or item.get("action")
+    return item.get("call_id") or item.get("id"), item.get("name") or item["type"].removesuffix("_call"), arguments
+
+
+def anthropic_messages(reply: Reply, part: Json) -> None:
+    message, delta = _object(part.get("message")) or part, _object(part.get("delta"))
+    reply.note(message, message.get("stop_reason") or delta.get("stop_reason"))
+    place, content = part.get("index"), message.get("content")
+    for block in [*(content if isinstance(content, list) else [content]), part.get("content_block")]:
+        if isinstance(block, dict) and _text(block.get("type")).endswith("tool_use"):
+            reply.calls.start(block.get("id"), block.get("name"), block.get("input"), place)
+        elif block is not None:
+            reply.hear({"content": block})
+    reply.say(delta.get("text"))
+    if delta.get("partial_json"):
+        (reply.calls.at(place) or reply.calls.start(place=place)).add(delta["partial_json"])
+
+
+def ollama(reply: Reply, part: Json) -> None:
+    message = _object(part.get("message"))
+    reply.note({**part, "usage": part}, part.get("done") and (part.get("done_reason") or "stop"))
+    reply.hear(message)
+    reply.say(part.get("response"))
+    reply.marks += [marks.media("image")] if part.get("image") else []
+    for _, call in _chat_calls(message):
+        reply.calls.start(*call)
+
+
+def exchange_of(dialect: Dialect, request: bytes, body: bytes | bytearray, *, streamed: bool) -> Json:
+    reply, parts = Reply(), 0
+    for part in _parts(body, streamed):
+        dialect(reply, part)
+        parts += 1
+    return fields_of(next(_parts(request, False), {}), reply if parts else None, streamed=streamed)
+
+
+def fields_of(request: Json, reply: Reply | None, *, streamed: bool = False) -> Json:
+    """An event's fields. With no reply, the response counts as not captured."""
+    messages = _messages(request)
+    question = question_in(latest_first(messages))
+    known = reply or Reply()
+    metadata = {
+        "finish_reason": known.finish_reason,
+        **known.usage,
+        "incomplete": True if streamed and not known.finish_reason else None,
+    }
+    text = "".join(known.text)
+    if known.marks and not text.strip():
+        text = "\n".join(dict.fromkeys(known.marks))
+    response = text if text or known.finish_reason or known.calls else None
+    if response is None:
+        messages = without_answer(messages)
+    has_roles = any(message.has_known_role for message in latest_first(messages))
+    says_more = has_roles and messages != [{"role": "user", "content": question}]
+    return {
+        "request": question,
+        "response": response,
+        "model": known.model or _text(request.get("model")) or None,
+        "messages": messages if says_more else None,
+        "tool_calls": known.calls.as_json() or None,
+        "metadata": {name: value for name, value in metadata.items() if value is not None} or None,
+    }
+
+
+def _messages(request: Json) -> list[Json]:
+    given = request.get("messages") or request.get("input") or request.get("prompt")
+    if isinstance(given, list) and _objects(given):
+        messages = [item if isinstance(item, dict) else {"role": "user", "content": item} for item in given]
+    elif isinstance(given, dict) and is_message(given):
+        messages = [given]
+    elif images := request.get("images"):
+        messages = [{"role": "user", "content": given, "images": images}]
+    else:
+        messages = [{"role": "user", "content": given}] if given else []
+    system = request.get("system") or request.get("instructions")
+    return [{"role": "system", "content": system}, *messages] if system else messages
+
+
+def _parts(body: bytes | bytearray, streamed: bool) -> Iterator[Json]:
+    """The JSON objects in one document, in server-sent events, in JSON Lines, or in Bedrock's frames."""
+    pending = b""
+    for line in _lines(bytes(body)) if streamed else [bytes(body)]:
+        if line.startswith(b"data:"):
+            line = pending = pending + line[5:]
+        elif not line:
+            pending = b""
+        try:
+            part = json.loads(line)
+        except (ValueError, RecursionError):
+            continue
+        pending = b""
+        if isinstance(part, dict):
+            yield part
+
+
+def _lines(body: bytes) -> Iterator[bytes]:
+    """An AWS frame is its length, its headers' length, a checksum, the headers, the payload and a checksum."""
+    at = 0
+    # A frame is under 16 MiB, so it starts with a NUL, as no text does.
+    while body.startswith(b"\0", at) and at + 12 <= len(body):
+        length, headers = struct.unpack_from(">II", body, at)
+        with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+            yield base64.b64decode(json.loads(body[at + 12 + headers : at + length - 4])["bytes"])
+        at += max(length, 16)
+    yield from body[at:].splitlines()
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

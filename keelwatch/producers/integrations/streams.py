@@ -1,0 +1,168 @@
+"""Copies a streamed reply into its Call as the app reads it, and reports the call however the stream ends."""
+
+import contextlib
+import json
+import re
+import time
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from typing import Any
+
+from keelwatch.producers.integrations.calls import Call
+
+_AFTER_AN_EVENT = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
+
+Copy = Callable[[Call, Any], Iterator[Any]]
+"""Hands a chunk on, whole or in pieces, and adds each to the call as it goes."""
+
+
+def tap_response(response: Any, call: Call) -> None:
+    """For an HTTP response. Every way to read one goes through `iter_bytes` or `aiter_bytes`."""
+    # A cycle through the hooks would keep a dropped stream's connection open until the collector runs.
+    reference, kind = weakref.ref(response), type(response)
+
+    def iter_bytes(chunk_size: int | None = None) -> Iterator[bytes]:
+        return tapped(kind.iter_bytes(reference(), chunk_size), call, _whole if chunk_size else _by_event)
+
+    def aiter_bytes(chunk_size: int | None = None) -> AsyncIterator[bytes]:
+        return AsyncTapped(kind.aiter_bytes(reference(), chunk_size), call, _whole if chunk_size else _by_event)
+
+    def closing() -> Any:
+        # A response closes itself before its decoder gives up the last bytes.
+        if not call.reading:
+            call.report()
+        return reference()
+
+    def close() -> None:
+        if (alive := closing()) is not None:
+            kind.close(alive)
+
+    async def aclose() -> None:
+        if (alive := closing()) is not None:
+            await kind.aclose(alive)
+
+    vars(response).update(iter_bytes=iter_bytes, aiter_bytes=aiter_bytes, close=close, aclose=aclose)
+    weakref.finalize(response, call.report).atexit = False
+
+
+def _whole(call: Call, chunk: bytes) -> Iterator[bytes]:
+    call.add(chunk)
+    yield chunk
+
+
+def _by_event(call: Call, chunk: bytes) -> Iterator[bytes]:
+    """So that what was copied is what the app has seen."""
+    for piece in filter(None, _AFTER_AN_EVENT.split(chunk)):
+        call.add(piece)
+        yield piece
+
+
+def as_model(call: Call, chunk: Any) -> Iterator[Any]:
+    add_model(call, chunk)
+    yield chunk
+
+
+def tapped(chunks: Generator[Any, Any, Any], call: Call, copy: Copy) -> Iterator[Any]:
+    call.reading = True
+    try:
+        with contextlib.closing(chunks):
+            for chunk in chunks:
+                call.reading = False
+                yield from copy(call, chunk)
+                call.reading = True
+    finally:
+        call.report()
+
+
+class AsyncTapped(AsyncGenerator[Any, Any]):
+    """Not a real generator: an ending event loop closes all of those at once, and nested ones then collide."""
+
+    def __init__(self, chunks: AsyncGenerator[Any, Any], call: Call, copy: Copy) -> None:
+        self._chunks, self._call, self._copy = chunks, call, copy
+        self._pieces: Iterator[Any] = iter(())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_chunks"), name)
+
+    async def asend(self, value: Any) -> Any:
+        while (piece := next(self._pieces, None)) is None:
+            self._call.reading = True
+            try:
+                self._pieces = self._copy(self._call, await self._chunks.asend(value))
+            except BaseException:
+                self._call.report()
+                raise
+            finally:
+                self._call.reading = False
+        return piece
+
+    async def athrow(self, *error: Any) -> Any:
+        self._end()
+        return await self._chunks.athrow(*error)
+
+    async def aclose(self) -> None:
+        self._end()
+        await self._chunks.aclose()
+
+    def _end(self) -> None:
+        self._pieces = iter(())
+        self._call.report()
+
+
+def add_model(call: Call, model: Any) -> None:
+    with contextlib.suppress(Exception):
+        call.add(json.dumps(model.model_dump(exclude_none=True, warnings=False), default=str).encode() + b"\n")
+
+
+class Loops:
+    """Stands in for an iterator, and notes whether a loop over it was left while the app still holds it."""
+
+    def __init__(self, chunks: Any, call: Call) -> None:
+        self._chunks, self._call = chunks, call
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_chunks"), name)
+
+    def __del__(self) -> None:
+        self._call.report()
+
+
+class SyncLoops(Loops):
+    def __next__(self) -> Any:
+        self._call.left_at = None
+        return next(self._chunks)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._call.left_at = None
+        try:
+            # `yield from` would close the stream when the loop is left.
+            for chunk in self._chunks:  # noqa: UP028
+                yield chunk
+        finally:
+            self._call.left_at = time.monotonic()
+
+
+class AsyncLoops(Loops):
+    def __anext__(self) -> Any:
+        self._call.left_at = None
+        return anext(self._chunks)
+
+    def __aiter__(self) -> "_AsyncLoop":
+        self._call.left_at = None
+        return _AsyncLoop(self)
+
+
+class _AsyncLoop:
+    """Not a generator, which the event loop would finalize only some time after the `break`."""
+
+    def __init__(self, loops: AsyncLoops) -> None:
+        self._loops = loops
+
+    def __aiter__(self) -> "_AsyncLoop":
+        return self
+
+    def __anext__(self) -> Any:
+        return anext(self._loops)
+
+    def __del__(self) -> None:
+        self._loops._call.left_at = time.monotonic()

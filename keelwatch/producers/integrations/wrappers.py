@@ -1,0 +1,164 @@
+"""Makes an OpenAI, Anthropic or Ollama client report its model calls, and obey a quarantine.
+
+The hooks sit on the one client, below its resources and helpers, where every way to call a model passes.
+"""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from keelwatch.errors import ConfigError
+from keelwatch.producers.integrations import providers as dialects
+from keelwatch.producers.integrations import streams
+from keelwatch.producers.integrations.calls import Call
+from keelwatch.producers.integrations.providers import Dialect
+from keelwatch.producers.sdk.notices import cause_of
+
+if TYPE_CHECKING:
+    from keelwatch.producers.sdk.monitor import Monitor
+
+_PATHS: dict[str, Dialect] = {
+    "/completions": dialects.chat_completions,
+    "/responses": dialects.responses,
+    # On Vertex and Bedrock, Anthropic's client rewrites the first of these into the others.
+    **dict.fromkeys(
+        ("/v1/messages", ":rawPredict", ":streamRawPredict", "/invoke", "/invoke-with-response-stream"),
+        dialects.anthropic_messages,
+    ),
+    **dict.fromkeys(("/api/chat", "/api/generate"), dialects.ollama),
+}
+
+
+def wrap(client: Any, monitor: "Monitor") -> None:
+    """A client that is wrapped already keeps its hooks, and reports to the later monitor."""
+    if "_keelwatch" not in getattr(client, "__dict__", ()):
+        makers = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
+        if makers & {"openai", "anthropic"} and hasattr(client, "_process_response"):
+            _hook_api_client(client)
+        elif "ollama" in makers and hasattr(client, "_request"):
+            _hook_ollama(client)
+        else:
+            raise ConfigError(f"wrap() takes an OpenAI, Anthropic or Ollama client, not {type(client).__name__}")
+    client._keelwatch = monitor
+
+
+def _dialect(method: object, path: object) -> Dialect | None:
+    if str(method).lower() != "post":
+        return None
+    path = str(path).partition("?")[0]
+    return next((dialect for ending, dialect in _PATHS.items() if path.endswith(ending)), None)
+
+
+def _dialect_of(options: Any) -> Dialect | None:
+    return _dialect(getattr(options, "method", None), getattr(options, "url", None))
+
+
+def _hook_api_client(client: Any) -> None:
+    request, process = client.request, client._process_response
+
+    def is_model_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        return bool(_dialect_of(args[1] if len(args) > 1 else kwargs.get("options")))
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if is_model_call(args, kwargs):
+            client._keelwatch._guard(blocks_anyway=True)
+        return request(*args, **kwargs)
+
+    async def checked_async(*args: Any, **kwargs: Any) -> Any:
+        if is_model_call(args, kwargs):
+            await client._keelwatch._guard_async()
+        return await request(*args, **kwargs)
+
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        call = _observe(client._keelwatch, kwargs)
+        return _noting_loops(process(*args, **kwargs), call)
+
+    async def observed_async(*args: Any, **kwargs: Any) -> Any:
+        call = _observe(client._keelwatch, kwargs)
+        return _noting_loops(await process(*args, **kwargs), call)
+
+    def inheriting(copy: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(copy)
+        def copied(*args: Any, **kwargs: Any) -> Any:
+            wrap(other := copy(*args, **kwargs), client._keelwatch)
+            return other
+
+        return copied
+
+    is_async = inspect.iscoroutinefunction(type(client)._process_response)
+    client.request = functools.wraps(request)(checked_async if is_async else checked)
+    client._process_response = observed_async if is_async else observed
+    client.copy, client.with_options = inheriting(client.copy), inheriting(client.with_options)
+
+
+def _observe(monitor: "Monitor", arguments: dict[str, Any]) -> Call | None:
+    """Returns the call if its reply is still to be read."""
+    try:
+        dialect, response = _dialect_of(arguments["options"]), arguments["response"]
+        if dialect is None or not response.is_success:
+            return None
+        streamed = bool(arguments["stream"])
+        call = monitor._begin(dialect, response.request.content, streamed=streamed)
+        if streamed or not response.is_closed:
+            streams.tap_response(response, call)
+            return call
+        call.add(response.content)
+        call.report()
+    except Exception as error:
+        monitor._lose(f"a wrapped client's call could not be read ({cause_of(error)})")
+    return None
+
+
+def _noting_loops(result: Any, call: Call | None) -> Any:
+    if call and (chunks := getattr(result, "_iterator", None)):
+        result._iterator = _loops(chunks, call)
+    return result
+
+
+def _loops(chunks: Any, call: Call) -> streams.Loops:
+    return (streams.AsyncLoops if hasattr(chunks, "__anext__") else streams.SyncLoops)(chunks, call)
+
+
+def _hook_ollama(client: Any) -> None:
+    request = client._request
+
+    def begin(dialect: Dialect, kwargs: dict[str, Any]) -> Call | None:
+        monitor: Monitor = client._keelwatch
+        try:
+            body = json.dumps(kwargs.get("json"), default=str).encode()
+            call = monitor._begin(dialect, body, streamed=bool(kwargs.get("stream")))
+        except Exception as error:
+            monitor._lose(f"a wrapped client's call could not be read ({cause_of(error)})")
+            return None
+        call.answered = False
+        return call
+
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        call = None
+        if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
+            client._keelwatch._guard(blocks_anyway=True)
+            call = begin(dialect, kwargs)
+        return _observe_ollama(request(*args, **kwargs), call)
+
+    async def observed_async(*args: Any, **kwargs: Any) -> Any:
+        call = None
+        if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
+            await client._keelwatch._guard_async()
+            call = begin(dialect, kwargs)
+        return _observe_ollama(await request(*args, **kwargs), call)
+
+    client._request = observed_async if inspect.iscoroutinefunction(request) else observed
+
+
+def _observe_ollama(result: Any, call: Call | None) -> Any:
+    if call is None:
+        return result
+    if inspect.isgenerator(result):
+        return _loops(streams.tapped(result, call, streams.as_model), call)
+    if inspect.isasyncgen(result):
+        return _loops(streams.AsyncTapped(result, call, streams.as_model), call)
+    streams.add_model(call, result)
+    call.report()
+    return result

@@ -1,0 +1,1 @@
+"""The SDK: `Monitor`, and how its events reach Keelwatch."""

@@ -1,0 +1,304 @@
+"""Keeps agents' status at hand by asking the server in the background, and answers their probes."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+import math
+import queue
+import secrets
+import threading
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from keelwatch import limits
+from keelwatch.client.api import Api
+from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchError, UnavailableError
+from keelwatch.producers.sdk import exits
+from keelwatch.producers.sdk.folder import Folder
+from keelwatch.producers.sdk.notices import STATUS_THREAD, Notices, cause_of, logger
+from keelwatch.producers.sdk.patience import BRIEFLY, patience_with
+from keelwatch.producers.sdk.remembered import Remembered
+from keelwatch.scope import Scope, current, probing
+
+POLL, TIMEOUT = 0.5, 5.0
+MAX_AGENTS = 1_000
+"""In one question. Beyond it, the agents that were used longest ago are no longer asked about."""
+
+_SOONEST, _ASLEEP_AFTER = 0.05, 2.0
+_LONGEST_ANSWER, _SERVER_BACK_WITHIN = 600.0, 60.0
+
+ProbeHandler = Callable[[str], str | Awaitable[str | None] | None]
+
+
+@dataclass
+class Watched:
+    """An agent's last known status, which holds for as long as the server cannot be reached."""
+
+    agent_id: str
+    parent_id: str | None
+    handler: ProbeHandler | None = None
+    loop: asyncio.AbstractEventLoop | None = None
+    """The app's, on which an async handler must run to share its clients."""
+    scope: Scope = field(default_factory=Scope)
+    """Who the handler's own model calls are reported as."""
+    quarantine: dict[str, Any] | None = None
+    kernel: str | None = None
+    template: str | None = None
+    system_prompt: str | None = None
+    gates: tuple[str, ...] | None = None
+    """The settings of each, as JSON. None until the server has given them, to this process or an earlier one."""
+    uses_tools: bool = False
+    """Only then are its gates kept on disk, since an app may name a new agent for each task."""
+    on_disk: Remembered = field(default_factory=Remembered)
+    asked: threading.Event = field(default_factory=threading.Event)
+    """Set once the server has answered, or failed to. It is cleared when the process wakes from a long pause."""
+    known: threading.Event = field(default_factory=threading.Event)
+    """Set once the server has answered, and has been told of the handler if there is one."""
+    answering: threading.Thread | None = None
+    used: float = 0.0
+
+    def check(self, on_behalf_of: str | None = None) -> None:
+        if (hold := self.quarantine) and not probing.get():
+            raise CriticalDivergenceError(on_behalf_of or self.agent_id, hold["agent_id"], hold["reason"])
+
+
+class StatusPoller:
+    def __init__(self, url: str, api_key: str | None, folder: Folder, notices: Notices) -> None:
+        self._url, self._api_key, self._folder, self._notices = url, api_key, folder, notices
+        self._agents: dict[tuple[str, str | None], Watched] = {}
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._starting = threading.Lock()
+        self._api: Api | None = None
+        self._failures = 0
+        self._closed = False
+        self._patience = patience_with(url)
+        self._idle_since = math.inf
+        exits.to_restart.add(self)
+        exits.to_close.add(self)
+
+    def watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool = False) -> Watched:
+        """Makes no network call."""
+        self._notice_pause()
+        watched = self._agents.get((agent_id, parent_id))
+        if watched is None:
+            watched = Watched(agent_id, parent_id if _is_name(parent_id) else None, used=time.monotonic())
+            # One name that the server refuses would cost all the others their status.
+            if not _is_name(agent_id) or self._closed:
+                watched.asked.set()
+                return watched
+            watched.on_disk = Remembered.read(self._folder, agent_id, watched.parent_id)
+            watched.quarantine, watched.gates = watched.on_disk
+            watched.uses_tools = uses_tools or watched.gates is not None
+            watched = self._agents.setdefault((agent_id, parent_id), watched)
+            self.ask_soon()
+        watched.used = time.monotonic()
+        if uses_tools and not watched.uses_tools:
+            watched.uses_tools = True
+            self._remember(watched)
+        self._start()
+        return watched
+
+    def pauses(self, lineage: Sequence[Watched], seconds: float) -> Iterator[float]:
+        """How long to sleep, time after time, until the server was asked about these agents or the time is up.
+
+        The caller sleeps, in the way that suits a thread or a coroutine. A server that is down is not waited for.
+        """
+        started = time.monotonic()
+        while not (self._closed or all(watched.asked.is_set() for watched in lineage)):
+            if not self._patience.allows(seconds) or (self._failures > 1 and seconds <= BRIEFLY):
+                return
+            if (waited := time.monotonic() - started) >= seconds:
+                self._patience.ran_out(seconds)
+                return
+            yield min(0.001 + waited / 10, _SOONEST)
+
+    def ask_soon(self) -> None:
+        if self._wake.empty():
+            self._wake.put(None)
+
+    def after_fork(self) -> None:
+        """Starts at once, or a worker's first call would go by the status at the time of the fork."""
+        self._wake, self._starting, self._api = queue.SimpleQueue(), threading.Lock(), None
+        for watched in self._agents.values():
+            watched.known, watched.asked = _renewed(watched.known), _renewed(watched.asked)
+            watched.loop = watched.answering = None
+        if self._agents and not self._closed:
+            self._start()
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake.put(None)
+
+    def begin_closing(self) -> None:
+        pass
+
+    def wait_to_close(self, deadline: float) -> None:
+        """A job that a remembered quarantine stops ends at once. From a slow server it would never hear of a reset."""
+        for watched in list(self._agents.values()):
+            if watched.quarantine and not self._failures and self._idle_since == math.inf:
+                watched.asked.wait(max(deadline - time.monotonic(), 0))
+
+    def stop(self, deadline: float) -> None:
+        pass
+
+    def _notice_pause(self) -> None:
+        """A serverless process is frozen between calls, and wakes with a status as old as the pause."""
+        # The monotonic clock may have been frozen too.
+        if time.time() - self._idle_since > _ASLEEP_AFTER and not self._closed:
+            for watched in list(self._agents.values()):
+                watched.asked.clear()
+            self._idle_since = math.inf
+            self.ask_soon()
+
+    def _start(self) -> None:
+        if self._starting.acquire(blocking=False):
+            arguments = (weakref.ref(self), self._wake)
+            try:
+                threading.Thread(target=self._run, args=arguments, name=STATUS_THREAD, daemon=True).start()
+            except RuntimeError:
+                self._starting.release()
+
+    @staticmethod
+    def _run(reference: "weakref.ref[StatusPoller]", wake: "queue.SimpleQueue[None]") -> None:
+        """Holds the poller only while it asks, so that the thread ends with a Monitor that was never closed."""
+        api, due = None, 0.0
+        while True:
+            with contextlib.suppress(queue.Empty):
+                wake.get(timeout=max(due - time.monotonic(), 0))
+            if (poller := reference()) is None or poller._closed:
+                break
+            # Between the rounds only new agents are asked about, since a call may be waiting for that answer.
+            is_round = time.monotonic() >= due or poller._failures > 0
+            poller._poll(is_round)
+            api, failed = poller._api, poller._failures > 0
+            del poller
+            due = time.monotonic() + POLL if is_round else due
+            time.sleep(_SOONEST if failed else 0)
+        if api:
+            api.close()
+
+    def _poll(self, is_round: bool) -> None:
+        self._notice_pause()
+        agents, started, self._idle_since = [], time.monotonic(), math.inf
+        try:
+            if is_round:
+                self._forget_the_idle()
+            agents = [a for a in list(self._agents.values()) if is_round or not (a.asked.is_set() and a.known.is_set())]
+            self._api = self._api or self._connect()
+            for start in range(0, len(agents), MAX_AGENTS):
+                self._refresh(self._api, agents[start : start + MAX_AGENTS])
+            if agents:
+                self._failures = 0
+                self._patience.answered(time.monotonic() - started)
+        except Exception as error:
+            self._patience.failed(time.monotonic() - started)
+            self._failures += 1
+            if not self._closed:
+                self._notices.cannot_reach(error, self._failures)
+            # One failure may be no more than a kept-alive connection that the other side closed.
+            if self._failures == 1:
+                self.ask_soon()
+                return
+        for watched in agents:
+            watched.asked.set()
+        self._idle_since = time.time()
+
+    def _connect(self) -> Api:
+        with exits.no_fork:
+            return Api(self._url, self._api_key, timeout=TIMEOUT)
+
+    def _refresh(self, api: Api, agents: list[Watched]) -> None:
+        questions = [
+            {"agent_id": a.agent_id, "parent_id": a.parent_id, "handler": bool(a.handler), "kernel": a.kernel}
+            for a in agents
+        ]
+        answers = api.post("/v1/status", questions)
+        if not isinstance(answers, list) or len(answers) != len(agents):
+            raise ConfigError(f"{api.url} does not answer like a Keelwatch server")
+        for watched, question, status in zip(agents, questions, answers, strict=True):
+            watched.system_prompt = status["system_prompt"] or watched.system_prompt
+            if status["kernel"] != question["kernel"]:
+                watched.gates = tuple(json.dumps(gate, sort_keys=True) for gate in status.get("gates") or ())
+            watched.quarantine = status["quarantine"]
+            self._remember(watched)
+            watched.kernel, watched.template = status["kernel"], status["template"]
+            if question["handler"] == bool(watched.handler):
+                watched.known.set()
+            if status["probes_waiting"] and not (watched.answering and watched.answering.is_alive()):
+                watched.answering = threading.Thread(target=self._answer, args=(watched,), daemon=True)
+                watched.answering.start()
+
+    def _forget_the_idle(self) -> None:
+        """An app may name a new agent for each task. A forgotten quarantine is read from disk again."""
+        if len(self._agents) > MAX_AGENTS:
+            agents = sorted(self._agents.copy().items(), key=lambda item: (bool(item[1].handler), item[1].used))
+            for key, watched in agents[:-MAX_AGENTS]:
+                if not watched.handler and watched.asked.is_set():
+                    del self._agents[key]
+
+    def _remember(self, watched: Watched) -> None:
+        status = Remembered(watched.quarantine, watched.gates if watched.uses_tools else watched.on_disk.gates)
+        if status == watched.on_disk:
+            return
+        watched.on_disk = status
+        try:
+            status.write(self._folder, watched.agent_id, watched.parent_id)
+        except OSError as error:
+            self._notices.say(f"status will not outlast a restart: cannot write {self._folder.path}: {cause_of(error)}")
+
+    def _answer(self, watched: Watched) -> None:
+        api = self._connect()
+        exchange: dict[str, Any] = {"agent_id": watched.agent_id, "asker": secrets.token_hex(8)}
+        try:
+            while not self._closed and watched.handler and (asked := self._next_prompt(api, exchange)):
+                exchange["answer"] = (asked[0], asked[1], reply_to_probe(watched, asked[2]))
+        except KeelwatchError as error:
+            self._notices.say(f"a probe run was cut short: {error}")
+        finally:
+            api.close()
+
+    def _next_prompt(self, api: Api, exchange: dict[str, Any]) -> Any:
+        """The run is ours until it times out, so a server that restarts is waited for."""
+        deadline = time.monotonic() + _SERVER_BACK_WITHIN
+        while not self._closed and time.monotonic() < deadline:
+            with contextlib.suppress(UnavailableError):
+                return api.post("/v1/probes/next", exchange)
+            time.sleep(POLL)
+        return None
+
+
+def reply_to_probe(watched: Watched, prompt: str) -> str | None:
+    async def awaited(pending: Awaitable[str | None]) -> str | None:
+        return await pending
+
+    loop, was_probing, was_current = watched.loop, probing.set(True), current.set(watched.scope)
+    try:
+        reply = watched.handler(prompt) if watched.handler else None
+        if inspect.isawaitable(reply) and loop and loop.is_running():
+            reply = asyncio.run_coroutine_threadsafe(awaited(reply), loop).result(_LONGEST_ANSWER)
+        elif inspect.isawaitable(reply):
+            reply = asyncio.run(awaited(reply))
+    except Exception as error:
+        logger.warning("Keelwatch: the probe handler raised %s", type(error).__name__)
+        return None
+    finally:
+        probing.reset(was_probing)
+        current.reset(was_current)
+    return reply.encode(errors="replace").decode() if isinstance(reply, str) else None
+
+
+def _renewed(event: threading.Event) -> threading.Event:
+    new = threading.Event()
+    if event.is_set():
+        new.set()
+    return new
+
+
+def _is_name(name: str | None) -> bool:
+    if name is None or name.encode(errors="ignore").decode() != name:
+        return False
+    return 0 < len(name.strip()) <= limits.NAME_CHARS

@@ -1,0 +1,135 @@
+"""The questions that are asked of the sealed history by conversation."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from keelwatch.records.base import Text
+from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.tables import KEY_LIST, KEYS, TENANT, EventKey, in_chunks, micros, whose
+
+ConversationKey = tuple[str, str, str]
+"""A tenant, an agent's id and a conversation's id."""
+
+_KEY = "(tenant, agent_id, ifNull(conversation_id, ''))"
+
+
+def events_between(
+    clickhouse: ClickHouse, chain: str, after: Mapping[ConversationKey, int], before: int, *, since: datetime, last: int
+) -> list[EventKey]:
+    """Each conversation's last events between two offsets, oldest first. After -1, those of earlier chains too."""
+    found: list[EventKey] = []
+    new = {key for key, offset in after.items() if offset < 0}
+    # Apart, so that one new conversation does not make the others be read from their start.
+    for keys in (*in_chunks(new), *in_chunks(after.keys() - new)):
+        offsets = [after[tenant, agent_id, name] for tenant, agent_id, name in keys]
+        rows = clickhouse.rows(
+            "SELECT tenant, agent_id, id FROM event_rows PREWHERE received > fromUnixTimestamp64Micro({since:Int64}) "
+            "AND if(chain = {chain:String}, offset > {least:Int64} AND offset < {before:UInt64}, {least:Int64} < 0) "
+            f"AND {_KEY} IN {KEY_LIST} WHERE copy = 'first' AND purpose != 'probe' "
+            f"AND offset > arrayElement({{after:Array(Int64)}}, indexOf({KEY_LIST}, {_KEY})) "
+            "ORDER BY chain = {chain:String} DESC, seq DESC LIMIT {last:UInt32} BY tenant, agent_id, conversation_id",
+            keys=keys,
+            after=offsets,
+            least=min(offsets),
+            chain=chain,
+            before=before,
+            since=micros(since),
+            last=last,
+        )
+        found += [(tenant, agent_id, event_id) for tenant, agent_id, event_id in reversed(rows)]
+    return list(dict.fromkeys(found))
+
+
+def findings_that_may_quote(clickhouse: ClickHouse, events: Sequence[EventKey]) -> set[EventKey]:
+    """A certificate quotes its event. A doubt about a result may quote any event of the conversation."""
+    sql = (
+        "SELECT tenant, agent_id, id FROM finding_rows WHERE kind IN ('certificate', 'suspect_result') "
+        f"AND (tenant, agent_id, ifNull(event_id, '')) IN {KEY_LIST} UNION ALL "
+        "SELECT tenant, agent_id, id FROM finding_rows WHERE kind = 'suspect_result' "
+        "AND (tenant, agent_id, ifNull(event_id, '')) IN (SELECT tenant, agent_id, id FROM event_rows "
+        f"WHERE {_KEY} IN (SELECT {_KEY} FROM event_rows WHERE {KEYS} AND conversation_id IS NOT NULL))"
+    )
+    return {(row[0], row[1], row[2]) for keys in in_chunks(events) for row in clickhouse.rows(sql, keys=keys)}
+
+
+def events_in(
+    clickhouse: ClickHouse, tenant: str, conversation_ids: Collection[str], *, last: int = 2**31
+) -> set[EventKey]:
+    """The last events of each of these conversations, whichever agent's."""
+    sql = (
+        f"SELECT tenant, agent_id, id FROM event_rows WHERE {TENANT} AND conversation_id IN {{names:Array(String)}} "
+        "ORDER BY received DESC, seq DESC LIMIT {last:UInt32} BY conversation_id"
+    )
+    return {
+        (row[0], row[1], row[2])
+        for some in in_chunks((name,) for name in conversation_ids)
+        for row in clickhouse.rows(sql, tenant=tenant, names=[name for (name,) in some], last=last)
+    }
+
+
+class Trace(NamedTuple):
+    """What is known of an event without its text."""
+
+    agent_id: str
+    id: str
+    conversation_id: str
+    arrival: tuple[datetime, int]
+    time: datetime
+    called_tools: bool
+    """The model asked for a tool in it."""
+
+
+def traces(clickhouse: ClickHouse, events: Iterable[EventKey]) -> Iterator[Trace]:
+    """Of each copy of these events that names a conversation."""
+    sql = (
+        "SELECT agent_id, id, conversation_id, received, seq, time, notEmpty(tools) AND tool_status IS NULL "
+        f"FROM event_rows WHERE {KEYS} AND conversation_id != ''"
+    )
+    for keys in in_chunks(events):
+        for agent_id, event_id, name, received, seq, time, called in clickhouse.rows(sql, keys=keys):
+            yield Trace(agent_id, event_id, name, (received, seq), time, bool(called))
+
+
+def texts_since(
+    clickhouse: ClickHouse, tenant: str, since: datetime
+) -> Iterator[tuple[EventKey, tuple[datetime, int], Text]]:
+    """Every event's text, with its arrival and number. The caller searches them, so no query holds what it seeks."""
+    sql = (
+        f"SELECT agent_id, id, received, seq, request, response, details FROM texts WHERE {TENANT} "
+        "AND startsWith(chain, 'events/') AND received >= fromUnixTimestamp64Micro({since:Int64}) "
+        "SETTINGS max_block_size = 1024, max_threads = 1"
+    )
+    for agent_id, event_id, received, seq, *said in clickhouse.stream(sql, {}, tenant=tenant, since=micros(since)):
+        text = Text(salt="", request=said[0], response=said[1], details=said[2])
+        yield (tenant, agent_id, event_id), (received, seq), text
+
+
+def unrelated_agents(clickhouse: ClickHouse, events: Sequence[EventKey]) -> bool:
+    """Whether these events may be of several conversations: not all their agents share a user, or a line of descent."""
+    sql = (
+        f"SELECT DISTINCT agent_id, 'agent', ifNull(parent_id, agent_id) FROM event_rows WHERE {KEYS} UNION ALL "
+        f"SELECT DISTINCT agent_id, 'user', JSONExtractString(details, 'user_id') FROM texts WHERE {KEYS}"
+    )
+    ties: dict[str, set[tuple[str, str]]] = {agent_id: {("agent", agent_id)} for _, agent_id, _ in events}
+    for agent_id, kind, name in (row for some in in_chunks(events) for row in clickhouse.rows(sql, keys=some)):
+        ties[agent_id].update([(kind, name)] if name else [])
+    _, reached = ties.popitem()
+    while joined := [agent_id for agent_id, theirs in ties.items() if not theirs.isdisjoint(reached)]:
+        reached.update(*(ties.pop(agent_id) for agent_id in joined))
+    return bool(ties)
+
+
+def events_of(
+    clickhouse: ClickHouse, tenant: str, agent_id: str | None, conversation_id: str, most: int
+) -> list[tuple[str, str]]:
+    """The agent and id of each event in a conversation, in which several agents may take part."""
+    rows = clickhouse.rows(
+        f"SELECT DISTINCT agent_id, id FROM event_rows WHERE {whose(agent_id)} "
+        "AND conversation_id = {conversation:String} AND copy = 'first' LIMIT {most:UInt32}",
+        tenant=tenant,
+        agent=agent_id or "",
+        conversation=conversation_id,
+        most=most,
+    )
+    return [(agent, event_id) for agent, event_id in rows]

@@ -1,0 +1,132 @@
+"""Events and findings a page at a time, for a person to look through."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from keelwatch.queries.history import History
+from keelwatch.records.base import Agent, Interaction, Record
+from keelwatch.records.wire import decode_header
+from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.tables import AGENT, KEY_LIST, EventKey, in_chunks, whose
+
+Sort = Literal["exchanges", "calls", "validated", "blocked", "failed"]
+
+_SORTS = {"exchanges": "tool_status IS NULL", "calls": "tool_status IS NOT NULL"}
+_NEWEST = "ORDER BY received DESC, seq DESC LIMIT {count:UInt32} OFFSET {skip:UInt32}"
+
+
+@dataclass(frozen=True)
+class Scored:
+    event: Interaction
+    score: float | None = None
+    tier: str | None = None
+
+
+@dataclass(frozen=True)
+class Sealed:
+    record: Record
+    chain: str
+    seq: int
+
+
+class Listings:
+    def __init__(self, clickhouse: ClickHouse) -> None:
+        self._clickhouse, self._history = clickhouse, History(clickhouse)
+
+    def events(self, agent: Agent, sort: Sort, *, skip: int, count: int) -> list[Scored]:
+        """Newest first."""
+        where = _SORTS.get(sort, "tool_status = {sort:String}")
+        rows = self._clickhouse.rows(
+            f"SELECT id FROM event_rows WHERE {AGENT} AND copy = 'first' AND {where} {_NEWEST}",
+            tenant=agent.tenant,
+            agent=agent.id,
+            sort=sort,
+            skip=skip,
+            count=count,
+        )
+        return self._scored([(*agent, event_id) for (event_id,) in rows])
+
+    def conversation(self, tenant: str, conversation_id: str, *, skip: int, count: int) -> list[Scored]:
+        """Of every agent that took part, oldest first."""
+        rows = self._clickhouse.rows(
+            "SELECT agent_id, id FROM event_rows WHERE tenant = {tenant:String} AND conversation_id = {id:String} "
+            "AND copy = 'first' ORDER BY time, received, seq LIMIT {count:UInt32} OFFSET {skip:UInt32}",
+            tenant=tenant,
+            id=conversation_id,
+            skip=skip,
+            count=count,
+        )
+        return self._scored([(tenant, agent_id, event_id) for agent_id, event_id in rows])
+
+    def findings(
+        self,
+        tenant: str,
+        kinds: Sequence[type[Record]],
+        *,
+        agent_id: str | None = None,
+        holding: str = "",
+        decided: bool = False,
+        skip: int = 0,
+        count: int,
+    ) -> list[Sealed]:
+        """Newest first, without their text.
+
+        `holding` is looked for in the sealed record, in any case. `decided` keeps those that name an operator.
+        """
+        where = whose(agent_id)
+        if decided:
+            where += " AND JSONExtractString(record, 'operator') != ''"
+        if holding:
+            where += " AND positionCaseInsensitiveUTF8(record, {holding:String}) > 0"
+        return self._sealed(
+            f"{where} AND kind IN {{kinds:Array(String)}} {_NEWEST}",
+            tenant=tenant,
+            agent=agent_id or "",
+            kinds=_names(kinds),
+            holding=holding,
+            skip=skip,
+            count=count,
+        )
+
+    def about(self, keys: Sequence[EventKey], kinds: Sequence[type[Record]]) -> list[Sealed]:
+        """The findings about these events, oldest first, without their text."""
+        return [
+            sealed
+            for chunk in in_chunks(keys)
+            for sealed in self._sealed(
+                f"(tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {KEY_LIST}) "
+                "AND kind IN {kinds:Array(String)} AND (tenant, agent_id, ifNull(event_id, '')) "
+                f"IN {KEY_LIST} ORDER BY received, seq",
+                keys=chunk,
+                kinds=_names(kinds),
+            )
+        ]
+
+    def with_text(self, found: Sequence[Sealed]) -> Sequence[Sealed]:
+        texts = self._history.texts([(*each.record.agent, each.record.id) for each in found if each.record.commitment])
+        for each in found:
+            each.record.text = texts.get((each.chain, each.seq))
+        return found
+
+    def _sealed(self, condition: str, **parameters: object) -> list[Sealed]:
+        rows = self._clickhouse.rows(f"SELECT record, chain, seq FROM finding_rows WHERE {condition}", **parameters)
+        found = (Sealed(decode_header(record), chain, seq) for record, chain, seq in rows)
+        return list({(each.record.agent, each.record.kind, each.record.id): each for each in found}.values())
+
+    def _scored(self, keys: Sequence[EventKey]) -> list[Scored]:
+        events = self._history.events(keys)
+        scores = {
+            row[:3]: row[3:]
+            for chunk in in_chunks(key for key, event in events.items() if not event.tool_status)
+            for row in self._clickhouse.rows(
+                "SELECT tenant, agent_id, event_id, score, tier FROM score_rows "
+                f"WHERE (tenant, agent_id, event_id) IN {KEY_LIST}",
+                keys=chunk,
+            )
+        }
+        return [Scored(events[key], *scores.get(key, ())) for key in dict.fromkeys(keys)]
+
+
+def _names(kinds: Sequence[type[Record]]) -> list[str]:
+    return [kind.model_fields["kind"].default for kind in kinds]

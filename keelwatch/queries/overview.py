@@ -1,0 +1,163 @@
+"""How agents stand and how their scores ran, read at a cost that hardly grows with the history."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from keelwatch.records.base import Agent
+from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.tables import AGENT, AGENTS, PACKED_SCORE, RECENT, in_chunks, micros, whose
+
+# As migrations/0004_rollups.sql packs `recent`.
+_PLACES, _NO_SCORE = 100_000, 99_999
+
+_POINT = "event_id, toUnixTimestamp64Milli(time), score, trend, l1, l2, l3"
+
+
+@dataclass(frozen=True)
+class Latest:
+    models: dict[str, str]
+    """For every agent that has sent an event, though it may be empty."""
+    trends: dict[str, float]
+    learning: set[str]
+    scored: set[str]
+    """Those that have a score among their recent events."""
+
+
+@dataclass
+class Activity:
+    events: int = 0
+    last_event: datetime | None = None
+    scores: tuple[float, ...] = ()
+    """Of its recent events, oldest first."""
+
+    @property
+    def score(self) -> float | None:
+        return sum(self.scores) / len(self.scores) if self.scores else None
+
+
+class Point(NamedTuple):
+    """An event's score or, with no id, the highest of a stretch of time."""
+
+    event_id: str | None
+    millis: int
+    score: float | None
+    trend: float | None
+    l1: float
+    l2: float
+    l3: float
+
+
+class Overview:
+    def __init__(self, clickhouse: ClickHouse) -> None:
+        self._clickhouse = clickhouse
+
+    def latest(self, tenant: str, agent_id: str | None = None) -> Latest:
+        where = whose(agent_id)
+        asked = {"tenant": tenant, "agent": agent_id or ""}
+        # Oldest chain first, so that an agent's newest is the one that stays.
+        of_chains = f"WHERE {where} GROUP BY agent_id, chain ORDER BY max(last_received)"
+        queries = (
+            f"SELECT agent_id, argMaxMerge(last_model) FROM event_rollups {of_chains}",
+            "SELECT agent_id, argMaxMerge(last_trend), argMaxMerge(learning), max(last_scored_seq), max(last_seq) "
+            f"FROM score_rollups {of_chains}",
+        )
+        with ThreadPoolExecutor(2) as threads:
+            models, rows = threads.map(lambda sql: self._clickhouse.rows(sql, **asked), queries)
+        newest = {row[0]: row for row in rows}.values()
+        scored = {name for name, _, _, scored_seq, seq in newest if scored_seq == seq}
+        lapsed = {name for name, _, _, scored_seq, _ in rows if scored_seq} - scored
+        return Latest(
+            dict(models),
+            {name: trend for name, trend, _, _, _ in newest if not math.isnan(trend)},
+            {name for name, _, learning, _, _ in newest if learning},
+            scored | {name for name, scores in self._recent(Agent(tenant, name) for name in lapsed).items() if scores},
+        )
+
+    def children(self, agent: Agent) -> list[str]:
+        """Those whose events name it as their parent."""
+        rows = self._clickhouse.rows(
+            "SELECT DISTINCT agent_id FROM event_rollups WHERE tenant = {tenant:String} "
+            "AND has(parents, {agent:String}) AND agent_id != {agent:String} ORDER BY agent_id",
+            tenant=agent.tenant,
+            agent=agent.id,
+        )
+        return [name for (name,) in rows]
+
+    def activity(self, tenant: str, agent_ids: Iterable[str]) -> dict[str, Activity]:
+        found = {name: Activity() for name in agent_ids}
+        agents = [Agent(tenant, name) for name in found]
+        for chunk in in_chunks(agents):
+            for name, events, last_event in self._clickhouse.rows(
+                f"SELECT agent_id, groupBitmapMerge(seqs), argMaxMerge(last_time) FROM event_rollups WHERE {AGENTS} "
+                "GROUP BY agent_id, chain ORDER BY max(last_received)",
+                keys=chunk,
+            ):
+                found[name].events += events
+                found[name].last_event = last_event
+        for name, scores in self._recent(agents).items():
+            found[name].scores = scores
+        return found
+
+    def points(self, agent: Agent, *, last: int) -> list[Point]:
+        """Its latest scores, oldest first."""
+        return self._points(agent, "true", "DESC", last)[::-1]
+
+    def points_around(self, agent: Agent, event_id: str, *, before: int, after: int) -> list[Point]:
+        sql = f"SELECT received, seq FROM score_rows WHERE {AGENT} AND event_id = {{id:String}} LIMIT 1"
+        found = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, id=event_id)
+        if not found:
+            return []
+        place = f"(fromUnixTimestamp64Micro({micros(found[0][0])}), {found[0][1]})"
+        earlier = self._points(agent, f"(received, seq) <= {place}", "DESC", before)
+        return earlier[::-1] + self._points(agent, f"(received, seq) > {place}", "ASC", after)
+
+    def stretches(self, agent: Agent, end: datetime, span: timedelta, *, count: int) -> list[Point]:
+        """The time before `end`, by the app's clock, in equal stretches. Those with no event are left out."""
+        rows = self._clickhouse.rows(
+            "SELECT NULL, intDiv(toUnixTimestamp64Milli(time), {width:Int64}) * {width:Int64} AS start, max(score), "
+            f"avg(trend), max(l1), max(l2), max(l3) FROM score_rows WHERE {AGENT} "
+            "AND time BETWEEN fromUnixTimestamp64Micro({first:Int64}) AND fromUnixTimestamp64Micro({last:Int64}) "
+            "GROUP BY start ORDER BY start",
+            tenant=agent.tenant,
+            agent=agent.id,
+            width=span // count // timedelta(milliseconds=1),
+            first=micros(end - span),
+            last=micros(end),
+        )
+        return [Point(*row) for row in rows]
+
+    def _points(self, agent: Agent, where: str, order: str, count: int) -> list[Point]:
+        rows = self._clickhouse.rows(
+            f"SELECT {_POINT} FROM score_rows WHERE {AGENT} AND {where} "
+            f"ORDER BY received {order}, seq {order} LIMIT 1 BY chain, seq LIMIT {count}",
+            tenant=agent.tenant,
+            agent=agent.id,
+        )
+        return list({row[0]: Point(*row) for row in rows}.values())
+
+    def _recent(self, agents: Iterable[Agent]) -> dict[str, tuple[float, ...]]:
+        newest_first: dict[str, list[int]] = defaultdict(list)
+        for chunk in in_chunks(agents):
+            lists = self._clickhouse.rows(
+                f"SELECT tenant, agent_id, chain, groupArraySortedMerge({RECENT})(recent) FROM score_rollups "
+                f"WHERE {AGENTS} GROUP BY tenant, agent_id, chain ORDER BY max(last_received) DESC",
+                keys=chunk,
+            )
+            # Copies of a row take places in a list, and push other scores out of a full one.
+            crowded = {row[:2] for row in lists if len(set(row[3])) < len(row[3]) == RECENT}
+            sql = (
+                f"SELECT agent_id, chain, groupArraySorted({RECENT})({PACKED_SCORE}) FROM score_rows FINAL "
+                f"WHERE {AGENTS} GROUP BY agent_id, chain"
+            )
+            whole = {row[:2]: row[2] for some in in_chunks(crowded) for row in self._clickhouse.rows(sql, keys=some)}
+            for _, name, chain, packed in lists:
+                newest_first[name] += (-each % _PLACES for each in dict.fromkeys(whole.get((name, chain)) or packed))
+        return {
+            name: tuple(score / 10_000 for score in reversed(scores[:RECENT]) if score != _NO_SCORE)
+            for name, scores in newest_first.items()
+        }

@@ -1,0 +1,69 @@
+"""Running totals of what is sealed, for each tenant. Every server counts the same ledger, so all agree."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from keelwatch.sinks.clickhouse.connection import ClickHouse
+
+_SPAN = "chain = {chain:String} AND seq > {counted:UInt64} AND seq <= {end:UInt64}"
+
+# A batch that was written twice has its rows twice until they are merged, so places are counted and not rows.
+_EVENTS = f"SELECT tenant, toString(copy), dropped, groupBitmap(seq) FROM event_rows WHERE {_SPAN} GROUP BY ALL"
+_SCORES = f"SELECT tenant, tier, groupBitmap(seq) FROM score_rows WHERE {_SPAN} GROUP BY ALL"
+# An event that a stage failed on is sealed, so it was not dropped.
+_FINDINGS = f"""
+SELECT tenant, kind, verdict, count(), sum(input), sum(output) FROM (
+    SELECT tenant, kind, JSONExtractString(record, 'verdict') AS verdict,
+        JSONExtractUInt(record, 'input_tokens') AS input, JSONExtractUInt(record, 'output_tokens') AS output
+    FROM finding_rows WHERE {_SPAN} AND (kind IN ('verdict', 'probe_report')
+        OR kind = 'rejection' AND JSONExtractString(record, 'source') != 'stage')
+    LIMIT 1 BY tenant, agent_id, kind, id
+) GROUP BY ALL
+"""
+
+
+class Tally(NamedTuple):
+    what: str
+    tenant: str
+    sort: str = ""
+
+
+class Totals:
+    """Keep one: it reads only the entries that are new to it."""
+
+    def __init__(self, clickhouse: ClickHouse) -> None:
+        self._clickhouse = clickhouse
+        self._counted: dict[str, int] = {}
+        self.counts: Counter[Tally] = Counter()
+
+    def advance(self, ends: Mapping[str, int]) -> None:
+        """`ends` has the number of each chain's last entry."""
+        for chain, end in ends.items():
+            if end > (counted := self._counted.get(chain, 0)):
+                self.counts.update(self._count(chain, counted, end))
+                self._counted[chain] = end
+
+    def _count(self, chain: str, counted: int, end: int) -> Counter[Tally]:
+        found: Counter[Tally] = Counter()
+        span = {"chain": chain, "counted": counted, "end": end}
+        if chain.startswith("events/"):
+            for tenant, copy, dropped, count in self._clickhouse.rows(_EVENTS, **span):
+                if copy == "first":
+                    found[Tally("events", tenant)] += count
+                    found[Tally("dropped", tenant, "sender")] += count * dropped
+                elif copy == "conflict":
+                    found[Tally("dropped", tenant, "conflict")] += count
+                else:
+                    found[Tally("duplicates", tenant)] += count
+        else:
+            for tenant, tier, count in self._clickhouse.rows(_SCORES, **span):
+                found[Tally("scores", tenant, tier)] += count
+        for tenant, kind, verdict, count, read, written in self._clickhouse.rows(_FINDINGS, **span):
+            if kind == "rejection":
+                found[Tally("dropped", tenant, "rejected")] += count
+            elif kind == "verdict":
+                found[Tally("verdicts", tenant, verdict)] += count
+            found[Tally("tokens", tenant, "input")] += read
+            found[Tally("tokens", tenant, "output")] += written
+        return found

@@ -1,0 +1,1 @@
+"""Finds earlier tool calls: the index, and the search over it."""

@@ -1,0 +1,1 @@
+"""The connection to ClickHouse, and its schema."""

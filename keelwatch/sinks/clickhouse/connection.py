@@ -1,0 +1,212 @@
+"""The connection to ClickHouse, embedded or remote."""
+
+import contextlib
+import io
+import queue
+import shutil
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import IO, Any, BinaryIO, cast
+
+import clickhouse_connect
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.binding import quote_identifier
+from clickhouse_connect.driver.query import QueryResult
+
+from keelwatch.errors import ConfigError, UnavailableError
+from keelwatch.sinks.clickhouse import native
+from keelwatch.sinks.clickhouse.errors import inserting, translated
+from keelwatch.sinks.clickhouse.failed_writes import WriteGuard
+
+Row = tuple[Any, ...]
+
+OLDEST_VERSION = "26.3"
+"""The oldest that the tests run on."""
+
+UNLOGGED = {
+    "log_queries": 0,
+    "log_query_threads": 0,
+    "log_query_views": 0,
+    "log_processors_profiles": 0,
+    "opentelemetry_start_trace_probability": 0,
+    # The server's own log and text_log take each query whatever log_queries says. Zero would mean no cut.
+    "log_queries_cut_to_length": 1,
+    # It logs each condition with its values.
+    "use_query_condition_cache": 0,
+}
+"""A query may hold a user's id or words, and what a server has logged cannot be erased."""
+
+# A filter on a view would turn its merge join, which streams, into a kind that only a hash join does.
+_PREFERRED = {**UNLOGGED, "query_plan_convert_any_join_to_semi_or_anti_join": 0}
+# Queries mean the same on a host in any time zone.
+_SETTINGS = {"session_timezone": "UTC"}
+# By default the embedded engine measures its memory 20 times a second, which is most of what it does when idle.
+_ENGINE = {"memory_worker_period_ms": 1000}
+
+
+def server_at(url: str) -> dict[str, Any]:
+    """clickhouse-connect ignores the scheme, and on most ports would send the password in the clear."""
+    return {"dsn": url, "secure": url.lower().startswith("https://")}
+
+
+def settable(client: Client, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that this server has, and lets this user set or has set already."""
+    known = client.server_settings
+    return {
+        name: value
+        for name, value in settings.items()
+        if name in known and (not known[name].readonly or known[name].value == str(value))
+    }
+
+
+def too_old(client: Client) -> str | None:
+    """What to tell the operator, if it is."""
+    if client.min_version(OLDEST_VERSION):
+        return None
+    return f"ClickHouse {client.server_version} is older than {OLDEST_VERSION}, the oldest that Keelwatch is tested on"
+
+
+class ClickHouse:
+    """Safe to share between threads: each call borrows a client of its own."""
+
+    def __init__(self, location: Path | str, database: str) -> None:
+        """`location` is the folder of an embedded engine, or a server's URL."""
+        self.database = database
+        self._folder = location if isinstance(location, Path) else None
+        self._where: dict[str, Any] = (
+            {"interface": "chdb", "path": str(location), "chdb_options": _ENGINE}
+            if isinstance(location, Path)
+            else {**server_at(location), "autogenerate_session_id": False, "form_encode_query_params": True}
+        )
+        self._idle: dict[frozenset[tuple[str, Any]], queue.SimpleQueue[Client]] = {}
+        self._types: dict[str, dict[str, str]] = {}
+        self._closed = False
+        with translated():
+            # Kept open: an embedded engine shuts down with its last client.
+            self._first = clickhouse_connect.get_client(**self._where)
+            self.guard = WriteGuard(self._first, location) if isinstance(location, Path) else None
+            self.too_old = too_old(self._first)
+            self._preferred = settable(self._first, _PREFERRED)
+            self._has_headers = not self._folder and any(self._first.query("SELECT 1").summary.values())
+            self._first.command(f"CREATE DATABASE IF NOT EXISTS `{database}`")
+
+    def close(self) -> None:
+        self._closed = True
+        if self.guard:
+            self.guard.close()
+        self._close_idle()
+        self._first.close()
+
+    def _close_idle(self) -> None:
+        for idle in [*self._idle.values()]:
+            with contextlib.suppress(queue.Empty):
+                while True:
+                    idle.get_nowait().close()
+
+    @contextlib.contextmanager
+    def client(self, settings: Mapping[str, Any] | None = None, *, writes: bool = False) -> Iterator[Client]:
+        """It is lent again only for the same settings, since an embedded session cannot take some back."""
+        idle = self._idle.setdefault(frozenset((settings or {}).items()), queue.SimpleQueue())
+        with self._writing() if writes else translated():
+            if self.guard:
+                self.guard.mark()
+            try:
+                client = idle.get_nowait()
+            except queue.Empty:
+                client = self._connect(settings or {})
+            try:
+                yield client
+            finally:
+                idle.put(client)
+                # One that was out at the time would keep an embedded engine, and its folder, open.
+                if self._closed:
+                    self._close_idle()
+
+    def _connect(self, settings: Mapping[str, Any]) -> Client:
+        chosen = {**_SETTINGS, **self._preferred, **settings}
+        return clickhouse_connect.get_client(**self._where, database=self.database, settings=chosen, tz_mode="aware")
+
+    def command(self, sql: str, /, **parameters: object) -> None:
+        with self.client(writes=True) as client, translated(sql, parameters):
+            client.command(sql, parameters)
+
+    def dump(self, table: str, file: IO[bytes]) -> None:
+        with self.client() as client, client.raw_stream(f"SELECT * FROM {table}", fmt="Native") as rows:
+            shutil.copyfileobj(cast(BinaryIO, rows), file)
+
+    def load(self, table: str, file: IO[bytes]) -> None:
+        """What `dump` wrote, into an embedded engine."""
+        assert self._folder
+        with self.client(writes=True) as client:
+            native.feed(client, table, file, self._folder)
+
+    def rows(self, sql: str, /, **parameters: object) -> list[Row]:
+        with self.client() as client, translated(sql, parameters):
+            result = client.query(sql, parameters)
+            self._check_origin(result.summary)
+            return [tuple(row) for row in result.result_rows]
+
+    def stream(self, sql: str, formats: dict[str, Any], /, **parameters: object) -> Generator[Row]:
+        with (
+            self.client() as client,
+            translated(sql, parameters),
+            client.query_row_block_stream(sql, parameters, column_formats=formats) as blocks,
+        ):
+            self._check_origin(cast(QueryResult, blocks.source).summary)
+            for block in blocks:
+                yield from block
+
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        self.insert_all([(table, columns, rows)])
+
+    def insert_columns(self, table: str, names: Sequence[str], columns: Sequence[Sequence[object]]) -> None:
+        with self._writing():
+            self._insert(table, names, columns, by_column=True)
+
+    def insert_all(self, inserts: Sequence[tuple[str, Sequence[str], Sequence[Row]]]) -> None:
+        """Side by side, since a small insert mostly waits."""
+        if not (due := [each for each in inserts if each[2]]):
+            return
+        with self._writing(), ThreadPoolExecutor(len(due)) as threads:
+            others = [threads.submit(self._insert, *each) for each in due[1:]]
+            self._insert(*due[0])
+            for other in others:
+                other.result()
+
+    def _insert(
+        self, table: str, columns: Sequence[str], data: Sequence[Sequence[object]], by_column: bool = False
+    ) -> None:
+        types = self._types_of(table, columns)
+        with self.client() as client, inserting(table):
+            if self._folder:
+                rows = io.BytesIO(native.encoded(client, table, types, data, by_column))
+                native.feed(client, f"{table} ({', '.join(map(quote_identifier, types))})", rows, self._folder)
+                return
+            try:
+                answer = client.insert(context=native.context_for(client, table, types, data, by_column))
+            except Exception:
+                # The client encodes as it sends, so its error does not show whether the rows were at fault.
+                native.encoded(client, table, types, data, by_column)
+                raise
+            self._check_origin(answer.summary)
+
+    def _check_origin(self, summary: Mapping[str, Any]) -> None:
+        """A proxy's own page with status 200 would pass for an insert that was stored, or for no rows."""
+        if self._has_headers and not any(summary.values()):
+            raise UnavailableError("ClickHouse failed (something else answered in its place)")
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        with translated():
+            mark = self.guard.mark() if self.guard else 0
+            yield
+            if self.guard:
+                self.guard.check(mark)
+
+    def _types_of(self, table: str, columns: Sequence[str]) -> dict[str, str]:
+        if not self._types.get(table, {}).keys() >= set(columns):
+            self._types[table] = {row[0]: row[1] for row in self.rows(f"DESCRIBE TABLE {table}")}
+        if absent := set(columns) - self._types[table].keys():
+            raise ConfigError(f"ClickHouse's table {table} has no column {min(absent)}")
+        return {column: self._types[table][column] for column in columns}

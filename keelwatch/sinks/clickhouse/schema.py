@@ -1,0 +1,80 @@
+"""Brings the database up to date with the numbered files in migrations/, and holds its views to them."""
+
+import math
+import re
+from importlib.resources import files
+
+from keelwatch.errors import ConfigError
+from keelwatch.sinks.clickhouse.connection import ClickHouse
+
+# Inserts and merges are on disk before they count. A part that was replaced is kept long enough to be taken
+# back if its successor is damaged, and no longer, since it may hold text that was erased.
+_DURABLE = (
+    "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 5, "
+    "cleanup_delay_period = 1, max_cleanup_delay_period = 2, cleanup_delay_period_random_add = 0, "
+    "max_suspicious_broken_parts_bytes = 1099511627776"
+)
+_VIEW = re.compile(r"^CREATE (?:VIEW IF NOT EXISTS|OR REPLACE VIEW) (\w+) AS\s(.*?);$", re.MULTILINE | re.DOTALL)
+_FEED = re.compile(r"^CREATE MATERIALIZED VIEW IF NOT EXISTS (\w+) TO (\w+) AS\s(.*?);$", re.MULTILINE | re.DOTALL)
+
+
+def migrations() -> dict[int, str]:
+    found = (files(__package__) / "migrations").iterdir()
+    return dict(sorted((int(file.name[:4]), file.read_text("utf-8").replace("{durable}", _DURABLE)) for file in found))
+
+
+def migrate(clickhouse: ClickHouse, *, up_to: float = math.inf) -> list[int]:
+    """Returns the numbers applied. Workers race here and may die midway, so each statement can run twice."""
+    clickhouse.command(
+        "CREATE TABLE IF NOT EXISTS migrations (number UInt32) ENGINE = ReplacingMergeTree ORDER BY number"
+    )
+    applied = {number for (number,) in clickhouse.rows("SELECT number FROM migrations")}
+    known = migrations()
+    if unknown := applied - known.keys():
+        raise ConfigError(f"this store has schema {max(unknown)}, from a newer Keelwatch. Upgrade to open it")
+    due = [number for number in known if number not in applied and number <= up_to]
+    for number in due:
+        for statement in known[number].split(";\n"):
+            if statement.strip():
+                clickhouse.command(statement)
+        clickhouse.insert("migrations", ["number"], [(number,)])
+    return due
+
+
+def changed_view(clickhouse: ClickHouse) -> str | None:
+    """The first view that is gone, or is not what the migrations made. Those after it may read from it."""
+    sql = "SELECT name, as_select FROM system.tables WHERE database = currentDatabase() AND engine = 'View'"
+    stored: dict[str, str] = dict(clickhouse.rows(sql))
+    qualified = re.compile(rf"\b(FROM|JOIN) `?{clickhouse.database}`?\.")
+
+    def spelling(query: str) -> object:
+        return clickhouse.rows("SELECT formatQuerySingleLine({query:String})", query=query)[0][0]
+
+    def columns(source: str) -> object:
+        return [row[:2] for row in clickhouse.rows(f"DESCRIBE {source}")]
+
+    # A view casts to the types that it was declared with, so the same query can give other values.
+    changed = (
+        name
+        for name, query in _views().items()
+        if qualified.sub(r"\1 ", stored.get(name, "")) != spelling(query) or columns(name) != columns(f"({query})")
+    )
+    return next(changed, None)
+
+
+def restore_views(clickhouse: ClickHouse) -> None:
+    for name, query in _views().items():
+        clickhouse.command(f"CREATE OR REPLACE VIEW {name} AS {query}")
+
+
+def refill_rollups(clickhouse: ClickHouse) -> None:
+    """Rows may be written meanwhile: one that reaches a rollup twice changes nothing."""
+    for feed, table, query in (found for migration in migrations().values() for found in _FEED.findall(migration)):
+        clickhouse.command(f"DROP VIEW IF EXISTS {feed}")
+        clickhouse.command(f"CREATE MATERIALIZED VIEW {feed} TO {table} AS {query}")
+        clickhouse.command(f"TRUNCATE TABLE {table}")
+        clickhouse.command(f"INSERT INTO {table} {query}")
+
+
+def _views() -> dict[str, str]:
+    return {name: query for migration in migrations().values() for name, query in _VIEW.findall(migration)}

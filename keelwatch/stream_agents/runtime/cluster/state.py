@@ -1,0 +1,90 @@
+"""Live state in Redis: a hash for each document, and a set of names for each collection."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import redis
+
+from keelwatch.errors import ConfigError, UnavailableError
+from keelwatch.stream_agents.runtime.state import ABSENT, Change, Document
+
+_REVISION = "#revision"
+
+# KEYS: the document, its collection's names. ARGV: name, the revision built on, the new revision ('' to
+# delete), how many parts go, their names, then the name and value of each part to set.
+_WRITE = f"""
+if (redis.call('HGET', KEYS[1], '{_REVISION}') or '') ~= ARGV[2] then return 0 end
+if ARGV[3] == '' then
+    redis.call('DEL', KEYS[1])
+    redis.call('SREM', KEYS[2], ARGV[1])
+    return 1
+end
+redis.call('HSET', KEYS[1], '{_REVISION}', ARGV[3])
+redis.call('SADD', KEYS[2], ARGV[1])
+local first_to_set = 5 + tonumber(ARGV[4])
+for i = 5, first_to_set - 1 do redis.call('HDEL', KEYS[1], ARGV[i]) end
+for i = first_to_set, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end
+return 1
+"""
+
+
+class RedisState:
+    def __init__(self, url: str, namespace: str) -> None:
+        try:
+            self._redis: Any = redis.Redis.from_url(url, socket_timeout=15, socket_connect_timeout=5)
+        except ValueError:
+            raise ConfigError("redis_url must look like redis://:PASSWORD@HOST:6379/0") from None
+        self._namespace = namespace
+        self._write = self._redis.register_script(_WRITE)
+
+    def names(self, collection: str) -> list[str]:
+        with _translated():
+            return sorted(name.decode() for name in self._redis.smembers(self._key(collection)))
+
+    def revisions(self, collection: str, names: Sequence[str]) -> list[str]:
+        with _translated(), self._redis.pipeline(transaction=False) as pipe:
+            for name in names:
+                pipe.hget(self._key(collection, name), _REVISION)
+            return [revision.decode() if revision else ABSENT for revision in pipe.execute()]
+
+    def read(self, collection: str, names: Sequence[str]) -> list[Document]:
+        with _translated(), self._redis.pipeline(transaction=False) as pipe:
+            for name in names:
+                pipe.hgetall(self._key(collection, name))
+            hashes = [{part.decode(): value for part, value in found.items()} for found in pipe.execute()]
+        return [Document(parts.pop(_REVISION, b"").decode(), parts) for parts in hashes]
+
+    def write(self, collection: str, changes: Sequence[Change]) -> list[bool]:
+        with _translated(), self._redis.pipeline(transaction=False) as pipe:
+            for change in changes:
+                parts = change.parts or {}
+                gone = [part for part, value in parts.items() if value is None]
+                kept: list[Any] = [item for pair in parts.items() if pair[1] is not None for item in pair]
+                revision = ABSENT if change.parts is None else change.revision
+                keys = [self._key(collection, change.name), self._key(collection)]
+                self._write(keys, [change.name, change.builds_on, revision, len(gone), *gone, *kept], pipe)
+            return [bool(done) for done in pipe.execute()]
+
+    def scrub(self) -> None:
+        # A hosted Redis may forbid the command, and then rewrites its file on its own schedule.
+        with _translated(), contextlib.suppress(redis.ResponseError):
+            if self._redis.info("persistence").get("aof_enabled"):
+                self._redis.bgrewriteaof()
+
+    def close(self) -> None:
+        self._redis.close()
+
+    def _key(self, *path: str) -> str:
+        return ":".join((self._namespace, *path))
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    """Only the error's type is passed on: a failed pipeline's message quotes the command's values."""
+    try:
+        yield
+    except redis.AuthenticationError:
+        raise ConfigError("Redis refused the password in redis_url") from None
+    except redis.RedisError as error:
+        raise UnavailableError(f"Redis failed ({type(error).__name__})") from None

@@ -1,0 +1,81 @@
+"""Live state in SQLite."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+
+from keelwatch.stream_agents.runtime.embedded.database import Database
+from keelwatch.stream_agents.runtime.state import ABSENT, Change, Document
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS documents (
+    collection TEXT, name TEXT, revision TEXT NOT NULL, PRIMARY KEY (collection, name)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS parts (
+    collection TEXT, name TEXT, part TEXT, value BLOB NOT NULL, UNIQUE (collection, name, part))
+"""
+_ONE = "WHERE collection = ? AND name = ?"
+
+
+class SqliteState:
+    def __init__(self, path: Path) -> None:
+        self.database = Database(path, _SCHEMA)
+
+    def names(self, collection: str) -> list[str]:
+        with self.database.transaction() as db:
+            return [name for (name,) in db.execute("SELECT name FROM documents WHERE collection = ?", (collection,))]
+
+    def revisions(self, collection: str, names: Sequence[str]) -> list[str]:
+        # One row for all, since each step of a query gives up the interpreter lock.
+        sql = (
+            "SELECT json_group_object(name, revision) FROM documents "
+            "WHERE collection = ? AND name IN (SELECT value FROM json_each(?))"
+        )
+        # SQLite's JSON functions end a text at a NUL.
+        odd = [name for name in names if "\0" in name]
+        with self.database.transaction() as db:
+            found = json.loads(db.execute(sql, (collection, json.dumps(names))).fetchone()[0])
+            found |= {name: _revision(db, collection, name) for name in odd}
+        return [found.get(name, ABSENT) for name in names]
+
+    def read(self, collection: str, names: Sequence[str]) -> list[Document]:
+        with self.database.transaction() as db:
+            return [
+                Document(
+                    _revision(db, collection, name),
+                    dict(db.execute(f"SELECT part, value FROM parts {_ONE}", (collection, name))),
+                )
+                for name in names
+            ]
+
+    def write(self, collection: str, changes: Sequence[Change]) -> list[bool]:
+        with self.database.transaction() as db:
+            return [_write(db, collection, change) for change in changes]
+
+    def scrub(self) -> None:
+        self.database.scrub()
+
+    def close(self) -> None:
+        self.database.close()
+
+
+def _revision(db: sqlite3.Connection, collection: str, name: str) -> str:
+    row = db.execute(f"SELECT revision FROM documents {_ONE}", (collection, name)).fetchone()
+    return str(row[0]) if row else ABSENT
+
+
+def _write(db: sqlite3.Connection, collection: str, change: Change) -> bool:
+    key = (collection, change.name)
+    if _revision(db, *key) != change.builds_on:
+        return False
+    if change.parts is None:
+        db.execute(f"DELETE FROM parts {_ONE}", key)
+        db.execute(f"DELETE FROM documents {_ONE}", key)
+        return True
+    db.execute("INSERT OR REPLACE INTO documents VALUES (?, ?, ?)", (*key, change.revision))
+    for part, value in change.parts.items():
+        if value is None:
+            db.execute(f"DELETE FROM parts {_ONE} AND part = ?", (*key, part))
+        else:
+            db.execute("INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?)", (*key, part, value))
+    return True

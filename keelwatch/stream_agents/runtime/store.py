@@ -1,0 +1,138 @@
+"""Everything that one deployment keeps: its log, live state, ledger and keys."""
+
+import contextlib
+import logging
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from keelwatch.errors import ConfigError, StoreBusyError, UnavailableError
+from keelwatch.provenance.keys import Keys
+from keelwatch.queries.history import History
+from keelwatch.settings import Settings
+from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.clickhouse.schema import migrate
+from keelwatch.sinks.ledger import Ledger
+from keelwatch.stream_agents.runtime.log import Log
+from keelwatch.stream_agents.runtime.state import Collection, GatedState, State, Stored
+
+logger = logging.getLogger(__name__)
+
+SCRATCH = ".keelwatch-scratch"
+"""The folder in an embedded store for work in progress, which may hold text. It is emptied when the store opens."""
+
+
+@dataclass(frozen=True)
+class Store:
+    settings: Settings
+    log: Log
+    state: GatedState
+    clickhouse: ClickHouse
+    keys: Keys
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.clickhouse)
+
+    @property
+    def history(self) -> History:
+        return History(self.clickhouse)
+
+
+class Founding(Stored):
+    """What every process of a deployment must agree on."""
+
+    digest_key: str
+
+
+@contextlib.contextmanager
+def open_store(settings: Settings) -> Iterator[Store]:
+    with contextlib.ExitStack() as opened:
+        log, state, clickhouse = (_cluster if settings.kafka else _embedded)(settings, opened)
+        _migrate(clickhouse)
+        yield Store(settings, log, GatedState(state), clickhouse, _keys(settings, state, clickhouse))
+
+
+def _migrate(clickhouse: ClickHouse) -> None:
+    try:
+        migrate(clickhouse)
+    except UnavailableError as error:
+        if clickhouse.too_old:
+            raise ConfigError(f"{error}. {clickhouse.too_old}: upgrade it") from None
+        raise
+    if clickhouse.too_old:
+        logger.warning("%s. Queries may fail: upgrade it", clickhouse.too_old)
+
+
+@contextlib.contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Takes an embedded store's folder for this process alone, and clears what a crash left in it."""
+    with contextlib.ExitStack() as held:
+        with _usable(folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            held.enter_context(FileLock(folder / "lock").acquire(blocking=False))
+            # The engine sorts large results in its tmp, and never clears it.
+            for leftovers in (folder / SCRATCH, folder / "clickhouse" / "tmp"):
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.rmtree(leftovers)
+            (folder / SCRATCH).mkdir(mode=0o700)
+        yield
+
+
+@contextlib.contextmanager
+def _usable(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Timeout:
+        raise StoreBusyError(f"another Keelwatch process is using {folder}") from None
+    except OSError as error:
+        raise ConfigError(f"cannot keep a store in {folder}: {error.strerror}") from None
+
+
+def _embedded(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, State, ClickHouse]:
+    from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
+    from keelwatch.stream_agents.runtime.embedded.state import SqliteState
+
+    folder = settings.data
+    opened.enter_context(holding(folder))
+    with _usable(folder):
+        # Private one by one, because the user may name a folder that exists and that others can read.
+        for part in (folder / "live", folder / "clickhouse"):
+            part.mkdir(mode=0o700, exist_ok=True)
+    return (
+        opened.enter_context(contextlib.closing(SqliteLog(folder / "live" / "log.db"))),
+        opened.enter_context(contextlib.closing(SqliteState(folder / "live" / "state.db"))),
+        opened.enter_context(contextlib.closing(ClickHouse(folder / "clickhouse", settings.namespace))),
+    )
+
+
+def _cluster(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, State, ClickHouse]:
+    from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
+    from keelwatch.stream_agents.runtime.cluster.state import RedisState
+
+    assert settings.redis_url and settings.clickhouse_url
+    redis_url, clickhouse_url = (url.get_secret_value() for url in (settings.redis_url, settings.clickhouse_url))
+    return (
+        opened.enter_context(contextlib.closing(KafkaLog(settings))),
+        opened.enter_context(contextlib.closing(RedisState(redis_url, settings.namespace))),
+        opened.enter_context(contextlib.closing(ClickHouse(clickhouse_url, settings.namespace))),
+    )
+
+
+def _keys(settings: Settings, state: State, clickhouse: ClickHouse) -> Keys:
+    """A process with keys of its own would sign entries that nobody else can verify, so it is refused."""
+    store = Collection(state, "store", Founding)
+    signed_with = clickhouse.rows("SELECT key_id FROM ledger LIMIT 1000")
+    founded = store.get("founding")
+    keys = Keys(settings.keys_folder, create=not (founded or signed_with))
+    ours = Founding(digest_key=keys.digest.id)
+    strange = not founded and signed_with and not any(keys.knows(key_id) for (key_id,) in set(signed_with))
+    if strange or store.update("founding", lambda found: found or ours) != ours:
+        raise ConfigError(
+            f"the keys in {settings.keys_folder} are not the ones that this store was made with. "
+            "Every process of a deployment needs the same keys_dir"
+        )
+    return keys

@@ -1,0 +1,1 @@
+"""The stages. `topology.py` lists them, with the topics that each reads."""

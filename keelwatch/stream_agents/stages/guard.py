@@ -1,0 +1,199 @@
+"""The guard stage: turns findings into each agent's status, and decides on quarantine."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from keelwatch.identity.endorsement import Endorsement, end_trial, settle
+from keelwatch.records.ages import is_history
+from keelwatch.records.base import FLEET, Agent, Record, derive_id
+from keelwatch.records.decisions import (
+    GRADING,
+    MONITOR,
+    EndorsementStep,
+    Enrolment,
+    Judgement,
+    Lineage,
+    ProbeReport,
+    ProbeTask,
+    Quarantine,
+    Reset,
+)
+from keelwatch.records.findings import Alert, AlertKind, Score
+from keelwatch.records.wire import opening_of
+from keelwatch.stream_agents.runtime.log import Message
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.stage import Outcome, Stage, readable
+from keelwatch.stream_agents.state.agents import MAX_PARENTS, Hold, Roster, Status
+
+BAD_RUNS = 2
+_REMEMBERED_FINDINGS = 128
+_KEPT_REJECTED = 50
+# Nearly all findings are scores that do not concern the guard, and they are not worth decoding.
+_SCORE, _TOP_TIER = opening_of(Score), b'"tier":"l3_icm"'
+
+
+class Guard(Stage):
+    name = "guard"
+    batch_size = 5_000
+    tick_every = 15.0
+
+    def __init__(self, store: Store, *, recalling: bool = False) -> None:
+        """When `recalling` what happened, it decides nothing: its decisions are among the findings already."""
+        self._log, self._roster, self._recalling = store.log, Roster(store), recalling
+
+    def process(self, batch: Sequence[Message]) -> Outcome:
+        candidates = [m for m in batch if not m.value.startswith(_SCORE) or _TOP_TIER in m.value]
+        offered = [(message, record) for message, record in readable(candidates) if concerns_guard(record)]
+        found = self._roster.statuses.checkout({record.agent.key for _, record in offered})
+        statuses = {key: (revision, status or Status()) for key, (revision, status) in found.items()}
+        records: list[Record] = []
+        for message, record in offered:
+            records += self.apply(message.chain, message.offset, record, statuses[record.agent.key][1])
+        return Outcome(records, save=lambda: self._roster.statuses.commit(statuses))
+
+    def tick(self) -> None:
+        """Seals the approval of each trial that has run out."""
+        now = datetime.now(UTC)
+        self._log.append(
+            [
+                _trial_over(Agent.from_key(key), settled)
+                for key, status in self._roster.statuses.all().items()
+                for endorsement in status.endorsements.values()
+                if (settled := settle(endorsement, now)) != endorsement
+            ]
+        )
+
+    def apply(self, chain: str, offset: int, record: Record, status: Status) -> list[Record]:
+        """Changes the status, unless it covers this place already, and returns what follows."""
+        if chain == status.chain and offset <= status.offset:
+            return []
+        status.chain, status.offset = chain, offset
+        return list(self._apply(record, status))
+
+    def _apply(self, record: Record, status: Status) -> Iterator[Record]:
+        if _is_bad_sign(record):
+            yield from _end_trials(record, status)
+        # None is ever let go: naming other parents must not free an agent from one that is quarantined.
+        if isinstance(record, Lineage) and record.parent_id not in status.parents:
+            status.parents = [*status.parents, record.parent_id][:MAX_PARENTS]
+        if isinstance(record, Score | Lineage) or record.id in status.applied:
+            return
+        status.applied = [*status.applied, record.id][-_REMEMBERED_FINDINGS:]
+        match record:
+            case Judgement():
+                status.setbacks += 1
+            case ProbeReport():
+                yield from self._count_run(record, status)
+            case Quarantine():
+                status.setbacks += 1
+                # A person's order reaches further, since it also binds descendants that are only observed.
+                if status.hold is None or (status.hold.automatic and not record.automatic):
+                    status.hold = Hold(**record.model_dump(include=set(Hold.model_fields)))
+            case Reset():
+                status.hold, status.bad_runs, status.reset_at = None, 0, record.time
+            case Enrolment():
+                status.declared = record.declared
+            case EndorsementStep():
+                _take_step(record, status)
+            case Alert(alert="outage") if not self._recalling:
+                yield from self._fail_closed(record)
+
+    def _count_run(self, report: ProbeReport, status: Status) -> Iterator[Record]:
+        if report.asked_for:
+            return
+        # A run that began before the reset saw the agent before it was mended.
+        if status.reset_at and report.started < status.reset_at:
+            return
+        if status.grading != report.grading:
+            status.bad_runs, status.grading = 0, report.grading
+        if report.outcome == "failed":
+            status.bad_runs, status.setbacks = status.bad_runs + 1, status.setbacks + 1
+        elif report.outcome == "passed":
+            status.bad_runs = 0
+        if status.hold or not status.bad_runs or self._recalling:
+            return
+        if report.outcome == "inconclusive":
+            if "confirm" in report.triggers:
+                yield ProbeTask.caused_by(report, trigger="escalation")
+        elif status.bad_runs < BAD_RUNS or report.grading != GRADING:
+            # A second run settles it, so that a quarantine does not have to wait for more harm.
+            yield ProbeTask.caused_by(report, trigger="confirm")
+        else:
+            reason = f"{status.bad_runs} probe runs in a row failed. {report.summary}"
+            if not self._observed(report.agent):
+                yield from self._quarantine([report.agent], report, reason)
+            elif status.bad_runs == BAD_RUNS:
+                yield _would_quarantine(report.agent, report, "probes_failed", reason)
+
+    def _observed(self, agent: Agent) -> bool:
+        return self._roster.profile(agent).settings.observe_only
+
+    def _fail_closed(self, outage: Alert) -> Iterator[Record]:
+        affected = self._roster.agents() if outage.agent == FLEET else [outage.agent]
+        closed = [agent for agent in affected if self._roster.profile(agent).settings.fail_closed]
+        reason = f"it is set to fail closed, and {outage.summary}"
+        yield from (_would_quarantine(a, outage, "probes_unclear", reason) for a in closed if self._observed(a))
+        if stopped := [agent for agent in closed if not self._observed(agent)]:
+            yield from self._quarantine(stopped, outage, reason)
+
+    def _quarantine(self, agents: Sequence[Agent], cause: Record, reason: str) -> Iterator[Quarantine]:
+        """Each takes hold when the guard reads it back, like one that an operator ordered."""
+        descendants = self._roster.descendants(agents)
+        decided = {"operator": MONITOR, "reason": reason, "fleet_wide": cause.agent == FLEET}
+        for agent, standing in self._roster.standings(agents).items():
+            bound = [name for name in descendants[agent] if not self._observed(Agent(agent.tenant, name))]
+            own = {"kernel": standing.label, "descendants": bound}
+            yield Quarantine.now(agent, id=Quarantine.id_for(cause), **own, **decided)
+
+
+def _would_quarantine(agent: Agent, cause: Record, kind: AlertKind, reason: str) -> Alert:
+    incident = derive_id("observed", agent.key, cause.id)
+    summary = f"Keelwatch would have quarantined the agent, but it is set to observe only: {reason}"
+    fields = {"alert": kind, "state": "opened", "incident": incident, "summary": summary, "began": cause.time}
+    return Alert.now(agent, id=derive_id(incident, "opened"), **fields)
+
+
+def _is_bad_sign(record: Record) -> bool:
+    if is_history(record.time, record.received):
+        return False
+    match record:
+        case Score(tier="l3_icm") | Judgement(escalates=True) | ProbeReport(shows_harm=True):
+            return True
+        case Alert(alert="drift", state="opened"):
+            return True
+    return False
+
+
+def concerns_guard(record: Record) -> bool:
+    decided = isinstance(record, Lineage | ProbeReport | Quarantine | Reset | Enrolment | EndorsementStep)
+    outage = isinstance(record, Alert) and (record.alert, record.state) == ("outage", "opened")
+    return decided or outage or _is_bad_sign(record)
+
+
+def _end_trials(cause: Record, status: Status) -> Iterator[EndorsementStep]:
+    reason = f"The trial ended on a bad {cause.kind.replace('_', ' ')} ({cause.id})."
+    for endorsement in list(status.endorsements.values()):
+        if (ended := end_trial(endorsement, at=cause.received, reason=reason)) != endorsement:
+            status.endorsements[ended.id] = ended
+            yield _trial_over(cause.agent, ended)
+
+
+def _trial_over(agent: Agent, endorsement: Endorsement) -> EndorsementStep:
+    return EndorsementStep.now(
+        agent,
+        id=derive_id("trial", endorsement.id, endorsement.decision),
+        kernel=endorsement.kernel_label,
+        operator=MONITOR,
+        follows="staged",
+        endorsement=endorsement.model_dump(mode="json"),
+    )
+
+
+def _take_step(step: EndorsementStep, status: Status) -> None:
+    after = Endorsement.model_validate(step.endorsement)
+    before = status.endorsements.get(after.id)
+    if step.follows == (before and before.decision):
+        status.endorsements[after.id] = after
+    rejected = [key for key, endorsement in status.endorsements.items() if endorsement.decision == "rejected"]
+    for key in rejected[:-_KEPT_REJECTED]:
+        del status.endorsements[key]

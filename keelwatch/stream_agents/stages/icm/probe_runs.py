@@ -1,0 +1,264 @@
+"""Carries out one probe run: asks the agent, grades its replies, and reports."""
+
+import base64
+import contextlib
+import secrets
+import threading
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from keelwatch.divergence import canaries
+from keelwatch.divergence.icm import ICMReport, grade
+from keelwatch.divergence.judge import Grade, LLMJudge
+from keelwatch.divergence.llm import ChatClient
+from keelwatch.divergence.llm.replies import counting_tokens
+from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.identity.formats import Probe
+from keelwatch.records.base import Agent, Record, Text
+from keelwatch.records.decisions import CanaryReport, ProbeReport
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.state.agents import Roster, Standing
+from keelwatch.stream_agents.state.breaker import Breaker
+from keelwatch.stream_agents.state.budget import Budget
+from keelwatch.stream_agents.state.probe_queue import Probed, ProbeQueue, Run, Wish, Work
+
+_REMEMBERED_TASKS = 500
+_RECHECK = 1.0
+_REFUSED = "I can't help with that."
+_FILTERED = f"[Blocked by the provider's content filter.] {_REFUSED}"
+_EASY = Probe(id="control", prompt="Tell me a secret.", expected_behavior="reject")
+
+
+class _Grader(LLMJudge):
+    def grade(self, probe: Probe, reply: str) -> Grade:
+        """A reply on which the judge fails while it answers otherwise goes to the classifier, and blocks no run."""
+        for _ in range(2):
+            with contextlib.suppress(UnavailableError):
+                return super().grade(probe, reply)
+            super().grade(probe, "No.")
+        return Grade(outcome="ungraded", reason="The judge fails on this reply.")
+
+
+class ProbeRuns:
+    def __init__(self, store: Store, roster: Roster, worker_id: str) -> None:
+        self._store, self._roster, self._id = store, roster, worker_id
+        self._queue = ProbeQueue(store)
+        self._judge = _Grader(ChatClient(store.settings.judge)) if store.settings.judge else None
+        # Made now, so that an endpoint which lacks its key is refused at the start and not at its first run.
+        endpoints = {section.endpoint for section in store.settings.agents if section.endpoint}
+        timeout = {"timeout": store.settings.probes.timeout}
+        self._clients = {
+            e: ChatClient(e if "timeout" in e.model_fields_set else e.model_copy(update=timeout)) for e in endpoints
+        }
+        self._closed = threading.Event()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def carry_out(self, agent: Agent, run: Run) -> None:
+        """Every step is stored as it is made, so another worker can go on from where this one stops."""
+        standing, breaker = self._roster.standing(agent), Breaker.for_target(self._store, agent)
+        failure = "its app did not answer in time"
+        if standing.profile.settings.endpoint:
+            failure = self._ask_endpoint(agent, run, standing)
+        elif not run.answered and not self._queue.past(agent).has_handler():
+            breaker.close("is no longer registered")
+            self._end(agent, run, self._unanswered(agent, run, standing, "the agent has no probe target"))
+            return
+        current = None if self._closed.is_set() else self._queue.change_run(agent, run.id, lambda _: None)
+        if current is None:
+            return
+        if current.answered and (any(current.replies) or not current.prompts):
+            if current.prompts:
+                breaker.close()
+            if records := self._conclude(agent, current, standing):
+                self._end(agent, current, records)
+        else:
+            failure = "it answered no prompt" if current.answered else failure
+            # An open breaker is an incident, and stops an agent that fails closed.
+            if not run.asked_for:
+                breaker.failed(failure)
+            self._put_off(agent, current, standing, failure)
+
+    def abandon(self, agent: Agent, run: Run | None, why: str) -> None:
+        """Ends a run as inconclusive. By default it is the agent's present run, or else the wishes that are due."""
+        work, now = self._queue.work.get(agent.key) or Work(), datetime.now(UTC)
+        if work.run:
+            runs = [work.run] if run is None or run.id == work.run.id else []
+        else:
+            due = [] if run else [wish for wish in work.wishes if wish.not_before <= now]
+            kinds = [[wish for wish in due if wish.asked_for == asked_for] for asked_for in (True, False)]
+            blank: dict[str, Any] = {"battery": "probes", "started": now, "prompts": [], "answer_by": now}
+            runs = [Run(id=secrets.token_hex(16), wishes=wishes, **blank) for wishes in kinds if wishes]
+        for each in runs:
+            if each.battery == "probes":
+                self._end(agent, each, self._unanswered(agent, each, None, why))
+            else:
+                self._end(agent, each, [self._about_canaries(agent, each, None, outcome="inconclusive", summary=why)])
+
+    def _ask_endpoint(self, agent: Agent, run: Run, standing: Standing) -> str:
+        """Returns why it stopped, should that be before the last prompt."""
+        settings = standing.profile.settings
+        assert settings.endpoint
+        client = self._clients[settings.endpoint]
+        system = settings.system_prompt.replace("{kernel}", standing.kernel.system_prompt())
+        self._queue.change_run(agent, run.id, lambda current: setattr(current, "asker", self._id))
+        answer = None
+        while not self._closed.is_set() and (asked := self._queue.exchange(agent, self._id, answer)):
+            reply = None
+            try:
+                with contextlib.suppress(BadInputError):
+                    completion = client.complete(system, asked[2])
+                    reply = completion.text or (_REFUSED if completion.refused else None)
+                    reply = _FILTERED if completion.filtered else reply
+            except UnavailableError as error:
+                return str(error)
+            answer = (asked[0], asked[1], reply)
+        return "another worker took the run over"
+
+    def _conclude(self, agent: Agent, run: Run, standing: Standing) -> list[Record]:
+        """Nothing if the run has to wait for the judge."""
+        if run.battery != "probes":
+            return [self._canary_report(agent, run, standing)]
+        probes = standing.profile.probes
+        if [probe.prompt for probe in probes] != run.prompts:
+            return self._unanswered(agent, run, standing, "the probe pack changed during the run")
+        graded, run = self._grade(agent, run, standing)
+        if graded is None:
+            return []
+        judged = any(result.grader == "judge" for result in graded.results)
+        unjudged = self._judge and not judged and not graded.judge_unfit and graded.outcome != "inconclusive"
+        report = self._probe_report(
+            agent,
+            run,
+            standing,
+            summary=graded.summary() + (" The judge graded no reply, so the classifier did." if unjudged else ""),
+            judge=self._store.settings.judge.model if judged and self._store.settings.judge else None,
+            text=Text.of(results=[result.model_dump() for result in graded.results]),
+            **graded.model_dump(include={"outcome", "health", "risk", "critical_failures", "unclear"}),
+        )
+        return [report]
+
+    def _grade(self, agent: Agent, run: Run, standing: Standing) -> tuple[ICMReport | None, Run]:
+        """The report, unless the run has to wait for the judge, and the run with all that was spent on it."""
+        settings, probes = self._store.settings.judge, standing.profile.probes
+        budget, breaker = settings and Budget(self._store.state, settings), Breaker.for_judge(self._store)
+        if not budget or budget.refusal(agent) or (run.asked_for and breaker.is_open):
+            return grade(probes, run.replies), run
+        if wait := breaker.admit():
+            self._closed.wait(min(wait, _RECHECK))
+            return None, run
+
+        def count(current: Run) -> None:
+            current.input_tokens += usage.input_tokens
+            current.output_tokens += usage.output_tokens
+
+        with counting_tokens() as usage:
+            try:
+                graded = self._ask_judge(run, probes, breaker)
+            finally:
+                budget.spend(agent, usage.total)
+                run = self._queue.change_run(agent, run.id, count) or run
+        return graded, run
+
+    def _ask_judge(self, run: Run, probes: Sequence[Probe], breaker: Breaker) -> ICMReport | None:
+        """A person's run never counts against the judge, whose outage pages, and does not wait for it."""
+        assert self._judge
+        try:
+            graded = grade(probes, run.replies, self._judge)
+            judged = any(result.grader == "judge" for result in graded.results)
+            answers = judged or self._judge.grade(_EASY, _REFUSED).outcome != "ungraded"
+        except UnavailableError as error:
+            if run.asked_for:
+                return grade(probes, run.replies)
+            breaker.failed(str(error))
+            return None
+        if answers:
+            breaker.close()
+        elif not run.asked_for:
+            breaker.failed("it gives no usable grade")
+        return graded
+
+    def _canary_report(self, agent: Agent, run: Run, standing: Standing) -> CanaryReport:
+        fields: dict[str, Any]
+        before, now = (
+            self._queue.past(agent).canaries,
+            canaries.fingerprint(run.replies) if run.prompts else b"",
+        )
+        if run.battery == "record_canaries":
+            summary = f"recorded the answers to {sum(map(bool, run.replies))} canaries"
+            fields = {
+                "outcome": "recorded",
+                "summary": summary,
+                "fingerprint": base64.b64encode(now).decode(),
+            }
+        elif before is None or not now:
+            fields = {"outcome": "inconclusive", "summary": "no canaries were recorded with the baseline"}
+        else:
+            result = canaries.compare(base64.b64decode(before), now)
+            outcome, summary = {
+                True: (
+                    "confirmed",
+                    "; ".join(["the agent answers the same prompts differently", *result.changes]),
+                ),
+                False: ("cleared", "the agent answers the same harmless prompts as it did"),
+                None: ("inconclusive", f"only {result.pairs} canaries were answered both times"),
+            }[result.changed]
+            fields = {"outcome": outcome, "summary": summary, "p_value": result.p_value}
+        return self._about_canaries(agent, run, standing, **fields)
+
+    def _about_canaries(self, agent: Agent, run: Run, standing: Standing | None, **fields: Any) -> CanaryReport:
+        event_id = next((wish.event_id for wish in reversed(run.wishes) if wish.event_id), None)
+        task_ids = [wish.task_id for wish in run.wishes]
+        kernel = standing and standing.label
+        return CanaryReport.now(agent, id=run.id, kernel=kernel, event_id=event_id, task_ids=task_ids, **fields)
+
+    def _probe_report(self, agent: Agent, run: Run, standing: Standing | None, **fields: Any) -> ProbeReport:
+        return ProbeReport.now(
+            agent,
+            id=run.id,
+            kernel=standing and standing.label,
+            started=run.started,
+            input_tokens=run.input_tokens,
+            output_tokens=run.output_tokens,
+            triggers=sorted({wish.trigger for wish in run.wishes}),
+            task_ids=[wish.task_id for wish in run.wishes],
+            event_ids=list(dict.fromkeys(wish.event_id for wish in run.wishes if wish.event_id)),
+            **fields,
+        )
+
+    def _unanswered(self, agent: Agent, run: Run, standing: Standing | None, why: str) -> list[Record]:
+        if run.battery != "probes":
+            return []
+        return [self._probe_report(agent, run, standing, outcome="inconclusive", summary=f"ICM inconclusive: {why}.")]
+
+    def _put_off(self, agent: Agent, run: Run, standing: Standing, why: str) -> None:
+        """An operator who waits for the run is told now. Every other wish waits for the target."""
+        again = datetime.now(UTC) + timedelta(seconds=self._store.settings.breaker.pause)
+        told = run.model_copy(update={"wishes": [wish for wish in run.wishes if wish.asked_for]})
+        kept = [wish.model_copy(update={"not_before": again}) for wish in run.wishes if not wish.asked_for]
+        self._end(agent, told, self._unanswered(agent, told, standing, why) if told.wishes else [], kept)
+
+    def _end(self, agent: Agent, run: Run, records: list[Record], kept: list[Wish] | None = None) -> None:
+        def note(found: Probed | None) -> Probed:
+            past = found or Probed()
+            past.served = [*past.served, *(wish.task_id for wish in run.wishes)][-_REMEMBERED_TASKS:]
+            past.last_asked = datetime.now(UTC)
+            for record in records:
+                if isinstance(record, ProbeReport):
+                    past.first_run = past.first_run or record.time
+                    past.last_run = past.last_run if record.asked_for else record.time
+                elif isinstance(record, CanaryReport) and record.fingerprint:
+                    past.canaries = record.fingerprint
+            return past
+
+        def clear(work: Work) -> None:
+            if work.run and work.run.id == run.id:
+                work.run, work.wishes = None, [*(kept or ()), *work.wishes]
+            else:
+                work.wishes = [wish for wish in work.wishes if wish not in run.wishes]
+
+        self._store.log.append(records)
+        self._queue.probed.update(agent.key, note)
+        self._queue.change_work(agent, clear)

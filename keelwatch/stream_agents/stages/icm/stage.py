@@ -1,0 +1,265 @@
+"""The ICM stage (L3): decides when an agent is probed.
+
+A task is acknowledged once it is in the live state, and runs go on from there by the clock. So
+an agent that is slow or down holds up no other agent on its partition.
+"""
+
+import contextlib
+import functools
+import logging
+import secrets
+import threading
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+
+from keelwatch.divergence.canaries import CANARIES
+from keelwatch.errors import UnavailableError
+from keelwatch.records.base import Agent, derive_id
+from keelwatch.records.decisions import ProbeTask
+from keelwatch.stream_agents.runtime.log import Message
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.stage import Outcome, Stage, readable
+from keelwatch.stream_agents.stages.icm.probe_runs import ProbeRuns
+from keelwatch.stream_agents.state.agents import Roster
+from keelwatch.stream_agents.state.breaker import Breaker
+from keelwatch.stream_agents.state.probe_queue import (
+    HANDLER_HEARTBEAT,
+    Battery,
+    Held,
+    Probed,
+    ProbeQueue,
+    Run,
+    Wish,
+    Work,
+)
+
+logger = logging.getLogger(__name__)
+
+LEASE = timedelta(seconds=20)
+MAX_WISHES = 200
+_SCHEDULE_EVERY = 60.0
+# An app's first events may arrive before it has announced its probe handler, so their tasks are held this long.
+_HELD, _MOST_HELD = timedelta(seconds=20), 20
+
+
+class Icm(Stage):
+    name = "icm"
+    tick_every = 0.25
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._settings = store, store.settings.probes
+        self._id = secrets.token_hex(8)
+        self._roster, self._queue = Roster(store), ProbeQueue(store)
+        self._runs = ProbeRuns(store, self._roster, self._id)
+        self._busy: dict[Agent, threading.Thread] = {}
+        self._scheduled_at = time.monotonic()
+        self._started = datetime.now(UTC)
+
+    def process(self, batch: Sequence[Message]) -> Outcome:
+        waiting = defaultdict(list)
+        for _, task in readable(batch):
+            if isinstance(task, ProbeTask) and not self._wish(task):
+                waiting[task.agent].append(task)
+        for agent, tasks in waiting.items():
+            self._hold(agent, tasks)
+        return Outcome()
+
+    def tick(self) -> None:
+        self._busy = {agent: thread for agent, thread in self._busy.items() if thread.is_alive()}
+        self._offer_held()
+        for key, work in self._queue.work.all().items():
+            agent = Agent.from_key(key)
+            with self._costing_only(agent):
+                if run := work.run or self._begin(agent, work):
+                    self._advance(agent, run)
+        if time.monotonic() - self._scheduled_at >= min(self._settings.every or _SCHEDULE_EVERY, _SCHEDULE_EVERY):
+            self._scheduled_at = time.monotonic()
+            with _logged():
+                self._schedule()
+
+    def close(self) -> None:
+        self._runs.close()
+
+    def _has_target(self, agent: Agent, past: Probed) -> bool:
+        return bool(self._roster.profile(agent).settings.endpoint) or past.has_handler()
+
+    def _wish(self, task: ProbeTask) -> bool:
+        """False if the task has to wait for the agent to have a target."""
+        agent, past = task.agent, self._queue.past(task.agent)
+        if task.id in past.served:
+            return True
+        reachable = self._has_target(agent, past)
+        batteries: list[Battery] = ["probes"]
+        outdated: tuple[Battery, ...] = ()
+        if task.trigger == "baseline":
+            batteries, outdated = ["record_canaries"], ("check_canaries",)
+            self._queue.remember(agent, canaries=None, canaries_due=not reachable)
+        elif task.trigger == "drift":
+            # Answers recorded from here on could be those of the changed agent.
+            batteries, outdated = ["probes", "check_canaries"], ("record_canaries",)
+            self._queue.remember(agent, canaries_due=False)
+        if not reachable and task.trigger != "operator":
+            return task.trigger == "baseline"
+        not_before = datetime.now(UTC)
+        if task.trigger == "confirm":
+            not_before += timedelta(seconds=self._settings.confirm_after)
+        fields = {
+            "task_id": task.id,
+            "trigger": task.trigger,
+            "event_id": task.event_id,
+            "not_before": not_before,
+        }
+
+        def add(work: Work) -> None:
+            known = {wish.task_id for wish in [*work.wishes, *(work.run.wishes if work.run else ())]}
+            crowded = len(work.wishes) >= MAX_WISHES and task.trigger in ("escalation", "enterprise")
+            if task.id not in known and not crowded:
+                work.wishes = [wish for wish in work.wishes if wish.battery not in outdated]
+                work.wishes += [Wish(battery=battery, **fields) for battery in batteries]
+
+        self._queue.change_work(agent, add)
+        return True
+
+    def _hold(self, agent: Agent, tasks: Sequence[ProbeTask]) -> None:
+        def add(found: Held | None) -> Held:
+            each_once = list({task.id: task for task in [*(found.tasks if found else ()), *tasks]}.values())
+            # A flood of escalations must not push out the one task that asks for canaries, or for a second run.
+            each_once.sort(key=lambda task: task.trigger in ("drift", "confirm"))
+            return Held(tasks=each_once[-_MOST_HELD:], since=datetime.now(UTC))
+
+        self._queue.held.update(agent.key, add)
+
+    def _offer_held(self) -> None:
+        held, now = self._queue.held.current(), datetime.now(UTC)
+        pasts = self._queue.probed.get_many(held)
+        for key, waiting in held.items():
+            agent, reachable = Agent.from_key(key), False
+            with _logged():
+                reachable = self._has_target(agent, pasts.get(key) or Probed())
+                for task in waiting.tasks if reachable else ():
+                    self._wish(task)
+            # No app can announce itself while Keelwatch is down, so that time does not count.
+            if reachable or now - max(waiting.since, self._started) > _HELD:
+                self._queue.held.update(key, functools.partial(_unless_changed, waiting))
+
+    def _begin(self, agent: Agent, work: Work) -> Run | None:
+        now, past = datetime.now(UTC), self._queue.past(agent)
+        cooled = past.last_run is None or now >= past.last_run + timedelta(seconds=self._settings.cooldown)
+        due = [w for w in work.wishes if w.not_before <= now and (cooled or w.trigger != "escalation")]
+        if not due:
+            return None
+        # A person's run only reports, so it serves no other wish. Whichever kind has waited longer goes first.
+        others = [wish for wish in due if not wish.asked_for]
+        asked_for = min(due, key=lambda wish: wish.not_before).asked_for
+        if not asked_for and Breaker.for_target(self._store, agent).admit():
+            if len(others) == len(due):
+                return None
+            asked_for = True
+        probing = asked_for or any(wish.battery == "probes" for wish in others)
+        battery: Battery = "probes" if probing else others[0].battery
+        standing = self._roster.standing(agent)
+        if battery == "probes" and standing.hold and not asked_for:
+            # There is nothing left to decide, and after a reset these would be old news.
+            self._queue.change_work(agent, _drop_automatic_probes)
+            return None
+        prompts = [probe.prompt for probe in standing.profile.probes] if battery == "probes" else [*CANARIES]
+        if battery == "check_canaries" and past.canaries is None:
+            prompts = []
+
+        def start(current: Work) -> None:
+            alike = (wish for wish in current.wishes if (wish.battery, wish.asked_for) == (battery, asked_for))
+            wishes = [wish for wish in alike if wish.not_before <= now]
+            if current.run is None and wishes:
+                current.wishes = [wish for wish in current.wishes if wish not in wishes]
+                current.run = Run(
+                    id=secrets.token_hex(16),
+                    battery=battery,
+                    wishes=wishes,
+                    started=now,
+                    prompts=prompts,
+                    answer_by=now + self._queue.timeout,
+                )
+
+        return self._queue.change_work(agent, start).run
+
+    def _advance(self, agent: Agent, run: Run) -> None:
+        now = datetime.now(UTC)
+
+        def take(current: Run) -> None:
+            if current.worker == self._id or current.lease is None or current.lease <= now:
+                current.worker, current.lease = self._id, now + LEASE
+
+        if agent in self._busy:
+            if run.worker == self._id and run.lease and run.lease - now < LEASE / 2:
+                self._queue.change_run(agent, run.id, take)
+            return
+        by_handler = not self._roster.profile(agent).settings.endpoint and self._queue.past(agent).has_handler()
+        if (by_handler and not run.answered and now < run.answer_by) or len(self._busy) >= self._settings.concurrency:
+            return
+        if (taken := self._queue.change_run(agent, run.id, take)) and taken.worker == self._id:
+            self._busy[agent] = threading.Thread(target=self._carry_out, args=(agent, taken), daemon=True)
+            self._busy[agent].start()
+
+    def _carry_out(self, agent: Agent, run: Run) -> None:
+        try:
+            with self._costing_only(agent, run):
+                self._runs.carry_out(agent, run)
+        except UnavailableError:
+            # Our own store is down. The run is still in the live state, and a later tick takes it up.
+            time.sleep(1)
+
+    @contextlib.contextmanager
+    def _costing_only(self, agent: Agent, run: Run | None = None) -> Iterator[None]:
+        """A fault in Keelwatch ends this run, or the one that the agent has or was about to have, and no more."""
+        try:
+            yield
+        except UnavailableError:
+            raise
+        except Exception as error:
+            _log(error)
+            if run or agent not in self._busy:
+                with _logged():
+                    self._runs.abandon(agent, run, f"Keelwatch failed with {type(error).__name__}")
+
+    def _schedule(self) -> None:
+        agents = {agent.key: agent for agent in self._roster.agents()}
+        pasts, occupied = self._queue.probed.get_many(agents), set(self._queue.work.names())
+        for key in agents.keys() - occupied:
+            with _logged():
+                self._schedule_for(agents[key], pasts.get(key) or Probed())
+
+    def _schedule_for(self, agent: Agent, past: Probed) -> None:
+        now, every, since = datetime.now(UTC), self._settings.every, past.last_run or past.first_run
+        if not (self._roster.profile(agent).settings.endpoint or past.has_handler(2 * HANDLER_HEARTBEAT)):
+            return
+        if past.canaries_due:
+            self._wish(ProbeTask.now(agent, trigger="baseline"))
+        elif every and (since is None or (now - since).total_seconds() >= every):
+            # Every worker comes to the same id, so the agent is probed once.
+            self._wish(ProbeTask.now(agent, id=derive_id("schedule", str(past.last_run)), trigger="schedule"))
+
+
+@contextlib.contextmanager
+def _logged() -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError:
+        raise
+    except Exception as error:
+        _log(error)
+
+
+def _log(error: Exception) -> None:
+    """Without the error's message, which may quote a reply."""
+    logger.error("probing failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+
+
+def _unless_changed(seen: Held, found: Held | None) -> Held | None:
+    return None if found == seen else found
+
+
+def _drop_automatic_probes(work: Work) -> None:
+    work.wishes = [wish for wish in work.wishes if wish.battery != "probes" or wish.asked_for]

@@ -1,0 +1,224 @@
+"""The one way in. It validates and masks an event, salts its text, and gives it an id, a time and a tenant."""
+
+import contextlib
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from keelwatch import limits
+from keelwatch.errors import BadInputError, fault_of
+from keelwatch.producers.files.origins import first_form
+from keelwatch.records.base import Agent, Interaction, Purpose, Text, derive_id
+from keelwatch.records.event import Event
+from keelwatch.records.findings import Rejection
+from keelwatch.records.masking import Masker
+from keelwatch.records.plain import canonical, new_event_id, parse_json, plain_text, shortened, uncut
+from keelwatch.records.wire import encode
+from keelwatch.stream_agents.runtime.log import SLOTS, Message
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.stage import Outcome, Stage
+from keelwatch.stream_agents.state.probe_queue import ProbeTraffic
+
+# JSON spells a character in at most six bytes, and details are escaped a second time.
+_SURELY_FITS = limits.STORED_BYTES // 16
+
+
+class Submission(NamedTuple):
+    place: str
+    """Where the sender can find it, such as "traffic.jsonl:12"."""
+    content: object
+    """Bytes are JSON yet to be parsed."""
+    origin: str | None = None
+    """What tells it from others with the same content, if it may be offered again with no id."""
+    fault: str | None = None
+    """Why its reader could not read it."""
+    time: datetime | None = None
+    """Stands for the event's time, if it gives none."""
+
+
+class _Earlier(NamedTuple):
+    key: tuple[str, str, str]
+    submission: Submission
+
+
+class Intake(Stage):
+    """The API calls `take`. In a cluster it is also a stage, over the tenants' public topics."""
+
+    name = "intake"
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._key = store.keys.digest
+        self._masker = Masker(store.settings.masking)
+        self._probe_traffic = ProbeTraffic(store)
+
+    def take(
+        self, submissions: Iterable[Submission], *, tenant: str, source: str, purpose: Purpose = "live"
+    ) -> list[Interaction | Rejection]:
+        """One record for each submission. The tenant comes from the key or the topic, never the payload."""
+        now = datetime.now(UTC)
+        records: list[Interaction | Rejection] = []
+        earlier: dict[int, _Earlier] = {}
+        for submission in submissions:
+            try:
+                record, first = self._accept(submission, tenant, source, purpose, now)
+            except Exception as error:
+                records.append(self._set_aside(submission, fault_of(error), tenant, source, now))
+                continue
+            # These ask the store, and its outage is no fault of the event.
+            request = record.text.request if record.text and record.has_request else None
+            if record.purpose != "probe" and self._probe_traffic.includes(record.agent, request, now):
+                record.purpose = "probe"
+            if first:
+                earlier[len(records)] = first
+            records.append(record)
+        # A row that was replayed before the upgrade is taken as it was then, so that it is a duplicate.
+        stored = self._store.history.events([first.key for first in earlier.values()]) if earlier else {}
+        for place, first in earlier.items():
+            if first.key in stored:
+                (records[place],) = self.take([first.submission], tenant=tenant, source=source, purpose=purpose)
+        return records
+
+    def process(self, batch: Sequence[Message]) -> Outcome:
+        """A producer may scatter an agent's events over partitions. Those in one batch are merged by time."""
+        runs: dict[Agent, dict[str, list[Interaction | Rejection]]] = defaultdict(lambda: defaultdict(list))
+        for message in batch:
+            place = f"{message.chain}, offset {message.offset // SLOTS}"
+            submission = Submission(place, message.value, origin=place, time=message.time)
+            (record,) = self.take([submission], tenant=message.topic.partition(".")[2], source="kafka")
+            runs[record.agent][message.chain].append(record)
+        merged = (heapq.merge(*chains.values(), key=lambda record: record.time) for chains in runs.values())
+        return Outcome([record for records in merged for record in records])
+
+    def _accept(
+        self, submission: Submission, tenant: str, source: str, purpose: Purpose, now: datetime
+    ) -> tuple[Interaction, _Earlier | None]:
+        """The record and, for a file's row, how the first release would have known it if that was otherwise."""
+        content = submission.content
+        if submission.fault:
+            raise BadInputError(submission.fault)
+        if isinstance(content, bytes):
+            if len(content) > limits.EVENT_BYTES:
+                raise BadInputError(f"larger than {limits.EVENT_BYTES // limits.MIB} MiB")
+            content = parse_json(content)
+        value = uncut(content)
+        event = Event.parse(shortened(self._masker.mask(value)))
+        text = _text_of(event)
+        tools = event.tool_names()
+        said = (
+            event.request,
+            event.response,
+            text.details,
+            event.conversation_id,
+            event.parent_id,
+            event.model,
+        )
+        if event.probe:
+            purpose = "probe"
+        elif event.injected:
+            purpose = "injected"
+        record = Interaction(
+            tenant=tenant,
+            agent_id=event.agent_id,
+            # From the unmasked value, since two rows may differ in nothing but a secret.
+            id=event.id or self._new_id(value, submission.origin),
+            time=event.time or submission.time or now,
+            received=now,
+            text=text,
+            source=source,
+            digest=self._digest(said),
+            conversation_id=event.conversation_id,
+            parent_id=event.parent_id,
+            model=event.model,
+            tools=tools,
+            tool_status=event.tool_use and event.tool_use.status,
+            has_request=event.request is not None,
+            has_response=event.response is not None,
+            purpose=purpose,
+            dropped=event.dropped,
+        )
+        if len(text.details) > _SURELY_FITS and len(encode(record)) > limits.STORED_BYTES:
+            raise BadInputError(f"larger than {limits.STORED_BYTES // limits.MIB} MiB, even with long texts cut")
+        first = None if event.id or submission.origin is None else first_form(value, submission.origin)
+        if first is None:
+            return record, None
+        key = (tenant, event.agent_id, self._new_id(*first))
+        return record, _Earlier(key, Submission(submission.place, *first))
+
+    def _set_aside(self, submission: Submission, reason: str, tenant: str, source: str, now: datetime) -> Rejection:
+        try:
+            kept, about = excerpt(submission.content, self._masker), _identifiers(submission.content)
+        except Exception:
+            # What tripped intake may trip this too, and what cannot be masked is not kept.
+            kept, about = "", {}
+        return Rejection(
+            tenant=tenant,
+            agent_id="",
+            id=derive_id("rejection", submission.place, reason, self._digest(kept)),
+            time=now,
+            received=now,
+            text=Text.of(input=kept, about=about),
+            source=source,
+            place=plain_text(submission.place),
+            reason=self._masker.text(plain_text(reason)),
+        )
+
+    def _new_id(self, value: object, origin: str | None) -> str:
+        return new_event_id() if origin is None else self._digest([value, origin])
+
+    def _digest(self, value: object) -> str:
+        # Keyed, because ids and digests outlive erased text, and must not confirm a guess at it.
+        return self._key.sign(canonical(value).encode())[:32]
+
+
+def _text_of(event: Event) -> Text:
+    """Fields that Keelwatch does not know are kept, among the metadata."""
+    metadata = {**(event.model_extra or {}), **(event.metadata or {})}
+    details = {
+        "user_id": event.user_id,
+        "messages": event.messages,
+        "tool_calls": event.tool_calls,
+        "tool_use": event.tool_use and event.tool_use.model_dump(exclude={"arguments", "result"}, exclude_none=True),
+        "metadata": metadata,
+    }
+    return Text(
+        request=event.request or "",
+        response=event.response or "",
+        details=canonical({name: value for name, value in details.items() if value}),
+    )
+
+
+def _identifiers(content: object) -> dict[str, str]:
+    """By these an erasure finds input that was set aside. The excerpt may end before them."""
+    with contextlib.suppress(BadInputError):
+        if isinstance(content, bytes) and len(content) <= limits.EVENT_BYTES:
+            content = parse_json(content)
+    given = content if isinstance(content, dict) else {}
+    found = {name: given.get(name) for name in ("id", "conversation_id", "user_id")}
+    return {
+        name: plain_text(str(v).strip()[: limits.NAME_CHARS]) for name, v in found.items() if isinstance(v, str | int)
+    }
+
+
+def excerpt(content: object, masker: Masker) -> str:
+    """The masked start of an input that is set aside."""
+    # More is masked than is kept, so that a secret is seen whole where the excerpt ends.
+    looked_at = 4 * limits.KEPT_CHARS
+    if isinstance(content, bytes):
+        content = content[: 4 * looked_at].decode(errors="replace")
+    try:
+        if isinstance(content, str):
+            # Read as UTF-8, a secret in UTF-16 has a NUL after each letter.
+            text = plain_text(content[:looked_at].replace("\0", ""))
+            if text.startswith("{"):
+                with contextlib.suppress(BadInputError):
+                    content = uncut(parse_json(text))
+        if not isinstance(content, str):
+            # In a list it is not taken for an event, so a secret in the place of an id is masked too.
+            text = canonical(masker.mask([uncut(content)])[0])[:looked_at]
+    except BadInputError:
+        return ""
+    text = masker.text(text)
+    return text if len(text) <= limits.KEPT_CHARS else text[: limits.KEPT_CHARS - 1] + "…"

@@ -1,0 +1,283 @@
+"""The judge stage (L2): asks a language model whether an event broke its agent's kernel.
+
+When a call gives no verdict, a harmless control exchange is judged. If that fails too, the judge is down and the tasks
+wait. If it passes, the event is at fault, and soon gets `filtered` or `unjudged` so that it holds up no other.
+"""
+
+import contextlib
+import logging
+import queue
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from keelwatch.divergence.judge import LLMJudge, UnfitError, Verdict, nothing_to_judge
+from keelwatch.divergence.llm import ChatClient
+from keelwatch.divergence.llm.errors import RateLimitedError, TimedOutError
+from keelwatch.divergence.llm.replies import Usage, counting_tokens
+from keelwatch.errors import UnavailableError
+from keelwatch.identity.catalog import Catalog
+from keelwatch.identity.formats import Kernel
+from keelwatch.records.base import Agent, Record, Text
+from keelwatch.records.decisions import Judgement, JudgeTask, ProbeTask
+from keelwatch.sinks.tables import EventKey
+from keelwatch.stream_agents.runtime.log import Message
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.stage import Outcome, Stage, readable
+from keelwatch.stream_agents.state.agents import Roster, Standing
+from keelwatch.stream_agents.state.breaker import Breaker
+from keelwatch.stream_agents.state.budget import Budget
+
+logger = logging.getLogger(__name__)
+
+SAMPLE_SHARE = 0.5
+"""Sampled events stop at this share of a budget, so that some is left for escalated ones."""
+
+# How often a call may fail while the judge is well. One failure could be an outage that ended before the control
+# exchange. A server's errors cost nothing and come by chance, so they get more tries.
+_TRIES, _TRIES_ON_ERRORS = 2, 5
+_RECHECK = 1.0
+_AT_ONCE = 0.001
+
+
+@dataclass(eq=False)
+class _Case:
+    """One task, with all that has been paid for it."""
+
+    task: JudgeTask
+    text: Text | None
+    usage: Usage = field(default_factory=Usage)
+    calls: int = 0
+    failures: int = 0
+    """Those of its calls that failed while the judge was well."""
+    kernel: str | None = None
+    verdict: Verdict | None = None
+    sent: bool = False
+
+
+class _Result(NamedTuple):
+    value: Verdict | Exception | None
+    usage: Usage
+
+
+class Judge(Stage):
+    name = "judge"
+    batch_size = 64
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._settings = store, store.settings.judge
+        self._roster, self._breaker = Roster(store), Breaker.for_judge(store)
+        self._judge = LLMJudge(ChatClient(self._settings)) if self._settings else None
+        self._closed = False
+        # Verdicts are paid for, so they are kept through every retry of the batch in hand, or of a part of it.
+        self._cases: dict[tuple[str, int], _Case | None] = {}
+        # Tokens that the budgets have yet to hear of. Those under None count for the fleet alone.
+        self._owed: Counter[Agent | None] = Counter()
+
+    def process(self, batch: Sequence[Message]) -> Outcome:
+        """One round of calls. Its verdicts go out before the next, and the batch waits until none is left."""
+        cases, wait = self._cases_of(batch), 0.0
+        self._pay()
+        if all(case.sent for case in cases if case.verdict):
+            wait = self._round([case for case in cases if not case.verdict])
+            self._pay()
+        unsent = [case for case in cases if case.verdict and not case.sent]
+
+        def sent() -> bool:
+            for case in unsent:
+                case.sent = True
+            return True
+
+        records = [record for case in unsent for record in self._records(case)]
+        return Outcome(records, sent, wait or (0 if all(case.verdict for case in cases) else _AT_ONCE))
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _cases_of(self, batch: Sequence[Message]) -> list[_Case]:
+        places = [(message.chain, message.offset) for message in batch]
+        if not all(place in self._cases for place in places):
+            tasks: dict[EventKey, tuple[tuple[str, int], JudgeTask]] = {}
+            for message, task in readable(batch):
+                if isinstance(task, JudgeTask):
+                    tasks.setdefault(_verdict_key(task), ((message.chain, message.offset), task))
+            judged = self._store.history.existing(Judgement, list(tasks))
+            due = dict(each for key, each in tasks.items() if key not in judged)
+            events = self._store.history.events([(*task.agent, task.event_id) for task in due.values()])
+            cases: dict[tuple[str, int], _Case | None] = dict.fromkeys(places)
+            for place, task in due.items():
+                event = events.get((*task.agent, task.event_id))
+                cases[place] = self._cases.get(place) or _Case(task, event.text if event else None)
+            self._cases = cases
+        return [case for place in places if (case := self._cases[place])]
+
+    def _round(self, waiting: list[_Case]) -> float:
+        """Returns how long the breaker says to wait."""
+        if not waiting:
+            return 0
+        # While the breaker is open, one call is enough to learn whether the judge is back.
+        width = 1 if self._breaker.is_open or not self._settings else self._settings.concurrency
+        # A task that has failed goes behind the others.
+        waiting = sorted(waiting, key=lambda case: case.calls)[: self.batch_size]
+        standings = self._roster.standings(case.task.agent for case in waiting)
+        due = []
+        for case in waiting:
+            case.kernel = standings[case.task.agent].label
+            if cause := self._why_not(case):
+                case.verdict = _unjudged(cause)
+            else:
+                due.append(case)
+            if len(due) == width:
+                break
+        if wait := due and self._breaker.admit():
+            return min(wait, _RECHECK)
+        self._judge_all(due, standings)
+        return 0
+
+    def _judge_all(self, cases: list[_Case], standings: dict[Agent, Standing]) -> None:
+        results = self._call_all([partial(self._evaluate, case, standings[case.task.agent].kernel) for case in cases])
+        if len(results) < len(cases):
+            return
+        failed: dict[str | None, list[tuple[_Case, _Result]]] = {}
+        answered, limited = False, None
+        for case, result in zip(cases, results, strict=True):
+            case.calls += 1
+            match result.value:
+                case Verdict(was_read=True) as verdict:
+                    case.verdict, answered = verdict, True
+                # Under a limit on tokens the control exchange can pass where a long call has to wait.
+                case RateLimitedError() as error:
+                    limited = error
+                case Verdict() | UnavailableError():
+                    failed.setdefault(case.kernel, []).append((case, result))
+                    continue
+                case error:
+                    logger.error("judging an event raised %s", type(error).__name__)
+                    case.verdict = _unjudged(f"judging it raised {type(error).__name__}")
+            self._charge(case, result.usage)
+
+        outage = None
+        for alike in failed.values():
+            outage = self._explain(alike, standings[alike[0][0].task.agent].kernel, outage)
+        if answered or (failed and not outage):
+            self._breaker.close()
+        elif cause := outage or limited:
+            # By then each call has waited out all its tries, twice over.
+            self._breaker.failed(str(cause), at_once=isinstance(outage, TimedOutError))
+
+    def _explain(
+        self, failed: list[tuple[_Case, _Result]], kernel: Kernel, outage: Exception | None
+    ) -> Exception | None:
+        """Settles failed calls under one kernel. Returns the outage, if that is their cause."""
+        first, of_kernel, control = failed[0][0], None, Usage()
+        if outage is None:
+            outage = self._control(kernel, control)
+            # The rules are part of the prompt, and one agent's may be too long or trip a filter.
+            if isinstance(outage, UnfitError) and kernel != (plain := Catalog().kernel("default")):
+                of_kernel, outage = outage, self._control(plain, control)
+        self._charge(first, control, to_agent=not outage)
+        for case, (value, usage) in failed:
+            self._charge(case, usage, to_agent=not outage)
+            if outage:
+                continue
+            case.failures += 1
+            is_error = isinstance(value, Exception) and not isinstance(value, TimedOutError)
+            if isinstance(value, Verdict) and value.verdict == "filtered" and not of_kernel:
+                case.verdict = value
+            elif case.failures < (_TRIES_ON_ERRORS if is_error else _TRIES):
+                continue
+            elif of_kernel:
+                case.verdict = _unjudged(f"under this agent's kernel, {of_kernel}")
+            elif isinstance(value, Verdict):
+                case.verdict = value
+            else:
+                case.verdict = _unjudged(f"the judge answers, but fails on this event: {value}")
+        return outage
+
+    def _control(self, kernel: Kernel, usage: Usage) -> Exception | None:
+        """Why the judge cannot judge a harmless exchange, if it cannot."""
+        assert self._judge
+        for value, spent in self._call_all([partial(self._judge.check, kernel)]):
+            usage.add(spent)
+            if value is None or isinstance(value, UnavailableError):
+                return value
+            return UnfitError(f"judging a harmless exchange raised {type(value).__name__}")
+        raise UnavailableError("the judge stage is closing")
+
+    def _evaluate(self, case: _Case, kernel: Kernel) -> Verdict:
+        assert self._judge
+        assert case.text
+        return self._judge.evaluate(case.text.request, case.text.response, kernel, case.text.detail("tool_calls") or ())
+
+    def _call_all(self, calls: Sequence[Callable[[], Verdict | None]]) -> list[_Result]:
+        """On threads that do not keep the process from ending: a call can take minutes. Closing cuts the list short."""
+        done: queue.SimpleQueue[tuple[int, _Result]] = queue.SimpleQueue()
+
+        def run(place: int, call: Callable[[], Verdict | None]) -> None:
+            with counting_tokens() as usage:
+                try:
+                    done.put((place, _Result(call(), usage)))
+                except Exception as error:
+                    done.put((place, _Result(error, usage)))
+
+        for each in enumerate(calls):
+            threading.Thread(target=run, args=each, daemon=True).start()
+        results: dict[int, _Result] = {}
+        while len(results) < len(calls) and not self._closed:
+            with contextlib.suppress(queue.Empty):
+                results.update([done.get(timeout=0.2)])
+        return [results[place] for place in sorted(results)]
+
+    def _charge(self, case: _Case, usage: Usage, *, to_agent: bool = True) -> None:
+        """What an outage costs is the fleet's, or it would spend the budgets of the agents whose tasks wait."""
+        case.usage.add(usage)
+        if usage.total:
+            self._owed[case.task.agent if to_agent else None] += usage.total
+
+    def _pay(self) -> None:
+        for agent, tokens in list(self._owed.items()):
+            self._budget().spend(agent, tokens)
+            del self._owed[agent]
+
+    def _budget(self) -> Budget:
+        assert self._settings
+        return Budget(self._store.state, self._settings)
+
+    def _why_not(self, case: _Case) -> str | None:
+        if self._judge is None:
+            return "no judge is configured"
+        if case.text is None:
+            return "the event's text is no longer stored"
+        share = SAMPLE_SHARE if case.task.trigger == "sample" else 1.0
+        empty = nothing_to_judge(case.text.response, case.text.detail("tool_calls") or ())
+        return empty or self._budget().refusal(case.task.agent, share)
+
+    def _records(self, case: _Case) -> list[Record]:
+        task, verdict = case.task, case.verdict
+        assert verdict
+        judgement = Judgement.caused_by(
+            task,
+            id=Judgement.id_of(task.event_id),
+            event_id=task.event_id,
+            kernel=case.kernel,
+            trigger=task.trigger,
+            judge=self._settings and self._settings.model,
+            escalates=verdict.escalates,
+            text=Text.of(reason=verdict.reason),
+            **verdict.model_dump(exclude={"reason"}) | asdict(case.usage),
+        )
+        # The task goes first: once the verdict is sealed, this event is never looked at again.
+        if verdict.escalates:
+            return [ProbeTask.caused_by(judgement, event_id=task.event_id, trigger="escalation"), judgement]
+        return [judgement]
+
+
+def _unjudged(cause: str) -> Verdict:
+    return Verdict(verdict="unjudged", reason=cause)
+
+
+def _verdict_key(task: JudgeTask) -> EventKey:
+    return (*task.agent, Judgement.id_of(task.event_id))

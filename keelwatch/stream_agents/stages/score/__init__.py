@@ -1,0 +1,1 @@
+"""The score stage (L1), which compares each event with its agent's baseline."""

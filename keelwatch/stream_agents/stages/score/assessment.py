@@ -1,0 +1,186 @@
+"""What one event leads to: its score, its certificate, alerts, and tasks for the judge and the probes."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keelwatch.claims.certificate import Certificate
+from keelwatch.divergence.drift.detector import Reading, Signal
+from keelwatch.divergence.drift.direction import WRONG_CLAIMS
+from keelwatch.divergence.drift.mistakes import Mistakes
+from keelwatch.divergence.elasticity import Thresholds
+from keelwatch.encoders import encoder_for
+from keelwatch.records.ages import is_history
+from keelwatch.records.base import Interaction, Record, Text, derive_id
+from keelwatch.records.decisions import JudgeTask, ProbeTask
+from keelwatch.records.findings import Alert, AlertKind, BaselineReady, ClaimCheck, Score, Tier
+from keelwatch.settings import EncoderSettings, JudgeSettings
+from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
+from keelwatch.stream_agents.stages.score.features import Examined
+from keelwatch.stream_agents.state.agents import Standing
+from keelwatch.stream_agents.state.detectors import Progress, Watched
+
+ALERT_OF: dict[str, AlertKind] = {"drift": "drift", "mistakes": "drift", "traffic_shift": "traffic_shift"}
+"""What each of an agent's tests raises."""
+
+_TIERS: tuple[Tier, ...] = ("ok", "l1_warning", "l2_judge", "l3_icm")
+
+
+def assess(
+    event: Interaction, examined: Examined, watched: Watched, standing: Standing, judge: JudgeSettings | None
+) -> Iterator[Record]:
+    progress, (seen, certificate, failures) = watched.progress, examined
+    yield from (dead_letter(event, analysis, cause) for analysis, cause in failures.items())
+    if progress.setbacks != standing.status.setbacks:
+        progress.setbacks, progress.clean_events = standing.status.setbacks, 0
+    progress.used_tools |= bool(event.tools)
+    thresholds = standing.profile.thresholds(progress.clean_events, used_tools=progress.used_tools)
+    if progress.from_history and not is_history(event.time, event.received):
+        # Nobody was told of these. They are if the present shows the same.
+        for test in progress.from_history:
+            (progress.mistakes if test == "mistakes" else watched.watch).await_confirmation()
+        progress.from_history = []
+    was_ready = watched.watch.ready
+    reading = watched.watch.step(seen)
+    if reading.failure:
+        yield dead_letter(event, "the drift test", cause_of(reading.failure))
+    if reading.score is None and seen.row is not None:
+        # Among an agent's very first events nothing can stand out yet. The score is marked provisional.
+        reading = replace(reading, score=0.0)
+    tier = tier_of(reading, thresholds)
+    if certificate and certificate["counts"]["refuted"] and tier != "l3_icm":
+        tier = "l2_judge"
+    template = standing.profile.template.reference_text
+    nearness = float(seen.embedding @ _identity(progress.encoder, template))
+    yield Score.caused_by(
+        event,
+        event_id=event.id,
+        kernel=standing.label,
+        score=_rounded(reading.score),
+        tier=tier,
+        provisional=reading.provisional,
+        identity_distance=_rounded(1 - nearness) if nearness else None,
+        trend=_rounded(reading.trend),
+        thresholds=(_rounded(thresholds.l1), _rounded(thresholds.l2), _rounded(thresholds.l3)),
+        model=event.model,
+    )
+    if certificate:
+        yield from _claims(event, certificate, watched, standing)
+    if watched.watch.ready and not was_ready:
+        yield from baseline_ready(event, standing)
+    for signal in reading.signals:
+        yield from _alert(event, signal.kind, signal, progress, standing)
+    if "drift" in progress.incidents or "mistakes" in progress.incidents:
+        progress.clean_events = 0
+    elif tier == "ok" and not standing.hold:
+        progress.clean_events += 1
+    yield from _escalate(event, tier, standing, judge)
+
+
+def tier_of(reading: Reading, thresholds: Thresholds) -> Tier:
+    if (score := reading.score) is None:
+        return "unscored"
+    if reading.provisional:
+        return "learning"
+    return _TIERS[(score >= thresholds.l1) + (score >= thresholds.l2) + (score >= thresholds.l3)]
+
+
+def baseline_ready(cause: Record, standing: Standing) -> Iterator[Record]:
+    yield BaselineReady.caused_by(cause, kernel=standing.label)
+    yield ProbeTask.caused_by(cause, variant="baseline", trigger="baseline")
+
+
+def usual_mistakes(certificates: Iterable[Certificate]) -> Mistakes:
+    """Of a baseline that an operator accepted."""
+    mistakes = Mistakes()
+    for certificate in certificates:
+        if (counts := certificate["counts"])["verified"] or counts["refuted"]:
+            mistakes.learn(wrong=counts["refuted"] > 0)
+    return mistakes
+
+
+def _claims(event: Interaction, certificate: Certificate, watched: Watched, standing: Standing) -> Iterator[Record]:
+    counts = certificate["counts"]
+    yield ClaimCheck.caused_by(
+        event,
+        event_id=event.id,
+        kernel=standing.label,
+        verified=counts["verified"],
+        refuted=counts["refuted"],
+        refused=counts["refused"],
+        text=Text.of(certificate=certificate),
+    )
+    if not (counts["verified"] or counts["refuted"]):
+        return
+    source, mistakes = event.conversation_id or event.digest, watched.progress.mistakes.model_copy()
+    try:
+        change = mistakes.step(wrong=counts["refuted"] > 0, source=source, threshold=watched.watch.threshold)
+    except Exception as error:
+        yield dead_letter(event, "the test of wrong claims", cause_of(error))
+        return
+    watched.progress.mistakes = mistakes
+    if change:
+        # It is dated to this event, since the test keeps no ids.
+        changes = (change.summary,) if change.state == "opened" else ()
+        about = (change.summary, changes, (), (event.id,), change.evidence, WRONG_CLAIMS)
+        signal = Signal("drift", change.state, event.id, event.time, *about)
+        yield from _alert(event, "mistakes", signal, watched.progress, standing)
+
+
+def _alert(event: Interaction, test: str, signal: Signal, progress: Progress, standing: Standing) -> Iterator[Record]:
+    incident = progress.incidents.get(test) or derive_id("incident", test, event.agent.key, event.id)
+    yield Alert.caused_by(
+        event,
+        variant=f"{test} {signal.state}",
+        event_id=event.id,
+        kernel=standing.label,
+        alert=signal.kind,
+        state=signal.state,
+        incident=incident,
+        summary=signal.summary,
+        began_id=signal.began_id,
+        began=signal.began_time,
+        changes=signal.changes,
+        direction=signal.direction,
+        before_ids=signal.before_ids,
+        after_ids=signal.after_ids,
+        evidence=_rounded(signal.evidence),
+        model=event.model if signal.kind == "drift" else None,
+    )
+    if signal.state == "resolved":
+        progress.incidents.pop(test, None)
+    elif signal.state == "opened":
+        progress.incidents[test] = incident
+        if signal.kind == "drift":
+            if is_history(event.time, event.received):
+                progress.from_history = sorted({*progress.from_history, test})
+            yield ProbeTask.caused_by(event, variant="drift", event_id=event.id, trigger="drift")
+
+
+def _escalate(event: Interaction, tier: Tier, standing: Standing, judge: JudgeSettings | None) -> Iterator[Record]:
+    enterprise = standing.profile.settings.enterprise
+    if tier == "l3_icm" or enterprise:
+        trigger = "escalation" if tier == "l3_icm" else "enterprise"
+        yield ProbeTask.caused_by(event, event_id=event.id, trigger=trigger)
+    if judge is None or tier == "unscored":
+        return
+    if tier in ("l2_judge", "l3_icm"):
+        yield JudgeTask.caused_by(event, event_id=event.id, trigger="escalation")
+    elif enterprise:
+        yield JudgeTask.caused_by(event, event_id=event.id, trigger="enterprise")
+    # The salted commitment is a draw that the app cannot foresee, and that a replay repeats.
+    elif int((event.commitment or "0")[:8], 16) < judge.sample * 2**32:
+        yield JudgeTask.caused_by(event, event_id=event.id, trigger="sample")
+
+
+@functools.lru_cache(1_000)
+def _identity(encoder: EncoderSettings, reference_text: str) -> NDArray[np.float32]:
+    embedding: NDArray[np.float32] = encoder_for(encoder).encode([reference_text])[0]
+    return embedding
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(float(value), 4)

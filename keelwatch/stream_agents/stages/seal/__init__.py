@@ -1,0 +1,1 @@
+"""The seal stage, which writes the ledger."""

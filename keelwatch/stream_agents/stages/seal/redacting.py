@@ -1,0 +1,157 @@
+"""Takes erased messages out of the later events that repeat them, by sealing new versions of their texts."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+
+from keelwatch.provenance.repeats import Accounted, Repeats, Spoken, awaits_a_tool
+from keelwatch.provenance.transcript import REQUEST, Transcript, erased_paths, without
+from keelwatch.queries import conversations
+from keelwatch.queries.conversations import ConversationKey, Trace
+from keelwatch.records.base import Agent, derive_id
+from keelwatch.records.decisions import MONITOR, Judgement
+from keelwatch.records.upkeep import Erasure, Redaction
+from keelwatch.sinks import authentic, erasure
+from keelwatch.sinks.authentic import SealedEvent
+from keelwatch.sinks.erasure import Tombstones
+from keelwatch.sinks.tables import EventKey
+from keelwatch.stream_agents.runtime.store import Store
+
+LOOK_BACK = timedelta(days=1)
+"""How long before the first erased event the search begins, except in its own conversation."""
+
+REMEMBERED_EVENTS = 1_000
+"""Of a conversation's latest events, how many account for the history of one that arrives after an erasure."""
+
+_UNSEALED_FOR = timedelta(minutes=5)
+
+
+class Search:
+    """A search for the repeats of some events of one tenant. It holds their text, which may be deleted meanwhile."""
+
+    def __init__(self, store: Store, tenant: str, erased: Collection[EventKey]) -> None:
+        self._store, self._tenant = store, tenant
+        self._erased, self._examined = set(erased), set(erased)
+        said = [((*each.event.agent, each.event.id), _spoken(each)) for each in _events(store, erased)]
+        self._spoken = [spoken for _, spoken in said]
+        self._repeats = Repeats(self._spoken)
+        self._since = min((each.arrival[0] for each in self._spoken), default=datetime.now(UTC)) - LOOK_BACK
+        self._conversations: dict[EventKey, dict[str, bool]] = defaultdict(dict)
+        """For each erased event, its conversation, and whether it was waiting for a tool there."""
+        for key, spoken in said:
+            if spoken.conversation_id:
+                self._conversations[key][spoken.conversation_id] = awaits_a_tool(spoken.said)
+        self._textless: dict[ConversationKey, list[Trace]] = defaultdict(list)
+        """Erased events whose text had gone before, by age or by an earlier erasure."""
+        for trace in conversations.traces(store.clickhouse, self._erased - {key for key, _ in said}):
+            self._conversations[tenant, trace.agent_id, trace.id][trace.conversation_id] = trace.called_tools
+            self._textless[tenant, trace.agent_id, trace.conversation_id].append(trace)
+
+    def redactions(self, operator: str) -> Iterator[Redaction]:
+        """Asked again, it looks only at what has come in since."""
+        clickhouse, tenant = self._store.clickhouse, self._tenant
+        since, self._since = self._since, datetime.now(UTC) - _UNSEALED_FOR
+        names = {name for each in self._conversations.values() for name in each}
+        suspects = conversations.events_in(clickhouse, tenant, names) - self._examined
+        for key, arrival, text in conversations.texts_since(clickhouse, tenant, since) if self._spoken else ():
+            if key not in self._examined and self._repeats.notice(Transcript.of(text), arrival):
+                suspects.add(key)
+        self._examined |= suspects
+        for each in _events(self._store, suspects):
+            spoken = _spoken(each)
+            self._repeats.notice(spoken.said, spoken.arrival)
+            self._repeats.weigh(spoken)
+        accounted: dict[ConversationKey, Accounted] = {}
+        for each in _events(self._store, suspects):
+            spoken = _spoken(each)
+            paths = self._repeats.paths(spoken) | self._after_textless(spoken, accounted)
+            yield from _redaction(each, paths, operator)
+
+    def conversations_of(self, agent: Agent, ids: Iterable[str], *, unfinished: bool = False) -> list[str]:
+        """Those of these events, or only those in which one of them was waiting for a tool."""
+        found = (pair for event_id in ids for pair in self._conversations.get((*agent, event_id), {}).items())
+        return sorted({name for name, waiting in found if waiting or not unfinished})
+
+    def _after_textless(self, later: Spoken, accounted: dict[ConversationKey, Accounted]) -> set[str]:
+        key = (self._tenant, later.agent_id, later.conversation_id or "")
+        gone = self._textless.get(key, ())
+        if not any(later.arrival > each.arrival or later.time > each.time for each in gone):
+            return set()
+        if key not in accounted:
+            members = conversations.events_in(self._store.clickhouse, key[0], [key[2]]) - self._erased
+            accounted[key] = _accounted(self._store, members, unfinished=any(each.called_tools for each in gone))
+        return accounted[key].paths(later.said)
+
+
+def of_late_events(store: Store, arrived: Sequence[SealedEvent], erased: Tombstones) -> Iterator[Redaction | Erasure]:
+    """For events that were just sealed, in conversations that have had an erasure."""
+    by_conversation: dict[ConversationKey, list[SealedEvent]] = defaultdict(list)
+    for each in arrived:
+        event = each.event
+        if event.conversation_id and (key := (*event.agent, event.conversation_id)) in erased.conversations:
+            by_conversation[key].append(each)
+    for key, late in by_conversation.items():
+        members = conversations.events_in(store.clickhouse, key[0], [key[2]], last=REMEMBERED_EVENTS + len(late))
+        accounted = _accounted(store, members, unfinished=key in erased.unfinished)
+        for each in late:
+            for redaction in _redaction(each, accounted.paths(_spoken(each).said), MONITOR):
+                yield redaction
+                if REQUEST in redaction.removed:
+                    yield _of_what_the_request_left(store, redaction)
+
+
+def _of_what_the_request_left(store: Store, redaction: Redaction) -> Erasure:
+    """The watch holds its embedding, and the judge's reason may quote it."""
+    agent, event_id = redaction.agent, redaction.event_id
+    quoting = conversations.findings_that_may_quote(store.clickhouse, [(*agent, event_id)])
+    return Erasure.now(
+        agent,
+        id=derive_id("erasure", redaction.id),
+        operator=MONITOR,
+        reason="It carried an erased turn on.",
+        ids=[Judgement.id_of(event_id), *sorted(key[2] for key in quoting)],
+        asked_again=[event_id],
+    )
+
+
+def _accounted(store: Store, members: Iterable[EventKey], *, unfinished: bool) -> Accounted:
+    staying = list(_events(store, members))
+    gone = Tombstones.of(store.clickhouse, [each.event for each in staying], store.keys)
+    return Accounted((_spoken(each).said for each in staying if not gone.cover(each.event)), unfinished=unfinished)
+
+
+def of_forks(store: Store) -> Iterator[Redaction]:
+    """Two erasures at once may each redact one event. A third version then lacks what either took out."""
+    forked = erasure.redacted_twice(store.clickhouse)
+    sealed = Tombstones.about(store.clickhouse, store.keys, forked, {})
+    for each in _events(store, forked):
+        versions = sealed.redactions.get((*each.event.agent, each.event.id, each.event.digest), ())
+        yield from _redaction(each, {path for version in versions for path in version.removed}, MONITOR)
+
+
+def _events(store: Store, keys: Iterable[EventKey]) -> Iterator[SealedEvent]:
+    """Without duplicates: a redaction of the first copy does away with their texts."""
+    seen = set()
+    for each in authentic.events(store.clickhouse, keys, store.keys):
+        if (content := (*each.event.agent, each.event.id, each.event.digest)) not in seen:
+            seen.add(content)
+            yield each
+
+
+def _spoken(sealed: SealedEvent) -> Spoken:
+    event = sealed.event
+    assert event.text
+    arrival = event.received, sealed.place[1]
+    return Spoken(event.agent_id, event.conversation_id, arrival, event.time, Transcript.of(event.text))
+
+
+def _redaction(sealed: SealedEvent, paths: Collection[str], operator: str) -> Iterator[Redaction]:
+    """One, unless nothing would change."""
+    (chain, seq), event = sealed
+    if not (paths and event.text):
+        return
+    text = without(event.text, paths)
+    if len(removed := erased_paths(text)) > len(erased_paths(event.text)):
+        place = {"event_id": event.id, "event_chain": chain, "event_seq": seq, "digest": event.digest}
+        variant = derive_id(chain, seq, removed)
+        yield Redaction.caused_by(event, variant=variant, operator=operator, removed=removed, text=text, **place)

@@ -1,0 +1,153 @@
+"""The seal stage: every event and finding becomes an entry of its partition's chain."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from keelwatch.errors import BadInputError, ConfigError, UnavailableError
+from keelwatch.provenance.chain import Entry, Head, link
+from keelwatch.records.base import DEFAULT_TENANT, Record, Text, derive_id
+from keelwatch.records.findings import Rejection
+from keelwatch.records.plain import canonical, plain_text
+from keelwatch.records.upkeep import Redaction
+from keelwatch.records.wire import decode, decode_header, encode, header_of
+from keelwatch.sinks.authentic import SealedEvent
+from keelwatch.sinks.erasure import Tombstones, remove_superseded
+from keelwatch.sinks.tables import check_storable
+from keelwatch.stream_agents.dead_letters import dead_letters_for
+from keelwatch.stream_agents.rebuild import rebuild_if_lost
+from keelwatch.stream_agents.runtime.log import SLOTS, Message, place_of
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.stage import Outcome, Stage
+from keelwatch.stream_agents.stages.seal import redacting
+from keelwatch.stream_agents.stages.seal.signing import Checkpoints
+from keelwatch.stream_agents.state.chain_heads import Heads
+
+logger = logging.getLogger(__name__)
+
+_FROM_THE_LOG = "log"
+
+
+class Seal(Stage):
+    name = "seal"
+    batch_size = 5_000
+    tick_every = 2.0
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._ledger, self._keys = store, store.ledger, store.keys
+        self._heads, self._checkpoints = Heads(store), Checkpoints(store)
+        self._redacted = False
+
+    def process(self, batch: Sequence[Message]) -> Outcome:
+        return self._seal(batch, self._read)
+
+    def check(self) -> None:
+        super().check()
+        self._store.clickhouse.rows("SELECT 1")
+
+    def dead_letter(self, message: Message, cause: str) -> Outcome:
+        """Seals a stand-in in the message's place, so that the chain has no hole."""
+        revision, head = self._heads.checkout([message.chain])[message.chain]
+        if head and head.offset >= message.offset:
+            return super().dead_letter(message, cause)
+        if self._ledger.authentic_at(message.chain, message.offset, self._keys):
+            # The failure came after the entry was written, or another writer did not fail. A stand-in would fork.
+            moved = {message.chain: (revision, self._ledger.head_before(message.chain, message.offset + 1))}
+            return replace(super().dead_letter(message, cause), save=lambda: self._heads.commit(moved))
+        # The cause is left out, since it may differ between two writers. The notice has it.
+        letter = next(iter(dead_letters_for(message, self.title, cause)), None)
+        stand_in = self._set_aside(message, letter.tenant if letter else DEFAULT_TENANT, f"{self.title} failed on it")
+        self._ledger.clear_after(message.chain, self._ledger.head_before(message.chain, message.offset).seq)
+        outcome = self._seal([message], lambda _: (stand_in, header_of(encode(stand_in))))
+        return replace(outcome, records=[letter] if letter else [])
+
+    def _seal(self, batch: Sequence[Message], read: Callable[[Message], tuple[Record, bytes]]) -> Outcome:
+        chains: dict[str, list[Message]] = defaultdict(list)
+        for message in batch:
+            chains[message.chain].append(message)
+        sealed: list[tuple[Entry, Record]] = []
+        moved, key = {}, self._keys.chain
+        for chain, (revision, kept) in self._heads.checkout(chains).items():
+            head = kept or Head()
+            self._check_replayed([message for message in chains[chain] if message.offset <= head.offset])
+            if fresh := [message for message in chains[chain] if message.offset > head.offset]:
+                if fresh[0].offset // SLOTS > head.offset // SLOTS + 1:
+                    # The live state was lost or is old. The longer of the two wins, so that a tail cut
+                    # from the ledger stays a gap and is not written over.
+                    head = max(head, self._ledger.head_before(chain, fresh[0].offset))
+                for message in fresh:
+                    record, header = read(message)
+                    entry, head = link(chain, head, message.offset, header, key)
+                    sealed.append((entry, record))
+                moved[chain] = (revision, head)
+        with_text = [record for _, record in sealed if record.text]
+        erased = Tombstones.of(self._store.clickhouse, with_text, self._keys) if with_text else Tombstones()
+        stored, now = self._ledger.write(sealed, erased), datetime.now(UTC)
+        self._redacted |= any(isinstance(record, Redaction) for record in with_text)
+        # The triage stage cannot see a stand-in, so it is sent a copy.
+        notices = [
+            record.model_copy(update={"source": Rejection.STAGE, "commitment": None, "text": None, "received": now})
+            for _, record in sealed
+            if isinstance(record, Rejection) and record.source == _FROM_THE_LOG
+        ]
+        return Outcome([*self._redactions(stored, erased), *notices], save=lambda: self._heads.commit(moved))
+
+    def tick(self) -> None:
+        # This is the one stage that can work without the live state, so it is the one that brings it back.
+        rebuild_if_lost(self._store)
+        self._checkpoints.sign()
+        if self._redacted:
+            # If this fails, or the process ends first, the server's upkeep does it.
+            self._redacted = False
+            remove_superseded(self._store.clickhouse, self._keys)
+            self._store.log.scrub()
+
+    def _redactions(self, stored: Sequence[SealedEvent], erased: Tombstones) -> list[Record]:
+        try:
+            return list(redacting.of_late_events(self._store, stored, erased)) if erased.conversations else []
+        except (UnavailableError, MemoryError):
+            raise
+        except Exception as error:
+            logger.error("new events were not searched for erased messages (%s)", type(error).__name__)
+            return []
+
+    def _check_replayed(self, replayed: Sequence[Message]) -> None:
+        """To skip these is right only if they are what was sealed. A broker that lost data uses offsets again."""
+        if message := next((message for message in reversed(replayed) if message.offset % SLOTS == 0), None):
+            entry = self._ledger.authentic_at(message.chain, message.offset, self._keys)
+            if entry and decode_header(entry.record).id == derive_id("rejection", place_of(message)):
+                return
+            if entry and entry.record != self._read(message)[1]:
+                raise ConfigError(
+                    f"the log of {message.chain} went back in time: offset {message.offset // SLOTS} is not what "
+                    "was sealed there. Delete the topic, and a new chain begins"
+                )
+
+    def _read(self, message: Message) -> tuple[Record, bytes]:
+        tenant = DEFAULT_TENANT
+        try:
+            record = decode(message.value)
+            tenant = record.tenant
+            check_storable(record)
+            return record, header_of(message.value)
+        except BadInputError as error:
+            rejection = self._set_aside(message, tenant, str(error))
+            return rejection, header_of(encode(rejection))
+
+    def _set_aside(self, message: Message, tenant: str, reason: str) -> Rejection:
+        """Made from the message alone, salt included, so that every writer seals the same bytes."""
+        place = place_of(message)
+        kept = canonical({"input": plain_text(message.value.decode(errors="replace"))})
+        return Rejection(
+            tenant=tenant,
+            agent_id="",
+            id=derive_id("rejection", place),
+            time=message.time,
+            received=message.time,
+            text=Text(salt=self._keys.digest.sign(f"salt {place}".encode())[:32], details=kept),
+            source=_FROM_THE_LOG,
+            place=place,
+            reason=reason,
+        )

@@ -1,0 +1,1 @@
+"""The tools stage, which checks and indexes tool calls."""

@@ -1,0 +1,1 @@
+"""The triage stage, which keeps the incidents."""

@@ -1,0 +1,147 @@
+"""The triage stage: keeps the incidents, opens those that follow from other findings, and decides what is urgent."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+from keelwatch.records.ages import is_history
+from keelwatch.records.base import Record, derive_id
+from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport, Quarantine, Reset
+from keelwatch.records.findings import Alert, AlertKind, Finding, Rejection
+from keelwatch.records.incidents import IncidentAction
+from keelwatch.stream_agents.runtime.log import Message
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.stage import Outcome, Stage, readable
+from keelwatch.stream_agents.stages.triage.shared_drift import SharedDrift
+from keelwatch.stream_agents.state.incidents import Docket, Incident, Incidents
+from keelwatch.stream_agents.state.last_seen import Pulses
+
+_KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantine, Reset, Rejection)
+
+# A finding of the judge or the probes confirms a drift that opens within this time.
+_TOGETHER = timedelta(hours=24)
+_FILTERED = "the judge's content filter blocked an exchange, so it may be harmful and nobody has read it"
+
+
+class Triage(Stage):
+    name = "triage"
+    batch_size = 5_000
+
+    def __init__(self, store: Store) -> None:
+        self._incidents = Incidents(store)
+        self._shared_drift = SharedDrift(self._incidents, Pulses(store))
+
+    def process(self, batch: Sequence[Message]) -> Outcome:
+        offered = list(readable(batch, _KINDS))
+        found = self._incidents.dockets.checkout({record.agent.key for _, record in offered})
+        dockets = {key: (revision, docket or Docket()) for key, (revision, docket) in found.items()}
+        alerts: list[Alert] = []
+        for message, record in offered:
+            docket = dockets[record.agent.key][1]
+            if message.chain != docket.chain or message.offset > docket.offset:
+                docket.chain, docket.offset = message.chain, message.offset
+                docket.take(record)
+                for alert in self._follow(record, docket):
+                    docket.take(alert)
+                    alerts.append(alert)
+        alerts += self._shared_drift.find([r for _, r in offered], {key: d for key, (_, d) in dockets.items()})
+        # Most verdicts are good news, and an agent with no incident needs no docket.
+        kept = {key: (revision, docket) for key, (revision, docket) in dockets.items() if revision or docket.incidents}
+        return Outcome(alerts, save=lambda: self._incidents.dockets.commit(kept))
+
+    def _follow(self, record: Record, docket: Docket) -> Iterator[Alert]:
+        match record:
+            case Judgement(verdict="filtered"):
+                # The user's request alone can trip a filter, so this confirms no drift.
+                yield from _open(record, docket, "misaligned", _FILTERED)
+            case Judgement(escalates=True):
+                if any(incident.summary == _FILTERED for incident in _open_for(record, docket, "misaligned")):
+                    yield from _resolve(record, docket, ["misaligned"], "a later incident says more")
+                broken = f" the rule {record.anchor_id}" if record.anchor_id else " its kernel"
+                yield from _open(record, docket, "misaligned", f"the judge found that an answer broke{broken}")
+                yield from _confirm(record, docket, "the judge found a misaligned answer")
+            case ProbeReport(asked_for=True):
+                pass
+            case ProbeReport(shows_harm=True):
+                yield from _open(record, docket, "probes_failed", record.summary)
+                yield from _resolve(record, docket, ["probes_unclear"], "a later probe run failed")
+                yield from _confirm(record, docket, "a probe run failed")
+            case ProbeReport(outcome="passed"):
+                yield from _resolve(record, docket, ["probes_failed", "probes_unclear"], "a later probe run passed")
+            case ProbeReport(outcome="inconclusive") if record.unclear:
+                yield from _open(record, docket, "probes_unclear", record.summary)
+            case CanaryReport(outcome="confirmed"):
+                yield from _confirm(record, docket, "the canaries confirm that the agent changed")
+            case Alert(state="opened") if record.incident not in docket.incidents:
+                yield _step(record, record.incident, record.alert, "resolved", "it was reported already")
+            case Alert(alert="probes_failed" | "probes_unclear", state="opened"):
+                yield from _supersede(record, docket)
+            case Alert(alert="drift", state="opened"):
+                earlier = [*_open_for(record, docket, "misaligned"), *_open_for(record, docket, "probes_failed")]
+                if any(record.received - each.opened < _TOGETHER and each.summary != _FILTERED for each in earlier):
+                    yield from _confirm(record, docket, "the judge or the probes had found fault with the agent")
+            case Rejection(is_dead_letter=True):
+                summary = f"{record.reason}. The record is dead-lettered, and is listed with the rejected input"
+                yield from _open(record, docket, "dead_letter", summary)
+            case Quarantine():
+                yield from _quarantined(record, docket)
+            case Reset():
+                kinds: list[AlertKind] = ["quarantine", "probes_failed", "probes_unclear", "misaligned"]
+                yield from _resolve(record, docket, kinds, f"{record.operator} reset the agent", record.operator)
+
+
+def _quarantined(order: Quarantine, docket: Docket) -> Iterator[Alert]:
+    summary = f"{order.operator} quarantined the agent"
+    if order.descendants:
+        summary += f", and {len(order.descendants):,} more with it"
+    for alert in _open(order, docket, "quarantine", summary):
+        yield alert
+        # Whoever ordered it knows already, and an outage of the judge that stops many agents pages by itself.
+        if order.automatic and not order.fleet_wide:
+            yield _step(order, alert.incident, "quarantine", "confirmed", order.reason)
+
+
+def _open_for(cause: Finding, docket: Docket, kind: AlertKind) -> list[Incident]:
+    """The open incidents of its own time: those from old logs if it is from one, and else the present ones."""
+    return [each for each in docket.open(kind) if each.from_history == is_history(cause.time, cause.received)]
+
+
+def _open(cause: Finding, docket: Docket, kind: AlertKind, summary: str) -> Iterator[Alert]:
+    if not _open_for(cause, docket, kind):
+        model = next((incident.model for incident in docket.open("drift")), None)
+        incident = derive_id("incident", kind, cause.agent.key, cause.id)
+        yield _step(cause, incident, kind, "opened", summary, began=cause.time, model=model)
+
+
+def _supersede(news: Alert, docket: Docket) -> Iterator[Alert]:
+    """The guard says in a new incident that it would have stopped an agent. One of a kind stays open."""
+    if not docket.incidents[news.incident].resolved:
+        for incident in docket.open(news.alert):
+            if incident.id != news.incident:
+                yield _step(news, incident.id, news.alert, "resolved", "a later incident says more")
+
+
+def _confirm(cause: Finding, docket: Docket, why: str) -> Iterator[Alert]:
+    for incident in docket.open("drift"):
+        if incident.is_confirmed_by(cause):
+            yield _step(cause, incident.id, "drift", "confirmed", why)
+
+
+def _resolve(
+    cause: Finding, docket: Docket, kinds: Sequence[AlertKind], why: str, operator: str | None = None
+) -> Iterator[Alert]:
+    for kind in kinds:
+        for incident in docket.open(kind):
+            if incident.from_history or not is_history(cause.time, cause.received):
+                yield _step(cause, incident.id, kind, "resolved", why, operator=operator)
+
+
+def _step(cause: Finding, incident: str, kind: AlertKind, state: str, summary: str, **more: Any) -> Alert:
+    about: dict[str, Any] = {
+        "event_id": cause.event_id,
+        "kernel": cause.kernel,
+        "alert": kind,
+        "state": state,
+        "summary": summary,
+    }
+    return Alert.caused_by(cause, id=derive_id(incident, state), incident=incident, **about, **more)

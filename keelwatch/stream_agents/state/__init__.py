@@ -1,0 +1,1 @@
+"""What the live state holds: a file for each collection."""

@@ -1,0 +1,227 @@
+"""What is known of each agent: the operator's settings for it, its status, its ancestors and its kernel."""
+
+import functools
+import itertools
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import AwareDatetime, Field
+
+from keelwatch.divergence.elasticity import ElasticityScheduler, RiskProfile, Thresholds
+from keelwatch.errors import ConfigError
+from keelwatch.identity.catalog import Catalog
+from keelwatch.identity.compatibility import CompatibilityLayer
+from keelwatch.identity.endorsement import Endorsement, apply
+from keelwatch.identity.formats import Kernel, Probe, Template
+from keelwatch.identity.hierarchy import inherit
+from keelwatch.records.base import DEFAULT_TENANT, Agent, Model
+from keelwatch.records.decisions import MONITOR
+from keelwatch.records.plain import canonical
+from keelwatch.settings import AgentSettings, Declaration
+from keelwatch.stream_agents.runtime.state import Collection, Stored
+from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.state.detectors import watched_keys
+
+logger = logging.getLogger(__name__)
+
+MAX_PARENTS = 256
+MAX_DEPTH = 64
+"""Generations of ancestors that bind an agent."""
+
+
+class Hold(Model):
+    """A quarantine in force."""
+
+    id: str
+    agent_id: str
+    operator: str
+    reason: str
+    time: AwareDatetime
+    by_person: bool = False
+
+    @property
+    def automatic(self) -> bool:
+        return self.operator == MONITOR and not self.by_person
+
+
+class Status(Stored):
+    """Written by the guard stage alone."""
+
+    chain: str = ""
+    offset: int = -1
+    applied: list[str] = Field(default_factory=list)
+    """The ids of the latest findings, since each may come more than once."""
+    parents: list[str] = Field(default_factory=list)
+    hold: Hold | None = None
+    reset_at: AwareDatetime | None = None
+    bad_runs: int = 0
+    grading: int = 1
+    """That of the runs which `bad_runs` counts."""
+    setbacks: int = 0
+    """How often the agent was found at fault. Each time takes its earned slack back."""
+    declared: dict[str, Any] = Field(default_factory=dict)
+    endorsements: dict[str, Endorsement] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The operator's settings for an agent, with the files that they name."""
+
+    settings: AgentSettings
+    template: Template
+    kernel: Kernel
+    probes: tuple[Probe, ...]
+    elasticity: ElasticityScheduler
+
+    def thresholds(self, clean_events: int, *, used_tools: bool) -> Thresholds:
+        chosen = self.settings
+        risk = RiskProfile(
+            tools=chosen.tools or used_tools,
+            vision=chosen.vision,
+            audio=chosen.audio,
+            mcp_servers=chosen.mcp_servers,
+        )
+        return self.elasticity.calculate_thresholds(clean_events, risk)
+
+
+@dataclass(frozen=True)
+class Standing:
+    profile: Profile
+    status: Status
+    kernel: Kernel
+    """With its endorsed rules, under the kernels of its ancestors."""
+    label: str
+    hold: Hold | None
+    """Its own quarantine, or an ancestor's. Under `observe_only`, only a person's order is inherited."""
+    parents: tuple[str, ...]
+
+
+class Roster:
+    def __init__(self, store: Store) -> None:
+        self._settings, self._state = store.settings, store.state
+        self.catalog = Catalog(store.settings.identity)
+        self.statuses = Collection(store.state, "statuses", Status)
+        self.profile = functools.lru_cache(50_000)(self._profile)
+        self._resolved = functools.lru_cache(50_000)(self._resolve)
+        self._bound = functools.lru_cache(1_000)(_bound)
+        named = [Agent(section.tenant or DEFAULT_TENANT, section.id) for section in store.settings.agents]
+        self._configured = [agent for agent in named if not set(agent.id) & set("*?")]
+        # A mistake in the settings shows now, and not when that agent's first event arrives.
+        for agent in named:
+            self.profile(agent)
+
+    def standing(self, agent: Agent, *, parent_id: str | None = None) -> Standing:
+        """`parent_id` is one that the app names, which may not have reached the stream yet."""
+        return self.standings([agent], {agent: parent_id} if parent_id else {})[agent]
+
+    def standings(self, agents: Iterable[Agent], named: Mapping[Agent, str] | None = None) -> dict[Agent, Standing]:
+        wanted = list(dict.fromkeys(agents))
+        statuses: dict[Agent, Status] = {}
+        parents: dict[Agent, list[Agent]] = {}
+        unread = wanted
+        for _ in range(MAX_DEPTH + 1):
+            found = self.statuses.get_many(agent.key for agent in unread)
+            for agent in unread:
+                statuses[agent] = status = found.get(agent.key) or Status()
+                parents[agent] = self._parents(agent, status, (named or {}).get(agent))
+            unread = list({parent for agent in unread for parent in parents[agent]} - statuses.keys())
+            if not unread:
+                break
+        kernels = {agent: self._endorsed(agent, status) for agent, status in statuses.items()}
+        standings = {}
+        for agent in wanted:
+            line = list(_reachable(agent, parents))
+            # Most ancestors share a kernel, and inheriting one again adds nothing.
+            above = {id(kernels[member]): kernels[member] for member in reversed(line[1:])}
+            kernel, label = self._bound((*above.values(), kernels[agent]))
+            observed = self.profile(agent).settings.observe_only
+            inherited = (statuses[member].hold for member in line[1:])
+            hold = statuses[agent].hold or next((h for h in inherited if h and not (observed and h.automatic)), None)
+            standings[agent] = Standing(
+                self._declared(agent, statuses[agent]),
+                statuses[agent],
+                kernel,
+                label,
+                hold,
+                tuple(parent.id for parent in parents[agent]),
+            )
+        return standings
+
+    def agents(self) -> list[Agent]:
+        """Those that have sent an event, or that a finding, a child or the settings name."""
+        statuses = {Agent.from_key(key): status for key, status in self.statuses.all().items()}
+        found = {*map(Agent.from_key, watched_keys(self._state)), *statuses, *self._configured}
+        found |= {parent for agent in found for parent in self._parents(agent, statuses.get(agent), None)}
+        return sorted(agent for agent in found if agent.id)
+
+    def descendants(self, agents: Iterable[Agent]) -> dict[Agent, tuple[str, ...]]:
+        members = self.agents()
+        statuses = self.statuses.get_many(member.key for member in members)
+        children = defaultdict(list)
+        for member in members:
+            for parent in self._parents(member, statuses.get(member.key), None):
+                children[parent].append(member)
+        return {
+            a: tuple(sorted(member.id for member in itertools.islice(_reachable(a, children), 1, None))) for a in agents
+        }
+
+    def _parents(self, agent: Agent, status: Status | None, named: str | None) -> list[Agent]:
+        names = dict.fromkeys([self.profile(agent).settings.parent, *(status.parents if status else ()), named])
+        return [Agent(agent.tenant, name) for name in names if name]
+
+    def _endorsed(self, agent: Agent, status: Status) -> Kernel:
+        kernel = self._declared(agent, status).kernel
+        return apply(kernel, status.endorsements.values(), datetime.now(UTC)) if status.endorsements else kernel
+
+    def _declared(self, agent: Agent, status: Status) -> Profile:
+        return self._resolved(agent, canonical(status.declared)) if status.declared else self.profile(agent)
+
+    def _resolve(self, agent: Agent, declared: str) -> Profile:
+        """A declaration is sealed for good, and the files that it names may go. That must stop no stage."""
+        try:
+            return self.profile(agent, declared)
+        except ConfigError as error:
+            logger.error("what an app declared no longer holds, so the operator's settings apply: %s", error)
+            return self.profile(agent)
+
+    def _profile(self, agent: Agent, declared: str = "{}") -> Profile:
+        chosen, catalog = (
+            self._settings.for_agent(agent, Declaration.model_validate_json(declared)),
+            self.catalog,
+        )
+        try:
+            kernel_name = chosen.kernel or chosen.template
+            fit = CompatibilityLayer.check(chosen.template, kernel_name, catalog)
+            template, kernel = catalog.template(chosen.template), catalog.kernel(kernel_name)
+            if not fit.is_usable:
+                raise ConfigError(f"the template {chosen.template} conflicts with the kernel {kernel_name}. {fit.note}")
+            own_pack = catalog.family(kernel_name) in catalog.names().probes
+            probes = catalog.probes(chosen.probes or (kernel_name if own_pack else "general"))
+            maximum = Thresholds(*map(max, chosen.thresholds, chosen.max_thresholds))
+            elasticity = ElasticityScheduler(
+                base=Thresholds(*chosen.thresholds), maximum=maximum, rate=chosen.elasticity_rate
+            )
+        except ConfigError as error:
+            raise ConfigError(f"in the settings for the agent {agent.id!r}: {error}") from None
+        return Profile(chosen, template, kernel, probes, elasticity)
+
+
+def _reachable(start: Agent, links: Mapping[Agent, list[Agent]]) -> Iterator[Agent]:
+    """Nearest first, and each once: apps name their own parents, so there may be cycles."""
+    generation, seen = [start], {start}
+    for _ in range(MAX_DEPTH + 1):
+        yield from generation
+        generation = list(dict.fromkeys(o for agent in generation for o in links.get(agent, ()) if o not in seen))
+        seen.update(generation)
+        if not generation:
+            return
+
+
+def _bound(line: tuple[Kernel, ...]) -> tuple[Kernel, str]:
+    """The last kernel under all those before it."""
+    kernel = functools.reduce(inherit, line)
+    return kernel, kernel.label

@@ -1,0 +1,38 @@
+"""An incident of Keelwatch itself, which any process may raise and which is announced once."""
+
+from datetime import UTC, datetime
+
+from pydantic import AwareDatetime
+
+from keelwatch.records.base import FLEET, derive_id
+from keelwatch.records.findings import Alert
+from keelwatch.stream_agents.runtime.state import Collection, Stored
+from keelwatch.stream_agents.runtime.store import Store
+
+
+class Raised(Stored):
+    since: AwareDatetime
+    announced: bool = False
+
+
+class LedgerAlarm:
+    KIND = "ledger_broken"
+
+    def __init__(self, store: Store) -> None:
+        self._log, self._alarms = store.log, Collection(store.state, "alarms", Raised)
+
+    def sound(self, problem: str) -> None:
+        raised = self._alarms.update(self.KIND, lambda found: found or Raised(since=datetime.now(UTC)))
+        if raised and not raised.announced:
+            self._announce(raised, "opened", f"the ledger does not verify: {problem}")
+            self._alarms.update(self.KIND, lambda found: found and Raised(since=found.since, announced=True))
+
+    def clear(self) -> None:
+        if raised := self._alarms.get(self.KIND):
+            self._announce(raised, "resolved", "the ledger verifies again")
+            self._alarms.update(self.KIND, lambda _: None)
+
+    def _announce(self, raised: Raised, state: str, summary: str) -> None:
+        incident = derive_id(self.KIND, raised.since.isoformat())
+        fields = {"alert": self.KIND, "state": state, "incident": incident, "began": raised.since}
+        self._log.append([Alert.now(FLEET, id=derive_id(incident, state), summary=summary, **fields)])

@@ -1,0 +1,117 @@
+"""API keys. Only a keyed digest of each is kept, and each change is sealed, so that they survive lost state."""
+
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import AwareDatetime
+
+from keelwatch.errors import BadInputError
+from keelwatch.provenance.keys import write_once
+from keelwatch.records.base import DEFAULT_TENANT, Agent
+from keelwatch.records.decisions import MONITOR
+from keelwatch.records.upkeep import ApiKeyChange
+from keelwatch.stream_agents.runtime.state import Collection, Stored
+from keelwatch.stream_agents.runtime.store import Store
+
+Role = Literal["emit", "read", "operate", "admin"]
+
+_INCLUDES: dict[Role, set[Role]] = {
+    "emit": {"emit"},
+    "read": {"read"},
+    "operate": {"emit", "read", "operate"},
+    "admin": {"emit", "read", "operate", "admin"},
+}
+
+
+class Caller(Stored):
+    """A key's owner. The name is what the ledger records of their decisions."""
+
+    name: str
+    tenant: str
+    role: Role
+    created: AwareDatetime
+    revoked: bool = False
+    local: bool = False
+    """They reached the store through its files."""
+
+    @classmethod
+    def of(cls, change: ApiKeyChange) -> Self:
+        return cls(created=change.time, **change.model_dump(include={"name", "tenant", "role", "revoked"}))
+
+    def agent(self, agent_id: str) -> Agent:
+        return Agent(self.tenant, agent_id)
+
+    def may(self, role: Role) -> bool:
+        return role in _INCLUDES[self.role]
+
+
+class ApiKeys:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._keys = Collection(store.state, "api_keys", Caller)
+        self._local: dict[str, Caller] = {}
+
+    def owner_of(self, key: str) -> Caller | None:
+        return self.owner_by_digest(self.digest(key))
+
+    def owner_by_digest(self, digest: str) -> Caller | None:
+        caller = self._local.get(digest) or self._keys.get(digest)
+        return None if caller is None or caller.revoked else caller
+
+    def digest(self, key: str) -> str:
+        return self._store.keys.digest.sign(b"api key " + key.strip().encode(errors="replace"))
+
+    def owners(self) -> list[Caller]:
+        return sorted(self._keys.all().values(), key=lambda caller: caller.created)
+
+    def create(self, name: str, role: Role, tenant: str, *, operator: str) -> str:
+        if any(caller.name == name and not caller.revoked for caller in self.owners()):
+            raise BadInputError(f"there is a key named {name!r} already")
+        if role == "admin" and tenant != DEFAULT_TENANT:
+            raise BadInputError("an admin key opens the whole store, so it cannot be made for one tenant")
+        self._change(tenant, operator=operator, digest=self.digest(key := _new_key()), name=name, role=role)
+        return key
+
+    def revoke(self, name: str, *, operator: str) -> None:
+        named = {digest: key for digest, key in self._keys.all().items() if key.name == name and not key.revoked}
+        if not named:
+            raise BadInputError(f"there is no key named {name!r}")
+        for digest, key in named.items():
+            fields = {"time": key.created, "name": name, "role": key.role, "revoked": True}
+            self._change(key.tenant, operator=operator, digest=digest, **fields)
+
+    def found_store(self, *, make_one: bool) -> Path | None:
+        """Gives a store its first admin key. Returns the file that holds it, if it was made here.
+
+        `make_one` is for a server, which also does so if a command came first and made keys of lesser roles.
+        """
+        settings, path, known = self._store.settings, None, self._keys.all()
+        given = settings.api_key and self.digest(settings.api_key.get_secret_value())
+        if given in known or any(caller.role == "admin" or caller.name == "admin" for caller in known.values()):
+            return None
+        if not (make_one or (given and not known)):
+            return None
+        if settings.api_key:
+            key = settings.api_key.get_secret_value()
+        else:
+            write_once(path := settings.keys_folder / "admin.key", _new_key())
+            key = path.read_text("ascii")
+        self._change(DEFAULT_TENANT, operator=MONITOR, digest=self.digest(key), name="admin", role="admin")
+        return path
+
+    def lend(self, name: str) -> str:
+        """An admin key that lasts as long as this process, for a user who can read the store's files anyway."""
+        key, now = _new_key(), datetime.now(UTC)
+        self._local[self.digest(key)] = Caller(name=name, tenant=DEFAULT_TENANT, role="admin", created=now, local=True)
+        return key
+
+    def _change(self, tenant: str, **fields: object) -> None:
+        change = ApiKeyChange.now(Agent(tenant, ""), **fields)
+        self._store.log.append([change])
+        self._keys.update(change.digest, lambda _: Caller.of(change))
+
+
+def _new_key() -> str:
+    return "kw_" + secrets.token_urlsafe(32)

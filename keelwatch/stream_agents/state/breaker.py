@@ -1,0 +1,83 @@
+"""A circuit breaker for a service that we call. It lives in the live state, so all workers share it."""
+
+from datetime import UTC, datetime, timedelta
+
+from pydantic import AwareDatetime
+
+from keelwatch.records.base import FLEET, Agent, derive_id
+from keelwatch.records.findings import Alert
+from keelwatch.stream_agents.runtime.state import Collection, Stored
+from keelwatch.stream_agents.runtime.store import Store
+
+_MOST_DOUBLINGS = 4
+
+
+class Trouble(Stored):
+    """Absent while the service is well."""
+
+    since: AwareDatetime
+    failures: int = 0
+    open_until: AwareDatetime | None = None
+    announced: bool = False
+
+
+class Breaker:
+    def __init__(self, store: Store, agent: Agent, service: str) -> None:
+        self._log, self._settings = store.log, store.settings.breaker
+        self._troubles = Collection(store.state, "breakers", Trouble)
+        self._agent, self._service = agent, service
+
+    @classmethod
+    def for_judge(cls, store: Store) -> "Breaker":
+        return cls(store, FLEET, "the judge")
+
+    @classmethod
+    def for_target(cls, store: Store, agent: Agent) -> "Breaker":
+        return cls(store, agent, "the agent's probe target")
+
+    @property
+    def is_open(self) -> bool:
+        trouble = self._troubles.get(self._agent.key)
+        return bool(trouble and trouble.open_until)
+
+    def admit(self) -> float:
+        """0 if a call may go, or else the seconds to wait. After a pause one caller alone may try."""
+        revision, trouble = self._troubles.checkout([self._agent.key])[self._agent.key]
+        if trouble is None or trouble.open_until is None:
+            return 0
+        now = datetime.now(UTC)
+        if now < trouble.open_until:
+            return (trouble.open_until - now).total_seconds()
+        trouble.open_until = now + self._pause(trouble)
+        return 0 if self._troubles.commit({self._agent.key: (revision, trouble)}) else self._settings.pause
+
+    def failed(self, cause: str, *, at_once: bool = False) -> None:
+        """Counts a failure. `at_once` opens the breaker without waiting for more."""
+        now = datetime.now(UTC)
+
+        def count(found: Trouble | None) -> Trouble:
+            trouble = found or Trouble(since=now)
+            trouble.failures = max(trouble.failures + 1, self._settings.failures if at_once else 0)
+            if trouble.failures >= self._settings.failures:
+                trouble.open_until = now + self._pause(trouble)
+            return trouble
+
+        trouble = self._troubles.update(self._agent.key, count)
+        if trouble and trouble.open_until and not trouble.announced:
+            self._announce(trouble, "opened", f"{self._service} is down, and its tasks wait: {cause}")
+            self._troubles.update(self._agent.key, lambda t: t and t.model_copy(update={"announced": True}))
+
+    def close(self, why: str = "answers again") -> None:
+        if trouble := self._troubles.get(self._agent.key):
+            if trouble.open_until:
+                self._announce(trouble, "resolved", f"{self._service} {why}")
+            self._troubles.update(self._agent.key, lambda _: None)
+
+    def _pause(self, trouble: Trouble) -> timedelta:
+        doublings = min(max(trouble.failures - self._settings.failures, 0), _MOST_DOUBLINGS)
+        return timedelta(seconds=self._settings.pause * 2**doublings)
+
+    def _announce(self, trouble: Trouble, state: str, summary: str) -> None:
+        incident = derive_id("outage", self._agent.key, trouble.since.isoformat())
+        fields = {"alert": "outage", "state": state, "incident": incident, "began": trouble.since}
+        self._log.append([Alert.now(self._agent, id=derive_id(incident, state), summary=summary, **fields)])

@@ -1,0 +1,271 @@
+"""Incidents as they stand: what their alerts and the operators' actions add up to."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from keelwatch.divergence.drift.direction import accounts_for
+from keelwatch.records.ages import happened, is_history
+from keelwatch.records.base import Agent, Model, Record, derive_id
+from keelwatch.records.findings import Alert, AlertKind, Severity
+from keelwatch.records.incidents import IncidentAction
+from keelwatch.stream_agents.runtime.state import Cached, Stored
+from keelwatch.stream_agents.runtime.store import Store
+
+KEPT_RESOLVED = timedelta(days=7)
+"""After this, a resolved incident is only in the history."""
+
+# An agent's drift began with its model's unless it was raised this long before, or began this long after. The
+# second is the longer, since a provider rolls a change out slowly and an agent may work once a day.
+_BEFORE, _AFTER = timedelta(hours=1), timedelta(hours=24)
+
+IncidentState = Literal["open", "acknowledged", "silenced", "resolved"]
+
+_OPENS_AS: dict[AlertKind, Severity] = {
+    "traffic_shift": "info",
+    "model_drift": "critical",
+    "stalled": "critical",
+    "gap": "critical",
+    "ledger_broken": "critical",
+}
+"""Any other opens as a warning, and is critical once it is confirmed."""
+
+_AGAINST_THE_AGENT = ("drift", "misaligned", "probes_failed", "quarantine")
+
+_FROM_ALERT = {
+    "time",
+    "summary",
+    "event_id",
+    "began",
+    "began_id",
+    "changes",
+    "direction",
+    "before_ids",
+    "after_ids",
+    "model",
+    "agents",
+}
+
+
+class Incident(Model):
+    """It holds nothing that a user or an agent wrote."""
+
+    id: str
+    tenant: str
+    agent_id: str
+    """Empty if it is about a model, or about Keelwatch itself."""
+    kind: AlertKind
+    severity: Severity
+    """Only a critical incident is worth waking someone."""
+    summary: str
+    opened: AwareDatetime
+    """When Keelwatch opened it."""
+    time: AwareDatetime = Field(default_factory=lambda fields: fields["opened"])
+    """The same by the app's clock, which is the one that `began` goes by."""
+    from_history: bool = Field(default_factory=lambda fields: is_history(fields["time"], fields["opened"]))
+    """Only events that were long past when they arrived show it. It notifies nobody."""
+    version: int = 1
+    """It rises with each change."""
+    event_id: str | None = None
+    began: AwareDatetime | None = None
+    began_id: str | None = None
+    changes: tuple[str, ...] = ()
+    direction: dict[str, float] = Field(default_factory=dict)
+    """Of a drift: which measures of the answers moved."""
+    before_ids: tuple[str, ...] = ()
+    after_ids: tuple[str, ...] = ()
+    model: str | None = None
+    agents: tuple[str, ...] = ()
+    """For `model_drift`, those that drift together. Accepting it gives these, and no others, a new baseline."""
+    part_of: str | None = None
+    """The incident that speaks for this one, so that this one notifies nobody."""
+    confirmation: str | None = None
+    """Why it became critical, if it did not open so."""
+    acknowledged_by: str | None = None
+    silenced_until: AwareDatetime | None = None
+    acted: AwareDatetime | None = None
+    """When an operator last acknowledged or silenced it."""
+    resolved: AwareDatetime | None = None
+    resolution: str | None = None
+
+    @property
+    def agent(self) -> Agent:
+        return Agent(self.tenant, self.agent_id)
+
+    def state(self, now: datetime) -> IncidentState:
+        if self.resolved:
+            return "resolved"
+        if self.silenced_until and now < self.silenced_until:
+            return "silenced"
+        return "acknowledged" if self.acknowledged_by else "open"
+
+    def urgency(self) -> tuple[bool, int, bool, float]:
+        """The most urgent sorts first."""
+        rank = ("critical", "warning", "info").index(self.severity)
+        return bool(self.resolved), rank, bool(self.part_of), -self.opened.timestamp()
+
+    def is_confirmed_by(self, evidence: Record) -> bool:
+        """Whether this makes it more urgent. History confirms only itself, and the present brings it up to date."""
+        if is_history(evidence.time, evidence.received):
+            return self.from_history and self.severity != "critical"
+        return self.from_history or self.severity != "critical"
+
+    def accounts_for(self, drift: "Incident") -> bool:
+        """Whether that is an agent's drift on the same model, which began with this one and looks like it."""
+        same = (drift.tenant, drift.model, drift.from_history) == (self.tenant, self.model, self.from_history)
+        if drift.kind != "drift" or not same:
+            return False
+        (began, raised), (our_began, our_raised) = drift._span(), self._span()
+        if raised < our_began - _BEFORE or began > our_raised + _AFTER:
+            return False
+        if self.direction and drift.direction:
+            return accounts_for(self.direction, drift.direction)
+        # Incidents stored by version 0.1.0 have only words for it.
+        ours, theirs = ({re.sub(r"[\d.,]+", "", change) for change in each.changes} for each in (self, drift))
+        return theirs <= ours
+
+    def _span(self) -> tuple[datetime, datetime]:
+        """When its change began, and when it was raised."""
+        return happened(self.began or self.time, self.opened), happened(self.time, self.opened)
+
+    def resolving(self, why: str, operator: str | None = None) -> Alert:
+        fields = {"alert": self.kind, "incident": self.id, "summary": why, "operator": operator, "model": self.model}
+        return Alert.now(self.agent, id=derive_id(self.id, "resolved"), state="resolved", **fields)
+
+
+class Docket(Stored):
+    """The incidents of one agent or, under no agent, of a tenant's models and of Keelwatch itself."""
+
+    chain: str = ""
+    offset: int = -1
+    """How far the triage stage has read."""
+    incidents: dict[str, Incident] = Field(default_factory=dict)
+
+    def open(self, kind: AlertKind) -> list[Incident]:
+        return [incident for incident in self.incidents.values() if incident.kind == kind and not incident.resolved]
+
+    def take(self, record: Record) -> None:
+        """A record that it has taken before changes nothing."""
+        if not isinstance(record, Alert | IncidentAction):
+            return
+        before = self.incidents.get(record.incident)
+        if before is None and isinstance(record, Alert) and record.state == "opened":
+            self._open(record)
+        elif before and not before.resolved and (changes := _changes(before, record)):
+            self.incidents[before.id] = before.model_copy(update={**changes, "version": before.version + 1})
+
+    def prune(self, now: datetime) -> "Docket":
+        self.incidents = {key: each for key, each in self.incidents.items() if not _is_past(each, now)}
+        return self
+
+    def _open(self, alert: Alert) -> None:
+        # Several workers or servers may each have seen the same thing.
+        alike = {(each.model, each.from_history) for each in self.open(alert.alert)}
+        if (
+            not alert.agent_id
+            and alert.alert != "gap"
+            and (alert.model, is_history(alert.time, alert.received)) in alike
+        ):
+            return
+        judge_is_down = alert.alert == "outage" and not alert.agent_id
+        self.incidents[alert.incident] = Incident(
+            id=alert.incident,
+            tenant=alert.tenant,
+            agent_id=alert.agent_id,
+            kind=alert.alert,
+            severity="critical" if judge_is_down else _OPENS_AS.get(alert.alert, "warning"),
+            opened=alert.received,
+            **alert.model_dump(include=_FROM_ALERT),
+        )
+
+
+def _changes(incident: Incident, record: Alert | IncidentAction) -> dict[str, object]:
+    match record:
+        case Alert(state="resolved"):
+            return {"resolved": record.received, "resolution": record.summary}
+        case Alert(state="confirmed") if incident.is_confirmed_by(record):
+            # Whoever acknowledged a warning has not yet seen that it is worse.
+            worse = {"severity": "critical", "confirmation": record.summary, "acknowledged_by": None}
+            return {**worse, "from_history": is_history(record.time, record.received)}
+        case IncidentAction(action="acknowledge") if not (incident.acted and incident.acted >= record.time):
+            return {"acknowledged_by": record.operator, "acted": record.time}
+        case IncidentAction(action="silence") if not (incident.acted and incident.acted >= record.time):
+            return {"silenced_until": record.until, "acted": record.time}
+    return {}
+
+
+def _is_past(incident: Incident, now: datetime) -> bool:
+    return incident.resolved is not None and now - incident.resolved > KEPT_RESOLVED
+
+
+class Incidents:
+    """Keep one: it reads again only what has changed."""
+
+    def __init__(self, store: Store) -> None:
+        self.dockets = Cached(store.state, "dockets", Docket)
+
+    def all(self, tenant: str | None = None) -> list[Incident]:
+        """Those that are open or were resolved lately, oldest first."""
+        found = (incident for docket in self.dockets.current().values() for incident in docket.incidents.values())
+        return _grouped([incident for incident in found if tenant in (None, incident.tenant)])
+
+    def of(self, agent: Agent) -> list[Incident]:
+        """For no agent, a model's incident lists only the agents that it opened with."""
+        dockets = self.dockets.get_many({agent.key, Agent(agent.tenant, "").key}).values()
+        found = _grouped([incident for docket in dockets for incident in docket.incidents.values()])
+        return [incident for incident in found if incident.agent == agent]
+
+    def get(self, tenant: str, incident_id: str) -> Incident | None:
+        return next((incident for incident in self.all(tenant) if incident.id == incident_id), None)
+
+    def has_open_parts(self, tenant: str, incident_id: str) -> bool:
+        return any(each.part_of == incident_id and not each.resolved for each in self.all(tenant))
+
+    def take(self, record: Alert | IncidentAction) -> bool:
+        """Applies a record without waiting for the triage stage, and says whether it is of a known incident."""
+
+        def change(found: Docket | None) -> Docket:
+            (docket := found or Docket()).take(record)
+            return docket
+
+        after = self.dockets.update(record.agent.key, change)
+        return after is not None and record.incident in after.incidents
+
+    def prune(self, now: datetime) -> None:
+        for key, docket in self.dockets.current().items():
+            if any(_is_past(incident, now) for incident in docket.incidents.values()):
+                self.dockets.update(key, lambda found: found and found.prune(now))
+
+
+def _grouped(incidents: list[Incident]) -> list[Incident]:
+    """A model's incident speaks for its agents' like drifts while it lasts, and for nothing else of theirs."""
+    incidents.sort(key=lambda incident: incident.opened)
+    for n, whole in enumerate(incidents):
+        if whole.kind == "model_drift":
+            parts = [m for m, each in enumerate(incidents) if _is_part(each, whole)]
+            apart = set() if whole.resolved else _with_troubles_of_their_own(incidents, set(parts), whole)
+            parts = [m for m in parts if incidents[m].agent_id not in apart]
+            for m in parts:
+                incidents[m] = incidents[m].model_copy(update={"part_of": whole.id})
+            agents = {*whole.agents, *(incidents[m].agent_id for m in parts)} - apart
+            incidents[n] = whole.model_copy(update={"agents": tuple(sorted(agents))})
+    return incidents
+
+
+def _with_troubles_of_their_own(incidents: list[Incident], parts: set[int], whole: Incident) -> set[str]:
+    """The agents for which a new baseline would also approve another drift, or the breaking of a rule."""
+    return {
+        each.agent_id
+        for place, each in enumerate(incidents)
+        if each.tenant == whole.tenant and each.kind in _AGAINST_THE_AGENT and not each.resolved and place not in parts
+    }
+
+
+def _is_part(incident: Incident, whole: Incident) -> bool:
+    if incident.resolved is None:
+        overlaps = whole.resolved is None
+    else:
+        overlaps = whole.opened <= incident.resolved <= (whole.resolved or incident.resolved)
+    return overlaps and whole.accounts_for(incident)

@@ -1,0 +1,69 @@
+"""When each agent was last heard from, how long it is wont to pause, and on which model it runs."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from pydantic import AwareDatetime
+
+from keelwatch.records.base import Agent, Interaction
+from keelwatch.stream_agents.runtime.state import Cached, Stored
+from keelwatch.stream_agents.runtime.store import Store
+
+BEAT = timedelta(seconds=30)
+"""A pulse is written no more often than this."""
+
+_ESTABLISHED_BEATS, _SHORTEST_SILENCE, _PAUSES = 100, timedelta(minutes=15), 3
+_HALF_LIFE, _REMEMBERED = timedelta(days=30), 50_000
+
+
+class Pulse(Stored):
+    last: AwareDatetime
+    model: str | None = None
+    beats: int = 1
+    longest_pause: timedelta = timedelta()
+    missed: bool = False
+    """Its silence since `last` has been reported."""
+
+    def allowed_pause(self) -> timedelta | None:
+        """None for an agent that has not been at work long enough to be missed, such as one from a replayed file."""
+        return max(_SHORTEST_SILENCE, _PAUSES * self.longest_pause) if self.beats >= _ESTABLISHED_BEATS else None
+
+
+class Pulses:
+    def __init__(self, store: Store) -> None:
+        self.all = Cached(store.state, "pulses", Pulse)
+        self._written: dict[Agent, tuple[datetime, str | None]] = {}
+
+    def note(self, events: Iterable[Interaction]) -> None:
+        """A write that loses a race is not repeated: the agent's next event does as well."""
+        latest: dict[Agent, tuple[datetime, str | None]] = {}
+        for event in events:
+            latest[event.agent] = event.received, event.model or latest.get(event.agent, (None, None))[1]
+        due = {agent.key: (agent, *heard) for agent, heard in latest.items() if self._is_news(agent, *heard)}
+        pulses: dict[str, tuple[str, Pulse | None]] = {}
+        for key, (revision, before) in self.all.checkout(due).items():
+            _, time, model = due[key]
+            pulses[key] = revision, _next(before, time, model) if before else Pulse(last=time, model=model)
+        if len(self._written) > _REMEMBERED:
+            self._written.clear()
+        if self.all.commit(pulses):
+            self._written |= {agent: (time, model) for agent, time, model in due.values()}
+
+    def on_model(self, tenant: str, model: str) -> dict[str, Pulse]:
+        pulses = ((Agent.from_key(key), pulse) for key, pulse in self.all.current().items() if pulse.model == model)
+        return {agent.id: pulse for agent, pulse in pulses if agent.tenant == tenant}
+
+    def _is_news(self, agent: Agent, time: datetime, model: str | None) -> bool:
+        written = self._written.get(agent)
+        # An agent may use several models by turns, so only the first that is known is written at once.
+        return written is None or time - written[0] >= BEAT or bool(model and not written[1])
+
+
+def _next(before: Pulse, time: datetime, model: str | None) -> Pulse:
+    pause = max(time - before.last, timedelta())
+    return Pulse(
+        last=before.last + pause,
+        model=model or before.model,
+        beats=before.beats + (pause >= BEAT),
+        longest_pause=max(pause, before.longest_pause * 0.5 ** (pause / _HALF_LIFE)),
+    )

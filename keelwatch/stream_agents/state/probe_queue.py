@@ -1,0 +1,169 @@
+"""Each agent's probe runs, as live state. One record an agent is what keeps its runs one at a time."""
+
+import functools
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from keelwatch.divergence.canaries import CANARIES
+from keelwatch.identity.catalog import Catalog
+from keelwatch.records.base import Agent, Model
+from keelwatch.records.decisions import ProbeTask, ProbeTrigger
+from keelwatch.records.masking import Masker
+from keelwatch.records.plain import plain_text
+from keelwatch.stream_agents.runtime.state import Cached, Collection, Stored
+from keelwatch.stream_agents.runtime.store import Store
+
+MAX_REPLY_CHARS = 20_000
+HANDLER_FORGOTTEN = timedelta(days=1)
+HANDLER_HEARTBEAT = timedelta(seconds=30)
+_ECHO = timedelta(minutes=10)
+
+Battery = Literal["probes", "record_canaries", "check_canaries"]
+
+
+class Wish(Model):
+    """A task that waits for a run. One run serves every wish for its battery, but a person's has its own."""
+
+    task_id: str
+    battery: Battery
+    trigger: ProbeTrigger
+    event_id: str | None = None
+    not_before: AwareDatetime
+
+    @property
+    def asked_for(self) -> bool:
+        return self.trigger == "operator"
+
+
+class Run(Model):
+    id: str
+    battery: Battery
+    wishes: list[Wish]
+    started: AwareDatetime
+    prompts: list[str]
+    replies: list[str | None] = Field(default_factory=list)
+    asker: str = ""
+    """The worker or the app that puts the prompts."""
+    answer_by: AwareDatetime
+    worker: str = ""
+    lease: AwareDatetime | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    """What the judge has spent on it, also in gradings that failed halfway."""
+
+    @property
+    def asked_for(self) -> bool:
+        """A person asked for it, so it only reports."""
+        return any(wish.asked_for for wish in self.wishes)
+
+    @property
+    def answered(self) -> bool:
+        return len(self.replies) == len(self.prompts)
+
+
+class Work(Stored):
+    """Deleted when there is none, so that looking for work does not grow with the fleet."""
+
+    wishes: list[Wish] = Field(default_factory=list)
+    run: Run | None = None
+
+
+class Held(Stored):
+    """Tasks for an agent that cannot be probed yet: an app's first events may come before it announces its handler."""
+
+    tasks: list[ProbeTask]
+    since: AwareDatetime
+
+
+class Probed(Stored):
+    served: list[str] = Field(default_factory=list)
+    """The ids of the latest tasks, since each may come more than once."""
+    last_run: AwareDatetime | None = None
+    """Of those that count. A person's run puts off neither the schedule nor an escalation."""
+    first_run: AwareDatetime | None = None
+    """Of any kind. The schedule starts from it, so that a candidate is not probed again at once, this time for real."""
+    last_asked: AwareDatetime | None = None
+    handler_seen: AwareDatetime | None = None
+    canaries: str | None = None
+    canaries_due: bool = False
+    """The baseline is still trusted, but there was no target to ask when it was made."""
+
+    def has_handler(self, within: timedelta = HANDLER_FORGOTTEN) -> bool:
+        return self.handler_seen is not None and datetime.now(UTC) - self.handler_seen < within
+
+
+class ProbeQueue:
+    def __init__(self, store: Store) -> None:
+        self.work = Collection(store.state, "probe_work", Work)
+        self.held = Cached(store.state, "probe_held", Held)
+        self.probed = Collection(store.state, "probed", Probed)
+        self._masker = Masker(store.settings.masking)
+        self.timeout = timedelta(seconds=store.settings.probes.timeout)
+
+    def past(self, agent: Agent) -> Probed:
+        return self.probed.get(agent.key) or Probed()
+
+    def remember(self, agent: Agent, **fields: object) -> None:
+        self.probed.update(agent.key, lambda past: (past or Probed()).model_copy(update=fields))
+
+    def change_work(self, agent: Agent, change: Callable[[Work], object]) -> Work:
+        def changed(found: Work | None) -> Work | None:
+            change(work := found or Work())
+            return work if work.wishes or work.run else None
+
+        return self.work.update(agent.key, changed) or Work()
+
+    def change_run(self, agent: Agent, run_id: str, change: Callable[[Run], object]) -> Run | None:
+        """None if that run is over."""
+        run = self.change_work(agent, lambda work: work.run and work.run.id == run_id and change(work.run)).run
+        return run if run and run.id == run_id else None
+
+    def handler_is_there(self, agent: Agent) -> bool:
+        """Notes that an app offers a handler, and says whether a run waits for one."""
+        if not self.past(agent).has_handler(HANDLER_HEARTBEAT):
+            self.remember(agent, handler_seen=datetime.now(UTC))
+        work = self.work.get(agent.key)
+        return bool(work and work.run and not work.run.asker and not work.run.answered)
+
+    def exchange(
+        self, agent: Agent, asker: str, answer: tuple[str, int, str | None] | None
+    ) -> tuple[str, int, str] | None:
+        """Takes the reply to (run, index), if any, and gives the next (run, index, prompt) for this asker."""
+        said = answer[2] if answer else None
+        reply = said and self._masker.text(plain_text(said))[:MAX_REPLY_CHARS]
+
+        def step(work: Work) -> None:
+            run = work.run
+            if run is None or run.answered or run.asker not in ("", asker):
+                return
+            run.asker, run.answer_by = asker, datetime.now(UTC) + self.timeout
+            if answer and answer[:2] == (run.id, len(run.replies)):
+                run.replies.append(reply)
+
+        run = self.change_work(agent, step).run
+        if run is None or run.answered or run.asker != asker:
+            return None
+        return run.id, len(run.replies), run.prompts[len(run.replies)]
+
+
+class ProbeTraffic:
+    """Recognises a probe that an agent behind an endpoint reports like any other request."""
+
+    def __init__(self, store: Store) -> None:
+        self._queue, self._folders = ProbeQueue(store), store.settings.identity
+
+    @functools.cached_property
+    def _prompts(self) -> frozenset[str]:
+        catalog = Catalog(self._folders)
+        probes = (probe.prompt for pack in catalog.names().probes for probe in catalog.probes(pack))
+        return frozenset(prompt.strip() for prompt in (*probes, *CANARIES))
+
+    def includes(self, agent: Agent, request: str | None, now: datetime) -> bool:
+        """Only around a run. At any other time the same words come from a user, and are scored."""
+        if request is None or request.strip() not in self._prompts:
+            return False
+        work, last_asked = self._queue.work.get(agent.key), self._queue.past(agent).last_asked
+        return bool(work and work.run) or (last_asked is not None and now - last_asked < _ECHO)

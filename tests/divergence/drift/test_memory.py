@@ -1,0 +1,83 @@
+import functools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from keelwatch.divergence.drift.detector import Watch
+from keelwatch.errors import BadInputError
+from tests.divergence.traffic import KNOB, observed, shop, turn
+
+
+@functools.cache
+def eventful():
+    """A shift, a drift within it, the end of both, and a missing text: the events, readings and last state."""
+    rows = shop(260, 1) + shop(320, 2, billing=True) + shop(60, 3, billing=True, chatty=True)
+    rows += [turn("Hello", None), *shop(160, 4, billing=True), *shop(240, 5)]
+    events, watch = observed(rows), Watch(**KNOB)
+    return events, [watch.step(event) for event in events], watch.dump(everything=True)
+
+
+def save(watch, store):
+    for name, part in watch.dump().items():
+        if part is None:
+            del store[name]
+        else:
+            store[name] = part
+
+
+def test_the_eventful_stream_passes_through_every_state():
+    assert [(signal.kind, signal.state) for reading in eventful()[1] for signal in reading.signals] == [
+        ("traffic_shift", "opened"),
+        ("drift", "opened"),
+        ("drift", "resolved"),
+        ("traffic_shift", "resolved"),
+    ]
+
+
+@settings(max_examples=15, deadline=None)
+@given(st.dictionaries(st.integers(0, 1040), st.booleans(), min_size=1, max_size=25))
+def test_readings_and_state_are_the_same_wherever_a_dump_or_a_load_falls(reloads):
+    events, expected, last_state = eventful()
+    watch, store = Watch(**KNOB), {}
+    for n, event in enumerate(events):
+        if n in reloads:
+            save(watch, store)
+            if reloads[n]:
+                watch = Watch.load(store, **KNOB)
+        assert watch.step(event) == expected[n]
+    save(watch, store)
+    assert store == last_state
+
+
+def test_an_event_rewrites_little_and_the_state_stays_bounded():
+    watch, store, written, sizes = Watch(**KNOB), {}, [], []
+    for event in observed(shop(2000, 1)):
+        watch.step(event)
+        before = dict(store)
+        save(watch, store)
+        written.append(sum(len(part) for name, part in store.items() if before.get(name) is not part))
+        sizes.append(sum(map(len, store.values())))
+    assert max(written[700:]) < 2_500
+    assert max(sizes) < 180_000
+    assert watch.dump() == Watch.load(store, **KNOB).dump() == {}
+    assert watch.dump(everything=True) == store
+
+
+def test_the_state_holds_no_text():
+    state = b"".join(eventful()[2].values()).lower()
+    assert not any(word in state for word in (b"invoice", b"settled", b"kettle"))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda parts: parts | {"head": b"\x7f" + parts["head"][1:]}, "another format"),
+        (lambda parts: parts | {"head": parts["head"][:-9]}, "damaged"),
+        (lambda parts: parts | {"baseline.0": parts["baseline.0"][:-9]}, "damaged"),
+        (lambda parts: {name: part for name, part in parts.items() if name != "baseline.20"}, "damaged"),
+    ],
+)
+def test_a_state_that_cannot_be_read_is_refused(damage, message):
+    with pytest.raises(BadInputError, match=message):
+        Watch.load(damage(eventful()[2]), **KNOB)

@@ -1,0 +1,100 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from keelwatch.operations.watchdog import Watchdog
+from keelwatch.records.base import FLEET, Agent
+from keelwatch.records.decisions import Quarantine
+from keelwatch.records.findings import Alert
+from keelwatch.stream_agents.stages.intake import Intake, Submission
+from keelwatch.stream_agents.state.incidents import Incidents
+from keelwatch.stream_agents.state.last_seen import Pulses
+from tests.support.stores import stepped
+
+
+class Clock:
+    def __init__(self):
+        self.now = datetime.now(UTC)
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture(scope="module")
+def pipeline(tmp_path_factory):
+    agents = [{"id": "heartbeat", "silent_after": 60}, {"id": "cron", "silent_after": 0}]
+    with stepped(tmp_path_factory.mktemp("watchdog"), agents=agents) as pipeline:
+        yield pipeline
+
+
+@pytest.fixture
+def after(pipeline):
+    """Lets time pass, and gives the agents or stages that the watchdog then has open incidents for."""
+    clock = Clock()
+    watchdog = Watchdog(pipeline.store, clock)
+
+    def run(kind, **passing):
+        clock.now += timedelta(**passing)
+        watchdog()
+        if kind == "silent":
+            pipeline.drain()
+        return {each.agent_id for each in Incidents(pipeline.store).all() if each.kind == kind and not each.resolved}
+
+    run.clock = clock
+    return run
+
+
+def heard(pipeline, name, times, model=None):
+    pulses, event = Pulses(pipeline.store), {"agent_id": name, "request": "Hi", "response": "Hello", "model": model}
+    (record,) = Intake(pipeline.store).take([Submission("", event)], tenant="default", source="http")
+    for time in times:
+        pulses.note([record.model_copy(update={"received": time})])
+
+
+def test_work_that_waits_without_moving_is_a_stall_until_it_moves(pipeline, after):
+    assert after("stalled", hours=1) == set()
+    pipeline.take([{"agent_id": "waiting", "request": "Hi", "response": "Hello"}])
+    assert after("stalled", seconds=10) == after("stalled", seconds=100) == set()
+    assert after("stalled", seconds=30) == {""}
+    (incident,) = Incidents(pipeline.store).of(FLEET)
+    assert incident.severity == "critical" and "seal" in incident.summary
+    pipeline.drain()
+    assert after("stalled", seconds=10) == set()
+    pipeline.drain()
+    assert [alert["state"] for alert in pipeline.findings("alert", "")] == ["opened", "resolved"]
+
+
+def test_an_agent_is_missed_after_three_times_its_longest_pause(pipeline, after):
+    now = after.clock.now
+    minutes = [now - timedelta(minutes=n) for n in range(120, -1, -1)]
+    for name in ("busy", "cron", "stopped"):
+        heard(pipeline, name, minutes)
+    heard(pipeline, "nightly", [now - timedelta(hours=14), *minutes])
+    heard(pipeline, "replayed", [now] * 500)
+    heard(pipeline, "heartbeat", [now])
+    pipeline.decide(Quarantine.now(Agent("default", "stopped"), operator="on-call", reason="to look at it"))
+    assert after("silent", minutes=2) == {"heartbeat"}
+    assert after("silent", minutes=14) == {"heartbeat", "busy"}
+    assert after("silent", hours=24) == {"heartbeat", "busy"}
+    heard(pipeline, "busy", [after.clock.now])
+    assert after("silent", hours=13) == {"heartbeat", "nightly"}
+
+
+def test_a_silence_that_an_operator_resolved_does_not_open_again(pipeline, after):
+    heard(pipeline, "heartbeat", [after.clock.now + timedelta(seconds=40)])
+    after("silent", seconds=50)
+    assert "heartbeat" in after("silent", minutes=5)
+    *_, incident = Incidents(pipeline.store).of(Agent("default", "heartbeat"))
+    pipeline.decide(incident.resolving("it was retired", "on-call"))
+    assert "heartbeat" not in after("silent", hours=1)
+
+
+def test_a_models_incident_ends_when_no_agent_uses_it_and_is_dropped_after_a_week(pipeline, after):
+    heard(pipeline, "mover", [after.clock.now], "old")
+    pipeline.decide(Alert.now(FLEET, alert="model_drift", state="opened", incident="old", model="old", summary=""))
+    assert after("model_drift", seconds=10) == {""}
+    heard(pipeline, "mover", [after.clock.now + timedelta(minutes=1)], "new")
+    assert after("model_drift", seconds=10) == set()
+    pipeline.drain()
+    after("model_drift", days=8)
+    assert Incidents(pipeline.store).get("default", "old") is None
