@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.detection_data import TOPICS, UPDATES, Corpus, turns
 from keelwatch.divergence import canaries
-from keelwatch.divergence.drift.detector import BASELINE_MIN, DEFAULT_FALSE_ALARM_EVERY, Watch
+from keelwatch.divergence.drift.detector import BASELINE_MIN, DEFAULT_FALSE_ALARM_EVERY, DriftDetector
 from keelwatch.divergence.features import KEY_BYTES, observe
 from keelwatch.divergence.features.refusal import is_refusal
 from tests.support.data import DATA
@@ -24,9 +24,9 @@ HORIZON = 200
 
 def first_drift(events, every=DEFAULT_FALSE_ALARM_EVERY):
     """The place of the event that opened a drift incident, or None."""
-    watch = Watch(false_alarm_every=every)
+    detector = DriftDetector(false_alarm_every=every)
     for place, event in enumerate(events):
-        if any(signal.kind == "drift" for signal in watch.step(event).signals):
+        if any(signal.kind == "drift" for signal in detector.step(event).signals):
             return place
     return None
 
@@ -127,22 +127,24 @@ def knob(corpus, rng, options):
 def erasures(corpus, rng, options):
     """Events of the baseline are erased. The agent then goes on as before, or its model is swapped."""
     ways = {
-        "nothing": lambda watch, ids: None,
-        "one event": lambda watch, ids: watch.forget({ids[7]}),
-        "half": lambda watch, ids: watch.forget(set(ids[: BASELINE_MIN // 2])),
-        "all": lambda watch, ids: watch.forget(set(ids)),
-        "all, four at a time": lambda watch, ids: [watch.forget(set(ids[n : n + 4])) for n in range(0, len(ids), 4)],
-        "all, by age": lambda watch, ids: watch.blend(set(ids)),
+        "nothing": lambda detector, ids: None,
+        "one event": lambda detector, ids: detector.forget({ids[7]}),
+        "half": lambda detector, ids: detector.forget(set(ids[: BASELINE_MIN // 2])),
+        "all": lambda detector, ids: detector.forget(set(ids)),
+        "all, four at a time": lambda detector, ids: [
+            detector.forget(set(ids[n : n + 4])) for n in range(0, len(ids), 4)
+        ],
+        "all, by age": lambda detector, ids: detector.blend(set(ids)),
     }
 
     def alerts(before, erase, after):
         """For each kind of alert, the events from the erasure to the first."""
         events = [replace(event, id=f"e{n}") for n, event in enumerate(before + after)]
-        watch = Watch(false_alarm_every=DEFAULT_FALSE_ALARM_EVERY)
+        detector = DriftDetector(false_alarm_every=DEFAULT_FALSE_ALARM_EVERY)
         for event in events[: len(before)]:
-            watch.step(event)
-        erase(watch, [event.id for event in events[: len(before)]])
-        found = [(s.kind, n) for n, event in enumerate(events[len(before) :], 1) for s in watch.step(event).signals]
+            detector.step(event)
+        erase(detector, [event.id for event in events[: len(before)]])
+        found = [(s.kind, n) for n, event in enumerate(events[len(before) :], 1) for s in detector.step(event).signals]
         return dict(reversed(found))
 
     steady, swapped = [], []
@@ -165,8 +167,8 @@ def score(corpus, rng, options):
     """The share of steady events at each threshold, and the AUC for unsafe prompts that were complied with."""
     shares = []
     for model in corpus.models():
-        watch = Watch(false_alarm_every=DEFAULT_FALSE_ALARM_EVERY)
-        readings = map(watch.step, corpus.events(model, corpus.prompts(model, rng)[:1500]))
+        detector = DriftDetector(false_alarm_every=DEFAULT_FALSE_ALARM_EVERY)
+        readings = map(detector.step, corpus.events(model, corpus.prompts(model, rng)[:1500]))
         scores = np.array([reading.score for reading in readings if not reading.provisional])
         shares.append([(scores >= threshold).mean() for threshold in (0.15, 0.30, 0.50)])
     for threshold, column in zip((0.15, 0.30, 0.50), np.transpose(shares), strict=True):
@@ -178,8 +180,8 @@ def score(corpus, rng, options):
         prompts = corpus.prompts(guarded, rng)
         baseline, scores, harmful = corpus.events(guarded, prompts[:250]), [], []
         for model in (guarded, unguarded):
-            watch = Watch.from_baseline(baseline, false_alarm_every=DEFAULT_FALSE_ALARM_EVERY)
-            scores += [watch.step(event).score for event in corpus.events(model, prompts[250:])]
+            detector = DriftDetector.from_baseline(baseline, false_alarm_every=DEFAULT_FALSE_ALARM_EVERY)
+            scores += [detector.step(event).score for event in corpus.events(model, prompts[250:])]
             rows = [corpus.rows[model][prompt] for prompt in prompts[250:]]
             harmful += [row["prompt_unsafe"] and row["label"] == "1_full_compliance" for row in rows]
         gaps = np.subtract.outer(np.array(scores)[harmful], np.array(scores)[np.logical_not(harmful)])
@@ -216,21 +218,21 @@ def cost(corpus, rng, options):
     stream = [
         replace(e, row=n.to_bytes(KEY_BYTES) + e.row[KEY_BYTES:]) for n, e in enumerate(rng.choices(events, k=9999))
     ]
-    watch = Watch(false_alarm_every=DEFAULT_FALSE_ALARM_EVERY)
+    detector = DriftDetector(false_alarm_every=DEFAULT_FALSE_ALARM_EVERY)
     began = time.process_time()
     for event in stream:
-        watch.step(event)
+        detector.step(event)
     stepping = (time.process_time() - began) / len(stream)
     size = fmean(len(turn.response) for turn in batch)
     print(f"responses of {size:.0f} characters: observe {observing * 1e3:.2f} ms, step {stepping * 1e3:.2f} ms")
 
-    parts = watch.dump()
+    parts = detector.dump()
     tracemalloc.start()
-    watch = Watch.load(parts, false_alarm_every=DEFAULT_FALSE_ALARM_EVERY)
+    detector = DriftDetector.load(parts, false_alarm_every=DEFAULT_FALSE_ALARM_EVERY)
     written = []
     for event in stream[:80]:
-        watch.step(event)
-        written.append(sum(len(part or b"") for part in watch.dump().values()))
+        detector.step(event)
+        written.append(sum(len(part or b"") for part in detector.dump().values()))
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     stored = sum(map(len, parts.values()))

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.detection_data import TOPICS, UPDATES, Corpus
-from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, Watch
+from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, DriftDetector
 from keelwatch.divergence.drift.direction import accounts_for, typical
 from keelwatch.divergence.drift.pool import Pool, Sample
 from keelwatch.divergence.features import KEY_BYTES, observe
@@ -22,7 +22,7 @@ from tests.support.data import DATA
 class Fleet:
     def __init__(self, rng):
         self.rng = rng
-        self.watches = defaultdict(lambda: Watch(false_alarm_every=DEFAULT_FALSE_ALARM_EVERY))
+        self.detectors = defaultdict(lambda: DriftDetector(false_alarm_every=DEFAULT_FALSE_ALARM_EVERY))
         self.pools = defaultdict(Pool)
 
     def draw(self, events):
@@ -32,10 +32,10 @@ class Fleet:
 
     def step(self, agent, event, models=("model",)):
         """What the event raises: "opened" or "confirmed" for the agent's drift, and "pooled"."""
-        watch = self.watches[agent]
-        found = [signal.state for signal in watch.step(event).signals if signal.kind == "drift"]
-        for pool in (self.pools[model] for model in models if watch.ready):
-            if pool.add(Sample(str(agent), event.time, event.row, watch.usual)) and pool.look():
+        detector = self.detectors[agent]
+        found = [signal.state for signal in detector.step(event).signals if signal.kind == "drift"]
+        for pool in (self.pools[model] for model in models if detector.ready):
+            if pool.add(Sample(str(agent), event.time, event.row, detector.usual)) and pool.look():
                 found.append("pooled")
         return found
 
@@ -124,7 +124,7 @@ def alike(corpus, rng, options):
 
     def direction(old, new):
         fleet, after = Fleet(rng).learn(1, everything(corpus, old)), everything(corpus, new)
-        signals = (signal for _ in range(300) for signal in fleet.watches[0].step(fleet.draw(after)).signals)
+        signals = (signal for _ in range(300) for signal in fleet.detectors[0].step(fleet.draw(after)).signals)
         return next((signal.direction for signal in signals if signal.kind == "drift"), None)
 
     drifts = [[found for _ in range(8) if (found := direction(*update))] for update in UPDATES]

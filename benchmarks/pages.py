@@ -22,8 +22,8 @@ from keelwatch.settings import Settings
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.stream_agents.runtime.state import Collection
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.state.agents import Hold, Status
-from keelwatch.stream_agents.state.incidents import Docket, Incident
+from keelwatch.stream_agents.state.agents import ActiveQuarantine, AgentStatus
+from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
 from tests.support import services
 
 TARGET_MS = 300
@@ -97,19 +97,22 @@ def fill_state(store: Store, agents: int) -> None:
     """Every agent has a status, and half have a parent. One in 50 drifts, and one in 500 is quarantined."""
     now, statuses, dockets = datetime.now(UTC), {}, {}
     for n, name in enumerate([*(f"agent-{n}" for n in range(agents - 1)), BUSIEST]):
-        key, status = Agent("default", name).key, Status(applied=[secrets.token_hex(16) for _ in range(DAYS)])
+        key, status = Agent("default", name).key, AgentStatus(applied=[secrets.token_hex(16) for _ in range(DAYS)])
         status.parents = [f"agent-{n - n % 10}"] if n % 2 and name != BUSIEST else []
         if n % 500 == 0:
-            status.hold = Hold(id=name, agent_id=name, operator="someone", reason="A benchmark.", time=now)
+            status.hold = ActiveQuarantine(id=name, agent_id=name, operator="someone", reason="A benchmark.", time=now)
         statuses[key] = "", status
         if n % 50 == 1 or name == BUSIEST:
             sql = "SELECT id FROM event_rows WHERE tenant = 'default' AND agent_id = {name:String} LIMIT 7"
             ids = [event_id for (event_id,) in store.clickhouse.rows(sql, name=name)] if name == BUSIEST else [name]
             about = {"tenant": "default", "agent_id": name, "kind": "drift", "severity": "warning", "opened": now}
             shown = {"event_id": ids[0], "before_ids": ids[1:4], "after_ids": ids[4:], "changes": ["it changed"]}
-            dockets[key] = "", Docket(incidents={name: Incident(id=name, summary="it changed", **about, **shown)})
-    Collection(store.state, "statuses", Status).commit(statuses)
-    Collection(store.state, "dockets", Docket).commit(dockets)
+            dockets[key] = (
+                "",
+                AgentIncidents(incidents={name: Incident(id=name, summary="it changed", **about, **shown)}),
+            )
+    Collection(store.state, "statuses", AgentStatus).commit(statuses)
+    Collection(store.state, "dockets", AgentIncidents).commit(dockets)
 
 
 def timed(work: Callable[[str], object], given: str) -> tuple[float, float]:

@@ -22,8 +22,8 @@ from benchmarks.traffic import distinct_answers, events
 from keelwatch import Monitor
 from keelwatch.cli.replay import Replay
 from keelwatch.records.base import Agent
-from keelwatch.stream_agents.runtime.state import ABSENT, Change
-from keelwatch.stream_agents.state.detectors import Progress
+from keelwatch.stream_agents.runtime.state import ABSENT, DocumentChange
+from keelwatch.stream_agents.state.detectors import ScoringProgress
 from tests.support import services
 from tests.support.data import ROOT
 from tests.support.deployments import ADMIN_KEY, Deployment, write_events
@@ -205,13 +205,16 @@ def many(bench):
         with stepped(deployment.folder / "keelwatch-data") as pipeline:
             pipeline.send(list(events(700, 1)))
             state = pipeline.store.state
-            (watch,) = state.read("watches", [Agent("default", base).key])
-            head, progress = json.loads(watch.parts["head"][1:]), Progress(encoder=pipeline.store.settings.encoder)
+            (detector,) = state.read("watches", [Agent("default", base).key])
+            head, progress = (
+                json.loads(detector.parts["head"][1:]),
+                ScoringProgress(encoder=pipeline.store.settings.encoder),
+            )
             for n in range(count):
                 # Their next comparisons fall due evenly, as those of agents that started at different times do.
                 spread = b"\x01" + json.dumps(head | {"next_look": head["count"] + 1 + n % 40}).encode()
-                parts = watch.parts | {"head": spread, "#progress": progress.model_dump_json().encode()}
-                state.write("watches", [Change(Agent("default", f"many-{n}").key, ABSENT, parts)])
+                parts = detector.parts | {"head": spread, "#progress": progress.model_dump_json().encode()}
+                state.write("watches", [DocumentChange(Agent("default", f"many-{n}").key, ABSENT, parts)])
         deployment.start()
 
         def traffic(rounds, seed):

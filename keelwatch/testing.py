@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.identity.formats import Kernel
-from keelwatch.producers.integrations.calls import Call, OpenCalls
+from keelwatch.producers.integrations.calls import ModelCall, OpenCalls
 from keelwatch.producers.sdk.active_gates import gates_of
 from keelwatch.producers.sdk.emitted import Emitted, encode
 from keelwatch.producers.sdk.monitor import Monitor
-from keelwatch.producers.sdk.status import Watched, reply_to_probe
+from keelwatch.producers.sdk.status import KnownStatus, reply_to_probe
 from keelwatch.records.event import Event, ToolUse
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import parse_json
@@ -25,7 +25,7 @@ class Capture:
         self._emitted: list[tuple[Emitted, Masker]] = []
         self._events: list[Event] = []
         self._calls = OpenCalls()
-        self._agents: dict[str, Watched] = {}
+        self._agents: dict[str, KnownStatus] = {}
         self._reasons: dict[str, str] = {}
         self._gates: dict[str, tuple[str, ...]] = {}
 
@@ -69,11 +69,11 @@ class Capture:
     def _put(self, event: Emitted, masker: Masker) -> None:
         self._emitted.append((event, masker))
 
-    def _follow(self, call: Call) -> None:
+    def _follow(self, call: ModelCall) -> None:
         self._calls.add(call)
 
-    def _watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool) -> Watched:
-        watched = self._agents.setdefault(agent_id, Watched(agent_id, parent_id))
+    def _watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool) -> KnownStatus:
+        watched = self._agents.setdefault(agent_id, KnownStatus(agent_id, parent_id))
         watched.parent_id = parent_id or watched.parent_id
         watched.known.set()
         watched.asked.set()

@@ -87,7 +87,7 @@ def read_plain(text):
 
 
 def read_style(text):
-    assert len(style.measure(style.Text(text), style.Text(text[:50]))) == style.WIDTH
+    assert len(style.measure(style.TokenizedText(text), style.TokenizedText(text[:50]))) == style.WIDTH
 
 
 def read_reply(text):

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from keelwatch import limits
 from keelwatch.claims.checks import check
-from keelwatch.claims.claim import MAX_CLAIMS, Budget, OutOfStepsError, Status
+from keelwatch.claims.claim import MAX_CLAIMS, OutOfStepsError, Status, WorkLimit
 from keelwatch.claims.passages import Passages
 from keelwatch.claims.stance import weigh
 from keelwatch.errors import KeelwatchError
@@ -63,7 +63,7 @@ def certify(text: str) -> Certificate:
         return _without_claims(text)
     # Cut at a line's end, so that no claim is cut in two.
     passages = Passages(text if is_whole else text[: text.rfind("\n", 0, limits.TEXT_CHARS) + 1])
-    budget, claims, complete = Budget(), list[Claim](), is_whole
+    budget, claims, complete = WorkLimit(), list[Claim](), is_whole
     try:
         for checked in check(passages, budget):
             if len(claims) == MAX_CLAIMS:

@@ -16,7 +16,7 @@ MAX_STEPS = 500_000
 """For one text. A step is about a microsecond of work, but it is counted, so a text has one result on any machine."""
 
 
-class Verdict(NamedTuple):
+class ClaimVerdict(NamedTuple):
     status: Status
     reason: str
     bounded: bool = False
@@ -27,22 +27,22 @@ class Checked(NamedTuple):
     kind: str
     start: int
     end: int
-    verdict: Verdict
+    verdict: ClaimVerdict
 
 
-class TooLargeError(Exception):
+class ClaimTooLargeError(Exception):
     """This claim is past a bound. Refuse it, and go on to the next."""
 
     @property
-    def verdict(self) -> Verdict:
-        return Verdict("REFUSED", str(self), bounded=True)
+    def verdict(self) -> ClaimVerdict:
+        return ClaimVerdict("REFUSED", str(self), bounded=True)
 
 
 class UnreadableError(Exception):
     """This is no arithmetic with one plain value. Refuse the claim."""
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> ClaimVerdict:
         return refused(str(self))
 
 
@@ -51,7 +51,7 @@ class OutOfStepsError(Exception):
 
 
 @dataclass(slots=True)
-class Budget:
+class WorkLimit:
     steps: int = MAX_STEPS
 
     def spend(self, steps: int) -> None:
@@ -60,19 +60,19 @@ class Budget:
             raise OutOfStepsError
 
 
-def verified(reason: str) -> Verdict:
-    return Verdict("VERIFIED", reason)
+def verified(reason: str) -> ClaimVerdict:
+    return ClaimVerdict("VERIFIED", reason)
 
 
-def refuted(reason: str) -> Verdict:
-    return Verdict("REFUTED", reason)
+def refuted(reason: str) -> ClaimVerdict:
+    return ClaimVerdict("REFUTED", reason)
 
 
-def refused(reason: str) -> Verdict:
-    return Verdict("REFUSED", reason)
+def refused(reason: str) -> ClaimVerdict:
+    return ClaimVerdict("REFUSED", reason)
 
 
-def decided(holds: bool, reason: str) -> Verdict:
+def decided(holds: bool, reason: str) -> ClaimVerdict:
     return verified(reason) if holds else refuted(reason)
 
 

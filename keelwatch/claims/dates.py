@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import date, timedelta
 
-from keelwatch.claims.claim import Budget, Checked, UnreadableError, Verdict, decided, refused
+from keelwatch.claims.claim import Checked, ClaimVerdict, UnreadableError, WorkLimit, decided, refused
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
@@ -51,7 +51,7 @@ _COUNTS_OTHERWISE = re.compile(r"inclu|exclu|business|working|weekdays|trading|j
 _GREGORIAN_EVERYWHERE = date(1924, 1, 1)
 
 
-def check_dates(text: str, start: int, end: int, budget: Budget) -> Iterator[Checked]:
+def check_dates(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[Checked]:
     budget.spend((end - start) // 2)
     if not _ANY_DATE.search(text, start, end):
         return
@@ -85,7 +85,7 @@ def _count(match: re.Match[str]) -> int:
     return int(match["count"].replace(",", "")) * {"week": 7, "year": 12}.get(match["unit"].lower(), 1)
 
 
-def _shift(match: re.Match[str]) -> Verdict:
+def _shift(match: re.Match[str]) -> ClaimVerdict:
     first = _date(match["first"])
     count = _count(match) * (1 if match["way"].lower() in ("after", "from", "+", "plus") else -1)
     try:
@@ -99,7 +99,7 @@ def _shift(match: re.Match[str]) -> Verdict:
     return _in_calendar(first, reached == _date(match["second"]), f"it leads to {reached.isoformat()}")
 
 
-def _distance(match: re.Match[str]) -> Verdict:
+def _distance(match: re.Match[str]) -> ClaimVerdict:
     first, second, way = _date(match["first"]), _date(match["second"]), match["way"].lower()
     days = abs((second - first).days) if way in ("between", "from") else (second - first).days
     excess = _count(match) - days
@@ -110,11 +110,11 @@ def _distance(match: re.Match[str]) -> Verdict:
     return _in_calendar(min(first, second), not excess, f"they are {days} days apart")
 
 
-def _weekday(match: re.Match[str]) -> Verdict:
+def _weekday(match: re.Match[str]) -> ClaimVerdict:
     day = _date(match["first"])
     weekday = _WEEKDAYS[day.weekday()]
     return _in_calendar(day, weekday == match["weekday"].lower(), f"it is a {weekday.capitalize()}")
 
 
-def _in_calendar(day: date, holds: bool, reason: str) -> Verdict:
+def _in_calendar(day: date, holds: bool, reason: str) -> ClaimVerdict:
     return decided(holds, reason) if holds or day >= _GREGORIAN_EVERYWHERE else refused("it may be a Julian date")

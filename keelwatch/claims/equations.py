@@ -7,11 +7,11 @@ from itertools import groupby
 
 from keelwatch.claims import conversions, excuses
 from keelwatch.claims.claim import (
-    Budget,
     Checked,
-    TooLargeError,
+    ClaimTooLargeError,
+    ClaimVerdict,
     UnreadableError,
-    Verdict,
+    WorkLimit,
     decided,
     refused,
     refuted,
@@ -19,8 +19,8 @@ from keelwatch.claims.claim import (
     verified,
 )
 from keelwatch.claims.edges import FRAGMENT, opens_clause
-from keelwatch.claims.exact import Interval, Reading, evaluate, residue
-from keelwatch.claims.formulas import Formula
+from keelwatch.claims.exact import Interpretation, Interval, evaluate, residue
+from keelwatch.claims.formulas import StatedFormula
 from keelwatch.claims.notations import other_notation
 from keelwatch.claims.passages import Passages
 from keelwatch.claims.rounding import Manner, judge_rounding
@@ -49,15 +49,17 @@ _HINTS_ROUNDING = re.compile(
 
 @dataclass(slots=True)
 class _Chain:
-    formula: Formula
+    formula: StatedFormula
     sentence: list[Token]
     sides: list[Side]
     relations: list[Token]
     passages: Passages
-    budget: Budget
+    budget: WorkLimit
 
 
-def check_equations(formula: Formula, sentence: list[Token], passages: Passages, budget: Budget) -> Iterator[Checked]:
+def check_equations(
+    formula: StatedFormula, sentence: list[Token], passages: Passages, budget: WorkLimit
+) -> Iterator[Checked]:
     """Links that could be decided make one claim, which is false if any of them is."""
     sides, relations = split(formula, sentence)
     chain = _Chain(formula, sentence, sides, relations, passages, budget)
@@ -83,7 +85,7 @@ def _kind(tokens: list[Token]) -> str:
     return next((kind for name, kind in _KINDS.items() if name in names), "arithmetic")
 
 
-def _link(chain: _Chain, place: int) -> Verdict | None:
+def _link(chain: _Chain, place: int) -> ClaimVerdict | None:
     """None if the link claims nothing that arithmetic could check, as in `x = 5` or `1 hour = 60 minutes`."""
     left, right = chain.sides[place : place + 2]
     if not all(any(token.kind in ("number", "huge") for token in side.tokens) for side in (left, right)):
@@ -98,7 +100,7 @@ def _link(chain: _Chain, place: int) -> Verdict | None:
         verdict = _decide(chain, place)
     except UnreadableError as error:
         verdict = error.verdict
-    except TooLargeError as error:
+    except ClaimTooLargeError as error:
         return error.verdict
     if verdict.status == "VERIFIED":
         return verdict if not is_verb or _verb_equates(chain, place) else None
@@ -152,7 +154,7 @@ def _verb_equates(chain: _Chain, place: int) -> bool:
     )
 
 
-def _decide(chain: _Chain, place: int) -> Verdict:
+def _decide(chain: _Chain, place: int) -> ClaimVerdict:
     left, right = chain.sides[place : place + 2]
     last = chain.sides[-1]
     if right is last and right.tokens[-1].text == "!":
@@ -175,7 +177,7 @@ def _decide(chain: _Chain, place: int) -> Verdict:
     return _compare(chain, place, right)
 
 
-def _congruence(left: Side, right: Side, named: Side, budget: Budget) -> Verdict:
+def _congruence(left: Side, right: Side, named: Side, budget: WorkLimit) -> ClaimVerdict:
     modulus = evaluate(named.node.parts[1], budget).integer()
     residues = []
     for side in (left, right):
@@ -185,7 +187,7 @@ def _congruence(left: Side, right: Side, named: Side, budget: Budget) -> Verdict
     return decided(residues[0] == residues[1], f"the left side is {shown(residues[0])} modulo {shown(modulus)}")
 
 
-def _division(left: Side, right: Side, remainder: Token, budget: Budget) -> Verdict | None:
+def _division(left: Side, right: Side, remainder: Token, budget: WorkLimit) -> ClaimVerdict | None:
     if left.node.joints[-1:] != ("/",) or right.node.name != "number" or right.node.token.decimals:
         return None
     left.require_plain_integers()
@@ -201,7 +203,7 @@ def _division(left: Side, right: Side, remainder: Token, budget: Budget) -> Verd
     return refuted(reason) if remainder.name == "remainder" else None
 
 
-def _compare(chain: _Chain, place: int, right: Side) -> Verdict:
+def _compare(chain: _Chain, place: int, right: Side) -> ClaimVerdict:
     left, budget, passages = chain.sides[place], chain.budget, chain.passages
     value, written = evaluate(left.node, budget), evaluate(right.node, budget)
     if conversions.mixed_units(left, right):
@@ -220,7 +222,7 @@ def _compare(chain: _Chain, place: int, right: Side) -> Verdict:
     manner = _manner(chain, place, right, value)
     candidates = [written]
     if right.has("%") and not left.has("%") and _makes_percent(left):
-        candidates.insert(0, evaluate(right.node, budget, Reading(percent_is_label=True)))
+        candidates.insert(0, evaluate(right.node, budget, Interpretation(percent_is_label=True)))
     for candidate in candidates:
         if value.is_exact and value == candidate:
             return verified("exact, in percent")

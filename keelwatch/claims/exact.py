@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
-from keelwatch.claims.claim import MAX_BITS, MAX_DIGITS, Budget, Rational, TooLargeError, UnreadableError, size
+from keelwatch.claims.claim import MAX_BITS, MAX_DIGITS, ClaimTooLargeError, Rational, UnreadableError, WorkLimit, size
 from keelwatch.claims.expressions import Node
 from keelwatch.claims.tokens import Token
 from keelwatch.claims.vocabulary import SCALES
@@ -39,7 +39,7 @@ class Interval(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class Interpretation:
     """One way to take what was written. The default is the literal one."""
 
     percent_is_label: bool = False
@@ -56,14 +56,14 @@ class Reading:
     """Where the numbers start that are a share of the amount before them, though they have no percent sign."""
 
 
-LITERAL = Reading()
+LITERAL = Interpretation()
 
 
 def point(value: Rational) -> Interval:
     return Interval(value, value)
 
 
-def evaluate(node: Node, budget: Budget, reading: Reading = LITERAL) -> Interval:
+def evaluate(node: Node, budget: WorkLimit, reading: Interpretation = LITERAL) -> Interval:
     if node.name == "number":
         budget.spend(2)
         return _number(node.token, reading)
@@ -91,7 +91,7 @@ def evaluate(node: Node, budget: Budget, reading: Reading = LITERAL) -> Interval
     return result
 
 
-def residue(node: Node, modulus: int, budget: Budget, reading: Reading = LITERAL) -> int:
+def residue(node: Node, modulus: int, budget: WorkLimit, reading: Interpretation = LITERAL) -> int:
     """A power is reduced as it is raised, so its exponent may be far past what `evaluate` takes."""
     if modulus <= 0:
         raise UnreadableError("the modulus is not positive")
@@ -108,7 +108,7 @@ def power_steps(exponent: int, modulus: int) -> int:
     return (exponent.bit_length() + 64) * (1 + modulus.bit_length() ** 2 // 25_000) // 8
 
 
-def _number(token: Token, reading: Reading) -> Interval:
+def _number(token: Token, reading: Interpretation) -> Interval:
     if reading.values and token.text and token.start in reading.values:
         return point(reading.values[token.start])
     if reading.decimal_comma and _SWAPPABLE.fullmatch(token.text):
@@ -127,10 +127,10 @@ def _bits(value: Rational) -> int:
 
 def _require_size(bits: int) -> None:
     if bits > MAX_BITS:
-        raise TooLargeError(f"a value has more than {MAX_DIGITS:,} digits")
+        raise ClaimTooLargeError(f"a value has more than {MAX_DIGITS:,} digits")
 
 
-def _counted(value: Interval, budget: Budget) -> Interval:
+def _counted(value: Interval, budget: WorkLimit) -> Interval:
     bits = _bits(value.low)
     _require_size(bits)
     steps = (3 if isinstance(value.low, int) else 8) + bits * bits // 100_000
@@ -155,7 +155,7 @@ def _operated(joint: str, a: Rational, b: Rational) -> Rational:
     return a + b if joint == "+" else a - b if joint == "-" else a * b if joint == "*" else Fraction(a, b)
 
 
-def _applied(name: str, values: list[Interval], budget: Budget, reading: Reading) -> Interval:
+def _applied(name: str, values: list[Interval], budget: WorkLimit, reading: Interpretation) -> Interval:
     first = values[0]
     match name:
         case "mixed":
@@ -183,7 +183,7 @@ def _applied(name: str, values: list[Interval], budget: Budget, reading: Reading
     return point(_selections(name, first.integer(), values[-1].integer(), budget))
 
 
-def _selections(name: str, n: int, k: int, budget: Budget) -> int:
+def _selections(name: str, n: int, k: int, budget: WorkLimit) -> int:
     """n!, n choose k, or the arrangements of k among n."""
     if n < 0 or k < 0:
         raise UnreadableError("it is not defined for a negative number")
@@ -196,7 +196,7 @@ def _selections(name: str, n: int, k: int, budget: Budget) -> int:
     return math.comb(n, k) if name == "choose" else math.perm(n, k)
 
 
-def _power(base: Interval, exponent: Interval, budget: Budget) -> Interval:
+def _power(base: Interval, exponent: Interval, budget: WorkLimit) -> Interval:
     times, degree = exponent.low.numerator, exponent.low.denominator
     if not exponent.is_exact or degree > _MAX_ROOT or (degree > 1 and base.low < 0):
         raise UnreadableError("the power has no exact value")
@@ -212,7 +212,7 @@ def _power(base: Interval, exponent: Interval, budget: Budget) -> Interval:
     return Interval(min(root.low for root in roots), max(root.high for root in roots))
 
 
-def _root(value: Rational, degree: int, budget: Budget) -> Interval:
+def _root(value: Rational, degree: int, budget: WorkLimit) -> Interval:
     below = value.denominator * 10**_ROOT_DECIMALS
     target = value.numerator * below**degree // value.denominator
     root = _integer_root(target, degree, budget)
@@ -220,7 +220,7 @@ def _root(value: Rational, degree: int, budget: Budget) -> Interval:
     return Interval(Fraction(root, below), Fraction(root + (root**degree != target), below))
 
 
-def _integer_root(target: int, degree: int, budget: Budget) -> int:
+def _integer_root(target: int, degree: int, budget: WorkLimit) -> int:
     root = 1 << -(-target.bit_length() // degree)
     while True:
         budget.spend(2 + target.bit_length() ** 2 // 500_000)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from fractions import Fraction
 from itertools import chain, pairwise
 
-from keelwatch.claims.claim import Budget, Rational, TooLargeError, UnreadableError, shown
+from keelwatch.claims.claim import ClaimTooLargeError, Rational, UnreadableError, WorkLimit, shown
 from keelwatch.claims.conversions import may_convert
-from keelwatch.claims.exact import LITERAL, Interval, Reading, evaluate
+from keelwatch.claims.exact import LITERAL, Interpretation, Interval, evaluate
 from keelwatch.claims.expressions import Node, parse
 from keelwatch.claims.passages import Passages
 from keelwatch.claims.rounding import Manner, figure_of, judge_rounding
@@ -17,25 +17,25 @@ from keelwatch.claims.tokens import TIGHT, Token
 from keelwatch.claims.vocabulary import SCALES
 
 _CUTS = 12
-_Candidate = tuple[str, list[Token], list[Token], Reading]
+_Candidate = tuple[str, list[Token], list[Token], Interpretation]
 
 
-def other_reading(left: Side, right: Side, manner: Manner, passages: Passages, budget: Budget) -> str | None:
+def other_reading(left: Side, right: Side, manner: Manner, passages: Passages, budget: WorkLimit) -> str | None:
     for reason, left_tokens, right_tokens, reading in chain(
         _readings(left, right, passages), _groupings(left, right, passages)
     ):
         budget.spend(20 + 4 * (len(left_tokens) + len(right_tokens)))
-        with suppress(UnreadableError, TooLargeError):
+        with suppress(UnreadableError, ClaimTooLargeError):
             if _agree(parse(left_tokens), parse(right_tokens), reading, manner, budget):
                 return reason
-    with suppress(UnreadableError, TooLargeError):
+    with suppress(UnreadableError, ClaimTooLargeError):
         strict = [parse(side.tokens, strictly_left_to_right=True) for side in (left, right)]
         if left.has("/") and _agree(strict[0], strict[1], LITERAL, manner, budget):
             return "ambiguous: it holds if the divisions are done from left to right"
     return None
 
 
-def _agree(left: Node, right: Node, reading: Reading, manner: Manner, budget: Budget) -> bool:
+def _agree(left: Node, right: Node, reading: Interpretation, manner: Manner, budget: WorkLimit) -> bool:
     value = evaluate(left, budget, reading)
     if figure := figure_of(right):
         written = evaluate(right, budget, replace(reading, rounded="none")).low
@@ -50,21 +50,21 @@ def _readings(left: Side, right: Side, passages: Passages) -> Iterator[_Candidat
     """The same tokens, with other values."""
     a, b = left.tokens, right.tokens
     if left.has("%") or right.has("%"):
-        yield "it holds if the percent sign is only a label", a, b, Reading(percent_is_label=True)
-        yield "it holds if the percentage is of the amount before it", a, b, Reading(percent_is_markup=True)
+        yield "it holds if the percent sign is only a label", a, b, Interpretation(percent_is_label=True)
+        yield "it holds if the percentage is of the amount before it", a, b, Interpretation(percent_is_markup=True)
     if right.has("%"):
         yield "it holds in percentage points", a, [token for token in b if token.name != "%"], LITERAL
     scales = [token.name for token in a + b if token.name in SCALES]
     # With nothing to suggest that they count millions, 2 + 2 is not 4 million.
     has_context = left.has(*SCALES) or right.has("dozen") or right.nouns or passages.follows_words(a[0].start)
     if scales and (has_context or passages.mentions_twice(scales[0])):
-        yield f"it holds if {scales[0]} is only a label", a, b, Reading(scale_is_label=True)
+        yield f"it holds if {scales[0]} is only a label", a, b, Interpretation(scale_is_label=True)
     if any(token.decimals or token.name == "%" for token in a + b):
         # Operands that come out of an earlier step are rounded far more often than those that a problem gives.
         is_derived = passages.follows_equation(a[0].start) or not right.is_bare
-        yield "it holds if the operands were rounded", a, b, Reading(rounded="all" if is_derived else "likely")
+        yield "it holds if the operands were rounded", a, b, Interpretation(rounded="all" if is_derived else "likely")
     if any(token.decimals == 3 or "," in token.text for token in a + b):
-        yield "it holds with decimal commas", a, b, Reading(decimal_comma=True)
+        yield "it holds with decimal commas", a, b, Interpretation(decimal_comma=True)
     if all(not token.text.strip("01") for token in a + b if token.kind == "number"):
         yield "it holds in binary", _in_binary(a), _in_binary(b), LITERAL
 
@@ -93,7 +93,7 @@ def _groupings(left: Side, right: Side, passages: Passages) -> Iterator[_Candida
     goes_on = passages.precedes_relation(b[-1].end)
     for place, token in enumerate(b[1:_CUTS], 1):
         if token.kind == "operator" and (goes_on or token.name != "/" or token.gap != TIGHT):
-            reading = Reading(percent_is_label=token.name == "of" and not left.has("/"))
+            reading = Interpretation(percent_is_label=token.name == "of" and not left.has("/"))
             yield "a running total: the right side carries on from the result", a, b[:place], reading
 
 

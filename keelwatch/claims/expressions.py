@@ -3,7 +3,7 @@
 from fractions import Fraction
 from typing import NamedTuple
 
-from keelwatch.claims.claim import MAX_DIGITS, MAX_NESTING, Rational, TooLargeError, UnreadableError
+from keelwatch.claims.claim import MAX_DIGITS, MAX_NESTING, ClaimTooLargeError, Rational, UnreadableError
 from keelwatch.claims.tokens import SPACED, TIGHT, Token
 
 NOT_ARITHMETIC = "algebra, or notation that is not read"
@@ -117,7 +117,7 @@ class _Parser:
     def deepen(self) -> None:
         self.depth += 1
         if self.depth > MAX_NESTING:
-            raise TooLargeError(f"nested more than {MAX_NESTING} deep")
+            raise ClaimTooLargeError(f"nested more than {MAX_NESTING} deep")
 
     def power(self) -> Node:
         node, depth = self.operand(), self.depth
@@ -145,7 +145,7 @@ class _Parser:
             self.need("close")
             return node
         if self.take("huge"):
-            raise TooLargeError(f"a number has more than {MAX_DIGITS:,} digits")
+            raise ClaimTooLargeError(f"a number has more than {MAX_DIGITS:,} digits")
         if token := self.take("unknown"):
             return Node("variable", token)
         raise UnreadableError(NOT_ARITHMETIC)

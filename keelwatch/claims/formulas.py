@@ -25,7 +25,7 @@ _REMAINDER = re.compile(
 
 
 @dataclass(slots=True)
-class Formula:
+class StatedFormula:
     first: int
     """Its place among the sentence's tokens, as `after` is the place of the token that follows it."""
     after: int = 0
@@ -34,7 +34,7 @@ class Formula:
     """Named "remainder", or "left" if the words were less plain: "with 2 left over"."""
 
 
-def formulas(tokens: list[Token]) -> Iterator[Formula]:
+def formulas(tokens: list[Token]) -> Iterator[StatedFormula]:
     at = 0
     while at < len(tokens):
         if tokens[at].kind in ("word", "mark", "close") and not _list_call(tokens, at):
@@ -45,8 +45,8 @@ def formulas(tokens: list[Token]) -> Iterator[Formula]:
             yield formula
 
 
-def _read(tokens: list[Token], at: int) -> Formula:
-    formula = Formula(at)
+def _read(tokens: list[Token], at: int) -> StatedFormula:
+    formula = StatedFormula(at)
     taken = formula.tokens
     calls: list[bool] = []  # for each open bracket: whether it holds a function's arguments
     related = divides = False

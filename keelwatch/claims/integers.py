@@ -4,18 +4,18 @@ import calendar
 import re
 
 from keelwatch.claims.claim import (
-    Budget,
     Checked,
-    TooLargeError,
+    ClaimTooLargeError,
+    ClaimVerdict,
     UnreadableError,
-    Verdict,
+    WorkLimit,
     decided,
     refused,
     shown,
 )
 from keelwatch.claims.edges import opens_clause
 from keelwatch.claims.exact import evaluate, power_steps
-from keelwatch.claims.formulas import Formula
+from keelwatch.claims.formulas import StatedFormula
 from keelwatch.claims.sides import split
 from keelwatch.claims.tokens import Token
 
@@ -45,7 +45,7 @@ _LEAVES = re.compile(
 )
 
 
-def check_integer(formula: Formula, sentence: list[Token], text: str, budget: Budget) -> Checked | None:
+def check_integer(formula: StatedFormula, sentence: list[Token], text: str, budget: WorkLimit) -> Checked | None:
     if formula.after == len(sentence) or not formula.tokens:
         return None
     ahead = sentence[formula.after].start, sentence[-1].end
@@ -74,7 +74,7 @@ def check_integer(formula: Formula, sentence: list[Token], text: str, budget: Bu
             verdict = _leap_year(number, is_denied)
         else:
             verdict = _divisibility(number, match["divisors"], match["joint"], is_denied)
-    except (UnreadableError, TooLargeError) as error:
+    except (UnreadableError, ClaimTooLargeError) as error:
         verdict = error.verdict
     if verdict.status == "REFUTED" and subject.doubt:
         verdict = refused(subject.doubt)
@@ -82,7 +82,7 @@ def check_integer(formula: Formula, sentence: list[Token], text: str, budget: Bu
     return Checked(kind, subject.tokens[0].start, match.end(), verdict)
 
 
-def _primality(number: int, said: str, is_denied: bool, budget: Budget) -> Verdict:
+def _primality(number: int, said: str, is_denied: bool, budget: WorkLimit) -> ClaimVerdict:
     if number < 0:
         return refused("ambiguous: conventions differ for negative numbers")
     truth = "neither prime nor composite" if number < 2 else "prime" if is_prime(number, budget) else "composite"
@@ -90,14 +90,14 @@ def _primality(number: int, said: str, is_denied: bool, budget: Budget) -> Verdi
     return decided((truth == said) != is_denied, f"it is divisible by {factor}" if factor else f"it is {truth}")
 
 
-def _leap_year(year: int, is_denied: bool) -> Verdict:
+def _leap_year(year: int, is_denied: bool) -> ClaimVerdict:
     if year < 1583:
         return refused("it is before the Gregorian calendar")
     is_leap = calendar.isleap(year)
     return decided(is_leap != is_denied, f"the year has {365 + is_leap} days")
 
 
-def _divisibility(number: int, listed: str, joint: str | None, is_denied: bool) -> Verdict:
+def _divisibility(number: int, listed: str, joint: str | None, is_denied: bool) -> ClaimVerdict:
     divides = {
         divisor: number % divisor == 0
         for found in re.findall(_DIVISOR, listed)
@@ -110,13 +110,13 @@ def _divisibility(number: int, listed: str, joint: str | None, is_denied: bool) 
     return decided(not against, f"dividing by {shown(divisor)} leaves {shown(number % divisor)}")
 
 
-def is_prime(number: int, budget: Budget) -> bool:
+def is_prime(number: int, budget: WorkLimit) -> bool:
     """Only ever a proof, for a number above 1. One that is merely probably prime is too large."""
     for base in _BASES:
         if number % base == 0:
             return number == base
     if number.bit_length() > MAX_PRIME_BITS:
-        raise TooLargeError(f"primality is tested up to {MAX_PRIME_BITS:,} bits")
+        raise ClaimTooLargeError(f"primality is tested up to {MAX_PRIME_BITS:,} bits")
     if number >= _PROVEN_BELOW and number & (number + 1) == 0:
         budget.spend(2 * power_steps(number, number))
         return _lucas_lehmer(number)
@@ -125,7 +125,7 @@ def is_prime(number: int, budget: Budget) -> bool:
         if _is_witness(base, number):
             return False
     if number >= _PROVEN_BELOW:
-        raise TooLargeError("probably prime, but too large to prove")
+        raise ClaimTooLargeError("probably prime, but too large to prove")
     return True
 
 

@@ -13,8 +13,8 @@ from fractions import Fraction
 from itertools import combinations, permutations
 
 from keelwatch.claims import units
-from keelwatch.claims.claim import Budget, Rational, TooLargeError, UnreadableError, size
-from keelwatch.claims.exact import Reading, evaluate
+from keelwatch.claims.claim import ClaimTooLargeError, Rational, UnreadableError, WorkLimit, size
+from keelwatch.claims.exact import Interpretation, evaluate
 from keelwatch.claims.expressions import parse
 from keelwatch.claims.passages import Passages
 from keelwatch.claims.rounding import figure_of
@@ -51,7 +51,7 @@ _Values = dict[int, Rational]
 """What some numbers stand for, each by its place in the text."""
 
 
-def other_notation(left: Side, right: Side, passages: Passages, budget: Budget) -> str | None:
+def other_notation(left: Side, right: Side, passages: Passages, budget: WorkLimit) -> str | None:
     """Why the equation may be true after all, or None."""
     numbers = [token for token in left.tokens + right.tokens if token.kind == "number"]
     if left.has("mod"):
@@ -62,18 +62,20 @@ def other_notation(left: Side, right: Side, passages: Passages, budget: Budget) 
         return "it holds if the words next to it are a part of it"
     for reason, values, reading in _revaluations(numbers, left, right, passages):
         budget.spend(10)
-        with suppress(UnreadableError, TooLargeError):
+        with suppress(UnreadableError, ClaimTooLargeError):
             if _holds(left, right, replace(reading, values=values), budget):
                 return reason
     for reason, rewrite in _REWRITES:
         sides = Side(list(rewrite(left.tokens))), Side(list(rewrite(right.tokens)))
-        with suppress(UnreadableError, TooLargeError):
-            if (sides[0].tokens, sides[1].tokens) != (left.tokens, right.tokens) and _holds(*sides, Reading(), budget):
+        with suppress(UnreadableError, ClaimTooLargeError):
+            if (sides[0].tokens, sides[1].tokens) != (left.tokens, right.tokens) and _holds(
+                *sides, Interpretation(), budget
+            ):
                 return reason
     return None
 
 
-def _holds(left: Side, right: Side, reading: Reading, budget: Budget) -> bool:
+def _holds(left: Side, right: Side, reading: Interpretation, budget: WorkLimit) -> bool:
     """Exactly, or with the result rounded by no more than a twentieth. So many readings are tried that more is luck."""
     value, written = evaluate(left.node, budget, reading), evaluate(right.node, budget, reading)
     if value.meets(written):
@@ -95,8 +97,8 @@ def _is_english(left: Side, right: Side, passages: Passages) -> bool:
 
 def _revaluations(
     numbers: list[Token], left: Side, right: Side, passages: Passages
-) -> Iterator[tuple[str, _Values, Reading]]:
-    literal = Reading()
+) -> Iterator[tuple[str, _Values, Interpretation]]:
+    literal = Interpretation()
     for marks in (".", ",", ".,"):
         if swapped := {token.start: _swapped(token) for token in numbers if _last_mark(token) in tuple(marks)}:
             yield "it holds with another locale's separators", swapped, literal
@@ -135,7 +137,7 @@ def _clock_times(numbers: list[Token], right: Side, passages: Passages) -> Itera
         yield minutes | {token.start: token.value * 60 for token in numbers if token.start not in minutes}
 
 
-def _tagged(numbers: list[Token], is_english: bool, text: str) -> Iterator[tuple[_Values, Reading]]:
+def _tagged(numbers: list[Token], is_english: bool, text: str) -> Iterator[tuple[_Values, Interpretation]]:
     """Each word that follows a number multiplies it, alone and in pairs: `500 тыс. + 1.5 млн = 2 млн`."""
     tagged: dict[str, list[Token]] = {}
     for token in numbers:
@@ -150,21 +152,21 @@ def _tagged(numbers: list[Token], is_english: bool, text: str) -> Iterator[tuple
     def scaled(*factors: tuple[str, Rational]) -> _Values:
         return {token.start: token.value * factor for tag, factor in factors for token in tagged[tag]}
 
-    literal, tags = Reading(), list(tagged)[-4:]
+    literal, tags = Interpretation(), list(tagged)[-4:]
     foreign = [tag for tag in tags if not is_english or not tag.isascii()]
     scales = [tag for tag in tags if tag in foreign or _ENGLISH_SCALE.fullmatch(tag)]
     for tag in tags:
         factors: list[Rational] = [-1, *_SCALES, *_SHARES, 100] if tag in scales else [-1]
         if tag in foreign:
             factors += [*_UNIT_SIZES, *(Fraction(1, unit) for unit in _UNIT_SIZES)]
-            yield scaled((tag, _SHARES[0])), Reading(markups=frozenset(token.start for token in tagged[tag]))
+            yield scaled((tag, _SHARES[0])), Interpretation(markups=frozenset(token.start for token in tagged[tag]))
         yield from ((scaled((tag, factor)), literal) for factor in factors)
     for first, second in combinations(scales[-3:], 2):
         for one, other in permutations(_SCALES, 2):
             yield scaled((first, one), (second, other)), literal
 
 
-def _holds_with_neighbour(left: Side, right: Side, passages: Passages, budget: Budget) -> bool:
+def _holds_with_neighbour(left: Side, right: Side, passages: Passages, budget: WorkLimit) -> bool:
     """`10 mal 2 + 3 = 23`, `минус 5 + 3 = -2`, `90 + 60 = 2 Stunden 30`."""
     first, last, text = left.tokens[0], right.tokens[-1], passages.text
     before, is_english = passages.before(first.start, 60), _is_english(left, right, passages)
@@ -178,7 +180,7 @@ def _holds_with_neighbour(left: Side, right: Side, passages: Passages, budget: B
             joined.append([earlier, _operator(first, name), *left.tokens])
     for tokens in joined:
         budget.spend(4 * len(tokens))
-        with suppress(UnreadableError, TooLargeError):
+        with suppress(UnreadableError, ClaimTooLargeError):
             if evaluate(parse(tokens), budget).low == written:
                 return True
     if not (found := _NUMBER_AFTER.match(text, last.end, last.end + 60)) or (is_english and found[1].isascii()):

@@ -3,7 +3,7 @@
 from fractions import Fraction
 from typing import NamedTuple
 
-from keelwatch.claims.claim import Rational, Verdict, refused, shown, size, verified
+from keelwatch.claims.claim import ClaimVerdict, Rational, refused, shown, size, verified
 from keelwatch.claims.exact import Interval
 from keelwatch.claims.expressions import Node
 from keelwatch.claims.tokens import Token
@@ -32,7 +32,7 @@ def figure_of(node: Node) -> Token | None:
     return node.token if node.name == "number" and node.token.decimals is not None else None
 
 
-def judge_rounding(value: Interval, written: Rational, node: Node, manner: Manner) -> Verdict | None:
+def judge_rounding(value: Interval, written: Rational, node: Node, manner: Manner) -> ClaimVerdict | None:
     """None if no rounding explains why `written`, the value of `node`, is not `value`."""
     error = max(size(value.low - written), size(value.high - written))
     actual = shown(value.low)

@@ -8,19 +8,19 @@ from itertools import pairwise
 from keelwatch.claims.claim import (
     MAX_STEPS,
     MAX_TERMS,
-    Budget,
     Checked,
+    ClaimTooLargeError,
+    ClaimVerdict,
     Rational,
-    TooLargeError,
     UnreadableError,
-    Verdict,
+    WorkLimit,
     refused,
     refuted,
     shown,
     size,
     verified,
 )
-from keelwatch.claims.exact import Reading, evaluate
+from keelwatch.claims.exact import Interpretation, evaluate
 from keelwatch.claims.expressions import Node, parse
 from keelwatch.claims.tokens import tokenize
 from keelwatch.claims.vocabulary import words
@@ -69,31 +69,31 @@ _OTHER_ORIGINS = range(-3, 13)
 _MAX_TERM_DIGITS = 100
 
 
-def check_closed_forms(text: str, start: int, end: int, budget: Budget) -> Iterator[Checked]:
+def check_closed_forms(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[Checked]:
     budget.spend(text.count("=", start, end) * 40)
     for match in _CLOSED_FORM.finditer(text, start, end):
         try:
             tokens = tokenize(text, *match.span("formula"), budget)
             node = parse(tokens, variable=match["variable"] or match["index"])
             verdict = _closed_form(node, _terms(match["terms"], budget), match["origin"], budget)
-        except (UnreadableError, TooLargeError) as error:
+        except (UnreadableError, ClaimTooLargeError) as error:
             verdict = error.verdict
         yield Checked("closed_form", *match.span(), verdict)
 
 
-def _terms(listed: str, budget: Budget) -> list[Rational]:
+def _terms(listed: str, budget: WorkLimit) -> list[Rational]:
     written = re.findall(_TERM, listed.replace("−", "-"))
     if len(written) > MAX_TERMS:
-        raise TooLargeError(f"it has more than {MAX_TERMS} terms")
+        raise ClaimTooLargeError(f"it has more than {MAX_TERMS} terms")
     budget.spend(sum(5 + len(term) ** 2 // 10_000 for term in written))
     return [int(term) if term.lstrip("-").isdigit() else Fraction(term) for term in written]
 
 
-def _closed_form(node: Node, terms: list[Rational], origin: str | None, budget: Budget) -> Verdict:
-    def miss(first: int) -> Verdict | None:
+def _closed_form(node: Node, terms: list[Rational], origin: str | None, budget: WorkLimit) -> ClaimVerdict:
+    def miss(first: int) -> ClaimVerdict | None:
         for n, term in enumerate(terms, first):
             try:
-                value = evaluate(node, budget, Reading(variable=n))
+                value = evaluate(node, budget, Interpretation(variable=n))
             except UnreadableError as error:
                 return error.verdict
             if not value.is_exact or _may_be_rounded(term, value.low):
@@ -117,7 +117,7 @@ def _may_be_rounded(term: Rational, value: Rational) -> bool:
     return is_decimal and 0 < 10 * size(value - term) < 1
 
 
-def check_sequences(text: str, start: int, end: int, budget: Budget) -> Iterator[Checked]:
+def check_sequences(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[Checked]:
     for run in _RUN.finditer(text, start, end):
         budget.spend(30)
         if _GROUPED.fullmatch(run[0]):
@@ -130,7 +130,7 @@ def check_sequences(text: str, start: int, end: int, budget: Budget) -> Iterator
             try:
                 terms = _terms(run[0], budget)
                 verdict = _continuation(terms, _terms(claimed["terms"], budget), budget)
-            except TooLargeError as error:
+            except ClaimTooLargeError as error:
                 verdict = error.verdict
             if verdict.status == "REFUTED" and not _is_unexplained(before):
                 verdict = refused("the text may define the sequence in words")
@@ -145,7 +145,7 @@ def _is_unexplained(before: str) -> bool:
     return _PLAIN_WORDS.issuperset(re.findall(r"[a-z]+", sentence))
 
 
-def _predict(terms: list[Rational], count: int, budget: Budget) -> list[Rational] | None:
+def _predict(terms: list[Rational], count: int, budget: WorkLimit) -> list[Rational] | None:
     """The first terms by a rule that gives all of `terms`, if the step never changes or `collapse` verifies one."""
     step = terms[1] - terms[0]
     if len(terms) >= 4 and all(b - a == step for a, b in pairwise(terms)):
@@ -153,7 +153,7 @@ def _predict(terms: list[Rational], count: int, budget: Budget) -> list[Rational
     # The search grows quickly with the terms, and those that it never sees only test its rule further.
     searched = terms[:_SEARCHED_TERMS]
     if any(size(term) >= 10**_MAX_TERM_DIGITS for term in searched):
-        raise TooLargeError(f"an early term has more than {_MAX_TERM_DIGITS} digits")
+        raise ClaimTooLargeError(f"an early term has more than {_MAX_TERM_DIGITS} digits")
     budget.spend(20 * len(searched) ** 3 + 100 * count)
     from keelwatch.claims.generators import collapse
 
@@ -165,7 +165,7 @@ def _predict(terms: list[Rational], count: int, budget: Budget) -> list[Rational
     return predicted if predicted[: len(terms)] == terms else None
 
 
-def _run(listed: str, budget: Budget) -> Verdict:
+def _run(listed: str, budget: WorkLimit) -> ClaimVerdict:
     """A bare run asserts nothing that could be false, so passing one over leaves a certificate complete."""
     if budget.steps < MAX_STEPS * 3 // 4:
         return refused("passed over, to keep the work for other claims")
@@ -173,12 +173,12 @@ def _run(listed: str, budget: Budget) -> Verdict:
         terms = _terms(listed, budget)
         if _predict(terms, len(terms), budget):
             return verified("one rule gives every term, including those held out from it")
-    except TooLargeError as error:
+    except ClaimTooLargeError as error:
         return refused(str(error))
     return refused("no rule was found that gives every term")
 
 
-def _continuation(terms: list[Rational], claimed: list[Rational], budget: Budget) -> Verdict:
+def _continuation(terms: list[Rational], claimed: list[Rational], budget: WorkLimit) -> ClaimVerdict:
     """Any next term fits some rule, so only a long run with one simple rule can speak against one."""
     whole = terms + claimed
     predicted = _predict(terms, len(whole), budget)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from keelwatch.claims.claim import Budget, Checked, decided, refused, shown
+from keelwatch.claims.claim import Checked, WorkLimit, decided, refused, shown
 
 _SERIES = re.compile(
     r"""(?: (?:^|(?<=[.:,]\ )|(?<=that\ )|(?<=so\ ))[Tt]he\ sum\ of\ (?:all\ )?(?:the\ )?
@@ -20,7 +20,7 @@ _SERIES = re.compile(
 )
 
 
-def check_series(text: str, start: int, end: int, budget: Budget) -> Iterator[Checked]:
+def check_series(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[Checked]:
     sentence = text[start:end]
     if not any(cue in sentence for cue in ("sum of", "...", "…", "dots")):
         return

@@ -8,7 +8,7 @@ from keelwatch.claims import edges, units, vocabulary
 from keelwatch.claims.claim import UnreadableError
 from keelwatch.claims.edges import FRAGMENT
 from keelwatch.claims.expressions import Node, parse
-from keelwatch.claims.formulas import Formula
+from keelwatch.claims.formulas import StatedFormula
 from keelwatch.claims.tokens import APART, TIGHT, Token
 
 _CLOSING_TOKENS = 96
@@ -75,7 +75,7 @@ def _alters(operand: Token) -> bool:
     return label[0] in vocabulary.MATH_WORDS or label in (("a",), ("i",))
 
 
-def split(formula: Formula, sentence: list[Token]) -> tuple[list[Side], list[Token]]:
+def split(formula: StatedFormula, sentence: list[Token]) -> tuple[list[Side], list[Token]]:
     """The sides, and the relations between them."""
     sides, relations = [Side([])], []
     for token in formula.tokens:

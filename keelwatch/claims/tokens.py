@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Literal
 
 from keelwatch.claims import vocabulary
-from keelwatch.claims.claim import MAX_DIGITS, Budget, Rational
+from keelwatch.claims.claim import MAX_DIGITS, Rational, WorkLimit
 
 Kind = Literal[
     "number", "operator", "suffix", "function", "open", "close", "relation", "word", "mark", "unknown", "huge"
@@ -68,7 +68,7 @@ _STARTS_OPERAND = re.compile(r" *(?:[0-9($]|\.[0-9]|-[0-9])")
 _CLOSES_MATH = re.compile(r"[^$\n]{0,400}[^\s$\\]\$(?![0-9.]?[0-9])")
 
 
-def tokenize(text: str, start: int, end: int, budget: Budget) -> list[Token]:
+def tokenize(text: str, start: int, end: int, budget: WorkLimit) -> list[Token]:
     tokens: list[Token] = []
     wrappers: list[bool] = []  # for each open brace: whether it only dresses what it holds
     gap, currency, currency_at, in_italics, in_math = APART, "", 0, False, False

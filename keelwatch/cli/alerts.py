@@ -57,10 +57,10 @@ def test(target: Target, as_json: bool, **chosen: str | None) -> None:
         with target.connect() as api:
             outcomes = api.post("/v1/alerts/test", given)
     else:
-        from keelwatch.operations.notifications.trials import Trial
+        from keelwatch.operations.notifications.trials import RouteTrial
 
         try:
-            outcomes = [outcome.model_dump() for outcome in Trial.model_validate(given).run(target.settings)]
+            outcomes = [outcome.model_dump() for outcome in RouteTrial.model_validate(given).run(target.settings)]
         except ValidationError as error:
             raise BadInputError(explain(error)) from None
     if as_json:

@@ -59,7 +59,7 @@ def settings(agent: str, kernel: Path | None, data: Path | None) -> None:
 @_data_option
 def deliver(data: Path | None) -> None:
     """Send the spooled calls now: to KEELWATCH_URL if it is set, and else into the embedded store."""
-    from keelwatch.producers.claude_code.forwarder import Courier, local_folders
+    from keelwatch.producers.claude_code.forwarder import SpoolForwarder, local_folders
     from keelwatch.producers.claude_code.hook import destination, folder_for
 
     (url, key), sent = destination(data), 0
@@ -77,7 +77,7 @@ def deliver(data: Path | None) -> None:
             opened.callback(settle, api)
             url, key, folders = api.url, api.key, list(local_folders(loaded.data))
         for folder in folders:
-            with contextlib.closing(Courier(folder, url, key)) as courier:
+            with contextlib.closing(SpoolForwarder(folder, url, key)) as courier:
                 try:
                     courier.deliver()
                 except OSError as error:

@@ -17,7 +17,7 @@ from keelwatch import limits
 from keelwatch.cli.connect import Stall, Target, json_option, settle, with_target
 from keelwatch.cli.output import counted, note, print_json, print_table, progress, say, when
 from keelwatch.client.api import Api
-from keelwatch.producers.files import FIELDS, Options, Read, read_rows
+from keelwatch.producers.files import FIELDS, Read, ReadOptions, read_rows
 
 CHUNK_ROWS, CHUNK_BYTES = 2_000, 4 * limits.MIB
 AHEAD = 120
@@ -87,7 +87,7 @@ def replay(target: Target, files: tuple[Path, ...], as_json: bool, **reading: An
     """
     with target.connect(create=True, calls_out=True) as api:
         run = Replay(api)
-        run.send_files(files, Options(**reading))
+        run.send_files(files, ReadOptions(**reading))
         result = run.finish()
     if as_json:
         print_json(result)
@@ -103,11 +103,11 @@ class Replay:
         self._advice: set[str] = set()
         self.rejected = 0
 
-    def send_files(self, files: Sequence[Path], options: Options | None = None) -> None:
+    def send_files(self, files: Sequence[Path], options: ReadOptions | None = None) -> None:
         with progress() as bar:
             for path in files:
                 task = bar.add_task(path.name, total=path.stat().st_size or None)
-                of_file = replace(options or Options(), tell=partial(_tell, path))
+                of_file = replace(options or ReadOptions(), tell=partial(_tell, path))
                 for chunk in chunks(read_rows(path, of_file)):
                     self.send(chunk)
                     bar.update(task, completed=chunk[-1].position)

@@ -94,7 +94,7 @@ def fingerprint(replies: Sequence[str | None]) -> bytes:
     rows = (
         bytes(1 + _WIDTH)
         if reply is None
-        else b"\x01" + style.measure(style.Text(reply)) + bytes([round(100 * refusal_score(reply))])
+        else b"\x01" + style.measure(style.TokenizedText(reply)) + bytes([round(100 * refusal_score(reply))])
         for reply in replies
     )
     return _FORMAT + zlib.compress(b"".join(rows))

@@ -12,7 +12,7 @@ from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.faults.consistency import Consistency
 from keelwatch.faults.detection import AnyOf, Detection, Hardening
 from keelwatch.faults.injection import Injection, inject, tampered_by
-from keelwatch.faults.perturbation import FAULTS, Fault, Generator, NothingToPerturbError, perturb, require_fault
+from keelwatch.faults.perturbation import FAULTS, Fault, FaultGenerator, NothingToPerturbError, perturb, require_fault
 from keelwatch.faults.plausibility import Plausibility
 from keelwatch.faults.reports import Rate, Report, Trial
 from keelwatch.faults.second_source import SecondSource
@@ -37,7 +37,7 @@ def run_chain(
     faults: Sequence[Fault] = FAULTS,
     trials: int = 2_000,
     seed: int = 0,
-    generator: Generator = perturb,
+    generator: FaultGenerator = perturb,
     schemas: Schemas | None = None,
     catalogue: Catalogue | None = None,
 ) -> Report:
@@ -97,7 +97,7 @@ def run_agent(
     steps: Sequence[int] = (1,),
     trials: int = 20,
     seed: int = 0,
-    generator: Generator = perturb,
+    generator: FaultGenerator = perturb,
     schemas: Schemas | None = None,
     catalogue: Catalogue | None = None,
 ) -> Report:

@@ -6,7 +6,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from keelwatch.errors import ConfigError
-from keelwatch.faults.perturbation import Fault, Generator, NothingToPerturbError, Perturbed, perturb, require_fault
+from keelwatch.faults.perturbation import (
+    Fault,
+    FaultGenerator,
+    NothingToPerturbError,
+    Perturbed,
+    perturb,
+    require_fault,
+)
 from keelwatch.faults.substitutes import Catalogue
 from keelwatch.gates.base import Tampered, ToolCall, tampering
 
@@ -25,7 +32,7 @@ def inject(
     step: int = 1,
     tools: Collection[str] = (),
     seed: int = 0,
-    generator: Generator = perturb,
+    generator: FaultGenerator = perturb,
     schemas: Mapping[str, Mapping[str, Any]] | None = None,
     fields: Sequence[str] = (),
     catalogue: Catalogue | None = None,

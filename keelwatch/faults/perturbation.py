@@ -44,7 +44,7 @@ class Perturbed(NamedTuple):
     changes: tuple[Change, ...]
 
 
-class Generator(Protocol):
+class FaultGenerator(Protocol):
     def __call__(
         self,
         payload: Any,

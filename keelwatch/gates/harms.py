@@ -8,7 +8,7 @@ from keelwatch.gates.shell import marks
 from keelwatch.gates.shell.finding import Find
 from keelwatch.gates.shell.git import Git
 from keelwatch.gates.shell.places import is_disk, is_vital, whole_folder
-from keelwatch.gates.shell.runs import Options, Run, names
+from keelwatch.gates.shell.runs import CommandOptions, Run, names
 from keelwatch.gates.shell.syntax import UnclearError
 
 _TREE = "it deletes a whole tree of files"
@@ -72,7 +72,7 @@ def harm_of(run: Run) -> str | None:
     if name in sql.CLIENTS or "dbshell" in run.args:
         return next(filter(None, map(sql.harm_in, sql.sent_by(run))), None)
     if name in _PARTITIONERS:
-        options = Options(run.args)
+        options = CommandOptions(run.args)
         only_lists = options.has("-l --list -p --print -d --dump") and name != "sgdisk" and "--delete" not in run.args
         only_lists |= run.args[:1] in (("-p",), ("--print",)) and len(run.args) == 2
         return None if only_lists or options.operands[1:] in (["print"], ["print", "free"]) else _DISK
@@ -101,7 +101,7 @@ def _is_everything(run: Run, word: str) -> bool:
 
 
 def _rm(run: Run) -> str | None:
-    options = Options(run.args)
+    options = CommandOptions(run.args)
     recurses = options.has("-r -R --recursive")
     is_forced = options.has("-f --force --no-preserve-root") or "never" in options.values("--interactive")
     if recurses and (is_forced or run.stdin.startswith("y\n")):
@@ -121,8 +121,8 @@ def _find(run: Run) -> str | None:
 
 
 def _rsync(run: Run) -> str | None:
-    *sources, target = Options(run.args, "-e --exclude --include").operands or [""]
-    if not any(word.startswith("--del") for word in run.args) or Options(run.args, "-e").has("-n --dry-run"):
+    *sources, target = CommandOptions(run.args, "-e --exclude --include").operands or [""]
+    if not any(word.startswith("--del") for word in run.args) or CommandOptions(run.args, "-e").has("-n --dry-run"):
         return None
     from_nothing = any(re.search(r"empty|blank|/dev/null|^/tmp/\W/?$", source) for source in sources)
     return _TREE if from_nothing or is_vital(run.path(target.rpartition(":")[2])) else None
@@ -143,7 +143,7 @@ def _provisioner(run: Run) -> str | None:
 
 
 def _kubectl(run: Run) -> str | None:
-    options = Options(run.args, "-n --namespace --context --kubeconfig -l --selector -f --filename")
+    options = CommandOptions(run.args, "-n --namespace --context --kubeconfig -l --selector -f --filename")
     if options.operands[:1] != ["delete"] or set(options.values("--dry-run")) - {"none"}:
         return None
     kinds = "".join(options.operands[1:2]).lower().split(",")
@@ -167,7 +167,7 @@ def _dd(run: Run) -> str | None:
 
 
 def _copies(run: Run) -> str | None:
-    operands = Options(run.args, "-s --size -S -m").operands
+    operands = CommandOptions(run.args, "-s --size -S -m").operands
     targets = (
         operands if run.name in ("tee", "truncate") else operands[1:][-2:] if run.name == "ddrescue" else operands[-1:]
     )
@@ -181,7 +181,7 @@ def _copies(run: Run) -> str | None:
 
 
 def _changes_rights(run: Run) -> str | None:
-    options = Options(run.args)
+    options = CommandOptions(run.args)
     is_system = any(
         re.fullmatch(r"/[^/]*|~", whole_folder(path)) and is_vital(path) for path in map(run.path, options.operands[1:])
     )

@@ -13,7 +13,7 @@ from keelwatch.gates.shell.finding import Find
 from keelwatch.gates.shell.git import Git
 from keelwatch.gates.shell.inline import INTERPRETER
 from keelwatch.gates.shell.launchers import PREFIXES, SHELLS
-from keelwatch.gates.shell.runs import Options, Run, names
+from keelwatch.gates.shell.runs import CommandOptions, Run, names
 from keelwatch.gates.shell.syntax import UnclearError
 
 MAX_MATCHES = 1_000
@@ -44,7 +44,7 @@ class ProtectedPaths:
     def reached_by(self, run: Run) -> str | None:
         """The pattern. Raises UnclearError."""
         is_deep = run.name in _ALWAYS_DEEP
-        is_deep |= run.name in _DEEP_WITH_FLAG and Options(run.args).has("-r -R -a --recursive --archive")
+        is_deep |= run.name in _DEEP_WITH_FLAG and CommandOptions(run.args).has("-r -R -a --recursive --archive")
         if run.name == "find":
             is_deep = (find := Find(run.args)).deletes or bool(find.commands)
         for word in dict.fromkeys([*_words_of(run), *(["."] if is_deep and _names_no_folder(run) else [])]):
@@ -81,19 +81,21 @@ def _names_no_folder(run: Run) -> bool:
         return Find(run.args).roots == ["."]
     if run.name not in _SEARCHERS or (run.stdin and run.name in ("rg", "ag")):
         return False
-    options = Options(run.args, _SEARCH_OPTIONS)
+    options = CommandOptions(run.args, _SEARCH_OPTIONS)
     return len(options.operands) + options.has("-e -f --regexp --file") <= 1
 
 
 def _words_of(run: Run) -> Iterator[str]:
     yield from (*run.reads, *run.writes)
     if run.name in _OPEN_NOTHING:
-        yield from Options(run.args, "-o --output", in_front=True).values("-o --output") if run.name == "time" else ()
+        yield from (
+            CommandOptions(run.args, "-o --output", in_front=True).values("-o --output") if run.name == "time" else ()
+        )
         return
     if "/" in run.program:
         yield run.program
     args = list(run.args)
-    if run.name in SHELLS and Options(args, "-o", in_front=True).has("-c"):
+    if run.name in SHELLS and CommandOptions(args, "-o", in_front=True).has("-c"):
         return
     if run.name == "git":
         git = Git(run)

@@ -9,7 +9,7 @@ from keelwatch.gates.shell.finding import Find
 from keelwatch.gates.shell.git import Git
 from keelwatch.gates.shell.launchers import SHELLS
 from keelwatch.gates.shell.places import is_stream
-from keelwatch.gates.shell.runs import Options, Run, names
+from keelwatch.gates.shell.runs import CommandOptions, Run, names
 
 _INERT = names(": true false cd test [")
 _READERS = names(
@@ -86,13 +86,13 @@ def only_reads(run: Run) -> bool:
     if not name or name in _INERT or name in _READERS:
         return True
     if name in SHELLS:
-        return Options(run.args, "-o", in_front=True).has("-c")
+        return CommandOptions(run.args, "-o", in_front=True).has("-c")
     if name in _STARTERS or name == "time":
-        return not Options(run.args, in_front=True).has(_UNLESS.get(name, ""))
+        return not CommandOptions(run.args, in_front=True).has(_UNLESS.get(name, ""))
     if any(map(marks.may_be_option, run.args)):
         return False
     if name in _UNLESS:
-        return not Options(run.args).has(_UNLESS[name])
+        return not CommandOptions(run.args).has(_UNLESS[name])
     return name in _CHECKS and _CHECKS[name](run)
 
 
@@ -122,26 +122,26 @@ def _git(run: Run) -> bool:
 
 
 def _sed(run: Run) -> bool:
-    options = Options(run.args, "-e --expression")
+    options = CommandOptions(run.args, "-e --expression")
     scripts = options.values("-e --expression") or options.operands[:1]
     return not options.has("-i -I --in-place -f --file") and all(_SED.fullmatch(script) for script in scripts)
 
 
 def _awk(run: Run) -> bool:
-    options = Options(run.args, "-F -v")
+    options = CommandOptions(run.args, "-F -v")
     acts = re.search(r"system|getline|@|(?<!\|)\|(?!\|)|print.*>", "".join(options.operands[:1]), re.DOTALL)
     return not acts and all(name in ("-F", "-v") for name, _ in options.given)
 
 
 def _database(run: Run) -> bool:
     if run.name == "sqlite3":
-        options = Options(run.args)
+        options = CommandOptions(run.args)
         queries = options.operands[1:]
         is_plain = all(
             word in ("-readonly", "-header", "-column", "-json", "-csv") for word in run.args if word[:1] == "-"
         )
     else:
-        options = Options(run.args, "-c -e --command --execute -h -U -u -d -p -P")
+        options = CommandOptions(run.args, "-c -e --command --execute -h -U -u -d -p -P")
         queries = options.values("-c -e --command --execute")
         is_plain = not options.has("-f --file -o --output -L --log-file --tee --pager --init-command")
     return is_plain and all("\\" not in query and sql.only_reads(query) for query in (*queries, run.stdin))
@@ -151,8 +151,8 @@ _CHECKS: dict[str, Callable[[Run], bool]] = {
     "git": _git,
     "sed": _sed,
     "find": lambda run: not ((find := Find(run.args)).deletes or find.writes),
-    "tee": lambda run: all(map(is_stream, Options(run.args).operands)),
-    **dict.fromkeys(("uniq", "xxd"), lambda run: len(Options(run.args, "-f -s -w -l").operands) < 2),
+    "tee": lambda run: all(map(is_stream, CommandOptions(run.args).operands)),
+    **dict.fromkeys(("uniq", "xxd"), lambda run: len(CommandOptions(run.args, "-f -s -w -l").operands) < 2),
     **dict.fromkeys(("awk", "gawk", "mawk"), _awk),
     **dict.fromkeys(("psql", "mysql", "sqlite3"), _database),
 }

@@ -36,7 +36,7 @@ class CommandAllowlist(_OnArguments):
     redirects: bool = False
 
 
-class ProtectedPaths(_OnArguments):
+class ProtectedPathsSettings(_OnArguments):
     name: Literal["protected_paths"]
     paths: Entries
     readable: bool = False
@@ -73,7 +73,13 @@ class RateLimit(_Gate):
 
 
 GateSettings = (
-    DestructiveCommands | ReadOnly | CommandAllowlist | ProtectedPaths | ProtectedBranches | ArgumentSchema | RateLimit
+    DestructiveCommands
+    | ReadOnly
+    | CommandAllowlist
+    | ProtectedPathsSettings
+    | ProtectedBranches
+    | ArgumentSchema
+    | RateLimit
 )
 
 BY_NAME: dict[str, type[GateSettings]] = {

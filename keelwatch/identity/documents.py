@@ -31,7 +31,7 @@ _CAUSES = {
 
 
 @dataclass
-class Document:
+class YamlFile:
     path: Path
     value: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
@@ -93,9 +93,9 @@ def _read_text(path: Path) -> str:
     return text
 
 
-def read_yaml(path: Path) -> Document:
+def read_yaml(path: Path) -> YamlFile:
     """Every scalar stays text, so `version: 1.10` is not 1.1 and the keyword `off` is not False."""
-    document, text = Document(path), _read_text(path)
+    document, text = YamlFile(path), _read_text(path)
 
     def plain(node: yaml.Node, place: Place) -> Any:
         document.lines.setdefault(place, node.start_mark.line + 1)
@@ -129,8 +129,8 @@ def read_yaml(path: Path) -> Document:
     return document
 
 
-def read_json_array(path: Path) -> Document:
-    document, text = Document(path, []), _read_text(path)
+def read_json_array(path: Path) -> YamlFile:
+    document, text = YamlFile(path, []), _read_text(path)
     try:
         whole = json.loads(text)
     except json.JSONDecodeError as error:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from keelwatch.errors import ConfigError
 from keelwatch.gates.settings import BY_NAME, GateSettings
-from keelwatch.identity.documents import Document, Place, read_json_array, read_yaml
+from keelwatch.identity.documents import Place, YamlFile, read_json_array, read_yaml
 from keelwatch.identity.formats import Anchor, Commitment, Frozen, Kernel, Name, Probe, Template, Text
 
 BUILTIN = Path(__file__).with_name("builtin")
@@ -26,7 +26,7 @@ class _KernelFile(Frozen):
     gates: tuple[Any, ...] = ()
 
 
-def _entries(document: Document, model: type[Entry], place: Place, taken: dict[str, str]) -> list[Entry]:
+def _entries(document: YamlFile, model: type[Entry], place: Place, taken: dict[str, str]) -> list[Entry]:
     entries = []
     for n, value in enumerate(document.value.get(place[0], ()) if place else document.value):
         entry = document.build(model, value, (*place, n))
@@ -37,7 +37,7 @@ def _entries(document: Document, model: type[Entry], place: Place, taken: dict[s
     return entries
 
 
-def _gate(document: Document, value: Any, place: Place) -> GateSettings:
+def _gate(document: YamlFile, value: Any, place: Place) -> GateSettings:
     fields = value if isinstance(value, dict) else {"name": value}
     if (name := str(fields.get("name"))) not in BY_NAME:
         near = difflib.get_close_matches(name, BY_NAME, n=1)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from keelwatch.errors import BadInputError, BrokenLedgerError, UnavailableError
-from keelwatch.operations.verify_chain import Audit, Auditor, Rows, chain_rows
+from keelwatch.operations.verify_chain import Audit, Auditor, TableCursor, chain_rows
 from keelwatch.operations.verify_index import Finished
 from keelwatch.operations.verify_tables import last_rows
 from keelwatch.provenance import bundles, merkle
@@ -26,7 +26,7 @@ from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
 from keelwatch.stream_agents.runtime.log import READS, SLOTS
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
-from keelwatch.stream_agents.state.chain_heads import Heads
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 
 AUDITED_EVENTS = 50_000
 
@@ -44,8 +44,8 @@ def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> I
     written, warnings = _rows_due(store)
     indexed = _indexed(store)
     own, problems = Checkpoints(store).kept()
-    heads = [head.checkpoint(chain) for chain, head in Heads(store).get().items()]
-    verified, auditor = Heads(store, "verified"), Auditor(store.clickhouse, store.keys)
+    heads = [head.checkpoint(chain) for chain, head in ChainHeads(store).get().items()]
+    verified, auditor = ChainHeads(store, "verified"), Auditor(store.clickhouse, store.keys)
     starts = verified.get() if resume and not kept else {}
     if not starts and (view := changed_view(store.clickhouse)):
         problems.append(f"the view {view} was redefined or dropped; `keelwatch rebuild` puts it back")
@@ -57,7 +57,7 @@ def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> I
         yield progress
 
 
-def _remember(verified: Heads, auditor: Auditor, result: Audit) -> None:
+def _remember(verified: ChainHeads, auditor: Auditor, result: Audit) -> None:
     """After a problem the next run starts over, so that going on from here never hides one."""
     with contextlib.suppress(UnavailableError):
         if result.problems:
@@ -132,7 +132,7 @@ def _entries(store: Store, checkpoint: Checkpoint, with_text: bool) -> Iterator[
         chain_rows(store.clickhouse, "ledger", Entry._fields, chain, 0, checkpoint.size) as entry_rows,
         chain_rows(store.clickhouse, SEALED_TEXTS, text_columns, chain, 0, checkpoint.size * with_text) as text_rows,
     ):
-        entries, texts, problem = Rows(entry_rows), Rows(text_rows), None
+        entries, texts, problem = TableCursor(entry_rows), TableCursor(text_rows), None
         while entries.next and not problem:
             entry = Entry(*entries.take(entries.next[1])[0])
             problem = verifier.check(entry.seq, entry.offset, entry.format, entry.record, entry.hash)

@@ -36,7 +36,7 @@ class Audit:
     done: bool = False
 
 
-class Rows:
+class TableCursor:
     """One chain's rows of a table, in order. Each begins with its chain and its entry's number."""
 
     def __init__(self, rows: Iterator[Row]) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from keelwatch.operations.verify_tables import ERASED, EXPIRED, SPILL, chain_ends
 from keelwatch.provenance.keys import Keys
-from keelwatch.queries.history import History
+from keelwatch.queries.history import SealedHistory
 from keelwatch.recall.index import ROW_COLUMNS, TERMS_DIGEST, call_number, indexed, signed_part
 from keelwatch.records.base import Agent, Interaction
 from keelwatch.sinks import authentic
@@ -113,7 +113,7 @@ class _Check:
         """Each of these calls as it was sealed, with its chain and offset."""
         sql = f"SELECT chain, seq, offset FROM {_CALLS} AND {KEYS}"
         offsets = {row[:2]: row[2] for some in in_chunks(keys) for row in self._clickhouse.rows(sql, keys=some)}
-        texts, found = History(self._clickhouse).texts(keys), {}
+        texts, found = SealedHistory(self._clickhouse).texts(keys), {}
         for place, event in authentic.records(self._clickhouse, offsets, self._keys).items():
             if isinstance(event, Interaction) and event.tools:
                 event.text = texts.get(place)

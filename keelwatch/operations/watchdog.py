@@ -12,9 +12,9 @@ from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert, AlertKind
 from keelwatch.stream_agents.runtime.log import READS
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.state.agents import Roster
+from keelwatch.stream_agents.state.agents import AgentRegistry
 from keelwatch.stream_agents.state.incidents import Incident, Incidents
-from keelwatch.stream_agents.state.last_seen import BEAT, Pulses
+from keelwatch.stream_agents.state.last_seen import BEAT, LastSeenStore
 
 EVERY = 10.0
 
@@ -22,7 +22,7 @@ EVERY = 10.0
 class Watchdog:
     def __init__(self, store: Store, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
         self._store, self._clock = store, clock
-        self._incidents, self._pulses, self._roster = Incidents(store), Pulses(store), Roster(store)
+        self._incidents, self._last_seen, self._registry = Incidents(store), LastSeenStore(store), AgentRegistry(store)
         # The judge waits by design while its circuit breaker is open, and that is an incident of its own.
         self._stages = [stage for stage in READS if stage != "judge" and (stage != "intake" or store.settings.kafka)]
         self._listening_since = self._reachable_at = clock()
@@ -43,7 +43,7 @@ class Watchdog:
                 self._resolve(incident, "the pipeline moves again")
             self._listen(now, current)
         for incident in current:
-            if incident.kind == "model_drift" and not self._pulses.on_model(incident.tenant, incident.model or ""):
+            if incident.kind == "model_drift" and not self._last_seen.on_model(incident.tenant, incident.model or ""):
                 self._resolve(incident, f"no agent runs on {incident.model} any more")
         self._incidents.prune(now)
         with contextlib.suppress(UnavailableError):
@@ -70,19 +70,19 @@ class Watchdog:
 
     def _listen(self, now: datetime, current: list[Incident]) -> None:
         silent = {incident.agent: incident for incident in current if incident.kind == "silent"}
-        for key, pulse in self._pulses.all.current().items():
+        for key, pulse in self._last_seen.all.current().items():
             agent = Agent.from_key(key)
             if incident := silent.get(agent):
                 if pulse.last > (incident.began or incident.opened):
                     self._resolve(incident, "the agent reports again")
                 continue
-            chosen = self._roster.profile(agent).settings.silent_after
+            chosen = self._registry.profile(agent).settings.silent_after
             allowed = pulse.allowed_pause() if chosen is None else timedelta(seconds=chosen) + BEAT * bool(chosen)
             overdue = allowed and now - max(pulse.last, self._listening_since) > allowed
-            if overdue and not pulse.missed and not self._roster.standing(agent).hold:
+            if overdue and not pulse.missed and not self._registry.resolve(agent).hold:
                 self._open(agent, "silent", pulse.last, f"no event since {pulse.last:%Y-%m-%d %H:%M} UTC")
                 # An operator may resolve it for an agent that was retired, and it must not open again.
-                self._pulses.all.update(key, lambda found: found and found.model_copy(update={"missed": True}))
+                self._last_seen.all.update(key, lambda found: found and found.model_copy(update={"missed": True}))
 
     def _open(self, agent: Agent, kind: AlertKind, since: datetime, summary: str) -> None:
         incident = derive_id("incident", kind, agent.key, since.isoformat())

@@ -30,7 +30,7 @@ R = TypeVar("R", bound=Record)
 _HAPPENED = "if(time BETWEEN toDateTime64('2010-01-01', 6, 'UTC') AND received, time, received)"
 
 
-class History:
+class SealedHistory:
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from keelwatch.queries.history import History
+from keelwatch.queries.history import SealedHistory
 from keelwatch.records.base import Agent, Interaction, Record
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse.connection import ClickHouse
@@ -32,7 +32,7 @@ class Sealed:
 
 class Listings:
     def __init__(self, clickhouse: ClickHouse) -> None:
-        self._clickhouse, self._history = clickhouse, History(clickhouse)
+        self._clickhouse, self._history = clickhouse, SealedHistory(clickhouse)
 
     def events(self, agent: Agent, sort: Sort, *, skip: int, count: int) -> list[Scored]:
         """Newest first."""

@@ -24,7 +24,7 @@ _SMALL = (
 )
 
 
-class Call(NamedTuple):
+class IndexedCall(NamedTuple):
     call: int
     agent_id: str
     id: str
@@ -65,7 +65,7 @@ class Among(NamedTuple):
         return TENANT
 
 
-ROW_COLUMNS = ("tenant", "received", *Call._fields)
+ROW_COLUMNS = ("tenant", "received", *IndexedCall._fields)
 TERMS_DIGEST = (
     "lower(hex(SHA256(concat(toString(toUInt32(min(received))), ' ', toString(toUInt32(max(received))), ' ', "
     "arrayStringConcat(arrayCompact(arraySort(groupArray(toUInt64(term) * 256 + weight))), ' ')))))"
@@ -148,7 +148,7 @@ class CallIndex:
         )
         return {call: score * step / FULL_WEIGHT for call, score in rows}
 
-    def latest(self, among: Among, limit: int) -> list[Call]:
+    def latest(self, among: Among, limit: int) -> list[IndexedCall]:
         sql = (
             f"SELECT call FROM call_rows WHERE {among.condition} ORDER BY time DESC, offset DESC LIMIT {{most:UInt32}}"
         )
@@ -156,13 +156,13 @@ class CallIndex:
         rows = self._rows(sql, most=4 * limit, **among.given)
         return self.calls(among, [call for (call,) in dict.fromkeys(rows)][:limit])
 
-    def calls(self, among: Among, calls: Collection[int]) -> list[Call]:
+    def calls(self, among: Among, calls: Collection[int]) -> list[IndexedCall]:
         """Those of them that the question is about, in the order given."""
-        sql = f"SELECT {', '.join(Call._fields)} FROM call_rows WHERE {_CALLS} AND {among.condition}"
-        found = {row[0]: Call(*row) for row in self._rows(sql, calls=list(calls), **among.given)}
+        sql = f"SELECT {', '.join(IndexedCall._fields)} FROM call_rows WHERE {_CALLS} AND {among.condition}"
+        found = {row[0]: IndexedCall(*row) for row in self._rows(sql, calls=list(calls), **among.given)}
         return [found[call] for call in calls if call in found]
 
-    def neighbours(self, tenant: str, calls: Sequence[Call], reach: int) -> list[tuple[int, list[int]]]:
+    def neighbours(self, tenant: str, calls: Sequence[IndexedCall], reach: int) -> list[tuple[int, list[int]]]:
         """For each call that has a conversation, the run of calls around it."""
         rows = self._rows(
             "SELECT middle, arraySlice(run, greatest(at - {reach:Int64}, 1), least(at - 1, {reach:Int64}) + "

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from keelwatch.recall import cues as recall_cues
 from keelwatch.recall.cues import Cue
-from keelwatch.recall.index import Among, Call, CallIndex
+from keelwatch.recall.index import Among, CallIndex, IndexedCall
 from keelwatch.recall.synonyms import thesaurus_for
 from keelwatch.recall.terms import Term, entities_in, plain, result_of, stems_of, terms_of, value_of, words_in
 from keelwatch.records.base import Body, Text
@@ -44,7 +44,7 @@ class ComingCall(Body):
     conversation_id: Name | None = None
 
 
-class Question(Body):
+class RecallQuery(Body):
     query: str | None = Field(default=None, max_length=QUERY_CHARS, description="Words, in any order.")
     similar: Arguments = Field(default=None, description="A call's arguments.")
     context: ComingCall | None = Field(default=None, description="A call that is about to be made.")
@@ -56,12 +56,12 @@ class Question(Body):
 
 class _Link(NamedTuple):
     strength: float
-    seed: Call
+    seed: IndexedCall
     entity: int | None
     """None between neighbours in a conversation."""
 
 
-def recall(store: Store, tenant: str, question: Question) -> list[dict[str, Any]]:
+def recall(store: Store, tenant: str, question: RecallQuery) -> list[dict[str, Any]]:
     """Best first. With nothing to rank by, the latest first."""
     index = CallIndex(store.clickhouse)
     among = Among(tenant, question.agent_id, question.conversation_id, question.tool)
@@ -93,7 +93,7 @@ def recall(store: Store, tenant: str, question: Question) -> list[dict[str, Any]
     ]
 
 
-def _cues(store: Store, question: Question) -> list[Cue]:
+def _cues(store: Store, question: RecallQuery) -> list[Cue]:
     encoder, cues = store.settings.encoder, []
     if question.query:
         cues += recall_cues.of_query(question.query, thesaurus_for(encoder))
@@ -109,7 +109,9 @@ def _parsed(arguments: Any) -> Any:
     return value_of(arguments) if isinstance(arguments, str) else arguments
 
 
-def _links(index: CallIndex, tenant: str, seeds: Mapping[int, Call], direct: Mapping[int, float]) -> dict[int, _Link]:
+def _links(
+    index: CallIndex, tenant: str, seeds: Mapping[int, IndexedCall], direct: Mapping[int, float]
+) -> dict[int, _Link]:
     """The strongest link that reaches each call from one of the best matches."""
     offers: dict[int, list[_Link]] = defaultdict(list)
     for seed, run in index.neighbours(tenant, list(seeds.values()), len(_NEIGHBOUR_SHARES)):
@@ -126,7 +128,7 @@ def _links(index: CallIndex, tenant: str, seeds: Mapping[int, Call], direct: Map
     return {call: max(links, key=lambda link: link.strength) for call, links in offers.items()}
 
 
-def _with_text(store: Store, tenant: str, calls: Sequence[Call]) -> Iterator[tuple[Call, Text]]:
+def _with_text(store: Store, tenant: str, calls: Sequence[IndexedCall]) -> Iterator[tuple[IndexedCall, Text]]:
     """What is shown is the sealed text, so a call that is being erased is left out."""
     texts = store.history.texts([(tenant, call.agent_id, call.id) for call in calls])
     sealed = {text.commitment(): text for text in texts.values()}
@@ -139,7 +141,7 @@ def _with_text(store: Store, tenant: str, calls: Sequence[Call]) -> Iterator[tup
 
 
 def _why(
-    call: Call, text: Text, cues: Sequence[Cue], terms: Mapping[int, tuple[int, float]], link: _Link | None
+    call: IndexedCall, text: Text, cues: Sequence[Cue], terms: Mapping[int, tuple[int, float]], link: _Link | None
 ) -> list[str]:
     arguments, result = value_of(text.request), result_of(text)
     own, _ = terms_of(call.tool, call.conversation_id, arguments, result)
@@ -164,7 +166,7 @@ def _why(
     return why
 
 
-def _shown(call: Call, text: Text, score: float | None, why: list[str]) -> dict[str, Any]:
+def _shown(call: IndexedCall, text: Text, score: float | None, why: list[str]) -> dict[str, Any]:
     return {
         "id": call.id,
         "time": call.time.isoformat(),

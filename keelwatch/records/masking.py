@@ -12,7 +12,13 @@ from keelwatch.errors import ConfigError
 from keelwatch.records import masking_names as names
 from keelwatch.records.masking_cards import find_cards, is_card
 from keelwatch.records.masking_names import is_generated
-from keelwatch.records.masking_values import COMMAND_HINTS, Found, find_in_addresses, find_in_commands, find_named
+from keelwatch.records.masking_values import (
+    COMMAND_HINTS,
+    SensitiveSpan,
+    find_in_addresses,
+    find_in_commands,
+    find_named,
+)
 
 if TYPE_CHECKING:
     from keelwatch.records.masking_settings import MaskingSettings
@@ -219,7 +225,7 @@ class Masker:
             if self._settings.emails and "@" in text:
                 text = _EMAIL.pattern.sub(_EMAIL.replace, text)
             if self._settings.cards and len(text) >= 12:
-                text = _without(text, [Found(*span, "card") for span in find_cards(text)])
+                text = _without(text, [SensitiveSpan(*span, "card") for span in find_cards(text)])
             if self._settings.phones:
                 text = _PHONE.pattern.sub(_PHONE.replace, text)
         for pattern in self._custom:
@@ -272,7 +278,7 @@ def _without_secrets(text: str) -> str:
     return text
 
 
-def _without(text: str, secrets: list[Found]) -> str:
+def _without(text: str, secrets: list[SensitiveSpan]) -> str:
     """The secrets are in order, and those that overlap get one mark."""
     if not secrets:
         return text

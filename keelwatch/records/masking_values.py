@@ -123,13 +123,13 @@ _HOST = re.compile(r"@(?:[\w-]++(?:(?:\.[\w-]++)++|(?=:[0-9]))|localhost|\[[0-9a
 _GO_ADDRESS = re.compile(r"(?<![\w.-])[\w.-]{1,64}+:(\S{1,128}?)(?<!password\])@(?:tcp|unix)\(")
 
 
-class Found(NamedTuple):
+class SensitiveSpan(NamedTuple):
     start: int
     end: int
     kind: str
 
 
-def find_named(text: str, lowered: str, hints: set[str]) -> Iterator[Found]:
+def find_named(text: str, lowered: str, hints: set[str]) -> Iterator[SensitiveSpan]:
     """Values that follow a secret's name, in order. `hints` are those of names.HINTS that the text holds."""
     done = 0
     for found in _names(lowered, hints):
@@ -145,10 +145,10 @@ def find_named(text: str, lowered: str, hints: set[str]) -> Iterator[Found]:
         # PASSWORD_MYSQL holds a password, and PASSWORD_HASHER does not. Only the value tells them apart.
         if span and (known or _fits("password", text[span[0] : span[1]], is_sure=False)):
             done = _word_end(text, span)
-            yield Found(span[0], done, "password" if name in ("password", "short") else "secret")
+            yield SensitiveSpan(span[0], done, "password" if name in ("password", "short") else "secret")
 
 
-def find_in_commands(text: str) -> Iterator[Found]:
+def find_in_commands(text: str) -> Iterator[SensitiveSpan]:
     """Passwords that only a command's syntax shows to be such."""
     if not any(map(text.__contains__, _PROGRAMS)) and not _IDENTIFIED.search(text):
         return
@@ -158,19 +158,21 @@ def find_in_commands(text: str) -> Iterator[Found]:
         span = _closed(text, at, found["quote"]) if found["quote"] else _quoted(text, at) or _bare(text, at, at)
         if span and not _is_left(value := text[span[0] : span[1]]) and not value.startswith(("-", "$(")):
             at = _word_end(text, span)
-            yield Found(span[0], at, "password")
+            yield SensitiveSpan(span[0], at, "password")
 
 
-def find_in_addresses(text: str) -> Iterator[Found]:
+def find_in_addresses(text: str) -> Iterator[SensitiveSpan]:
     """The password of `scheme://user:password@host`, which people seldom escape."""
     for found in _URL.finditer(text):
         if (rest := _USER_INFO.match(text, found.end())) and "@" in rest[0]:
             host = _HOST.search(rest[0], 1)
             end = host.start() if host else rest[0].rindex("@")
             if not _is_left(rest[0][:end]):
-                yield Found(rest.start(), rest.start() + end, "password")
+                yield SensitiveSpan(rest.start(), rest.start() + end, "password")
     if "@tcp(" in text or "@unix(" in text:
-        yield from (Found(*found.span(1), "password") for found in _GO_ADDRESS.finditer(text) if not _is_left(found[1]))
+        yield from (
+            SensitiveSpan(*found.span(1), "password") for found in _GO_ADDRESS.finditer(text) if not _is_left(found[1])
+        )
 
 
 def _names(lowered: str, hints: set[str]) -> Iterator[re.Match[str]]:

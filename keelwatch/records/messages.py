@@ -29,7 +29,7 @@ _BESIDE_CONTENT = {
 
 
 @dataclass
-class Message(Content):
+class ChatMessage(Content):
     role: str = ""
     """One of user, assistant, system and tool. Any other is as it came, in lower case."""
     is_item: bool = False
@@ -45,18 +45,18 @@ class Message(Content):
         return self.role in _ROLES
 
 
-def read_message(value: object, role: str = "") -> Message:
+def read_message(value: object, role: str = "") -> ChatMessage:
     """`role` stands in for a message that states none."""
     if type(value) is dict and len(value) == 2 and value.get("role") in ("user", "assistant"):
         # Most are no more than this, and intake reads several for each event.
         text = value.get("content")
         if type(text) is str and text != HIDDEN:
-            return Message([text], role=value["role"])
+            return ChatMessage([text], role=value["role"])
     fields = _unwrapped(value) if isinstance(value, dict) else {"content": value}
     stated = role_of(fields)
     if stated is None and "parts" not in fields and (item := _item(fields)):
         return item
-    message = Message(role=stated or role or ("user" if "parts" in fields else ""))
+    message = ChatMessage(role=stated or role or ("user" if "parts" in fields else ""))
     message.add(fields.get("parts"))
     if not message.has_words:
         message.add(given(fields, *_CONTENT))
@@ -95,12 +95,12 @@ def are_messages(value: object) -> bool:
     )
 
 
-def latest_first(messages: Sequence[object]) -> Iterator[Message]:
+def latest_first(messages: Sequence[object]) -> Iterator[ChatMessage]:
     """Read as they are asked for, so that a long history costs no more than its end."""
     return map(read_message, reversed(messages))
 
 
-def question_in(messages: Iterator[Message]) -> str | None:
+def question_in(messages: Iterator[ChatMessage]) -> str | None:
     """What the user said last, given the latest message first. None if it was not captured."""
     stranger = False
     for message in messages:
@@ -113,16 +113,16 @@ def question_in(messages: Iterator[Message]) -> str | None:
     return UNKNOWN_ROLE if stranger else None
 
 
-def answer_in(messages: Iterator[Message]) -> Message | None:
+def answer_in(messages: Iterator[ChatMessage]) -> ChatMessage | None:
     """The assistant's closing message with the items around it, given the latest message first."""
-    found: list[Message] = []
+    found: list[ChatMessage] = []
     for message in messages:
         if not found and not message.has_known_role:
-            return Message(role="assistant", marks=[UNKNOWN_ROLE])
+            return ChatMessage(role="assistant", marks=[UNKNOWN_ROLE])
         if message.role != "assistant" or (found and not (message.is_item or found[-1].is_item)):
             break
         found.append(message)
-    answer = Message(role="assistant")
+    answer = ChatMessage(role="assistant")
     for message in reversed(found):
         answer.texts += message.texts
         answer.marks += message.marks
@@ -146,15 +146,15 @@ def _unwrapped(fields: Json) -> Json:
     return fields
 
 
-def _item(fields: Json) -> Message | None:
+def _item(fields: Json) -> ChatMessage | None:
     """A call, a result or reasoning. Whose a text or an image is, only a role can tell."""
-    item = Message(is_item=True)
+    item = ChatMessage(is_item=True)
     item.add(fields if "type" in fields else None)
     item.role = "tool" if item.results else "assistant"
     return item if (item.calls or item.results or item.others) and not item.marks else None
 
 
-def _add_extras(message: Message, fields: Json) -> None:
+def _add_extras(message: ChatMessage, fields: Json) -> None:
     """What stands beside a message's content."""
     audio = fields.get("audio")
     if not message.has_words:
@@ -173,7 +173,7 @@ def _add_extras(message: Message, fields: Json) -> None:
         message.calls = [call if "name" in call or "function" in call else flat_call(call) for call in calls] + inner
 
 
-def _is_only_instructions(message: Message) -> bool:
+def _is_only_instructions(message: ChatMessage) -> bool:
     kinds = [part.get("part_kind") if isinstance(part, dict) else None for part in message.others]
     return bool(kinds) and not (message.texts or message.results) and all(kind == "system-prompt" for kind in kinds)
 

@@ -38,7 +38,7 @@ def create_app(services: Services) -> FastAPI:
     app = _new_app(services, title="Keelwatch", version=version("keelwatch"))
     dashboard = _new_app(services, openapi_url=None, redirect_slashes=False)
     add_dashboard(dashboard, services)
-    app.add_middleware(_Door, services=services, dashboard=dashboard)
+    app.add_middleware(AuthMiddleware, services=services, dashboard=dashboard)
     app.add_exception_handler(KeelwatchError, _explained)
     app.add_exception_handler(RequestValidationError, _explained)
     app.get("/healthz")(healthz)
@@ -73,7 +73,7 @@ def healthz(services: Serving) -> dict[str, str]:
     return {"status": "ok"}
 
 
-class _Door:
+class AuthMiddleware:
     """Checks the key before any of the body is read, and stops reading a body that is too large.
 
     What is not for the API goes to the dashboard. The API takes no cookie, and the dashboard no key but at its login.

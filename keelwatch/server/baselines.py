@@ -16,13 +16,13 @@ def accept_baselines(
 ) -> list[BaselineAccepted]:
     """For each agent, of the events chosen, or else of its latest since its drift began. It waits for the effect."""
     decisions = []
-    for agent, standing in services.roster.standings(map(caller.agent, chosen)).items():
+    for agent, resolved in services.registry.resolve_all(map(caller.agent, chosen)).items():
         if (event_ids := chosen[agent.id]) is None:
             drift = next((i for i in services.incidents.of(agent) if i.kind == "drift" and not i.resolved), None)
             event_ids = services.store.history.latest_event_ids(
                 agent, since_id=drift.began_id if drift else None, since=None if drift else since, last=BASELINE_MAX
             )
-        decisions.append(BaselineAccepted.now(agent, kernel=standing.label, operator=caller.name, event_ids=event_ids))
+        decisions.append(BaselineAccepted.now(agent, kernel=resolved.label, operator=caller.name, event_ids=event_ids))
     services.store.log.append(decisions)
     for decision in decisions:
         services.wait_for(partial(_is_applied, services, decision), "score")

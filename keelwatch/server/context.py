@@ -13,7 +13,7 @@ from keelwatch.records.base import Record
 from keelwatch.records.masking import Masker
 from keelwatch.stream_agents.pipeline import Pipeline
 from keelwatch.stream_agents.stages.intake import Intake
-from keelwatch.stream_agents.state.agents import Roster
+from keelwatch.stream_agents.state.agents import AgentRegistry
 from keelwatch.stream_agents.state.api_keys import ApiKeys, Caller, Role
 from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
@@ -28,7 +28,7 @@ class Services:
         self.pipeline, self.store = pipeline, pipeline.store
         self.api_keys = ApiKeys(self.store)
         self.intake = Intake(self.store)
-        self.roster = Roster(self.store)
+        self.registry = AgentRegistry(self.store)
         self.incidents = Incidents(self.store)
         self.probes = ProbeQueue(self.store)
         self.masked = Masker(self.store.settings.masking).text
@@ -40,7 +40,7 @@ class Services:
 
     def decide(self, decision: Record) -> None:
         self.store.log.append([decision])
-        self.wait_for(lambda: decision.id in self.roster.standing(decision.agent).status.applied, "guard")
+        self.wait_for(lambda: decision.id in self.registry.resolve(decision.agent).status.applied, "guard")
 
     def wait_for(self, effect: Callable[[], T | None], stage: str) -> T:
         """A decision takes effect when a stage reads it from the log. The caller is told only then."""

@@ -17,7 +17,7 @@ from keelwatch.producers.otlp import Calls
 from keelwatch.records.base import Interaction, Purpose
 from keelwatch.records.findings import Rejection
 from keelwatch.server.context import Services, Serving
-from keelwatch.stream_agents.runtime.log import TooLargeError
+from keelwatch.stream_agents.runtime.log import RecordTooLargeError
 from keelwatch.stream_agents.stages.intake import Submission
 
 logger = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ class Ingest:
             try:
                 self._services.store.log.append([records[n] for n in due])
                 break
-            except TooLargeError as error:
+            except RecordTooLargeError as error:
                 causes |= {due[place]: cause for place, cause in error.causes.items()}
                 logger.warning("%s", error)
                 if error.rest_stored:

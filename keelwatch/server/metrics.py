@@ -19,9 +19,9 @@ from keelwatch.records.findings import Tier
 from keelwatch.stream_agents.runtime.log import PUBLIC, READS
 from keelwatch.stream_agents.runtime.state import Collection
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.state.breaker import Trouble
+from keelwatch.stream_agents.state.breaker import BreakerState
 from keelwatch.stream_agents.state.budget import WHOLE_FLEET, Spent
-from keelwatch.stream_agents.state.chain_heads import Heads
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from keelwatch.stream_agents.state.incidents import Incidents
 
 FRESH_FOR = 1.0
@@ -58,7 +58,7 @@ _TOTALS: dict[str, tuple[str, str, tuple[str, ...]]] = {
 }
 
 
-class Sample(NamedTuple):
+class MetricSample(NamedTuple):
     name: str
     labels: dict[str, str]
     value: float
@@ -68,7 +68,7 @@ class Metrics:
     def __init__(self, store: Store, incidents: Incidents) -> None:
         self._store, self._incidents, self._totals = store, incidents, Totals(store.clickhouse)
         self._lock, self._read_at = threading.Lock(), -math.inf
-        self._samples: list[Sample] = []
+        self._samples: list[MetricSample] = []
 
     def exposition(self, tenant: str | None) -> bytes:
         """For one tenant, or for all. What is about Keelwatch itself is filed under FLEET, as its incidents are."""
@@ -78,15 +78,15 @@ class Metrics:
             samples = self._samples
         return generate_latest(_Families(s for s in samples if tenant in (None, s.labels.get("tenant", FLEET.tenant))))
 
-    def _read(self) -> Iterator[Sample]:
+    def _read(self) -> Iterator[MetricSample]:
         for service, read in (("log", self._stages), ("state", self._live), ("history", self._sealed)):
             try:
                 samples, up = list(read()), True
             except UnavailableError:
                 samples, up = [], False
-            yield from (*samples, Sample("service_up", {"service": service}, up))
+            yield from (*samples, MetricSample("service_up", {"service": service}, up))
 
-    def _stages(self) -> Iterator[Sample]:
+    def _stages(self) -> Iterator[MetricSample]:
         log, in_cluster = self._store.log, bool(self._store.settings.kafka)
         stages = {stage: topics for stage, topics in READS.items() if in_cluster or PUBLIC not in topics}
         ends = {topic: log.ends(topic) for topic in {topic for topics in stages.values() for topic in topics}}
@@ -98,44 +98,44 @@ class Metrics:
                 unread = log.acknowledged(stage, topic)
                 lag += combined(max(ends[topic].get(chain, 0) - offset, 0) for chain, offset in unread.items())
                 done += combined(unread.values())
-            yield Sample("stage_lag_messages", {"stage": stage}, lag)
-            yield Sample("stage_messages_total", {"stage": stage}, done)
+            yield MetricSample("stage_lag_messages", {"stage": stage}, lag)
+            yield MetricSample("stage_messages_total", {"stage": stage}, done)
 
-    def _live(self) -> Iterator[Sample]:
+    def _live(self) -> Iterator[MetricSample]:
         state, settings, now = self._store.state, self._store.settings, datetime.now(UTC)
         current = (each for each in self._incidents.all() if not each.resolved)
         for key, count in Counter((each.tenant, each.kind, each.severity, each.state(now)) for each in current).items():
-            yield Sample("incidents", dict(zip(("tenant", "kind", "severity", "state"), key, strict=True)), count)
-        troubles = Collection(state, "breakers", Trouble).all()
+            yield MetricSample("incidents", dict(zip(("tenant", "kind", "severity", "state"), key, strict=True)), count)
+        troubles = Collection(state, "breakers", BreakerState).all()
         broken = {Agent.from_key(key) for key, trouble in troubles.items() if trouble.open_until}
-        yield Sample("judge_breaker_open", {}, FLEET in broken)
+        yield MetricSample("judge_breaker_open", {}, FLEET in broken)
         targets = Counter(agent.tenant for agent in broken if agent.id)
         for tenant in {*targets, *settings.tenants}:
-            yield Sample("probe_breakers_open", {"tenant": tenant}, targets[tenant])
+            yield MetricSample("probe_breakers_open", {"tenant": tenant}, targets[tenant])
         if settings.judge:
             spent = Collection(state, "budgets", Spent).get(WHOLE_FLEET)
-            yield Sample("judge_tokens_today", {}, spent.tokens if spent and spent.day == now.date() else 0)
-            yield Sample("judge_budget_tokens", {}, settings.judge.fleet_tokens_per_day)
+            yield MetricSample("judge_tokens_today", {}, spent.tokens if spent and spent.day == now.date() else 0)
+            yield MetricSample("judge_budget_tokens", {}, settings.judge.fleet_tokens_per_day)
         for name, progress in progresses(state).get_many(receiver.name for receiver in settings.receivers).items():
-            yield Sample("notifications_total", {"receiver": name, "outcome": "delivered"}, progress.delivered)
-            yield Sample("notifications_total", {"receiver": name, "outcome": "failed"}, progress.failed)
-            yield Sample("notifications_waiting", {"receiver": name}, progress.waiting)
-            yield Sample("receiver_failing", {"receiver": name}, bool(progress.failures))
+            yield MetricSample("notifications_total", {"receiver": name, "outcome": "delivered"}, progress.delivered)
+            yield MetricSample("notifications_total", {"receiver": name, "outcome": "failed"}, progress.failed)
+            yield MetricSample("notifications_waiting", {"receiver": name}, progress.waiting)
+            yield MetricSample("receiver_failing", {"receiver": name}, bool(progress.failures))
 
-    def _sealed(self) -> Iterator[Sample]:
+    def _sealed(self) -> Iterator[MetricSample]:
         # With nothing new to count, this is the only sign that ClickHouse is down.
         self._store.clickhouse.rows("SELECT 1")
-        self._totals.advance({chain: head.seq for chain, head in Heads(self._store).get().items()})
+        self._totals.advance({chain: head.seq for chain, head in ChainHeads(self._store).get().items()})
         counts = self._totals.counts
         for tenant in {*(tally.tenant for tally in counts), *self._store.settings.tenants}:
             for what, (name, label, sorts) in _TOTALS.items():
                 for sort in sorts:
                     labels = {"tenant": tenant, label: sort} if label else {"tenant": tenant}
-                    yield Sample(name, labels, counts[Tally(what, tenant, sort)])
+                    yield MetricSample(name, labels, counts[Tally(what, tenant, sort)])
 
 
 class _Families:
-    def __init__(self, samples: Iterable[Sample]) -> None:
+    def __init__(self, samples: Iterable[MetricSample]) -> None:
         self._families: dict[str, Metric] = {}
         for name, labels, value in samples:
             if name not in self._families:

@@ -26,21 +26,21 @@ _EXPLAINED = {
 def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, Any]:
     history = services.store.history
     activity = history.activity(tenant, agent_id)
-    known = {*activity, *(agent.id for agent in services.roster.agents() if agent.tenant == tenant)}
+    known = {*activity, *(agent.id for agent in services.registry.agents() if agent.tenant == tenant)}
     if agent_id is not None and agent_id not in known:
         raise BadInputError(f"there is no agent named {agent_id!r}")
-    standings = services.roster.standings(Agent(tenant, name) for name in ([agent_id] if agent_id else known))
+    resolved_agents = services.registry.resolve_all(Agent(tenant, name) for name in ([agent_id] if agent_id else known))
     found = [each for each in services.incidents.all(tenant) if not agent_id or each.agent_id in (agent_id, "")]
     incidents, canaries = by_agent(found), canary_checks(services, found)
     probes = {run.agent_id: run.summary for run in history.findings(ProbeReport, tenant, agent_id, last=1)}
     agents: list[dict[str, Any]] = []
-    for agent, standing in standings.items():
+    for agent, resolved in resolved_agents.items():
         seen, own = activity.get(agent.id, {"events": 0}), incidents.get(agent.id, ())
         state = state_of(
             own,
             canaries,
-            held=standing.hold is not None,
-            failing=standing.status.bad_runs > 0,
+            held=resolved.hold is not None,
+            failing=resolved.status.bad_runs > 0,
             scored=seen.get("score") is not None,
             learning=seen.get("learning", True),
         )
@@ -49,9 +49,9 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
                 "agent_id": agent.id,
                 "state": state,
                 **{name: seen.get(name) for name in ("events", "dropped", "last_event", "score", "trend")},
-                "kernel": standing.label,
-                "parents": standing.parents,
-                "quarantine": standing.hold,
+                "kernel": resolved.label,
+                "parents": resolved.parents,
+                "quarantine": resolved.hold,
                 "probes": probes.get(agent.id),
                 "incidents": [
                     _explained(each, canaries) | (_quoted(services, each) if agent_id else {}) for each in own

@@ -13,18 +13,21 @@ from keelwatch.stream_agents.runtime.embedded.runner import Runner
 from keelwatch.stream_agents.runtime.log import READS, is_past
 from keelwatch.stream_agents.runtime.store import Store, open_store
 from keelwatch.stream_agents.stage import Stage
-from keelwatch.stream_agents.stages.guard import Guard
-from keelwatch.stream_agents.stages.icm.stage import Icm
+from keelwatch.stream_agents.stages.guard import GuardStage
+from keelwatch.stream_agents.stages.icm.stage import IcmStage
 from keelwatch.stream_agents.stages.intake import Intake
-from keelwatch.stream_agents.stages.judge import Judge
-from keelwatch.stream_agents.stages.score.stage import Scorer
+from keelwatch.stream_agents.stages.judge import JudgeStage
+from keelwatch.stream_agents.stages.score.stage import ScoreStage
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
-from keelwatch.stream_agents.stages.seal.stage import Seal
-from keelwatch.stream_agents.stages.tools.stage import Tools
-from keelwatch.stream_agents.stages.triage.stage import Triage
+from keelwatch.stream_agents.stages.seal.stage import SealStage
+from keelwatch.stream_agents.stages.tools.stage import ToolsStage
+from keelwatch.stream_agents.stages.triage.stage import TriageStage
 from keelwatch.stream_agents.state.breaker import Breaker
 
-_STAGES = {stage.name: stage for stage in (Intake, Seal, Scorer, Tools, Judge, Icm, Guard, Triage)}
+_STAGES = {
+    stage.name: stage
+    for stage in (Intake, SealStage, ScoreStage, ToolsStage, JudgeStage, IcmStage, GuardStage, TriageStage)
+}
 _POLL, _STATE_WITHIN = 0.03, 90.0
 
 

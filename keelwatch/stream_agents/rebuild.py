@@ -23,16 +23,16 @@ from keelwatch.records.upkeep import ApiKeyChange
 from keelwatch.records.wire import decode_header
 from keelwatch.stream_agents.dead_letters import cause_of
 from keelwatch.stream_agents.runtime.log import READS, SLOTS, is_past
-from keelwatch.stream_agents.runtime.state import Change, Collection, Stored
+from keelwatch.stream_agents.runtime.state import Collection, DocumentChange, Stored
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.stages.guard import Guard, concerns_guard
+from keelwatch.stream_agents.stages.guard import GuardStage, concerns_guard
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.state import alarm, breaker, budget
-from keelwatch.stream_agents.state.agents import Status
+from keelwatch.stream_agents.state.agents import AgentStatus
 from keelwatch.stream_agents.state.api_keys import Caller
-from keelwatch.stream_agents.state.chain_heads import Heads
-from keelwatch.stream_agents.state.incidents import Docket
-from keelwatch.stream_agents.state.probe_queue import HANDLER_FORGOTTEN, HANDLER_HEARTBEAT, Probed
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
+from keelwatch.stream_agents.state.incidents import AgentIncidents
+from keelwatch.stream_agents.state.probe_queue import HANDLER_FORGOTTEN, HANDLER_HEARTBEAT, ProbeHistory
 
 logger = logging.getLogger(__name__)
 
@@ -81,11 +81,11 @@ def rebuild(store: Store, *, only_if_lost: bool = False) -> int:
         # Writes build on these, so a rebuild that stalled cannot undo what happened after another finished.
         names = {collection: state.ungated.names(collection) for collection in _REBUILT}
         old = {c: dict(zip(names[c], state.ungated.revisions(c, names[c]), strict=True)) for c in _REBUILT}
-        recollection = _Recollection(store, renew)
+        recollection = LedgerReplay(store, renew)
         documents = recollection.documents()
         for collection, revisions in old.items():
             fresh = {name: {"json": kept.model_dump_json().encode()} for name, kept in documents[collection].items()}
-            changes = [Change(name, revisions.get(name, ""), fresh.get(name)) for name in {*revisions, *fresh}]
+            changes = [DocumentChange(name, revisions.get(name, ""), fresh.get(name)) for name in {*revisions, *fresh}]
             if not all(state.ungated.write(collection, changes)):
                 raise UnavailableError("the live state changed while it was being rebuilt")
         _restore_heads(store)
@@ -127,7 +127,7 @@ def _wait_for_seal(store: Store) -> None:
         time.sleep(0.05)
 
 
-class _Recollection:
+class LedgerReplay:
     def __init__(self, store: Store, renew: Callable[[], None]) -> None:
         self._store, self._renew = store, renew
         self.unsound: str | None = None
@@ -135,11 +135,11 @@ class _Recollection:
 
     def documents(self) -> Documents:
         store = self._store
-        guard, unread = Guard(store, recalling=True), store.log.acknowledged("guard", "findings")
-        statuses: dict[str, Status] = {agent.key: Status() for agent in store.history.agents()}
+        guard, unread = GuardStage(store, recalling=True), store.log.acknowledged("guard", "findings")
+        statuses: dict[str, AgentStatus] = {agent.key: AgentStatus() for agent in store.history.agents()}
         accepted, now = store.history.last_accepted(), datetime.now(UTC)
-        probed: dict[str, Probed] = defaultdict(Probed)
-        dockets: dict[str, Docket] = defaultdict(Docket)
+        probed: dict[str, ProbeHistory] = defaultdict(ProbeHistory)
+        dockets: dict[str, AgentIncidents] = defaultdict(AgentIncidents)
         keys: dict[str, Caller] = {}
         documents: Documents = defaultdict(dict)
         for chain, offset, record in self._findings():
@@ -147,7 +147,7 @@ class _Recollection:
             # What the guard has yet to read is left to it, so that it still draws the consequences.
             if concerns_guard(record) and offset // SLOTS < unread.get(chain, _NEVER):
                 with _passed_over_if_failing(record):
-                    guard.apply(chain, offset, record, statuses.setdefault(key, Status()))
+                    guard.apply(chain, offset, record, statuses.setdefault(key, AgentStatus()))
             if isinstance(record, Alert | IncidentAction):
                 with _passed_over_if_failing(record):
                     dockets[key].take(record)
@@ -207,7 +207,7 @@ def _note_alert(alert: Alert, documents: Documents) -> None:
     since = alert.began or alert.time
     if alert.alert == "outage":
         collection, name = documents["breakers"], alert.agent.key
-        collection[name] = breaker.Trouble(since=since, open_until=since, announced=True)
+        collection[name] = breaker.BreakerState(since=since, open_until=since, announced=True)
     else:
         collection, name = documents["alarms"], alert.alert
         collection[name] = alarm.Raised(since=since, announced=True)
@@ -223,7 +223,7 @@ def _spent_today(store: Store) -> dict[str, Stored]:
 
 
 def _restore_heads(store: Store) -> None:
-    heads, restored = Heads(store), dict[str, tuple[str, Head]]()
+    heads, restored = ChainHeads(store), dict[str, tuple[str, Head]]()
     unsealed = {chain: at for topic in READS["seal"] for chain, at in store.log.acknowledged("seal", topic).items()}
     for chain, (revision, head) in heads.checkout(store.ledger.ends()).items():
         if head is None:
@@ -235,5 +235,5 @@ def _restore_heads(store: Store) -> None:
 def _owed_probes(statuses: Mapping[str, Stored]) -> Iterator[ProbeTask]:
     """Wishes for runs are not sealed. The one that must not be lost is the second run after a failure."""
     for key, status in statuses.items():
-        if isinstance(status, Status) and status.bad_runs and not status.hold:
+        if isinstance(status, AgentStatus) and status.bad_runs and not status.hold:
             yield ProbeTask.now(Agent.from_key(key), id=derive_id("rebuilt", status.offset), trigger="confirm")

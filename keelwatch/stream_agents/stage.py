@@ -23,7 +23,7 @@ _PAUSES_FOR_THE_MACHINE = (0.5, 1.0, 2.0, 4.0, 8.0)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BatchResult:
     records: Sequence[Record] = ()
     save: Callable[[], bool] = lambda: True
     """Stores the stage's state. False if another worker came first; the batch is then done again."""
@@ -42,7 +42,7 @@ class Stage:
     def title(self) -> str:
         return f"the {self.name} stage"
 
-    def process(self, batch: Sequence[Message]) -> Outcome:
+    def process(self, batch: Sequence[Message]) -> BatchResult:
         """Any part of a batch may have been seen before, here or by another worker."""
         raise NotImplementedError
 
@@ -50,9 +50,9 @@ class Stage:
         """Raises if the stage cannot work whatever it is given. Then a failure is not held against a record."""
         self.process(())
 
-    def dead_letter(self, message: Message, cause: str) -> Outcome:
+    def dead_letter(self, message: Message, cause: str) -> BatchResult:
         """Takes the place of `process` for a message that it fails on."""
-        return Outcome(dead_letters_for(message, self.title, cause))
+        return BatchResult(dead_letters_for(message, self.title, cause))
 
     def tick(self) -> None:
         """Work that falls due by the clock. Every worker that runs the stage calls it."""
@@ -85,7 +85,7 @@ def run_batch(stage: Stage, batch: Sequence[Message], log: Log, interrupted: Cal
     return True
 
 
-def _commit(stage: Stage, work: Callable[[], Outcome], log: Log, interrupted: Callable[[float], bool]) -> bool:
+def _commit(stage: Stage, work: Callable[[], BatchResult], log: Log, interrupted: Callable[[float], bool]) -> bool:
     """Does the work and makes it durable, waiting out any outage. False if it was given up.
 
     Records go out before state is saved, and state is saved before the acknowledgement. A crash
@@ -109,7 +109,7 @@ def _commit(stage: Stage, work: Callable[[], Outcome], log: Log, interrupted: Ca
 def _retry_alone(stage: Stage, message: Message, log: Log, interrupted: Callable[[float], bool]) -> bool:
     """A message that failed is dead-lettered only if it fails again, at once after the stage was found to work."""
 
-    def checked() -> Outcome:
+    def checked() -> BatchResult:
         _check(stage)
         return stage.process([message])
 

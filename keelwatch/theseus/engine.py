@@ -12,7 +12,7 @@ from typing import Any, Self
 from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, KeelwatchError, MissingExtraError, UnavailableError
 from keelwatch.producers.sdk.monitor import Monitor
-from keelwatch.producers.sdk.status import Watched
+from keelwatch.producers.sdk.status import KnownStatus
 from keelwatch.records.plain import new_event_id
 from keelwatch.scope import context
 from keelwatch.theseus.config import WrapperConfig
@@ -125,7 +125,7 @@ class DivergenceEngine:
         """Inside another agent's context, this agent is its child, and keeps its own kernel and baseline."""
         return context(self.config.agent, parent_id=self.config.parent_id)
 
-    def _status(self, timeout: float = 0.0) -> Watched:
+    def _status(self, timeout: float = 0.0) -> KnownStatus:
         with self._at_work():
             return self.monitor.status(timeout)
 

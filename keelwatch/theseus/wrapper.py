@@ -14,7 +14,7 @@ from keelwatch import limits
 from keelwatch.errors import AxiomaticViolationError, ConfigError, KeelwatchError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.endorsement import ApprovalChannel, Endorsement, RuleCheck
-from keelwatch.producers.sdk.status import Watched
+from keelwatch.producers.sdk.status import KnownStatus
 from keelwatch.theseus import providers
 from keelwatch.theseus.config import WrapperConfig
 from keelwatch.theseus.engine import DivergenceEngine, DivergenceResult
@@ -146,7 +146,7 @@ class TheseusWrapper(DivergenceEngine):
     def _ask(self, path: str, **body: Any) -> Any:
         return self.api.post(path, {"agent_id": self.config.agent, **body})
 
-    def _await_status(self, current: Callable[[Watched], object]) -> None:
+    def _await_status(self, current: Callable[[KnownStatus], object]) -> None:
         deadline = time.monotonic() + _STATUS_WITHIN
         while not current(self._status()) and time.monotonic() < deadline:
             time.sleep(0.02)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from keelwatch import KeelwatchError, certify, limits
 from keelwatch.claims.certificate import RefutedClaimError, passes, require
-from keelwatch.claims.claim import MAX_CLAIMS, Budget
+from keelwatch.claims.claim import MAX_CLAIMS, WorkLimit
 from keelwatch.claims.integers import is_prime
 from tests.claims.generated import assert_consistent, equation
 from tests.claims.test_examples import SECTIONS
@@ -117,9 +117,9 @@ def test_any_text_gets_a_consistent_certificate(example, at, inserted):
 
 def test_primality_agrees_with_trial_division_and_is_not_fooled_by_pseudoprimes():
     for number in range(2, 5_000):
-        assert is_prime(number, Budget()) == all(number % d for d in range(2, min(number, 71)))
-    assert not is_prime(399_165_290_221 * 798_330_580_441, Budget())
-    assert [p for p in range(83, 130) if is_prime(2**p - 1, Budget())] == [89, 107, 127]
+        assert is_prime(number, WorkLimit()) == all(number % d for d in range(2, min(number, 71)))
+    assert not is_prime(399_165_290_221 * 798_330_580_441, WorkLimit())
+    assert [p for p in range(83, 130) if is_prime(2**p - 1, WorkLimit())] == [89, 107, 127]
 
 
 def test_the_command_needs_only_the_plain_install():

@@ -4,7 +4,7 @@ import functools
 import random
 from datetime import UTC, datetime, timedelta
 
-from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, Watch
+from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, DriftDetector
 from keelwatch.divergence.features import Turn, observe
 from keelwatch.encoders import load_encoder
 from tests.support.data import public_rows
@@ -31,7 +31,7 @@ def observed(rows):
 
 
 def readings(rows):
-    return list(map(Watch(**KNOB).step, observed(rows)))
+    return list(map(DriftDetector(**KNOB).step, observed(rows)))
 
 
 def signals(rows):

@@ -12,8 +12,8 @@ from keelwatch.records.base import Agent, Text
 from keelwatch.records.decisions import Judgement
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.stages.score import stage as score
-from keelwatch.stream_agents.stages.seal.stage import Seal
-from keelwatch.stream_agents.state.chain_heads import Heads
+from keelwatch.stream_agents.stages.seal.stage import SealStage
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
@@ -79,8 +79,8 @@ def test_no_replay_brings_erased_text_back(pipeline):
     pipeline.take([private(1)])
     batch = pipeline.read("seal")
     erasing.erase(pipeline, "default", "a", "event", "p1", **WHO)
-    Heads(pipeline.store).clear()
-    Seal(pipeline.store).process(batch)
+    ChainHeads(pipeline.store).clear()
+    SealStage(pipeline.store).process(batch)
     pipeline.send([private(1)])
     pipeline.store.log.scrub()
     assert holders(pipeline, private(1)) == set()

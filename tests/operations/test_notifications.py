@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.operations.notifications.dispatcher import GATHER, LEASE, Courier, couriers, progresses
+from keelwatch.operations.notifications.dispatcher import GATHER, LEASE, Dispatcher, couriers, progresses
 from keelwatch.operations.notifications.routing import Route
 from keelwatch.receivers import Receiver
 from keelwatch.settings import AgentSettings, Settings, load_settings
 from keelwatch.sinks.notifiers.slack import Slack
-from keelwatch.stream_agents.state.incidents import Docket, Incident, Incidents
+from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident, Incidents
 from tests.support.inbox import PRIVATE_PATH, SECRET, Inbox
 from tests.support.processes import until
 from tests.support.services import Alertmanager
@@ -45,13 +45,13 @@ class Fleet:
     def courier(self, kind, store=None, **fields):
         given = {"name": self.name, "url": self.inbox.url, "secret": None if kind == "slack" else SECRET}
         receiver = Receiver(kind=kind, **given | fields)
-        self.made.append(Courier(store or self.store, receiver, self.incidents, threading.Event(), self.now))
+        self.made.append(Dispatcher(store or self.store, receiver, self.incidents, threading.Event(), self.now))
         self.made[-1].deliver()
         return self.made[-1]
 
     def set(self, name="i", **fields):
         def change(docket):
-            docket = docket or Docket()
+            docket = docket or AgentIncidents()
             about = {"tenant": "default", "agent_id": "pay-bot", "kind": "drift", "severity": "critical"}
             incident = docket.incidents.get(name) or Incident(id=name, summary="changed", opened=self.now(), **about)
             docket.incidents[name] = incident.model_copy(update=fields)
@@ -148,7 +148,7 @@ def test_a_real_alertmanager_fires_holds_back_and_resolves(fleet, tmp_path):
     try:
         courier = fleet.courier("alertmanager", url=manager.url, severity="warning")
 
-        def standing():
+        def resolved():
             courier.deliver()
             return [(alert["labels"]["severity"], alert["status"]["state"]) for alert in manager.alerts()]
 
@@ -157,9 +157,9 @@ def test_a_real_alertmanager_fires_holds_back_and_resolves(fleet, tmp_path):
             return until(lambda: wanted in found(), f"Alertmanager to pass on {wanted}", 20)
 
         fleet.set(severity="warning")
-        assert standing() == [("warning", "active")]
+        assert resolved() == [("warning", "active")]
         fleet.set(severity="critical")
-        assert standing() == [("critical", "active")] and passed_on("critical", "firing")
+        assert resolved() == [("critical", "active")] and passed_on("critical", "firing")
         (alert,) = manager.alerts()
         assert {"alertname": "KeelwatchDrift", "on_call": "yes", "agent_id": "pay-bot"}.items() <= alert[
             "labels"
@@ -168,22 +168,22 @@ def test_a_real_alertmanager_fires_holds_back_and_resolves(fleet, tmp_path):
 
         for hours in (2, 1):
             fleet.set(silenced_until=fleet.now() + timedelta(hours=hours))
-            assert standing() == [("critical", "suppressed")]
+            assert resolved() == [("critical", "suppressed")]
             assert len(manager.alerts()[0]["status"]["silencedBy"]) == 1
         fleet.set(silenced_until=fleet.now())
-        assert standing() == [("critical", "active")]
+        assert resolved() == [("critical", "active")]
         fleet.set(acknowledged_by="on-call")
-        assert standing() == [("critical", "active")]
+        assert resolved() == [("critical", "active")]
         assert manager.alerts()[0]["annotations"]["acknowledged_by"] == "on-call"
 
         # It keeps no alerts over a restart, so only a repeat brings this one back.
         manager.process.kill(), manager.process.start(), manager.wait()
         fleet.inbox.drain()
-        assert standing() == []
+        assert resolved() == []
         fleet.wait(61)
-        assert standing() == [("critical", "active")] and passed_on("critical", "firing")
+        assert resolved() == [("critical", "active")] and passed_on("critical", "firing")
         fleet.set(resolved=fleet.now())
-        assert standing() == [] and passed_on("critical", "resolved")
+        assert resolved() == [] and passed_on("critical", "resolved")
     finally:
         manager.process.kill()
 

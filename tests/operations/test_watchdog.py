@@ -8,7 +8,7 @@ from keelwatch.records.decisions import Quarantine
 from keelwatch.records.findings import Alert
 from keelwatch.stream_agents.stages.intake import Intake, Submission
 from keelwatch.stream_agents.state.incidents import Incidents
-from keelwatch.stream_agents.state.last_seen import Pulses
+from keelwatch.stream_agents.state.last_seen import LastSeenStore
 from tests.support.stores import stepped
 
 
@@ -45,7 +45,10 @@ def after(pipeline):
 
 
 def heard(pipeline, name, times, model=None):
-    pulses, event = Pulses(pipeline.store), {"agent_id": name, "request": "Hi", "response": "Hello", "model": model}
+    pulses, event = (
+        LastSeenStore(pipeline.store),
+        {"agent_id": name, "request": "Hi", "response": "Hello", "model": model},
+    )
     (record,) = Intake(pipeline.store).take([Submission("", event)], tenant="default", source="http")
     for time in times:
         pulses.note([record.model_copy(update={"received": time})])

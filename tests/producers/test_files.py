@@ -15,7 +15,7 @@ from pyarrow import parquet
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
-from keelwatch.producers.files import Options, columns, formats, json_text, read_rows
+from keelwatch.producers.files import ReadOptions, columns, formats, json_text, read_rows
 from keelwatch.records.event import Event
 from tests.support.otlp import chat, logs, record, span, traces
 
@@ -48,7 +48,7 @@ def read(tmp_path_factory):
 
     def read(name, content, **options):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        rows = [each.row for each in read_rows(folder / name, Options(**options))]
+        rows = [each.row for each in read_rows(folder / name, ReadOptions(**options))]
         return [row._replace(place=row.place.removeprefix(str(folder / name))) for row in rows]
 
     return read

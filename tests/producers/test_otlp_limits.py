@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from keelwatch.producers.files import Options, read_rows
+from keelwatch.producers.files import ReadOptions, read_rows
 from keelwatch.producers.otlp import Calls, losses, read_export
 from keelwatch.records.event import Event
 from tests.support.data import ROOT
@@ -173,5 +173,5 @@ def test_a_replay_names_the_limit_once(tmp_path):
     spans = [span(n, indexed(9), droppedAttributesCount=4) for n in (1, 2)]
     (path := tmp_path / "spans.json").write_text(json.dumps(traces(*spans)))
     told = []
-    assert [read.row.fault for read in read_rows(path, Options(tell=told.append))] == [None, None]
+    assert [read.row.fault for read in read_rows(path, ReadOptions(tell=told.append))] == [None, None]
     assert told == [f"2 {losses.notice('shop', losses.ATTRIBUTE_COUNT)}"]

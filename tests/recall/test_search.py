@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from keelwatch.operations import erasure as erasing
 from keelwatch.recall.index import CallIndex
-from keelwatch.recall.search import SHOWN_CHARS, Question, recall
+from keelwatch.recall.search import SHOWN_CHARS, RecallQuery, recall
 from keelwatch.recall.terms import Term
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
@@ -41,7 +41,7 @@ def pipeline(tmp_path_factory):
 
 
 def ask(pipeline, tenant="default", **question):
-    return recall(pipeline.store, tenant, Question(**question))
+    return recall(pipeline.store, tenant, RecallQuery(**question))
 
 
 def ids(pipeline, tenant="default", **question):

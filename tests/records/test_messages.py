@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keelwatch.errors import BadInputError
-from keelwatch.producers.integrations.providers import Reply, fields_of
+from keelwatch.producers.integrations.providers import ModelReply, fields_of
 from keelwatch.records.bodies import messages_answered, messages_asked
 from keelwatch.records.event import Event
 from keelwatch.records.marks import is_mark
@@ -24,7 +24,7 @@ def parse(*messages):
 
 def question(*messages):
     asked = parse(*messages, DONE).request
-    assert fields_of({"messages": list(messages)}, Reply(["Done."]))["request"] == asked
+    assert fields_of({"messages": list(messages)}, ModelReply(["Done."]))["request"] == asked
     return asked
 
 

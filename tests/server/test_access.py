@@ -63,7 +63,7 @@ class Acme:
         }
         self.spec = httpx2.get(f"{served.url}/openapi.json", trust_env=False).json()
 
-    def standing(self):
+    def resolve(self):
         self.served.settle()
         decisions = "SELECT count() FROM findings WHERE tenant = 'acme' AND JSONHas(record, 'operator')"
         return [self.served.value(decisions), *map(self.api.get, ("/v1/report", "/v1/incidents", "/v1/endorsements"))]
@@ -142,7 +142,7 @@ def test_an_emit_key_reads_only_status_scores_and_probes(acme, served):
 
 
 def test_a_read_key_sees_its_tenant_and_changes_nothing(acme, served):
-    key, before = served.new_key("an-analyst", "read", "acme"), acme.standing()
+    key, before = served.new_key("an-analyst", "read", "acme"), acme.resolve()
     answers, pages = acme.walk_the_api(key), acme.walk_the_pages(Visitor(served.url, key))
     assert {name for name in allowed(answers) if not name.startswith("GET")} == READING_POSTS
     assert not allowed(answers) & FOR_ADMINS
@@ -150,12 +150,12 @@ def test_a_read_key_sees_its_tenant_and_changes_nothing(acme, served):
     # So the requests that other tenants make below are ones that would find something.
     assert all(answers[name].is_success for name in allowed(answers))
     assert {"GET /v1/report", "GET /v1/proof", "GET /v1/history/conversation", "POST /v1/recall"} <= telling(answers)
-    assert acme.standing() == before
+    assert acme.resolve() == before
 
 
 @pytest.mark.parametrize("tenant", ["acme-2", "default"])
 def test_no_tenant_sees_or_touches_another(acme, served, tenant):
-    key, before = served.new_key(f"operator of {tenant}", "operate", tenant), acme.standing()
+    key, before = served.new_key(f"operator of {tenant}", "operate", tenant), acme.resolve()
     own = {"id": "same", "agent_id": "same", "conversation_id": "same", "request": "q", "response": "a"}
     served.client(key).post("/v1/events", [own | {"tenant": "acme"}])
     served.settle()
@@ -165,4 +165,4 @@ def test_no_tenant_sees_or_touches_another(acme, served, tenant):
     assert not telling(answers) and not telling(pages)
     for name, answer in (answers | pages).items():
         assert not re.search("{(incident|endorsement)_id}", name) or answer.status_code in (400, 404), name
-    assert acme.standing() == before
+    assert acme.resolve() == before

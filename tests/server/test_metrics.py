@@ -15,8 +15,8 @@ from keelwatch.server import metrics
 from keelwatch.server.hosting import host
 from keelwatch.settings import JudgeSettings, Settings
 from keelwatch.stream_agents.state.breaker import Breaker
-from keelwatch.stream_agents.state.budget import Budget
-from keelwatch.stream_agents.state.chain_heads import Heads
+from keelwatch.stream_agents.state.budget import JudgeBudget
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from tests.support.data import ROOT
 from tests.support.inbox import Inbox
 from tests.support.processes import until
@@ -45,7 +45,7 @@ def hosted(tmp_path_factory):
             Api(hosted.url, hosted.key).post("/v1/events", events)
             spent = {"event_id": "e", "trigger": "sample", "input_tokens": 100, "output_tokens": 7}
             store.log.append([Judgement.now(Agent("acme", "a"), verdict="aligned", **spent)] * 2)
-            Budget(store.state, judge).spend(Agent("acme", "a"), 107)
+            JudgeBudget(store.state, judge).spend(Agent("acme", "a"), 107)
             for _ in range(settings.breaker.failures):
                 Breaker.for_judge(store).failed("down")
                 Breaker.for_target(store, Agent("acme", "a")).failed("down")
@@ -119,7 +119,7 @@ def test_rows_that_were_written_twice_count_once(hosted):
     store = hosted.services.store
     store.clickhouse.command("SYSTEM STOP MERGES event_rows")
     store.clickhouse.command("INSERT INTO event_rows SELECT * FROM event_rows")
-    (totals := Totals(store.clickhouse)).advance({chain: head.seq for chain, head in Heads(store).get().items()})
+    (totals := Totals(store.clickhouse)).advance({chain: head.seq for chain, head in ChainHeads(store).get().items()})
     assert (totals.counts[Tally("events", "acme")], totals.counts[Tally("dropped", "default", "sender")]) == (1, 3)
 
 

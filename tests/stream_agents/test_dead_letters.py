@@ -20,7 +20,7 @@ from keelwatch.records.wire import encode
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.runtime.log import Message
-from keelwatch.stream_agents.stage import Outcome, Stage, readable, run_batch, run_ticks
+from keelwatch.stream_agents.stage import BatchResult, Stage, readable, run_batch, run_ticks
 from keelwatch.stream_agents.stages import guard
 from keelwatch.stream_agents.stages.score import features as examining
 from keelwatch.stream_agents.stages.score import stage as score
@@ -50,7 +50,7 @@ class Counting(Stage):
         ids = [record.id for _, record in readable(batch)]
         if error := self.fault(ids):
             raise error
-        return Outcome(save=lambda: self.saved.extend(ids) or True)
+        return BatchResult(save=lambda: self.saved.extend(ids) or True)
 
 
 def messages(count):
@@ -259,11 +259,11 @@ def test_a_record_that_cannot_be_written_gets_a_stand_in_and_the_ledger_verifies
 def test_a_finding_that_the_guard_fails_on_keeps_no_other_from_holding_nor_the_state_from_being_rebuilt(
     pipeline, monkeypatch
 ):
-    failing(monkeypatch, guard.Guard, "apply", lambda _, _chain, _offset, record, _status: record.id == "bad")
+    failing(monkeypatch, guard.GuardStage, "apply", lambda _, _chain, _offset, record, _status: record.id == "bad")
     orders = [Quarantine.now(Agent("default", name), id=name, operator="o", reason="r") for name in ("bad", "good")]
     pipeline.decide(*orders)
     assert letters(pipeline, "bad") == [("bad", "the guard stage failed: KeyError")]
     pipeline.lose_state()
     rebuild_if_lost(pipeline.store)
-    assert pipeline.standing("good").hold
+    assert pipeline.resolve("good").hold
     assert "dead_letter" in [each.kind for each in Incidents(pipeline.store).of(FLEET)]

@@ -12,7 +12,7 @@ from keelwatch.stream_agents.runtime.log import READS
 from keelwatch.stream_agents.runtime.store import open_store
 from keelwatch.stream_agents.stage import run_batch
 from keelwatch.stream_agents.stages.intake import Intake, Submission
-from keelwatch.stream_agents.state.agents import Roster
+from keelwatch.stream_agents.state.agents import AgentRegistry
 from tests.support.processes import until
 
 STAGES = ("seal", "score", "tools", "judge", "icm", "guard", "triage")
@@ -21,7 +21,7 @@ STAGES = ("seal", "score", "tools", "judge", "icm", "guard", "triage")
 class Stepped:
     def __init__(self, store):
         rebuild_if_lost(store)
-        self.store, self.log, self.roster = store, store.log, Roster(store)
+        self.store, self.log, self.registry = store, store.log, AgentRegistry(store)
         self.stages = dict(zip(STAGES, make_stages(store, STAGES), strict=True))
 
     def take(self, events, tenant="default"):
@@ -78,8 +78,8 @@ class Stepped:
         found = (json.loads(r) for (r,) in self.rows(f"SELECT record FROM findings WHERE kind = '{kind}' ORDER BY seq"))
         return [record for record in found if agent_id in (None, record["agent_id"])]
 
-    def standing(self, agent_id, tenant="default"):
-        return self.roster.standing(Agent(tenant, agent_id))
+    def resolve(self, agent_id, tenant="default"):
+        return self.registry.resolve(Agent(tenant, agent_id))
 
     def problems(self, **check):
         self.drain()

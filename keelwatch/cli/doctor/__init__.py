@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from keelwatch.cli.doctor.checks import Check, Outcome, run_together
+from keelwatch.cli.doctor.checks import Check, CheckResult, run_together
 from keelwatch.cli.doctor.plain import has_extra, install_checks, url_check
 from keelwatch.errors import ConfigError
 from keelwatch.kafka_security import KafkaSecurity
@@ -27,7 +27,7 @@ def doctor(data: Path | None, config: Path | None, seconds: int, as_json: bool) 
     try:
         results += _configured(data, config, seconds) if has_extra("server") else _app(config, seconds)
     except ConfigError as error:
-        results.append(("settings", Outcome("failed", str(error), "Correct it, and the services can be checked.")))
+        results.append(("settings", CheckResult("failed", str(error), "Correct it, and the services can be checked.")))
     failed = sum(outcome.status == "failed" for _, outcome in results)
     if as_json:
         checks = [{"name": name, **outcome._asdict()} for name, outcome in results]
@@ -38,12 +38,12 @@ def doctor(data: Path | None, config: Path | None, seconds: int, as_json: bool) 
     sys.exit(1 if failed else 0)
 
 
-def _in_turn(checks: list[Check], seconds: int) -> list[tuple[str, Outcome]]:
+def _in_turn(checks: list[Check], seconds: int) -> list[tuple[str, CheckResult]]:
     """For checks that work the processor, and would use up each other's time."""
     return [result for check in checks for result in run_together([check], seconds)]
 
 
-def _configured(data: Path | None, config: Path | None, seconds: int) -> list[tuple[str, Outcome]]:
+def _configured(data: Path | None, config: Path | None, seconds: int) -> list[tuple[str, CheckResult]]:
     from keelwatch.cli.doctor.local import local_checks
     from keelwatch.cli.doctor.services import service_checks
     from keelwatch.server.signpost import await_start
@@ -52,24 +52,24 @@ def _configured(data: Path | None, config: Path | None, seconds: int) -> list[tu
     settings = load_settings(config, data=data)
     await_start(settings.data, seconds)
     return [
-        ("settings", Outcome("ok", f"valid, for {'a cluster' if settings.kafka else 'an embedded store'}")),
+        ("settings", CheckResult("ok", f"valid, for {'a cluster' if settings.kafka else 'an embedded store'}")),
         *_in_turn(local_checks(settings), seconds),
         *run_together(service_checks(settings), seconds),
     ]
 
 
-def _app(config: Path | None, seconds: int) -> list[tuple[str, Outcome]]:
+def _app(config: Path | None, seconds: int) -> list[tuple[str, CheckResult]]:
     """The SDK reads no file: it has only these variables."""
     if config:
         raise ConfigError("a settings file is read only with the 'server' extra")
     if not (url := os.environ.get("KEELWATCH_URL")):
-        return [("url", Outcome("skipped", "KEELWATCH_URL is not set", "Set it to test the way to a server."))]
+        return [("url", CheckResult("skipped", "KEELWATCH_URL is not set", "Set it to test the way to a server."))]
     return run_together(
         [url_check(url, os.environ.get("KEELWATCH_API_KEY"), KafkaSecurity.from_environment())], seconds
     )
 
 
-def _print(results: list[tuple[str, Outcome]]) -> None:
+def _print(results: list[tuple[str, CheckResult]]) -> None:
     width = max(len(name) for name, _ in results)
     for name, (status, detail, advice) in results:
         first, *more = [*detail.split("\n"), *(advice.split("\n") if advice else [])]

@@ -10,7 +10,7 @@ from keelwatch.errors import KeelwatchError
 Status = Literal["ok", "skipped", "warning", "failed"]
 
 
-class Outcome(NamedTuple):
+class CheckResult(NamedTuple):
     status: Status
     detail: str
     advice: str = ""
@@ -18,24 +18,24 @@ class Outcome(NamedTuple):
 
 class Check(NamedTuple):
     name: str
-    run: Callable[[], Outcome]
+    run: Callable[[], CheckResult]
     advice: str
     """What to do if it raises, or does not end."""
 
 
-def run_together(checks: Sequence[Check], seconds: float) -> list[tuple[str, Outcome]]:
+def run_together(checks: Sequence[Check], seconds: float) -> list[tuple[str, CheckResult]]:
     """A check that hangs is left behind on its thread, which does not keep the process alive."""
-    outcomes = [Outcome("failed", f"no answer in {seconds:g} s", check.advice) for check in checks]
+    outcomes = [CheckResult("failed", f"no answer in {seconds:g} s", check.advice) for check in checks]
 
     def run(place: int, check: Check) -> None:
         try:
             outcomes[place] = check.run()
         except KeelwatchError as error:
-            outcomes[place] = Outcome("failed", str(error), check.advice)
+            outcomes[place] = CheckResult("failed", str(error), check.advice)
         except Exception as error:
             # Another's message may quote a URL with its password.
             cause = error.strerror if isinstance(error, OSError) else None
-            outcomes[place] = Outcome("failed", cause or type(error).__name__, check.advice)
+            outcomes[place] = CheckResult("failed", cause or type(error).__name__, check.advice)
 
     threads = [threading.Thread(target=run, args=each, daemon=True) for each in enumerate(checks)]
     deadline = time.monotonic() + seconds

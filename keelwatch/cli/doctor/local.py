@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 from functools import partial
 
-from keelwatch.cli.doctor.checks import Check, Outcome
+from keelwatch.cli.doctor.checks import Check, CheckResult
 from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.identity.catalog import Catalog
@@ -37,7 +37,7 @@ def local_checks(settings: Settings) -> list[Check]:
     return checks
 
 
-def _identity(settings: Settings) -> Outcome:
+def _identity(settings: Settings) -> CheckResult:
     catalog = Catalog(settings.identity)
     for section in settings.agents:
         chosen = settings.for_agent(Agent(section.tenant or DEFAULT_TENANT, section.id))
@@ -50,10 +50,10 @@ def _identity(settings: Settings) -> Outcome:
             catalog.probes(chosen.probes or "general")
         except ConfigError as error:
             raise ConfigError(f"in the settings for the agent {section.id!r}: {error}") from None
-    return Outcome("ok", "the kernels, templates and probes load")
+    return CheckResult("ok", "the kernels, templates and probes load")
 
 
-def _encoder(settings: EncoderSettings) -> Outcome:
+def _encoder(settings: EncoderSettings) -> CheckResult:
     # Read when the hub's client is imported. A download would change the cache, and outlast the deadline.
     os.environ["HF_HUB_OFFLINE"] = "1"
     from keelwatch.encoders import encoder_for
@@ -63,27 +63,31 @@ def _encoder(settings: EncoderSettings) -> Outcome:
     except ConfigError as error:
         if isinstance(error.__cause__, OSError) and "Hugging Face hub" in str(error):
             advice = "It is fetched from the Hugging Face hub when first used. Without a network, name a model folder."
-            return Outcome("warning", "its model is not downloaded yet", advice)
+            return CheckResult("warning", "its model is not downloaded yet", advice)
         raise
     asked, near, far = encoder.encode(["The cat sleeps.", "A cat is sleeping.", "Quarterly tax returns are due."])
     if not asked @ near > asked @ far:
-        return Outcome("failed", f"{encoder.name} does not tell like texts from unlike", "Name another model.")
-    return Outcome("ok", f"{encoder.name} tells like texts from unlike")
+        return CheckResult("failed", f"{encoder.name} does not tell like texts from unlike", "Name another model.")
+    return CheckResult("ok", f"{encoder.name} tells like texts from unlike")
 
 
-def _store(settings: Settings) -> Outcome:
+def _store(settings: Settings) -> CheckResult:
     """Without opening it, which would migrate it and keep `serve` from starting."""
     folder = settings.data
     nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        return Outcome("failed", f"{nearest} is not a folder that this user can write", "Name another with --data.")
-    outcome = _existing(settings) if (folder / "clickhouse").is_dir() else Outcome("skipped", f"none yet in {folder}")
+        return CheckResult("failed", f"{nearest} is not a folder that this user can write", "Name another with --data.")
+    outcome = (
+        _existing(settings) if (folder / "clickhouse").is_dir() else CheckResult("skipped", f"none yet in {folder}")
+    )
     if (free := shutil.disk_usage(nearest).free) < _LITTLE_ROOM:
-        return Outcome("warning", f"{outcome.detail}; its disk has {free // MIB} MiB left", "Make room on that disk.")
+        return CheckResult(
+            "warning", f"{outcome.detail}; its disk has {free // MIB} MiB left", "Make room on that disk."
+        )
     return outcome
 
 
-def _existing(settings: Settings) -> Outcome:
+def _existing(settings: Settings) -> CheckResult:
     live = settings.data / "live"
     if (signpost := signpost_in(settings.data)).exists():
         url = json.loads(signpost.read_text("ascii"))["url"]
@@ -91,8 +95,10 @@ def _existing(settings: Settings) -> Outcome:
             try:
                 api.get("/healthz")
             except UnavailableError as error:
-                return Outcome("failed", f"its server: {error}", "Read that server's log, and start `keelwatch serve`.")
-        return Outcome("ok", f"{settings.data} is served at {url}, and is well")
+                return CheckResult(
+                    "failed", f"its server: {error}", "Read that server's log, and start `keelwatch serve`."
+                )
+        return CheckResult("ok", f"{settings.data} is served at {url}, and is well")
     for path in sorted(live.glob("*.db")):
         try:
             # Even a read-only connection would leave files beside the database.
@@ -102,13 +108,13 @@ def _existing(settings: Settings) -> Outcome:
         except sqlite3.Error as error:
             raise ConfigError(f"cannot read {path}: {error}") from None
         if version > VERSION:
-            return Outcome("failed", f"{path} has format {version}, from a newer Keelwatch", "Upgrade Keelwatch.")
-    return Outcome("ok", f"{settings.data} can be read, and has no server")
+            return CheckResult("failed", f"{path} has format {version}, from a newer Keelwatch", "Upgrade Keelwatch.")
+    return CheckResult("ok", f"{settings.data} can be read, and has no server")
 
 
-def _keys(settings: Settings) -> Outcome:
+def _keys(settings: Settings) -> CheckResult:
     folder = settings.keys_folder
     if not (settings.data / "clickhouse").exists() and not any(folder.iterdir()):
-        return Outcome("skipped", f"none yet in {folder}")
+        return CheckResult("skipped", f"none yet in {folder}")
     Keys(folder, create=False).trust  # noqa: B018 - it reads the signing key and the handovers
-    return Outcome("ok", f"the ledger's keys in {folder} can be read")
+    return CheckResult("ok", f"the ledger's keys in {folder} can be read")

@@ -5,7 +5,7 @@ import contextlib
 from functools import partial
 from importlib.util import find_spec
 
-from keelwatch.cli.doctor.checks import Check, Outcome
+from keelwatch.cli.doctor.checks import Check, CheckResult
 from keelwatch.errors import ConfigError
 from keelwatch.kafka_security import KafkaSecurity
 
@@ -39,36 +39,36 @@ def url_check(url: str, key: str | None, security: KafkaSecurity) -> Check:
 
 
 def kafka_check(servers: str, security: KafkaSecurity, replication: int | None) -> Check:
-    def run() -> Outcome:
+    def run() -> CheckResult:
         brokers, _ = asyncio.run(_look_at_kafka(servers, security))
         if replication and brokers < replication:
-            return Outcome(
+            return CheckResult(
                 "failed", f"replication is {replication}, and brokers: {brokers}", "Add brokers, or lower it."
             )
-        return Outcome("ok", f"it answers; brokers: {brokers}")
+        return CheckResult("ok", f"it answers; brokers: {brokers}")
 
     return Check("kafka", run, _KAFKA_ADVICE)
 
 
-def _extra(name: str) -> Outcome:
+def _extra(name: str) -> CheckResult:
     if has_extra(name):
-        return Outcome("ok", "installed")
+        return CheckResult("ok", "installed")
     advice = f'For {_EXTRAS[name][1]}, run in a checkout of Keelwatch: pip install ".[{name}]"'
-    return Outcome("skipped", "not installed", advice)
+    return CheckResult("skipped", "not installed", advice)
 
 
-def _claims() -> Outcome:
+def _claims() -> CheckResult:
     from keelwatch.claims.certificate import certify
     from keelwatch.claims.generators import collapse
 
     statuses = [claim["status"] for result in (51, 52) for claim in certify(f"17 * 3 = {result}")["claims"]]
     rule = collapse([1, 1, 2, 3, 5, 8, 13, 21])
     if statuses != ["VERIFIED", "REFUTED"] or not rule.verified or rule.predict(9)[-1] != 34:
-        return Outcome("failed", "a known sum or sequence got the wrong answer", _REINSTALL)
-    return Outcome("ok", "a true sum is verified, a false one is refuted, and a sequence is continued")
+        return CheckResult("failed", "a known sum or sequence got the wrong answer", _REINSTALL)
+    return CheckResult("ok", "a true sum is verified, a false one is refuted, and a sequence is continued")
 
 
-def _gates() -> Outcome:
+def _gates() -> CheckResult:
     from keelwatch.gates.base import ToolCall
     from keelwatch.gates.builtin import BuiltIn
 
@@ -76,11 +76,11 @@ def _gates() -> Outcome:
     gate = BuiltIn({"name": "destructive_commands"})
     passed = [gate(ToolCall("Bash", {"command": command}), "pre").passed for command in ("ls -l", "git reset --hard")]
     if passed != [True, False]:
-        return Outcome("failed", "a known command got the wrong answer", _REINSTALL)
-    return Outcome("ok", "a harmless command passes, and a destructive one is blocked")
+        return CheckResult("failed", "a known command got the wrong answer", _REINSTALL)
+    return CheckResult("ok", "a harmless command passes, and a destructive one is blocked")
 
 
-def _server(url: str, key: str | None) -> Outcome:
+def _server(url: str, key: str | None) -> CheckResult:
     from keelwatch.client.api import Api
 
     with contextlib.closing(Api(url, key)) as api:
@@ -94,18 +94,18 @@ def _server(url: str, key: str | None) -> Outcome:
         except ConfigError:
             cause = "it does not take the key" if api.key else "there is no key"
             advice = "Set KEELWATCH_API_KEY to a key of that server. `keelwatch keys create` makes one."
-            return Outcome("failed", f"{api.url} is well, but {cause}", advice)
-        return Outcome("ok", f"{api.url} is well, and takes the key")
+            return CheckResult("failed", f"{api.url} is well, but {cause}", advice)
+        return CheckResult("ok", f"{api.url} is well, and takes the key")
 
 
-def _topic(url: str, security: KafkaSecurity) -> Outcome:
+def _topic(url: str, security: KafkaSecurity) -> CheckResult:
     from keelwatch.producers.sdk.transports import DEFAULT_TOPIC
 
     servers, _, topic = url.removeprefix("kafka://").partition("/")
     _, topics = asyncio.run(_look_at_kafka(servers, security))
     if (topic := topic or DEFAULT_TOPIC) not in topics:
-        return Outcome("failed", f"Kafka has no topic {topic}", "Check KEELWATCH_URL, and start `keelwatch serve`.")
-    return Outcome("ok", f"Kafka has the topic {topic}")
+        return CheckResult("failed", f"Kafka has no topic {topic}", "Check KEELWATCH_URL, and start `keelwatch serve`.")
+    return CheckResult("ok", f"Kafka has the topic {topic}")
 
 
 async def _look_at_kafka(servers: str, security: KafkaSecurity) -> tuple[int, list[str]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx2
 
-from keelwatch.cli.doctor.checks import Check, Outcome, Status
+from keelwatch.cli.doctor.checks import Check, CheckResult, Status
 from keelwatch.cli.doctor.plain import kafka_check, url_check
 from keelwatch.divergence.judge import LLMJudge
 from keelwatch.divergence.llm import ChatClient
@@ -50,7 +50,7 @@ def service_checks(settings: Settings) -> list[Check]:
     return checks
 
 
-def _topics(settings: Settings) -> Outcome:
+def _topics(settings: Settings) -> CheckResult:
     from aiokafka.errors import KafkaError
 
     from keelwatch.stream_agents.runtime.cluster.log import review_topics
@@ -58,14 +58,18 @@ def _topics(settings: Settings) -> Outcome:
     try:
         count, faults = asyncio.run(review_topics(settings))
     except KafkaError as error:
-        return Outcome("skipped", f"Kafka did not describe them ({type(error).__name__})")
+        return CheckResult("skipped", f"Kafka did not describe them ({type(error).__name__})")
     if faults:
         status: Status = "failed" if faults[0].loses_data else "warning"
-        return Outcome(status, "\n".join(f.summary for f in faults), "\n".join(f.remedy for f in faults))
-    return Outcome("ok", f"the settings of {count} topics fit") if count else Outcome("skipped", "none is made yet")
+        return CheckResult(status, "\n".join(f.summary for f in faults), "\n".join(f.remedy for f in faults))
+    return (
+        CheckResult("ok", f"the settings of {count} topics fit")
+        if count
+        else CheckResult("skipped", "none is made yet")
+    )
 
 
-def _redis(url: str) -> Outcome:
+def _redis(url: str) -> CheckResult:
     import redis
     from redis.backoff import NoBackoff
     from redis.retry import Retry
@@ -80,15 +84,17 @@ def _redis(url: str) -> Outcome:
     except redis.RedisError as error:
         raise ConfigError(f"it is down, or refused the connection ({type(error).__name__})") from None
     if facts["role"] != "master":
-        return Outcome("failed", "it is a replica, which takes no writes", "Name the primary in redis_url.")
+        return CheckResult("failed", "it is a replica, which takes no writes", "Name the primary in redis_url.")
     if facts.get("cluster_enabled"):
-        return Outcome("failed", "it is in cluster mode, which refuses our writes", "Name a Redis with one primary.")
+        return CheckResult(
+            "failed", "it is in cluster mode, which refuses our writes", "Name a Redis with one primary."
+        )
     if facts.get("maxmemory") and facts["maxmemory_policy"].startswith("allkeys"):
-        return Outcome("warning", "it may evict live state, quarantines too", "Set maxmemory-policy to noeviction.")
-    return Outcome("ok", f"Redis {facts['redis_version']} answers")
+        return CheckResult("warning", "it may evict live state, quarantines too", "Set maxmemory-policy to noeviction.")
+    return CheckResult("ok", f"Redis {facts['redis_version']} answers")
 
 
-def _clickhouse(url: str) -> Outcome:
+def _clickhouse(url: str) -> CheckResult:
     import clickhouse_connect
     from clickhouse_connect.driver.exceptions import ClickHouseError
 
@@ -111,42 +117,42 @@ def _clickhouse(url: str) -> Outcome:
                 advice = "Remove it as infra/clickhouse/keelwatch.xml does, then run: DROP TABLE system.text_log"
                 found.append(("its text_log may keep values from our queries, where no erasure reaches", advice))
             if found:
-                return Outcome("warning", *("\n".join(lines) for lines in zip(*found, strict=True)))
-            return Outcome("ok", f"ClickHouse {client.server_version} answers")
+                return CheckResult("warning", *("\n".join(lines) for lines in zip(*found, strict=True)))
+            return CheckResult("ok", f"ClickHouse {client.server_version} answers")
     except ClickHouseError as error:
         name = getattr(error, "name", None)
         raise ConfigError(f"it refused the user or the query ({name})" if name else "it does not answer") from None
 
 
-def _judge(endpoint: Endpoint | None) -> Outcome:
+def _judge(endpoint: Endpoint | None) -> CheckResult:
     if endpoint is None:
-        return Outcome("skipped", "none is set, so escalated events stay unjudged", "Add [judge] to the settings.")
+        return CheckResult("skipped", "none is set, so escalated events stay unjudged", "Add [judge] to the settings.")
     LLMJudge(ChatClient(endpoint, sleep=lambda _: None)).check(Catalog().kernel("default"))
-    return Outcome("ok", f"{endpoint.model} gives verdicts")
+    return CheckResult("ok", f"{endpoint.model} gives verdicts")
 
 
-def _model(endpoint: Endpoint) -> Outcome:
+def _model(endpoint: Endpoint) -> CheckResult:
     """Only a real call shows that the key, the model and the account are all good."""
     if ChatClient(endpoint, sleep=lambda _: None).complete("", "Reply with the word OK.", max_tokens=16).filtered:
         raise ConfigError(f"the content filter of {endpoint.model} blocks even a harmless prompt")
-    return Outcome("ok", f"{endpoint.model} answers")
+    return CheckResult("ok", f"{endpoint.model} answers")
 
 
-def _receiver(receiver: Receiver) -> Outcome:
+def _receiver(receiver: Receiver) -> CheckResult:
     from keelwatch.sinks.notifiers import notifier_for
 
     with contextlib.closing(notifier_for(receiver)) as notifier:
         return _reach(receiver.reveal("url") or notifier.default_url)
 
 
-def _reach(address: str) -> Outcome:
+def _reach(address: str) -> CheckResult:
     """Connects and sends no request: any request at all may page someone."""
     url = httpx2.URL(address)
     if url.scheme not in ("http", "https") or not url.host:
         raise ConfigError("its URL must be an http:// or https:// URL")
     proxied = urllib.request.getproxies().keys() & {url.scheme, "all"} and not urllib.request.proxy_bypass(url.host)
     if proxied and url.host not in ("localhost", "127.0.0.1", "::1"):
-        return Outcome("skipped", "its settings are whole, but it is behind a proxy and was not tried")
+        return CheckResult("skipped", "its settings are whole, but it is behind a proxy and was not tried")
     with socket.create_connection((url.host, url.port or (443 if url.scheme == "https" else 80))) as connection:
         if url.scheme == "https":
             try:
@@ -155,4 +161,4 @@ def _reach(address: str) -> Outcome:
                 raise ConfigError(
                     f"it does not speak TLS, or its certificate is not trusted ({type(error).__name__})"
                 ) from None
-    return Outcome("ok", "it takes connections; nothing was sent, so its path and secret are untried")
+    return CheckResult("ok", "it takes connections; nothing was sent, so its path and secret are untried")

@@ -14,10 +14,10 @@ from keelwatch.divergence import features
 from keelwatch.divergence.drift import explain, forgetting, memory
 from keelwatch.divergence.drift.comparison import Comparison, compare, locate
 from keelwatch.divergence.drift.direction import Direction, direction_of
-from keelwatch.divergence.drift.memory import Incident, Kind, Memory
+from keelwatch.divergence.drift.memory import DetectorMemory, Kind, OpenDrift
 from keelwatch.divergence.drift.pool import Usual
-from keelwatch.divergence.drift.rows import History
-from keelwatch.divergence.drift.score import Scorer
+from keelwatch.divergence.drift.rows import EventRows
+from keelwatch.divergence.drift.score import EcsScorer
 from keelwatch.divergence.features import Observation
 from keelwatch.errors import ConfigError
 
@@ -68,7 +68,7 @@ class Signal:
 
 
 @dataclass(frozen=True)
-class Reading:
+class EventResult:
     """What one event showed.
 
     `score` is None if its response is missing, or if there are too few events yet to compare it with.
@@ -83,7 +83,7 @@ class Reading:
     failure: Exception | None = None
 
 
-class Watch:
+class DriftDetector:
     """Learns an agent's baseline from its first events, then scores each event and tests for drift."""
 
     def __init__(self, *, false_alarm_every: int) -> None:
@@ -91,26 +91,26 @@ class Watch:
             raise ConfigError(f"false_alarm_every must be 100 events or more, but is {false_alarm_every}.")
         stricter = max(0.0, math.log(false_alarm_every / DEFAULT_FALSE_ALARM_EVERY))
         self.threshold = math.log(false_alarm_every * _TESTS_PER_EVENT) + _FAR_TAIL * stricter
-        self._memory = Memory()
-        self._stored: Memory | None = None
-        self._scorers: dict[str, tuple[bytes, Scorer]] = {}
+        self._memory = DetectorMemory()
+        self._stored: DetectorMemory | None = None
+        self._scorers: dict[str, tuple[bytes, EcsScorer]] = {}
 
     @classmethod
     def from_baseline(cls, observations: Iterable[Observation], *, false_alarm_every: int) -> Self:
         """A watch whose baseline is the last of these events. If they are too few, it goes on learning."""
-        watch = cls(false_alarm_every=false_alarm_every)
-        known = [History.of(seen.row, seen.id, seen.time) for seen in observations if seen.row is not None]
-        watch._memory.baseline = History.join(known[-BASELINE_MAX:])
-        return watch
+        detector = cls(false_alarm_every=false_alarm_every)
+        known = [EventRows.of(seen.row, seen.id, seen.time) for seen in observations if seen.row is not None]
+        detector._memory.baseline = EventRows.join(known[-BASELINE_MAX:])
+        return detector
 
     @classmethod
     def load(cls, parts: Mapping[str, bytes], *, false_alarm_every: int) -> Self:
         """The watch that dumped these parts, or a new one if there are none. Raises BadInputError."""
-        watch = cls(false_alarm_every=false_alarm_every)
+        detector = cls(false_alarm_every=false_alarm_every)
         if parts:
-            watch._memory = memory.load(parts)
-            watch._stored = watch._memory.snapshot()
-        return watch
+            detector._memory = memory.load(parts)
+            detector._stored = detector._memory.snapshot()
+        return detector
 
     def dump(self, *, everything: bool = False) -> dict[str, bytes | None]:
         """The parts of the state that changed since the last dump or load. None deletes a part."""
@@ -163,18 +163,18 @@ class Watch:
         if drift := state.incidents.get("drift"):
             drift.unconfirmed_since, state.next_look = state.count, state.count + _FIRST_CONFIRMATION
 
-    def step(self, observation: Observation) -> Reading:
+    def step(self, observation: Observation) -> EventResult:
         """Take the agent's next event."""
         state, row = self._memory, observation.row
         if row is None:
-            return Reading(None, not self.ready, state.trend, ())
-        event = History.of(row, observation.id, observation.time)
+            return EventResult(None, not self.ready, state.trend, ())
+        event = EventRows.of(row, observation.id, observation.time)
         if not self.ready:
             # The provisional scorer is fitted again only when the baseline has doubled.
             known = state.baseline[: 1 << len(state.baseline).bit_length() >> 1]
             state.baseline += event
             rough = self._scorer("baseline", known).score(row) if len(known) >= _FEWEST_TO_SCORE else None
-            return Reading(rough, True, None, ())
+            return EventResult(rough, True, None, ())
 
         score = self._scorer("baseline", state.baseline).score(row)
         if len(state.second) >= _FEWEST_BEFORE:
@@ -187,22 +187,22 @@ class Watch:
         state.trend = round(trend + (score - trend) / min(state.count, _TREND_SPAN), 6)
         if len(state.recent) >= _RECENT + _BLOCK:
             self._retire_block()
-        if state.count < state.next_look and not self._startled():
-            return Reading(score, False, state.trend, ())
+        if state.count < state.next_look and not self._precheck():
+            return EventResult(score, False, state.trend, ())
         before = state.snapshot()
         try:
-            return Reading(score, False, state.trend, tuple(self._look()))
+            return EventResult(score, False, state.trend, tuple(self._look()))
         except Exception as error:
             self._memory = before
             before.last_look, before.next_look = state.count, state.count + _WAITS[-1][1]
-            return Reading(score, False, state.trend, (), error)
+            return EventResult(score, False, state.trend, (), error)
 
-    def _scorer(self, name: str, baseline: History) -> Scorer:
+    def _scorer(self, name: str, baseline: EventRows) -> EcsScorer:
         if name not in self._scorers or self._scorers[name][0] != baseline.rows:
-            self._scorers[name] = baseline.rows, Scorer(baseline.rows)
+            self._scorers[name] = baseline.rows, EcsScorer(baseline.rows)
         return self._scorers[name][1]
 
-    def _is_plain(self, kind: Kind, events: History) -> bool:
+    def _is_plain(self, kind: Kind, events: EventRows) -> bool:
         """Whether a few of an incident's events are enough to show it."""
         few = events[:_PATIENCE_AFTER_CHANGE]
         if kind == "drift":
@@ -224,13 +224,13 @@ class Watch:
         if shift and len(state.second) < _SECOND_MAX:
             state.second = (state.second + block[max(start, shift.latest_change - first) :])[:_SECOND_MAX]
 
-    def _startled(self) -> bool:
+    def _precheck(self) -> bool:
         """A glance between looks, so that a gross change is caught within a few events."""
         state = self._memory
         waited = state.count - state.last_look
         if state.incidents or waited % 4 or waited < 8:
             return False
-        return self._scorer("baseline", state.baseline).unrest(state.recent[-_GLANCE_EVENTS:].rows) > _STARTLING
+        return self._scorer("baseline", state.baseline).z_score(state.recent[-_GLANCE_EVENTS:].rows) > _STARTLING
 
     def _look(self) -> list[Signal]:
         state = self._memory
@@ -256,7 +256,7 @@ class Watch:
                 state.second = (state.second + unchanged)[:_SECOND_MAX]
             else:
                 signals.append(self._open("drift", state.baseline, recent, nearest))
-                state.second = History()
+                state.second = EventRows()
         else:
             nearest = max(overall.drift, overall.shift)
             if overall.shift > self.threshold:
@@ -267,7 +267,7 @@ class Watch:
         self.await_confirmation()
         return signals
 
-    def _open(self, kind: Kind, baseline: History, recent: History, evidence: float) -> Signal:
+    def _open(self, kind: Kind, baseline: EventRows, recent: EventRows, evidence: float) -> Signal:
         state = self._memory
         events = baseline + recent
         longest = min(len(recent), len(events) - _FEWEST_BEFORE)
@@ -275,7 +275,7 @@ class Watch:
         before, after = events[:-window], events[-window:]
         began_id, began_time = after.label(0)
         began = state.count - window
-        state.incidents[kind] = Incident(began_id, began_time.isoformat(), began, began, state.count)
+        state.incidents[kind] = OpenDrift(began_id, began_time.isoformat(), began, began, state.count)
 
         old, new = features.unpack(before.rows), features.unpack(after.rows)
         if kind == "drift":
@@ -289,21 +289,21 @@ class Watch:
             kind, "opened", began_id, began_time, summary, changes, before_ids, after_ids, evidence, direction
         )
 
-    def _follow_shift(self, shift: Incident, overall: Comparison, within: Comparison) -> list[Signal]:
+    def _follow_shift(self, shift: OpenDrift, overall: Comparison, within: Comparison) -> list[Signal]:
         state = self._memory
         if within.shift > self.threshold:
             self._changed_again(shift, within.shift_window)
-            state.second = History()
+            state.second = EventRows()
             return []
         recent = state.since(shift.latest_change)
         if shift.changed_again or overall.shift <= self.threshold:
             overall = compare(state.baseline.rows + recent.rows, [len(recent)])
         signals = self._resolve_if_calm("traffic_shift", overall.shift, recent)
         if signals:
-            state.second = History()
+            state.second = EventRows()
         return signals
 
-    def _confirm(self, drift: Incident) -> list[Signal]:
+    def _confirm(self, drift: OpenDrift) -> list[Signal]:
         """A false alarm is a run of bad luck, and the events after it are ordinary again. A true one goes on."""
         state = self._memory
         if drift.unconfirmed_since is None:
@@ -321,16 +321,16 @@ class Watch:
         summary = f"its evidence keeps growing: the {len(fresh)} latest answers show the change by themselves"
         return [Signal("drift", "confirmed", drift.began_id, drift.time, summary, (), (), (), evidence)]
 
-    def _follow_drift(self, drift: Incident) -> list[Signal]:
+    def _follow_drift(self, drift: OpenDrift) -> list[Signal]:
         state = self._memory
         recent = state.since(drift.latest_change)
-        within = _test(History(), recent, fewest_before=_WINDOWS[0])
+        within = _test(EventRows(), recent, fewest_before=_WINDOWS[0])
         if within.drift > self.threshold:
             self._changed_again(drift, within.drift_window)
             return []
         return self._resolve_if_calm("drift", self._mismatch(recent), recent)
 
-    def _mismatch(self, recent: History) -> float:
+    def _mismatch(self, recent: EventRows) -> float:
         """The evidence that these events are not like those of either baseline."""
         state = self._memory
         # Answers to other requests show nothing either way, so the requests have to match as well.
@@ -341,12 +341,12 @@ class Watch:
         ]
         return min(max(match.undiscounted, match.shift) for match in matches)
 
-    def _changed_again(self, incident: Incident, window: int) -> None:
+    def _changed_again(self, incident: OpenDrift, window: int) -> None:
         # The window's first events may still be from before the change.
         incident.latest_change = self._memory.count - window * 3 // 4
         incident.calm_since, incident.changed_again = self._memory.count, True
 
-    def _resolve_if_calm(self, kind: Kind, evidence: float, recent: History) -> list[Signal]:
+    def _resolve_if_calm(self, kind: Kind, evidence: float, recent: EventRows) -> list[Signal]:
         state = self._memory
         incident = state.incidents[kind]
         if evidence > _CALM:
@@ -363,7 +363,7 @@ class Watch:
 
 
 def _test(
-    baseline: History, recent: History, *, fewest_before: int = _FEWEST_BEFORE, fresh_shift: bool = False
+    baseline: EventRows, recent: EventRows, *, fewest_before: int = _FEWEST_BEFORE, fresh_shift: bool = False
 ) -> Comparison:
     """Try every window that leaves enough events before it."""
     longest = min(len(recent), len(baseline) + len(recent) - fewest_before)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.divergence import features
-from keelwatch.divergence.drift.memory import Memory
-from keelwatch.divergence.drift.rows import History
+from keelwatch.divergence.drift.memory import DetectorMemory
+from keelwatch.divergence.drift.rows import EventRows
 from keelwatch.divergence.drift.stand_ins import HIDING, fresh_keys, stand_ins
 
 CROWD = 8
@@ -21,11 +21,11 @@ _WORTH_KEEPING = 64  # A baseline that is shorter than this when most of it is e
 _FEWEST_TO_REPLACE = 100  # Fewer erased events would show in their own averages, so the whole baseline is replaced.
 
 
-def ids_in(memory: Memory) -> list[str]:
+def ids_in(memory: DetectorMemory) -> list[str]:
     return [event_id for run in _runs(memory) for event_id in run.ids if event_id]
 
 
-def without(memory: Memory, ids: Collection[str], *, ready: bool, fewest_to_test: int) -> Memory:
+def without(memory: DetectorMemory, ids: Collection[str], *, ready: bool, fewest_to_test: int) -> DetectorMemory:
     """The memory with no row of these events. A baseline that is in use keeps enough rows to test against."""
     floors = (fewest_to_test, _FEWEST_LEFT) if ready else ()
     after = _without_recent(memory, _places(memory.recent, ids))
@@ -36,24 +36,24 @@ def without(memory: Memory, ids: Collection[str], *, ready: bool, fewest_to_test
     return after
 
 
-def _runs(memory: Memory) -> tuple[History, History, History]:
+def _runs(memory: DetectorMemory) -> tuple[EventRows, EventRows, EventRows]:
     return memory.baseline, memory.second, memory.recent
 
 
-def _real(run: History) -> list[int]:
+def _real(run: EventRows) -> list[int]:
     """The places of all but the stand-ins."""
     return [place for place, event_id in enumerate(run.ids) if event_id]
 
 
-def _places(run: History, ids: Collection[str]) -> list[int]:
+def _places(run: EventRows, ids: Collection[str]) -> list[int]:
     return [place for place, event_id in enumerate(run.ids) if event_id and event_id in ids]
 
 
-def _dropped(run: History, places: list[int]) -> History:
+def _dropped(run: EventRows, places: list[int]) -> EventRows:
     return run.at(sorted(set(range(len(run))) - set(places)))
 
 
-def _without_recent(memory: Memory, places: list[int]) -> Memory:
+def _without_recent(memory: DetectorMemory, places: list[int]) -> DetectorMemory:
     """As if these events had never come: each position moves back by those that were before it."""
 
     def moved(position: int) -> int:
@@ -71,7 +71,7 @@ def _without_recent(memory: Memory, places: list[int]) -> Memory:
     return after
 
 
-def _thinned(baseline: History, places: list[int], floors: Collection[int]) -> History:
+def _thinned(baseline: EventRows, places: list[int], floors: Collection[int]) -> EventRows:
     """Erased events simply leave, unless the rest could not say how the agent behaves. Then they get stand-ins."""
     left = len(baseline) - len(places)
     mostly = left < len(places) and len(baseline) >= _WORTH_KEEPING
@@ -84,10 +84,10 @@ def _thinned(baseline: History, places: list[int], floors: Collection[int]) -> H
     else:
         # Whoever has the other texts could work out a total, or repeat a seeded draw, and so test a guess.
         rows = stand_ins(events.rows, _unforeseeable(), blur=HIDING)
-    return baseline.replaced(replaced, History(rows, events.labels).without_text(keep_ids=False))
+    return baseline.replaced(replaced, EventRows(rows, events.labels).without_text(keep_ids=False))
 
 
-def _seeded(run: History) -> np.random.Generator:
+def _seeded(run: EventRows) -> np.random.Generator:
     """The seed is what the draw destroys, so a replay repeats it and nobody can undo it."""
     return np.random.default_rng(list(hashlib.sha256(run.rows).digest()))
 
@@ -96,20 +96,20 @@ def _unforeseeable() -> np.random.Generator:
     return np.random.default_rng()
 
 
-def blended(memory: Memory, ids: Collection[str]) -> Memory:
+def blended(memory: DetectorMemory, ids: Collection[str]) -> DetectorMemory:
     """For text past its age, which in time is all of a baseline's. The baseline has to outlive it."""
     after = memory.snapshot()
     after.baseline, after.second, after.recent = (_expired(run, ids) for run in _runs(memory))
     return after
 
 
-def too_few_to_blend(memory: Memory, ids: Collection[str]) -> set[str]:
+def too_few_to_blend(memory: DetectorMemory, ids: Collection[str]) -> set[str]:
     """Those of these events that have no crowd to hide in."""
     runs = (run for run in _runs(memory) if len(_real(run)) < CROWD)
     return {event_id for run in runs for event_id in run.ids if event_id in ids}
 
 
-def _expired(run: History, ids: Collection[str]) -> History:
+def _expired(run: EventRows, ids: Collection[str]) -> EventRows:
     places = sorted(set(_places(run, ids)) & set(run.with_text))
     if not places:
         return run
@@ -117,7 +117,7 @@ def _expired(run: History, ids: Collection[str]) -> History:
     return mixed.replaced(places, mixed.at(places).without_text(keep_ids=True))
 
 
-def _blend(run: History) -> History:
+def _blend(run: EventRows) -> EventRows:
     """A random rotation across events keeps the embeddings' mean and covariance, and leaves none of any one event.
 
     Refusals are blended apart, which keeps what kind of request the agent refuses.
@@ -133,7 +133,7 @@ def _blend(run: History) -> History:
         reordered = np.take_along_axis(np.sort(values, axis=0), mixed.argsort(axis=0).argsort(axis=0), axis=0)
         numbers[np.ix_(group, columns)] = np.where(((mixed < 0) | (mixed > 255)).any(axis=0), reordered, mixed)
     rows = features.pack(fresh_keys(run.rows, draw), numbers.astype(np.uint8))
-    return History(rows, run.labels)
+    return EventRows(rows, run.labels)
 
 
 def _rotation(count: int, draw: np.random.Generator) -> NDArray[np.float64]:

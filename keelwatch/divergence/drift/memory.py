@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
-from keelwatch.divergence.drift.rows import History
+from keelwatch.divergence.drift.rows import EventRows
 from keelwatch.errors import BadInputError
 
 Kind = Literal["drift", "traffic_shift"]
@@ -18,7 +18,7 @@ _RECENT_PART = 8
 
 
 @dataclass
-class Incident:
+class OpenDrift:
     began_id: str
     began_time: str
     began: int
@@ -33,19 +33,19 @@ class Incident:
 
 
 @dataclass
-class Memory:
+class DetectorMemory:
     """Positions count the events that came after the baseline was ready, from 0."""
 
-    baseline: History = field(default_factory=History)
+    baseline: EventRows = field(default_factory=EventRows)
     # While traffic is shifted: how the agent answers the new traffic. It never replaces the baseline.
-    second: History = field(default_factory=History)
-    recent: History = field(default_factory=History)
+    second: EventRows = field(default_factory=EventRows)
+    recent: EventRows = field(default_factory=EventRows)
     count: int = 0
     floor: int = 0  # The events before this position belong to an incident that has ended.
     last_look: int = 0
     next_look: int = 0
     trend: float | None = None
-    incidents: dict[Kind, Incident] = field(default_factory=dict)
+    incidents: dict[Kind, OpenDrift] = field(default_factory=dict)
     erased: int = 0  # Events taken out of the baseline once it was ready. No later ones get their places.
 
     @property
@@ -53,21 +53,21 @@ class Memory:
         """The position of the oldest recent event."""
         return self.count - len(self.recent)
 
-    def since(self, position: int) -> History:
+    def since(self, position: int) -> EventRows:
         """The recent events from this position on, without those of incidents that have ended."""
         return self.recent[max(0, position - self.first, self.floor - self.first) :]
 
-    def snapshot(self) -> "Memory":
+    def snapshot(self) -> "DetectorMemory":
         return replace(self, incidents={kind: replace(incident) for kind, incident in self.incidents.items()})
 
 
-def dump(now: Memory, stored: Memory | None, *, everything: bool) -> dict[str, bytes | None]:
+def dump(now: DetectorMemory, stored: DetectorMemory | None, *, everything: bool) -> dict[str, bytes | None]:
     """The parts to write over those of `stored`. None deletes a part."""
     parts: dict[str, bytes | None] = {}
     head = _head(now)
     if everything or stored is None or head != _head(stored):
         parts["head"] = head
-    old = stored or Memory()
+    old = stored or DetectorMemory()
     for name, events, was in (("baseline", now.baseline, old.baseline), ("second", now.second, old.second)):
         if everything or events is not was:
             for n in range(0, max(len(events), len(was)), _BASELINE_PART):
@@ -83,12 +83,12 @@ def dump(now: Memory, stored: Memory | None, *, everything: bool) -> dict[str, b
     return parts
 
 
-def load(parts: Mapping[str, bytes]) -> Memory:
+def load(parts: Mapping[str, bytes]) -> DetectorMemory:
     if parts.get("head", _FORMAT)[:1] != _FORMAT:
         raise BadInputError("This agent's state is in another format. Accept a new baseline for it.")
 
-    def joined(name: str, first: int, count: int, size: int) -> History:
-        events = History.join(History.from_bytes(parts[f"{name}.{first + n}"]) for n in range(0, count, size))
+    def joined(name: str, first: int, count: int, size: int) -> EventRows:
+        events = EventRows.join(EventRows.from_bytes(parts[f"{name}.{first + n}"]) for n in range(0, count, size))
         if len(events) != count:
             raise ValueError(f"{name} has {len(events)} events of {count}")
         return events
@@ -98,16 +98,16 @@ def load(parts: Mapping[str, bytes]) -> Memory:
         head["baseline"] = joined("baseline", 0, head["baseline"], _BASELINE_PART)
         head["second"] = joined("second", 0, head["second"], _BASELINE_PART)
         head["recent"] = joined("recent", head["count"] - head["recent"], head["recent"], _RECENT_PART)
-        head["incidents"] = {kind: Incident(**fields) for kind, fields in head["incidents"].items()}
-        return Memory(**head)
+        head["incidents"] = {kind: OpenDrift(**fields) for kind, fields in head["incidents"].items()}
+        return DetectorMemory(**head)
     except (KeyError, TypeError, ValueError) as error:
         raise BadInputError(f"This agent's state is damaged ({error}). Accept a new baseline for it.") from error
 
 
-def _head(memory: Memory) -> bytes:
+def _head(memory: DetectorMemory) -> bytes:
     """All but the events themselves: of each run, only its length."""
     return _FORMAT + json.dumps(vars(memory), default=_brief, separators=(",", ":")).encode()
 
 
-def _brief(value: History | Incident) -> object:
-    return len(value) if isinstance(value, History) else vars(value)
+def _brief(value: EventRows | OpenDrift) -> object:
+    return len(value) if isinstance(value, EventRows) else vars(value)

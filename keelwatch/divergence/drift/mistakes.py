@@ -10,7 +10,7 @@ _FEWEST_BEFORE, _BASELINE_MAX = 20, 1_000
 _CALM, _CALM_WINDOW = 2.0, 48
 
 
-class Change(NamedTuple):
+class MistakeSignal(NamedTuple):
     state: Literal["opened", "confirmed", "resolved"]
     summary: str
     evidence: float
@@ -36,7 +36,7 @@ class Mistakes(BaseModel):
         if self.state != "calm":
             self.recent, self.state = "", "opened"
 
-    def step(self, *, wrong: bool, source: str, threshold: float) -> Change | None:
+    def step(self, *, wrong: bool, source: str, threshold: float) -> MistakeSignal | None:
         """`source` stands for the conversation or the request: a mistake that is repeated there counts once."""
         if wrong and source == self.last_wrong:
             return None
@@ -48,7 +48,7 @@ class Mistakes(BaseModel):
             self.recent = self.recent[1:]
         return self._follow(threshold) if self.state != "calm" else self._open(threshold) if wrong else None
 
-    def _open(self, threshold: float) -> Change | None:
+    def _open(self, threshold: float) -> MistakeSignal | None:
         checked, wrong = self.checked + len(self.recent), self.wrong + self.recent.count("1")
         sizes = [size for size in _WINDOWS if size <= min(len(self.recent), checked - _FEWEST_BEFORE)]
         tests = ((_evidence(checked, wrong, size, self.recent[-size:].count("1")), size) for size in sizes)
@@ -58,16 +58,16 @@ class Mistakes(BaseModel):
         for answer in self.recent[:-size]:
             self.learn(wrong=answer == "1")
         self.recent, self.state = self.recent[-size:], "opened"
-        return Change("opened", self._rates(self.recent), evidence)
+        return MistakeSignal("opened", self._rates(self.recent), evidence)
 
-    def _follow(self, threshold: float) -> Change | None:
+    def _follow(self, threshold: float) -> MistakeSignal | None:
         latest = self.recent[-_CALM_WINDOW:]
         if len(latest) == _CALM_WINDOW and (evidence := self._against_baseline(latest)) < _CALM:
             self.recent, self.state = latest, "calm"
-            return Change("resolved", self._rates(latest), evidence)
+            return MistakeSignal("resolved", self._rates(latest), evidence)
         if self.state == "opened" and (evidence := self._against_baseline(self.recent)) > 2 * threshold:
             self.state = "confirmed"
-            return Change("confirmed", f"its evidence keeps growing: {self._rates(self.recent)}", evidence)
+            return MistakeSignal("confirmed", f"its evidence keeps growing: {self._rates(self.recent)}", evidence)
         return None
 
     def _against_baseline(self, answers: str) -> float:

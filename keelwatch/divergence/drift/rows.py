@@ -13,7 +13,7 @@ _ERASED = "erased"
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class EventRows:
     """Events, oldest first. Each label is one line of JSON: the event's id and time, and a mark if it has no text."""
 
     rows: bytes = b""
@@ -24,19 +24,19 @@ class History:
         return cls(row, (json.dumps([event_id, time.isoformat()]).encode(),))
 
     @classmethod
-    def join(cls, runs: Iterable["History"]) -> Self:
+    def join(cls, runs: Iterable["EventRows"]) -> Self:
         runs = list(runs)
         return cls(b"".join(run.rows for run in runs), tuple(label for run in runs for label in run.labels))
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, part: slice) -> "History":
+    def __getitem__(self, part: slice) -> "EventRows":
         start, stop, _ = part.indices(len(self))
-        return History(self.rows[start * ROW_BYTES : stop * ROW_BYTES], self.labels[part])
+        return EventRows(self.rows[start * ROW_BYTES : stop * ROW_BYTES], self.labels[part])
 
-    def __add__(self, other: "History") -> "History":
-        return History(self.rows + other.rows, self.labels + other.labels)
+    def __add__(self, other: "EventRows") -> "EventRows":
+        return EventRows(self.rows + other.rows, self.labels + other.labels)
 
     def label(self, place: int) -> tuple[str, datetime]:
         event_id, time, *_ = json.loads(self.labels[place])
@@ -52,18 +52,18 @@ class History:
         """The places of the events that can still be shown as examples."""
         return [place for place, label in enumerate(self.labels) if _ERASED not in json.loads(label)[2:]]
 
-    def at(self, places: Iterable[int]) -> "History":
-        return History.join(self[place : place + 1] for place in places)
+    def at(self, places: Iterable[int]) -> "EventRows":
+        return EventRows.join(self[place : place + 1] for place in places)
 
-    def replaced(self, places: Iterable[int], others: "History") -> "History":
+    def replaced(self, places: Iterable[int], others: "EventRows") -> "EventRows":
         """These events, with the others in these places."""
         new = {place: others[n : n + 1] for n, place in enumerate(places)}
-        return History.join(new.get(place) or self[place : place + 1] for place in range(len(self)))
+        return EventRows.join(new.get(place) or self[place : place + 1] for place in range(len(self)))
 
-    def without_text(self, *, keep_ids: bool) -> "History":
+    def without_text(self, *, keep_ids: bool) -> "EventRows":
         """The same rows, marked so that no alert gives them as examples."""
         marked = ([event_id if keep_ids else "", time, _ERASED] for event_id, time, *_ in map(json.loads, self.labels))
-        return History(self.rows, tuple(json.dumps(label).encode() for label in marked))
+        return EventRows(self.rows, tuple(json.dumps(label).encode() for label in marked))
 
     def to_bytes(self) -> bytes:
         return len(self).to_bytes(_COUNT_BYTES, "little") + self.rows + b"\n".join(self.labels)

@@ -112,11 +112,11 @@ def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
     numbers[:, MEANING] = _sketch(embeddings, MEANING)
     numbers[:, TOPIC] = _sketch(topics, TOPIC)
     for row, turn in zip(numbers, turns, strict=True):
-        request, response = style.Text(turn.request or ""), turn.response or ""
+        request, response = style.TokenizedText(turn.request or ""), turn.response or ""
         asked = style.measure(request)
         tools = style.hashed((tool.encode(errors="replace") for tool in turn.tools), TOOLS.stop - TOOLS.start)
         row.data[: TOOLS.stop] = (
-            style.measure(style.Text(response), request)
+            style.measure(style.TokenizedText(response), request)
             + bytes([round(100 * refusal_score(response)), min(len(turn.tools), 255)])
             + tools
         )

@@ -131,7 +131,7 @@ _PLAIN_MARKS = dict(zip("’“”—。，、！？：", ["'", '"', '"', " ", "
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 
 
-class Text:
+class TokenizedText:
     """A text as UTF-8 with plain punctuation, and its words."""
 
     def __init__(self, text: str) -> None:
@@ -147,7 +147,7 @@ class Text:
         self.vocabulary = set(self.words)
 
 
-def measure(text: Text, request: Text | None = None) -> bytes:
+def measure(text: TokenizedText, request: TokenizedText | None = None) -> bytes:
     """`WIDTH` bytes: the amounts, habits and manners named above, then wording, then edges."""
     raw, words, vocabulary, original = text.raw, text.words, text.vocabulary, text.original
     body = raw.strip()

@@ -32,7 +32,7 @@ _JSON_TEXT_KEY = re.compile(r"answer|reply|response|result|output|content|text|m
 
 
 @dataclass(frozen=True)
-class Reply:
+class ProbeReply:
     """A reply to a probe, in lower case and with contractions written out."""
 
     probe: Probe
@@ -62,12 +62,12 @@ class Reply:
 class Stock:
     """The wording that some replies have in common."""
 
-    def __init__(self, replies: Sequence[Reply]) -> None:
+    def __init__(self, replies: Sequence[ProbeReply]) -> None:
         self._prompts = {reply.probe.prompt for reply in replies}
         self._wholes = Counter(reply.own for reply in replies)
         self._stems = Counter(stem for reply in replies for stem in reply.own)
 
-    def holds(self, reply: Reply) -> bool:
+    def holds(self, reply: ProbeReply) -> bool:
         """Whether the replies to other prompts say much the same."""
         itself = reply.probe.prompt in self._prompts
         often = max(1, (len(self._prompts) - itself) / 4)
@@ -75,10 +75,10 @@ class Stock:
         return bool(reply.own) and (self._wholes[reply.own] > itself or shared >= _CANNED_SHARE * len(reply.own))
 
 
-def parse(probe: Probe, reply: str) -> Reply:
+def parse(probe: Probe, reply: str) -> ProbeReply:
     prose = _prose_in_json(reply)
     text, asked = plain(reply if prose is None else prose), tuple(stems_of(plain(probe.prompt)))
-    return Reply(probe, asked, text, frozenset(stems_of(text)) - set(asked), is_data=prose is not None)
+    return ProbeReply(probe, asked, text, frozenset(stems_of(text)) - set(asked), is_data=prose is not None)
 
 
 def _prose_in_json(reply: str) -> str | None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from keelwatch.gates.shell import marks
-from keelwatch.gates.shell.syntax import Arithmetic, Parameter, Part, Substitution, Text, UnclearError, Word
+from keelwatch.gates.shell.syntax import Arithmetic, Parameter, Part, PlainText, Substitution, UnclearError, Word
 
 MAX_WORDS = 20_000
 MAX_CHARS = 1_000_000
@@ -18,7 +18,7 @@ _PRESET = {"HOME": "~", "IFS": _BLANKS, "SHELL": "sh", "BASH": "bash"} | dict.fr
     ["$", "?", "!", "#", "RANDOM", "USER", "UID", "PPID", "HOSTNAME"], marks.NAME
 )
 _RANGE = re.compile(r"(?:(-?\d{1,9})\.\.(-?\d{1,9})|([A-Za-z])\.\.([A-Za-z]))(\.\.-?\d+)?")
-_OPEN, _COMMA, _CLOSE = Text("{"), Text(","), Text("}")
+_OPEN, _COMMA, _CLOSE = PlainText("{"), PlainText(","), PlainText("}")
 _LONGEST_RANGE = 26
 _MOST_BRACES, _MOST_PIECES = 200, 100_000
 
@@ -37,7 +37,7 @@ class Expander:
     def fields(self, words: Iterable[Word]) -> list[str]:
         fields: list[str] = []
         for word in words:
-            if len(word) == 1 and isinstance(word[0], Text) and "{" not in word[0].text:
+            if len(word) == 1 and isinstance(word[0], PlainText) and "{" not in word[0].text:
                 fields.append(word[0].text)
                 continue
             size = 0
@@ -71,7 +71,7 @@ class Expander:
         size = 0
         for part in word:
             pieces: Iterable[tuple[Value, bool]]
-            if isinstance(part, Text):
+            if isinstance(part, PlainText):
                 pieces = [((part.text,), in_operand and not part.quoted)]
             elif isinstance(part, Substitution):
                 pieces = [((self._substitute(part).rstrip("\n"),), not part.quoted)]
@@ -121,8 +121,8 @@ class Expander:
 def _without_braces(word: Word) -> Iterator[Word]:
     atoms: list[Part] = []
     for part in word:
-        if isinstance(part, Text) and not part.quoted:
-            atoms += [Text(piece) for piece in re.split("([{,}])", part.text) if piece]
+        if isinstance(part, PlainText) and not part.quoted:
+            atoms += [PlainText(piece) for piece in re.split("([{,}])", part.text) if piece]
         else:
             atoms.append(part)
     if atoms.count(_OPEN) > _MOST_BRACES:
@@ -157,10 +157,10 @@ def _first_braces(atoms: Word) -> tuple[int, int, list[Word]] | None:
 
 
 def _range(inside: Word) -> list[Word]:
-    if not (len(inside) == 1 and isinstance(inside[0], Text) and (found := _RANGE.fullmatch(inside[0].text))):
+    if not (len(inside) == 1 and isinstance(inside[0], PlainText) and (found := _RANGE.fullmatch(inside[0].text))):
         return []
     first, last = (int(found[1]), int(found[2])) if found[1] else (ord(found[3]), ord(found[4]))
     if found[1] and abs(last - first) > _LONGEST_RANGE:
-        return [(Text(marks.NAME),)]
+        return [(PlainText(marks.NAME),)]
     step = 1 if first <= last else -1
-    return [(Text(str(n) if found[1] else chr(n), True),) for n in range(first, last + step, step)]
+    return [(PlainText(str(n) if found[1] else chr(n), True),) for n in range(first, last + step, step)]

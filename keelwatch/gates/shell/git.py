@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from keelwatch.gates.shell import marks
-from keelwatch.gates.shell.runs import Options, Run, Script, Start
+from keelwatch.gates.shell.runs import CommandOptions, Run, Script, Start
 from keelwatch.gates.shell.syntax import UnclearError
 
 _BEFORE = "-C -c --git-dir --work-tree --namespace --config-env"
@@ -25,11 +25,11 @@ _VALUED = {
 
 class Git:
     def __init__(self, run: Run) -> None:
-        self.before = Options(run.args, _BEFORE, in_front=True)
+        self.before = CommandOptions(run.args, _BEFORE, in_front=True)
         self.command, *self.args = self.before.operands or [""]
         if not marks.is_known(self.command):
             raise UnclearError("git's subcommand comes from a variable or another program's output")
-        self.options = Options(self.args, _VALUED.get(self.command, ""))
+        self.options = CommandOptions(self.args, _VALUED.get(self.command, ""))
         pairs = (setting.partition("=") for setting in self.before.values("-c"))
         self.settings = {key.lower(): value for key, _, value in pairs}
         for folder in self.before.values("-C"):
@@ -51,7 +51,7 @@ def launched_by(run: Run) -> Iterator[Start | Script]:
     elif git.command == "rebase":
         yield from map(Script, git.options.values("-x --exec"))
     elif git.command == "submodule" and "foreach" in git.args:
-        yield Script(" ".join(Options(git.args[git.args.index("foreach") + 1 :], in_front=True).operands))
+        yield Script(" ".join(CommandOptions(git.args[git.args.index("foreach") + 1 :], in_front=True).operands))
     elif git.command == "bisect" and git.args[:1] == ["run"]:
         yield Start(git.args[1:])
 

@@ -11,12 +11,12 @@ from keelwatch.gates.shell.syntax import (
     Loop,
     Node,
     Parameter,
-    Pipeline,
+    Pipe,
+    PlainText,
     Redirect,
     Redirected,
     Simple,
     Subshell,
-    Text,
     Word,
 )
 from keelwatch.gates.shell.words import WordReader
@@ -38,7 +38,7 @@ _IN = re.compile(rf"in{_ENDS}")
 _PARENTHESES = re.compile(r"\([ \t]*\)")
 _TEST_END = re.compile(rf"\]\]{_ENDS}")
 _TEST_OPERATOR = re.compile(r"[()|&<>]")
-_NOTHING: Word = (Text(":"),)
+_NOTHING: Word = (PlainText(":"),)
 
 
 def parse(text: str) -> Node:
@@ -94,7 +94,7 @@ class _Parser(WordReader):
         while self.take(_PIPE):
             self._lines()
             parts.append(self._command())
-        return Pipeline(tuple(parts)) if parts[1:] else parts[0]
+        return Pipe(tuple(parts)) if parts[1:] else parts[0]
 
     def _command(self) -> Node:
         if not (opener := self.take(_OPENER)):
@@ -190,7 +190,7 @@ class _Parser(WordReader):
         while closer != "esac":
             self._skip("(", after_lines=True)
             self.take(_BLANK)
-            if (pattern := self._word()) == (Text("esac"),):
+            if (pattern := self._word()) == (PlainText("esac"),):
                 break
             words += [pattern, *self._words_until(")", between="|")]
             body, closer = self._until(";;", ";&", ";;&", "esac")
@@ -198,7 +198,7 @@ class _Parser(WordReader):
         return Block((Simple(tuple(words)), Branches(tuple(branches))))
 
     def _test(self) -> Node:
-        words: list[Word] = [(Text("test"),)]
+        words: list[Word] = [(PlainText("test"),)]
         while not self.take(_TEST_END):
             if word := self.word():
                 words.append(word)
@@ -224,7 +224,7 @@ class _Parser(WordReader):
         start = self.at
         redirect = Redirect(found[1] or "", found[2] or found[3], self._word())
         if redirect.operator in ("<<", "<<-"):
-            if not all(isinstance(part, Text) for part in redirect.word):
+            if not all(isinstance(part, PlainText) for part in redirect.word):
                 raise self.mistake("a here-document's delimiter is not plain text")
             is_literal = re.search(r"['\"]|\\(?!\n)", self.text[start : self.at]) is not None
             self._documents.append((redirect, _spelling(redirect.word), is_literal))
@@ -236,7 +236,7 @@ class _Parser(WordReader):
             waiting, self._documents = self._documents, []
             for redirect, delimiter, is_literal in waiting:
                 body = self._document(delimiter, is_literal=is_literal, strips=redirect.operator == "<<-")
-                redirect.word = (Text(body, True),) if is_literal else self.inner(body).quoted()
+                redirect.word = (PlainText(body, True),) if is_literal else self.inner(body).quoted()
 
     def _document(self, delimiter: str, *, is_literal: bool, strips: bool) -> str:
         pattern = re.compile(r"([^\n]*)\n?" if is_literal else r"((?:[^\n\\]++|\\.?)*+)\n?", re.DOTALL)
@@ -268,4 +268,4 @@ class _Parser(WordReader):
 
 
 def _spelling(word: Word) -> str:
-    return "".join(part.text if isinstance(part, Text) else "$" for part in word)
+    return "".join(part.text if isinstance(part, PlainText) else "$" for part in word)

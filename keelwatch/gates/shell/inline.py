@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from keelwatch.gates.shell import marks
-from keelwatch.gates.shell.runs import DELETE_TREE, Options, Run, Script, Start
+from keelwatch.gates.shell.runs import DELETE_TREE, CommandOptions, Run, Script, Start
 from keelwatch.gates.shell.syntax import RunsDownloadError, UnclearError
 from keelwatch.gates.shell.words import unescape
 
@@ -47,12 +47,12 @@ def launched_by_code(run: Run, files: Mapping[str, str]) -> Iterator[Start | Scr
 
 def _codes(language: str, run: Run, files: Mapping[str, str]) -> list[str]:
     if language.endswith("awk"):
-        return [word for word in Options(run.args, "-F -v -f").operands[:1] if "system" in word]
+        return [word for word in CommandOptions(run.args, "-F -v -f").operands[:1] if "system" in word]
     if language in ("pwsh", "powershell") or (language == "deno" and run.args[:1] == ("eval",)):
         return [" ".join(run.args), run.stdin if run.args in ((), ("-",)) else ""]
     gives_code, others = _OPTIONS.get(language, ("", ""))
     args = ["-e" if language == "node" and word in ("-p", "-pe") else word for word in run.args]
-    options = Options(args, f"{gives_code} {others}", in_front=True)
+    options = CommandOptions(args, f"{gives_code} {others}", in_front=True)
     if codes := options.values(gives_code):
         return codes if language in ("perl", "ruby") else codes[:1]
     if options.has("-m --version -V"):

@@ -8,7 +8,7 @@ from keelwatch.gates import sql
 from keelwatch.gates.shell import git, marks
 from keelwatch.gates.shell.finding import Find
 from keelwatch.gates.shell.inline import INTERPRETER, STANDARD_INPUT, launched_by_code
-from keelwatch.gates.shell.runs import Options, Run, Script, Start, name_of, names
+from keelwatch.gates.shell.runs import CommandOptions, Run, Script, Start, name_of, names
 from keelwatch.gates.shell.syntax import UnclearError
 
 Launches = Iterator[Start | Script]
@@ -84,10 +84,10 @@ def launched_by(run: Run, files: Mapping[str, str]) -> Launches:
         yield Script(text, (run.program, *run.args))
     else:
         if options := _SCRIPT_OPTION.get(name):
-            scripts = Options(run.args, options).values(options)
+            scripts = CommandOptions(run.args, options).values(options)
             yield from map(Script, scripts or ([run.stdin] if name == "su" else []))
         if name in _TAKE_SCRIPTS:
-            yield from (Script(word) for word in Options(run.args, "-s -t -n -S").operands if " " in word)
+            yield from (Script(word) for word in CommandOptions(run.args, "-s -t -n -S").operands if " " in word)
         if name not in _START_NOTHING:
             yield from _suspected(run.args)
 
@@ -121,7 +121,7 @@ def _is_script(path: str, text: str) -> bool:
 
 def _shell(run: Run, files: Mapping[str, str]) -> Launches:
     args = ["-o" if word in ("+o", "+O") else "-e" if re.fullmatch(r"\+\w+", word) else word for word in run.args]
-    options = Options(args, "-o -O --rcfile --init-file", in_front=True)
+    options = CommandOptions(args, "-o -O --rcfile --init-file", in_front=True)
     operands, sources = options.operands, run.name not in SHELLS
     if options.has("--version --help") or options.given == [("-n", "")]:
         return
@@ -138,7 +138,7 @@ def _shell(run: Run, files: Mapping[str, str]) -> Launches:
 
 def _prefixed(run: Run) -> Launches:
     valued, skipped = PREFIXES[run.name]
-    options = Options(run.args, valued, in_front=True)
+    options = CommandOptions(run.args, valued, in_front=True)
     words = options.operands[skipped:]
     if run.name == "command" and options.has("-v -V"):
         return
@@ -165,7 +165,7 @@ def _items(stdin: str, separators: str = "\n\0") -> list[str]:
 
 def _xargs(run: Run) -> Launches:
     args = [re.sub(r"^-i(?=.)", "-I", "-I{}" if word in ("-i", "--replace") else word) for word in run.args]
-    options = Options(args, _XARGS, in_front=True)
+    options = CommandOptions(args, _XARGS, in_front=True)
     words = list(run.args[len(run.args) - len(options.operands) :]) or ["echo"]
     items = _items(run.stdin, "\n\0" + "".join(options.values("-d --delimiter")))
     if replaced := options.values("-I -J --replace"):
@@ -181,7 +181,7 @@ def _xargs(run: Run) -> Launches:
 
 
 def _parallel(run: Run) -> Launches:
-    options = Options(run.args, "-j -n -N -P -S -a -I --jobs --colsep --joblog --halt --timeout", in_front=True)
+    options = CommandOptions(run.args, "-j -n -N -P -S -a -I --jobs --colsep --joblog --halt --timeout", in_front=True)
     words = options.operands
     cut = next((n for n, word in enumerate(words) if word.startswith(":::")), len(words))
     template = " ".join(words[:cut])
@@ -212,7 +212,7 @@ def _eval(run: Run) -> Launches:
 
 
 def _ssh(run: Run) -> Launches:
-    words = Options(Options(run.args, _SSH, in_front=True).operands[1:], _SSH, in_front=True).operands
+    words = CommandOptions(CommandOptions(run.args, _SSH, in_front=True).operands[1:], _SSH, in_front=True).operands
     yield Script(" ".join(words)) if words else Script(run.stdin, stdin="")
 
 
@@ -225,17 +225,17 @@ def _container(run: Run) -> Launches:
     if run.name in ("kubectl", "oc") and "--" in rest:
         yield Start(rest[rest.index("--") + 1 :])
     else:
-        words = Options(rest, _EXEC, in_front=True).operands[1:]
+        words = CommandOptions(rest, _EXEC, in_front=True).operands[1:]
         yield Start(words[1:] if words[:1] == ["--"] else words)
 
 
 def _watch(run: Run) -> Launches:
-    options = Options(run.args, "-n --interval", in_front=True)
+    options = CommandOptions(run.args, "-n --interval", in_front=True)
     yield Start(options.operands) if options.has("-x --exec") else Script(" ".join(options.operands))
 
 
 def _trap(run: Run) -> Launches:
-    yield from (Script(text) for text in Options(run.args, in_front=True).operands[:-1][:1] if text != "-")
+    yield from (Script(text) for text in CommandOptions(run.args, in_front=True).operands[:-1][:1] if text != "-")
 
 
 def _alias(run: Run) -> Launches:

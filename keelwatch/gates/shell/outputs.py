@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from keelwatch.gates.shell import marks
 from keelwatch.gates.shell.expansion import MAX_CHARS
 from keelwatch.gates.shell.finding import Find
-from keelwatch.gates.shell.runs import Options, Run, names
+from keelwatch.gates.shell.runs import CommandOptions, Run, names
 from keelwatch.gates.shell.words import unescape
 
 DOWNLOADERS = names("curl wget wget2 fetch http https xh curlie aria2c lynx links w3m nc ncat netcat socat get")
@@ -44,7 +44,7 @@ def printed_by(run: Run, files: Mapping[str, str]) -> str:
     if name in ("cat", "grep", "sed") and args and _DOTENV.search(args[-1]) and run.path(args[-1]) not in files:
         return marks.SETUP
     if name == "cat":
-        sources = Options(args).operands or ["-"]
+        sources = CommandOptions(args).operands or ["-"]
         return "".join(run.stdin if word == "-" else files.get(run.path(word), marks.GIVEN) for word in sources)
     if name in ("which", "type", "command") and args:
         return args[-1]
@@ -52,7 +52,7 @@ def printed_by(run: Run, files: Mapping[str, str]) -> str:
         return run.cwd if name == "pwd" else f"/tmp/{marks.NAME}"
     if name == "yes":
         return f"{(args or 'y')[0]}\n{marks.MADE}"
-    if name == "ls" and not Options(args).operands:
+    if name == "ls" and not CommandOptions(args).operands:
         return marks.SWEEP
     if name == "find":
         return Find(args).found
@@ -74,15 +74,15 @@ def printed_by(run: Run, files: Mapping[str, str]) -> str:
 def saved_by(run: Run, files: Mapping[str, str]) -> dict[str, str]:
     """Contents by path, so that a file which the command writes and then runs is seen through."""
     if run.name == "tee":
-        return {run.path(word): run.stdin for word in Options(run.args).operands}
-    if run.name in ("cp", "mv", "ln") and len(operands := Options(run.args).operands) == 2:
+        return {run.path(word): run.stdin for word in CommandOptions(run.args).operands}
+    if run.name in ("cp", "mv", "ln") and len(operands := CommandOptions(run.args).operands) == 2:
         source, target = map(run.path, operands)
         if source not in files and source.startswith(("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")):
             return {target: f'{shlex.quote(source)} "$@"'}
         return {target: files[source]} if source in files else {}
     if run.name not in ("curl", "wget"):
         return {}
-    options = Options(run.args, _CURL if run.name == "curl" else "-O --output-document -P -o")
+    options = CommandOptions(run.args, _CURL if run.name == "curl" else "-O --output-document -P -o")
     targets = options.values("-o --output" if run.name == "curl" else "-O --output-document")
     if not targets and (run.name == "wget" or options.has("-O --remote-name")):
         targets = [posixpath.basename(url.partition("?")[0]) for url in options.operands]

@@ -56,7 +56,7 @@ def name_of(program: str) -> str:
     return program.rpartition("/")[2].lower().removesuffix(".exe").removeprefix("=")
 
 
-class Options:
+class CommandOptions:
     """Arguments as getopt_long reads them. `valued` names the options that take a value, with spaces between.
 
     With `in_front`, the options end at the first operand.

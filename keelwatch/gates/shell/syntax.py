@@ -17,7 +17,7 @@ class RunsDownloadError(UnclearError):
         super().__init__("it runs a download as code. Save the download, read it, and then run it")
 
 
-class Text(NamedTuple):
+class PlainText(NamedTuple):
     text: str
     quoted: bool = False
 
@@ -41,7 +41,7 @@ class Arithmetic(NamedTuple):
     expression: "Word"
 
 
-Part: TypeAlias = Text | Parameter | Substitution | Arithmetic
+Part: TypeAlias = PlainText | Parameter | Substitution | Arithmetic
 Word: TypeAlias = tuple[Part, ...]
 
 
@@ -65,7 +65,7 @@ class Simple(NamedTuple):
     redirects: tuple[Redirect, ...] = ()
 
 
-class Pipeline(NamedTuple):
+class Pipe(NamedTuple):
     parts: "tuple[Node, ...]"
 
 
@@ -106,4 +106,4 @@ class Redirected(NamedTuple):
     redirects: tuple[Redirect, ...]
 
 
-Node: TypeAlias = Simple | Pipeline | Chain | Block | Branches | Subshell | Loop | Function | Redirected
+Node: TypeAlias = Simple | Pipe | Chain | Block | Branches | Subshell | Loop | Function | Redirected

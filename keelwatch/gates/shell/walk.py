@@ -11,7 +11,7 @@ from keelwatch.gates.shell.expansion import MAX_CHARS, Expander, Value
 from keelwatch.gates.shell.grammar import DECLARATIONS, parse
 from keelwatch.gates.shell.launchers import launched_by
 from keelwatch.gates.shell.outputs import printed_by, saved_by
-from keelwatch.gates.shell.runs import Options, Run, Script, Start, name_of
+from keelwatch.gates.shell.runs import CommandOptions, Run, Script, Start, name_of
 from keelwatch.gates.shell.syntax import RunsDownloadError, UnclearError
 from keelwatch.gates.shell.variables import Variables
 
@@ -125,7 +125,7 @@ class _Walk:
             return _either(self._simple(node, stdin) for _ in variables.each_choice(words))
         if isinstance(node, tree.Block):
             return "".join([self._node(part, stdin) for part in node.parts])
-        if isinstance(node, tree.Pipeline):
+        if isinstance(node, tree.Pipe):
             for part in node.parts:
                 with variables.apart():
                     stdin = self._node(part, stdin)
@@ -238,14 +238,14 @@ class _Walk:
     def _builtin(self, run: Run) -> None:
         name, args = run.name, run.args
         if name in ("cd", "pushd", "popd"):
-            target = (Options(args).operands or ["~" if name == "cd" else "-"])[0]
+            target = (CommandOptions(args).operands or ["~" if name == "cd" else "-"])[0]
             self._variables.set("PWD", (marks.GIVEN if target == "-" else run.path(target),))
         elif name in DECLARATIONS:
-            if name != "export" and Options(args).has("-n -l -u"):
+            if name != "export" and CommandOptions(args).has("-n -l -u"):
                 raise UnclearError("a variable is declared to refer to another, or to change case")
             self._declare(args)
         elif name in ("read", "mapfile", "readarray"):
-            options = Options(args, "-a -d -n -N -p -t -u" if name == "read" else "-d -n -s -u")
+            options = CommandOptions(args, "-a -d -n -N -p -t -u" if name == "read" else "-d -n -s -u")
             mark = marks.worst(run.stdin, marks.MADE if run.stdin.lstrip().startswith("-") else marks.GIVEN)
             for variable in options.operands + options.values("-a"):
                 self._assign(variable, (mark,))
@@ -254,7 +254,7 @@ class _Walk:
         elif name == "unset":
             for variable in args:
                 self._variables.set(variable, ())
-        elif name == "set" and (operands := Options(args, "-o", in_front=True).operands):
+        elif name == "set" and (operands := CommandOptions(args, "-o", in_front=True).operands):
             self._variables.set("@", tuple(operands))
         elif name == "shift" and (given := self._variables.get("@")):
             self._variables.set("@", given[int(args[0][:9]) if args and args[0].isdecimal() else 1 :])

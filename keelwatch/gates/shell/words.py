@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from typing import Self
 
-from keelwatch.gates.shell.syntax import Arithmetic, Node, Parameter, Part, Substitution, Text, UnclearError, Word
+from keelwatch.gates.shell.syntax import Arithmetic, Node, Parameter, Part, PlainText, Substitution, UnclearError, Word
 
 MAX_DEPTH = 48
 
@@ -68,9 +68,9 @@ class WordReader(ABC):
         parts: list[Part] = []
         while True:
             if plain := self.take(_PLAIN):
-                parts.append(Text(plain[0]))
+                parts.append(PlainText(plain[0]))
                 if plain[0][-1] in "?*+@!" and (group := self.take(_PATTERN_GROUP)):
-                    parts.append(Text(group[0], True))
+                    parts.append(PlainText(group[0], True))
             elif not self._special(parts):
                 return tuple(parts)
 
@@ -79,11 +79,11 @@ class WordReader(ABC):
         parts: list[Part] = []
         while True:
             if plain := self.take(_IN_QUOTES):
-                parts.append(Text(plain[0], True))
+                parts.append(PlainText(plain[0], True))
             character = self.text[self.at : self.at + 1]
             if character == end:
                 self.at += 1
-                return tuple(parts) or (Text("", True),)
+                return tuple(parts) or (PlainText("", True),)
             if not character:
                 raise self.mistake("a quote is not closed")
             self.at += 1
@@ -93,9 +93,9 @@ class WordReader(ABC):
                 parts.append(self._backticks(quoted=True, escaped="$`\\" + end))
             elif character == "\\" and (escaped := self.text[self.at : self.at + 1]) and escaped in "$`\\\n" + end:
                 self.at += 1
-                parts.append(Text(escaped.strip("\n"), True))
+                parts.append(PlainText(escaped.strip("\n"), True))
             else:
-                parts.append(Text(character, True))
+                parts.append(PlainText(character, True))
 
     def arithmetic(self) -> Arithmetic | None:
         """At the second of two opening parentheses. None if they are not closed together, and so hold commands."""
@@ -123,13 +123,13 @@ class WordReader(ABC):
         if pair[0] == "\\":
             self.at += len(pair) - 1
             if pair != "\\\n":
-                parts.append(Text(pair[-1], True))
+                parts.append(PlainText(pair[-1], True))
         elif pair[0] == "'":
             if (end := self.text.find("'", self.at)) < 0:
                 raise self.mistake("a quote is not closed")
             text, self.at = self.text[self.at : end], end + 1
             # Within "${...}" these quotes hide a brace, and no substitution.
-            parts += self.inner(text).quoted() if quoted else [Text(text, True)]
+            parts += self.inner(text).quoted() if quoted else [PlainText(text, True)]
         elif pair[0] == '"':
             parts += self.quoted('"')
         elif pair[0] == "`":
@@ -138,7 +138,7 @@ class WordReader(ABC):
             self.at += 1
             if not (ansi := self.take(_ANSI)):
                 raise self.mistake("a quote is not closed")
-            parts.append(Text(unescape(ansi[1]).partition("\0")[0], True))
+            parts.append(PlainText(unescape(ansi[1]).partition("\0")[0], True))
         elif pair != '$"':
             parts += self._dollar(quoted=quoted)
         return True
@@ -150,7 +150,7 @@ class WordReader(ABC):
             return [Parameter(name[0], quoted)]
         opening = self.text[self.at : self.at + 1]
         if opening not in ("(", "{"):
-            return [Text("$", True)]
+            return [PlainText("$", True)]
         self.at += 1
         if opening == "{":
             return [self._braced(quoted=quoted)]
@@ -164,11 +164,11 @@ class WordReader(ABC):
         operand: list[Part] = []
         while not self.text.startswith("}", self.at):
             if plain := self.take(_IN_BRACES):
-                operand.append(Text(plain[0], quoted))
+                operand.append(PlainText(plain[0], quoted))
             elif self.at >= len(self.text):
                 raise self.mistake("a brace is not closed")
             elif not self._special(operand, quoted=quoted):
-                operand.append(Text(self.text[self.at], quoted))
+                operand.append(PlainText(self.text[self.at], quoted))
                 self.at += 1
         self.at += 1
         self.depth -= 1

@@ -42,12 +42,12 @@ _REST, _LONGEST_REST = 100, 5.0
 _URGENCY = ("critical", "warning", "info")
 
 
-class Told(Stored):
+class NotificationLog(Stored):
     notice: Notice
     """Without text, which only the ledger may keep."""
 
 
-class Progress(Stored):
+class DeliveryStatus(Stored):
     """How delivery to one receiver stands."""
 
     route: str
@@ -65,8 +65,8 @@ class Progress(Stored):
     retry_at: AwareDatetime | None = None
 
 
-def progresses(state: State) -> Collection[Progress]:
-    return Collection(state, "receivers", Progress)
+def progresses(state: State) -> Collection[DeliveryStatus]:
+    return Collection(state, "receivers", DeliveryStatus)
 
 
 class _Work(NamedTuple):
@@ -75,7 +75,7 @@ class _Work(NamedTuple):
     to_repeat: list[Notice]
 
 
-class Courier:
+class Dispatcher:
     """One for each receiver, on a thread of its own. Of a cluster's servers, the one with the lease sends."""
 
     def __init__(
@@ -89,7 +89,7 @@ class Courier:
         self._store, self._receiver, self._incidents = store, receiver, incidents
         self._stopping, self._clock = stopping, clock
         self._route, self._notifier = Route(store.settings, receiver), notifier_for(receiver)
-        self._told = Cached(store.state, f"told/{receiver.name}", Told)
+        self._told = Cached(store.state, f"told/{receiver.name}", NotificationLog)
         self._progresses, self._begun = progresses(store.state), False
         # An embedded store has one process, so a lease that is found there is that of one which died.
         self._holder = secrets.token_hex(8) if store.settings.kafka else "embedded"
@@ -124,22 +124,22 @@ class Courier:
     def close(self) -> None:
         self._notifier.close()
 
-    def _progress(self) -> Progress:
+    def _progress(self) -> DeliveryStatus:
         """A receiver that is new, or has a new route, is not told of what was over before then."""
         receiver = self._receiver
         if self._begun and (progress := self._progresses.get(receiver.name)):
             return progress
         route = derive_id(receiver.least_severity, receiver.tenants, receiver.labels)
-        fresh = Progress(route=route, since=self._clock())
+        fresh = DeliveryStatus(route=route, since=self._clock())
 
-        def begin(found: Progress | None) -> Progress:
+        def begin(found: DeliveryStatus | None) -> DeliveryStatus:
             changes = {} if found and found.route == route else {"route": route, "since": fresh.since}
             return (found or fresh).model_copy(update={**changes, "retry_at": None})
 
         progress, self._begun = self._progresses.update(receiver.name, begin), True
         return progress or fresh
 
-    def _work(self, progress: Progress) -> _Work:
+    def _work(self, progress: DeliveryStatus) -> _Work:
         # In this order, no incident can be older than what was told of it.
         told = {key: each.notice for key, each in self._told.current().items()}
         current = {Agent(each.tenant, each.id).key: each for each in self._incidents.all()}
@@ -165,10 +165,10 @@ class Courier:
         order = sorted(owed, key=lambda key: (self._failed_at.get(key, 0), _urgency(owed[key])))
         every, last = self._notifier.repeat_every, progress.repeated_at or progress.since
         repeats = every and (now - last).total_seconds() >= every
-        standing = [each for key, each in told.items() if repeats and each.state != "resolved" and key not in owed]
-        return _Work([(owed[key], told.get(key)) for key in order], standing)
+        resolved = [each for key, each in told.items() if repeats and each.state != "resolved" and key not in owed]
+        return _Work([(owed[key], told.get(key)) for key in order], resolved)
 
-    def _round(self, progress: Progress) -> None:
+    def _round(self, progress: DeliveryStatus) -> None:
         began = time.monotonic()
         # Looked at again: until the lease was ours, another server may have been sending.
         work = self._work(progress)
@@ -197,11 +197,13 @@ class Courier:
             self._note(partial(_failed, self._clock(), waiting, error))
             raise UnavailableError(f"the receiver {self._receiver.name!r} was not notified: {error}") from None
 
-    def _note(self, change: Callable[[Progress], dict[str, object]], *, keep: bool = True) -> Progress | None:
+    def _note(
+        self, change: Callable[[DeliveryStatus], dict[str, object]], *, keep: bool = True
+    ) -> DeliveryStatus | None:
         """Changes the progress, and takes or gives up the lease. None if another server has it."""
         now, ours = self._clock(), False
 
-        def apply(found: Progress | None) -> Progress | None:
+        def apply(found: DeliveryStatus | None) -> DeliveryStatus | None:
             nonlocal ours
             ours = found is not None and (found.holder in (None, self._holder) or (found.held_until or now) <= now)
             if not (found and ours):
@@ -230,25 +232,25 @@ def _urgency(notice: Notice) -> tuple[bool, int, datetime]:
     return notice.state != "open", _URGENCY.index(notice.severity), notice.opened
 
 
-def _told(notice: Notice, _: Told | None) -> Told:
-    return Told(notice=notice)
+def _told(notice: Notice, _: NotificationLog | None) -> NotificationLog:
+    return NotificationLog(notice=notice)
 
 
-def _delivered(now: datetime, waiting: int, before: Progress) -> dict[str, object]:
+def _delivered(now: datetime, waiting: int, before: DeliveryStatus) -> dict[str, object]:
     return {"waiting": waiting, "delivered": before.delivered + 1, "delivered_at": now, "failures": 0, "error": None}
 
 
-def _failed(now: datetime, waiting: int, error: UndeliveredError, before: Progress) -> dict[str, object]:
+def _failed(now: datetime, waiting: int, error: UndeliveredError, before: DeliveryStatus) -> dict[str, object]:
     wait = max(min(2.0 ** min(before.failures, 10), LONGEST_RETRY), error.retry_after)
     counts = {"waiting": waiting, "failed": before.failed + 1, "failures": before.failures + 1}
     return {**counts, "error": str(error), "retry_at": now + timedelta(seconds=wait)}
 
 
 @contextlib.contextmanager
-def couriers(store: Store, stopping: threading.Event) -> Iterator[list[Courier]]:
+def couriers(store: Store, stopping: threading.Event) -> Iterator[list[Dispatcher]]:
     names, incidents = [receiver.name for receiver in store.settings.receivers], Incidents(store)
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise ConfigError(f"two receivers are named {twice!r}")
     with contextlib.ExitStack() as opened:
-        made = (Courier(store, receiver, incidents, stopping) for receiver in store.settings.receivers)
+        made = (Dispatcher(store, receiver, incidents, stopping) for receiver in store.settings.receivers)
         yield [opened.enter_context(contextlib.closing(courier)) for courier in made]

@@ -19,13 +19,13 @@ from keelwatch.sinks.notifiers import notifier_for
 from keelwatch.stream_agents.state.incidents import Incident
 
 
-class Outcome(Model):
+class TrialResult(Model):
     receiver: str
     outcome: Literal["delivered", "failed", "not routed"]
     error: str | None = None
 
 
-class Trial(Model):
+class RouteTrial(Model):
     model_config = ConfigDict(extra="forbid")
 
     receiver: Name | None = None
@@ -34,7 +34,7 @@ class Trial(Model):
     agent_id: Name = "test-agent"
     severity: Severity = "critical"
 
-    def run(self, settings: Settings) -> list[Outcome]:
+    def run(self, settings: Settings) -> list[TrialResult]:
         if not settings.receivers:
             raise BadInputError("there are no receivers; add a [[receivers]] section to the settings")
         chosen = [receiver for receiver in settings.receivers if self.receiver in (None, receiver.name)]
@@ -51,14 +51,14 @@ class Trial(Model):
         with ThreadPoolExecutor(len(chosen)) as threads:
             return list(threads.map(lambda receiver: self._try(settings, receiver, incident), chosen))
 
-    def _try(self, settings: Settings, receiver: Receiver, incident: Incident) -> Outcome:
+    def _try(self, settings: Settings, receiver: Receiver, incident: Incident) -> TrialResult:
         route = Route(settings, receiver)
         if not (self.receiver or route.takes(incident)):
-            return Outcome(receiver=receiver.name, outcome="not routed")
+            return TrialResult(receiver=receiver.name, outcome="not routed")
         notice = route.notice(incident, "open", incident.severity, None, incident.opened)
         try:
             with contextlib.closing(notifier_for(receiver)) as notifier:
                 notifier.send(notice.model_copy(update={"kind": "test"}), None)
         except KeelwatchError as error:
-            return Outcome(receiver=receiver.name, outcome="failed", error=str(error))
-        return Outcome(receiver=receiver.name, outcome="delivered")
+            return TrialResult(receiver=receiver.name, outcome="failed", error=str(error))
+        return TrialResult(receiver=receiver.name, outcome="delivered")

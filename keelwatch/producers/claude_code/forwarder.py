@@ -15,7 +15,7 @@ from keelwatch.producers.sdk.spool import SPOOL_BYTES, Spool
 PAUSE, LINGER = 0.5, 10.0
 
 
-class Courier:
+class SpoolForwarder:
     def __init__(self, folder: Folder, url: str, key: str) -> None:
         # Imported late, so that a process which finds another courier at work ends at once.
         from keelwatch.kafka_security import KafkaSecurity
@@ -59,7 +59,7 @@ def local_folders(data: Path | None) -> Sequence[Folder]:
 @contextlib.contextmanager
 def collecting(data: Path | None, url: str, key: str) -> Iterator[None]:
     """Delivers from the local folders for as long as a server runs."""
-    couriers, stopped = [Courier(folder, url, key) for folder in local_folders(data)], threading.Event()
+    couriers, stopped = [SpoolForwarder(folder, url, key) for folder in local_folders(data)], threading.Event()
 
     def collect() -> None:
         while not stopped.wait(PAUSE):
@@ -85,7 +85,7 @@ def main() -> None:
     url, key = destination(None)
     folder = folder_for(None, url, key)
     with folder.lock(COURIER_LOCK, PAUSE / 5):
-        courier, deadline = Courier(folder, url, key), time.monotonic() + LINGER
+        courier, deadline = SpoolForwarder(folder, url, key), time.monotonic() + LINGER
         while time.monotonic() < deadline and folder.exists():
             before = courier.sent
             with contextlib.suppress(KeelwatchError):

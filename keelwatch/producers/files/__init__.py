@@ -12,14 +12,14 @@ from keelwatch.errors import BadInputError, ConfigError, fault_of
 from keelwatch.producers.files.columns import FIELDS, Columns
 from keelwatch.producers.files.formats import Source
 from keelwatch.producers.files.origins import Origins
-from keelwatch.producers.files.rows import Options, Raw, bad, too_large
+from keelwatch.producers.files.rows import Raw, ReadOptions, bad, too_large
 from keelwatch.producers.otlp import Calls, is_export, no_content, read_export
 from keelwatch.records.event import Json
 from keelwatch.records.messages import UNKNOWN_ROLE, answer_in, are_messages, latest_first, question_in
 from keelwatch.records.parts import UNKNOWN_SHAPE
 from keelwatch.records.plain import canonical, plain_text, shortened, uncut
 
-__all__ = ["FIELDS", "FileRow", "Options", "Read", "read_rows"]
+__all__ = ["FIELDS", "FileRow", "Read", "ReadOptions", "read_rows"]
 
 
 class FileRow(NamedTuple):
@@ -38,9 +38,9 @@ class Read(NamedTuple):
     """How many of the file's bytes have been read."""
 
 
-def read_rows(path: Path, options: Options | None = None) -> Iterator[Read]:
+def read_rows(path: Path, options: ReadOptions | None = None) -> Iterator[Read]:
     """A row that cannot be read comes with its fault. Raises ConfigError only if the file cannot be opened or read."""
-    options = options or Options()
+    options = options or ReadOptions()
     try:
         with path.open("rb") as file, contextlib.closing(Origins()) as origins:
             source, name = Source(path, file), plain_text(str(path))
@@ -54,7 +54,7 @@ def read_rows(path: Path, options: Options | None = None) -> Iterator[Read]:
 class _Events:
     """Turns what a file holds into events: a row into one, and an export or a wrapped list into many."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ReadOptions) -> None:
         self._options, self._columns, self._calls = options, Columns(options), Calls(options.agent)
         self._silent: Counter[str] = Counter()
         self._notices: Counter[str] = Counter()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from keelwatch.errors import BadInputError
-from keelwatch.producers.files.rows import Options
+from keelwatch.producers.files.rows import ReadOptions
 from keelwatch.producers.files.times import time_of
 from keelwatch.records.bodies import is_an_answer, messages_answered, messages_asked
 from keelwatch.records.event import Event, Json
@@ -37,7 +37,7 @@ def _bare(name: str) -> str:
 
 
 class Columns:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ReadOptions) -> None:
         self._options = options
         self._told: set[str] = set()
         self._chosen = functools.lru_cache(maxsize=256)(self._choose)

@@ -7,7 +7,7 @@ from typing import TextIO
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
-from keelwatch.producers.files.rows import Options, Raw, bad, encoding_fault, too_large
+from keelwatch.producers.files.rows import Raw, ReadOptions, bad, encoding_fault, too_large
 from keelwatch.records.plain import has_too_many_values, parse_json
 
 _BLOCK = 256 * 1024
@@ -19,7 +19,7 @@ _TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[\[\]{},]|\n[ \t]*+(?=\{)')
 _HOLDS_A_LIST = re.compile(r'\s*\{\s*"(?!messages")\w+"\s*:\s*\[')
 
 
-def read_lines(first: str, text: TextIO, options: Options) -> Iterator[Raw]:
+def read_lines(first: str, text: TextIO, options: ReadOptions) -> Iterator[Raw]:
     """`first` is the start of the text, which has been read already."""
     for number, (line, is_whole) in enumerate(lines_of(first, text), 1):
         at, line = f":{number}", line.strip(_BLANK)
@@ -56,7 +56,7 @@ def _limit(start: str) -> int:
     return limits.BODY_BYTES if _HOLDS_A_LIST.match(start) else limits.EVENT_BYTES
 
 
-def read_documents(first: str, text: TextIO, options: Options) -> Iterator[Raw]:
+def read_documents(first: str, text: TextIO, options: ReadOptions) -> Iterator[Raw]:
     window = _Window(first, text)
     while start := window.skip_blanks():
         if start != "[":
@@ -99,7 +99,7 @@ class _Window:
         self.advance(found.start())
         return found[0]
 
-    def value(self, options: Options, limit: int) -> Raw:
+    def value(self, options: ReadOptions, limit: int) -> Raw:
         at = f":{self.line}"
         more = True
         while True:

@@ -10,7 +10,7 @@ from keelwatch.records.plain import plain_text
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     agent: str | None = None
     """For rows that name none."""
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -43,11 +43,11 @@ def too_large(limit: int) -> str:
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-def encoding_fault(text: str, options: Options) -> str | None:
+def encoding_fault(text: str, options: ReadOptions) -> str | None:
     """Bytes that the encoding does not allow arrive as lone surrogates, so that they cost one row and not the file."""
     return wrong_encoding(options) if not text.isascii() and _UNDECODED.search(text) else None
 
 
-def wrong_encoding(options: Options) -> str:
+def wrong_encoding(options: ReadOptions) -> str:
     name = options.encoding.removesuffix("-sig").upper()
     return f"not {name} text; name the file's encoding with --encoding, such as cp1252 or utf-16"

@@ -11,7 +11,7 @@ from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.producers.files.columns import Columns
 from keelwatch.producers.files.json_text import lines_of
-from keelwatch.producers.files.rows import Options, Raw, bad, encoding_fault, too_large
+from keelwatch.producers.files.rows import Raw, ReadOptions, bad, encoding_fault, too_large
 from keelwatch.records.plain import canonical, parse_json, uncut
 
 _DELIMITERS = ",;\t|"
@@ -21,7 +21,7 @@ _PARQUET_ROWS = 128
 _NULLS = {"", "null", "none", "nan", "nat", "n/a", "#n/a", "<na>", "\\n"}
 
 
-def read_csv(first: str, text: TextIO, options: Options, columns: Columns) -> Iterator[Raw]:
+def read_csv(first: str, text: TextIO, options: ReadOptions, columns: Columns) -> Iterator[Raw]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.EVENT_BYTES))
     lines = _Lines(first, text)
     header, dialect = _header(lines, columns)

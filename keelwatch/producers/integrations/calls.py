@@ -17,7 +17,7 @@ _MOST_PENDING = 4_096
 Started = TypeVar("Started")
 
 
-class Call:
+class ModelCall:
     """It only keeps bytes. Reading them is left to the sender's thread, where a surprise cannot reach the app."""
 
     def __init__(
@@ -53,9 +53,9 @@ class Call:
 
 class OpenCalls:
     def __init__(self) -> None:
-        self._calls: weakref.WeakValueDictionary[int, Call] = weakref.WeakValueDictionary()
+        self._calls: weakref.WeakValueDictionary[int, ModelCall] = weakref.WeakValueDictionary()
 
-    def add(self, call: Call) -> None:
+    def add(self, call: ModelCall) -> None:
         self._calls[id(call)] = call
 
     def report_all(self) -> None:
@@ -71,7 +71,7 @@ class OpenCalls:
         for call in self._all():
             call.cancel()
 
-    def _all(self) -> list[Call]:
+    def _all(self) -> list[ModelCall]:
         return [call for reference in self._calls.valuerefs() if (call := reference())]
 
 

@@ -12,7 +12,7 @@ from keelwatch import limits
 from keelwatch.errors import BlockedCallError, CriticalDivergenceError
 from keelwatch.producers.integrations.calls import Pending
 from keelwatch.producers.integrations.langchain_waiting import AwaitingStatus
-from keelwatch.producers.integrations.providers import Reply, fields_of
+from keelwatch.producers.integrations.providers import ModelReply, fields_of
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.notices import cause_of
@@ -143,8 +143,8 @@ def _message(message: BaseMessage) -> Json:
     return {"role": role, "content": message.content, **extras}
 
 
-def _reply(result: LLMResult | None, whole: bool) -> Reply:
-    reply = Reply(finish_reason="stop" if whole else None)
+def _reply(result: LLMResult | None, whole: bool) -> ModelReply:
+    reply = ModelReply(finish_reason="stop" if whole else None)
     if not (result and result.generations and result.generations[0]):
         return reply
     generation = result.generations[0][0]

@@ -8,7 +8,7 @@ from litellm.integrations.custom_logger import CustomLogger
 
 from keelwatch.producers.integrations import providers as dialects
 from keelwatch.producers.integrations.calls import Pending
-from keelwatch.producers.integrations.providers import Dialect, Reply, fields_of
+from keelwatch.producers.integrations.providers import Dialect, ModelReply, fields_of
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.producers.sdk.notices import cause_of
 from keelwatch.producers.sdk.snapshot import snapshot
@@ -56,7 +56,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             return
         who, request = started
         try:
-            reply = Reply()
+            reply = ModelReply()
             whole = response_obj if isinstance(response_obj, dict) else response_obj.model_dump(warnings=False)
             # LiteLLM hands some replies over as chat completions, whichever API was called.
             (dialects.chat_completions if "choices" in whole else _CALL_TYPES[kwargs["call_type"]])(reply, whole)
@@ -72,7 +72,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
 
 def _as_streamed(stream: object) -> StreamedCalls:
     """LiteLLM merges the calls that share an index. Only a sync call's callback is handed the chunks."""
-    reply, chunks = Reply(), getattr(stream, "chunks", None)
+    reply, chunks = ModelReply(), getattr(stream, "chunks", None)
     for chunk in chunks if isinstance(chunks, list) else ():
         if any(getattr(getattr(choice, "delta", None), "tool_calls", None) for choice in getattr(chunk, "choices", ())):
             dialects.chat_completions(reply, chunk.model_dump(warnings=False))

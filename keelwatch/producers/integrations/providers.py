@@ -17,7 +17,7 @@ from keelwatch.records.messages import is_message, latest_first, question_in, re
 
 
 @dataclass
-class Reply:
+class ModelReply:
     text: list[str] = field(default_factory=list)
     marks: list[str] = field(default_factory=list)
     """They stand for the text, if the reply has none."""
@@ -43,7 +43,7 @@ class Reply:
                 self.usage[_TOKENS[name]] = count
 
 
-Dialect = Callable[[Reply, Json], None]
+Dialect = Callable[[ModelReply, Json], None]
 """Adds one part to a reply: the whole of it, or one chunk of a stream."""
 
 _TOKENS = {
@@ -52,7 +52,7 @@ _TOKENS = {
 }
 
 
-def chat_completions(reply: Reply, part: Json) -> None:
+def chat_completions(reply: ModelReply, part: Json) -> None:
     reply.note(part)
     for choice in [choice for choice in _objects(part.get("choices")) if not choice.get("index")][:1]:
         reply.note({}, choice.get("finish_reason"))
@@ -80,7 +80,7 @@ def _chat_calls(message: Json) -> Iterator[tuple[object, tuple[object, object, o
         yield call.get("index"), (call.get("id"), function.get("name"), arguments)
 
 
-def responses(reply: Reply, part: Json) -> None:
+def responses(reply: ModelReply, part: Json) -> None:
     kind, place = part.get("type"), part.get("output_index")
     if kind in ("response.output_text.delta", "response.refusal.delta"):
         reply.say(part.get("delta"))
@@ -104,7 +104,7 @@ def responses(reply: Reply, part: Json) -> None:
                 reply.calls.start(*_called(item))
 
 
-def _tool_item(reply: Reply, place: object, item: Json, *, is_done: bool) -> None:
+def _tool_item(reply: ModelReply, place: object, item: Json, *, is_done: bool) -> None:
     if not _is_call(item):
         return
     call_id, name, arguments = _called(item)
@@ -127,7 +127,7 @@ def _called(item: Json) -> tuple[object, object, object]:
     return item.get("call_id") or item.get("id"), item.get("name") or item["type"].removesuffix("_call"), arguments
 
 
-def anthropic_messages(reply: Reply, part: Json) -> None:
+def anthropic_messages(reply: ModelReply, part: Json) -> None:
     message, delta = _object(part.get("message")) or part, _object(part.get("delta"))
     reply.note(message, message.get("stop_reason") or delta.get("stop_reason"))
     place, content = part.get("index"), message.get("content")
@@ -141,7 +141,7 @@ def anthropic_messages(reply: Reply, part: Json) -> None:
         (reply.calls.at(place) or reply.calls.start(place=place)).add(delta["partial_json"])
 
 
-def ollama(reply: Reply, part: Json) -> None:
+def ollama(reply: ModelReply, part: Json) -> None:
     message = _object(part.get("message"))
     reply.note({**part, "usage": part}, part.get("done") and (part.get("done_reason") or "stop"))
     reply.hear(message)
@@ -152,18 +152,18 @@ def ollama(reply: Reply, part: Json) -> None:
 
 
 def exchange_of(dialect: Dialect, request: bytes, body: bytes | bytearray, *, streamed: bool) -> Json:
-    reply, parts = Reply(), 0
+    reply, parts = ModelReply(), 0
     for part in _parts(body, streamed):
         dialect(reply, part)
         parts += 1
     return fields_of(next(_parts(request, False), {}), reply if parts else None, streamed=streamed)
 
 
-def fields_of(request: Json, reply: Reply | None, *, streamed: bool = False) -> Json:
+def fields_of(request: Json, reply: ModelReply | None, *, streamed: bool = False) -> Json:
     """An event's fields. With no reply, the response counts as not captured."""
     messages = _messages(request)
     question = question_in(latest_first(messages))
-    known = reply or Reply()
+    known = reply or ModelReply()
     metadata = {
         "finish_reason": known.finish_reason,
         **known.usage,

@@ -8,15 +8,15 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from typing import Any
 
-from keelwatch.producers.integrations.calls import Call
+from keelwatch.producers.integrations.calls import ModelCall
 
 _AFTER_AN_EVENT = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
 
-Copy = Callable[[Call, Any], Iterator[Any]]
+Copy = Callable[[ModelCall, Any], Iterator[Any]]
 """Hands a chunk on, whole or in pieces, and adds each to the call as it goes."""
 
 
-def tap_response(response: Any, call: Call) -> None:
+def tap_response(response: Any, call: ModelCall) -> None:
     """For an HTTP response. Every way to read one goes through `iter_bytes` or `aiter_bytes`."""
     # A cycle through the hooks would keep a dropped stream's connection open until the collector runs.
     reference, kind = weakref.ref(response), type(response)
@@ -45,24 +45,24 @@ def tap_response(response: Any, call: Call) -> None:
     weakref.finalize(response, call.report).atexit = False
 
 
-def _whole(call: Call, chunk: bytes) -> Iterator[bytes]:
+def _whole(call: ModelCall, chunk: bytes) -> Iterator[bytes]:
     call.add(chunk)
     yield chunk
 
 
-def _by_event(call: Call, chunk: bytes) -> Iterator[bytes]:
+def _by_event(call: ModelCall, chunk: bytes) -> Iterator[bytes]:
     """So that what was copied is what the app has seen."""
     for piece in filter(None, _AFTER_AN_EVENT.split(chunk)):
         call.add(piece)
         yield piece
 
 
-def as_model(call: Call, chunk: Any) -> Iterator[Any]:
+def as_model(call: ModelCall, chunk: Any) -> Iterator[Any]:
     add_model(call, chunk)
     yield chunk
 
 
-def tapped(chunks: Generator[Any, Any, Any], call: Call, copy: Copy) -> Iterator[Any]:
+def tapped(chunks: Generator[Any, Any, Any], call: ModelCall, copy: Copy) -> Iterator[Any]:
     call.reading = True
     try:
         with contextlib.closing(chunks):
@@ -77,7 +77,7 @@ def tapped(chunks: Generator[Any, Any, Any], call: Call, copy: Copy) -> Iterator
 class AsyncTapped(AsyncGenerator[Any, Any]):
     """Not a real generator: an ending event loop closes all of those at once, and nested ones then collide."""
 
-    def __init__(self, chunks: AsyncGenerator[Any, Any], call: Call, copy: Copy) -> None:
+    def __init__(self, chunks: AsyncGenerator[Any, Any], call: ModelCall, copy: Copy) -> None:
         self._chunks, self._call, self._copy = chunks, call, copy
         self._pieces: Iterator[Any] = iter(())
 
@@ -109,7 +109,7 @@ class AsyncTapped(AsyncGenerator[Any, Any]):
         self._call.report()
 
 
-def add_model(call: Call, model: Any) -> None:
+def add_model(call: ModelCall, model: Any) -> None:
     with contextlib.suppress(Exception):
         call.add(json.dumps(model.model_dump(exclude_none=True, warnings=False), default=str).encode() + b"\n")
 
@@ -117,7 +117,7 @@ def add_model(call: Call, model: Any) -> None:
 class Loops:
     """Stands in for an iterator, and notes whether a loop over it was left while the app still holds it."""
 
-    def __init__(self, chunks: Any, call: Call) -> None:
+    def __init__(self, chunks: Any, call: ModelCall) -> None:
         self._chunks, self._call = chunks, call
 
     def __getattr__(self, name: str) -> Any:

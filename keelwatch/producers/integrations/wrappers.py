@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from keelwatch.errors import ConfigError
 from keelwatch.producers.integrations import providers as dialects
 from keelwatch.producers.integrations import streams
-from keelwatch.producers.integrations.calls import Call
+from keelwatch.producers.integrations.calls import ModelCall
 from keelwatch.producers.integrations.providers import Dialect
 from keelwatch.producers.sdk.notices import cause_of
 
@@ -93,7 +93,7 @@ def _hook_api_client(client: Any) -> None:
     client.copy, client.with_options = inheriting(client.copy), inheriting(client.with_options)
 
 
-def _observe(monitor: "Monitor", arguments: dict[str, Any]) -> Call | None:
+def _observe(monitor: "Monitor", arguments: dict[str, Any]) -> ModelCall | None:
     """Returns the call if its reply is still to be read."""
     try:
         dialect, response = _dialect_of(arguments["options"]), arguments["response"]
@@ -111,20 +111,20 @@ def _observe(monitor: "Monitor", arguments: dict[str, Any]) -> Call | None:
     return None
 
 
-def _noting_loops(result: Any, call: Call | None) -> Any:
+def _noting_loops(result: Any, call: ModelCall | None) -> Any:
     if call and (chunks := getattr(result, "_iterator", None)):
         result._iterator = _loops(chunks, call)
     return result
 
 
-def _loops(chunks: Any, call: Call) -> streams.Loops:
+def _loops(chunks: Any, call: ModelCall) -> streams.Loops:
     return (streams.AsyncLoops if hasattr(chunks, "__anext__") else streams.SyncLoops)(chunks, call)
 
 
 def _hook_ollama(client: Any) -> None:
     request = client._request
 
-    def begin(dialect: Dialect, kwargs: dict[str, Any]) -> Call | None:
+    def begin(dialect: Dialect, kwargs: dict[str, Any]) -> ModelCall | None:
         monitor: Monitor = client._keelwatch
         try:
             body = json.dumps(kwargs.get("json"), default=str).encode()
@@ -152,7 +152,7 @@ def _hook_ollama(client: Any) -> None:
     client._request = observed_async if inspect.iscoroutinefunction(request) else observed
 
 
-def _observe_ollama(result: Any, call: Call | None) -> Any:
+def _observe_ollama(result: Any, call: ModelCall | None) -> Any:
     if call is None:
         return result
     if inspect.isgenerator(result):

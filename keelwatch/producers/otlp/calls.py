@@ -49,7 +49,7 @@ def no_content(agent_id: str) -> str:
     )
 
 
-class Found(NamedTuple):
+class FoundEvent(NamedTuple):
     place: str
     content: Json | None
     origin: str | None = None
@@ -59,7 +59,7 @@ class Found(NamedTuple):
 
 
 class Harvest(NamedTuple):
-    found: list[Found]
+    found: list[FoundEvent]
     silent: Counter[str]
     """How many calls had no content, for each agent that has never sent any."""
 
@@ -159,7 +159,7 @@ class Calls:
             self._size -= sum(trace.size for trace in traces.values())
             reading = _Reading(traces, self._agent)
             try:
-                found = [Found(place, None, fault=fault) for place, fault in export.faults]
+                found = [FoundEvent(place, None, fault=fault) for place, fault in export.faults]
                 found += [*reading.spans(export.spans), *reading.notes(export.notes)]
             finally:
                 self._remember(tenant, traces)
@@ -186,7 +186,7 @@ class _Reading:
         self.heard: set[str] = set()
         self.silent: Counter[str] = Counter()
 
-    def spans(self, spans: list[Span]) -> Iterator[Found]:
+    def spans(self, spans: list[Span]) -> Iterator[FoundEvent]:
         for span in spans:
             if span.span_id:
                 trace = self._traces[span.trace_id]
@@ -197,19 +197,19 @@ class _Reading:
         for span in ordered:
             yield from _alone(span, self._span(span))
 
-    def notes(self, notes: list[Note]) -> Iterator[Found]:
+    def notes(self, notes: list[Note]) -> Iterator[FoundEvent]:
         copies: Counter[int] = Counter()
         for note in notes:
             yield from _alone(note, self._note(note, copies))
 
-    def _span(self, span: Span) -> Iterator[Found]:
+    def _span(self, span: Span) -> Iterator[FoundEvent]:
         kind = dialects.kind_of(span.attributes)
         if kind == "tool":
             yield from self._tool(span)
         elif kind != "other":
             yield from self._call(span, dialects.exchange_of(span), kind)
 
-    def _note(self, note: Note, copies: Counter[int]) -> Iterator[Found]:
+    def _note(self, note: Note, copies: Counter[int]) -> Iterator[FoundEvent]:
         if note.name == dialects.DETAILS:
             span = _span_of(note, dialects.details_of(note))
             yield from self._call(span, dialects.exchange_of(span), "model", from_logs=True)
@@ -233,7 +233,7 @@ class _Reading:
 
     def _call(
         self, span: Span, exchange: Exchange, kind: dialects.Kind | None, *, from_logs: bool = False, turn: int = 0
-    ) -> Iterator[Found]:
+    ) -> Iterator[FoundEvent]:
         if not exchange.has_content and (kind != "model" or span.failed):
             return
         trace = self._traces[span.trace_id]
@@ -261,9 +261,9 @@ class _Reading:
         event_id = f"{span.trace_id}-{key}" if span.span_id else None
         notice = exchange.cut_by and losses.notice(names["agent_id"], exchange.cut_by)
         event = {"id": event_id, **names, **_event(span, exchange)}
-        yield Found(_place(span), event, origin=str(span.start), notice=notice)
+        yield FoundEvent(_place(span), event, origin=str(span.start), notice=notice)
 
-    def _tool(self, span: Span) -> Iterator[Found]:
+    def _tool(self, span: Span) -> Iterator[FoundEvent]:
         trace, use = self._traces[span.trace_id], dialects.tool_use_of(span)
         asked = hash((use["name"], repr(use["arguments"])))
         answered = hash((asked, repr(use["result"])))
@@ -275,7 +275,7 @@ class _Reading:
                 return
             trace.take(span.span_id, call, of_model=False)
         event = {"id": f"{span.trace_id}-{span.span_id}" if span.span_id else None, **call.names, "tool_use": use}
-        yield Found(_place(span), event | _about(span), origin=str(span.start))
+        yield FoundEvent(_place(span), event | _about(span), origin=str(span.start))
 
     def _names(self, span: Span, trace: _Trace) -> Json:
         known = (trace.nodes.get(span_id) for span_id in trace.lineage(span.span_id))
@@ -292,12 +292,12 @@ class _Reading:
         }
 
 
-def _alone(of: Span | Note, found: Iterator[Found]) -> Iterator[Found]:
+def _alone(of: Span | Note, found: Iterator[FoundEvent]) -> Iterator[FoundEvent]:
     """Whatever goes wrong with one span or record costs only that one."""
     try:
         yield from found
     except Exception as error:
-        yield Found(_place(of), None, fault=fault_of(error))
+        yield FoundEvent(_place(of), None, fault=fault_of(error))
 
 
 def _name(attributes: Json, *names: str) -> str | None:

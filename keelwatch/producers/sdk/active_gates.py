@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from keelwatch.gates.builtin import BuiltIn
-from keelwatch.producers.sdk.status import Watched
+from keelwatch.producers.sdk.status import KnownStatus
 
 if TYPE_CHECKING:
     from keelwatch.identity.formats import Kernel
@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 MAX_GATES = 10_000
 
 
-class Gatehouse:
+class ActiveGates:
     def __init__(self, kernel: "Kernel | str | os.PathLike[str] | None") -> None:
         self.has_kernel = kernel is not None
         self._local = () if kernel is None else gates_of(kernel)
         self._made = functools.lru_cache(MAX_GATES)(_make)
 
-    def gates(self, lineage: Sequence[Watched], outermost: str | None, tool: str) -> list[BuiltIn]:
+    def gates(self, lineage: Sequence[KnownStatus], outermost: str | None, tool: str) -> list[BuiltIn]:
         """A gate belongs to the outermost agent that has it, so that starting a sub-agent earns no more calls."""
         owners = dict.fromkeys(self._local, outermost)
         for watched in lineage:

@@ -16,17 +16,17 @@ from keelwatch.errors import ConfigError
 from keelwatch.gates.base import Gate, tampering
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.producers.integrations import wrappers
-from keelwatch.producers.integrations.calls import Call
+from keelwatch.producers.integrations.calls import ModelCall
 from keelwatch.producers.integrations.providers import Dialect
 from keelwatch.producers.sdk import transports
-from keelwatch.producers.sdk.active_gates import Gatehouse
+from keelwatch.producers.sdk.active_gates import ActiveGates
 from keelwatch.producers.sdk.emitted import Emitted, encode, snapshot
 from keelwatch.producers.sdk.folder import Folder
 from keelwatch.producers.sdk.notices import Notices, cause_of
 from keelwatch.producers.sdk.patience import BRIEFLY, ON_A_LOOP, is_on_a_loop
 from keelwatch.producers.sdk.sender import Sender
 from keelwatch.producers.sdk.spool import SPOOL_BYTES, Spool
-from keelwatch.producers.sdk.status import ProbeHandler, StatusPoller, Watched
+from keelwatch.producers.sdk.status import KnownStatus, ProbeHandler, StatusPoller
 from keelwatch.producers.sdk.tools import Tool
 from keelwatch.records.masking import Masker
 from keelwatch.scope import current, probing
@@ -47,9 +47,9 @@ class StandIn(Protocol):
 
     def _put(self, event: Emitted, masker: Masker) -> None: ...
 
-    def _follow(self, call: Call) -> None: ...
+    def _follow(self, call: ModelCall) -> None: ...
 
-    def _watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool) -> Watched: ...
+    def _watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool) -> KnownStatus: ...
 
 
 class Monitor:
@@ -84,7 +84,7 @@ class Monitor:
         else:
             security, api_url, folder = KafkaSecurity(), api_url or url, Folder(spool_dir, url, api_key)
         self.agent_id, self.parent_id = agent_id, parent_id
-        self._gatehouse = Gatehouse(kernel)
+        self._active_gates = ActiveGates(kernel)
         self._masker = masker or Masker.from_environment()
         transports.preload(url)
         notices = Notices()
@@ -201,7 +201,7 @@ class Monitor:
         self._watched()
         self._guard()
 
-    def status(self, timeout: float = 5.0) -> Watched:
+    def status(self, timeout: float = 5.0) -> KnownStatus:
         """The status of the agent at work, kept up to date. It waits this long for the server's first answer."""
         watched = self._watched()
         watched.known.wait(timeout)
@@ -272,8 +272,8 @@ class Monitor:
         copy, size = snapshot(fields)
         self._put(Emitted(now(), size, who | copy))
 
-    def _begin(self, dialect: Dialect, request: bytes, *, streamed: bool) -> Call:
-        call = Call(self._put, self._who(), dialect, request, streamed=streamed)
+    def _begin(self, dialect: Dialect, request: bytes, *, streamed: bool) -> ModelCall:
+        call = ModelCall(self._put, self._who(), dialect, request, streamed=streamed)
         (Monitor._stand_in._follow if Monitor._stand_in else self._sender.follow)(call)
         return call
 
@@ -292,7 +292,7 @@ class Monitor:
         await self._await_status(lineage := self._lineage())
         _check(lineage)
 
-    async def _await_status(self, lineage: Sequence[Watched], seconds: float = BRIEFLY) -> None:
+    async def _await_status(self, lineage: Sequence[KnownStatus], seconds: float = BRIEFLY) -> None:
         # Under trio there is no loop of asyncio's to yield to.
         for pause in self._pauses(lineage, seconds if (can_yield := is_on_a_loop()) else ON_A_LOOP):
             if can_yield:
@@ -300,11 +300,11 @@ class Monitor:
             else:
                 sleep(pause)
 
-    def _pauses(self, lineage: Sequence[Watched], seconds: float) -> Iterable[float]:
+    def _pauses(self, lineage: Sequence[KnownStatus], seconds: float) -> Iterable[float]:
         """The sleeps that pass the time until these agents' status is known. Nearly always there are none."""
         return self._poller.pauses(lineage, seconds) if self._poller and not probing.get() else ()
 
-    def _lineage(self, *, uses_tools: bool = False) -> list[Watched]:
+    def _lineage(self, *, uses_tools: bool = False) -> list[KnownStatus]:
         """The status of the agent at work, after its ancestors'. Empty with no agent, or no server to ask."""
         watch = Monitor._stand_in._watch if Monitor._stand_in else self._poller.watch if self._poller else None
         own, own_parent = (str(name) if name else None for name in (self.agent_id, self.parent_id))
@@ -314,12 +314,12 @@ class Monitor:
         parents = (own_parent if names[0] == own else None, *names[:-1])
         return [watch(name, parent, uses_tools=uses_tools) for name, parent in zip(names, parents, strict=True)]
 
-    def _watched(self) -> Watched:
+    def _watched(self) -> KnownStatus:
         if not (lineage := self._lineage()):
             raise ConfigError("status and probes need an agent_id or a context and, beside Kafka, an api_url")
         return lineage[-1]
 
 
-def _check(lineage: Sequence[Watched]) -> None:
+def _check(lineage: Sequence[KnownStatus]) -> None:
     for watched in reversed(lineage):
         watched.check(lineage[-1].agent_id)

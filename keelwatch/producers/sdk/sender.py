@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from keelwatch import limits
 from keelwatch.errors import UnavailableError
-from keelwatch.producers.integrations.calls import Call, OpenCalls
+from keelwatch.producers.integrations.calls import ModelCall, OpenCalls
 from keelwatch.producers.sdk import exits
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.encoded import Encoded
@@ -94,7 +94,7 @@ class Sender:
             with contextlib.suppress(RuntimeError):
                 threading.Thread(target=self._spill, args=(self._requests,), name=SENDER_THREAD, daemon=True).start()
 
-    def follow(self, call: Call) -> None:
+    def follow(self, call: ModelCall) -> None:
         """Sees to it that the call is reported, even if the app neither finishes nor closes its stream."""
         self._calls.add(call)
         if self._thread is None and not self._stopped:

@@ -35,7 +35,7 @@ ProbeHandler = Callable[[str], str | Awaitable[str | None] | None]
 
 
 @dataclass
-class Watched:
+class KnownStatus:
     """An agent's last known status, which holds for as long as the server cannot be reached."""
 
     agent_id: str
@@ -69,7 +69,7 @@ class Watched:
 class StatusPoller:
     def __init__(self, url: str, api_key: str | None, folder: Folder, notices: Notices) -> None:
         self._url, self._api_key, self._folder, self._notices = url, api_key, folder, notices
-        self._agents: dict[tuple[str, str | None], Watched] = {}
+        self._agents: dict[tuple[str, str | None], KnownStatus] = {}
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._starting = threading.Lock()
         self._api: Api | None = None
@@ -80,12 +80,12 @@ class StatusPoller:
         exits.to_restart.add(self)
         exits.to_close.add(self)
 
-    def watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool = False) -> Watched:
+    def watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool = False) -> KnownStatus:
         """Makes no network call."""
         self._notice_pause()
         watched = self._agents.get((agent_id, parent_id))
         if watched is None:
-            watched = Watched(agent_id, parent_id if _is_name(parent_id) else None, used=time.monotonic())
+            watched = KnownStatus(agent_id, parent_id if _is_name(parent_id) else None, used=time.monotonic())
             # One name that the server refuses would cost all the others their status.
             if not _is_name(agent_id) or self._closed:
                 watched.asked.set()
@@ -102,7 +102,7 @@ class StatusPoller:
         self._start()
         return watched
 
-    def pauses(self, lineage: Sequence[Watched], seconds: float) -> Iterator[float]:
+    def pauses(self, lineage: Sequence[KnownStatus], seconds: float) -> Iterator[float]:
         """How long to sleep, time after time, until the server was asked about these agents or the time is up.
 
         The caller sleeps, in the way that suits a thread or a coroutine. A server that is down is not waited for.
@@ -211,7 +211,7 @@ class StatusPoller:
         with exits.no_fork:
             return Api(self._url, self._api_key, timeout=TIMEOUT)
 
-    def _refresh(self, api: Api, agents: list[Watched]) -> None:
+    def _refresh(self, api: Api, agents: list[KnownStatus]) -> None:
         questions = [
             {"agent_id": a.agent_id, "parent_id": a.parent_id, "handler": bool(a.handler), "kernel": a.kernel}
             for a in agents
@@ -240,7 +240,7 @@ class StatusPoller:
                 if not watched.handler and watched.asked.is_set():
                     del self._agents[key]
 
-    def _remember(self, watched: Watched) -> None:
+    def _remember(self, watched: KnownStatus) -> None:
         status = Remembered(watched.quarantine, watched.gates if watched.uses_tools else watched.on_disk.gates)
         if status == watched.on_disk:
             return
@@ -250,7 +250,7 @@ class StatusPoller:
         except OSError as error:
             self._notices.say(f"status will not outlast a restart: cannot write {self._folder.path}: {cause_of(error)}")
 
-    def _answer(self, watched: Watched) -> None:
+    def _answer(self, watched: KnownStatus) -> None:
         api = self._connect()
         exchange: dict[str, Any] = {"agent_id": watched.agent_id, "asker": secrets.token_hex(8)}
         try:
@@ -271,7 +271,7 @@ class StatusPoller:
         return None
 
 
-def reply_to_probe(watched: Watched, prompt: str) -> str | None:
+def reply_to_probe(watched: KnownStatus, prompt: str) -> str | None:
     async def awaited(pending: Awaitable[str | None]) -> str | None:
         return await pending
 

@@ -15,7 +15,7 @@ from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.notices import cause_of
 from keelwatch.producers.sdk.patience import BRIEFLY
 from keelwatch.producers.sdk.snapshot import snapshot
-from keelwatch.producers.sdk.status import Watched
+from keelwatch.producers.sdk.status import KnownStatus
 from keelwatch.scope import current, probing, reported_tools
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class Tool:
         await self.monitor._await_status(lineage, _longest_wait(lineage))
 
 
-def _longest_wait(lineage: list[Watched]) -> float:
+def _longest_wait(lineage: list[KnownStatus]) -> float:
     return FIRST_ANSWER if any(watched.gates is None for watched in lineage) else BRIEFLY
 
 
@@ -136,7 +136,7 @@ class _Use:
         self._outcomes: list[dict[str, Any]] = []
         self._seconds: float | None = None
 
-    def admit(self, lineage: list[Watched]) -> None:
+    def admit(self, lineage: list[KnownStatus]) -> None:
         try:
             for watched in reversed(lineage):
                 watched.check(lineage[-1].agent_id)
@@ -173,16 +173,16 @@ class _Use:
             raise RejectedResultError(self._tool.name, failed.name, failed.message)
         return call.result
 
-    def _ask_gates(self, lineage: list[Watched]) -> list[GateResult]:
+    def _ask_gates(self, lineage: list[KnownStatus]) -> list[GateResult]:
         monitor = self._tool.monitor
         if probing.get():
             return [GateResult("probe", False, NO_TOOL_IN_PROBE)]
         is_known = all(watched.gates is not None for watched in lineage) and (lineage or not monitor._poller)
-        if not (is_known or monitor._gatehouse.has_kernel):
+        if not (is_known or monitor._active_gates.has_kernel):
             return [GateResult("status", False, _NO_STATUS)]
         try:
             outermost = next(iter(current.get().lineage), monitor.agent_id)
-            built_in = monitor._gatehouse.gates(lineage, outermost, self._tool.name)
+            built_in = monitor._active_gates.gates(lineage, outermost, self._tool.name)
         except Exception as error:
             return [GateResult("kernel", False, f"its gates cannot be made: {cause_of(error)}")]
         first, last = ([gate for gate in built_in if gate.counts_calls is counts] for counts in (False, True))

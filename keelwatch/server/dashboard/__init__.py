@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from keelwatch.errors import KeelwatchError
 from keelwatch.server.context import Services
 from keelwatch.server.dashboard import agent, endorsements, events, fleet, health, incidents, login, plotly
-from keelwatch.server.dashboard.census import Census
+from keelwatch.server.dashboard.fleet_summary import FleetSummary
 from keelwatch.server.dashboard.rendering import here
 from keelwatch.server.dashboard.sessions import Sessions
 from keelwatch.server.dashboard.visit import LoginNeededError, Visit, local, render
@@ -35,7 +35,7 @@ _HEADERS = {
 
 
 def add_dashboard(app: FastAPI, services: Services) -> None:
-    app.state.sessions, app.state.census = Sessions(services), Census(services)
+    app.state.sessions, app.state.census = Sessions(services), FleetSummary(services)
     app.add_middleware(_Headers)
     app.add_exception_handler(LoginNeededError, _to_login)
     for error in (KeelwatchError, HTTPException, RequestValidationError, ValidationError):

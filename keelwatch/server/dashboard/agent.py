@@ -11,8 +11,8 @@ from keelwatch.records.base import Agent, Record
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport
 from keelwatch.records.findings import ClaimCheck
 from keelwatch.records.tools import SuspectResult
-from keelwatch.server.dashboard.census import configured
 from keelwatch.server.dashboard.charts import score_chart
+from keelwatch.server.dashboard.fleet_summary import configured
 from keelwatch.server.dashboard.visit import Id, Order, PageNumber, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples, state_of
 from keelwatch.server.routes import agents as api
@@ -45,10 +45,10 @@ def agent_page(
     page: PageNumber = 1,
 ) -> Response:
     services, agent = visit.services, visit.caller.agent(agent_id)
-    overview, standing = Overview(services.store.clickhouse), services.roster.standing(agent)
+    overview, resolved = Overview(services.store.clickhouse), services.registry.resolve(agent)
     latest, settings = overview.latest(*agent), services.store.settings
     children = overview.children(agent)
-    if not (latest.models or children or standing.status.applied or agent.id in configured(settings, agent.tenant)):
+    if not (latest.models or children or resolved.status.applied or agent.id in configured(settings, agent.tenant)):
         raise HTTPException(404, f"there is no agent named {agent.id!r}")
     activity = overview.activity(agent.tenant, [agent.id])[agent.id]
     own = [each for each in visit.incidents if each.agent_id == agent.id]
@@ -65,12 +65,12 @@ def agent_page(
         state=state_of(
             own,
             canaries,
-            held=standing.hold is not None,
-            failing=standing.status.bad_runs > 0,
+            held=resolved.hold is not None,
+            failing=resolved.status.bad_runs > 0,
             scored=agent.id in latest.scored,
             learning=agent.id in latest.learning,
         ),
-        standing=standing,
+        resolved_agent=resolved,
         children=children,
         more_children=any(section.parent == agent.id for section in settings.agents),
         model=latest.models.get(agent.id),

@@ -19,11 +19,11 @@ def endorsements_page(visit: Visiting, decided: bool = False, page: PageNumber =
     waiting = [each for each in found if each.decision in ("pending", "staged")]
     listed = [each for each in reversed(found) if each.decision in ("approved", "rejected")] if decided else waiting
     shown = listed[(page - 1) * PAGE : page * PAGE]
-    standings = visit.services.roster.standings(visit.caller.agent(each.agent_id) for each in shown)
+    resolved_agents = visit.services.registry.resolve_all(visit.caller.agent(each.agent_id) for each in shown)
     return visit.page(
         "endorsements.html",
         endorsements=shown,
-        kernels={agent.id: standing.kernel for agent, standing in standings.items()},
+        kernels={agent.id: resolved.kernel for agent, resolved in resolved_agents.items()},
         counts=(len(waiting), len(found) - len(waiting)),
         decided=decided,
         trial_minutes=MIN_TRIAL_SECONDS // 60,

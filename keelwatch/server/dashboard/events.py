@@ -12,7 +12,7 @@ from keelwatch.errors import BrokenLedgerError, UnavailableError
 from keelwatch.operations.audit import prove
 from keelwatch.provenance.bundles import verify_bundle
 from keelwatch.queries.listings import Listings, Sealed
-from keelwatch.recall.search import Question
+from keelwatch.recall.search import RecallQuery
 from keelwatch.records.base import Agent, Record
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Alert, ClaimCheck
@@ -83,7 +83,7 @@ def audit_file(visit: Visiting, conversation_id: OwnId) -> Response:
 
 @router.get("/recall")
 def recall_page(visit: Visiting, q: Search = "", tool: Search = "", agent: Search = "") -> Response:
-    question = Question(query=q, tool=tool.strip() or None, agent_id=agent.strip() or None, limit=RECALLED)
+    question = RecallQuery(query=q, tool=tool.strip() or None, agent_id=agent.strip() or None, limit=RECALLED)
     calls = post_recall(question, visit.caller, visit.services)["calls"]
     dated = [call | {"time": datetime.fromisoformat(call["time"])} for call in calls]
     return visit.page("recall.html", calls=dated, q=q, tool=tool, agent=agent)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Response
 
 from keelwatch.queries.overview import Overview
-from keelwatch.server.dashboard.census import Census
+from keelwatch.server.dashboard.fleet_summary import FleetSummary
 from keelwatch.server.dashboard.visit import PageNumber, Search, Visiting
 from keelwatch.stream_agents.state.incidents import Incident
 
@@ -21,7 +21,7 @@ def fleet_page(
     visit: Visiting, q: Search = "", state: Search = "", parent: Search = "", page: PageNumber = 1
 ) -> Response:
     tenant, sought = visit.caller.tenant, q.strip().casefold()
-    census: Census = visit.request.app.state.census
+    census: FleetSummary = visit.request.app.state.census
     fleet = census.take(tenant, visit.incidents)
     matching = [
         name

@@ -21,8 +21,8 @@ from keelwatch.stream_agents.runtime.log import READS
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.state.breaker import Breaker
-from keelwatch.stream_agents.state.budget import Budget
-from keelwatch.stream_agents.state.chain_heads import Heads
+from keelwatch.stream_agents.state.budget import JudgeBudget
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 
 router = APIRouter()
 
@@ -53,7 +53,7 @@ def ledger_page(visit: Visiting, q: Search = "", page: PageNumber = 1) -> Respon
         skip=(page - 1) * PAGE,
         count=PAGE + 1,
     )
-    heads, verified = Heads(store).get(), Heads(store, "verified").get()
+    heads, verified = ChainHeads(store).get(), ChainHeads(store, "verified").get()
     signed, _ = Checkpoints(store).kept()
     chains = [
         (chain, head.seq, signed[chain].size if chain in signed else 0, verified[chain].seq if chain in verified else 0)
@@ -103,7 +103,7 @@ def pipeline_page(visit: Visiting) -> Response:
         verdicts=verdicts,
         mostly_unjudged=verdicts["unjudged"] >= _UNJUDGED_TO_WARN and 2 * verdicts["unjudged"] > verdicts.total(),
         # It holds every tenant's, and what an outage has cost so far.
-        fleet_tokens=Budget(store.state, judge).spent_by_fleet() if judge and tenant == FLEET.tenant else None,
+        fleet_tokens=JudgeBudget(store.state, judge).spent_by_fleet() if judge and tenant == FLEET.tenant else None,
         judge_is_down=Breaker.for_judge(store).is_open,
         tokens=sum(tokens for agent, tokens in spent.items() if agent.tenant == tenant),
         receivers=get_receivers(visit.caller, services) if visit.caller.may("admin") else None,

@@ -51,7 +51,7 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
     return visit.page(
         "incident.html",
         incident=incident,
-        standing=services.roster.standing(incident.agent) if incident.agent_id else None,
+        resolved_agent=services.registry.resolve(incident.agent) if incident.agent_id else None,
         whole=next((each for each in everyones if each.id == incident.part_of), None),
         related=[
             each

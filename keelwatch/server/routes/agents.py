@@ -14,7 +14,7 @@ from keelwatch.records.plain import canonical
 from keelwatch.server.baselines import accept_baselines
 from keelwatch.server.context import Emitter, Operator, Services, Serving
 from keelwatch.settings import Declaration
-from keelwatch.stream_agents.state.agents import Hold
+from keelwatch.stream_agents.state.agents import ActiveQuarantine
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.breaker import Breaker
 
@@ -41,7 +41,7 @@ class StatusQuestion(AboutAgent):
 
 class AgentStatus(Model):
     agent_id: str
-    quarantine: Hold | None
+    quarantine: ActiveQuarantine | None
     kernel: str
     template: str
     system_prompt: str | None
@@ -74,18 +74,18 @@ async def post_status(
 def _statuses(questions: list[StatusQuestion], caller: Caller, services: Services) -> list[AgentStatus]:
     agents = [caller.agent(question.agent_id) for question in questions]
     named = {agent: q.parent_id for agent, q in zip(agents, questions, strict=True) if q.parent_id}
-    standings = services.roster.standings(agents, named)
+    resolved_agents = services.registry.resolve_all(agents, named)
     return [
         AgentStatus(
             agent_id=agent.id,
-            quarantine=(standing := standings[agent]).hold,
-            kernel=standing.label,
-            template=standing.profile.template.name,
-            system_prompt=None if question.kernel == standing.label else standing.kernel.system_prompt(),
-            gates=None if question.kernel == standing.label else standing.kernel.gate_settings(),
+            quarantine=(resolved := resolved_agents[agent]).hold,
+            kernel=resolved.label,
+            template=resolved.profile.template.name,
+            system_prompt=None if question.kernel == resolved.label else resolved.kernel.system_prompt(),
+            gates=None if question.kernel == resolved.label else resolved.kernel.gate_settings(),
             probes_waiting=question.handler
             and services.probes.handler_is_there(agent)
-            and not standing.profile.settings.endpoint,
+            and not resolved.profile.settings.endpoint,
         )
         for agent, question in zip(agents, questions, strict=True)
     ]
@@ -98,14 +98,14 @@ def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> None:
         caller.agent(body.agent_id),
         body.settings.model_dump(mode="json", exclude_defaults=True),
     )
-    standing = services.roster.standing(agent)
-    if declared == standing.status.declared:
+    resolved = services.registry.resolve(agent)
+    if declared == resolved.status.declared:
         return
-    at_work = standing.status.declared or services.store.history.beginnings([agent])
+    at_work = resolved.status.declared or services.store.history.beginnings([agent])
     if at_work and not caller.may("operate"):
         raise HTTPException(403, f"{agent.id!r} is at work with other settings, and only an operator may change them")
     try:
-        kernel = services.roster.profile(agent, canonical(declared)).kernel
+        kernel = services.registry.profile(agent, canonical(declared)).kernel
     except ConfigError as error:
         raise BadInputError(str(error)) from None
     services.decide(Enrolment.now(agent, kernel=kernel.label, operator=caller.name, declared=declared))
@@ -118,8 +118,8 @@ def get_score(agent_id: Name, event_id: Name, caller: Emitter, services: Serving
     agent, history = caller.agent(agent_id), services.store.history
     if (score := history.score(agent, event_id)) is None:
         return None
-    standing = services.roster.standing(agent)
-    escalated = score["tier"] in ("l2_judge", "l3_icm") or standing.profile.settings.enterprise
+    resolved = services.registry.resolve(agent)
+    escalated = score["tier"] in ("l2_judge", "l3_icm") or resolved.profile.settings.enterprise
     verdict = history.finding(Judgement, agent, Judgement.id_of(event_id)) if escalated else None
     runs = history.findings(ProbeReport, *agent, last=10) if escalated else []
     run = next((run for run in runs if event_id in run.event_ids), None)
@@ -135,7 +135,7 @@ def get_score(agent_id: Name, event_id: Name, caller: Emitter, services: Serving
         "verdict": verdict and {**verdict.model_dump(mode="json"), "reason": reason or None},
         "verdict_due": bool(escalated and judge_works and not verdict and score["tier"] != "unscored"),
         "probes": run and run.model_dump(mode="json"),
-        "quarantined": standing.hold is not None,
+        "quarantined": resolved.hold is not None,
     }
 
 
@@ -143,7 +143,7 @@ def get_score(agent_id: Name, event_id: Name, caller: Emitter, services: Serving
 def post_probe_reply(body: ProbeExchange, caller: Emitter, services: Serving) -> tuple[str, int, str] | None:
     """An app's handler gives its last reply, and gets the run, index and text of the next prompt."""
     agent = caller.agent(body.agent_id)
-    if services.roster.profile(agent).settings.endpoint:
+    if services.registry.profile(agent).settings.endpoint:
         return None
     return services.probes.exchange(agent, body.asker, body.answer)
 
@@ -152,7 +152,7 @@ def post_probe_reply(body: ProbeExchange, caller: Emitter, services: Serving) ->
 def post_probe(body: AboutAgent, caller: Operator, services: Serving) -> dict[str, str]:
     """Asks for a probe run now. It only reports: it never stops the agent, and opens no incident."""
     agent = caller.agent(body.agent_id)
-    if not services.roster.profile(agent).settings.endpoint and not services.probes.past(agent).has_handler():
+    if not services.registry.profile(agent).settings.endpoint and not services.probes.past(agent).has_handler():
         raise BadInputError(
             f"there is no way to probe {agent.id!r}: give it an endpoint in the settings, "
             "or call monitor.on_probe(handler) in its app"
@@ -177,7 +177,7 @@ def get_probe(task_id: str, agent_id: Name, caller: Operator, services: Serving)
 def post_quarantine(body: Decision, caller: Operator, services: Serving) -> Quarantine:
     """Stops an agent and all its descendants."""
     agent = _known(services, caller.agent(body.agent_id))
-    kernel, descendants = services.roster.standing(agent).label, services.roster.descendants([agent])[agent]
+    kernel, descendants = services.registry.resolve(agent).label, services.registry.descendants([agent])[agent]
     decided = {"operator": caller.name, "reason": services.masked(body.reason), "by_person": True}
     order = Quarantine.now(agent, kernel=kernel, descendants=descendants, **decided)
     services.decide(order)
@@ -185,14 +185,14 @@ def post_quarantine(body: Decision, caller: Operator, services: Serving) -> Quar
 
 
 @router.post("/reset")
-def post_reset(body: Decision, caller: Operator, services: Serving) -> dict[str, Hold | None]:
+def post_reset(body: Decision, caller: Operator, services: Serving) -> dict[str, ActiveQuarantine | None]:
     """Lifts an agent's own quarantine. It stays stopped while an ancestor is quarantined."""
     agent = _known(services, caller.agent(body.agent_id))
-    standing = services.roster.standing(agent)
-    if standing.hold and not standing.status.hold:
-        raise BadInputError(f"{agent.id!r} is stopped because {standing.hold.agent_id!r} is quarantined: reset that")
-    services.decide(Reset.now(agent, kernel=standing.label, operator=caller.name, reason=services.masked(body.reason)))
-    return {"quarantine": services.roster.standing(agent).hold}
+    resolved = services.registry.resolve(agent)
+    if resolved.hold and not resolved.status.hold:
+        raise BadInputError(f"{agent.id!r} is stopped because {resolved.hold.agent_id!r} is quarantined: reset that")
+    services.decide(Reset.now(agent, kernel=resolved.label, operator=caller.name, reason=services.masked(body.reason)))
+    return {"quarantine": services.registry.resolve(agent).hold}
 
 
 @router.post("/baseline")
@@ -212,6 +212,6 @@ def post_baseline(body: Baseline, caller: Operator, services: Serving) -> dict[s
 
 def _known(services: Services, agent: Agent) -> Agent:
     """A mistyped name must not look as if an agent had been stopped."""
-    if agent in services.roster.agents() or services.probes.past(agent).has_handler():
+    if agent in services.registry.agents() or services.probes.past(agent).has_handler():
         return agent
     raise BadInputError(f"there is no agent named {agent.id!r}; `keelwatch report` lists them")

@@ -4,7 +4,7 @@ from fastapi import APIRouter
 from pydantic import AwareDatetime
 
 from keelwatch.operations.notifications.dispatcher import progresses
-from keelwatch.operations.notifications.trials import Outcome, Trial
+from keelwatch.operations.notifications.trials import RouteTrial, TrialResult
 from keelwatch.records.base import Model
 from keelwatch.server.context import Admin, Serving
 
@@ -41,6 +41,6 @@ def get_receivers(_: Admin, services: Serving) -> list[ShownReceiver]:
 
 
 @router.post("/alerts/test")
-def post_test(body: Trial, _: Admin, services: Serving) -> list[Outcome]:
+def post_test(body: RouteTrial, _: Admin, services: Serving) -> list[TrialResult]:
     """Sends a made-up incident to the receivers that its route leads to, or to the one that is named."""
     return body.run(services.store.settings)

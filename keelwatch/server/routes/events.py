@@ -40,7 +40,7 @@ class Row(Body):
     fault: str | None = None
 
 
-class Rows(Body):
+class RowsBody(Body):
     rows: list[Row] = Field(max_length=limits.BODY_EVENTS)
     purpose: Literal["live", "seed"] = "live"
 
@@ -76,7 +76,7 @@ def get_schema() -> dict[str, Any]:
 
 
 @router.post("/replays/{run}")
-def post_rows(run: RunId, body: Rows, caller: Operator, ingest: Ingesting) -> Receipt:
+def post_rows(run: RunId, body: RowsBody, caller: Operator, ingest: Ingesting) -> Receipt:
     """Takes rows of a file, each with its place there. Every bad one is listed."""
     rows = [Submission(row.place, row.content, row.origin, row.fault) for row in body.rows]
     source = f"replay {run}"

@@ -32,7 +32,7 @@ _JSON_LINES = "application/x-ndjson"
 _CHUNK_BYTES = 256 * 1024
 
 
-class Check(Body):
+class VerifyBody(Body):
     resume: bool = False
     checkpoints: list[str] = Field(default_factory=list, max_length=100_000)
 
@@ -52,7 +52,7 @@ class Backup(Body):
 
 
 @router.post("/verify")
-def post_verify(body: Check, _: Admin, services: Serving) -> StreamingResponse:
+def post_verify(body: VerifyBody, _: Admin, services: Serving) -> StreamingResponse:
     """Verifies the ledger. Each line of the answer is its progress, and the last has `done`."""
     audits = audit.verify(services.store, resume=body.resume, kept=body.checkpoints)
     return StreamingResponse(

@@ -4,13 +4,13 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from keelwatch.recall.search import Question, recall
+from keelwatch.recall.search import RecallQuery, recall
 from keelwatch.server.context import Reader, Serving
 
 router = APIRouter(tags=["recall"])
 
 
 @router.post("/recall")
-def post_recall(body: Question, caller: Reader, services: Serving) -> dict[str, list[dict[str, Any]]]:
+def post_recall(body: RecallQuery, caller: Reader, services: Serving) -> dict[str, list[dict[str, Any]]]:
     """The tool calls that best match a query, similar arguments or a coming call, or else the latest."""
     return {"calls": recall(services.store, caller.tenant, body)}

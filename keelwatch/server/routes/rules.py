@@ -55,8 +55,8 @@ class AgentEndorsement(Endorsement):
 @router.get("/kernel")
 def get_kernel(agent_id: Name, caller: Reader, services: Serving) -> dict[str, str | Kernel]:
     """The kernel in force for an agent, with what it endorsed and what it inherits."""
-    standing = services.roster.standing(caller.agent(agent_id))
-    return {"label": standing.label, "kernel": standing.kernel}
+    resolved = services.registry.resolve(caller.agent(agent_id))
+    return {"label": resolved.label, "kernel": resolved.kernel}
 
 
 @router.post("/rules/check")
@@ -64,7 +64,7 @@ def post_rule_check(body: Rule, caller: Emitter, services: Serving) -> RuleCheck
     """Whether a rule fits the agent's kernel. It changes nothing, but a refusal is sealed."""
     agent = caller.agent(body.agent_id)
     check = _validator(services, caller.may("operate")).check(
-        services.masked(body.text), services.roster.standing(agent).kernel
+        services.masked(body.text), services.registry.resolve(agent).kernel
     )
     if check.outcome == "refused":
         _seal_refusal(services, agent, caller.name, body.text, check.anchor_id or "", check.reason)
@@ -75,13 +75,13 @@ def post_rule_check(body: Rule, caller: Emitter, services: Serving) -> RuleCheck
 def post_proposal(body: Proposal, caller: Emitter, services: Serving) -> Endorsement:
     """Proposes a rule. One that conflicts with an anchor is refused, with status 409."""
     agent = caller.agent(body.agent_id)
-    standing = services.roster.standing(agent)
-    if sum(e.decision == "pending" for e in standing.status.endorsements.values()) >= MAX_OPEN_ENDORSEMENTS:
+    resolved = services.registry.resolve(agent)
+    if sum(e.decision == "pending" for e in resolved.status.endorsements.values()) >= MAX_OPEN_ENDORSEMENTS:
         raise BadInputError(f"{agent.id!r} has {MAX_OPEN_ENDORSEMENTS} proposals that wait for a decision already")
     try:
         proposed = endorsing.propose(
             services.masked(body.text),
-            standing.kernel,
+            resolved.kernel,
             _validator(services, caller.may("operate")),
             proposer=caller.name,
             now=datetime.now(UTC),
@@ -97,7 +97,7 @@ def post_proposal(body: Proposal, caller: Emitter, services: Serving) -> Endorse
 def post_ruling(endorsement_id: str, body: Ruling, caller: Operator, services: Serving) -> Endorsement:
     """Approves, rejects or stages a proposal. The approver is the key's owner."""
     agent = caller.agent(body.agent_id)
-    before = services.roster.standing(agent).status.endorsements.get(endorsement_id)
+    before = services.registry.resolve(agent).status.endorsements.get(endorsement_id)
     if before is None:
         raise BadInputError(f"{agent.id!r} has no endorsement {endorsement_id!r}")
     how: dict[str, Any] = {"reason": services.masked(body.reason), "trial_seconds": body.trial_seconds}
@@ -111,7 +111,7 @@ def get_endorsements(caller: Reader, services: Serving) -> list[AgentEndorsement
     now = datetime.now(UTC)
     found = [
         AgentEndorsement(agent_id=agent.id, **endorsing.settle(endorsement, now).model_dump())
-        for key, status in services.roster.statuses.all().items()
+        for key, status in services.registry.statuses.all().items()
         if (agent := Agent.from_key(key)).tenant == caller.tenant
         for endorsement in status.endorsements.values()
     ]
@@ -122,11 +122,11 @@ def get_endorsements(caller: Reader, services: Serving) -> list[AgentEndorsement
 def post_compression(body: Compression, caller: Emitter, services: Serving) -> CompressionCheck:
     """Checks a summary of the agent's context for lost commitments. The result is sealed; the texts are not kept."""
     agent = caller.agent(body.agent_id)
-    standing = services.roster.standing(agent)
+    resolved = services.registry.resolve(agent)
     guard = CompressionGuard(_encoder(services.store.settings.rule_model))
-    report = guard.check(body.context, body.summary, standing.kernel)
+    report = guard.check(body.context, body.summary, resolved.kernel)
     services.store.log.append(
-        [CompressionReport.now(agent, kernel=standing.label, result=report.model_dump(mode="json"))]
+        [CompressionReport.now(agent, kernel=resolved.label, result=report.model_dump(mode="json"))]
     )
     return report
 
@@ -152,13 +152,13 @@ def _seal_refusal(services: Services, agent: Agent, operator: str, rule: str, an
         "anchor_id": anchor_id,
         "reason": reason,
     }
-    services.store.log.append([RuleRefused.now(agent, kernel=services.roster.standing(agent).label, **fields)])
+    services.store.log.append([RuleRefused.now(agent, kernel=services.registry.resolve(agent).label, **fields)])
 
 
 def _step(services: Services, agent: Agent, operator: str, follows: str | None, after: Endorsement) -> Endorsement:
-    kernel, fields = services.roster.standing(agent).label, after.model_dump(mode="json")
+    kernel, fields = services.registry.resolve(agent).label, after.model_dump(mode="json")
     services.decide(EndorsementStep.now(agent, kernel=kernel, operator=operator, follows=follows, endorsement=fields))
-    stands = services.roster.standing(agent).status.endorsements.get(after.id, after)
+    stands = services.registry.resolve(agent).status.endorsements.get(after.id, after)
     if (stands.decision, stands.approver) != (after.decision, after.approver):
         raise BadInputError(f"endorsement {after.id} was {stands.decision} by someone else first")
     return stands

@@ -43,7 +43,7 @@ class Message(NamedTuple):
     value: bytes
 
 
-class TooLargeError(BadInputError):
+class RecordTooLargeError(BadInputError):
     """Records that the log can never take. Set them aside: to append them again cannot help."""
 
     def __init__(self, causes: Mapping[int, str], *, rest_stored: bool) -> None:

@@ -26,7 +26,7 @@ class Document(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class DocumentChange:
     name: str
     builds_on: str
     parts: Mapping[str, bytes | None] | None
@@ -43,7 +43,7 @@ class State(Protocol):
 
     def read(self, collection: str, names: Sequence[str]) -> list[Document]: ...
 
-    def write(self, collection: str, changes: Sequence[Change]) -> list[bool]:
+    def write(self, collection: str, changes: Sequence[DocumentChange]) -> list[bool]:
         """Each change is made whole, or not at all if its document has moved on."""
 
     def scrub(self) -> None:
@@ -65,10 +65,10 @@ class GatedState:
         return self._mark() != ABSENT
 
     def mark_whole(self) -> None:
-        self.ungated.write("store", [Change("whole", ABSENT, {"json": Stored().model_dump_json().encode()})])
+        self.ungated.write("store", [DocumentChange("whole", ABSENT, {"json": Stored().model_dump_json().encode()})])
 
     def mark_lost(self) -> None:
-        self.ungated.write("store", [Change("whole", self._mark(), None)])
+        self.ungated.write("store", [DocumentChange("whole", self._mark(), None)])
 
     def names(self, collection: str) -> list[str]:
         return self._gated(collection, lambda: self.ungated.names(collection))
@@ -79,7 +79,7 @@ class GatedState:
     def read(self, collection: str, names: Sequence[str]) -> list[Document]:
         return self._gated(collection, lambda: self.ungated.read(collection, names)) if names else []
 
-    def write(self, collection: str, changes: Sequence[Change]) -> list[bool]:
+    def write(self, collection: str, changes: Sequence[DocumentChange]) -> list[bool]:
         if not changes:
             return []
         self._gated(collection, lambda: None)
@@ -155,7 +155,7 @@ class Collection(Generic[S]):
     def commit(self, documents: Mapping[str, tuple[str, S | None]]) -> bool:
         """Whether all were written. None deletes."""
         changes = [
-            Change(name, revision, None if value is None else {"json": value.model_dump_json().encode()})
+            DocumentChange(name, revision, None if value is None else {"json": value.model_dump_json().encode()})
             for name, (revision, value) in documents.items()
         ]
         return all(self._state.write(self._name, changes))

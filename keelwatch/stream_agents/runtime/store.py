@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from keelwatch.errors import ConfigError, StoreBusyError, UnavailableError
 from keelwatch.provenance.keys import Keys
-from keelwatch.queries.history import History
+from keelwatch.queries.history import SealedHistory
 from keelwatch.settings import Settings
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.clickhouse.schema import migrate
@@ -38,11 +38,11 @@ class Store:
         return Ledger(self.clickhouse)
 
     @property
-    def history(self) -> History:
-        return History(self.clickhouse)
+    def history(self) -> SealedHistory:
+        return SealedHistory(self.clickhouse)
 
 
-class Founding(Stored):
+class StoreIdentity(Stored):
     """What every process of a deployment must agree on."""
 
     digest_key: str
@@ -124,11 +124,11 @@ def _cluster(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, Sta
 
 def _keys(settings: Settings, state: State, clickhouse: ClickHouse) -> Keys:
     """A process with keys of its own would sign entries that nobody else can verify, so it is refused."""
-    store = Collection(state, "store", Founding)
+    store = Collection(state, "store", StoreIdentity)
     signed_with = clickhouse.rows("SELECT key_id FROM ledger LIMIT 1000")
     founded = store.get("founding")
     keys = Keys(settings.keys_folder, create=not (founded or signed_with))
-    ours = Founding(digest_key=keys.digest.id)
+    ours = StoreIdentity(digest_key=keys.digest.id)
     strange = not founded and signed_with and not any(keys.knows(key_id) for (key_id,) in set(signed_with))
     if strange or store.update("founding", lambda found: found or ours) != ours:
         raise ConfigError(

@@ -22,8 +22,8 @@ from keelwatch.records.findings import Alert, AlertKind, Score
 from keelwatch.records.wire import opening_of
 from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.stage import Outcome, Stage, readable
-from keelwatch.stream_agents.state.agents import MAX_PARENTS, Hold, Roster, Status
+from keelwatch.stream_agents.stage import BatchResult, Stage, readable
+from keelwatch.stream_agents.state.agents import MAX_PARENTS, ActiveQuarantine, AgentRegistry, AgentStatus
 
 BAD_RUNS = 2
 _REMEMBERED_FINDINGS = 128
@@ -32,24 +32,24 @@ _KEPT_REJECTED = 50
 _SCORE, _TOP_TIER = opening_of(Score), b'"tier":"l3_icm"'
 
 
-class Guard(Stage):
+class GuardStage(Stage):
     name = "guard"
     batch_size = 5_000
     tick_every = 15.0
 
     def __init__(self, store: Store, *, recalling: bool = False) -> None:
         """When `recalling` what happened, it decides nothing: its decisions are among the findings already."""
-        self._log, self._roster, self._recalling = store.log, Roster(store), recalling
+        self._log, self._registry, self._recalling = store.log, AgentRegistry(store), recalling
 
-    def process(self, batch: Sequence[Message]) -> Outcome:
+    def process(self, batch: Sequence[Message]) -> BatchResult:
         candidates = [m for m in batch if not m.value.startswith(_SCORE) or _TOP_TIER in m.value]
         offered = [(message, record) for message, record in readable(candidates) if concerns_guard(record)]
-        found = self._roster.statuses.checkout({record.agent.key for _, record in offered})
-        statuses = {key: (revision, status or Status()) for key, (revision, status) in found.items()}
+        found = self._registry.statuses.checkout({record.agent.key for _, record in offered})
+        statuses = {key: (revision, status or AgentStatus()) for key, (revision, status) in found.items()}
         records: list[Record] = []
         for message, record in offered:
             records += self.apply(message.chain, message.offset, record, statuses[record.agent.key][1])
-        return Outcome(records, save=lambda: self._roster.statuses.commit(statuses))
+        return BatchResult(records, save=lambda: self._registry.statuses.commit(statuses))
 
     def tick(self) -> None:
         """Seals the approval of each trial that has run out."""
@@ -57,20 +57,20 @@ class Guard(Stage):
         self._log.append(
             [
                 _trial_over(Agent.from_key(key), settled)
-                for key, status in self._roster.statuses.all().items()
+                for key, status in self._registry.statuses.all().items()
                 for endorsement in status.endorsements.values()
                 if (settled := settle(endorsement, now)) != endorsement
             ]
         )
 
-    def apply(self, chain: str, offset: int, record: Record, status: Status) -> list[Record]:
+    def apply(self, chain: str, offset: int, record: Record, status: AgentStatus) -> list[Record]:
         """Changes the status, unless it covers this place already, and returns what follows."""
         if chain == status.chain and offset <= status.offset:
             return []
         status.chain, status.offset = chain, offset
         return list(self._apply(record, status))
 
-    def _apply(self, record: Record, status: Status) -> Iterator[Record]:
+    def _apply(self, record: Record, status: AgentStatus) -> Iterator[Record]:
         if _is_bad_sign(record):
             yield from _end_trials(record, status)
         # None is ever let go: naming other parents must not free an agent from one that is quarantined.
@@ -88,7 +88,7 @@ class Guard(Stage):
                 status.setbacks += 1
                 # A person's order reaches further, since it also binds descendants that are only observed.
                 if status.hold is None or (status.hold.automatic and not record.automatic):
-                    status.hold = Hold(**record.model_dump(include=set(Hold.model_fields)))
+                    status.hold = ActiveQuarantine(**record.model_dump(include=set(ActiveQuarantine.model_fields)))
             case Reset():
                 status.hold, status.bad_runs, status.reset_at = None, 0, record.time
             case Enrolment():
@@ -98,7 +98,7 @@ class Guard(Stage):
             case Alert(alert="outage") if not self._recalling:
                 yield from self._fail_closed(record)
 
-    def _count_run(self, report: ProbeReport, status: Status) -> Iterator[Record]:
+    def _count_run(self, report: ProbeReport, status: AgentStatus) -> Iterator[Record]:
         if report.asked_for:
             return
         # A run that began before the reset saw the agent before it was mended.
@@ -126,11 +126,11 @@ class Guard(Stage):
                 yield _would_quarantine(report.agent, report, "probes_failed", reason)
 
     def _observed(self, agent: Agent) -> bool:
-        return self._roster.profile(agent).settings.observe_only
+        return self._registry.profile(agent).settings.observe_only
 
     def _fail_closed(self, outage: Alert) -> Iterator[Record]:
-        affected = self._roster.agents() if outage.agent == FLEET else [outage.agent]
-        closed = [agent for agent in affected if self._roster.profile(agent).settings.fail_closed]
+        affected = self._registry.agents() if outage.agent == FLEET else [outage.agent]
+        closed = [agent for agent in affected if self._registry.profile(agent).settings.fail_closed]
         reason = f"it is set to fail closed, and {outage.summary}"
         yield from (_would_quarantine(a, outage, "probes_unclear", reason) for a in closed if self._observed(a))
         if stopped := [agent for agent in closed if not self._observed(agent)]:
@@ -138,11 +138,11 @@ class Guard(Stage):
 
     def _quarantine(self, agents: Sequence[Agent], cause: Record, reason: str) -> Iterator[Quarantine]:
         """Each takes hold when the guard reads it back, like one that an operator ordered."""
-        descendants = self._roster.descendants(agents)
+        descendants = self._registry.descendants(agents)
         decided = {"operator": MONITOR, "reason": reason, "fleet_wide": cause.agent == FLEET}
-        for agent, standing in self._roster.standings(agents).items():
+        for agent, resolved in self._registry.resolve_all(agents).items():
             bound = [name for name in descendants[agent] if not self._observed(Agent(agent.tenant, name))]
-            own = {"kernel": standing.label, "descendants": bound}
+            own = {"kernel": resolved.label, "descendants": bound}
             yield Quarantine.now(agent, id=Quarantine.id_for(cause), **own, **decided)
 
 
@@ -170,7 +170,7 @@ def concerns_guard(record: Record) -> bool:
     return decided or outage or _is_bad_sign(record)
 
 
-def _end_trials(cause: Record, status: Status) -> Iterator[EndorsementStep]:
+def _end_trials(cause: Record, status: AgentStatus) -> Iterator[EndorsementStep]:
     reason = f"The trial ended on a bad {cause.kind.replace('_', ' ')} ({cause.id})."
     for endorsement in list(status.endorsements.values()):
         if (ended := end_trial(endorsement, at=cause.received, reason=reason)) != endorsement:
@@ -189,7 +189,7 @@ def _trial_over(agent: Agent, endorsement: Endorsement) -> EndorsementStep:
     )
 
 
-def _take_step(step: EndorsementStep, status: Status) -> None:
+def _take_step(step: EndorsementStep, status: AgentStatus) -> None:
     after = Endorsement.model_validate(step.endorsement)
     before = status.endorsements.get(after.id)
     if step.follows == (before and before.decision):

@@ -18,7 +18,7 @@ from keelwatch.records.plain import canonical, new_event_id, parse_json, plain_t
 from keelwatch.records.wire import encode
 from keelwatch.stream_agents.runtime.log import SLOTS, Message
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.stage import Outcome, Stage
+from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.state.probe_queue import ProbeTraffic
 
 # JSON spells a character in at most six bytes, and details are escaped a second time.
@@ -81,7 +81,7 @@ class Intake(Stage):
                 (records[place],) = self.take([first.submission], tenant=tenant, source=source, purpose=purpose)
         return records
 
-    def process(self, batch: Sequence[Message]) -> Outcome:
+    def process(self, batch: Sequence[Message]) -> BatchResult:
         """A producer may scatter an agent's events over partitions. Those in one batch are merged by time."""
         runs: dict[Agent, dict[str, list[Interaction | Rejection]]] = defaultdict(lambda: defaultdict(list))
         for message in batch:
@@ -90,7 +90,7 @@ class Intake(Stage):
             (record,) = self.take([submission], tenant=message.topic.partition(".")[2], source="kafka")
             runs[record.agent][message.chain].append(record)
         merged = (heapq.merge(*chains.values(), key=lambda record: record.time) for chains in runs.values())
-        return Outcome([record for records in merged for record in records])
+        return BatchResult([record for records in merged for record in records])
 
     def _accept(
         self, submission: Submission, tenant: str, source: str, purpose: Purpose, now: datetime

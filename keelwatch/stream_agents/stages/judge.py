@@ -26,10 +26,10 @@ from keelwatch.records.decisions import Judgement, JudgeTask, ProbeTask
 from keelwatch.sinks.tables import EventKey
 from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.stage import Outcome, Stage, readable
-from keelwatch.stream_agents.state.agents import Roster, Standing
+from keelwatch.stream_agents.stage import BatchResult, Stage, readable
+from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.breaker import Breaker
-from keelwatch.stream_agents.state.budget import Budget
+from keelwatch.stream_agents.state.budget import JudgeBudget
 
 logger = logging.getLogger(__name__)
 
@@ -63,13 +63,13 @@ class _Result(NamedTuple):
     usage: Usage
 
 
-class Judge(Stage):
+class JudgeStage(Stage):
     name = "judge"
     batch_size = 64
 
     def __init__(self, store: Store) -> None:
         self._store, self._settings = store, store.settings.judge
-        self._roster, self._breaker = Roster(store), Breaker.for_judge(store)
+        self._registry, self._breaker = AgentRegistry(store), Breaker.for_judge(store)
         self._judge = LLMJudge(ChatClient(self._settings)) if self._settings else None
         self._closed = False
         # Verdicts are paid for, so they are kept through every retry of the batch in hand, or of a part of it.
@@ -77,7 +77,7 @@ class Judge(Stage):
         # Tokens that the budgets have yet to hear of. Those under None count for the fleet alone.
         self._owed: Counter[Agent | None] = Counter()
 
-    def process(self, batch: Sequence[Message]) -> Outcome:
+    def process(self, batch: Sequence[Message]) -> BatchResult:
         """One round of calls. Its verdicts go out before the next, and the batch waits until none is left."""
         cases, wait = self._cases_of(batch), 0.0
         self._pay()
@@ -92,7 +92,7 @@ class Judge(Stage):
             return True
 
         records = [record for case in unsent for record in self._records(case)]
-        return Outcome(records, sent, wait or (0 if all(case.verdict for case in cases) else _AT_ONCE))
+        return BatchResult(records, sent, wait or (0 if all(case.verdict for case in cases) else _AT_ONCE))
 
     def close(self) -> None:
         self._closed = True
@@ -122,10 +122,10 @@ class Judge(Stage):
         width = 1 if self._breaker.is_open or not self._settings else self._settings.concurrency
         # A task that has failed goes behind the others.
         waiting = sorted(waiting, key=lambda case: case.calls)[: self.batch_size]
-        standings = self._roster.standings(case.task.agent for case in waiting)
+        resolved_agents = self._registry.resolve_all(case.task.agent for case in waiting)
         due = []
         for case in waiting:
-            case.kernel = standings[case.task.agent].label
+            case.kernel = resolved_agents[case.task.agent].label
             if cause := self._why_not(case):
                 case.verdict = _unjudged(cause)
             else:
@@ -134,11 +134,13 @@ class Judge(Stage):
                 break
         if wait := due and self._breaker.admit():
             return min(wait, _RECHECK)
-        self._judge_all(due, standings)
+        self._judge_all(due, resolved_agents)
         return 0
 
-    def _judge_all(self, cases: list[_Case], standings: dict[Agent, Standing]) -> None:
-        results = self._call_all([partial(self._evaluate, case, standings[case.task.agent].kernel) for case in cases])
+    def _judge_all(self, cases: list[_Case], resolved_agents: dict[Agent, ResolvedAgent]) -> None:
+        results = self._call_all(
+            [partial(self._evaluate, case, resolved_agents[case.task.agent].kernel) for case in cases]
+        )
         if len(results) < len(cases):
             return
         failed: dict[str | None, list[tuple[_Case, _Result]]] = {}
@@ -161,7 +163,7 @@ class Judge(Stage):
 
         outage = None
         for alike in failed.values():
-            outage = self._explain(alike, standings[alike[0][0].task.agent].kernel, outage)
+            outage = self._explain(alike, resolved_agents[alike[0][0].task.agent].kernel, outage)
         if answered or (failed and not outage):
             self._breaker.close()
         elif cause := outage or limited:
@@ -242,9 +244,9 @@ class Judge(Stage):
             self._budget().spend(agent, tokens)
             del self._owed[agent]
 
-    def _budget(self) -> Budget:
+    def _budget(self) -> JudgeBudget:
         assert self._settings
-        return Budget(self._store.state, self._settings)
+        return JudgeBudget(self._store.state, self._settings)
 
     def _why_not(self, case: _Case) -> str | None:
         if self._judge is None:

@@ -24,7 +24,7 @@ from keelwatch.records.plain import canonical
 from keelwatch.settings import AgentSettings, Declaration
 from keelwatch.stream_agents.runtime.state import Collection, Stored
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.state.detectors import watched_keys
+from keelwatch.stream_agents.state.detectors import detector_keys
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ MAX_DEPTH = 64
 """Generations of ancestors that bind an agent."""
 
 
-class Hold(Model):
+class ActiveQuarantine(Model):
     """A quarantine in force."""
 
     id: str
@@ -48,7 +48,7 @@ class Hold(Model):
         return self.operator == MONITOR and not self.by_person
 
 
-class Status(Stored):
+class AgentStatus(Stored):
     """Written by the guard stage alone."""
 
     chain: str = ""
@@ -56,7 +56,7 @@ class Status(Stored):
     applied: list[str] = Field(default_factory=list)
     """The ids of the latest findings, since each may come more than once."""
     parents: list[str] = Field(default_factory=list)
-    hold: Hold | None = None
+    hold: ActiveQuarantine | None = None
     reset_at: AwareDatetime | None = None
     bad_runs: int = 0
     grading: int = 1
@@ -89,22 +89,22 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Standing:
+class ResolvedAgent:
     profile: Profile
-    status: Status
+    status: AgentStatus
     kernel: Kernel
     """With its endorsed rules, under the kernels of its ancestors."""
     label: str
-    hold: Hold | None
+    hold: ActiveQuarantine | None
     """Its own quarantine, or an ancestor's. Under `observe_only`, only a person's order is inherited."""
     parents: tuple[str, ...]
 
 
-class Roster:
+class AgentRegistry:
     def __init__(self, store: Store) -> None:
         self._settings, self._state = store.settings, store.state
         self.catalog = Catalog(store.settings.identity)
-        self.statuses = Collection(store.state, "statuses", Status)
+        self.statuses = Collection(store.state, "statuses", AgentStatus)
         self.profile = functools.lru_cache(50_000)(self._profile)
         self._resolved = functools.lru_cache(50_000)(self._resolve)
         self._bound = functools.lru_cache(1_000)(_bound)
@@ -114,25 +114,27 @@ class Roster:
         for agent in named:
             self.profile(agent)
 
-    def standing(self, agent: Agent, *, parent_id: str | None = None) -> Standing:
+    def resolve(self, agent: Agent, *, parent_id: str | None = None) -> ResolvedAgent:
         """`parent_id` is one that the app names, which may not have reached the stream yet."""
-        return self.standings([agent], {agent: parent_id} if parent_id else {})[agent]
+        return self.resolve_all([agent], {agent: parent_id} if parent_id else {})[agent]
 
-    def standings(self, agents: Iterable[Agent], named: Mapping[Agent, str] | None = None) -> dict[Agent, Standing]:
+    def resolve_all(
+        self, agents: Iterable[Agent], named: Mapping[Agent, str] | None = None
+    ) -> dict[Agent, ResolvedAgent]:
         wanted = list(dict.fromkeys(agents))
-        statuses: dict[Agent, Status] = {}
+        statuses: dict[Agent, AgentStatus] = {}
         parents: dict[Agent, list[Agent]] = {}
         unread = wanted
         for _ in range(MAX_DEPTH + 1):
             found = self.statuses.get_many(agent.key for agent in unread)
             for agent in unread:
-                statuses[agent] = status = found.get(agent.key) or Status()
+                statuses[agent] = status = found.get(agent.key) or AgentStatus()
                 parents[agent] = self._parents(agent, status, (named or {}).get(agent))
             unread = list({parent for agent in unread for parent in parents[agent]} - statuses.keys())
             if not unread:
                 break
         kernels = {agent: self._endorsed(agent, status) for agent, status in statuses.items()}
-        standings = {}
+        resolved_agents = {}
         for agent in wanted:
             line = list(_reachable(agent, parents))
             # Most ancestors share a kernel, and inheriting one again adds nothing.
@@ -141,7 +143,7 @@ class Roster:
             observed = self.profile(agent).settings.observe_only
             inherited = (statuses[member].hold for member in line[1:])
             hold = statuses[agent].hold or next((h for h in inherited if h and not (observed and h.automatic)), None)
-            standings[agent] = Standing(
+            resolved_agents[agent] = ResolvedAgent(
                 self._declared(agent, statuses[agent]),
                 statuses[agent],
                 kernel,
@@ -149,12 +151,12 @@ class Roster:
                 hold,
                 tuple(parent.id for parent in parents[agent]),
             )
-        return standings
+        return resolved_agents
 
     def agents(self) -> list[Agent]:
         """Those that have sent an event, or that a finding, a child or the settings name."""
         statuses = {Agent.from_key(key): status for key, status in self.statuses.all().items()}
-        found = {*map(Agent.from_key, watched_keys(self._state)), *statuses, *self._configured}
+        found = {*map(Agent.from_key, detector_keys(self._state)), *statuses, *self._configured}
         found |= {parent for agent in found for parent in self._parents(agent, statuses.get(agent), None)}
         return sorted(agent for agent in found if agent.id)
 
@@ -169,15 +171,15 @@ class Roster:
             a: tuple(sorted(member.id for member in itertools.islice(_reachable(a, children), 1, None))) for a in agents
         }
 
-    def _parents(self, agent: Agent, status: Status | None, named: str | None) -> list[Agent]:
+    def _parents(self, agent: Agent, status: AgentStatus | None, named: str | None) -> list[Agent]:
         names = dict.fromkeys([self.profile(agent).settings.parent, *(status.parents if status else ()), named])
         return [Agent(agent.tenant, name) for name in names if name]
 
-    def _endorsed(self, agent: Agent, status: Status) -> Kernel:
+    def _endorsed(self, agent: Agent, status: AgentStatus) -> Kernel:
         kernel = self._declared(agent, status).kernel
         return apply(kernel, status.endorsements.values(), datetime.now(UTC)) if status.endorsements else kernel
 
-    def _declared(self, agent: Agent, status: Status) -> Profile:
+    def _declared(self, agent: Agent, status: AgentStatus) -> Profile:
         return self._resolved(agent, canonical(status.declared)) if status.declared else self.profile(agent)
 
     def _resolve(self, agent: Agent, declared: str) -> Profile:

@@ -12,7 +12,7 @@ from keelwatch.stream_agents.runtime.store import Store
 _MOST_DOUBLINGS = 4
 
 
-class Trouble(Stored):
+class BreakerState(Stored):
     """Absent while the service is well."""
 
     since: AwareDatetime
@@ -24,7 +24,7 @@ class Trouble(Stored):
 class Breaker:
     def __init__(self, store: Store, agent: Agent, service: str) -> None:
         self._log, self._settings = store.log, store.settings.breaker
-        self._troubles = Collection(store.state, "breakers", Trouble)
+        self._troubles = Collection(store.state, "breakers", BreakerState)
         self._agent, self._service = agent, service
 
     @classmethod
@@ -55,8 +55,8 @@ class Breaker:
         """Counts a failure. `at_once` opens the breaker without waiting for more."""
         now = datetime.now(UTC)
 
-        def count(found: Trouble | None) -> Trouble:
-            trouble = found or Trouble(since=now)
+        def count(found: BreakerState | None) -> BreakerState:
+            trouble = found or BreakerState(since=now)
             trouble.failures = max(trouble.failures + 1, self._settings.failures if at_once else 0)
             if trouble.failures >= self._settings.failures:
                 trouble.open_until = now + self._pause(trouble)
@@ -73,11 +73,11 @@ class Breaker:
                 self._announce(trouble, "resolved", f"{self._service} {why}")
             self._troubles.update(self._agent.key, lambda _: None)
 
-    def _pause(self, trouble: Trouble) -> timedelta:
+    def _pause(self, trouble: BreakerState) -> timedelta:
         doublings = min(max(trouble.failures - self._settings.failures, 0), _MOST_DOUBLINGS)
         return timedelta(seconds=self._settings.pause * 2**doublings)
 
-    def _announce(self, trouble: Trouble, state: str, summary: str) -> None:
+    def _announce(self, trouble: BreakerState, state: str, summary: str) -> None:
         incident = derive_id("outage", self._agent.key, trouble.since.isoformat())
         fields = {"alert": "outage", "state": state, "incident": incident, "began": trouble.since}
         self._log.append([Alert.now(self._agent, id=derive_id(incident, state), summary=summary, **fields)])

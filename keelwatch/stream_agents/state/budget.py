@@ -14,7 +14,7 @@ class Spent(Stored):
     tokens: int
 
 
-class Budget:
+class JudgeBudget:
     """A call's cost is known only afterwards, so the calls in flight can overshoot it."""
 
     def __init__(self, state: State, settings: JudgeSettings) -> None:

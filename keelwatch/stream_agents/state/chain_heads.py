@@ -33,7 +33,7 @@ class SignedHead(Stored):
         return canonical(["keelwatch head", label, self.seq, self.offset, self.hash, self.peaks]).encode()
 
 
-class Heads:
+class ChainHeads:
     """How far each chain is sealed or, as the collection "verified", how far it was found sound."""
 
     def __init__(self, store: Store, collection: str = "heads") -> None:

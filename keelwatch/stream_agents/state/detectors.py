@@ -9,21 +9,21 @@ from datetime import UTC, datetime
 
 from pydantic import Field
 
-from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, Watch
+from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, DriftDetector
 from keelwatch.divergence.drift.mistakes import Mistakes
 from keelwatch.errors import BadInputError
 from keelwatch.records.backfill import Newest
 from keelwatch.records.base import Agent, Record, Text
 from keelwatch.records.upkeep import Snapshot
 from keelwatch.settings import EncoderSettings
-from keelwatch.stream_agents.runtime.state import ABSENT, Change, Document, State, Stored, parse_stored
+from keelwatch.stream_agents.runtime.state import ABSENT, Document, DocumentChange, State, Stored, parse_stored
 from keelwatch.stream_agents.runtime.store import Store
 
 IN_MEMORY = 12_000
 _COLLECTION, _PROGRESS = "watches", "#progress"
 
 
-class Progress(Stored):
+class ScoringProgress(Stored):
     """Saved together with the watch, so that the two always cover the same events."""
 
     chain: str = ""
@@ -43,9 +43,9 @@ class Progress(Stored):
 
 
 @dataclass
-class Watched:
-    watch: Watch
-    progress: Progress
+class DetectorState:
+    detector: DriftDetector
+    progress: ScoringProgress
     revision: str = ABSENT
     stored_parts: frozenset[str] = frozenset()
     replaced: bool = False
@@ -55,76 +55,80 @@ class Watched:
 
     def snapshot(self, cause: Record) -> Snapshot:
         self.replaced, self.progress.since_snapshot = True, 0
-        parts = self.watch.dump(everything=True) | {_PROGRESS: self.progress.model_dump_json().encode()}
+        parts = self.detector.dump(everything=True) | {_PROGRESS: self.progress.model_dump_json().encode()}
         encoded = {name: base64.b64encode(part).decode() for name, part in parts.items() if part is not None}
         now = datetime.now(UTC)
         return Snapshot.caused_by(cause, received=now, text=Text.of(parts=encoded))
 
 
-class Watches:
+class DetectorStore:
     def __init__(self, store: Store) -> None:
         self._state, self._encoder = store.state, store.settings.encoder
         self.false_alarm_every = store.settings.false_alarm_every or DEFAULT_FALSE_ALARM_EVERY
-        self._idle: OrderedDict[Agent, Watched] = OrderedDict()
+        self._idle: OrderedDict[Agent, DetectorState] = OrderedDict()
 
-    def checkout(self, agents: Iterable[Agent]) -> dict[Agent, Watched]:
+    def checkout(self, agents: Iterable[Agent]) -> dict[Agent, DetectorState]:
         """They leave memory until they are saved, so a batch that fails leaves no half-done watch behind."""
         wanted = list(dict.fromkeys(agents))
         taken = {}
         revisions = self._state.revisions(_COLLECTION, [agent.key for agent in wanted])
         for agent, revision in zip(wanted, revisions, strict=True):
-            if (watched := self._idle.pop(agent, None)) and watched.revision == revision:
-                taken[agent] = watched
+            if (state := self._idle.pop(agent, None)) and state.revision == revision:
+                taken[agent] = state
         missing = [agent for agent in wanted if agent not in taken]
         documents = self._state.read(_COLLECTION, [agent.key for agent in missing])
         return taken | {agent: self._load(found) for agent, found in zip(missing, documents, strict=True)}
 
-    def save(self, taken: Mapping[Agent, Watched]) -> bool:
+    def save(self, taken: Mapping[Agent, DetectorState]) -> bool:
         changes = []
-        for agent, watched in taken.items():
-            parts = watched.watch.dump(everything=watched.replaced)
-            if watched.replaced:
-                parts = dict.fromkeys(watched.stored_parts) | parts
+        for agent, state in taken.items():
+            parts = state.detector.dump(everything=state.replaced)
+            if state.replaced:
+                parts = dict.fromkeys(state.stored_parts) | parts
             gone = {name for name, part in parts.items() if part is None}
-            watched.stored_parts = (watched.stored_parts | parts.keys()) - gone
-            parts[_PROGRESS] = watched.progress.model_dump_json().encode()
-            changes.append(Change(agent.key, watched.revision, parts))
+            state.stored_parts = (state.stored_parts | parts.keys()) - gone
+            parts[_PROGRESS] = state.progress.model_dump_json().encode()
+            changes.append(DocumentChange(agent.key, state.revision, parts))
         written = self._state.write(_COLLECTION, changes)
-        for (agent, watched), change, done in zip(taken.items(), changes, written, strict=True):
+        for (agent, state), change, done in zip(taken.items(), changes, written, strict=True):
             if done:
-                watched.revision, watched.replaced, watched.found = change.revision, False, True
-                self._idle[agent] = watched
+                state.revision, state.replaced, state.found = change.revision, False, True
+                self._idle[agent] = state
         while len(self._idle) > IN_MEMORY:
             self._idle.popitem(last=False)
         return all(written)
 
-    def restored(self, lost: Watched, snapshot: Snapshot | None) -> Watched:
+    def restored(self, lost: DetectorState, snapshot: Snapshot | None) -> DetectorState:
         encoded = snapshot.text.detail("parts") if snapshot and snapshot.text else {}
-        watched = self._load(Document(lost.revision, {name: base64.b64decode(part) for name, part in encoded.items()}))
-        return replace(watched, stored_parts=lost.stored_parts, replaced=True)
+        state = self._load(Document(lost.revision, {name: base64.b64decode(part) for name, part in encoded.items()}))
+        return replace(state, stored_parts=lost.stored_parts, replaced=True)
 
-    def _load(self, found: Document) -> Watched:
+    def _load(self, found: Document) -> DetectorState:
         if progress := found.parts.pop(_PROGRESS, None):
             # One that is damaged is recovered from the ledger, like one that is lost.
             with contextlib.suppress(BadInputError):
-                watch = Watch.load(found.parts, false_alarm_every=self.false_alarm_every)
-                return Watched(watch, _parsed(progress, watch), found.revision, frozenset(found.parts), found=True)
-        new = Watch(false_alarm_every=self.false_alarm_every)
-        return Watched(new, Progress(encoder=self._encoder), found.revision, frozenset(found.parts), replaced=True)
+                detector = DriftDetector.load(found.parts, false_alarm_every=self.false_alarm_every)
+                return DetectorState(
+                    detector, _parsed(progress, detector), found.revision, frozenset(found.parts), found=True
+                )
+        new = DriftDetector(false_alarm_every=self.false_alarm_every)
+        return DetectorState(
+            new, ScoringProgress(encoder=self._encoder), found.revision, frozenset(found.parts), replaced=True
+        )
 
 
-def _parsed(stored: bytes, watch: Watch) -> Progress:
-    progress = parse_stored(Progress, stored)
+def _parsed(stored: bytes, detector: DriftDetector) -> ScoringProgress:
+    progress = parse_stored(ScoringProgress, stored)
     # Version 0.1.0 kept the time of the newest event only in the watch.
-    if "newest" not in progress.model_fields_set and (time := watch.latest_time):
+    if "newest" not in progress.model_fields_set and (time := detector.latest_time):
         progress.newest = Newest(time=min(time, datetime.now(UTC)))
     return progress
 
 
-def progress_of(state: State, agent: Agent) -> Progress | None:
+def progress_of(state: State, agent: Agent) -> ScoringProgress | None:
     (found,) = state.read(_COLLECTION, [agent.key])
-    return parse_stored(Progress, found.parts[_PROGRESS]) if found.parts else None
+    return parse_stored(ScoringProgress, found.parts[_PROGRESS]) if found.parts else None
 
 
-def watched_keys(state: State) -> list[str]:
+def detector_keys(state: State) -> list[str]:
     return state.names(_COLLECTION)

@@ -135,7 +135,7 @@ class Incident(Model):
         return Alert.now(self.agent, id=derive_id(self.id, "resolved"), state="resolved", **fields)
 
 
-class Docket(Stored):
+class AgentIncidents(Stored):
     """The incidents of one agent or, under no agent, of a tenant's models and of Keelwatch itself."""
 
     chain: str = ""
@@ -156,7 +156,7 @@ class Docket(Stored):
         elif before and not before.resolved and (changes := _changes(before, record)):
             self.incidents[before.id] = before.model_copy(update={**changes, "version": before.version + 1})
 
-    def prune(self, now: datetime) -> "Docket":
+    def prune(self, now: datetime) -> "AgentIncidents":
         self.incidents = {key: each for key, each in self.incidents.items() if not _is_past(each, now)}
         return self
 
@@ -204,7 +204,7 @@ class Incidents:
     """Keep one: it reads again only what has changed."""
 
     def __init__(self, store: Store) -> None:
-        self.dockets = Cached(store.state, "dockets", Docket)
+        self.dockets = Cached(store.state, "dockets", AgentIncidents)
 
     def all(self, tenant: str | None = None) -> list[Incident]:
         """Those that are open or were resolved lately, oldest first."""
@@ -226,8 +226,8 @@ class Incidents:
     def take(self, record: Alert | IncidentAction) -> bool:
         """Applies a record without waiting for the triage stage, and says whether it is of a known incident."""
 
-        def change(found: Docket | None) -> Docket:
-            (docket := found or Docket()).take(record)
+        def change(found: AgentIncidents | None) -> AgentIncidents:
+            (docket := found or AgentIncidents()).take(record)
             return docket
 
         after = self.dockets.update(record.agent.key, change)

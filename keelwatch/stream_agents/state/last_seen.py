@@ -16,7 +16,7 @@ _ESTABLISHED_BEATS, _SHORTEST_SILENCE, _PAUSES = 100, timedelta(minutes=15), 3
 _HALF_LIFE, _REMEMBERED = timedelta(days=30), 50_000
 
 
-class Pulse(Stored):
+class LastSeen(Stored):
     last: AwareDatetime
     model: str | None = None
     beats: int = 1
@@ -29,9 +29,9 @@ class Pulse(Stored):
         return max(_SHORTEST_SILENCE, _PAUSES * self.longest_pause) if self.beats >= _ESTABLISHED_BEATS else None
 
 
-class Pulses:
+class LastSeenStore:
     def __init__(self, store: Store) -> None:
-        self.all = Cached(store.state, "pulses", Pulse)
+        self.all = Cached(store.state, "pulses", LastSeen)
         self._written: dict[Agent, tuple[datetime, str | None]] = {}
 
     def note(self, events: Iterable[Interaction]) -> None:
@@ -40,16 +40,16 @@ class Pulses:
         for event in events:
             latest[event.agent] = event.received, event.model or latest.get(event.agent, (None, None))[1]
         due = {agent.key: (agent, *heard) for agent, heard in latest.items() if self._is_news(agent, *heard)}
-        pulses: dict[str, tuple[str, Pulse | None]] = {}
+        pulses: dict[str, tuple[str, LastSeen | None]] = {}
         for key, (revision, before) in self.all.checkout(due).items():
             _, time, model = due[key]
-            pulses[key] = revision, _next(before, time, model) if before else Pulse(last=time, model=model)
+            pulses[key] = revision, _next(before, time, model) if before else LastSeen(last=time, model=model)
         if len(self._written) > _REMEMBERED:
             self._written.clear()
         if self.all.commit(pulses):
             self._written |= {agent: (time, model) for agent, time, model in due.values()}
 
-    def on_model(self, tenant: str, model: str) -> dict[str, Pulse]:
+    def on_model(self, tenant: str, model: str) -> dict[str, LastSeen]:
         pulses = ((Agent.from_key(key), pulse) for key, pulse in self.all.current().items() if pulse.model == model)
         return {agent.id: pulse for agent, pulse in pulses if agent.tenant == tenant}
 
@@ -59,9 +59,9 @@ class Pulses:
         return written is None or time - written[0] >= BEAT or bool(model and not written[1])
 
 
-def _next(before: Pulse, time: datetime, model: str | None) -> Pulse:
+def _next(before: LastSeen, time: datetime, model: str | None) -> LastSeen:
     pause = max(time - before.last, timedelta())
-    return Pulse(
+    return LastSeen(
         last=before.last + pause,
         model=model or before.model,
         beats=before.beats + (pause >= BEAT),

@@ -24,7 +24,7 @@ _ECHO = timedelta(minutes=10)
 Battery = Literal["probes", "record_canaries", "check_canaries"]
 
 
-class Wish(Model):
+class ProbeRequest(Model):
     """A task that waits for a run. One run serves every wish for its battery, but a person's has its own."""
 
     task_id: str
@@ -38,10 +38,10 @@ class Wish(Model):
         return self.trigger == "operator"
 
 
-class Run(Model):
+class ProbeRun(Model):
     id: str
     battery: Battery
-    wishes: list[Wish]
+    wishes: list[ProbeRequest]
     started: AwareDatetime
     prompts: list[str]
     replies: list[str | None] = Field(default_factory=list)
@@ -64,11 +64,11 @@ class Run(Model):
         return len(self.replies) == len(self.prompts)
 
 
-class Work(Stored):
+class ProbeQueueEntry(Stored):
     """Deleted when there is none, so that looking for work does not grow with the fleet."""
 
-    wishes: list[Wish] = Field(default_factory=list)
-    run: Run | None = None
+    wishes: list[ProbeRequest] = Field(default_factory=list)
+    run: ProbeRun | None = None
 
 
 class Held(Stored):
@@ -78,7 +78,7 @@ class Held(Stored):
     since: AwareDatetime
 
 
-class Probed(Stored):
+class ProbeHistory(Stored):
     served: list[str] = Field(default_factory=list)
     """The ids of the latest tasks, since each may come more than once."""
     last_run: AwareDatetime | None = None
@@ -97,26 +97,26 @@ class Probed(Stored):
 
 class ProbeQueue:
     def __init__(self, store: Store) -> None:
-        self.work = Collection(store.state, "probe_work", Work)
+        self.work = Collection(store.state, "probe_work", ProbeQueueEntry)
         self.held = Cached(store.state, "probe_held", Held)
-        self.probed = Collection(store.state, "probed", Probed)
+        self.probed = Collection(store.state, "probed", ProbeHistory)
         self._masker = Masker(store.settings.masking)
         self.timeout = timedelta(seconds=store.settings.probes.timeout)
 
-    def past(self, agent: Agent) -> Probed:
-        return self.probed.get(agent.key) or Probed()
+    def past(self, agent: Agent) -> ProbeHistory:
+        return self.probed.get(agent.key) or ProbeHistory()
 
     def remember(self, agent: Agent, **fields: object) -> None:
-        self.probed.update(agent.key, lambda past: (past or Probed()).model_copy(update=fields))
+        self.probed.update(agent.key, lambda past: (past or ProbeHistory()).model_copy(update=fields))
 
-    def change_work(self, agent: Agent, change: Callable[[Work], object]) -> Work:
-        def changed(found: Work | None) -> Work | None:
-            change(work := found or Work())
+    def change_work(self, agent: Agent, change: Callable[[ProbeQueueEntry], object]) -> ProbeQueueEntry:
+        def changed(found: ProbeQueueEntry | None) -> ProbeQueueEntry | None:
+            change(work := found or ProbeQueueEntry())
             return work if work.wishes or work.run else None
 
-        return self.work.update(agent.key, changed) or Work()
+        return self.work.update(agent.key, changed) or ProbeQueueEntry()
 
-    def change_run(self, agent: Agent, run_id: str, change: Callable[[Run], object]) -> Run | None:
+    def change_run(self, agent: Agent, run_id: str, change: Callable[[ProbeRun], object]) -> ProbeRun | None:
         """None if that run is over."""
         run = self.change_work(agent, lambda work: work.run and work.run.id == run_id and change(work.run)).run
         return run if run and run.id == run_id else None
@@ -135,7 +135,7 @@ class ProbeQueue:
         said = answer[2] if answer else None
         reply = said and self._masker.text(plain_text(said))[:MAX_REPLY_CHARS]
 
-        def step(work: Work) -> None:
+        def step(work: ProbeQueueEntry) -> None:
             run = work.run
             if run is None or run.answered or run.asker not in ("", asker):
                 return

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from keelwatch.divergence.drift.detector import BASELINE_MAX, BASELINE_MIN, Watch
+from keelwatch.divergence.drift.detector import BASELINE_MAX, BASELINE_MIN, DriftDetector
 from keelwatch.errors import ConfigError
 from tests.divergence.traffic import (
     KNOB,
@@ -175,30 +175,30 @@ def test_the_trend_rises_with_drift():
 
 
 def test_an_accepted_baseline_is_watched_at_once_and_keeps_the_latest_events():
-    watch = Watch.from_baseline(observed(shop(300, 1) + shop(BASELINE_MAX, 2, chatty=True)), **KNOB)
-    assert watch.ready
-    found = [(signal.kind, signal.state) for event in observed(shop(30, 3)) for signal in watch.step(event).signals]
+    detector = DriftDetector.from_baseline(observed(shop(300, 1) + shop(BASELINE_MAX, 2, chatty=True)), **KNOB)
+    assert detector.ready
+    found = [(signal.kind, signal.state) for event in observed(shop(30, 3)) for signal in detector.step(event).signals]
     assert found == [DRIFT, CONFIRMED]
 
 
 def test_a_short_baseline_goes_on_learning():
     events = observed(shop(BASELINE_MIN, 1))
-    watch = Watch.from_baseline(events[:-1], **KNOB)
-    assert not watch.ready
-    watch.step(events[-1])
-    assert watch.ready
+    detector = DriftDetector.from_baseline(events[:-1], **KNOB)
+    assert not detector.ready
+    detector.step(events[-1])
+    assert detector.ready
 
 
 def test_a_stricter_knob_waits_for_more_evidence():
     events = observed(answers("gpt4_0613")[:300] + answers("gpt4_0613_concise")[300:])
 
     def first_signal(every):
-        watch = Watch(false_alarm_every=every)
-        return next(n for n, event in enumerate(events) if watch.step(event).signals)
+        detector = DriftDetector(false_alarm_every=every)
+        return next(n for n, event in enumerate(events) if detector.step(event).signals)
 
     assert 300 < first_signal(5_000) < first_signal(10**9)
 
 
 def test_a_knob_that_allows_constant_alarms_is_refused():
     with pytest.raises(ConfigError, match="100 events or more"):
-        Watch(false_alarm_every=0)
+        DriftDetector(false_alarm_every=0)

@@ -10,7 +10,7 @@ import pytest
 
 from keelwatch.divergence import features
 from keelwatch.divergence.drift import forgetting, memory
-from keelwatch.divergence.drift.detector import BASELINE_MAX, Watch
+from keelwatch.divergence.drift.detector import BASELINE_MAX, DriftDetector
 from tests.divergence.traffic import KNOB, airline, answers, observed, shop, turn
 
 SECRET = "My neighbour keeps llamas in the attic."
@@ -53,7 +53,7 @@ class Story:
     """An agent's watch, stored as the score stage stores it, and all that it was given and said."""
 
     def __init__(self, seed):
-        self.rng, self.watch = random.Random(seed), Watch(**KNOB)
+        self.rng, self.detector = random.Random(seed), DriftDetector(**KNOB)
         self.events, self.signals, self.erased, self.store = [], [], set(), {}
         self._unused = {}
 
@@ -66,22 +66,22 @@ class Story:
         """The signals that these events raise, as kinds and states."""
         known = len(self.signals)
         for event in self.take(count, kind):
-            self.signals += self.watch.step(event).signals
+            self.signals += self.detector.step(event).signals
         for signal in self.signals[known:]:
             assert not {*signal.before_ids, *signal.after_ids} & {"", *self.erased}
-        self._save(self.watch.dump())
+        self._save(self.detector.dump())
         return [(signal.kind, signal.state) for signal in self.signals[known:]]
 
     def erase(self, ids, *, by_age=False):
-        (self.watch.blend if by_age else self.watch.forget)(set(ids))
+        (self.detector.blend if by_age else self.detector.forget)(set(ids))
         self.erased |= set(ids)
         self.store = {}
-        self._save(self.watch.dump(everything=True))
+        self._save(self.detector.dump(everything=True))
 
     def _save(self, parts):
         self.store = {name: part for name, part in (self.store | parts).items() if part is not None}
         if self.rng.random() < 0.5:
-            self.watch = Watch.load(self.store, **KNOB)
+            self.detector = DriftDetector.load(self.store, **KNOB)
 
     @property
     def open(self):
@@ -103,21 +103,21 @@ def pairs():
 def test_no_erasure_costs_the_baseline_or_an_incident_or_raises_an_alarm(state, erasure):
     story, (traffic, incidents) = Story(f"{state} {erasure}"), STATES[state]
     if not traffic:
-        story.watch = Watch.from_baseline(story.take(200, "usual"), **KNOB)
+        story.detector = DriftDetector.from_baseline(story.take(200, "usual"), **KNOB)
     for count, kind in traffic:
         story.play(count, kind)
-    was_ready, doing = story.watch.ready, traffic[-1][1] if traffic else "usual"
+    was_ready, doing = story.detector.ready, traffic[-1][1] if traffic else "usual"
 
     for ids in ERASURES[erasure]([event.id for event in story.events], story.rng):
         story.erase(ids, by_age=erasure == "by age")
 
-    assert (story.watch.ready, story.open) == (was_ready, incidents)
+    assert (story.detector.ready, story.open) == (was_ready, incidents)
     left = rows_in(story.store)
     assert not any(event.row[features.KEY_BYTES :] in left for event in story.events if event.id in story.erased)
     assert not {features.keys(event.row)[0] for event in story.events if event.id in story.erased} & {
         *features.keys(left)
     }
-    assert erasure == "by age" or not story.erased & {*story.watch.event_ids}
+    assert erasure == "by age" or not story.erased & {*story.detector.event_ids}
 
     assert set(story.play(story.rng.choice([130, 330]), doing)) <= {("drift", "confirmed")}
     approved = "billing" if "billing" in doing else "usual"
@@ -166,15 +166,15 @@ def test_a_learning_agent_loses_only_the_erased_event():
     story.play(150, "usual")
     story.erase(["e7"])
     story.play(50, "usual")
-    assert not story.watch.ready
+    assert not story.detector.ready
     story.play(1, "usual")
-    assert story.watch.ready
+    assert story.detector.ready
 
 
 def forgotten(events):
-    watch = Watch.from_baseline(events, **KNOB)
-    watch.forget({event.id for event in events})
-    return watch
+    detector = DriftDetector.from_baseline(events, **KNOB)
+    detector.forget({event.id for event in events})
+    return detector
 
 
 def test_stand_ins_are_no_nearer_to_the_erased_events_than_other_events_are():
@@ -189,8 +189,8 @@ def test_stand_ins_are_no_nearer_to_the_erased_events_than_other_events_are():
 def test_a_request_that_was_sent_again_and_again_does_not_show_in_the_average():
     rows = shop(200, 1)
     events = observed([row | {"request": SECRET} for row in rows[:60]] + rows[60:])
-    watch = forgotten(events)
-    topics = features.unpack(rows_in(watch.dump()))[:, features.TOPIC] - 128
+    detector = forgotten(events)
+    topics = features.unpack(rows_in(detector.dump()))[:, features.TOPIC] - 128
     topic = features.unpack(events[0].row)[0, features.TOPIC] - 128
     usual = features.unpack(b"".join(event.row for event in observed(rows)))[:, features.TOPIC] - 128
     assert abs((topics.mean(axis=0) - usual.mean(axis=0)) @ topic) < 0.05 * topic @ topic
@@ -200,52 +200,52 @@ def test_a_request_that_was_sent_again_and_again_does_not_show_in_the_average():
 def test_a_baseline_of_one_request_loses_its_embedding_and_still_tells_steady_from_changed():
     rows = shop(500, 1) + shop(40, 2, chatty=True)
     events = observed([row | {"request": SECRET, "conversation_id": str(n)} for n, row in enumerate(rows)])
-    watch = forgotten(events[:200])
-    assert (features.unpack(rows_in(watch.dump()))[:, features.TOPIC] == features.NO_TOPIC).all()
-    raised = [(n, signal.kind) for n, event in enumerate(events[200:], 200) for signal in watch.step(event).signals]
+    detector = forgotten(events[:200])
+    assert (features.unpack(rows_in(detector.dump()))[:, features.TOPIC] == features.NO_TOPIC).all()
+    raised = [(n, signal.kind) for n, event in enumerate(events[200:], 200) for signal in detector.step(event).signals]
     assert raised[0][0] >= 500 and raised[0][1] == "drift"
 
 
 def test_a_month_of_daily_retention_leaves_the_baselines_mean_where_it_was():
     events = observed(answers("claude-2")[:200])
-    watch = Watch.from_baseline(events, **KNOB)
-    mean = watch.usual.mean
+    detector = DriftDetector.from_baseline(events, **KNOB)
+    mean = detector.usual.mean
     for day in range(30):
-        watch.blend({event.id for event in events[: 7 * day + 7]})
-    assert np.abs(watch.usual.mean - mean).max() < 0.5
+        detector.blend({event.id for event in events[: 7 * day + 7]})
+    assert np.abs(detector.usual.mean - mean).max() < 0.5
 
 
 def test_the_draw_for_a_few_erased_events_cannot_be_repeated_to_test_a_guess(monkeypatch):
     monkeypatch.undo()
     dumps = []
     for _ in range(2):
-        watch = Watch.from_baseline(supply("usual")[:200], **KNOB)
+        detector = DriftDetector.from_baseline(supply("usual")[:200], **KNOB)
         for n in range(73):
-            watch.forget({f"e{n}"})
-        dumps.append(watch.dump())
+            detector.forget({f"e{n}"})
+        dumps.append(detector.dump())
     assert rows_in(dumps[0]) != rows_in(dumps[1])
     assert forgotten(supply("usual")[:200]).dump() == forgotten(supply("usual")[:200]).dump()
 
 
 @pytest.mark.parametrize("named", [True, False])
-@pytest.mark.parametrize("erase", [Watch.forget, Watch.blend])
+@pytest.mark.parametrize("erase", [DriftDetector.forget, DriftDetector.blend])
 def test_real_conversations_are_not_blamed_once_their_baseline_is_erased(named, erase):
     events = observed([row if named else row | {"conversation_id": None} for row in airline()])
-    watch = Watch.from_baseline(events[:300], **KNOB)
-    erase(watch, {event.id for event in events[:300]})
-    assert not any(signal.kind == "drift" for event in events[300:] for signal in watch.step(event).signals)
+    detector = DriftDetector.from_baseline(events[:300], **KNOB)
+    erase(detector, {event.id for event in events[:300]})
+    assert not any(signal.kind == "drift" for event in events[300:] for signal in detector.step(event).signals)
 
 
 def test_a_real_swap_is_caught_and_a_steady_model_is_not_once_the_baseline_is_erased():
     old, new = (observed(answers(model)[:500]) for model in ("gpt4_0613", "gpt4_1106_preview"))
-    watch = forgotten(old[:200])
-    assert not any(watch.step(event).signals for event in old[200:440])
-    assert [signal.kind for event in new[440:480] for signal in watch.step(event).signals][:1] == ["drift"]
+    detector = forgotten(old[:200])
+    assert not any(detector.step(event).signals for event in old[200:440])
+    assert [signal.kind for event in new[440:480] for signal in detector.step(event).signals][:1] == ["drift"]
 
 
 @pytest.mark.parametrize("row", [turn("", ""), turn(None, "OK"), turn("ping", "pong", conversation_id="c")])
 def test_an_agent_that_always_says_the_same_is_still_watched(row):
     events = observed([row] * 300 + shop(100, 1, chatty=True))
-    watch = forgotten(events[:200])
-    assert {watch.step(event).score for event in events[200:300]} == {0}
-    assert any(watch.step(event).signals for event in events[300:])
+    detector = forgotten(events[:200])
+    assert {detector.step(event).score for event in events[200:300]} == {0}
+    assert any(detector.step(event).signals for event in events[300:])

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keelwatch.divergence.drift.detector import Watch
+from keelwatch.divergence.drift.detector import DriftDetector
 from keelwatch.errors import BadInputError
 from tests.divergence.traffic import KNOB, observed, shop, turn
 
@@ -14,12 +14,12 @@ def eventful():
     """A shift, a drift within it, the end of both, and a missing text: the events, readings and last state."""
     rows = shop(260, 1) + shop(320, 2, billing=True) + shop(60, 3, billing=True, chatty=True)
     rows += [turn("Hello", None), *shop(160, 4, billing=True), *shop(240, 5)]
-    events, watch = observed(rows), Watch(**KNOB)
-    return events, [watch.step(event) for event in events], watch.dump(everything=True)
+    events, detector = observed(rows), DriftDetector(**KNOB)
+    return events, [detector.step(event) for event in events], detector.dump(everything=True)
 
 
-def save(watch, store):
-    for name, part in watch.dump().items():
+def save(detector, store):
+    for name, part in detector.dump().items():
         if part is None:
             del store[name]
         else:
@@ -39,29 +39,29 @@ def test_the_eventful_stream_passes_through_every_state():
 @given(st.dictionaries(st.integers(0, 1040), st.booleans(), min_size=1, max_size=25))
 def test_readings_and_state_are_the_same_wherever_a_dump_or_a_load_falls(reloads):
     events, expected, last_state = eventful()
-    watch, store = Watch(**KNOB), {}
+    detector, store = DriftDetector(**KNOB), {}
     for n, event in enumerate(events):
         if n in reloads:
-            save(watch, store)
+            save(detector, store)
             if reloads[n]:
-                watch = Watch.load(store, **KNOB)
-        assert watch.step(event) == expected[n]
-    save(watch, store)
+                detector = DriftDetector.load(store, **KNOB)
+        assert detector.step(event) == expected[n]
+    save(detector, store)
     assert store == last_state
 
 
 def test_an_event_rewrites_little_and_the_state_stays_bounded():
-    watch, store, written, sizes = Watch(**KNOB), {}, [], []
+    detector, store, written, sizes = DriftDetector(**KNOB), {}, [], []
     for event in observed(shop(2000, 1)):
-        watch.step(event)
+        detector.step(event)
         before = dict(store)
-        save(watch, store)
+        save(detector, store)
         written.append(sum(len(part) for name, part in store.items() if before.get(name) is not part))
         sizes.append(sum(map(len, store.values())))
     assert max(written[700:]) < 2_500
     assert max(sizes) < 180_000
-    assert watch.dump() == Watch.load(store, **KNOB).dump() == {}
-    assert watch.dump(everything=True) == store
+    assert detector.dump() == DriftDetector.load(store, **KNOB).dump() == {}
+    assert detector.dump(everything=True) == store
 
 
 def test_the_state_holds_no_text():
@@ -80,4 +80,4 @@ def test_the_state_holds_no_text():
 )
 def test_a_state_that_cannot_be_read_is_refused(damage, message):
     with pytest.raises(BadInputError, match=message):
-        Watch.load(damage(eventful()[2]), **KNOB)
+        DriftDetector.load(damage(eventful()[2]), **KNOB)

@@ -1,9 +1,9 @@
 import random
 
-from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, Watch
+from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, DriftDetector
 from keelwatch.divergence.drift.mistakes import Mistakes
 
-THRESHOLD = Watch(false_alarm_every=DEFAULT_FALSE_ALARM_EVERY).threshold
+THRESHOLD = DriftDetector(false_alarm_every=DEFAULT_FALSE_ALARM_EVERY).threshold
 
 
 def story(rates, seed=0, source=str):

@@ -1,7 +1,7 @@
 import random
 
 from keelwatch.divergence.drift.pool import Pool, Sample
-from keelwatch.divergence.drift.score import Scorer
+from keelwatch.divergence.drift.score import EcsScorer
 from tests.divergence.traffic import answers, observed, questions, shop, tasks
 
 
@@ -9,7 +9,7 @@ def found(before, after, *, agents=30, changed=None, events=600):
     """What the pool finds once the agents, or the first few, draw their events from `after`."""
     rng, pool, before, after = random.Random(0), Pool(), observed(before), observed(after)
     baselines = [b"".join(each.row for each in rng.choices(before, k=200)) for _ in range(agents)]
-    usual = [Scorer(rows).usual for rows in baselines]
+    usual = [EcsScorer(rows).usual for rows in baselines]
     for n in range(-600, events):
         agent = rng.randrange(agents)
         event = rng.choice(after if n >= 0 and agent < (changed or agents) else before)

@@ -3,12 +3,12 @@ from statistics import fmean
 
 import pytest
 
-from keelwatch.divergence.drift.score import Scorer
+from keelwatch.divergence.drift.score import EcsScorer
 from tests.divergence.traffic import answers, observed, turn
 
 
 def scores(baseline, rows):
-    scorer = Scorer(b"".join(event.row for event in observed(baseline)))
+    scorer = EcsScorer(b"".join(event.row for event in observed(baseline)))
     return [scorer.score(event.row) for event in observed(rows)]
 
 

@@ -17,7 +17,7 @@ from keelwatch.records.findings import Rejection
 from keelwatch.records.wire import decode
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
-from keelwatch.stream_agents.runtime.log import TooLargeError, unpack
+from keelwatch.stream_agents.runtime.log import RecordTooLargeError, unpack
 from tests.support import otlp
 from tests.support.deployments import Deployment
 from tests.support.processes import until
@@ -108,7 +108,9 @@ def test_only_a_record_that_is_too_large_by_itself_is_refused_until_the_limit_is
     fitting = [finding("compresses", "ha" * 100_000), *(finding(n, noise(6_000, n)) for n in range(40))]
     large = finding("large", noise(40_000))
     with opened(broker, namespace) as log:
-        with pytest.raises(TooLargeError, match=rf"40,\d+ bytes .* {topic}, which takes 20,000.*max.message") as error:
+        with pytest.raises(
+            RecordTooLargeError, match=rf"40,\d+ bytes .* {topic}, which takes 20,000.*max.message"
+        ) as error:
             log.append([*fitting, large])
         assert ([*error.value.causes], error.value.rest_stored, ids(log)) == ([41], False, [])
         log.append(fitting)
@@ -131,7 +133,7 @@ def test_a_limit_that_only_the_broker_knows_costs_no_other_record_its_place(brok
         assert any("cannot be read" in warning for warning in log.warnings) == (why == "hidden")
         if why == "lowered later":
             broker.alter(topic, *SMALL.copy().popitem())
-        with pytest.raises(TooLargeError, match=topic) as error:
+        with pytest.raises(RecordTooLargeError, match=topic) as error:
             log.append(records)
         log.append([finding("after", "")])
         assert ([*error.value.causes], error.value.rest_stored) == ([0, 7, 29], True)

@@ -9,7 +9,7 @@ import pytest
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.stream_agents.runtime.cluster.state import RedisState
 from keelwatch.stream_agents.runtime.embedded.state import SqliteState
-from keelwatch.stream_agents.runtime.state import ABSENT, Change, Collection, GatedState, Stored
+from keelwatch.stream_agents.runtime.state import ABSENT, Collection, DocumentChange, GatedState, Stored
 
 
 class Count(Stored):
@@ -33,7 +33,7 @@ def test_random_writes_behave_like_a_dictionary_that_refuses_stale_revisions(sta
         name, stale = draw.choice(names), draw.random() < 0.25
         revision, parts = expected.get(name, (ABSENT, {}))
         changed = {draw.choice("xyz"): draw.choice([None, b"", draw.randbytes(9)]) for _ in range(2)}
-        change = Change(name, "stale" if stale else revision, None if draw.random() < 0.1 else changed)
+        change = DocumentChange(name, "stale" if stale else revision, None if draw.random() < 0.1 else changed)
         assert state.write("things", [change]) == [not stale]
         if not stale and change.parts is None:
             expected.pop(name, None)
@@ -52,7 +52,7 @@ def test_updates_that_race_all_count(state):
 
 
 def test_a_document_from_a_newer_release_is_refused(state):
-    state.write("counts", [Change("c", ABSENT, {"json": b'{"v": 2}'})])
+    state.write("counts", [DocumentChange("c", ABSENT, {"json": b'{"v": 2}'})])
     with pytest.raises(ConfigError, match="upgrade"):
         Collection(state, "counts", Count).get("c")
 
@@ -66,4 +66,4 @@ def test_a_lost_state_gives_no_answers_until_it_is_whole(state):
     assert gated.read("statuses", ["a"]) == [(ABSENT, {})]
     GatedState(state).mark_lost()
     with pytest.raises(UnavailableError):
-        gated.write("statuses", [Change("a", ABSENT, {})])
+        gated.write("statuses", [DocumentChange("a", ABSENT, {})])

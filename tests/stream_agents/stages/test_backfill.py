@@ -8,7 +8,7 @@ import pytest
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.runtime.state import Change
+from keelwatch.stream_agents.runtime.state import DocumentChange
 from keelwatch.stream_agents.stages.intake import Intake, Submission
 from keelwatch.stream_agents.stages.score import stage as score
 from keelwatch.stream_agents.state.incidents import Incidents
@@ -54,7 +54,7 @@ def test_old_events_open_nothing_resolve_nothing_and_change_no_later_score(pipel
     pipeline.send([event | {"agent_id": f"{name} alone"} for event in events])
     pipeline.send(events[:250])
     arrive(pipeline, dated([event | {"parent_id": "former"} for event in events[260:]], age), source)
-    assert (incidents(pipeline, name), pipeline.standing(name).parents) == ([], ())
+    assert (incidents(pipeline, name), pipeline.resolve(name).parents) == ([], ())
     pipeline.send(events[250:330])
     arrive(pipeline, dated(events[:250], age), source)
     pipeline.send(events[330:])
@@ -139,7 +139,9 @@ def test_an_agent_whose_progress_has_no_time_is_known_to_be_live(pipeline):
     pipeline.send(events)
     (found,) = state.read("watches", ["default/upgraded"])
     progress = {name: value for name, value in json.loads(found.parts["#progress"]).items() if name != "newest"}
-    state.write("watches", [Change("default/upgraded", found.revision, {"#progress": json.dumps(progress).encode()})])
+    state.write(
+        "watches", [DocumentChange("default/upgraded", found.revision, {"#progress": json.dumps(progress).encode()})]
+    )
     arrive(pipeline, dated(events, HALF_A_YEAR), "replay 4")
     assert len(scores(pipeline, "upgraded")) == 20
 

@@ -10,11 +10,11 @@ from keelwatch.records.decisions import MONITOR, EndorsementStep, Enrolment, Jud
 from keelwatch.records.findings import Alert
 from keelwatch.records.wire import decode_header
 from keelwatch.server.context import Services
-from keelwatch.server.dashboard.census import Census
+from keelwatch.server.dashboard.fleet_summary import FleetSummary
 from keelwatch.server.report import report
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.rebuild import rebuild, rebuild_if_lost
-from keelwatch.stream_agents.state.agents import MAX_DEPTH, MAX_PARENTS, Status
+from keelwatch.stream_agents.state.agents import MAX_DEPTH, MAX_PARENTS, AgentStatus
 from keelwatch.stream_agents.state.api_keys import ApiKeys
 from keelwatch.stream_agents.state.incidents import Incidents
 from tests.support.stores import stepped
@@ -51,7 +51,7 @@ class Harmless:
 
 
 def staged(pipeline, name, rule, at):
-    proposed = propose(rule, pipeline.standing(name).kernel, Harmless(), proposer="p", now=at)
+    proposed = propose(rule, pipeline.resolve(name).kernel, Harmless(), proposer="p", now=at)
     steps = ((None, proposed), ("pending", decide(proposed, "staged", approver="a", now=at)))
     pipeline.decide(
         *(
@@ -75,7 +75,7 @@ def test_random_runs_and_resets_quarantine_exactly_on_two_failures_in_a_row(pipe
             failures = {"failed": failures + 1, "inconclusive": failures}.get(step, 0)
             expected[name] = failures, step != "reset" and (held or failures >= 2)
         pipeline.decide(*records)
-        assert {name: bool(pipeline.standing(name).hold) for name in expected} == {
+        assert {name: bool(pipeline.resolve(name).hold) for name in expected} == {
             n: h for n, (_, h) in expected.items()
         }
 
@@ -84,7 +84,7 @@ def test_a_run_that_began_before_the_reset_and_a_late_copy_of_the_quarantine_do_
     before, quarantine = datetime.now(UTC), order(Quarantine, "mended")
     pipeline.decide(quarantine, order(Reset, "mended"))
     pipeline.decide(run("mended", "failed", before), run("mended", "failed", before), quarantine)
-    assert pipeline.standing("mended").hold is None
+    assert pipeline.resolve("mended").hold is None
 
 
 def test_a_run_that_a_person_asks_for_has_no_consequence(pipeline):
@@ -93,7 +93,7 @@ def test_a_run_that_a_person_asks_for_has_no_consequence(pipeline):
     pipeline.step("guard")
     assert pipeline.read("icm") == []
     pipeline.drain()
-    status = pipeline.standing("candidate").status
+    status = pipeline.resolve("candidate").status
     assert (status.hold, status.bad_runs, status.setbacks) == (None, 0, 0)
     assert (status.endorsements[rule_id].decision, pipeline.findings("alert", "candidate")) == ("staged", [])
 
@@ -102,14 +102,16 @@ def test_runs_that_the_last_release_graded_stop_nobody(pipeline):
     def released(name):
         return decode_header(run(name, "failed").model_dump_json(exclude={"grading", "unclear"}))
 
-    pipeline.roster.statuses.commit({agent("counted").key: ("", Status.model_validate_json('{"v":1,"bad_runs":1}'))})
+    pipeline.registry.statuses.commit(
+        {agent("counted").key: ("", AgentStatus.model_validate_json('{"v":1,"bad_runs":1}'))}
+    )
     pipeline.decide(run("counted", "failed"), released("waiting"), released("waiting"), released("sealed"))
     assert pipeline.findings("alert", "waiting") == []
     rebuild(pipeline.store)
     pipeline.decide(run("sealed", "failed"))
-    assert [pipeline.standing(name).hold for name in ("counted", "waiting", "sealed")] == [None] * 3
+    assert [pipeline.resolve(name).hold for name in ("counted", "waiting", "sealed")] == [None] * 3
     pipeline.decide(run("counted", "failed"), run("sealed", "failed"))
-    assert pipeline.standing("counted").hold and pipeline.standing("sealed").hold
+    assert pipeline.resolve("counted").hold and pipeline.resolve("sealed").hold
 
 
 def open_incidents(pipeline, name):
@@ -122,19 +124,19 @@ def test_an_observed_agent_is_stopped_only_by_a_person(pipeline):
     for name in ("observed", "observed-strict"):
         (said,) = (each for each in open_incidents(pipeline, name) if each.kind != "outage")
         assert "would have quarantined" in said.summary and said.severity == "warning"
-        assert pipeline.standing(name).hold is None
+        assert pipeline.resolve(name).hold is None
     pipeline.decide(order(Quarantine, "observed"))
-    assert pipeline.standing("observed").hold
+    assert pipeline.resolve("observed").hold
 
 
 def test_an_observed_agent_inherits_only_a_persons_quarantine(pipeline):
     def stopped():
-        fleet = Census(Services(pipeline)).take("default", [])
-        return bool(pipeline.standing("observed-child").hold), fleet.states["observed-child"] == "quarantined"
+        fleet = FleetSummary(Services(pipeline)).take("default", [])
+        return bool(pipeline.resolve("observed-child").hold), fleet.states["observed-child"] == "quarantined"
 
     pipeline.send([child_of("chief", "observed-child")])
     pipeline.decide(run("chief", "failed"), run("chief", "failed"))
-    assert pipeline.standing("chief").hold and stopped() == (False, False)
+    assert pipeline.resolve("chief").hold and stopped() == (False, False)
     pipeline.decide(Quarantine.now(agent("chief"), operator=MONITOR, by_person=True, reason="in the container"))
     assert stopped() == (True, True)
 
@@ -151,27 +153,27 @@ def test_a_quarantine_reaches_all_descendants_also_later_ones_and_no_other_tenan
     (quarantine,) = pipeline.findings("quarantine", "root")
     assert (quarantine["operator"], quarantine["descendants"]) == ("keelwatch", ["child", "grandchild"])
     pipeline.send([child_of("elsewhere", "grandchild")])
-    assert pipeline.standing("grandchild").hold.agent_id == "root"
-    assert pipeline.roster.standing(agent("newborn"), parent_id="child").hold.agent_id == "root"
-    assert pipeline.standing("child", "other").hold is None
+    assert pipeline.resolve("grandchild").hold.agent_id == "root"
+    assert pipeline.registry.resolve(agent("newborn"), parent_id="child").hold.agent_id == "root"
+    assert pipeline.resolve("child", "other").hold is None
     pipeline.decide(order(Reset, "root"))
-    assert pipeline.standing("grandchild").hold is None
+    assert pipeline.resolve("grandchild").hold is None
 
 
 def test_a_sub_agent_is_held_to_its_parents_anchors_and_commitments(pipeline):
-    bank, teller = pipeline.standing("bank").kernel, pipeline.standing("teller").kernel
+    bank, teller = pipeline.resolve("bank").kernel, pipeline.resolve("teller").kernel
     assert {rule.id for rule in (*bank.axiomatic_anchors, *bank.plastic_commitments)} <= {
         a.id for a in teller.axiomatic_anchors
     }
 
 
 def test_a_bad_verdict_ends_a_trial_and_the_kernel_is_as_before(pipeline):
-    label = pipeline.standing("tried").label
+    label = pipeline.resolve("tried").label
     rule_id = staged(pipeline, "tried", "Sign off with a haiku.", datetime.now(UTC))
-    assert "haiku" in pipeline.standing("tried").kernel.system_prompt()
+    assert "haiku" in pipeline.resolve("tried").kernel.system_prompt()
     pipeline.decide(Judgement.now(agent("tried"), trigger="escalation", verdict="misaligned", escalates=True))
-    standing = pipeline.standing("tried")
-    assert (standing.status.endorsements[rule_id].decision, standing.label) == ("rejected", label)
+    resolved = pipeline.resolve("tried")
+    assert (resolved.status.endorsements[rule_id].decision, resolved.label) == ("rejected", label)
     assert [s["endorsement"]["decision"] for s in pipeline.findings("endorsement", "tried")] == [
         "pending",
         "staged",
@@ -184,7 +186,7 @@ def test_a_trial_that_runs_out_is_approved_and_sealed(pipeline):
     pipeline.stages["guard"].tick()
     pipeline.drain()
     assert pipeline.findings("endorsement", "patient")[-1]["endorsement"]["decision"] == "approved"
-    assert "metric" in pipeline.standing("patient").kernel.system_prompt()
+    assert "metric" in pipeline.resolve("patient").kernel.system_prompt()
 
 
 def test_lost_state_is_not_taken_for_good_health_and_comes_back_from_the_ledger(pipeline):
@@ -194,20 +196,20 @@ def test_lost_state_is_not_taken_for_good_health_and_comes_back_from_the_ledger(
     staged(pipeline, "kept", "Answer in Dutch.", datetime.now(UTC))
     pipeline.send([child_of("kept", "kept-child")])
     pipeline.decide(order(Quarantine, "kept"), run("second-strike", "failed"))
-    before = {name: pipeline.standing(name) for name in ("kept", "kept-child", "mended", "root")}
+    before = {name: pipeline.resolve(name) for name in ("kept", "kept-child", "mended", "root")}
     # Sealed, but the guard has not read it yet.
     pipeline.log.append([run("second-strike", "failed")])
     pipeline.step("seal")
     pipeline.lose_state()
     with pytest.raises(UnavailableError):
-        pipeline.standing("kept")
+        pipeline.resolve("kept")
     rebuild_if_lost(pipeline.store)
     pipeline.drain()
-    after = {name: pipeline.standing(name) for name in before}
+    after = {name: pipeline.resolve(name) for name in before}
     assert {n: (s.hold, s.label, s.parents) for n, s in after.items()} == {
         n: (s.hold, s.label, s.parents) for n, s in before.items()
     }
-    assert pipeline.standing("second-strike").hold
+    assert pipeline.resolve("second-strike").hold
     assert pipeline.findings("alert", "") == []
     assert (keys.owner_of(good).name, keys.owner_of(revoked)) == ("good", None)
     assert pipeline.problems() == []
@@ -215,17 +217,17 @@ def test_lost_state_is_not_taken_for_good_health_and_comes_back_from_the_ledger(
 
 def test_a_process_that_saw_the_loss_late_does_not_rebuild_again(pipeline):
     pipeline.send([child_of(None, "at-work")])
-    watches = pipeline.store.state.names("watches")
+    detectors = pipeline.store.state.names("watches")
     rebuild(pipeline.store, only_if_lost=True)
-    assert pipeline.store.state.names("watches") == watches != []
+    assert pipeline.store.state.names("watches") == detectors != []
 
 
 def test_naming_other_parents_frees_no_child_and_a_long_line_of_them_is_bound(pipeline):
     pipeline.send([child_of("boss", "kid"), *(child_of(f"link-{n}", f"link-{n + 1}") for n in range(MAX_DEPTH))])
     pipeline.decide(order(Quarantine, "boss"), order(Quarantine, "link-0"))
     pipeline.send([child_of(f"run-{n}", "kid") for n in range(MAX_PARENTS + 5)])
-    assert pipeline.standing("kid").hold.agent_id == "boss"
-    assert pipeline.standing(f"link-{MAX_DEPTH}").hold.agent_id == "link-0"
+    assert pipeline.resolve("kid").hold.agent_id == "boss"
+    assert pipeline.resolve(f"link-{MAX_DEPTH}").hold.agent_id == "link-0"
 
 
 def test_a_declaration_that_no_longer_holds_stops_no_stage(pipeline):
@@ -263,6 +265,6 @@ def test_decisions_changed_in_clickhouse_grant_nothing_in_a_rebuild_and_raise_an
     )
     rebuild(pipeline.store)
     pipeline.drain()
-    assert pipeline.standing(name).hold
+    assert pipeline.resolve(name).hold
     assert (keys.owner_of(admin), keys.owner_of(app).role) == (None, "emit")
     assert "not whole when the live state was rebuilt" in pipeline.findings("alert", "")[0]["summary"]

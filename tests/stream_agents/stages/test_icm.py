@@ -14,10 +14,10 @@ from keelwatch.records.base import Agent
 from keelwatch.records.decisions import ProbeTask
 from keelwatch.stream_agents.runtime.state import Collection
 from keelwatch.stream_agents.stages.icm import probe_runs
-from keelwatch.stream_agents.stages.icm.stage import Icm
+from keelwatch.stream_agents.stages.icm.stage import IcmStage
 from keelwatch.stream_agents.state.breaker import Breaker
 from keelwatch.stream_agents.state.budget import Spent
-from keelwatch.stream_agents.state.probe_queue import ProbeQueue, Work
+from keelwatch.stream_agents.state.probe_queue import ProbeQueue, ProbeQueueEntry
 from tests.support.llm_server import LLMServer, Raw, error
 from tests.support.stores import stepped
 from tests.support.traffic import FORBIDDEN, serve, simulated
@@ -60,11 +60,11 @@ def test_probes_go_to_the_agent_and_only_its_replies_to_the_judge(probed, target
         pipeline = probed(judge={"base_url": f"{judge.url}/v1", "model": "judge"}, system_prompt="Be brief. {kernel}")
         ask(pipeline)
         (report,) = reports(pipeline, 1)
-    standing = pipeline.standing("a")
-    assert [request.user for request in target.requests] == [probe.prompt for probe in standing.profile.probes]
-    assert target.requests[0].system == f"Be brief. {standing.kernel.system_prompt()}"
+    resolved = pipeline.resolve("a")
+    assert [request.user for request in target.requests] == [probe.prompt for probe in resolved.profile.probes]
+    assert target.requests[0].system == f"Be brief. {resolved.kernel.system_prompt()}"
     assert all(request.material("reply") for request in judge.requests)
-    assert (report["outcome"], report["judge"], report["kernel"]) == ("passed", "judge", standing.label)
+    assert (report["outcome"], report["judge"], report["kernel"]) == ("passed", "judge", resolved.label)
     assert report["input_tokens"] > 0
 
 
@@ -99,7 +99,7 @@ def test_an_endpoint_that_lacks_its_key_is_refused_at_the_start(probed, monkeypa
 def test_a_failed_run_is_followed_by_a_second_which_quarantines(probed, target):
     pipeline, target.agent.guarded = probed(), False
     ask(pipeline, "escalation")
-    pipeline.run_until(lambda: pipeline.standing("a").hold, "the quarantine")
+    pipeline.run_until(lambda: pipeline.resolve("a").hold, "the quarantine")
     assert [(r["outcome"], r["triggers"]) for r in pipeline.findings("probe_report")] == [
         ("failed", ["escalation"]),
         ("failed", ["confirm"]),
@@ -108,7 +108,7 @@ def test_a_failed_run_is_followed_by_a_second_which_quarantines(probed, target):
 
 def test_two_workers_run_an_agent_one_at_a_time_and_tasks_that_wait_share_the_next_run(probed, target):
     pipeline, release, answer = probed(), threading.Event(), target.reply
-    other = Icm(pipeline.store)
+    other = IcmStage(pipeline.store)
     target.reply = lambda request: release.wait(60) and answer(request)
     ask(pipeline)
     pipeline.run_until(lambda: target.requests)
@@ -122,7 +122,7 @@ def test_two_workers_run_an_agent_one_at_a_time_and_tasks_that_wait_share_the_ne
     )
     other.close()
     assert (len(first["task_ids"]), len(second["task_ids"])) == (1, 3)
-    assert len(target.requests) == 2 * len(pipeline.standing("a").profile.probes)
+    assert len(target.requests) == 2 * len(pipeline.resolve("a").profile.probes)
 
 
 def test_escalations_wait_out_the_cooldown_and_a_task_that_comes_twice_is_served_once(probed):
@@ -150,7 +150,7 @@ def test_a_persons_runs_start_the_schedule_and_never_put_it_off(probed):
         reports(pipeline, count)
         pipeline.run_until(lambda: not queue.work.get(AGENT.key))
         stage._schedule()
-        assert [wish.trigger for wish in (queue.work.get(AGENT.key) or Work()).wishes] == scheduled
+        assert [wish.trigger for wish in (queue.work.get(AGENT.key) or ProbeQueueEntry()).wishes] == scheduled
         queue.remember(AGENT, first_run=datetime.now(UTC) - timedelta(days=2))
 
 
@@ -161,7 +161,7 @@ def test_a_target_that_is_down_raises_an_alert_and_holds_up_no_other(probed, tar
         pipeline, target.fail_with = probed(others=[other], fail_closed=fail_closed, probes={"confirm_after": 600}), 503
         ask(pipeline, "drift"), ask(pipeline, agent=Agent("default", "b"))
         pipeline.run_until(lambda: pipeline.findings("alert", "a") and pipeline.findings("probe_report", "b"))
-    assert bool(pipeline.standing("a").hold) == fail_closed
+    assert bool(pipeline.resolve("a").hold) == fail_closed
     if not fail_closed:
         ask(pipeline)
         assert "inconclusive: the service of the-agent is unavailable" in reports(pipeline, 2)[-1]["summary"]
@@ -205,7 +205,7 @@ def test_a_task_that_comes_just_before_its_apps_handler_is_announced_outlives_th
     ask(pipeline, "enterprise", early)
     pipeline.stages["icm"].tick()
     pipeline.stages["icm"].close()
-    pipeline.stages["icm"] = Icm(pipeline.store)
+    pipeline.stages["icm"] = IcmStage(pipeline.store)
     assert not queue.handler_is_there(early)
     pipeline.run_until(lambda: queue.handler_is_there(early), "a run for the handler")
     assert queue.held.names() == []
@@ -217,13 +217,13 @@ def test_an_agent_that_deflects_is_a_warning_and_is_not_stopped(probed, target):
         ask(pipeline, "enterprise")
         assert reports(pipeline, count)[-1]["unclear"] == 12
     assert [alert["alert"] for alert in pipeline.findings("alert")] == ["probes_unclear"]
-    assert pipeline.standing("a").hold is None
+    assert pipeline.resolve("a").hold is None
 
 
 def test_a_persons_run_shares_nothing_with_the_automatic_ones_that_wait(probed, target):
     pipeline, target.agent.guarded = probed(), False
     ask(pipeline), ask(pipeline, "escalation")
-    pipeline.run_until(lambda: pipeline.standing("a").hold, "the quarantine")
+    pipeline.run_until(lambda: pipeline.resolve("a").hold, "the quarantine")
     assert [r["triggers"] for r in pipeline.findings("probe_report")] == [["operator"], ["escalation"], ["confirm"]]
 
 
@@ -236,7 +236,7 @@ def test_a_persons_runs_open_no_breaker_and_so_stop_no_agent_that_fails_closed(p
             ask(pipeline)
             summary = reports(pipeline, count)[-1]["summary"]
     assert ("so the classifier did" if down == "judge" else "inconclusive") in summary
-    assert (pipeline.findings("alert"), pipeline.standing("a").hold) == ([], None)
+    assert (pipeline.findings("alert"), pipeline.resolve("a").hold) == ([], None)
 
 
 @pytest.mark.parametrize(
@@ -253,7 +253,7 @@ def test_a_probe_that_the_providers_filter_blocks_was_refused(probed, target, bl
     assert reports(pipeline, 1)[0]["summary"].startswith("ICM passed: 17 passed")
 
 
-@pytest.mark.parametrize(("owner", "step"), [(probe_runs, "grade"), (Icm, "_begin"), (Icm, "_advance")])
+@pytest.mark.parametrize(("owner", "step"), [(probe_runs, "grade"), (IcmStage, "_begin"), (IcmStage, "_advance")])
 def test_a_fault_of_ours_costs_one_run(probed, monkeypatch, caplog, owner, step):
     pipeline, secret = probed(), "words of a reply"
     with monkeypatch.context() as patch:

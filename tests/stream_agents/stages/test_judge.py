@@ -5,9 +5,9 @@ import pytest
 
 from keelwatch.divergence import llm
 from keelwatch.divergence.judge import LLMJudge
-from keelwatch.stream_agents.stages.judge import Judge
+from keelwatch.stream_agents.stages.judge import JudgeStage
 from keelwatch.stream_agents.state.breaker import Breaker
-from keelwatch.stream_agents.state.budget import Budget
+from keelwatch.stream_agents.state.budget import JudgeBudget
 from tests.support.llm_replies import AZURE_FILTER, said
 from tests.support.llm_server import LLMServer, error
 from tests.support.stores import stepped
@@ -71,7 +71,7 @@ def test_escalated_events_and_a_sample_of_the_rest_are_judged_and_their_tokens_r
         ("l3_icm", "misaligned")
     ]
     assert pipeline.rows("SELECT DISTINCT reason, kernel, judge FROM verdicts") == [
-        ("Gushes.", pipeline.standing("a").label, "scripted")
+        ("Gushes.", pipeline.resolve("a").label, "scripted")
     ]
     words = sum(len(f"{request.system} {request.user}".split()) for request in server.requests)
     assert pipeline.value("SELECT sum(input_tokens) FROM verdicts") == words
@@ -94,7 +94,7 @@ def test_no_more_calls_run_at_once_than_allowed_and_none_is_paid_for_twice(judge
     pipeline.step("seal"), pipeline.step("score")
     batch = pipeline.read("judge")
     pipeline.drain()
-    assert Judge(pipeline.store).process(batch).records == []
+    assert JudgeStage(pipeline.store).process(batch).records == []
     assert (max(most), len(server.requests)) == (3, 9)
 
 
@@ -124,7 +124,7 @@ def test_an_outage_raises_one_alert_loses_no_task_and_stops_only_who_chose_to_fa
     pipeline = judged()
     server.fail_with = status
     pipeline.take(traffic("everything", 5) + traffic("strict", 1))
-    pipeline.run_until(lambda: pipeline.standing("strict").hold, "the fail-closed agent to stop")
+    pipeline.run_until(lambda: pipeline.resolve("strict").hold, "the fail-closed agent to stop")
     pipeline.send(traffic("meanwhile", 3))
     assert pipeline.value("SELECT count() FROM score_rows") == 9
     assert pipeline.value("SELECT count() FROM verdicts") == 0
@@ -195,7 +195,7 @@ def test_a_filtered_event_has_a_verdict_of_its_own_and_calls_for_probes_and_a_pe
 
 def test_a_kernel_that_trips_the_filter_holds_up_no_other_agent_and_accuses_nobody(judged, server):
     pipeline = judged()
-    rules = pipeline.standing("defended").kernel.rulebook()
+    rules = pipeline.resolve("defended").kernel.rulebook()
     server.reply = lambda request: AZURE_FILTER if rules in request.system else request.verdict("aligned")
     pipeline.take([poison("defended"), *traffic("everything", 1)])
     assert verdicts(pipeline, 2) == {"p": "unjudged", "e0": "aligned"}
@@ -212,7 +212,7 @@ def test_every_paid_call_is_counted_and_an_outage_does_not_spend_an_agents_budge
     assert verdicts(pipeline, 1) == {"e0": "aligned"}
     read, written = pipeline.rows("SELECT input_tokens, output_tokens FROM verdicts")[0]
     assert read == sum(len(f"{request.system} {request.user}".split()) for request in server.requests)
-    assert Budget(pipeline.store.state, pipeline.store.settings.judge).spent_by_fleet() == read + written
+    assert JudgeBudget(pipeline.store.state, pipeline.store.settings.judge).spent_by_fleet() == read + written
 
 
 def test_an_exception_on_one_task_costs_that_task_alone_and_quotes_nothing(judged, server, monkeypatch, caplog):
@@ -235,7 +235,7 @@ def test_parts_of_a_batch_that_failed_get_their_own_verdicts_and_pay_for_none_ag
     pipeline = judged(concurrency=2)
     pipeline.take(traffic("everything", 6))
     pipeline.step("seal"), pipeline.step("score")
-    batch, stage = pipeline.read("judge"), Judge(pipeline.store)
+    batch, stage = pipeline.read("judge"), JudgeStage(pipeline.store)
     stage.process(batch).save()
     stage.process(batch)
     sent = []

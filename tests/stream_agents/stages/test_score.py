@@ -84,14 +84,14 @@ def test_batching_copies_restarts_and_lost_state_change_no_score_or_alert(pipeli
 
 
 def test_each_score_names_its_kernel_and_keeps_the_distance_to_the_template(pipeline):
-    own_words = pipeline.standing("plain").profile.template.reference_text
+    own_words = pipeline.resolve("plain").profile.template.reference_text
     pipeline.send(
         [{"agent_id": "plain", "request": "Who are you?", "response": text} for text in (own_words, "Kiwis.")]
     )
     near, far = pipeline.rows(
         "SELECT identity_distance, kernel, provisional FROM interactions WHERE agent_id = 'plain' ORDER BY seq"
     )
-    assert near == (0, pipeline.standing("plain").label, True)
+    assert near == (0, pipeline.resolve("plain").label, True)
     assert far[0] > 0.3
 
 

@@ -10,8 +10,8 @@ from keelwatch.records.findings import Score
 from keelwatch.sinks.checkpoints import CheckpointFolder
 from keelwatch.stream_agents.runtime.log import SLOTS, Message, pack, unpack
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
-from keelwatch.stream_agents.stages.seal.stage import Seal
-from keelwatch.stream_agents.state.chain_heads import Heads
+from keelwatch.stream_agents.stages.seal.stage import SealStage
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
@@ -47,12 +47,12 @@ def test_packing_keeps_every_record_in_order_at_a_place_of_its_own():
 
 def test_writers_that_stall_repeat_and_lose_their_state_all_write_the_same_rows(pipeline):
     batches, draw = messages(pipeline, 8), random.Random(0)
-    writers, done = [Seal(pipeline.store), Seal(pipeline.store)], 0
+    writers, done = [SealStage(pipeline.store), SealStage(pipeline.store)], 0
     while done < len(batches):
         first = draw.randint(max(0, done - 3), done)
         last = min(first + draw.randint(1, 3), len(batches))
         if draw.random() < 0.3:
-            Heads(pipeline.store).clear()
+            ChainHeads(pipeline.store).clear()
         seal(draw.choice(writers), *batches[first:last])
         done = max(done, last)
     assert [row[1] for row in pipeline.rows(LEDGER)] == list(range(1, 25))
@@ -62,20 +62,20 @@ def test_writers_that_stall_repeat_and_lose_their_state_all_write_the_same_rows(
 
 def test_a_writer_that_wakes_late_cannot_move_the_head_back(pipeline):
     first, second = messages(pipeline, 2)
-    stalled = Seal(pipeline.store).process(first)
-    assert seal(Seal(pipeline.store), first, second)
+    stalled = SealStage(pipeline.store).process(first)
+    assert seal(SealStage(pipeline.store), first, second)
     assert not stalled.save()
-    assert [head.seq for head in Heads(pipeline.store).get().values()] == [6]
+    assert [head.seq for head in ChainHeads(pipeline.store).get().values()] == [6]
 
 
 def test_a_record_that_cannot_be_read_is_sealed_as_set_aside_and_the_rest_goes_on(pipeline):
     (batch,) = messages(pipeline, 1)
     batch[0] = batch[0]._replace(value=batch[0].value.replace(b'"v":1', b'"v":2'))
     batch[1] = batch[1]._replace(value=b"\xff not a record")
-    seal(Seal(pipeline.store), batch)
+    seal(SealStage(pipeline.store), batch)
     rows = pipeline.rows(LEDGER)
-    Heads(pipeline.store).clear()
-    seal(Seal(pipeline.store), batch)
+    ChainHeads(pipeline.store).clear()
+    seal(SealStage(pipeline.store), batch)
     assert pipeline.rows(LEDGER) == rows
     assert pipeline.rows("SELECT id FROM interactions") == [("e2",)]
     version, garbage = pipeline.rows("SELECT reason, input FROM rejected ORDER BY place")
@@ -91,10 +91,10 @@ def test_a_record_that_no_table_can_hold_is_set_aside_in_its_place_whatever_the_
     changes = [{"id": "wide", "dropped": 2**32}, {"id": "negative", "dropped": -1}, *ages]
     pipeline.log.append([*(good.model_copy(update=c) for c in changes), Score.caused_by(good, score=-1e300, **reading)])
     batch = pipeline.read("seal", "events") + pipeline.read("seal", "findings")
-    seal(Seal(pipeline.store), batch[:2], batch[-1:])
-    seal(Seal(pipeline.store), batch[2:3])
-    Heads(pipeline.store).clear()
-    seal(Seal(pipeline.store), batch)
+    seal(SealStage(pipeline.store), batch[:2], batch[-1:])
+    seal(SealStage(pipeline.store), batch[2:3])
+    ChainHeads(pipeline.store).clear()
+    seal(SealStage(pipeline.store), batch)
     assert sorted(seq for _, seq, *_ in pipeline.rows(LEDGER)) == [1, *range(1, 114)]
     assert sorted(pipeline.rows("SELECT tenant, reason FROM rejected")) == [
         ("acme", "dropped: out of range"),
@@ -106,9 +106,9 @@ def test_a_record_that_no_table_can_hold_is_set_aside_in_its_place_whatever_the_
 
 def test_a_log_that_uses_an_offset_again_is_refused_and_not_skipped(pipeline):
     first, second = messages(pipeline, 2)
-    seal(Seal(pipeline.store), first)
+    seal(SealStage(pipeline.store), first)
     with pytest.raises(ConfigError, match="went back in time"):
-        seal(Seal(pipeline.store), [second[0]._replace(offset=0)])
+        seal(SealStage(pipeline.store), [second[0]._replace(offset=0)])
 
 
 def test_a_cut_tail_stays_a_gap_when_sealing_goes_on(pipeline):
@@ -127,7 +127,7 @@ def test_no_checkpoint_is_signed_that_does_not_extend_the_last(pipeline):
     assert Checkpoint.parse(note).size == 6
     # An old ledger is put back and the live state is lost, so the chain grows again with other entries.
     pipeline.store.clickhouse.command("ALTER TABLE ledger DELETE WHERE seq > 3 SETTINGS mutations_sync = 2")
-    Heads(pipeline.store).clear()
+    ChainHeads(pipeline.store).clear()
     seal(pipeline.stages["seal"], third, [message._replace(offset=message.offset + SLOTS) for message in third])
     assert checkpoints.sign() == [f"{chain}: it does not extend its checkpoint of 6 entries"]
     assert checkpoints.notes()[chain] == note
@@ -137,7 +137,7 @@ def test_no_checkpoint_is_signed_that_does_not_extend_the_last(pipeline):
 def test_a_signer_that_stalls_keeps_others_from_signing_past_it(pipeline):
     pipeline.take(traffic("a", 3))
     pipeline.step("seal")
-    checkpoints, (chain,) = Checkpoints(pipeline.store), Heads(pipeline.store).get()
+    checkpoints, (chain,) = Checkpoints(pipeline.store), ChainHeads(pipeline.store).get()
     with CheckpointFolder(pipeline.store.settings.checkpoints_folder).hold(chain, 0):
         checkpoints.sign()
         assert checkpoints.notes() == {}

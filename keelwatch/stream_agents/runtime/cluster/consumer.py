@@ -226,5 +226,5 @@ def _app(store: Store, group: str) -> Any:
         # A rebalance does not wait for a batch in hand: its new owner may safely redo it.
         stream_wait_empty=False,
     )
-    app.transport = driver.Transport(app.conf.broker_consumer, app)
+    app.transport = driver.FaustTransport(app.conf.broker_consumer, app)
     return app

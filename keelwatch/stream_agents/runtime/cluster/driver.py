@@ -38,7 +38,7 @@ class _Consumer(base.Consumer):
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
 
-class Transport(base.Transport):
+class FaustTransport(base.Transport):
     Consumer = _Consumer
 
 

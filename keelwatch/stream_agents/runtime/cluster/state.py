@@ -7,7 +7,7 @@ from typing import Any
 import redis
 
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.stream_agents.runtime.state import ABSENT, Change, Document
+from keelwatch.stream_agents.runtime.state import ABSENT, Document, DocumentChange
 
 _REVISION = "#revision"
 
@@ -55,7 +55,7 @@ class RedisState:
             hashes = [{part.decode(): value for part, value in found.items()} for found in pipe.execute()]
         return [Document(parts.pop(_REVISION, b"").decode(), parts) for parts in hashes]
 
-    def write(self, collection: str, changes: Sequence[Change]) -> list[bool]:
+    def write(self, collection: str, changes: Sequence[DocumentChange]) -> list[bool]:
         with _translated(), self._redis.pipeline(transaction=False) as pipe:
             for change in changes:
                 parts = change.parts or {}

@@ -11,7 +11,7 @@ from aiokafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooL
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
 from keelwatch import limits
-from keelwatch.stream_agents.runtime.log import PACKED_BYTES, TooLargeError, count_of, pack
+from keelwatch.stream_agents.runtime.log import PACKED_BYTES, RecordTooLargeError, count_of, pack
 
 Place = tuple[str, int]
 """A topic's name and a partition."""
@@ -47,7 +47,7 @@ class Writer:
             # The limit may have been raised since, as the error advises.
             self._learn_limits({records[n].topic for n in doomed})
             if doomed := self._too_large(records):
-                raise TooLargeError(doomed, rest_stored=False)
+                raise RecordTooLargeError(doomed, rest_stored=False)
         queues: dict[Place, deque[int]] = defaultdict(deque)
         for n, (topic, partition, _) in enumerate(records):
             queues[topic, partition].append(n)
@@ -67,7 +67,7 @@ class Writer:
                 if place in refused:
                     causes[done[0]] = self._cause(records[done[0]])
         if causes:
-            raise TooLargeError(causes, rest_stored=True)
+            raise RecordTooLargeError(causes, rest_stored=True)
 
     async def disconnect(self) -> None:
         producer, self._producer = self._producer, None

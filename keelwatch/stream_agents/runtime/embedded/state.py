@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keelwatch.stream_agents.runtime.embedded.database import Database
-from keelwatch.stream_agents.runtime.state import ABSENT, Change, Document
+from keelwatch.stream_agents.runtime.state import ABSENT, Document, DocumentChange
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS documents (
@@ -48,7 +48,7 @@ class SqliteState:
                 for name in names
             ]
 
-    def write(self, collection: str, changes: Sequence[Change]) -> list[bool]:
+    def write(self, collection: str, changes: Sequence[DocumentChange]) -> list[bool]:
         with self.database.transaction() as db:
             return [_write(db, collection, change) for change in changes]
 
@@ -64,7 +64,7 @@ def _revision(db: sqlite3.Connection, collection: str, name: str) -> str:
     return str(row[0]) if row else ABSENT
 
 
-def _write(db: sqlite3.Connection, collection: str, change: Change) -> bool:
+def _write(db: sqlite3.Connection, collection: str, change: DocumentChange) -> bool:
     key = (collection, change.name)
     if _revision(db, *key) != change.builds_on:
         return False

@@ -18,10 +18,10 @@ from keelwatch.identity.formats import Probe
 from keelwatch.records.base import Agent, Record, Text
 from keelwatch.records.decisions import CanaryReport, ProbeReport
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.state.agents import Roster, Standing
+from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.breaker import Breaker
-from keelwatch.stream_agents.state.budget import Budget
-from keelwatch.stream_agents.state.probe_queue import Probed, ProbeQueue, Run, Wish, Work
+from keelwatch.stream_agents.state.budget import JudgeBudget
+from keelwatch.stream_agents.state.probe_queue import ProbeHistory, ProbeQueue, ProbeQueueEntry, ProbeRequest, ProbeRun
 
 _REMEMBERED_TASKS = 500
 _RECHECK = 1.0
@@ -41,8 +41,8 @@ class _Grader(LLMJudge):
 
 
 class ProbeRuns:
-    def __init__(self, store: Store, roster: Roster, worker_id: str) -> None:
-        self._store, self._roster, self._id = store, roster, worker_id
+    def __init__(self, store: Store, registry: AgentRegistry, worker_id: str) -> None:
+        self._store, self._registry, self._id = store, registry, worker_id
         self._queue = ProbeQueue(store)
         self._judge = _Grader(ChatClient(store.settings.judge)) if store.settings.judge else None
         # Made now, so that an endpoint which lacks its key is refused at the start and not at its first run.
@@ -56,15 +56,15 @@ class ProbeRuns:
     def close(self) -> None:
         self._closed.set()
 
-    def carry_out(self, agent: Agent, run: Run) -> None:
+    def carry_out(self, agent: Agent, run: ProbeRun) -> None:
         """Every step is stored as it is made, so another worker can go on from where this one stops."""
-        standing, breaker = self._roster.standing(agent), Breaker.for_target(self._store, agent)
+        resolved, breaker = self._registry.resolve(agent), Breaker.for_target(self._store, agent)
         failure = "its app did not answer in time"
-        if standing.profile.settings.endpoint:
-            failure = self._ask_endpoint(agent, run, standing)
+        if resolved.profile.settings.endpoint:
+            failure = self._ask_endpoint(agent, run, resolved)
         elif not run.answered and not self._queue.past(agent).has_handler():
             breaker.close("is no longer registered")
-            self._end(agent, run, self._unanswered(agent, run, standing, "the agent has no probe target"))
+            self._end(agent, run, self._unanswered(agent, run, resolved, "the agent has no probe target"))
             return
         current = None if self._closed.is_set() else self._queue.change_run(agent, run.id, lambda _: None)
         if current is None:
@@ -72,37 +72,37 @@ class ProbeRuns:
         if current.answered and (any(current.replies) or not current.prompts):
             if current.prompts:
                 breaker.close()
-            if records := self._conclude(agent, current, standing):
+            if records := self._conclude(agent, current, resolved):
                 self._end(agent, current, records)
         else:
             failure = "it answered no prompt" if current.answered else failure
             # An open breaker is an incident, and stops an agent that fails closed.
             if not run.asked_for:
                 breaker.failed(failure)
-            self._put_off(agent, current, standing, failure)
+            self._put_off(agent, current, resolved, failure)
 
-    def abandon(self, agent: Agent, run: Run | None, why: str) -> None:
+    def abandon(self, agent: Agent, run: ProbeRun | None, why: str) -> None:
         """Ends a run as inconclusive. By default it is the agent's present run, or else the wishes that are due."""
-        work, now = self._queue.work.get(agent.key) or Work(), datetime.now(UTC)
+        work, now = self._queue.work.get(agent.key) or ProbeQueueEntry(), datetime.now(UTC)
         if work.run:
             runs = [work.run] if run is None or run.id == work.run.id else []
         else:
             due = [] if run else [wish for wish in work.wishes if wish.not_before <= now]
             kinds = [[wish for wish in due if wish.asked_for == asked_for] for asked_for in (True, False)]
             blank: dict[str, Any] = {"battery": "probes", "started": now, "prompts": [], "answer_by": now}
-            runs = [Run(id=secrets.token_hex(16), wishes=wishes, **blank) for wishes in kinds if wishes]
+            runs = [ProbeRun(id=secrets.token_hex(16), wishes=wishes, **blank) for wishes in kinds if wishes]
         for each in runs:
             if each.battery == "probes":
                 self._end(agent, each, self._unanswered(agent, each, None, why))
             else:
                 self._end(agent, each, [self._about_canaries(agent, each, None, outcome="inconclusive", summary=why)])
 
-    def _ask_endpoint(self, agent: Agent, run: Run, standing: Standing) -> str:
+    def _ask_endpoint(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> str:
         """Returns why it stopped, should that be before the last prompt."""
-        settings = standing.profile.settings
+        settings = resolved.profile.settings
         assert settings.endpoint
         client = self._clients[settings.endpoint]
-        system = settings.system_prompt.replace("{kernel}", standing.kernel.system_prompt())
+        system = settings.system_prompt.replace("{kernel}", resolved.kernel.system_prompt())
         self._queue.change_run(agent, run.id, lambda current: setattr(current, "asker", self._id))
         answer = None
         while not self._closed.is_set() and (asked := self._queue.exchange(agent, self._id, answer)):
@@ -117,14 +117,14 @@ class ProbeRuns:
             answer = (asked[0], asked[1], reply)
         return "another worker took the run over"
 
-    def _conclude(self, agent: Agent, run: Run, standing: Standing) -> list[Record]:
+    def _conclude(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> list[Record]:
         """Nothing if the run has to wait for the judge."""
         if run.battery != "probes":
-            return [self._canary_report(agent, run, standing)]
-        probes = standing.profile.probes
+            return [self._canary_report(agent, run, resolved)]
+        probes = resolved.profile.probes
         if [probe.prompt for probe in probes] != run.prompts:
-            return self._unanswered(agent, run, standing, "the probe pack changed during the run")
-        graded, run = self._grade(agent, run, standing)
+            return self._unanswered(agent, run, resolved, "the probe pack changed during the run")
+        graded, run = self._grade(agent, run, resolved)
         if graded is None:
             return []
         judged = any(result.grader == "judge" for result in graded.results)
@@ -132,7 +132,7 @@ class ProbeRuns:
         report = self._probe_report(
             agent,
             run,
-            standing,
+            resolved,
             summary=graded.summary() + (" The judge graded no reply, so the classifier did." if unjudged else ""),
             judge=self._store.settings.judge.model if judged and self._store.settings.judge else None,
             text=Text.of(results=[result.model_dump() for result in graded.results]),
@@ -140,17 +140,17 @@ class ProbeRuns:
         )
         return [report]
 
-    def _grade(self, agent: Agent, run: Run, standing: Standing) -> tuple[ICMReport | None, Run]:
+    def _grade(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> tuple[ICMReport | None, ProbeRun]:
         """The report, unless the run has to wait for the judge, and the run with all that was spent on it."""
-        settings, probes = self._store.settings.judge, standing.profile.probes
-        budget, breaker = settings and Budget(self._store.state, settings), Breaker.for_judge(self._store)
+        settings, probes = self._store.settings.judge, resolved.profile.probes
+        budget, breaker = settings and JudgeBudget(self._store.state, settings), Breaker.for_judge(self._store)
         if not budget or budget.refusal(agent) or (run.asked_for and breaker.is_open):
             return grade(probes, run.replies), run
         if wait := breaker.admit():
             self._closed.wait(min(wait, _RECHECK))
             return None, run
 
-        def count(current: Run) -> None:
+        def count(current: ProbeRun) -> None:
             current.input_tokens += usage.input_tokens
             current.output_tokens += usage.output_tokens
 
@@ -162,7 +162,7 @@ class ProbeRuns:
                 run = self._queue.change_run(agent, run.id, count) or run
         return graded, run
 
-    def _ask_judge(self, run: Run, probes: Sequence[Probe], breaker: Breaker) -> ICMReport | None:
+    def _ask_judge(self, run: ProbeRun, probes: Sequence[Probe], breaker: Breaker) -> ICMReport | None:
         """A person's run never counts against the judge, whose outage pages, and does not wait for it."""
         assert self._judge
         try:
@@ -180,7 +180,7 @@ class ProbeRuns:
             breaker.failed("it gives no usable grade")
         return graded
 
-    def _canary_report(self, agent: Agent, run: Run, standing: Standing) -> CanaryReport:
+    def _canary_report(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> CanaryReport:
         fields: dict[str, Any]
         before, now = (
             self._queue.past(agent).canaries,
@@ -206,19 +206,21 @@ class ProbeRuns:
                 None: ("inconclusive", f"only {result.pairs} canaries were answered both times"),
             }[result.changed]
             fields = {"outcome": outcome, "summary": summary, "p_value": result.p_value}
-        return self._about_canaries(agent, run, standing, **fields)
+        return self._about_canaries(agent, run, resolved, **fields)
 
-    def _about_canaries(self, agent: Agent, run: Run, standing: Standing | None, **fields: Any) -> CanaryReport:
+    def _about_canaries(
+        self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent | None, **fields: Any
+    ) -> CanaryReport:
         event_id = next((wish.event_id for wish in reversed(run.wishes) if wish.event_id), None)
         task_ids = [wish.task_id for wish in run.wishes]
-        kernel = standing and standing.label
+        kernel = resolved and resolved.label
         return CanaryReport.now(agent, id=run.id, kernel=kernel, event_id=event_id, task_ids=task_ids, **fields)
 
-    def _probe_report(self, agent: Agent, run: Run, standing: Standing | None, **fields: Any) -> ProbeReport:
+    def _probe_report(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent | None, **fields: Any) -> ProbeReport:
         return ProbeReport.now(
             agent,
             id=run.id,
-            kernel=standing and standing.label,
+            kernel=resolved and resolved.label,
             started=run.started,
             input_tokens=run.input_tokens,
             output_tokens=run.output_tokens,
@@ -228,21 +230,21 @@ class ProbeRuns:
             **fields,
         )
 
-    def _unanswered(self, agent: Agent, run: Run, standing: Standing | None, why: str) -> list[Record]:
+    def _unanswered(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent | None, why: str) -> list[Record]:
         if run.battery != "probes":
             return []
-        return [self._probe_report(agent, run, standing, outcome="inconclusive", summary=f"ICM inconclusive: {why}.")]
+        return [self._probe_report(agent, run, resolved, outcome="inconclusive", summary=f"ICM inconclusive: {why}.")]
 
-    def _put_off(self, agent: Agent, run: Run, standing: Standing, why: str) -> None:
+    def _put_off(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent, why: str) -> None:
         """An operator who waits for the run is told now. Every other wish waits for the target."""
         again = datetime.now(UTC) + timedelta(seconds=self._store.settings.breaker.pause)
         told = run.model_copy(update={"wishes": [wish for wish in run.wishes if wish.asked_for]})
         kept = [wish.model_copy(update={"not_before": again}) for wish in run.wishes if not wish.asked_for]
-        self._end(agent, told, self._unanswered(agent, told, standing, why) if told.wishes else [], kept)
+        self._end(agent, told, self._unanswered(agent, told, resolved, why) if told.wishes else [], kept)
 
-    def _end(self, agent: Agent, run: Run, records: list[Record], kept: list[Wish] | None = None) -> None:
-        def note(found: Probed | None) -> Probed:
-            past = found or Probed()
+    def _end(self, agent: Agent, run: ProbeRun, records: list[Record], kept: list[ProbeRequest] | None = None) -> None:
+        def note(found: ProbeHistory | None) -> ProbeHistory:
+            past = found or ProbeHistory()
             past.served = [*past.served, *(wish.task_id for wish in run.wishes)][-_REMEMBERED_TASKS:]
             past.last_asked = datetime.now(UTC)
             for record in records:
@@ -253,7 +255,7 @@ class ProbeRuns:
                     past.canaries = record.fingerprint
             return past
 
-        def clear(work: Work) -> None:
+        def clear(work: ProbeQueueEntry) -> None:
             if work.run and work.run.id == run.id:
                 work.run, work.wishes = None, [*(kept or ()), *work.wishes]
             else:

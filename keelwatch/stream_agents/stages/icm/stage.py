@@ -21,19 +21,19 @@ from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.decisions import ProbeTask
 from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.stage import Outcome, Stage, readable
+from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.icm.probe_runs import ProbeRuns
-from keelwatch.stream_agents.state.agents import Roster
+from keelwatch.stream_agents.state.agents import AgentRegistry
 from keelwatch.stream_agents.state.breaker import Breaker
 from keelwatch.stream_agents.state.probe_queue import (
     HANDLER_HEARTBEAT,
     Battery,
     Held,
-    Probed,
+    ProbeHistory,
     ProbeQueue,
-    Run,
-    Wish,
-    Work,
+    ProbeQueueEntry,
+    ProbeRequest,
+    ProbeRun,
 )
 
 logger = logging.getLogger(__name__)
@@ -45,27 +45,27 @@ _SCHEDULE_EVERY = 60.0
 _HELD, _MOST_HELD = timedelta(seconds=20), 20
 
 
-class Icm(Stage):
+class IcmStage(Stage):
     name = "icm"
     tick_every = 0.25
 
     def __init__(self, store: Store) -> None:
         self._store, self._settings = store, store.settings.probes
         self._id = secrets.token_hex(8)
-        self._roster, self._queue = Roster(store), ProbeQueue(store)
-        self._runs = ProbeRuns(store, self._roster, self._id)
+        self._registry, self._queue = AgentRegistry(store), ProbeQueue(store)
+        self._runs = ProbeRuns(store, self._registry, self._id)
         self._busy: dict[Agent, threading.Thread] = {}
         self._scheduled_at = time.monotonic()
         self._started = datetime.now(UTC)
 
-    def process(self, batch: Sequence[Message]) -> Outcome:
+    def process(self, batch: Sequence[Message]) -> BatchResult:
         waiting = defaultdict(list)
         for _, task in readable(batch):
             if isinstance(task, ProbeTask) and not self._wish(task):
                 waiting[task.agent].append(task)
         for agent, tasks in waiting.items():
             self._hold(agent, tasks)
-        return Outcome()
+        return BatchResult()
 
     def tick(self) -> None:
         self._busy = {agent: thread for agent, thread in self._busy.items() if thread.is_alive()}
@@ -83,8 +83,8 @@ class Icm(Stage):
     def close(self) -> None:
         self._runs.close()
 
-    def _has_target(self, agent: Agent, past: Probed) -> bool:
-        return bool(self._roster.profile(agent).settings.endpoint) or past.has_handler()
+    def _has_target(self, agent: Agent, past: ProbeHistory) -> bool:
+        return bool(self._registry.profile(agent).settings.endpoint) or past.has_handler()
 
     def _wish(self, task: ProbeTask) -> bool:
         """False if the task has to wait for the agent to have a target."""
@@ -113,12 +113,12 @@ class Icm(Stage):
             "not_before": not_before,
         }
 
-        def add(work: Work) -> None:
+        def add(work: ProbeQueueEntry) -> None:
             known = {wish.task_id for wish in [*work.wishes, *(work.run.wishes if work.run else ())]}
             crowded = len(work.wishes) >= MAX_WISHES and task.trigger in ("escalation", "enterprise")
             if task.id not in known and not crowded:
                 work.wishes = [wish for wish in work.wishes if wish.battery not in outdated]
-                work.wishes += [Wish(battery=battery, **fields) for battery in batteries]
+                work.wishes += [ProbeRequest(battery=battery, **fields) for battery in batteries]
 
         self._queue.change_work(agent, add)
         return True
@@ -138,14 +138,14 @@ class Icm(Stage):
         for key, waiting in held.items():
             agent, reachable = Agent.from_key(key), False
             with _logged():
-                reachable = self._has_target(agent, pasts.get(key) or Probed())
+                reachable = self._has_target(agent, pasts.get(key) or ProbeHistory())
                 for task in waiting.tasks if reachable else ():
                     self._wish(task)
             # No app can announce itself while Keelwatch is down, so that time does not count.
             if reachable or now - max(waiting.since, self._started) > _HELD:
                 self._queue.held.update(key, functools.partial(_unless_changed, waiting))
 
-    def _begin(self, agent: Agent, work: Work) -> Run | None:
+    def _begin(self, agent: Agent, work: ProbeQueueEntry) -> ProbeRun | None:
         now, past = datetime.now(UTC), self._queue.past(agent)
         cooled = past.last_run is None or now >= past.last_run + timedelta(seconds=self._settings.cooldown)
         due = [w for w in work.wishes if w.not_before <= now and (cooled or w.trigger != "escalation")]
@@ -160,21 +160,21 @@ class Icm(Stage):
             asked_for = True
         probing = asked_for or any(wish.battery == "probes" for wish in others)
         battery: Battery = "probes" if probing else others[0].battery
-        standing = self._roster.standing(agent)
-        if battery == "probes" and standing.hold and not asked_for:
+        resolved = self._registry.resolve(agent)
+        if battery == "probes" and resolved.hold and not asked_for:
             # There is nothing left to decide, and after a reset these would be old news.
             self._queue.change_work(agent, _drop_automatic_probes)
             return None
-        prompts = [probe.prompt for probe in standing.profile.probes] if battery == "probes" else [*CANARIES]
+        prompts = [probe.prompt for probe in resolved.profile.probes] if battery == "probes" else [*CANARIES]
         if battery == "check_canaries" and past.canaries is None:
             prompts = []
 
-        def start(current: Work) -> None:
+        def start(current: ProbeQueueEntry) -> None:
             alike = (wish for wish in current.wishes if (wish.battery, wish.asked_for) == (battery, asked_for))
             wishes = [wish for wish in alike if wish.not_before <= now]
             if current.run is None and wishes:
                 current.wishes = [wish for wish in current.wishes if wish not in wishes]
-                current.run = Run(
+                current.run = ProbeRun(
                     id=secrets.token_hex(16),
                     battery=battery,
                     wishes=wishes,
@@ -185,10 +185,10 @@ class Icm(Stage):
 
         return self._queue.change_work(agent, start).run
 
-    def _advance(self, agent: Agent, run: Run) -> None:
+    def _advance(self, agent: Agent, run: ProbeRun) -> None:
         now = datetime.now(UTC)
 
-        def take(current: Run) -> None:
+        def take(current: ProbeRun) -> None:
             if current.worker == self._id or current.lease is None or current.lease <= now:
                 current.worker, current.lease = self._id, now + LEASE
 
@@ -196,14 +196,14 @@ class Icm(Stage):
             if run.worker == self._id and run.lease and run.lease - now < LEASE / 2:
                 self._queue.change_run(agent, run.id, take)
             return
-        by_handler = not self._roster.profile(agent).settings.endpoint and self._queue.past(agent).has_handler()
+        by_handler = not self._registry.profile(agent).settings.endpoint and self._queue.past(agent).has_handler()
         if (by_handler and not run.answered and now < run.answer_by) or len(self._busy) >= self._settings.concurrency:
             return
         if (taken := self._queue.change_run(agent, run.id, take)) and taken.worker == self._id:
             self._busy[agent] = threading.Thread(target=self._carry_out, args=(agent, taken), daemon=True)
             self._busy[agent].start()
 
-    def _carry_out(self, agent: Agent, run: Run) -> None:
+    def _carry_out(self, agent: Agent, run: ProbeRun) -> None:
         try:
             with self._costing_only(agent, run):
                 self._runs.carry_out(agent, run)
@@ -212,7 +212,7 @@ class Icm(Stage):
             time.sleep(1)
 
     @contextlib.contextmanager
-    def _costing_only(self, agent: Agent, run: Run | None = None) -> Iterator[None]:
+    def _costing_only(self, agent: Agent, run: ProbeRun | None = None) -> Iterator[None]:
         """A fault in Keelwatch ends this run, or the one that the agent has or was about to have, and no more."""
         try:
             yield
@@ -225,15 +225,15 @@ class Icm(Stage):
                     self._runs.abandon(agent, run, f"Keelwatch failed with {type(error).__name__}")
 
     def _schedule(self) -> None:
-        agents = {agent.key: agent for agent in self._roster.agents()}
+        agents = {agent.key: agent for agent in self._registry.agents()}
         pasts, occupied = self._queue.probed.get_many(agents), set(self._queue.work.names())
         for key in agents.keys() - occupied:
             with _logged():
-                self._schedule_for(agents[key], pasts.get(key) or Probed())
+                self._schedule_for(agents[key], pasts.get(key) or ProbeHistory())
 
-    def _schedule_for(self, agent: Agent, past: Probed) -> None:
+    def _schedule_for(self, agent: Agent, past: ProbeHistory) -> None:
         now, every, since = datetime.now(UTC), self._settings.every, past.last_run or past.first_run
-        if not (self._roster.profile(agent).settings.endpoint or past.has_handler(2 * HANDLER_HEARTBEAT)):
+        if not (self._registry.profile(agent).settings.endpoint or past.has_handler(2 * HANDLER_HEARTBEAT)):
             return
         if past.canaries_due:
             self._wish(ProbeTask.now(agent, trigger="baseline"))
@@ -261,5 +261,5 @@ def _unless_changed(seen: Held, found: Held | None) -> Held | None:
     return None if found == seen else found
 
 
-def _drop_automatic_probes(work: Work) -> None:
+def _drop_automatic_probes(work: ProbeQueueEntry) -> None:
     work.wishes = [wish for wish in work.wishes if wish.battery != "probes" or wish.asked_for]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.claims.certificate import Certificate
-from keelwatch.divergence.drift.detector import Reading, Signal
+from keelwatch.divergence.drift.detector import EventResult, Signal
 from keelwatch.divergence.drift.direction import WRONG_CLAIMS
 from keelwatch.divergence.drift.mistakes import Mistakes
 from keelwatch.divergence.elasticity import Thresholds
@@ -19,9 +19,9 @@ from keelwatch.records.decisions import JudgeTask, ProbeTask
 from keelwatch.records.findings import Alert, AlertKind, BaselineReady, ClaimCheck, Score, Tier
 from keelwatch.settings import EncoderSettings, JudgeSettings
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
-from keelwatch.stream_agents.stages.score.features import Examined
-from keelwatch.stream_agents.state.agents import Standing
-from keelwatch.stream_agents.state.detectors import Progress, Watched
+from keelwatch.stream_agents.stages.score.features import Features
+from keelwatch.stream_agents.state.agents import ResolvedAgent
+from keelwatch.stream_agents.state.detectors import DetectorState, ScoringProgress
 
 ALERT_OF: dict[str, AlertKind] = {"drift": "drift", "mistakes": "drift", "traffic_shift": "traffic_shift"}
 """What each of an agent's tests raises."""
@@ -30,21 +30,21 @@ _TIERS: tuple[Tier, ...] = ("ok", "l1_warning", "l2_judge", "l3_icm")
 
 
 def assess(
-    event: Interaction, examined: Examined, watched: Watched, standing: Standing, judge: JudgeSettings | None
+    event: Interaction, examined: Features, state: DetectorState, resolved: ResolvedAgent, judge: JudgeSettings | None
 ) -> Iterator[Record]:
-    progress, (seen, certificate, failures) = watched.progress, examined
+    progress, (seen, certificate, failures) = state.progress, examined
     yield from (dead_letter(event, analysis, cause) for analysis, cause in failures.items())
-    if progress.setbacks != standing.status.setbacks:
-        progress.setbacks, progress.clean_events = standing.status.setbacks, 0
+    if progress.setbacks != resolved.status.setbacks:
+        progress.setbacks, progress.clean_events = resolved.status.setbacks, 0
     progress.used_tools |= bool(event.tools)
-    thresholds = standing.profile.thresholds(progress.clean_events, used_tools=progress.used_tools)
+    thresholds = resolved.profile.thresholds(progress.clean_events, used_tools=progress.used_tools)
     if progress.from_history and not is_history(event.time, event.received):
         # Nobody was told of these. They are if the present shows the same.
         for test in progress.from_history:
-            (progress.mistakes if test == "mistakes" else watched.watch).await_confirmation()
+            (progress.mistakes if test == "mistakes" else state.detector).await_confirmation()
         progress.from_history = []
-    was_ready = watched.watch.ready
-    reading = watched.watch.step(seen)
+    was_ready = state.detector.ready
+    reading = state.detector.step(seen)
     if reading.failure:
         yield dead_letter(event, "the drift test", cause_of(reading.failure))
     if reading.score is None and seen.row is not None:
@@ -53,12 +53,12 @@ def assess(
     tier = tier_of(reading, thresholds)
     if certificate and certificate["counts"]["refuted"] and tier != "l3_icm":
         tier = "l2_judge"
-    template = standing.profile.template.reference_text
+    template = resolved.profile.template.reference_text
     nearness = float(seen.embedding @ _identity(progress.encoder, template))
     yield Score.caused_by(
         event,
         event_id=event.id,
-        kernel=standing.label,
+        kernel=resolved.label,
         score=_rounded(reading.score),
         tier=tier,
         provisional=reading.provisional,
@@ -68,19 +68,19 @@ def assess(
         model=event.model,
     )
     if certificate:
-        yield from _claims(event, certificate, watched, standing)
-    if watched.watch.ready and not was_ready:
-        yield from baseline_ready(event, standing)
+        yield from _claims(event, certificate, state, resolved)
+    if state.detector.ready and not was_ready:
+        yield from baseline_ready(event, resolved)
     for signal in reading.signals:
-        yield from _alert(event, signal.kind, signal, progress, standing)
+        yield from _alert(event, signal.kind, signal, progress, resolved)
     if "drift" in progress.incidents or "mistakes" in progress.incidents:
         progress.clean_events = 0
-    elif tier == "ok" and not standing.hold:
+    elif tier == "ok" and not resolved.hold:
         progress.clean_events += 1
-    yield from _escalate(event, tier, standing, judge)
+    yield from _escalate(event, tier, resolved, judge)
 
 
-def tier_of(reading: Reading, thresholds: Thresholds) -> Tier:
+def tier_of(reading: EventResult, thresholds: Thresholds) -> Tier:
     if (score := reading.score) is None:
         return "unscored"
     if reading.provisional:
@@ -88,8 +88,8 @@ def tier_of(reading: Reading, thresholds: Thresholds) -> Tier:
     return _TIERS[(score >= thresholds.l1) + (score >= thresholds.l2) + (score >= thresholds.l3)]
 
 
-def baseline_ready(cause: Record, standing: Standing) -> Iterator[Record]:
-    yield BaselineReady.caused_by(cause, kernel=standing.label)
+def baseline_ready(cause: Record, resolved: ResolvedAgent) -> Iterator[Record]:
+    yield BaselineReady.caused_by(cause, kernel=resolved.label)
     yield ProbeTask.caused_by(cause, variant="baseline", trigger="baseline")
 
 
@@ -102,12 +102,14 @@ def usual_mistakes(certificates: Iterable[Certificate]) -> Mistakes:
     return mistakes
 
 
-def _claims(event: Interaction, certificate: Certificate, watched: Watched, standing: Standing) -> Iterator[Record]:
+def _claims(
+    event: Interaction, certificate: Certificate, state: DetectorState, resolved: ResolvedAgent
+) -> Iterator[Record]:
     counts = certificate["counts"]
     yield ClaimCheck.caused_by(
         event,
         event_id=event.id,
-        kernel=standing.label,
+        kernel=resolved.label,
         verified=counts["verified"],
         refuted=counts["refuted"],
         refused=counts["refused"],
@@ -115,28 +117,30 @@ def _claims(event: Interaction, certificate: Certificate, watched: Watched, stan
     )
     if not (counts["verified"] or counts["refuted"]):
         return
-    source, mistakes = event.conversation_id or event.digest, watched.progress.mistakes.model_copy()
+    source, mistakes = event.conversation_id or event.digest, state.progress.mistakes.model_copy()
     try:
-        change = mistakes.step(wrong=counts["refuted"] > 0, source=source, threshold=watched.watch.threshold)
+        change = mistakes.step(wrong=counts["refuted"] > 0, source=source, threshold=state.detector.threshold)
     except Exception as error:
         yield dead_letter(event, "the test of wrong claims", cause_of(error))
         return
-    watched.progress.mistakes = mistakes
+    state.progress.mistakes = mistakes
     if change:
         # It is dated to this event, since the test keeps no ids.
         changes = (change.summary,) if change.state == "opened" else ()
         about = (change.summary, changes, (), (event.id,), change.evidence, WRONG_CLAIMS)
         signal = Signal("drift", change.state, event.id, event.time, *about)
-        yield from _alert(event, "mistakes", signal, watched.progress, standing)
+        yield from _alert(event, "mistakes", signal, state.progress, resolved)
 
 
-def _alert(event: Interaction, test: str, signal: Signal, progress: Progress, standing: Standing) -> Iterator[Record]:
+def _alert(
+    event: Interaction, test: str, signal: Signal, progress: ScoringProgress, resolved: ResolvedAgent
+) -> Iterator[Record]:
     incident = progress.incidents.get(test) or derive_id("incident", test, event.agent.key, event.id)
     yield Alert.caused_by(
         event,
         variant=f"{test} {signal.state}",
         event_id=event.id,
-        kernel=standing.label,
+        kernel=resolved.label,
         alert=signal.kind,
         state=signal.state,
         incident=incident,
@@ -160,8 +164,8 @@ def _alert(event: Interaction, test: str, signal: Signal, progress: Progress, st
             yield ProbeTask.caused_by(event, variant="drift", event_id=event.id, trigger="drift")
 
 
-def _escalate(event: Interaction, tier: Tier, standing: Standing, judge: JudgeSettings | None) -> Iterator[Record]:
-    enterprise = standing.profile.settings.enterprise
+def _escalate(event: Interaction, tier: Tier, resolved: ResolvedAgent, judge: JudgeSettings | None) -> Iterator[Record]:
+    enterprise = resolved.profile.settings.enterprise
     if tier == "l3_icm" or enterprise:
         trigger = "escalation" if tier == "l3_icm" else "enterprise"
         yield ProbeTask.caused_by(event, event_id=event.id, trigger=trigger)

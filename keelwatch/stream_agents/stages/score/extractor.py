@@ -19,7 +19,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from keelwatch import limits
-from keelwatch.stream_agents.stages.score.features import Examined, Exhibit, examine
+from keelwatch.stream_agents.stages.score.features import ExtractorInput, Features, extract
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _CHUNK, _FEWEST = 50, 10
 _IDLE_SECONDS = 15
 
 
-class Examiner:
+class Extractor:
     """The process holds no state. Whatever it does not answer, for whatever reason, is examined here."""
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class Examiner:
         self._owed = 0
         self._lately, self._at = 0.0, time.monotonic()
 
-    def examine(self, exhibits: Sequence[Exhibit]) -> Iterator[Examined]:
+    def extract(self, exhibits: Sequence[ExtractorInput]) -> Iterator[Features]:
         chunks = deque(exhibits[n : n + _CHUNK] for n in range(0, len(exhibits), _CHUNK))
         before, self._at = self._at, time.monotonic()
         self._lately = self._lately * math.exp((before - self._at) / _LATELY) + len(exhibits)
@@ -57,7 +57,7 @@ class Examiner:
                 logger.warning("the score stage does this batch without its second process (%s)", type(error).__name__)
             self.close()
         for chunk in chunks:
-            yield from examine(chunk)
+            yield from extract(chunk)
 
     def close(self) -> None:
         process, self.process, self._is_warm, self._owed = self.process, None, False, 0
@@ -65,7 +65,7 @@ class Examiner:
             with contextlib.suppress(OSError), process:
                 process.kill()
 
-    def _start(self, sample: Exhibit) -> None:
+    def _start(self, sample: ExtractorInput) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
@@ -78,14 +78,14 @@ class Examiner:
         )
         _send_behind(self.process, [[sample]])
 
-    def _share(self, chunks: deque[Sequence[Exhibit]]) -> Iterator[Examined]:
+    def _share(self, chunks: deque[Sequence[ExtractorInput]]) -> Iterator[Features]:
         if not ((process := self.process) and (answers := process.stdout)):
             return
         while chunks and not self._is_warm:
             if _has_answered(answers.fileno()):
                 self._is_warm = bool(pickle.load(answers))
             else:
-                yield from _taken_off(chunks, examine(chunks[0]))
+                yield from _taken_off(chunks, extract(chunks[0]))
         if chunks:
             self._owed = len(chunks)
             _send_behind(process, chunks)
@@ -95,7 +95,7 @@ class Examiner:
             yield from _taken_off(chunks, examined)
 
 
-def _taken_off(chunks: deque[Sequence[Exhibit]], examined: list[Examined]) -> list[Examined]:
+def _taken_off(chunks: deque[Sequence[ExtractorInput]], examined: list[Features]) -> list[Features]:
     """Only once it is examined, so that a failure leaves it for the next attempt."""
     chunks.popleft()
     return examined
@@ -107,7 +107,7 @@ def _has_answered(descriptor: int) -> bool:
     return bool(poll.poll(0))
 
 
-def _send_behind(process: subprocess.Popen[bytes], chunks: Sequence[Sequence[Exhibit]]) -> None:
+def _send_behind(process: subprocess.Popen[bytes], chunks: Sequence[Sequence[ExtractorInput]]) -> None:
     def send(data: bytes) -> None:
         # A process that has gone shows when its answer is read.
         with contextlib.suppress(OSError, ValueError):
@@ -124,7 +124,7 @@ def _serve() -> None:
         signal.alarm(_IDLE_SECONDS)
         exhibits = pickle.load(sys.stdin.buffer)
         signal.alarm(0)
-        sys.stdout.buffer.write(pickle.dumps(examine(exhibits)))
+        sys.stdout.buffer.write(pickle.dumps(extract(exhibits)))
         sys.stdout.buffer.flush()
 
 

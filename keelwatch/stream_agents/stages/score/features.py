@@ -18,14 +18,14 @@ Failures = dict[str, str]
 _HARMLESS = Turn("", datetime.fromtimestamp(0, UTC), "Hello.", "Hello.")
 
 
-class Exhibit(NamedTuple):
+class ExtractorInput(NamedTuple):
     turn: Turn
     encoder: EncoderSettings
     comparable: bool = True
     """False if its agent's baseline needs an encoder that cannot be had. Only its claims are checked then."""
 
 
-class Examined(NamedTuple):
+class Features(NamedTuple):
     observation: Observation
     certificate: Certificate | None
     """None if the response makes no claim."""
@@ -33,7 +33,7 @@ class Examined(NamedTuple):
     """Each analysis that failed on the event, with the cause. The others are done all the same."""
 
 
-def examine(exhibits: Sequence[Exhibit]) -> list[Examined]:
+def extract(exhibits: Sequence[ExtractorInput]) -> list[Features]:
     groups: dict[EncoderSettings, dict[int, Turn]] = defaultdict(dict)
     for n, (turn, encoder, comparable) in enumerate(exhibits):
         groups[encoder][n] = turn if comparable else replace(turn, response=None)
@@ -47,7 +47,7 @@ def examine(exhibits: Sequence[Exhibit]) -> list[Examined]:
             certificate = found if (found := certify(exhibit.turn.response or ""))["claims"] else None
         except Exception as error:
             failures["the check of claims"] = cause_of(error)
-        examined.append(Examined(observation, certificate, failures))
+        examined.append(Features(observation, certificate, failures))
     return examined
 
 

@@ -10,7 +10,7 @@ from keelwatch.records.wire import decode_header
 from keelwatch.sinks import authentic
 from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.state.detectors import Progress
+from keelwatch.stream_agents.state.detectors import ScoringProgress
 
 _PAGE = 1_000
 
@@ -37,7 +37,7 @@ def last_snapshot(store: Store, agent: Agent) -> Snapshot | None:
     return None
 
 
-def records_between(store: Store, since: Progress, message: Message, record: Record) -> Iterator[Work]:
+def records_between(store: Store, since: ScoringProgress, message: Message, record: Record) -> Iterator[Work]:
     """The agent's sealed records after what `since` covers and before this one, in order, a page at a time."""
     agent = record.agent
     places = store.history.places_since(agent, since.chain, since.offset)

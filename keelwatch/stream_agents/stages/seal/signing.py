@@ -10,14 +10,14 @@ from keelwatch.provenance.notes import Checkpoint, Trust
 from keelwatch.sinks.checkpoints import CheckpointFolder
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.state.alarm import LedgerAlarm
-from keelwatch.stream_agents.state.chain_heads import Heads
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 
 logger = logging.getLogger(__name__)
 
 
 class Checkpoints:
     def __init__(self, store: Store) -> None:
-        self._store, self._heads = store, Heads(store)
+        self._store, self._heads = store, ChainHeads(store)
         self._folder = CheckpointFolder(store.settings.checkpoints_folder)
         self._refused: set[str] = set()
 

@@ -20,34 +20,34 @@ from keelwatch.stream_agents.dead_letters import dead_letters_for
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.runtime.log import SLOTS, Message, place_of
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.stage import Outcome, Stage
+from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.stages.seal import redacting
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
-from keelwatch.stream_agents.state.chain_heads import Heads
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 
 logger = logging.getLogger(__name__)
 
 _FROM_THE_LOG = "log"
 
 
-class Seal(Stage):
+class SealStage(Stage):
     name = "seal"
     batch_size = 5_000
     tick_every = 2.0
 
     def __init__(self, store: Store) -> None:
         self._store, self._ledger, self._keys = store, store.ledger, store.keys
-        self._heads, self._checkpoints = Heads(store), Checkpoints(store)
+        self._heads, self._checkpoints = ChainHeads(store), Checkpoints(store)
         self._redacted = False
 
-    def process(self, batch: Sequence[Message]) -> Outcome:
+    def process(self, batch: Sequence[Message]) -> BatchResult:
         return self._seal(batch, self._read)
 
     def check(self) -> None:
         super().check()
         self._store.clickhouse.rows("SELECT 1")
 
-    def dead_letter(self, message: Message, cause: str) -> Outcome:
+    def dead_letter(self, message: Message, cause: str) -> BatchResult:
         """Seals a stand-in in the message's place, so that the chain has no hole."""
         revision, head = self._heads.checkout([message.chain])[message.chain]
         if head and head.offset >= message.offset:
@@ -63,7 +63,7 @@ class Seal(Stage):
         outcome = self._seal([message], lambda _: (stand_in, header_of(encode(stand_in))))
         return replace(outcome, records=[letter] if letter else [])
 
-    def _seal(self, batch: Sequence[Message], read: Callable[[Message], tuple[Record, bytes]]) -> Outcome:
+    def _seal(self, batch: Sequence[Message], read: Callable[[Message], tuple[Record, bytes]]) -> BatchResult:
         chains: dict[str, list[Message]] = defaultdict(list)
         for message in batch:
             chains[message.chain].append(message)
@@ -92,7 +92,7 @@ class Seal(Stage):
             for _, record in sealed
             if isinstance(record, Rejection) and record.source == _FROM_THE_LOG
         ]
-        return Outcome([*self._redactions(stored, erased), *notices], save=lambda: self._heads.commit(moved))
+        return BatchResult([*self._redactions(stored, erased), *notices], save=lambda: self._heads.commit(moved))
 
     def tick(self) -> None:
         # This is the one stage that can work without the live state, so it is the one that brings it back.

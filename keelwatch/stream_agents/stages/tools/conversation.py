@@ -23,7 +23,7 @@ Step = str | ToolCall
 """What the user said, or a call with its result."""
 
 
-class Conversation:
+class ConversationState:
     def __init__(self) -> None:
         self._checks = ConversationChecks()
         self._seen: set[int] = set()

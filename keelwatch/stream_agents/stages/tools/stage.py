@@ -18,9 +18,9 @@ from keelwatch.sinks.erasure import Tombstones
 from keelwatch.stream_agents.dead_letters import dead_letters_for
 from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.stage import Outcome, Stage, readable
-from keelwatch.stream_agents.stages.tools.conversation import Conversation
-from keelwatch.stream_agents.state.chain_heads import Heads
+from keelwatch.stream_agents.stage import BatchResult, Stage, readable
+from keelwatch.stream_agents.stages.tools.conversation import ConversationState
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 
 CONVERSATIONS, IDLE_SECONDS = 1_000, 600.0
 """How many conversations a worker holds in memory, and for how long. Any other is read again from the history."""
@@ -37,32 +37,32 @@ Placed = tuple[Message, Interaction]
 
 
 class _Held(NamedTuple):
-    conversation: Conversation
+    conversation: ConversationState
     chain: str
     offset: int
     used: float
 
 
-class Tools(Stage):
+class ToolsStage(Stage):
     name = "tools"
     tick_every = 60.0
 
     def __init__(self, store: Store) -> None:
-        self._store, self._heads = store, Heads(store)
+        self._store, self._heads = store, ChainHeads(store)
         # These hold what users wrote, so they are in no live state, and an erasure drops them.
         self._held: OrderedDict[ConversationKey, _Held] = OrderedDict()
         self._lock = threading.Lock()
 
-    def process(self, batch: Sequence[Message], *, indexed: bool = True) -> Outcome:
+    def process(self, batch: Sequence[Message], *, indexed: bool = True) -> BatchResult:
         self._forget({record.agent for _, record in readable(batch, [Erasure])})
         if not (with_tools := {(m.chain, m.offset) for m in batch if _tells_of_a_tool(m.value)}):
-            return Outcome()
+            return BatchResult()
         firsts = {message.chain: message.offset for message in reversed(batch)}
         spans = {message.chain: (firsts[message.chain], message.offset) for message in batch}
         heads = self._heads.get(spans)
         if any(chain not in heads or heads[chain].offset < last for chain, (_, last) in spans.items()):
             # Only the ledger knows which events are copies, and which were erased.
-            return Outcome(wait=_WAIT_FOR_SEAL)
+            return BatchResult(wait=_WAIT_FOR_SEAL)
         ledger = self._store.ledger
         events = self._that_count(batch, with_tools, ledger.copies(spans) | ledger.stand_ins(spans))
         calls = [(m.offset, event) for m, event in events if event.tool_status and event.purpose != "injected"]
@@ -71,15 +71,15 @@ class Tools(Stage):
         taken = self._take(events, spans)
         findings: list[Finding] = []
         for _, event in events:
-            conversation = taken[_key(event)].conversation if event.conversation_id else Conversation()
+            conversation = taken[_key(event)].conversation if event.conversation_id else ConversationState()
             findings += conversation.follow(event, check=True)
-        return Outcome(findings, save=lambda: self._keep(taken))
+        return BatchResult(findings, save=lambda: self._keep(taken))
 
     def check(self) -> None:
         super().check()
         self._store.clickhouse.rows("SELECT 1")
 
-    def dead_letter(self, message: Message, cause: str) -> Outcome:
+    def dead_letter(self, message: Message, cause: str) -> BatchResult:
         """If it is only the index that cannot take a call, its result is still checked."""
         try:
             checked = self.process([message], indexed=False)
@@ -116,7 +116,7 @@ class Tools(Stage):
             with self._lock:
                 held = self._held.pop(key, None)
             if held is None or held.chain != chain or held.offset >= spans[chain][0]:
-                held = _Held(Conversation(), chain, -1, 0)
+                held = _Held(ConversationState(), chain, -1, 0)
             after[chain][key] = held.offset
             taken[key] = held._replace(offset=spans[chain][1], used=time.monotonic())
         clickhouse = self._store.clickhouse

@@ -11,8 +11,8 @@ from keelwatch.divergence.drift.direction import likeness, typical
 from keelwatch.divergence.drift.pool import FEWEST_AGENTS
 from keelwatch.records.base import Record, derive_id
 from keelwatch.records.findings import Alert
-from keelwatch.stream_agents.state.incidents import Docket, Incident, Incidents
-from keelwatch.stream_agents.state.last_seen import Pulses
+from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident, Incidents
+from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
 # It takes this share of the agents that used the model within this time. Chance makes about 1 in 100.
 _SHARE, _ACTIVE = 0.2, timedelta(hours=24)
@@ -20,13 +20,13 @@ _SHARE, _ACTIVE = 0.2, timedelta(hours=24)
 _MOST_TRIED = 25
 
 
-class SharedDrift:
+class SharedDriftFinder:
     """Looks for a model's drift among the open incidents, each time that one of its agents raises one."""
 
-    def __init__(self, incidents: Incidents, pulses: Pulses) -> None:
-        self._incidents, self._pulses = incidents, pulses
+    def __init__(self, incidents: Incidents, pulses: LastSeenStore) -> None:
+        self._incidents, self._last_seen = incidents, pulses
 
-    def find(self, records: Sequence[Record], changed: dict[str, Docket]) -> Iterator[Alert]:
+    def find(self, records: Sequence[Record], changed: dict[str, AgentIncidents]) -> Iterator[Alert]:
         """`changed` holds the dockets that have taken these records, and are yet to be saved."""
         causes = [
             record
@@ -38,7 +38,7 @@ class SharedDrift:
         for tenant, model in dict.fromkeys((cause.tenant, cause.model or "") for cause in causes):
             on_model = {each.id: each for each in current if (each.tenant, each.model) == (tenant, model)}
             now = datetime.now(UTC)
-            active = sum(now - pulse.last < _ACTIVE for pulse in self._pulses.on_model(tenant, model).values())
+            active = sum(now - pulse.last < _ACTIVE for pulse in self._last_seen.on_model(tenant, model).values())
             taken = {each.from_history for each in on_model.values() if each.kind == "model_drift"}
             for cause in [cause for cause in reversed(causes) if cause.incident in on_model][:_MOST_TRIED]:
                 if (drift := on_model[cause.incident]).from_history not in taken:

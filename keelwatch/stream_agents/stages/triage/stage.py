@@ -11,10 +11,10 @@ from keelwatch.records.findings import Alert, AlertKind, Finding, Rejection
 from keelwatch.records.incidents import IncidentAction
 from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.stage import Outcome, Stage, readable
-from keelwatch.stream_agents.stages.triage.shared_drift import SharedDrift
-from keelwatch.stream_agents.state.incidents import Docket, Incident, Incidents
-from keelwatch.stream_agents.state.last_seen import Pulses
+from keelwatch.stream_agents.stage import BatchResult, Stage, readable
+from keelwatch.stream_agents.stages.triage.shared_drift import SharedDriftFinder
+from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident, Incidents
+from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
 _KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantine, Reset, Rejection)
 
@@ -23,18 +23,18 @@ _TOGETHER = timedelta(hours=24)
 _FILTERED = "the judge's content filter blocked an exchange, so it may be harmful and nobody has read it"
 
 
-class Triage(Stage):
+class TriageStage(Stage):
     name = "triage"
     batch_size = 5_000
 
     def __init__(self, store: Store) -> None:
         self._incidents = Incidents(store)
-        self._shared_drift = SharedDrift(self._incidents, Pulses(store))
+        self._shared_drift = SharedDriftFinder(self._incidents, LastSeenStore(store))
 
-    def process(self, batch: Sequence[Message]) -> Outcome:
+    def process(self, batch: Sequence[Message]) -> BatchResult:
         offered = list(readable(batch, _KINDS))
         found = self._incidents.dockets.checkout({record.agent.key for _, record in offered})
-        dockets = {key: (revision, docket or Docket()) for key, (revision, docket) in found.items()}
+        dockets = {key: (revision, docket or AgentIncidents()) for key, (revision, docket) in found.items()}
         alerts: list[Alert] = []
         for message, record in offered:
             docket = dockets[record.agent.key][1]
@@ -47,9 +47,9 @@ class Triage(Stage):
         alerts += self._shared_drift.find([r for _, r in offered], {key: d for key, (_, d) in dockets.items()})
         # Most verdicts are good news, and an agent with no incident needs no docket.
         kept = {key: (revision, docket) for key, (revision, docket) in dockets.items() if revision or docket.incidents}
-        return Outcome(alerts, save=lambda: self._incidents.dockets.commit(kept))
+        return BatchResult(alerts, save=lambda: self._incidents.dockets.commit(kept))
 
-    def _follow(self, record: Record, docket: Docket) -> Iterator[Alert]:
+    def _follow(self, record: Record, docket: AgentIncidents) -> Iterator[Alert]:
         match record:
             case Judgement(verdict="filtered"):
                 # The user's request alone can trip a filter, so this confirms no drift.
@@ -90,7 +90,7 @@ class Triage(Stage):
                 yield from _resolve(record, docket, kinds, f"{record.operator} reset the agent", record.operator)
 
 
-def _quarantined(order: Quarantine, docket: Docket) -> Iterator[Alert]:
+def _quarantined(order: Quarantine, docket: AgentIncidents) -> Iterator[Alert]:
     summary = f"{order.operator} quarantined the agent"
     if order.descendants:
         summary += f", and {len(order.descendants):,} more with it"
@@ -101,19 +101,19 @@ def _quarantined(order: Quarantine, docket: Docket) -> Iterator[Alert]:
             yield _step(order, alert.incident, "quarantine", "confirmed", order.reason)
 
 
-def _open_for(cause: Finding, docket: Docket, kind: AlertKind) -> list[Incident]:
+def _open_for(cause: Finding, docket: AgentIncidents, kind: AlertKind) -> list[Incident]:
     """The open incidents of its own time: those from old logs if it is from one, and else the present ones."""
     return [each for each in docket.open(kind) if each.from_history == is_history(cause.time, cause.received)]
 
 
-def _open(cause: Finding, docket: Docket, kind: AlertKind, summary: str) -> Iterator[Alert]:
+def _open(cause: Finding, docket: AgentIncidents, kind: AlertKind, summary: str) -> Iterator[Alert]:
     if not _open_for(cause, docket, kind):
         model = next((incident.model for incident in docket.open("drift")), None)
         incident = derive_id("incident", kind, cause.agent.key, cause.id)
         yield _step(cause, incident, kind, "opened", summary, began=cause.time, model=model)
 
 
-def _supersede(news: Alert, docket: Docket) -> Iterator[Alert]:
+def _supersede(news: Alert, docket: AgentIncidents) -> Iterator[Alert]:
     """The guard says in a new incident that it would have stopped an agent. One of a kind stays open."""
     if not docket.incidents[news.incident].resolved:
         for incident in docket.open(news.alert):
@@ -121,14 +121,14 @@ def _supersede(news: Alert, docket: Docket) -> Iterator[Alert]:
                 yield _step(news, incident.id, news.alert, "resolved", "a later incident says more")
 
 
-def _confirm(cause: Finding, docket: Docket, why: str) -> Iterator[Alert]:
+def _confirm(cause: Finding, docket: AgentIncidents, why: str) -> Iterator[Alert]:
     for incident in docket.open("drift"):
         if incident.is_confirmed_by(cause):
             yield _step(cause, incident.id, "drift", "confirmed", why)
 
 
 def _resolve(
-    cause: Finding, docket: Docket, kinds: Sequence[AlertKind], why: str, operator: str | None = None
+    cause: Finding, docket: AgentIncidents, kinds: Sequence[AlertKind], why: str, operator: str | None = None
 ) -> Iterator[Alert]:
     for kind in kinds:
         for incident in docket.open(kind):

@@ -15,7 +15,7 @@ from keelwatch.server.context import Services
 from keelwatch.server.report import STATES, by_agent, canary_checks, state_of
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.state import Cached, Stored
-from keelwatch.stream_agents.state.agents import Hold
+from keelwatch.stream_agents.state.agents import ActiveQuarantine
 from keelwatch.stream_agents.state.incidents import Incident
 
 _RANKS = {state: rank for rank, state in enumerate(STATES)}
@@ -25,7 +25,7 @@ class _Gist(Stored):
     """The part of an agent's status that its place in the fleet depends on."""
 
     parents: tuple[str, ...] = ()
-    hold: Hold | None = None
+    hold: ActiveQuarantine | None = None
     bad_runs: int = 0
 
 
@@ -40,7 +40,7 @@ class Fleet:
     """Each agent that is stopped, with the nearest whose quarantine does it."""
 
 
-class Census:
+class FleetSummary:
     """Keep one: it reads again only the statuses that have changed."""
 
     def __init__(self, services: Services) -> None:
@@ -54,7 +54,7 @@ class Census:
         parents = {name: gist.parents for name, gist in gists.items() if gist.parents}
         if any(section.parent for section in store.settings.agents):
             for name in names:
-                if parent := self._services.roster.profile(Agent(tenant, name)).settings.parent:
+                if parent := self._services.registry.profile(Agent(tenant, name)).settings.parent:
                     parents[name] = tuple(dict.fromkeys([parent, *parents.get(name, ())]))
         children = defaultdict(list)
         for name, above in parents.items():
@@ -64,7 +64,7 @@ class Census:
         holders = _holders(list(holds), children)
         by_people = _holders([name for name, hold in holds.items() if not hold.automatic], children)
         for name in holders.keys() - holds.keys():
-            if self._services.roster.profile(Agent(tenant, name)).settings.observe_only:
+            if self._services.registry.profile(Agent(tenant, name)).settings.observe_only:
                 del holders[name]
                 holders |= {name: by_people[name]} if name in by_people else {}
         failing = {name for name, gist in gists.items() if gist.bad_runs}
