@@ -17,7 +17,7 @@ from keelwatch.cli.output import note
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.server.signpost import claim
 from keelwatch.settings import Settings, load_settings
-from keelwatch.stream_agents.runtime.log import READS
+from keelwatch.stream_agents.topology import STAGES
 
 if TYPE_CHECKING:
     from keelwatch.stream_agents.runtime.store import Store
@@ -83,7 +83,7 @@ def until_stopped(check: Callable[[], None]) -> None:
 
 
 @click.command()
-@click.argument("stages", nargs=-1, type=click.Choice(list(READS)), metavar="[STAGE]...")
+@click.argument("stages", nargs=-1, type=click.Choice(list(STAGES)), metavar="[STAGE]...")
 @click.option("--port", type=int, help="Answer GET /healthz on this port. Default: open none.")
 @_host_option
 @config_option
@@ -99,7 +99,7 @@ def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: 
     from keelwatch.stream_agents.runtime.cluster.worker import Worker
     from keelwatch.stream_agents.runtime.store import open_store
 
-    settings, names = load_settings(config, host=host), stages or tuple(READS)
+    settings, names = load_settings(config, host=host), stages or tuple(STAGES)
     if not settings.kafka:
         raise ConfigError(
             "a worker needs a cluster: set KEELWATCH_KAFKA, KEELWATCH_REDIS_URL and KEELWATCH_CLICKHOUSE_URL. "

@@ -23,10 +23,11 @@ from keelwatch.sinks import authentic
 from keelwatch.sinks.clickhouse.schema import changed_view
 from keelwatch.sinks.tables import SEALED_TEXTS, EventKey
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
-from keelwatch.stream_agents.runtime.log import READS, SLOTS
+from keelwatch.stream_agents.runtime.log import SLOTS
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
+from keelwatch.stream_agents.topology import STAGES
 
 AUDITED_EVENTS = 50_000
 
@@ -44,8 +45,8 @@ def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> I
     written, warnings = _rows_due(store)
     indexed = _indexed(store)
     own, problems = Checkpoints(store).kept()
-    heads = [head.checkpoint(chain) for chain, head in ChainHeads(store).get().items()]
-    verified, auditor = ChainHeads(store, "verified"), Auditor(store.clickhouse, store.keys)
+    heads = [head.checkpoint(chain) for chain, head in store.heads.get().items()]
+    verified, auditor = store.verified, Auditor(store.clickhouse, store.keys)
     starts = verified.get() if resume and not kept else {}
     if not starts and (view := changed_view(store.clickhouse)):
         problems.append(f"the view {view} was redefined or dropped; `keelwatch rebuild` puts it back")
@@ -73,7 +74,7 @@ def _rows_due(store: Store) -> tuple[dict[tuple[str, str], int], list[str]]:
     Rows are written before their entries, so it waits while what is yet to be sealed could account for one.
     """
     log, written = store.log, last_rows(store.clickhouse)
-    ends, deadline = {topic: log.ends(topic) for topic in READS["seal"]}, time.monotonic() + _CAUGHT_UP_WITHIN
+    ends, deadline = {topic: log.ends(topic) for topic in STAGES["seal"].reads}, time.monotonic() + _CAUGHT_UP_WITHIN
     while True:
         waiting = {
             chain: SLOTS * (ends[topic].get(chain, 0) - unread)

@@ -10,11 +10,10 @@ from datetime import UTC, datetime, timedelta
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert, AlertKind
-from keelwatch.stream_agents.runtime.log import READS
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.state.agents import AgentRegistry
-from keelwatch.stream_agents.state.incidents import Incident, Incidents
-from keelwatch.stream_agents.state.last_seen import BEAT, LastSeenStore
+from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.last_seen import BEAT
+from keelwatch.stream_agents.topology import STAGES, stages_of
 
 EVERY = 10.0
 
@@ -22,9 +21,9 @@ EVERY = 10.0
 class Watchdog:
     def __init__(self, store: Store, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
         self._store, self._clock = store, clock
-        self._incidents, self._last_seen, self._registry = Incidents(store), LastSeenStore(store), AgentRegistry(store)
+        self._incidents, self._last_seen, self._registry = store.incidents, store.last_seen, store.registry
         # The judge waits by design while its circuit breaker is open, and that is an incident of its own.
-        self._stages = [stage for stage in READS if stage != "judge" and (stage != "intake" or store.settings.kafka)]
+        self._stages = [stage for stage in stages_of(cluster=bool(store.settings.kafka)) if stage != "judge"]
         self._listening_since = self._reachable_at = clock()
         self._waiting: dict[tuple[str, str], tuple[int, datetime]] = {}
         self._unsealed: list[Alert] = []
@@ -54,9 +53,11 @@ class Watchdog:
         log, patience = self._store.log, timedelta(seconds=self._store.settings.stalled_after)
         waiting = {}
         try:
-            ends = {topic: log.ends(topic) for topic in {topic for stage in self._stages for topic in READS[stage]}}
+            ends = {
+                topic: log.ends(topic) for topic in {topic for stage in self._stages for topic in STAGES[stage].reads}
+            }
             for stage in self._stages:
-                for topic in READS[stage]:
+                for topic in STAGES[stage].reads:
                     for chain, unread in log.acknowledged(stage, topic).items():
                         if unread < ends[topic].get(chain, 0):
                             before = self._waiting.get((stage, chain))

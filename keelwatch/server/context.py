@@ -13,10 +13,7 @@ from keelwatch.records.base import Record
 from keelwatch.records.masking import Masker
 from keelwatch.stream_agents.pipeline import Pipeline
 from keelwatch.stream_agents.stages.intake import Intake
-from keelwatch.stream_agents.state.agents import AgentRegistry
-from keelwatch.stream_agents.state.api_keys import ApiKeys, Caller, Role
-from keelwatch.stream_agents.state.incidents import Incidents
-from keelwatch.stream_agents.state.probe_queue import ProbeQueue
+from keelwatch.stream_agents.state.api_keys import Caller, Role
 
 T = TypeVar("T")
 
@@ -26,11 +23,11 @@ APPLIED_WITHIN = 20.0
 class Services:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.store = pipeline, pipeline.store
-        self.api_keys = ApiKeys(self.store)
+        self.api_keys = self.store.api_keys
         self.intake = Intake(self.store)
-        self.registry = AgentRegistry(self.store)
-        self.incidents = Incidents(self.store)
-        self.probes = ProbeQueue(self.store)
+        self.registry = self.store.registry
+        self.incidents = self.store.incidents
+        self.probes = self.store.probes
         self.masked = Masker(self.store.settings.masking).text
         self._prompt_threads = ThreadPoolExecutor(8, thread_name_prefix="status")
 

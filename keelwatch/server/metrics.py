@@ -16,13 +16,12 @@ from keelwatch.queries.totals import Tally, Totals
 from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Tier
-from keelwatch.stream_agents.runtime.log import PUBLIC, READS
 from keelwatch.stream_agents.runtime.state import Collection
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.state.breaker import BreakerState
 from keelwatch.stream_agents.state.budget import WHOLE_FLEET, Spent
-from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from keelwatch.stream_agents.state.incidents import Incidents
+from keelwatch.stream_agents.topology import STAGES, stages_of
 
 FRESH_FOR = 1.0
 
@@ -88,7 +87,7 @@ class Metrics:
 
     def _stages(self) -> Iterator[MetricSample]:
         log, in_cluster = self._store.log, bool(self._store.settings.kafka)
-        stages = {stage: topics for stage, topics in READS.items() if in_cluster or PUBLIC not in topics}
+        stages = {stage: STAGES[stage].reads for stage in stages_of(cluster=in_cluster)}
         ends = {topic: log.ends(topic) for topic in {topic for topics in stages.values() for topic in topics}}
         # An embedded log gives one offset for all its chains.
         combined = sum if in_cluster else max
@@ -124,8 +123,8 @@ class Metrics:
 
     def _sealed(self) -> Iterator[MetricSample]:
         # With nothing new to count, this is the only sign that ClickHouse is down.
-        self._store.clickhouse.rows("SELECT 1")
-        self._totals.advance({chain: head.seq for chain, head in ChainHeads(self._store).get().items()})
+        self._store.clickhouse.ping()
+        self._totals.advance({chain: head.seq for chain, head in self._store.heads.get().items()})
         counts = self._totals.counts
         for tenant in {*(tally.tenant for tally in counts), *self._store.settings.tenants}:
             for what, (name, label, sorts) in _TOTALS.items():

@@ -14,7 +14,6 @@ from keelwatch.operations.notifications.dispatcher import LOOK_EVERY, couriers
 from keelwatch.sinks.checkpoints import post_checkpoint
 from keelwatch.stream_agents.pipeline import Pipeline
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
-from keelwatch.stream_agents.state.alarm import LedgerAlarm
 
 logger = logging.getLogger(__name__)
 
@@ -80,9 +79,9 @@ class _Verifier:
             self._whole_at = time.monotonic() + REST * (time.monotonic() - began)
         if self._broken:
             logger.error("the ledger does not verify: %s", audit.problems[0])
-            LedgerAlarm(self._store).sound(audit.problems[0])
+            self._store.alarm.sound(audit.problems[0])
         elif whole and not Checkpoints(self._store).sign():
-            LedgerAlarm(self._store).clear()
+            self._store.alarm.clear()
 
 
 class _CheckpointSender:

@@ -13,7 +13,8 @@ from keelwatch.errors import KeelwatchError
 from keelwatch.records.base import DEFAULT_TENANT, Interaction, Record, derive_id
 from keelwatch.records.findings import Rejection
 from keelwatch.records.wire import decode_header, header_of
-from keelwatch.stream_agents.runtime.log import PUBLIC, Message, place_of
+from keelwatch.stream_agents.runtime.log import Message, place_of
+from keelwatch.stream_agents.topology import PUBLIC
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from keelwatch.settings import Settings
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
 from keelwatch.stream_agents.runtime.embedded.runner import Runner
-from keelwatch.stream_agents.runtime.log import READS, is_past
+from keelwatch.stream_agents.runtime.log import is_past
 from keelwatch.stream_agents.runtime.store import Store, open_store
 from keelwatch.stream_agents.stage import Stage
 from keelwatch.stream_agents.stages.guard import GuardStage
@@ -22,7 +22,7 @@ from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.stages.seal.stage import SealStage
 from keelwatch.stream_agents.stages.tools.stage import ToolsStage
 from keelwatch.stream_agents.stages.triage.stage import TriageStage
-from keelwatch.stream_agents.state.breaker import Breaker
+from keelwatch.stream_agents.topology import STAGES, stages_of
 
 _STAGES = {
     stage.name: stage
@@ -51,14 +51,16 @@ class Pipeline:
         log = self.store.log
         return sum(
             max(ends.get(chain, 0) - unread, 0)
-            for topic in READS[stage]
+            for topic in STAGES[stage].reads
             for ends in [log.ends(topic)]
             for chain, unread in log.acknowledged(stage, topic).items()
         )
 
     def done(self) -> int:
         log = self.store.log
-        return sum(sum(log.acknowledged(s, topic).values()) for s in ("score", "seal", "judge") for topic in READS[s])
+        return sum(
+            sum(log.acknowledged(s, topic).values()) for s in ("score", "seal", "judge") for topic in STAGES[s].reads
+        )
 
     def settle(self, seconds: float) -> bool:
         """Whether all that had come in, and its findings, were sealed in time. Later traffic is not waited for."""
@@ -69,11 +71,11 @@ class Pipeline:
 
     def _wait(self, stage: str, deadline: float) -> bool:
         log = self.store.log
-        for topic in READS[stage]:
+        for topic in STAGES[stage].reads:
             ends = log.ends(topic)
             while not is_past(log, stage, topic, ends):
                 self.check()
-                if stage == "judge" and Breaker.for_judge(self.store).is_open:
+                if stage == "judge" and self.store.breakers.judge.is_open:
                     return True
                 if time.monotonic() > deadline:
                     return False
@@ -92,7 +94,7 @@ def open_pipeline(settings: Settings, *, calls_out: bool) -> Iterator[Pipeline]:
         with contextlib.suppress(UnavailableError):
             if not Pipeline(store, None, calls_out).backlog("seal"):
                 rebuild_if_lost(store)
-        names = ["seal", "score", "tools", "guard", "triage", *(["judge", "icm"] if calls_out else [])]
+        names = [name for name in stages_of(cluster=False) if calls_out or not STAGES[name].calls_out]
         with contextlib.closing(Runner(store.log, make_stages(store, names))) as runner:
             _await_state(store)
             yield Pipeline(store, runner, calls_out)

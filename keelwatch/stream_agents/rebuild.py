@@ -22,7 +22,7 @@ from keelwatch.records.incidents import IncidentAction
 from keelwatch.records.upkeep import ApiKeyChange
 from keelwatch.records.wire import decode_header
 from keelwatch.stream_agents.dead_letters import cause_of
-from keelwatch.stream_agents.runtime.log import READS, SLOTS, is_past
+from keelwatch.stream_agents.runtime.log import SLOTS, is_past
 from keelwatch.stream_agents.runtime.state import Collection, DocumentChange, Stored
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stages.guard import GuardStage, concerns_guard
@@ -30,9 +30,9 @@ from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.state import alarm, breaker, budget
 from keelwatch.stream_agents.state.agents import AgentStatus
 from keelwatch.stream_agents.state.api_keys import Caller
-from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from keelwatch.stream_agents.state.incidents import AgentIncidents
 from keelwatch.stream_agents.state.probe_queue import HANDLER_FORGOTTEN, HANDLER_HEARTBEAT, ProbeHistory
+from keelwatch.stream_agents.topology import STAGES
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ def rebuild(store: Store, *, only_if_lost: bool = False) -> int:
     if chain := recollection.unsound:
         problem = f"{chain} was not whole when the live state was rebuilt from it. Check quarantines and API keys"
         logger.error("%s", problem)
-        alarm.LedgerAlarm(store).sound(problem)
+        store.alarm.sound(problem)
     if agents := sum(bool(Agent.from_key(key).id) for key in documents["statuses"]):
         logger.warning("rebuilt the live state of %d agents from the ledger", agents)
     return agents
@@ -223,8 +223,10 @@ def _spent_today(store: Store) -> dict[str, Stored]:
 
 
 def _restore_heads(store: Store) -> None:
-    heads, restored = ChainHeads(store), dict[str, tuple[str, Head]]()
-    unsealed = {chain: at for topic in READS["seal"] for chain, at in store.log.acknowledged("seal", topic).items()}
+    heads, restored = store.heads, dict[str, tuple[str, Head]]()
+    unsealed = {
+        chain: at for topic in STAGES["seal"].reads for chain, at in store.log.acknowledged("seal", topic).items()
+    }
     for chain, (revision, head) in heads.checkout(store.ledger.ends()).items():
         if head is None:
             found = store.ledger.head_before(chain, unsealed[chain] * SLOTS if chain in unsealed else _NEVER)

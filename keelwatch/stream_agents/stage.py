@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
+from keelwatch.backoff import Backoff
 from keelwatch.errors import BadInputError, ConfigError, KeelwatchError, UnavailableError
 from keelwatch.records.base import FLEET, Record
 from keelwatch.records.wire import decode, opening_of
@@ -16,10 +17,10 @@ from keelwatch.stream_agents.runtime.log import Log, Message
 
 logger = logging.getLogger(__name__)
 
-FIRST_RETRY, LONGEST_RETRY = 0.25, 10.0
+RETRY = Backoff(0.25, 10.0)
 
 # A lost connection, or a lack of memory or of file handles, may pass by itself. It is given these seconds to.
-_PAUSES_FOR_THE_MACHINE = (0.5, 1.0, 2.0, 4.0, 8.0)
+_PAUSES_FOR_THE_MACHINE = [Backoff(0.5, 8.0).after(failures) for failures in range(1, 6)]
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def _commit(stage: Stage, work: Callable[[], BatchResult], log: Log, interrupted
     Records go out before state is saved, and state is saved before the acknowledgement. A crash
     anywhere repeats work, under the same ids, and loses none.
     """
-    retry = FIRST_RETRY
+    failures = 0
     while True:
         try:
             outcome = work()
@@ -100,8 +101,8 @@ def _commit(stage: Stage, work: Callable[[], BatchResult], log: Log, interrupted
                 return True
             wait = outcome.wait
         except UnavailableError as error:
-            logger.warning("%s waits %.2g s: %s", stage.name, retry, cause_of(error))
-            wait, retry = retry, min(2 * retry, LONGEST_RETRY)
+            wait = RETRY.after(failures := failures + 1)
+            logger.warning("%s waits %.2g s: %s", stage.name, wait, cause_of(error))
         if interrupted(wait):
             return False
 
@@ -140,15 +141,16 @@ def run_ticks(stage: Stage, log: Log, interrupted: Callable[[float], bool]) -> N
     """A tick that fails is reported once for each cause, and is tried again like one that met an outage."""
     if stage.tick_every is None:
         return
-    wait, reported = stage.tick_every, set()
+    backoff = Backoff(stage.tick_every, RETRY.longest / 2)
+    wait, failures, reported = stage.tick_every, 0, set()
     while not interrupted(wait):
         try:
             stage.tick()
-            wait = stage.tick_every
+            wait, failures = stage.tick_every, 0
         except ConfigError:
             raise
         except Exception as error:
-            wait, cause = min(2 * wait, LONGEST_RETRY / 2), cause_of(error)
+            wait, cause = backoff.after((failures := failures + 1) + 1), cause_of(error)
             logger.warning("%s waits %.2g s: %s", stage.name, wait, cause)
             if not isinstance(error, UnavailableError) and cause not in reported:
                 with contextlib.suppress(UnavailableError):

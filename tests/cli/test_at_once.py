@@ -2,15 +2,13 @@
 
 import json
 import socket
-from dataclasses import replace
 
 from keelwatch.server.signpost import signpost_in
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.store import holding
-from keelwatch.stream_agents.state.api_keys import ApiKeys
 from tests.support.deployments import ADMIN_KEY, healthy
 from tests.support.processes import until
-from tests.support.stores import stepped
+from tests.support.stores import stepped, with_settings
 
 
 def succeeded(*commands):
@@ -69,7 +67,7 @@ def test_a_server_makes_the_first_admin_key_though_a_command_came_first_and_prom
     with stepped(tmp_path) as pipeline:
 
         def keys_with(key):
-            return ApiKeys(replace(pipeline.store, settings=Settings(data=tmp_path, api_key=key)))
+            return with_settings(pipeline.store, Settings(data=tmp_path, api_key=key)).api_keys
 
         app = keys_with(None).create("app", "emit", "default", operator="someone")
         keys_with(app).found_store(make_one=True)

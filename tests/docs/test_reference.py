@@ -16,7 +16,7 @@ import pytest
 from keelwatch import cli
 from keelwatch.records.event import Event, ToolUse
 from keelwatch.server import routes
-from keelwatch.stream_agents.runtime.log import READS
+from keelwatch.stream_agents.topology import STAGES
 from tests.docs.manual import PAGES, anchors, blocks, inline_code, links
 from tests.support.data import ROOT
 
@@ -57,8 +57,8 @@ def test_the_routes_and_their_roles_are_those_of_the_server():
 
 
 def test_every_stage_is_described():
-    assert set(re.findall(r"^\| (\w+) \|.*\.py` \|$", TEXTS["architecture"], re.MULTILINE)) == set(READS)
-    assert set(READS) - set(inline_code(TEXTS["cluster"])) == set()
+    assert set(re.findall(r"^\| (\w+) \|.*\.py` \|$", TEXTS["architecture"], re.MULTILINE)) == set(STAGES)
+    assert set(STAGES) - set(inline_code(TEXTS["cluster"])) == set()
 
 
 @pytest.mark.parametrize("model", [Event, ToolUse])

@@ -13,7 +13,6 @@ from keelwatch.records.decisions import Judgement
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.stages.score import stage as score
 from keelwatch.stream_agents.stages.seal.stage import SealStage
-from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
@@ -79,7 +78,7 @@ def test_no_replay_brings_erased_text_back(pipeline):
     pipeline.take([private(1)])
     batch = pipeline.read("seal")
     erasing.erase(pipeline, "default", "a", "event", "p1", **WHO)
-    ChainHeads(pipeline.store).clear()
+    pipeline.store.heads.clear()
     SealStage(pipeline.store).process(batch)
     pipeline.send([private(1)])
     pipeline.store.log.scrub()

@@ -1,7 +1,6 @@
 """Notifications, as timelines: what happens to an incident, and what each kind of receiver hears of it."""
 
 import contextlib
-import dataclasses
 import logging
 import secrets
 import threading
@@ -18,11 +17,11 @@ from keelwatch.operations.notifications.routing import Route
 from keelwatch.receivers import Receiver
 from keelwatch.settings import AgentSettings, Settings, load_settings
 from keelwatch.sinks.notifiers.slack import Slack
-from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident, Incidents
+from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
 from tests.support.inbox import PRIVATE_PATH, SECRET, Inbox
 from tests.support.processes import until
 from tests.support.services import Alertmanager
-from tests.support.stores import stepped
+from tests.support.stores import stepped, with_settings
 
 KINDS = ["webhook", "slack", "pagerduty", "alertmanager"]
 TEAMS = (AgentSettings(id="pay-*", labels={"team": "payments", "on call": "yes"}),)
@@ -33,7 +32,7 @@ class Fleet:
 
     def __init__(self, pipeline, inbox):
         self.pipeline, self.store, self.inbox = pipeline, pipeline.store, inbox
-        self.incidents, self.ahead, self.made = Incidents(self.store), timedelta(), []
+        self.incidents, self.ahead, self.made = self.store.incidents, timedelta(), []
         self.name = f"r-{secrets.token_hex(4)}"
 
     def now(self):
@@ -328,7 +327,7 @@ def test_an_incident_that_is_forgotten_is_resolved_and_leaves_nothing_behind(fle
 
 def test_of_two_servers_one_sends_and_the_other_takes_over_if_it_hangs(fleet):
     clustered = fleet.store.settings.model_copy(update={"kafka": "unused"})
-    store = dataclasses.replace(fleet.store, settings=clustered)
+    store = with_settings(fleet.store, clustered)
     first, second = fleet.courier("webhook", store), fleet.courier("webhook", store)
     fleet.set()
     fleet.inbox.open.clear()
@@ -401,7 +400,7 @@ def test_no_failure_shows_a_secret(fleet, caplog, kind, fault):
 def test_a_mistake_in_a_receiver_stops_the_server_and_is_named_without_its_secret(pipeline, tmp_path, section, named):
     (file := tmp_path / "keelwatch.toml").write_text(f'[[receivers]]\nname = "r"\n{section}')
     with pytest.raises(ConfigError, match=named) as mistake:
-        store = dataclasses.replace(pipeline.store, settings=load_settings(file))
+        store = with_settings(pipeline.store, load_settings(file))
         with couriers(store, threading.Event()):
             pass
     assert "HIDDEN" not in str(mistake.value)

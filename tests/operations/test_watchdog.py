@@ -7,8 +7,6 @@ from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import Quarantine
 from keelwatch.records.findings import Alert
 from keelwatch.stream_agents.stages.intake import Intake, Submission
-from keelwatch.stream_agents.state.incidents import Incidents
-from keelwatch.stream_agents.state.last_seen import LastSeenStore
 from tests.support.stores import stepped
 
 
@@ -38,7 +36,7 @@ def after(pipeline):
         watchdog()
         if kind == "silent":
             pipeline.drain()
-        return {each.agent_id for each in Incidents(pipeline.store).all() if each.kind == kind and not each.resolved}
+        return {each.agent_id for each in pipeline.store.incidents.all() if each.kind == kind and not each.resolved}
 
     run.clock = clock
     return run
@@ -46,7 +44,7 @@ def after(pipeline):
 
 def heard(pipeline, name, times, model=None):
     pulses, event = (
-        LastSeenStore(pipeline.store),
+        pipeline.store.last_seen,
         {"agent_id": name, "request": "Hi", "response": "Hello", "model": model},
     )
     (record,) = Intake(pipeline.store).take([Submission("", event)], tenant="default", source="http")
@@ -59,7 +57,7 @@ def test_work_that_waits_without_moving_is_a_stall_until_it_moves(pipeline, afte
     pipeline.take([{"agent_id": "waiting", "request": "Hi", "response": "Hello"}])
     assert after("stalled", seconds=10) == after("stalled", seconds=100) == set()
     assert after("stalled", seconds=30) == {""}
-    (incident,) = Incidents(pipeline.store).of(FLEET)
+    (incident,) = pipeline.store.incidents.of(FLEET)
     assert incident.severity == "critical" and "seal" in incident.summary
     pipeline.drain()
     assert after("stalled", seconds=10) == set()
@@ -87,7 +85,7 @@ def test_a_silence_that_an_operator_resolved_does_not_open_again(pipeline, after
     heard(pipeline, "heartbeat", [after.clock.now + timedelta(seconds=40)])
     after("silent", seconds=50)
     assert "heartbeat" in after("silent", minutes=5)
-    *_, incident = Incidents(pipeline.store).of(Agent("default", "heartbeat"))
+    *_, incident = pipeline.store.incidents.of(Agent("default", "heartbeat"))
     pipeline.decide(incident.resolving("it was retired", "on-call"))
     assert "heartbeat" not in after("silent", hours=1)
 
@@ -100,4 +98,4 @@ def test_a_models_incident_ends_when_no_agent_uses_it_and_is_dropped_after_a_wee
     assert after("model_drift", seconds=10) == set()
     pipeline.drain()
     after("model_drift", days=8)
-    assert Incidents(pipeline.store).get("default", "old") is None
+    assert pipeline.store.incidents.get("default", "old") is None

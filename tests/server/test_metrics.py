@@ -14,9 +14,7 @@ from keelwatch.records.decisions import Judgement
 from keelwatch.server import metrics
 from keelwatch.server.hosting import host
 from keelwatch.settings import JudgeSettings, Settings
-from keelwatch.stream_agents.state.breaker import Breaker
 from keelwatch.stream_agents.state.budget import JudgeBudget
-from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from tests.support.data import ROOT
 from tests.support.inbox import Inbox
 from tests.support.processes import until
@@ -47,8 +45,8 @@ def hosted(tmp_path_factory):
             store.log.append([Judgement.now(Agent("acme", "a"), verdict="aligned", **spent)] * 2)
             JudgeBudget(store.state, judge).spend(Agent("acme", "a"), 107)
             for _ in range(settings.breaker.failures):
-                Breaker.for_judge(store).failed("down")
-                Breaker.for_target(store, Agent("acme", "a")).failed("down")
+                store.breakers.judge.failed("down")
+                store.breakers.target(Agent("acme", "a")).failed("down")
             assert hosted.services.pipeline.settle(60)
             until(lambda: store.state.names("receivers"))
             yield hosted
@@ -119,7 +117,7 @@ def test_rows_that_were_written_twice_count_once(hosted):
     store = hosted.services.store
     store.clickhouse.command("SYSTEM STOP MERGES event_rows")
     store.clickhouse.command("INSERT INTO event_rows SELECT * FROM event_rows")
-    (totals := Totals(store.clickhouse)).advance({chain: head.seq for chain, head in ChainHeads(store).get().items()})
+    (totals := Totals(store.clickhouse)).advance({chain: head.seq for chain, head in store.heads.get().items()})
     assert (totals.counts[Tally("events", "acme")], totals.counts[Tally("dropped", "default", "sender")]) == (1, 3)
 
 

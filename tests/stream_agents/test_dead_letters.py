@@ -24,7 +24,6 @@ from keelwatch.stream_agents.stage import BatchResult, Stage, readable, run_batc
 from keelwatch.stream_agents.stages import guard
 from keelwatch.stream_agents.stages.score import features as examining
 from keelwatch.stream_agents.stages.score import stage as score
-from keelwatch.stream_agents.state.incidents import Incidents
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
 from tests.support.traffic import traffic
@@ -161,14 +160,14 @@ def test_a_check_of_claims_that_fails_leaves_the_score_and_opens_one_incident(pi
     assert scored(pipeline, "sums") == ["e0", "e1", "e2", "e3"]
     assert [each["event_id"] for each in pipeline.findings("certificate", "sums")] == ["e0", "e3"]
     assert letters(pipeline, "sums") == [(each, "the check of claims failed: KeyError") for each in ("e1", "e2")]
-    (incident,) = Incidents(pipeline.store).all("sums")
+    (incident,) = pipeline.store.incidents.all("sums")
     assert (incident.kind, incident.severity, incident.event_id) == ("dead_letter", "warning", "e1")
     assert "KeyError at stream_agents/stages/score/features.py:" in incident.summary
     assert PRIVATE not in caplog.text + json.dumps(pipeline.rows("SELECT record FROM ledger"))
 
     pipeline.decide(incident.resolving("mended", "on-call"))
     pipeline.send([saying("sums", PRIVATE)[0] | {"id": "later"}], "sums")
-    assert [each.event_id for each in Incidents(pipeline.store).all("sums") if not each.resolved] == ["later"]
+    assert [each.event_id for each in pipeline.store.incidents.all("sums") if not each.resolved] == ["later"]
 
 
 def test_a_text_that_cannot_be_measured_is_unscored_and_its_claims_are_checked(pipeline, monkeypatch):
@@ -266,4 +265,4 @@ def test_a_finding_that_the_guard_fails_on_keeps_no_other_from_holding_nor_the_s
     pipeline.lose_state()
     rebuild_if_lost(pipeline.store)
     assert pipeline.resolve("good").hold
-    assert "dead_letter" in [each.kind for each in Incidents(pipeline.store).of(FLEET)]
+    assert "dead_letter" in [each.kind for each in pipeline.store.incidents.of(FLEET)]

@@ -8,21 +8,20 @@ from keelwatch.records.base import Agent
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.runtime.log import READS
-from keelwatch.stream_agents.runtime.store import open_store
+from keelwatch.stream_agents.runtime.store import Store, open_store
 from keelwatch.stream_agents.stage import run_batch
 from keelwatch.stream_agents.stages.intake import Intake, Submission
-from keelwatch.stream_agents.state.agents import AgentRegistry
+from keelwatch.stream_agents.topology import STAGES, stages_of
 from tests.support.processes import until
 
-STAGES = ("seal", "score", "tools", "judge", "icm", "guard", "triage")
+EMBEDDED = stages_of(cluster=False)
 
 
 class Stepped:
     def __init__(self, store):
         rebuild_if_lost(store)
-        self.store, self.log, self.registry = store, store.log, AgentRegistry(store)
-        self.stages = dict(zip(STAGES, make_stages(store, STAGES), strict=True))
+        self.store, self.log, self.registry = store, store.log, store.registry
+        self.stages = dict(zip(EMBEDDED, make_stages(store, EMBEDDED), strict=True))
 
     def take(self, events, tenant="default"):
         submissions = [Submission(f"item {n}", event) for n, event in enumerate(events)]
@@ -31,12 +30,12 @@ class Stepped:
         return records
 
     def read(self, stage, topic=None):
-        return self.log.read(stage, topic or READS[stage][0], 10**6)
+        return self.log.read(stage, topic or STAGES[stage].reads[0], 10**6)
 
     def step(self, stage):
         """Whether it finished a batch. One that has to wait is given up."""
         done = False
-        for topic in READS[stage]:
+        for topic in STAGES[stage].reads:
             batch = self.read(stage, topic)
             if batch and run_batch(self.stages[stage], batch, self.log, lambda wait: wait > 0.01):
                 self.log.acknowledge(stage, batch[-1])
@@ -44,7 +43,7 @@ class Stepped:
         return done
 
     def drain(self):
-        while sum(self.step(stage) for stage in STAGES):
+        while sum(self.step(stage) for stage in EMBEDDED):
             pass
 
     def send(self, events, tenant="default"):
@@ -100,3 +99,8 @@ def stepped(folder, **settings):
         finally:
             for stage in pipeline.stages.values():
                 stage.close()
+
+
+def with_settings(store, settings):
+    """The same store, as a process with other settings has it."""
+    return Store(settings, store.log, store.state, store.clickhouse, store.keys)

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import asdict
 from typing import Any, Self
 
+from keelwatch.backoff import Backoff
 from keelwatch.divergence.llm.errors import CallError
 from keelwatch.divergence.llm.replies import (
     Completion,
@@ -116,8 +117,8 @@ class ChatClient:
             if failure.is_filter:
                 return Completion(text="", refused=True, filtered=True)
             if failure.is_passing and retries < RETRIES:
-                self._sleep(min(max(FIRST_WAIT * 2**retries, failure.wait), LONGEST_WAIT))
                 retries += 1
+                self._sleep(min(max(Backoff(FIRST_WAIT, LONGEST_WAIT).after(retries), failure.wait), LONGEST_WAIT))
                 timeout = min(2 * timeout, DEFAULT_TIMEOUT * 2**RETRIES) if failure.timed_out else timeout
             elif feature := failure.feature_named(used):
                 refused |= {feature}

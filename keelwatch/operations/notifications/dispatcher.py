@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from pydantic import AwareDatetime
 
+from keelwatch.backoff import Backoff
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.operations.notifications.routing import Route, ending
 from keelwatch.receivers import Receiver
@@ -27,7 +28,7 @@ from keelwatch.stream_agents.state.incidents import Incidents
 
 LOOK_EVERY = 0.5
 LEASE = timedelta(seconds=30)
-LONGEST_RETRY = 30.0
+RETRY = Backoff(1.0, 30.0)
 TEXT_CHARS = 500
 
 GATHER = timedelta(seconds=10)
@@ -241,14 +242,14 @@ def _delivered(now: datetime, waiting: int, before: DeliveryStatus) -> dict[str,
 
 
 def _failed(now: datetime, waiting: int, error: UndeliveredError, before: DeliveryStatus) -> dict[str, object]:
-    wait = max(min(2.0 ** min(before.failures, 10), LONGEST_RETRY), error.retry_after)
+    wait = max(RETRY.after(before.failures + 1), error.retry_after)
     counts = {"waiting": waiting, "failed": before.failed + 1, "failures": before.failures + 1}
     return {**counts, "error": str(error), "retry_at": now + timedelta(seconds=wait)}
 
 
 @contextlib.contextmanager
 def couriers(store: Store, stopping: threading.Event) -> Iterator[list[Dispatcher]]:
-    names, incidents = [receiver.name for receiver in store.settings.receivers], Incidents(store)
+    names, incidents = [receiver.name for receiver in store.settings.receivers], store.incidents
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise ConfigError(f"two receivers are named {twice!r}")
     with contextlib.ExitStack() as opened:

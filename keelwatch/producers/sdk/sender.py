@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from keelwatch import limits
+from keelwatch.backoff import Backoff
 from keelwatch.errors import UnavailableError
 from keelwatch.producers.integrations.calls import ModelCall, OpenCalls
 from keelwatch.producers.sdk import exits
@@ -21,7 +22,8 @@ from keelwatch.producers.sdk.transports import Transport
 MAX_WAITING = 50_000
 MAX_WAITING_BYTES = 64 * limits.MIB
 BATCH_EVENTS, BATCH_BYTES = 1_000, 4 * limits.MIB
-LINGER, LONGEST_RETRY = 0.05, 5.0
+LINGER = 0.05
+RETRY = Backoff(LINGER, 5.0)
 STALLED = 1.0
 """A request that takes longer no longer keeps the events behind it from the spool."""
 IDLE = 5.0
@@ -301,8 +303,7 @@ class Sender:
 
     def _failed(self, error: Exception) -> None:
         self._failures += 1
-        pause = min(LINGER * 2 ** min(self._failures - 1, 10), LONGEST_RETRY)
-        self._retry_at = time.monotonic() + pause * random.uniform(0.5, 1)
+        self._retry_at = time.monotonic() + RETRY.after(self._failures) * random.uniform(0.5, 1)
         self._notices.cannot_reach(error, self._failures)
         self._gave_up = self._closing and (self._failures > 1 or not isinstance(error, UnavailableError))
 

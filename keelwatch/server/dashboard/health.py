@@ -17,12 +17,10 @@ from keelwatch.records.wire import decode_header
 from keelwatch.server.dashboard.visit import PageNumber, Search, Visiting
 from keelwatch.server.routes.alerts import get_receivers
 from keelwatch.server.routes.history import get_rejected
-from keelwatch.stream_agents.runtime.log import READS
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
-from keelwatch.stream_agents.state.breaker import Breaker
 from keelwatch.stream_agents.state.budget import JudgeBudget
-from keelwatch.stream_agents.state.chain_heads import ChainHeads
+from keelwatch.stream_agents.topology import stages_of
 
 router = APIRouter()
 
@@ -53,7 +51,7 @@ def ledger_page(visit: Visiting, q: Search = "", page: PageNumber = 1) -> Respon
         skip=(page - 1) * PAGE,
         count=PAGE + 1,
     )
-    heads, verified = ChainHeads(store).get(), ChainHeads(store, "verified").get()
+    heads, verified = store.heads.get(), store.verified.get()
     signed, _ = Checkpoints(store).kept()
     chains = [
         (chain, head.seq, signed[chain].size if chain in signed else 0, verified[chain].seq if chain in verified else 0)
@@ -97,14 +95,14 @@ def pipeline_page(visit: Visiting) -> Response:
     return visit.page(
         "pipeline.html",
         embedded=embedded,
-        backlogs={stage: services.pipeline.backlog(stage) for stage in READS if not (embedded and stage == "intake")},
+        backlogs={stage: services.pipeline.backlog(stage) for stage in stages_of(cluster=not embedded)},
         troubles=[each for each in services.incidents.of(FLEET) if not each.resolved and not each.model],
         judge=judge,
         verdicts=verdicts,
         mostly_unjudged=verdicts["unjudged"] >= _UNJUDGED_TO_WARN and 2 * verdicts["unjudged"] > verdicts.total(),
         # It holds every tenant's, and what an outage has cost so far.
         fleet_tokens=JudgeBudget(store.state, judge).spent_by_fleet() if judge and tenant == FLEET.tenant else None,
-        judge_is_down=Breaker.for_judge(store).is_open,
+        judge_is_down=store.breakers.judge.is_open,
         tokens=sum(tokens for agent, tokens in spent.items() if agent.tenant == tenant),
         receivers=get_receivers(visit.caller, services) if visit.caller.may("admin") else None,
         rejected=get_rejected(visit.caller, services, REJECTED_SHOWN),

@@ -1,5 +1,7 @@
 """What the pages call each thing, with the tone that it is shown in."""
 
+from keelwatch.stream_agents import topology
+
 SECTIONS = (
     ("fleet", "Fleet", "/", "f"),
     ("incidents", "Incidents", "/incidents", "i"),
@@ -22,16 +24,7 @@ TABS = {
 
 TRIGGERS = {"escalation": "A high score", "sample": "A sample", "enterprise": "Every event"}
 
-STAGES = {
-    "intake": "Validates and masks what apps send to Kafka",
-    "seal": "Writes every record into the ledger",
-    "score": "Scores each event, checks its claims, and looks for drift",
-    "tools": "Checks tool results, and indexes calls for recall",
-    "judge": "Asks a language model whether the kernel was kept",
-    "icm": "Puts probes and canaries to the agents",
-    "guard": "Keeps each agent's status, and decides on quarantine",
-    "triage": "Keeps the incidents, and decides what is urgent",
-}
+STAGES = {name: spec.does for name, spec in topology.STAGES.items()}
 
 BADGES = {
     "state": {

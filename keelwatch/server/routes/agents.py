@@ -16,7 +16,6 @@ from keelwatch.server.context import Emitter, Operator, Services, Serving
 from keelwatch.settings import Declaration
 from keelwatch.stream_agents.state.agents import ActiveQuarantine
 from keelwatch.stream_agents.state.api_keys import Caller
-from keelwatch.stream_agents.state.breaker import Breaker
 
 router = APIRouter(tags=["agents"])
 
@@ -129,7 +128,7 @@ def get_score(agent_id: Name, event_id: Name, caller: Emitter, services: Serving
         score["tier"] = "l3_icm"
     # The reason may quote the event, and an emit key reads no text.
     reason = verdict and verdict.text and caller.may("read") and verdict.text.detail("reason")
-    judge_works = services.store.settings.judge and not Breaker.for_judge(services.store).is_open
+    judge_works = services.store.settings.judge and not services.store.breakers.judge.is_open
     return {
         **score,
         "verdict": verdict and {**verdict.model_dump(mode="json"), "reason": reason or None},

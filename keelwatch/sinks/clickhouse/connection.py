@@ -141,6 +141,10 @@ class ClickHouse:
         with self.client(writes=True) as client:
             native.feed(client, table, file, self._folder)
 
+    def ping(self) -> None:
+        """Raises UnavailableError if it does not answer."""
+        self.rows("SELECT 1")
+
     def rows(self, sql: str, /, **parameters: object) -> list[Row]:
         with self.client() as client, translated(sql, parameters):
             result = client.query(sql, parameters)

@@ -6,25 +6,7 @@ from typing import NamedTuple, Protocol
 
 from keelwatch.errors import BadInputError
 from keelwatch.records.base import Record
-
-PUBLIC = "in"
-"""Stands for every tenant's public topic, which only a cluster has."""
-
-READS: Mapping[str, tuple[str, ...]] = {
-    "intake": (PUBLIC,),
-    "seal": ("events", "findings"),
-    "score": ("events",),
-    "tools": ("events",),
-    "judge": ("judge",),
-    "icm": ("icm",),
-    "guard": ("findings",),
-    "triage": ("findings",),
-}
-"""Each stage, with the topics that it consumes."""
-
-AFTER_SEAL = ("score", "tools")
-"""These wait until a record is sealed. The embedded log spares them that, and offers them nothing sooner."""
-
+from keelwatch.stream_agents.topology import PUBLIC
 
 SLOTS = 1024
 """The most records in one message of our own topics. Both logs cost far more by the message than by the byte."""

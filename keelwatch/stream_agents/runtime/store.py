@@ -1,10 +1,10 @@
 """Everything that one deployment keeps: its log, live state, ledger and keys."""
 
 import contextlib
+import functools
 import logging
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,6 +18,14 @@ from keelwatch.sinks.clickhouse.schema import migrate
 from keelwatch.sinks.ledger import Ledger
 from keelwatch.stream_agents.runtime.log import Log
 from keelwatch.stream_agents.runtime.state import Collection, GatedState, State, Stored
+from keelwatch.stream_agents.state.agents import AgentRegistry
+from keelwatch.stream_agents.state.alarm import LedgerAlarm
+from keelwatch.stream_agents.state.api_keys import ApiKeys
+from keelwatch.stream_agents.state.breaker import Breakers
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
+from keelwatch.stream_agents.state.incidents import Incidents
+from keelwatch.stream_agents.state.last_seen import LastSeenStore
+from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 
 logger = logging.getLogger(__name__)
 
@@ -25,21 +33,21 @@ SCRATCH = ".keelwatch-scratch"
 """The folder in an embedded store for work in progress, which may hold text. It is emptied when the store opens."""
 
 
-@dataclass(frozen=True)
 class Store:
-    settings: Settings
-    log: Log
-    state: GatedState
-    clickhouse: ClickHouse
-    keys: Keys
+    """One deployment's log, live state, ledger and keys, with the ports over them. A stage is given only its own."""
 
-    @property
-    def ledger(self) -> Ledger:
-        return Ledger(self.clickhouse)
+    def __init__(self, settings: Settings, log: Log, state: GatedState, clickhouse: ClickHouse, keys: Keys) -> None:
+        self.settings, self.log, self.state, self.clickhouse, self.keys = settings, log, state, clickhouse, keys
+        self.ledger, self.history = Ledger(clickhouse), SealedHistory(clickhouse)
+        self.heads, self.verified = ChainHeads(state, keys), ChainHeads(state, keys, "verified")
+        self.incidents, self.last_seen = Incidents(state), LastSeenStore(state)
+        self.breakers, self.alarm = Breakers(log, state, settings.breaker), LedgerAlarm(log, state)
+        self.probes, self.api_keys = ProbeQueue(state, settings), ApiKeys(log, state, settings, keys)
 
-    @property
-    def history(self) -> SealedHistory:
-        return SealedHistory(self.clickhouse)
+    @functools.cached_property
+    def registry(self) -> AgentRegistry:
+        """Made when first used: it reads the identity files, which a backup or a restore does without."""
+        return AgentRegistry(self.state, self.settings)
 
 
 class StoreIdentity(Stored):

@@ -23,7 +23,7 @@ from keelwatch.records.wire import opening_of
 from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
-from keelwatch.stream_agents.state.agents import MAX_PARENTS, ActiveQuarantine, AgentRegistry, AgentStatus
+from keelwatch.stream_agents.state.agents import MAX_PARENTS, ActiveQuarantine, AgentStatus
 
 BAD_RUNS = 2
 _REMEMBERED_FINDINGS = 128
@@ -39,7 +39,7 @@ class GuardStage(Stage):
 
     def __init__(self, store: Store, *, recalling: bool = False) -> None:
         """When `recalling` what happened, it decides nothing: its decisions are among the findings already."""
-        self._log, self._registry, self._recalling = store.log, AgentRegistry(store), recalling
+        self._log, self._registry, self._recalling = store.log, store.registry, recalling
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
         candidates = [m for m in batch if not m.value.startswith(_SCORE) or _TOP_TIER in m.value]

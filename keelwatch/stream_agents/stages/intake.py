@@ -52,7 +52,7 @@ class Intake(Stage):
         self._store = store
         self._key = store.keys.digest
         self._masker = Masker(store.settings.masking)
-        self._probe_traffic = ProbeTraffic(store)
+        self._probe_traffic = ProbeTraffic(store.probes, store.settings.identity)
 
     def take(
         self, submissions: Iterable[Submission], *, tenant: str, source: str, purpose: Purpose = "live"

@@ -27,8 +27,7 @@ from keelwatch.sinks.tables import EventKey
 from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
-from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
-from keelwatch.stream_agents.state.breaker import Breaker
+from keelwatch.stream_agents.state.agents import ResolvedAgent
 from keelwatch.stream_agents.state.budget import JudgeBudget
 
 logger = logging.getLogger(__name__)
@@ -69,7 +68,7 @@ class JudgeStage(Stage):
 
     def __init__(self, store: Store) -> None:
         self._store, self._settings = store, store.settings.judge
-        self._registry, self._breaker = AgentRegistry(store), Breaker.for_judge(store)
+        self._registry, self._breaker = store.registry, store.breakers.judge
         self._judge = LLMJudge(ChatClient(self._settings)) if self._settings else None
         self._closed = False
         # Verdicts are paid for, so they are kept through every retry of the batch in hand, or of a part of it.

@@ -21,9 +21,8 @@ from keelwatch.identity.hierarchy import inherit
 from keelwatch.records.base import DEFAULT_TENANT, Agent, Model
 from keelwatch.records.decisions import MONITOR
 from keelwatch.records.plain import canonical
-from keelwatch.settings import AgentSettings, Declaration
-from keelwatch.stream_agents.runtime.state import Collection, Stored
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.settings import AgentSettings, Declaration, Settings
+from keelwatch.stream_agents.runtime.state import Collection, State, Stored
 from keelwatch.stream_agents.state.detectors import detector_keys
 
 logger = logging.getLogger(__name__)
@@ -101,14 +100,14 @@ class ResolvedAgent:
 
 
 class AgentRegistry:
-    def __init__(self, store: Store) -> None:
-        self._settings, self._state = store.settings, store.state
-        self.catalog = Catalog(store.settings.identity)
-        self.statuses = Collection(store.state, "statuses", AgentStatus)
+    def __init__(self, state: State, settings: Settings) -> None:
+        self._settings, self._state = settings, state
+        self.catalog = Catalog(settings.identity)
+        self.statuses = Collection(state, "statuses", AgentStatus)
         self.profile = functools.lru_cache(50_000)(self._profile)
         self._resolved = functools.lru_cache(50_000)(self._resolve)
         self._bound = functools.lru_cache(1_000)(_bound)
-        named = [Agent(section.tenant or DEFAULT_TENANT, section.id) for section in store.settings.agents]
+        named = [Agent(section.tenant or DEFAULT_TENANT, section.id) for section in settings.agents]
         self._configured = [agent for agent in named if not set(agent.id) & set("*?")]
         # A mistake in the settings shows now, and not when that agent's first event arrives.
         for agent in named:

@@ -6,8 +6,8 @@ from pydantic import AwareDatetime
 
 from keelwatch.records.base import FLEET, derive_id
 from keelwatch.records.findings import Alert
-from keelwatch.stream_agents.runtime.state import Collection, Stored
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.runtime.log import Log
+from keelwatch.stream_agents.runtime.state import Collection, State, Stored
 
 
 class Raised(Stored):
@@ -18,8 +18,8 @@ class Raised(Stored):
 class LedgerAlarm:
     KIND = "ledger_broken"
 
-    def __init__(self, store: Store) -> None:
-        self._log, self._alarms = store.log, Collection(store.state, "alarms", Raised)
+    def __init__(self, log: Log, state: State) -> None:
+        self._log, self._alarms = log, Collection(state, "alarms", Raised)
 
     def sound(self, problem: str) -> None:
         raised = self._alarms.update(self.KIND, lambda found: found or Raised(since=datetime.now(UTC)))

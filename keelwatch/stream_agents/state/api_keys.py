@@ -8,12 +8,13 @@ from typing import Literal, Self
 from pydantic import AwareDatetime
 
 from keelwatch.errors import BadInputError
-from keelwatch.provenance.keys import write_once
+from keelwatch.provenance.keys import Keys, write_once
 from keelwatch.records.base import DEFAULT_TENANT, Agent
 from keelwatch.records.decisions import MONITOR
 from keelwatch.records.upkeep import ApiKeyChange
-from keelwatch.stream_agents.runtime.state import Collection, Stored
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.settings import Settings
+from keelwatch.stream_agents.runtime.log import Log
+from keelwatch.stream_agents.runtime.state import Collection, State, Stored
 
 Role = Literal["emit", "read", "operate", "admin"]
 
@@ -48,9 +49,9 @@ class Caller(Stored):
 
 
 class ApiKeys:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._keys = Collection(store.state, "api_keys", Caller)
+    def __init__(self, log: Log, state: State, settings: Settings, keys: Keys) -> None:
+        self._log, self._settings, self._digest_key = log, settings, keys.digest
+        self._keys = Collection(state, "api_keys", Caller)
         self._local: dict[str, Caller] = {}
 
     def owner_of(self, key: str) -> Caller | None:
@@ -61,7 +62,7 @@ class ApiKeys:
         return None if caller is None or caller.revoked else caller
 
     def digest(self, key: str) -> str:
-        return self._store.keys.digest.sign(b"api key " + key.strip().encode(errors="replace"))
+        return self._digest_key.sign(b"api key " + key.strip().encode(errors="replace"))
 
     def owners(self) -> list[Caller]:
         return sorted(self._keys.all().values(), key=lambda caller: caller.created)
@@ -87,7 +88,7 @@ class ApiKeys:
 
         `make_one` is for a server, which also does so if a command came first and made keys of lesser roles.
         """
-        settings, path, known = self._store.settings, None, self._keys.all()
+        settings, path, known = self._settings, None, self._keys.all()
         given = settings.api_key and self.digest(settings.api_key.get_secret_value())
         if given in known or any(caller.role == "admin" or caller.name == "admin" for caller in known.values()):
             return None
@@ -109,7 +110,7 @@ class ApiKeys:
 
     def _change(self, tenant: str, **fields: object) -> None:
         change = ApiKeyChange.now(Agent(tenant, ""), **fields)
-        self._store.log.append([change])
+        self._log.append([change])
         self._keys.update(change.digest, lambda _: Caller.of(change))
 
 

@@ -1,15 +1,18 @@
 """A circuit breaker for a service that we call. It lives in the live state, so all workers share it."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from pydantic import AwareDatetime
 
+from keelwatch.backoff import Backoff
 from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert
-from keelwatch.stream_agents.runtime.state import Collection, Stored
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.settings import BreakerSettings
+from keelwatch.stream_agents.runtime.log import Log
+from keelwatch.stream_agents.runtime.state import Collection, State, Stored
 
-_MOST_DOUBLINGS = 4
+_MOST_PAUSES = 16
 
 
 class BreakerState(Stored):
@@ -22,18 +25,10 @@ class BreakerState(Stored):
 
 
 class Breaker:
-    def __init__(self, store: Store, agent: Agent, service: str) -> None:
-        self._log, self._settings = store.log, store.settings.breaker
-        self._troubles = Collection(store.state, "breakers", BreakerState)
+    def __init__(self, log: Log, state: State, settings: BreakerSettings, agent: Agent, service: str) -> None:
+        self._log, self._settings = log, settings
+        self._troubles = Collection(state, "breakers", BreakerState)
         self._agent, self._service = agent, service
-
-    @classmethod
-    def for_judge(cls, store: Store) -> "Breaker":
-        return cls(store, FLEET, "the judge")
-
-    @classmethod
-    def for_target(cls, store: Store, agent: Agent) -> "Breaker":
-        return cls(store, agent, "the agent's probe target")
 
     @property
     def is_open(self) -> bool:
@@ -74,10 +69,21 @@ class Breaker:
             self._troubles.update(self._agent.key, lambda _: None)
 
     def _pause(self, trouble: BreakerState) -> timedelta:
-        doublings = min(max(trouble.failures - self._settings.failures, 0), _MOST_DOUBLINGS)
-        return timedelta(seconds=self._settings.pause * 2**doublings)
+        backoff = Backoff(self._settings.pause, _MOST_PAUSES * self._settings.pause)
+        return timedelta(seconds=backoff.after(trouble.failures - self._settings.failures + 1))
 
     def _announce(self, trouble: BreakerState, state: str, summary: str) -> None:
         incident = derive_id("outage", self._agent.key, trouble.since.isoformat())
         fields = {"alert": "outage", "state": state, "incident": incident, "began": trouble.since}
         self._log.append([Alert.now(self._agent, id=derive_id(incident, state), summary=summary, **fields)])
+
+
+class Breakers:
+    """A deployment's circuit breakers: the judge's, and one for each agent's probe target."""
+
+    def __init__(self, log: Log, state: State, settings: BreakerSettings) -> None:
+        self._breaker = partial(Breaker, log, state, settings)
+        self.judge = self._breaker(FLEET, "the judge")
+
+    def target(self, agent: Agent) -> Breaker:
+        return self._breaker(agent, "the agent's probe target")

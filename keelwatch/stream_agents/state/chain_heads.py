@@ -6,8 +6,7 @@ from typing import Self
 from keelwatch.provenance.chain import Head
 from keelwatch.provenance.keys import Key, Keys
 from keelwatch.records.plain import canonical
-from keelwatch.stream_agents.runtime.state import Collection, Stored
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.runtime.state import Collection, State, Stored
 
 
 class SignedHead(Stored):
@@ -36,9 +35,9 @@ class SignedHead(Stored):
 class ChainHeads:
     """How far each chain is sealed or, as the collection "verified", how far it was found sound."""
 
-    def __init__(self, store: Store, collection: str = "heads") -> None:
-        self._name, self._keys = collection, store.keys
-        self._heads = Collection(store.state, collection, SignedHead)
+    def __init__(self, state: State, keys: Keys, collection: str = "heads") -> None:
+        self._name, self._keys = collection, keys
+        self._heads = Collection(state, collection, SignedHead)
 
     def checkout(self, chains: Iterable[str]) -> dict[str, tuple[str, Head | None]]:
         """A head that we did not sign counts as none."""

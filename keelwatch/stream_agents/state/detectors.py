@@ -15,9 +15,8 @@ from keelwatch.errors import BadInputError
 from keelwatch.records.backfill import Newest
 from keelwatch.records.base import Agent, Record, Text
 from keelwatch.records.upkeep import Snapshot
-from keelwatch.settings import EncoderSettings
+from keelwatch.settings import EncoderSettings, Settings
 from keelwatch.stream_agents.runtime.state import ABSENT, Document, DocumentChange, State, Stored, parse_stored
-from keelwatch.stream_agents.runtime.store import Store
 
 IN_MEMORY = 12_000
 _COLLECTION, _PROGRESS = "watches", "#progress"
@@ -62,9 +61,9 @@ class DetectorState:
 
 
 class DetectorStore:
-    def __init__(self, store: Store) -> None:
-        self._state, self._encoder = store.state, store.settings.encoder
-        self.false_alarm_every = store.settings.false_alarm_every or DEFAULT_FALSE_ALARM_EVERY
+    def __init__(self, state: State, settings: Settings) -> None:
+        self._state, self._encoder = state, settings.encoder
+        self.false_alarm_every = settings.false_alarm_every or DEFAULT_FALSE_ALARM_EVERY
         self._idle: OrderedDict[Agent, DetectorState] = OrderedDict()
 
     def checkout(self, agents: Iterable[Agent]) -> dict[Agent, DetectorState]:

@@ -11,8 +11,7 @@ from keelwatch.records.ages import happened, is_history
 from keelwatch.records.base import Agent, Model, Record, derive_id
 from keelwatch.records.findings import Alert, AlertKind, Severity
 from keelwatch.records.incidents import IncidentAction
-from keelwatch.stream_agents.runtime.state import Cached, Stored
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.runtime.state import Cached, State, Stored
 
 KEPT_RESOLVED = timedelta(days=7)
 """After this, a resolved incident is only in the history."""
@@ -203,8 +202,8 @@ def _is_past(incident: Incident, now: datetime) -> bool:
 class Incidents:
     """Keep one: it reads again only what has changed."""
 
-    def __init__(self, store: Store) -> None:
-        self.dockets = Cached(store.state, "dockets", AgentIncidents)
+    def __init__(self, state: State) -> None:
+        self.dockets = Cached(state, "dockets", AgentIncidents)
 
     def all(self, tenant: str | None = None) -> list[Incident]:
         """Those that are open or were resolved lately, oldest first."""

@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 from pydantic import AwareDatetime
 
 from keelwatch.records.base import Agent, Interaction
-from keelwatch.stream_agents.runtime.state import Cached, Stored
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.runtime.state import Cached, State, Stored
 
 BEAT = timedelta(seconds=30)
 """A pulse is written no more often than this."""
@@ -30,8 +29,8 @@ class LastSeen(Stored):
 
 
 class LastSeenStore:
-    def __init__(self, store: Store) -> None:
-        self.all = Cached(store.state, "pulses", LastSeen)
+    def __init__(self, state: State) -> None:
+        self.all = Cached(state, "pulses", LastSeen)
         self._written: dict[Agent, tuple[datetime, str | None]] = {}
 
     def note(self, events: Iterable[Interaction]) -> None:

@@ -1,8 +1,9 @@
 """Each agent's probe runs, as live state. One record an agent is what keeps its runs one at a time."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Literal
 
 from pydantic import AwareDatetime, Field
@@ -13,8 +14,8 @@ from keelwatch.records.base import Agent, Model
 from keelwatch.records.decisions import ProbeTask, ProbeTrigger
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import plain_text
-from keelwatch.stream_agents.runtime.state import Cached, Collection, Stored
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.settings import Settings
+from keelwatch.stream_agents.runtime.state import Cached, Collection, State, Stored
 
 MAX_REPLY_CHARS = 20_000
 HANDLER_FORGOTTEN = timedelta(days=1)
@@ -96,12 +97,12 @@ class ProbeHistory(Stored):
 
 
 class ProbeQueue:
-    def __init__(self, store: Store) -> None:
-        self.work = Collection(store.state, "probe_work", ProbeQueueEntry)
-        self.held = Cached(store.state, "probe_held", Held)
-        self.probed = Collection(store.state, "probed", ProbeHistory)
-        self._masker = Masker(store.settings.masking)
-        self.timeout = timedelta(seconds=store.settings.probes.timeout)
+    def __init__(self, state: State, settings: Settings) -> None:
+        self.work = Collection(state, "probe_work", ProbeQueueEntry)
+        self.held = Cached(state, "probe_held", Held)
+        self.probed = Collection(state, "probed", ProbeHistory)
+        self._masker = Masker(settings.masking)
+        self.timeout = timedelta(seconds=settings.probes.timeout)
 
     def past(self, agent: Agent) -> ProbeHistory:
         return self.probed.get(agent.key) or ProbeHistory()
@@ -152,8 +153,8 @@ class ProbeQueue:
 class ProbeTraffic:
     """Recognises a probe that an agent behind an endpoint reports like any other request."""
 
-    def __init__(self, store: Store) -> None:
-        self._queue, self._folders = ProbeQueue(store), store.settings.identity
+    def __init__(self, queue: ProbeQueue, identity_folders: Sequence[Path]) -> None:
+        self._queue, self._folders = queue, identity_folders
 
     @functools.cached_property
     def _prompts(self) -> frozenset[str]:

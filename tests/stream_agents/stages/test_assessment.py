@@ -5,7 +5,6 @@ import pytest
 
 from keelwatch.records.base import Agent
 from keelwatch.records.findings import BaselineAccepted
-from keelwatch.stream_agents.state.incidents import Incidents
 from tests.support.stores import stepped
 
 
@@ -43,14 +42,14 @@ def test_only_a_response_with_claims_gets_a_certificate_and_a_refuted_claim_esca
 def test_a_rising_rate_of_refuted_claims_is_drift_though_the_style_stays(pipeline):
     agent = Agent("default", "calculator")
     pipeline.send([*sums(agent.id, range(260), 0.02)])
-    assert Incidents(pipeline.store).of(agent) == []
+    assert pipeline.store.incidents.of(agent) == []
     pipeline.send([*sums(agent.id, range(260, 360), 0.5)])
-    (incident,) = Incidents(pipeline.store).of(agent)
+    (incident,) = pipeline.store.incidents.of(agent)
     assert (incident.kind, incident.severity) == ("drift", "critical")
     assert "checkable claims" in incident.summary and 260 < int(incident.event_id[1:]) < 300
     pipeline.decide(BaselineAccepted.now(agent, operator="on-call", event_ids=[f"e{n}" for n in range(260, 360)]))
     pipeline.send([*sums(agent.id, range(360, 460), 0.5)])
-    assert [bool(each.resolved) for each in Incidents(pipeline.store).of(agent)] == [True]
+    assert [bool(each.resolved) for each in pipeline.store.incidents.of(agent)] == [True]
 
 
 def test_tool_calls_and_injected_events_are_sealed_and_stay_out_of_the_baseline(pipeline):

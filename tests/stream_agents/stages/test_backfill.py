@@ -11,7 +11,6 @@ from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.runtime.state import DocumentChange
 from keelwatch.stream_agents.stages.intake import Intake, Submission
 from keelwatch.stream_agents.stages.score import stage as score
-from keelwatch.stream_agents.state.incidents import Incidents
 from tests.support.deployments import write_events
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
@@ -38,7 +37,7 @@ def arrive(pipeline, events, source):
 
 
 def incidents(pipeline, name):
-    found = Incidents(pipeline.store).of(Agent("default", name))
+    found = pipeline.store.incidents.of(Agent("default", name))
     return [(each.kind, each.severity, bool(each.resolved), each.from_history) for each in found]
 
 

@@ -15,8 +15,6 @@ from keelwatch.server.report import report
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.rebuild import rebuild, rebuild_if_lost
 from keelwatch.stream_agents.state.agents import MAX_DEPTH, MAX_PARENTS, AgentStatus
-from keelwatch.stream_agents.state.api_keys import ApiKeys
-from keelwatch.stream_agents.state.incidents import Incidents
 from tests.support.stores import stepped
 
 
@@ -115,7 +113,7 @@ def test_runs_that_the_last_release_graded_stop_nobody(pipeline):
 
 
 def open_incidents(pipeline, name):
-    return [each for each in Incidents(pipeline.store).of(agent(name)) if not each.resolved]
+    return [each for each in pipeline.store.incidents.of(agent(name)) if not each.resolved]
 
 
 def test_an_observed_agent_is_stopped_only_by_a_person(pipeline):
@@ -190,7 +188,7 @@ def test_a_trial_that_runs_out_is_approved_and_sealed(pipeline):
 
 
 def test_lost_state_is_not_taken_for_good_health_and_comes_back_from_the_ledger(pipeline):
-    keys = ApiKeys(pipeline.store)
+    keys = pipeline.store.api_keys
     good, revoked = (keys.create(name, "emit", "default", operator="o") for name in ("good", "revoked"))
     keys.revoke("revoked", operator="o")
     staged(pipeline, "kept", "Answer in Dutch.", datetime.now(UTC))
@@ -254,7 +252,7 @@ def test_an_open_incident_is_reported_however_many_alerts_follow_it(pipeline):
     ],
 )
 def test_decisions_changed_in_clickhouse_grant_nothing_in_a_rebuild_and_raise_an_alert(pipeline, tampering):
-    keys, name = ApiKeys(pipeline.store), tampering[:6]
+    keys, name = pipeline.store.api_keys, tampering[:6]
     admin, app = (keys.create(f"{name} {role}", role, "default", operator="o") for role in ("admin", "emit"))
     keys.revoke(f"{name} admin", operator="o")
     pipeline.decide(run(name, "passed"), order(Quarantine, name), order(Quarantine, name), run("bystander", "passed"))

@@ -15,9 +15,8 @@ from keelwatch.records.decisions import ProbeTask
 from keelwatch.stream_agents.runtime.state import Collection
 from keelwatch.stream_agents.stages.icm import probe_runs
 from keelwatch.stream_agents.stages.icm.stage import IcmStage
-from keelwatch.stream_agents.state.breaker import Breaker
 from keelwatch.stream_agents.state.budget import Spent
-from keelwatch.stream_agents.state.probe_queue import ProbeQueue, ProbeQueueEntry
+from keelwatch.stream_agents.state.probe_queue import ProbeQueueEntry
 from tests.support.llm_server import LLMServer, Raw, error
 from tests.support.stores import stepped
 from tests.support.traffic import FORBIDDEN, serve, simulated
@@ -129,11 +128,11 @@ def test_escalations_wait_out_the_cooldown_and_a_task_that_comes_twice_is_served
     pipeline, task = probed(), ProbeTask.now(AGENT, trigger="drift")
     pipeline.decide(task)
     reports(pipeline, 1), reports(pipeline, 1, "canary_report")
-    pipeline.run_until(lambda: not ProbeQueue(pipeline.store).work.get(AGENT.key))
+    pipeline.run_until(lambda: not pipeline.store.probes.work.get(AGENT.key))
     pipeline.decide(task)
     ask(pipeline, "escalation")
     pipeline.stages["icm"].tick()
-    work = ProbeQueue(pipeline.store).work.get(AGENT.key)
+    work = pipeline.store.probes.work.get(AGENT.key)
     assert (work.run, [wish.trigger for wish in work.wishes]) == (None, ["escalation"])
 
 
@@ -144,7 +143,7 @@ def test_runs_come_on_a_schedule(probed):
 
 def test_a_persons_runs_start_the_schedule_and_never_put_it_off(probed):
     pipeline = probed()
-    queue, stage = ProbeQueue(pipeline.store), pipeline.stages["icm"]
+    queue, stage = pipeline.store.probes, pipeline.stages["icm"]
     for count, scheduled in ((1, []), (2, ["schedule"])):
         ask(pipeline)
         reports(pipeline, count)
@@ -201,7 +200,7 @@ def test_a_probe_that_the_agent_reports_stays_out_of_its_baseline_but_a_users_sa
 
 def test_a_task_that_comes_just_before_its_apps_handler_is_announced_outlives_the_worker(probed):
     pipeline, early = probed(), Agent("default", "early")
-    queue = ProbeQueue(pipeline.store)
+    queue = pipeline.store.probes
     ask(pipeline, "enterprise", early)
     pipeline.stages["icm"].tick()
     pipeline.stages["icm"].close()
@@ -286,7 +285,7 @@ def test_the_tokens_of_a_grading_that_fails_halfway_are_counted(probed):
 def test_a_grading_with_no_usable_answer_leaves_the_judges_breaker_open(probed):
     with LLMServer("What a nice day.") as judge:
         pipeline = probed(judge={"base_url": f"{judge.url}/v1", "model": "judge"})
-        breaker = Breaker.for_judge(pipeline.store)
+        breaker = pipeline.store.breakers.judge
         for _ in range(3):
             breaker.failed("it answers in prose")
         ask(pipeline, "escalation")

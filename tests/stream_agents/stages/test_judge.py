@@ -6,7 +6,6 @@ import pytest
 from keelwatch.divergence import llm
 from keelwatch.divergence.judge import LLMJudge
 from keelwatch.stream_agents.stages.judge import JudgeStage
-from keelwatch.stream_agents.state.breaker import Breaker
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from tests.support.llm_replies import AZURE_FILTER, said
 from tests.support.llm_server import LLMServer, error
@@ -141,7 +140,7 @@ def test_an_outage_raises_one_alert_loses_no_task_and_stops_only_who_chose_to_fa
 def test_a_breaker_that_one_worker_opened_stops_the_calls_of_another(judged, server):
     pipeline = judged(pause=600)
     for _ in range(3):
-        Breaker.for_judge(pipeline.store).failed("a test")
+        pipeline.store.breakers.judge.failed("a test")
     pipeline.send(traffic("everything", 2))
     assert (server.requests, len(pipeline.read("judge"))) == ([], 2)
 
@@ -167,7 +166,7 @@ def test_no_verdict_on_anything_is_an_outage_even_with_one_task_and_the_task_wai
     pipeline.take(traffic("everything", 1))
     pipeline.run_until(lambda: pipeline.findings("alert"), "the outage")
     assert cause in pipeline.findings("alert")[0]["summary"]
-    assert Breaker.for_judge(pipeline.store).is_open
+    assert pipeline.store.breakers.judge.is_open
     assert pipeline.value("SELECT count() FROM verdicts") == 0
     server.reply = lambda request: request.verdict("aligned")
     assert verdicts(pipeline, 1) == {"e0": "aligned"}

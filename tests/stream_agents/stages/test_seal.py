@@ -11,7 +11,6 @@ from keelwatch.sinks.checkpoints import CheckpointFolder
 from keelwatch.stream_agents.runtime.log import SLOTS, Message, pack, unpack
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.stages.seal.stage import SealStage
-from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
@@ -52,7 +51,7 @@ def test_writers_that_stall_repeat_and_lose_their_state_all_write_the_same_rows(
         first = draw.randint(max(0, done - 3), done)
         last = min(first + draw.randint(1, 3), len(batches))
         if draw.random() < 0.3:
-            ChainHeads(pipeline.store).clear()
+            pipeline.store.heads.clear()
         seal(draw.choice(writers), *batches[first:last])
         done = max(done, last)
     assert [row[1] for row in pipeline.rows(LEDGER)] == list(range(1, 25))
@@ -65,7 +64,7 @@ def test_a_writer_that_wakes_late_cannot_move_the_head_back(pipeline):
     stalled = SealStage(pipeline.store).process(first)
     assert seal(SealStage(pipeline.store), first, second)
     assert not stalled.save()
-    assert [head.seq for head in ChainHeads(pipeline.store).get().values()] == [6]
+    assert [head.seq for head in pipeline.store.heads.get().values()] == [6]
 
 
 def test_a_record_that_cannot_be_read_is_sealed_as_set_aside_and_the_rest_goes_on(pipeline):
@@ -74,7 +73,7 @@ def test_a_record_that_cannot_be_read_is_sealed_as_set_aside_and_the_rest_goes_o
     batch[1] = batch[1]._replace(value=b"\xff not a record")
     seal(SealStage(pipeline.store), batch)
     rows = pipeline.rows(LEDGER)
-    ChainHeads(pipeline.store).clear()
+    pipeline.store.heads.clear()
     seal(SealStage(pipeline.store), batch)
     assert pipeline.rows(LEDGER) == rows
     assert pipeline.rows("SELECT id FROM interactions") == [("e2",)]
@@ -93,7 +92,7 @@ def test_a_record_that_no_table_can_hold_is_set_aside_in_its_place_whatever_the_
     batch = pipeline.read("seal", "events") + pipeline.read("seal", "findings")
     seal(SealStage(pipeline.store), batch[:2], batch[-1:])
     seal(SealStage(pipeline.store), batch[2:3])
-    ChainHeads(pipeline.store).clear()
+    pipeline.store.heads.clear()
     seal(SealStage(pipeline.store), batch)
     assert sorted(seq for _, seq, *_ in pipeline.rows(LEDGER)) == [1, *range(1, 114)]
     assert sorted(pipeline.rows("SELECT tenant, reason FROM rejected")) == [
@@ -127,7 +126,7 @@ def test_no_checkpoint_is_signed_that_does_not_extend_the_last(pipeline):
     assert Checkpoint.parse(note).size == 6
     # An old ledger is put back and the live state is lost, so the chain grows again with other entries.
     pipeline.store.clickhouse.command("ALTER TABLE ledger DELETE WHERE seq > 3 SETTINGS mutations_sync = 2")
-    ChainHeads(pipeline.store).clear()
+    pipeline.store.heads.clear()
     seal(pipeline.stages["seal"], third, [message._replace(offset=message.offset + SLOTS) for message in third])
     assert checkpoints.sign() == [f"{chain}: it does not extend its checkpoint of 6 entries"]
     assert checkpoints.notes()[chain] == note
@@ -137,7 +136,7 @@ def test_no_checkpoint_is_signed_that_does_not_extend_the_last(pipeline):
 def test_a_signer_that_stalls_keeps_others_from_signing_past_it(pipeline):
     pipeline.take(traffic("a", 3))
     pipeline.step("seal")
-    checkpoints, (chain,) = Checkpoints(pipeline.store), ChainHeads(pipeline.store).get()
+    checkpoints, (chain,) = Checkpoints(pipeline.store), pipeline.store.heads.get()
     with CheckpointFolder(pipeline.store.settings.checkpoints_folder).hold(chain, 0):
         checkpoints.sign()
         assert checkpoints.notes() == {}

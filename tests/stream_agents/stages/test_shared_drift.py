@@ -11,7 +11,6 @@ from keelwatch.records.base import Agent
 from keelwatch.records.decisions import MONITOR, Quarantine
 from keelwatch.records.findings import Alert
 from keelwatch.stream_agents.stage import run_batch
-from keelwatch.stream_agents.state.incidents import Incidents
 from tests.support.stores import stepped
 from tests.support.traffic import serve, simulated
 
@@ -32,7 +31,7 @@ def drift(tenant, name, direction=LONGER, hours_ago=0, **fields):
 
 def listed(pipeline, tenant):
     """The agents of each model's incident, and the incidents of agents that notify by themselves."""
-    found = Incidents(pipeline.store).all(tenant)
+    found = pipeline.store.incidents.all(tenant)
     alone = sorted((each.agent_id, each.kind) for each in found if each.agent_id and not each.part_of)
     return [each.agents for each in found if each.kind == "model_drift"], alone
 
@@ -71,7 +70,7 @@ def test_an_agent_that_the_pool_listed_leaves_the_list_with_a_drift_of_its_own(p
 def test_a_models_incident_from_an_old_log_does_not_stand_in_for_a_present_one(pipeline):
     pipeline.decide(*(drift("eras", name, hours_ago=4_000) for name in "abc"))
     pipeline.decide(*(drift("eras", name) for name in "def"))
-    wholes = [each for each in Incidents(pipeline.store).all("eras") if each.kind == "model_drift"]
+    wholes = [each for each in pipeline.store.incidents.all("eras") if each.kind == "model_drift"]
     assert [(each.agents, each.from_history) for each in wholes] == [(tuple("abc"), True), (tuple("def"), False)]
 
 
@@ -98,5 +97,5 @@ def test_a_pools_alert_outlasts_a_failed_append_and_lists_no_steady_agent(pipeli
     assert run_batch(pipeline.stages["score"], pipeline.read("score"), FailsOnce(), lambda _: False)
     pipeline.drain()
     assert offered[0] == offered[1]
-    (whole,) = Incidents(pipeline.store).all("retried")
+    (whole,) = pipeline.store.incidents.all("retried")
     assert len(whole.agents) > 20 and set(whole.agents) <= {each.name for each in agents[8:]}

@@ -10,7 +10,7 @@ from keelwatch.records.decisions import MONITOR, CanaryReport, Judgement, ProbeR
 from keelwatch.records.findings import Alert, BaselineAccepted
 from keelwatch.records.incidents import IncidentAction
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.state.incidents import AgentIncidents, Incidents
+from keelwatch.stream_agents.state.incidents import AgentIncidents
 from tests.support.stores import stepped
 from tests.support.traffic import serve, simulated, traffic
 
@@ -26,7 +26,7 @@ def agent(name, tenant="default"):
 
 
 def resolved(pipeline, who):
-    found = Incidents(pipeline.store).of(who)
+    found = pipeline.store.incidents.of(who)
     return [(each.kind, each.severity, each.state(datetime.now(UTC))) for each in found]
 
 
@@ -111,7 +111,7 @@ def test_a_filtered_exchange_is_a_warning_that_hides_no_verdict(pipeline):
 def test_an_operators_own_quarantine_pages_nobody_and_its_reason_stays_out_of_the_incident(pipeline):
     who = agent("stopped")
     pipeline.decide(Quarantine.now(who, operator="on-call", reason="a customer wrote this"))
-    (incident,) = Incidents(pipeline.store).of(who)
+    (incident,) = pipeline.store.incidents.of(who)
     assert incident.severity == "warning" and "customer" not in incident.model_dump_json()
 
 
@@ -132,11 +132,11 @@ def test_agents_that_drift_together_on_one_model_are_one_incident_of_their_tenan
     assert resolved(pipeline, agent("", "acme")) == []
     pipeline.decide(drift(members[2], model="m-1"), drift(agent("elsewhere", "acme"), model="m-2"))
     pipeline.decide(drift(members[3], model="m-1"), drift(tried, model="m-1"), probes(tried, "failed"))
-    found = Incidents(pipeline.store).all("acme")
+    found = pipeline.store.incidents.all("acme")
     (whole,) = [each for each in found if each.kind == "model_drift"]
     assert (whole.model, whole.severity, whole.agents) == ("m-1", "critical", tuple(who.id for who in members))
     assert sorted(each.agent_id for each in found if not each.part_of) == ["", "elsewhere", "tried", "tried"]
-    assert Incidents(pipeline.store).of(agent("member 9"))[0].part_of is None
+    assert pipeline.store.incidents.of(agent("member 9"))[0].part_of is None
 
 
 def test_a_few_alerts_among_many_agents_on_a_model_are_not_a_fleet_incident(pipeline):
@@ -153,14 +153,14 @@ def test_pooled_evidence_names_the_model_before_any_one_agent_drifts(pipeline):
     def send(ids):
         events = [event | {"model": "shared"} for n in ids for each in agents for event in serve(each, [n])]
         pipeline.send(events, "pooled")
-        return [(each.kind, each.model) for each in Incidents(pipeline.store).all("pooled") if not each.resolved]
+        return [(each.kind, each.model) for each in pipeline.store.incidents.all("pooled") if not each.resolved]
 
     assert send(range(206)) == []
     voice = agents[0].voice
     for each in agents:
         each.voice = GUSHING
     assert send([206]) == [("model_drift", "shared")]
-    (whole,) = Incidents(pipeline.store).all("pooled")
+    (whole,) = pipeline.store.incidents.all("pooled")
     assert len(whole.agents) > len(agents) / 2 and whole.changes
     for each in agents:
         each.voice = voice
@@ -170,13 +170,13 @@ def test_pooled_evidence_names_the_model_before_any_one_agent_drifts(pipeline):
 def test_incidents_come_back_with_what_operators_did_when_the_live_state_is_lost(pipeline):
     who = agent("remembered")
     pipeline.send(traffic(who.id, 330, swap_at=240))
-    (incident,) = Incidents(pipeline.store).of(who)
+    (incident,) = pipeline.store.incidents.of(who)
     assert incident.severity == "critical" and "keeps growing" in incident.confirmation
     pipeline.decide(IncidentAction.now(who, incident=incident.id, action="acknowledge", operator="on-call"))
-    before = Incidents(pipeline.store).all()
+    before = pipeline.store.incidents.all()
     pipeline.lose_state()
     rebuild_if_lost(pipeline.store)
-    assert Incidents(pipeline.store).all() == before
+    assert pipeline.store.incidents.all() == before
     pipeline.decide(BaselineAccepted.now(who, operator="on-call", event_ids=[f"e{n}" for n in range(240, 330)]))
     assert resolved(pipeline, who) == [("drift", "critical", "resolved")]
 

@@ -24,9 +24,10 @@ from keelwatch.errors import UnavailableError
 from keelwatch.stream_agents.runtime.cluster import driver
 from keelwatch.stream_agents.runtime.cluster.gaps import Gaps
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog, message_of
-from keelwatch.stream_agents.runtime.log import READS, Message, unpack
+from keelwatch.stream_agents.runtime.log import Message, unpack
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import Stage, run_batch
+from keelwatch.stream_agents.topology import STAGES
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ class Consumer:
         self._generation, self._next = 0, dict[str, int]()
         self._busy, self._loop = asyncio.Lock(), asyncio.get_running_loop()
         self._app = _app(store, store.log.group(stage.name))
-        names = [name for topic in READS[stage.name] for name in store.log.names(topic)]
+        names = [name for topic in STAGES[stage.name].reads for name in store.log.names(topic)]
         self._app.agent(self._app.topic(*names, acks=False), name=stage.name)(self._consume)
 
     @property
@@ -112,12 +113,16 @@ class Consumer:
     def _waiting(self) -> set[str]:
         """Of the chains that it was last given, those on which messages wait."""
         ours = {self._chain(partition) for partition in self._app._assignment or ()}
-        return {chain for topic in READS[self.stage.name] for chain in ours & self._log.waiting(self.stage.name, topic)}
+        return {
+            chain
+            for topic in STAGES[self.stage.name].reads
+            for chain in ours & self._log.waiting(self.stage.name, topic)
+        }
 
     def _unread(self) -> list[Message]:
         self.gaps.report_expired()
         waiting, runs = self._waiting(), []
-        for topic in READS[self.stage.name]:
+        for topic in STAGES[self.stage.name].reads:
             starts, ends = self._log.acknowledged(self.stage.name, topic), self._log.ends(topic)
             for chain in waiting & starts.keys() & ends.keys():
                 runs.append(self._log.read(chain, range(starts[chain], min(ends[chain], starts[chain] + TAKE))))
@@ -169,7 +174,7 @@ class Consumer:
         due = dict(self._next)
         if by_chain.keys() - due.keys():
             self.gaps.report_expired()
-            for topic in READS[self.stage.name]:
+            for topic in STAGES[self.stage.name].reads:
                 due = self._log.acknowledged(self.stage.name, topic) | due
         runs = []
         for chain, messages in by_chain.items():

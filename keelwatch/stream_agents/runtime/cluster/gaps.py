@@ -5,9 +5,9 @@ from keelwatch.records.base import FLEET, derive_id
 from keelwatch.records.findings import Alert
 from keelwatch.records.upkeep import Gap
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
-from keelwatch.stream_agents.runtime.log import READS
 from keelwatch.stream_agents.runtime.state import Collection, Stored
 from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.topology import STAGES
 
 
 class Epoch(Stored):
@@ -19,14 +19,14 @@ class Gaps:
         assert isinstance(store.log, KafkaLog)
         self._log, self._stage = store.log, stage
         self._known = Collection(store.state.ungated, "epochs", Epoch)
-        self._epochs = store.log.epochs(READS[stage])
+        self._epochs = store.log.epochs(STAGES[stage].reads)
         self._reported: set[str] = set()
 
     def chain(self, topic: str, partition: int) -> str:
         return f"{topic}/{self._epochs[topic]}/{partition}"
 
     def check_topics(self) -> None:
-        if self._log.epochs(READS[self._stage]) != self._epochs:
+        if self._log.epochs(STAGES[self._stage].reads) != self._epochs:
             raise KeelwatchError("a topic was deleted or made anew; a restart begins its new chains")
 
     def report_recreated(self) -> None:
@@ -43,7 +43,7 @@ class Gaps:
 
     def report_expired(self) -> None:
         """Before the stage commits past a gap, since only its last commit shows where that began."""
-        for topic in READS[self._stage]:
+        for topic in STAGES[self._stage].reads:
             for chain, (unread, oldest) in self._log.expired(self._stage, topic).items():
                 summary = (
                     f"offsets {unread} to {oldest - 1} of {chain} expired before the {self._stage} stage read them"

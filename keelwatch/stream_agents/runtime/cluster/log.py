@@ -28,7 +28,8 @@ from keelwatch.stream_agents.runtime.cluster.topic_settings import (
     review,
 )
 from keelwatch.stream_agents.runtime.cluster.writer import Outgoing, Writer
-from keelwatch.stream_agents.runtime.log import PUBLIC, Message
+from keelwatch.stream_agents.runtime.log import Message
+from keelwatch.stream_agents.topology import PUBLIC
 
 T = TypeVar("T")
 

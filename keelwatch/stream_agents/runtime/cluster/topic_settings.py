@@ -11,7 +11,7 @@ from aiokafka.errors import IncompatibleBrokerVersion
 from keelwatch import limits
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.cluster.topic_ids import Layout
-from keelwatch.stream_agents.runtime.log import PUBLIC
+from keelwatch.stream_agents.topology import PUBLIC
 
 Configs = Mapping[str, str]
 

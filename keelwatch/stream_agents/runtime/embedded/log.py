@@ -12,7 +12,8 @@ from keelwatch import limits
 from keelwatch.records.base import Record, Topic
 from keelwatch.records.wire import encode
 from keelwatch.stream_agents.runtime.embedded.database import Database
-from keelwatch.stream_agents.runtime.log import AFTER_SEAL, READS, SLOTS, Message, pack, unpack
+from keelwatch.stream_agents.runtime.log import SLOTS, Message, pack, unpack
+from keelwatch.stream_agents.topology import STAGES, readers_of
 
 BATCH_BYTES = 32 * limits.MIB
 
@@ -29,14 +30,14 @@ CREATE TABLE IF NOT EXISTS acknowledged (stage TEXT, topic TEXT, next INTEGER NO
 class SqliteLog:
     def __init__(self, path: Path) -> None:
         self.database = Database(path, _SCHEMA)
-        self.arrivals = {stage: threading.Event() for stage in READS}
+        self.arrivals = {stage: threading.Event() for stage in STAGES}
         """Set when a stage has something new to read."""
         self._epoch: str
         self._inode = str(path.stat().st_ino)
         with self.database.transaction() as db:
             for topic in get_args(Topic):
                 db.execute("INSERT OR IGNORE INTO topics VALUES (?, 0)", (topic,))
-                for stage in _readers(topic):
+                for stage in readers_of(topic):
                     db.execute("INSERT OR IGNORE INTO acknowledged VALUES (?, ?, 0)", (stage, topic))
             self._epoch, inode = db.execute("SELECT id, inode FROM epoch").fetchone() or ("", "")
         # Another file than the one that began the epoch is a copy, and the original may have gone on.
@@ -63,7 +64,7 @@ class SqliteLog:
                 rows = ((topic, offset, self._epoch, now, value) for offset, value in enumerate(added, first))
                 db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?, ?)", rows)
                 db.execute("UPDATE topics SET next = ? WHERE topic = ?", (first + len(added), topic))
-        for stage in {stage for topic in values for stage in _readers(topic) if stage not in AFTER_SEAL}:
+        for stage in {stage for topic in values for stage in readers_of(topic) if not STAGES[stage].after_seal}:
             self.arrivals[stage].set()
 
     def read(self, stage: str, topic: str, count: int) -> list[Message]:
@@ -74,7 +75,7 @@ class SqliteLog:
                 "SELECT offset, epoch, time, value FROM messages WHERE topic = :topic AND offset >= "
                 "(SELECT next FROM acknowledged WHERE stage = :stage AND topic = :topic) AND offset < ifnull("
                 "(SELECT next FROM acknowledged WHERE stage = :after AND topic = :topic), :end) ORDER BY offset",
-                {"stage": stage, "topic": topic, "after": "seal" if stage in AFTER_SEAL else None, "end": 2**62},
+                {"stage": stage, "topic": topic, "after": "seal" if STAGES[stage].after_seal else None, "end": 2**62},
             )
             for offset, epoch, at, value in rows:
                 batch += unpack(Message(topic, f"{topic}/{epoch}/0", offset, datetime.fromtimestamp(at, UTC), value))
@@ -95,7 +96,7 @@ class SqliteLog:
                 {"topic": last.topic},
             )
         if stage == "seal":
-            for follower in set(AFTER_SEAL).intersection(_readers(last.topic)):
+            for follower in (name for name in readers_of(last.topic) if STAGES[name].after_seal):
                 self.arrivals[follower].set()
 
     def ends(self, topic: str) -> dict[str, int]:
@@ -116,7 +117,3 @@ class SqliteLog:
 
     def close(self) -> None:
         self.database.close()
-
-
-def _readers(topic: str) -> list[str]:
-    return [stage for stage, topics in READS.items() if topic in topics]

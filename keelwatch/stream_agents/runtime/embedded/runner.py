@@ -8,8 +8,8 @@ from functools import partial
 
 from keelwatch.errors import UnavailableError
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
-from keelwatch.stream_agents.runtime.log import AFTER_SEAL, READS
-from keelwatch.stream_agents.stage import LONGEST_RETRY, Stage, failure_of, run_batch, run_ticks
+from keelwatch.stream_agents.stage import RETRY, Stage, failure_of, run_batch, run_ticks
+from keelwatch.stream_agents.topology import STAGES
 
 logger = logging.getLogger(__name__)
 
@@ -70,17 +70,19 @@ class Runner:
             try:
                 size = self._step(stage)
             except UnavailableError as error:
-                logger.warning("%s waits %.2g s: %s", stage.name, LONGEST_RETRY, error)
-                self._stopping.wait(LONGEST_RETRY)
+                logger.warning("%s waits %.2g s: %s", stage.name, RETRY.longest, error)
+                self._stopping.wait(RETRY.longest)
                 continue
             if not size:
                 arrival.wait()
-            elif size < stage.batch_size and stage.name not in AFTER_SEAL:
+            elif size < stage.batch_size and not STAGES[stage.name].after_seal:
                 self._stopping.wait(LINGER)
 
     def _step(self, stage: Stage) -> int:
         """All of its topics make one batch, since each batch of the seal stage costs several inserts."""
-        runs = [run for topic in READS[stage.name] if (run := self._log.read(stage.name, topic, stage.batch_size))]
+        runs = [
+            run for topic in STAGES[stage.name].reads if (run := self._log.read(stage.name, topic, stage.batch_size))
+        ]
         batch = [message for run in runs for message in run]
         with self._working[stage.name]:
             if batch and run_batch(stage, batch, self._log, self._stopping.wait):

@@ -21,7 +21,7 @@ from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.breaker import Breaker
 from keelwatch.stream_agents.state.budget import JudgeBudget
-from keelwatch.stream_agents.state.probe_queue import ProbeHistory, ProbeQueue, ProbeQueueEntry, ProbeRequest, ProbeRun
+from keelwatch.stream_agents.state.probe_queue import ProbeHistory, ProbeQueueEntry, ProbeRequest, ProbeRun
 
 _REMEMBERED_TASKS = 500
 _RECHECK = 1.0
@@ -43,7 +43,7 @@ class _Grader(LLMJudge):
 class ProbeRuns:
     def __init__(self, store: Store, registry: AgentRegistry, worker_id: str) -> None:
         self._store, self._registry, self._id = store, registry, worker_id
-        self._queue = ProbeQueue(store)
+        self._queue = store.probes
         self._judge = _Grader(ChatClient(store.settings.judge)) if store.settings.judge else None
         # Made now, so that an endpoint which lacks its key is refused at the start and not at its first run.
         endpoints = {section.endpoint for section in store.settings.agents if section.endpoint}
@@ -58,7 +58,7 @@ class ProbeRuns:
 
     def carry_out(self, agent: Agent, run: ProbeRun) -> None:
         """Every step is stored as it is made, so another worker can go on from where this one stops."""
-        resolved, breaker = self._registry.resolve(agent), Breaker.for_target(self._store, agent)
+        resolved, breaker = self._registry.resolve(agent), self._store.breakers.target(agent)
         failure = "its app did not answer in time"
         if resolved.profile.settings.endpoint:
             failure = self._ask_endpoint(agent, run, resolved)
@@ -143,7 +143,7 @@ class ProbeRuns:
     def _grade(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> tuple[ICMReport | None, ProbeRun]:
         """The report, unless the run has to wait for the judge, and the run with all that was spent on it."""
         settings, probes = self._store.settings.judge, resolved.profile.probes
-        budget, breaker = settings and JudgeBudget(self._store.state, settings), Breaker.for_judge(self._store)
+        budget, breaker = settings and JudgeBudget(self._store.state, settings), self._store.breakers.judge
         if not budget or budget.refusal(agent) or (run.asked_for and breaker.is_open):
             return grade(probes, run.replies), run
         if wait := breaker.admit():

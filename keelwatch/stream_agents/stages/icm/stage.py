@@ -23,14 +23,11 @@ from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.icm.probe_runs import ProbeRuns
-from keelwatch.stream_agents.state.agents import AgentRegistry
-from keelwatch.stream_agents.state.breaker import Breaker
 from keelwatch.stream_agents.state.probe_queue import (
     HANDLER_HEARTBEAT,
     Battery,
     Held,
     ProbeHistory,
-    ProbeQueue,
     ProbeQueueEntry,
     ProbeRequest,
     ProbeRun,
@@ -52,7 +49,7 @@ class IcmStage(Stage):
     def __init__(self, store: Store) -> None:
         self._store, self._settings = store, store.settings.probes
         self._id = secrets.token_hex(8)
-        self._registry, self._queue = AgentRegistry(store), ProbeQueue(store)
+        self._registry, self._queue = store.registry, store.probes
         self._runs = ProbeRuns(store, self._registry, self._id)
         self._busy: dict[Agent, threading.Thread] = {}
         self._scheduled_at = time.monotonic()
@@ -154,7 +151,7 @@ class IcmStage(Stage):
         # A person's run only reports, so it serves no other wish. Whichever kind has waited longer goes first.
         others = [wish for wish in due if not wish.asked_for]
         asked_for = min(due, key=lambda wish: wish.not_before).asked_for
-        if not asked_for and Breaker.for_target(self._store, agent).admit():
+        if not asked_for and self._store.breakers.target(agent).admit():
             if len(others) == len(due):
                 return None
             asked_for = True

@@ -10,7 +10,6 @@ from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.findings import Alert
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.state.incidents import Incidents
 
 MAX_POOLS = 1_000
 
@@ -33,7 +32,7 @@ class Pools:
     """A batch changes copies, which count from `commit` on. So a batch that is done again finds the same again."""
 
     def __init__(self, store: Store) -> None:
-        self._incidents = Incidents(store)
+        self._incidents = store.incidents
         self._kept: dict[_Key, _Pooled] = {}
         self._changed: dict[_Key, _Pooled] = {}
 

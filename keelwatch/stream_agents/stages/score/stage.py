@@ -26,10 +26,8 @@ from keelwatch.stream_agents.stages.score.assessment import ALERT_OF, assess, ba
 from keelwatch.stream_agents.stages.score.extractor import Extractor
 from keelwatch.stream_agents.stages.score.features import ExtractorInput, Features, check_encoder, extract
 from keelwatch.stream_agents.stages.score.pools import Pools
-from keelwatch.stream_agents.state.agents import MAX_PARENTS, AgentRegistry, ResolvedAgent
-from keelwatch.stream_agents.state.chain_heads import ChainHeads
+from keelwatch.stream_agents.state.agents import MAX_PARENTS, ResolvedAgent
 from keelwatch.stream_agents.state.detectors import DetectorState, DetectorStore
-from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
 logger = logging.getLogger(__name__)
 
@@ -53,8 +51,12 @@ class ScoreStage(Stage):
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._heads, self._registry, self._detectors = ChainHeads(store), AgentRegistry(store), DetectorStore(store)
-        self._pools, self._last_seen = Pools(store), LastSeenStore(store)
+        self._heads, self._registry, self._detectors = (
+            store.heads,
+            store.registry,
+            DetectorStore(store.state, store.settings),
+        )
+        self._pools, self._last_seen = Pools(store), store.last_seen
         self._extractor = Extractor()
         self._went_ahead: set[tuple[str, int]] = set()
 
@@ -81,7 +83,7 @@ class ScoreStage(Stage):
 
     def check(self) -> None:
         super().check()
-        self._store.clickhouse.rows("SELECT 1")
+        self._store.clickhouse.ping()
         check_encoder(encoder_for(self._store.settings.encoder))
 
     def dead_letter(self, message: Message, cause: str) -> BatchResult:

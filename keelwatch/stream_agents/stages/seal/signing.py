@@ -9,15 +9,13 @@ from keelwatch.provenance.chain import Head
 from keelwatch.provenance.notes import Checkpoint, Trust
 from keelwatch.sinks.checkpoints import CheckpointFolder
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.state.alarm import LedgerAlarm
-from keelwatch.stream_agents.state.chain_heads import ChainHeads
 
 logger = logging.getLogger(__name__)
 
 
 class Checkpoints:
     def __init__(self, store: Store) -> None:
-        self._store, self._heads = store, ChainHeads(store)
+        self._store, self._heads = store, store.heads
         self._folder = CheckpointFolder(store.settings.checkpoints_folder)
         self._refused: set[str] = set()
 
@@ -40,7 +38,7 @@ class Checkpoints:
                     problems.append(f"{chain}: {problem}")
         for problem in set(problems) - self._refused:
             logger.error("no checkpoint was signed: %s", problem)
-            LedgerAlarm(self._store).sound(problem)
+            self._store.alarm.sound(problem)
             self._refused.add(problem)
         return problems
 

@@ -23,7 +23,6 @@ from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.stages.seal import redacting
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
-from keelwatch.stream_agents.state.chain_heads import ChainHeads
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ class SealStage(Stage):
 
     def __init__(self, store: Store) -> None:
         self._store, self._ledger, self._keys = store, store.ledger, store.keys
-        self._heads, self._checkpoints = ChainHeads(store), Checkpoints(store)
+        self._heads, self._checkpoints = store.heads, Checkpoints(store)
         self._redacted = False
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
@@ -45,7 +44,7 @@ class SealStage(Stage):
 
     def check(self) -> None:
         super().check()
-        self._store.clickhouse.rows("SELECT 1")
+        self._store.clickhouse.ping()
 
     def dead_letter(self, message: Message, cause: str) -> BatchResult:
         """Seals a stand-in in the message's place, so that the chain has no hole."""

@@ -20,7 +20,6 @@ from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.tools.conversation import ConversationState
-from keelwatch.stream_agents.state.chain_heads import ChainHeads
 
 CONVERSATIONS, IDLE_SECONDS = 1_000, 600.0
 """How many conversations a worker holds in memory, and for how long. Any other is read again from the history."""
@@ -48,7 +47,7 @@ class ToolsStage(Stage):
     tick_every = 60.0
 
     def __init__(self, store: Store) -> None:
-        self._store, self._heads = store, ChainHeads(store)
+        self._store, self._heads = store, store.heads
         # These hold what users wrote, so they are in no live state, and an erasure drops them.
         self._held: OrderedDict[ConversationKey, _Held] = OrderedDict()
         self._lock = threading.Lock()
@@ -77,7 +76,7 @@ class ToolsStage(Stage):
 
     def check(self) -> None:
         super().check()
-        self._store.clickhouse.rows("SELECT 1")
+        self._store.clickhouse.ping()
 
     def dead_letter(self, message: Message, cause: str) -> BatchResult:
         """If it is only the index that cannot take a call, its result is still checked."""

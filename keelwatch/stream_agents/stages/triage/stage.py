@@ -13,8 +13,7 @@ from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.triage.shared_drift import SharedDriftFinder
-from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident, Incidents
-from keelwatch.stream_agents.state.last_seen import LastSeenStore
+from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
 
 _KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantine, Reset, Rejection)
 
@@ -28,8 +27,8 @@ class TriageStage(Stage):
     batch_size = 5_000
 
     def __init__(self, store: Store) -> None:
-        self._incidents = Incidents(store)
-        self._shared_drift = SharedDriftFinder(self._incidents, LastSeenStore(store))
+        self._incidents = store.incidents
+        self._shared_drift = SharedDriftFinder(self._incidents, store.last_seen)
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
         offered = list(readable(batch, _KINDS))
