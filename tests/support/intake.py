@@ -8,4 +8,4 @@ from keelwatch.stream_agents.stages.intake import Intake
 
 
 def bare_intake(**settings):
-    return Intake(SimpleNamespace(settings=Settings(**settings), keys=SimpleNamespace(digest=Key(b"k")), state=None))
+    return Intake(SimpleNamespace(settings=Settings(**settings), keys=SimpleNamespace(digest=Key(b"k")), probes=None))

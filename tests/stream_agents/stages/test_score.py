@@ -66,8 +66,8 @@ def test_batching_copies_restarts_and_lost_state_change_no_score_or_alert(pipeli
         pipeline.take(disturbed[start:end])
         pipeline.step("seal")
         # Another worker does the batch and dies before it saves; a third does it and dies before it acknowledges.
-        pipeline.log.append(score.Scorer(pipeline.store).process(pipeline.read("score")).records)
-        outcome = score.Scorer(pipeline.store).process(pipeline.read("score"))
+        pipeline.log.append(score.ScoreStage(pipeline.store).process(pipeline.read("score")).records)
+        outcome = score.ScoreStage(pipeline.store).process(pipeline.read("score"))
         pipeline.log.append(outcome.records)
         assert outcome.save()
         pipeline.drain()
