@@ -27,6 +27,7 @@ from keelwatch.server.routes import (
     questions,
     recall,
     rules,
+    scores,
 )
 from keelwatch.server.spec import completed
 
@@ -42,7 +43,7 @@ def create_app(services: Services) -> FastAPI:
     app.add_exception_handler(KeelwatchError, _explained)
     app.add_exception_handler(RequestValidationError, _explained)
     app.get("/healthz")(healthz)
-    for routes in (events, otlp, agents, incidents, alerts, rules, history, questions, recall, keys, ledger):
+    for routes in (events, otlp, agents, scores, incidents, alerts, rules, history, questions, recall, keys, ledger):
         app.include_router(routes.router, prefix="/v1")
     app.include_router(metrics.router)
     describe = app.openapi

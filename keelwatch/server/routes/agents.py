@@ -8,7 +8,7 @@ from pydantic import Field, StringConstraints
 from keelwatch.divergence.drift.detector import BASELINE_MAX, BASELINE_MIN
 from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.records.base import Agent, Body, Model
-from keelwatch.records.decisions import Enrolment, Judgement, ProbeReport, ProbeTask, Quarantine, Reset
+from keelwatch.records.decisions import Enrolment, ProbeReport, ProbeTask, Quarantine, Reset
 from keelwatch.records.event import Name
 from keelwatch.records.plain import canonical
 from keelwatch.server.baselines import accept_baselines
@@ -108,34 +108,6 @@ def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> None:
     except ConfigError as error:
         raise BadInputError(str(error)) from None
     services.decide(Enrolment.now(agent, kernel=kernel.label, operator=caller.name, declared=declared))
-
-
-@router.get("/score")
-def get_score(agent_id: Name, event_id: Name, caller: Emitter, services: Serving) -> dict[str, Any] | None:
-    """What has been concluded of an event so far, or null until its score is sealed."""
-    services.pipeline.check()
-    agent, history = caller.agent(agent_id), services.store.history
-    if (score := history.score(agent, event_id)) is None:
-        return None
-    resolved = services.registry.resolve(agent)
-    escalated = score["tier"] in ("l2_judge", "l3_icm") or resolved.profile.settings.enterprise
-    verdict = history.finding(Judgement, agent, Judgement.id_of(event_id)) if escalated else None
-    runs = history.findings(ProbeReport, *agent, last=10) if escalated else []
-    run = next((run for run in runs if event_id in run.event_ids), None)
-    if run and run.outcome == "failed":
-        score["tier"] = "critical"
-    elif verdict and verdict.escalates:
-        score["tier"] = "l3_icm"
-    # The reason may quote the event, and an emit key reads no text.
-    reason = verdict and verdict.text and caller.may("read") and verdict.text.detail("reason")
-    judge_works = services.store.settings.judge and not services.store.breakers.judge.is_open
-    return {
-        **score,
-        "verdict": verdict and {**verdict.model_dump(mode="json"), "reason": reason or None},
-        "verdict_due": bool(escalated and judge_works and not verdict and score["tier"] != "unscored"),
-        "probes": run and run.model_dump(mode="json"),
-        "quarantined": resolved.hold is not None,
-    }
 
 
 @router.post("/probes/next")
