@@ -40,11 +40,10 @@ class SealedHistory:
         fields_and_flags = (*fields, "model", "tools", "tool_status", "has_request", "has_response")
         found = {}
         for chunk in in_chunks(keys):
-            texts = self.texts(chunk)
-            for chain, seq, *row in self._clickhouse.rows(
-                f"SELECT chain, seq, {', '.join(fields_and_flags)} FROM event_rows WHERE {KEYS} AND copy = 'first'",
-                keys=chunk,
-            ):
+            sql = f"SELECT chain, seq, {', '.join(fields_and_flags)} FROM event_rows WHERE {KEYS} AND copy = 'first'"
+            # In this order, or an event that is being sealed could show as if its text had been erased.
+            rows, texts = self._clickhouse.rows(sql, keys=chunk), self.texts(chunk)
+            for chain, seq, *row in rows:
                 event = Interaction(**dict(zip(fields_and_flags, row, strict=True)), text=texts.get((chain, seq)))
                 found[event.tenant, event.agent_id, event.id] = event
         return found

@@ -16,7 +16,17 @@ from keelwatch.sinks.authentic import AT, SealedEvent
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.clickhouse.schema import refill_rollups
 from keelwatch.sinks.erasure import Tombstones
-from keelwatch.sinks.tables import COLUMNS, KEYS, TEXT_COLUMNS, VERSION_COLUMNS, in_chunks, micros, row_of, text_row
+from keelwatch.sinks.tables import (
+    COLUMNS,
+    KEYS,
+    TEXT_COLUMNS,
+    VERSION_COLUMNS,
+    EventKey,
+    in_chunks,
+    micros,
+    row_of,
+    text_row,
+)
 
 _PAGE, _MONTHS_AN_INSERT = 100_000, 30
 _SCORE = opening_of(Score)
@@ -167,6 +177,11 @@ class Ledger:
             spans=[(chain, *span) for chain, span in spans.items()],
         )
         return {(chain, offset) for chain, offset in rows}
+
+    def firsts(self, keys: Iterable[EventKey]) -> dict[EventKey, tuple[str, int]]:
+        """The chain and offset of each id's first copy, which is the one that counts."""
+        sql = f"SELECT tenant, agent_id, id, chain, offset FROM event_rows WHERE {KEYS} AND copy = 'first'"
+        return {row[:3]: row[3:] for chunk in in_chunks(keys) for row in self._clickhouse.rows(sql, keys=chunk)}
 
     def _label_copies(self, events: Sequence[tuple[Entry, Interaction]]) -> list[str]:
         keys = [(event.tenant, event.agent_id, event.id) for _, event in events]
