@@ -3,6 +3,7 @@
 import hashlib
 import json
 import secrets
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -67,6 +68,14 @@ class Text(Model):
 
 
 class Record(Model):
+    """Anything that travels on the log: an event, a finding or a task.
+
+    A field that the record's kind does not have is an error, since it would be missing from the ledger for good.
+    Only decoding passes over unknown fields, which a newer release may have written.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
     topic: ClassVar[Topic]
 
     v: Literal[1] = 1
@@ -86,6 +95,12 @@ class Record(Model):
         if self.text is not None:
             self.commitment = self.text.commitment()
         return self
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Pydantic's own checks no names."""
+        if update and (unknown := update.keys() - type(self).model_fields.keys()):
+            raise ValueError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
+        return super().model_copy(update=update, deep=deep)
 
     @property
     def agent(self) -> Agent:

@@ -61,7 +61,7 @@ def header_of(value: bytes) -> bytes:
 
 def decode_header(header: bytes | str) -> Record:
     try:
-        return _ANY_RECORD.validate_json(header)
+        return _ANY_RECORD.validate_json(header, extra="ignore")
     except ValidationError as error:
         if error.errors()[0]["type"] == "union_tag_invalid":
             raise BadInputError("a kind of record that this release does not know") from None

@@ -118,7 +118,7 @@ S = TypeVar("S", bound=Stored)
 
 def parse_stored(model: type[S], value: bytes) -> S:
     try:
-        return model.model_validate_json(value)
+        return model.model_validate_json(value, extra="ignore")
     except ValidationError:
         raise ConfigError(
             f"the live state holds a {model.__name__} that this release cannot read. "
