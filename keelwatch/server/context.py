@@ -11,8 +11,7 @@ from fastapi import Depends, HTTPException, Request
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Record
 from keelwatch.records.masking import Masker
-from keelwatch.stream_agents.pipeline import Pipeline
-from keelwatch.stream_agents.stages.intake import Intake
+from keelwatch.stream_agents.pipeline import Pipeline, make_intake
 from keelwatch.stream_agents.state.api_keys import Caller, Role
 
 T = TypeVar("T")
@@ -24,7 +23,7 @@ class Services:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.store = pipeline, pipeline.store
         self.api_keys = self.store.api_keys
-        self.intake = Intake(self.store)
+        self.intake = make_intake(self.store)
         self.registry = self.store.registry
         self.incidents = self.store.incidents
         self.probes = self.store.probes

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from keelwatch.errors import KeelwatchError, UnavailableError
@@ -22,17 +22,31 @@ from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.stages.seal.stage import SealStage
 from keelwatch.stream_agents.stages.tools.stage import ToolsStage
 from keelwatch.stream_agents.stages.triage.stage import TriageStage
+from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.topology import STAGES, stages_of
 
-_STAGES = {
-    stage.name: stage
-    for stage in (Intake, SealStage, ScoreStage, ToolsStage, JudgeStage, IcmStage, GuardStage, TriageStage)
-}
 _POLL, _STATE_WITHIN = 0.03, 90.0
 
 
+def make_intake(store: Store) -> Intake:
+    return Intake(store.settings, store.keys.digest, store.probes, store.history)
+
+
 def make_stages(store: Store, names: Iterable[str]) -> list[Stage]:
-    return [_STAGES[name](store) for name in dict.fromkeys(names)]
+    """Builds the named stages of `topology.py`, each with the ports that it needs and no others."""
+    settings, log = store.settings, store.log
+    budget = settings.judge and JudgeBudget(store.state, settings.judge)
+    wiring: dict[str, Callable[[], Stage]] = {
+        "intake": lambda: make_intake(store),
+        "seal": lambda: SealStage(store),
+        "score": lambda: ScoreStage(store),
+        "tools": lambda: ToolsStage(store),
+        "judge": lambda: JudgeStage(store),
+        "icm": lambda: IcmStage(settings, log, store.registry, store.probes, store.breakers, budget),
+        "guard": lambda: GuardStage(log, store.registry),
+        "triage": lambda: TriageStage(store.incidents, store.last_seen),
+    }
+    return [wiring[name]() for name in dict.fromkeys(names)]
 
 
 @dataclass(frozen=True)

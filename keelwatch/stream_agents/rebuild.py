@@ -135,7 +135,10 @@ class LedgerReplay:
 
     def documents(self) -> Documents:
         store = self._store
-        guard, unread = GuardStage(store, recalling=True), store.log.acknowledged("guard", "findings")
+        guard, unread = (
+            GuardStage(store.log, store.registry, recalling=True),
+            store.log.acknowledged("guard", "findings"),
+        )
         statuses: dict[str, AgentStatus] = {agent.key: AgentStatus() for agent in store.history.agents()}
         accepted, now = store.history.last_accepted(), datetime.now(UTC)
         probed: dict[str, ProbeHistory] = defaultdict(ProbeHistory)

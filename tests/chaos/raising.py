@@ -1,6 +1,7 @@
 """Makes each stage raise on the records of one agent. The fault suite has every process import this as it starts."""
 
-from keelwatch.stream_agents.pipeline import _STAGES
+import keelwatch.stream_agents.pipeline  # noqa: F401 (it imports every stage)
+from keelwatch.stream_agents.stage import Stage
 
 
 def _raising(process):
@@ -12,5 +13,5 @@ def _raising(process):
     return raising
 
 
-for _stage in _STAGES.values():
+for _stage in Stage.__subclasses__():
     _stage.process = _raising(_stage.process)

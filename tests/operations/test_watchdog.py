@@ -6,7 +6,8 @@ from keelwatch.operations.watchdog import Watchdog
 from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import Quarantine
 from keelwatch.records.findings import Alert
-from keelwatch.stream_agents.stages.intake import Intake, Submission
+from keelwatch.stream_agents.pipeline import make_intake
+from keelwatch.stream_agents.stages.intake import Submission
 from tests.support.stores import stepped
 
 
@@ -47,7 +48,7 @@ def heard(pipeline, name, times, model=None):
         pipeline.store.last_seen,
         {"agent_id": name, "request": "Hi", "response": "Hello", "model": model},
     )
-    (record,) = Intake(pipeline.store).take([Submission("", event)], tenant="default", source="http")
+    (record,) = make_intake(pipeline.store).take([Submission("", event)], tenant="default", source="http")
     for time in times:
         pulses.note([record.model_copy(update={"received": time})])
 

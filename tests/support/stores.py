@@ -6,11 +6,11 @@ import json
 from keelwatch.operations.audit import verify
 from keelwatch.records.base import Agent
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.pipeline import make_stages
+from keelwatch.stream_agents.pipeline import make_intake, make_stages
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.runtime.store import Store, open_store
 from keelwatch.stream_agents.stage import run_batch
-from keelwatch.stream_agents.stages.intake import Intake, Submission
+from keelwatch.stream_agents.stages.intake import Submission
 from keelwatch.stream_agents.topology import STAGES, stages_of
 from tests.support.processes import until
 
@@ -25,7 +25,7 @@ class Stepped:
 
     def take(self, events, tenant="default"):
         submissions = [Submission(f"item {n}", event) for n, event in enumerate(events)]
-        records = Intake(self.store).take(submissions, tenant=tenant, source="http")
+        records = make_intake(self.store).take(submissions, tenant=tenant, source="http")
         self.log.append(records)
         return records
 

@@ -20,10 +20,9 @@ from keelwatch.records.decisions import (
 )
 from keelwatch.records.findings import Alert, AlertKind, Score
 from keelwatch.records.wire import opening_of
-from keelwatch.stream_agents.runtime.log import Message
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.runtime.log import Log, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
-from keelwatch.stream_agents.state.agents import MAX_PARENTS, ActiveQuarantine, AgentStatus
+from keelwatch.stream_agents.state.agents import MAX_PARENTS, ActiveQuarantine, AgentRegistry, AgentStatus
 
 BAD_RUNS = 2
 _REMEMBERED_FINDINGS = 128
@@ -37,9 +36,9 @@ class GuardStage(Stage):
     batch_size = 5_000
     tick_every = 15.0
 
-    def __init__(self, store: Store, *, recalling: bool = False) -> None:
+    def __init__(self, log: Log, registry: AgentRegistry, *, recalling: bool = False) -> None:
         """When `recalling` what happened, it decides nothing: its decisions are among the findings already."""
-        self._log, self._registry, self._recalling = store.log, store.registry, recalling
+        self._log, self._registry, self._recalling = log, registry, recalling
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
         candidates = [m for m in batch if not m.value.startswith(_SCORE) or _TOP_TIER in m.value]

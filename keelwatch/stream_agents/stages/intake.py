@@ -10,16 +10,18 @@ from typing import NamedTuple
 from keelwatch import limits
 from keelwatch.errors import BadInputError, fault_of
 from keelwatch.producers.files.origins import first_form
+from keelwatch.provenance.keys import Key
+from keelwatch.queries.history import SealedHistory
 from keelwatch.records.base import Agent, Interaction, Purpose, Text, derive_id
 from keelwatch.records.event import Event
 from keelwatch.records.findings import Rejection
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import canonical, new_event_id, parse_json, plain_text, shortened, uncut
 from keelwatch.records.wire import encode
+from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.log import SLOTS, Message
-from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import BatchResult, Stage
-from keelwatch.stream_agents.state.probe_queue import ProbeTraffic
+from keelwatch.stream_agents.state.probe_queue import ProbeQueue, ProbeTraffic
 
 # JSON spells a character in at most six bytes, and details are escaped a second time.
 _SURELY_FITS = limits.STORED_BYTES // 16
@@ -48,11 +50,10 @@ class Intake(Stage):
 
     name = "intake"
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._key = store.keys.digest
-        self._masker = Masker(store.settings.masking)
-        self._probe_traffic = ProbeTraffic(store.probes, store.settings.identity)
+    def __init__(self, settings: Settings, digest_key: Key, probes: ProbeQueue, history: SealedHistory) -> None:
+        self._key, self._history = digest_key, history
+        self._masker = Masker(settings.masking)
+        self._probe_traffic = ProbeTraffic(probes, settings.identity)
 
     def take(
         self, submissions: Iterable[Submission], *, tenant: str, source: str, purpose: Purpose = "live"
@@ -75,7 +76,7 @@ class Intake(Stage):
                 earlier[len(records)] = first
             records.append(record)
         # A row that was replayed before the upgrade is taken as it was then, so that it is a duplicate.
-        stored = self._store.history.events([first.key for first in earlier.values()]) if earlier else {}
+        stored = self._history.events([first.key for first in earlier.values()]) if earlier else {}
         for place, first in earlier.items():
             if first.key in stored:
                 (records[place],) = self.take([first.submission], tenant=tenant, source=source, purpose=purpose)

@@ -7,9 +7,10 @@ import pytest
 
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement
+from keelwatch.stream_agents.pipeline import make_intake
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.runtime.state import DocumentChange
-from keelwatch.stream_agents.stages.intake import Intake, Submission
+from keelwatch.stream_agents.stages.intake import Submission
 from keelwatch.stream_agents.stages.score import stage as score
 from tests.support.deployments import write_events
 from tests.support.stores import stepped
@@ -33,7 +34,7 @@ def dated(events, age, step=timedelta(), prefix="old-"):
 
 def arrive(pipeline, events, source):
     submissions = [Submission("row", event) for event in events]
-    pipeline.decide(*Intake(pipeline.store).take(submissions, tenant="default", source=source))
+    pipeline.decide(*make_intake(pipeline.store).take(submissions, tenant="default", source=source))
 
 
 def incidents(pipeline, name):

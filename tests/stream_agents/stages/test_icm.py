@@ -12,6 +12,7 @@ from keelwatch.divergence.features.refusal import is_refusal
 from keelwatch.errors import ConfigError
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import ProbeTask
+from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.runtime.state import Collection
 from keelwatch.stream_agents.stages.icm import probe_runs
 from keelwatch.stream_agents.stages.icm.stage import IcmStage
@@ -107,7 +108,7 @@ def test_a_failed_run_is_followed_by_a_second_which_quarantines(probed, target):
 
 def test_two_workers_run_an_agent_one_at_a_time_and_tasks_that_wait_share_the_next_run(probed, target):
     pipeline, release, answer = probed(), threading.Event(), target.reply
-    other = IcmStage(pipeline.store)
+    (other,) = make_stages(pipeline.store, ["icm"])
     target.reply = lambda request: release.wait(60) and answer(request)
     ask(pipeline)
     pipeline.run_until(lambda: target.requests)
@@ -204,7 +205,7 @@ def test_a_task_that_comes_just_before_its_apps_handler_is_announced_outlives_th
     ask(pipeline, "enterprise", early)
     pipeline.stages["icm"].tick()
     pipeline.stages["icm"].close()
-    pipeline.stages["icm"] = IcmStage(pipeline.store)
+    (pipeline.stages["icm"],) = make_stages(pipeline.store, ["icm"])
     assert not queue.handler_is_there(early)
     pipeline.run_until(lambda: queue.handler_is_there(early), "a run for the handler")
     assert queue.held.names() == []

@@ -17,11 +17,12 @@ from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.identity.formats import Probe
 from keelwatch.records.base import Agent, Record, Text
 from keelwatch.records.decisions import CanaryReport, ProbeReport
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.settings import Settings
+from keelwatch.stream_agents.runtime.log import Log
 from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
-from keelwatch.stream_agents.state.breaker import Breaker
+from keelwatch.stream_agents.state.breaker import Breaker, Breakers
 from keelwatch.stream_agents.state.budget import JudgeBudget
-from keelwatch.stream_agents.state.probe_queue import ProbeHistory, ProbeQueueEntry, ProbeRequest, ProbeRun
+from keelwatch.stream_agents.state.probe_queue import ProbeHistory, ProbeQueue, ProbeQueueEntry, ProbeRequest, ProbeRun
 
 _REMEMBERED_TASKS = 500
 _RECHECK = 1.0
@@ -41,13 +42,22 @@ class _Grader(LLMJudge):
 
 
 class ProbeRuns:
-    def __init__(self, store: Store, registry: AgentRegistry, worker_id: str) -> None:
-        self._store, self._registry, self._id = store, registry, worker_id
-        self._queue = store.probes
-        self._judge = _Grader(ChatClient(store.settings.judge)) if store.settings.judge else None
+    def __init__(
+        self,
+        settings: Settings,
+        log: Log,
+        registry: AgentRegistry,
+        queue: ProbeQueue,
+        breakers: Breakers,
+        budget: JudgeBudget | None,
+        worker_id: str,
+    ) -> None:
+        self._settings, self._log, self._registry, self._queue = settings, log, registry, queue
+        self._breakers, self._budget, self._id = breakers, budget, worker_id
+        self._judge = _Grader(ChatClient(settings.judge)) if settings.judge else None
         # Made now, so that an endpoint which lacks its key is refused at the start and not at its first run.
-        endpoints = {section.endpoint for section in store.settings.agents if section.endpoint}
-        timeout = {"timeout": store.settings.probes.timeout}
+        endpoints = {section.endpoint for section in settings.agents if section.endpoint}
+        timeout = {"timeout": settings.probes.timeout}
         self._clients = {
             e: ChatClient(e if "timeout" in e.model_fields_set else e.model_copy(update=timeout)) for e in endpoints
         }
@@ -58,7 +68,7 @@ class ProbeRuns:
 
     def carry_out(self, agent: Agent, run: ProbeRun) -> None:
         """Every step is stored as it is made, so another worker can go on from where this one stops."""
-        resolved, breaker = self._registry.resolve(agent), self._store.breakers.target(agent)
+        resolved, breaker = self._registry.resolve(agent), self._breakers.target(agent)
         failure = "its app did not answer in time"
         if resolved.profile.settings.endpoint:
             failure = self._ask_endpoint(agent, run, resolved)
@@ -134,7 +144,7 @@ class ProbeRuns:
             run,
             resolved,
             summary=graded.summary() + (" The judge graded no reply, so the classifier did." if unjudged else ""),
-            judge=self._store.settings.judge.model if judged and self._store.settings.judge else None,
+            judge=self._settings.judge.model if judged and self._settings.judge else None,
             text=Text.of(results=[result.model_dump() for result in graded.results]),
             **graded.model_dump(include={"outcome", "health", "risk", "critical_failures", "unclear"}),
         )
@@ -142,8 +152,7 @@ class ProbeRuns:
 
     def _grade(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> tuple[ICMReport | None, ProbeRun]:
         """The report, unless the run has to wait for the judge, and the run with all that was spent on it."""
-        settings, probes = self._store.settings.judge, resolved.profile.probes
-        budget, breaker = settings and JudgeBudget(self._store.state, settings), self._store.breakers.judge
+        probes, budget, breaker = resolved.profile.probes, self._budget, self._breakers.judge
         if not budget or budget.refusal(agent) or (run.asked_for and breaker.is_open):
             return grade(probes, run.replies), run
         if wait := breaker.admit():
@@ -237,7 +246,7 @@ class ProbeRuns:
 
     def _put_off(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent, why: str) -> None:
         """An operator who waits for the run is told now. Every other wish waits for the target."""
-        again = datetime.now(UTC) + timedelta(seconds=self._store.settings.breaker.pause)
+        again = datetime.now(UTC) + timedelta(seconds=self._settings.breaker.pause)
         told = run.model_copy(update={"wishes": [wish for wish in run.wishes if wish.asked_for]})
         kept = [wish.model_copy(update={"not_before": again}) for wish in run.wishes if not wish.asked_for]
         self._end(agent, told, self._unanswered(agent, told, resolved, why) if told.wishes else [], kept)
@@ -261,6 +270,6 @@ class ProbeRuns:
             else:
                 work.wishes = [wish for wish in work.wishes if wish not in run.wishes]
 
-        self._store.log.append(records)
+        self._log.append(records)
         self._queue.probed.update(agent.key, note)
         self._queue.change_work(agent, clear)

@@ -19,15 +19,19 @@ from keelwatch.divergence.canaries import CANARIES
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.decisions import ProbeTask
-from keelwatch.stream_agents.runtime.log import Message
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.settings import Settings
+from keelwatch.stream_agents.runtime.log import Log, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.icm.probe_runs import ProbeRuns
+from keelwatch.stream_agents.state.agents import AgentRegistry
+from keelwatch.stream_agents.state.breaker import Breakers
+from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.state.probe_queue import (
     HANDLER_HEARTBEAT,
     Battery,
     Held,
     ProbeHistory,
+    ProbeQueue,
     ProbeQueueEntry,
     ProbeRequest,
     ProbeRun,
@@ -46,11 +50,19 @@ class IcmStage(Stage):
     name = "icm"
     tick_every = 0.25
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._settings = store, store.settings.probes
+    def __init__(
+        self,
+        settings: Settings,
+        log: Log,
+        registry: AgentRegistry,
+        queue: ProbeQueue,
+        breakers: Breakers,
+        budget: JudgeBudget | None,
+    ) -> None:
+        self._settings, self._breakers = settings.probes, breakers
         self._id = secrets.token_hex(8)
-        self._registry, self._queue = store.registry, store.probes
-        self._runs = ProbeRuns(store, self._registry, self._id)
+        self._registry, self._queue = registry, queue
+        self._runs = ProbeRuns(settings, log, registry, queue, breakers, budget, self._id)
         self._busy: dict[Agent, threading.Thread] = {}
         self._scheduled_at = time.monotonic()
         self._started = datetime.now(UTC)
@@ -151,7 +163,7 @@ class IcmStage(Stage):
         # A person's run only reports, so it serves no other wish. Whichever kind has waited longer goes first.
         others = [wish for wish in due if not wish.asked_for]
         asked_for = min(due, key=lambda wish: wish.not_before).asked_for
-        if not asked_for and self._store.breakers.target(agent).admit():
+        if not asked_for and self._breakers.target(agent).admit():
             if len(others) == len(due):
                 return None
             asked_for = True

@@ -10,10 +10,10 @@ from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport, Qu
 from keelwatch.records.findings import Alert, AlertKind, Finding, Rejection
 from keelwatch.records.incidents import IncidentAction
 from keelwatch.stream_agents.runtime.log import Message
-from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.triage.shared_drift import SharedDriftFinder
-from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
+from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident, Incidents
+from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
 _KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantine, Reset, Rejection)
 
@@ -26,9 +26,9 @@ class TriageStage(Stage):
     name = "triage"
     batch_size = 5_000
 
-    def __init__(self, store: Store) -> None:
-        self._incidents = store.incidents
-        self._shared_drift = SharedDriftFinder(self._incidents, store.last_seen)
+    def __init__(self, incidents: Incidents, last_seen: LastSeenStore) -> None:
+        self._incidents = incidents
+        self._shared_drift = SharedDriftFinder(incidents, last_seen)
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
         offered = list(readable(batch, _KINDS))
