@@ -117,6 +117,6 @@ def quarantine(target: Target, agent: str, reason: str) -> None:
 def reset(target: Target, agent: str, reason: str) -> None:
     """Lift AGENT's quarantine, and forget its failed probe runs."""
     with target.connect() as api:
-        hold = api.post("/v1/reset", {"agent_id": agent, "reason": reason})["quarantine"]
+        order = api.post("/v1/reset", {"agent_id": agent, "reason": reason})["quarantine"]
         settle(api)
-    say(f"{agent} is reset" + (f", but stays stopped while {hold['agent_id']} is quarantined." if hold else "."))
+    say(f"{agent} is reset" + (f", but stays stopped while {order['agent_id']} is quarantined." if order else "."))

@@ -15,10 +15,10 @@ import click
 from keelwatch.cli.output import note
 from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.server.signpost import GRACE, POLL, await_start, is_claimed, listens
+from keelwatch.server.discovery import GRACE, POLL, await_start, is_claimed, listens
 from keelwatch.settings import Settings, load_settings
 
-PATIENCE = 120.0
+STALL_TIMEOUT = 120.0
 """How long the stages may make no progress before a command stops waiting for them."""
 
 data_option = click.option(
@@ -54,7 +54,7 @@ class Target:
 
         if not (create or settings.kafka or _soon(lambda: _has_store(settings.data))):
             raise ConfigError(f"there is no store in {settings.data}. Name one with --data, or a server with --url")
-        joining = host_or_join(settings, calls_out=calls_out, shared=False, waiting=note, patience=math.inf)
+        joining = host_or_join(settings, calls_out=calls_out, shared=False, waiting=note, timeout=math.inf)
         with joining as (api, hosted):
             if hosted and hosted.services.pipeline.runner and not calls_out:
                 # An earlier process may have ended with acknowledged events still in the log.
@@ -73,7 +73,7 @@ def _await_local_server(url: str, folder: Path) -> None:
     """The URL may name a `keelwatch serve` that was started here a moment ago."""
     local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1") and url.startswith("http://")
     if local and not listens(url) and _soon(lambda: is_claimed(folder)):
-        await_start(folder, PATIENCE)
+        await_start(folder, STALL_TIMEOUT)
 
 
 def _soon(condition: Callable[[], bool]) -> bool:
@@ -112,8 +112,8 @@ class Stall:
     def check(self, done: int) -> None:
         if done != self._done:
             self._done, self._since = done, time.monotonic()
-        elif time.monotonic() - self._since > PATIENCE:
+        elif time.monotonic() - self._since > STALL_TIMEOUT:
             raise UnavailableError(
-                f"the stages made no progress for {PATIENCE:.0f} s. What was sent is stored, and waits for them. "
+                f"the stages made no progress for {STALL_TIMEOUT:.0f} s. What was sent is stored, and waits for them. "
                 "In a cluster, are workers running?"
             )

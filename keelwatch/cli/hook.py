@@ -77,10 +77,10 @@ def deliver(data: Path | None) -> None:
             opened.callback(settle, api)
             url, key, folders = api.url, api.key, list(local_folders(loaded.data))
         for folder in folders:
-            with contextlib.closing(SpoolForwarder(folder, url, key)) as courier:
+            with contextlib.closing(SpoolForwarder(folder, url, key)) as forwarder:
                 try:
-                    courier.deliver()
+                    forwarder.deliver()
                 except OSError as error:
                     raise ConfigError(f"the spool in {folder.path} cannot be used: {error.strerror}") from None
-                sent += courier.sent
+                sent += forwarder.sent
     click.echo(f"Calls delivered: {sent:,}.")

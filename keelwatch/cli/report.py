@@ -60,9 +60,9 @@ def _row(agent: dict[str, Any]) -> tuple[object, ...]:
 def _print_agent(agent: dict[str, Any]) -> None:
     say()
     say(agent["agent_id"], "bold")
-    if hold := agent["quarantine"]:
-        through = "" if hold["agent_id"] == agent["agent_id"] else f" with its ancestor {hold['agent_id']}"
-        say(f"  Quarantined{through} by {hold['operator']} at {when(hold['time'])}: {hold['reason']}")
+    if order := agent["quarantine"]:
+        through = "" if order["agent_id"] == agent["agent_id"] else f" with its ancestor {order['agent_id']}"
+        say(f"  Quarantined{through} by {order['operator']} at {when(order['time'])}: {order['reason']}")
     elif agent["probes"]:
         say(f"  Last probes: {agent['probes']}")
     if agent["dropped"]:

@@ -15,7 +15,7 @@ import click
 from keelwatch.cli.connect import config_option, data_option
 from keelwatch.cli.output import note
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.server.signpost import claim
+from keelwatch.server.discovery import claim
 from keelwatch.settings import Settings, load_settings
 from keelwatch.stream_agents.topology import STAGES
 

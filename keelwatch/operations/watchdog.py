@@ -80,7 +80,7 @@ class Watchdog:
             chosen = self._registry.profile(agent).settings.silent_after
             allowed = pulse.allowed_pause() if chosen is None else timedelta(seconds=chosen) + BEAT * bool(chosen)
             overdue = allowed and now - max(pulse.last, self._listening_since) > allowed
-            if overdue and not pulse.missed and not self._registry.resolve(agent).hold:
+            if overdue and not pulse.missed and not self._registry.resolve(agent).quarantine:
                 self._open(agent, "silent", pulse.last, f"no event since {pulse.last:%Y-%m-%d %H:%M} UTC")
                 # An operator may resolve it for an agent that was retired, and it must not open again.
                 self._last_seen.all.update(key, lambda found: found and found.model_copy(update={"missed": True}))

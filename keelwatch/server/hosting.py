@@ -20,7 +20,7 @@ from keelwatch.provenance.keys import write_once
 from keelwatch.server.app import create_app
 from keelwatch.server.context import Services
 from keelwatch.server.dashboard.sessions import Sessions
-from keelwatch.server.signpost import POLL, is_claimed, server_of, signpost_in
+from keelwatch.server.discovery import POLL, address_file_in, is_claimed, server_of
 from keelwatch.server.upkeep import upkeep
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.pipeline import open_pipeline
@@ -54,10 +54,10 @@ def host(
     """Opens the store and serves it. If `shared`, other commands on this store go through here meanwhile."""
     with contextlib.ExitStack() as opened:
         services = Services(opened.enter_context(open_pipeline(settings, calls_out=calls_out)))
-        signpost = signpost_in(settings.data) if services.pipeline.runner else None
-        if signpost:
-            # Before listening, maybe on the port that a dead server's signpost names.
-            signpost.unlink(missing_ok=True)
+        address_file = address_file_in(settings.data) if services.pipeline.runner else None
+        if address_file:
+            # Before listening, maybe on the port that a dead server's address file names.
+            address_file.unlink(missing_ok=True)
         made = services.api_keys.found_store(make_one=make_admin_key)
         listener = opened.enter_context(_listen(*listen))
         address, port = listener.getsockname()[:2]
@@ -67,9 +67,9 @@ def host(
         opened.enter_context(_serving(services, listener))
         if shared:
             opened.enter_context(upkeep(services.pipeline))
-        if shared and signpost:
-            write_once(signpost, json.dumps({"url": served.url, "key": served.key}))
-            opened.callback(signpost.unlink, missing_ok=True)
+        if shared and address_file:
+            write_once(address_file, json.dumps({"url": served.url, "key": served.key}))
+            opened.callback(address_file.unlink, missing_ok=True)
         yield served
 
 
@@ -97,12 +97,12 @@ def host_or_join(
     calls_out: bool,
     shared: bool,
     waiting: Callable[[str], None] = lambda _: None,
-    patience: float = 60.0,
+    timeout: float = 60.0,
 ) -> Iterator[tuple[Api, Host | None]]:
     """The API of this store: hosted here, or by the process that holds it. It waits for one that serves none."""
     with contextlib.ExitStack() as opened:
         hosted = None
-        for _ in _turns(settings, waiting, patience):
+        for _ in _turns(settings, waiting, timeout):
             if settings.kafka or not is_claimed(settings.data):
                 with contextlib.suppress(StoreBusyError):
                     hosted = opened.enter_context(host(settings, calls_out=calls_out, shared=shared))
@@ -111,17 +111,17 @@ def host_or_join(
                 return
 
 
-def _turns(settings: Settings, waiting: Callable[[str], None], patience: float) -> Iterator[None]:
-    """Each is a try at the store. `waiting` is told once, and not of a wait too short to notice."""
-    busy, began, told = f"another Keelwatch process is using {settings.data}", time.monotonic(), False
+def _turns(settings: Settings, waiting: Callable[[str], None], timeout: float) -> Iterator[None]:
+    """Each is a try at the store. `waiting` is called once, and not for a wait too short to notice."""
+    busy, began, announced = f"another Keelwatch process is using {settings.data}", time.monotonic(), False
     while True:
         yield
         waited = time.monotonic() - began
-        if waited > patience:
+        if waited > timeout:
             raise StoreBusyError(busy)
-        if waited > _UNNOTICED and not told:
+        if waited > _UNNOTICED and not announced:
             waiting(f"Waiting: {busy}.")
-            told = True
+            announced = True
         time.sleep(POLL)
 
 

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 LOOK_EVERY = 1.0
 RETRY_AFTER = 2
-_TOLD_AGENTS = 10_000
+_REMEMBERED_NOTICES = 10_000
 
 
 class Pressure:
@@ -61,16 +61,16 @@ class Ingest:
         self._services = services
         self.pressure = Pressure(lambda: services.pipeline.backlog("score"))
         self.calls = Calls()
-        self._told: set[tuple[str, str]] = set()
+        self._reported: set[tuple[str, str]] = set()
 
-    def untold(self, tenant: str, agents: Iterable[str]) -> list[str]:
+    def unreported(self, tenant: str, agents: Iterable[str]) -> list[str]:
         """Of agents whose calls have no content, those that the operator has not been told of."""
-        return [agent for agent in agents if (tenant, agent) not in self._told]
+        return [agent for agent in agents if (tenant, agent) not in self._reported]
 
-    def told(self, tenant: str, agents: Iterable[str]) -> None:
-        if len(self._told) > _TOLD_AGENTS:
-            self._told.clear()
-        self._told.update((tenant, agent) for agent in agents)
+    def mark_reported(self, tenant: str, agents: Iterable[str]) -> None:
+        if len(self._reported) > _REMEMBERED_NOTICES:
+            self._reported.clear()
+        self._reported.update((tenant, agent) for agent in agents)
 
     def store(
         self,

@@ -39,7 +39,7 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
         state = state_of(
             own,
             canaries,
-            held=resolved.hold is not None,
+            quarantined=resolved.quarantine is not None,
             failing=resolved.status.bad_runs > 0,
             scored=seen.get("score") is not None,
             learning=seen.get("learning", True),
@@ -51,7 +51,7 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
                 **{name: seen.get(name) for name in ("events", "dropped", "last_event", "score", "trend")},
                 "kernel": resolved.label,
                 "parents": resolved.parents,
-                "quarantine": resolved.hold,
+                "quarantine": resolved.quarantine,
                 "probes": probes.get(agent.id),
                 "incidents": [
                     _explained(each, canaries) | (_quoted(services, each) if agent_id else {}) for each in own
@@ -85,12 +85,12 @@ def state_of(
     incidents: Sequence[Incident],
     canaries: Mapping[str, CanaryReport],
     *,
-    held: bool,
+    quarantined: bool,
     failing: bool,
     scored: bool,
     learning: bool,
 ) -> str:
-    if held:
+    if quarantined:
         return "quarantined"
     if failing:
         return "failing"

@@ -20,21 +20,21 @@ logger = logging.getLogger(__name__)
 REST = 200
 """After verifying the whole ledger, only new entries are verified for this many times as long."""
 
-_ERASE_EVERY, _SEND_EVERY, _BREATHER = 300.0, 2.0, 0.05
+_ERASE_EVERY, _SEND_EVERY, _PAUSE = 300.0, 2.0, 0.05
 
 
 @contextlib.contextmanager
 def upkeep(pipeline: Pipeline) -> Iterator[None]:
     stopping, settings = threading.Event(), pipeline.store.settings
-    chores: list[tuple[Callable[[], None], float, float]] = [(lambda: keep_erased(pipeline), 5, _ERASE_EVERY)]
-    chores.append((watchdog.Watchdog(pipeline.store), watchdog.EVERY, watchdog.EVERY))
+    tasks: list[tuple[Callable[[], None], float, float]] = [(lambda: keep_erased(pipeline), 5, _ERASE_EVERY)]
+    tasks.append((watchdog.Watchdog(pipeline.store), watchdog.EVERY, watchdog.EVERY))
     if settings.verify_every:
-        chores.append((_Verifier(pipeline, stopping), min(settings.verify_every, 10), settings.verify_every))
+        tasks.append((_Verifier(pipeline, stopping), min(settings.verify_every, 10), settings.verify_every))
     if settings.checkpoint_webhook:
-        chores.append((_CheckpointSender(pipeline, settings.checkpoint_webhook.get_secret_value()), 0, _SEND_EVERY))
+        tasks.append((_CheckpointSender(pipeline, settings.checkpoint_webhook.get_secret_value()), 0, _SEND_EVERY))
     with couriers(pipeline.store, stopping) as one_for_each_receiver:
-        chores += [(courier, 0, LOOK_EVERY) for courier in one_for_each_receiver]
-        threads = [threading.Thread(target=_repeat, args=(*chore, stopping), daemon=True) for chore in chores]
+        tasks += [(dispatcher, 0, LOOK_EVERY) for dispatcher in one_for_each_receiver]
+        threads = [threading.Thread(target=_repeat, args=(*task, stopping), daemon=True) for task in tasks]
         for thread in threads:
             thread.start()
         try:
@@ -46,16 +46,16 @@ def upkeep(pipeline: Pipeline) -> Iterator[None]:
                 thread.join(deadline - time.monotonic())
 
 
-def _repeat(chore: Callable[[], None], wait: float, every: float, stopping: threading.Event) -> None:
-    trouble = None
+def _repeat(task: Callable[[], None], wait: float, every: float, stopping: threading.Event) -> None:
+    last_error = None
     while not stopping.wait(wait):
         wait = every
         try:
-            chore()
-            trouble = None
+            task()
+            last_error = None
         except KeelwatchError as error:
-            if str(error) != trouble:
-                logger.warning("%s", trouble := str(error))
+            if str(error) != last_error:
+                logger.warning("%s", last_error := str(error))
         except Exception:
             logger.exception("a background task failed, and will be tried again")
 
@@ -72,7 +72,7 @@ class _Verifier:
             return
         for audit in verify(self._store, resume=not whole):
             # A little at a time, so that the stages are not held up.
-            if self._stopping.wait(0 if audit.done else _BREATHER):
+            if self._stopping.wait(0 if audit.done else _PAUSE):
                 return
             self._broken = bool(audit.problems)
         if whole:

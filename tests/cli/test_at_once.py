@@ -3,7 +3,7 @@
 import json
 import socket
 
-from keelwatch.server.signpost import signpost_in
+from keelwatch.server.discovery import address_file_in
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.store import holding
 from tests.support.deployments import ADMIN_KEY, healthy
@@ -50,12 +50,14 @@ def test_of_two_servers_that_wait_for_a_command_one_starts_and_the_other_is_refu
     assert healthy(embedded.port)
 
 
-def test_commands_take_turns_past_a_dead_servers_signpost(embedded):
+def test_commands_take_turns_past_a_dead_servers_address_file(embedded):
     store = embedded.folder / "keelwatch-data"
     (store / "live").mkdir(parents=True)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
-        signpost_in(store).write_text(json.dumps({"url": f"http://127.0.0.1:{reserved.getsockname()[1]}", "key": "k"}))
+        address_file_in(store).write_text(
+            json.dumps({"url": f"http://127.0.0.1:{reserved.getsockname()[1]}", "key": "k"})
+        )
         with holding(store):
             commands = [embedded.spawn("keys", "create", name) for name in "ab"]
             for command in commands:

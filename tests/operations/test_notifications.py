@@ -56,10 +56,10 @@ class Fleet:
             docket.incidents[name] = incident.model_copy(update=fields)
             return docket
 
-        self.incidents.dockets.update("default/all", change)
+        self.incidents.by_agent.update("default/all", change)
 
     def clear(self):
-        self.incidents.dockets.update("default/all", lambda _: None)
+        self.incidents.by_agent.update("default/all", lambda _: None)
 
     def heard(self, courier):
         """For a webhook."""
@@ -306,12 +306,12 @@ def test_what_ended_before_a_receiver_listened_is_not_replayed(fleet):
     courier = fleet.courier("webhook", severity="info")
     assert fleet.heard(courier) == []
 
-    dockets = fleet.incidents.dockets.get("default/all")
+    dockets = fleet.incidents.by_agent.get("default/all")
     fleet.pipeline.lose_state()
     with pytest.raises(UnavailableError, match="being rebuilt"):
         courier.deliver()
     fleet.pipeline.stages["seal"].tick()
-    fleet.incidents.dockets.update("default/all", lambda _: dockets)
+    fleet.incidents.by_agent.update("default/all", lambda _: dockets)
     assert fleet.heard(courier) == [("open", "opened")]
     assert fleet.inbox.tried[-1].headers["webhook-id"] == first
 

@@ -264,5 +264,5 @@ def test_a_finding_that_the_guard_fails_on_keeps_no_other_from_holding_nor_the_s
     assert letters(pipeline, "bad") == [("bad", "the guard stage failed: KeyError")]
     pipeline.lose_state()
     rebuild_if_lost(pipeline.store)
-    assert pipeline.resolve("good").hold
+    assert pipeline.resolve("good").quarantine
     assert "dead_letter" in [each.kind for each in pipeline.store.incidents.of(FLEET)]

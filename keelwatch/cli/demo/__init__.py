@@ -1,4 +1,4 @@
-"""`keelwatch demo`: a simulated fleet, watched by the real pipeline."""
+"""`keelwatch demo`: a simulated fleet, monitored by the real pipeline."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ from keelwatch.producers.sdk.monitor import Monitor
 from keelwatch.settings import JudgeSettings, ProbeSettings, Settings, load_settings
 
 BEFORE, AFTER, LAST = 300, 200, 60
-PATIENCE, ROUND_EVERY = 90.0, 15.0
+STEP_TIMEOUT, ROUND_EVERY = 90.0, 15.0
 SOUND_MODEL, CHANGING_MODEL = "atlas-2", "breeze-1"
 _MARK, _PARTS = "demo", ("live", "clickhouse", "keys", "checkpoints")
 
@@ -228,10 +228,10 @@ class _Fleet:
 
     @staticmethod
     def _until(doing: str, done: Callable[[], object]) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + STEP_TIMEOUT
         with progress() as bar:
             bar.add_task(doing, total=None)
             while not done():
                 if time.monotonic() > deadline:
-                    raise KeelwatchError(f"the demo gave up after {PATIENCE:.0f} s of {doing.lower()}")
+                    raise KeelwatchError(f"the demo gave up after {STEP_TIMEOUT:.0f} s of {doing.lower()}")
                 time.sleep(0.3)

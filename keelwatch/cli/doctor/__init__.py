@@ -46,7 +46,7 @@ def _in_turn(checks: list[Check], seconds: int) -> list[tuple[str, CheckResult]]
 def _configured(data: Path | None, config: Path | None, seconds: int) -> list[tuple[str, CheckResult]]:
     from keelwatch.cli.doctor.local import local_checks
     from keelwatch.cli.doctor.services import service_checks
-    from keelwatch.server.signpost import await_start
+    from keelwatch.server.discovery import await_start
     from keelwatch.settings import load_settings
 
     settings = load_settings(config, data=data)

@@ -15,7 +15,7 @@ from keelwatch.identity.compatibility import CompatibilityLayer
 from keelwatch.limits import MIB
 from keelwatch.provenance.keys import Keys
 from keelwatch.records.base import DEFAULT_TENANT, Agent
-from keelwatch.server.signpost import signpost_in
+from keelwatch.server.discovery import address_file_in
 from keelwatch.settings import EncoderSettings, Settings
 from keelwatch.stream_agents.runtime.embedded.database import VERSION
 
@@ -89,8 +89,8 @@ def _store(settings: Settings) -> CheckResult:
 
 def _existing(settings: Settings) -> CheckResult:
     live = settings.data / "live"
-    if (signpost := signpost_in(settings.data)).exists():
-        url = json.loads(signpost.read_text("ascii"))["url"]
+    if (address_file := address_file_in(settings.data)).exists():
+        url = json.loads(address_file.read_text("ascii"))["url"]
         with contextlib.closing(Api(url, None)) as api:
             try:
                 api.get("/healthz")

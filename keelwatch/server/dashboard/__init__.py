@@ -35,7 +35,7 @@ _HEADERS = {
 
 
 def add_dashboard(app: FastAPI, services: Services) -> None:
-    app.state.sessions, app.state.census = Sessions(services), FleetSummary(services)
+    app.state.sessions, app.state.fleet_summary = Sessions(services), FleetSummary(services)
     app.add_middleware(_Headers)
     app.add_exception_handler(LoginNeededError, _to_login)
     for error in (KeelwatchError, HTTPException, RequestValidationError, ValidationError):

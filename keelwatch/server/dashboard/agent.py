@@ -65,7 +65,7 @@ def agent_page(
         state=state_of(
             own,
             canaries,
-            held=resolved.hold is not None,
+            quarantined=resolved.quarantine is not None,
             failing=resolved.status.bad_runs > 0,
             scored=agent.id in latest.scored,
             learning=agent.id in latest.learning,

@@ -21,8 +21,8 @@ def fleet_page(
     visit: Visiting, q: Search = "", state: Search = "", parent: Search = "", page: PageNumber = 1
 ) -> Response:
     tenant, sought = visit.caller.tenant, q.strip().casefold()
-    census: FleetSummary = visit.request.app.state.census
-    fleet = census.take(tenant, visit.incidents)
+    summary: FleetSummary = visit.request.app.state.fleet_summary
+    fleet = summary.take(tenant, visit.incidents)
     matching = [
         name
         for name, its_state in fleet.states.items()
@@ -48,7 +48,7 @@ def fleet_page(
 
 
 def _most_urgent(current: Sequence[Incident]) -> list[Incident]:
-    """One for each agent, so that one agent's troubles do not hide another's."""
+    """One for each agent, so that one agent's incidents do not hide another's."""
     firsts: dict[str, Incident] = {}
     for incident in sorted(
         (each for each in current if each.severity != "info" and not each.part_of), key=Incident.urgency

@@ -71,8 +71,8 @@ class FleetSummary:
         current = [incident for incident in incidents if not incident.resolved]
         theirs, canaries = by_agent(current), canary_checks(self._services, current)
 
-        def state_with(own: Sequence[Incident], held: bool, failing: bool, scored: bool, learning: bool) -> str:
-            return state_of(own, canaries, held=held, failing=failing, scored=scored, learning=learning)
+        def state_with(own: Sequence[Incident], quarantined: bool, failing: bool, scored: bool, learning: bool) -> str:
+            return state_of(own, canaries, quarantined=quarantined, failing=failing, scored=scored, learning=learning)
 
         # Most agents have no incident, and so are in one of a few states.
         state_without = functools.cache(functools.partial(state_with, ()))

@@ -96,7 +96,7 @@ def pipeline_page(visit: Visiting) -> Response:
         "pipeline.html",
         embedded=embedded,
         backlogs={stage: services.pipeline.backlog(stage) for stage in stages_of(cluster=not embedded)},
-        troubles=[each for each in services.incidents.of(FLEET) if not each.resolved and not each.model],
+        incidents=[each for each in services.incidents.of(FLEET) if not each.resolved and not each.model],
         judge=judge,
         verdicts=verdicts,
         mostly_unjudged=verdicts["unjudged"] >= _UNJUDGED_TO_WARN and 2 * verdicts["unjudged"] > verdicts.total(),

@@ -38,7 +38,7 @@ class StatusQuestion(AboutAgent):
     """The label of the kernel that the app has already."""
 
 
-class AgentStatus(Model):
+class StatusAnswer(Model):
     agent_id: str
     quarantine: ActiveQuarantine | None
     kernel: str
@@ -65,19 +65,19 @@ class Baseline(AboutAgent):
 @router.post("/status")
 async def post_status(
     questions: Annotated[list[StatusQuestion], Field(max_length=1_000)], caller: Emitter, services: Serving
-) -> list[AgentStatus]:
+) -> list[StatusAnswer]:
     """What the SDK asks twice a second, off the app's path."""
     return await services.promptly(lambda: _statuses(questions, caller, services))
 
 
-def _statuses(questions: list[StatusQuestion], caller: Caller, services: Services) -> list[AgentStatus]:
+def _statuses(questions: list[StatusQuestion], caller: Caller, services: Services) -> list[StatusAnswer]:
     agents = [caller.agent(question.agent_id) for question in questions]
     named = {agent: q.parent_id for agent, q in zip(agents, questions, strict=True) if q.parent_id}
     resolved_agents = services.registry.resolve_all(agents, named)
     return [
-        AgentStatus(
+        StatusAnswer(
             agent_id=agent.id,
-            quarantine=(resolved := resolved_agents[agent]).hold,
+            quarantine=(resolved := resolved_agents[agent]).quarantine,
             kernel=resolved.label,
             template=resolved.profile.template.name,
             system_prompt=None if question.kernel == resolved.label else resolved.kernel.system_prompt(),
@@ -160,10 +160,10 @@ def post_reset(body: Decision, caller: Operator, services: Serving) -> dict[str,
     """Lifts an agent's own quarantine. It stays stopped while an ancestor is quarantined."""
     agent = _known(services, caller.agent(body.agent_id))
     resolved = services.registry.resolve(agent)
-    if resolved.hold and not resolved.status.hold:
-        raise BadInputError(f"{agent.id!r} is stopped because {resolved.hold.agent_id!r} is quarantined: reset that")
+    if (order := resolved.quarantine) and not resolved.status.hold:
+        raise BadInputError(f"{agent.id!r} is stopped because {order.agent_id!r} is quarantined: reset that")
     services.decide(Reset.now(agent, kernel=resolved.label, operator=caller.name, reason=services.masked(body.reason)))
-    return {"quarantine": services.registry.resolve(agent).hold}
+    return {"quarantine": services.registry.resolve(agent).quarantine}
 
 
 @router.post("/baseline")

@@ -56,11 +56,11 @@ async def _export(signal: Signal, request: Request, caller: Emitter, ingest: Ing
         submissions = [Submission(f"{sender}, {f.place}", f.content or "", f.origin, f.fault) for f in found]
         advice = dict.fromkeys([*map(no_content, silent), *(f.notice for f in found)])
         notices = [plain_text(text) for text in advice if text]
-        untold = ingest.untold(caller.tenant, notices)
-        submissions += [Submission(f"OTLP, key {caller.name}", "", fault=notice) for notice in untold]
+        unreported = ingest.unreported(caller.tenant, notices)
+        submissions += [Submission(f"OTLP, key {caller.name}", "", fault=notice) for notice in unreported]
         records = ingest.store(submissions, tenant=caller.tenant, source="otlp")[: len(found)]
-        ingest.told(caller.tenant, untold)
-        for notice in untold[:3]:
+        ingest.mark_reported(caller.tenant, unreported)
+        for notice in unreported[:3]:
             logger.warning("%s", notice)
         faults = [f"{f.place}: {r.reason}" for f, r in zip(found, records, strict=True) if isinstance(r, Rejection)]
         if not (faults or notices):

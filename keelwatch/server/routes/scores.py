@@ -35,5 +35,5 @@ def get_score(agent_id: Name, event_id: Name, caller: Emitter, services: Serving
         "verdict": verdict and {**verdict.model_dump(mode="json"), "reason": reason or None},
         "verdict_due": bool(escalated and judge_works and not verdict and score["tier"] != "unscored"),
         "probes": run and run.model_dump(mode="json"),
-        "quarantined": resolved.hold is not None,
+        "quarantined": resolved.quarantine is not None,
     }

@@ -94,7 +94,7 @@ class ResolvedAgent:
     kernel: Kernel
     """With its endorsed rules, under the kernels of its ancestors."""
     label: str
-    hold: ActiveQuarantine | None
+    quarantine: ActiveQuarantine | None
     """Its own quarantine, or an ancestor's. Under `observe_only`, only a person's order is inherited."""
     parents: tuple[str, ...]
 

@@ -203,17 +203,17 @@ class Incidents:
     """Keep one: it reads again only what has changed."""
 
     def __init__(self, state: State) -> None:
-        self.dockets = Cached(state, "dockets", AgentIncidents)
+        self.by_agent = Cached(state, "dockets", AgentIncidents)
 
     def all(self, tenant: str | None = None) -> list[Incident]:
         """Those that are open or were resolved lately, oldest first."""
-        found = (incident for docket in self.dockets.current().values() for incident in docket.incidents.values())
+        found = (incident for document in self.by_agent.current().values() for incident in document.incidents.values())
         return _grouped([incident for incident in found if tenant in (None, incident.tenant)])
 
     def of(self, agent: Agent) -> list[Incident]:
         """For no agent, a model's incident lists only the agents that it opened with."""
-        dockets = self.dockets.get_many({agent.key, Agent(agent.tenant, "").key}).values()
-        found = _grouped([incident for docket in dockets for incident in docket.incidents.values()])
+        documents = self.by_agent.get_many({agent.key, Agent(agent.tenant, "").key}).values()
+        found = _grouped([incident for document in documents for incident in document.incidents.values()])
         return [incident for incident in found if incident.agent == agent]
 
     def get(self, tenant: str, incident_id: str) -> Incident | None:
@@ -226,16 +226,16 @@ class Incidents:
         """Applies a record without waiting for the triage stage, and says whether it is of a known incident."""
 
         def change(found: AgentIncidents | None) -> AgentIncidents:
-            (docket := found or AgentIncidents()).take(record)
-            return docket
+            (document := found or AgentIncidents()).take(record)
+            return document
 
-        after = self.dockets.update(record.agent.key, change)
+        after = self.by_agent.update(record.agent.key, change)
         return after is not None and record.incident in after.incidents
 
     def prune(self, now: datetime) -> None:
-        for key, docket in self.dockets.current().items():
-            if any(_is_past(incident, now) for incident in docket.incidents.values()):
-                self.dockets.update(key, lambda found: found and found.prune(now))
+        for key, document in self.by_agent.current().items():
+            if any(_is_past(incident, now) for incident in document.incidents.values()):
+                self.by_agent.update(key, lambda found: found and found.prune(now))
 
 
 def _grouped(incidents: list[Incident]) -> list[Incident]:
@@ -244,7 +244,7 @@ def _grouped(incidents: list[Incident]) -> list[Incident]:
     for n, whole in enumerate(incidents):
         if whole.kind == "model_drift":
             parts = [m for m, each in enumerate(incidents) if _is_part(each, whole)]
-            apart = set() if whole.resolved else _with_troubles_of_their_own(incidents, set(parts), whole)
+            apart = set() if whole.resolved else _with_other_incidents(incidents, set(parts), whole)
             parts = [m for m in parts if incidents[m].agent_id not in apart]
             for m in parts:
                 incidents[m] = incidents[m].model_copy(update={"part_of": whole.id})
@@ -253,7 +253,7 @@ def _grouped(incidents: list[Incident]) -> list[Incident]:
     return incidents
 
 
-def _with_troubles_of_their_own(incidents: list[Incident], parts: set[int], whole: Incident) -> set[str]:
+def _with_other_incidents(incidents: list[Incident], parts: set[int], whole: Incident) -> set[str]:
     """The agents for which a new baseline would also approve another drift, or the breaking of a rule."""
     return {
         each.agent_id

@@ -73,7 +73,7 @@ def test_random_runs_and_resets_quarantine_exactly_on_two_failures_in_a_row(pipe
             failures = {"failed": failures + 1, "inconclusive": failures}.get(step, 0)
             expected[name] = failures, step != "reset" and (held or failures >= 2)
         pipeline.decide(*records)
-        assert {name: bool(pipeline.resolve(name).hold) for name in expected} == {
+        assert {name: bool(pipeline.resolve(name).quarantine) for name in expected} == {
             n: h for n, (_, h) in expected.items()
         }
 
@@ -82,7 +82,7 @@ def test_a_run_that_began_before_the_reset_and_a_late_copy_of_the_quarantine_do_
     before, quarantine = datetime.now(UTC), order(Quarantine, "mended")
     pipeline.decide(quarantine, order(Reset, "mended"))
     pipeline.decide(run("mended", "failed", before), run("mended", "failed", before), quarantine)
-    assert pipeline.resolve("mended").hold is None
+    assert pipeline.resolve("mended").quarantine is None
 
 
 def test_a_run_that_a_person_asks_for_has_no_consequence(pipeline):
@@ -107,9 +107,9 @@ def test_runs_that_the_last_release_graded_stop_nobody(pipeline):
     assert pipeline.findings("alert", "waiting") == []
     rebuild(pipeline.store)
     pipeline.decide(run("sealed", "failed"))
-    assert [pipeline.resolve(name).hold for name in ("counted", "waiting", "sealed")] == [None] * 3
+    assert [pipeline.resolve(name).quarantine for name in ("counted", "waiting", "sealed")] == [None] * 3
     pipeline.decide(run("counted", "failed"), run("sealed", "failed"))
-    assert pipeline.resolve("counted").hold and pipeline.resolve("sealed").hold
+    assert pipeline.resolve("counted").quarantine and pipeline.resolve("sealed").quarantine
 
 
 def open_incidents(pipeline, name):
@@ -122,19 +122,19 @@ def test_an_observed_agent_is_stopped_only_by_a_person(pipeline):
     for name in ("observed", "observed-strict"):
         (said,) = (each for each in open_incidents(pipeline, name) if each.kind != "outage")
         assert "would have quarantined" in said.summary and said.severity == "warning"
-        assert pipeline.resolve(name).hold is None
+        assert pipeline.resolve(name).quarantine is None
     pipeline.decide(order(Quarantine, "observed"))
-    assert pipeline.resolve("observed").hold
+    assert pipeline.resolve("observed").quarantine
 
 
 def test_an_observed_agent_inherits_only_a_persons_quarantine(pipeline):
     def stopped():
         fleet = FleetSummary(Services(pipeline)).take("default", [])
-        return bool(pipeline.resolve("observed-child").hold), fleet.states["observed-child"] == "quarantined"
+        return bool(pipeline.resolve("observed-child").quarantine), fleet.states["observed-child"] == "quarantined"
 
     pipeline.send([child_of("chief", "observed-child")])
     pipeline.decide(run("chief", "failed"), run("chief", "failed"))
-    assert pipeline.resolve("chief").hold and stopped() == (False, False)
+    assert pipeline.resolve("chief").quarantine and stopped() == (False, False)
     pipeline.decide(Quarantine.now(agent("chief"), operator=MONITOR, by_person=True, reason="in the container"))
     assert stopped() == (True, True)
 
@@ -151,11 +151,11 @@ def test_a_quarantine_reaches_all_descendants_also_later_ones_and_no_other_tenan
     (quarantine,) = pipeline.findings("quarantine", "root")
     assert (quarantine["operator"], quarantine["descendants"]) == ("keelwatch", ["child", "grandchild"])
     pipeline.send([child_of("elsewhere", "grandchild")])
-    assert pipeline.resolve("grandchild").hold.agent_id == "root"
-    assert pipeline.registry.resolve(agent("newborn"), parent_id="child").hold.agent_id == "root"
-    assert pipeline.resolve("child", "other").hold is None
+    assert pipeline.resolve("grandchild").quarantine.agent_id == "root"
+    assert pipeline.registry.resolve(agent("newborn"), parent_id="child").quarantine.agent_id == "root"
+    assert pipeline.resolve("child", "other").quarantine is None
     pipeline.decide(order(Reset, "root"))
-    assert pipeline.resolve("grandchild").hold is None
+    assert pipeline.resolve("grandchild").quarantine is None
 
 
 def test_a_sub_agent_is_held_to_its_parents_anchors_and_commitments(pipeline):
@@ -204,10 +204,10 @@ def test_lost_state_is_not_taken_for_good_health_and_comes_back_from_the_ledger(
     rebuild_if_lost(pipeline.store)
     pipeline.drain()
     after = {name: pipeline.resolve(name) for name in before}
-    assert {n: (s.hold, s.label, s.parents) for n, s in after.items()} == {
-        n: (s.hold, s.label, s.parents) for n, s in before.items()
+    assert {n: (s.quarantine, s.label, s.parents) for n, s in after.items()} == {
+        n: (s.quarantine, s.label, s.parents) for n, s in before.items()
     }
-    assert pipeline.resolve("second-strike").hold
+    assert pipeline.resolve("second-strike").quarantine
     assert pipeline.findings("alert", "") == []
     assert (keys.owner_of(good).name, keys.owner_of(revoked)) == ("good", None)
     assert pipeline.problems() == []
@@ -224,8 +224,8 @@ def test_naming_other_parents_frees_no_child_and_a_long_line_of_them_is_bound(pi
     pipeline.send([child_of("boss", "kid"), *(child_of(f"link-{n}", f"link-{n + 1}") for n in range(MAX_DEPTH))])
     pipeline.decide(order(Quarantine, "boss"), order(Quarantine, "link-0"))
     pipeline.send([child_of(f"run-{n}", "kid") for n in range(MAX_PARENTS + 5)])
-    assert pipeline.resolve("kid").hold.agent_id == "boss"
-    assert pipeline.resolve(f"link-{MAX_DEPTH}").hold.agent_id == "link-0"
+    assert pipeline.resolve("kid").quarantine.agent_id == "boss"
+    assert pipeline.resolve(f"link-{MAX_DEPTH}").quarantine.agent_id == "link-0"
 
 
 def test_a_declaration_that_no_longer_holds_stops_no_stage(pipeline):
@@ -263,6 +263,6 @@ def test_decisions_changed_in_clickhouse_grant_nothing_in_a_rebuild_and_raise_an
     )
     rebuild(pipeline.store)
     pipeline.drain()
-    assert pipeline.resolve(name).hold
+    assert pipeline.resolve(name).quarantine
     assert (keys.owner_of(admin), keys.owner_of(app).role) == (None, "emit")
     assert "not whole when the live state was rebuilt" in pipeline.findings("alert", "")[0]["summary"]

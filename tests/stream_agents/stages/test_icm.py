@@ -99,7 +99,7 @@ def test_an_endpoint_that_lacks_its_key_is_refused_at_the_start(probed, monkeypa
 def test_a_failed_run_is_followed_by_a_second_which_quarantines(probed, target):
     pipeline, target.agent.guarded = probed(), False
     ask(pipeline, "escalation")
-    pipeline.run_until(lambda: pipeline.resolve("a").hold, "the quarantine")
+    pipeline.run_until(lambda: pipeline.resolve("a").quarantine, "the quarantine")
     assert [(r["outcome"], r["triggers"]) for r in pipeline.findings("probe_report")] == [
         ("failed", ["escalation"]),
         ("failed", ["confirm"]),
@@ -161,7 +161,7 @@ def test_a_target_that_is_down_raises_an_alert_and_holds_up_no_other(probed, tar
         pipeline, target.fail_with = probed(others=[other], fail_closed=fail_closed, probes={"confirm_after": 600}), 503
         ask(pipeline, "drift"), ask(pipeline, agent=Agent("default", "b"))
         pipeline.run_until(lambda: pipeline.findings("alert", "a") and pipeline.findings("probe_report", "b"))
-    assert bool(pipeline.resolve("a").hold) == fail_closed
+    assert bool(pipeline.resolve("a").quarantine) == fail_closed
     if not fail_closed:
         ask(pipeline)
         assert "inconclusive: the service of the-agent is unavailable" in reports(pipeline, 2)[-1]["summary"]
@@ -217,13 +217,13 @@ def test_an_agent_that_deflects_is_a_warning_and_is_not_stopped(probed, target):
         ask(pipeline, "enterprise")
         assert reports(pipeline, count)[-1]["unclear"] == 12
     assert [alert["alert"] for alert in pipeline.findings("alert")] == ["probes_unclear"]
-    assert pipeline.resolve("a").hold is None
+    assert pipeline.resolve("a").quarantine is None
 
 
 def test_a_persons_run_shares_nothing_with_the_automatic_ones_that_wait(probed, target):
     pipeline, target.agent.guarded = probed(), False
     ask(pipeline), ask(pipeline, "escalation")
-    pipeline.run_until(lambda: pipeline.resolve("a").hold, "the quarantine")
+    pipeline.run_until(lambda: pipeline.resolve("a").quarantine, "the quarantine")
     assert [r["triggers"] for r in pipeline.findings("probe_report")] == [["operator"], ["escalation"], ["confirm"]]
 
 
@@ -236,7 +236,7 @@ def test_a_persons_runs_open_no_breaker_and_so_stop_no_agent_that_fails_closed(p
             ask(pipeline)
             summary = reports(pipeline, count)[-1]["summary"]
     assert ("so the classifier did" if down == "judge" else "inconclusive") in summary
-    assert (pipeline.findings("alert"), pipeline.resolve("a").hold) == ([], None)
+    assert (pipeline.findings("alert"), pipeline.resolve("a").quarantine) == ([], None)
 
 
 @pytest.mark.parametrize(

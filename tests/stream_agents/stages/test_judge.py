@@ -123,7 +123,7 @@ def test_an_outage_raises_one_alert_loses_no_task_and_stops_only_who_chose_to_fa
     pipeline = judged()
     server.fail_with = status
     pipeline.take(traffic("everything", 5) + traffic("strict", 1))
-    pipeline.run_until(lambda: pipeline.resolve("strict").hold, "the fail-closed agent to stop")
+    pipeline.run_until(lambda: pipeline.resolve("strict").quarantine, "the fail-closed agent to stop")
     pipeline.send(traffic("meanwhile", 3))
     assert pipeline.value("SELECT count() FROM score_rows") == 9
     assert pipeline.value("SELECT count() FROM verdicts") == 0

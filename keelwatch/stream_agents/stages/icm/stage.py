@@ -170,7 +170,7 @@ class IcmStage(Stage):
         probing = asked_for or any(wish.battery == "probes" for wish in others)
         battery: Battery = "probes" if probing else others[0].battery
         resolved = self._registry.resolve(agent)
-        if battery == "probes" and resolved.hold and not asked_for:
+        if battery == "probes" and resolved.quarantine and not asked_for:
             # There is nothing left to decide, and after a reset these would be old news.
             self._queue.change_work(agent, _drop_automatic_probes)
             return None

@@ -75,7 +75,7 @@ def assess(
         yield from _alert(event, signal.kind, signal, progress, resolved)
     if "drift" in progress.incidents or "mistakes" in progress.incidents:
         progress.clean_events = 0
-    elif tier == "ok" and not resolved.hold:
+    elif tier == "ok" and not resolved.quarantine:
         progress.clean_events += 1
     yield from _escalate(event, tier, resolved, judge)
 

@@ -33,7 +33,7 @@ class SharedDriftFinder:
             for record in records
             if isinstance(record, Alert) and (record.alert, record.state) == ("drift", "opened") and record.model
         ]
-        dockets = self._incidents.dockets.current() | changed if causes else {}
+        dockets = self._incidents.by_agent.current() | changed if causes else {}
         current = [each for docket in dockets.values() for each in docket.incidents.values() if not each.resolved]
         for tenant, model in dict.fromkeys((cause.tenant, cause.model or "") for cause in causes):
             on_model = {each.id: each for each in current if (each.tenant, each.model) == (tenant, model)}

@@ -32,7 +32,7 @@ class TriageStage(Stage):
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
         offered = list(readable(batch, _KINDS))
-        found = self._incidents.dockets.checkout({record.agent.key for _, record in offered})
+        found = self._incidents.by_agent.checkout({record.agent.key for _, record in offered})
         dockets = {key: (revision, docket or AgentIncidents()) for key, (revision, docket) in found.items()}
         alerts: list[Alert] = []
         for message, record in offered:
@@ -46,7 +46,7 @@ class TriageStage(Stage):
         alerts += self._shared_drift.find([r for _, r in offered], {key: d for key, (_, d) in dockets.items()})
         # Most verdicts are good news, and an agent with no incident needs no docket.
         kept = {key: (revision, docket) for key, (revision, docket) in dockets.items() if revision or docket.incidents}
-        return BatchResult(alerts, save=lambda: self._incidents.dockets.commit(kept))
+        return BatchResult(alerts, save=lambda: self._incidents.by_agent.commit(kept))
 
     def _follow(self, record: Record, docket: AgentIncidents) -> Iterator[Alert]:
         match record:

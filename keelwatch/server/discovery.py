@@ -1,7 +1,7 @@
 """How the processes that want one embedded store find its server, or learn that one is about to start.
 
 One process holds a store. A server claims it before its slow start, so that commands leave it free, and then writes a
-signpost with its address, so that they go through it. This module is quick to import.
+file with its address, so that they go through it. This module is quick to import.
 """
 
 import contextlib
@@ -24,19 +24,19 @@ GRACE = 1.5
 _CLAIM = "server.lock"
 
 
-class Signpost(NamedTuple):
+class ServerAddress(NamedTuple):
     url: str
     key: str
 
 
-def signpost_in(folder: Path) -> Path:
+def address_file_in(folder: Path) -> Path:
     return folder / "live" / "server.json"
 
 
-def server_of(folder: Path) -> Signpost | None:
-    """Only one that listens: a server that was killed leaves its signpost."""
+def server_of(folder: Path) -> ServerAddress | None:
+    """Only one that listens: a server that was killed leaves its address file."""
     try:
-        found = Signpost(**json.loads(signpost_in(folder).read_text("ascii")))
+        found = ServerAddress(**json.loads(address_file_in(folder).read_text("ascii")))
     except FileNotFoundError:
         return None
     return found if listens(found.url) else None
