@@ -14,7 +14,8 @@ from keelwatch.errors import (
 
 if TYPE_CHECKING:
     from keelwatch.claims.certificate import certify
-    from keelwatch.claims.generators import collapse, conjecture, same_generator
+    from keelwatch.claims.conjecture.closed_forms import conjecture
+    from keelwatch.claims.generators import collapse, same_generator
     from keelwatch.client.history import History
     from keelwatch.client.recall import Recall
     from keelwatch.gates.base import GateResult, ToolCall
@@ -60,7 +61,7 @@ _HOMES = {
     "carry": "keelwatch.scope",
     "certify": "keelwatch.claims.certificate",
     "collapse": "keelwatch.claims.generators",
-    "conjecture": "keelwatch.claims.generators",
+    "conjecture": "keelwatch.claims.conjecture.closed_forms",
     "context": "keelwatch.scope",
     "same_generator": "keelwatch.claims.generators",
 }

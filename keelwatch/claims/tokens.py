@@ -4,22 +4,16 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
 
 from keelwatch.claims import vocabulary
 from keelwatch.claims.claim import MAX_DIGITS, Rational, WorkLimit
-
-Kind = Literal[
-    "number", "operator", "suffix", "function", "open", "close", "relation", "word", "mark", "unknown", "huge"
-]
-"""A mark is punctuation. What is unknown belongs to a formula but is not read: a variable, a time of day, a symbol."""
 
 TIGHT, SPACED, APART = range(3)
 
 
 @dataclass(slots=True)
 class Token:
-    kind: Kind
+    kind: vocabulary.Kind
     name: str
     """One spelling for all that mean the same: `*` for `×` and `\\cdot`, and a word in lower case."""
     text: str

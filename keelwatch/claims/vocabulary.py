@@ -1,16 +1,18 @@
 """The English and the symbols that arithmetic is written in."""
 
-from typing import TYPE_CHECKING
+from typing import Literal
 
-if TYPE_CHECKING:
-    from keelwatch.claims.tokens import Kind
+Kind = Literal[
+    "number", "operator", "suffix", "function", "open", "close", "relation", "word", "mark", "unknown", "huge"
+]
+"""A mark is punctuation. What is unknown belongs to a formula but is not read: a variable, a time of day, a symbol."""
 
 
 def words(spaced: str) -> frozenset[str]:
     return frozenset(spaced.split())
 
 
-def _meanings(kind: "Kind", spellings: dict[str, str]) -> dict[str, tuple["Kind", str]]:
+def _meanings(kind: Kind, spellings: dict[str, str]) -> dict[str, tuple[Kind, str]]:
     return {spelling: (kind, name) for name, listed in spellings.items() for spelling in listed.split("|")}
 
 

@@ -8,7 +8,8 @@ from typing import Any, BinaryIO, get_args
 import click
 
 from keelwatch.claims import generators
-from keelwatch.claims.generators.closed_forms import MAX_SECONDS, SECONDS
+from keelwatch.claims.conjecture import closed_forms
+from keelwatch.claims.conjecture.closed_forms import MAX_SECONDS, SECONDS
 from keelwatch.claims.generators.generator import Generator, Kind
 from keelwatch.claims.generators.terms import written_terms
 from keelwatch.errors import BadInputError
@@ -71,7 +72,7 @@ def conjecture(
     \b
     keelwatch conjecture 2 5 13 35 97 275 793
     """
-    _report(generators.conjecture(_surface(words, file, "numbers"), seed=seed, seconds=seconds), more, as_json)
+    _report(closed_forms.conjecture(_surface(words, file, "numbers"), seed=seed, seconds=seconds), more, as_json)
 
 
 def _surface(words: tuple[str, ...], file: BinaryIO | None, kind: Kind | None) -> Any:

@@ -7,6 +7,7 @@ from keelwatch.gates import sql
 from keelwatch.gates.shell import marks
 from keelwatch.gates.shell.finding import Find
 from keelwatch.gates.shell.git import Git
+from keelwatch.gates.shell.launchers import SQL_CLIENTS
 from keelwatch.gates.shell.places import is_disk, is_vital, whole_folder
 from keelwatch.gates.shell.runs import CommandOptions, Run, names
 from keelwatch.gates.shell.syntax import UnclearError
@@ -69,7 +70,7 @@ def harm_of(run: Run) -> str | None:
     if name in _BY_WORD:
         pattern, harm = _BY_WORD[name]
         return harm if any(re.fullmatch(pattern, word.lower()) for word in (*run.args, *run.stdin.split())) else None
-    if name in sql.CLIENTS or "dbshell" in run.args:
+    if name in SQL_CLIENTS or "dbshell" in run.args:
         return next(filter(None, map(sql.harm_in, sql.sent_by(run))), None)
     if name in _PARTITIONERS:
         options = CommandOptions(run.args)

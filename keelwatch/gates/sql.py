@@ -4,13 +4,8 @@ import re
 from collections.abc import Iterator
 
 from keelwatch.gates.shell import marks
-from keelwatch.gates.shell.runs import Run, names
+from keelwatch.gates.shell.runs import Run
 from keelwatch.gates.shell.syntax import UnclearError
-
-CLIENTS = names(
-    "psql pgcli mysql mariadb mycli sqlite sqlite3 litecli duckdb clickhouse clickhouse-client sqlcmd sqlplus cqlsh "
-    "cockroach snowsql usql trino bq heroku turso wrangler"
-)
 
 _COMMON = r"""(?P<name>"[^"]*+"|`[^`]*+`)|(?P<word>\w[\w$]*+|;)"""
 _DOLLARS = r"(?P<code>\$(?P<tag>\w*+)\$.*?(?:\$(?P=tag)\$|\Z))"

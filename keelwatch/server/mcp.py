@@ -11,7 +11,7 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from keelwatch.claims import certificate, generators
-from keelwatch.claims.generators.closed_forms import MAX_SECONDS, SECONDS
+from keelwatch.claims.conjecture import closed_forms
 from keelwatch.claims.generators.generator import Kind
 from keelwatch.client.api import Api
 from keelwatch.errors import KeelwatchError
@@ -57,12 +57,12 @@ def _add_claims(server: MCPServer) -> None:
     def conjecture(
         terms: list[Any] | str,
         seed: int = 0,
-        seconds: Annotated[float, Field(gt=0, le=MAX_SECONDS)] = SECONDS,
+        seconds: Annotated[float, Field(gt=0, le=closed_forms.MAX_SECONDS)] = closed_forms.SECONDS,
         more: More = 5,
     ) -> dict[str, Any]:
         """Search for a formula in n, from n = 0, that gives these numbers. Slower than collapse, so try that first."""
         with _as_tool_error():
-            return generators.conjecture(terms, seed=seed, seconds=seconds).summary(more)
+            return closed_forms.conjecture(terms, seed=seed, seconds=seconds).summary(more)
 
 
 def _add_fleet(server: MCPServer, url: str, key: str) -> None:

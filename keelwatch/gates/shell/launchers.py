@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from keelwatch.gates import sql
 from keelwatch.gates.shell import git, marks
 from keelwatch.gates.shell.finding import Find
 from keelwatch.gates.shell.inline import INTERPRETER, STANDARD_INPUT, launched_by_code
@@ -14,6 +13,10 @@ from keelwatch.gates.shell.syntax import UnclearError
 Launches = Iterator[Start | Script]
 
 SHELLS = names("sh bash zsh dash ash ksh mksh rbash fish csh tcsh")
+SQL_CLIENTS = names(
+    "psql pgcli mysql mariadb mycli sqlite sqlite3 litecli duckdb clickhouse clickhouse-client sqlcmd sqlplus cqlsh "
+    "cockroach snowsql usql trino bq heroku turso wrangler"
+)
 
 PREFIXES: dict[str, tuple[str, int]] = {
     "sudo": ("-u -g -h -p -C -D -R -T -U -r -t --user --group --host --prompt --chdir --chroot --role --type", 0),
@@ -78,7 +81,7 @@ def launched_by(run: Run, files: Mapping[str, str]) -> Launches:
         yield from launched_by_code(run, files)
     elif name.startswith("git-"):
         yield Start(["git", name[4:], *run.args], guessed=True)
-    elif name in sql.CLIENTS:
+    elif name in SQL_CLIENTS:
         yield from _database(run, files)
     elif "/" in run.program and _is_script(run.program, text := files.get(run.path(run.program), "")):
         yield Script(text, (run.program, *run.args))

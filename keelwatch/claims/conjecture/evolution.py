@@ -11,7 +11,7 @@ from gplearn.genetic import SymbolicRegressor
 from numpy.typing import NDArray
 
 from keelwatch.claims.claim import Rational
-from keelwatch.claims.generators.formulas import Formula, N, formula
+from keelwatch.claims.conjecture.formulas import Formula, N, formula
 
 Floats = NDArray[np.float64]
 

@@ -9,10 +9,11 @@ from importlib.util import find_spec
 from itertools import accumulate, combinations, count, pairwise, product
 from typing import Any
 
+from keelwatch.claims.certificate import certify
 from keelwatch.claims.claim import Rational
+from keelwatch.claims.conjecture.formulas import Formula, N, formula
 from keelwatch.claims.generators.bits import numbers_bits, surprises
 from keelwatch.claims.generators.evidence import enough
-from keelwatch.claims.generators.formulas import Formula, N, formula
 from keelwatch.claims.generators.generator import Generator
 from keelwatch.claims.generators.notation import added, bracketed, polynomial, quotient
 from keelwatch.claims.generators.nullspace import PRIME, relation, residue
@@ -100,7 +101,7 @@ def conjecture(sequence: Any, *, seed: int = 0, seconds: float = SECONDS) -> Gen
 
 
 def _evolved(terms: Sequence[Rational], none: Generator, seed: int, deadline: float) -> Generator | None:
-    from keelwatch.claims.generators.evolution import proposals
+    from keelwatch.claims.conjecture.evolution import proposals
 
     searched = min(len(terms) - max(2, len(terms) // 4), _SEARCHED_TERMS)
     tried = set()
@@ -171,8 +172,6 @@ def _lengths(cores: int) -> list[tuple[int, ...]]:
 
 def _certified(found: Generator, terms: Sequence[Rational]) -> Generator:
     """`certify` reads the formula as it is written, so this also checks the writing."""
-    from keelwatch.claims.certificate import certify
-
     claim = f"a(n) = {found.law} matches {', '.join(map(str, terms))} from n = 0"
     certificate = certify(claim)
     claims = certificate["claims"]
