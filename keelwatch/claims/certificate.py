@@ -6,16 +6,16 @@ from typing import TypedDict
 
 from keelwatch import limits
 from keelwatch.claims.checks import check
-from keelwatch.claims.claim import MAX_CLAIMS, OutOfStepsError, Status, WorkLimit
+from keelwatch.claims.claim import MAX_CLAIMS, ClaimStatus, OutOfStepsError, WorkLimit
 from keelwatch.claims.passages import Passages
-from keelwatch.claims.stance import weigh
+from keelwatch.claims.stance import apply_stance
 from keelwatch.errors import KeelwatchError
 
 
 class Claim(TypedDict):
     kind: str
     text: str
-    status: Status
+    status: ClaimStatus
     span: list[int]
     reason: str
 
@@ -69,7 +69,7 @@ def certify(text: str) -> Certificate:
             if len(claims) == MAX_CLAIMS:
                 raise OutOfStepsError
             budget.spend(150 if checked.verdict.status == "REFUTED" else 20)
-            verdict = weigh(checked, passages)
+            verdict = apply_stance(checked, passages)
             complete &= not verdict.bounded
             claims.append(
                 Claim(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from keelwatch.claims.claim import Checked, WorkLimit
+from keelwatch.claims.claim import CheckedClaim, WorkLimit
 from keelwatch.claims.dates import check_dates
 from keelwatch.claims.equations import check_equations
 from keelwatch.claims.formulas import formulas
@@ -29,7 +29,7 @@ _DATE_VERB = re.compile(r"[0-9]\**,? (?:=|is|was|will|would|f[ae]ll|equals|gives
 _LIST = re.compile(r",(?<=[0-9],) ?[-−]?[0-9./]++, ?[-−]?[0-9]")
 
 
-def check(passages: Passages, budget: WorkLimit) -> Iterator[Checked]:
+def check(passages: Passages, budget: WorkLimit) -> Iterator[CheckedClaim]:
     text = passages.text
     for start, digit, end in passages.lines():
         if _LIST.search(text, digit, end):
@@ -48,7 +48,7 @@ def _has_date(text: str, start: int, end: int) -> bool:
     return bool(_DATE.search(text, start, end) and _DATE_VERB.search(text, start, end))
 
 
-def _check_sentence(passages: Passages, start: int, end: int, budget: WorkLimit) -> Iterator[Checked]:
+def _check_sentence(passages: Passages, start: int, end: int, budget: WorkLimit) -> Iterator[CheckedClaim]:
     text = passages.text
     budget.spend(6)
     if not (digit := _DIGIT.search(text, start, end)):
@@ -66,7 +66,7 @@ def _check_sentence(passages: Passages, start: int, end: int, budget: WorkLimit)
             yield checked
 
 
-def _check_formulas(passages: Passages, start: int, end: int, budget: WorkLimit) -> Iterator[Checked]:
+def _check_formulas(passages: Passages, start: int, end: int, budget: WorkLimit) -> Iterator[CheckedClaim]:
     sentence = tokenize(passages.text, start, end, budget)
     for formula in formulas(sentence):
         budget.spend(10)

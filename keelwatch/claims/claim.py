@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
-Status = Literal["VERIFIED", "REFUTED", "REFUSED"]
+ClaimStatus = Literal["VERIFIED", "REFUTED", "REFUSED"]
 Rational = int | Fraction
 
 MAX_CLAIMS = 2_000
@@ -17,13 +17,13 @@ MAX_STEPS = 500_000
 
 
 class ClaimVerdict(NamedTuple):
-    status: Status
+    status: ClaimStatus
     reason: str
     bounded: bool = False
     """A bound stopped the check, so the claim may well be false."""
 
 
-class Checked(NamedTuple):
+class CheckedClaim(NamedTuple):
     kind: str
     start: int
     end: int

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import date, timedelta
 
-from keelwatch.claims.claim import Checked, ClaimVerdict, UnreadableError, WorkLimit, decided, refused
+from keelwatch.claims.claim import CheckedClaim, ClaimVerdict, UnreadableError, WorkLimit, decided, refused
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
@@ -51,7 +51,7 @@ _COUNTS_OTHERWISE = re.compile(r"inclu|exclu|business|working|weekdays|trading|j
 _GREGORIAN_EVERYWHERE = date(1924, 1, 1)
 
 
-def check_dates(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[Checked]:
+def check_dates(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[CheckedClaim]:
     budget.spend((end - start) // 2)
     if not _ANY_DATE.search(text, start, end):
         return
@@ -68,7 +68,7 @@ def check_dates(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[
                 verdict = error.verdict
             if _COUNTS_OTHERWISE.search(text, max(start, match.start() - 100), min(end, match.end() + 100)):
                 verdict = refused("the days may be counted another way")
-            yield Checked("date", *match.span(), verdict)
+            yield CheckedClaim("date", *match.span(), verdict)
 
 
 def _date(written: str) -> date:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from keelwatch.claims import conversions, excuses
+from keelwatch.claims import ambiguities, conversions
 from keelwatch.claims.claim import (
-    Checked,
+    CheckedClaim,
     ClaimTooLargeError,
     ClaimVerdict,
     UnreadableError,
@@ -23,7 +23,7 @@ from keelwatch.claims.exact import Interpretation, Interval, evaluate, residue
 from keelwatch.claims.formulas import StatedFormula
 from keelwatch.claims.notations import other_notation
 from keelwatch.claims.passages import Passages
-from keelwatch.claims.rounding import Manner, judge_rounding
+from keelwatch.claims.rounding import RoundingCues, judge_rounding
 from keelwatch.claims.sides import Side, split
 from keelwatch.claims.tokens import TIGHT, Token
 
@@ -59,7 +59,7 @@ class _Chain:
 
 def check_equations(
     formula: StatedFormula, sentence: list[Token], passages: Passages, budget: WorkLimit
-) -> Iterator[Checked]:
+) -> Iterator[CheckedClaim]:
     """Links that could be decided make one claim, which is false if any of them is."""
     sides, relations = split(formula, sentence)
     chain = _Chain(formula, sentence, sides, relations, passages, budget)
@@ -77,7 +77,7 @@ def check_equations(
             )
             remainder = formula.remainder if places[-1] == len(relations) - 1 else None
             end = (remainder if remainder and "remainder" in verdict.reason else tokens[-1]).end
-            yield Checked(_kind(tokens), tokens[0].start, end, verdict)
+            yield CheckedClaim(_kind(tokens), tokens[0].start, end, verdict)
 
 
 def _kind(tokens: list[Token]) -> str:
@@ -158,9 +158,9 @@ def _decide(chain: _Chain, place: int) -> ClaimVerdict:
     left, right = chain.sides[place : place + 2]
     last = chain.sides[-1]
     if right is last and right.tokens[-1].text == "!":
-        # "So it is 2 + 3 = 5!" is more likely glad than a factorial.
-        glad = Side(right.tokens[:-1], right.is_fragment, right.doubt)
-        verdict = _compare(chain, place, glad)
+        # "So it is 2 + 3 = 5!" is more likely an exclamation than a factorial.
+        exclaimed = Side(right.tokens[:-1], right.is_fragment, right.doubt)
+        verdict = _compare(chain, place, exclaimed)
         if verdict.status == "REFUTED" and right.tokens[-2].value < 100:
             factorial = _compare(chain, place, right)
             return factorial if factorial.status == "VERIFIED" else verdict
@@ -219,24 +219,24 @@ def _compare(chain: _Chain, place: int, right: Side) -> ClaimVerdict:
         return refused("a side has endless decimals, and the two are too close to tell apart")
 
     budget.spend(200)
-    manner = _manner(chain, place, right, value)
+    cues = _rounding_cues(chain, place, right, value)
     candidates = [written]
     if right.has("%") and not left.has("%") and _makes_percent(left):
         candidates.insert(0, evaluate(right.node, budget, Interpretation(percent_is_label=True)))
     for candidate in candidates:
         if value.is_exact and value == candidate:
             return verified("exact, in percent")
-        if verdict := judge_rounding(value, candidate.low, right.node, manner):
+        if verdict := judge_rounding(value, candidate.low, right.node, cues):
             return verdict
-    if left.is_bare and (verdict := judge_rounding(written, value.low, left.node, manner)):
+    if left.is_bare and (verdict := judge_rounding(written, value.low, left.node, cues)):
         return verdict
     if left.tokens[-1].text == "!" and chain.relations[place].gap == TIGHT:
         return refused("ambiguous: != may mean that they differ")
-    excuse = excuses.other_meaning(left, right, value.low, written.low, passages) or excuses.other_reading(
-        left, right, manner, passages, budget
+    ambiguity = ambiguities.other_meaning(left, right, value.low, written.low, passages) or ambiguities.other_reading(
+        left, right, cues, passages, budget
     )
-    if excuse := excuse or other_notation(left, right, passages, budget):
-        return refused(excuse)
+    if ambiguity := ambiguity or other_notation(left, right, passages, budget):
+        return refused(ambiguity)
     if left.is_bare:
         return refuted(f"the right side is {shown(written.low)}")
     if right.is_bare and right.has("%") and len(candidates) == 1:
@@ -253,11 +253,11 @@ def _makes_percent(side: Side) -> bool:
     )
 
 
-def _manner(chain: _Chain, place: int, right: Side, value: Interval) -> Manner:
+def _rounding_cues(chain: _Chain, place: int, right: Side, value: Interval) -> RoundingCues:
     left, text, end = chain.sides[place], chain.passages.text, right.tokens[-1].end
     is_called_rounded = value.low.denominator > 1 and bool(_CALLED_ROUNDED.match(text, end, end + 60))
     start = max(chain.sentence[0].start, left.tokens[0].start - 200)
-    return Manner(
+    return RoundingCues(
         is_stated=chain.relations[place].name in ("≈", "is about") or is_called_rounded,
         is_hinted=bool(_HINTS_ROUNDING.search(text, start, min(chain.sentence[-1].end, end + 200))),
         may_round_up=left.has("/", "frac", "sqrt") or bool(right.nouns - {"$"}),

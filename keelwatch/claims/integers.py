@@ -4,7 +4,7 @@ import calendar
 import re
 
 from keelwatch.claims.claim import (
-    Checked,
+    CheckedClaim,
     ClaimTooLargeError,
     ClaimVerdict,
     UnreadableError,
@@ -45,7 +45,7 @@ _LEAVES = re.compile(
 )
 
 
-def check_integer(formula: StatedFormula, sentence: list[Token], text: str, budget: WorkLimit) -> Checked | None:
+def check_integer(formula: StatedFormula, sentence: list[Token], text: str, budget: WorkLimit) -> CheckedClaim | None:
     if formula.after == len(sentence) or not formula.tokens:
         return None
     ahead = sentence[formula.after].start, sentence[-1].end
@@ -79,7 +79,7 @@ def check_integer(formula: StatedFormula, sentence: list[Token], text: str, budg
     if verdict.status == "REFUTED" and subject.doubt:
         verdict = refused(subject.doubt)
     kind = next(kind for group, kind in _KINDS.items() if said.get(group))
-    return Checked(kind, subject.tokens[0].start, match.end(), verdict)
+    return CheckedClaim(kind, subject.tokens[0].start, match.end(), verdict)
 
 
 def _primality(number: int, said: str, is_denied: bool, budget: WorkLimit) -> ClaimVerdict:

@@ -10,7 +10,7 @@ from keelwatch.claims.tokens import Token
 from keelwatch.claims.vocabulary import SCALES
 
 
-class Manner(NamedTuple):
+class RoundingCues(NamedTuple):
     """What the wording says of rounding."""
 
     is_stated: bool
@@ -32,7 +32,7 @@ def figure_of(node: Node) -> Token | None:
     return node.token if node.name == "number" and node.token.decimals is not None else None
 
 
-def judge_rounding(value: Interval, written: Rational, node: Node, manner: Manner) -> ClaimVerdict | None:
+def judge_rounding(value: Interval, written: Rational, node: Node, cues: RoundingCues) -> ClaimVerdict | None:
     """None if no rounding explains why `written`, the value of `node`, is not `value`."""
     error = max(size(value.low - written), size(value.high - written))
     actual = shown(value.low)
@@ -42,24 +42,24 @@ def judge_rounding(value: Interval, written: Rational, node: Node, manner: Manne
         digits = figure.text.replace(",", "")
         zeros = len(digits) - len(digits.rstrip("0")) if digits.isdigit() and figure.value else 0
         is_cut = error < unit and size(written) <= size(value.low)
-        if 2 * error <= unit * 10**zeros and manner.is_stated and (not zeros or 10 * error <= size(value.low)):
+        if 2 * error <= unit * 10**zeros and cues.is_stated and (not zeros or 10 * error <= size(value.low)):
             return verified(f"{actual}, correctly rounded")
         if 2 * error <= unit:
             if "." in figure.text and figure.value:
                 return verified(f"{actual}, correctly rounded")
             return refused(f"{actual}, rounded without saying so")
-        if is_cut and (decimals > 0 or manner.may_round_up):
+        if is_cut and (decimals > 0 or cues.may_round_up):
             return refused(f"{actual}, cut short")
-        if error < unit and manner.may_round_up and (decimals <= 0 or figure.currency):
+        if error < unit and cues.may_round_up and (decimals <= 0 or figure.currency):
             return refused(f"{actual}, rounded up")
         if zeros > 1 and 2 * error <= unit * 10**zeros and 50 * error <= size(written) and size(written) > 10_000:
             return refused(f"{actual}, rounded without saying so")
         if decimals > 11 and error * 10**14 <= size(written):
             return refused(f"{actual}, as floating point gives it")
-        if (manner.is_stated or manner.is_hinted) and error < unit * 10**zeros:
+        if (cues.is_stated or cues.is_hinted) and error < unit * 10**zeros:
             return refused(f"near {actual}, but not that rounded")
-    elif manner.is_step and value.low.denominator > 1 and 100 * error <= size(written):
+    elif cues.is_step and value.low.denominator > 1 and 100 * error <= size(written):
         return refused(f"near {actual}, and its operands may be rounded")
-    if (manner.is_stated or manner.is_hinted) and 10 * error <= max(size(value.low), size(written)):
+    if (cues.is_stated or cues.is_hinted) and 10 * error <= max(size(value.low), size(written)):
         return refused(f"near {actual}, but not that rounded")
     return None

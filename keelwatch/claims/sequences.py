@@ -8,7 +8,7 @@ from itertools import pairwise
 from keelwatch.claims.claim import (
     MAX_STEPS,
     MAX_TERMS,
-    Checked,
+    CheckedClaim,
     ClaimTooLargeError,
     ClaimVerdict,
     Rational,
@@ -69,7 +69,7 @@ _OTHER_ORIGINS = range(-3, 13)
 _MAX_TERM_DIGITS = 100
 
 
-def check_closed_forms(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[Checked]:
+def check_closed_forms(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[CheckedClaim]:
     budget.spend(text.count("=", start, end) * 40)
     for match in _CLOSED_FORM.finditer(text, start, end):
         try:
@@ -78,7 +78,7 @@ def check_closed_forms(text: str, start: int, end: int, budget: WorkLimit) -> It
             verdict = _closed_form(node, _terms(match["terms"], budget), match["origin"], budget)
         except (UnreadableError, ClaimTooLargeError) as error:
             verdict = error.verdict
-        yield Checked("closed_form", *match.span(), verdict)
+        yield CheckedClaim("closed_form", *match.span(), verdict)
 
 
 def _terms(listed: str, budget: WorkLimit) -> list[Rational]:
@@ -117,7 +117,7 @@ def _may_be_rounded(term: Rational, value: Rational) -> bool:
     return is_decimal and 0 < 10 * size(value - term) < 1
 
 
-def check_sequences(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[Checked]:
+def check_sequences(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[CheckedClaim]:
     for run in _RUN.finditer(text, start, end):
         budget.spend(30)
         if _GROUPED.fullmatch(run[0]):
@@ -134,9 +134,9 @@ def check_sequences(text: str, start: int, end: int, budget: WorkLimit) -> Itera
                 verdict = error.verdict
             if verdict.status == "REFUTED" and not _is_unexplained(before):
                 verdict = refused("the text may define the sequence in words")
-            yield Checked("continuation", run.start(), claimed.end(), verdict)
+            yield CheckedClaim("continuation", run.start(), claimed.end(), verdict)
         elif run[0].count(",") + 1 >= _MIN_RUN and _NAMED.search(before):
-            yield Checked("run", *run.span(), _run(run[0], budget))
+            yield CheckedClaim("run", *run.span(), _run(run[0], budget))
 
 
 def _is_unexplained(before: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from keelwatch.claims.claim import Checked, WorkLimit, decided, refused, shown
+from keelwatch.claims.claim import CheckedClaim, WorkLimit, decided, refused, shown
 
 _SERIES = re.compile(
     r"""(?: (?:^|(?<=[.:,]\ )|(?<=that\ )|(?<=so\ ))[Tt]he\ sum\ of\ (?:all\ )?(?:the\ )?
@@ -20,7 +20,7 @@ _SERIES = re.compile(
 )
 
 
-def check_series(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[Checked]:
+def check_series(text: str, start: int, end: int, budget: WorkLimit) -> Iterator[CheckedClaim]:
     sentence = text[start:end]
     if not any(cue in sentence for cue in ("sum of", "...", "…", "dots")):
         return
@@ -31,7 +31,7 @@ def check_series(text: str, start: int, end: int, budget: WorkLimit) -> Iterator
             verdict = decided(total == claimed, f"the sum is {shown(total)}")
             if match["which"] == "natural numbers" and claimed == total - int(match["count"]) != total:
                 verdict = refused("ambiguous: it holds if the natural numbers begin with 0")
-            yield Checked("sum", start + match.start(), start + match.end(), verdict)
+            yield CheckedClaim("sum", start + match.start(), start + match.end(), verdict)
 
 
 def _series_total(match: re.Match[str]) -> int | None:

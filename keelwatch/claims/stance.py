@@ -2,7 +2,7 @@
 
 import re
 
-from keelwatch.claims.claim import Checked, ClaimVerdict, refused
+from keelwatch.claims.claim import CheckedClaim, ClaimVerdict, refused
 from keelwatch.claims.neighbours import may_be_cut
 from keelwatch.claims.passages import Passages
 
@@ -50,7 +50,7 @@ _SUPPOSES = re.compile(r"\b(?:if|whether|unless|otherwise|either|assum\w+)\b", r
 _CONDITION = re.compile(r"\b(?:if|whether|assum\w+)\b[^,;:]*\Z")
 
 
-def weigh(checked: Checked, passages: Passages) -> ClaimVerdict:
+def apply_stance(checked: CheckedClaim, passages: Passages) -> ClaimVerdict:
     """The verdict, once the words around the claim are heard."""
     verdict = checked.verdict
     if passages.is_code(checked.start):

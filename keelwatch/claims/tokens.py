@@ -13,7 +13,7 @@ TIGHT, SPACED, APART = range(3)
 
 @dataclass(slots=True)
 class Token:
-    kind: vocabulary.Kind
+    kind: vocabulary.TokenKind
     name: str
     """One spelling for all that mean the same: `*` for `×` and `\\cdot`, and a word in lower case."""
     text: str

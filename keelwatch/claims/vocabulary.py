@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Kind = Literal[
+TokenKind = Literal[
     "number", "operator", "suffix", "function", "open", "close", "relation", "word", "mark", "unknown", "huge"
 ]
 """A mark is punctuation. What is unknown belongs to a formula but is not read: a variable, a time of day, a symbol."""
@@ -12,7 +12,7 @@ def words(spaced: str) -> frozenset[str]:
     return frozenset(spaced.split())
 
 
-def _meanings(kind: Kind, spellings: dict[str, str]) -> dict[str, tuple[Kind, str]]:
+def _meanings(kind: TokenKind, spellings: dict[str, str]) -> dict[str, tuple[TokenKind, str]]:
     return {spelling: (kind, name) for name, listed in spellings.items() for spelling in listed.split("|")}
 
 

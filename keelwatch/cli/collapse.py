@@ -10,7 +10,7 @@ import click
 from keelwatch.claims import generators
 from keelwatch.claims.conjecture import closed_forms
 from keelwatch.claims.conjecture.closed_forms import MAX_SECONDS, SECONDS
-from keelwatch.claims.generators.generator import Generator, Kind
+from keelwatch.claims.generators.generator import Generator, SurfaceKind
 from keelwatch.claims.generators.terms import written_terms
 from keelwatch.errors import BadInputError
 from keelwatch.limits import MIB
@@ -30,10 +30,10 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.command(context_settings=_NEGATIVES)
 @_words
 @_file
-@click.option("--kind", type=click.Choice(get_args(Kind)), help="What the surface is, if it could be mistaken.")
+@click.option("--kind", type=click.Choice(get_args(SurfaceKind)), help="What the surface is, if it could be mistaken.")
 @_next
 @_json
-def collapse(words: tuple[str, ...], file: BinaryIO | None, kind: Kind | None, more: int, as_json: bool) -> None:
+def collapse(words: tuple[str, ...], file: BinaryIO | None, kind: SurfaceKind | None, more: int, as_json: bool) -> None:
     """Find the shortest rule that generates SURFACE, and try it on the part that it was not fitted to.
 
     A surface is numbers, a string, a plain text and its cipher text, Python code, or JSON: a graph or
@@ -75,7 +75,7 @@ def conjecture(
     _report(closed_forms.conjecture(_surface(words, file, "numbers"), seed=seed, seconds=seconds), more, as_json)
 
 
-def _surface(words: tuple[str, ...], file: BinaryIO | None, kind: Kind | None) -> Any:
+def _surface(words: tuple[str, ...], file: BinaryIO | None, kind: SurfaceKind | None) -> Any:
     if unknown := [word for word in words if word[:2] == "--" and word[2:3].isalpha()]:
         raise click.NoSuchOption(unknown[0])
     if bool(words) == bool(file):

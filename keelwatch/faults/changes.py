@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from keelwatch.faults.detection import place
 from keelwatch.faults.fields import ROW, Field, same
-from keelwatch.faults.steps import Step, is_fleeting
+from keelwatch.faults.steps import CallFacts, is_volatile
 
 _RowField = tuple[frozenset[tuple[str, str]], str]
 """A row's identifiers, and the name of another of its fields."""
 
 
-def changed(step: Step, earlier: Sequence[Step]) -> Iterator[str]:
-    if is_fleeting(step.tool):
+def change_conflicts(step: CallFacts, earlier: Sequence[CallFacts]) -> Iterator[str]:
+    if is_volatile(step.tool):
         return
     # A call that named this thing and did not return it may have changed anything about it.
     own = {field.text for field in step.facts if field.kind == "identifier"}
@@ -26,7 +26,7 @@ def changed(step: Step, earlier: Sequence[Step]) -> Iterator[str]:
     yield from _unlike_its_row(step, earlier)
 
 
-def _are_about_one_thing(before: Step, step: Step) -> bool:
+def _are_about_one_thing(before: CallFacts, step: CallFacts) -> bool:
     shared = len(before.outline & step.outline)
     if 3 * shared < 2 * (len(before.outline) + len(step.outline) - shared):
         return False
@@ -41,7 +41,7 @@ def _are_about_one_thing(before: Step, step: Step) -> bool:
     )
 
 
-def _substituted(before: Step, step: Step, between: Sequence[Step]) -> Field | None:
+def _substituted(before: CallFacts, step: CallFacts, between: Sequence[CallFacts]) -> Field | None:
     """A value that stands where another stood, in a result that is otherwise much the same."""
     since = [*between, step]
     asked = set().union(*(other.asked_texts for other in since))
@@ -51,7 +51,7 @@ def _substituted(before: Step, step: Step, between: Sequence[Step]) -> Field | N
     kept, changes = 0, []
     for route, fields in step.by_route.items():
         olds = before.by_route.get(route, [])
-        if len(olds) != len(fields) or written.intersection(route) or any(map(is_fleeting, route)):
+        if len(olds) != len(fields) or written.intersection(route) or any(map(is_volatile, route)):
             continue
         differing = [(old, new) for old, new in zip(olds, fields, strict=True) if not same(old, new)]
         kept += len(fields) - len(differing)
@@ -75,7 +75,7 @@ def _time_passed(old: Field, new: Field) -> bool:
     return new.period.starts > old.period.starts and new.period.clock != old.period.clock
 
 
-def _changed_rows(step: Step, earlier: Sequence[Step]) -> Iterator[str]:
+def _changed_rows(step: CallFacts, earlier: Sequence[CallFacts]) -> Iterator[str]:
     """A row with the same identifiers was seen before, with another name in one of its fields."""
     known: dict[_RowField, dict[str, Field]] = {}
     for other in earlier:
@@ -94,7 +94,7 @@ def _changed_rows(step: Step, earlier: Sequence[Step]) -> Iterator[str]:
             yield f"{place(field)} differs from an earlier row with the same identifiers"
 
 
-def _unlike_its_row(step: Step, earlier: Sequence[Step]) -> Iterator[str]:
+def _unlike_its_row(step: CallFacts, earlier: Sequence[CallFacts]) -> Iterator[str]:
     """A record is read for the first time, and differs from the row that a search gave for it."""
     record = step.identity
     if not record or record.text not in step.subject or step.argument_count > 1:
@@ -108,13 +108,13 @@ def _unlike_its_row(step: Step, earlier: Sequence[Step]) -> Iterator[str]:
             if not first or first.text != record.text or any(field.name not in own for field in row):
                 continue
             for old in row:
-                if not (same(old, new := own[old.name]) or is_fleeting(new.name) or _time_passed(old, new)):
+                if not (same(old, new := own[old.name]) or is_volatile(new.name) or _time_passed(old, new)):
                     yield f"{place(new)} differs from this record's row in an earlier result"
             return
 
 
-def _names_in_rows(step: Step) -> Iterator[tuple[_RowField, Field]]:
+def _names_in_rows(step: CallFacts) -> Iterator[tuple[_RowField, Field]]:
     for record in step.records.values():
         identifiers = frozenset((field.name, field.text) for field in record if field.kind == "identifier")
         if identifiers and not any(field.kind == "masked" for field in record):
-            yield from (((identifiers, f.name), f) for f in record if f.kind == "name" and not is_fleeting(f.name))
+            yield from (((identifiers, f.name), f) for f in record if f.kind == "name" and not is_volatile(f.name))

@@ -4,8 +4,8 @@ import threading
 from collections import OrderedDict
 
 from keelwatch.faults.detection import Detection, Hardening
-from keelwatch.faults.established import Established
-from keelwatch.faults.steps import Step
+from keelwatch.faults.memory import ConversationMemory
+from keelwatch.faults.steps import CallFacts
 from keelwatch.gates.base import ToolCall
 
 
@@ -16,25 +16,25 @@ class Consistency(Hardening):
 
     def __init__(self, *, conversations: int = 500) -> None:
         self._limit = conversations
-        self._memories: OrderedDict[str | None, Established] = OrderedDict()
+        self._memories: OrderedDict[str | None, ConversationMemory] = OrderedDict()
         self._lock = threading.Lock()
 
     def check(self, call: ToolCall) -> Detection:
-        step = Step(call)
+        step = CallFacts(call)
         with self._lock:
-            return self._answer(self._memories.get(call.conversation_id, Established()).conflict(step))
+            return self._answer(self._memories.get(call.conversation_id, ConversationMemory()).conflict(step))
 
     def observe(self, call: ToolCall) -> None:
-        step = Step(call)
+        step = CallFacts(call)
         with self._lock:
             self._memory(call.conversation_id).add(step)
 
     def observe_text(self, text: str, conversation_id: str | None = None) -> None:
         with self._lock:
-            self._memory(conversation_id).hear(text)
+            self._memory(conversation_id).observe_text(text)
 
-    def _memory(self, conversation_id: str | None) -> Established:
-        memory = self._memories.setdefault(conversation_id, Established())
+    def _memory(self, conversation_id: str | None) -> ConversationMemory:
+        memory = self._memories.setdefault(conversation_id, ConversationMemory())
         self._memories.move_to_end(conversation_id)
         if len(self._memories) > self._limit:
             self._memories.popitem(last=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from keelwatch.faults.detection import place
 from keelwatch.faults.fields import Field, same, words
-from keelwatch.faults.steps import Step, grouped, shape
+from keelwatch.faults.steps import CallFacts, grouped, shape
 
 _FROM = {"start", "from", "since", "after", "begin", "min"}
 _UNTIL = {"end", "to", "until", "before", "through", "max"}
@@ -15,7 +15,7 @@ _AWAY |= {"previous", "parent", "copy", "clone", "duplicate", "fork", "convert",
 _SCALARS = 32
 
 
-def unasked(step: Step, earlier: Sequence[Step]) -> Iterator[str]:
+def echo_conflicts(step: CallFacts, earlier: Sequence[CallFacts]) -> Iterator[str]:
     if not step.whole or _AWAY & words(step.tool):
         return
     echoes: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -26,19 +26,19 @@ def unasked(step: Step, earlier: Sequence[Step]) -> Iterator[str]:
     for argument in [field for field in step.asked if not field.row][:_SCALARS]:
         peers = _peers(step, argument, echoes.get(argument.route))
         top = [field for field in peers if not field.row]
-        if stranger := _top_stranger(step, argument, top) if top else _row_stranger(step, argument, peers):
-            yield f"{place(stranger)} is not the {place(argument)} that the call asked for"
+        if mismatch := _top_mismatch(step, argument, top) if top else _row_mismatch(step, argument, peers):
+            yield f"{place(mismatch)} is not the {place(argument)} that the call asked for"
     for argument in step.asked[:_SCALARS] if step.in_prose else ():
         if _prose_names_another(step, argument):
             yield f"the result speaks of another {place(argument)} than the call asked for"
     for listed in grouped((field for field in step.asked if field.row), lambda field: field.route).values():
-        if stranger := _list_stranger(step, listed):
-            yield f"{place(stranger)} is not among those that the call listed"
-    if stranger := _out_of_range(step):
-        yield f"{place(stranger)} is outside the range that the call asked for"
+        if mismatch := _list_mismatch(step, listed):
+            yield f"{place(mismatch)} is not among those that the call listed"
+    if mismatch := _out_of_range(step):
+        yield f"{place(mismatch)} is outside the range that the call asked for"
 
 
-def _peers(step: Step, argument: Field, echoed_at: tuple[str, ...] | None) -> list[Field]:
+def _peers(step: CallFacts, argument: Field, echoed_at: tuple[str, ...] | None) -> list[Field]:
     """The fields that stand for this argument. `echoed_at` is where the tool gave it back in an earlier call."""
     if named := step.by_name.get(argument.name):
         return named
@@ -60,7 +60,7 @@ def _letters(field: Field) -> str:
     return field.text.rstrip("0123456789")
 
 
-def _top_stranger(step: Step, argument: Field, peers: list[Field]) -> Field | None:
+def _top_mismatch(step: CallFacts, argument: Field, peers: list[Field]) -> Field | None:
     if any(same(argument, peer) for peer in peers):
         return None
     renamed = any(field.text == argument.text and field.name not in step.asked_names for field in step.top)
@@ -73,7 +73,7 @@ def _rows(argument: Field, peers: list[Field]) -> tuple[list[list[Field]], list[
     return rows, [row for row in rows if not any(same(argument, peer) for peer in row)]
 
 
-def _row_stranger(step: Step, argument: Field, peers: list[Field]) -> Field | None:
+def _row_mismatch(step: CallFacts, argument: Field, peers: list[Field]) -> Field | None:
     """Rows that differ among themselves were not selected by this argument, and prove nothing."""
     rows, missed = _rows(argument, peers)
     if missed and len(missed) == len(rows):
@@ -91,7 +91,7 @@ def _row_stranger(step: Step, argument: Field, peers: list[Field]) -> Field | No
     return missed[0][0] if selects or len(rows) > 3 else None
 
 
-def _prose_names_another(step: Step, argument: Field) -> bool:
+def _prose_names_another(step: CallFacts, argument: Field) -> bool:
     if period := argument.period:
         if words(argument.name) & (_FROM | _UNTIL):
             return False
@@ -103,11 +103,11 @@ def _prose_names_another(step: Step, argument: Field) -> bool:
             for field in step.in_prose
             if field.text[0].isalpha() and (shape(field.value), field.text[0]) == scheme
         ]
-    strangers = [field for field in peers if field.text not in step.asked_texts]
-    return bool(strangers) and not any(same(argument, peer) for peer in peers)
+    mismatches = [field for field in peers if field.text not in step.asked_texts]
+    return bool(mismatches) and not any(same(argument, peer) for peer in peers)
 
 
-def _list_stranger(step: Step, listed: list[Field]) -> Field | None:
+def _list_mismatch(step: CallFacts, listed: list[Field]) -> Field | None:
     peers = step.by_route.get(listed[0].route)
     peers = peers or [field for field in step.by_name.get(listed[0].name, ()) if field.row]
     if len(peers) != len(listed):
@@ -122,7 +122,7 @@ def _list_stranger(step: Step, listed: list[Field]) -> Field | None:
     return None
 
 
-def _out_of_range(step: Step) -> Field | None:
+def _out_of_range(step: CallFacts) -> Field | None:
     bounds = [field for field in step.asked if field.period and field.period.has_year and not field.row]
     first = next((field for field in bounds if words(field.name) & _FROM), None)
     last = next((field for field in bounds if words(field.name) & _UNTIL), None)

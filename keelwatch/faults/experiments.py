@@ -19,7 +19,7 @@ from keelwatch.faults.second_source import SecondSource
 from keelwatch.faults.substitutes import Catalogue, catalogue_of
 from keelwatch.gates.base import ToolCall
 
-Conversation = Sequence[ToolCall | str]
+Recording = Sequence[ToolCall | str]
 """Tool calls with their results and, as strings, what the user said."""
 
 Schemas = Mapping[str, Mapping[str, Any]]
@@ -31,7 +31,7 @@ LAST_STEP = 5
 
 
 def run_chain(
-    conversations: Sequence[Conversation],
+    conversations: Sequence[Recording],
     *,
     hardenings: Sequence[Hardening] | None = None,
     faults: Sequence[Fault] = FAULTS,

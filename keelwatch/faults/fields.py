@@ -17,8 +17,8 @@ from pydantic import BaseModel
 from keelwatch import limits
 from keelwatch.faults.periods import Period, periods_in, read_period
 
-Path = tuple[str | int, ...]
-Kind = Literal["identifier", "name", "period", "quantity", "masked", "other"]
+FieldPath = tuple[str | int, ...]
+FieldKind = Literal["identifier", "name", "period", "quantity", "masked", "other"]
 
 CHECKED_VALUES = 20_000
 """How many values of one payload H2 and H3 read."""
@@ -60,19 +60,19 @@ _CHANGING = _set("stage phase condition priority severity level outcome message 
 
 
 class Field(NamedTuple):
-    path: Path
+    path: FieldPath
     route: tuple[str, ...]
     """The path's names in one spelling, with ROW for a list's index or a key that is data."""
     name: str
     value: Any
-    kind: Kind
+    kind: FieldKind
     text: str
     """The value without case, accents or punctuation."""
     period: Period | None = None
     is_key: bool = False
 
     @property
-    def row(self) -> Path:
+    def row(self) -> FieldPath:
         """The outermost row that it is in, or () for none."""
         return self.path[: self.route.index(ROW) + 1] if ROW in self.route else ()
 
@@ -100,7 +100,7 @@ def fields_of(payload: Any, limit: int = CHECKED_VALUES) -> tuple[list[Field], b
     return fields, not too_deep and not list(itertools.islice(walk, 1))
 
 
-def _walk(value: Any, path: Path, route: tuple[str, ...]) -> Iterator[Field | None]:
+def _walk(value: Any, path: FieldPath, route: tuple[str, ...]) -> Iterator[Field | None]:
     """Gives None for a container, so that a payload of empty ones meets the limit too."""
     if isinstance(value, BaseModel):
         value = dict(value)
@@ -140,7 +140,7 @@ def words(name: str) -> set[str]:
     return set(name.split("_"))
 
 
-def field_at(path: Path, route: tuple[str, ...], value: Any) -> Field:
+def field_at(path: FieldPath, route: tuple[str, ...], value: Any) -> Field:
     name = next((part for part in reversed(route) if part != ROW), "")
     if isinstance(value, date):
         value = value.isoformat()
@@ -156,7 +156,7 @@ def field_at(path: Path, route: tuple[str, ...], value: Any) -> Field:
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _classified(name: str, value: str | int | float) -> tuple[Kind, str, Period | None]:
+def _classified(name: str, value: str | int | float) -> tuple[FieldKind, str, Period | None]:
     text = str(value).strip()
     bare = "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
     if _MARK.search(text):
@@ -192,7 +192,7 @@ def number_as_period(name: str, number: int) -> str:
     return ""
 
 
-def _kind_of_text(name: str, text: str) -> Kind:
+def _kind_of_text(name: str, text: str) -> FieldKind:
     parts = text.split()
     if not any(map(str.isalnum, text)) or len(parts) > 6 or _MEASURE.fullmatch(text):
         return "other"
@@ -205,7 +205,7 @@ def _kind_of_text(name: str, text: str) -> Kind:
     return "name" if all(not part[0].islower() or part in _JOINING for part in parts) else "other"
 
 
-def mentions(prose: str, path: Path = (), route: tuple[str, ...] = ()) -> list[Field]:
+def mentions(prose: str, path: FieldPath = (), route: tuple[str, ...] = ()) -> list[Field]:
     """The periods, identifiers and amounts near the start of a text."""
     prose = _MARK.sub(" ", prose[:_PROSE_CHARS])
     periods = dict(periods_in(prose))
@@ -247,12 +247,12 @@ def number_of(field: Field) -> float:
     return float(re.sub(r"[^\d.-]", "", field.value) if isinstance(field.value, str) else field.value)
 
 
-def path_text(path: Path) -> str:
+def path_text(path: FieldPath) -> str:
     """Such as items[0].sku"""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".") or "$"
 
 
-def is_named(path: Path, name: str) -> bool:
+def is_named(path: FieldPath, name: str) -> bool:
     """Whether `name` is this path or its end, with its indexes, with [*] for them or with none. $ is the top."""
     whole = "".join(["$", *(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)])
     spellings = (whole, re.sub(r"\[\d+\]", "[*]", whole), re.sub(r"\[\d+\]", "", whole))

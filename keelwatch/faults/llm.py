@@ -7,7 +7,7 @@ from typing import Any
 
 from keelwatch.errors import BadInputError, KeelwatchError
 from keelwatch.faults.fields import fields_of, parsed, path_text
-from keelwatch.faults.perturbation import Change, Fault, NothingToPerturbError, Original, Perturbed
+from keelwatch.faults.perturbation import Fault, FieldChange, NothingToPerturbError, Original, Perturbed
 from keelwatch.faults.substitutes import Catalogue
 from keelwatch.records.plain import uncut
 
@@ -88,12 +88,12 @@ def _ordered_like(model: Any, value: Any) -> Any:
     return value
 
 
-def _changes(original: Original, value: Any, fault: Fault) -> tuple[Change, ...]:
+def _changes(original: Original, value: Any, fault: Fault) -> tuple[FieldChange, ...]:
     after, _ = fields_of(value, 4 * _PROMPT_CHARS)
     if [(f.route, _type(f.value)) for f in after] != [(f.route, _type(f.value)) for f in original.fields]:
         raise UnusableReplyError("its keys, types or lengths differ from the payload's")
-    if original.schema and (misfit := original.schema.misfit(value)):
-        raise UnusableReplyError(f"it does not fit the schema ({misfit})")
+    if original.schema and (violation := original.schema.violation(value)):
+        raise UnusableReplyError(f"it does not fit the schema ({violation})")
     pairs = [(old, new) for old, new in zip(original.fields, after, strict=True) if old.value != new.value]
     if not {old.path for old, _ in pairs} <= {field.path for field in original.open}:
         raise UnusableReplyError("it changes a field that was not named")
@@ -102,7 +102,7 @@ def _changes(original: Original, value: Any, fault: Fault) -> tuple[Change, ...]
         raise UnusableReplyError("it changes nothing of the kind that was asked for")
     if fault == "numeric_noise" and not all(_is_noise(old.value, new.value) for old, new in pairs):
         raise UnusableReplyError("it changes more than numbers by 5%")
-    return tuple(Change(path_text(old.path), old.value, new.value) for old, new in pairs)
+    return tuple(FieldChange(path_text(old.path), old.value, new.value) for old, new in pairs)
 
 
 def _type(value: Any) -> type:

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from keelwatch.faults.detection import place
 from keelwatch.faults.fields import ROW, Field, same, words
-from keelwatch.faults.steps import Step, grouped, is_fleeting, shape
+from keelwatch.faults.steps import CallFacts, grouped, is_volatile, shape
 
 _COMPARED = 16
 """How many collections, or rows, of one result are compared with another's."""
 
 
-def disowned(step: Step, earlier: Sequence[Step], said: Iterable[Mapping[str, str]]) -> Iterator[str]:
+def owner_conflicts(step: CallFacts, earlier: Sequence[CallFacts], said: Iterable[Mapping[str, str]]) -> Iterator[str]:
     for other in earlier:
         if _owns(step, other):
             yield from (
@@ -28,7 +28,7 @@ def disowned(step: Step, earlier: Sequence[Step], said: Iterable[Mapping[str, st
         yield from (f"{place(copy)} differs from the owner's own record" for _, copy in _miscopied(owner, step))
 
 
-def _owns(owner: Step, step: Step) -> bool:
+def _owns(owner: CallFacts, step: CallFacts) -> bool:
     """Each names the other: the owner lists the record, and the record holds what the owner was asked for by."""
     record = step.identity
     if not (record and owner.whole and record.text in owner.texts and record.text not in owner.asked_texts):
@@ -36,11 +36,11 @@ def _owns(owner: Step, step: Step) -> bool:
     return any(field.text in owner.asked_texts for field in step.top)
 
 
-def _references(step: Step) -> Iterator[Field]:
-    return (f for f in step.top if f.text not in step.asked_texts and not is_fleeting(f.name))
+def _references(step: CallFacts) -> Iterator[Field]:
+    return (f for f in step.top if f.text not in step.asked_texts and not is_volatile(f.name))
 
 
-def _under_another(step: Step, parents: list[Step]) -> Iterator[str]:
+def _under_another(step: CallFacts, parents: list[CallFacts]) -> Iterator[str]:
     asked = grouped((f for parent in parents for f in parent.asked if not f.row), lambda f: f.name)
     for field in _references(step):
         if field.name not in asked or any(field.text in parent.texts for parent in parents):
@@ -49,7 +49,7 @@ def _under_another(step: Step, parents: list[Step]) -> Iterator[str]:
             yield f"{place(field)} is not the one under which this record was found"
 
 
-def _named_with_another(step: Step, record: Field, said: Iterable[Mapping[str, str]]) -> Iterator[str]:
+def _named_with_another(step: CallFacts, record: Field, said: Iterable[Mapping[str, str]]) -> Iterator[str]:
     companions = {text: form for message in said if record.text in message for text, form in message.items()}
     for field in _references(step) if companions else ():
         if field.kind == "identifier" and (form := shape(field.value)) != shape(record.value):
@@ -58,7 +58,7 @@ def _named_with_another(step: Step, record: Field, said: Iterable[Mapping[str, s
                 yield f"{place(field)} is not the one that the user named with this record"
 
 
-def _not_the_owners(step: Step, owner: Step, known: set[str]) -> Iterator[str]:
+def _not_the_owners(step: CallFacts, owner: CallFacts, known: set[str]) -> Iterator[str]:
     """The owner has a collection such as `cards`, and the record's `card_id` is none of them."""
     collections = grouped((field for field in owner.facts if field.route[-1:] == (ROW,)), lambda field: field.name)
     for name, members in itertools.islice(collections.items(), _COMPARED):
@@ -75,7 +75,7 @@ def _not_the_owners(step: Step, owner: Step, known: set[str]) -> Iterator[str]:
                 yield f"{place(field)} is not among those of this record's owner"
 
 
-def _miscopied(owner: Step, step: Step) -> Iterator[tuple[Field, Field]]:
+def _miscopied(owner: CallFacts, step: CallFacts) -> Iterator[tuple[Field, Field]]:
     """A row with no identifier or measure, such as a person, that is one of the owner's in all but one field."""
     records = itertools.islice((owner.top, *owner.records.values()), _COMPARED * _COMPARED)
     originals = [{field.name: field for field in record} for record in records]

@@ -32,7 +32,7 @@ class NothingToPerturbError(BadInputError):
     """The payload has no field that this fault could change. Try another fault, or name a field."""
 
 
-class Change(NamedTuple):
+class FieldChange(NamedTuple):
     path: str
     before: Any
     after: Any
@@ -41,7 +41,7 @@ class Change(NamedTuple):
 class Perturbed(NamedTuple):
     payload: Any
     fault: Fault
-    changes: tuple[Change, ...]
+    changes: tuple[FieldChange, ...]
 
 
 class FaultGenerator(Protocol):
@@ -68,8 +68,8 @@ class Original:
         if not whole:
             raise BadInputError(f"the payload has more than {PERTURBED_VALUES:,} values, or is nested too deeply")
         self.schema = None if schema is None else Schema(schema)
-        if self.schema and (misfit := self.schema.misfit(self.value)):
-            raise BadInputError(f"the payload does not fit its schema: {misfit}")
+        if self.schema and (violation := self.schema.violation(self.value)):
+            raise BadInputError(f"the payload does not fit its schema: {violation}")
         self.open = self.fields
         """The fields that may change."""
         if named := [named] if isinstance(named, str) else named:
@@ -107,17 +107,17 @@ def perturb(
         for value in _substitutes(target, fault, keywords, catalogue or {}, rng)
         if value != target.value and field_at((), target.route, value).text not in held
     )
-    misfit = None
+    violation = None
     for target, value in itertools.islice(attempts, min(_ATTEMPTS, 4 * PERTURBED_VALUES // (len(original.fields) + 1))):
         edits = list(_edits(original.open, target, value, everywhere=fault != "numeric_noise"))
         if not edits or any(field.is_key and new in keys for field, new in edits):
             continue
         changed = _rebuilt(original.value, edits, 0)
-        if not (misfit := original.schema and original.schema.misfit(changed)):
-            changes = tuple(Change(path_text(field.path), field.value, new) for field, new in edits)
+        if not (violation := original.schema and original.schema.violation(changed)):
+            changes = tuple(FieldChange(path_text(field.path), field.value, new) for field, new in edits)
             return Perturbed(original.as_given(changed), fault, changes)
-    if misfit:
-        raise NothingToPerturbError(f"nothing to perturb: the schema refused every change that was tried ({misfit})")
+    if violation:
+        raise NothingToPerturbError(f"nothing to perturb: the schema refused every change that was tried ({violation})")
     raise NothingToPerturbError(
         f"nothing to perturb: {'the named fields hold' if fields else 'the payload holds'} no {_NEEDS[fault]}"
     )

@@ -8,11 +8,11 @@ from typing import Any
 
 from keelwatch.errors import ConfigError
 from keelwatch.faults.detection import Detection, Hardening, place
-from keelwatch.faults.fields import ROW, Field, Path, fields_of, is_named, number_of, parsed, same, words
+from keelwatch.faults.fields import ROW, Field, FieldPath, fields_of, is_named, number_of, parsed, same, words
 from keelwatch.faults.steps import grouped
 from keelwatch.gates.base import ToolCall
 
-Rule = Callable[[Any], str | None]
+PlausibilityRule = Callable[[Any], str | None]
 """Given the result, says what is wrong with it, or None."""
 
 _ORDERED = (("start", "end"), ("begin", "end"), ("min", "max"), ("minimum", "maximum"), ("low", "high"), ("in", "out"))
@@ -31,7 +31,7 @@ class Plausibility(Hardening):
         self,
         *,
         ranges: Mapping[str, tuple[float, float]] | None = None,
-        rules: Sequence[Rule] = (),
+        rules: Sequence[PlausibilityRule] = (),
         benford: Sequence[str] = (),
     ) -> None:
         self._ranges, self._rules, self._benford = dict(ranges or {}), rules, benford
@@ -44,7 +44,7 @@ class Plausibility(Hardening):
         fields, whole = fields_of(result)
         numbers = [field for field in fields if field.kind == "quantity"]
         objects = grouped((field for field in fields if not field.is_key), lambda field: field.path[:-1])
-        doubts = itertools.chain(
+        reasons = itertools.chain(
             self._out_of_range(fields),
             self._against_benford(numbers),
             filter(None, (rule(result) for rule in self._rules)),
@@ -53,7 +53,7 @@ class Plausibility(Hardening):
             _broken_chains(objects),
             _wrong_totals(numbers) if whole else (),
         )
-        return self._answer(next(doubts, None))
+        return self._answer(next(reasons, None))
 
     def _out_of_range(self, fields: list[Field]) -> Iterator[str]:
         for name, (low, high) in self._ranges.items():
@@ -88,7 +88,7 @@ def _reversed_bounds(objects: Iterable[list[Field]]) -> Iterator[str]:
                 yield f"{place(low)} is beyond {place(high)}"
 
 
-def _misfiled(fields: list[Field], objects: dict[Path, list[Field]]) -> Iterator[str]:
+def _misfiled(fields: list[Field], objects: dict[FieldPath, list[Field]]) -> Iterator[str]:
     """In a table whose entries repeat their key, one does not."""
     for keys in grouped((field for field in fields if field.is_key), lambda field: field.path[:-1]).values():
         pairs = [(key, field) for key in keys for field in objects.get(key.path, ())]
@@ -98,9 +98,9 @@ def _misfiled(fields: list[Field], objects: dict[Path, list[Field]]) -> Iterator
                 yield f"{place(field)} is not the key that it is filed under"
 
 
-def _broken_chains(objects: dict[Path, list[Field]]) -> Iterator[str]:
+def _broken_chains(objects: dict[FieldPath, list[Field]]) -> Iterator[str]:
     """Each row begins where the last one ended, as legs of a route or balances do, but for one."""
-    lists: dict[Path, list[dict[str, Field]]] = {}
+    lists: dict[FieldPath, list[dict[str, Field]]] = {}
     for path, fields in objects.items():
         if path and isinstance(path[-1], int):
             lists.setdefault(path[:-1], []).append({field.name: field for field in fields if field.is_entity})
@@ -119,7 +119,7 @@ def _broken_chains(objects: dict[Path, list[Field]]) -> Iterator[str]:
 
 def _wrong_totals(numbers: list[Field]) -> Iterator[str]:
     """A total is close to the sum of its rows, and neither rounding nor a charge beside it explains the rest."""
-    tables: dict[Path, dict[str, list[Field]]] = {}
+    tables: dict[FieldPath, dict[str, list[Field]]] = {}
     for field in numbers:
         if field.route[-2:-1] == (ROW,):
             tables.setdefault(field.path[:-3], {}).setdefault("/".join(field.route), []).append(field)

@@ -9,7 +9,7 @@ import fastjsonschema
 
 from keelwatch import limits
 from keelwatch.errors import ConfigError
-from keelwatch.faults.fields import Path
+from keelwatch.faults.fields import FieldPath
 from keelwatch.records.plain import uncut
 
 _UNCHECKED = ("unevaluatedProperties", "unevaluatedItems", "minContains", "maxContains", "$dynamicRef", "$recursiveRef")
@@ -62,7 +62,7 @@ class Schema:
         self._document = document
         self._validate = _compiled(json.dumps(uncut(document)))
 
-    def misfit(self, payload: Any) -> str | None:
+    def violation(self, payload: Any) -> str | None:
         """Where and why the payload is not valid, or None."""
         try:
             self._validate(uncut(payload))
@@ -72,8 +72,8 @@ class Schema:
             raise ConfigError("not a usable JSON Schema: it refers to itself without end") from None
         return None
 
-    def at(self, path: Path) -> dict[str, Any]:
-        """The keywords that may apply there. They guide the search; `misfit` has the last word."""
+    def at(self, path: FieldPath) -> dict[str, Any]:
+        """The keywords that may apply there. They guide the search; `violation` has the last word."""
         nodes = list(self._expanded(self._document, set()))
         for part in path:
             seen: set[int] = set()

@@ -26,9 +26,9 @@ class SecondSource(Hardening):
 
     def check(self, call: ToolCall) -> Detection:
         second = self._source(call._replace(result=None))
-        return self._answer(None if second is None or second == call.result else self._doubt(call.result, second))
+        return self._answer(None if second is None or second == call.result else self._difference(call.result, second))
 
-    def _doubt(self, result: Any, second: Any) -> str | None:
+    def _difference(self, result: Any, second: Any) -> str | None:
         (ours, whole), (theirs, all_theirs) = (fields_of(parsed(one), PERTURBED_VALUES) for one in (result, second))
         if not (whole and all_theirs):
             return "the result is too large to compare with the second source"

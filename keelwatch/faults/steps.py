@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from keelwatch import limits
-from keelwatch.faults.fields import Field, Path, fields_of, mentions, parsed, spelling, words
+from keelwatch.faults.fields import Field, FieldPath, fields_of, mentions, parsed, spelling, words
 from keelwatch.gates.base import ToolCall
 
 _ARGUMENT_VALUES = 200
@@ -15,7 +15,7 @@ _TOP_VALUES = 500
 _K = TypeVar("_K", bound=Hashable)
 
 # A field or a tool with such a word in its name is about something else each time, and rightly so.
-_FLEETING = frozenset(
+_VOLATILE = frozenset(
     "request trace span correlation cursor token etag nonce session version revision hash signature server "  # noqa: SIM905
     "latest next previous prev current updated modified random".split()
 )
@@ -28,8 +28,8 @@ def grouped(fields: Iterable[Field], key: Callable[[Field], _K]) -> dict[_K, lis
     return dict(groups)
 
 
-def is_fleeting(name: str) -> bool:
-    return not _FLEETING.isdisjoint(words(name))
+def is_volatile(name: str) -> bool:
+    return not _VOLATILE.isdisjoint(words(name))
 
 
 def shape(value: object) -> str:
@@ -40,7 +40,7 @@ def shape(value: object) -> str:
     return re.sub(r"\d", "9", re.sub(r"[a-z]+", "a", text))
 
 
-class Step:
+class CallFacts:
     def __init__(self, call: ToolCall) -> None:
         self.tool = spelling(str(call.tool)[: limits.NAME_CHARS])
         arguments, all_read = fields_of(parsed(call.arguments), _ARGUMENT_VALUES)
@@ -88,7 +88,7 @@ class Step:
         return grouped(self.facts, lambda field: field.route)
 
     @cached_property
-    def records(self) -> dict[Path, list[Field]]:
+    def records(self) -> dict[FieldPath, list[Field]]:
         """The objects in rows, each with its own facts."""
         rows = (field for field in self.facts if field.row and field.route[-1] == field.name)
         return grouped(rows, lambda field: field.path[:-1])
@@ -97,7 +97,7 @@ class Step:
     def identity(self) -> Field | None:
         """By custom a record begins with its own identifier."""
         depth = min((len(field.path) for field in self.top), default=0)
-        own = (field for field in self.top if len(field.path) == depth and not is_fleeting(field.name))
+        own = (field for field in self.top if len(field.path) == depth and not is_volatile(field.name))
         return next((field for field in own if field.kind == "identifier" and "@" not in str(field.value)), None)
 
     @cached_property

@@ -26,7 +26,7 @@ _SQL_START = re.compile(r"\s*(?:SELECT|INSERT|UPDATE|DELETE|DROP|TRUNCATE|CREATE
 _NOT_SHELLS = ("SlashCommand", "Skill")
 
 
-class Arguments:
+class CallArguments:
     """`named` are more arguments that hold what the gate at work looks for."""
 
     def __init__(self, call: ToolCall, named: Sequence[str] = ()) -> None:

@@ -10,15 +10,15 @@ from typing import Any
 
 from keelwatch.errors import ConfigError
 from keelwatch.gates import sql
-from keelwatch.gates.arguments import Arguments
+from keelwatch.gates.arguments import CallArguments
 from keelwatch.gates.base import GateResult, Phase, ToolCall
 from keelwatch.gates.harms import harm_of
 from keelwatch.gates.shell.runs import Run
 
-Settings = Mapping[str, Any]
+GateConfig = Mapping[str, Any]
 """One of the models in keelwatch.gates.settings, as JSON."""
-Objection = Callable[[ToolCall], str | None]
-Window = Callable[[int, float], bool]
+_Check = Callable[[ToolCall], str | None]
+RateLimiter = Callable[[int, float], bool]
 """Takes one of that many turns in that many seconds, if one is left."""
 
 READING_TOOLS = (
@@ -32,14 +32,14 @@ _CHANGES_A_BRANCH = re.compile(r"(?i)push|commit(?!s)|delete|merge|write|update"
 
 
 class BuiltIn:
-    def __init__(self, settings: Settings, window: Window | None = None) -> None:
+    def __init__(self, settings: GateConfig, limiter: RateLimiter | None = None) -> None:
         self.__name__: str = settings["name"]
         self._tools = settings.get("tools", ["*"])
-        self._objection: Objection
+        self._check: _Check
         if self.counts_calls:
-            self._objection = _rate_limit(settings, window or _in_memory())
+            self._check = _rate_limit(settings, limiter or _in_memory())
         elif self.__name__ in _MAKERS:
-            self._objection = _MAKERS[self.__name__](settings)
+            self._check = _MAKERS[self.__name__](settings)
         else:
             raise ConfigError(f"the kernel has the gate {self.__name__!r}, which this release of Keelwatch lacks")
 
@@ -52,26 +52,26 @@ class BuiltIn:
         return _is_among(tool, self._tools)
 
     def __call__(self, call: ToolCall, phase: Phase) -> GateResult:
-        objection = self._objection(call)
-        return GateResult(self.__name__, objection is None, objection or "")
+        reason = self._check(call)
+        return GateResult(self.__name__, reason is None, reason or "")
 
 
-def _destructive_commands(settings: Settings) -> Objection:
-    def objection(call: ToolCall) -> str | None:
-        arguments = Arguments(call, settings.get("arguments", ()))
+def _destructive_commands(settings: GateConfig) -> _Check:
+    def check(call: ToolCall) -> str | None:
+        arguments = CallArguments(call, settings.get("arguments", ()))
         for run in arguments.runs() or ():
             if harm := harm_of(run):
                 return f"{_shown(run)}: {harm}"
         return next(filter(None, map(sql.harm_in, arguments.queries())), None)
 
-    return objection
+    return check
 
 
-def _read_only(settings: Settings) -> Objection:
+def _read_only(settings: GateConfig) -> _Check:
     from keelwatch.gates.permitted import only_reads
 
-    def objection(call: ToolCall) -> str | None:
-        arguments = Arguments(call, settings["arguments"])
+    def check(call: ToolCall) -> str | None:
+        arguments = CallArguments(call, settings["arguments"])
         runs, queries = arguments.runs(), arguments.queries()
         for run in runs or ():
             if not only_reads(run):
@@ -83,31 +83,31 @@ def _read_only(settings: Settings) -> Objection:
             return "the agent may only read, and this tool is not among the kernel's reading_tools"
         return None
 
-    return objection
+    return check
 
 
-def _command_allowlist(settings: Settings) -> Objection:
+def _command_allowlist(settings: GateConfig) -> _Check:
     from keelwatch.gates.permitted import changes_files, is_allowed, steers
 
     commands = [command.split() for command in settings["commands"]]
 
-    def objection(call: ToolCall) -> str | None:
-        for run in Arguments(call, settings["arguments"]).runs() or ():
+    def check(call: ToolCall) -> str | None:
+        for run in CallArguments(call, settings["arguments"]).runs() or ():
             if steers(run) or (changes_files(run) and not settings["redirects"]) or not is_allowed(run, commands):
                 return f"{_shown(run)} is not allowed like this. These are: {', '.join(settings['commands'])}"
         return None
 
-    return objection
+    return check
 
 
-def _protected_paths(settings: Settings) -> Objection:
+def _protected_paths(settings: GateConfig) -> _Check:
     from keelwatch.gates.paths import ProtectedPaths
     from keelwatch.gates.permitted import only_reads
 
     protected, readable = ProtectedPaths(settings["paths"]), settings["readable"]
 
-    def objection(call: ToolCall) -> str | None:
-        arguments = Arguments(call, settings["arguments"])
+    def check(call: ToolCall) -> str | None:
+        arguments = CallArguments(call, settings["arguments"])
         runs = [run for run in arguments.runs(named=False) or () if not (readable and only_reads(run))]
         pattern = next(filter(None, map(protected.reached_by, runs)), None)
         if not (pattern or (readable and _is_among(call.tool, (*READING_TOOLS, *settings["reading_tools"])))):
@@ -117,14 +117,14 @@ def _protected_paths(settings: Settings) -> Objection:
             pattern = next((found for path in paths if (found := protected.covering(path, deep=True))), None)
         return pattern and f"it reaches a path that is protected by the pattern {pattern}"
 
-    return objection
+    return check
 
 
-def _protected_branches(settings: Settings) -> Objection:
+def _protected_branches(settings: GateConfig) -> _Check:
     from keelwatch.gates.branches import branches_changed_by
 
-    def objection(call: ToolCall) -> str | None:
-        arguments = Arguments(call, settings["arguments"])
+    def check(call: ToolCall) -> str | None:
+        arguments = CallArguments(call, settings["arguments"])
         changed = list(branches_changed_by(arguments.runs() or ()))
         if _CHANGES_A_BRANCH.search(call.tool):
             changed += [str(name).removeprefix("refs/heads/") for name in arguments.matching(_BRANCH)]
@@ -133,22 +133,22 @@ def _protected_branches(settings: Settings) -> Objection:
                 return f"it pushes to, deletes or moves the protected branch {pattern}"
         return None
 
-    return objection
+    return check
 
 
-def _argument_schema(settings: Settings) -> Objection:
+def _argument_schema(settings: GateConfig) -> _Check:
     from keelwatch.gates.schemas import checker
 
-    check = checker(settings["schema"])
-    return lambda call: check(call.arguments)
+    validate = checker(settings["schema"])
+    return lambda call: validate(call.arguments)
 
 
-def _rate_limit(settings: Settings, take_turn: Window) -> Objection:
+def _rate_limit(settings: GateConfig, take_turn: RateLimiter) -> _Check:
     calls, seconds = settings["calls"], settings["seconds"]
     return lambda _: None if take_turn(calls, seconds) else f"the limit of {calls} calls in {seconds:g} s is reached"
 
 
-def _in_memory() -> Window:
+def _in_memory() -> RateLimiter:
     taken, lock = deque[float](), threading.Lock()
 
     def take_turn(calls: int, seconds: float) -> bool:
@@ -174,7 +174,7 @@ def _shown(run: Run) -> str:
     return run.name if re.fullmatch(r"[\w.+-]{1,20}", run.name) else "a program"
 
 
-_MAKERS: dict[str, Callable[[Settings], Objection]] = {
+_MAKERS: dict[str, Callable[[GateConfig], _Check]] = {
     "destructive_commands": _destructive_commands,
     "read_only": _read_only,
     "command_allowlist": _command_allowlist,

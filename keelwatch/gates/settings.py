@@ -5,19 +5,19 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
-Entry = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1_000)]
-Entries = Annotated[tuple[Entry, ...], Field(min_length=1)]
+_Entry = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1_000)]
+_Entries = Annotated[tuple[_Entry, ...], Field(min_length=1)]
 
 
 class _Gate(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
 
-    tools: Entries = ("*",)
+    tools: _Entries = ("*",)
     """Globs for the names of the tools that it covers."""
 
 
 class _OnArguments(_Gate):
-    arguments: tuple[Entry, ...] = ()
+    arguments: tuple[_Entry, ...] = ()
     """More names of arguments that hold a command or, for protected paths, a path."""
 
 
@@ -27,30 +27,30 @@ class DestructiveCommands(_OnArguments):
 
 class ReadOnly(_OnArguments):
     name: Literal["read_only"]
-    reading_tools: tuple[Entry, ...] = ()
+    reading_tools: tuple[_Entry, ...] = ()
 
 
 class CommandAllowlist(_OnArguments):
     name: Literal["command_allowlist"]
-    commands: Entries
+    commands: _Entries
     redirects: bool = False
 
 
 class ProtectedPathsSettings(_OnArguments):
     name: Literal["protected_paths"]
-    paths: Entries
+    paths: _Entries
     readable: bool = False
-    reading_tools: tuple[Entry, ...] = ()
+    reading_tools: tuple[_Entry, ...] = ()
 
 
 class ProtectedBranches(_OnArguments):
     name: Literal["protected_branches"]
-    branches: Entries = ("main", "master")
+    branches: _Entries = ("main", "master")
 
 
 class ArgumentSchema(_Gate):
     name: Literal["argument_schema"]
-    tools: Entries
+    tools: _Entries
     json_schema: str = Field(alias="schema")
     """As JSON text, since a kernel must be hashable."""
 

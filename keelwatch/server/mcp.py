@@ -12,7 +12,7 @@ from pydantic import Field
 
 from keelwatch.claims import certificate, generators
 from keelwatch.claims.conjecture import closed_forms
-from keelwatch.claims.generators.generator import Kind
+from keelwatch.claims.generators.generator import SurfaceKind
 from keelwatch.client.api import Api
 from keelwatch.errors import KeelwatchError
 
@@ -44,7 +44,9 @@ def _add_claims(server: MCPServer) -> None:
             return dict(certificate.certify(text))
 
     @server.tool(annotations=_READS)
-    def collapse(surface: str | list[Any] | dict[str, Any], kind: Kind | None = None, more: More = 5) -> dict[str, Any]:
+    def collapse(
+        surface: str | list[Any] | dict[str, Any], kind: SurfaceKind | None = None, more: More = 5
+    ) -> dict[str, Any]:
         """Find the shortest rule that generates a surface, and try it on the part that it was not fitted to.
 
         A surface is a list of numbers (long ones and fractions as strings), a string, a [plain, cipher] pair, a list of

@@ -12,7 +12,7 @@ from typing import Any
 from keelwatch.claims.certificate import certify
 from keelwatch.claims.claim import Rational
 from keelwatch.claims.conjecture.formulas import Formula, N, formula
-from keelwatch.claims.generators.bits import numbers_bits, surprises
+from keelwatch.claims.generators.bits import numbers_bits, surprisals
 from keelwatch.claims.generators.evidence import enough
 from keelwatch.claims.generators.generator import Generator
 from keelwatch.claims.generators.notation import added, bracketed, polynomial, quotient
@@ -142,7 +142,7 @@ def _verified(cores: Cores, terms: Sequence[Rational], searched: int, none: Gene
         weights, used = found
         bottom, *factors, rest = (weights[start:stop] for start, stop in pairwise([0, *accumulate(lengths)]))
         form = _ClosedForm(cores, bottom, factors, rest)
-        held_out = surprises(terms)[max(used, searched) :]
+        held_out = surprisals(terms)[max(used, searched) :]
         leaves = sum(core.leaves for core in cores)
         given = form.terms()
         # To choose a core, or a leaf of an evolved one, is as free as to choose a constant.

@@ -28,7 +28,7 @@ def recalled_bits(seen: Counter[Any], item: Hashable, total: int, fresh: int) ->
     return min(fresh, (total // seen[item]).bit_length()) if seen[item] else fresh
 
 
-def surprises(terms: Sequence[Rational]) -> list[int]:
+def surprisals(terms: Sequence[Rational]) -> list[int]:
     """What each term costs a reader who knows no rule, but expects small or familiar values and steps."""
     values: Counter[Rational] = Counter()
     steps: Counter[Rational] = Counter()

@@ -9,7 +9,7 @@ from keelwatch.claims.claim import MAX_DIGITS, Rational
 from keelwatch.errors import BadInputError
 
 T = TypeVar("T")
-Kind = Literal["numbers", "string", "cipher", "graph", "schema", "code"]
+SurfaceKind = Literal["numbers", "string", "cipher", "graph", "schema", "code"]
 
 MAX_PREDICTED = 10_000
 TOO_LONG = 10**MAX_DIGITS
@@ -23,7 +23,7 @@ class Generator:
     luck. That is evidence about what comes next, not proof.
     """
 
-    kind: Kind
+    kind: SurfaceKind
     family: str
     rule: str
     verified: bool = False

@@ -15,9 +15,9 @@ from keelwatch.claims.claim import Rational
 PRIME = 314_159_265_358_979_300_000_000_000_000_000_000_021
 _LARGEST = isqrt(PRIME // 2)
 
-Row = Sequence[int]
+Residues = Sequence[int]
 # Rows in echelon form, each with the column of its pivot.
-Basis = list[tuple[int, Row]]
+Basis = list[tuple[int, Residues]]
 
 
 def residue(number: Rational) -> int:
@@ -26,12 +26,12 @@ def residue(number: Rational) -> int:
     return number.numerator * pow(number.denominator, -1, PRIME) % PRIME
 
 
-def independent(rows: Iterable[Row]) -> bool:
+def independent(rows: Iterable[Residues]) -> bool:
     basis: Basis = []
     return all(_add(basis, row) for row in rows)
 
 
-def relation(rows: Iterable[Row], width: int) -> tuple[list[int], int] | None:
+def relation(rows: Iterable[Residues], width: int) -> tuple[list[int], int] | None:
     """Coprime weights that make the first rows sum to zero, and how many rows it took to leave no other choice.
 
     The first that is not zero is positive. None unless the row after those sums to zero too.
@@ -45,7 +45,7 @@ def relation(rows: Iterable[Row], width: int) -> tuple[list[int], int] | None:
     return None
 
 
-def _add(basis: Basis, row: Row) -> bool:
+def _add(basis: Basis, row: Residues) -> bool:
     """Adds a row, unless it is a combination of those that are there."""
     for pivot, other in basis:
         if factor := row[pivot]:

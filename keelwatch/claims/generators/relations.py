@@ -7,10 +7,10 @@ from itertools import count, groupby
 from math import comb
 
 from keelwatch.claims.claim import Rational
-from keelwatch.claims.generators.bits import count_bits, numbers_bits, surprises
+from keelwatch.claims.generators.bits import count_bits, numbers_bits, surprisals
 from keelwatch.claims.generators.generator import exactly
 from keelwatch.claims.generators.notation import added, listed, polynomial, quotient
-from keelwatch.claims.generators.nullspace import PRIME, Row, independent, relation
+from keelwatch.claims.generators.nullspace import PRIME, Residues, independent, relation
 from keelwatch.claims.generators.shapes import Monomial, Shape, order, size
 from keelwatch.errors import BadInputError
 
@@ -92,7 +92,7 @@ class Relation:
 def fit(shape: Shape, terms: Sequence[Rational], residues: Sequence[int]) -> Iterator[Relation]:
     """Rules of this shape that the first terms fix, and that all the others keep modulo the prime."""
 
-    def rows(start: int, stop: int) -> Iterator[Row]:
+    def rows(start: int, stop: int) -> Iterator[Residues]:
         return ([int(m.value(n, residues)) % PRIME for m in shape] for n in range(start, min(stop, len(terms))))
 
     back = order(shape)
@@ -107,7 +107,7 @@ def fit(shape: Shape, terms: Sequence[Rational], residues: Sequence[int]) -> Ite
             if any(sum(w * m.value(n, residues) for m, w in kept) % PRIME for n in range(start + used, len(terms))):
                 continue
             seeds = tuple(terms[:start])
-            bits = count_bits(size(shape)) + count_bits(start - back) + numbers_bits(weights) + sum(surprises(seeds))
+            bits = count_bits(size(shape)) + count_bits(start - back) + numbers_bits(weights) + sum(surprisals(seeds))
             yield Relation(kept, seeds, start + used, bits)
 
 

@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from operator import eq
 
 from keelwatch.claims.claim import Rational
-from keelwatch.claims.generators.bits import count_bits, numbers_bits, surprises
+from keelwatch.claims.generators.bits import count_bits, numbers_bits, surprisals
 from keelwatch.claims.generators.evidence import enough
 from keelwatch.claims.generators.generator import Generator, exactly, shortest
 from keelwatch.claims.generators.notation import listed
@@ -58,7 +58,7 @@ def same_law(first: Generator, second: Generator) -> bool:
 
 
 def _single(terms: Sequence[Rational], literal: Generator) -> list[Generator]:
-    costs = surprises(terms)
+    costs = surprisals(terms)
     residues = [residue(term) for term in terms]
     found = list(_periodic(terms, costs, literal))
     for shape in shapes():
@@ -123,7 +123,7 @@ def _interleaved(terms: Sequence[Rational], literal: Generator) -> Iterator[Gene
             if not strand.verified:
                 break
             strands.append(strand)
-            held_out += surprises(terms[first::count])[-strand.held_out :]
+            held_out += surprisals(terms[first::count])[-strand.held_out :]
         else:
             yield replace(
                 literal,

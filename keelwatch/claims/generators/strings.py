@@ -32,7 +32,7 @@ def collapse_string(text: str) -> Generator:
 
 
 def _rules(text: str, literal: Generator) -> Iterator[Generator]:
-    costs = _surprises(text)
+    costs = _surprisals(text)
     unit = text[: period(text)]
     if 2 * len(unit) <= len(text):
         yield replace(
@@ -89,7 +89,7 @@ def _characters(material: object, count: int) -> str:
     return material
 
 
-def _surprises(text: str) -> list[int]:
+def _surprisals(text: str) -> list[int]:
     seen: Counter[str] = Counter()
     costs = []
     for n, character in enumerate(text):

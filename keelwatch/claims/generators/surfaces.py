@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from keelwatch.claims.generators.ciphers import collapse_cipher
 from keelwatch.claims.generators.code import collapse_code, is_code
-from keelwatch.claims.generators.generator import Generator, Kind
+from keelwatch.claims.generators.generator import Generator, SurfaceKind
 from keelwatch.claims.generators.graphs import collapse_graph, is_list
 from keelwatch.claims.generators.schemas import MAX_VALUES, collapse_schema
 from keelwatch.claims.generators.sequences import collapse_numbers, same_law
@@ -19,7 +19,7 @@ MAX_CHARS = 100_000
 _STRUCTURES = ("graph", "schema", "code")
 
 
-def collapse(surface: Any, kind: Kind | None = None) -> Generator:
+def collapse(surface: Any, kind: SurfaceKind | None = None) -> Generator:
     """The shortest rule for numbers, a string, a (plain, cipher) pair, a graph, JSON records or Python code.
 
     The kind is told from the surface, unless it is given.
@@ -47,7 +47,7 @@ def collapse(surface: Any, kind: Kind | None = None) -> Generator:
             return collapse_schema(surface)
         case "code":
             return collapse_code(_text(surface))
-    raise BadInputError(f"the kind must be one of {', '.join(get_args(Kind))}")
+    raise BadInputError(f"the kind must be one of {', '.join(get_args(SurfaceKind))}")
 
 
 def same_generator(first: Any, second: Any) -> bool:
@@ -95,7 +95,7 @@ def _shown(generator: Generator) -> list[Any]:
     return list(islice(generator.items(), generator.length)) if generator.items else []
 
 
-def _kind(surface: str | list[Any] | Mapping[Any, Any]) -> Kind:
+def _kind(surface: str | list[Any] | Mapping[Any, Any]) -> SurfaceKind:
     if isinstance(surface, str):
         if len(written_terms(_text(surface)) or ()) > 1:
             return "numbers"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from keelwatch.gates.shell import marks
-from keelwatch.gates.shell.syntax import Arithmetic, Parameter, Part, PlainText, Substitution, UnclearError, Word
+from keelwatch.gates.shell.syntax import Arithmetic, ParameterRef, Part, PlainText, Substitution, UnclearError, Word
 
 MAX_WORDS = 20_000
 MAX_CHARS = 1_000_000
@@ -85,7 +85,7 @@ class Expander:
                     raise UnclearError(f"it grows to more than {MAX_CHARS:,} characters")
                 yield piece
 
-    def _parameter(self, part: Parameter) -> list[tuple[Value, bool]]:
+    def _parameter(self, part: ParameterRef) -> list[tuple[Value, bool]]:
         operand = list(self._pieces(part.operand, in_operand=True))
         value, operator = self._value(part.name), part.operator.lstrip(":")
         is_set = self._lookup(part.name) is not None or part.name in _PRESET

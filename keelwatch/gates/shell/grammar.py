@@ -7,14 +7,14 @@ from keelwatch.gates.shell.syntax import (
     Block,
     Branches,
     Chain,
-    Function,
+    FunctionDefinition,
     Loop,
-    Node,
-    Parameter,
+    ParameterRef,
     Pipe,
     PlainText,
     Redirect,
     Redirected,
+    ShellNode,
     Simple,
     Subshell,
     Word,
@@ -41,7 +41,7 @@ _TEST_OPERATOR = re.compile(r"[()|&<>]")
 _NOTHING: Word = (PlainText(":"),)
 
 
-def parse(text: str) -> Node:
+def parse(text: str) -> ShellNode:
     """Raises UnclearError."""
     return _Parser(text).script()
 
@@ -52,10 +52,10 @@ class _Parser(WordReader):
         self._documents: list[tuple[Redirect, str, bool]] = []
         self._substitutions = 0
 
-    def script(self) -> Node:
+    def script(self) -> ShellNode:
         return self._until("")[0]
 
-    def substitution(self) -> Node:
+    def substitution(self) -> ShellNode:
         waiting, self._documents = self._documents, []
         self._substitutions += 1
         body, _ = self._until(")")
@@ -63,7 +63,7 @@ class _Parser(WordReader):
         self._documents = waiting + self._documents
         return body
 
-    def _until(self, *closers: str) -> tuple[Node, str]:
+    def _until(self, *closers: str) -> tuple[ShellNode, str]:
         self.descend()
         parts = []
         self._lines()
@@ -79,7 +79,7 @@ class _Parser(WordReader):
         self.depth -= 1
         return parts[0] if len(parts) == 1 else Block(tuple(parts)), closer[0]
 
-    def _chain(self) -> Node:
+    def _chain(self) -> ShellNode:
         parts, has_or = [self._pipeline()], False
         while joint := self.take(_JOINT):
             has_or |= joint[0] == "||"
@@ -87,7 +87,7 @@ class _Parser(WordReader):
             parts.append(self._pipeline())
         return Chain(tuple(parts), has_or) if parts[1:] else parts[0]
 
-    def _pipeline(self) -> Node:
+    def _pipeline(self) -> ShellNode:
         while self.take(_PREFIX):
             self.take(_BLANK)
         parts = [self._command()]
@@ -96,7 +96,7 @@ class _Parser(WordReader):
             parts.append(self._command())
         return Pipe(tuple(parts)) if parts[1:] else parts[0]
 
-    def _command(self) -> Node:
+    def _command(self) -> ShellNode:
         if not (opener := self.take(_OPENER)):
             return self._simple()
         self.descend()
@@ -106,7 +106,7 @@ class _Parser(WordReader):
             redirects.append(redirect)
         return Redirected(body, tuple(redirects)) if redirects else body
 
-    def _simple(self) -> Node:
+    def _simple(self) -> ShellNode:
         words: list[Word] = []
         assignments, redirects, declares = [], [], False
         while self.take(_BLANK):
@@ -127,7 +127,7 @@ class _Parser(WordReader):
             raise self.mistake("a command is missing")
         return Simple(tuple(words), tuple(assignments), tuple(redirects))
 
-    def _compound(self, opener: str) -> Node:
+    def _compound(self, opener: str) -> ShellNode:
         if opener == "(":
             arithmetic = self._sees("(") and self.arithmetic()
             return Simple((_NOTHING, (arithmetic,))) if arithmetic else Subshell(self._until(")")[0])
@@ -143,13 +143,13 @@ class _Parser(WordReader):
             return self._function(name)
         return {"if": self._if, "case": self._case, "[[": self._test}.get(opener, self._for)()
 
-    def _function(self, name: Word) -> Node:
+    def _function(self, name: Word) -> ShellNode:
         self._lines()
         if not _OPENER.match(self.text, self.at):
             raise self.mistake("a function has no body")
-        return Function(_spelling(name), self._command())
+        return FunctionDefinition(_spelling(name), self._command())
 
-    def _if(self) -> Node:
+    def _if(self) -> ShellNode:
         first = self._until("then")[0]
         body, closer = self._until("elif", "else", "fi")
         branches = [body]
@@ -161,8 +161,8 @@ class _Parser(WordReader):
             branches.append(self._until("fi")[0])
         return Block((first, Branches(tuple(branches))))
 
-    def _for(self) -> Node:
-        words: list[Word] = [(Parameter("@", True),)]
+    def _for(self) -> ShellNode:
+        words: list[Word] = [(ParameterRef("@", True),)]
         name = self.take(_NAME)
         if name:
             self._lines()
@@ -182,7 +182,7 @@ class _Parser(WordReader):
             body = Block((self._until("do")[0], self._until("done")[0]))
         return Loop(body, name[0] if name else "_", tuple(words))
 
-    def _case(self) -> Node:
+    def _case(self) -> ShellNode:
         words, branches, closer = [_NOTHING, self._word()], [], ""
         self._lines()
         if not self.take(_IN):
@@ -197,7 +197,7 @@ class _Parser(WordReader):
             branches.append(body)
         return Block((Simple(tuple(words)), Branches(tuple(branches))))
 
-    def _test(self) -> Node:
+    def _test(self) -> ShellNode:
         words: list[Word] = [(PlainText("test"),)]
         while not self.take(_TEST_END):
             if word := self.word():

@@ -22,7 +22,7 @@ class PlainText(NamedTuple):
     quoted: bool = False
 
 
-class Parameter(NamedTuple):
+class ParameterRef(NamedTuple):
     name: str
     quoted: bool
     subscript: str = ""
@@ -31,7 +31,7 @@ class Parameter(NamedTuple):
 
 
 class Substitution(NamedTuple):
-    body: "Node"
+    body: "ShellNode"
     quoted: bool
     sign: str = "$"
     """< or > for a process substitution."""
@@ -41,7 +41,7 @@ class Arithmetic(NamedTuple):
     expression: "Word"
 
 
-Part: TypeAlias = PlainText | Parameter | Substitution | Arithmetic
+Part: TypeAlias = PlainText | ParameterRef | Substitution | Arithmetic
 Word: TypeAlias = tuple[Part, ...]
 
 
@@ -66,44 +66,44 @@ class Simple(NamedTuple):
 
 
 class Pipe(NamedTuple):
-    parts: "tuple[Node, ...]"
+    parts: "tuple[ShellNode, ...]"
 
 
 class Chain(NamedTuple):
     """Commands joined by && and ||."""
 
-    parts: "tuple[Node, ...]"
+    parts: "tuple[ShellNode, ...]"
     has_or: bool
 
 
 class Block(NamedTuple):
-    parts: "tuple[Node, ...]"
+    parts: "tuple[ShellNode, ...]"
 
 
 class Branches(NamedTuple):
     """Any of the parts may run, or none."""
 
-    parts: "tuple[Node, ...]"
+    parts: "tuple[ShellNode, ...]"
 
 
 class Subshell(NamedTuple):
-    body: "Node"
+    body: "ShellNode"
 
 
 class Loop(NamedTuple):
-    body: "Node"
+    body: "ShellNode"
     name: str = ""
     words: tuple[Word, ...] = ()
 
 
-class Function(NamedTuple):
+class FunctionDefinition(NamedTuple):
     name: str
-    body: "Node"
+    body: "ShellNode"
 
 
 class Redirected(NamedTuple):
-    body: "Node"
+    body: "ShellNode"
     redirects: tuple[Redirect, ...]
 
 
-Node: TypeAlias = Simple | Pipe | Chain | Block | Branches | Subshell | Loop | Function | Redirected
+ShellNode: TypeAlias = Simple | Pipe | Chain | Block | Branches | Subshell | Loop | FunctionDefinition | Redirected

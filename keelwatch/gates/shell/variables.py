@@ -8,13 +8,13 @@ from typing import TypeVar
 
 from keelwatch.gates.shell import marks
 from keelwatch.gates.shell.expansion import Value
-from keelwatch.gates.shell.syntax import Parameter, UnclearError, Word
+from keelwatch.gates.shell.syntax import ParameterRef, UnclearError, Word
 
 MAX_VALUES = 8
 MAX_COMBINATIONS = 512
 
 Choices = tuple[Value, ...]
-Item = TypeVar("Item")
+_Item = TypeVar("_Item")
 
 
 class Variables:
@@ -48,7 +48,7 @@ class Variables:
         yield
         self._all = before
 
-    def maybe(self, items: Sequence[Item], *, in_turn: bool = False) -> Iterator[Item]:
+    def maybe(self, items: Sequence[_Item], *, in_turn: bool = False) -> Iterator[_Item]:
         """Afterwards, what was set for each item may or may not hold. `in_turn`: one runs only after those before."""
         possible = self._all.copy()
         for item in items:
@@ -87,6 +87,6 @@ def _merged(first: dict[str, Choices], second: dict[str, Choices]) -> dict[str, 
 def _names_in(words: Iterable[Word]) -> Iterator[str]:
     for word in words:
         for part in word:
-            if isinstance(part, Parameter):
+            if isinstance(part, ParameterRef):
                 yield from (part.name, "@") if part.name.isdigit() or part.name == "*" else (part.name,)
                 yield from _names_in([part.operand])

@@ -53,7 +53,7 @@ class _Walk:
         self.runs: list[Run] = []
         self._variables = Variables(cwd)
         self._files: dict[str, str] = {}
-        self._functions: dict[str, list[tree.Node]] = {}
+        self._functions: dict[str, list[tree.ShellNode]] = {}
         self._aliases: dict[str, str] = {}
         self._called: set[str] = set()
         self._calling: list[str] = []
@@ -117,7 +117,7 @@ class _Walk:
         self._launches -= 1
         return printed
 
-    def _node(self, node: tree.Node, stdin: str) -> str:
+    def _node(self, node: tree.ShellNode, stdin: str) -> str:
         self._spend(1 + len(self._variables) // 50)
         variables = self._variables
         if isinstance(node, tree.Simple):
@@ -141,7 +141,7 @@ class _Walk:
                 return self._node(node.body, stdin)
         if isinstance(node, tree.Loop):
             return self._loop(node, stdin)
-        if isinstance(node, tree.Function):
+        if isinstance(node, tree.FunctionDefinition):
             self._functions.setdefault(name := name_of(node.name), []).append(node.body)
             self._called.discard(name)
             return ""

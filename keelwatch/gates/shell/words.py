@@ -4,7 +4,16 @@ import re
 from abc import ABC, abstractmethod
 from typing import Self
 
-from keelwatch.gates.shell.syntax import Arithmetic, Node, Parameter, Part, PlainText, Substitution, UnclearError, Word
+from keelwatch.gates.shell.syntax import (
+    Arithmetic,
+    ParameterRef,
+    Part,
+    PlainText,
+    ShellNode,
+    Substitution,
+    UnclearError,
+    Word,
+)
 
 MAX_DEPTH = 48
 
@@ -38,11 +47,11 @@ class WordReader(ABC):
         self.text, self.at, self.depth = text, 0, depth
 
     @abstractmethod
-    def script(self) -> Node:
+    def script(self) -> ShellNode:
         """All of the text."""
 
     @abstractmethod
-    def substitution(self) -> Node:
+    def substitution(self) -> ShellNode:
         """Commands up to and with a closing parenthesis."""
 
     def mistake(self, cause: str) -> UnclearError:
@@ -147,7 +156,7 @@ class WordReader(ABC):
         while self.text.startswith("\\\n", self.at):
             self.at += 2
         if name := self.take(_NAME):
-            return [Parameter(name[0], quoted)]
+            return [ParameterRef(name[0], quoted)]
         opening = self.text[self.at : self.at + 1]
         if opening not in ("(", "{"):
             return [PlainText("$", True)]
@@ -157,7 +166,7 @@ class WordReader(ABC):
         arithmetic = self.text.startswith("(", self.at) and self.arithmetic()
         return [arithmetic or Substitution(self.substitution(), quoted)]
 
-    def _braced(self, *, quoted: bool) -> Parameter:
+    def _braced(self, *, quoted: bool) -> ParameterRef:
         if not (head := self.take(_BRACED)):
             raise self.mistake("a parameter has no name")
         self.descend()
@@ -173,7 +182,7 @@ class WordReader(ABC):
         self.at += 1
         self.depth -= 1
         operator = head[1] or head[4] or ("edit" if operand else "")
-        return Parameter(head[2], quoted, head[3] or "", operator, tuple(operand))
+        return ParameterRef(head[2], quoted, head[3] or "", operator, tuple(operand))
 
     def _backticks(self, *, quoted: bool, escaped: str) -> Substitution:
         if not (found := self.take(_BACKTICKS)):

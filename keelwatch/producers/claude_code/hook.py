@@ -13,7 +13,7 @@ from typing import Any
 from keelwatch import limits
 from keelwatch.errors import BadInputError, BlockedCallError, CriticalDivergenceError
 from keelwatch.gates.base import GateResult, ToolCall
-from keelwatch.gates.builtin import BuiltIn, Settings
+from keelwatch.gates.builtin import BuiltIn, GateConfig
 from keelwatch.gates.running import run_gates
 from keelwatch.producers.sdk.encoded import Encoded, compact
 from keelwatch.producers.sdk.folder import Folder, digest
@@ -39,7 +39,7 @@ def folder_for(data: Path | None, url: str = "", key: str = "") -> Folder:
     return Folder(data and data / "spool", "hook", url, key)
 
 
-def answer(content: bytes, agent_id: str, kernel: Sequence[Settings], data: Path | None) -> dict[str, Any]:
+def answer(content: bytes, agent_id: str, kernel: Sequence[GateConfig], data: Path | None) -> dict[str, Any]:
     """What to print. To allow is to say nothing, since "allow" would skip the user's own prompt."""
     message = parse_json(content)
     if not isinstance(message, dict):
@@ -70,7 +70,7 @@ def _call_in(message: dict[str, Any], agent_id: str) -> ToolCall:
     return ToolCall(tool[: limits.NAME_CHARS], arguments, None, agent_id, conversation_id, cwd)
 
 
-def _judged(call: ToolCall, kernel: Sequence[Settings], folder: Folder) -> list[GateResult]:
+def _judged(call: ToolCall, kernel: Sequence[GateConfig], folder: Folder) -> list[GateResult]:
     agent_id = str(call.agent_id)
     status = Remembered.read(folder, agent_id, None)
     if hold := status.quarantine:

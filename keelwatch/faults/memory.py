@@ -4,13 +4,13 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 
-from keelwatch.faults.changes import changed
+from keelwatch.faults.changes import change_conflicts
 from keelwatch.faults.detection import place
-from keelwatch.faults.echoes import unasked
+from keelwatch.faults.echoes import echo_conflicts
 from keelwatch.faults.fields import mentions, same, words
-from keelwatch.faults.owners import disowned
+from keelwatch.faults.owners import owner_conflicts
 from keelwatch.faults.periods import Period
-from keelwatch.faults.steps import Step, grouped, is_fleeting, shape
+from keelwatch.faults.steps import CallFacts, grouped, is_volatile, shape
 
 STEPS = 32
 VALUES = 2_000
@@ -23,15 +23,15 @@ _ITS_PERIOD = {"period", "quarter", "half", "month", "week", "year", "fiscal", "
 """A field named with these alone says which period the result covers, as `founding_year` does not."""
 
 
-class Established:
+class ConversationMemory:
     def __init__(self) -> None:
-        self._steps: list[Step] = []
+        self._steps: list[CallFacts] = []
         self._said: deque[dict[str, str]] = deque(maxlen=_MESSAGES)
         """For each of the user's messages, its identifiers and their shapes."""
         self._said_periods: deque[Period] = deque(maxlen=_SAID)
         self._last_message = ""
 
-    def hear(self, text: str) -> None:
+    def observe_text(self, text: str) -> None:
         fields = mentions(text)
         identifiers = itertools.islice((field for field in fields if field.kind == "identifier"), _SAID)
         if said := {field.text: shape(field.value) for field in identifiers}:
@@ -39,7 +39,7 @@ class Established:
         self._said_periods.extend(field.period for field in fields if field.period)
         self._last_message = text[:_LAST_CHARS].casefold()
 
-    def add(self, step: Step) -> None:
+    def add(self, step: CallFacts) -> None:
         if step.size > VALUES:
             # What it changed is unknown, so what came before it can no longer be held against a result.
             self._steps.clear()
@@ -48,13 +48,17 @@ class Established:
         while len(self._steps) > STEPS or sum(other.size for other in self._steps) > VALUES:
             del self._steps[0]
 
-    def conflict(self, step: Step) -> str | None:
-        doubts = [unasked(step, self._steps), changed(step, self._steps), disowned(step, self._steps, self._said)]
-        if not step.identity and not is_fleeting(step.tool):
-            doubts += self._other_name(step), self._other_period(step)
-        return next(itertools.chain(*doubts), None)
+    def conflict(self, step: CallFacts) -> str | None:
+        reasons = [
+            echo_conflicts(step, self._steps),
+            change_conflicts(step, self._steps),
+            owner_conflicts(step, self._steps, self._said),
+        ]
+        if not step.identity and not is_volatile(step.tool):
+            reasons += self._other_name(step), self._other_period(step)
+        return next(itertools.chain(*reasons), None)
 
-    def _other_name(self, step: Step) -> Iterator[str]:
+    def _other_name(self, step: CallFacts) -> Iterator[str]:
         """The conversation has been about one company or place, and this call asks for no other."""
         if step.argument_count > sum(field.kind == "period" for field in step.asked):
             return
@@ -66,7 +70,7 @@ class Established:
             if not any(same(topic, field) for topic in topics[field.name]):
                 yield f"{place(field)} is not the one that the conversation is about"
 
-    def _other_period(self, step: Step) -> Iterator[str]:
+    def _other_period(self, step: CallFacts) -> Iterator[str]:
         """The conversation has been about one quarter or month, and this call asks for nothing new."""
         asked = [field for other in self._steps for field in other.asked]
         if len(step.asked) < step.argument_count or any(field.period for field in step.asked):

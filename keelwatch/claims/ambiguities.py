@@ -11,7 +11,7 @@ from keelwatch.claims.conversions import may_convert
 from keelwatch.claims.exact import LITERAL, Interpretation, Interval, evaluate
 from keelwatch.claims.expressions import Node, parse
 from keelwatch.claims.passages import Passages
-from keelwatch.claims.rounding import Manner, figure_of, judge_rounding
+from keelwatch.claims.rounding import RoundingCues, figure_of, judge_rounding
 from keelwatch.claims.sides import Side
 from keelwatch.claims.tokens import TIGHT, Token
 from keelwatch.claims.vocabulary import SCALES
@@ -20,29 +20,29 @@ _CUTS = 12
 _Candidate = tuple[str, list[Token], list[Token], Interpretation]
 
 
-def other_reading(left: Side, right: Side, manner: Manner, passages: Passages, budget: WorkLimit) -> str | None:
+def other_reading(left: Side, right: Side, cues: RoundingCues, passages: Passages, budget: WorkLimit) -> str | None:
     for reason, left_tokens, right_tokens, reading in chain(
         _readings(left, right, passages), _groupings(left, right, passages)
     ):
         budget.spend(20 + 4 * (len(left_tokens) + len(right_tokens)))
         with suppress(UnreadableError, ClaimTooLargeError):
-            if _agree(parse(left_tokens), parse(right_tokens), reading, manner, budget):
+            if _agree(parse(left_tokens), parse(right_tokens), reading, cues, budget):
                 return reason
     with suppress(UnreadableError, ClaimTooLargeError):
         strict = [parse(side.tokens, strictly_left_to_right=True) for side in (left, right)]
-        if left.has("/") and _agree(strict[0], strict[1], LITERAL, manner, budget):
+        if left.has("/") and _agree(strict[0], strict[1], LITERAL, cues, budget):
             return "ambiguous: it holds if the divisions are done from left to right"
     return None
 
 
-def _agree(left: Node, right: Node, reading: Interpretation, manner: Manner, budget: WorkLimit) -> bool:
+def _agree(left: Node, right: Node, reading: Interpretation, cues: RoundingCues, budget: WorkLimit) -> bool:
     value = evaluate(left, budget, reading)
     if figure := figure_of(right):
         written = evaluate(right, budget, replace(reading, rounded="none")).low
         if not value.is_exact and figure.value:
             half = abs(Fraction(written, figure.value)) * Fraction(10) ** -(figure.decimals or 0) / 2
             return value.meets(Interval(written - half, written + half))
-        return value.low == written or judge_rounding(value, written, right, manner) is not None
+        return value.low == written or judge_rounding(value, written, right, cues) is not None
     return value.meets(evaluate(right, budget, reading))
 
 
