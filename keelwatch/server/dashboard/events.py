@@ -19,9 +19,9 @@ from keelwatch.records.findings import Alert, ClaimCheck
 from keelwatch.records.tools import SuspectResult
 from keelwatch.server.context import Services
 from keelwatch.server.dashboard.visit import Id, PageNumber, Search, Visiting
-from keelwatch.server.routes.agents import get_score
 from keelwatch.server.routes.ledger import get_audit, get_proof
 from keelwatch.server.routes.recall import post_recall
+from keelwatch.server.routes.scores import get_score
 
 router = APIRouter()
 
