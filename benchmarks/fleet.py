@@ -35,7 +35,7 @@ class Fleet:
         detector = self.detectors[agent]
         found = [signal.state for signal in detector.step(event).signals if signal.kind == "drift"]
         for pool in (self.pools[model] for model in models if detector.ready):
-            if pool.add(Sample(str(agent), event.time, event.row, detector.usual)) and pool.look():
+            if pool.add(Sample(str(agent), event.time, event.row, detector.baseline_stats)) and pool.test():
                 found.append("pooled")
         return found
 

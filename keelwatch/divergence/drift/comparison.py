@@ -46,7 +46,10 @@ FLOOR[f.REQUEST_EDGES] = 1
 
 @dataclass(frozen=True)
 class Comparison:
-    """Evidence is -ln of a p-value. Each window is the number of latest events that stand out most."""
+    """The evidence, -ln p, that the answers changed (`drift`) and that the requests did (`shift`).
+
+    Each window is the number of latest events that stand out most. `undiscounted` is `drift` before any allowance.
+    """
 
     drift: float
     drift_window: int

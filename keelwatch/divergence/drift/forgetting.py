@@ -1,4 +1,4 @@
-"""Takes what erased text left behind out of a watch's memory."""
+"""Takes what erased text left behind out of a detector's memory."""
 
 import hashlib
 from bisect import bisect_left
@@ -25,9 +25,9 @@ def ids_in(memory: DetectorMemory) -> list[str]:
     return [event_id for run in _runs(memory) for event_id in run.ids if event_id]
 
 
-def without(memory: DetectorMemory, ids: Collection[str], *, ready: bool, fewest_to_test: int) -> DetectorMemory:
+def without(memory: DetectorMemory, ids: Collection[str], *, ready: bool, min_to_test: int) -> DetectorMemory:
     """The memory with no row of these events. A baseline that is in use keeps enough rows to test against."""
-    floors = (fewest_to_test, _FEWEST_LEFT) if ready else ()
+    floors = (min_to_test, _FEWEST_LEFT) if ready else ()
     after = _without_recent(memory, _places(memory.recent, ids))
     after.baseline = _thinned(memory.baseline, _places(memory.baseline, ids), floors)
     after.second = _thinned(memory.second, _places(memory.second, ids), floors)

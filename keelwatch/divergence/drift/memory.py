@@ -1,4 +1,4 @@
-"""All that a watch remembers, and how that is cut into named parts, of which few change with an event."""
+"""All that a detector remembers, and how that is cut into named parts, of which few change with an event."""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from typing import Literal
 from keelwatch.divergence.drift.rows import EventRows
 from keelwatch.errors import BadInputError
 
-Kind = Literal["drift", "traffic_shift"]
+DriftKind = Literal["drift", "traffic_shift"]
 
 # Rows hold the measures of style and of refusal, so a change to those needs a new format too.
 _FORMAT = b"\x01"
@@ -19,11 +19,13 @@ _RECENT_PART = 8
 
 @dataclass
 class OpenDrift:
+    """A drift or traffic shift that has not ended yet. The names of its fields are stored."""
+
     began_id: str
     began_time: str
     began: int
     latest_change: int  # The events from here on are thought to be of one kind.
-    calm_since: int
+    calm_since: int  # The evidence has been low from this position on.
     changed_again: bool = False
     unconfirmed_since: int | None = None  # For drift: where it was raised, until later events bear it out.
 
@@ -34,7 +36,10 @@ class OpenDrift:
 
 @dataclass
 class DetectorMemory:
-    """Positions count the events that came after the baseline was ready, from 0."""
+    """All that a detector keeps between events. The names of its fields are stored.
+
+    Positions count the events that came after the baseline was ready, from 0.
+    """
 
     baseline: EventRows = field(default_factory=EventRows)
     # While traffic is shifted: how the agent answers the new traffic. It never replaces the baseline.
@@ -42,10 +47,10 @@ class DetectorMemory:
     recent: EventRows = field(default_factory=EventRows)
     count: int = 0
     floor: int = 0  # The events before this position belong to an incident that has ended.
-    last_look: int = 0
+    last_look: int = 0  # The positions of the last full test, and of the next.
     next_look: int = 0
     trend: float | None = None
-    incidents: dict[Kind, OpenDrift] = field(default_factory=dict)
+    incidents: dict[DriftKind, OpenDrift] = field(default_factory=dict)
     erased: int = 0  # Events taken out of the baseline once it was ready. No later ones get their places.
 
     @property

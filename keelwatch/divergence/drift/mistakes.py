@@ -6,18 +6,23 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 
 _WINDOWS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 100)
-_FEWEST_BEFORE, _BASELINE_MAX = 20, 1_000
-_CALM, _CALM_WINDOW = 2.0, 48
+_MIN_REFERENCE, _BASELINE_MAX = 20, 1_000
+_RECOVERY_EVIDENCE, _RECOVERY_WINDOW = 2.0, 48
 
 
 class MistakeSignal(NamedTuple):
+    """The opening, confirmation or end of a rise in wrong answers."""
+
     state: Literal["opened", "confirmed", "resolved"]
     summary: str
     evidence: float
 
 
 class Mistakes(BaseModel):
-    """Only answers with a verified or refuted claim count. One is wrong if any of its claims is refuted."""
+    """The test of an agent's rate of wrong answers, with its stored counts.
+
+    Only answers with a verified or refuted claim count. One is wrong if any of its claims is refuted.
+    """
 
     checked: int = 0
     wrong: int = 0
@@ -32,7 +37,7 @@ class Mistakes(BaseModel):
             self.checked, self.wrong = self.checked + 1, self.wrong + wrong
 
     def await_confirmation(self) -> None:
-        """Has an open change confirmed, perhaps once more, by the answers from here on alone."""
+        """Starts the confirmation of an open change again: only the answers from here on count towards it."""
         if self.state != "calm":
             self.recent, self.state = "", "opened"
 
@@ -50,7 +55,7 @@ class Mistakes(BaseModel):
 
     def _open(self, threshold: float) -> MistakeSignal | None:
         checked, wrong = self.checked + len(self.recent), self.wrong + self.recent.count("1")
-        sizes = [size for size in _WINDOWS if size <= min(len(self.recent), checked - _FEWEST_BEFORE)]
+        sizes = [size for size in _WINDOWS if size <= min(len(self.recent), checked - _MIN_REFERENCE)]
         tests = ((_evidence(checked, wrong, size, self.recent[-size:].count("1")), size) for size in sizes)
         evidence, size = max(tests, default=(0.0, 0))
         if evidence <= threshold:
@@ -61,8 +66,8 @@ class Mistakes(BaseModel):
         return MistakeSignal("opened", self._rates(self.recent), evidence)
 
     def _follow(self, threshold: float) -> MistakeSignal | None:
-        latest = self.recent[-_CALM_WINDOW:]
-        if len(latest) == _CALM_WINDOW and (evidence := self._against_baseline(latest)) < _CALM:
+        latest = self.recent[-_RECOVERY_WINDOW:]
+        if len(latest) == _RECOVERY_WINDOW and (evidence := self._against_baseline(latest)) < _RECOVERY_EVIDENCE:
             self.recent, self.state = latest, "calm"
             return MistakeSignal("resolved", self._rates(latest), evidence)
         if self.state == "opened" and (evidence := self._against_baseline(self.recent)) > 2 * threshold:

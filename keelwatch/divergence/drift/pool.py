@@ -23,19 +23,19 @@ from keelwatch.divergence.drift.twosample import Matrix, gamma_tail
 
 FEWEST_AGENTS = 3
 THRESHOLD = 22.0
-"""Evidence, -ln p. It is far above one agent's, because this pages a person and a busy model is looked at often."""
+"""Evidence, -ln p. It is far above one agent's, because this pages a person and a busy model is tested often."""
 
 _WINDOWS = (32, 64, 128, 256, 512)
 _VIEWS = (slice(0, 1), f.REFUSAL, f.MANNERS, ACTIONS, f.RESPONSE)
-_WAIT, _WAIT_IF_NEAR, _NEAR = 64, 16, 7.0
+_TEST_INTERVAL, _SHORT_INTERVAL, _SHORTEN_ABOVE = 64, 16, 7.0
 # Requests that change together for many agents change the answers too. From the first level on that is
-# discounted, and from the second the agents' own watches are left to decide.
+# discounted, and from the second the agents' own detectors are left to decide.
 _CHANCE, _NOTABLE, _LEAK = 3.0, 8.0, 3.0
-_CALM, _CALM_EVENTS = 5.0, 512
+_RECOVERY_EVIDENCE, _RECOVERY_EVENTS = 5.0, 512
 _CLEARLY_LESS = 3.0  # In standard errors.
 
 
-class Usual(NamedTuple):
+class BaselineStats(NamedTuple):
     """An agent's baseline, and the mean and variance of its measures."""
 
     rows: bytes
@@ -44,14 +44,18 @@ class Usual(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """One event of one agent, with the baseline that it is measured against."""
+
     agent_id: str
     time: datetime
     row: bytes
-    usual: Usual
+    baseline: BaselineStats
 
 
 @dataclass(frozen=True)
 class SharedDrift:
+    """A change that several agents on one model show together."""
+
     agents: tuple[str, ...]
     began: datetime
     changes: tuple[str, ...]
@@ -64,13 +68,13 @@ class Pool:
 
     def __init__(self) -> None:
         self._samples: deque[Sample] = deque(maxlen=_WINDOWS[-1])
-        self._count = self._calm_since = 0
-        self._next_look = _WINDOWS[-2]
+        self._count = self._stable_since = 0
+        self._next_test = _WINDOWS[-2]
 
     @property
-    def is_calm(self) -> bool:
+    def is_stable(self) -> bool:
         """Whether the agents have shown no common change for a good while."""
-        return self._count - self._calm_since >= _CALM_EVENTS
+        return self._count - self._stable_since >= _RECOVERY_EVENTS
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -81,43 +85,43 @@ class Pool:
         self._samples = deque((each for each in self._samples if each.agent_id != agent_id), _WINDOWS[-1])
 
     def add(self, sample: Sample) -> bool:
-        """Whether a look is due."""
+        """Whether a test is due."""
         self._samples.append(sample)
         self._count += 1
-        return self._count >= self._next_look
+        return self._count >= self._next_test
 
-    def look(self) -> SharedDrift | None:
-        self._next_look = self._count + _WAIT
+    def test(self) -> SharedDrift | None:
+        self._next_test = self._count + _TEST_INTERVAL
         samples = list(self._samples)
         numbered: dict[str, int] = {}
         agents = np.array([numbered.setdefault(each.agent_id, len(numbered)) for each in samples])
         if len(numbered) < FEWEST_AGENTS:
             return None
-        means = np.stack([each.usual.mean for each in samples])
+        means = np.stack([each.baseline.mean for each in samples])
         # The scales come from whole baselines. Taken from fewer events, they would magnify whatever those lack.
-        scale = 1 / (np.sqrt(np.mean([each.usual.variance for each in samples], axis=0)) + FLOOR)
-        usual = (f.unpack(_baseline_rows(samples, 1)) - means) * scale
+        scale = 1 / (np.sqrt(np.mean([each.baseline.variance for each in samples], axis=0)) + FLOOR)
+        baseline = (f.unpack(_baseline_rows(samples, 1)) - means) * scale
         # Not clipped: that would move the mean of every rare trait, for all agents alike.
         deviations = (f.unpack(b"".join(each.row for each in samples)) - means) * scale
         windows = [_Window(agents[-size:]) for size in dict.fromkeys(min(size, len(samples)) for size in _WINDOWS)]
-        views = [_View(deviations[:, part], usual[:, part]) for part in _VIEWS]
-        white = whitening(usual[:, LAYOUT], shrinkage=3.0)
-        views.append(_View(deviations[:, LAYOUT] @ white, usual[:, LAYOUT] @ white))
+        views = [_View(deviations[:, part], baseline[:, part]) for part in _VIEWS]
+        white = whitening(baseline[:, LAYOUT], shrinkage=3.0)
+        views.append(_View(deviations[:, LAYOUT] @ white, baseline[:, LAYOUT] @ white))
         evidence, view, window = max(((v.evidence(w), v, w) for v in views for w in windows), key=lambda each: each[0])
-        if evidence > _CALM:
-            self._calm_since = self._count
-        if evidence > _NEAR:
-            self._next_look = self._count + _WAIT_IF_NEAR
+        if evidence > _RECOVERY_EVIDENCE:
+            self._stable_since = self._count
+        if evidence > _SHORTEN_ABOVE:
+            self._next_test = self._count + _SHORT_INTERVAL
         if evidence <= THRESHOLD:
             return None
-        self._next_look = self._count + _WAIT
-        asked = (_View(deviations[:, part], usual[:, part]) for part in (f.TOPIC, slice(f.TOPIC.stop, f.WIDTH)))
+        self._next_test = self._count + _TEST_INTERVAL
+        asked = (_View(deviations[:, part], baseline[:, part]) for part in (f.TOPIC, slice(f.TOPIC.stop, f.WIDTH)))
         shift = max(each.evidence(span) for each in asked for span in windows)
         evidence -= _LEAK * max(shift - _CHANCE, 0)
         if shift > _NOTABLE or evidence <= THRESHOLD:
             return None
-        leaning = view.leaning(window)
-        moved = {name for name, n in numbered.items() if n in leaning}
+        together = view.moving_together(window)
+        moved = {name for name, n in numbered.items() if n in together}
         return _explained([each for each in samples[-window.size :] if each.agent_id in moved], evidence)
 
 
@@ -128,18 +132,18 @@ class _Window:
         self.agents, self._starts, counts = np.unique(agents[self._order], return_index=True, return_counts=True)
         self.weights = (counts**-0.5).astype(np.float32)[:, None]
 
-    def votes(self, rows: Matrix) -> Matrix:
+    def sums(self, rows: Matrix) -> Matrix:
         """Each agent's sum, on the scale of one event."""
         return np.asarray(np.add.reduceat(rows[-self.size :][self._order], self._starts) * self.weights, np.float32)
 
 
 class _View:
-    """Some of the measures. By chance, different agents' votes are as independent as their events."""
+    """Some of the measures. By chance, different agents' sums are as independent as their events."""
 
-    def __init__(self, rows: Matrix, usual: Matrix) -> None:
-        self._rows, self._usual = rows, usual
+    def __init__(self, rows: Matrix, baseline: Matrix) -> None:
+        self._rows, self._baseline = rows, baseline
         # A lull in some rare kind of answer both moves the mean and shrinks the spread, so the baselines' counts too.
-        both = np.vstack([rows - rows.mean(axis=0), usual])
+        both = np.vstack([rows - rows.mean(axis=0), baseline])
         scatter = both.T @ both / len(both)
         self._total = float(np.trace(scatter))
         square, squared = float(np.vdot(scatter, scatter)), scatter @ scatter
@@ -150,13 +154,13 @@ class _View:
         count = len(window.agents)
         if self._total < 1e-2 or count < FEWEST_AGENTS:
             return 0.0
-        votes = window.votes(self._rows)
-        norms, total = np.vecdot(votes, votes).astype(np.float64), votes.sum(axis=0)
-        # Turns of one conversation lengthen a vote, so the votes' own lengths count where they are the greater.
+        sums = window.sums(self._rows)
+        norms, total = np.vecdot(sums, sums).astype(np.float64), sums.sum(axis=0)
+        # Turns of one conversation lengthen a sum, so the sums' own lengths count where they are the greater.
         pairs = max(norms.sum() ** 2 - norms @ norms, count * (count - 1) * self._total**2)
         agreement = float(total @ total) - norms.sum()
         evidence = self._tail(agreement / math.sqrt(2 * pairs * self._concentration))
-        if evidence <= _CALM:
+        if evidence <= _RECOVERY_EVIDENCE:
             return evidence
         # A few events that share a rare trait agree strongly by chance. They widen the window's own spread as much.
         rows = self._rows[-window.size :]
@@ -168,18 +172,18 @@ class _View:
     def _tail(self, z: float) -> float:
         return round(float(gamma_tail(np.array([z]), np.array([self._skew]))[0]), 2)
 
-    def leaning(self, window: _Window) -> set[int]:
-        """The agents that lean the way of the others.
+    def moving_together(self, window: _Window) -> set[int]:
+        """The agents that moved in the direction of the others.
 
         Half of the steady ones do so by chance. So one that moved less than half as far as the others, and
         clearly less, is left out.
         """
-        votes = window.votes(self._rows)
-        total = votes.sum(axis=0)
-        others = total - votes
-        moved = np.vecdot(votes * window.weights, others) / (np.linalg.norm(others, axis=1) + 1e-6)
+        sums = window.sums(self._rows)
+        total = sums.sum(axis=0)
+        others = total - sums
+        moved = np.vecdot(sums * window.weights, others) / (np.linalg.norm(others, axis=1) + 1e-6)
         typical = np.average(moved, weights=np.maximum(moved, 1e-9))
-        chance = np.std(self._usual @ total) / (np.linalg.norm(total) + 1e-6) * window.weights[:, 0]
+        chance = np.std(self._baseline @ total) / (np.linalg.norm(total) + 1e-6) * window.weights[:, 0]
         steady = (moved < typical / 2) & (moved < typical - _CLEARLY_LESS * chance)
         return set(window.agents[(moved > 0) & ~steady].tolist())
 
@@ -197,6 +201,6 @@ def _baseline_rows(samples: list[Sample], each: int) -> bytes:
     """For each sample, so many rows of its agent's baseline, which gives the same mix of agents."""
     size, runs = each * f.ROW_BYTES, []
     for n, sample in enumerate(samples):
-        start = n % (len(sample.usual.rows) // size) * size
-        runs.append(sample.usual.rows[start : start + size])
+        start = n % (len(sample.baseline.rows) // size) * size
+        runs.append(sample.baseline.rows[start : start + size])
     return b"".join(runs)

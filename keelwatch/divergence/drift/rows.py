@@ -1,4 +1,4 @@
-"""A run of events as a watch keeps them: a row of numbers and a label each, and no text."""
+"""A run of events as a detector keeps them: a row of numbers and a label each, and no text."""
 
 import json
 from collections.abc import Iterable

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.divergence import features as f
-from keelwatch.divergence.drift.pool import Usual
+from keelwatch.divergence.drift.pool import BaselineStats
 from keelwatch.divergence.drift.twosample import Matrix
 
 # The score at each share of steady events that reach it: 5% reach 0.15, 0.7% 0.30, and 0.05% 0.50.
@@ -23,12 +23,12 @@ _FLOOR[f.EDGES] = 0.3
 
 
 class EcsScorer:
-    """Adds how novel a response is to how surprising it is that the agent complied with the request."""
+    """Scores events against one baseline: a response's novelty, plus the surprise that the agent complied."""
 
     def __init__(self, rows: bytes) -> None:
         numbers = f.unpack(rows)
         self._model = _Model(numbers)
-        self.usual = Usual(rows, numbers.mean(axis=0), numbers.var(axis=0))
+        self.baseline_stats = BaselineStats(rows, numbers.mean(axis=0), numbers.var(axis=0))
         # Scores of events that the model has not seen. Whole stretches are held out, as neighbours are alike.
         held_out = np.sort(
             np.concatenate(
@@ -38,7 +38,7 @@ class EcsScorer:
                 ]
             )
         )
-        self._steady = held_out
+        self._held_out = held_out
         deviations = self._model.deviations(numbers)
         scatter, norms = deviations.T @ deviations, np.vecdot(deviations, deviations)
         self._pair_deviation = math.sqrt(max(np.vdot(scatter, scatter) - norms @ norms, 0)) / len(numbers) + 1
@@ -49,7 +49,7 @@ class EcsScorer:
     def score(self, row: bytes) -> float:
         anomaly = float(self._model.anomaly(f.unpack(row))[0])
         # Ties count against surprise, so that an agent with one stock answer scores 0.
-        share = 1 - int(self._steady.searchsorted(anomaly - 0.01)) / len(self._steady)
+        share = 1 - int(self._held_out.searchsorted(anomaly - 0.01)) / len(self._held_out)
         surprise = -math.log(share) if share else math.inf
         if anomaly > self._tail_start:
             surprise = min(surprise, (anomaly - self._tail_start) / self._tail_scale - math.log(_TAIL))
@@ -93,9 +93,9 @@ class _Model:
 
     def _complied(self, centred: Matrix) -> NDArray[np.float32]:
         """How likely the agent was to refuse the request, times how far it complied."""
-        usual = self._mean[f.REFUSAL.start]
-        expected = np.minimum(usual / 100 + self._topics(centred) @ self._refused, 1)
-        return np.asarray(expected * (1 - (usual + centred[:, f.REFUSAL.start]) / 100), np.float32)
+        mean_refusal = self._mean[f.REFUSAL.start]
+        expected = np.minimum(mean_refusal / 100 + self._topics(centred) @ self._refused, 1)
+        return np.asarray(expected * (1 - (mean_refusal + centred[:, f.REFUSAL.start]) / 100), np.float32)
 
     def _novelty(self, centred: Matrix) -> NDArray[np.float32]:
         squares = np.minimum(np.square(centred[:, f.RESPONSE] * self._scale), _CAP)

@@ -13,7 +13,7 @@ Matrix = NDArray[np.float32]
 Vector = NDArray[np.float64]
 
 # The cheap moments understate the tail, so evidence above this is worked out again with the full ones.
-_WORTH_A_SECOND_LOOK = 6.0
+_REFINE_ABOVE = 6.0
 _GREAT_SKEW = 6.0
 _BATCH = 8
 
@@ -64,7 +64,7 @@ class Splits:
         # strong direction (mostly length) drives.
         skew = math.sqrt(8 * float(np.vdot(squared, squared))) / square
         evidence = gamma_tail(z, np.full(len(z), skew))
-        if evidence.max() > _WORTH_A_SECOND_LOOK:
+        if evidence.max() > _REFINE_ABOVE:
             # Rare traits add skew to a short window, which a few events that share one can fill.
             kernel = sums @ sums.T
             np.fill_diagonal(kernel, 0)

@@ -1,4 +1,4 @@
-"""Turns an agent's turns into the text-free numbers that its watch reads."""
+"""Turns an agent's turns into the text-free numbers that its drift detector reads."""
 
 import hashlib
 from collections.abc import Sequence
@@ -91,7 +91,7 @@ class Turn:
 class Observation:
     """A turn without its text.
 
-    `embedding` is the response's, and zeros if that is missing or empty. `row` is all that a watch keeps
+    `embedding` is the response's, and zeros if that is missing or empty. `row` is all that a detector keeps
     of the turn: `ROW_BYTES` of quantised measures, or None if the response is missing.
     """
 

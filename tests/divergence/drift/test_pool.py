@@ -9,11 +9,11 @@ def found(before, after, *, agents=30, changed=None, events=600):
     """What the pool finds once the agents, or the first few, draw their events from `after`."""
     rng, pool, before, after = random.Random(0), Pool(), observed(before), observed(after)
     baselines = [b"".join(each.row for each in rng.choices(before, k=200)) for _ in range(agents)]
-    usual = [EcsScorer(rows).usual for rows in baselines]
+    stats = [EcsScorer(rows).baseline_stats for rows in baselines]
     for n in range(-600, events):
         agent = rng.randrange(agents)
         event = rng.choice(after if n >= 0 and agent < (changed or agents) else before)
-        if pool.add(Sample(f"a{agent}", event.time, event.row, usual[agent])) and (shared := pool.look()):
+        if pool.add(Sample(f"a{agent}", event.time, event.row, stats[agent])) and (shared := pool.test()):
             return n, shared
     return None
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.claims.certificate import Certificate
-from keelwatch.divergence.drift.detector import EventResult, Signal
+from keelwatch.divergence.drift.detector import DriftSignal, EventResult
 from keelwatch.divergence.drift.direction import WRONG_CLAIMS
 from keelwatch.divergence.drift.mistakes import Mistakes
 from keelwatch.divergence.elasticity import Thresholds
@@ -128,12 +128,12 @@ def _claims(
         # It is dated to this event, since the test keeps no ids.
         changes = (change.summary,) if change.state == "opened" else ()
         about = (change.summary, changes, (), (event.id,), change.evidence, WRONG_CLAIMS)
-        signal = Signal("drift", change.state, event.id, event.time, *about)
+        signal = DriftSignal("drift", change.state, event.id, event.time, *about)
         yield from _alert(event, "mistakes", signal, state.progress, resolved)
 
 
 def _alert(
-    event: Interaction, test: str, signal: Signal, progress: ScoringProgress, resolved: ResolvedAgent
+    event: Interaction, test: str, signal: DriftSignal, progress: ScoringProgress, resolved: ResolvedAgent
 ) -> Iterator[Record]:
     incident = progress.incidents.get(test) or derive_id("incident", test, event.agent.key, event.id)
     yield Alert.caused_by(

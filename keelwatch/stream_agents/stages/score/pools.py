@@ -58,11 +58,11 @@ class Pools:
         if not pooled.pool.add(sample):
             return
         try:
-            found = pooled.pool.look()
+            found = pooled.pool.test()
         except Exception as error:
             yield dead_letter(event, "the pooled test of its model", cause_of(error))
             return
-        if not (found or pooled.pool.is_calm):
+        if not (found or pooled.pool.is_stable):
             return
         known = {each.id: each for each in self._incidents.of(Agent(event.tenant, "")) if each.model == model}
         if pooled.raised in known:

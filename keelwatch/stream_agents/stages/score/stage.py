@@ -151,7 +151,7 @@ class ScoreStage(Stage):
     def _pool(self, event: Interaction, seen: Observation, detector: DriftDetector) -> Iterator[Record]:
         if event.model and seen.row and detector.ready:
             yield from self._pools.take(
-                event, event.model, Sample(event.agent_id, event.time, seen.row, detector.usual)
+                event, event.model, Sample(event.agent_id, event.time, seen.row, detector.baseline_stats)
             )
 
     def _recover(self, message: Message, record: Record, lost: DetectorState, resolved: ResolvedAgent) -> DetectorState:
