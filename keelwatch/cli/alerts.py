@@ -1,6 +1,7 @@
 """`keelwatch alerts`: the receivers of notifications."""
 
 import sys
+from typing import get_args
 
 import click
 from pydantic import ValidationError
@@ -9,6 +10,7 @@ from keelwatch.cli.connect import Target, json_option, with_target
 from keelwatch.cli.output import note, print_json, print_table, say, when
 from keelwatch.errors import BadInputError
 from keelwatch.records.event import explain
+from keelwatch.records.findings import Severity
 
 
 @click.group()
@@ -41,7 +43,7 @@ def list_receivers(target: Target, as_json: bool) -> None:
 
 @alerts.command()
 @click.argument("receiver", required=False)
-@click.option("--severity", type=click.Choice(["info", "warning", "critical"]), help="Default: critical.")
+@click.option("--severity", type=click.Choice(get_args(Severity)), help="Default: critical.")
 @click.option("--tenant", help="Default: default.")
 @click.option("--agent", "agent_id", metavar="AGENT", help="The agent whose labels choose the route.")
 @json_option

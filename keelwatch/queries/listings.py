@@ -1,11 +1,15 @@
 """Events and findings a page at a time, for a person to look through."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from keelwatch.queries.history import SealedHistory
 from keelwatch.records.base import Agent, Interaction, Record
+from keelwatch.records.decisions import Judgement, ProbeReport
+from keelwatch.records.findings import Finding
+from keelwatch.records.tiers import effective_tier
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.tables import AGENT, KEY_LIST, EventKey, in_chunks, whose
@@ -13,11 +17,14 @@ from keelwatch.sinks.tables import AGENT, KEY_LIST, EventKey, in_chunks, whose
 Sort = Literal["exchanges", "calls", "validated", "blocked", "failed"]
 
 _SORTS = {"exchanges": "tool_status IS NULL", "calls": "tool_status IS NOT NULL"}
+_ABOUT = "if(kind = 'probe_report', JSONExtract(record, 'event_ids', 'Array(String)'), [ifNull(event_id, '')])"
 _NEWEST = "ORDER BY received DESC, seq DESC LIMIT {count:UInt32} OFFSET {skip:UInt32}"
 
 
 @dataclass(frozen=True)
 class Scored:
+    """An event with its score and its effective tier, if it has a score."""
+
     event: Interaction
     score: float | None = None
     tier: str | None = None
@@ -25,12 +32,16 @@ class Scored:
 
 @dataclass(frozen=True)
 class Sealed:
-    record: Record
+    """A finding with its place in the ledger."""
+
+    record: Finding
     chain: str
     seq: int
 
 
 class Listings:
+    """The queries behind the dashboard's lists."""
+
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse, self._history = clickhouse, SealedHistory(clickhouse)
 
@@ -96,8 +107,8 @@ class Listings:
             for chunk in in_chunks(keys)
             for sealed in self._sealed(
                 f"(tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {KEY_LIST}) "
-                "AND kind IN {kinds:Array(String)} AND (tenant, agent_id, ifNull(event_id, '')) "
-                f"IN {KEY_LIST} ORDER BY received, seq",
+                f"AND kind IN {{kinds:Array(String)}} AND (tenant, agent_id, arrayJoin({_ABOUT})) IN {KEY_LIST} "
+                "ORDER BY received, seq",
                 keys=chunk,
                 kinds=_names(kinds),
             )
@@ -111,7 +122,7 @@ class Listings:
 
     def _sealed(self, condition: str, **parameters: object) -> list[Sealed]:
         rows = self._clickhouse.rows(f"SELECT record, chain, seq FROM finding_rows WHERE {condition}", **parameters)
-        found = (Sealed(decode_header(record), chain, seq) for record, chain, seq in rows)
+        found = (Sealed(cast(Finding, decode_header(record)), chain, seq) for record, chain, seq in rows)
         return list({(each.record.agent, each.record.kind, each.record.id): each for each in found}.values())
 
     def _scored(self, keys: Sequence[EventKey]) -> list[Scored]:
@@ -125,7 +136,13 @@ class Listings:
                 keys=chunk,
             )
         }
-        return [Scored(events[key], *scores.get(key, ())) for key in dict.fromkeys(keys)]
+        findings = defaultdict(list)
+        for sealed in self.about(list(scores), [Judgement, ProbeReport]):
+            record = sealed.record
+            for event_id in record.event_ids if isinstance(record, ProbeReport) else [record.event_id]:
+                findings[*record.agent, event_id].append(record)
+        raised = {key: (score, effective_tier(tier, findings[key])) for key, (score, tier) in scores.items()}
+        return [Scored(events[key], *raised.get(key, ())) for key in dict.fromkeys(keys)]
 
 
 def _names(kinds: Sequence[type[Record]]) -> list[str]:

@@ -11,13 +11,13 @@ from keelwatch.cli.doctor.checks import Check, CheckResult
 from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.identity.catalog import Catalog
-from keelwatch.identity.compatibility import CompatibilityLayer
 from keelwatch.limits import MIB
 from keelwatch.provenance.keys import Keys
 from keelwatch.records.base import DEFAULT_TENANT, Agent
 from keelwatch.server.discovery import address_file_in
 from keelwatch.settings import EncoderSettings, Settings
 from keelwatch.stream_agents.runtime.embedded.database import VERSION
+from keelwatch.stream_agents.state.agents import load_profile
 
 _LITTLE_ROOM = 1024 * MIB
 
@@ -40,16 +40,7 @@ def local_checks(settings: Settings) -> list[Check]:
 def _identity(settings: Settings) -> CheckResult:
     catalog = Catalog(settings.identity)
     for section in settings.agents:
-        chosen = settings.for_agent(Agent(section.tenant or DEFAULT_TENANT, section.id))
-        try:
-            catalog.template(chosen.template)
-            catalog.kernel(kernel := chosen.kernel or chosen.template)
-            fit = CompatibilityLayer.check(chosen.template, kernel, catalog)
-            if not fit.is_usable:
-                raise ConfigError(f"its template conflicts with its kernel. {fit.note}")
-            catalog.probes(chosen.probes or "general")
-        except ConfigError as error:
-            raise ConfigError(f"in the settings for the agent {section.id!r}: {error}") from None
+        load_profile(settings, catalog, Agent(section.tenant or DEFAULT_TENANT, section.id))
     return CheckResult("ok", "the kernels, templates and probes load")
 
 

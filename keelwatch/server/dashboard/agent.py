@@ -111,7 +111,7 @@ def _listing(listings: Listings, agent: Agent, tab: Tab, only: Only, page: int) 
     if tab in ("events", "calls"):
         events = listings.events(agent, only if tab == "calls" else "exchanges", **part)
         calls = [(*agent, each.event.id) for each in events if each.event.tool_status]
-        suspect = {getattr(each.record, "event_id", None) for each in listings.about(calls, [SuspectResult])}
+        suspect = {each.record.event_id for each in listings.about(calls, [SuspectResult])}
         return {"rows": events[:size], "more": len(events) > size, "suspect": suspect}
     found = listings.findings(agent.tenant, FINDINGS[tab], agent_id=agent.id, **part)
     return {"rows": [each.record for each in listings.with_text(found[:size])], "more": len(found) > size}

@@ -65,7 +65,7 @@ def conversation_page(visit: Visiting, conversation_id: OwnId, page: PageNumber 
         raise HTTPException(404, f"there is no conversation with the id {conversation_id!r}")
     flags = defaultdict(list)
     for each in listings.about([(*t.event.agent, t.event.id) for t in turns], [Judgement, ClaimCheck, SuspectResult]):
-        flags[each.record.agent_id, getattr(each.record, "event_id", None)].append(each.record)
+        flags[each.record.agent_id, each.record.event_id].append(each.record)
     return visit.page(
         "conversation.html",
         conversation_id=conversation_id,

@@ -27,7 +27,7 @@ def fleet_page(
         name
         for name, its_state in fleet.states.items()
         if (not state or its_state == state)
-        and (not parent or parent in fleet.parents.get(name, ()))
+        and (not parent or parent in fleet.ancestry.parents.get(name, ()))
         and (not sought or sought in name.casefold() or sought in fleet.latest.models.get(name, "").casefold())
     ]
     current = [incident for incident in visit.incidents if not incident.resolved]

@@ -1,14 +1,14 @@
 """Every agent of a tenant in its order, for thousands at once.
 
-The roster works out each agent's kernel too, which is too slow for that. And no object is made for each agent
+`AgentRestatusry` works out each agent's kernel too, which is too slow for that. And no object is made for each agent
 here, since that many would set off a full garbage collection within the request.
 """
 
 import functools
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from keelwatch.identity.ancestry import Ancestry
 from keelwatch.queries.overview import Latest, Overview
 from keelwatch.records.base import DEFAULT_TENANT, Agent
 from keelwatch.server.context import Services
@@ -21,7 +21,7 @@ from keelwatch.stream_agents.state.incidents import Incident
 _RANKS = {state: rank for rank, state in enumerate(STATES)}
 
 
-class _Gist(Stored):
+class _ShortStatus(Stored):
     """The part of an agent's status that its place in the fleet depends on."""
 
     parents: tuple[str, ...] = ()
@@ -31,43 +31,37 @@ class _Gist(Stored):
 
 @dataclass(frozen=True)
 class Fleet:
+    """A tenant's agents, as the fleet page lists them."""
+
     states: dict[str, str]
     """Worst first, and those that a quarantine stops right after the agent that it is for."""
     latest: Latest
-    parents: dict[str, tuple[str, ...]]
-    children: dict[str, list[str]]
-    holders: dict[str, str]
+    ancestry: Ancestry[str]
+    stopped_by: dict[str, str]
     """Each agent that is stopped, with the nearest whose quarantine does it."""
 
 
 class FleetSummary:
-    """Keep one: it reads again only the statuses that have changed."""
+    """Ranks a tenant's agents for the fleet page. Keep one: it reads again only the statuses that have changed."""
 
     def __init__(self, services: Services) -> None:
-        self._services, self._gists = services, Cached(services.store.state, "statuses", _Gist)
+        self._services, self._statuses = services, Cached(services.store.state, "statuses", _ShortStatus)
 
     def take(self, tenant: str, incidents: Sequence[Incident]) -> Fleet:
-        store, prefix = self._services.store, Agent(tenant, "").key
+        store, registry, prefix = self._services.store, self._services.registry, Agent(tenant, "").key
         latest = Overview(store.clickhouse).latest(tenant)
-        gists = {key[len(prefix) :]: gist for key, gist in self._gists.current().items() if key.startswith(prefix)}
-        names = {*latest.models, *gists, *configured(store.settings, tenant)}
-        parents = {name: gist.parents for name, gist in gists.items() if gist.parents}
+        statuses = {
+            key[len(prefix) :]: status for key, status in self._statuses.current().items() if key.startswith(prefix)
+        }
+        names = {*latest.models, *statuses, *configured(store.settings, tenant)}
+        parents = {name: status.parents for name, status in statuses.items() if status.parents}
         if any(section.parent for section in store.settings.agents):
             for name in names:
-                if parent := self._services.registry.profile(Agent(tenant, name)).settings.parent:
+                if parent := registry.profile(Agent(tenant, name)).settings.parent:
                     parents[name] = tuple(dict.fromkeys([parent, *parents.get(name, ())]))
-        children = defaultdict(list)
-        for name, above in parents.items():
-            for parent in above:
-                children[parent].append(name)
-        holds = {name: gist.hold for name, gist in gists.items() if gist.hold}
-        holders = _holders(list(holds), children)
-        by_people = _holders([name for name, hold in holds.items() if not hold.automatic], children)
-        for name in holders.keys() - holds.keys():
-            if self._services.registry.profile(Agent(tenant, name)).settings.observe_only:
-                del holders[name]
-                holders |= {name: by_people[name]} if name in by_people else {}
-        failing = {name for name, gist in gists.items() if gist.bad_runs}
+        ancestry = Ancestry(parents, lambda name: registry.observes_only(Agent(tenant, name)))
+        stopped = ancestry.stopped_by({name: status.hold.automatic for name, status in statuses.items() if status.hold})
+        failing = {name for name, status in statuses.items() if status.bad_runs}
         current = [incident for incident in incidents if not incident.resolved]
         theirs, canaries = by_agent(current), canary_checks(self._services, current)
 
@@ -77,26 +71,16 @@ class FleetSummary:
         # Most agents have no incident, and so are in one of a few states.
         state_without = functools.cache(functools.partial(state_with, ()))
         ranked = []
-        for name in {*names, *children} - {""}:
-            signs = name in holders, name in failing, name in latest.scored, name in latest.learning
+        for name in {*names, *ancestry.children} - {""}:
+            signs = name in stopped, name in failing, name in latest.scored, name in latest.learning
             state = state_with(theirs[name], *signs) if name in theirs else state_without(*signs)
-            lead = holders.get(name, name)
+            lead = stopped.get(name, name)
             ranked.append((_RANKS[state], -latest.trends.get(lead, 0), lead, lead != name, name))
         ranked.sort()
-        return Fleet({each[-1]: STATES[each[0]] for each in ranked}, latest, parents, dict(children), holders)
+        return Fleet({each[-1]: STATES[each[0]] for each in ranked}, latest, ancestry, stopped)
 
 
 def configured(settings: Settings, tenant: str) -> set[str]:
     """The agents that the settings name. They may have sent no event."""
     sections = (each for each in settings.agents if (each.tenant or DEFAULT_TENANT) == tenant)
     return {name for each in sections for name in (each.id, each.parent) if name and not set(name) & set("*?")}
-
-
-def _holders(quarantined: list[str], children: Mapping[str, list[str]]) -> dict[str, str]:
-    holders, reached = {name: name for name in quarantined}, list(quarantined)
-    for name in reached:
-        for child in children.get(name, ()):
-            if child not in holders:
-                holders[child] = holders[name]
-                reached.append(child)
-    return holders

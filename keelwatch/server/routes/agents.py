@@ -148,7 +148,8 @@ def get_probe(task_id: str, agent_id: Name, caller: Operator, services: Serving)
 def post_quarantine(body: Decision, caller: Operator, services: Serving) -> Quarantine:
     """Stops an agent and all its descendants."""
     agent = _known(services, caller.agent(body.agent_id))
-    kernel, descendants = services.registry.resolve(agent).label, services.registry.descendants([agent])[agent]
+    kernel = services.registry.resolve(agent).label
+    descendants = services.registry.stopped_with([agent], automatic=False)[agent]
     decided = {"operator": caller.name, "reason": services.masked(body.reason), "by_person": True}
     order = Quarantine.now(agent, kernel=kernel, descendants=descendants, **decided)
     services.decide(order)

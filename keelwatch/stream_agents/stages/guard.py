@@ -137,11 +137,10 @@ class GuardStage(Stage):
 
     def _quarantine(self, agents: Sequence[Agent], cause: Record, reason: str) -> Iterator[Quarantine]:
         """Each takes hold when the guard reads it back, like one that an operator ordered."""
-        descendants = self._registry.descendants(agents)
+        descendants = self._registry.stopped_with(agents, automatic=True)
         decided = {"operator": MONITOR, "reason": reason, "fleet_wide": cause.agent == FLEET}
         for agent, resolved in self._registry.resolve_all(agents).items():
-            bound = [name for name in descendants[agent] if not self._observed(Agent(agent.tenant, name))]
-            own = {"kernel": resolved.label, "descendants": bound}
+            own = {"kernel": resolved.label, "descendants": descendants[agent]}
             yield Quarantine.now(agent, id=Quarantine.id_for(cause), **own, **decided)
 
 

@@ -1,10 +1,8 @@
 """What is known of each agent: the operator's settings for it, its status, its ancestors and its kernel."""
 
 import functools
-import itertools
 import logging
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -13,6 +11,7 @@ from pydantic import AwareDatetime, Field
 
 from keelwatch.divergence.elasticity import ElasticityScheduler, RiskProfile, Thresholds
 from keelwatch.errors import ConfigError
+from keelwatch.identity.ancestry import MAX_DEPTH, Ancestry
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.compatibility import CompatibilityLayer
 from keelwatch.identity.endorsement import Endorsement, apply
@@ -28,8 +27,6 @@ from keelwatch.stream_agents.state.detectors import detector_keys
 logger = logging.getLogger(__name__)
 
 MAX_PARENTS = 256
-MAX_DEPTH = 64
-"""Generations of ancestors that bind an agent."""
 
 
 class ActiveQuarantine(Model):
@@ -48,7 +45,7 @@ class ActiveQuarantine(Model):
 
 
 class AgentStatus(Stored):
-    """Written by the guard stage alone."""
+    """What an agent's findings add up to. The guard stage alone writes it."""
 
     chain: str = ""
     offset: int = -1
@@ -89,17 +86,21 @@ class Profile:
 
 @dataclass(frozen=True)
 class ResolvedAgent:
+    """An agent as it stands now, with what it inherits from its ancestors."""
+
     profile: Profile
     status: AgentStatus
     kernel: Kernel
     """With its endorsed rules, under the kernels of its ancestors."""
     label: str
     quarantine: ActiveQuarantine | None
-    """Its own quarantine, or an ancestor's. Under `observe_only`, only a person's order is inherited."""
+    """Its own, or an ancestor's."""
     parents: tuple[str, ...]
 
 
 class AgentRegistry:
+    """Puts the settings and the stored statuses together, and says of any agent what binds it."""
+
     def __init__(self, state: State, settings: Settings) -> None:
         self._settings, self._state = settings, state
         self.catalog = Catalog(settings.identity)
@@ -132,43 +133,43 @@ class AgentRegistry:
             unread = list({parent for agent in unread for parent in parents[agent]} - statuses.keys())
             if not unread:
                 break
+        ancestry = Ancestry(parents, self.observes_only)
+        orders = {agent: status.hold for agent, status in statuses.items() if status.hold}
+        stopped = ancestry.stopped_by({agent: order.automatic for agent, order in orders.items()})
         kernels = {agent: self._endorsed(agent, status) for agent, status in statuses.items()}
         resolved_agents = {}
         for agent in wanted:
-            line = list(_reachable(agent, parents))
             # Most ancestors share a kernel, and inheriting one again adds nothing.
-            above = {id(kernels[member]): kernels[member] for member in reversed(line[1:])}
+            above = {id(kernels[member]): kernels[member] for member in reversed(ancestry.ancestors(agent))}
             kernel, label = self._bound((*above.values(), kernels[agent]))
-            observed = self.profile(agent).settings.observe_only
-            inherited = (statuses[member].hold for member in line[1:])
-            hold = statuses[agent].hold or next((h for h in inherited if h and not (observed and h.automatic)), None)
             resolved_agents[agent] = ResolvedAgent(
                 self._declared(agent, statuses[agent]),
                 statuses[agent],
                 kernel,
                 label,
-                hold,
+                orders[stopped[agent]] if agent in stopped else None,
                 tuple(parent.id for parent in parents[agent]),
             )
         return resolved_agents
 
     def agents(self) -> list[Agent]:
         """Those that have sent an event, or that a finding, a child or the settings name."""
+        ancestry = self._ancestry()
+        return sorted(agent for agent in {*ancestry.parents, *ancestry.children} if agent.id)
+
+    def stopped_with(self, agents: Iterable[Agent], *, automatic: bool) -> dict[Agent, list[str]]:
+        """For each agent, the descendants that its quarantine would stop."""
+        ancestry = self._ancestry()
+        return {a: sorted(other.id for other in ancestry.stopped_by({a: automatic}) if other != a) for a in agents}
+
+    def observes_only(self, agent: Agent) -> bool:
+        return self.profile(agent).settings.observe_only
+
+    def _ancestry(self) -> Ancestry[Agent]:
         statuses = {Agent.from_key(key): status for key, status in self.statuses.all().items()}
         found = {*map(Agent.from_key, detector_keys(self._state)), *statuses, *self._configured}
         found |= {parent for agent in found for parent in self._parents(agent, statuses.get(agent), None)}
-        return sorted(agent for agent in found if agent.id)
-
-    def descendants(self, agents: Iterable[Agent]) -> dict[Agent, tuple[str, ...]]:
-        members = self.agents()
-        statuses = self.statuses.get_many(member.key for member in members)
-        children = defaultdict(list)
-        for member in members:
-            for parent in self._parents(member, statuses.get(member.key), None):
-                children[parent].append(member)
-        return {
-            a: tuple(sorted(member.id for member in itertools.islice(_reachable(a, children), 1, None))) for a in agents
-        }
+        return Ancestry({agent: self._parents(agent, statuses.get(agent), None) for agent in found}, self.observes_only)
 
     def _parents(self, agent: Agent, status: AgentStatus | None, named: str | None) -> list[Agent]:
         names = dict.fromkeys([self.profile(agent).settings.parent, *(status.parents if status else ()), named])
@@ -190,36 +191,27 @@ class AgentRegistry:
             return self.profile(agent)
 
     def _profile(self, agent: Agent, declared: str = "{}") -> Profile:
-        chosen, catalog = (
-            self._settings.for_agent(agent, Declaration.model_validate_json(declared)),
-            self.catalog,
+        return load_profile(self._settings, self.catalog, agent, Declaration.model_validate_json(declared))
+
+
+def load_profile(settings: Settings, catalog: Catalog, agent: Agent, declared: Declaration | None = None) -> Profile:
+    """Raises ConfigError if a file that the agent's settings name is missing or wrong."""
+    chosen = settings.for_agent(agent, declared)
+    try:
+        kernel_name = chosen.kernel or chosen.template
+        fit = CompatibilityLayer.check(chosen.template, kernel_name, catalog)
+        template, kernel = catalog.template(chosen.template), catalog.kernel(kernel_name)
+        if not fit.is_usable:
+            raise ConfigError(f"the template {chosen.template} conflicts with the kernel {kernel_name}. {fit.note}")
+        own_pack = catalog.family(kernel_name) in catalog.names().probes
+        probes = catalog.probes(chosen.probes or (kernel_name if own_pack else "general"))
+        maximum = Thresholds(*map(max, chosen.thresholds, chosen.max_thresholds))
+        elasticity = ElasticityScheduler(
+            base=Thresholds(*chosen.thresholds), maximum=maximum, rate=chosen.elasticity_rate
         )
-        try:
-            kernel_name = chosen.kernel or chosen.template
-            fit = CompatibilityLayer.check(chosen.template, kernel_name, catalog)
-            template, kernel = catalog.template(chosen.template), catalog.kernel(kernel_name)
-            if not fit.is_usable:
-                raise ConfigError(f"the template {chosen.template} conflicts with the kernel {kernel_name}. {fit.note}")
-            own_pack = catalog.family(kernel_name) in catalog.names().probes
-            probes = catalog.probes(chosen.probes or (kernel_name if own_pack else "general"))
-            maximum = Thresholds(*map(max, chosen.thresholds, chosen.max_thresholds))
-            elasticity = ElasticityScheduler(
-                base=Thresholds(*chosen.thresholds), maximum=maximum, rate=chosen.elasticity_rate
-            )
-        except ConfigError as error:
-            raise ConfigError(f"in the settings for the agent {agent.id!r}: {error}") from None
-        return Profile(chosen, template, kernel, probes, elasticity)
-
-
-def _reachable(start: Agent, links: Mapping[Agent, list[Agent]]) -> Iterator[Agent]:
-    """Nearest first, and each once: apps name their own parents, so there may be cycles."""
-    generation, seen = [start], {start}
-    for _ in range(MAX_DEPTH + 1):
-        yield from generation
-        generation = list(dict.fromkeys(o for agent in generation for o in links.get(agent, ()) if o not in seen))
-        seen.update(generation)
-        if not generation:
-            return
+    except ConfigError as error:
+        raise ConfigError(f"in the settings for the agent {agent.id!r}: {error}") from None
+    return Profile(chosen, template, kernel, probes, elasticity)
 
 
 def _bound(line: tuple[Kernel, ...]) -> tuple[Kernel, str]:

@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import AwareDatetime, Field
 
@@ -11,6 +11,7 @@ from keelwatch.records.ages import happened, is_history
 from keelwatch.records.base import Agent, Model, Record, derive_id
 from keelwatch.records.findings import Alert, AlertKind, Severity
 from keelwatch.records.incidents import IncidentAction
+from keelwatch.records.severity import ONCE_CONFIRMED, opening_severity
 from keelwatch.stream_agents.runtime.state import Cached, State, Stored
 
 KEPT_RESOLVED = timedelta(days=7)
@@ -21,15 +22,6 @@ KEPT_RESOLVED = timedelta(days=7)
 _BEFORE, _AFTER = timedelta(hours=1), timedelta(hours=24)
 
 IncidentState = Literal["open", "acknowledged", "silenced", "resolved"]
-
-_OPENS_AS: dict[AlertKind, Severity] = {
-    "traffic_shift": "info",
-    "model_drift": "critical",
-    "stalled": "critical",
-    "gap": "critical",
-    "ledger_broken": "critical",
-}
-"""Any other opens as a warning, and is critical once it is confirmed."""
 
 _AGAINST_THE_AGENT = ("drift", "misaligned", "probes_failed", "quarantine")
 
@@ -49,7 +41,7 @@ _FROM_ALERT = {
 
 
 class Incident(Model):
-    """It holds nothing that a user or an agent wrote."""
+    """Something that a person may have to act on. It holds nothing that a user or an agent wrote."""
 
     id: str
     tenant: str
@@ -102,14 +94,14 @@ class Incident(Model):
 
     def urgency(self) -> tuple[bool, int, bool, float]:
         """The most urgent sorts first."""
-        rank = ("critical", "warning", "info").index(self.severity)
+        rank = -get_args(Severity).index(self.severity)
         return bool(self.resolved), rank, bool(self.part_of), -self.opened.timestamp()
 
     def is_confirmed_by(self, evidence: Record) -> bool:
         """Whether this makes it more urgent. History confirms only itself, and the present brings it up to date."""
         if is_history(evidence.time, evidence.received):
-            return self.from_history and self.severity != "critical"
-        return self.from_history or self.severity != "critical"
+            return self.from_history and self.severity != ONCE_CONFIRMED
+        return self.from_history or self.severity != ONCE_CONFIRMED
 
     def accounts_for(self, drift: "Incident") -> bool:
         """Whether that is an agent's drift on the same model, which began with this one and looks like it."""
@@ -168,13 +160,12 @@ class AgentIncidents(Stored):
             and (alert.model, is_history(alert.time, alert.received)) in alike
         ):
             return
-        judge_is_down = alert.alert == "outage" and not alert.agent_id
         self.incidents[alert.incident] = Incident(
             id=alert.incident,
             tenant=alert.tenant,
             agent_id=alert.agent_id,
             kind=alert.alert,
-            severity="critical" if judge_is_down else _OPENS_AS.get(alert.alert, "warning"),
+            severity=opening_severity(alert.alert, alert.agent_id),
             opened=alert.received,
             **alert.model_dump(include=_FROM_ALERT),
         )
@@ -186,7 +177,7 @@ def _changes(incident: Incident, record: Alert | IncidentAction) -> dict[str, ob
             return {"resolved": record.received, "resolution": record.summary}
         case Alert(state="confirmed") if incident.is_confirmed_by(record):
             # Whoever acknowledged a warning has not yet seen that it is worse.
-            worse = {"severity": "critical", "confirmation": record.summary, "acknowledged_by": None}
+            worse = {"severity": ONCE_CONFIRMED, "confirmation": record.summary, "acknowledged_by": None}
             return {**worse, "from_history": is_history(record.time, record.received)}
         case IncidentAction(action="acknowledge") if not (incident.acted and incident.acted >= record.time):
             return {"acknowledged_by": record.operator, "acted": record.time}
@@ -200,7 +191,7 @@ def _is_past(incident: Incident, now: datetime) -> bool:
 
 
 class Incidents:
-    """Keep one: it reads again only what has changed."""
+    """The incidents in the live state, a document for each agent. Keep one: it reads again only what has changed."""
 
     def __init__(self, state: State) -> None:
         self.by_agent = Cached(state, "dockets", AgentIncidents)

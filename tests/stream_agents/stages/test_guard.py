@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from keelwatch.errors import UnavailableError
+from keelwatch.identity.ancestry import MAX_DEPTH
 from keelwatch.identity.endorsement import RuleCheck, decide, propose
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import MONITOR, EndorsementStep, Enrolment, Judgement, ProbeReport, Quarantine, Reset
@@ -14,7 +15,7 @@ from keelwatch.server.dashboard.fleet_summary import FleetSummary
 from keelwatch.server.report import report
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.rebuild import rebuild, rebuild_if_lost
-from keelwatch.stream_agents.state.agents import MAX_DEPTH, MAX_PARENTS, AgentStatus
+from keelwatch.stream_agents.state.agents import MAX_PARENTS, AgentStatus
 from tests.support.stores import stepped
 
 
