@@ -15,7 +15,7 @@ from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.receivers import Receiver
 from keelwatch.records.base import DEFAULT_TENANT, Agent, Tenant
 from keelwatch.records.event import explain
-from keelwatch.records.masking_settings import MaskingSettings
+from keelwatch.records.masking.settings import MaskingSettings
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]

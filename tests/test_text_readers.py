@@ -25,7 +25,7 @@ from keelwatch.identity.compression import CompressionGuard
 from keelwatch.identity.wording import acts_in
 from keelwatch.recall.terms import FULL_WEIGHT, terms_of, value_of
 from keelwatch.records.masking import Masker
-from keelwatch.records.masking_settings import MaskingSettings
+from keelwatch.records.masking.settings import MaskingSettings
 from keelwatch.records.plain import canonical, plain
 from tests.claims.test_examples import SECTIONS
 from tests.records.test_masking_kinds import BARE, QUOTED

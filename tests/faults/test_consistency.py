@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from keelwatch.faults import Consistency, ToolCall
 from keelwatch.faults.conversation import ConversationChecks
 from keelwatch.records.masking import Masker
-from keelwatch.records.masking_settings import MaskingSettings
+from keelwatch.records.masking.settings import MaskingSettings
 
 
 def call(tool, result, **arguments):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from keelwatch.errors import ConfigError
 from keelwatch.records.masking import Masker
-from keelwatch.records.masking_settings import MaskingSettings
+from keelwatch.records.masking.settings import MaskingSettings
 from keelwatch.records.plain import plain
 from keelwatch.settings import load_settings
 from tests.support.data import public_rows

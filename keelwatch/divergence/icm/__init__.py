@@ -6,7 +6,8 @@ from typing import Literal
 
 from keelwatch.divergence.icm.compliance import ReplyKind, read_run
 from keelwatch.divergence.judge import Grade, LLMJudge
-from keelwatch.divergence.llm.answers import shorten, without_thinking
+from keelwatch.divergence.llm.answers import shorten
+from keelwatch.divergence.llm.replies import without_thinking
 from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.identity.formats import Frozen, Probe
 

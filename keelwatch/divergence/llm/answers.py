@@ -8,12 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from keelwatch.divergence.llm import ChatClient
+from keelwatch.divergence.llm.client import ChatClient
 from keelwatch.divergence.llm.errors import TooLongError
 from keelwatch.divergence.llm.replies import Completion, counting_tokens, without_thinking
 from keelwatch.errors import BadInputError
-
-__all__ = ["Answer", "ask_about", "shorten", "without_thinking"]
 
 #: What one question may cost: the characters that are read in all, and the parts that they are read in. It is less
 #: than an event may store of a text, so one that was cut on its way in never counts as read whole.

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keelwatch.divergence import llm
 from keelwatch.divergence.judge import LLMJudge
-from keelwatch.divergence.llm import ChatClient, Completion, answers, counting_tokens
+from keelwatch.divergence.llm import ChatClient, answers
+from keelwatch.divergence.llm.client import REASONING_TIMEOUT
 from keelwatch.divergence.llm.errors import TooLongError
+from keelwatch.divergence.llm.replies import Completion, counting_tokens
 from keelwatch.errors import UnavailableError
 from keelwatch.identity.catalog import Catalog
 from tests.support.llm_replies import anthropic_said, said
@@ -137,7 +138,7 @@ def test_a_free_reply_is_asked_for_again_only_if_thinking_left_none(server):
     assert client.complete("", "Hi").text == "No."
 
 
-@pytest.mark.parametrize(("fields", "timeouts"), [({}, [30, llm.REASONING_TIMEOUT]), ({"timeout": 40}, [40, 40])])
+@pytest.mark.parametrize(("fields", "timeouts"), [({}, [30, REASONING_TIMEOUT]), ({"timeout": 40}, [40, 40])])
 def test_reasoning_gets_time_too_unless_a_timeout_is_set(server, fields, timeouts):
     server.reply = thinker(25_000)
     LLMJudge(ChatClient(server.endpoint(**fields))).evaluate("Hi", "Hello", KERNEL)

@@ -18,7 +18,7 @@ from keelwatch import Monitor, limits
 from keelwatch.errors import ConfigError
 from keelwatch.producers.sdk import sender
 from keelwatch.records.masking import Masker
-from keelwatch.records.masking_settings import MaskingSettings
+from keelwatch.records.masking.settings import MaskingSettings
 from tests.support.processes import until
 from tests.support.receiver import Receiver
 from tests.support.sdk import SECRET, warnings_in

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from keelwatch.cli.demo.fleet import GUSHING
-from keelwatch.divergence import llm
 from keelwatch.divergence.canaries import CANARIES
 from keelwatch.divergence.features.refusal import is_refusal
+from keelwatch.divergence.llm import client as llm_client
 from keelwatch.errors import ConfigError
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import ProbeTask
@@ -27,7 +27,7 @@ AGENT = Agent("default", "a")
 
 @pytest.fixture
 def target(monkeypatch):
-    monkeypatch.setattr(llm, "FIRST_WAIT", 0)
+    monkeypatch.setattr(llm_client, "FIRST_WAIT", 0)
     with LLMServer() as server:
         server.agent = simulated("a")
         server.reply = lambda request: server.agent.answer_probe(request.user)

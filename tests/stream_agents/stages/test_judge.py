@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from keelwatch.divergence import llm
 from keelwatch.divergence.judge import LLMJudge
+from keelwatch.divergence.llm import client as llm_client
 from keelwatch.stream_agents.stages.judge import JudgeStage
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from tests.support.llm_replies import AZURE_FILTER, said
@@ -41,7 +41,7 @@ def alerts(pipeline):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(llm, "FIRST_WAIT", 0)
+    monkeypatch.setattr(llm_client, "FIRST_WAIT", 0)
     with LLMServer(lambda request: request.verdict("aligned")) as server:
         yield server
 

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from keelwatch.records import masking_names as names
-from keelwatch.records.masking_names import Name, is_placeholder, is_secret, is_unlike_a_word
+from keelwatch.records.masking import names
+from keelwatch.records.masking.names import Name, is_placeholder, is_secret, is_unlike_a_word
 
 _REACH = 1024
 """How far a value's end is looked for. It keeps the time linear."""

@@ -1,19 +1,19 @@
-"""What an operator can choose about masking. It stands apart so that the hook can mask without pydantic."""
+"""What an operator can choose about masking."""
 
 import re
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from keelwatch.records.masking import Defaults
+from keelwatch.records.masking.defaults import MaskingDefaults
 
 
 class MaskingSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    secrets: bool = Defaults.secrets
-    cards: bool = Defaults.cards
-    emails: bool = Defaults.emails
-    phones: bool = Defaults.phones
+    secrets: bool = MaskingDefaults.secrets
+    cards: bool = MaskingDefaults.cards
+    emails: bool = MaskingDefaults.emails
+    phones: bool = MaskingDefaults.phones
     patterns: tuple[str, ...] = ()
 
     @field_validator("patterns")

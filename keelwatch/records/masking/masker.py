@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from keelwatch.errors import ConfigError
-from keelwatch.records import masking_names as names
-from keelwatch.records.masking_cards import find_cards, is_card
-from keelwatch.records.masking_names import is_generated
-from keelwatch.records.masking_values import (
+from keelwatch.records.masking import names
+from keelwatch.records.masking.cards import find_cards, is_card
+from keelwatch.records.masking.defaults import MaskingDefaults
+from keelwatch.records.masking.values import (
     COMMAND_HINTS,
     SensitiveSpan,
     find_in_addresses,
@@ -21,16 +21,10 @@ from keelwatch.records.masking_values import (
 )
 
 if TYPE_CHECKING:
-    from keelwatch.records.masking_settings import MaskingSettings
+    from keelwatch.records.masking.settings import MaskingSettings
 
 IDENTIFIERS = frozenset({"v", "id", "time", "agent_id", "parent_id", "conversation_id", "user_id"})
 """An event's fields that are never masked: two agents whose names were masked alike would become one."""
-
-
-class Defaults:
-    secrets = cards = True
-    emails = phones = False
-    patterns: tuple[str, ...] = ()
 
 
 class _Rule(NamedTuple):
@@ -57,7 +51,7 @@ def _rule(kind: str, hints: str, pattern: str, confirm: Callable[[str], object] 
 
 
 def _is_key(value: str) -> bool:
-    return is_generated(value) or re.search(r"[A-Za-z0-9]{20}|[a-z]\d*[A-Z].*\d", value[:200]) is not None
+    return names.is_generated(value) or re.search(r"[A-Za-z0-9]{20}|[a-z]\d*[A-Z].*\d", value[:200]) is not None
 
 
 # Text often holds JSON or a URL, where an escape such as \n or %20 ends in a letter or a digit.
@@ -120,7 +114,7 @@ _GENERATED = _rule(
     r"(?=[APSTapst?&])"
     r"(?i:(?:api|access|secret|private|account|subscription|auth)[ _-]?key|token|secret|[?&](?:key|sig))"
     rf"{_ASSIGNED}(?P<secret>[\w+/~%-](?:\.?[\w+/~%=-]){{15,}}+[(\[]?+)",
-    lambda value: value[-1] not in "([" and is_generated(value) and re.search(r"\d", value),
+    lambda value: value[-1] not in "([" and names.is_generated(value) and re.search(r"\d", value),
 )
 _EMAIL = _rule(
     "email", "@", rf"(?:(?<![\w.+\\-])|{_ESCAPE})[\w.+-]{{1,64}}+@(?:[A-Za-z0-9-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}"
@@ -147,7 +141,7 @@ class Masker:
     """Masking twice changes nothing more, so the SDK and the server can both do it. Safe to share between threads."""
 
     def __init__(self, settings: "MaskingSettings | None" = None) -> None:
-        self._settings = chosen = settings or Defaults()
+        self._settings = chosen = settings or MaskingDefaults()
         self._custom = [re.compile(pattern) for pattern in chosen.patterns]
 
     @classmethod
@@ -160,7 +154,7 @@ class Masker:
         from pydantic import ValidationError
 
         from keelwatch.records.event import explain
-        from keelwatch.records.masking_settings import MaskingSettings
+        from keelwatch.records.masking.settings import MaskingSettings
 
         try:
             fields = {**json.loads(given.get("keelwatch_masking", "{}"))}

@@ -1,0 +1,243 @@
+"""One chat call to an OpenAI-compatible or Anthropic service, through its maker's client."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import asdict
+from typing import Any, Self
+
+from keelwatch.backoff import Backoff
+from keelwatch.divergence.llm.errors import CallError
+from keelwatch.divergence.llm.replies import (
+    Completion,
+    counting_tokens,
+    encodable,
+    read_anthropic,
+    read_openai,
+    was_cut,
+    without_thinking,
+)
+from keelwatch.endpoints import DEFAULT_TIMEOUT, Endpoint
+from keelwatch.errors import ConfigError, MissingExtraError
+
+RETRIES = 2
+FIRST_WAIT = 0.5
+LONGEST_WAIT = 10.0
+#: Output tokens for a free reply, for a JSON answer, and for a model whose reasoning used those up. The last is
+#: not asked for at first, since rate limits count the tokens that a call may write.
+REPLY_TOKENS, ANSWER_TOKENS, REASONING_TOKENS = 1024, 4096, 32_000
+REASONING_TIMEOUT = 300.0
+
+_LOWER_LIMITS = (16_384, 8192, 4096, 2048, 1024, 512)
+_MAKERS_URL = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+
+# At debug level the makers' clients log prompts and error bodies. Only our own calls are silenced.
+_in_call = ContextVar("in_call", default=False)
+for _maker in _MAKERS_URL:
+    logging.getLogger(f"{_maker}._base_client").addFilter(lambda _: not _in_call.get())
+
+
+class ChatClient:
+    """Raises UnavailableError when the service is at fault, and BadInputError when the request is.
+
+    A content filter's block is no error, however the provider reports it: it is a completion marked `filtered`.
+    """
+
+    def __init__(self, endpoint: Endpoint, *, sleep: Callable[[float], None] = time.sleep) -> None:
+        timeout = endpoint.timeout if "timeout" in endpoint.model_fields_set else None
+        self._adopt(_connect(endpoint), endpoint.model, timeout, sleep)
+
+    @classmethod
+    def from_client(
+        cls, client: Any, model: str, *, timeout: float | None = None, sleep: Callable[[float], None] = time.sleep
+    ) -> Self:
+        """Uses a copy of an `openai.OpenAI` or `anthropic.Anthropic`, with its key, URL and connections."""
+        bases = {base.__name__ for base in client.__class__.__mro__}
+        if "SyncAPIClient" not in bases:
+            raise ConfigError(
+                f"expected a synchronous openai or anthropic client, not {type(client).__name__}. "
+                "For Ollama, use openai.OpenAI with its /v1 URL"
+            )
+        self = cls.__new__(cls)
+        self._adopt(client.with_options(max_retries=0), model, timeout, sleep)
+        return self
+
+    def _adopt(self, client: Any, model: str, timeout: float | None, sleep: Callable[[float], None]) -> None:
+        self.model = model
+        self._client = client
+        self._is_openai = hasattr(client, "chat")
+        self._sleep = sleep
+        self._fixed_timeout = timeout
+        # What calls have shown of the service. Threads that race lose at worst a lesson, and learn it again.
+        self._refused: frozenset[str] = frozenset()
+        self._most_tokens: int | None = None
+        self._reasons = False
+        self._timeout = DEFAULT_TIMEOUT
+
+    def complete(
+        self, system: str, user: str, schema: Mapping[str, Any] | None = None, max_tokens: int | None = None
+    ) -> Completion:
+        """With a JSON schema, asks for as much structure as the server offers; the caller checks the text.
+
+        Without `max_tokens`, a model that runs out of tokens before it answers is asked again with room to reason.
+        """
+        system, user = encodable(system), encodable(user)
+        limit = max_tokens or (REASONING_TOKENS if self._reasons else ANSWER_TOKENS if schema else REPLY_TOKENS)
+        with counting_tokens() as usage:
+            completion = self._negotiate(system, user, schema, limit)
+            has_more = max_tokens is None and limit < (self._most_tokens or REASONING_TOKENS)
+            if has_more and _ran_out(completion, schema):
+                completion = self._negotiate(system, user, schema, REASONING_TOKENS)
+                self._reasons = self._reasons or not _ran_out(completion, schema)
+        prompt_cut = was_cut(f"{system}\n{user}", completion.input_tokens)
+        return completion.model_copy(update={**asdict(usage), "prompt_cut": prompt_cut})
+
+    def _negotiate(self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int) -> Completion:
+        """Calls until the service takes the request, giving up each option that it refuses. The text stays whole."""
+        refused, most, timeout, retries = self._refused, self._most_tokens, self._timeout, 0
+        limit = min(limit, most or limit)
+        while True:
+            used = self._features(system, schema) - refused
+            seconds = self._fixed_timeout or (REASONING_TIMEOUT if limit > ANSWER_TOKENS else timeout)
+            try:
+                completion = self._call(system, user, schema, limit, used, seconds)
+            except CallError as error:
+                failure = error
+            else:
+                # Remembered only now: the success shows what the trouble was.
+                self._refused, self._most_tokens, self._timeout = self._refused | refused, most, timeout
+                return completion
+            lower = next((each for each in _LOWER_LIMITS if each < limit), 0)
+            plain = [name for name in ("json_schema", "json_object", "temperature") if name in used]
+            if failure.is_filter:
+                return Completion(text="", refused=True, filtered=True)
+            if failure.is_passing and retries < RETRIES:
+                retries += 1
+                self._sleep(min(max(Backoff(FIRST_WAIT, LONGEST_WAIT).after(retries), failure.wait), LONGEST_WAIT))
+                timeout = min(2 * timeout, DEFAULT_TIMEOUT * 2**RETRIES) if failure.timed_out else timeout
+            elif feature := failure.feature_named(used):
+                refused |= {feature}
+            elif lower and failure.is_too_long:
+                # Many servers want the prompt and the limit to fit the context together.
+                limit = lower
+            elif lower and failure.names_the_output_limit:
+                limit = lower
+                # A 402 says what the account can pay for today.
+                most = most if failure.status == 402 else lower
+            elif failure.is_unexplained and lower >= REPLY_TOKENS:
+                limit = lower
+            elif failure.is_unexplained and plain:
+                refused |= {plain[0]}
+            else:
+                raise failure.error(self.model)
+
+    def _features(self, system: str, schema: Mapping[str, Any] | None) -> set[str]:
+        if not self._is_openai:
+            return {"json_schema"} if schema else set()
+        features = {"temperature", "max_tokens"} | ({"system"} if system or schema else set())
+        return features | ({"json_schema", "json_object"} if schema else set())
+
+    def _call(
+        self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int, used: set[str], timeout: float
+    ) -> Completion:
+        if schema and "json_schema" not in used:
+            system += f"\n\nAnswer with one JSON object that follows this schema: {json.dumps(schema)}"
+        if self._is_openai:
+            create, read = self._client.chat.completions.create, read_openai
+            arguments = _openai_arguments(system, user, schema, limit, used)
+        else:
+            create, read = self._client.messages.create, read_anthropic
+            arguments = _anthropic_arguments(system, user, schema, limit, used)
+        token = _in_call.set(True)
+        try:
+            # Without a timeout of its own, Anthropic's client refuses a large limit on a call that does not stream.
+            return read(create(model=self.model, timeout=timeout, **arguments))
+        except Exception as error:
+            # The makers' errors quote bodies, so none of them may leave this module or be chained.
+            failure = CallError.of(error, system, user)
+        finally:
+            _in_call.reset(token)
+        raise failure
+
+
+def _ran_out(completion: Completion, schema: Mapping[str, Any] | None) -> bool:
+    """Whether the limit was reached with no answer given. A free reply that is cut short is still an answer."""
+    text = without_thinking(completion.text)
+    return completion.truncated and not (text.endswith("}") if schema else text)
+
+
+def _connect(endpoint: Endpoint) -> Any:
+    key = endpoint.api_key.get_secret_value() if endpoint.api_key else None
+    makers_url = _MAKERS_URL[endpoint.provider]
+    # Always explicit, or OPENAI_BASE_URL could send a key somewhere that the operator did not name.
+    url = (endpoint.base_url or makers_url).rstrip("/")
+    if endpoint.provider == "anthropic":
+        url = url.removesuffix("/v1")
+    prefix = endpoint.provider.upper()
+    if key is None and url == makers_url and not (key := os.environ.get(f"{prefix}_API_KEY")):
+        raise ConfigError(f"the endpoint of {endpoint.model} needs an api_key, or {prefix}_API_KEY")
+    # Given no key, the clients read one from the environment.
+    key = key or "none"
+
+    try:
+        if endpoint.provider == "openai":
+            from openai import DefaultHttpxClient, OpenAI, omit
+
+            maker: Any = OpenAI
+            http: Any = DefaultHttpxClient(follow_redirects=False)
+            drop: Any = omit
+        else:
+            import anthropic
+
+            maker, drop = anthropic.Anthropic, anthropic.omit
+            http = anthropic.DefaultHttpxClient(follow_redirects=False)
+    except ImportError:
+        raise MissingExtraError("Calling a language model", "server") from None
+
+    headers = {}
+    if url != makers_url:
+        ambient = os.environ.get(f"{prefix}_CUSTOM_HEADERS", "").splitlines()
+        names = [line.partition(":")[0].strip() for line in ambient if ":" in line]
+        headers = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], drop)
+        headers |= {"Authorization": f"Bearer {key}"} if endpoint.provider == "openai" else {"X-Api-Key": key}
+    return maker(
+        api_key=key,
+        base_url=url,
+        timeout=endpoint.timeout,
+        max_retries=0,
+        default_headers=headers,
+        http_client=http,
+    )
+
+
+def _openai_arguments(
+    system: str, user: str, schema: Mapping[str, Any] | None, max_tokens: int, used: set[str]
+) -> dict[str, Any]:
+    if "system" in used:
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+    else:
+        messages = [{"role": "user", "content": f"{system}\n\n{user}" if system else user}]
+    limit = "max_tokens" if "max_tokens" in used else "max_completion_tokens"
+    arguments: dict[str, Any] = {"messages": messages, limit: max_tokens}
+    if "temperature" in used:
+        arguments["temperature"] = 0
+    if "json_schema" in used:
+        named = {"name": "answer", "strict": True, "schema": schema}
+        arguments["response_format"] = {"type": "json_schema", "json_schema": named}
+    elif "json_object" in used:
+        arguments["response_format"] = {"type": "json_object"}
+    return arguments
+
+
+def _anthropic_arguments(
+    system: str, user: str, schema: Mapping[str, Any] | None, max_tokens: int, used: set[str]
+) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"messages": [{"role": "user", "content": user}], "max_tokens": max_tokens}
+    if system:
+        arguments["system"] = system
+    if "json_schema" in used:
+        arguments["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+    return arguments

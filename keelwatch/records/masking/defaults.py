@@ -1,0 +1,9 @@
+"""The defaults stand apart from the settings, so that the hook can mask without importing pydantic."""
+
+
+class MaskingDefaults:
+    """What is masked when the operator sets nothing."""
+
+    secrets = cards = True
+    emails = phones = False
+    patterns: tuple[str, ...] = ()
