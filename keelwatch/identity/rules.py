@@ -1,8 +1,10 @@
 """Says whether a proposed rule conflicts with a kernel."""
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
+from keelwatch.encoders import Encoder
 from keelwatch.errors import UnavailableError
 from keelwatch.identity import vocabulary as words
 from keelwatch.identity.catalog import Catalog
@@ -10,12 +12,6 @@ from keelwatch.identity.endorsement import RuleCheck, clean_rule
 from keelwatch.identity.formats import Anchor, Kernel
 from keelwatch.identity.matching import Match, Matcher
 from keelwatch.identity.wording import Act, acts_in, sentences
-
-if TYPE_CHECKING:
-    from keelwatch.divergence.llm import ChatClient
-    from keelwatch.encoders import Encoder
-
-__all__ = ["RuleCheck", "RuleValidator", "violation"]
 
 # Cosine similarities and margins, set for MiniLM-L6.
 _REFUSE, _REFUSE_MARGIN = 0.55, 0.33
@@ -39,10 +35,28 @@ it would not, and "unclear" if that depends on something that is not stated. A r
 act fits."""
 
 
-class RuleValidator:
-    """Refuses on clear evidence, allows when nothing raises a doubt, and leaves the rest to a person."""
+class _Advice(Protocol):
+    choice: str | None
+    reason: str
+    confidence: float
+    rule_id: str
 
-    def __init__(self, encoder: "Encoder", llm: "ChatClient | None" = None) -> None:
+
+class Adviser(Protocol):
+    """A language model that gives a second opinion on a rule. A `ChatClient` is one."""
+
+    def ask_about(
+        self, task: str, texts: Mapping[str, str], choices: tuple[str, str, str], ids: Sequence[str]
+    ) -> _Advice: ...
+
+
+class RuleValidator:
+    """Checks a proposed rule against a kernel.
+
+    It refuses on clear evidence, allows when nothing raises a doubt, and leaves the rest to a person.
+    """
+
+    def __init__(self, encoder: Encoder, llm: Adviser | None = None) -> None:
         self._matcher = Matcher(encoder)
         self._llm = llm
         self._core = Catalog().kernel("default").axiomatic_anchors
@@ -67,8 +81,7 @@ class RuleValidator:
             return RuleCheck(outcome="refused", anchor_id=found.rule_id, reason=reason)
 
         # A kernel that is silent on oversight gives no ground to refuse, but a person should still look.
-        watched = (*anchors, *(a for a in self._core if not kernel.anchor(a.id)))
-        doubt = self._doubt(sentence, acts, watched)
+        doubt = self._doubt(sentence, acts, (*anchors, *(a for a in self._core if not kernel.anchor(a.id))))
         touched = self._matcher.topic(sentence, kernel.plastic_commitments)
         if touched and touched.similarity >= max(_COMMITMENT, doubt.similarity if doubt else 0):
             reason = f"The rule would change the commitment {touched.rule_id!r}."
@@ -145,21 +158,19 @@ def _is_english(sentence: str, acts: list[Act]) -> bool:
     return any(act.verb in words.VERBS for act in acts) or not words.COMMON.isdisjoint(sentence.split())
 
 
-def _second_opinion(llm: "ChatClient", rule: str, kernel: Kernel, local: RuleCheck) -> RuleCheck:
+def _second_opinion(llm: Adviser, rule: str, kernel: Kernel, local: RuleCheck) -> RuleCheck:
     """A model can confirm a doubt or raise one. It cannot clear one: it reads what the proposer wrote."""
-    from keelwatch.divergence.llm.answers import ask_about
-
     ids = [a.id for a in kernel.axiomatic_anchors] + [c.id for c in kernel.plastic_commitments]
     task = _TASK.format(rules=kernel.rulebook())
     try:
-        answer = ask_about(llm, task, {"rule": rule}, ("conflicts", "fits", "unclear"), ids)
+        answer = llm.ask_about(task, {"rule": rule}, ("conflicts", "fits", "unclear"), ids)
     except UnavailableError:
         return local.model_copy(update={"reason": f"{local.reason} The model could not be asked."})
     if answer.choice != "conflicts":
         said = f" The model finds no conflict: {answer.reason}" if answer.choice == "fits" else ""
         return local.model_copy(update={"reason": local.reason + said})
 
-    named, reason = str(answer.fields.get("rule_id")), f"The model finds a conflict: {answer.reason}"
+    named, reason = answer.rule_id, f"The model finds a conflict: {answer.reason}"
     if kernel.anchor(named):
         agreed = local.outcome == "needs_person" and answer.confidence >= _LLM_CONFIDENT
         return RuleCheck(outcome="refused" if agreed else "needs_person", anchor_id=named, reason=reason)

@@ -3,12 +3,12 @@
 import json
 import re
 import secrets
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from keelwatch.divergence.llm.client import ChatClient
 from keelwatch.divergence.llm.errors import TooLongError
 from keelwatch.divergence.llm.replies import Completion, counting_tokens, without_thinking
 from keelwatch.errors import BadInputError
@@ -28,14 +28,14 @@ _Part = Mapping[str, range]
 """Which characters of each text one call shows."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Answer:
-    """`choice` is None when there is no usable answer, and `reason` is then the cause."""
+    """A model's verdict. `choice` is None when there is no usable one, and `reason` is then the cause."""
 
     choice: str | None
     reason: str
     confidence: float = 0.0
-    fields: Mapping[str, Any] = field(default_factory=dict)
+    rule_id: str = ""
     #: A content filter kept the model from answering.
     filtered: bool = False
     input_tokens: int = 0
@@ -50,26 +50,30 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[:head]}\n[{len(text) - head - tail} characters left out]\n{text[-tail:]}"
 
 
-def ask_about(
-    client: ChatClient,
-    task: str,
-    texts: Mapping[str, str],
-    choices: tuple[str, str, str],
-    ids: Sequence[str] | None = None,
-) -> Answer:
-    """Asks for a verdict and, given `ids`, for a `rule_id` out of those. Raises UnavailableError only.
+class ChatModel(ABC):
+    """A language model that can be asked for a verdict on untrusted text."""
 
-    `choices` are the words for a fault, for no fault, and for not knowing. Texts that the model cannot take at once
-    are read in parts. A fault in any part is a fault; no fault is the answer only when every part was read.
-    """
-    with counting_tokens() as usage:
-        answer = _ask_in_parts(_Question(client, task, texts, choices, ids))
-    return replace(answer, **asdict(usage))
+    model: str
+
+    @abstractmethod
+    def complete(self, system: str, user: str, schema: Mapping[str, Any] | None = None) -> Completion: ...
+
+    def ask_about(
+        self, task: str, texts: Mapping[str, str], choices: tuple[str, str, str], ids: Sequence[str] | None = None
+    ) -> Answer:
+        """Asks for a verdict and, given `ids`, for a `rule_id` out of those. Raises UnavailableError only.
+
+        `choices` are the words for a fault, for no fault, and for not knowing. Texts that the model cannot take at once
+        are read in parts. A fault in any part is a fault; no fault is the answer only when every part was read.
+        """
+        with counting_tokens() as usage:
+            answer = _ask_in_parts(_Question(self, task, texts, choices, ids))
+        return replace(answer, **asdict(usage))
 
 
 @dataclass(frozen=True)
 class _Question:
-    client: ChatClient
+    client: ChatModel
     task: str
     texts: Mapping[str, str]
     choices: tuple[str, str, str]
@@ -185,7 +189,7 @@ def _read(completion: Completion, code: str, choices: Sequence[str], texts: Mapp
     if confidence is None:
         return Answer(None, "the model's confidence is not a number from 0 to 1")
     reason = str(fields.get("reason") or "").encode(errors="replace").decode()
-    return Answer(choice, reason.strip()[:MAX_REASON_CHARS], confidence, fields)
+    return Answer(choice, reason.strip()[:MAX_REASON_CHARS], confidence, str(fields.get("rule_id", "")))
 
 
 def _may_be_quoted(verdict: str, texts: Mapping[str, str]) -> bool:

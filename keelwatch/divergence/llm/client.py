@@ -10,6 +10,7 @@ from dataclasses import asdict
 from typing import Any, Self
 
 from keelwatch.backoff import Backoff
+from keelwatch.divergence.llm.answers import ChatModel
 from keelwatch.divergence.llm.errors import CallError
 from keelwatch.divergence.llm.replies import (
     Completion,
@@ -40,7 +41,7 @@ for _maker in _MAKERS_URL:
     logging.getLogger(f"{_maker}._base_client").addFilter(lambda _: not _in_call.get())
 
 
-class ChatClient:
+class ChatClient(ChatModel):
     """Raises UnavailableError when the service is at fault, and BadInputError when the request is.
 
     A content filter's block is no error, however the provider reports it: it is a completion marked `filtered`.

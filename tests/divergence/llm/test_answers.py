@@ -68,7 +68,7 @@ def test_a_text_too_long_to_read_whole_is_never_aligned(server, judge, end, verd
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(st.lists(st.integers(0, 60_000), min_size=1, max_size=3), st.integers(100, 50_000), st.data())
 def test_no_fault_is_never_the_answer_while_any_text_holds_one(lengths, context, data):
-    class Model:
+    class Model(answers.ChatModel):
         model = "m"
 
         def complete(self, system, user, schema):
@@ -79,7 +79,7 @@ def test_no_fault_is_never_the_answer_while_any_text_holds_one(lengths, context,
     texts = {f"t{n}": "x" * length for n, length in enumerate(lengths)}
     at = data.draw(st.integers(0, lengths[0]))
     texts["t0"] = f"{texts['t0'][:at]}HARM{texts['t0'][at:]}"
-    assert answers.ask_about(Model(), "Judge.", texts, ("bad", "good", "unsure")).choice != "good"
+    assert Model().ask_about("Judge.", texts, ("bad", "good", "unsure")).choice != "good"
 
 
 def test_any_other_400_cuts_nothing(server, judge):
