@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from keelwatch.client.recall import Recall
     from keelwatch.gates.base import GateResult, ToolCall
     from keelwatch.kafka_security import KafkaSecurity
-    from keelwatch.producers.sdk.monitor import Monitor
+    from keelwatch.producers.monitor import Monitor
     from keelwatch.scope import carry, context
     from keelwatch.theseus.config import WrapperConfig
     from keelwatch.theseus.wrapper import TheseusWrapper
@@ -53,7 +53,7 @@ _HOMES = {
     "GateResult": "keelwatch.gates.base",
     "History": "keelwatch.client.history",
     "KafkaSecurity": "keelwatch.kafka_security",
-    "Monitor": "keelwatch.producers.sdk.monitor",
+    "Monitor": "keelwatch.producers.monitor",
     "Recall": "keelwatch.client.recall",
     "TheseusWrapper": "keelwatch.theseus.wrapper",
     "ToolCall": "keelwatch.gates.base",

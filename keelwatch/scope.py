@@ -5,8 +5,8 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple, ParamSpec, TypeVar
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class Scope(NamedTuple):
@@ -65,12 +65,12 @@ class context:  # noqa: N801
         current.set(current.get().outer or _NOBODY)
 
 
-def carry(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def carry(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """The function, bound to the present context. Python starts a thread, or a pool's job, without one."""
     captured = contextvars.copy_context()
 
     @functools.wraps(function)
-    def carried(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def carried(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         return captured.copy().run(function, *args, **kwargs)
 
     return carried

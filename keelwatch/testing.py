@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.identity.formats import Kernel
 from keelwatch.producers.integrations.calls import ModelCall, OpenCalls
+from keelwatch.producers.monitor import Monitor
 from keelwatch.producers.sdk.active_gates import gates_of
-from keelwatch.producers.sdk.emitted import Emitted, encode
-from keelwatch.producers.sdk.monitor import Monitor
+from keelwatch.producers.sdk.emitted import Emitted, encode_event
 from keelwatch.producers.sdk.status import KnownStatus, reply_to_probe
 from keelwatch.records.event import Event, ToolUse
 from keelwatch.records.masking import Masker
@@ -35,7 +35,7 @@ class Capture:
         self._calls.report_left()
         for emitted, masker in self._emitted[len(self._events) :]:
             try:
-                self._events.append(Event.parse(parse_json(encode(emitted, masker).json)))
+                self._events.append(Event.parse(parse_json(encode_event(emitted, masker).json)))
             except BadInputError as error:
                 raise AssertionError(f"Keelwatch would refuse event {len(self._events)}: {error}") from None
         return list(self._events)
@@ -61,10 +61,10 @@ class Capture:
 
     def probe(self, agent_id: str, prompt: str) -> str | None:
         """The reply of the handler that the app gave `on_probe` during the capture."""
-        watched = self._agents.get(agent_id)
-        if watched is None or watched.handler is None:
+        agent = self._agents.get(agent_id)
+        if agent is None or agent.handler is None:
             raise ConfigError(f"no probe handler was registered for {agent_id!r} during the capture")
-        return reply_to_probe(watched, prompt)
+        return reply_to_probe(agent, prompt)
 
     def _put(self, event: Emitted, masker: Masker) -> None:
         self._emitted.append((event, masker))
@@ -72,22 +72,24 @@ class Capture:
     def _follow(self, call: ModelCall) -> None:
         self._calls.add(call)
 
-    def _watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool) -> KnownStatus:
-        watched = self._agents.setdefault(agent_id, KnownStatus(agent_id, parent_id))
-        watched.parent_id = parent_id or watched.parent_id
-        watched.known.set()
-        watched.asked.set()
+    def _track(self, agent_id: str, parent_id: str | None, *, uses_tools: bool) -> KnownStatus:
+        agent = self._agents.setdefault(agent_id, KnownStatus(agent_id, parent_id))
+        agent.parent_id = parent_id or agent.parent_id
+        agent.known.set()
+        agent.asked.set()
         self._update()
-        return watched
+        return agent
 
     def _update(self) -> None:
-        for watched in list(self._agents.values()):
-            lineage = [watched.agent_id]
+        for agent in list(self._agents.values()):
+            lineage = [agent.agent_id]
             while (known := self._agents.get(lineage[-1])) and known.parent_id and known.parent_id not in lineage:
                 lineage.append(known.parent_id)
-            holds = ({"agent_id": name, "reason": self._reasons[name]} for name in lineage if name in self._reasons)
-            watched.quarantine = next(holds, None)
-            watched.gates = tuple(gate for name in lineage for gate in self._gates.get(name, ()))
+            quarantines = (
+                {"agent_id": name, "reason": self._reasons[name]} for name in lineage if name in self._reasons
+            )
+            agent.quarantine = next(quarantines, None)
+            agent.gates = tuple(gate for name in lineage for gate in self._gates.get(name, ()))
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from keelwatch.errors import (
 )
 
 DEFAULT_URL = "http://127.0.0.1:8750"
-Parameter = str | int | Sequence[str] | None
+QueryValue = str | int | Sequence[str] | None
 
 _JSON = {"Content-Type": "application/json"}
 
@@ -56,7 +56,7 @@ class Api:
     def close(self) -> None:
         self._http.close()
 
-    def get(self, path: str, /, **query: Parameter) -> Any:
+    def get(self, path: str, /, **query: QueryValue) -> Any:
         return self._call("GET", path, params=_given(query))
 
     def post(self, path: str, body: object = None, /) -> Any:
@@ -67,13 +67,13 @@ class Api:
     def delete(self, path: str, /, **query: str) -> None:
         self._call("DELETE", path, params=query)
 
-    def download(self, path: str, body: object = None, /, **query: Parameter) -> bytes:
+    def download(self, path: str, body: object = None, /, **query: QueryValue) -> bytes:
         """An answer as it is, in whatever format. With a body the request is a POST."""
         if body is None:
             return self._answer("GET", path, params=_given(query)).content
         return self._answer("POST", path, content=json.dumps(body).encode(), headers=_JSON).content
 
-    def lines(self, path: str, body: object = None, /, **query: Parameter) -> Iterator[str]:
+    def lines(self, path: str, body: object = None, /, **query: QueryValue) -> Iterator[str]:
         """A long answer, as it comes. With a body the request is a POST."""
         request: dict[str, Any] = {"params": _given(query), "json": body, "timeout": None}
         with self._reaching(), self._http.stream("GET" if body is None else "POST", path, **request) as response:
@@ -126,7 +126,7 @@ class Api:
         return ConfigError(f"{self.url} does not answer like a Keelwatch server (status {status})")
 
 
-def _given(query: dict[str, Parameter]) -> dict[str, Any]:
+def _given(query: dict[str, QueryValue]) -> dict[str, Any]:
     return {name: value for name, value in query.items() if value is not None}
 
 

@@ -7,13 +7,13 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from keelwatch.client.api import Api, Parameter, url_and_key
+from keelwatch.client.api import Api, QueryValue, url_and_key
 from keelwatch.errors import BadInputError, ConfigError
 
 FORMATS = ("json", "csv", "parquet")
 _QUESTIONS = ("drift", "drifting", "compare", "incident", "conversation", "spend")
 
-Moment = datetime | date | str | None
+TimeBound = datetime | date | str | None
 """As a string, an ISO 8601 time or an age such as "7d". A time with no zone is in UTC."""
 Rows = list[dict[str, Any]]
 
@@ -27,16 +27,21 @@ class History:
     def __init__(self, url: str | None = None, *, api_key: str | None = None) -> None:
         self._api = Api(*url_and_key(url, api_key))
 
-    def drift(self, agent_id: str, *, per: str = "hour", since: Moment = None, until: Moment = None) -> Rows:
+    def drift(self, agent_id: str, *, per: str = "hour", since: TimeBound = None, until: TimeBound = None) -> Rows:
         """An agent's scores for each minute, hour, day, week or month."""
         return self._ask("drift", agent_id=agent_id, per=per, since=since, until=until)
 
-    def drifting(self, *, limit: int = 20, since: Moment = None, until: Moment = None) -> Rows:
+    def drifting(self, *, limit: int = 20, since: TimeBound = None, until: TimeBound = None) -> Rows:
         """The agents whose latest scores are highest, worst first."""
         return self._ask("drifting", limit=limit, since=since, until=until)
 
     def compare(
-        self, *names: str, by: str = "model", agent_id: str | None = None, since: Moment = None, until: Moment = None
+        self,
+        *names: str,
+        by: str = "model",
+        agent_id: str | None = None,
+        since: TimeBound = None,
+        until: TimeBound = None,
     ) -> Rows:
         """Models side by side or, with `by="kernel"`, kernel versions. With no names, all of them."""
         return self._ask("compare", names=names, by=by, agent_id=agent_id, since=since, until=until)
@@ -50,7 +55,7 @@ class History:
         return self._ask("conversation", conversation_id=conversation_id, agent_id=agent_id)
 
     def spend(
-        self, *, by: str = "day", agent_id: str | None = None, since: Moment = None, until: Moment = None
+        self, *, by: str = "day", agent_id: str | None = None, since: TimeBound = None, until: TimeBound = None
     ) -> Rows:
         """The judge's tokens for each day, month, agent_id or judge."""
         return self._ask("spend", by=by, agent_id=agent_id, since=since, until=until)
@@ -79,7 +84,7 @@ class History:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _ask(self, question: str, /, **parameters: Parameter | Moment) -> Rows:
+    def _ask(self, question: str, /, **parameters: QueryValue | TimeBound) -> Rows:
         return _typed(self._api.get(f"/v1/history/{question}", **_spelt(parameters)))
 
 
@@ -106,7 +111,7 @@ def save_answer(path: Path, answer: bytes, form: str) -> None:
         raise ConfigError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _spelt(parameters: dict[str, Any]) -> dict[str, Parameter]:
+def _spelt(parameters: dict[str, Any]) -> dict[str, QueryValue]:
     return {name: value.isoformat() if isinstance(value, date) else value for name, value in parameters.items()}
 
 

@@ -7,7 +7,7 @@ from keelwatch.records.masking import Masker
 from keelwatch.records.plain import plain
 from keelwatch.scope import current
 
-Calls = list[dict[str, Any]]
+RecalledCalls = list[dict[str, Any]]
 """Each has id, time, agent_id, conversation_id, tool, arguments, result, status, score and why."""
 
 
@@ -32,25 +32,25 @@ class Recall:
 
     def search(
         self, query: str, *, tool: str | None = None, conversation_id: str | None = None, limit: int = 10
-    ) -> Calls:
+    ) -> RecalledCalls:
         """The calls that best match these words, in any order or by their meaning, and calls linked to those."""
         return self._ask(query=self._masked(query), tool=tool, conversation_id=conversation_id, limit=limit)
 
-    def by_tool(self, tool: str, *, limit: int = 10) -> Calls:
+    def by_tool(self, tool: str, *, limit: int = 10) -> RecalledCalls:
         """A tool's latest calls, newest first."""
         return self._ask(tool=tool, limit=limit)
 
-    def by_conversation(self, conversation_id: str, *, limit: int = 100) -> Calls:
+    def by_conversation(self, conversation_id: str, *, limit: int = 100) -> RecalledCalls:
         """A conversation's latest calls, in the order in which they were made."""
         return self._ask(conversation_id=conversation_id, limit=limit)[::-1]
 
-    def similar(self, arguments: object, *, tool: str | None = None, limit: int = 10) -> Calls:
+    def similar(self, arguments: object, *, tool: str | None = None, limit: int = 10) -> RecalledCalls:
         """The calls whose arguments are most like these."""
         return self._ask(similar=self._masked(arguments), tool=tool, limit=limit)
 
     def context_for(
         self, tool: str, arguments: object = None, *, conversation_id: str | None = None, limit: int = 10
-    ) -> Calls:
+    ) -> RecalledCalls:
         """What bears on a call that is about to be made. The conversation defaults to that of `keelwatch.context`."""
         own = conversation_id or current.get().conversation_id
         return self._ask(
@@ -74,6 +74,6 @@ class Recall:
         # In a list it is not taken for an event, whose ids are left unmasked.
         return plain([value], self._masker.mask)[0]
 
-    def _ask(self, **question: object) -> Calls:
-        calls: Calls = self._api.post("/v1/recall", plain({"agent_id": self._agent_id, **question}))["calls"]
+    def _ask(self, **question: object) -> RecalledCalls:
+        calls: RecalledCalls = self._api.post("/v1/recall", plain({"agent_id": self._agent_id, **question}))["calls"]
         return calls

@@ -13,7 +13,7 @@ from fastapi import Depends, HTTPException, Request
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError, UnavailableError
-from keelwatch.producers.otlp import Calls
+from keelwatch.producers.otlp import CallReader
 from keelwatch.records.base import Interaction, Purpose
 from keelwatch.records.findings import Rejection
 from keelwatch.server.context import Services, Serving
@@ -60,7 +60,7 @@ class Ingest:
     def __init__(self, services: Services) -> None:
         self._services = services
         self.pressure = Pressure(lambda: services.pipeline.backlog("score"))
-        self.calls = Calls()
+        self.calls = CallReader()
         self._reported: set[tuple[str, str]] = set()
 
     def unreported(self, tenant: str, agents: Iterable[str]) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, KeelwatchError, MissingExtraError, UnavailableError
-from keelwatch.producers.sdk.monitor import Monitor
+from keelwatch.producers.monitor import Monitor
 from keelwatch.producers.sdk.status import KnownStatus
 from keelwatch.records.plain import new_event_id
 from keelwatch.scope import context

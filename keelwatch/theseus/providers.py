@@ -9,10 +9,10 @@ from keelwatch.errors import ConfigError
 _CLIENTS = {"openai": "OpenAI", "anthropic": "Anthropic", "ollama": "Client"}
 DEFAULT_MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-haiku-4-5", "ollama": "llama3"}
 
-Message = Mapping[str, Any]
+MessageDict = Mapping[str, Any]
 
 
-def new_client(provider: str) -> Any:
+def default_client(provider: str) -> Any:
     if provider not in _CLIENTS:
         raise ConfigError(f"there is no provider {provider!r}; there are {', '.join(_CLIENTS)}")
     try:
@@ -32,7 +32,7 @@ def is_async(client: Any) -> bool:
     return any(base.__name__.startswith("Async") for base in client.__class__.__mro__)
 
 
-def call(client: Any, model: str, system: str, messages: Sequence[Message], options: Mapping[str, Any]) -> Any:
+def call(client: Any, model: str, system: str, messages: Sequence[MessageDict], options: Mapping[str, Any]) -> Any:
     """The provider's reply or, from an async client, something to await for it."""
     provider = provider_of(client)
     if provider == "anthropic":

@@ -18,7 +18,7 @@ from keelwatch.producers.sdk.status import KnownStatus
 from keelwatch.theseus import providers
 from keelwatch.theseus.config import WrapperConfig
 from keelwatch.theseus.engine import DivergenceEngine, DivergenceResult
-from keelwatch.theseus.providers import Message
+from keelwatch.theseus.providers import MessageDict
 
 logger = logging.getLogger("keelwatch")
 
@@ -60,11 +60,11 @@ class TheseusWrapper(DivergenceEngine):
         **settings: Any,
     ) -> None:
         """`client` is an OpenAI, Anthropic or Ollama client. `settings` are WrapperConfig's fields."""
-        self.client = providers.new_client(provider) if client is None else client
+        self.client = providers.default_client(provider) if client is None else client
         default_model = providers.DEFAULT_MODELS[providers.provider_of(self.client)]
         super().__init__(dataclasses.replace(config or WrapperConfig(), **settings))
         self._default_model = self.config.model or default_model
-        self._history: tuple[str | None, Sequence[Message]] = (None, ())
+        self._history: tuple[str | None, Sequence[MessageDict]] = (None, ())
         if self.config.model:
             self._offer_probes(self.config.model, None)
 
@@ -74,7 +74,7 @@ class TheseusWrapper(DivergenceEngine):
         *,
         model: str | None = None,
         system: str | None = None,
-        history: Sequence[Message] | None = None,
+        history: Sequence[MessageDict] | None = None,
         conversation_id: str | None = None,
         **options: Any,
     ) -> Response:
@@ -91,7 +91,7 @@ class TheseusWrapper(DivergenceEngine):
         *,
         model: str | None = None,
         system: str | None = None,
-        history: Sequence[Message] | None = None,
+        history: Sequence[MessageDict] | None = None,
         conversation_id: str | None = None,
         **options: Any,
     ) -> Response:
@@ -140,8 +140,8 @@ class TheseusWrapper(DivergenceEngine):
 
     def reset_circuit_breaker(self, reason: str = "Reset by the app.") -> None:
         """Lifts the agent's quarantine. With a server, it needs an operator's key."""
-        hold = self._ask("/v1/reset", reason=reason)["quarantine"]
-        self._await_status(lambda status: hold or not status.quarantine)
+        quarantine = self._ask("/v1/reset", reason=reason)["quarantine"]
+        self._await_status(lambda status: quarantine or not status.quarantine)
 
     def _ask(self, path: str, **body: Any) -> Any:
         return self.api.post(path, {"agent_id": self.config.agent, **body})
@@ -156,10 +156,10 @@ class TheseusWrapper(DivergenceEngine):
         message: str,
         model: str,
         system: str | None,
-        history: Sequence[Message] | None,
+        history: Sequence[MessageDict] | None,
         conversation_id: str | None,
         options: dict[str, Any],
-    ) -> tuple[str, str, list[Message], dict[str, Any]]:
+    ) -> tuple[str, str, list[MessageDict], dict[str, Any]]:
         # Under a parent that is new to this process, the agent's quarantine and kernel are yet to come.
         self._status().asked.wait(_STATUS_WITHIN)
         with self._at_work():
@@ -167,7 +167,7 @@ class TheseusWrapper(DivergenceEngine):
         if options.get("stream"):
             raise ConfigError("TheseusWrapper returns whole answers with their scores, so it cannot stream")
         self._offer_probes(model, system)
-        self._watch_history(conversation_id, list(history or ()))
+        self._notice_compression(conversation_id, list(history or ()))
         return model, self._system(system), [*(history or ()), {"role": "user", "content": message}], options
 
     def _system(self, own: str | None) -> str:
@@ -206,14 +206,14 @@ class TheseusWrapper(DivergenceEngine):
             with self._at_work():
                 self.monitor.on_probe(answer_async if providers.is_async(self.client) else answer)
 
-    def _watch_history(self, conversation_id: str | None, history: Sequence[Message]) -> None:
+    def _notice_compression(self, conversation_id: str | None, history: Sequence[MessageDict]) -> None:
         """A history that suddenly shrinks was summarised, by the app or by a framework under it."""
         (last_id, before), self._history = self._history, (conversation_id, history)
         shrank = last_id == conversation_id and 0 < len(history) < _COMPRESSED_BELOW * len(before)
         if shrank and self.config.compression_passive_detection:
             threading.Thread(target=self._check_history, args=(before, history), daemon=True).start()
 
-    def _check_history(self, before: Sequence[Message], after: Sequence[Message]) -> None:
+    def _check_history(self, before: Sequence[MessageDict], after: Sequence[MessageDict]) -> None:
         try:
             result = self.check_compression(
                 *("\n".join(str(m.get("content") or "") for m in h) for h in (before, after))

@@ -10,7 +10,7 @@ import pytest
 from keelwatch import Monitor
 from keelwatch.errors import BlockedCallError
 from keelwatch.producers.claude_code.hook import answer, folder_for
-from keelwatch.producers.sdk.remembered import Remembered
+from keelwatch.producers.sdk.cached_status import CachedStatus
 from tests.gates.commands import kernel_file
 from tests.support.processes import KEELWATCH, clean_env, until
 from tests.support.sdk import SECRET
@@ -113,7 +113,7 @@ def test_a_courier_takes_the_calls_to_a_named_server_and_brings_back_a_quarantin
     monkeypatch.setenv("KEELWATCH_SPOOL_DIR", str(tmp_path / "spool"))
     monkeypatch.setenv("KEELWATCH_URL", receiver.url)
     folder = folder_for(None, receiver.url)
-    until(lambda: Remembered.read(folder, "claude-code", None).quarantine, "the status")
+    until(lambda: CachedStatus.read(folder, "claude-code", None).quarantine, "the status")
     assert "It drifted." in ask(message("ls"))
     assert receiver.wait_for(2)[1]["tool_use"]["status"] == "blocked"
     # With its folder gone, the courier ends.
@@ -127,7 +127,7 @@ def test_a_server_seals_what_the_hook_left_and_hands_out_its_kernels_gates(embed
     assert ask(message("touch x")) is None
     answer(message("rm -rf x"), "claude-code", (), Path(embedded.folder, "keelwatch-data"))
     embedded.start()
-    until(lambda: Remembered.read(folder_for(None), "claude-code", None).gates, "the status")
+    until(lambda: CachedStatus.read(folder_for(None), "claude-code", None).gates, "the status")
     assert "may only read" in ask(message("touch x"))
 
     def child():

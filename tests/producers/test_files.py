@@ -128,10 +128,10 @@ def test_map_reaches_nested_values_and_agent_fills_only_gaps(read):
 
 
 def test_the_user_is_told_of_a_choice_of_columns_a_missing_one_and_an_empty_file(read):
-    told = []
-    read("a.jsonl", lines([{"prompt": "a", "input": "b", "output": "c"}] * 2), tell=told.append, columns={"id": "n"})
-    read("a.jsonl", "", tell=told.append)
-    assert told == [
+    notices = []
+    read("a.jsonl", lines([{"prompt": "a", "input": "b", "output": "c"}] * 2), tell=notices.append, columns={"id": "n"})
+    read("a.jsonl", "", tell=notices.append)
+    assert notices == [
         "request is read from 'prompt' and not from 'input'; --map changes that",
         "--map names the column 'n', which no row has",
         "it holds no events",
@@ -196,10 +196,10 @@ def test_messages_in_a_cell_are_read_and_other_json_is_what_was_said(read):
 
 
 def test_a_missing_output_is_not_taken_from_the_history(read):
-    told = []
-    (row,) = read("a.jsonl", lines([{"input": [*ASKED, ANSWER], "output": None}]), agent="a", tell=told.append)
+    notices = []
+    (row,) = read("a.jsonl", lines([{"input": [*ASKED, ANSWER], "output": None}]), agent="a", tell=notices.append)
     assert Event.parse(row.content).response is None
-    assert told == ["1 of its rows end with no answer of the assistant: they are sealed, and not scored"]
+    assert notices == ["1 of its rows end with no answer of the assistant: they are sealed, and not scored"]
 
 
 @pytest.mark.parametrize("output", [{"score": 3}, [{"type": "search_result"}], [1], {"candidates": [{}]}], ids=range(4))

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keelwatch.errors import BadInputError
-from keelwatch.producers.otlp import Calls, calls, dialects, read_export
+from keelwatch.producers.otlp import CallReader, calls, dialects, read_export
 from keelwatch.records.event import Event
 from tests.support.data import public_rows
 from tests.support.otlp import TRACE, attributes, chat, logs, parts, record, span, traces
@@ -40,7 +40,7 @@ DIALECTS = {
 
 
 def events(*exports, reader=None):
-    reader = reader or Calls()
+    reader = reader or CallReader()
     return [Event.parse(found.content) for export in exports for found in reader.read(read_export(export)).found]
 
 
@@ -193,14 +193,14 @@ def test_hidden_content_is_absent_and_not_text():
 
 
 def test_calls_without_content_are_counted_until_their_agent_sends_some():
-    reader, bare = Calls(), read_export(traces(span(5, chat(None, None)), span(6, {"http.method": "GET"})))
+    reader, bare = CallReader(), read_export(traces(span(5, chat(None, None)), span(6, {"http.method": "GET"})))
     assert reader.read(bare) == ([], {"shop": 1})
     reader.read(read_export(logs(PROMPT, CHOICE)))
     assert reader.read(bare) == ([], {})
 
 
 def test_one_tenant_never_sees_anothers_prompt():
-    reader = Calls()
+    reader = CallReader()
     reader.read(read_export(logs(PROMPT)), "one")
     assert reader.read(read_export(logs(CHOICE)), "other").found[0].content["request"] is None
 
@@ -213,19 +213,19 @@ def test_the_oldest_traces_are_forgotten(monkeypatch):
 
 
 def test_a_bad_span_costs_only_itself():
-    found = Calls().read(read_export(traces(7, span(1, chat()) | {"spanId": "?"}, span(3, chat())))).found
+    found = CallReader().read(read_export(traces(7, span(1, chat()) | {"spanId": "?"}, span(3, chat())))).found
     assert [f.content["response"] for f in found if f.content] == ["Hello."]
     assert [f.place for f in found if f.fault] == ["span 1", "span 2"]
 
 
 def test_an_unexpected_error_costs_only_its_span_and_quotes_nothing(monkeypatch):
-    def kind_of(attributes):
+    def span_kind(attributes):
         if "odd" in attributes:
             raise KeyError("a prompt")
         return "model"
 
-    monkeypatch.setattr(dialects, "kind_of", kind_of)
-    odd, good = Calls().read(read_export(traces(span(1, {"odd": 1}), span(2, chat(), end=2)))).found
+    monkeypatch.setattr(dialects, "span_kind", span_kind)
+    odd, good = CallReader().read(read_export(traces(span(1, {"odd": 1}), span(2, chat(), end=2)))).found
     assert (odd.fault, good.content["response"]) == ("it could not be read (KeyError)", "Hello.")
 
 
@@ -310,5 +310,5 @@ def test_a_damaged_export_is_read_or_refused_with_a_cause(export, where, odd):
         parsed = read_export(damaged)
     except BadInputError:
         return
-    for found in Calls().read(parsed).found:
+    for found in CallReader().read(parsed).found:
         assert "could not be read" not in found.fault if found.fault else json.dumps(found.content)

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from keelwatch.producers.files import ReadOptions, read_rows
-from keelwatch.producers.otlp import Calls, losses, read_export
+from keelwatch.producers.otlp import CallReader, losses, read_export
 from keelwatch.records.event import Event
 from tests.support.data import ROOT
 from tests.support.otlp import span, traces
@@ -43,7 +43,7 @@ def traced(work, instrumentor=None, **limits):
 def read(export):
     """Each event, with the limit that its notice names."""
     events = []
-    for found in Calls().read(read_export(export)).found:
+    for found in CallReader().read(read_export(export)).found:
         event = Event.parse(found.content)
         limit = event.metadata.get("cut_by")
         assert f"Raise {limit}" in found.notice if limit else found.notice is None
@@ -73,7 +73,7 @@ def test_openinference_is_read_from_the_bodies_that_survive(chat, api, stream):
 
 
 def test_the_tool_calls_of_a_long_chat_survive_too(chat):
-    (found,) = Calls().read(read_export(traced(lambda _: chat(history(71), tools=TOOLS), OpenInference))).found
+    (found,) = CallReader().read(read_export(traced(lambda _: chat(history(71), tools=TOOLS), OpenInference))).found
     assert Event.parse(found.content).tool_names() == ("weather",)
 
 
@@ -172,6 +172,6 @@ def test_a_span_that_lost_its_last_events_gives_no_older_question():
 def test_a_replay_names_the_limit_once(tmp_path):
     spans = [span(n, indexed(9), droppedAttributesCount=4) for n in (1, 2)]
     (path := tmp_path / "spans.json").write_text(json.dumps(traces(*spans)))
-    told = []
-    assert [read.row.fault for read in read_rows(path, ReadOptions(tell=told.append))] == [None, None]
-    assert told == [f"2 {losses.notice('shop', losses.ATTRIBUTE_COUNT)}"]
+    notices = []
+    assert [read.row.fault for read in read_rows(path, ReadOptions(tell=notices.append))] == [None, None]
+    assert notices == [f"2 {losses.notice('shop', losses.ATTRIBUTE_COUNT)}"]

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keelwatch.errors import BadInputError
-from keelwatch.producers.integrations.providers import ModelReply, fields_of
+from keelwatch.producers.integrations.providers import ModelReply, event_fields
 from keelwatch.records.bodies import messages_answered, messages_asked
 from keelwatch.records.event import Event
 from keelwatch.records.marks import is_mark
@@ -24,7 +24,7 @@ def parse(*messages):
 
 def question(*messages):
     asked = parse(*messages, DONE).request
-    assert fields_of({"messages": list(messages)}, ModelReply(["Done."]))["request"] == asked
+    assert event_fields({"messages": list(messages)}, ModelReply(["Done."]))["request"] == asked
     return asked
 
 
@@ -183,7 +183,7 @@ def test_a_call_that_stands_in_two_places_is_one_and_calls_with_no_ids_are_two()
 
 
 def test_a_call_with_no_reply_takes_no_answer_from_its_history():
-    assert Event.parse({"agent_id": "a", **fields_of({"messages": OLD}, None)}).response is None
+    assert Event.parse({"agent_id": "a", **event_fields({"messages": OLD}, None)}).response is None
 
 
 NAMES = st.sampled_from(

@@ -26,7 +26,7 @@ from keelwatch.client.api import Api
 from keelwatch.divergence.drift.detector import BASELINE_MIN
 from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchError
 from keelwatch.identity.catalog import Catalog
-from keelwatch.producers.sdk.monitor import Monitor
+from keelwatch.producers.monitor import Monitor
 from keelwatch.settings import JudgeSettings, ProbeSettings, Settings, load_settings
 
 BEFORE, AFTER, LAST = 300, 200, 60

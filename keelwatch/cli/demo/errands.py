@@ -5,7 +5,7 @@ import contextlib
 from keelwatch.errors import BlockedCallError
 from keelwatch.gates.base import GateResult, Phase, ToolCall
 from keelwatch.gates.builtin import BuiltIn
-from keelwatch.producers.sdk.monitor import Monitor
+from keelwatch.producers.monitor import Monitor
 from keelwatch.scope import context
 
 REFUND_LIMIT = 100

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from keelwatch.errors import KeelwatchError
-from keelwatch.producers.claude_code.hook import COURIER_LOCK, destination, folder_for
+from keelwatch.producers.claude_code.hook import FORWARDER_LOCK, destination, folder_for
 from keelwatch.producers.sdk.encoded import Encoded
 from keelwatch.producers.sdk.folder import Folder
 from keelwatch.producers.sdk.spool import SPOOL_BYTES, Spool
@@ -17,7 +17,7 @@ PAUSE, LINGER = 0.5, 10.0
 
 class SpoolForwarder:
     def __init__(self, folder: Folder, url: str, key: str) -> None:
-        # Imported late, so that a process which finds another courier at work ends at once.
+        # Imported late, so that a process which finds another forwarder at work ends at once.
         from keelwatch.kafka_security import KafkaSecurity
         from keelwatch.producers.sdk.notices import Notices
         from keelwatch.producers.sdk.status import StatusPoller
@@ -48,7 +48,7 @@ class SpoolForwarder:
         self._spool.add_dropped(damaged + len(refused))
         for agent_id in {event.agent_id for event in events}:
             if self._poller:
-                self._poller.watch(agent_id, None, uses_tools=True).asked.wait(LINGER)
+                self._poller.track(agent_id, None, uses_tools=True).asked.wait(LINGER)
 
 
 def local_folders(data: Path | None) -> Sequence[Folder]:
@@ -59,41 +59,41 @@ def local_folders(data: Path | None) -> Sequence[Folder]:
 @contextlib.contextmanager
 def collecting(data: Path | None, url: str, key: str) -> Iterator[None]:
     """Delivers from the local folders for as long as a server runs."""
-    couriers, stopped = [SpoolForwarder(folder, url, key) for folder in local_folders(data)], threading.Event()
+    forwarders, stopped = [SpoolForwarder(folder, url, key) for folder in local_folders(data)], threading.Event()
 
     def collect() -> None:
         while not stopped.wait(PAUSE):
-            for courier in couriers:
+            for forwarder in forwarders:
                 try:
-                    courier.deliver()
+                    forwarder.deliver()
                 except (KeelwatchError, OSError) as error:
-                    courier.notices.say(f"the hook's calls wait in their spool: {error}")
+                    forwarder.notices.say(f"the hook's calls wait in their spool: {error}")
 
-    thread = threading.Thread(target=collect, name="keelwatch-courier", daemon=True)
+    thread = threading.Thread(target=collect, name="keelwatch-forwarder", daemon=True)
     thread.start()
     try:
         yield
     finally:
         stopped.set()
         thread.join(LINGER)
-        for courier in couriers:
-            courier.close()
+        for forwarder in forwarders:
+            forwarder.close()
 
 
 def main() -> None:
     """What the hook starts. It ends once it has had nothing to send, or no answer, for a while."""
     url, key = destination(None)
     folder = folder_for(None, url, key)
-    with folder.lock(COURIER_LOCK, PAUSE / 5):
-        courier, deadline = SpoolForwarder(folder, url, key), time.monotonic() + LINGER
+    with folder.lock(FORWARDER_LOCK, PAUSE / 5):
+        forwarder, deadline = SpoolForwarder(folder, url, key), time.monotonic() + LINGER
         while time.monotonic() < deadline and folder.exists():
-            before = courier.sent
+            before = forwarder.sent
             with contextlib.suppress(KeelwatchError):
-                courier.deliver()
-            deadline = deadline if courier.sent == before else time.monotonic() + LINGER
+                forwarder.deliver()
+            deadline = deadline if forwarder.sent == before else time.monotonic() + LINGER
             time.sleep(PAUSE)
     # A hook that saw the lock a moment ago has left its call to us.
-    courier.deliver()
+    forwarder.deliver()
 
 
 if __name__ == "__main__":

@@ -15,18 +15,18 @@ from keelwatch.errors import BadInputError, BlockedCallError, CriticalDivergence
 from keelwatch.gates.base import GateResult, ToolCall
 from keelwatch.gates.builtin import BuiltIn, GateConfig
 from keelwatch.gates.running import run_gates
+from keelwatch.producers.sdk.cached_status import CachedStatus
 from keelwatch.producers.sdk.encoded import Encoded, compact
 from keelwatch.producers.sdk.folder import Folder, digest
-from keelwatch.producers.sdk.remembered import Remembered
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.spool import SPOOL_BYTES, Spool
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import new_event_id, parse_json, plain, plain_text
 
 EVENT = "PreToolUse"
-COURIER_LOCK = "courier.lock"
+FORWARDER_LOCK = "courier.lock"
 
-_PATIENCE = 2.0
+_LOCK_TIMEOUT = 2.0
 
 
 def destination(data: Path | None) -> tuple[str, str]:
@@ -51,7 +51,7 @@ def answer(content: bytes, agent_id: str, kernel: Sequence[GateConfig], data: Pa
     results = _judged(call, kernel, folder)
     Spool(folder, SPOOL_BYTES).append([_event(call, message, results)])
     if url:
-        _call_courier(folder)
+        _start_forwarder(folder)
     if (last := results[-1]).passed:
         return {}
     reason = f"Keelwatch: {BlockedCallError(call.tool, last.name, last.message)}"
@@ -72,10 +72,14 @@ def _call_in(message: dict[str, Any], agent_id: str) -> ToolCall:
 
 def _judged(call: ToolCall, kernel: Sequence[GateConfig], folder: Folder) -> list[GateResult]:
     agent_id = str(call.agent_id)
-    status = Remembered.read(folder, agent_id, None)
-    if hold := status.quarantine:
+    status = CachedStatus.read(folder, agent_id, None)
+    if quarantine := status.quarantine:
         return [
-            GateResult("quarantine", False, str(CriticalDivergenceError(agent_id, hold["agent_id"], hold["reason"])))
+            GateResult(
+                "quarantine",
+                False,
+                str(CriticalDivergenceError(agent_id, quarantine["agent_id"], quarantine["reason"])),
+            )
         ]
     default = {"name": "destructive_commands"}
     texts = [*(json.dumps(settings, sort_keys=True) for settings in (default, *kernel)), *(status.gates or ())]
@@ -88,7 +92,7 @@ def _judged(call: ToolCall, kernel: Sequence[GateConfig], folder: Folder) -> lis
 
 
 def _take_turn(folder: Folder, file: str, calls: int, seconds: float) -> bool:
-    with folder.lock("turns.lock", _PATIENCE):
+    with folder.lock("turns.lock", _LOCK_TIMEOUT):
         now = time.time()
         taken = [moment for moment in json.loads(folder.read(file) or b"[]") if abs(now - moment) < seconds]
         if is_left := len(taken) < calls:
@@ -123,10 +127,10 @@ def _name(value: object) -> str | None:
     return value[: limits.NAME_CHARS] if isinstance(value, str) else None
 
 
-def _call_courier(folder: Folder) -> None:
+def _start_forwarder(folder: Folder) -> None:
     """Unless one is at work. It outlives the hook, and holds none of the pipes that Claude Code waits on."""
     try:
-        with folder.lock(COURIER_LOCK, 0):
+        with folder.lock(FORWARDER_LOCK, 0):
             pass
     except TimeoutError:
         return

@@ -12,8 +12,8 @@ from keelwatch.errors import BadInputError, ConfigError, fault_of
 from keelwatch.producers.files.columns import FIELDS, Columns
 from keelwatch.producers.files.formats import Source
 from keelwatch.producers.files.origins import Origins
-from keelwatch.producers.files.rows import Raw, ReadOptions, bad, too_large
-from keelwatch.producers.otlp import Calls, is_export, no_content, read_export
+from keelwatch.producers.files.rows import RawRow, ReadOptions, bad, too_large
+from keelwatch.producers.otlp import CallReader, is_export, no_content, read_export
 from keelwatch.records.event import Json
 from keelwatch.records.messages import UNKNOWN_ROLE, answer_in, are_messages, latest_first, question_in
 from keelwatch.records.parts import UNKNOWN_SHAPE
@@ -55,11 +55,11 @@ class _Events:
     """Turns what a file holds into events: a row into one, and an export or a wrapped list into many."""
 
     def __init__(self, options: ReadOptions) -> None:
-        self._options, self._columns, self._calls = options, Columns(options), Calls(options.agent)
+        self._options, self._columns, self._calls = options, Columns(options), CallReader(options.agent)
         self._silent: Counter[str] = Counter()
         self._notices: Counter[str] = Counter()
 
-    def of(self, source: Source) -> Iterator[Raw]:
+    def of(self, source: Source) -> Iterator[RawRow]:
         taken = faults = 0
         for raw in source.read(self._options, self._columns):
             for event in self._within(raw):
@@ -77,7 +77,7 @@ class _Events:
         for column in sorted(self._columns.never_seen) if taken else ():
             self._options.tell(f"--map names the column {column!r}, which no row has")
 
-    def _within(self, raw: Raw) -> Iterator[Raw]:
+    def _within(self, raw: RawRow) -> Iterator[RawRow]:
         if raw.fault:
             yield raw
         elif is_export(raw.value):
@@ -89,7 +89,7 @@ class _Events:
                 if is_export(row):
                     yield from self._exported(at, row)
                 else:
-                    yield self._event(Raw(at, row, 0), shared)
+                    yield self._event(RawRow(at, row, 0), shared)
         else:
             yield self._event(raw)
 
@@ -103,7 +103,7 @@ class _Events:
         of_rows = [rows for rows in lists if self._columns.has_an_exchange(list(rows[0]))]
         return of_rows[0] if len(of_rows) == 1 else None
 
-    def _event(self, raw: Raw, shared: Json | None = None) -> Raw:
+    def _event(self, raw: RawRow, shared: Json | None = None) -> RawRow:
         content: Any = ""
         try:
             content = uncut({"messages": raw.value} if are_messages(raw.value) else raw.value)
@@ -120,7 +120,7 @@ class _Events:
         except Exception as error:
             return bad(raw.at, canonical(content), fault_of(error))
 
-    def _exported(self, at: str, document: Json) -> Iterator[Raw]:
+    def _exported(self, at: str, document: Json) -> Iterator[RawRow]:
         try:
             found, silent = self._calls.read(read_export(document))
         except BadInputError as error:
@@ -151,11 +151,11 @@ def _notice_of(event: Json) -> str | None:
     return None
 
 
-def _sendable(at: str, content: object, size: int) -> Raw:
+def _sendable(at: str, content: object, size: int) -> RawRow:
     """Long texts go whole, to be masked before they are cut, unless they would not fit a request once escaped."""
     if size > limits.BODY_BYTES // 16:
         if size > limits.EVENT_BYTES:
             return bad(at, canonical(shortened(content)), too_large(limits.EVENT_BYTES))
         if len(json.dumps(content)) > limits.BODY_BYTES // 2:
             return bad(at, canonical(shortened(content)), too_large(limits.BODY_BYTES // 2) + " once it is escaped")
-    return Raw(at, content, size)
+    return RawRow(at, content, size)

@@ -39,7 +39,7 @@ def _bare(name: str) -> str:
 class Columns:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
-        self._told: set[str] = set()
+        self._warned: set[str] = set()
         self._chosen = functools.lru_cache(maxsize=256)(self._choose)
         self.never_seen = set(options.columns.values())
         """The columns that the user named, and that no row has had."""
@@ -70,8 +70,8 @@ class Columns:
             if value is not _ABSENT:
                 self.never_seen.discard(column)
                 event[field] = value
-            if rivals and field in ("request", "response") and column != field and field not in self._told:
-                self._told.add(field)
+            if rivals and field in ("request", "response") and column != field and field not in self._warned:
+                self._warned.add(field)
                 self._options.tell(f"{field} is read from {column!r} and not from {rivals[0]!r}; --map changes that")
         if displaced := {name: row[name] for name in FIELDS if name in row and name not in used}:
             event["displaced"] = displaced

@@ -15,7 +15,7 @@ from typing import IO, Any, Literal
 from keelwatch.errors import BadInputError
 from keelwatch.producers.files.columns import Columns
 from keelwatch.producers.files.json_text import read_documents, read_lines
-from keelwatch.producers.files.rows import Raw, ReadOptions, bad, wrong_encoding
+from keelwatch.producers.files.rows import RawRow, ReadOptions, bad, wrong_encoding
 from keelwatch.producers.files.tables import read_csv, read_parquet
 
 _HEAD = 64 * 1024
@@ -42,7 +42,7 @@ class Source:
             return round(self._share * os.fstat(self._file.fileno()).st_size)
         return self._file.tell() if self._file.seekable() else 0
 
-    def read(self, options: ReadOptions, columns: Columns) -> Iterator[Raw]:
+    def read(self, options: ReadOptions, columns: Columns) -> Iterator[RawRow]:
         """What is wrong with the file as a whole comes last, as a row with a fault."""
         last = None
         try:
@@ -60,7 +60,7 @@ class Source:
             "", "", fault + (f"; nothing after {last.at.lstrip(', ').replace(':', 'line ')} was read" if last else "")
         )
 
-    def _read(self, options: ReadOptions, columns: Columns, opened: contextlib.ExitStack) -> Iterator[Raw]:
+    def _read(self, options: ReadOptions, columns: Columns, opened: contextlib.ExitStack) -> Iterator[RawRow]:
         stream: Any = self._file
         if stream.peek(2).startswith(b"\x1f\x8b"):
             stream = opened.enter_context(gzip.GzipFile(fileobj=stream))

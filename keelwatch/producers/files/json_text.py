@@ -7,7 +7,7 @@ from typing import TextIO
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
-from keelwatch.producers.files.rows import Raw, ReadOptions, bad, encoding_fault, too_large
+from keelwatch.producers.files.rows import RawRow, ReadOptions, bad, encoding_fault, too_large
 from keelwatch.records.plain import has_too_many_values, parse_json
 
 _BLOCK = 256 * 1024
@@ -19,9 +19,9 @@ _TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[\[\]{},]|\n[ \t]*+(?=\{)')
 _HOLDS_A_LIST = re.compile(r'\s*\{\s*"(?!messages")\w+"\s*:\s*\[')
 
 
-def read_lines(first: str, text: TextIO, options: ReadOptions) -> Iterator[Raw]:
+def read_lines(first: str, text: TextIO, options: ReadOptions) -> Iterator[RawRow]:
     """`first` is the start of the text, which has been read already."""
-    for number, (line, is_whole) in enumerate(lines_of(first, text), 1):
+    for number, (line, is_whole) in enumerate(bounded_lines(first, text), 1):
         at, line = f":{number}", line.strip(_BLANK)
         if not is_whole:
             yield bad(at, line, too_large(_limit(line)))
@@ -29,12 +29,12 @@ def read_lines(first: str, text: TextIO, options: ReadOptions) -> Iterator[Raw]:
             yield bad(at, line, fault)
         elif line:
             try:
-                yield Raw(at, parse_json(line.removesuffix(",")), len(line))
+                yield RawRow(at, parse_json(line.removesuffix(",")), len(line))
             except BadInputError as error:
                 yield bad(at, line, str(error))
 
 
-def lines_of(first: str, text: TextIO) -> Iterator[tuple[str, bool]]:
+def bounded_lines(first: str, text: TextIO) -> Iterator[tuple[str, bool]]:
     """Each line, and whether it is whole.
 
     Of one that is too long only the start is kept, and a quote for an odd number lost: CSV finds a row's end by them.
@@ -56,7 +56,7 @@ def _limit(start: str) -> int:
     return limits.BODY_BYTES if _HOLDS_A_LIST.match(start) else limits.EVENT_BYTES
 
 
-def read_documents(first: str, text: TextIO, options: ReadOptions) -> Iterator[Raw]:
+def read_documents(first: str, text: TextIO, options: ReadOptions) -> Iterator[RawRow]:
     window = _Window(first, text)
     while start := window.skip_blanks():
         if start != "[":
@@ -99,7 +99,7 @@ class _Window:
         self.advance(found.start())
         return found[0]
 
-    def value(self, options: ReadOptions, limit: int) -> Raw:
+    def value(self, options: ReadOptions, limit: int) -> RawRow:
         at = f":{self.line}"
         more = True
         while True:
@@ -113,7 +113,7 @@ class _Window:
         source = self._buffer[self.at : end]
         self.advance(end)
         fault = encoding_fault(source, options) or fault
-        return bad(at, source, fault) if fault else Raw(at, value, len(source))
+        return bad(at, source, fault) if fault else RawRow(at, value, len(source))
 
     def _decode(self, more: bool) -> tuple[object, int | None, str | None]:
         """The value or its fault, and where it ends. No end means that more of the text is needed."""

@@ -21,7 +21,7 @@ class ReadOptions:
     """Called with what the user should know, and that is no fault."""
 
 
-class Raw(NamedTuple):
+class RawRow(NamedTuple):
     at: str
     """What follows the file's name in its place, such as ":12"."""
     value: object
@@ -31,9 +31,9 @@ class Raw(NamedTuple):
     """The fields that it has from the object around it."""
 
 
-def bad(at: str, text: str, fault: str) -> Raw:
+def bad(at: str, text: str, fault: str) -> RawRow:
     kept = plain_text(text[: 4 * limits.KEPT_CHARS].strip())
-    return Raw(at, kept, len(kept), plain_text(fault))
+    return RawRow(at, kept, len(kept), plain_text(fault))
 
 
 def too_large(limit: int) -> str:

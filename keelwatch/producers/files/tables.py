@@ -10,8 +10,8 @@ from typing import IO, Any, TextIO
 from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.producers.files.columns import Columns
-from keelwatch.producers.files.json_text import lines_of
-from keelwatch.producers.files.rows import Raw, ReadOptions, bad, encoding_fault, too_large
+from keelwatch.producers.files.json_text import bounded_lines
+from keelwatch.producers.files.rows import RawRow, ReadOptions, bad, encoding_fault, too_large
 from keelwatch.records.plain import canonical, parse_json, uncut
 
 _DELIMITERS = ",;\t|"
@@ -21,7 +21,7 @@ _PARQUET_ROWS = 128
 _NULLS = {"", "null", "none", "nan", "nat", "n/a", "#n/a", "<na>", "\\n"}
 
 
-def read_csv(first: str, text: TextIO, options: ReadOptions, columns: Columns) -> Iterator[Raw]:
+def read_csv(first: str, text: TextIO, options: ReadOptions, columns: Columns) -> Iterator[RawRow]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.EVENT_BYTES))
     lines = _Lines(first, text)
     header, dialect = _header(lines, columns)
@@ -49,7 +49,7 @@ def read_csv(first: str, text: TextIO, options: ReadOptions, columns: Columns) -
             yield bad(at, source, fault)
             continue
         try:
-            yield Raw(at, _typed(dict(zip(header, cells, strict=False)), fields), len(source))
+            yield RawRow(at, _typed(dict(zip(header, cells, strict=False)), fields), len(source))
         except BadInputError as error:
             yield bad(at, source, str(error))
 
@@ -58,7 +58,7 @@ class _Lines:
     """Feeds the csv module, and keeps what it took for the current row."""
 
     def __init__(self, first: str, text: TextIO) -> None:
-        self._lines = lines_of(first, text)
+        self._lines = bounded_lines(first, text)
         self._overran = False
         self._size = 0
         self.number = 0
@@ -142,7 +142,7 @@ def _typed(row: dict[str, str], fields: dict[str, str]) -> dict[str, Any]:
     return {name: value for name, value in typed.items() if value != "" or not has_messages}
 
 
-def read_parquet(file: IO[bytes], columns: Columns, done: Callable[[float], None]) -> Iterator[Raw]:
+def read_parquet(file: IO[bytes], columns: Columns, done: Callable[[float], None]) -> Iterator[RawRow]:
     """`done` is told what share of the rows has been read."""
     import pyarrow
     from pyarrow import parquet
@@ -162,7 +162,7 @@ def read_parquet(file: IO[bytes], columns: Columns, done: Callable[[float], None
                 at = f", row {number}"
                 try:
                     row = uncut(rows[index] if rows else batch.slice(index, 1).to_pylist(maps_as_pydicts="strict")[0])
-                    yield Raw(at, row, len(canonical(row)))
+                    yield RawRow(at, row, len(canonical(row)))
                 except (ValueError, OverflowError, KeyError, BadInputError) as error:
                     yield bad(at, "", f"a value cannot be read ({type(error).__name__})")
     except (pyarrow.ArrowException, OSError):

@@ -24,7 +24,7 @@ def time_of(value: object, time_format: str | None, day: object = None) -> str |
     if isinstance(day, str) and re.match(r"\d{1,2}:\d\d", text):
         text = f"{day.strip()[:_LONGEST]} {text}"
     try:
-        time = _as_told(text, time_format) if time_format else _unaided(text)
+        time = _as_warned(text, time_format) if time_format else _unaided(text)
         return (time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)).isoformat()
     except (ValueError, ArithmeticError):
         advice = f"does not fit {time_format!r}" if time_format else "is not a whole date; give --time-format"
@@ -37,7 +37,7 @@ def _refusal(text: str, advice: str) -> BadInputError:
     return BadInputError(f"time: {shown} {advice}")
 
 
-def _as_told(text: str, time_format: str) -> datetime:
+def _as_warned(text: str, time_format: str) -> datetime:
     if time_format == "epoch":
         return _since_1970(float(text))
     if time_format == "excel":

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from keelwatch import limits
-from keelwatch.producers.integrations.providers import Dialect, exchange_of
+from keelwatch.producers.integrations.providers import Dialect, read_call
 from keelwatch.producers.sdk.emitted import Emitted
 
 _MOST_BYTES = 4 * limits.EVENT_BYTES
@@ -40,7 +40,7 @@ class ModelCall:
     def report(self) -> None:
         if self.cancel() and self.answered:
             request, reply, self._request, self._reply = self._request, self._reply, b"", bytearray()
-            read = partial(exchange_of, self._dialect, request, reply, streamed=self._streamed)
+            read = partial(read_call, self._dialect, request, reply, streamed=self._streamed)
             self._put(Emitted(self._time, len(request) + len(reply), self._who, read))
 
     def cancel(self) -> bool:

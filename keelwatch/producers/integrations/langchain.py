@@ -12,17 +12,17 @@ from keelwatch import limits
 from keelwatch.errors import BlockedCallError, CriticalDivergenceError
 from keelwatch.producers.integrations.calls import Pending
 from keelwatch.producers.integrations.langchain_waiting import AwaitingStatus
-from keelwatch.producers.integrations.providers import ModelReply, fields_of
+from keelwatch.producers.integrations.providers import ModelReply, event_fields
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.producers.sdk.emitted import Emitted
-from keelwatch.producers.sdk.notices import cause_of
+from keelwatch.producers.sdk.notices import safe_message
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.tools import NO_TOOL_IN_PROBE
 from keelwatch.records.event import Json
 from keelwatch.scope import reported_tools
 
 if TYPE_CHECKING:
-    from keelwatch.producers.sdk.monitor import Monitor
+    from keelwatch.producers.monitor import Monitor
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 _CONVERSATION_KEYS = ("conversation_id", "thread_id", "session_id")
@@ -127,14 +127,14 @@ class LangChainCallback(BaseCallbackHandler):
             reply.calls = _kept_apart(reply.calls, pieces)
             if whole or any(reply.text) or reply.calls:
                 messages = asked if isinstance(asked, str) else [_message(message) for message in asked]
-                fields = fields_of(
+                fields = event_fields(
                     {"input": messages, "model": metadata.get("ls_model_name")}, reply, streamed=not whole
                 )
                 if node := metadata.get("langgraph_node"):
                     fields["metadata"] = {**(fields["metadata"] or {}), "langgraph_node": node}
                 self._monitor._report(who, fields)
         except Exception as error:
-            self._monitor._lose(f"a LangChain call could not be read ({cause_of(error)})")
+            self._monitor._lose(f"a LangChain call could not be read ({safe_message(error)})")
 
 
 def _message(message: BaseMessage) -> Json:

@@ -8,15 +8,15 @@ from litellm.integrations.custom_logger import CustomLogger
 
 from keelwatch.producers.integrations import providers as dialects
 from keelwatch.producers.integrations.calls import Pending
-from keelwatch.producers.integrations.providers import Dialect, ModelReply, fields_of
+from keelwatch.producers.integrations.providers import Dialect, ModelReply, event_fields
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
-from keelwatch.producers.sdk.notices import cause_of
+from keelwatch.producers.sdk.notices import safe_message
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.records import marks
 from keelwatch.records.event import Json
 
 if TYPE_CHECKING:
-    from keelwatch.producers.sdk.monitor import Monitor
+    from keelwatch.producers.monitor import Monitor
 
 _CALL_TYPES: dict[str, Dialect] = {
     **dict.fromkeys(("completion", "acompletion", "text_completion", "atext_completion"), dialects.chat_completions),
@@ -49,7 +49,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
                 request, _ = snapshot({"model": model, "input": messages})
                 self._pending.put(kwargs.get("litellm_call_id"), (self._monitor._who(), request))
             except Exception as error:
-                self._monitor._lose(f"a LiteLLM call could not be read ({cause_of(error)})")
+                self._monitor._lose(f"a LiteLLM call could not be read ({safe_message(error)})")
 
     def log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         if (started := self._pending.take(kwargs.get("litellm_call_id"))) is None:
@@ -62,9 +62,9 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             (dialects.chat_completions if "choices" in whole else _CALL_TYPES[kwargs["call_type"]])(reply, whole)
             if kwargs.get("stream"):
                 reply.calls = _as_streamed(kwargs.get("original_response")) or _split(reply.calls)
-            self._monitor._report(who, fields_of(request, reply))
+            self._monitor._report(who, event_fields(request, reply))
         except Exception as error:
-            self._monitor._lose(f"a LiteLLM call could not be read ({cause_of(error)})")
+            self._monitor._lose(f"a LiteLLM call could not be read ({safe_message(error)})")
 
     async def async_log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self.log_success_event(kwargs, response_obj, start_time, end_time)

@@ -151,15 +151,15 @@ def ollama(reply: ModelReply, part: Json) -> None:
         reply.calls.start(*call)
 
 
-def exchange_of(dialect: Dialect, request: bytes, body: bytes | bytearray, *, streamed: bool) -> Json:
+def read_call(dialect: Dialect, request: bytes, body: bytes | bytearray, *, streamed: bool) -> Json:
     reply, parts = ModelReply(), 0
     for part in _parts(body, streamed):
         dialect(reply, part)
         parts += 1
-    return fields_of(next(_parts(request, False), {}), reply if parts else None, streamed=streamed)
+    return event_fields(next(_parts(request, False), {}), reply if parts else None, streamed=streamed)
 
 
-def fields_of(request: Json, reply: ModelReply | None, *, streamed: bool = False) -> Json:
+def event_fields(request: Json, reply: ModelReply | None, *, streamed: bool = False) -> Json:
     """An event's fields. With no reply, the response counts as not captured."""
     messages = _messages(request)
     question = question_in(latest_first(messages))

@@ -14,10 +14,10 @@ from keelwatch.producers.integrations import providers as dialects
 from keelwatch.producers.integrations import streams
 from keelwatch.producers.integrations.calls import ModelCall
 from keelwatch.producers.integrations.providers import Dialect
-from keelwatch.producers.sdk.notices import cause_of
+from keelwatch.producers.sdk.notices import safe_message
 
 if TYPE_CHECKING:
-    from keelwatch.producers.sdk.monitor import Monitor
+    from keelwatch.producers.monitor import Monitor
 
 _PATHS: dict[str, Dialect] = {
     "/completions": dialects.chat_completions,
@@ -107,7 +107,7 @@ def _observe(monitor: "Monitor", arguments: dict[str, Any]) -> ModelCall | None:
         call.add(response.content)
         call.report()
     except Exception as error:
-        monitor._lose(f"a wrapped client's call could not be read ({cause_of(error)})")
+        monitor._lose(f"a wrapped client's call could not be read ({safe_message(error)})")
     return None
 
 
@@ -130,7 +130,7 @@ def _hook_ollama(client: Any) -> None:
             body = json.dumps(kwargs.get("json"), default=str).encode()
             call = monitor._begin(dialect, body, streamed=bool(kwargs.get("stream")))
         except Exception as error:
-            monitor._lose(f"a wrapped client's call could not be read ({cause_of(error)})")
+            monitor._lose(f"a wrapped client's call could not be read ({safe_message(error)})")
             return None
         call.answered = False
         return call

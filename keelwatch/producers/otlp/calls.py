@@ -15,7 +15,7 @@ from keelwatch import limits
 from keelwatch.errors import fault_of
 from keelwatch.producers.otlp import dialects, losses
 from keelwatch.producers.otlp.exchange import LOST, Exchange, first
-from keelwatch.producers.otlp.wire import Export, Note, Span
+from keelwatch.producers.otlp.wire import Export, LogRecord, Span
 from keelwatch.records.event import Json
 from keelwatch.records.plain import canonical
 
@@ -58,7 +58,7 @@ class FoundEvent(NamedTuple):
     """What the operator should change in the app, though the event was made."""
 
 
-class Harvest(NamedTuple):
+class ExportEvents(NamedTuple):
     found: list[FoundEvent]
     silent: Counter[str]
     """How many calls had no content, for each agent that has never sent any."""
@@ -73,7 +73,7 @@ class _Node(NamedTuple):
     user: str | None
 
 
-class _Taken(NamedTuple):
+class _Call(NamedTuple):
     span_id: str
     from_logs: bool
     scope: str
@@ -86,7 +86,7 @@ class _Taken(NamedTuple):
 
 
 @dataclass
-class _Said:
+class _LoggedMessages:
     """The older events of one span. Its prompt is logged before the call, and its answer after."""
 
     waiting: list[Json] = field(default_factory=list)
@@ -97,10 +97,10 @@ class _Said:
 @dataclass
 class _Trace:
     nodes: dict[str, _Node] = field(default_factory=dict)
-    taken: dict[str, _Taken] = field(default_factory=dict)
-    latest: dict[int | None, list[_Taken]] = field(default_factory=lambda: defaultdict(list))
+    taken: dict[str, _Call] = field(default_factory=dict)
+    latest: dict[int | None, list[_Call]] = field(default_factory=lambda: defaultdict(list))
     """The last calls with each request's or answer's hash, and under None the last model calls of all."""
-    said: dict[str, _Said] = field(default_factory=lambda: defaultdict(_Said))
+    said: dict[str, _LoggedMessages] = field(default_factory=lambda: defaultdict(_LoggedMessages))
     size: int = 0
 
     def lineage(self, span_id: str) -> list[str]:
@@ -110,7 +110,7 @@ class _Trace:
             ids.append(node.parent_id)
         return ids
 
-    def repeats(self, call: _Taken, *, wraps: bool) -> bool:
+    def repeats(self, call: _Call, *, wraps: bool) -> bool:
         """`wraps` is for a span that only stands for a call if none is found below it."""
         above = self.lineage(call.span_id)
         for other in (other for key in {None, call.asked, call.answered} for other in self.latest.get(key, ())):
@@ -128,18 +128,18 @@ class _Trace:
                 return True
         return False
 
-    def take(self, key: str, call: _Taken, *, of_model: bool = True) -> None:
+    def take(self, key: str, call: _Call, *, of_model: bool = True) -> None:
         self.taken[key] = call
         self.size += _ENTRY_BYTES
         for index in {call.asked, call.answered, *[None] * of_model}:
             self.latest[index] = [*self.latest[index][1 - _COMPARED :], call]
 
 
-def _overlap(one: _Taken, other: _Taken) -> bool:
+def _overlap(one: _Call, other: _Call) -> bool:
     return one.start <= other.end and other.start <= one.end
 
 
-class Calls:
+class CallReader:
     """Safe to share between threads. `agent` stands in where telemetry names neither an agent nor a service."""
 
     def __init__(self, agent: str | None = None) -> None:
@@ -152,22 +152,22 @@ class Calls:
     def has_content(self, agent_id: str, tenant: str = "") -> bool:
         return (tenant, agent_id) in self._heard
 
-    def read(self, export: Export, tenant: str = "") -> Harvest:
+    def read(self, export: Export, tenant: str = "") -> ExportEvents:
         with self._lock:
-            ids = {span.trace_id for span in export.spans} | {note.trace_id for note in export.notes}
+            ids = {span.trace_id for span in export.spans} | {log.trace_id for log in export.logs}
             traces = {trace_id: self._traces.pop((tenant, trace_id), _Trace()) for trace_id in ids}
             self._size -= sum(trace.size for trace in traces.values())
             reading = _Reading(traces, self._agent)
             try:
                 found = [FoundEvent(place, None, fault=fault) for place, fault in export.faults]
-                found += [*reading.spans(export.spans), *reading.notes(export.notes)]
+                found += [*reading.spans(export.spans), *reading.logs(export.logs)]
             finally:
                 self._remember(tenant, traces)
             if len(self._heard) > _AGENTS:
                 self._heard.clear()
             self._heard.update((tenant, name) for name in reading.heard)
             silent = {name: count for name, count in reading.silent.items() if not self.has_content(name, tenant)}
-            return Harvest(found, Counter(silent))
+            return ExportEvents(found, Counter(silent))
 
     def _remember(self, tenant: str, traces: dict[str, _Trace]) -> None:
         for trace_id, trace in traces.items():
@@ -197,42 +197,42 @@ class _Reading:
         for span in ordered:
             yield from _alone(span, self._span(span))
 
-    def notes(self, notes: list[Note]) -> Iterator[FoundEvent]:
+    def logs(self, logs: list[LogRecord]) -> Iterator[FoundEvent]:
         copies: Counter[int] = Counter()
-        for note in notes:
-            yield from _alone(note, self._note(note, copies))
+        for log in logs:
+            yield from _alone(log, self._log(log, copies))
 
     def _span(self, span: Span) -> Iterator[FoundEvent]:
-        kind = dialects.kind_of(span.attributes)
+        kind = dialects.span_kind(span.attributes)
         if kind == "tool":
             yield from self._tool(span)
         elif kind != "other":
             yield from self._call(span, dialects.exchange_of(span), kind)
 
-    def _note(self, note: Note, copies: Counter[int]) -> Iterator[FoundEvent]:
-        if note.name == dialects.DETAILS:
-            span = _span_of(note, dialects.details_of(note))
+    def _log(self, log: LogRecord, copies: Counter[int]) -> Iterator[FoundEvent]:
+        if log.name == dialects.DETAILS:
+            span = _span_of(log, dialects.details_of(log))
             yield from self._call(span, dialects.exchange_of(span), "model", from_logs=True)
-        elif note.name in dialects.ROLES or dialects.is_first_choice(note):
-            trace, messages = self._traces[note.trace_id], dialects.messages_of(note)
-            said, text = trace.said[note.span_id], canonical(messages)
-            record = hash((note.span_id, note.name, note.time, text))
+        elif log.name in dialects.ROLES or dialects.is_first_choice(log):
+            trace, messages = self._traces[log.trace_id], dialects.messages_of(log)
+            said, text = trace.said[log.span_id], canonical(messages)
+            record = hash((log.span_id, log.name, log.time, text))
             copies[record] += 1
             stamp = hash((record, copies[record]))
             if stamp not in said.seen:
                 said.seen.add(stamp)
                 trace.size += _ENTRY_BYTES + len(text)
-                if note.name == dialects.CHOICE:
+                if log.name == dialects.CHOICE:
                     said.turns[stamp], said.waiting = (len(said.turns), said.waiting), []
                 else:
                     said.waiting += messages
             if stamp in said.turns:
                 turn, asked = said.turns[stamp]
-                span = _span_of(note, note.attributes)
+                span = _span_of(log, log.attributes)
                 yield from self._call(span, Exchange(asked, messages[0]), "model", from_logs=True, turn=turn)
 
     def _call(
-        self, span: Span, exchange: Exchange, kind: dialects.Kind | None, *, from_logs: bool = False, turn: int = 0
+        self, span: Span, exchange: Exchange, kind: dialects.SpanKind | None, *, from_logs: bool = False, turn: int = 0
     ) -> Iterator[FoundEvent]:
         if not exchange.has_content and (kind != "model" or span.failed):
             return
@@ -242,7 +242,7 @@ class _Reading:
         tools = [str(call.get("name")) for call in exchange.tool_calls]
         asked = None if exchange.request is None else hash(("asked", exchange.request.strip()))
         answered = hash(((exchange.response or "").strip(), *tools)) if exchange.answered else None
-        call = _Taken(span.span_id, from_logs, span.scope, span.start, span.end, asked, answered, names)
+        call = _Call(span.span_id, from_logs, span.scope, span.start, span.end, asked, answered, names)
         known = trace.taken.get(key)
         if not exchange.has_content:
             if not known and not trace.repeats(call, wraps=True):
@@ -267,7 +267,7 @@ class _Reading:
         trace, use = self._traces[span.trace_id], dialects.tool_use_of(span)
         asked = hash((use["name"], repr(use["arguments"])))
         answered = hash((asked, repr(use["result"])))
-        call = _Taken(span.span_id, False, span.scope, span.start, span.end, asked, answered, self._names(span, trace))
+        call = _Call(span.span_id, False, span.scope, span.start, span.end, asked, answered, self._names(span, trace))
         if span.span_id in trace.taken:
             call = trace.taken[span.span_id]
         elif span.span_id:
@@ -292,7 +292,7 @@ class _Reading:
         }
 
 
-def _alone(of: Span | Note, found: Iterator[FoundEvent]) -> Iterator[FoundEvent]:
+def _alone(of: Span | LogRecord, found: Iterator[FoundEvent]) -> Iterator[FoundEvent]:
     """Whatever goes wrong with one span or record costs only that one."""
     try:
         yield from found
@@ -310,11 +310,11 @@ def _node(parent_id: str, attributes: Json) -> _Node:
     return _Node(parent_id, *(_name(attributes, *names) for names in (_AGENT, _CONVERSATION, _USER)))
 
 
-def _span_of(note: Note, attributes: Json) -> Span:
-    return Span(note.trace_id, note.span_id, "", note.time, note.time, False, attributes, [], note.resource, note.scope)
+def _span_of(log: LogRecord, attributes: Json) -> Span:
+    return Span(log.trace_id, log.span_id, "", log.time, log.time, False, attributes, [], log.resource, log.scope)
 
 
-def _place(span: Span | Note) -> str:
+def _place(span: Span | LogRecord) -> str:
     return f"trace {span.trace_id or '(none)'}, span {span.span_id or '(none)'}"
 
 

@@ -5,16 +5,16 @@ from typing import Any, Literal
 from keelwatch.producers.otlp import losses
 from keelwatch.producers.otlp.exchange import LOST, Exchange, first, flat_answer, flat_messages, structured
 from keelwatch.producers.otlp.indexed import indexed_exchange
-from keelwatch.producers.otlp.wire import Note, Span
+from keelwatch.producers.otlp.wire import LogRecord, Span
 from keelwatch.records.event import Json
 
 DETAILS = "gen_ai.client.inference.operation.details"
 CHOICE = "gen_ai.choice"
 ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
-Kind = Literal["model", "agent", "tool", "other"]
+SpanKind = Literal["model", "agent", "tool", "other"]
 
-_OPERATIONS: dict[str, Kind] = {
+_OPERATIONS: dict[str, SpanKind] = {
     **dict.fromkeys(("chat", "completion", "text_completion", "generate_content", "llm"), "model"),
     **dict.fromkeys(("invoke_agent", "invoke_workflow", "agent"), "agent"),
     **dict.fromkeys(("execute_tool", "tool"), "tool"),
@@ -24,7 +24,7 @@ _ARGUMENTS = ("gen_ai.tool.call.arguments", "input.value", "gcp.vertex.agent.too
 _RESULT = ("gen_ai.tool.call.result", "output.value", "gcp.vertex.agent.tool_response")
 
 
-def kind_of(attributes: Json) -> Kind | None:
+def span_kind(attributes: Json) -> SpanKind | None:
     """None where the attributes do not say."""
     operation = str(first(attributes, "gen_ai.operation.name", "openinference.span.kind", "llm.request.type")).lower()
     if operation in _NOT_EXCHANGES:
@@ -39,11 +39,11 @@ def kind_of(attributes: Json) -> Kind | None:
 def exchange_of(span: Span) -> Exchange:
     """Each half comes from the first dialect that has it."""
     attributes = span.attributes
-    for note in span.notes:
-        if note.name == DETAILS:
-            attributes = details_of(note) | attributes
+    for log in span.logs:
+        if log.name == DETAILS:
+            attributes = details_of(log) | attributes
     exchange, cut_by = Exchange(), dict[str, str | None]()
-    indexed = indexed_exchange(attributes, span, is_model_call=kind_of(attributes) == "model")
+    indexed = indexed_exchange(attributes, span, is_model_call=span_kind(attributes) == "model")
     for found in (_gen_ai(attributes), indexed, _older(span)):
         if exchange.request is None and (found.asked or found.cut_by):
             exchange.asked = found.asked
@@ -58,13 +58,13 @@ def exchange_of(span: Span) -> Exchange:
     return exchange
 
 
-def details_of(note: Note) -> Json:
-    return (note.body if isinstance(note.body, dict) else {}) | note.attributes
+def details_of(log: LogRecord) -> Json:
+    return (log.body if isinstance(log.body, dict) else {}) | log.attributes
 
 
 def tool_use_of(span: Span) -> Json:
     attributes = span.attributes
-    raised = (first(note.attributes, "exception.type") for note in span.notes if note.name == "exception")
+    raised = (first(log.attributes, "exception.type") for log in span.logs if log.name == "exception")
     error = first(attributes, "error.type") or next(raised, None) if span.failed else None
     return {
         "name": str(first(attributes, "gen_ai.tool.name", "tool.name") or "").strip() or "unnamed",
@@ -76,29 +76,29 @@ def tool_use_of(span: Span) -> Json:
     }
 
 
-def messages_of(note: Note) -> list[Json]:
+def messages_of(log: LogRecord) -> list[Json]:
     """The message in one of the older events. One that holds several tool results gives a message for each."""
-    fields = _fields(note)
-    if note.name == CHOICE:
+    fields = _fields(log)
+    if log.name == CHOICE:
         inner = structured(fields.get("message"))
         return [flat_answer(inner if isinstance(inner, dict) else {"content": inner, **fields})]
-    return flat_messages([fields], ROLES[note.name])
+    return flat_messages([fields], ROLES[log.name])
 
 
-def is_first_choice(note: Note) -> bool:
-    return note.name == CHOICE and _fields(note).get("index") in (None, 0, "0")
+def is_first_choice(log: LogRecord) -> bool:
+    return log.name == CHOICE and _fields(log).get("index") in (None, 0, "0")
 
 
-def _fields(note: Note) -> Json:
-    body = structured(note.attributes.get("gen_ai.event.content") if note.body is None else note.body)
+def _fields(log: LogRecord) -> Json:
+    body = structured(log.attributes.get("gen_ai.event.content") if log.body is None else log.body)
     if body is None:
-        return note.attributes
-    return body if isinstance(body, dict) else {"content": note.body}
+        return log.attributes
+    return body if isinstance(body, dict) else {"content": log.body}
 
 
 def _older(span: Span) -> Exchange:
-    asked = [message for note in span.notes if note.name in ROLES for message in messages_of(note)]
-    answer = next((messages_of(note)[0] for note in span.notes if is_first_choice(note)), None)
+    asked = [message for log in span.logs if log.name in ROLES for message in messages_of(log)]
+    answer = next((messages_of(log)[0] for log in span.logs if is_first_choice(log)), None)
     if asked and span.dropped.events and not answer:
         # The answer is the last event. Without it, nothing shows that the last message is there.
         return Exchange([*asked, LOST], cut_by=losses.EVENT_COUNT)

@@ -13,10 +13,10 @@ from keelwatch.errors import BadInputError
 from keelwatch.producers.otlp.wire import TooManySpansError
 from keelwatch.records.event import Json
 
-Signal = Literal["traces", "logs"]
+OtlpSignal = Literal["traces", "logs"]
 
 
-def decode_request(signal: Signal, body: bytes) -> Json:
+def decode_request(signal: OtlpSignal, body: bytes) -> Json:
     """The request as OTLP JSON."""
     request: Any = traces.ExportTraceServiceRequest() if signal == "traces" else logs.ExportLogsServiceRequest()
     try:
@@ -32,7 +32,7 @@ def decode_request(signal: Signal, body: bytes) -> Json:
     return MessageToDict(request)
 
 
-def encode_response(signal: Signal, response: Json) -> bytes:
+def encode_response(signal: OtlpSignal, response: Json) -> bytes:
     message = traces.ExportTraceServiceResponse() if signal == "traces" else logs.ExportLogsServiceResponse()
     return ParseDict(response, message).SerializeToString()
 

@@ -17,7 +17,7 @@ _LATEST = 2**64
 
 
 @dataclass(frozen=True)
-class Note:
+class LogRecord:
     """A log record, or an event on a span."""
 
     name: str
@@ -40,7 +40,7 @@ class Span:
     """In nanoseconds since 1970, or 0 if it is not known."""
     failed: bool
     attributes: Json
-    notes: list[Note]
+    logs: list[LogRecord]
     resource: Json
     scope: str
     dropped: Dropped = field(default_factory=Dropped)
@@ -49,12 +49,12 @@ class Span:
 @dataclass
 class Export:
     spans: list[Span] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    logs: list[LogRecord] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)
     """The place and the cause of each span or record that could not be read."""
 
     def __len__(self) -> int:
-        return len(self.spans) + len(self.notes) + len(self.faults)
+        return len(self.spans) + len(self.logs) + len(self.faults)
 
 
 class TooManySpansError(BadInputError):
@@ -85,7 +85,7 @@ def read_export(document: object) -> Export:
     for found in _walk(document, _SPANS, ("scopeSpans", "scope_spans", "instrumentationLibrarySpans"), ("spans",)):
         add("span", export.spans, _span, *found)
     for found in _walk(document, _LOGS, ("scopeLogs", "scope_logs"), ("logRecords", "log_records")):
-        add("log record", export.notes, _note, *found)
+        add("log record", export.logs, _log, *found)
     for trace in _jaeger_traces(document):
         for span in _list(trace, "spans"):
             add("span", export.spans, _jaeger_span, span, trace["processes"])
@@ -112,7 +112,7 @@ def _span(span: object, resource: Json, scope: str) -> Span:
         end=_time(_get(span, "endTimeUnixNano", "end_time_unix_nano")),
         failed=_get(_get(span, "status") or {}, "code") in (2, "STATUS_CODE_ERROR"),
         attributes=_attributes(span),
-        notes=[_note(event, resource, scope) for event in _list(span, "events")],
+        logs=[_log(event, resource, scope) for event in _list(span, "events")],
         resource=resource,
         scope=scope,
         dropped=Dropped(
@@ -122,16 +122,16 @@ def _span(span: object, resource: Json, scope: str) -> Span:
     )
 
 
-def _note(note: object, resource: Json, scope: str) -> Note:
-    attributes = _attributes(note)
-    return Note(
-        name=str(_get(note, "eventName", "event_name", "name") or attributes.get("event.name") or ""),
-        time=_time(_get(note, "timeUnixNano", "time_unix_nano"))
-        or _time(_get(note, "observedTimeUnixNano", "observed_time_unix_nano")),
+def _log(log: object, resource: Json, scope: str) -> LogRecord:
+    attributes = _attributes(log)
+    return LogRecord(
+        name=str(_get(log, "eventName", "event_name", "name") or attributes.get("event.name") or ""),
+        time=_time(_get(log, "timeUnixNano", "time_unix_nano"))
+        or _time(_get(log, "observedTimeUnixNano", "observed_time_unix_nano")),
         attributes=attributes,
-        body=_value(_get(note, "body"), 0),
-        trace_id=_id(_get(note, "traceId", "trace_id")),
-        span_id=_id(_get(note, "spanId", "span_id")),
+        body=_value(_get(log, "body"), 0),
+        trace_id=_id(_get(log, "traceId", "trace_id")),
+        span_id=_id(_get(log, "spanId", "span_id")),
         resource=resource,
         scope=scope,
     )
@@ -158,7 +158,7 @@ def _jaeger_span(span: object, processes: Json) -> Span:
         end=start + _time(_get(span, "duration"), 1000),
         failed=attributes.get("error") is True,
         attributes=attributes,
-        notes=[Note(str(fields.get("event", "")), time, fields) for time, fields in logs],
+        logs=[LogRecord(str(fields.get("event", "")), time, fields) for time, fields in logs],
         resource={**tags(process), "service.name": _get(process, "serviceName")},
         scope=str(attributes.get("otel.scope.name", "")),
         dropped=Dropped(*(_count(attributes.get(f"otel.dropped_{kind}_count")) for kind in ("attributes", "events"))),

@@ -24,9 +24,9 @@ class ActiveGates:
     def gates(self, lineage: Sequence[KnownStatus], outermost: str | None, tool: str) -> list[BuiltIn]:
         """A gate belongs to the outermost agent that has it, so that starting a sub-agent earns no more calls."""
         owners = dict.fromkeys(self._local, outermost)
-        for watched in lineage:
-            for settings in watched.gates or ():
-                owners.setdefault(settings, watched.agent_id)
+        for agent in lineage:
+            for settings in agent.gates or ():
+                owners.setdefault(settings, agent.agent_id)
         gates = (self._made(settings, owner) for settings, owner in owners.items())
         return [gate for gate in gates if gate.covers(tool)]
 

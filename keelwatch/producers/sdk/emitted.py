@@ -13,7 +13,7 @@ from keelwatch.records.marks import is_mark
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import new_event_id, plain
 
-__all__ = ["Emitted", "encode", "snapshot"]
+__all__ = ["Emitted", "encode_event", "snapshot"]
 
 _TEXTS = ("request", "response")
 # The server escapes an event's details a second time before it measures them.
@@ -30,7 +30,7 @@ class Emitted(NamedTuple):
     """Works out the other fields, on our thread."""
 
 
-def encode(emitted: Emitted, masker: Masker) -> Encoded:
+def encode_event(emitted: Emitted, masker: Masker) -> Encoded:
     """The id is given here, so that an event which is sent twice counts once."""
     given = emitted.fields | snapshot(emitted.rest())[0] if emitted.rest else emitted.fields
     if not given["agent_id"]:

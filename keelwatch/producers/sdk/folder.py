@@ -69,9 +69,9 @@ class Folder:
         (self.path / name).unlink(missing_ok=True)
 
     @contextlib.contextmanager
-    def lock(self, name: str, patience: float) -> Iterator[None]:
+    def lock(self, name: str, timeout: float) -> Iterator[None]:
         """Raises TimeoutError if it stays taken. It ends with its process, and a forked child does not inherit it."""
-        path, me, deadline = self.path / name, object(), time.monotonic() + patience
+        path, me, deadline = self.path / name, object(), time.monotonic() + timeout
 
         def wait() -> None:
             if time.monotonic() >= deadline:

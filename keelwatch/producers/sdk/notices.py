@@ -36,11 +36,11 @@ class Notices:
         outage = isinstance(error, UnavailableError)
         # One failure may be no more than a kept-alive connection that the other side closed.
         if failures > 1 or not outage:
-            message = f"{cause_of(error)}. Events wait, and the last known status holds."
+            message = f"{safe_message(error)}. Events wait, and the last known status holds."
             self.say(message, "outage" if outage else None)
 
 
-def cause_of(error: BaseException) -> str:
+def safe_message(error: BaseException) -> str:
     """Only Keelwatch's own messages are known to quote nothing of the app's."""
     if isinstance(error, KeelwatchError):
         return str(error)

@@ -15,7 +15,7 @@ from keelwatch.producers.integrations.calls import ModelCall, OpenCalls
 from keelwatch.producers.sdk import exits
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.encoded import Encoded
-from keelwatch.producers.sdk.notices import SENDER_THREAD, Notices, cause_of
+from keelwatch.producers.sdk.notices import SENDER_THREAD, Notices, safe_message
 from keelwatch.producers.sdk.spool import Spool
 from keelwatch.producers.sdk.transports import Transport
 
@@ -195,7 +195,7 @@ class Sender:
                 if self._closing and (self._gave_up or self._finished >= self._taken):
                     self.stop(time.monotonic() + exits.AT_EXIT)
         except Exception as error:
-            self._notices.say(f"the sender failed, and starts again with the next event: {cause_of(error)}")
+            self._notices.say(f"the sender failed, and starts again with the next event: {safe_message(error)}")
         finally:
             transport, self._transport = self._transport, None
             self._thread, self._asleep = None, True
@@ -246,7 +246,7 @@ class Sender:
             try:
                 event = self._encode(emitted)
             except Exception as error:
-                self.lose(1, cause_of(error))
+                self.lose(1, safe_message(error))
             else:
                 self._batch.append(event.reporting(self._take_unreported()) if self._unreported else event)
                 size += len(event.json)
@@ -355,6 +355,6 @@ class Sender:
 
     def _say_spool_failed(self, error: OSError) -> None:
         self._notices.say(
-            f"the spool in {self._spool.folder.path} cannot be used ({cause_of(error)}), so in an outage events "
+            f"the spool in {self._spool.folder.path} cannot be used ({safe_message(error)}), so in an outage events "
             "wait only in memory. Set KEELWATCH_SPOOL_DIR to a folder that this user can write"
         )

@@ -20,7 +20,7 @@ SEGMENT_BYTES = 256 * 1024
 
 _SEGMENT = re.compile(r"(\d{20})\.(?:open|(\d+)\.sealed)")
 _DROPPED = "dropped"
-_PATIENCE = 1.0
+_LOCK_TIMEOUT = 1.0
 
 
 class _Segment(NamedTuple):
@@ -44,7 +44,7 @@ class Spool:
 
     def append(self, events: Sequence[Encoded]) -> tuple[int, int]:
         """Returns the number of the last segment, and how many events did not fit. Those are counted here."""
-        with self.folder.lock("write.lock", _PATIENCE):
+        with self.folder.lock("write.lock", _LOCK_TIMEOUT):
             segments = self._segments()
             sizes = [self._size(segment) for segment in segments]
             room = self._limit - sum(sizes)
@@ -89,20 +89,20 @@ class Spool:
 
     def add_dropped(self, count: int) -> None:
         if count:
-            with self.folder.lock("write.lock", _PATIENCE):
+            with self.folder.lock("write.lock", _LOCK_TIMEOUT):
                 self._add_dropped(count)
 
     def take_dropped(self) -> int:
         """The losses that no event has reported yet. They are now the caller's to report."""
         if not self._dropped():
             return 0
-        with self.folder.lock("write.lock", _PATIENCE):
+        with self.folder.lock("write.lock", _LOCK_TIMEOUT):
             count = self._dropped()
             self.folder.remove(_DROPPED)
         return count
 
     def _seal_oldest(self) -> _Segment | None:
-        with self.folder.lock("write.lock", _PATIENCE):
+        with self.folder.lock("write.lock", _LOCK_TIMEOUT):
             oldest = next(iter(self._segments()), None)
             if oldest is None or oldest.dropped is not None:
                 return oldest

@@ -18,10 +18,10 @@ from keelwatch import limits
 from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchError, UnavailableError
 from keelwatch.producers.sdk import exits
+from keelwatch.producers.sdk.cached_status import CachedStatus
 from keelwatch.producers.sdk.folder import Folder
-from keelwatch.producers.sdk.notices import STATUS_THREAD, Notices, cause_of, logger
-from keelwatch.producers.sdk.patience import BRIEFLY, patience_with
-from keelwatch.producers.sdk.remembered import Remembered
+from keelwatch.producers.sdk.notices import STATUS_THREAD, Notices, logger, safe_message
+from keelwatch.producers.sdk.waiting import STATUS_TIMEOUT, wait_policy_for
 from keelwatch.scope import Scope, current, probing
 
 POLL, TIMEOUT = 0.5, 5.0
@@ -53,7 +53,7 @@ class KnownStatus:
     """The settings of each, as JSON. None until the server has given them, to this process or an earlier one."""
     uses_tools: bool = False
     """Only then are its gates kept on disk, since an app may name a new agent for each task."""
-    on_disk: Remembered = field(default_factory=Remembered)
+    on_disk: CachedStatus = field(default_factory=CachedStatus)
     asked: threading.Event = field(default_factory=threading.Event)
     """Set once the server has answered, or failed to. It is cleared when the process wakes from a long pause."""
     known: threading.Event = field(default_factory=threading.Event)
@@ -62,8 +62,8 @@ class KnownStatus:
     used: float = 0.0
 
     def check(self, on_behalf_of: str | None = None) -> None:
-        if (hold := self.quarantine) and not probing.get():
-            raise CriticalDivergenceError(on_behalf_of or self.agent_id, hold["agent_id"], hold["reason"])
+        if (quarantine := self.quarantine) and not probing.get():
+            raise CriticalDivergenceError(on_behalf_of or self.agent_id, quarantine["agent_id"], quarantine["reason"])
 
 
 class StatusPoller:
@@ -75,32 +75,32 @@ class StatusPoller:
         self._api: Api | None = None
         self._failures = 0
         self._closed = False
-        self._patience = patience_with(url)
+        self._wait_policy = wait_policy_for(url)
         self._idle_since = math.inf
         exits.to_restart.add(self)
         exits.to_close.add(self)
 
-    def watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool = False) -> KnownStatus:
+    def track(self, agent_id: str, parent_id: str | None, *, uses_tools: bool = False) -> KnownStatus:
         """Makes no network call."""
         self._notice_pause()
-        watched = self._agents.get((agent_id, parent_id))
-        if watched is None:
-            watched = KnownStatus(agent_id, parent_id if _is_name(parent_id) else None, used=time.monotonic())
+        agent = self._agents.get((agent_id, parent_id))
+        if agent is None:
+            agent = KnownStatus(agent_id, parent_id if _is_name(parent_id) else None, used=time.monotonic())
             # One name that the server refuses would cost all the others their status.
             if not _is_name(agent_id) or self._closed:
-                watched.asked.set()
-                return watched
-            watched.on_disk = Remembered.read(self._folder, agent_id, watched.parent_id)
-            watched.quarantine, watched.gates = watched.on_disk
-            watched.uses_tools = uses_tools or watched.gates is not None
-            watched = self._agents.setdefault((agent_id, parent_id), watched)
+                agent.asked.set()
+                return agent
+            agent.on_disk = CachedStatus.read(self._folder, agent_id, agent.parent_id)
+            agent.quarantine, agent.gates = agent.on_disk
+            agent.uses_tools = uses_tools or agent.gates is not None
+            agent = self._agents.setdefault((agent_id, parent_id), agent)
             self.ask_soon()
-        watched.used = time.monotonic()
-        if uses_tools and not watched.uses_tools:
-            watched.uses_tools = True
-            self._remember(watched)
+        agent.used = time.monotonic()
+        if uses_tools and not agent.uses_tools:
+            agent.uses_tools = True
+            self._cache(agent)
         self._start()
-        return watched
+        return agent
 
     def pauses(self, lineage: Sequence[KnownStatus], seconds: float) -> Iterator[float]:
         """How long to sleep, time after time, until the server was asked about these agents or the time is up.
@@ -108,11 +108,11 @@ class StatusPoller:
         The caller sleeps, in the way that suits a thread or a coroutine. A server that is down is not waited for.
         """
         started = time.monotonic()
-        while not (self._closed or all(watched.asked.is_set() for watched in lineage)):
-            if not self._patience.allows(seconds) or (self._failures > 1 and seconds <= BRIEFLY):
+        while not (self._closed or all(agent.asked.is_set() for agent in lineage)):
+            if not self._wait_policy.allows(seconds) or (self._failures > 1 and seconds <= STATUS_TIMEOUT):
                 return
             if (waited := time.monotonic() - started) >= seconds:
-                self._patience.ran_out(seconds)
+                self._wait_policy.ran_out(seconds)
                 return
             yield min(0.001 + waited / 10, _SOONEST)
 
@@ -123,9 +123,9 @@ class StatusPoller:
     def after_fork(self) -> None:
         """Starts at once, or a worker's first call would go by the status at the time of the fork."""
         self._wake, self._starting, self._api = queue.SimpleQueue(), threading.Lock(), None
-        for watched in self._agents.values():
-            watched.known, watched.asked = _renewed(watched.known), _renewed(watched.asked)
-            watched.loop = watched.answering = None
+        for agent in self._agents.values():
+            agent.known, agent.asked = _renewed(agent.known), _renewed(agent.asked)
+            agent.loop = agent.answering = None
         if self._agents and not self._closed:
             self._start()
 
@@ -138,9 +138,9 @@ class StatusPoller:
 
     def wait_to_close(self, deadline: float) -> None:
         """A job that a remembered quarantine stops ends at once. From a slow server it would never hear of a reset."""
-        for watched in list(self._agents.values()):
-            if watched.quarantine and not self._failures and self._idle_since == math.inf:
-                watched.asked.wait(max(deadline - time.monotonic(), 0))
+        for agent in list(self._agents.values()):
+            if agent.quarantine and not self._failures and self._idle_since == math.inf:
+                agent.asked.wait(max(deadline - time.monotonic(), 0))
 
     def stop(self, deadline: float) -> None:
         pass
@@ -149,8 +149,8 @@ class StatusPoller:
         """A serverless process is frozen between calls, and wakes with a status as old as the pause."""
         # The monotonic clock may have been frozen too.
         if time.time() - self._idle_since > _ASLEEP_AFTER and not self._closed:
-            for watched in list(self._agents.values()):
-                watched.asked.clear()
+            for agent in list(self._agents.values()):
+                agent.asked.clear()
             self._idle_since = math.inf
             self.ask_soon()
 
@@ -193,9 +193,9 @@ class StatusPoller:
                 self._refresh(self._api, agents[start : start + MAX_AGENTS])
             if agents:
                 self._failures = 0
-                self._patience.answered(time.monotonic() - started)
+                self._wait_policy.answered(time.monotonic() - started)
         except Exception as error:
-            self._patience.failed(time.monotonic() - started)
+            self._wait_policy.failed(time.monotonic() - started)
             self._failures += 1
             if not self._closed:
                 self._notices.cannot_reach(error, self._failures)
@@ -203,8 +203,8 @@ class StatusPoller:
             if self._failures == 1:
                 self.ask_soon()
                 return
-        for watched in agents:
-            watched.asked.set()
+        for agent in agents:
+            agent.asked.set()
         self._idle_since = time.time()
 
     def _connect(self) -> Api:
@@ -219,43 +219,45 @@ class StatusPoller:
         answers = api.post("/v1/status", questions)
         if not isinstance(answers, list) or len(answers) != len(agents):
             raise ConfigError(f"{api.url} does not answer like a Keelwatch server")
-        for watched, question, status in zip(agents, questions, answers, strict=True):
-            watched.system_prompt = status["system_prompt"] or watched.system_prompt
+        for agent, question, status in zip(agents, questions, answers, strict=True):
+            agent.system_prompt = status["system_prompt"] or agent.system_prompt
             if status["kernel"] != question["kernel"]:
-                watched.gates = tuple(json.dumps(gate, sort_keys=True) for gate in status.get("gates") or ())
-            watched.quarantine = status["quarantine"]
-            self._remember(watched)
-            watched.kernel, watched.template = status["kernel"], status["template"]
-            if question["handler"] == bool(watched.handler):
-                watched.known.set()
-            if status["probes_waiting"] and not (watched.answering and watched.answering.is_alive()):
-                watched.answering = threading.Thread(target=self._answer, args=(watched,), daemon=True)
-                watched.answering.start()
+                agent.gates = tuple(json.dumps(gate, sort_keys=True) for gate in status.get("gates") or ())
+            agent.quarantine = status["quarantine"]
+            self._cache(agent)
+            agent.kernel, agent.template = status["kernel"], status["template"]
+            if question["handler"] == bool(agent.handler):
+                agent.known.set()
+            if status["probes_waiting"] and not (agent.answering and agent.answering.is_alive()):
+                agent.answering = threading.Thread(target=self._answer, args=(agent,), daemon=True)
+                agent.answering.start()
 
     def _forget_the_idle(self) -> None:
         """An app may name a new agent for each task. A forgotten quarantine is read from disk again."""
         if len(self._agents) > MAX_AGENTS:
             agents = sorted(self._agents.copy().items(), key=lambda item: (bool(item[1].handler), item[1].used))
-            for key, watched in agents[:-MAX_AGENTS]:
-                if not watched.handler and watched.asked.is_set():
+            for key, agent in agents[:-MAX_AGENTS]:
+                if not agent.handler and agent.asked.is_set():
                     del self._agents[key]
 
-    def _remember(self, watched: KnownStatus) -> None:
-        status = Remembered(watched.quarantine, watched.gates if watched.uses_tools else watched.on_disk.gates)
-        if status == watched.on_disk:
+    def _cache(self, agent: KnownStatus) -> None:
+        status = CachedStatus(agent.quarantine, agent.gates if agent.uses_tools else agent.on_disk.gates)
+        if status == agent.on_disk:
             return
-        watched.on_disk = status
+        agent.on_disk = status
         try:
-            status.write(self._folder, watched.agent_id, watched.parent_id)
+            status.write(self._folder, agent.agent_id, agent.parent_id)
         except OSError as error:
-            self._notices.say(f"status will not outlast a restart: cannot write {self._folder.path}: {cause_of(error)}")
+            self._notices.say(
+                f"status will not outlast a restart: cannot write {self._folder.path}: {safe_message(error)}"
+            )
 
-    def _answer(self, watched: KnownStatus) -> None:
+    def _answer(self, agent: KnownStatus) -> None:
         api = self._connect()
-        exchange: dict[str, Any] = {"agent_id": watched.agent_id, "asker": secrets.token_hex(8)}
+        exchange: dict[str, Any] = {"agent_id": agent.agent_id, "asker": secrets.token_hex(8)}
         try:
-            while not self._closed and watched.handler and (asked := self._next_prompt(api, exchange)):
-                exchange["answer"] = (asked[0], asked[1], reply_to_probe(watched, asked[2]))
+            while not self._closed and agent.handler and (asked := self._next_prompt(api, exchange)):
+                exchange["answer"] = (asked[0], asked[1], reply_to_probe(agent, asked[2]))
         except KeelwatchError as error:
             self._notices.say(f"a probe run was cut short: {error}")
         finally:
@@ -271,13 +273,13 @@ class StatusPoller:
         return None
 
 
-def reply_to_probe(watched: KnownStatus, prompt: str) -> str | None:
+def reply_to_probe(agent: KnownStatus, prompt: str) -> str | None:
     async def awaited(pending: Awaitable[str | None]) -> str | None:
         return await pending
 
-    loop, was_probing, was_current = watched.loop, probing.set(True), current.set(watched.scope)
+    loop, was_probing, was_current = agent.loop, probing.set(True), current.set(agent.scope)
     try:
-        reply = watched.handler(prompt) if watched.handler else None
+        reply = agent.handler(prompt) if agent.handler else None
         if inspect.isawaitable(reply) and loop and loop.is_running():
             reply = asyncio.run_coroutine_threadsafe(awaited(reply), loop).result(_LONGEST_ANSWER)
         elif inspect.isawaitable(reply):

@@ -12,16 +12,16 @@ from keelwatch.errors import BlockedCallError, ConfigError, CriticalDivergenceEr
 from keelwatch.gates.base import Gate, GateResult, Phase, ToolCall, tampering
 from keelwatch.gates.running import run_gates
 from keelwatch.producers.sdk.emitted import Emitted
-from keelwatch.producers.sdk.notices import cause_of
-from keelwatch.producers.sdk.patience import BRIEFLY
+from keelwatch.producers.sdk.notices import safe_message
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.status import KnownStatus
+from keelwatch.producers.sdk.waiting import STATUS_TIMEOUT
 from keelwatch.scope import current, probing, reported_tools
 
 if TYPE_CHECKING:
-    from keelwatch.producers.sdk.monitor import Monitor
+    from keelwatch.producers.monitor import Monitor
 
-FIRST_ANSWER = 5.0
+GATES_TIMEOUT = 5.0
 """How long an agent's first call waits for its status while its gates are not known."""
 
 NO_TOOL_IN_PROBE = "no tool runs while the agent answers a probe"
@@ -122,7 +122,7 @@ class Tool:
 
 
 def _longest_wait(lineage: list[KnownStatus]) -> float:
-    return FIRST_ANSWER if any(watched.gates is None for watched in lineage) else BRIEFLY
+    return GATES_TIMEOUT if any(agent.gates is None for agent in lineage) else STATUS_TIMEOUT
 
 
 class _Use:
@@ -138,8 +138,8 @@ class _Use:
 
     def admit(self, lineage: list[KnownStatus]) -> None:
         try:
-            for watched in reversed(lineage):
-                watched.check(lineage[-1].agent_id)
+            for agent in reversed(lineage):
+                agent.check(lineage[-1].agent_id)
         except CriticalDivergenceError as error:
             self._note([GateResult("quarantine", False, str(error))], "pre")
             self._report("blocked")
@@ -177,14 +177,14 @@ class _Use:
         monitor = self._tool.monitor
         if probing.get():
             return [GateResult("probe", False, NO_TOOL_IN_PROBE)]
-        is_known = all(watched.gates is not None for watched in lineage) and (lineage or not monitor._poller)
+        is_known = all(agent.gates is not None for agent in lineage) and (lineage or not monitor._poller)
         if not (is_known or monitor._active_gates.has_kernel):
             return [GateResult("status", False, _NO_STATUS)]
         try:
             outermost = next(iter(current.get().lineage), monitor.agent_id)
             built_in = monitor._active_gates.gates(lineage, outermost, self._tool.name)
         except Exception as error:
-            return [GateResult("kernel", False, f"its gates cannot be made: {cause_of(error)}")]
+            return [GateResult("kernel", False, f"its gates cannot be made: {safe_message(error)}")]
         first, last = ([gate for gate in built_in if gate.counts_calls is counts] for counts in (False, True))
         return run_gates([*first, *self._tool.pre, *last], self._call, "pre")
 

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 
 from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.producers.otlp import no_content, read_export
-from keelwatch.producers.otlp.protobuf import Signal, decode_request, encode_response, encode_status
+from keelwatch.producers.otlp.protobuf import OtlpSignal, decode_request, encode_response, encode_status
 from keelwatch.producers.otlp.wire import TooManySpansError
 from keelwatch.records.event import Json
 from keelwatch.records.findings import Rejection
@@ -35,7 +35,7 @@ async def post_logs(request: Request, caller: Emitter, ingest: Ingesting) -> Res
     return await _export("logs", request, caller, ingest)
 
 
-async def _export(signal: Signal, request: Request, caller: Emitter, ingest: Ingest) -> Response:
+async def _export(signal: OtlpSignal, request: Request, caller: Emitter, ingest: Ingest) -> Response:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     binary = media_type in (PROTOBUF, "application/protobuf")
 

@@ -15,7 +15,7 @@ CALLS = [("cancel", {"order": 71}), ("cancel", {"order": {"note": 'a } and a " \
 
 def read(dialect, *chunks, streamed=True):
     body = "\n".join(map(json.dumps, chunks)).encode()
-    return providers.exchange_of(dialect, b'{"input": "Hi"}', body, streamed=streamed)
+    return providers.read_call(dialect, b'{"input": "Hi"}', body, streamed=streamed)
 
 
 def calls_in(dialect, *chunks, **how):

@@ -378,6 +378,6 @@ def test_a_stream_in_bedrocks_frames_is_read(cut):
         {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
     ]
     body, request = b"".join(map(bedrock_frame, parts)), json.dumps({"messages": ASK}).encode()
-    event = dialects.exchange_of(dialects.anthropic_messages, request, body[: len(body) - cut], streamed=True)
+    event = dialects.read_call(dialects.anthropic_messages, request, body[: len(body) - cut], streamed=True)
     assert said([event]) == [("Hello?", TEXT)]
     assert event["metadata"] == ({"incomplete": True} if cut else {"finish_reason": "end_turn"})

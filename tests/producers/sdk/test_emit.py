@@ -220,7 +220,7 @@ def test_a_batch_that_is_too_large_for_a_proxy_is_split(monitor, sent, receiver)
 
 
 @pytest.mark.parametrize("status", [429, 500, 503])
-def test_a_server_in_trouble_loses_nothing(monitor, sent, receiver, status):
+def test_a_failing_server_loses_nothing(monitor, sent, receiver, status):
     receiver.fail_with = status
     monitor.emit("q", "r")
     until(lambda: receiver.requests >= 2)

@@ -16,8 +16,8 @@ from langchain_core.tools import tool
 import keelwatch
 from keelwatch import CriticalDivergenceError
 from keelwatch.errors import BlockedCallError
-from keelwatch.producers.sdk import monitor as monitor_module
-from keelwatch.producers.sdk import patience, tools
+from keelwatch.producers import monitor as monitor_module
+from keelwatch.producers.sdk import tools, waiting
 from tests.support.processes import until
 from tests.support.receiver import Receiver
 
@@ -46,7 +46,7 @@ class SlowReceiver(Receiver):
 
 @pytest.fixture
 def receiver():
-    patience.patience_with.cache_clear()
+    waiting.wait_policy_for.cache_clear()
     with SlowReceiver() as receiver:
         yield receiver
         receiver.answering.set()
@@ -104,7 +104,7 @@ def test_an_async_call_lets_the_loop_run_while_it_waits_and_is_stopped(monitor, 
 
 
 def test_a_gated_tool_waits_for_a_server_that_hangs_once_for_all_agents(monitor, receiver, monkeypatch):
-    monkeypatch.setattr(tools, "FIRST_ANSWER", 0.1)
+    monkeypatch.setattr(tools, "GATES_TIMEOUT", 0.1)
     receiver.answering.clear()
     pauses, waits = monitor._pauses, []
     monkeypatch.setattr(monitor, "_pauses", lambda *a: (waits[-1].append(p) or p for p in pauses(*a)))
@@ -127,7 +127,7 @@ def test_from_a_server_too_slow_to_wait_for_the_next_run_knows_of_the_reset(app,
     app(JOB)
     receiver.quarantined.clear()
     receiver.delay = 0.5
-    impatient = f"\n    import keelwatch.producers.sdk.monitor as m; m.BRIEFLY = 0.01{JOB}"
+    impatient = f"\n    import keelwatch.producers.monitor as m; m.STATUS_TIMEOUT = 0.01{JOB}"
     assert [app(impatient).stdout for _ in range(2)] == ["stopped\n", "worked\n"]
 
 
@@ -138,16 +138,16 @@ def test_a_new_agent_in_an_old_process_and_the_new_child_of_a_stranger_are_stopp
         monitor.check()
 
 
-@pytest.mark.parametrize("trouble", ["hangs", "is gone", "fails", "refuses the key"])
-def test_a_server_in_trouble_is_waited_for_once_and_again_when_it_is_back(monitor, receiver, slept, trouble):
+@pytest.mark.parametrize("failure", ["hangs", "is gone", "fails", "refuses the key"])
+def test_a_failing_server_is_waited_for_once_and_again_when_it_is_back(monitor, receiver, slept, failure):
     {
         "hangs": receiver.answering.clear,
         "is gone": receiver.stop,
         "fails": lambda: setattr(receiver, "fail_with", 503),
         "refuses the key": lambda: setattr(receiver, "key", "another"),
-    }[trouble]()
+    }[failure]()
     monitor.check()
-    assert sum(slept) <= patience.BRIEFLY + 0.1
+    assert sum(slept) <= waiting.STATUS_TIMEOUT + 0.1
     slept.clear()
     for n in range(20):
         with keelwatch.context(f"task-{n}"):
@@ -156,7 +156,7 @@ def test_a_server_in_trouble_is_waited_for_once_and_again_when_it_is_back(monito
 
     receiver.fail_with = receiver.key = None
     receiver.answering.set()
-    if trouble == "is gone":
+    if failure == "is gone":
         receiver.start()
     receiver.next_poll(), receiver.next_poll()
     receiver.quarantined["late"] = "Drifted."
@@ -170,7 +170,7 @@ def test_an_event_loop_is_held_up_less_and_a_monitor_for_each_task_waits_once_in
 
     receiver.answering.clear()
     asyncio.run(task("first"))
-    assert 0 < sum(slept) <= patience.ON_A_LOOP + 0.1
+    assert 0 < sum(slept) <= waiting.LOOP_TIMEOUT + 0.1
     slept.clear()
     asyncio.run(task("second"))
     assert slept == []

@@ -29,7 +29,10 @@ def test_with_the_server_down_the_next_process_sends_it(app, receiver):
 
 def test_a_server_that_hangs_does_not_keep_the_process_alive(app, receiver, monitors):
     receiver.open.clear()
-    app(EMIT_ONCE + "    from keelwatch.producers import exits, transports; exits.AT_EXIT, transports.TIMEOUT = 1, 600")
+    app(
+        EMIT_ONCE
+        + "    from keelwatch.producers.sdk import exits, transports; exits.AT_EXIT, transports.TIMEOUT = 1, 600"
+    )
     receiver.open.set()
     assert monitors().flush()
     assert receiver.requests_said == ["q"]

@@ -39,9 +39,9 @@ def test_the_last_known_status_holds_through_an_outage_and_a_restart(monitors, r
 
 def test_a_reset_is_remembered_too(monitors, receiver):
     receiver.quarantined["bot"] = "Drifted."
-    watched = monitors().status()
+    known = monitors().status()
     receiver.quarantined.clear()
-    until(lambda: not watched.quarantine)
+    until(lambda: not known.quarantine)
     receiver.stop()
     monitors().check()
 

@@ -20,14 +20,14 @@ from keelwatch.producers.integrations.calls import ModelCall
 from keelwatch.producers.integrations.providers import Dialect
 from keelwatch.producers.sdk import transports
 from keelwatch.producers.sdk.active_gates import ActiveGates
-from keelwatch.producers.sdk.emitted import Emitted, encode, snapshot
+from keelwatch.producers.sdk.emitted import Emitted, encode_event, snapshot
 from keelwatch.producers.sdk.folder import Folder
-from keelwatch.producers.sdk.notices import Notices, cause_of
-from keelwatch.producers.sdk.patience import BRIEFLY, ON_A_LOOP, is_on_a_loop
+from keelwatch.producers.sdk.notices import Notices, safe_message
 from keelwatch.producers.sdk.sender import Sender
 from keelwatch.producers.sdk.spool import SPOOL_BYTES, Spool
 from keelwatch.producers.sdk.status import KnownStatus, ProbeHandler, StatusPoller
 from keelwatch.producers.sdk.tools import Tool
+from keelwatch.producers.sdk.waiting import LOOP_TIMEOUT, STATUS_TIMEOUT, is_on_a_loop
 from keelwatch.records.masking import Masker
 from keelwatch.scope import current, probing
 
@@ -37,9 +37,9 @@ if TYPE_CHECKING:
     from keelwatch.producers.integrations.litellm import LiteLLMCallback
 
 
-Handler = TypeVar("Handler", bound=ProbeHandler)
-Client = TypeVar("Client")
-Function = TypeVar("Function", bound=Callable[..., Any])
+_Handler = TypeVar("_Handler", bound=ProbeHandler)
+_Client = TypeVar("_Client")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class StandIn(Protocol):
@@ -49,7 +49,7 @@ class StandIn(Protocol):
 
     def _follow(self, call: ModelCall) -> None: ...
 
-    def _watch(self, agent_id: str, parent_id: str | None, *, uses_tools: bool) -> KnownStatus: ...
+    def _track(self, agent_id: str, parent_id: str | None, *, uses_tools: bool) -> KnownStatus: ...
 
 
 class Monitor:
@@ -90,7 +90,7 @@ class Monitor:
         notices = Notices()
         self._sender = Sender(
             partial(transports.transport_for, url, api_key, security),
-            partial(encode, masker=self._masker),
+            partial(encode_event, masker=self._masker),
             Spool(folder, spool_bytes),
             notices,
         )
@@ -135,9 +135,9 @@ class Monitor:
                 size += more
             self._put(Emitted(now(), size, fields))
         except Exception as error:
-            self._lose(cause_of(error))
+            self._lose(safe_message(error))
 
-    def wrap(self, client: Client) -> Client:
+    def wrap(self, client: _Client) -> _Client:
         """The same OpenAI, Anthropic or Ollama client, now reporting each model call.
 
         While the agent is quarantined, a model call raises CriticalDivergenceError instead.
@@ -148,13 +148,13 @@ class Monitor:
 
     @overload
     def tool(
-        self, function: Function, /, *, name: str | None = None, gates: Sequence[Gate] = (), post: Sequence[Gate] = ()
-    ) -> Function: ...
+        self, function: _Function, /, *, name: str | None = None, gates: Sequence[Gate] = (), post: Sequence[Gate] = ()
+    ) -> _Function: ...
 
     @overload
     def tool(
         self, /, *, name: str | None = None, gates: Sequence[Gate] = (), post: Sequence[Gate] = ()
-    ) -> Callable[[Function], Function]: ...
+    ) -> Callable[[_Function], _Function]: ...
 
     def tool(
         self,
@@ -198,24 +198,24 @@ class Monitor:
 
         It goes by the last status, which a thread keeps current. Only an agent's first is waited for, and briefly.
         """
-        self._watched()
+        self._own_status()
         self._guard()
 
     def status(self, timeout: float = 5.0) -> KnownStatus:
         """The status of the agent at work, kept up to date. It waits this long for the server's first answer."""
-        watched = self._watched()
-        watched.known.wait(timeout)
-        return watched
+        agent = self._own_status()
+        agent.known.wait(timeout)
+        return agent
 
-    def on_probe(self, handler: Handler) -> Handler:
+    def on_probe(self, handler: _Handler) -> _Handler:
         """Registers the function, sync or async, that puts a prompt to the agent at work and returns its reply."""
-        watched = self._watched()
+        agent = self._own_status()
         with contextlib.suppress(RuntimeError):
-            watched.loop = asyncio.get_running_loop()
-        is_first = watched.handler is None
-        watched.scope, watched.handler = current.get()._replace(conversation_id=None, user_id=None), handler
+            agent.loop = asyncio.get_running_loop()
+        is_first = agent.handler is None
+        agent.scope, agent.handler = current.get()._replace(conversation_id=None, user_id=None), handler
         if is_first and self._poller:
-            watched.known.clear()
+            agent.known.clear()
             self._poller.ask_soon()
         return handler
 
@@ -284,7 +284,7 @@ class Monitor:
         """Raises if the agent at work or an ancestor is quarantined. An event loop is held up for less time than a
         thread, unless the call that follows blocks it anyway."""
         lineage = self._lineage()
-        for pause in self._pauses(lineage, ON_A_LOOP if is_on_a_loop() and not blocks_anyway else BRIEFLY):
+        for pause in self._pauses(lineage, LOOP_TIMEOUT if is_on_a_loop() and not blocks_anyway else STATUS_TIMEOUT):
             sleep(pause)
         _check(lineage)
 
@@ -292,9 +292,9 @@ class Monitor:
         await self._await_status(lineage := self._lineage())
         _check(lineage)
 
-    async def _await_status(self, lineage: Sequence[KnownStatus], seconds: float = BRIEFLY) -> None:
+    async def _await_status(self, lineage: Sequence[KnownStatus], seconds: float = STATUS_TIMEOUT) -> None:
         # Under trio there is no loop of asyncio's to yield to.
-        for pause in self._pauses(lineage, seconds if (can_yield := is_on_a_loop()) else ON_A_LOOP):
+        for pause in self._pauses(lineage, seconds if (can_yield := is_on_a_loop()) else LOOP_TIMEOUT):
             if can_yield:
                 await asyncio.sleep(pause)
             else:
@@ -306,20 +306,20 @@ class Monitor:
 
     def _lineage(self, *, uses_tools: bool = False) -> list[KnownStatus]:
         """The status of the agent at work, after its ancestors'. Empty with no agent, or no server to ask."""
-        watch = Monitor._stand_in._watch if Monitor._stand_in else self._poller.watch if self._poller else None
+        track = Monitor._stand_in._track if Monitor._stand_in else self._poller.track if self._poller else None
         own, own_parent = (str(name) if name else None for name in (self.agent_id, self.parent_id))
         names = current.get().lineage or ((own,) if own else ())
-        if watch is None or not names:
+        if track is None or not names:
             return []
         parents = (own_parent if names[0] == own else None, *names[:-1])
-        return [watch(name, parent, uses_tools=uses_tools) for name, parent in zip(names, parents, strict=True)]
+        return [track(name, parent, uses_tools=uses_tools) for name, parent in zip(names, parents, strict=True)]
 
-    def _watched(self) -> KnownStatus:
+    def _own_status(self) -> KnownStatus:
         if not (lineage := self._lineage()):
             raise ConfigError("status and probes need an agent_id or a context and, beside Kafka, an api_url")
         return lineage[-1]
 
 
 def _check(lineage: Sequence[KnownStatus]) -> None:
-    for watched in reversed(lineage):
-        watched.check(lineage[-1].agent_id)
+    for agent in reversed(lineage):
+        agent.check(lineage[-1].agent_id)

@@ -5,13 +5,13 @@ import functools
 import math
 import time
 
-BRIEFLY, ON_A_LOOP = 2.0, 0.5
+STATUS_TIMEOUT, LOOP_TIMEOUT = 2.0, 0.5
 """Seconds that a call waits, and that it may block an event loop."""
 
 _SLOW_FAILURE, _FORGOTTEN_AFTER = 0.5, 30.0
 
 
-class Patience:
+class WaitPolicy:
     """A wait that has run out is not made again until the server is seen to answer in less time."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Patience:
 
     def answered(self, took: float) -> None:
         # A new agent may have to wait for the answer under way, and then for its own.
-        self._note(min(self._longest_in_vain(), 2 * took, BRIEFLY))
+        self._note(min(self._longest_in_vain(), 2 * took, STATUS_TIMEOUT))
 
     def failed(self, took: float) -> None:
         """A quick failure ends a wait by itself."""
@@ -40,9 +40,9 @@ class Patience:
 
 
 @functools.lru_cache(256)
-def patience_with(url: str) -> Patience:
+def wait_policy_for(url: str) -> WaitPolicy:
     """One for the whole process, since an app may make a Monitor for each task."""
-    return Patience()
+    return WaitPolicy()
 
 
 def is_on_a_loop() -> bool:
