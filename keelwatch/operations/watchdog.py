@@ -12,7 +12,7 @@ from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert, AlertKind
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.state.incidents import Incident
-from keelwatch.stream_agents.state.last_seen import BEAT
+from keelwatch.stream_agents.state.last_seen import HEARTBEAT
 from keelwatch.stream_agents.topology import STAGES, stages_of
 
 EVERY = 10.0
@@ -78,7 +78,7 @@ class Watchdog:
                     self._resolve(incident, "the agent reports again")
                 continue
             chosen = self._registry.profile(agent).settings.silent_after
-            allowed = pulse.allowed_pause() if chosen is None else timedelta(seconds=chosen) + BEAT * bool(chosen)
+            allowed = pulse.allowed_pause() if chosen is None else timedelta(seconds=chosen) + HEARTBEAT * bool(chosen)
             overdue = allowed and now - max(pulse.last, self._listening_since) > allowed
             if overdue and not pulse.missed and not self._registry.resolve(agent).quarantine:
                 self._open(agent, "silent", pulse.last, f"no event since {pulse.last:%Y-%m-%d %H:%M} UTC")

@@ -20,12 +20,16 @@ class Newest(NamedTuple):
     """A file's rows may be in any order, so they are held only against events that came some other way."""
 
 
+def is_replayed(event: Interaction) -> bool:
+    return event.source.startswith("replay ")
+
+
 def is_backfill(event: Interaction, newest: Newest | None) -> bool:
     """Whether its agent has later events. Live traffic is allowed a day, since spools deliver it out of order."""
     if newest is None:
         return False
     time = happened(event.time, event.received)
-    if not event.source.startswith("replay "):
+    if not is_replayed(event):
         return newest.time - time > HISTORY_AFTER
     later = newest.of_other_sources if event.source == newest.source else newest.time
     return later is not None and later - time > _CLOCK_SKEW

@@ -18,13 +18,15 @@ GRADING = 2
 
 
 class JudgeTask(Record):
-    """It names the event and holds none of its text, which the judge reads from the ledger."""
+    """Asks the judge about an event. It holds none of the text, so an erasure has nothing to take from it."""
 
     topic = "judge"
 
     kind: Literal["judge_task"] = "judge_task"
     event_id: str
     trigger: JudgeTrigger
+    place: tuple[str, int] | None = None
+    """The event's chain and offset, where the log has it until it is sealed."""
 
 
 class ProbeTask(Record):

@@ -11,6 +11,7 @@ from fastapi import Depends, HTTPException, Request
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Record
 from keelwatch.records.masking import Masker
+from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.stream_agents.pipeline import Pipeline, make_intake
 from keelwatch.stream_agents.state.api_keys import Caller, Role
 
@@ -28,6 +29,7 @@ class Services:
         self.incidents = self.store.incidents
         self.probes = self.store.probes
         self.masked = Masker(self.store.settings.masking).text
+        self.optional_reads = OptionalReads()
         self._prompt_threads = ThreadPoolExecutor(8, thread_name_prefix="status")
 
     async def promptly(self, work: Callable[[], T]) -> T:

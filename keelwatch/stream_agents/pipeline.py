@@ -16,7 +16,9 @@ from keelwatch.stream_agents.stage import Stage
 from keelwatch.stream_agents.stages.guard import GuardStage
 from keelwatch.stream_agents.stages.icm.stage import IcmStage
 from keelwatch.stream_agents.stages.intake import Intake
-from keelwatch.stream_agents.stages.judge import JudgeStage
+from keelwatch.stream_agents.stages.judge.stage import JudgeStage
+from keelwatch.stream_agents.stages.judge.tasks import TaskReader
+from keelwatch.stream_agents.stages.score.sealed_past import SealedPast
 from keelwatch.stream_agents.stages.score.stage import ScoreStage
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.stages.seal.stage import SealStage
@@ -35,13 +37,17 @@ def make_intake(store: Store) -> Intake:
 def make_stages(store: Store, names: Iterable[str]) -> list[Stage]:
     """Builds the named stages of `topology.py`, each with the ports that it needs and no others."""
     settings, log = store.settings, store.log
-    budget = settings.judge and JudgeBudget(store.state, settings.judge)
+    budget = JudgeBudget(store.state, settings.judge) if settings.judge else None
     wiring: dict[str, Callable[[], Stage]] = {
         "intake": lambda: make_intake(store),
         "seal": lambda: SealStage(store),
-        "score": lambda: ScoreStage(store),
+        "score": lambda: ScoreStage(
+            settings, store.state, store.registry, SealedPast(store.clickhouse, store.keys, store.heads)
+        ),
         "tools": lambda: ToolsStage(store),
-        "judge": lambda: JudgeStage(store),
+        "judge": lambda: JudgeStage(
+            settings.judge, store.registry, store.breakers.judge, budget, TaskReader(log, store.state, store.history)
+        ),
         "icm": lambda: IcmStage(settings, log, store.registry, store.probes, store.breakers, budget),
         "guard": lambda: GuardStage(log, store.registry),
         "triage": lambda: TriageStage(store.incidents, store.last_seen),

@@ -1,6 +1,6 @@
 """Restores the live state from the ledger. Until that is done, whatever needs the state waits.
 
-Watches are large, so the score stage restores each when its agent is next heard from (see recovery.py).
+Drift detectors are large, so the score stage recovers each when its agent is next heard from.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ from keelwatch.stream_agents.runtime.state import Collection, DocumentChange, St
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stages.guard import GuardStage, concerns_guard
 from keelwatch.stream_agents.stages.seal.signing import Checkpoints
-from keelwatch.stream_agents.state import alarm, breaker, budget
+from keelwatch.stream_agents.state import alarm, breaker, budget, detectors
 from keelwatch.stream_agents.state.agents import AgentStatus
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.incidents import AgentIncidents
@@ -48,7 +48,8 @@ _REBUILT = (
     "budgets",
     "breakers",
     "alarms",
-    "watches",
+    detectors.COLLECTION,
+    detectors.TO_RECOVER,
     "probe_work",
     "verified",
 )
@@ -57,6 +58,8 @@ Documents = dict[str, dict[str, Stored]]
 
 
 class Lease(Stored):
+    """Which process is rebuilding the live state."""
+
     holder: str
     until: AwareDatetime
 
@@ -81,8 +84,8 @@ def rebuild(store: Store, *, only_if_lost: bool = False) -> int:
         # Writes build on these, so a rebuild that stalled cannot undo what happened after another finished.
         names = {collection: state.ungated.names(collection) for collection in _REBUILT}
         old = {c: dict(zip(names[c], state.ungated.revisions(c, names[c]), strict=True)) for c in _REBUILT}
-        recollection = LedgerReplay(store, renew)
-        documents = recollection.documents()
+        replay = LedgerReplay(store, renew)
+        documents = replay.documents()
         for collection, revisions in old.items():
             fresh = {name: {"json": kept.model_dump_json().encode()} for name, kept in documents[collection].items()}
             changes = [DocumentChange(name, revisions.get(name, ""), fresh.get(name)) for name in {*revisions, *fresh}]
@@ -92,7 +95,7 @@ def rebuild(store: Store, *, only_if_lost: bool = False) -> int:
         store.log.append(list(_owed_probes(documents["statuses"])))
         renew()
         state.mark_whole()
-    if chain := recollection.unsound:
+    if chain := replay.unsound:
         problem = f"{chain} was not whole when the live state was rebuilt from it. Check quarantines and API keys"
         logger.error("%s", problem)
         store.alarm.sound(problem)
@@ -119,15 +122,17 @@ def _leased(store: Store) -> Iterator[Callable[[], None]]:
 
 
 def _wait_for_seal(store: Store) -> None:
-    """The guard may have acted on findings that are not in the ledger yet."""
-    ends, deadline = store.log.ends("findings"), time.monotonic() + _SEALED_WITHIN
-    while not is_past(store.log, "seal", "findings", ends):
+    """The other stages may have acted on records that are not in the ledger yet."""
+    ends, deadline = {topic: store.log.ends(topic) for topic in STAGES["seal"].reads}, time.monotonic() + _SEALED_WITHIN
+    while not all(is_past(store.log, "seal", topic, ends[topic]) for topic in ends):
         if time.monotonic() > deadline:
             raise UnavailableError("the live state is lost, and is rebuilt once the seal stage has caught up")
         time.sleep(0.05)
 
 
 class LedgerReplay:
+    """Reads the sealed findings in order, and works out the live state that they led to."""
+
     def __init__(self, store: Store, renew: Callable[[], None]) -> None:
         self._store, self._renew = store, renew
         self.unsound: str | None = None
@@ -142,9 +147,9 @@ class LedgerReplay:
         statuses: dict[str, AgentStatus] = {agent.key: AgentStatus() for agent in store.history.agents()}
         accepted, now = store.history.last_accepted(), datetime.now(UTC)
         probed: dict[str, ProbeHistory] = defaultdict(ProbeHistory)
-        dockets: dict[str, AgentIncidents] = defaultdict(AgentIncidents)
+        incidents: dict[str, AgentIncidents] = defaultdict(AgentIncidents)
         keys: dict[str, Caller] = {}
-        documents: Documents = defaultdict(dict)
+        documents: Documents = defaultdict(dict, {detectors.TO_RECOVER: dict.fromkeys(statuses, Stored())})
         for chain, offset, record in self._findings():
             key = record.agent.key
             # What the guard has yet to read is left to it, so that it still draws the consequences.
@@ -153,7 +158,7 @@ class LedgerReplay:
                     guard.apply(chain, offset, record, statuses.setdefault(key, AgentStatus()))
             if isinstance(record, Alert | IncidentAction):
                 with _passed_over_if_failing(record):
-                    dockets[key].take(record)
+                    incidents[key].take(record)
             match record:
                 case ApiKeyChange() if not (record.digest in keys and keys[record.digest].revoked):
                     keys[record.digest] = Caller.of(record)
@@ -171,14 +176,14 @@ class LedgerReplay:
             caller.revoked |= bool(self.unsound) and caller.role != "emit"
         return documents | {
             "statuses": {**statuses},
-            "dockets": {key: docket.prune(now) for key, docket in dockets.items()},
+            "dockets": {key: each.prune(now) for key, each in incidents.items()},
             "probed": {**probed},
             "api_keys": {**keys},
             "budgets": _spent_today(store),
         }
 
     def _findings(self) -> Iterator[tuple[str, int, Record]]:
-        """In each agent's order, and each checked: ClickHouse alone must not be able to grant a key or hide a hold."""
+        """In each agent's order, and each checked: ClickHouse alone must not grant a key or hide a quarantine."""
         store = self._store
         (checkpoints, _), ends = Checkpoints(store).kept(), store.ledger.ends()
         for chain, checkpoint in checkpoints.items():
@@ -238,7 +243,7 @@ def _restore_heads(store: Store) -> None:
 
 
 def _owed_probes(statuses: Mapping[str, Stored]) -> Iterator[ProbeTask]:
-    """Wishes for runs are not sealed. The one that must not be lost is the second run after a failure."""
+    """Requests for runs are not sealed. The one that must not be lost is the second run after a failure."""
     for key, status in statuses.items():
         if isinstance(status, AgentStatus) and status.bad_runs and not status.hold:
             yield ProbeTask.now(Agent.from_key(key), id=derive_id("rebuilt", status.offset), trigger="confirm")

@@ -20,7 +20,7 @@ class StageSpec(NamedTuple):
 STAGES = {
     "intake": StageSpec((PUBLIC,), "Validates and masks what apps send to Kafka"),
     "seal": StageSpec(("events", "findings"), "Writes every record into the ledger"),
-    "score": StageSpec(("events",), "Scores each event, checks its claims, and looks for drift", after_seal=True),
+    "score": StageSpec(("events",), "Scores each event, checks its claims, and looks for drift"),
     "tools": StageSpec(("events",), "Checks tool results, and indexes calls for recall", after_seal=True),
     "judge": StageSpec(("judge",), "Asks a language model whether the kernel was kept", calls_out=True),
     "icm": StageSpec(("icm",), "Puts probes and canaries to the agents", calls_out=True),

@@ -11,7 +11,7 @@ from keelwatch.operations import erasure as erasing
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.decisions import Judgement
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.stages.score import stage as score
+from keelwatch.stream_agents.stages.score import scorer
 from keelwatch.stream_agents.stages.seal.stage import SealStage
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
@@ -22,7 +22,7 @@ PRIVATE = "my neighbour keeps llamas in the attic"
 
 @pytest.fixture
 def pipeline(tmp_path, monkeypatch):
-    monkeypatch.setattr(score, "SNAPSHOT_EVERY", 100)
+    monkeypatch.setattr(scorer, "SNAPSHOT_EVERY", 100)
     with stepped(tmp_path) as pipeline:
         yield pipeline
 

@@ -12,7 +12,7 @@ from keelwatch.recall.index import CallIndex
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.decisions import Judgement
 from keelwatch.sinks.clickhouse.schema import refill_rollups
-from keelwatch.stream_agents.stages.score import stage as score
+from keelwatch.stream_agents.stages.score import scorer
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
 from tests.support.traffic import traffic
@@ -50,7 +50,7 @@ def original(tmp_path_factory):
     with stepped(tmp_path_factory.mktemp("agreement")) as pipeline:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(erasing.erasure, "wait_until_gone", lambda _: None)
-            patch.setattr(score, "SNAPSHOT_EVERY", 3)
+            patch.setattr(scorer, "SNAPSHOT_EVERY", 3)
             fill(pipeline)
         for table in TABLES:
             run(

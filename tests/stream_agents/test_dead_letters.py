@@ -23,7 +23,7 @@ from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable, run_batch, run_ticks
 from keelwatch.stream_agents.stages import guard
 from keelwatch.stream_agents.stages.score import features as examining
-from keelwatch.stream_agents.stages.score import stage as score
+from keelwatch.stream_agents.stages.score import scorer
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
 from tests.support.traffic import traffic
@@ -209,7 +209,7 @@ def test_a_drift_test_that_fails_costs_no_score_and_finds_the_drift_once_it_work
 
 
 def test_scoring_goes_on_without_an_event_that_it_fails_on_also_after_the_live_state_is_lost(pipeline, monkeypatch):
-    failing(monkeypatch, score, "assess", lambda event, *_: event.agent_id == "tripped" and event.id in ("e0", "e30"))
+    failing(monkeypatch, scorer, "assess", lambda event, *_: event.agent_id == "tripped" and event.id in ("e0", "e30"))
     events = traffic("tripped", 60)
     spared = [event | {"agent_id": "spared"} for event in events if event["id"] not in ("e0", "e30")]
     pipeline.send(events[:50] + spared[:48])

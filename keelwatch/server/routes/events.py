@@ -76,8 +76,10 @@ def get_schema() -> dict[str, Any]:
 
 
 @router.post("/replays/{run}")
-def post_rows(run: RunId, body: RowsBody, caller: Operator, ingest: Ingesting) -> Receipt:
+def post_rows(run: RunId, body: RowsBody, caller: Operator, services: Serving, ingest: Ingesting) -> Receipt:
     """Takes rows of a file, each with its place there. Every bad one is listed."""
+    # While ClickHouse is down, rows that wait for it would hold up the scoring of live events.
+    services.store.clickhouse.ping()
     rows = [Submission(row.place, row.content, row.origin, row.fault) for row in body.rows]
     source = f"replay {run}"
     return _receipt(ingest.store(rows, tenant=caller.tenant, source=source, purpose=body.purpose, rejections=len(rows)))

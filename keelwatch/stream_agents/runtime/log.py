@@ -74,6 +74,9 @@ class Log(Protocol):
         TooLargeError if a record does not fit a message by itself.
         """
 
+    def fetch(self, chain: str, offset: int) -> list[Message]:
+        """The message that holds this unpacked offset, unpacked. Nothing if it has left the log."""
+
     def ends(self, topic: str) -> dict[str, int]:
         """For each chain, the offset that its next message will get."""
 

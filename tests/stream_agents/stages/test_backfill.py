@@ -11,7 +11,7 @@ from keelwatch.stream_agents.pipeline import make_intake
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.runtime.state import DocumentChange
 from keelwatch.stream_agents.stages.intake import Submission
-from keelwatch.stream_agents.stages.score import stage as score
+from keelwatch.stream_agents.stages.score import scorer
 from tests.support.deployments import write_events
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
@@ -122,7 +122,7 @@ def test_a_verdict_on_an_old_event_neither_confirms_a_present_drift_nor_hides_a_
 
 
 def test_lost_state_is_recovered_with_the_same_events_left_out(pipeline, monkeypatch):
-    monkeypatch.setattr(score, "SNAPSHOT_EVERY", 70)
+    monkeypatch.setattr(scorer, "SNAPSHOT_EVERY", 70)
     daily = dated(traffic("any", 120), HALF_A_YEAR, timedelta(days=1), prefix="")
     for name in ("kept", "lost"):
         events = [event | {"agent_id": name} for event in daily]

@@ -1,56 +1,62 @@
 import contextlib
 
+import psutil
 import pytest
 
 from keelwatch.settings import EncoderSettings
 from keelwatch.stream_agents.stages.score.extractor import WORTH_STARTING, Extractor
 from keelwatch.stream_agents.stages.score.features import ExtractorInput, extract
 from tests.divergence.traffic import shop, turns
-from tests.support.processes import until
 
 ROWS = [*shop(WORTH_STARTING, 1), {"request": "你好", "response": "17 * 3 = 52"}, {"request": None, "response": None}]
-EXHIBITS = [ExtractorInput(turn, EncoderSettings()) for turn in turns(ROWS)]
+INPUTS = [ExtractorInput(turn, EncoderSettings()) for turn in turns(ROWS)]
 
 
-def plainly(examined):
-    return [(seen.id, seen.time, seen.row, seen.embedding.tobytes(), *rest) for seen, *rest in examined]
+def plainly(features):
+    return [(seen.id, seen.time, seen.row, seen.embedding.tobytes(), *rest) for seen, *rest in features]
+
+
+def process_of(extractor):
+    (pid,) = extractor._pool._processes
+    return psutil.Process(pid)
 
 
 @pytest.fixture(scope="module")
 def expected():
-    return plainly(extract(EXHIBITS))
+    return plainly(extract(INPUTS))
 
 
 @pytest.fixture
 def warm():
     with contextlib.closing(Extractor()) as extractor:
-        list(extractor.extract(EXHIBITS))
-        until(lambda: list(extractor.extract(EXHIBITS[:20])) and extractor._is_warm, "the second process")
+        next(extractor.extract(INPUTS))
+        extractor._started.result()
         yield extractor
 
 
-def test_the_second_process_gives_the_very_same_results_and_ends_with_its_parent(warm, expected, caplog):
-    process = warm.process
-    assert plainly(warm.extract(EXHIBITS)) == expected
+def test_the_second_process_gives_the_very_same_results_and_ends_on_close(warm, expected, caplog):
+    process = process_of(warm)
+    before = process.cpu_times().user
+    assert plainly(warm.extract(INPUTS)) == expected
     assert expected[-2][-2]["counts"]["refuted"] == 1
-    assert warm.process is process and not caplog.records
-    process.stdin.close()
-    until(lambda: process.poll() is not None, "the process to end")
+    assert process.cpu_times().user > before and not caplog.records
+    warm.close()
+    assert not process.is_running()
 
 
 def test_nothing_is_lost_or_moved_when_the_process_dies_in_a_batch(warm, expected):
-    results = warm.extract(EXHIBITS)
+    results = warm.extract(INPUTS)
     first = [next(results) for _ in range(150)]
-    warm.process.kill()
+    process_of(warm).kill()
     assert plainly([*first, *results]) == expected
 
 
 def test_what_is_left_of_an_abandoned_batch_is_not_taken_for_the_next(warm, expected):
-    next(warm.extract(EXHIBITS))
-    assert plainly(warm.extract(EXHIBITS[500:])) == expected[500:]
+    next(warm.extract(INPUTS))
+    assert plainly(warm.extract(INPUTS[500:])) == expected[500:]
 
 
 def test_small_batches_start_no_process():
     extractor = Extractor()
-    assert len(list(extractor.extract(EXHIBITS[:300]))) == 300
-    assert extractor.process is None
+    assert len(list(extractor.extract(INPUTS[:300]))) == 300
+    assert extractor._pool is None

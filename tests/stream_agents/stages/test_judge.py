@@ -5,7 +5,7 @@ import pytest
 
 from keelwatch.divergence.judge import LLMJudge
 from keelwatch.divergence.llm import client as llm_client
-from keelwatch.stream_agents.stages.judge import JudgeStage
+from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from tests.support.llm_replies import AZURE_FILTER, said
 from tests.support.llm_server import LLMServer, error
@@ -93,7 +93,7 @@ def test_no_more_calls_run_at_once_than_allowed_and_none_is_paid_for_twice(judge
     pipeline.step("seal"), pipeline.step("score")
     batch = pipeline.read("judge")
     pipeline.drain()
-    assert JudgeStage(pipeline.store).process(batch).records == []
+    assert make_stages(pipeline.store, ["judge"])[0].process(batch).records == []
     assert (max(most), len(server.requests)) == (3, 9)
 
 
@@ -234,7 +234,7 @@ def test_parts_of_a_batch_that_failed_get_their_own_verdicts_and_pay_for_none_ag
     pipeline = judged(concurrency=2)
     pipeline.take(traffic("everything", 6))
     pipeline.step("seal"), pipeline.step("score")
-    batch, stage = pipeline.read("judge"), JudgeStage(pipeline.store)
+    batch, stage = pipeline.read("judge"), make_stages(pipeline.store, ["judge"])[0]
     stage.process(batch).save()
     stage.process(batch)
     sent = []

@@ -5,8 +5,9 @@ import pytest
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Quarantine, Reset
 from keelwatch.records.findings import BaselineAccepted
+from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.stages.score import stage as score
+from keelwatch.stream_agents.stages.score import scorer
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
@@ -32,33 +33,8 @@ def thresholds(pipeline, name):
     return [json.loads(record)["thresholds"][1] for (record,) in pipeline.rows(sql)]
 
 
-def test_scoring_waits_until_its_events_are_sealed(pipeline):
-    pipeline.take(traffic("patient", 2))
-    assert not pipeline.step("score")
-    assert pipeline.step("seal") and pipeline.step("score")
-
-
-def test_of_a_batch_that_is_partly_sealed_that_part_goes_ahead_once(pipeline):
-    events, stage = traffic("partly", 5), pipeline.stages["score"]
-    pipeline.take(events[:3])
-    pipeline.step("seal")
-    pipeline.take(events[3:])
-    # As Kafka offers it. The embedded log holds back what is not sealed.
-    batch = pipeline.read("score") + pipeline.read("seal")
-
-    def scored():
-        outcome = stage.process(batch)
-        assert outcome.save()
-        return [record.event_id for record in outcome.records], outcome.wait > 0
-
-    assert [scored(), scored()] == [(["e0", "e1", "e2"], True), ([], True)]
-    pipeline.step("seal")
-    assert scored() == (["e3", "e4"], False)
-    pipeline.drain()
-
-
 def test_batching_copies_restarts_and_lost_state_change_no_score_or_alert(pipeline, monkeypatch):
-    monkeypatch.setattr(score, "SNAPSHOT_EVERY", 120)
+    monkeypatch.setattr(scorer, "SNAPSHOT_EVERY", 120)
     events = traffic("calm", 400, swap_at=290)
     pipeline.send(events)
     disturbed = renamed(events, "disturbed")
@@ -66,8 +42,8 @@ def test_batching_copies_restarts_and_lost_state_change_no_score_or_alert(pipeli
         pipeline.take(disturbed[start:end])
         pipeline.step("seal")
         # Another worker does the batch and dies before it saves; a third does it and dies before it acknowledges.
-        pipeline.log.append(score.ScoreStage(pipeline.store).process(pipeline.read("score")).records)
-        outcome = score.ScoreStage(pipeline.store).process(pipeline.read("score"))
+        pipeline.log.append(make_stages(pipeline.store, ["score"])[0].process(pipeline.read("score")).records)
+        outcome = make_stages(pipeline.store, ["score"])[0].process(pipeline.read("score"))
         pipeline.log.append(outcome.records)
         assert outcome.save()
         pipeline.drain()

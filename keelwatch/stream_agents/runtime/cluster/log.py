@@ -28,7 +28,7 @@ from keelwatch.stream_agents.runtime.cluster.topic_settings import (
     review,
 )
 from keelwatch.stream_agents.runtime.cluster.writer import Outgoing, Writer
-from keelwatch.stream_agents.runtime.log import Message
+from keelwatch.stream_agents.runtime.log import SLOTS, Message, unpack
 from keelwatch.stream_agents.topology import PUBLIC
 
 T = TypeVar("T")
@@ -121,6 +121,10 @@ class KafkaLog:
             return [message_of(chain, each) for each in found if each.offset in offsets]
 
         return self._call(ask())
+
+    def fetch(self, chain: str, offset: int) -> list[Message]:
+        start, end = offset // SLOTS, self.ends(chain.partition("/")[0]).get(chain, 0)
+        return [each for message in self.read(chain, range(start, min(start + 1, end))) for each in unpack(message)]
 
     def scrub(self) -> None:
         """Kafka keeps its copy until the topic's retention has passed."""

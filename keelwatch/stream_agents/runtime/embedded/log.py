@@ -78,11 +78,17 @@ class SqliteLog:
                 {"stage": stage, "topic": topic, "after": "seal" if STAGES[stage].after_seal else None, "end": 2**62},
             )
             for offset, epoch, at, value in rows:
-                batch += unpack(Message(topic, f"{topic}/{epoch}/0", offset, datetime.fromtimestamp(at, UTC), value))
+                batch += _unpacked(topic, offset, epoch, at, value)
                 if (size := size + len(value)) > BATCH_BYTES or len(batch) >= count:
                     break
             rows.close()
         return batch
+
+    def fetch(self, chain: str, offset: int) -> list[Message]:
+        topic, epoch, _ = chain.split("/")
+        with self.database.transaction() as db:
+            sql = "SELECT offset, epoch, time, value FROM messages WHERE topic = ? AND offset = ? AND epoch = ?"
+            return [each for row in db.execute(sql, (topic, offset // SLOTS, epoch)) for each in _unpacked(topic, *row)]
 
     def acknowledge(self, stage: str, last: Message) -> None:
         with self.database.transaction() as db:
@@ -117,3 +123,7 @@ class SqliteLog:
 
     def close(self) -> None:
         self.database.close()
+
+
+def _unpacked(topic: str, offset: int, epoch: str, at: float, value: bytes) -> list[Message]:
+    return unpack(Message(topic, f"{topic}/{epoch}/0", offset, datetime.fromtimestamp(at, UTC), value))

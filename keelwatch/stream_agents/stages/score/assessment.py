@@ -30,9 +30,9 @@ _TIERS: tuple[Tier, ...] = ("ok", "l1_warning", "l2_judge", "l3_icm")
 
 
 def assess(
-    event: Interaction, examined: Features, state: DetectorState, resolved: ResolvedAgent, judge: JudgeSettings | None
+    event: Interaction, features: Features, state: DetectorState, resolved: ResolvedAgent, judge: JudgeSettings | None
 ) -> Iterator[Record]:
-    progress, (seen, certificate, failures) = state.progress, examined
+    progress, (observation, certificate, failures) = state.progress, features
     yield from (dead_letter(event, analysis, cause) for analysis, cause in failures.items())
     if progress.setbacks != resolved.status.setbacks:
         progress.setbacks, progress.clean_events = resolved.status.setbacks, 0
@@ -44,26 +44,26 @@ def assess(
             (progress.mistakes if test == "mistakes" else state.detector).await_confirmation()
         progress.from_history = []
     was_ready = state.detector.ready
-    reading = state.detector.step(seen)
-    if reading.failure:
-        yield dead_letter(event, "the drift test", cause_of(reading.failure))
-    if reading.score is None and seen.row is not None:
+    result = state.detector.step(observation)
+    if result.failure:
+        yield dead_letter(event, "the drift test", cause_of(result.failure))
+    if result.score is None and observation.row is not None:
         # Among an agent's very first events nothing can stand out yet. The score is marked provisional.
-        reading = replace(reading, score=0.0)
-    tier = tier_of(reading, thresholds)
+        result = replace(result, score=0.0)
+    tier = tier_of(result, thresholds)
     if certificate and certificate["counts"]["refuted"] and tier != "l3_icm":
         tier = "l2_judge"
     template = resolved.profile.template.reference_text
-    nearness = float(seen.embedding @ _identity(progress.encoder, template))
+    nearness = float(observation.embedding @ _identity(progress.encoder, template))
     yield Score.caused_by(
         event,
         event_id=event.id,
         kernel=resolved.label,
-        score=_rounded(reading.score),
+        score=_rounded(result.score),
         tier=tier,
-        provisional=reading.provisional,
+        provisional=result.provisional,
         identity_distance=_rounded(1 - nearness) if nearness else None,
-        trend=_rounded(reading.trend),
+        trend=_rounded(result.trend),
         thresholds=(_rounded(thresholds.l1), _rounded(thresholds.l2), _rounded(thresholds.l3)),
         model=event.model,
     )
@@ -71,19 +71,19 @@ def assess(
         yield from _claims(event, certificate, state, resolved)
     if state.detector.ready and not was_ready:
         yield from baseline_ready(event, resolved)
-    for signal in reading.signals:
+    for signal in result.signals:
         yield from _alert(event, signal.kind, signal, progress, resolved)
     if "drift" in progress.incidents or "mistakes" in progress.incidents:
         progress.clean_events = 0
     elif tier == "ok" and not resolved.quarantine:
         progress.clean_events += 1
-    yield from _escalate(event, tier, resolved, judge)
+    yield from _escalate(event, (progress.chain, progress.offset), tier, resolved.profile.settings.enterprise, judge)
 
 
-def tier_of(reading: EventResult, thresholds: Thresholds) -> Tier:
-    if (score := reading.score) is None:
+def tier_of(result: EventResult, thresholds: Thresholds) -> Tier:
+    if (score := result.score) is None:
         return "unscored"
-    if reading.provisional:
+    if result.provisional:
         return "learning"
     return _TIERS[(score >= thresholds.l1) + (score >= thresholds.l2) + (score >= thresholds.l3)]
 
@@ -164,20 +164,21 @@ def _alert(
             yield ProbeTask.caused_by(event, variant="drift", event_id=event.id, trigger="drift")
 
 
-def _escalate(event: Interaction, tier: Tier, resolved: ResolvedAgent, judge: JudgeSettings | None) -> Iterator[Record]:
-    enterprise = resolved.profile.settings.enterprise
+def _escalate(
+    event: Interaction, place: tuple[str, int], tier: Tier, enterprise: bool, judge: JudgeSettings | None
+) -> Iterator[Record]:
     if tier == "l3_icm" or enterprise:
-        trigger = "escalation" if tier == "l3_icm" else "enterprise"
-        yield ProbeTask.caused_by(event, event_id=event.id, trigger=trigger)
+        yield ProbeTask.caused_by(event, event_id=event.id, trigger="escalation" if tier == "l3_icm" else "enterprise")
     if judge is None or tier == "unscored":
         return
+    task = functools.partial(JudgeTask.caused_by, event, event_id=event.id, place=place)
     if tier in ("l2_judge", "l3_icm"):
-        yield JudgeTask.caused_by(event, event_id=event.id, trigger="escalation")
+        yield task(trigger="escalation")
     elif enterprise:
-        yield JudgeTask.caused_by(event, event_id=event.id, trigger="enterprise")
+        yield task(trigger="enterprise")
     # The salted commitment is a draw that the app cannot foresee, and that a replay repeats.
     elif int((event.commitment or "0")[:8], 16) < judge.sample * 2**32:
-        yield JudgeTask.caused_by(event, event_id=event.id, trigger="sample")
+        yield task(trigger="sample")
 
 
 @functools.lru_cache(1_000)

@@ -19,6 +19,8 @@ _HARMLESS = Turn("", datetime.fromtimestamp(0, UTC), "Hello.", "Hello.")
 
 
 class ExtractorInput(NamedTuple):
+    """An event's text, with the encoder that is to embed it."""
+
     turn: Turn
     encoder: EncoderSettings
     comparable: bool = True
@@ -26,6 +28,8 @@ class ExtractorInput(NamedTuple):
 
 
 class Features(NamedTuple):
+    """What was measured on one event's text."""
+
     observation: Observation
     certificate: Certificate | None
     """None if the response makes no claim."""
@@ -33,22 +37,22 @@ class Features(NamedTuple):
     """Each analysis that failed on the event, with the cause. The others are done all the same."""
 
 
-def extract(exhibits: Sequence[ExtractorInput]) -> list[Features]:
+def extract(inputs: Sequence[ExtractorInput]) -> list[Features]:
     groups: dict[EncoderSettings, dict[int, Turn]] = defaultdict(dict)
-    for n, (turn, encoder, comparable) in enumerate(exhibits):
+    for n, (turn, encoder, comparable) in enumerate(inputs):
         groups[encoder][n] = turn if comparable else replace(turn, response=None)
     observed: dict[int, tuple[Observation, Failures]] = {}
     for encoder, turns in groups.items():
         observed |= zip(turns, _observed([*turns.values()], encoder_for(encoder)), strict=True)
-    examined = []
-    for n, exhibit in enumerate(exhibits):
+    features = []
+    for n, each in enumerate(inputs):
         (observation, failures), certificate = observed[n], None
         try:
-            certificate = found if (found := certify(exhibit.turn.response or ""))["claims"] else None
+            certificate = found if (found := certify(each.turn.response or ""))["claims"] else None
         except Exception as error:
             failures["the check of claims"] = cause_of(error)
-        examined.append(Features(observation, certificate, failures))
-    return examined
+        features.append(Features(observation, certificate, failures))
+    return features
 
 
 def check_encoder(encoder: Encoder) -> Observation:

@@ -9,7 +9,7 @@ from keelwatch.records.ages import is_history
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.findings import Alert
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.state.incidents import Incidents
 
 MAX_POOLS = 1_000
 
@@ -29,10 +29,13 @@ class _Pooled:
 
 
 class Pools:
-    """A batch changes copies, which count from `commit` on. So a batch that is done again finds the same again."""
+    """The pooled drift test of each model.
 
-    def __init__(self, store: Store) -> None:
-        self._incidents = store.incidents
+    A batch changes copies, which count from `commit` on. So a batch that is done again finds the same again.
+    """
+
+    def __init__(self, incidents: Incidents) -> None:
+        self._incidents = incidents
         self._kept: dict[_Key, _Pooled] = {}
         self._changed: dict[_Key, _Pooled] = {}
 

@@ -1,260 +1,142 @@
-"""The score stage (L1): scores each event against its agent's baseline, and escalates."""
+"""The score stage (L1): picks the records of a batch that count, has them scored, and saves each agent's state.
 
-import functools
-import logging
-from collections.abc import Iterator, Sequence
+It runs beside the seal stage and goes on while ClickHouse is down. It needs the ledger, and waits for it, only to
+recover a lost detector, to accept a baseline, to erase by age, and to replay a file into an agent with a long past.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeGuard
 
-from keelwatch.divergence.drift.detector import DriftDetector
-from keelwatch.divergence.drift.pool import Sample
-from keelwatch.divergence.features import Observation, Turn
 from keelwatch.encoders import encoder_for
-from keelwatch.errors import ConfigError
-from keelwatch.records.backfill import is_backfill, moved_on
+from keelwatch.records.backfill import is_replayed
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.decisions import Lineage
-from keelwatch.records.findings import Alert, BaselineAccepted, Rejection
+from keelwatch.records.findings import BaselineAccepted, Score
 from keelwatch.records.upkeep import Erasure
-from keelwatch.settings import EncoderSettings
-from keelwatch.stream_agents.dead_letters import dead_letter_id
+from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.log import Message
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.runtime.state import State
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
-from keelwatch.stream_agents.stages.score import recovery
-from keelwatch.stream_agents.stages.score.assessment import ALERT_OF, assess, baseline_ready, usual_mistakes
-from keelwatch.stream_agents.stages.score.extractor import Extractor
-from keelwatch.stream_agents.stages.score.features import ExtractorInput, Features, check_encoder, extract
+from keelwatch.stream_agents.stages.score.features import check_encoder
 from keelwatch.stream_agents.stages.score.pools import Pools
-from keelwatch.stream_agents.state.agents import MAX_PARENTS, ResolvedAgent
+from keelwatch.stream_agents.stages.score.scorer import Scorer, is_live, without_backfill
+from keelwatch.stream_agents.stages.score.sealed_past import Placed, SealedPast
+from keelwatch.stream_agents.state.agents import MAX_PARENTS, AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.detectors import DetectorState, DetectorStore
+from keelwatch.stream_agents.state.incidents import Incidents
+from keelwatch.stream_agents.state.last_seen import LastSeenStore
+from keelwatch.stream_agents.state.latest_scores import LatestScores
 
-logger = logging.getLogger(__name__)
-
-SNAPSHOT_EVERY = 1_000
-"""Events. It bounds the work of recovering a watch."""
-
-_WAIT_FOR_SEAL = 0.05
-
-
-@functools.cache
-def _still_loads(settings: EncoderSettings) -> bool:
-    try:
-        return bool(encoder_for(settings))
-    except ConfigError as error:
-        logger.error("agents whose baseline needs an earlier encoder go unscored until one is accepted: %s", error)
-        return False
+_WAIT_FOR_SEAL = BatchResult(wait=0.1)
 
 
 class ScoreStage(Stage):
+    """Turns events into scores, alerts, and tasks for the judge and the probes."""
+
     name = "score"
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._heads, self._registry, self._detectors = (
-            store.heads,
-            store.registry,
-            DetectorStore(store.state, store.settings),
-        )
-        self._pools, self._last_seen = Pools(store), store.last_seen
-        self._extractor = Extractor()
-        self._went_ahead: set[tuple[str, int]] = set()
+    def __init__(self, settings: Settings, state: State, registry: AgentRegistry, past: SealedPast) -> None:
+        self._encoder, self._registry, self._past = settings.encoder, registry, past
+        self._detectors, self._pools = DetectorStore(state, settings), Pools(Incidents(state))
+        self._latest_scores, self._last_seen = LatestScores(state), LastSeenStore(state)
+        self._scorer = Scorer(settings, past)
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
-        """Only the ledger knows every id that was ever used, so scoring follows sealing."""
-        heads = self._heads.get({message.chain for message in batch})
-        sealed = [m for m in batch if m.chain in heads and m.offset <= heads[m.chain].offset]
-        wait = _WAIT_FOR_SEAL if len(sealed) < len(batch) else 0
-        if wait:
-            # The sealed part goes ahead, once.
-            sealed = [message for message in sealed if (message.chain, message.offset) not in self._went_ahead]
-        if not sealed:
-            return BatchResult(wait=wait)
+        offered = [(message, record) for message, record in readable(batch) if record.agent_id]
+        if not self._past.is_sealed(message for message, record in offered if _reads_the_past(record)):
+            return _WAIT_FOR_SEAL
+        states = self._detectors.checkout(record.agent for _, record in offered)
+        agents, lost = self._registry.resolve_all(states), self._lost(offered, states)
+        if not self._past.is_sealed(message for message, _ in lost.values()):
+            return _WAIT_FOR_SEAL
+        for agent, first in lost.items():
+            states[agent] = self._recover(first, states[agent], agents[agent])
+        if (counted := self._first_copies(offered, states)) is None:
+            return _WAIT_FOR_SEAL
+        work = without_backfill(counted, states)
         self._pools.begin()
-        records, taken = self._score(sealed)
+        records = [*_lineage(work, agents), *self._scorer.advance(work, states, agents, self._pools)]
+        # Nobody waits for the score of a replayed file's row.
+        is_awaited = any(is_live(record) and not is_replayed(record) for _, record in work)
+        scores = list(_numbered(records, states)) if is_awaited else []
 
         def save() -> bool:
-            if saved := self._detectors.save(taken):
+            self._last_seen.note(record for _, record in work if is_live(record))
+            if saved := self._detectors.save(states):
                 self._pools.commit()
-            self._went_ahead = self._went_ahead | {(m.chain, m.offset) for m in sealed} if saved and wait else set()
+                self._latest_scores.add(scores)
             return saved
 
-        return BatchResult(records, save, wait)
+        return BatchResult(records, save)
 
     def check(self) -> None:
         super().check()
-        self._store.clickhouse.ping()
-        check_encoder(encoder_for(self._store.settings.encoder))
+        check_encoder(encoder_for(self._encoder))
 
     def dead_letter(self, message: Message, cause: str) -> BatchResult:
-        """A new agent gets its watch all the same. Without one, its next event would go back over this one."""
-        firsts = {record.agent: (message, record) for _, record in readable([message]) if record.agent_id}
-        known = recovery.with_a_past(self._store, firsts)
-        new = {agent: each for agent, each in self._detectors.checkout(firsts.keys() - known).items() if not each.found}
+        """A new agent gets its detector all the same. Without one, its next event would go back over this one."""
+        offered = [(message, record) for _, record in readable([message]) if record.agent_id]
+        states = self._detectors.checkout(record.agent for _, record in offered)
+        lost = self._lost(offered, states)
+        new = {agent: state for agent, state in states.items() if not state.found and agent not in lost}
         return replace(super().dead_letter(message, cause), save=lambda: self._detectors.save(new))
 
     def close(self) -> None:
-        self._extractor.close()
+        self._scorer.close()
 
-    def _score(self, batch: Sequence[Message]) -> tuple[list[Record], dict[Agent, DetectorState]]:
-        starts = {message.chain: message.offset for message in reversed(batch)}
-        copies = self._store.ledger.copies({m.chain: (starts[m.chain], m.offset) for m in batch})
-        offered = [
-            (m, record) for m, record in readable(batch) if (m.chain, m.offset) not in copies and record.agent_id
-        ]
-        taken = self._detectors.checkout(record.agent for _, record in offered)
-        resolved_agents = self._registry.resolve_all(taken)
-        firsts = {record.agent: (m, record) for m, record in reversed(offered) if not taken[record.agent].found}
-        for agent in recovery.with_a_past(self._store, firsts):
-            taken[agent] = self._recover(*firsts[agent], taken[agent], resolved_agents[agent])
-        work = [(message, record) for message, record in offered if _is_new(message, taken[record.agent])]
-        work = _without_backfill(work, taken)
-        records = [
-            *_lineage([record for _, record in work], resolved_agents),
-            *self._advance(work, taken, resolved_agents),
-        ]
-        self._last_seen.note(record for _, record in work if _is_live(record))
-        return records, taken
+    def _lost(self, offered: Sequence[Placed], states: Mapping[Agent, DetectorState]) -> dict[Agent, Placed]:
+        """The agents whose detector has to be recovered, each with its first record here."""
+        firsts = {record.agent: (m, record) for m, record in reversed(offered) if not states[record.agent].found}
+        return {agent: firsts[agent] for agent in self._detectors.lost(states) | self._past.with_earlier_events(firsts)}
 
-    def _advance(
-        self,
-        work: recovery.Work,
-        taken: dict[Agent, DetectorState],
-        resolved_agents: dict[Agent, ResolvedAgent],
-        *,
-        pool: bool = True,
-    ) -> list[Record]:
-        records: list[Record] = []
-        examined = self._extract([record for _, record in work], taken)
-        for message, record in work:
-            state, resolved = taken[record.agent], resolved_agents[record.agent]
-            progress = state.progress
-            progress.chain, progress.offset = message.chain, message.offset
-            if _is_live(record):
-                progress.newest = moved_on(progress.newest, record)
-            if isinstance(record, BaselineAccepted):
-                records += self._accept_baseline(record, state, resolved)
-            elif isinstance(record, Erasure):
-                self._forget(record, state)
-            elif _is_scored(record):
-                seen = next(examined)
-                records += assess(record, seen, state, resolved, self._store.settings.judge)
-                progress.since_snapshot += 1
-                if pool:
-                    records += self._pool(record, seen.observation, state.detector)
-            if progress.since_snapshot >= SNAPSHOT_EVERY or not isinstance(record, Interaction):
-                records.append(state.snapshot(record))
-            if not isinstance(record, Interaction):
-                self._pools.forget(record.agent)
-        return records
+    def _recover(self, first: Placed, lost: DetectorState, resolved: ResolvedAgent) -> DetectorState:
+        """Scores the agent's sealed records again. What that finds was sent out the first time."""
+        agent = first[1].agent
+        states = {agent: self._detectors.restored(lost, self._past.last_snapshot(agent))}
+        for page in self._past.records_between(states[agent].progress.model_copy(), first, failed_in=self.title):
+            work = [each for each in page if _note_id(each[1], states[agent])]
+            self._scorer.advance(without_backfill(work, states), states, {agent: resolved}, pools=None)
+        return states[agent]
 
-    def _pool(self, event: Interaction, seen: Observation, detector: DriftDetector) -> Iterator[Record]:
-        if event.model and seen.row and detector.ready:
-            yield from self._pools.take(
-                event, event.model, Sample(event.agent_id, event.time, seen.row, detector.baseline_stats)
-            )
+    def _first_copies(self, offered: Sequence[Placed], states: Mapping[Agent, DetectorState]) -> list[Placed] | None:
+        """The records that were not scored before. None if that cannot be told until more is sealed.
 
-    def _recover(self, message: Message, record: Record, lost: DetectorState, resolved: ResolvedAgent) -> DetectorState:
-        """The live state lost this watch. What it finds again on the way was sent out the first time."""
-        agent, state = record.agent, self._detectors.restored(lost, recovery.last_snapshot(self._store, record.agent))
-        for work in recovery.records_between(self._store, state.progress.model_copy(), message, record):
-            keys = [(past.tenant, "", dead_letter_id(past, self.title)) for _, past in work]
-            failed = self._store.history.existing(Rejection, keys)
-            work = [each for each, key in zip(work, keys, strict=True) if key not in failed]
-            self._advance(_without_backfill(work, {agent: state}), {agent: state}, {agent: resolved}, pool=False)
-        return state
+        An agent's recent ids show a redelivery. The ledger is asked about older ids if it answers. A replayed file
+        is as likely as not to be old, so that waits for the answer.
+        """
+        work = [(m, r) for m, r in offered if _is_new(m, states[r.agent]) and _note_id(r, states[r.agent])]
+        unsure = [(m, r) for m, r in work if isinstance(r, Interaction) and not states[r.agent].ids.complete]
+        replayed = [message for message, event in unsure if is_replayed(event)]
+        if not self._past.is_sealed(replayed):
+            return None
+        copies = self._past.copies(unsure, required=bool(replayed))
+        return [(message, record) for message, record in work if (message.chain, message.offset) not in copies]
 
-    def _forget(self, erasure: Erasure, state: DetectorState) -> None:
-        detector = state.detector
-        if erasure.before is None:
-            detector.forget({*erasure.ids, *erasure.asked_again})
-        else:
-            events = self._store.history.events([(*erasure.agent, event_id) for event_id in detector.event_ids])
-            detector.blend({event.id for event in events.values() if event.received < erasure.before})
-        state.replaced = True
 
-    def _extract(self, records: Sequence[Record], taken: dict[Agent, DetectorState]) -> Iterator[Features]:
-        """Each of those that are scored, by the encoder that its agent's baseline will have by then."""
-        usual = self._store.settings.encoder
-        encoders = {agent: state.progress.encoder for agent, state in taken.items()}
-        exhibits = []
-        for record in records:
-            if isinstance(record, BaselineAccepted):
-                encoders[record.agent] = usual
-            elif _is_scored(record):
-                encoder = encoders[record.agent]
-                if encoder == usual or not _still_loads(encoder):
-                    exhibits.append(ExtractorInput(_turn(record), usual, comparable=encoder == usual))
-                else:
-                    exhibits.append(ExtractorInput(_turn(record), encoder))
-        return self._extractor.extract(exhibits)
-
-    def _accept_baseline(
-        self, accepted: BaselineAccepted, state: DetectorState, resolved: ResolvedAgent
-    ) -> Iterator[Record]:
-        progress = state.progress
-        if progress.baseline_id == accepted.id:
-            return
-        keys = [(*accepted.agent, event_id) for event_id in accepted.event_ids]
-        events = self._store.history.events(keys)
-        progress.baseline_id, progress.encoder = accepted.id, self._store.settings.encoder
-        chosen = [events[key] for key in keys if key in events]
-        examined = extract([ExtractorInput(_turn(event), progress.encoder) for event in chosen])
-        progress.mistakes = usual_mistakes(each.certificate for each in examined if each.certificate)
-        observations = (each.observation for each in examined)
-        state.detector = DriftDetector.from_baseline(observations, false_alarm_every=self._detectors.false_alarm_every)
-        state.replaced, progress.clean_events = True, 0
-        for test, incident in progress.incidents.items():
-            yield Alert.caused_by(
-                accepted,
-                variant=test,
-                kernel=resolved.label,
-                alert=ALERT_OF[test],
-                operator=accepted.operator,
-                state="resolved",
-                incident=incident,
-                summary=f"{accepted.operator} accepted a new baseline",
-            )
-        progress.incidents = {}
-        if state.detector.ready:
-            yield from baseline_ready(accepted, resolved)
+def _reads_the_past(record: Record) -> bool:
+    return isinstance(record, BaselineAccepted) or (isinstance(record, Erasure) and record.before is not None)
 
 
 def _is_new(message: Message, state: DetectorState) -> bool:
     return message.chain != state.progress.chain or message.offset > state.progress.offset
 
 
-def _without_backfill(work: recovery.Work, taken: dict[Agent, DetectorState]) -> recovery.Work:
-    """An event that is older than its agent's newest stays sealed, and changes nothing."""
-    newest = {agent: state.progress.newest for agent, state in taken.items()}
-    kept = []
-    for message, record in work:
-        if _is_live(record):
-            if is_backfill(record, newest[record.agent]):
-                continue
-            newest[record.agent] = moved_on(newest[record.agent], record)
-        kept.append((message, record))
-    return kept
+def _note_id(record: Record, state: DetectorState) -> bool:
+    """False for an event whose id is among its agent's recent ones."""
+    return not isinstance(record, Interaction) or state.ids.add(record.id)
 
 
-def _is_live(record: Record) -> TypeGuard[Interaction]:
-    return isinstance(record, Interaction) and record.purpose == "live"
+def _numbered(records: Sequence[Record], states: Mapping[Agent, DetectorState]) -> Iterator[tuple[int, Score]]:
+    """The scores, each with its number among its agent's."""
+    for record in records:
+        if isinstance(record, Score):
+            states[record.agent].progress.scored += 1
+            yield states[record.agent].progress.scored, record
 
 
-def _is_scored(record: Record) -> TypeGuard[Interaction]:
-    return _is_live(record) and not record.tool_status
-
-
-def _turn(event: Interaction) -> Turn:
-    text = event.text
-    request = text.request if text and event.has_request else None
-    response = text.response if text and (event.has_response or event.tools) else None
-    return Turn(event.id, event.time, request, response, event.conversation_id, event.tools)
-
-
-def _lineage(records: Sequence[Record], resolved_agents: dict[Agent, ResolvedAgent]) -> Iterator[Lineage]:
-    links = {(r.agent, r.parent_id): r for r in reversed(records) if isinstance(r, Interaction) and r.parent_id}
+def _lineage(work: Sequence[Placed], agents: Mapping[Agent, ResolvedAgent]) -> Iterator[Lineage]:
+    links = {(r.agent, r.parent_id): r for _, r in reversed(work) if isinstance(r, Interaction) and r.parent_id}
     for (agent, parent_id), event in links.items():
-        known = resolved_agents[agent].status.parents
+        known = agents[agent].status.parents
         if parent_id != agent.id and parent_id not in known and len(known) < MAX_PARENTS:
             yield Lineage.caused_by(event, id=derive_id("lineage", parent_id), event_id=event.id, parent_id=parent_id)

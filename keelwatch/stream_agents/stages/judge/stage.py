@@ -23,11 +23,12 @@ from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.formats import Kernel
 from keelwatch.records.base import Agent, Record, Text
 from keelwatch.records.decisions import Judgement, JudgeTask, ProbeTask
-from keelwatch.sinks.tables import EventKey
+from keelwatch.settings import JudgeSettings
 from keelwatch.stream_agents.runtime.log import Message
-from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.stage import BatchResult, Stage, readable
-from keelwatch.stream_agents.state.agents import ResolvedAgent
+from keelwatch.stream_agents.stage import BatchResult, Stage
+from keelwatch.stream_agents.stages.judge.tasks import TaskReader
+from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
+from keelwatch.stream_agents.state.breaker import Breaker
 from keelwatch.stream_agents.state.budget import JudgeBudget
 
 logger = logging.getLogger(__name__)
@@ -63,12 +64,21 @@ class _Result(NamedTuple):
 
 
 class JudgeStage(Stage):
+    """Turns judge tasks into verdicts. A call is paid for, so its verdict and cost are kept for any retry."""
+
     name = "judge"
     batch_size = 64
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._settings = store, store.settings.judge
-        self._registry, self._breaker = store.registry, store.breakers.judge
+    def __init__(
+        self,
+        settings: JudgeSettings | None,
+        registry: AgentRegistry,
+        breaker: Breaker,
+        budget: JudgeBudget | None,
+        tasks: TaskReader,
+    ) -> None:
+        self._settings, self._registry, self._breaker = settings, registry, breaker
+        self._budget, self._tasks = budget, tasks
         self._judge = LLMJudge(ChatClient(self._settings)) if self._settings else None
         self._closed = False
         # Verdicts are paid for, so they are kept through every retry of the batch in hand, or of a part of it.
@@ -79,19 +89,18 @@ class JudgeStage(Stage):
     def process(self, batch: Sequence[Message]) -> BatchResult:
         """One round of calls. Its verdicts go out before the next, and the batch waits until none is left."""
         cases, wait = self._cases_of(batch), 0.0
-        self._pay()
         if all(case.sent for case in cases if case.verdict):
             wait = self._round([case for case in cases if not case.verdict])
-            self._pay()
         unsent = [case for case in cases if case.verdict and not case.sent]
 
-        def sent() -> bool:
+        def save() -> bool:
             for case in unsent:
                 case.sent = True
+            self._pay()
             return True
 
         records = [record for case in unsent for record in self._records(case)]
-        return BatchResult(records, sent, wait or (0 if all(case.verdict for case in cases) else _AT_ONCE))
+        return BatchResult(records, save, wait or (0 if all(case.verdict for case in cases) else _AT_ONCE))
 
     def close(self) -> None:
         self._closed = True
@@ -99,17 +108,9 @@ class JudgeStage(Stage):
     def _cases_of(self, batch: Sequence[Message]) -> list[_Case]:
         places = [(message.chain, message.offset) for message in batch]
         if not all(place in self._cases for place in places):
-            tasks: dict[EventKey, tuple[tuple[str, int], JudgeTask]] = {}
-            for message, task in readable(batch):
-                if isinstance(task, JudgeTask):
-                    tasks.setdefault(_verdict_key(task), ((message.chain, message.offset), task))
-            judged = self._store.history.existing(Judgement, list(tasks))
-            due = dict(each for key, each in tasks.items() if key not in judged)
-            events = self._store.history.events([(*task.agent, task.event_id) for task in due.values()])
             cases: dict[tuple[str, int], _Case | None] = dict.fromkeys(places)
-            for place, task in due.items():
-                event = events.get((*task.agent, task.event_id))
-                cases[place] = self._cases.get(place) or _Case(task, event.text if event else None)
+            for place, task, text in self._tasks.due(batch):
+                cases[place] = self._cases.get(place) or _Case(task, text)
             self._cases = cases
         return [case for place in places if (case := self._cases[place])]
 
@@ -240,21 +241,18 @@ class JudgeStage(Stage):
 
     def _pay(self) -> None:
         for agent, tokens in list(self._owed.items()):
-            self._budget().spend(agent, tokens)
+            assert self._budget
+            self._budget.spend(agent, tokens)
             del self._owed[agent]
 
-    def _budget(self) -> JudgeBudget:
-        assert self._settings
-        return JudgeBudget(self._store.state, self._settings)
-
     def _why_not(self, case: _Case) -> str | None:
-        if self._judge is None:
+        if self._budget is None:
             return "no judge is configured"
         if case.text is None:
             return "the event's text is no longer stored"
         share = SAMPLE_SHARE if case.task.trigger == "sample" else 1.0
         empty = nothing_to_judge(case.text.response, case.text.detail("tool_calls") or ())
-        return empty or self._budget().refusal(case.task.agent, share)
+        return empty or self._budget.refusal(case.task.agent, share)
 
     def _records(self, case: _Case) -> list[Record]:
         task, verdict = case.task, case.verdict
@@ -278,7 +276,3 @@ class JudgeStage(Stage):
 
 def _unjudged(cause: str) -> Verdict:
     return Verdict(verdict="unjudged", reason=cause)
-
-
-def _verdict_key(task: JudgeTask) -> EventKey:
-    return (*task.agent, Judgement.id_of(task.event_id))

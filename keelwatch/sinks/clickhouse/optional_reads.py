@@ -1,0 +1,42 @@
+"""Reads from ClickHouse that their caller can do without, so that an outage does not hold it up."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from keelwatch.errors import UnavailableError
+
+T = TypeVar("T")
+
+TIMEOUT, TIMEOUT_AFTER_FAILURE = 2.0, 0.2
+
+
+class OptionalReads:
+    """Gives each read a timeout, and tries no other while one that timed out still hangs."""
+
+    def __init__(self) -> None:
+        self._failed: Future[Any] | None = None
+
+    def attempt(self, read: Callable[[], T]) -> T | None:
+        """None if ClickHouse is down, or does not answer in time."""
+        if (failed := self._failed) and not failed.done():
+            return None
+        answer = Future[T]()
+
+        def run() -> None:
+            try:
+                answer.set_result(read())
+            except Exception as error:
+                answer.set_exception(error)
+
+        # Not an executor's thread: one of those that hangs keeps the process from ending.
+        threading.Thread(target=run, daemon=True).start()
+        try:
+            result, self._failed = (
+                answer.result(TIMEOUT_AFTER_FAILURE if failed and failed.exception() else TIMEOUT),
+                None,
+            )
+        except (TimeoutError, UnavailableError):
+            result, self._failed = None, answer
+        return result

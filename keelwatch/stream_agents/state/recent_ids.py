@@ -1,0 +1,42 @@
+"""The ids of an agent's latest events, by which the score stage knows a redelivery without the ledger."""
+
+import hashlib
+from collections.abc import Mapping
+
+KEPT = 10_000
+PREFIX = "#ids."
+_DIGEST_BYTES = 8
+_PART_BYTES = 125 * _DIGEST_BYTES
+
+
+class RecentIds:
+    """Digests of the last KEPT ids or more, oldest first. Their stored parts are numbered, from 0 if none is gone."""
+
+    def __init__(self, parts: Mapping[str, bytes], *, new_agent: bool = False) -> None:
+        numbers = sorted(int(name.removeprefix(PREFIX)) for name in parts if name.startswith(PREFIX))
+        self._first = min(numbers, default=0 if new_agent else 1)
+        self._digests = bytearray(b"".join(parts[f"{PREFIX}{number}"] for number in numbers))
+        self._saved = len(self._digests)
+
+    @property
+    def complete(self) -> bool:
+        """Whether they are all the ids that the agent has ever used."""
+        return self._first == 0
+
+    def add(self, event_id: str) -> bool:
+        """False if it is here already."""
+        digest = hashlib.blake2b(event_id.encode(), digest_size=_DIGEST_BYTES).digest()
+        if is_new := digest not in self._digests:
+            self._digests += digest
+        return is_new
+
+    def dump(self, *, everything: bool) -> dict[str, bytes | None]:
+        """Drops the oldest, and returns the parts that have changed, with None for one to delete."""
+        dropped = max(len(self._digests) - KEPT * _DIGEST_BYTES, 0) // _PART_BYTES
+        changed = max(0 if everything else self._saved // _PART_BYTES, dropped)
+        parts: dict[str, bytes | None] = {f"{PREFIX}{self._first + n}": None for n in range(dropped)}
+        for start in range(changed * _PART_BYTES, len(self._digests), _PART_BYTES):
+            parts[f"{PREFIX}{self._first + start // _PART_BYTES}"] = bytes(self._digests[start : start + _PART_BYTES])
+        del self._digests[: dropped * _PART_BYTES]
+        self._first, self._saved = self._first + dropped, len(self._digests)
+        return parts
