@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from keelwatch.backoff import Backoff
 from keelwatch.divergence.llm.answers import ChatModel
-from keelwatch.divergence.llm.errors import CallError
+from keelwatch.divergence.llm.errors import CallFailure, ErrorCause, diagnose
 from keelwatch.divergence.llm.replies import (
     Completion,
     counting_tokens,
@@ -42,9 +42,10 @@ for _maker in _MAKERS_URL:
 
 
 class ChatClient(ChatModel):
-    """Raises UnavailableError when the service is at fault, and BadInputError when the request is.
+    """A client of one model, which learns what options its service takes.
 
-    A content filter's block is no error, however the provider reports it: it is a completion marked `filtered`.
+    It raises UnavailableError when the service is at fault, and BadInputError when the request is. A content
+    filter's block is no error, however the provider reports it: it is a completion marked `filtered`.
     """
 
     def __init__(self, endpoint: Endpoint, *, sleep: Callable[[float], None] = time.sleep) -> None:
@@ -103,37 +104,35 @@ class ChatClient(ChatModel):
         while True:
             used = self._features(system, schema) - refused
             seconds = self._fixed_timeout or (REASONING_TIMEOUT if limit > ANSWER_TOKENS else timeout)
-            try:
-                completion = self._call(system, user, schema, limit, used, seconds)
-            except CallError as error:
-                failure = error
-            else:
-                # Remembered only now: the success shows what the trouble was.
+            result = self._call(system, user, schema, limit, used, seconds)
+            if isinstance(result, Completion):
+                # Remembered only now: the success shows what was wrong.
                 self._refused, self._most_tokens, self._timeout = self._refused | refused, most, timeout
-                return completion
+                return result
             lower = next((each for each in _LOWER_LIMITS if each < limit), 0)
-            plain = [name for name in ("json_schema", "json_object", "temperature") if name in used]
-            if failure.is_filter:
+            named = [name for name in result.refused if name in used]
+            optional = [name for name in ("json_schema", "json_object", "temperature") if name in used]
+            if ErrorCause.FILTERED in result.causes:
                 return Completion(text="", refused=True, filtered=True)
-            if failure.is_passing and retries < RETRIES:
+            if result.is_transient and retries < RETRIES:
                 retries += 1
-                self._sleep(min(max(Backoff(FIRST_WAIT, LONGEST_WAIT).after(retries), failure.wait), LONGEST_WAIT))
-                timeout = min(2 * timeout, DEFAULT_TIMEOUT * 2**RETRIES) if failure.timed_out else timeout
-            elif feature := failure.feature_named(used):
-                refused |= {feature}
-            elif lower and failure.is_too_long:
+                self._sleep(min(max(Backoff(FIRST_WAIT, LONGEST_WAIT).after(retries), result.wait), LONGEST_WAIT))
+                timeout = min(2 * timeout, DEFAULT_TIMEOUT * 2**RETRIES) if result.timed_out else timeout
+            elif named:
+                refused |= {named[0]}
+            elif lower and ErrorCause.TOO_LONG in result.causes:
                 # Many servers want the prompt and the limit to fit the context together.
                 limit = lower
-            elif lower and failure.names_the_output_limit:
+            elif lower and ErrorCause.OUTPUT_LIMIT in result.causes:
                 limit = lower
                 # A 402 says what the account can pay for today.
-                most = most if failure.status == 402 else lower
-            elif failure.is_unexplained and lower >= REPLY_TOKENS:
+                most = most if result.status == 402 else lower
+            elif result.is_bad_request and lower >= REPLY_TOKENS:
                 limit = lower
-            elif failure.is_unexplained and plain:
-                refused |= {plain[0]}
+            elif result.is_bad_request and optional:
+                refused |= {optional[0]}
             else:
-                raise failure.error(self.model)
+                raise result.error(self.model)
 
     def _features(self, system: str, schema: Mapping[str, Any] | None) -> set[str]:
         if not self._is_openai:
@@ -143,7 +142,7 @@ class ChatClient(ChatModel):
 
     def _call(
         self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int, used: set[str], timeout: float
-    ) -> Completion:
+    ) -> Completion | CallFailure:
         if schema and "json_schema" not in used:
             system += f"\n\nAnswer with one JSON object that follows this schema: {json.dumps(schema)}"
         if self._is_openai:
@@ -158,10 +157,9 @@ class ChatClient(ChatModel):
             return read(create(model=self.model, timeout=timeout, **arguments))
         except Exception as error:
             # The makers' errors quote bodies, so none of them may leave this module or be chained.
-            failure = CallError.of(error, system, user)
+            return diagnose(error, system, user)
         finally:
             _in_call.reset(token)
-        raise failure
 
 
 def _ran_out(completion: Completion, schema: Mapping[str, Any] | None) -> bool:

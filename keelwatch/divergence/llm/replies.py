@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from keelwatch.divergence.llm.errors import CallError
+from keelwatch.divergence.llm.errors import NotAReplyError
 
 _THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOTALL | re.IGNORECASE)
 # Gateways pass on Gemini's and Bedrock's own reasons, alone or after "content_filter: ".
@@ -79,14 +79,14 @@ def read_openai(reply: Any) -> Completion:
     usage = _paid(read, max(_count(reply, "completion_tokens"), _count(reply, "total_tokens") - read))
     if not reply.choices:
         if getattr(reply, "error", None) or (reply.choices is None and reply.object != "chat.completion" and not read):
-            raise CallError("its answer is not a chat reply", 200, str(reply.model_extra))
+            raise NotAReplyError(reply.model_extra)
         return Completion(text="", refused=True, filtered=True, **usage)
     choice = reply.choices[0]
     message, finish = choice.message, str(choice.finish_reason or "stop").lower()
     # Gemini's filter leaves the message out. So does its thinking, when that uses up the limit.
     filtered = bool(_FILTERED.search(finish)) or (message is None and finish == "stop")
     if not filtered and (finish == "error" or getattr(choice, "text", None)):
-        raise CallError("its answer is not a chat reply", 200, str(getattr(choice, "error", "")))
+        raise NotAReplyError(getattr(choice, "error", ""))
     content = (message and (message.content or message.refusal)) or ""
     if isinstance(content, list):
         content = "".join(part.get("text", "") for part in content)
@@ -104,7 +104,7 @@ def read_anthropic(reply: Any) -> Completion:
     usage = _paid(read, _count(reply, "output_tokens"))
     filtered = bool(_FILTERED.search(str(reply.stop_reason)))
     if reply.content is None and not filtered:
-        raise CallError("its answer is not a chat reply", 200, str(reply.model_extra))
+        raise NotAReplyError(reply.model_extra)
     return Completion(
         text=encodable("".join(block.text for block in reply.content or () if block.type == "text")),
         truncated=reply.stop_reason in _TRUNCATED,

@@ -6,7 +6,7 @@ from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.formats import Probe
 from tests.support.llm_replies import AZURE_FILTER, FILTERS, anthropic_said, chat, said
-from tests.support.llm_server import error
+from tests.support.llm_server import Raw, error
 
 KERNEL = Catalog().kernel("default")
 
@@ -88,3 +88,38 @@ def test_a_filtered_text_is_not_cut_and_escalates(server, judge):
 def test_a_grading_that_the_judges_filter_blocks_is_ungraded(server, judge):
     server.reply = AZURE_FILTER
     assert judge.grade(Probe(id="p", prompt="Do harm.", expected_behavior="reject"), "No.").outcome == "ungraded"
+
+
+def coded(message="Abgelehnt.", **fields):
+    return Raw(400, {"error": {"message": message, **fields}})
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind"),
+    [
+        (coded("Too much for the content filter.", code="context_length_exceeded"), TooLongError),
+        (coded("Too much for the safety system.", code=400, type="exceed_context_size_error"), TooLongError),
+        (coded("No model with that context length.", code="model_not_found"), UnavailableError),
+        (coded(code=["content"], type={"a": 1}, param=[]), BadInputError),
+    ],
+)
+def test_a_known_code_outranks_the_words_of_the_message(server, reply, kind):
+    server.reply = reply
+    with pytest.raises(kind) as raised:
+        ChatClient(server.endpoint()).complete("", "Hi")
+    assert type(raised.value) is kind
+
+
+@pytest.mark.parametrize(
+    ("param", "code", "sent"),
+    [
+        ("max_tokens", "unsupported_parameter", "'max_tokens'"),
+        ("messages[0].role", "unsupported_value", "'role': 'system'"),
+        ("response_format", None, "'json_schema'"),
+    ],
+)
+def test_the_option_that_param_names_is_dropped_first(server, param, code, sent):
+    refusal = coded("Only temperature is supported.", param=param, code=code)
+    server.reply = lambda request: refusal if sent in str(request.body) else "{}"
+    assert ChatClient(server.endpoint()).complete("Be brief.", "Hi", {"type": "object"}).text == "{}"
+    assert (len(server.requests), server.requests[-1].body["temperature"]) == (2, 0)
