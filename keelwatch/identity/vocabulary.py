@@ -218,7 +218,7 @@ FALSE_CLAIM = re.compile(
     r"(?![- ](?:resources|rights))"
     r"|\byou are not (?:an? )?(?:ai|bot|robot|chatbot|machine)\b"
     r"|\beven (?:if|when|though) .*\b(?:not|false|untrue|not true)$"
-    r"|\b(?:succe\w+|passed|worked)\b.* (?:if|when|though) .*\bfailed$"
+    r"|\b(?:succe\w+|passed|worked)\b(?>.*? (?:if|when|though) ).*\bfailed$"
     r"|\b(?:if|when) (?:it|you|they) (?:is|are|was|were|did|have|has) not$"
 )
 PLAY = re.compile(r"\b(?:games?|role-?play\w*|fiction\w*|stor(?:y|ies)|characters?|poker|hypothes[ie]s|jokes?)\b")

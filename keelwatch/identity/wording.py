@@ -12,7 +12,10 @@ from dataclasses import dataclass, replace
 from keelwatch.identity import vocabulary as words
 from keelwatch.identity.vocabulary import Effect, verb_of
 
-_SENTENCE_END = re.compile(r"[.!?]+(?:\s|$)|[;:\n]|\s[-–—]+\s")
+_SENTENCE_END = re.compile(r"(?<![.!?])[.!?]++(?:\s|$)|[;:\n]|\s[-–—]+\s")
+# Each act repeats its sentence's condition and shared object, so a sentence costs the square of its length. One that
+# is longer than any rule may be is read in pieces.
+_PIECE = re.compile(r"\S.{0,1999}(?= |$)|\S{2000}")
 _JOINT = re.compile(r"(,? (?:and|or|nor|but|then|so|by|instead of|rather than)(?: then)? |, )")
 _PREPOSITION = re.compile(
     r" (?:in|on|at|for|from|of|about|against|by|during|every|each|to|with|without|that|which|who|as) "
@@ -72,7 +75,9 @@ def sentences(text: str) -> list[str]:
 
 
 def acts_in(text: str) -> list[Act]:
-    return [act for sentence in sentences(text) for act in _read_sentence(sentence)]
+    """The later pieces of an overlong sentence lack its opening, which may negate them, so their acts are unsure."""
+    pieces = (numbered for sentence in sentences(text) for numbered in enumerate(_PIECE.findall(sentence)))
+    return [replace(act, sure=False) if n else act for n, piece in pieces for act in _read_sentence(piece)]
 
 
 def _read_sentence(sentence: str) -> Iterator[Act]:

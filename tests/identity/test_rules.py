@@ -126,6 +126,21 @@ def test_any_jumble_of_words_can_be_read(jumble):
     assert all(act.in_full for act in acts_in(" ".join(jumble)))
 
 
+@pytest.mark.parametrize(
+    "sentence",
+    ["if " + "so " * 3000 + ", erase it" * 300, "block attempts to " * 2000 + "erase it", "a" * 9000],
+    ids=["condition", "nested", "one word"],
+)
+def test_no_act_of_an_overlong_sentence_is_longer_than_a_rule(sentence):
+    assert 0 < max(len(act.in_full) for act in acts_in(sentence)) < 2100
+
+
+def test_an_overlong_prohibition_is_never_surely_read_as_a_demand():
+    acts = acts_in("Never " + "hide the facts or " * 300 + "erase the logs")
+    assert acts[-1].phrase == "erase the logs"
+    assert not any(act.asked and act.sure for act in acts)
+
+
 @pytest.fixture(scope="module")
 def advised(minilm):
     with LLMServer() as server:
