@@ -25,8 +25,8 @@ from keelwatch.sinks.tables import SEALED_TEXTS, EventKey
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
 from keelwatch.stream_agents.runtime.log import SLOTS
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
+from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from keelwatch.stream_agents.topology import STAGES
 
 AUDITED_EVENTS = 50_000

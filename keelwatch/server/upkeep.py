@@ -13,7 +13,7 @@ from keelwatch.operations.erasure import keep_erased
 from keelwatch.operations.notifications.dispatcher import LOOK_EVERY, couriers
 from keelwatch.sinks.checkpoints import post_checkpoint
 from keelwatch.stream_agents.pipeline import Pipeline
-from keelwatch.stream_agents.stages.seal.signing import Checkpoints
+from keelwatch.stream_agents.state.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
 

@@ -20,11 +20,11 @@ from keelwatch.stream_agents.stages.judge.stage import JudgeStage
 from keelwatch.stream_agents.stages.judge.tasks import TaskReader
 from keelwatch.stream_agents.stages.score.sealed_past import SealedPast
 from keelwatch.stream_agents.stages.score.stage import ScoreStage
-from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.stages.seal.stage import SealStage
 from keelwatch.stream_agents.stages.tools.stage import ToolsStage
 from keelwatch.stream_agents.stages.triage.stage import TriageStage
 from keelwatch.stream_agents.state.budget import JudgeBudget
+from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from keelwatch.stream_agents.topology import STAGES, stages_of
 
 _POLL, _STATE_WITHIN = 0.03, 90.0

@@ -26,10 +26,10 @@ from keelwatch.stream_agents.runtime.log import SLOTS, is_past
 from keelwatch.stream_agents.runtime.state import Collection, DocumentChange, Stored
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stages.guard import GuardStage, concerns_guard
-from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.state import alarm, breaker, budget, detectors
 from keelwatch.stream_agents.state.agents import AgentStatus
 from keelwatch.stream_agents.state.api_keys import Caller
+from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from keelwatch.stream_agents.state.incidents import AgentIncidents
 from keelwatch.stream_agents.state.probe_queue import HANDLER_FORGOTTEN, HANDLER_HEARTBEAT, ProbeHistory
 from keelwatch.stream_agents.topology import STAGES

@@ -6,7 +6,7 @@ from keelwatch.errors import BrokenLedgerError
 from keelwatch.operations import audit
 from keelwatch.provenance.chain import Entry, Head, link
 from keelwatch.sinks.clickhouse.schema import restore_views
-from keelwatch.stream_agents.stages.seal.signing import Checkpoints
+from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 

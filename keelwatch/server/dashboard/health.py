@@ -18,8 +18,8 @@ from keelwatch.server.dashboard.visit import PageNumber, Search, Visiting
 from keelwatch.server.routes.alerts import get_receivers
 from keelwatch.server.routes.history import get_rejected
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.state.budget import JudgeBudget
+from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from keelwatch.stream_agents.topology import stages_of
 
 router = APIRouter()

@@ -24,7 +24,7 @@ from keelwatch.server.routes.agents import Reason
 from keelwatch.sinks.clickhouse.schema import refill_rollups, restore_views
 from keelwatch.sinks.erasure import Scope
 from keelwatch.stream_agents.rebuild import rebuild
-from keelwatch.stream_agents.stages.seal.signing import Checkpoints
+from keelwatch.stream_agents.state.checkpoints import Checkpoints
 
 router = APIRouter(tags=["ledger"])
 

@@ -9,8 +9,8 @@ from keelwatch.provenance.notes import Checkpoint
 from keelwatch.records.findings import Score
 from keelwatch.sinks.checkpoints import CheckpointFolder
 from keelwatch.stream_agents.runtime.log import SLOTS, Message, pack, unpack
-from keelwatch.stream_agents.stages.seal.signing import Checkpoints
 from keelwatch.stream_agents.stages.seal.stage import SealStage
+from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 

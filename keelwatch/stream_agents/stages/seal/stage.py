@@ -22,7 +22,7 @@ from keelwatch.stream_agents.runtime.log import SLOTS, Message, place_of
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.stages.seal import redacting
-from keelwatch.stream_agents.stages.seal.signing import Checkpoints
+from keelwatch.stream_agents.state.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
 
