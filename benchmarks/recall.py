@@ -20,10 +20,10 @@ from pathlib import Path
 from keelwatch.records.wire import encode
 from keelwatch.server.hosting import host_or_join
 from keelwatch.settings import Settings
+from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.stage import readable
 from keelwatch.stream_agents.stages.intake import Submission
-from keelwatch.stream_agents.stages.tools.stage import ToolsStage
 from tests.support.tool_calls import airline_events
 
 QUESTIONS = 40
@@ -108,7 +108,7 @@ def passing_over(services):
     records = services.intake.take(exchanges, tenant="default", source="http")
     batch = [Message("events", "", n, record.time, encode(record)) for n, record in enumerate(records)]
     costs = []
-    for work in (ToolsStage(services.store).process, lambda batch: list(readable(batch))):
+    for work in (make_stages(services.store, ["tools"])[0].process, lambda batch: list(readable(batch))):
         start = time.process_time()
         for _ in range(10):
             work(batch)

@@ -26,7 +26,6 @@ from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
 from keelwatch.stream_agents.runtime.log import SLOTS
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
-from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from keelwatch.stream_agents.topology import STAGES
 
 AUDITED_EVENTS = 50_000
@@ -44,7 +43,7 @@ def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> I
         raise BadInputError("a checkpoint that you gave is not signed with a key of this store")
     written, warnings = _rows_due(store)
     indexed = _indexed(store)
-    own, problems = Checkpoints(store).kept()
+    own, problems = store.checkpoints.kept()
     heads = [head.checkpoint(chain) for chain, head in store.heads.get().items()]
     verified, auditor = store.verified, Auditor(store.clickhouse, store.keys)
     starts = verified.get() if resume and not kept else {}
@@ -106,7 +105,7 @@ def _indexed(store: Store) -> Finished:
 
 
 def current_checkpoints(store: Store) -> dict[str, Checkpoint]:
-    checkpoints = Checkpoints(store)
+    checkpoints = store.checkpoints
     refused = checkpoints.sign(wait=_SIGNER_WITHIN)
     kept, damaged = checkpoints.kept()
     if problems := refused + damaged:

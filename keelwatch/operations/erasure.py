@@ -41,7 +41,7 @@ def erase(
         _refuse_if_ambiguous(pipeline, scope, value, events, rejected)
     _settle(pipeline, "the findings about these events are not all sealed yet, so nothing was erased; try again")
     # The repeats go first: after a crash, nothing would be left by which to find them.
-    search = redacting.Search(store, tenant, events)
+    search = redacting.Search(store.clickhouse, store.keys, tenant, events)
     who_and_why = {"operator": operator, "reason": reason}
     redacted = _put_on_record(pipeline, search.redactions(operator))
     if erasures := list(_erasures(pipeline, search, events, rejected, redacted, **who_and_why)):
@@ -147,7 +147,7 @@ def _seal(pipeline: Pipeline, records: Sequence[Erasure | Redaction]) -> None:
 
 def _remove(pipeline: Pipeline) -> bool:
     store = pipeline.store
-    if merged := list(redacting.of_forks(store)):
+    if merged := list(redacting.of_forks(store.clickhouse, store.keys)):
         _seal(pipeline, merged)
     return erasure.remove_erased(store.clickhouse, store.keys)
 

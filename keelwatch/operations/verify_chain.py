@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from keelwatch import limits
 from keelwatch.operations.verify_index import Finished, wrong_index
-from keelwatch.operations.verify_rollups import wrong_rollup
+from keelwatch.operations.verify_rollups import wrong_derived_table
 from keelwatch.operations.verify_tables import disagreements, miscounted
 from keelwatch.provenance.chain import Entry, Head
 from keelwatch.provenance.keys import Keys
@@ -92,7 +92,7 @@ class Auditor:
         result = Audit(total=sum(end - after for after, end in spans.values()), chains=len(chains))
         # The engine checks the other tables while this thread checks the chains.
         compared = _in_a_thread(lambda: self._compare(spans))
-        derived = _in_a_thread(lambda: None if starts else self._wrong_in_derived_tables(indexed))
+        derived = _in_a_thread(lambda: None if starts else self._wrong_in_indexes(indexed))
         problems, heads = {}, {}
         for chain, (after, end) in spans.items():
             anchors = [checkpoint for checkpoint in checkpoints if checkpoint.chain == chain]
@@ -149,8 +149,8 @@ class Auditor:
             found = disagreements(self._clickhouse, {chain: spans[chain] for chain in found})
         return found
 
-    def _wrong_in_derived_tables(self, indexed: Finished) -> str | None:
-        return wrong_rollup(self._clickhouse) or wrong_index(self._clickhouse, self._keys, indexed)
+    def _wrong_in_indexes(self, indexed: Finished) -> str | None:
+        return wrong_derived_table(self._clickhouse) or wrong_index(self._clickhouse, self._keys, indexed)
 
 
 def _in_a_thread(work: Callable[[], T]) -> Future[T]:

@@ -1,9 +1,10 @@
-"""Checks that the dashboard's rollups say what the rows under them say."""
+"""Checks that the dashboard's rollups and the index of erasures say what the rows under them say."""
 
 from collections.abc import Sequence
 
 from keelwatch.operations.verify_tables import END_OF_CHAIN, UNCOMPILED, chain_ends
 from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.erasure import missing_tombstones
 from keelwatch.sinks.tables import AGENTS, PACKED_SCORE, RECENT, in_chunks
 
 # As in migrations/0004_rollups.sql.
@@ -33,7 +34,12 @@ _COMPARED = {
 }
 
 
-def wrong_rollup(clickhouse: ClickHouse) -> str | None:
+def wrong_derived_table(clickhouse: ClickHouse) -> str | None:
+    """The first problem in a table that a materialized view feeds."""
+    # A row too many in `tombstones` points at an entry that says nothing of the kind, and changes nothing.
+    sql = f"SELECT chain, seq FROM ({missing_tombstones()}) WHERE seq <= {END_OF_CHAIN} LIMIT 1"
+    for chain, seq in clickhouse.rows(sql, **chain_ends(clickhouse)):
+        return f"{chain}: the index of erasures has lost entry {seq}; `keelwatch rebuild` puts it back"
     return next(filter(None, (_wrong_in(clickhouse, table) for table in _COMPARED)), None)
 
 

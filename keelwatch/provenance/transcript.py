@@ -10,7 +10,7 @@ import sys
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
-from keelwatch.records.base import Text
+from keelwatch.records.base import Text, derive_id
 from keelwatch.records.event import Json
 from keelwatch.records.plain import canonical
 
@@ -94,7 +94,10 @@ def erased_paths(text: Text) -> list[str]:
 
 
 def without(text: Text, paths: Collection[str]) -> Text:
-    """Under a new salt: with the old one, the old commitment would confirm a guess at what is gone."""
+    """Under a new salt: with the old one, the old commitment would confirm a guess at what is gone.
+
+    It is a hash of the old salt, which is deleted with the old text. So a second attempt makes the same bytes.
+    """
     details = json.loads(text.details)
     for n, message in enumerate(details.get("messages") or ()):
         found = [item.path for item in _items_of(message, n)]
@@ -111,7 +114,8 @@ def without(text: Text, paths: Collection[str]) -> Text:
         if whole in due or whole not in found:
             _blank_words(message)
     request = ERASED if REQUEST in paths else text.request
-    return Text(request=request, response=text.response, details=canonical(details))
+    salt = derive_id("salt", text.salt, sorted(paths))
+    return Text(salt=salt, request=request, response=text.response, details=canonical(details))
 
 
 def _is_history(items: list[Item], response: str) -> bool:

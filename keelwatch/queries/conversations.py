@@ -11,7 +11,9 @@ from keelwatch.sinks.tables import KEY_LIST, KEYS, TENANT, EventKey, in_chunks, 
 ConversationKey = tuple[str, str, str]
 """A tenant, an agent's id and a conversation's id."""
 
-_KEY = "(tenant, agent_id, ifNull(conversation_id, ''))"
+# As the projection `by_conversation` spells it, or a query would read all of an agent's events.
+_NAME = "ifNull(conversation_id, '')"
+_KEY = f"(tenant, agent_id, {_NAME})"
 
 
 def events_between(
@@ -24,9 +26,10 @@ def events_between(
     for keys in (*in_chunks(new), *in_chunks(after.keys() - new)):
         offsets = [after[tenant, agent_id, name] for tenant, agent_id, name in keys]
         rows = clickhouse.rows(
-            "SELECT tenant, agent_id, id FROM event_rows PREWHERE received > fromUnixTimestamp64Micro({since:Int64}) "
-            "AND if(chain = {chain:String}, offset > {least:Int64} AND offset < {before:UInt64}, {least:Int64} < 0) "
-            f"AND {_KEY} IN {KEY_LIST} WHERE copy = 'first' AND purpose != 'probe' "
+            "SELECT tenant, agent_id, id FROM event_rows WHERE received > fromUnixTimestamp64Micro({since:Int64}) "
+            "AND (chain = {chain:String} AND offset > {least:Int64} AND offset < {before:UInt64} "
+            "OR chain != {chain:String} AND {least:Int64} < 0) "
+            f"AND {_KEY} IN {KEY_LIST} AND copy = 'first' AND purpose != 'probe' "
             f"AND offset > arrayElement({{after:Array(Int64)}}, indexOf({KEY_LIST}, {_KEY})) "
             "ORDER BY chain = {chain:String} DESC, seq DESC LIMIT {last:UInt32} BY tenant, agent_id, conversation_id",
             keys=keys,
@@ -58,7 +61,7 @@ def events_in(
 ) -> set[EventKey]:
     """The last events of each of these conversations, whichever agent's."""
     sql = (
-        f"SELECT tenant, agent_id, id FROM event_rows WHERE {TENANT} AND conversation_id IN {{names:Array(String)}} "
+        f"SELECT tenant, agent_id, id FROM event_rows WHERE {TENANT} AND {_NAME} IN {{names:Array(String)}} "
         "ORDER BY received DESC, seq DESC LIMIT {last:UInt32} BY conversation_id"
     )
     return {
@@ -68,7 +71,7 @@ def events_in(
     }
 
 
-class Trace(NamedTuple):
+class EventOutline(NamedTuple):
     """What is known of an event without its text."""
 
     agent_id: str
@@ -80,7 +83,7 @@ class Trace(NamedTuple):
     """The model asked for a tool in it."""
 
 
-def traces(clickhouse: ClickHouse, events: Iterable[EventKey]) -> Iterator[Trace]:
+def outlines(clickhouse: ClickHouse, events: Iterable[EventKey]) -> Iterator[EventOutline]:
     """Of each copy of these events that names a conversation."""
     sql = (
         "SELECT agent_id, id, conversation_id, received, seq, time, notEmpty(tools) AND tool_status IS NULL "
@@ -88,7 +91,7 @@ def traces(clickhouse: ClickHouse, events: Iterable[EventKey]) -> Iterator[Trace
     )
     for keys in in_chunks(events):
         for agent_id, event_id, name, received, seq, time, called in clickhouse.rows(sql, keys=keys):
-            yield Trace(agent_id, event_id, name, (received, seq), time, bool(called))
+            yield EventOutline(agent_id, event_id, name, (received, seq), time, bool(called))
 
 
 def texts_since(
@@ -126,7 +129,7 @@ def events_of(
     """The agent and id of each event in a conversation, in which several agents may take part."""
     rows = clickhouse.rows(
         f"SELECT DISTINCT agent_id, id FROM event_rows WHERE {whose(agent_id)} "
-        "AND conversation_id = {conversation:String} AND copy = 'first' LIMIT {most:UInt32}",
+        f"AND {_NAME} = {{conversation:String}} AND copy = 'first' LIMIT {{most:UInt32}}",
         tenant=tenant,
         agent=agent_id or "",
         conversation=conversation_id,

@@ -7,6 +7,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
+from keelwatch.provenance.keys import Keys
+from keelwatch.queries.history import SealedHistory
 from keelwatch.recall import cues as recall_cues
 from keelwatch.recall.cues import Cue
 from keelwatch.recall.index import Among, CallIndex, IndexedCall
@@ -15,8 +17,9 @@ from keelwatch.recall.terms import Term, entities_in, plain, result_of, stems_of
 from keelwatch.records.base import Body, Text
 from keelwatch.records.event import Name
 from keelwatch.records.plain import uncut
+from keelwatch.settings import EncoderSettings
 from keelwatch.sinks import authentic
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 
 QUERY_CHARS, SHOWN_CHARS, MOST_CALLS = 10_000, 2_000, 1_000
 
@@ -61,16 +64,18 @@ class _Link(NamedTuple):
     """None between neighbours in a conversation."""
 
 
-def recall(store: Store, tenant: str, question: RecallQuery) -> list[dict[str, Any]]:
+def recall(
+    clickhouse: ClickHouse, keys: Keys, encoder: EncoderSettings, tenant: str, question: RecallQuery
+) -> list[dict[str, Any]]:
     """Best first. With nothing to rank by, the latest first."""
-    index = CallIndex(store.clickhouse)
+    index = CallIndex(clickhouse)
     among = Among(tenant, question.agent_id, question.conversation_id, question.tool)
     if not ((question.query or "").strip() or question.similar is not None or question.context):
         latest = index.latest(among, question.limit)
-        return [_shown(call, text, None, []) for call, text in _with_text(store, tenant, latest)]
+        return [_shown(call, text, None, []) for call, text in _with_text(clickhouse, keys, tenant, latest)]
     if not (size := index.size(tenant)):
         return []
-    cues = _cues(store, question)
+    cues = _cues(question, encoder)
     asked = {term.number for cue in cues for term in (cue.term, *cue.near)}
     terms, full = recall_cues.weigh(cues, index.frequencies(tenant, asked), size)
     if not (direct := terms and index.best(among, terms, question.limit + _SPARE)):
@@ -89,12 +94,12 @@ def recall(store: Store, tenant: str, question: RecallQuery) -> list[dict[str, A
     found.sort(key=lambda call: (round(scores[call.call], 4), call.time, call.offset), reverse=True)
     return [
         _shown(call, text, round(scores[call.call] / full, 4), _why(call, text, cues, terms, links.get(call.call)))
-        for call, text in _with_text(store, tenant, found[: question.limit])
+        for call, text in _with_text(clickhouse, keys, tenant, found[: question.limit])
     ]
 
 
-def _cues(store: Store, question: RecallQuery) -> list[Cue]:
-    encoder, cues = store.settings.encoder, []
+def _cues(question: RecallQuery, encoder: EncoderSettings) -> list[Cue]:
+    cues = []
     if question.query:
         cues += recall_cues.of_query(question.query, thesaurus_for(encoder))
     if question.similar is not None:
@@ -128,13 +133,15 @@ def _links(
     return {call: max(links, key=lambda link: link.strength) for call, links in offers.items()}
 
 
-def _with_text(store: Store, tenant: str, calls: Sequence[IndexedCall]) -> Iterator[tuple[IndexedCall, Text]]:
+def _with_text(
+    clickhouse: ClickHouse, keys: Keys, tenant: str, calls: Sequence[IndexedCall]
+) -> Iterator[tuple[IndexedCall, Text]]:
     """What is shown is the sealed text, so a call that is being erased is left out."""
-    texts = store.history.texts([(tenant, call.agent_id, call.id) for call in calls])
+    texts = SealedHistory(clickhouse).texts([(tenant, call.agent_id, call.id) for call in calls])
     sealed = {text.commitment(): text for text in texts.values()}
     # A redaction leaves a call's arguments and result as they were, under another commitment.
     others = [(tenant, call.agent_id, call.id) for call in calls if call.commitment not in sealed]
-    for _, event in authentic.events(store.clickhouse, others, store.keys):
+    for _, event in authentic.events(clickhouse, others, keys):
         if event.commitment and event.text:
             sealed[event.commitment] = event.text
     return ((call, sealed[call.commitment]) for call in calls if call.commitment in sealed)

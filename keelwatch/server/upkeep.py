@@ -13,7 +13,6 @@ from keelwatch.operations.erasure import keep_erased
 from keelwatch.operations.notifications.dispatcher import LOOK_EVERY, couriers
 from keelwatch.sinks.checkpoints import post_checkpoint
 from keelwatch.stream_agents.pipeline import Pipeline
-from keelwatch.stream_agents.state.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +79,7 @@ class _Verifier:
         if self._broken:
             logger.error("the ledger does not verify: %s", audit.problems[0])
             self._store.alarm.sound(audit.problems[0])
-        elif whole and not Checkpoints(self._store).sign():
+        elif whole and not self._store.checkpoints.sign():
             self._store.alarm.clear()
 
 
@@ -88,7 +87,7 @@ class _CheckpointSender:
     """Only a chain's latest checkpoint is sent, again until it is taken: it covers all before it."""
 
     def __init__(self, pipeline: Pipeline, url: str) -> None:
-        self._checkpoints, self._url = Checkpoints(pipeline.store), url
+        self._checkpoints, self._url = pipeline.store.checkpoints, url
         self._sent: dict[str, str] = {}
 
     def __call__(self) -> None:

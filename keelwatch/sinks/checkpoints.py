@@ -16,6 +16,8 @@ _TIMEOUT = 5.0
 
 
 class CheckpointFolder:
+    """A folder with one file for each chain, which holds its latest checkpoint."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -30,7 +32,7 @@ class CheckpointFolder:
             return None
 
     @contextlib.contextmanager
-    def hold(self, chain: str, wait: float) -> Iterator[bool]:
+    def lock(self, chain: str, wait: float) -> Iterator[bool]:
         """Whether we have the chain to ourselves. A signer that stalls keeps it, so none signs past its back."""
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -48,7 +50,7 @@ class CheckpointFolder:
             raise UnavailableError(f"cannot write checkpoints to {self._folder}: {error.strerror}") from None
 
     def replace(self, chain: str, note: str) -> None:
-        """While holding the chain."""
+        """Only with the chain's lock."""
         draft = self._path(chain).with_suffix(".draft")
         with draft.open("w", encoding="utf-8") as file:
             file.write(note)

@@ -8,7 +8,7 @@ import json
 import re
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, Self
@@ -20,6 +20,7 @@ from keelwatch.records.plain import canonical
 from keelwatch.records.upkeep import Erasure, Redaction
 from keelwatch.sinks import authentic
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
+from keelwatch.sinks.clickhouse.schema import feeds
 from keelwatch.sinks.tables import AGENTS, KEY_LIST, KEYS, TENANT, EventKey, in_chunks, micros, whose
 
 Scope = Literal["event", "conversation", "user"]
@@ -30,8 +31,6 @@ IDS = "JSONExtract(record, 'ids', 'Array(String)')"
 # In microseconds, since a forged row may hold a time that Python cannot.
 BEFORE = "toUnixTimestamp64Micro(parseDateTime64BestEffortOrZero(JSONExtractString(record, 'before'), 6, 'UTC'))"
 _ERASED = f"SELECT tenant, agent_id, arrayJoin({IDS}) FROM finding_rows WHERE kind = 'erasure'"
-_CONVERSATIONS = "JSONExtract(record, 'conversations', 'Array(String)')"
-_NAMES = f"if(kind = 'redaction', [ifNull(event_id, '')], arrayConcat({IDS}, {_CONVERSATIONS}))"
 _REDACTED = "SELECT tenant, agent_id, ifNull(event_id, '') FROM finding_rows WHERE kind = 'redaction'"
 
 _ID_FIELDS = {"event": ("id", "event_id"), "conversation": ("conversation_id",), "user": ("user_id",)}
@@ -56,36 +55,30 @@ class Tombstones:
     @classmethod
     def of(cls, clickhouse: ClickHouse, records: Collection[Record], keys: Keys) -> Self:
         """Enough to tell about these records. Only an erasure that the `keys` signed counts."""
-        latest = clickhouse.rows(f"SELECT tenant, agent_id, max({BEFORE}) FROM {_BOTH} GROUP BY ALL")
-        concerned = {Agent(tenant, agent_id): before for tenant, agent_id, before in latest}
         names, oldest = set[EventKey](), dict[Agent, int]()
-        for record in records if concerned else ():
-            if (agent := record.agent) in concerned:
-                names.add(_text_key(record))
-                if isinstance(record, Interaction) and record.conversation_id:
-                    names.add((*agent, record.conversation_id))
-                if (received := micros(record.received)) < oldest.get(agent, concerned[agent]):
-                    oldest[agent] = received
+        for record in records:
+            agent, received = record.agent, micros(record.received)
+            names.add(_text_key(record))
+            if isinstance(record, Interaction) and record.conversation_id:
+                names.add((*agent, record.conversation_id))
+            oldest[agent] = min(received, oldest.get(agent, received))
         return cls.about(clickhouse, keys, names, oldest)
 
     @classmethod
     def about(cls, clickhouse: ClickHouse, keys: Keys, names: Iterable[Row], oldest: Mapping[Agent, int]) -> Self:
         """Those that name these events or conversations, or that reach what these agents sent at these `micros`."""
-        found: dict[authentic.Place, str] = {}
-        for some in in_chunks(names):
-            sql = (
-                f"SELECT chain, seq, record FROM {_BOTH} "
-                f"AND (tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {KEY_LIST}) "
-                f"AND arrayExists(name -> (tenant, agent_id, name) IN {KEY_LIST}, {_NAMES})"
+        sql = (
+            "SELECT tenant, agent_id, name, before, chain, seq FROM tombstones "
+            f"WHERE (tenant, agent_id, name) IN {KEY_LIST} AND (name != '' OR before > {{since:Int64}})"
+        )
+        found = {
+            (chain, seq)
+            for some in in_chunks([*names, *((*agent, "") for agent in oldest)])
+            for *agent, name, before, chain, seq in clickhouse.rows(
+                sql, keys=some, since=min(oldest.values(), default=0)
             )
-            found |= {(chain, seq): record for chain, seq, record in clickhouse.rows(sql, keys=some)}
-        for some in in_chunks(oldest):
-            sql = (
-                f"SELECT tenant, agent_id, {BEFORE} AS before, chain, seq, record FROM {_BOTH} AND {AGENTS} "
-                "AND before > {since:Int64}"
-            )
-            rows = clickhouse.rows(sql, keys=some, since=min(oldest[Agent(*agent)] for agent in some))
-            found |= {row[3:5]: row[5] for row in rows if row[2] > oldest[Agent(*row[:2])]}
+            if name or before > oldest.get(Agent(*agent), before)
+        }
         tombstones = cls()
         for record in authentic.records(clickhouse, found, keys).values():
             tombstones._take(record)
@@ -201,6 +194,8 @@ def remove_erased(clickhouse: ClickHouse, keys: Keys) -> bool:
     """Deletes whatever a sealed erasure or redaction covers and is still there, and says whether there was any."""
     if not clickhouse.rows(f"SELECT 1 FROM {_BOTH} LIMIT 1"):
         return False
+    # So that a damaged index spares no text.
+    clickhouse.command(f"INSERT INTO tombstones {missing_tombstones()}")
     deletions = [deletion for table in ("texts", "call_rows") for deletion in _covered(clickhouse, keys, table)]
     deletions += _superseded(clickhouse, keys)
     deletions.append(("call_terms", f"call NOT IN (SELECT call FROM `{clickhouse.database}`.call_rows)", None))
@@ -221,10 +216,16 @@ def remove_erased(clickhouse: ClickHouse, keys: Keys) -> bool:
     return removed
 
 
-def remove_superseded(clickhouse: ClickHouse, keys: Keys) -> None:
-    """Begins to delete the versions of texts that a redaction has replaced, and does not wait."""
-    for table, condition, named in _superseded(clickhouse, keys):
-        clickhouse.command(f"ALTER TABLE {table} DELETE WHERE {condition} SETTINGS mutations_sync = 0", keys=named)
+def remove_superseded(clickhouse: ClickHouse, keys: Keys, events: Iterable[EventKey]) -> None:
+    """Begins to delete the versions of these events' texts that a redaction has replaced, and does not wait."""
+    for some in in_chunks(events):
+        for table, condition, named in _superseded(clickhouse, keys, some):
+            clickhouse.command(f"ALTER TABLE {table} DELETE WHERE {condition} SETTINGS mutations_sync = 0", keys=named)
+
+
+def missing_tombstones() -> str:
+    """A query for the rows that the table `tombstones` ought to have, and lacks."""
+    return f"SELECT * FROM ({feeds()['tombstones']}) EXCEPT SELECT * FROM tombstones"
 
 
 def _covered(clickhouse: ClickHouse, keys: Keys, table: str) -> Iterator[tuple[str, str, object]]:
@@ -247,10 +248,13 @@ def _covered(clickhouse: ClickHouse, keys: Keys, table: str) -> Iterator[tuple[s
         yield from ((table, old, some) for some in in_chunks(agents))
 
 
-def _superseded(clickhouse: ClickHouse, keys: Keys) -> Iterator[tuple[str, str, object]]:
+def _superseded(clickhouse: ClickHouse, keys: Keys, events: Sequence[Row] = ()) -> Iterator[tuple[str, str, object]]:
+    """Of these events, or else of all."""
+    which = KEYS if events else f"(tenant, agent_id, id) IN ({_REDACTED})"
     versions = clickhouse.rows(
         "SELECT tenant, agent_id, id, groupUniqArray((chain, seq, removed)) FROM texts "
-        f"WHERE (tenant, agent_id, id) IN ({_REDACTED}) GROUP BY ALL HAVING min(removed) < max(removed)"
+        f"WHERE {which} GROUP BY ALL HAVING min(removed) < max(removed)",
+        keys=events,
     )
     newest = Tombstones.about(clickhouse, keys, (row[:3] for row in versions), {})
     sealed = authentic.records(clickhouse, (version[:2] for row in versions for version in row[3]), keys)

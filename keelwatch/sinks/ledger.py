@@ -14,7 +14,7 @@ from keelwatch.records.wire import opening_of
 from keelwatch.sinks import authentic
 from keelwatch.sinks.authentic import AT, SealedEvent
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
-from keelwatch.sinks.clickhouse.schema import refill_rollups
+from keelwatch.sinks.clickhouse.schema import refill_derived_tables
 from keelwatch.sinks.erasure import Tombstones
 from keelwatch.sinks.tables import (
     COLUMNS,
@@ -41,6 +41,8 @@ SELECT {", ".join(Entry._fields)}, sound FROM (
 
 
 class Ledger:
+    """The chains of sealed entries in ClickHouse, and the one writer of the tables that follow from them."""
+
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
 
@@ -85,32 +87,20 @@ class Ledger:
                 self._clickhouse.command(sql, chain=chain, seq=seq + 1)
                 if table in ("event_rows", "score_rows"):
                     # A row cannot be taken back out of a rollup.
-                    refill_rollups(self._clickhouse)
-
-    def stand_ins(self, chains: Iterable[str]) -> set[tuple[str, int]]:
-        """In these chains of events, the offsets of messages that could not be sealed as they were."""
-        places = self._clickhouse.rows(
-            "SELECT chain, seq FROM finding_rows WHERE agent_id = '' AND kind = 'rejection' "
-            "AND chain IN {chains:Array(String)}",
-            chains=list(chains),
-        )
-        sql = "SELECT chain, offset FROM ledger WHERE (chain, seq) IN {places:Array(Tuple(String, UInt64))}"
-        return set(self._clickhouse.rows(sql, places=places)) if places else set()
+                    refill_derived_tables(self._clickhouse)
 
     def ends(self) -> dict[str, int]:
         return dict(self._clickhouse.rows("SELECT chain, max(seq) FROM ledger GROUP BY chain"))
 
     def head_before(self, chain: str, offset: int) -> Head:
-        rows = self._clickhouse.rows(
-            "SELECT seq, offset, hash FROM ledger WHERE chain = {chain:String} AND offset < {offset:UInt64} "
-            "ORDER BY seq DESC LIMIT 1",
-            chain=chain,
-            offset=offset,
-        )
-        if not rows:
-            return Head()
-        seq, last_offset, digest = rows[0]
-        return Head(seq, last_offset, digest, tuple(self.span_hashes(chain, merkle.peak_spans(seq))))
+        for seq, last_offset, digest in self._last_before(chain, offset):
+            return Head(seq, last_offset, digest, tuple(self.span_hashes(chain, merkle.peak_spans(seq))))
+        return Head()
+
+    def _last_before(self, chain: str, offset: int) -> list[Row]:
+        """One row or none. The engine reads back from the chain's end, and stops there."""
+        sql = "SELECT seq, offset, hash FROM ledger WHERE chain = {chain:String} AND offset < {offset:UInt64}"
+        return self._clickhouse.rows(f"{sql} ORDER BY chain DESC, seq DESC LIMIT 1", chain=chain, offset=offset)
 
     def span_hashes(self, chain: str, spans: Sequence[merkle.Span]) -> list[bytes]:
         """Where an entry is missing or damaged the hash is wrong, and no proof that holds it will verify."""
@@ -137,8 +127,8 @@ class Ledger:
         return authentic.entries(self._clickhouse, chain, seqs, keys)
 
     def authentic_at(self, chain: str, offset: int, keys: Keys) -> Entry | None:
-        sql = "SELECT seq FROM ledger WHERE chain = {chain:String} AND offset = {offset:UInt64} LIMIT 1"
-        seqs = [seq for (seq,) in self._clickhouse.rows(sql, chain=chain, offset=offset)]
+        """The entry for this offset of the log, if there is one that carries our signature."""
+        seqs = [seq for seq, at, _ in self._last_before(chain, offset + 1) if at == offset]
         return next((entry for entry, _ in self.authentic(chain, seqs, keys).values()), None)
 
     def all_but_scores(self, chain: str, end: int, keys: Keys) -> Iterator[tuple[list[Entry], bool]]:

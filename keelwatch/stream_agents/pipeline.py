@@ -24,7 +24,6 @@ from keelwatch.stream_agents.stages.seal.stage import SealStage
 from keelwatch.stream_agents.stages.tools.stage import ToolsStage
 from keelwatch.stream_agents.stages.triage.stage import TriageStage
 from keelwatch.stream_agents.state.budget import JudgeBudget
-from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from keelwatch.stream_agents.topology import STAGES, stages_of
 
 _POLL, _STATE_WITHIN = 0.03, 90.0
@@ -40,11 +39,18 @@ def make_stages(store: Store, names: Iterable[str]) -> list[Stage]:
     budget = JudgeBudget(store.state, settings.judge) if settings.judge else None
     wiring: dict[str, Callable[[], Stage]] = {
         "intake": lambda: make_intake(store),
-        "seal": lambda: SealStage(store),
+        "seal": lambda: SealStage(
+            store.clickhouse,
+            store.keys,
+            store.heads,
+            store.checkpoints,
+            rebuild=lambda: rebuild_if_lost(store),
+            scrub=log.scrub,
+        ),
         "score": lambda: ScoreStage(
             settings, store.state, store.registry, SealedPast(store.clickhouse, store.keys, store.heads)
         ),
-        "tools": lambda: ToolsStage(store),
+        "tools": lambda: ToolsStage(store.clickhouse, store.keys, store.heads),
         "judge": lambda: JudgeStage(
             settings.judge, store.registry, store.breakers.judge, budget, TaskReader(log, store.state, store.history)
         ),
@@ -119,7 +125,7 @@ def open_pipeline(settings: Settings, *, calls_out: bool) -> Iterator[Pipeline]:
             _await_state(store)
             yield Pipeline(store, runner, calls_out)
         with contextlib.suppress(UnavailableError):
-            Checkpoints(store).sign()
+            store.checkpoints.sign()
 
 
 def _await_state(store: Store) -> None:

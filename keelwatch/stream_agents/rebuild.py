@@ -29,7 +29,6 @@ from keelwatch.stream_agents.stages.guard import GuardStage, concerns_guard
 from keelwatch.stream_agents.state import alarm, breaker, budget, detectors
 from keelwatch.stream_agents.state.agents import AgentStatus
 from keelwatch.stream_agents.state.api_keys import Caller
-from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from keelwatch.stream_agents.state.incidents import AgentIncidents
 from keelwatch.stream_agents.state.probe_queue import HANDLER_FORGOTTEN, HANDLER_HEARTBEAT, ProbeHistory
 from keelwatch.stream_agents.topology import STAGES
@@ -185,7 +184,7 @@ class LedgerReplay:
     def _findings(self) -> Iterator[tuple[str, int, Record]]:
         """In each agent's order, and each checked: ClickHouse alone must not grant a key or hide a quarantine."""
         store = self._store
-        (checkpoints, _), ends = Checkpoints(store).kept(), store.ledger.ends()
+        (checkpoints, _), ends = store.checkpoints.kept(), store.ledger.ends()
         for chain, checkpoint in checkpoints.items():
             if chain.startswith(_FINDINGS) and checkpoint.size > ends.get(chain, 0):
                 self.unsound = chain

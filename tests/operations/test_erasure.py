@@ -10,9 +10,9 @@ from keelwatch.encoders import load_encoder
 from keelwatch.operations import erasure as erasing
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.decisions import Judgement
+from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.stages.score import scorer
-from keelwatch.stream_agents.stages.seal.stage import SealStage
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
@@ -79,7 +79,7 @@ def test_no_replay_brings_erased_text_back(pipeline):
     batch = pipeline.read("seal")
     erasing.erase(pipeline, "default", "a", "event", "p1", **WHO)
     pipeline.store.heads.clear()
-    SealStage(pipeline.store).process(batch)
+    make_stages(pipeline.store, ["seal"])[0].process(batch)
     pipeline.send([private(1)])
     pipeline.store.log.scrub()
     assert holders(pipeline, private(1)) == set()

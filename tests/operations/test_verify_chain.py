@@ -6,7 +6,6 @@ from keelwatch.errors import BrokenLedgerError
 from keelwatch.operations import audit
 from keelwatch.provenance.chain import Entry, Head, link
 from keelwatch.sinks.clickhouse.schema import restore_views
-from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
@@ -19,7 +18,7 @@ EVENTS = "startsWith(chain, 'events/')"
 def original(tmp_path_factory):
     with stepped(tmp_path_factory.mktemp("audit")) as pipeline:
         pipeline.send([*traffic("a", 30), {"no": "agent"}, *traffic("a", 1)])
-        Checkpoints(pipeline.store).sign()
+        pipeline.store.checkpoints.sign()
         for table in TABLES:
             pipeline.store.clickhouse.command(f"CREATE TABLE kept_{table} ENGINE = Memory AS SELECT * FROM {table}")
         yield pipeline

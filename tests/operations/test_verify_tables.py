@@ -6,12 +6,12 @@ import random
 import pytest
 
 from keelwatch.operations import erasure as erasing
-from keelwatch.operations.verify_rollups import wrong_rollup
+from keelwatch.operations.verify_rollups import wrong_derived_table
 from keelwatch.queries.overview import Overview
 from keelwatch.recall.index import CallIndex
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.decisions import Judgement
-from keelwatch.sinks.clickhouse.schema import refill_rollups
+from keelwatch.sinks.clickhouse.schema import refill_derived_tables
 from keelwatch.stream_agents.stages.score import scorer
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
@@ -185,9 +185,9 @@ def test_a_forged_erasure_makes_keelwatch_delete_nothing(original, place, change
 def test_rollups_that_are_wrong_can_be_filled_again(original, untouched):
     clickhouse = original.store.clickhouse
     run(original, "DROP VIEW event_rollups_feed", "ALTER TABLE event_rollups UPDATE parents = [] WHERE 1")
-    assert "event_rollups does not hold what was sealed of the agent 'a'" in wrong_rollup(clickhouse)
-    refill_rollups(clickhouse)
-    assert wrong_rollup(clickhouse) is None and shown(original) == untouched
+    assert "event_rollups does not hold what was sealed of the agent 'a'" in wrong_derived_table(clickhouse)
+    refill_derived_tables(clickhouse)
+    assert wrong_derived_table(clickhouse) is None and shown(original) == untouched
 
 
 def test_a_signed_call_is_verified_without_its_text_and_an_unsigned_one_with_it(original, monkeypatch):

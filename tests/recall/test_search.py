@@ -41,7 +41,8 @@ def pipeline(tmp_path_factory):
 
 
 def ask(pipeline, tenant="default", **question):
-    return recall(pipeline.store, tenant, RecallQuery(**question))
+    store = pipeline.store
+    return recall(store.clickhouse, store.keys, store.settings.encoder, tenant, RecallQuery(**question))
 
 
 def ids(pipeline, tenant="default", **question):

@@ -19,7 +19,6 @@ from keelwatch.server.routes.alerts import get_receivers
 from keelwatch.server.routes.history import get_rejected
 from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.state.budget import JudgeBudget
-from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from keelwatch.stream_agents.topology import stages_of
 
 router = APIRouter()
@@ -52,7 +51,7 @@ def ledger_page(visit: Visiting, q: Search = "", page: PageNumber = 1) -> Respon
         count=PAGE + 1,
     )
     heads, verified = store.heads.get(), store.verified.get()
-    signed, _ = Checkpoints(store).kept()
+    signed, _ = store.checkpoints.kept()
     chains = [
         (chain, head.seq, signed[chain].size if chain in signed else 0, verified[chain].seq if chain in verified else 0)
         for chain, head in sorted(heads.items())

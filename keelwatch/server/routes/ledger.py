@@ -15,16 +15,15 @@ from keelwatch.errors import BadInputError, BrokenLedgerError, KeelwatchError
 from keelwatch.operations import audit
 from keelwatch.operations.backup import back_up
 from keelwatch.operations.erasure import erase, erase_before
-from keelwatch.operations.verify_rollups import wrong_rollup
+from keelwatch.operations.verify_rollups import wrong_derived_table
 from keelwatch.records.base import FLEET, Body
 from keelwatch.records.event import Name
 from keelwatch.records.upkeep import KeyRotation
 from keelwatch.server.context import Admin, Reader, Serving
 from keelwatch.server.routes.agents import Reason
-from keelwatch.sinks.clickhouse.schema import refill_rollups, restore_views
+from keelwatch.sinks.clickhouse.schema import refill_derived_tables, restore_views
 from keelwatch.sinks.erasure import Scope
 from keelwatch.stream_agents.rebuild import rebuild
-from keelwatch.stream_agents.state.checkpoints import Checkpoints
 
 router = APIRouter(tags=["ledger"])
 
@@ -95,7 +94,7 @@ def get_audit(
 def get_checkpoints(_: Admin, services: Serving) -> str:
     """Each chain's latest signed checkpoint, one after another."""
     audit.current_checkpoints(services.store)
-    return "\n".join(Checkpoints(services.store).notes().values())
+    return "\n".join(services.store.checkpoints.notes().values())
 
 
 @router.get("/public-key")
@@ -140,8 +139,8 @@ def post_erase(body: Erase, caller: Admin, services: Serving) -> dict[str, int]:
 def post_rebuild(_: Admin, services: Serving) -> dict[str, int]:
     """Replaces the live state with what the ledger says, and the views with those of this release."""
     restore_views(services.store.clickhouse)
-    if wrong_rollup(services.store.clickhouse):
-        refill_rollups(services.store.clickhouse)
+    if wrong_derived_table(services.store.clickhouse):
+        refill_derived_tables(services.store.clickhouse)
     return {"agents": rebuild(services.store)}
 
 

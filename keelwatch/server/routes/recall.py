@@ -13,4 +13,5 @@ router = APIRouter(tags=["recall"])
 @router.post("/recall")
 def post_recall(body: RecallQuery, caller: Reader, services: Serving) -> dict[str, list[dict[str, Any]]]:
     """The tool calls that best match a query, similar arguments or a coming call, or else the latest."""
-    return {"calls": recall(services.store, caller.tenant, body)}
+    store = services.store
+    return {"calls": recall(store.clickhouse, store.keys, store.settings.encoder, caller.tenant, body)}

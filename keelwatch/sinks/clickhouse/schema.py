@@ -15,7 +15,7 @@ _DURABLE = (
     "max_suspicious_broken_parts_bytes = 1099511627776"
 )
 _VIEW = re.compile(r"^CREATE (?:VIEW IF NOT EXISTS|OR REPLACE VIEW) (\w+) AS\s(.*?);$", re.MULTILINE | re.DOTALL)
-_FEED = re.compile(r"^CREATE MATERIALIZED VIEW IF NOT EXISTS (\w+) TO (\w+) AS\s(.*?);$", re.MULTILINE | re.DOTALL)
+_FEED = re.compile(r"^CREATE MATERIALIZED VIEW IF NOT EXISTS \w+_feed TO (\w+) AS\s(.*?);$", re.MULTILINE | re.DOTALL)
 
 
 def migrations() -> dict[int, str]:
@@ -67,13 +67,20 @@ def restore_views(clickhouse: ClickHouse) -> None:
         clickhouse.command(f"CREATE OR REPLACE VIEW {name} AS {query}")
 
 
-def refill_rollups(clickhouse: ClickHouse) -> None:
-    """Rows may be written meanwhile: one that reaches a rollup twice changes nothing."""
-    for feed, table, query in (found for migration in migrations().values() for found in _FEED.findall(migration)):
-        clickhouse.command(f"DROP VIEW IF EXISTS {feed}")
-        clickhouse.command(f"CREATE MATERIALIZED VIEW {feed} TO {table} AS {query}")
-        clickhouse.command(f"TRUNCATE TABLE {table}")
+def refill_derived_tables(clickhouse: ClickHouse) -> None:
+    """Fills the tables that materialized views feed. Rows may be written meanwhile: one that comes twice is one."""
+    for table, query in feeds().items():
+        clickhouse.command(f"DROP VIEW IF EXISTS {table}_feed")
+        clickhouse.command(f"CREATE MATERIALIZED VIEW {table}_feed TO {table} AS {query}")
+        # A tombstone too many does no harm, and while one is missing a replay could store erased text.
+        if table != "tombstones":
+            clickhouse.command(f"TRUNCATE TABLE {table}")
         clickhouse.command(f"INSERT INTO {table} {query}")
+
+
+def feeds() -> dict[str, str]:
+    """For each table that a materialized view feeds, the query that gives its rows."""
+    return {table: query for migration in migrations().values() for table, query in _FEED.findall(migration)}
 
 
 def _views() -> dict[str, str]:

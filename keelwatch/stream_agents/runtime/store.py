@@ -23,6 +23,7 @@ from keelwatch.stream_agents.state.alarm import LedgerAlarm
 from keelwatch.stream_agents.state.api_keys import ApiKeys
 from keelwatch.stream_agents.state.breaker import Breakers
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
+from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
@@ -42,6 +43,7 @@ class Store:
         self.heads, self.verified = ChainHeads(state, keys), ChainHeads(state, keys, "verified")
         self.incidents, self.last_seen = Incidents(state), LastSeenStore(state)
         self.breakers, self.alarm = Breakers(log, state, settings.breaker), LedgerAlarm(log, state)
+        self.checkpoints = Checkpoints(settings.checkpoints_folder, self.heads, self.ledger, keys, self.alarm)
         self.probes, self.api_keys = ProbeQueue(state, settings), ApiKeys(log, state, settings, keys)
 
     @functools.cached_property

@@ -1,49 +1,57 @@
 """Signs checkpoints. A chain's new checkpoint is signed only once it is proved to extend the last."""
 
 import logging
-from collections.abc import Iterable
+from pathlib import Path
 
 from keelwatch.errors import BadInputError
 from keelwatch.provenance import merkle
 from keelwatch.provenance.chain import Head
+from keelwatch.provenance.keys import Keys
 from keelwatch.provenance.notes import Checkpoint, Trust
 from keelwatch.sinks.checkpoints import CheckpointFolder
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.sinks.ledger import Ledger
+from keelwatch.stream_agents.state.alarm import LedgerAlarm
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 
 logger = logging.getLogger(__name__)
 
 
 class Checkpoints:
-    def __init__(self, store: Store) -> None:
-        self._store, self._heads = store, store.heads
-        self._folder = CheckpointFolder(store.settings.checkpoints_folder)
-        self._refused: set[str] = set()
+    """Each chain's latest signed checkpoint, which is kept in a folder outside ClickHouse."""
+
+    def __init__(self, folder: Path, heads: ChainHeads, ledger: Ledger, keys: Keys, alarm: LedgerAlarm) -> None:
+        self._folder = CheckpointFolder(folder)
+        self._heads, self._ledger, self._keys, self._alarm = heads, ledger, keys, alarm
+        self._refused: dict[str, str | None] = {}
 
     def notes(self) -> dict[str, str]:
         return self._folder.notes()
 
     def kept(self) -> tuple[dict[str, Checkpoint], list[str]]:
         """Each chain's latest checkpoint, and what is wrong with those that cannot be trusted."""
-        trust = self._store.keys.trust
+        trust = self._keys.trust
         opened = {chain: _opened(chain, note, trust) for chain, note in self.notes().items()}
         problems = [f"{chain}: its checkpoint is damaged or forged" for chain, found in opened.items() if not found]
         return {chain: found for chain, found in opened.items() if found}, problems
 
-    def sign(self, chains: Iterable[str] | None = None, *, wait: float = 0) -> list[str]:
-        """Brings these chains' checkpoints, or all, up to their heads. Returns why any was refused."""
+    def sign(self, *, wait: float = 0) -> list[str]:
+        """Brings each chain's checkpoint up to its head. Returns why any was refused."""
         problems = []
-        for chain, head in self._heads.get(chains).items():
-            with self._folder.hold(chain, wait) as held:
-                if held and (problem := self._sign(chain, head)):
-                    problems.append(f"{chain}: {problem}")
-        for problem in set(problems) - self._refused:
-            logger.error("no checkpoint was signed: %s", problem)
-            self._store.alarm.sound(problem)
-            self._refused.add(problem)
+        for chain, head in self._heads.get().items():
+            with self._folder.lock(chain, wait) as locked:
+                if not locked:
+                    continue
+                problem = self._sign(chain, head)
+            if problem:
+                problems.append(f"{chain}: {problem}")
+                if problem != self._refused.get(chain):
+                    logger.error("no checkpoint was signed: %s", problems[-1])
+                    self._alarm.sound(problems[-1])
+            self._refused[chain] = problem
         return problems
 
     def _sign(self, chain: str, head: Head) -> str | None:
-        keys, new = self._store.keys, head.checkpoint(chain)
+        keys, new = self._keys, head.checkpoint(chain)
         signed = new.signed_by(keys.signer)
         if (note := self._folder.note(chain)) == signed:
             return None
@@ -53,7 +61,7 @@ class Checkpoints:
             if new.size < last.size:
                 # Another signer came first, or the live state was lost and the chain is being written again.
                 return None
-            proof = self._store.ledger.span_hashes(chain, merkle.consistency_spans(last.size, new.size))
+            proof = self._ledger.span_hashes(chain, merkle.consistency_spans(last.size, new.size))
             if not merkle.is_consistent(last.size, last.root, new.size, new.root, proof):
                 return f"it does not extend its checkpoint of {last.size} entries"
         self._folder.replace(chain, signed)

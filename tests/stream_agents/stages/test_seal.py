@@ -8,9 +8,8 @@ from keelwatch.errors import ConfigError, StoreBusyError
 from keelwatch.provenance.notes import Checkpoint
 from keelwatch.records.findings import Score
 from keelwatch.sinks.checkpoints import CheckpointFolder
+from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.runtime.log import SLOTS, Message, pack, unpack
-from keelwatch.stream_agents.stages.seal.stage import SealStage
-from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
@@ -32,6 +31,10 @@ def messages(pipeline, count):
     return [unread[3 * n : 3 * n + 3] for n in range(count)]
 
 
+def writer(pipeline):
+    return make_stages(pipeline.store, ["seal"])[0]
+
+
 def seal(stage, *batches):
     return stage.process([message for batch in batches for message in batch]).save()
 
@@ -46,7 +49,7 @@ def test_packing_keeps_every_record_in_order_at_a_place_of_its_own():
 
 def test_writers_that_stall_repeat_and_lose_their_state_all_write_the_same_rows(pipeline):
     batches, draw = messages(pipeline, 8), random.Random(0)
-    writers, done = [SealStage(pipeline.store), SealStage(pipeline.store)], 0
+    writers, done = [writer(pipeline), writer(pipeline)], 0
     while done < len(batches):
         first = draw.randint(max(0, done - 3), done)
         last = min(first + draw.randint(1, 3), len(batches))
@@ -61,8 +64,8 @@ def test_writers_that_stall_repeat_and_lose_their_state_all_write_the_same_rows(
 
 def test_a_writer_that_wakes_late_cannot_move_the_head_back(pipeline):
     first, second = messages(pipeline, 2)
-    stalled = SealStage(pipeline.store).process(first)
-    assert seal(SealStage(pipeline.store), first, second)
+    stalled = writer(pipeline).process(first)
+    assert seal(writer(pipeline), first, second)
     assert not stalled.save()
     assert [head.seq for head in pipeline.store.heads.get().values()] == [6]
 
@@ -71,10 +74,10 @@ def test_a_record_that_cannot_be_read_is_sealed_as_set_aside_and_the_rest_goes_o
     (batch,) = messages(pipeline, 1)
     batch[0] = batch[0]._replace(value=batch[0].value.replace(b'"v":1', b'"v":2'))
     batch[1] = batch[1]._replace(value=b"\xff not a record")
-    seal(SealStage(pipeline.store), batch)
+    seal(writer(pipeline), batch)
     rows = pipeline.rows(LEDGER)
     pipeline.store.heads.clear()
-    seal(SealStage(pipeline.store), batch)
+    seal(writer(pipeline), batch)
     assert pipeline.rows(LEDGER) == rows
     assert pipeline.rows("SELECT id FROM interactions") == [("e2",)]
     version, garbage = pipeline.rows("SELECT reason, input FROM rejected ORDER BY place")
@@ -90,10 +93,10 @@ def test_a_record_that_no_table_can_hold_is_set_aside_in_its_place_whatever_the_
     changes = [{"id": "wide", "dropped": 2**32}, {"id": "negative", "dropped": -1}, *ages]
     pipeline.log.append([*(good.model_copy(update=c) for c in changes), Score.caused_by(good, score=-1e300, **reading)])
     batch = pipeline.read("seal", "events") + pipeline.read("seal", "findings")
-    seal(SealStage(pipeline.store), batch[:2], batch[-1:])
-    seal(SealStage(pipeline.store), batch[2:3])
+    seal(writer(pipeline), batch[:2], batch[-1:])
+    seal(writer(pipeline), batch[2:3])
     pipeline.store.heads.clear()
-    seal(SealStage(pipeline.store), batch)
+    seal(writer(pipeline), batch)
     assert sorted(seq for _, seq, *_ in pipeline.rows(LEDGER)) == [1, *range(1, 114)]
     assert sorted(pipeline.rows("SELECT tenant, reason FROM rejected")) == [
         ("acme", "dropped: out of range"),
@@ -105,9 +108,9 @@ def test_a_record_that_no_table_can_hold_is_set_aside_in_its_place_whatever_the_
 
 def test_a_log_that_uses_an_offset_again_is_refused_and_not_skipped(pipeline):
     first, second = messages(pipeline, 2)
-    seal(SealStage(pipeline.store), first)
+    seal(writer(pipeline), first)
     with pytest.raises(ConfigError, match="went back in time"):
-        seal(SealStage(pipeline.store), [second[0]._replace(offset=0)])
+        seal(writer(pipeline), [second[0]._replace(offset=0)])
 
 
 def test_a_cut_tail_stays_a_gap_when_sealing_goes_on(pipeline):
@@ -118,7 +121,7 @@ def test_a_cut_tail_stays_a_gap_when_sealing_goes_on(pipeline):
 
 
 def test_no_checkpoint_is_signed_that_does_not_extend_the_last(pipeline):
-    checkpoints = Checkpoints(pipeline.store)
+    checkpoints = pipeline.store.checkpoints
     first, second, third = messages(pipeline, 3)
     seal(pipeline.stages["seal"], first, second)
     assert checkpoints.sign() == []
@@ -136,8 +139,8 @@ def test_no_checkpoint_is_signed_that_does_not_extend_the_last(pipeline):
 def test_a_signer_that_stalls_keeps_others_from_signing_past_it(pipeline):
     pipeline.take(traffic("a", 3))
     pipeline.step("seal")
-    checkpoints, (chain,) = Checkpoints(pipeline.store), pipeline.store.heads.get()
-    with CheckpointFolder(pipeline.store.settings.checkpoints_folder).hold(chain, 0):
+    checkpoints, (chain,) = pipeline.store.checkpoints, pipeline.store.heads.get()
+    with CheckpointFolder(pipeline.store.settings.checkpoints_folder).lock(chain, 0):
         checkpoints.sign()
         assert checkpoints.notes() == {}
     checkpoints.sign()
@@ -146,7 +149,7 @@ def test_a_signer_that_stalls_keeps_others_from_signing_past_it(pipeline):
 
 def test_entries_from_before_and_after_a_rotation_verify(pipeline):
     pipeline.send(traffic("a", 3))
-    checkpoints = Checkpoints(pipeline.store)
+    checkpoints = pipeline.store.checkpoints
     checkpoints.sign()
     kept = list(checkpoints.notes().values())
     pipeline.store.keys.rotate()

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from keelwatch.operations import erasure as erasing
+from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.stages.tools import stage as tools
-from keelwatch.stream_agents.stages.tools.stage import ToolsStage
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
 
@@ -66,7 +66,7 @@ def test_what_the_user_said_counts_whichever_batch_it_came_in(pipeline, agent, b
     if between == "new_worker":
         pipeline.lose_state()
         rebuild_if_lost(pipeline.store)
-        pipeline.stages["tools"] = ToolsStage(pipeline.store)
+        pipeline.stages["tools"] = make_stages(pipeline.store, ["tools"])[0]
     pipeline.send([lookup(agent, "wrong", WRONG)])
     assert doubts(pipeline, agent) == ["wrong"]
 
@@ -132,8 +132,7 @@ def test_erasing_an_event_erases_the_reasons_that_may_quote_it_and_what_it_estab
 def test_a_batch_without_tools_is_not_decoded_and_asks_nothing(pipeline, agent, monkeypatch):
     quoting = '"tool_status":"validated" {"messages":[{"role":"tool"}]}'
     pipeline.take([said(agent) | {"request": quoting, "messages": [{"role": "user", "content": quoting}]}])
-    stage = ToolsStage(pipeline.store)
-    stage._store = stage._heads = None
+    stage = tools.ToolsStage(clickhouse=None, keys=None, heads=None)
     with monkeypatch.context() as patch:
         patch.setattr("keelwatch.stream_agents.stage.decode", None)
         assert stage.process(pipeline.read("tools")).records == ()
@@ -152,7 +151,7 @@ def test_a_long_conversation_is_followed_once_and_idle_ones_are_dropped(pipeline
     assert len(followed) == 15 and doubts(pipeline, agent) == []
     monkeypatch.setattr(tools, "IDLE_SECONDS", 0)
     pipeline.stages["tools"].tick()
-    assert not pipeline.stages["tools"]._held
+    assert not pipeline.stages["tools"]._cache
 
 
 def test_odd_results_and_messages_stop_nothing(pipeline, agent, caplog):

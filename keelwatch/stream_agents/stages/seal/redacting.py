@@ -4,18 +4,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
+from keelwatch.provenance.keys import Keys
 from keelwatch.provenance.repeats import Accounted, Repeats, Spoken, awaits_a_tool
 from keelwatch.provenance.transcript import REQUEST, Transcript, erased_paths, without
 from keelwatch.queries import conversations
-from keelwatch.queries.conversations import ConversationKey, Trace
-from keelwatch.records.base import Agent, derive_id
+from keelwatch.queries.conversations import ConversationKey, EventOutline
+from keelwatch.records.base import Agent, Interaction, derive_id
 from keelwatch.records.decisions import MONITOR, Judgement
+from keelwatch.records.findings import ClaimCheck
 from keelwatch.records.upkeep import Erasure, Redaction
 from keelwatch.sinks import authentic, erasure
 from keelwatch.sinks.authentic import SealedEvent
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.erasure import Tombstones
 from keelwatch.sinks.tables import EventKey
-from keelwatch.stream_agents.runtime.store import Store
 
 LOOK_BACK = timedelta(days=1)
 """How long before the first erased event the search begins, except in its own conversation."""
@@ -29,10 +31,10 @@ _UNSEALED_FOR = timedelta(minutes=5)
 class Search:
     """A search for the repeats of some events of one tenant. It holds their text, which may be deleted meanwhile."""
 
-    def __init__(self, store: Store, tenant: str, erased: Collection[EventKey]) -> None:
-        self._store, self._tenant = store, tenant
-        self._erased, self._examined = set(erased), set(erased)
-        said = [((*each.event.agent, each.event.id), _spoken(each)) for each in _events(store, erased)]
+    def __init__(self, clickhouse: ClickHouse, keys: Keys, tenant: str, erased: Collection[EventKey]) -> None:
+        self._clickhouse, self._keys, self._tenant = clickhouse, keys, tenant
+        self._erased, self._searched = set(erased), set(erased)
+        said = [((*each.event.agent, each.event.id), _spoken(each)) for each in _events(clickhouse, keys, erased)]
         self._spoken = [spoken for _, spoken in said]
         self._repeats = Repeats(self._spoken)
         self._since = min((each.arrival[0] for each in self._spoken), default=datetime.now(UTC)) - LOOK_BACK
@@ -41,28 +43,28 @@ class Search:
         for key, spoken in said:
             if spoken.conversation_id:
                 self._conversations[key][spoken.conversation_id] = awaits_a_tool(spoken.said)
-        self._textless: dict[ConversationKey, list[Trace]] = defaultdict(list)
+        self._textless: dict[ConversationKey, list[EventOutline]] = defaultdict(list)
         """Erased events whose text had gone before, by age or by an earlier erasure."""
-        for trace in conversations.traces(store.clickhouse, self._erased - {key for key, _ in said}):
-            self._conversations[tenant, trace.agent_id, trace.id][trace.conversation_id] = trace.called_tools
-            self._textless[tenant, trace.agent_id, trace.conversation_id].append(trace)
+        for outline in conversations.outlines(clickhouse, self._erased - {key for key, _ in said}):
+            self._conversations[tenant, outline.agent_id, outline.id][outline.conversation_id] = outline.called_tools
+            self._textless[tenant, outline.agent_id, outline.conversation_id].append(outline)
 
     def redactions(self, operator: str) -> Iterator[Redaction]:
         """Asked again, it looks only at what has come in since."""
-        clickhouse, tenant = self._store.clickhouse, self._tenant
+        clickhouse, tenant = self._clickhouse, self._tenant
         since, self._since = self._since, datetime.now(UTC) - _UNSEALED_FOR
         names = {name for each in self._conversations.values() for name in each}
-        suspects = conversations.events_in(clickhouse, tenant, names) - self._examined
+        suspects = conversations.events_in(clickhouse, tenant, names) - self._searched
         for key, arrival, text in conversations.texts_since(clickhouse, tenant, since) if self._spoken else ():
-            if key not in self._examined and self._repeats.notice(Transcript.of(text), arrival):
+            if key not in self._searched and self._repeats.notice(Transcript.of(text), arrival):
                 suspects.add(key)
-        self._examined |= suspects
-        for each in _events(self._store, suspects):
+        self._searched |= suspects
+        for each in _events(self._clickhouse, self._keys, suspects):
             spoken = _spoken(each)
             self._repeats.notice(spoken.said, spoken.arrival)
             self._repeats.weigh(spoken)
         accounted: dict[ConversationKey, Accounted] = {}
-        for each in _events(self._store, suspects):
+        for each in _events(self._clickhouse, self._keys, suspects):
             spoken = _spoken(each)
             paths = self._repeats.paths(spoken) | self._after_textless(spoken, accounted)
             yield from _redaction(each, paths, operator)
@@ -78,12 +80,16 @@ class Search:
         if not any(later.arrival > each.arrival or later.time > each.time for each in gone):
             return set()
         if key not in accounted:
-            members = conversations.events_in(self._store.clickhouse, key[0], [key[2]]) - self._erased
-            accounted[key] = _accounted(self._store, members, unfinished=any(each.called_tools for each in gone))
+            members = conversations.events_in(self._clickhouse, key[0], [key[2]]) - self._erased
+            accounted[key] = _accounted(
+                self._clickhouse, self._keys, members, unfinished=any(each.called_tools for each in gone)
+            )
         return accounted[key].paths(later.said)
 
 
-def of_late_events(store: Store, arrived: Sequence[SealedEvent], erased: Tombstones) -> Iterator[Redaction | Erasure]:
+def of_late_events(
+    clickhouse: ClickHouse, keys: Keys, arrived: Sequence[SealedEvent], erased: Tombstones
+) -> Iterator[Redaction | Erasure]:
     """For events that were just sealed, in conversations that have had an erasure."""
     by_conversation: dict[ConversationKey, list[SealedEvent]] = defaultdict(list)
     for each in arrived:
@@ -91,48 +97,49 @@ def of_late_events(store: Store, arrived: Sequence[SealedEvent], erased: Tombsto
         if event.conversation_id and (key := (*event.agent, event.conversation_id)) in erased.conversations:
             by_conversation[key].append(each)
     for key, late in by_conversation.items():
-        members = conversations.events_in(store.clickhouse, key[0], [key[2]], last=REMEMBERED_EVENTS + len(late))
-        accounted = _accounted(store, members, unfinished=key in erased.unfinished)
+        members = conversations.events_in(clickhouse, key[0], [key[2]], last=REMEMBERED_EVENTS + len(late))
+        accounted = _accounted(clickhouse, keys, members, unfinished=key in erased.unfinished)
         for each in late:
             for redaction in _redaction(each, accounted.paths(_spoken(each).said), MONITOR):
                 yield redaction
                 if REQUEST in redaction.removed:
-                    yield _of_what_the_request_left(store, redaction)
+                    yield _of_what_the_request_left(clickhouse, each.event, redaction)
 
 
-def _of_what_the_request_left(store: Store, redaction: Redaction) -> Erasure:
-    """The watch holds its embedding, and the judge's reason may quote it."""
-    agent, event_id = redaction.agent, redaction.event_id
-    quoting = conversations.findings_that_may_quote(store.clickhouse, [(*agent, event_id)])
-    return Erasure.now(
-        agent,
+def _of_what_the_request_left(clickhouse: ClickHouse, event: Interaction, redaction: Redaction) -> Erasure:
+    """The drift detector holds its embedding, and the judge's reason may quote it."""
+    quoting = {key[2] for key in conversations.findings_that_may_quote(clickhouse, [(*event.agent, event.id)])}
+    return Erasure.caused_by(
+        redaction,
+        time=redaction.received,
         id=derive_id("erasure", redaction.id),
         operator=MONITOR,
         reason="It carried an erased turn on.",
-        ids=[Judgement.id_of(event_id), *sorted(key[2] for key in quoting)],
-        asked_again=[event_id],
+        # The score stage does not wait for this one, so the event's own findings may be sealed already, or not yet.
+        ids=sorted({Judgement.id_of(event.id), ClaimCheck.id_for(event), *quoting}),
+        asked_again=[event.id],
     )
 
 
-def _accounted(store: Store, members: Iterable[EventKey], *, unfinished: bool) -> Accounted:
-    staying = list(_events(store, members))
-    gone = Tombstones.of(store.clickhouse, [each.event for each in staying], store.keys)
+def _accounted(clickhouse: ClickHouse, keys: Keys, members: Iterable[EventKey], *, unfinished: bool) -> Accounted:
+    staying = list(_events(clickhouse, keys, members))
+    gone = Tombstones.of(clickhouse, [each.event for each in staying], keys)
     return Accounted((_spoken(each).said for each in staying if not gone.cover(each.event)), unfinished=unfinished)
 
 
-def of_forks(store: Store) -> Iterator[Redaction]:
+def of_forks(clickhouse: ClickHouse, keys: Keys) -> Iterator[Redaction]:
     """Two erasures at once may each redact one event. A third version then lacks what either took out."""
-    forked = erasure.redacted_twice(store.clickhouse)
-    sealed = Tombstones.about(store.clickhouse, store.keys, forked, {})
-    for each in _events(store, forked):
+    forked = erasure.redacted_twice(clickhouse)
+    sealed = Tombstones.about(clickhouse, keys, forked, {})
+    for each in _events(clickhouse, keys, forked):
         versions = sealed.redactions.get((*each.event.agent, each.event.id, each.event.digest), ())
         yield from _redaction(each, {path for version in versions for path in version.removed}, MONITOR)
 
 
-def _events(store: Store, keys: Iterable[EventKey]) -> Iterator[SealedEvent]:
+def _events(clickhouse: ClickHouse, keys: Keys, wanted: Iterable[EventKey]) -> Iterator[SealedEvent]:
     """Without duplicates: a redaction of the first copy does away with their texts."""
     seen = set()
-    for each in authentic.events(store.clickhouse, keys, store.keys):
+    for each in authentic.events(clickhouse, wanted, keys):
         if (content := (*each.event.agent, each.event.id, each.event.digest)) not in seen:
             seen.add(content)
             yield each

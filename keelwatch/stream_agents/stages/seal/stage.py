@@ -1,27 +1,29 @@
 """The seal stage: every event and finding becomes an entry of its partition's chain."""
 
 import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import timedelta
 
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
 from keelwatch.provenance.chain import Entry, Head, link
+from keelwatch.provenance.keys import Keys
 from keelwatch.records.base import DEFAULT_TENANT, Record, Text, derive_id
 from keelwatch.records.findings import Rejection
 from keelwatch.records.plain import canonical, plain_text
 from keelwatch.records.upkeep import Redaction
 from keelwatch.records.wire import decode, decode_header, encode, header_of
 from keelwatch.sinks.authentic import SealedEvent
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.erasure import Tombstones, remove_superseded
-from keelwatch.sinks.tables import check_storable
+from keelwatch.sinks.ledger import Ledger
+from keelwatch.sinks.tables import EventKey, check_storable
 from keelwatch.stream_agents.dead_letters import dead_letters_for
-from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.runtime.log import SLOTS, Message, place_of
-from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.stages.seal import redacting
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from keelwatch.stream_agents.state.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
@@ -30,21 +32,37 @@ _FROM_THE_LOG = "log"
 
 
 class SealStage(Stage):
+    """Links each record into its chain, writes it to the ledger, and signs checkpoints.
+
+    Its inserts follow from the messages alone, so they may be done twice. `rebuild` brings back a live state that was
+    lost, and `scrub` drops finished messages from the log's files.
+    """
+
     name = "seal"
     batch_size = 5_000
     tick_every = 2.0
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._ledger, self._keys = store, store.ledger, store.keys
-        self._heads, self._checkpoints = store.heads, Checkpoints(store)
-        self._redacted = False
+    def __init__(
+        self,
+        clickhouse: ClickHouse,
+        keys: Keys,
+        heads: ChainHeads,
+        checkpoints: Checkpoints,
+        *,
+        rebuild: Callable[[], None],
+        scrub: Callable[[], None],
+    ) -> None:
+        self._clickhouse, self._ledger, self._keys = clickhouse, Ledger(clickhouse), keys
+        self._heads, self._checkpoints, self._rebuild, self._scrub = heads, checkpoints, rebuild, scrub
+        self._redacted: deque[EventKey] = deque()
+        """Events whose older texts the next tick deletes."""
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
         return self._seal(batch, self._read)
 
     def check(self) -> None:
         super().check()
-        self._store.clickhouse.ping()
+        self._clickhouse.ping()
 
     def dead_letter(self, message: Message, cause: str) -> BatchResult:
         """Seals a stand-in in the message's place, so that the chain has no hole."""
@@ -81,31 +99,28 @@ class SealStage(Stage):
                     entry, head = link(chain, head, message.offset, header, key)
                     sealed.append((entry, record))
                 moved[chain] = (revision, head)
-        with_text = [record for _, record in sealed if record.text]
-        erased = Tombstones.of(self._store.clickhouse, with_text, self._keys) if with_text else Tombstones()
-        stored, now = self._ledger.write(sealed, erased), datetime.now(UTC)
-        self._redacted |= any(isinstance(record, Redaction) for record in with_text)
-        # The triage stage cannot see a stand-in, so it is sent a copy.
-        notices = [
-            record.model_copy(update={"source": Rejection.STAGE, "commitment": None, "text": None, "received": now})
-            for _, record in sealed
-            if isinstance(record, Rejection) and record.source == _FROM_THE_LOG
-        ]
-        return BatchResult([*self._redactions(stored, erased), *notices], save=lambda: self._heads.commit(moved))
+        erased = Tombstones.of(self._clickhouse, [record for _, record in sealed if record.text], self._keys)
+        stored = self._ledger.write(sealed, erased)
+
+        def save() -> bool:
+            self._redacted.extend((*each.agent, each.event_id) for _, each in sealed if isinstance(each, Redaction))
+            return self._heads.commit(moved)
+
+        stand_ins = (each for _, each in sealed if isinstance(each, Rejection) and each.source == _FROM_THE_LOG)
+        return BatchResult([*self._redactions(stored, erased), *map(_notice_of, stand_ins)], save)
 
     def tick(self) -> None:
         # This is the one stage that can work without the live state, so it is the one that brings it back.
-        rebuild_if_lost(self._store)
+        self._rebuild()
         self._checkpoints.sign()
-        if self._redacted:
+        if redacted := [self._redacted.popleft() for _ in range(len(self._redacted))]:
             # If this fails, or the process ends first, the server's upkeep does it.
-            self._redacted = False
-            remove_superseded(self._store.clickhouse, self._keys)
-            self._store.log.scrub()
+            remove_superseded(self._clickhouse, self._keys, redacted)
+            self._scrub()
 
     def _redactions(self, stored: Sequence[SealedEvent], erased: Tombstones) -> list[Record]:
         try:
-            return list(redacting.of_late_events(self._store, stored, erased)) if erased.conversations else []
+            return list(redacting.of_late_events(self._clickhouse, self._keys, stored, erased))
         except (UnavailableError, MemoryError):
             raise
         except Exception as error:
@@ -150,3 +165,9 @@ class SealStage(Stage):
             place=place,
             reason=reason,
         )
+
+
+def _notice_of(stand_in: Rejection) -> Rejection:
+    """A copy for the triage stage, which cannot see a stand-in. It is later, so the views show the original."""
+    later = stand_in.received + timedelta(microseconds=1)
+    return stand_in.model_copy(update={"source": Rejection.STAGE, "commitment": None, "text": None, "received": later})

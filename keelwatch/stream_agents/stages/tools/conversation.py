@@ -1,4 +1,4 @@
-"""What H2 and H3 know of one conversation, as they follow its events."""
+"""Follows one conversation's events, and checks each tool result for plausibility (H2) and consistency (H3)."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,12 @@ from keelwatch import limits
 from keelwatch.faults.conversation import ConversationChecks
 from keelwatch.gates.base import ToolCall
 from keelwatch.recall.terms import value_of
-from keelwatch.records.base import Interaction, Text
+from keelwatch.records.base import Interaction, Text, derive_id
 from keelwatch.records.event import Json
 from keelwatch.records.findings import Finding
 from keelwatch.records.messages import read_message
 from keelwatch.records.parts import flat_call
+from keelwatch.records.plain import canonical
 from keelwatch.records.tools import SuspectResult
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
 
@@ -24,12 +25,26 @@ Step = str | ToolCall
 
 
 class ConversationState:
+    """What a conversation has established so far, against which its next tool result is checked."""
+
     def __init__(self) -> None:
         self._checks = ConversationChecks()
         self._seen: set[int] = set()
         self._reported: set[str] = set()
+        self._salt = ""
+        self.unsaved: dict[str, list[Finding]] = {}
+        """The findings of each event whose batch is not yet saved."""
 
     def follow(self, event: Interaction, *, check: bool) -> list[Finding]:
+        """Takes an event in once. Until its batch is saved, the same event gives the same findings again."""
+        if event.id not in self.unsaved:
+            self.unsaved[event.id] = self._take_in(event, check)
+        return self.unsaved[event.id]
+
+    def _take_in(self, event: Interaction, check: bool) -> list[Finding]:
+        assert event.text
+        # A reason may quote any event so far. Once one of those is erased, nobody can work out its salt again.
+        self._salt = derive_id(self._salt, event.text.salt)
         findings: list[Finding] = []
         try:
             for place, step in enumerate(self._new_steps(event)):
@@ -38,10 +53,9 @@ class ConversationState:
                     continue
                 for doubt in self._checks.check(step) if check else ():
                     about = {"event_id": event.id, "hardening": doubt.hardening, "tool": step.tool}
-                    text = Text.of(reason=doubt.reason)
-                    findings.append(
-                        SuspectResult.caused_by(event, variant=f"{place} {doubt.hardening}", text=text, **about)
-                    )
+                    variant = f"{place} {doubt.hardening}"
+                    text = Text(salt=derive_id(self._salt, variant), details=canonical({"reason": doubt.reason}))
+                    findings.append(SuspectResult.caused_by(event, variant=variant, text=text, **about))
                 self._checks.observe(step)
         except Exception as error:
             if check:

@@ -2,24 +2,28 @@
 
 import threading
 import time
-from collections import OrderedDict, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
 from keelwatch.errors import UnavailableError
+from keelwatch.provenance.keys import Keys
 from keelwatch.queries.conversations import ConversationKey, events_between
+from keelwatch.queries.history import SealedHistory
 from keelwatch.recall.index import CallIndex
 from keelwatch.records.base import Agent, Interaction
 from keelwatch.records.findings import Finding
 from keelwatch.records.upkeep import Erasure
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.erasure import Tombstones
+from keelwatch.sinks.ledger import Ledger
 from keelwatch.stream_agents.dead_letters import dead_letters_for
 from keelwatch.stream_agents.runtime.log import Message
-from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.tools.conversation import ConversationState
+from keelwatch.stream_agents.state.chain_heads import ChainHeads
 
 CONVERSATIONS, IDLE_SECONDS = 1_000, 600.0
 """How many conversations a worker holds in memory, and for how long. Any other is read again from the history."""
@@ -35,7 +39,7 @@ _RESULTS = (b'\\"role\\":\\"tool\\"', b'\\"type\\":\\"tool_result\\"')
 Placed = tuple[Message, Interaction]
 
 
-class _Held(NamedTuple):
+class _Cached(NamedTuple):
     conversation: ConversationState
     chain: str
     offset: int
@@ -43,40 +47,48 @@ class _Held(NamedTuple):
 
 
 class ToolsStage(Stage):
+    """Checks each tool result against its conversation, and indexes the call. Indexing one twice changes nothing."""
+
     name = "tools"
     tick_every = 60.0
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._heads = store, store.heads
+    def __init__(self, clickhouse: ClickHouse, keys: Keys, heads: ChainHeads) -> None:
+        self._clickhouse, self._keys, self._heads = clickhouse, keys, heads
         # These hold what users wrote, so they are in no live state, and an erasure drops them.
-        self._held: OrderedDict[ConversationKey, _Held] = OrderedDict()
+        self._cache: OrderedDict[ConversationKey, _Cached] = OrderedDict()
         self._lock = threading.Lock()
 
     def process(self, batch: Sequence[Message], *, indexed: bool = True) -> BatchResult:
-        self._forget({record.agent for _, record in readable(batch, [Erasure])})
+        erased = {record.agent for _, record in readable(batch, [Erasure])}
         if not (with_tools := {(m.chain, m.offset) for m in batch if _tells_of_a_tool(m.value)}):
-            return BatchResult()
-        firsts = {message.chain: message.offset for message in reversed(batch)}
-        spans = {message.chain: (firsts[message.chain], message.offset) for message in batch}
-        heads = self._heads.get(spans)
-        if any(chain not in heads or heads[chain].offset < last for chain, (_, last) in spans.items()):
+            return BatchResult(save=lambda: self._save(erased, {}, ()))
+        starts = {message.chain: message.offset for message in reversed(batch)}
+        ends = {message.chain: message.offset for message in batch}
+        heads = self._heads.get(ends)
+        if any(chain not in heads or heads[chain].offset < end for chain, end in ends.items()):
             # Only the ledger knows which events are copies, and which were erased.
             return BatchResult(wait=_WAIT_FOR_SEAL)
-        ledger = self._store.ledger
-        events = self._that_count(batch, with_tools, ledger.copies(spans) | ledger.stand_ins(spans))
+        events = self._that_count(batch, with_tools)
         calls = [(m.offset, event) for m, event in events if event.tool_status and event.purpose != "injected"]
         if indexed:
-            CallIndex(self._store.clickhouse).add(calls, self._store.keys.chain)
-        taken = self._take(events, spans)
+            CallIndex(self._clickhouse).add(calls, self._keys.chain)
+        chains = {_key(event): m.chain for m, event in events if event.conversation_id}
+        cached = {key: self._cached(key, chain, starts[chain], erased) for key, chain in chains.items()}
+        followed: list[Interaction] = []
+        for event in self._missed(cached, starts, [event for _, event in events]):
+            cached[_key(event)].conversation.follow(event, check=False)
+            followed.append(event)
         findings: list[Finding] = []
         for _, event in events:
-            conversation = taken[_key(event)].conversation if event.conversation_id else ConversationState()
+            conversation = cached[_key(event)].conversation if event.conversation_id else ConversationState()
             findings += conversation.follow(event, check=True)
-        return BatchResult(findings, save=lambda: self._keep(taken))
+            followed += [event] if event.conversation_id else []
+        moved = {key: each._replace(offset=ends[each.chain], used=time.monotonic()) for key, each in cached.items()}
+        return BatchResult(findings, save=lambda: self._save(erased, moved, followed))
 
     def check(self) -> None:
         super().check()
-        self._store.clickhouse.ping()
+        self._clickhouse.ping()
 
     def dead_letter(self, message: Message, cause: str) -> BatchResult:
         """If it is only the index that cannot take a call, its result is still checked."""
@@ -91,55 +103,53 @@ class ToolsStage(Stage):
 
     def tick(self) -> None:
         with self._lock:
-            while self._held and next(iter(self._held.values())).used < time.monotonic() - IDLE_SECONDS:
-                self._held.popitem(last=False)
+            while self._cache and next(iter(self._cache.values())).used < time.monotonic() - IDLE_SECONDS:
+                self._cache.popitem(last=False)
 
-    def _that_count(
-        self, batch: Sequence[Message], with_tools: set[tuple[str, int]], copies: set[tuple[str, int]]
-    ) -> list[Placed]:
-        """The events that tell of a tool, and the others of their conversations."""
-        firsts = [message for message in batch if (message.chain, message.offset) not in copies]
-        told = list(_events([m for m in firsts if (m.chain, m.offset) in with_tools]))
-        keys = {_key(event) for _, event in told if event.conversation_id}
-        names = {_conversation_in(message.value) for message, event in told if event.conversation_id}
-        others = [m for m in firsts if (m.chain, m.offset) not in with_tools and _conversation_in(m.value) in names]
-        events = told + [(message, event) for message, event in _events(others) if _key(event) in keys]
-        erased = Tombstones.of(self._store.clickhouse, [event for _, event in events], self._store.keys)
-        return sorted(((m, e) for m, e in events if not erased.cover(e)), key=lambda pair: pair[0].offset)
+    def _that_count(self, batch: Sequence[Message], with_tools: set[tuple[str, int]]) -> list[Placed]:
+        """The events that tell of a tool, and the others of their conversations, but for copies and erased ones."""
+        events = list(_events([m for m in batch if (m.chain, m.offset) in with_tools]))
+        keys = {_key(event) for _, event in events if event.conversation_id}
+        names = {_conversation_in(message.value) for message, event in events if event.conversation_id}
+        others = [m for m in batch if (m.chain, m.offset) not in with_tools and _conversation_in(m.value) in names]
+        events += [(message, event) for message, event in _events(others) if _key(event) in keys]
+        # An event for which a stand-in was sealed is no first copy either.
+        firsts = set(Ledger(self._clickhouse).firsts((*event.agent, event.id) for _, event in events).values())
+        erased = Tombstones.of(self._clickhouse, [event for _, event in events], self._keys)
+        counting = ((m, event) for m, event in events if (m.chain, m.offset) in firsts and not erased.cover(event))
+        return sorted(counting, key=lambda pair: pair[0].offset)
 
-    def _take(self, events: Sequence[Placed], spans: dict[str, tuple[int, int]]) -> dict[ConversationKey, _Held]:
-        """Each conversation as it stood when the batch began. Held again only once the batch is done."""
-        taken: dict[ConversationKey, _Held] = {}
-        after: dict[str, dict[ConversationKey, int]] = defaultdict(dict)
-        for key, chain in {_key(event): m.chain for m, event in events if event.conversation_id}.items():
-            with self._lock:
-                held = self._held.pop(key, None)
-            if held is None or held.chain != chain or held.offset >= spans[chain][0]:
-                held = _Held(ConversationState(), chain, -1, 0)
-            after[chain][key] = held.offset
-            taken[key] = held._replace(offset=spans[chain][1], used=time.monotonic())
-        clickhouse = self._store.clickhouse
-        for chain, known in after.items():
-            since = min(event.received for _, event in events) - TIME_BACK
-            missed = events_between(clickhouse, chain, known, spans[chain][0], since=since, last=EVENTS_BACK)
-            for start in range(0, len(missed), self.batch_size):
-                found = self._store.history.events(some := missed[start : start + self.batch_size])
-                erased = Tombstones.of(clickhouse, found.values(), self._store.keys)
-                for event in (found[key] for key in some if found[key].text and not erased.cover(found[key])):
-                    taken[_key(event)].conversation.follow(event, check=False)
-        return taken
-
-    def _keep(self, taken: dict[ConversationKey, _Held]) -> bool:
+    def _cached(self, key: ConversationKey, chain: str, start: int, erased: set[Agent]) -> _Cached:
+        """A conversation from before this offset, or else a new one."""
         with self._lock:
-            self._held |= taken
-            while len(self._held) > CONVERSATIONS:
-                self._held.popitem(last=False)
-        return True
+            cached = self._cache.get(key)
+        if cached and cached.chain == chain and cached.offset < start and key[:2] not in erased:
+            return cached
+        return _Cached(ConversationState(), chain, -1, 0)
 
-    def _forget(self, agents: set[Agent]) -> None:
-        if agents:
-            with self._lock:
-                self._held = OrderedDict((key, held) for key, held in self._held.items() if key[:2] not in agents)
+    def _missed(
+        self, cached: dict[ConversationKey, _Cached], starts: dict[str, int], events: Sequence[Interaction]
+    ) -> Iterator[Interaction]:
+        """The sealed events that lie between what is cached of each conversation and the batch."""
+        for chain in {each.chain for each in cached.values()}:
+            after = {key: each.offset for key, each in cached.items() if each.chain == chain}
+            since = min(event.received for event in events) - TIME_BACK
+            missed = events_between(self._clickhouse, chain, after, starts[chain], since=since, last=EVENTS_BACK)
+            for start in range(0, len(missed), self.batch_size):
+                found = SealedHistory(self._clickhouse).events(some := missed[start : start + self.batch_size])
+                erased = Tombstones.of(self._clickhouse, found.values(), self._keys)
+                yield from (found[key] for key in some if found[key].text and not erased.cover(found[key]))
+
+    def _save(self, erased: set[Agent], moved: dict[ConversationKey, _Cached], followed: Iterable[Interaction]) -> bool:
+        for event in followed:
+            moved[_key(event)].conversation.unsaved.pop(event.id, None)
+        with self._lock:
+            for key in [key for key in self._cache if key in moved or key[:2] in erased]:
+                del self._cache[key]
+            self._cache |= moved
+            while len(self._cache) > CONVERSATIONS:
+                self._cache.popitem(last=False)
+        return True
 
 
 def _tells_of_a_tool(value: bytes) -> bool:
