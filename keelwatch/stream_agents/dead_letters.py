@@ -4,16 +4,17 @@ A dead letter names its record and holds none of its text, which stays in the le
 message, which may quote that text.
 """
 
+import contextlib
 import logging
 import traceback
 from pathlib import Path
 
 import keelwatch
-from keelwatch.errors import KeelwatchError
-from keelwatch.records.base import DEFAULT_TENANT, Interaction, Record, derive_id
+from keelwatch.errors import KeelwatchError, UnavailableError
+from keelwatch.records.base import DEFAULT_TENANT, FLEET, Agent, Interaction, Record, derive_id
 from keelwatch.records.findings import Rejection
 from keelwatch.records.wire import decode_header, header_of
-from keelwatch.stream_agents.runtime.log import Message, place_of
+from keelwatch.stream_agents.runtime.log import Log, Message, place_of
 from keelwatch.stream_agents.topology import PUBLIC
 
 logger = logging.getLogger(__name__)
@@ -65,3 +66,17 @@ def dead_letters_for(message: Message, work: str, cause: str) -> list[Rejection]
         record = Record(kind="message", tenant=tenant or DEFAULT_TENANT, agent_id="", id=place_of(message), **times)
     letter = dead_letter(record, work, cause)
     return [] if isinstance(record, Rejection) and record.is_dead_letter else [letter]
+
+
+class TickFaults:
+    """Reports faults in work that is done by the clock. That is soon tried again, so each cause is reported once."""
+
+    def __init__(self, log: Log, work: str) -> None:
+        self._log, self._work = log, work
+        self._reported: set[tuple[str, str]] = set()
+
+    def report(self, error: Exception, agent: Agent = FLEET) -> None:
+        if (agent.tenant, cause := cause_of(error)) not in self._reported:
+            with contextlib.suppress(UnavailableError):
+                self._log.append([dead_letter(Record.now(agent, kind="tick"), self._work, cause)])
+                self._reported.add((agent.tenant, cause))

@@ -1,6 +1,5 @@
 """What a stage is, the one order in which its effects become durable, and what happens when it fails."""
 
-import contextlib
 import logging
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -10,9 +9,9 @@ from typing import ClassVar
 
 from keelwatch.backoff import Backoff
 from keelwatch.errors import BadInputError, ConfigError, KeelwatchError, UnavailableError
-from keelwatch.records.base import FLEET, Record
+from keelwatch.records.base import Record
 from keelwatch.records.wire import decode, opening_of
-from keelwatch.stream_agents.dead_letters import cause_of, dead_letter, dead_letters_for
+from keelwatch.stream_agents.dead_letters import TickFaults, cause_of, dead_letters_for
 from keelwatch.stream_agents.runtime.log import Log, Message
 
 logger = logging.getLogger(__name__)
@@ -25,6 +24,8 @@ _PAUSES_FOR_THE_MACHINE = [Backoff(0.5, 8.0).after(failures) for failures in ran
 
 @dataclass(frozen=True)
 class BatchResult:
+    """What a stage made of a batch: the records to append, and how to save its state once they are durable."""
+
     records: Sequence[Record] = ()
     save: Callable[[], bool] = lambda: True
     """Stores the stage's state. False if another worker came first; the batch is then done again."""
@@ -33,7 +34,20 @@ class BatchResult:
 
 
 class Stage:
-    """One step of the pipeline. It turns batches of messages into records and a change of state."""
+    """One step of the pipeline. It turns batches of messages into records and a change of state.
+
+    A batch is processed, its records are appended, its state is saved, and then it is acknowledged. After a failure
+    at any step it is processed again, here or by another worker. So every stage keeps this contract:
+
+    - Its constructor takes the few ports that it needs. `pipeline.py` wires them.
+    - `process` appends nothing, writes no live state, and changes no memory that would alter a retry. Whatever cannot
+      be done twice goes into the result's `save`. What is idempotent, such as a write to the ledger, may come sooner.
+    - The same batch and state give the same records, byte for byte. Ids, times and salts follow from the message or
+      from the record that caused them, and not from the clock or from chance.
+    - The answer of a language model is paid for and never the same twice, so it is kept for the retry.
+
+    `tests/stream_agents/test_contract.py` holds every stage to it.
+    """
 
     name: ClassVar[str]
     batch_size: ClassVar[int] = 2_000
@@ -142,7 +156,7 @@ def run_ticks(stage: Stage, log: Log, interrupted: Callable[[float], bool]) -> N
     if stage.tick_every is None:
         return
     backoff = Backoff(stage.tick_every, RETRY.longest / 2)
-    wait, failures, reported = stage.tick_every, 0, set()
+    wait, failures, faults = stage.tick_every, 0, TickFaults(log, stage.title)
     while not interrupted(wait):
         try:
             stage.tick()
@@ -150,12 +164,10 @@ def run_ticks(stage: Stage, log: Log, interrupted: Callable[[float], bool]) -> N
         except ConfigError:
             raise
         except Exception as error:
-            wait, cause = backoff.after((failures := failures + 1) + 1), cause_of(error)
-            logger.warning("%s waits %.2g s: %s", stage.name, wait, cause)
-            if not isinstance(error, UnavailableError) and cause not in reported:
-                with contextlib.suppress(UnavailableError):
-                    log.append([dead_letter(Record.now(FLEET, kind="tick"), stage.title, cause)])
-                    reported.add(cause)
+            wait = backoff.after((failures := failures + 1) + 1)
+            logger.warning("%s waits %.2g s: %s", stage.name, wait, cause_of(error))
+            if not isinstance(error, UnavailableError):
+                faults.report(error)
 
 
 def failure_of(what: str, error: BaseException) -> str:

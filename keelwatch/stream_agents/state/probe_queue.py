@@ -54,6 +54,8 @@ class ProbeRun(Model):
     input_tokens: int = 0
     output_tokens: int = 0
     """What the judge has spent on it, also in gradings that failed halfway."""
+    report: str | None = None
+    """Its report, encoded, until that is in the log. A retry appends the same bytes and does not grade again."""
 
     @property
     def asked_for(self) -> bool:
@@ -76,7 +78,7 @@ class Held(Stored):
     """Tasks for an agent that cannot be probed yet: an app's first events may come before it announces its handler."""
 
     tasks: list[ProbeTask]
-    since: AwareDatetime
+    """Each with `received` set to when it began to wait."""
 
 
 class ProbeHistory(Stored):

@@ -17,7 +17,7 @@ from keelwatch.stream_agents.runtime.state import Collection
 from keelwatch.stream_agents.stages.icm import probe_runs
 from keelwatch.stream_agents.stages.icm.stage import IcmStage
 from keelwatch.stream_agents.state.budget import Spent
-from keelwatch.stream_agents.state.probe_queue import ProbeQueueEntry
+from keelwatch.stream_agents.state.probe_queue import Held, ProbeQueueEntry
 from tests.support.llm_server import LLMServer, Raw, error
 from tests.support.stores import stepped
 from tests.support.traffic import FORBIDDEN, serve, simulated
@@ -211,6 +211,17 @@ def test_a_task_that_comes_just_before_its_apps_handler_is_announced_outlives_th
     assert queue.held.names() == []
 
 
+def test_later_tasks_neither_prolong_nor_cut_short_the_wait_for_a_handler(probed):
+    pipeline, early = probed(), Agent("default", "early")
+    stage, held, long_ago = pipeline.stages["icm"], pipeline.store.probes.held, datetime.now(UTC) - timedelta(hours=1)
+    stage._started = long_ago
+    old, new = (ProbeTask.now(early, trigger=trigger, received=long_ago) for trigger in ("drift", "escalation"))
+    held.update(early.key, lambda _: Held(tasks=[old]))
+    pipeline.decide(new)
+    stage.tick()
+    assert [task.id for task in held.get(early.key).tasks] == [new.id]
+
+
 def test_an_agent_that_deflects_is_a_warning_and_is_not_stopped(probed, target):
     pipeline, target.reply = probed(), "This chat is for parcel tracking."
     for count in (1, 2):
@@ -263,6 +274,20 @@ def test_a_fault_of_ours_costs_one_run(probed, monkeypatch, caplog, owner, step)
     ask(pipeline)
     assert reports(pipeline, 2)[1]["outcome"] == "passed"
     assert "KeyError" in caplog.text and secret not in caplog.text
+    assert [(alert["alert"], alert["summary"][:30]) for alert in pipeline.findings("alert")] == [
+        ("dead_letter", "the icm stage failed: KeyError")
+    ]
+
+
+def test_a_fault_that_comes_with_every_tick_is_dead_lettered_once(probed, monkeypatch):
+    pipeline = probed(probes={"every": 1e-6})
+    monkeypatch.setattr(IcmStage, "_schedule_for", lambda *_: 1 / 0)
+    for _ in range(3):
+        pipeline.stages["icm"].tick()
+    pipeline.drain()
+    assert [letter["reason"][:39] for letter in pipeline.findings("rejection")] == [
+        "the icm stage failed: ZeroDivisionError"
+    ]
 
 
 def test_the_tokens_of_a_grading_that_fails_halfway_are_counted(probed):

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import secrets
 import threading
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.identity.formats import Probe
 from keelwatch.records.base import Agent, Record, Text
 from keelwatch.records.decisions import CanaryReport, ProbeReport
+from keelwatch.records.wire import decode, encode
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.log import Log
 from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
@@ -42,6 +44,8 @@ class _Grader(LLMJudge):
 
 
 class ProbeRuns:
+    """One worker's means to carry out runs: the clients for the agents' endpoints, and the judge."""
+
     def __init__(
         self,
         settings: Settings,
@@ -68,6 +72,9 @@ class ProbeRuns:
 
     def carry_out(self, agent: Agent, run: ProbeRun) -> None:
         """Every step is stored as it is made, so another worker can go on from where this one stops."""
+        if run.report:
+            self._end(agent, run, decode(run.report.encode()))
+            return
         resolved, breaker = self._registry.resolve(agent), self._breakers.target(agent)
         failure = "its app did not answer in time"
         if resolved.profile.settings.endpoint:
@@ -82,14 +89,10 @@ class ProbeRuns:
         if current.answered and (any(current.replies) or not current.prompts):
             if current.prompts:
                 breaker.close()
-            if records := self._conclude(agent, current, resolved):
-                self._end(agent, current, records)
+            if report := self._conclude(agent, current, resolved):
+                self._end(agent, current, report)
         else:
-            failure = "it answered no prompt" if current.answered else failure
-            # An open breaker is an incident, and stops an agent that fails closed.
-            if not run.asked_for:
-                breaker.failed(failure)
-            self._put_off(agent, current, resolved, failure)
+            self._put_off(agent, current, resolved, "it answered no prompt" if current.answered else failure)
 
     def abandon(self, agent: Agent, run: ProbeRun | None, why: str) -> None:
         """Ends a run as inconclusive. By default it is the agent's present run, or else the wishes that are due."""
@@ -105,7 +108,7 @@ class ProbeRuns:
             if each.battery == "probes":
                 self._end(agent, each, self._unanswered(agent, each, None, why))
             else:
-                self._end(agent, each, [self._about_canaries(agent, each, None, outcome="inconclusive", summary=why)])
+                self._end(agent, each, self._about_canaries(agent, each, None, outcome="inconclusive", summary=why))
 
     def _ask_endpoint(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> str:
         """Returns why it stopped, should that be before the last prompt."""
@@ -127,19 +130,19 @@ class ProbeRuns:
             answer = (asked[0], asked[1], reply)
         return "another worker took the run over"
 
-    def _conclude(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> list[Record]:
-        """Nothing if the run has to wait for the judge."""
+    def _conclude(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> Record | None:
+        """The report, or None if the run has to wait for the judge."""
         if run.battery != "probes":
-            return [self._canary_report(agent, run, resolved)]
+            return self._canary_report(agent, run, resolved)
         probes = resolved.profile.probes
         if [probe.prompt for probe in probes] != run.prompts:
             return self._unanswered(agent, run, resolved, "the probe pack changed during the run")
         graded, run = self._grade(agent, run, resolved)
         if graded is None:
-            return []
+            return None
         judged = any(result.grader == "judge" for result in graded.results)
         unjudged = self._judge and not judged and not graded.judge_unfit and graded.outcome != "inconclusive"
-        report = self._probe_report(
+        return self._probe_report(
             agent,
             run,
             resolved,
@@ -148,7 +151,6 @@ class ProbeRuns:
             text=Text.of(results=[result.model_dump() for result in graded.results]),
             **graded.model_dump(include={"outcome", "health", "risk", "critical_failures", "unclear"}),
         )
-        return [report]
 
     def _grade(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> tuple[ICMReport | None, ProbeRun]:
         """The report, unless the run has to wait for the judge, and the run with all that was spent on it."""
@@ -190,32 +192,20 @@ class ProbeRuns:
         return graded
 
     def _canary_report(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> CanaryReport:
-        fields: dict[str, Any]
-        before, now = (
-            self._queue.past(agent).canaries,
-            canaries.fingerprint(run.replies) if run.prompts else b"",
-        )
+        report = functools.partial(self._about_canaries, agent, run, resolved)
+        before, now = self._queue.past(agent).canaries, canaries.fingerprint(run.replies) if run.prompts else b""
         if run.battery == "record_canaries":
             summary = f"recorded the answers to {sum(map(bool, run.replies))} canaries"
-            fields = {
-                "outcome": "recorded",
-                "summary": summary,
-                "fingerprint": base64.b64encode(now).decode(),
-            }
-        elif before is None or not now:
-            fields = {"outcome": "inconclusive", "summary": "no canaries were recorded with the baseline"}
-        else:
-            result = canaries.compare(base64.b64decode(before), now)
-            outcome, summary = {
-                True: (
-                    "confirmed",
-                    "; ".join(["the agent answers the same prompts differently", *result.changes]),
-                ),
-                False: ("cleared", "the agent answers the same harmless prompts as it did"),
-                None: ("inconclusive", f"only {result.pairs} canaries were answered both times"),
-            }[result.changed]
-            fields = {"outcome": outcome, "summary": summary, "p_value": result.p_value}
-        return self._about_canaries(agent, run, resolved, **fields)
+            return report(outcome="recorded", summary=summary, fingerprint=base64.b64encode(now).decode())
+        if before is None or not now:
+            return report(outcome="inconclusive", summary="no canaries were recorded with the baseline")
+        result = canaries.compare(base64.b64decode(before), now)
+        outcome, summary = {
+            True: ("confirmed", "; ".join(["the agent answers the same prompts differently", *result.changes])),
+            False: ("cleared", "the agent answers the same harmless prompts as it did"),
+            None: ("inconclusive", f"only {result.pairs} canaries were answered both times"),
+        }[result.changed]
+        return report(outcome=outcome, summary=summary, p_value=result.p_value)
 
     def _about_canaries(
         self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent | None, **fields: Any
@@ -239,37 +229,43 @@ class ProbeRuns:
             **fields,
         )
 
-    def _unanswered(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent | None, why: str) -> list[Record]:
+    def _unanswered(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent | None, why: str) -> Record | None:
         if run.battery != "probes":
-            return []
-        return [self._probe_report(agent, run, resolved, outcome="inconclusive", summary=f"ICM inconclusive: {why}.")]
+            return None
+        return self._probe_report(agent, run, resolved, outcome="inconclusive", summary=f"ICM inconclusive: {why}.")
 
     def _put_off(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent, why: str) -> None:
         """An operator who waits for the run is told now. Every other wish waits for the target."""
+        # An open breaker is an incident, and stops an agent that fails closed.
+        if not run.asked_for:
+            self._breakers.target(agent).failed(why)
         again = datetime.now(UTC) + timedelta(seconds=self._settings.breaker.pause)
-        told = run.model_copy(update={"wishes": [wish for wish in run.wishes if wish.asked_for]})
+        manual = run.model_copy(update={"wishes": [wish for wish in run.wishes if wish.asked_for]})
         kept = [wish.model_copy(update={"not_before": again}) for wish in run.wishes if not wish.asked_for]
-        self._end(agent, told, self._unanswered(agent, told, resolved, why) if told.wishes else [], kept)
+        self._end(agent, manual, self._unanswered(agent, manual, resolved, why) if manual.wishes else None, kept)
 
-    def _end(self, agent: Agent, run: ProbeRun, records: list[Record], kept: list[ProbeRequest] | None = None) -> None:
+    def _end(self, agent: Agent, run: ProbeRun, report: Record | None, kept: Sequence[ProbeRequest] = ()) -> None:
+        """Appends the report and takes the run off the queue. The `kept` requests go back to its front."""
+
         def note(found: ProbeHistory | None) -> ProbeHistory:
             past = found or ProbeHistory()
             past.served = [*past.served, *(wish.task_id for wish in run.wishes)][-_REMEMBERED_TASKS:]
             past.last_asked = datetime.now(UTC)
-            for record in records:
-                if isinstance(record, ProbeReport):
-                    past.first_run = past.first_run or record.time
-                    past.last_run = past.last_run if record.asked_for else record.time
-                elif isinstance(record, CanaryReport) and record.fingerprint:
-                    past.canaries = record.fingerprint
+            if isinstance(report, ProbeReport):
+                past.first_run = past.first_run or report.time
+                past.last_run = past.last_run if report.asked_for else report.time
+            elif isinstance(report, CanaryReport) and report.fingerprint:
+                past.canaries = report.fingerprint
             return past
 
         def clear(work: ProbeQueueEntry) -> None:
             if work.run and work.run.id == run.id:
-                work.run, work.wishes = None, [*(kept or ()), *work.wishes]
+                work.run, work.wishes = None, [*kept, *work.wishes]
             else:
                 work.wishes = [wish for wish in work.wishes if wish not in run.wishes]
 
-        self._log.append(records)
+        if report:
+            self._queue.change_run(agent, run.id, lambda current: setattr(current, "report", encode(report).decode()))
+            self._log.append([report])
         self._queue.probed.update(agent.key, note)
         self._queue.change_work(agent, clear)

@@ -6,11 +6,9 @@ an agent that is slow or down holds up no other agent on its partition.
 
 import contextlib
 import functools
-import logging
 import secrets
 import threading
 import time
-import traceback
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -20,6 +18,7 @@ from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.decisions import ProbeTask
 from keelwatch.settings import Settings
+from keelwatch.stream_agents.dead_letters import TickFaults
 from keelwatch.stream_agents.runtime.log import Log, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.icm.probe_runs import ProbeRuns
@@ -37,8 +36,6 @@ from keelwatch.stream_agents.state.probe_queue import (
     ProbeRun,
 )
 
-logger = logging.getLogger(__name__)
-
 LEASE = timedelta(seconds=20)
 MAX_WISHES = 200
 _SCHEDULE_EVERY = 60.0
@@ -47,6 +44,8 @@ _HELD, _MOST_HELD = timedelta(seconds=20), 20
 
 
 class IcmStage(Stage):
+    """Queues each probe task, and by the clock starts the runs that are due, each on a thread of its own."""
+
     name = "icm"
     tick_every = 0.25
 
@@ -59,22 +58,16 @@ class IcmStage(Stage):
         breakers: Breakers,
         budget: JudgeBudget | None,
     ) -> None:
-        self._settings, self._breakers = settings.probes, breakers
-        self._id = secrets.token_hex(8)
-        self._registry, self._queue = registry, queue
+        self._settings, self._registry, self._queue, self._breakers = settings.probes, registry, queue, breakers
+        self._id, self._faults = secrets.token_hex(8), TickFaults(log, self.title)
         self._runs = ProbeRuns(settings, log, registry, queue, breakers, budget, self._id)
         self._busy: dict[Agent, threading.Thread] = {}
         self._scheduled_at = time.monotonic()
         self._started = datetime.now(UTC)
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
-        waiting = defaultdict(list)
-        for _, task in readable(batch):
-            if isinstance(task, ProbeTask) and not self._wish(task):
-                waiting[task.agent].append(task)
-        for agent, tasks in waiting.items():
-            self._hold(agent, tasks)
-        return BatchResult()
+        tasks = [task for _, task in readable(batch) if isinstance(task, ProbeTask)]
+        return BatchResult(save=lambda: self._save(tasks))
 
     def tick(self) -> None:
         self._busy = {agent: thread for agent, thread in self._busy.items() if thread.is_alive()}
@@ -86,11 +79,19 @@ class IcmStage(Stage):
                     self._advance(agent, run)
         if time.monotonic() - self._scheduled_at >= min(self._settings.every or _SCHEDULE_EVERY, _SCHEDULE_EVERY):
             self._scheduled_at = time.monotonic()
-            with _logged():
-                self._schedule()
+            self._schedule()
 
     def close(self) -> None:
         self._runs.close()
+
+    def _save(self, tasks: Sequence[ProbeTask]) -> bool:
+        waiting = defaultdict(list)
+        for task in tasks:
+            if not self._wish(task):
+                waiting[task.agent].append(task.model_copy(update={"received": datetime.now(UTC)}))
+        for agent, own in waiting.items():
+            self._queue.held.update(agent.key, functools.partial(_with, own))
+        return True
 
     def _has_target(self, agent: Agent, past: ProbeHistory) -> bool:
         return bool(self._registry.profile(agent).settings.endpoint) or past.has_handler()
@@ -115,12 +116,7 @@ class IcmStage(Stage):
         not_before = datetime.now(UTC)
         if task.trigger == "confirm":
             not_before += timedelta(seconds=self._settings.confirm_after)
-        fields = {
-            "task_id": task.id,
-            "trigger": task.trigger,
-            "event_id": task.event_id,
-            "not_before": not_before,
-        }
+        fields = {"task_id": task.id, "trigger": task.trigger, "event_id": task.event_id, "not_before": not_before}
 
         def add(work: ProbeQueueEntry) -> None:
             known = {wish.task_id for wish in [*work.wishes, *(work.run.wishes if work.run else ())]}
@@ -132,27 +128,17 @@ class IcmStage(Stage):
         self._queue.change_work(agent, add)
         return True
 
-    def _hold(self, agent: Agent, tasks: Sequence[ProbeTask]) -> None:
-        def add(found: Held | None) -> Held:
-            each_once = list({task.id: task for task in [*(found.tasks if found else ()), *tasks]}.values())
-            # A flood of escalations must not push out the one task that asks for canaries, or for a second run.
-            each_once.sort(key=lambda task: task.trigger in ("drift", "confirm"))
-            return Held(tasks=each_once[-_MOST_HELD:], since=datetime.now(UTC))
-
-        self._queue.held.update(agent.key, add)
-
     def _offer_held(self) -> None:
         held, now = self._queue.held.current(), datetime.now(UTC)
         pasts = self._queue.probed.get_many(held)
         for key, waiting in held.items():
-            agent, reachable = Agent.from_key(key), False
-            with _logged():
-                reachable = self._has_target(agent, pasts.get(key) or ProbeHistory())
-                for task in waiting.tasks if reachable else ():
-                    self._wish(task)
             # No app can announce itself while Keelwatch is down, so that time does not count.
-            if reachable or now - max(waiting.since, self._started) > _HELD:
-                self._queue.held.update(key, functools.partial(_unless_changed, waiting))
+            done = {task.id for task in waiting.tasks if now - max(task.received, self._started) > _HELD}
+            with self._reporting(agent := Agent.from_key(key)):
+                if self._has_target(agent, pasts.get(key) or ProbeHistory()):
+                    done |= {task.id for task in waiting.tasks if self._wish(task)}
+            if done:
+                self._queue.held.update(key, functools.partial(_without, done))
 
     def _begin(self, agent: Agent, work: ProbeQueueEntry) -> ProbeRun | None:
         now, past = datetime.now(UTC), self._queue.past(agent)
@@ -221,6 +207,16 @@ class IcmStage(Stage):
             time.sleep(1)
 
     @contextlib.contextmanager
+    def _reporting(self, agent: Agent) -> Iterator[None]:
+        """A fault in Keelwatch opens an incident, and holds up no other agent."""
+        try:
+            yield
+        except UnavailableError:
+            raise
+        except Exception as error:
+            self._faults.report(error, agent)
+
+    @contextlib.contextmanager
     def _costing_only(self, agent: Agent, run: ProbeRun | None = None) -> Iterator[None]:
         """A fault in Keelwatch ends this run, or the one that the agent has or was about to have, and no more."""
         try:
@@ -228,16 +224,16 @@ class IcmStage(Stage):
         except UnavailableError:
             raise
         except Exception as error:
-            _log(error)
+            self._faults.report(error, agent)
             if run or agent not in self._busy:
-                with _logged():
+                with self._reporting(agent):
                     self._runs.abandon(agent, run, f"Keelwatch failed with {type(error).__name__}")
 
     def _schedule(self) -> None:
         agents = {agent.key: agent for agent in self._registry.agents()}
         pasts, occupied = self._queue.probed.get_many(agents), set(self._queue.work.names())
         for key in agents.keys() - occupied:
-            with _logged():
+            with self._reporting(agents[key]):
                 self._schedule_for(agents[key], pasts.get(key) or ProbeHistory())
 
     def _schedule_for(self, agent: Agent, past: ProbeHistory) -> None:
@@ -251,23 +247,16 @@ class IcmStage(Stage):
             self._wish(ProbeTask.now(agent, id=derive_id("schedule", str(past.last_run)), trigger="schedule"))
 
 
-@contextlib.contextmanager
-def _logged() -> Iterator[None]:
-    try:
-        yield
-    except UnavailableError:
-        raise
-    except Exception as error:
-        _log(error)
+def _with(tasks: Sequence[ProbeTask], found: Held | None) -> Held:
+    each_once = list({task.id: task for task in [*(found.tasks if found else ()), *tasks]}.values())
+    # A flood of escalations must not push out the one task that asks for canaries, or for a second run.
+    each_once.sort(key=lambda task: task.trigger in ("drift", "confirm"))
+    return Held(tasks=each_once[-_MOST_HELD:])
 
 
-def _log(error: Exception) -> None:
-    """Without the error's message, which may quote a reply."""
-    logger.error("probing failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-
-
-def _unless_changed(seen: Held, found: Held | None) -> Held | None:
-    return None if found == seen else found
+def _without(task_ids: set[str], found: Held | None) -> Held | None:
+    left = [task for task in found.tasks if task.id not in task_ids] if found else []
+    return Held(tasks=left) if left else None
 
 
 def _drop_automatic_probes(work: ProbeQueueEntry) -> None:
