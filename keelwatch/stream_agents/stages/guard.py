@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from keelwatch.identity.endorsement import Endorsement, end_trial, settle
 from keelwatch.records.ages import is_history
@@ -32,6 +33,8 @@ _SCORE, _TOP_TIER = opening_of(Score), b'"tier":"l3_icm"'
 
 
 class GuardStage(Stage):
+    """The one writer of agents' statuses. It quarantines an agent that fails `BAD_RUNS` probe runs in a row."""
+
     name = "guard"
     batch_size = 5_000
     tick_every = 15.0
@@ -55,7 +58,7 @@ class GuardStage(Stage):
         now = datetime.now(UTC)
         self._log.append(
             [
-                _trial_over(Agent.from_key(key), settled)
+                _trial_over(Agent.from_key(key), settled, now)
                 for key, status in self._registry.statuses.all().items()
                 for endorsement in status.endorsements.values()
                 if (settled := settle(endorsement, now)) != endorsement
@@ -141,14 +144,19 @@ class GuardStage(Stage):
         decided = {"operator": MONITOR, "reason": reason, "fleet_wide": cause.agent == FLEET}
         for agent, resolved in self._registry.resolve_all(agents).items():
             own = {"kernel": resolved.label, "descendants": descendants[agent]}
-            yield Quarantine.now(agent, id=Quarantine.id_for(cause), **own, **decided)
+            yield Quarantine.caused_by(cause, **_about(agent, cause.received), **own, **decided)
+
+
+def _about(agent: Agent, at: datetime) -> dict[str, Any]:
+    """A decision is dated by Keelwatch's clock. By an app's, it could be taken for history and notify nobody."""
+    return {"tenant": agent.tenant, "agent_id": agent.id, "time": at, "received": at}
 
 
 def _would_quarantine(agent: Agent, cause: Record, kind: AlertKind, reason: str) -> Alert:
     incident = derive_id("observed", agent.key, cause.id)
     summary = f"Keelwatch would have quarantined the agent, but it is set to observe only: {reason}"
     fields = {"alert": kind, "state": "opened", "incident": incident, "summary": summary, "began": cause.time}
-    return Alert.now(agent, id=derive_id(incident, "opened"), **fields)
+    return Alert.caused_by(cause, id=derive_id(incident, "opened"), **_about(agent, cause.received), **fields)
 
 
 def _is_bad_sign(record: Record) -> bool:
@@ -173,12 +181,12 @@ def _end_trials(cause: Record, status: AgentStatus) -> Iterator[EndorsementStep]
     for endorsement in list(status.endorsements.values()):
         if (ended := end_trial(endorsement, at=cause.received, reason=reason)) != endorsement:
             status.endorsements[ended.id] = ended
-            yield _trial_over(cause.agent, ended)
+            yield _trial_over(cause.agent, ended, cause.received)
 
 
-def _trial_over(agent: Agent, endorsement: Endorsement) -> EndorsementStep:
-    return EndorsementStep.now(
-        agent,
+def _trial_over(agent: Agent, endorsement: Endorsement, at: datetime) -> EndorsementStep:
+    return EndorsementStep(
+        **_about(agent, at),
         id=derive_id("trial", endorsement.id, endorsement.decision),
         kernel=endorsement.kernel_label,
         operator=MONITOR,

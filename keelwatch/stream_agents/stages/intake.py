@@ -2,9 +2,10 @@
 
 import contextlib
 import heapq
+import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from keelwatch import limits
@@ -25,9 +26,13 @@ from keelwatch.stream_agents.state.probe_queue import ProbeQueue, ProbeTraffic
 
 # JSON spells a character in at most six bytes, and details are escaped a second time.
 _SURELY_FITS = limits.STORED_BYTES // 16
+# On a topic that we did not make, the sender's clock sets a message's time, and that must not steer retention.
+_BELIEVED_WAIT = timedelta(hours=1)
 
 
 class Submission(NamedTuple):
+    """One event as a sender gave it, not yet validated."""
+
     place: str
     """Where the sender can find it, such as "traffic.jsonl:12"."""
     content: object
@@ -38,6 +43,8 @@ class Submission(NamedTuple):
     """Why its reader could not read it."""
     time: datetime | None = None
     """Stands for the event's time, if it gives none."""
+    salt: str | None = None
+    """For its text, in the place of a random one."""
 
 
 class _Earlier(NamedTuple):
@@ -46,7 +53,7 @@ class _Earlier(NamedTuple):
 
 
 class Intake(Stage):
-    """The API calls `take`. In a cluster it is also a stage, over the tenants' public topics."""
+    """Turns submissions into records. The API calls `take`, and in a cluster it is a stage over the public topics."""
 
     name = "intake"
 
@@ -56,10 +63,16 @@ class Intake(Stage):
         self._probe_traffic = ProbeTraffic(probes, settings.identity)
 
     def take(
-        self, submissions: Iterable[Submission], *, tenant: str, source: str, purpose: Purpose = "live"
+        self,
+        submissions: Iterable[Submission],
+        *,
+        tenant: str,
+        source: str,
+        purpose: Purpose = "live",
+        received: datetime | None = None,
     ) -> list[Interaction | Rejection]:
         """One record for each submission. The tenant comes from the key or the topic, never the payload."""
-        now = datetime.now(UTC)
+        now = received or datetime.now(UTC)
         records: list[Interaction | Rejection] = []
         earlier: dict[int, _Earlier] = {}
         for submission in submissions:
@@ -85,10 +98,13 @@ class Intake(Stage):
     def process(self, batch: Sequence[Message]) -> BatchResult:
         """A producer may scatter an agent's events over partitions. Those in one batch are merged by time."""
         runs: dict[Agent, dict[str, list[Interaction | Rejection]]] = defaultdict(lambda: defaultdict(list))
+        now = datetime.now(UTC)
         for message in batch:
             place = f"{message.chain}, offset {message.offset // SLOTS}"
-            submission = Submission(place, message.value, origin=place, time=message.time)
-            (record,) = self.take([submission], tenant=message.topic.partition(".")[2], source="kafka")
+            tenant, salt = message.topic.partition(".")[2], self._digest(["salt", place])
+            submission = Submission(place, message.value, origin=place, time=message.time, salt=salt)
+            received = message.time if now - _BELIEVED_WAIT < message.time < now else now
+            (record,) = self.take([submission], tenant=tenant, source="kafka", received=received)
             runs[record.agent][message.chain].append(record)
         merged = (heapq.merge(*chains.values(), key=lambda record: record.time) for chains in runs.values())
         return BatchResult([record for records in merged for record in records])
@@ -106,16 +122,8 @@ class Intake(Stage):
             content = parse_json(content)
         value = uncut(content)
         event = Event.parse(shortened(self._masker.mask(value)))
-        text = _text_of(event)
-        tools = event.tool_names()
-        said = (
-            event.request,
-            event.response,
-            text.details,
-            event.conversation_id,
-            event.parent_id,
-            event.model,
-        )
+        text = _text_of(event, submission.salt)
+        said = (event.request, event.response, text.details, event.conversation_id, event.parent_id, event.model)
         if event.probe:
             purpose = "probe"
         elif event.injected:
@@ -133,7 +141,7 @@ class Intake(Stage):
             conversation_id=event.conversation_id,
             parent_id=event.parent_id,
             model=event.model,
-            tools=tools,
+            tools=event.tool_names(),
             tool_status=event.tool_use and event.tool_use.status,
             has_request=event.request is not None,
             has_response=event.response is not None,
@@ -160,7 +168,9 @@ class Intake(Stage):
             id=derive_id("rejection", submission.place, reason, self._digest(kept)),
             time=now,
             received=now,
-            text=Text.of(input=kept, about=about),
+            text=Text(
+                salt=submission.salt or secrets.token_hex(16), details=canonical({"input": kept, "about": about})
+            ),
             source=source,
             place=plain_text(submission.place),
             reason=self._masker.text(plain_text(reason)),
@@ -174,7 +184,7 @@ class Intake(Stage):
         return self._key.sign(canonical(value).encode())[:32]
 
 
-def _text_of(event: Event) -> Text:
+def _text_of(event: Event, salt: str | None) -> Text:
     """Fields that Keelwatch does not know are kept, among the metadata."""
     metadata = {**(event.model_extra or {}), **(event.metadata or {})}
     details = {
@@ -185,6 +195,7 @@ def _text_of(event: Event) -> Text:
         "metadata": metadata,
     }
     return Text(
+        salt=salt or secrets.token_hex(16),
         request=event.request or "",
         response=event.response or "",
         details=canonical({name: value for name, value in details.items() if value}),

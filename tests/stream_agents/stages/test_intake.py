@@ -1,5 +1,5 @@
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -123,6 +123,14 @@ def test_partitions_are_merged_by_time_and_each_keeps_its_own_order():
 def test_a_message_that_is_delivered_again_is_the_same_event():
     (first,), (again,) = (INTAKE.process([message(0, 7)]).records for _ in range(2))
     assert (first.id, first.digest, first.time, first.tenant) == (again.id, again.digest, ARRIVED, "acme")
+
+
+@pytest.mark.parametrize(("minutes", "believed"), [(-5, True), (-90, False), (5, False)])
+def test_an_event_was_received_at_its_messages_time_unless_a_senders_clock_may_have_set_that(minutes, believed):
+    now = datetime.now(UTC)
+    stamped = message(0, 7)._replace(time=now + timedelta(minutes=minutes))
+    (record,) = INTAKE.process([stamped]).records
+    assert record.received == stamped.time if believed else now <= record.received <= datetime.now(UTC)
 
 
 TEXT = st.text(st.characters(exclude_categories=()), max_size=8)

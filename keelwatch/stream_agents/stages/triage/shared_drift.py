@@ -4,7 +4,7 @@ It finds what the pools cannot: agents that are few, or spread too thinly over w
 """
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from statistics import median_low
 
 from keelwatch.divergence.drift.direction import likeness, typical
@@ -35,9 +35,8 @@ class SharedDriftFinder:
         ]
         dockets = self._incidents.by_agent.current() | changed if causes else {}
         current = [each for docket in dockets.values() for each in docket.incidents.values() if not each.resolved]
-        for tenant, model in dict.fromkeys((cause.tenant, cause.model or "") for cause in causes):
+        for (tenant, model), now in {(cause.tenant, cause.model or ""): cause.received for cause in causes}.items():
             on_model = {each.id: each for each in current if (each.tenant, each.model) == (tenant, model)}
-            now = datetime.now(UTC)
             active = sum(now - pulse.last < _ACTIVE for pulse in self._last_seen.on_model(tenant, model).values())
             taken = {each.from_history for each in on_model.values() if each.kind == "model_drift"}
             for cause in [cause for cause in reversed(causes) if cause.incident in on_model][:_MOST_TRIED]:
