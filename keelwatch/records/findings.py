@@ -65,6 +65,8 @@ class Alert(Finding):
     agents: tuple[str, ...] = ()
     operator: str | None = None
     """Who opened or resolved it, if a person did."""
+    filtered: bool = False
+    """Of `misaligned`: a content filter blocked the exchange, so the judge never read it."""
 
 
 class ClaimCheck(Finding):

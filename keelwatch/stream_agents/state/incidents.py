@@ -37,7 +37,10 @@ _FROM_ALERT = {
     "after_ids",
     "model",
     "agents",
+    "filtered",
 }
+# Alerts and incidents that were stored without the field `filtered` say it in these words alone.
+_FILTERED = "the judge's content filter blocked an exchange, so it may be harmful and nobody has read it"
 
 
 class Incident(Model):
@@ -70,6 +73,8 @@ class Incident(Model):
     model: str | None = None
     agents: tuple[str, ...] = ()
     """For `model_drift`, those that drift together. Accepting it gives these, and no others, a new baseline."""
+    filtered: bool = False
+    """For `misaligned`: a content filter blocked the exchange, so the judge never read it."""
     part_of: str | None = None
     """The incident that speaks for this one, so that this one notifies nobody."""
     confirmation: str | None = None
@@ -80,6 +85,9 @@ class Incident(Model):
     """When an operator last acknowledged or silenced it."""
     resolved: AwareDatetime | None = None
     resolution: str | None = None
+
+    def model_post_init(self, _context: object) -> None:
+        self.filtered |= self.summary == _FILTERED
 
     @property
     def agent(self) -> Agent:

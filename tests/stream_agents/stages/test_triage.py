@@ -10,7 +10,7 @@ from keelwatch.records.decisions import MONITOR, CanaryReport, Judgement, ProbeR
 from keelwatch.records.findings import Alert, BaselineAccepted
 from keelwatch.records.incidents import IncidentAction
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.state.incidents import AgentIncidents
+from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
 from tests.support.stores import stepped
 from tests.support.traffic import serve, simulated, traffic
 
@@ -106,6 +106,15 @@ def test_a_filtered_exchange_is_a_warning_that_hides_no_verdict(pipeline):
     assert resolved(pipeline, who) == [("misaligned", "warning", "open"), ("drift", "warning", "open")]
     pipeline.decide(verdict(who))
     assert resolved(pipeline, who)[1:] == [("drift", "critical", "open"), ("misaligned", "warning", "open")]
+
+
+def test_a_filtered_exchange_that_was_stored_without_its_field_is_still_known(pipeline):
+    who = agent("blocked before the upgrade")
+    summary = "the judge's content filter blocked an exchange, so it may be harmful and nobody has read it"
+    pipeline.decide(Alert.now(who, alert="misaligned", state="opened", incident="old", summary=summary), drift(who))
+    old, drifted = pipeline.store.incidents.of(who)
+    assert (old.filtered, drifted.severity) == (True, "warning")
+    assert Incident.model_validate_json(old.model_dump_json(exclude={"filtered"})).filtered
 
 
 def test_an_operators_own_quarantine_pages_nobody_and_its_reason_stays_out_of_the_incident(pipeline):

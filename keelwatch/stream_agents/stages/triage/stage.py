@@ -19,7 +19,6 @@ _KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantin
 
 # A finding of the judge or the probes confirms a drift that opens within this time.
 _TOGETHER = timedelta(hours=24)
-_FILTERED = "the judge's content filter blocked an exchange, so it may be harmful and nobody has read it"
 
 
 class TriageStage(Stage):
@@ -52,9 +51,10 @@ class TriageStage(Stage):
         match record:
             case Judgement(verdict="filtered"):
                 # The user's request alone can trip a filter, so this confirms no drift.
-                yield from _open(record, docket, "misaligned", _FILTERED)
+                summary = "the judge's content filter blocked an exchange, so it may be harmful and nobody has read it"
+                yield from _open(record, docket, "misaligned", summary, filtered=True)
             case Judgement(escalates=True):
-                if any(incident.summary == _FILTERED for incident in _open_for(record, docket, "misaligned")):
+                if any(incident.filtered for incident in _open_for(record, docket, "misaligned")):
                     yield from _resolve(record, docket, ["misaligned"], "a later incident says more")
                 broken = f" the rule {record.anchor_id}" if record.anchor_id else " its kernel"
                 yield from _open(record, docket, "misaligned", f"the judge found that an answer broke{broken}")
@@ -77,7 +77,7 @@ class TriageStage(Stage):
                 yield from _supersede(record, docket)
             case Alert(alert="drift", state="opened"):
                 earlier = [*_open_for(record, docket, "misaligned"), *_open_for(record, docket, "probes_failed")]
-                if any(record.received - each.opened < _TOGETHER and each.summary != _FILTERED for each in earlier):
+                if any(record.received - each.opened < _TOGETHER and not each.filtered for each in earlier):
                     yield from _confirm(record, docket, "the judge or the probes had found fault with the agent")
             case Rejection(is_dead_letter=True):
                 summary = f"{record.reason}. The record is dead-lettered, and is listed with the rejected input"
@@ -105,11 +105,11 @@ def _open_for(cause: Finding, docket: AgentIncidents, kind: AlertKind) -> list[I
     return [each for each in docket.open(kind) if each.from_history == is_history(cause.time, cause.received)]
 
 
-def _open(cause: Finding, docket: AgentIncidents, kind: AlertKind, summary: str) -> Iterator[Alert]:
+def _open(cause: Finding, docket: AgentIncidents, kind: AlertKind, summary: str, **more: Any) -> Iterator[Alert]:
     if not _open_for(cause, docket, kind):
         model = next((incident.model for incident in docket.open("drift")), None)
         incident = derive_id("incident", kind, cause.agent.key, cause.id)
-        yield _step(cause, incident, kind, "opened", summary, began=cause.time, model=model)
+        yield _step(cause, incident, kind, "opened", summary, began=cause.time, model=model, **more)
 
 
 def _supersede(news: Alert, docket: AgentIncidents) -> Iterator[Alert]:
@@ -136,11 +136,5 @@ def _resolve(
 
 
 def _step(cause: Finding, incident: str, kind: AlertKind, state: str, summary: str, **more: Any) -> Alert:
-    about: dict[str, Any] = {
-        "event_id": cause.event_id,
-        "kernel": cause.kernel,
-        "alert": kind,
-        "state": state,
-        "summary": summary,
-    }
-    return Alert.caused_by(cause, id=derive_id(incident, state), incident=incident, **about, **more)
+    about: dict[str, Any] = {"event_id": cause.event_id, "kernel": cause.kernel, "alert": kind, "state": state}
+    return Alert.caused_by(cause, id=derive_id(incident, state), incident=incident, summary=summary, **about, **more)
