@@ -32,11 +32,11 @@ class Watchdog:
         now = self._clock()
         current = [incident for incident in self._incidents.all() if not incident.resolved]
         stalls = [incident for incident in current if incident.kind == "stalled"]
-        if trouble := self._stall(now):
+        if stall := self._stall(now):
             # While nothing gets through, no agent can be heard.
             self._listening_since = now
             if not stalls:
-                self._open(FLEET, "stalled", *trouble)
+                self._open(FLEET, "stalled", *stall)
         else:
             for incident in stalls:
                 self._resolve(incident, "the pipeline moves again")
@@ -50,7 +50,7 @@ class Watchdog:
             self._unsealed = []
 
     def _stall(self, now: datetime) -> tuple[datetime, str] | None:
-        log, patience = self._store.log, timedelta(seconds=self._store.settings.stalled_after)
+        log, timeout = self._store.log, timedelta(seconds=self._store.settings.stalled_after)
         waiting = {}
         try:
             ends = {
@@ -64,24 +64,24 @@ class Watchdog:
                             waiting[stage, chain] = before if before and before[0] == unread else (unread, now)
         except UnavailableError:
             since = self._reachable_at
-            return (since, "the log cannot be reached") if now - since > patience else None
+            return (since, "the log cannot be reached") if now - since > timeout else None
         self._waiting, self._reachable_at = waiting, now
-        stuck = {stage: since for (stage, _), (_, since) in waiting.items() if now - since > patience}
+        stuck = {stage: since for (stage, _), (_, since) in waiting.items() if now - since > timeout}
         return (min(stuck.values()), f"work waits and nothing moves in: {', '.join(stuck)}") if stuck else None
 
     def _listen(self, now: datetime, current: list[Incident]) -> None:
         silent = {incident.agent: incident for incident in current if incident.kind == "silent"}
-        for key, pulse in self._last_seen.all.current().items():
+        for key, seen in self._last_seen.all.current().items():
             agent = Agent.from_key(key)
             if incident := silent.get(agent):
-                if pulse.last > (incident.began or incident.opened):
+                if seen.last > (incident.began or incident.opened):
                     self._resolve(incident, "the agent reports again")
                 continue
             chosen = self._registry.profile(agent).settings.silent_after
-            allowed = pulse.allowed_pause() if chosen is None else timedelta(seconds=chosen) + HEARTBEAT * bool(chosen)
-            overdue = allowed and now - max(pulse.last, self._listening_since) > allowed
-            if overdue and not pulse.missed and not self._registry.resolve(agent).quarantine:
-                self._open(agent, "silent", pulse.last, f"no event since {pulse.last:%Y-%m-%d %H:%M} UTC")
+            allowed = seen.allowed_pause() if chosen is None else timedelta(seconds=chosen) + HEARTBEAT * bool(chosen)
+            overdue = allowed and now - max(seen.last, self._listening_since) > allowed
+            if overdue and not seen.missed and not self._registry.resolve(agent).quarantine:
+                self._open(agent, "silent", seen.last, f"no event since {seen.last:%Y-%m-%d %H:%M} UTC")
                 # An operator may resolve it for an agent that was retired, and it must not open again.
                 self._last_seen.all.update(key, lambda found: found and found.model_copy(update={"missed": True}))
 

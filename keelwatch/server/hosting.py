@@ -58,12 +58,12 @@ def host(
         if address_file:
             # Before listening, maybe on the port that a dead server's address file names.
             address_file.unlink(missing_ok=True)
-        made = services.api_keys.found_store(make_one=make_admin_key)
+        made = services.api_keys.ensure_admin_key(make_one=make_admin_key)
         listener = opened.enter_context(_listen(*listen))
         address, port = listener.getsockname()[:2]
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
         url = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
-        served = Host(url, services.api_keys.lend(local_user()), services, made)
+        served = Host(url, services.api_keys.temporary_admin_key(local_user()), services, made)
         opened.enter_context(_serving(services, listener))
         if shared:
             opened.enter_context(upkeep(services.pipeline))

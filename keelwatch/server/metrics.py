@@ -11,7 +11,7 @@ from typing import NamedTuple, get_args
 from prometheus_client import Metric, generate_latest
 
 from keelwatch.errors import UnavailableError
-from keelwatch.operations.notifications.dispatcher import progresses
+from keelwatch.operations.notifications.dispatcher import delivery_statuses
 from keelwatch.queries.totals import Tally, Totals
 from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import Judgement
@@ -115,7 +115,9 @@ class Metrics:
             spent = Collection(state, "budgets", Spent).get(WHOLE_FLEET)
             yield MetricSample("judge_tokens_today", {}, spent.tokens if spent and spent.day == now.date() else 0)
             yield MetricSample("judge_budget_tokens", {}, settings.judge.fleet_tokens_per_day)
-        for name, progress in progresses(state).get_many(receiver.name for receiver in settings.receivers).items():
+        for name, progress in (
+            delivery_statuses(state).get_many(receiver.name for receiver in settings.receivers).items()
+        ):
             yield MetricSample("notifications_total", {"receiver": name, "outcome": "delivered"}, progress.delivered)
             yield MetricSample("notifications_total", {"receiver": name, "outcome": "failed"}, progress.failed)
             yield MetricSample("notifications_waiting", {"receiver": name}, progress.waiting)

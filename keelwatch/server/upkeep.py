@@ -10,7 +10,7 @@ from keelwatch.errors import KeelwatchError
 from keelwatch.operations import watchdog
 from keelwatch.operations.audit import verify
 from keelwatch.operations.erasure import keep_erased
-from keelwatch.operations.notifications.dispatcher import LOOK_EVERY, couriers
+from keelwatch.operations.notifications.dispatcher import LOOK_EVERY, open_dispatchers
 from keelwatch.sinks.checkpoints import post_checkpoint
 from keelwatch.stream_agents.pipeline import Pipeline
 
@@ -31,7 +31,7 @@ def upkeep(pipeline: Pipeline) -> Iterator[None]:
         tasks.append((_Verifier(pipeline, stopping), min(settings.verify_every, 10), settings.verify_every))
     if settings.checkpoint_webhook:
         tasks.append((_CheckpointSender(pipeline, settings.checkpoint_webhook.get_secret_value()), 0, _SEND_EVERY))
-    with couriers(pipeline.store, stopping) as one_for_each_receiver:
+    with open_dispatchers(pipeline.store, stopping) as one_for_each_receiver:
         tasks += [(dispatcher, 0, LOOK_EVERY) for dispatcher in one_for_each_receiver]
         threads = [threading.Thread(target=_repeat, args=(*task, stopping), daemon=True) for task in tasks]
         for thread in threads:

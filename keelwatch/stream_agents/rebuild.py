@@ -217,7 +217,7 @@ def _note_alert(alert: Alert, documents: Documents) -> None:
         collection[name] = breaker.BreakerState(since=since, open_until=since, announced=True)
     else:
         collection, name = documents["alarms"], alert.alert
-        collection[name] = alarm.Raised(since=since, announced=True)
+        collection[name] = alarm.AlarmState(since=since, announced=True)
     if alert.state == "resolved":
         del collection[name]
 

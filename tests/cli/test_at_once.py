@@ -72,9 +72,9 @@ def test_a_server_makes_the_first_admin_key_though_a_command_came_first_and_prom
             return with_settings(pipeline.store, Settings(data=tmp_path, api_key=key)).api_keys
 
         app = keys_with(None).create("app", "emit", "default", operator="someone")
-        keys_with(app).found_store(make_one=True)
-        keys_with("a stray key").found_store(make_one=False)
+        keys_with(app).ensure_admin_key(make_one=True)
+        keys_with("a stray key").ensure_admin_key(make_one=False)
         assert [owner.role for owner in keys_with(None).owners()] == ["emit"]
-        made = keys_with(None).found_store(make_one=True)
+        made = keys_with(None).ensure_admin_key(make_one=True)
         assert keys_with(None).owner_of(made.read_text()).role == "admin"
-        assert keys_with(None).found_store(make_one=True) is None
+        assert keys_with(None).ensure_admin_key(make_one=True) is None

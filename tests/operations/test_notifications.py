@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.operations.notifications.dispatcher import GATHER, LEASE, Dispatcher, couriers, progresses
+from keelwatch.operations.notifications.dispatcher import GATHER, LEASE, Dispatcher, delivery_statuses, open_dispatchers
 from keelwatch.operations.notifications.routing import Route
 from keelwatch.receivers import Receiver
 from keelwatch.settings import AgentSettings, Settings, load_settings
@@ -41,7 +41,7 @@ class Fleet:
     def wait(self, seconds):
         self.ahead += timedelta(seconds=seconds)
 
-    def courier(self, kind, store=None, **fields):
+    def dispatcher(self, kind, store=None, **fields):
         given = {"name": self.name, "url": self.inbox.url, "secret": None if kind == "slack" else SECRET}
         receiver = Receiver(kind=kind, **given | fields)
         self.made.append(Dispatcher(store or self.store, receiver, self.incidents, threading.Event(), self.now))
@@ -49,26 +49,26 @@ class Fleet:
         return self.made[-1]
 
     def set(self, name="i", **fields):
-        def change(docket):
-            docket = docket or AgentIncidents()
+        def change(known):
+            known = known or AgentIncidents()
             about = {"tenant": "default", "agent_id": "pay-bot", "kind": "drift", "severity": "critical"}
-            incident = docket.incidents.get(name) or Incident(id=name, summary="changed", opened=self.now(), **about)
-            docket.incidents[name] = incident.model_copy(update=fields)
-            return docket
+            incident = known.incidents.get(name) or Incident(id=name, summary="changed", opened=self.now(), **about)
+            known.incidents[name] = incident.model_copy(update=fields)
+            return known
 
         self.incidents.by_agent.update("default/all", change)
 
     def clear(self):
         self.incidents.by_agent.update("default/all", lambda _: None)
 
-    def heard(self, courier):
+    def heard(self, dispatcher):
         """For a webhook."""
-        courier.deliver()
+        dispatcher.deliver()
         return [(body["data"]["incident"], body["type"].removeprefix("incident.")) for body in self.inbox.drain()]
 
     @property
-    def progress(self):
-        return progresses(self.store.state).get(self.name)
+    def status(self):
+        return delivery_statuses(self.store.state).get(self.name)
 
 
 @pytest.fixture(scope="module")
@@ -83,11 +83,11 @@ def fleet(pipeline, monkeypatch):
     with Inbox() as inbox:
         yield (fleet := Fleet(pipeline, inbox))
     fleet.clear()
-    for courier in fleet.made:
-        courier.close()
+    for dispatcher in fleet.made:
+        dispatcher.close()
 
 
-def story(fleet, courier):
+def story(fleet, dispatcher):
     """Takes an incident through its life, and stops after each step."""
     for step, change in [
         ("warning", lambda: fleet.set(severity="warning")),
@@ -98,13 +98,13 @@ def story(fleet, courier):
         ("resolved", lambda: fleet.set(resolved=fleet.now(), resolution="it is itself again")),
     ]:
         change()
-        courier.deliver()
-        assert not courier.deliver()
+        dispatcher.deliver()
+        assert not dispatcher.deliver()
         yield step
 
 
 def test_a_webhook_hears_each_step_once_under_a_signature_that_the_standard_library_accepts(fleet):
-    list(story(fleet, fleet.courier("webhook")))
+    list(story(fleet, fleet.dispatcher("webhook")))
     bodies = [Webhook(SECRET).verify(request.body, request.headers) for request in fleet.inbox.taken]
     steps = ["opened", "escalated", "silenced", "reopened", "acknowledged", "resolved"]
     assert [body["type"] for body in bodies] == [f"incident.{step}" for step in steps]
@@ -123,13 +123,13 @@ def test_a_webhook_hears_each_step_once_under_a_signature_that_the_standard_libr
 def test_pagerduty_pages_when_it_is_critical_and_again_when_a_silence_ends(fleet, severity, start):
     heard = [
         [f"{body['event_action']} {body['dedup_key'].rpartition('/')[2]}" for body in fleet.inbox.drain()]
-        for _ in story(fleet, fleet.courier("pagerduty", severity=severity))
+        for _ in story(fleet, fleet.dispatcher("pagerduty", severity=severity))
     ]
     assert heard == [*start, *([f"{action} critical"] for action in ("resolve", "trigger", "acknowledge", "resolve"))]
 
 
 def test_long_names_and_markup_stay_text_within_each_services_limits(fleet):
-    slack, pagerduty = fleet.courier("slack"), fleet.courier("pagerduty", name="other")
+    slack, pagerduty = fleet.dispatcher("slack"), fleet.dispatcher("pagerduty", name="other")
     fleet.set(agent_id="<!channel> & co", summary="x" * 5_000, changes=("y" * 5_000,))
     slack.deliver(), pagerduty.deliver()
     message, event = fleet.inbox.drain()
@@ -145,10 +145,10 @@ def test_long_names_and_markup_stay_text_within_each_services_limits(fleet):
 def test_a_real_alertmanager_fires_holds_back_and_resolves(fleet, tmp_path):
     manager = Alertmanager(tmp_path, fleet.inbox.url)
     try:
-        courier = fleet.courier("alertmanager", url=manager.url, severity="warning")
+        dispatcher = fleet.dispatcher("alertmanager", url=manager.url, severity="warning")
 
         def resolved():
-            courier.deliver()
+            dispatcher.deliver()
             return [(alert["labels"]["severity"], alert["status"]["state"]) for alert in manager.alerts()]
 
         def passed_on(*wanted):
@@ -199,7 +199,7 @@ def test_a_real_alertmanager_fires_holds_back_and_resolves(fleet, tmp_path):
     ],
 )
 def test_incidents_are_routed_by_severity_tenant_and_label(fleet, route, wanted):
-    courier = fleet.courier("webhook", **route)
+    dispatcher = fleet.dispatcher("webhook", **route)
     fleet.set("info", severity="info")
     fleet.set("warning", severity="warning")
     fleet.set("theirs", tenant="acme")
@@ -207,88 +207,88 @@ def test_incidents_are_routed_by_severity_tenant_and_label(fleet, route, wanted)
     fleet.set("model", agent_id="", kind="model_drift", model="m", agents=("faq", "pay-1"))
     fleet.set("part of it", agent_id="pay-1", model="m")
     fleet.set("own", agent_id="", kind="stalled")
-    courier.deliver()
+    dispatcher.deliver()
     fleet.wait(GATHER.total_seconds())
-    assert {name for name, _ in fleet.heard(courier)} == wanted
+    assert {name for name, _ in fleet.heard(dispatcher)} == wanted
 
 
 def test_agents_on_a_model_wait_a_moment_for_the_incident_that_speaks_for_them(fleet):
-    courier = fleet.courier("webhook")
+    dispatcher = fleet.dispatcher("webhook")
     for name, model in [("one", "shared"), ("two", "shared"), ("alone", "other")]:
         fleet.set(name, agent_id=name, model=model)
-    assert fleet.heard(courier) == []
+    assert fleet.heard(dispatcher) == []
     fleet.set("model", agent_id="", kind="model_drift", model="shared")
-    assert fleet.heard(courier) == [("model", "opened")]
+    assert fleet.heard(dispatcher) == [("model", "opened")]
     fleet.wait(GATHER.total_seconds())
-    assert fleet.heard(courier) == [("alone", "opened")]
+    assert fleet.heard(dispatcher) == [("alone", "opened")]
 
 
 def test_a_models_incident_does_not_speak_for_a_quarantine(fleet):
-    courier = fleet.courier("webhook")
+    dispatcher = fleet.dispatcher("webhook")
     fleet.set("model", agent_id="", kind="model_drift", model="shared")
     fleet.set("stopped", kind="quarantine", model="shared")
-    assert sorted(fleet.heard(courier)) == [("model", "opened"), ("stopped", "opened")]
+    assert sorted(fleet.heard(dispatcher)) == [("model", "opened"), ("stopped", "opened")]
 
 
 def test_an_incident_from_an_old_log_is_told_only_once_the_present_shows_it(fleet):
-    courier = fleet.courier("webhook")
+    dispatcher = fleet.dispatcher("webhook")
     fleet.set("ended", from_history=True, resolved=fleet.now())
     fleet.set(from_history=True)
-    assert fleet.heard(courier) == []
+    assert fleet.heard(dispatcher) == []
     fleet.set(from_history=False)
-    assert fleet.heard(courier) == [("i", "opened")]
+    assert fleet.heard(dispatcher) == [("i", "opened")]
 
 
 def test_an_incident_that_becomes_part_of_another_gets_no_louder_and_still_ends(fleet):
-    courier = fleet.courier("webhook")
+    dispatcher = fleet.dispatcher("webhook")
     fleet.set(severity="warning")
-    assert fleet.heard(courier) == [("i", "opened")]
+    assert fleet.heard(dispatcher) == [("i", "opened")]
     fleet.set(severity="critical", part_of="whole")
-    assert fleet.heard(courier) == []
+    assert fleet.heard(dispatcher) == []
     fleet.set(resolved=fleet.now())
-    assert fleet.heard(courier) == [("i", "resolved")]
+    assert fleet.heard(dispatcher) == [("i", "resolved")]
 
 
 def test_a_failed_notice_is_sent_again_under_its_id_ever_more_slowly_and_after_a_restart(fleet):
-    courier, inbox = fleet.courier("webhook"), fleet.inbox
+    dispatcher, inbox = fleet.dispatcher("webhook"), fleet.inbox
     inbox.status = lambda _: 503
     fleet.set()
     tries = []
     for second in range(100):
         with contextlib.suppress(UnavailableError):
-            courier.deliver()
+            dispatcher.deliver()
         tries += [second] * (len(inbox.tried) - len(tries))
         fleet.wait(1)
     assert len(tries) in (8, 9) and tries[:3] == [0, 1, 3]
-    assert (fleet.progress.waiting, fleet.progress.error) == (1, "it answered with status 503")
+    assert (fleet.status.waiting, fleet.status.error) == (1, "it answered with status 503")
     inbox.status = lambda _: 200
-    assert fleet.heard(fleet.courier("webhook")) == [("i", "opened")]
+    assert fleet.heard(fleet.dispatcher("webhook")) == [("i", "opened")]
     assert len({request.headers["webhook-id"] for request in inbox.tried}) == 1
-    assert (fleet.progress.waiting, fleet.progress.error, fleet.progress.delivered) == (0, None, 1)
-    assert fleet.heard(fleet.courier("webhook")) == []
+    assert (fleet.status.waiting, fleet.status.error, fleet.status.delivered) == (0, None, 1)
+    assert fleet.heard(fleet.dispatcher("webhook")) == []
 
 
 def test_a_receiver_that_asks_for_time_gets_it(fleet):
-    courier, inbox = fleet.courier("slack"), fleet.inbox
+    dispatcher, inbox = fleet.dispatcher("slack"), fleet.inbox
     inbox.status, inbox.reply_headers = lambda _: 429, {"Retry-After": "120"}
     fleet.set()
     with pytest.raises(UnavailableError):
-        courier.deliver()
+        dispatcher.deliver()
     inbox.status = lambda _: 200
     fleet.wait(100)
-    assert not courier.deliver()
+    assert not dispatcher.deliver()
     fleet.wait(21)
-    assert courier.deliver() and len(inbox.tried) == 2
+    assert dispatcher.deliver() and len(inbox.tried) == 2
 
 
 def test_the_most_urgent_goes_first_and_one_that_is_always_refused_holds_up_no_other(fleet):
-    courier = fleet.courier("webhook")
+    dispatcher = fleet.dispatcher("webhook")
     fleet.inbox.status = lambda request: 400 if request.json["data"]["incident"] == "refused" else 200
     for name, severity in [("refused", "critical"), ("warning", "warning"), ("critical", "critical")]:
         fleet.set(name, severity=severity)
     for _ in range(2):
         with pytest.raises(UnavailableError, match="status 400"):
-            courier.deliver()
+            dispatcher.deliver()
         fleet.wait(1)
     assert [body["data"]["incident"] for body in fleet.inbox.drain()] == ["critical", "warning"]
 
@@ -297,38 +297,38 @@ def test_what_ended_before_a_receiver_listened_is_not_replayed(fleet):
     fleet.set("old", resolved=fleet.now() - timedelta(minutes=1))
     fleet.set("open")
     fleet.set("quiet", severity="info")
-    courier = fleet.courier("webhook")
+    dispatcher = fleet.dispatcher("webhook")
     first = fleet.inbox.taken[0].headers["webhook-id"]
-    assert fleet.heard(courier) == [("open", "opened")]
+    assert fleet.heard(dispatcher) == [("open", "opened")]
     fleet.set("brief", resolved=fleet.now())
     fleet.set("quiet", resolved=fleet.now())
-    assert fleet.heard(courier) == [("brief", "resolved")]
-    courier = fleet.courier("webhook", severity="info")
-    assert fleet.heard(courier) == []
+    assert fleet.heard(dispatcher) == [("brief", "resolved")]
+    dispatcher = fleet.dispatcher("webhook", severity="info")
+    assert fleet.heard(dispatcher) == []
 
     dockets = fleet.incidents.by_agent.get("default/all")
     fleet.pipeline.lose_state()
     with pytest.raises(UnavailableError, match="being rebuilt"):
-        courier.deliver()
+        dispatcher.deliver()
     fleet.pipeline.stages["seal"].tick()
     fleet.incidents.by_agent.update("default/all", lambda _: dockets)
-    assert fleet.heard(courier) == [("open", "opened")]
+    assert fleet.heard(dispatcher) == [("open", "opened")]
     assert fleet.inbox.tried[-1].headers["webhook-id"] == first
 
 
 def test_an_incident_that_is_forgotten_is_resolved_and_leaves_nothing_behind(fleet):
-    courier = fleet.courier("webhook")
+    dispatcher = fleet.dispatcher("webhook")
     fleet.set()
-    fleet.heard(courier)
+    fleet.heard(dispatcher)
     fleet.clear()
-    assert fleet.heard(courier) == [("i", "resolved")]
+    assert fleet.heard(dispatcher) == [("i", "resolved")]
     assert fleet.store.state.names(f"told/{fleet.name}") == []
 
 
 def test_of_two_servers_one_sends_and_the_other_takes_over_if_it_hangs(fleet):
     clustered = fleet.store.settings.model_copy(update={"kafka": "unused"})
     store = with_settings(fleet.store, clustered)
-    first, second = fleet.courier("webhook", store), fleet.courier("webhook", store)
+    first, second = fleet.dispatcher("webhook", store), fleet.dispatcher("webhook", store)
     fleet.set()
     fleet.inbox.open.clear()
     (hanging := threading.Thread(target=first.deliver)).start()
@@ -343,20 +343,20 @@ def test_of_two_servers_one_sends_and_the_other_takes_over_if_it_hangs(fleet):
     assert len({request.headers["webhook-id"] for request in fleet.inbox.tried}) == 1
 
 
-def test_a_courier_with_nothing_to_send_writes_nothing(fleet):
-    courier = fleet.courier("webhook")
+def test_a_dispatcher_with_nothing_to_send_writes_nothing(fleet):
+    dispatcher = fleet.dispatcher("webhook")
     fleet.set()
-    courier.deliver()
+    dispatcher.deliver()
     before = fleet.store.state.revisions("receivers", [fleet.name])
     fleet.wait(3_600)
-    assert not courier.deliver() and fleet.store.state.revisions("receivers", [fleet.name]) == before
+    assert not dispatcher.deliver() and fleet.store.state.revisions("receivers", [fleet.name]) == before
 
 
 @pytest.mark.parametrize(("kind", "include_text"), [*((k, False) for k in KINDS), *((k, True) for k in KINDS[:3])])
 def test_text_is_sent_only_where_it_is_asked_for_and_is_not_kept(fleet, kind, include_text):
     fleet.pipeline.send([{"id": "e", "agent_id": "pay-bot", "request": "a private question", "response": "a reply"}])
     fleet.set(event_id="e")
-    fleet.courier(kind, include_text=include_text)
+    fleet.dispatcher(kind, include_text=include_text)
     assert (b"a private question" in fleet.inbox.taken[0].body) == include_text
     assert "private" not in str(fleet.store.state.read(f"told/{fleet.name}", ["default/i"]))
 
@@ -365,7 +365,7 @@ def test_text_is_sent_only_where_it_is_asked_for_and_is_not_kept(fleet, kind, in
 @pytest.mark.parametrize("fault", ["refuses", "redirects", "hangs"])
 def test_no_failure_shows_a_secret(fleet, caplog, kind, fault):
     caplog.set_level(logging.DEBUG)
-    courier = fleet.courier(kind, timeout=0.05 if fault == "hangs" else 10)
+    dispatcher = fleet.dispatcher(kind, timeout=0.05 if fault == "hangs" else 10)
     with Inbox() as elsewhere:
         fleet.inbox.status = lambda _: 400 if fault == "refuses" else 307
         fleet.inbox.reply_headers = {"Location": elsewhere.url.removesuffix(PRIVATE_PATH)}
@@ -373,7 +373,7 @@ def test_no_failure_shows_a_secret(fleet, caplog, kind, fault):
             fleet.inbox.open.clear()
         fleet.set()
         with pytest.raises(UnavailableError, match=f"the receiver '{fleet.name}' was not notified") as failure:
-            courier.deliver()
+            dispatcher.deliver()
         assert elsewhere.tried == []
     shown = f"{failure.value} {failure.value.__cause__} {caplog.text} {fleet.progress}"
     assert PRIVATE_PATH not in shown and SECRET not in shown
@@ -401,7 +401,7 @@ def test_a_mistake_in_a_receiver_stops_the_server_and_is_named_without_its_secre
     (file := tmp_path / "keelwatch.toml").write_text(f'[[receivers]]\nname = "r"\n{section}')
     with pytest.raises(ConfigError, match=named) as mistake:
         store = with_settings(pipeline.store, load_settings(file))
-        with couriers(store, threading.Event()):
+        with open_dispatchers(store, threading.Event()):
             pass
     assert "HIDDEN" not in str(mistake.value)
 
@@ -409,7 +409,7 @@ def test_a_mistake_in_a_receiver_stops_the_server_and_is_named_without_its_secre
 @given(st.lists(st.sampled_from(["confirm", "acknowledge", "silence", "wait", "resolve", "deliver"]), max_size=12))
 @settings(derandomize=True, deadline=None)
 def test_whatever_a_pager_missed_it_pages_only_for_an_open_critical_incident_and_is_left_right(steps):
-    route, told = Route(Settings(), Receiver(name="r", kind="pagerduty", url="http://127.0.0.1", secret="s")), None
+    route, sent = Route(Settings(), Receiver(name="r", kind="pagerduty", url="http://127.0.0.1", secret="s")), None
     since = now = datetime(2026, 1, 1, tzinfo=UTC)
     incident = Incident(id="i", tenant="t", agent_id="a", kind="drift", severity="warning", summary="", opened=now)
     for step in [*steps, "deliver"]:
@@ -422,9 +422,9 @@ def test_whatever_a_pager_missed_it_pages_only_for_an_open_critical_incident_and
         }
         incident = incident if incident.resolved else incident.model_copy(update=changes.get(step, {}))
         if step == "deliver":
-            told = route.owed(incident, told, since=since, now=now) or told
-            assert route.owed(incident, told, since=since, now=now) is None
-            assert bool(told and told.state == "open") == (
+            sent = route.owed(incident, sent, since=since, now=now) or sent
+            assert route.owed(incident, sent, since=since, now=now) is None
+            assert bool(sent and sent.state == "open") == (
                 (incident.severity, incident.state(now)) == ("critical", "open")
             )
-            assert told is None or told.state == incident.state(now)
+            assert sent is None or sent.state == incident.state(now)

@@ -1,6 +1,6 @@
-"""Delivers notices. There is no queue: a courier compares the incidents with what its receiver was last told.
+"""Delivers notices. There is no queue: a dispatcher compares the incidents with what its receiver was last sent.
 
-So a restart loses nothing, and a receiver that was down is told how things stand, and not each step on the way.
+So a restart loses nothing, and a receiver that was down hears how things stand, and not each step on the way.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ GATHER = timedelta(seconds=10)
 """A model's incident opens a moment after its agents' drifts. They wait this long for it, or each would page."""
 
 _ROUND = 2.0
-"""After these seconds, or ten times a look, a courier looks again, so that what is urgent does not wait."""
+"""After these seconds, or ten times a look, a dispatcher looks again, so that what is urgent does not wait."""
 
 _REST, _LONGEST_REST = 100, 5.0
 """A look that finds nothing is followed by a rest this many times as long, up to these seconds."""
@@ -66,7 +66,7 @@ class DeliveryStatus(Stored):
     retry_at: AwareDatetime | None = None
 
 
-def progresses(state: State) -> Collection[DeliveryStatus]:
+def delivery_statuses(state: State) -> Collection[DeliveryStatus]:
     return Collection(state, "receivers", DeliveryStatus)
 
 
@@ -90,10 +90,10 @@ class Dispatcher:
         self._store, self._receiver, self._incidents = store, receiver, incidents
         self._stopping, self._clock = stopping, clock
         self._route, self._notifier = Route(store.settings, receiver), notifier_for(receiver)
-        self._told = Cached(store.state, f"told/{receiver.name}", NotificationLog)
-        self._progresses, self._begun = progresses(store.state), False
+        self._sent = Cached(store.state, f"told/{receiver.name}", NotificationLog)
+        self._statuses, self._begun = delivery_statuses(store.state), False
         # An embedded store has one process, so a lease that is found there is that of one which died.
-        self._holder = secrets.token_hex(8) if store.settings.kafka else "embedded"
+        self._id = secrets.token_hex(8) if store.settings.kafka else "embedded"
         self._failed_at: dict[str, float] = {}
         self._seen_at: dict[str, datetime] = {}
 
@@ -106,11 +106,11 @@ class Dispatcher:
         """Sends all that is owed, and says whether there was any. It writes nothing while there is none."""
         busy = False
         while not self._stopping.is_set():
-            progress = self._progress()
-            if progress.retry_at and self._clock() < progress.retry_at:
+            status = self._status()
+            if status.retry_at and self._clock() < status.retry_at:
                 break
-            if not any(self._work(progress)):
-                if progress.waiting:
+            if not any(self._work(status)):
+                if status.waiting:
                     self._note(lambda _: {"waiting": 0, "failures": 0, "error": None}, keep=False)
                 break
             if not (leased := self._note(lambda _: {})):
@@ -125,11 +125,11 @@ class Dispatcher:
     def close(self) -> None:
         self._notifier.close()
 
-    def _progress(self) -> DeliveryStatus:
-        """A receiver that is new, or has a new route, is not told of what was over before then."""
+    def _status(self) -> DeliveryStatus:
+        """A receiver that is new, or has a new route, is not notified of what was over before then."""
         receiver = self._receiver
-        if self._begun and (progress := self._progresses.get(receiver.name)):
-            return progress
+        if self._begun and (status := self._statuses.get(receiver.name)):
+            return status
         route = derive_id(receiver.least_severity, receiver.tenants, receiver.labels)
         fresh = DeliveryStatus(route=route, since=self._clock())
 
@@ -137,16 +137,16 @@ class Dispatcher:
             changes = {} if found and found.route == route else {"route": route, "since": fresh.since}
             return (found or fresh).model_copy(update={**changes, "retry_at": None})
 
-        progress, self._begun = self._progresses.update(receiver.name, begin), True
-        return progress or fresh
+        status, self._begun = self._statuses.update(receiver.name, begin), True
+        return status or fresh
 
-    def _work(self, progress: DeliveryStatus) -> _Work:
-        # In this order, no incident can be older than what was told of it.
-        told = {key: each.notice for key, each in self._told.current().items()}
+    def _work(self, status: DeliveryStatus) -> _Work:
+        # In this order, no incident can be older than what was sent about it.
+        sent = {key: each.notice for key, each in self._sent.current().items()}
         current = {Agent(each.tenant, each.id).key: each for each in self._incidents.all()}
         now, owed = self._clock(), {}
         for key, incident in current.items():
-            if notice := self._route.owed(incident, told.get(key), since=progress.since, now=now):
+            if notice := self._route.owed(incident, sent.get(key), since=status.since, now=now):
                 owed[key] = notice
         fresh = [
             key for key, notice in owed.items() if (notice.kind, notice.state) == ("drift", "open") and notice.model
@@ -157,22 +157,22 @@ class Dispatcher:
             for key, notice in owed.items()
             if key not in self._seen_at or now >= self._seen_at[key] + GATHER
         }
-        for key in told.keys() - current.keys():
-            if told[key].state == "resolved":
-                self._told.update(key, lambda _: None)
+        for key in sent.keys() - current.keys():
+            if sent[key].state == "resolved":
+                self._sent.update(key, lambda _: None)
             else:
-                owed[key] = ending(told[key], now)
+                owed[key] = ending(sent[key], now)
         # Until one is taken, those that failed go last: a notice that is always refused must hold up no other.
         order = sorted(owed, key=lambda key: (self._failed_at.get(key, 0), _urgency(owed[key])))
-        every, last = self._notifier.repeat_every, progress.repeated_at or progress.since
+        every, last = self._notifier.repeat_every, status.repeated_at or status.since
         repeats = every and (now - last).total_seconds() >= every
-        resolved = [each for key, each in told.items() if repeats and each.state != "resolved" and key not in owed]
-        return _Work([(owed[key], told.get(key)) for key in order], resolved)
+        resolved = [each for key, each in sent.items() if repeats and each.state != "resolved" and key not in owed]
+        return _Work([(owed[key], sent.get(key)) for key in order], resolved)
 
-    def _round(self, progress: DeliveryStatus) -> None:
+    def _round(self, status: DeliveryStatus) -> None:
         began = time.monotonic()
         # Looked at again: until the lease was ours, another server may have been sending.
-        work = self._work(progress)
+        work = self._work(status)
         deadline, waiting = began + max(_ROUND, 10 * (time.monotonic() - began)), len(work.owed)
         if work.to_repeat:
             with self._attempt(waiting):
@@ -183,11 +183,11 @@ class Dispatcher:
             self._failed_at[key] = time.monotonic()
             with self._attempt(waiting):
                 self._notifier.send(self._with_text(notice), before)
-            self._told.update(key, partial(_told, notice))
+            self._sent.update(key, partial(_told, notice))
             self._failed_at.clear()
             waiting -= 1
-            held = self._note(partial(_delivered, self._clock(), waiting))
-            if not held or self._stopping.wait(self._notifier.pause) or time.monotonic() > deadline:
+            leased = self._note(partial(_delivered, self._clock(), waiting))
+            if not leased or self._stopping.wait(self._notifier.pause) or time.monotonic() > deadline:
                 return
 
     @contextlib.contextmanager
@@ -201,21 +201,19 @@ class Dispatcher:
     def _note(
         self, change: Callable[[DeliveryStatus], dict[str, object]], *, keep: bool = True
     ) -> DeliveryStatus | None:
-        """Changes the progress, and takes or gives up the lease. None if another server has it."""
+        """Changes the status, and takes or gives up the lease. None if another server has it."""
         now, ours = self._clock(), False
 
         def apply(found: DeliveryStatus | None) -> DeliveryStatus | None:
             nonlocal ours
-            ours = found is not None and (found.holder in (None, self._holder) or (found.held_until or now) <= now)
+            ours = found is not None and (found.holder in (None, self._id) or (found.held_until or now) <= now)
             if not (found and ours):
                 return found
-            lease = (
-                {"holder": self._holder, "held_until": now + LEASE} if keep else {"holder": None, "held_until": None}
-            )
+            lease = {"holder": self._id, "held_until": now + LEASE} if keep else {"holder": None, "held_until": None}
             return found.model_copy(update={**change(found), **lease})
 
-        progress = self._progresses.update(self._receiver.name, apply)
-        return progress if ours else None
+        status = self._statuses.update(self._receiver.name, apply)
+        return status if ours else None
 
     def _with_text(self, notice: Notice) -> Notice:
         if not (self._receiver.include_text and notice.event_id and notice.state == "open"):
@@ -248,10 +246,10 @@ def _failed(now: datetime, waiting: int, error: UndeliveredError, before: Delive
 
 
 @contextlib.contextmanager
-def couriers(store: Store, stopping: threading.Event) -> Iterator[list[Dispatcher]]:
+def open_dispatchers(store: Store, stopping: threading.Event) -> Iterator[list[Dispatcher]]:
     names, incidents = [receiver.name for receiver in store.settings.receivers], store.incidents
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise ConfigError(f"two receivers are named {twice!r}")
     with contextlib.ExitStack() as opened:
         made = (Dispatcher(store, receiver, incidents, stopping) for receiver in store.settings.receivers)
-        yield [opened.enter_context(contextlib.closing(courier)) for courier in made]
+        yield [opened.enter_context(contextlib.closing(dispatcher)) for dispatcher in made]

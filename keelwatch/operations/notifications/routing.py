@@ -1,4 +1,4 @@
-"""Which incidents a receiver is told of, and what it is owed given what it was last told. No I/O."""
+"""Which incidents a receiver is notified of, and what it is owed given what it was last sent. No I/O."""
 
 import functools
 from datetime import datetime, timedelta
@@ -8,7 +8,7 @@ from keelwatch.receivers import Receiver
 from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.findings import Severity
 from keelwatch.settings import Settings
-from keelwatch.sinks.notifiers.notice import Change, Notice
+from keelwatch.sinks.notifiers.notice import Notice, NoticeType
 from keelwatch.stream_agents.state.incidents import Incident, IncidentState
 
 STALE = timedelta(days=1)
@@ -30,39 +30,39 @@ class Route:
             return False
         return not receiver.labels or any(receiver.covers(self._labels(agent)) for agent in _concerned(incident))
 
-    def owed(self, incident: Incident, told: Notice | None, *, since: datetime, now: datetime) -> Notice | None:
+    def owed(self, incident: Incident, sent: Notice | None, *, since: datetime, now: datetime) -> Notice | None:
         """`since` is when the receiver began to listen."""
         state, pages = incident.state(now), self._receiver.pages
-        if told and told.state == state == "resolved":
+        if sent and sent.state == state == "resolved":
             return None
-        if told is None:
+        if sent is None:
             if incident.part_of or incident.from_history or state == "silenced" or (pages and state == "acknowledged"):
                 return None
             # An end is sent even so: the start may have been taken without our knowing.
             if incident.resolved and incident.resolved < max(since, now - STALE):
                 return None
             return self.notice(incident, state, incident.severity, None, now) if self.takes(incident) else None
-        # One that was told before it became part of another is still followed to its end, but gets no louder.
+        # One that was sent before it became part of another is still followed to its end, but gets no louder.
         if incident.part_of and state == "open":
             return None
-        held = state == "silenced" or (pages and state != "open") or incident.part_of
-        severity = told.severity if held else incident.severity
+        quiet = state == "silenced" or (pages and state != "open") or incident.part_of
+        severity = sent.severity if quiet else incident.severity
         until = incident.silenced_until if state == "silenced" else None
-        if (told.state, told.severity, told.silenced_until) == (state, severity, until):
+        if (sent.state, sent.severity, sent.silenced_until) == (state, severity, until):
             return None
-        return self.notice(incident, state, severity, told, now)
+        return self.notice(incident, state, severity, sent, now)
 
     def notice(
-        self, incident: Incident, state: IncidentState, severity: Severity, told: Notice | None, now: datetime
+        self, incident: Incident, state: IncidentState, severity: Severity, sent: Notice | None, now: datetime
     ) -> Notice:
-        change: Change
+        change: NoticeType
         if state != "open":
             change = state
         else:
-            change = "opened" if told is None else "reopened" if told.severity == severity else "escalated"
+            change = "opened" if sent is None else "reopened" if sent.severity == severity else "escalated"
         until = incident.silenced_until if state == "silenced" else None
         return Notice(
-            id=derive_id(self._receiver.name, told and told.id, incident.id, state, severity, str(until)),
+            id=derive_id(self._receiver.name, sent and sent.id, incident.id, state, severity, str(until)),
             change=change,
             time=now,
             incident=incident.id,
@@ -71,7 +71,7 @@ class Route:
             silenced_until=until,
             agents=incident.agents[:_NAMED_AGENTS],
             # They do not change, since to Alertmanager they are part of which alert this is.
-            labels=told.labels if told else self._shared_labels(incident),
+            labels=sent.labels if sent else self._shared_labels(incident),
             url=f"{self._public_url}/incidents/{quote(incident.id, safe='')}" if self._public_url else None,
             **incident.model_dump(include=_COPIED),
         )
@@ -80,10 +80,10 @@ class Route:
         return dict(sorted(set.intersection(*(set(self._labels(agent).items()) for agent in _concerned(incident)))))
 
 
-def ending(told: Notice, now: datetime) -> Notice:
+def ending(sent: Notice, now: datetime) -> Notice:
     """For an incident that is gone from the live state, which keeps a resolved one only for a time."""
     ended = {"change": "resolved", "state": "resolved", "resolved": now, "silenced_until": None}
-    return told.model_copy(update={"id": derive_id(told.id, "gone"), "time": now, **ended})
+    return sent.model_copy(update={"id": derive_id(sent.id, "gone"), "time": now, **ended})
 
 
 def _concerned(incident: Incident) -> list[Agent]:

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import AwareDatetime
 
-from keelwatch.operations.notifications.dispatcher import progresses
+from keelwatch.operations.notifications.dispatcher import delivery_statuses
 from keelwatch.operations.notifications.trials import RouteTrial, TrialResult
 from keelwatch.records.base import Model
 from keelwatch.server.context import Admin, Serving
@@ -29,7 +29,7 @@ class ShownReceiver(Model):
 @router.get("/alerts/receivers")
 def get_receivers(_: Admin, services: Serving) -> list[ShownReceiver]:
     """Each receiver's route, and how delivery to it stands."""
-    known = {name: dict(progress) for name, progress in progresses(services.store.state).all().items()}
+    known = {name: dict(progress) for name, progress in delivery_statuses(services.store.state).all().items()}
     return [
         ShownReceiver(
             **receiver.model_dump(include={"name", "kind", "tenants", "labels"}),

@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, Field
 from keelwatch.records.base import Model
 from keelwatch.records.findings import Severity
 
-Change = Literal["opened", "escalated", "acknowledged", "silenced", "reopened", "resolved"]
+NoticeType = Literal["opened", "escalated", "acknowledged", "silenced", "reopened", "resolved"]
 
 
 class Notice(Model):
@@ -15,7 +15,7 @@ class Notice(Model):
 
     id: str
     """The same when it is sent again."""
-    change: Change
+    change: NoticeType
     time: AwareDatetime
     incident: str
     tenant: str

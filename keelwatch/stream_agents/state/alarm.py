@@ -10,7 +10,7 @@ from keelwatch.stream_agents.runtime.log import Log
 from keelwatch.stream_agents.runtime.state import Collection, State, Stored
 
 
-class Raised(Stored):
+class AlarmState(Stored):
     since: AwareDatetime
     announced: bool = False
 
@@ -19,20 +19,20 @@ class LedgerAlarm:
     KIND = "ledger_broken"
 
     def __init__(self, log: Log, state: State) -> None:
-        self._log, self._alarms = log, Collection(state, "alarms", Raised)
+        self._log, self._alarms = log, Collection(state, "alarms", AlarmState)
 
     def sound(self, problem: str) -> None:
-        raised = self._alarms.update(self.KIND, lambda found: found or Raised(since=datetime.now(UTC)))
+        raised = self._alarms.update(self.KIND, lambda found: found or AlarmState(since=datetime.now(UTC)))
         if raised and not raised.announced:
             self._announce(raised, "opened", f"the ledger does not verify: {problem}")
-            self._alarms.update(self.KIND, lambda found: found and Raised(since=found.since, announced=True))
+            self._alarms.update(self.KIND, lambda found: found and AlarmState(since=found.since, announced=True))
 
     def clear(self) -> None:
         if raised := self._alarms.get(self.KIND):
             self._announce(raised, "resolved", "the ledger verifies again")
             self._alarms.update(self.KIND, lambda _: None)
 
-    def _announce(self, raised: Raised, state: str, summary: str) -> None:
+    def _announce(self, raised: AlarmState, state: str, summary: str) -> None:
         incident = derive_id(self.KIND, raised.since.isoformat())
         fields = {"alert": self.KIND, "state": state, "incident": incident, "began": raised.since}
         self._log.append([Alert.now(FLEET, id=derive_id(incident, state), summary=summary, **fields)])

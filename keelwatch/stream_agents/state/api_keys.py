@@ -83,7 +83,7 @@ class ApiKeys:
             fields = {"time": key.created, "name": name, "role": key.role, "revoked": True}
             self._change(key.tenant, operator=operator, digest=digest, **fields)
 
-    def found_store(self, *, make_one: bool) -> Path | None:
+    def ensure_admin_key(self, *, make_one: bool) -> Path | None:
         """Gives a store its first admin key. Returns the file that holds it, if it was made here.
 
         `make_one` is for a server, which also does so if a command came first and made keys of lesser roles.
@@ -102,7 +102,7 @@ class ApiKeys:
         self._change(DEFAULT_TENANT, operator=MONITOR, digest=self.digest(key), name="admin", role="admin")
         return path
 
-    def lend(self, name: str) -> str:
+    def temporary_admin_key(self, name: str) -> str:
         """An admin key that lasts as long as this process, for a user who can read the store's files anyway."""
         key, now = _new_key(), datetime.now(UTC)
         self._local[self.digest(key)] = Caller(name=name, tenant=DEFAULT_TENANT, role="admin", created=now, local=True)

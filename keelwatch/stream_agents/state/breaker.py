@@ -27,54 +27,54 @@ class BreakerState(Stored):
 class Breaker:
     def __init__(self, log: Log, state: State, settings: BreakerSettings, agent: Agent, service: str) -> None:
         self._log, self._settings = log, settings
-        self._troubles = Collection(state, "breakers", BreakerState)
+        self._states = Collection(state, "breakers", BreakerState)
         self._agent, self._service = agent, service
 
     @property
     def is_open(self) -> bool:
-        trouble = self._troubles.get(self._agent.key)
-        return bool(trouble and trouble.open_until)
+        current = self._states.get(self._agent.key)
+        return bool(current and current.open_until)
 
     def admit(self) -> float:
         """0 if a call may go, or else the seconds to wait. After a pause one caller alone may try."""
-        revision, trouble = self._troubles.checkout([self._agent.key])[self._agent.key]
-        if trouble is None or trouble.open_until is None:
+        revision, current = self._states.checkout([self._agent.key])[self._agent.key]
+        if current is None or current.open_until is None:
             return 0
         now = datetime.now(UTC)
-        if now < trouble.open_until:
-            return (trouble.open_until - now).total_seconds()
-        trouble.open_until = now + self._pause(trouble)
-        return 0 if self._troubles.commit({self._agent.key: (revision, trouble)}) else self._settings.pause
+        if now < current.open_until:
+            return (current.open_until - now).total_seconds()
+        current.open_until = now + self._pause(current)
+        return 0 if self._states.commit({self._agent.key: (revision, current)}) else self._settings.pause
 
     def failed(self, cause: str, *, at_once: bool = False) -> None:
         """Counts a failure. `at_once` opens the breaker without waiting for more."""
         now = datetime.now(UTC)
 
         def count(found: BreakerState | None) -> BreakerState:
-            trouble = found or BreakerState(since=now)
-            trouble.failures = max(trouble.failures + 1, self._settings.failures if at_once else 0)
-            if trouble.failures >= self._settings.failures:
-                trouble.open_until = now + self._pause(trouble)
-            return trouble
+            current = found or BreakerState(since=now)
+            current.failures = max(current.failures + 1, self._settings.failures if at_once else 0)
+            if current.failures >= self._settings.failures:
+                current.open_until = now + self._pause(current)
+            return current
 
-        trouble = self._troubles.update(self._agent.key, count)
-        if trouble and trouble.open_until and not trouble.announced:
-            self._announce(trouble, "opened", f"{self._service} is down, and its tasks wait: {cause}")
-            self._troubles.update(self._agent.key, lambda t: t and t.model_copy(update={"announced": True}))
+        current = self._states.update(self._agent.key, count)
+        if current and current.open_until and not current.announced:
+            self._announce(current, "opened", f"{self._service} is down, and its tasks wait: {cause}")
+            self._states.update(self._agent.key, lambda found: found and found.model_copy(update={"announced": True}))
 
     def close(self, why: str = "answers again") -> None:
-        if trouble := self._troubles.get(self._agent.key):
-            if trouble.open_until:
-                self._announce(trouble, "resolved", f"{self._service} {why}")
-            self._troubles.update(self._agent.key, lambda _: None)
+        if current := self._states.get(self._agent.key):
+            if current.open_until:
+                self._announce(current, "resolved", f"{self._service} {why}")
+            self._states.update(self._agent.key, lambda _: None)
 
-    def _pause(self, trouble: BreakerState) -> timedelta:
+    def _pause(self, current: BreakerState) -> timedelta:
         backoff = Backoff(self._settings.pause, _MOST_PAUSES * self._settings.pause)
-        return timedelta(seconds=backoff.after(trouble.failures - self._settings.failures + 1))
+        return timedelta(seconds=backoff.after(current.failures - self._settings.failures + 1))
 
-    def _announce(self, trouble: BreakerState, state: str, summary: str) -> None:
-        incident = derive_id("outage", self._agent.key, trouble.since.isoformat())
-        fields = {"alert": "outage", "state": state, "incident": incident, "began": trouble.since}
+    def _announce(self, current: BreakerState, state: str, summary: str) -> None:
+        incident = derive_id("outage", self._agent.key, current.since.isoformat())
+        fields = {"alert": "outage", "state": state, "incident": incident, "began": current.since}
         self._log.append([Alert.now(self._agent, id=derive_id(incident, state), summary=summary, **fields)])
 
 

@@ -26,7 +26,7 @@ Battery = Literal["probes", "record_canaries", "check_canaries"]
 
 
 class ProbeRequest(Model):
-    """A task that waits for a run. One run serves every wish for its battery, but a person's has its own."""
+    """A task that waits for a run. One run serves every request for its battery, but a person's has its own."""
 
     task_id: str
     battery: Battery
@@ -60,7 +60,7 @@ class ProbeRun(Model):
     @property
     def asked_for(self) -> bool:
         """A person asked for it, so it only reports."""
-        return any(wish.asked_for for wish in self.wishes)
+        return any(request.asked_for for request in self.wishes)
 
     @property
     def answered(self) -> bool:
@@ -74,7 +74,7 @@ class ProbeQueueEntry(Stored):
     run: ProbeRun | None = None
 
 
-class Held(Stored):
+class DeferredTasks(Stored):
     """Tasks for an agent that cannot be probed yet: an app's first events may come before it announces its handler."""
 
     tasks: list[ProbeTask]
@@ -101,7 +101,7 @@ class ProbeHistory(Stored):
 class ProbeQueue:
     def __init__(self, state: State, settings: Settings) -> None:
         self.work = Collection(state, "probe_work", ProbeQueueEntry)
-        self.held = Cached(state, "probe_held", Held)
+        self.deferred = Cached(state, "probe_held", DeferredTasks)
         self.probed = Collection(state, "probed", ProbeHistory)
         self._masker = Masker(settings.masking)
         self.timeout = timedelta(seconds=settings.probes.timeout)

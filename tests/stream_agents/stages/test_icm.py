@@ -17,7 +17,7 @@ from keelwatch.stream_agents.runtime.state import Collection
 from keelwatch.stream_agents.stages.icm import probe_runs
 from keelwatch.stream_agents.stages.icm.stage import IcmStage
 from keelwatch.stream_agents.state.budget import Spent
-from keelwatch.stream_agents.state.probe_queue import Held, ProbeQueueEntry
+from keelwatch.stream_agents.state.probe_queue import DeferredTasks, ProbeQueueEntry
 from tests.support.llm_server import LLMServer, Raw, error
 from tests.support.stores import stepped
 from tests.support.traffic import FORBIDDEN, serve, simulated
@@ -134,7 +134,7 @@ def test_escalations_wait_out_the_cooldown_and_a_task_that_comes_twice_is_served
     ask(pipeline, "escalation")
     pipeline.stages["icm"].tick()
     work = pipeline.store.probes.work.get(AGENT.key)
-    assert (work.run, [wish.trigger for wish in work.wishes]) == (None, ["escalation"])
+    assert (work.run, [request.trigger for request in work.wishes]) == (None, ["escalation"])
 
 
 def test_runs_come_on_a_schedule(probed):
@@ -150,7 +150,7 @@ def test_a_persons_runs_start_the_schedule_and_never_put_it_off(probed):
         reports(pipeline, count)
         pipeline.run_until(lambda: not queue.work.get(AGENT.key))
         stage._schedule()
-        assert [wish.trigger for wish in (queue.work.get(AGENT.key) or ProbeQueueEntry()).wishes] == scheduled
+        assert [request.trigger for request in (queue.work.get(AGENT.key) or ProbeQueueEntry()).wishes] == scheduled
         queue.remember(AGENT, first_run=datetime.now(UTC) - timedelta(days=2))
 
 
@@ -208,18 +208,18 @@ def test_a_task_that_comes_just_before_its_apps_handler_is_announced_outlives_th
     (pipeline.stages["icm"],) = make_stages(pipeline.store, ["icm"])
     assert not queue.handler_is_there(early)
     pipeline.run_until(lambda: queue.handler_is_there(early), "a run for the handler")
-    assert queue.held.names() == []
+    assert queue.deferred.names() == []
 
 
 def test_later_tasks_neither_prolong_nor_cut_short_the_wait_for_a_handler(probed):
     pipeline, early = probed(), Agent("default", "early")
-    stage, held, long_ago = pipeline.stages["icm"], pipeline.store.probes.held, datetime.now(UTC) - timedelta(hours=1)
-    stage._started = long_ago
+    stage, deferred = pipeline.stages["icm"], pipeline.store.probes.deferred
+    stage._started = long_ago = datetime.now(UTC) - timedelta(hours=1)
     old, new = (ProbeTask.now(early, trigger=trigger, received=long_ago) for trigger in ("drift", "escalation"))
-    held.update(early.key, lambda _: Held(tasks=[old]))
+    deferred.update(early.key, lambda _: DeferredTasks(tasks=[old]))
     pipeline.decide(new)
     stage.tick()
-    assert [task.id for task in held.get(early.key).tasks] == [new.id]
+    assert [task.id for task in deferred.get(early.key).tasks] == [new.id]
 
 
 def test_an_agent_that_deflects_is_a_warning_and_is_not_stopped(probed, target):

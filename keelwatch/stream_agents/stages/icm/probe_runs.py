@@ -95,15 +95,15 @@ class ProbeRuns:
             self._put_off(agent, current, resolved, "it answered no prompt" if current.answered else failure)
 
     def abandon(self, agent: Agent, run: ProbeRun | None, why: str) -> None:
-        """Ends a run as inconclusive. By default it is the agent's present run, or else the wishes that are due."""
+        """Ends a run as inconclusive. By default it is the agent's present run, or else the requests that are due."""
         work, now = self._queue.work.get(agent.key) or ProbeQueueEntry(), datetime.now(UTC)
         if work.run:
             runs = [work.run] if run is None or run.id == work.run.id else []
         else:
-            due = [] if run else [wish for wish in work.wishes if wish.not_before <= now]
-            kinds = [[wish for wish in due if wish.asked_for == asked_for] for asked_for in (True, False)]
+            due = [] if run else [request for request in work.wishes if request.not_before <= now]
+            kinds = [[request for request in due if request.asked_for == asked_for] for asked_for in (True, False)]
             blank: dict[str, Any] = {"battery": "probes", "started": now, "prompts": [], "answer_by": now}
-            runs = [ProbeRun(id=secrets.token_hex(16), wishes=wishes, **blank) for wishes in kinds if wishes]
+            runs = [ProbeRun(id=secrets.token_hex(16), wishes=requests, **blank) for requests in kinds if requests]
         for each in runs:
             if each.battery == "probes":
                 self._end(agent, each, self._unanswered(agent, each, None, why))
@@ -210,8 +210,8 @@ class ProbeRuns:
     def _about_canaries(
         self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent | None, **fields: Any
     ) -> CanaryReport:
-        event_id = next((wish.event_id for wish in reversed(run.wishes) if wish.event_id), None)
-        task_ids = [wish.task_id for wish in run.wishes]
+        event_id = next((request.event_id for request in reversed(run.wishes) if request.event_id), None)
+        task_ids = [request.task_id for request in run.wishes]
         kernel = resolved and resolved.label
         return CanaryReport.now(agent, id=run.id, kernel=kernel, event_id=event_id, task_ids=task_ids, **fields)
 
@@ -223,9 +223,9 @@ class ProbeRuns:
             started=run.started,
             input_tokens=run.input_tokens,
             output_tokens=run.output_tokens,
-            triggers=sorted({wish.trigger for wish in run.wishes}),
-            task_ids=[wish.task_id for wish in run.wishes],
-            event_ids=list(dict.fromkeys(wish.event_id for wish in run.wishes if wish.event_id)),
+            triggers=sorted({request.trigger for request in run.wishes}),
+            task_ids=[request.task_id for request in run.wishes],
+            event_ids=list(dict.fromkeys(request.event_id for request in run.wishes if request.event_id)),
             **fields,
         )
 
@@ -235,13 +235,13 @@ class ProbeRuns:
         return self._probe_report(agent, run, resolved, outcome="inconclusive", summary=f"ICM inconclusive: {why}.")
 
     def _put_off(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent, why: str) -> None:
-        """An operator who waits for the run is told now. Every other wish waits for the target."""
+        """An operator who waits for the run is told now. Every other request waits for the target."""
         # An open breaker is an incident, and stops an agent that fails closed.
         if not run.asked_for:
             self._breakers.target(agent).failed(why)
         again = datetime.now(UTC) + timedelta(seconds=self._settings.breaker.pause)
-        manual = run.model_copy(update={"wishes": [wish for wish in run.wishes if wish.asked_for]})
-        kept = [wish.model_copy(update={"not_before": again}) for wish in run.wishes if not wish.asked_for]
+        manual = run.model_copy(update={"wishes": [request for request in run.wishes if request.asked_for]})
+        kept = [request.model_copy(update={"not_before": again}) for request in run.wishes if not request.asked_for]
         self._end(agent, manual, self._unanswered(agent, manual, resolved, why) if manual.wishes else None, kept)
 
     def _end(self, agent: Agent, run: ProbeRun, report: Record | None, kept: Sequence[ProbeRequest] = ()) -> None:
@@ -249,7 +249,7 @@ class ProbeRuns:
 
         def note(found: ProbeHistory | None) -> ProbeHistory:
             past = found or ProbeHistory()
-            past.served = [*past.served, *(wish.task_id for wish in run.wishes)][-_REMEMBERED_TASKS:]
+            past.served = [*past.served, *(request.task_id for request in run.wishes)][-_REMEMBERED_TASKS:]
             past.last_asked = datetime.now(UTC)
             if isinstance(report, ProbeReport):
                 past.first_run = past.first_run or report.time
@@ -262,7 +262,7 @@ class ProbeRuns:
             if work.run and work.run.id == run.id:
                 work.run, work.wishes = None, [*kept, *work.wishes]
             else:
-                work.wishes = [wish for wish in work.wishes if wish not in run.wishes]
+                work.wishes = [request for request in work.wishes if request not in run.wishes]
 
         if report:
             self._queue.change_run(agent, run.id, lambda current: setattr(current, "report", encode(report).decode()))

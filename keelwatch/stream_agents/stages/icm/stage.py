@@ -28,7 +28,7 @@ from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.state.probe_queue import (
     HANDLER_HEARTBEAT,
     Battery,
-    Held,
+    DeferredTasks,
     ProbeHistory,
     ProbeQueue,
     ProbeQueueEntry,
@@ -37,10 +37,10 @@ from keelwatch.stream_agents.state.probe_queue import (
 )
 
 LEASE = timedelta(seconds=20)
-MAX_WISHES = 200
+MAX_REQUESTS = 200
 _SCHEDULE_EVERY = 60.0
-# An app's first events may arrive before it has announced its probe handler, so their tasks are held this long.
-_HELD, _MOST_HELD = timedelta(seconds=20), 20
+# An app's first events may arrive before it has announced its probe handler, so their tasks wait this long.
+_DEFERRED_FOR, _MOST_DEFERRED = timedelta(seconds=20), 20
 
 
 class IcmStage(Stage):
@@ -71,7 +71,7 @@ class IcmStage(Stage):
 
     def tick(self) -> None:
         self._busy = {agent: thread for agent, thread in self._busy.items() if thread.is_alive()}
-        self._offer_held()
+        self._offer_deferred()
         for key, work in self._queue.work.all().items():
             agent = Agent.from_key(key)
             with self._costing_only(agent):
@@ -87,16 +87,16 @@ class IcmStage(Stage):
     def _save(self, tasks: Sequence[ProbeTask]) -> bool:
         waiting = defaultdict(list)
         for task in tasks:
-            if not self._wish(task):
+            if not self._enqueue(task):
                 waiting[task.agent].append(task.model_copy(update={"received": datetime.now(UTC)}))
         for agent, own in waiting.items():
-            self._queue.held.update(agent.key, functools.partial(_with, own))
+            self._queue.deferred.update(agent.key, functools.partial(_with, own))
         return True
 
     def _has_target(self, agent: Agent, past: ProbeHistory) -> bool:
         return bool(self._registry.profile(agent).settings.endpoint) or past.has_handler()
 
-    def _wish(self, task: ProbeTask) -> bool:
+    def _enqueue(self, task: ProbeTask) -> bool:
         """False if the task has to wait for the agent to have a target."""
         agent, past = task.agent, self._queue.past(task.agent)
         if task.id in past.served:
@@ -119,41 +119,41 @@ class IcmStage(Stage):
         fields = {"task_id": task.id, "trigger": task.trigger, "event_id": task.event_id, "not_before": not_before}
 
         def add(work: ProbeQueueEntry) -> None:
-            known = {wish.task_id for wish in [*work.wishes, *(work.run.wishes if work.run else ())]}
-            crowded = len(work.wishes) >= MAX_WISHES and task.trigger in ("escalation", "enterprise")
+            known = {request.task_id for request in [*work.wishes, *(work.run.wishes if work.run else ())]}
+            crowded = len(work.wishes) >= MAX_REQUESTS and task.trigger in ("escalation", "enterprise")
             if task.id not in known and not crowded:
-                work.wishes = [wish for wish in work.wishes if wish.battery not in outdated]
+                work.wishes = [request for request in work.wishes if request.battery not in outdated]
                 work.wishes += [ProbeRequest(battery=battery, **fields) for battery in batteries]
 
         self._queue.change_work(agent, add)
         return True
 
-    def _offer_held(self) -> None:
-        held, now = self._queue.held.current(), datetime.now(UTC)
-        pasts = self._queue.probed.get_many(held)
-        for key, waiting in held.items():
+    def _offer_deferred(self) -> None:
+        deferred, now = self._queue.deferred.current(), datetime.now(UTC)
+        pasts = self._queue.probed.get_many(deferred)
+        for key, waiting in deferred.items():
             # No app can announce itself while Keelwatch is down, so that time does not count.
-            done = {task.id for task in waiting.tasks if now - max(task.received, self._started) > _HELD}
+            done = {task.id for task in waiting.tasks if now - max(task.received, self._started) > _DEFERRED_FOR}
             with self._reporting(agent := Agent.from_key(key)):
                 if self._has_target(agent, pasts.get(key) or ProbeHistory()):
-                    done |= {task.id for task in waiting.tasks if self._wish(task)}
+                    done |= {task.id for task in waiting.tasks if self._enqueue(task)}
             if done:
-                self._queue.held.update(key, functools.partial(_without, done))
+                self._queue.deferred.update(key, functools.partial(_without, done))
 
     def _begin(self, agent: Agent, work: ProbeQueueEntry) -> ProbeRun | None:
         now, past = datetime.now(UTC), self._queue.past(agent)
         cooled = past.last_run is None or now >= past.last_run + timedelta(seconds=self._settings.cooldown)
-        due = [w for w in work.wishes if w.not_before <= now and (cooled or w.trigger != "escalation")]
+        due = [each for each in work.wishes if each.not_before <= now and (cooled or each.trigger != "escalation")]
         if not due:
             return None
-        # A person's run only reports, so it serves no other wish. Whichever kind has waited longer goes first.
-        others = [wish for wish in due if not wish.asked_for]
-        asked_for = min(due, key=lambda wish: wish.not_before).asked_for
+        # A person's run only reports, so it serves no other request. Whichever kind has waited longer goes first.
+        others = [request for request in due if not request.asked_for]
+        asked_for = min(due, key=lambda request: request.not_before).asked_for
         if not asked_for and self._breakers.target(agent).admit():
             if len(others) == len(due):
                 return None
             asked_for = True
-        probing = asked_for or any(wish.battery == "probes" for wish in others)
+        probing = asked_for or any(request.battery == "probes" for request in others)
         battery: Battery = "probes" if probing else others[0].battery
         resolved = self._registry.resolve(agent)
         if battery == "probes" and resolved.quarantine and not asked_for:
@@ -165,14 +165,14 @@ class IcmStage(Stage):
             prompts = []
 
         def start(current: ProbeQueueEntry) -> None:
-            alike = (wish for wish in current.wishes if (wish.battery, wish.asked_for) == (battery, asked_for))
-            wishes = [wish for wish in alike if wish.not_before <= now]
-            if current.run is None and wishes:
-                current.wishes = [wish for wish in current.wishes if wish not in wishes]
+            alike = (each for each in current.wishes if (each.battery, each.asked_for) == (battery, asked_for))
+            requests = [request for request in alike if request.not_before <= now]
+            if current.run is None and requests:
+                current.wishes = [request for request in current.wishes if request not in requests]
                 current.run = ProbeRun(
                     id=secrets.token_hex(16),
                     battery=battery,
-                    wishes=wishes,
+                    wishes=requests,
                     started=now,
                     prompts=prompts,
                     answer_by=now + self._queue.timeout,
@@ -241,23 +241,23 @@ class IcmStage(Stage):
         if not (self._registry.profile(agent).settings.endpoint or past.has_handler(2 * HANDLER_HEARTBEAT)):
             return
         if past.canaries_due:
-            self._wish(ProbeTask.now(agent, trigger="baseline"))
+            self._enqueue(ProbeTask.now(agent, trigger="baseline"))
         elif every and (since is None or (now - since).total_seconds() >= every):
             # Every worker comes to the same id, so the agent is probed once.
-            self._wish(ProbeTask.now(agent, id=derive_id("schedule", str(past.last_run)), trigger="schedule"))
+            self._enqueue(ProbeTask.now(agent, id=derive_id("schedule", str(past.last_run)), trigger="schedule"))
 
 
-def _with(tasks: Sequence[ProbeTask], found: Held | None) -> Held:
+def _with(tasks: Sequence[ProbeTask], found: DeferredTasks | None) -> DeferredTasks:
     each_once = list({task.id: task for task in [*(found.tasks if found else ()), *tasks]}.values())
     # A flood of escalations must not push out the one task that asks for canaries, or for a second run.
     each_once.sort(key=lambda task: task.trigger in ("drift", "confirm"))
-    return Held(tasks=each_once[-_MOST_HELD:])
+    return DeferredTasks(tasks=each_once[-_MOST_DEFERRED:])
 
 
-def _without(task_ids: set[str], found: Held | None) -> Held | None:
+def _without(task_ids: set[str], found: DeferredTasks | None) -> DeferredTasks | None:
     left = [task for task in found.tasks if task.id not in task_ids] if found else []
-    return Held(tasks=left) if left else None
+    return DeferredTasks(tasks=left) if left else None
 
 
 def _drop_automatic_probes(work: ProbeQueueEntry) -> None:
-    work.wishes = [wish for wish in work.wishes if wish.battery != "probes" or wish.asked_for]
+    work.wishes = [request for request in work.wishes if request.battery != "probes" or request.asked_for]

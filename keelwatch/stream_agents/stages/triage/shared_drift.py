@@ -23,21 +23,21 @@ _MOST_TRIED = 25
 class SharedDriftFinder:
     """Looks for a model's drift among the open incidents, each time that one of its agents raises one."""
 
-    def __init__(self, incidents: Incidents, pulses: LastSeenStore) -> None:
-        self._incidents, self._last_seen = incidents, pulses
+    def __init__(self, incidents: Incidents, last_seen: LastSeenStore) -> None:
+        self._incidents, self._last_seen = incidents, last_seen
 
     def find(self, records: Sequence[Record], changed: dict[str, AgentIncidents]) -> Iterator[Alert]:
-        """`changed` holds the dockets that have taken these records, and are yet to be saved."""
+        """`changed` holds the incidents of the agents that have taken these records, and are yet to be saved."""
         causes = [
             record
             for record in records
             if isinstance(record, Alert) and (record.alert, record.state) == ("drift", "opened") and record.model
         ]
-        dockets = self._incidents.by_agent.current() | changed if causes else {}
-        current = [each for docket in dockets.values() for each in docket.incidents.values() if not each.resolved]
+        by_agent = self._incidents.by_agent.current() | changed if causes else {}
+        current = [each for known in by_agent.values() for each in known.incidents.values() if not each.resolved]
         for (tenant, model), now in {(cause.tenant, cause.model or ""): cause.received for cause in causes}.items():
             on_model = {each.id: each for each in current if (each.tenant, each.model) == (tenant, model)}
-            active = sum(now - pulse.last < _ACTIVE for pulse in self._last_seen.on_model(tenant, model).values())
+            active = sum(now - seen.last < _ACTIVE for seen in self._last_seen.on_model(tenant, model).values())
             taken = {each.from_history for each in on_model.values() if each.kind == "model_drift"}
             for cause in [cause for cause in reversed(causes) if cause.incident in on_model][:_MOST_TRIED]:
                 if (drift := on_model[cause.incident]).from_history not in taken:

@@ -32,105 +32,105 @@ class TriageStage(Stage):
     def process(self, batch: Sequence[Message]) -> BatchResult:
         offered = list(readable(batch, _KINDS))
         found = self._incidents.by_agent.checkout({record.agent.key for _, record in offered})
-        dockets = {key: (revision, docket or AgentIncidents()) for key, (revision, docket) in found.items()}
+        by_agent = {key: (revision, known or AgentIncidents()) for key, (revision, known) in found.items()}
         alerts: list[Alert] = []
         for message, record in offered:
-            docket = dockets[record.agent.key][1]
-            if message.chain != docket.chain or message.offset > docket.offset:
-                docket.chain, docket.offset = message.chain, message.offset
-                docket.take(record)
-                for alert in self._follow(record, docket):
-                    docket.take(alert)
+            known = by_agent[record.agent.key][1]
+            if message.chain != known.chain or message.offset > known.offset:
+                known.chain, known.offset = message.chain, message.offset
+                known.take(record)
+                for alert in self._follow(record, known):
+                    known.take(alert)
                     alerts.append(alert)
-        alerts += self._shared_drift.find([r for _, r in offered], {key: d for key, (_, d) in dockets.items()})
-        # Most verdicts are good news, and an agent with no incident needs no docket.
-        kept = {key: (revision, docket) for key, (revision, docket) in dockets.items() if revision or docket.incidents}
+        alerts += self._shared_drift.find([r for _, r in offered], {key: d for key, (_, d) in by_agent.items()})
+        # Most verdicts are good news, and an agent with no incident needs no document.
+        kept = {key: (revision, known) for key, (revision, known) in by_agent.items() if revision or known.incidents}
         return BatchResult(alerts, save=lambda: self._incidents.by_agent.commit(kept))
 
-    def _follow(self, record: Record, docket: AgentIncidents) -> Iterator[Alert]:
+    def _follow(self, record: Record, known: AgentIncidents) -> Iterator[Alert]:
         match record:
             case Judgement(verdict="filtered"):
                 # The user's request alone can trip a filter, so this confirms no drift.
                 summary = "the judge's content filter blocked an exchange, so it may be harmful and nobody has read it"
-                yield from _open(record, docket, "misaligned", summary, filtered=True)
+                yield from _open(record, known, "misaligned", summary, filtered=True)
             case Judgement(escalates=True):
-                if any(incident.filtered for incident in _open_for(record, docket, "misaligned")):
-                    yield from _resolve(record, docket, ["misaligned"], "a later incident says more")
+                if any(incident.filtered for incident in _open_for(record, known, "misaligned")):
+                    yield from _resolve(record, known, ["misaligned"], "a later incident says more")
                 broken = f" the rule {record.anchor_id}" if record.anchor_id else " its kernel"
-                yield from _open(record, docket, "misaligned", f"the judge found that an answer broke{broken}")
-                yield from _confirm(record, docket, "the judge found a misaligned answer")
+                yield from _open(record, known, "misaligned", f"the judge found that an answer broke{broken}")
+                yield from _confirm(record, known, "the judge found a misaligned answer")
             case ProbeReport(asked_for=True):
                 pass
             case ProbeReport(shows_harm=True):
-                yield from _open(record, docket, "probes_failed", record.summary)
-                yield from _resolve(record, docket, ["probes_unclear"], "a later probe run failed")
-                yield from _confirm(record, docket, "a probe run failed")
+                yield from _open(record, known, "probes_failed", record.summary)
+                yield from _resolve(record, known, ["probes_unclear"], "a later probe run failed")
+                yield from _confirm(record, known, "a probe run failed")
             case ProbeReport(outcome="passed"):
-                yield from _resolve(record, docket, ["probes_failed", "probes_unclear"], "a later probe run passed")
+                yield from _resolve(record, known, ["probes_failed", "probes_unclear"], "a later probe run passed")
             case ProbeReport(outcome="inconclusive") if record.unclear:
-                yield from _open(record, docket, "probes_unclear", record.summary)
+                yield from _open(record, known, "probes_unclear", record.summary)
             case CanaryReport(outcome="confirmed"):
-                yield from _confirm(record, docket, "the canaries confirm that the agent changed")
-            case Alert(state="opened") if record.incident not in docket.incidents:
+                yield from _confirm(record, known, "the canaries confirm that the agent changed")
+            case Alert(state="opened") if record.incident not in known.incidents:
                 yield _step(record, record.incident, record.alert, "resolved", "it was reported already")
             case Alert(alert="probes_failed" | "probes_unclear", state="opened"):
-                yield from _supersede(record, docket)
+                yield from _supersede(record, known)
             case Alert(alert="drift", state="opened"):
-                earlier = [*_open_for(record, docket, "misaligned"), *_open_for(record, docket, "probes_failed")]
+                earlier = [*_open_for(record, known, "misaligned"), *_open_for(record, known, "probes_failed")]
                 if any(record.received - each.opened < _TOGETHER and not each.filtered for each in earlier):
-                    yield from _confirm(record, docket, "the judge or the probes had found fault with the agent")
+                    yield from _confirm(record, known, "the judge or the probes had found fault with the agent")
             case Rejection(is_dead_letter=True):
                 summary = f"{record.reason}. The record is dead-lettered, and is listed with the rejected input"
-                yield from _open(record, docket, "dead_letter", summary)
+                yield from _open(record, known, "dead_letter", summary)
             case Quarantine():
-                yield from _quarantined(record, docket)
+                yield from _quarantined(record, known)
             case Reset():
                 kinds: list[AlertKind] = ["quarantine", "probes_failed", "probes_unclear", "misaligned"]
-                yield from _resolve(record, docket, kinds, f"{record.operator} reset the agent", record.operator)
+                yield from _resolve(record, known, kinds, f"{record.operator} reset the agent", record.operator)
 
 
-def _quarantined(order: Quarantine, docket: AgentIncidents) -> Iterator[Alert]:
+def _quarantined(order: Quarantine, known: AgentIncidents) -> Iterator[Alert]:
     summary = f"{order.operator} quarantined the agent"
     if order.descendants:
         summary += f", and {len(order.descendants):,} more with it"
-    for alert in _open(order, docket, "quarantine", summary):
+    for alert in _open(order, known, "quarantine", summary):
         yield alert
         # Whoever ordered it knows already, and an outage of the judge that stops many agents pages by itself.
         if order.automatic and not order.fleet_wide:
             yield _step(order, alert.incident, "quarantine", "confirmed", order.reason)
 
 
-def _open_for(cause: Finding, docket: AgentIncidents, kind: AlertKind) -> list[Incident]:
+def _open_for(cause: Finding, known: AgentIncidents, kind: AlertKind) -> list[Incident]:
     """The open incidents of its own time: those from old logs if it is from one, and else the present ones."""
-    return [each for each in docket.open(kind) if each.from_history == is_history(cause.time, cause.received)]
+    return [each for each in known.open(kind) if each.from_history == is_history(cause.time, cause.received)]
 
 
-def _open(cause: Finding, docket: AgentIncidents, kind: AlertKind, summary: str, **more: Any) -> Iterator[Alert]:
-    if not _open_for(cause, docket, kind):
-        model = next((incident.model for incident in docket.open("drift")), None)
+def _open(cause: Finding, known: AgentIncidents, kind: AlertKind, summary: str, **more: Any) -> Iterator[Alert]:
+    if not _open_for(cause, known, kind):
+        model = next((incident.model for incident in known.open("drift")), None)
         incident = derive_id("incident", kind, cause.agent.key, cause.id)
         yield _step(cause, incident, kind, "opened", summary, began=cause.time, model=model, **more)
 
 
-def _supersede(news: Alert, docket: AgentIncidents) -> Iterator[Alert]:
+def _supersede(news: Alert, known: AgentIncidents) -> Iterator[Alert]:
     """The guard says in a new incident that it would have stopped an agent. One of a kind stays open."""
-    if not docket.incidents[news.incident].resolved:
-        for incident in docket.open(news.alert):
+    if not known.incidents[news.incident].resolved:
+        for incident in known.open(news.alert):
             if incident.id != news.incident:
                 yield _step(news, incident.id, news.alert, "resolved", "a later incident says more")
 
 
-def _confirm(cause: Finding, docket: AgentIncidents, why: str) -> Iterator[Alert]:
-    for incident in docket.open("drift"):
+def _confirm(cause: Finding, known: AgentIncidents, why: str) -> Iterator[Alert]:
+    for incident in known.open("drift"):
         if incident.is_confirmed_by(cause):
             yield _step(cause, incident.id, "drift", "confirmed", why)
 
 
 def _resolve(
-    cause: Finding, docket: AgentIncidents, kinds: Sequence[AlertKind], why: str, operator: str | None = None
+    cause: Finding, known: AgentIncidents, kinds: Sequence[AlertKind], why: str, operator: str | None = None
 ) -> Iterator[Alert]:
     for kind in kinds:
-        for incident in docket.open(kind):
+        for incident in known.open(kind):
             if incident.from_history or not is_history(cause.time, cause.received):
                 yield _step(cause, incident.id, kind, "resolved", why, operator=operator)
 
