@@ -1,0 +1,44 @@
+"""An agent is scored, judged, probed and stopped while ClickHouse is down, and sealing catches up afterwards."""
+
+import pytest
+
+from keelwatch import Monitor
+from keelwatch.errors import UnavailableError
+from tests.acceptance.test_escalation import judging
+from tests.support.llm_server import LLMServer
+from tests.support.processes import until
+from tests.support.traffic import serve, simulated
+
+
+@pytest.mark.cluster
+def test_an_agent_that_goes_wrong_in_an_outage_is_stopped_in_it(cluster):
+    if not cluster.clickhouse.process:
+        pytest.skip("a ClickHouse server that the tests did not start cannot be stopped")
+    agent = simulated("planner", improper_share=0.25)
+    with LLMServer(judging) as judge:
+        cluster.configure(f'[judge]\nbase_url = "{judge.url}/v1"\nmodel = "m"\nsample = 0\n[probes]\nconfirm_after = 0')
+        api = cluster.start().api
+        with Monitor(cluster.url, agent_id="planner", api_key=cluster.new_key("apps", "emit")) as monitor:
+            monitor.on_probe(agent.answer_probe)
+            monitor.status()
+            cluster.send(before := serve(agent, range(300)))
+            cluster.clickhouse.process.kill()
+            try:
+                agent.guarded = False
+                api.post("/v1/events", [*before, *serve(agent, range(300, 400)), before[0] | {"agent_id": "new"}])
+                until(lambda: api.get("/v1/score", agent_id="new", event_id="e0"), "a new agent's score")
+                score = until(lambda: api.get("/v1/score", agent_id="planner", event_id="e399"), "the last score")
+                until(lambda: any(request.material("response") for request in judge.requests), "the judge")
+                until(lambda: api.post("/v1/status", [{"agent_id": "planner"}])[0]["quarantine"], "the quarantine")
+                until(lambda: {"drift", "misaligned", "quarantine"} <= {i["kind"] for i in api.get("/v1/incidents")})
+                with pytest.raises(UnavailableError):
+                    api.post("/v1/replays/00000000", {"rows": []})
+            finally:
+                cluster.clickhouse.process.start()
+                cluster.clickhouse.wait()
+        cluster.settle()
+    assert cluster.value("SELECT count() FROM score_rows WHERE agent_id = 'planner'") == 400
+    assert cluster.value("SELECT score FROM interactions WHERE id = 'e399'") == score["score"]
+    assert cluster.value("SELECT countIf(verdict = 'unjudged') FROM verdicts") == 0
+    assert len(cluster.findings("quarantine", "planner")) == 1
+    assert cluster.problems() == []
