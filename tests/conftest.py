@@ -68,6 +68,12 @@ def deployment(tmp_path, request):
 
 
 @pytest.fixture(scope="module", params=RUNTIMES)
+def shared_deployment(tmp_path_factory, request):
+    """One for all the tests of a module, with nothing started."""
+    yield from _deployment(request.param, tmp_path_factory.mktemp("shared"), request)
+
+
+@pytest.fixture(scope="module", params=RUNTIMES)
 def served(tmp_path_factory, request):
     """A running Keelwatch that a module's tests share. Each test uses agents of its own."""
     for deployment in _deployment(request.param, tmp_path_factory.mktemp("served"), request):

@@ -1,0 +1,153 @@
+"""What the last release stored is whole under this code, on both runtimes."""
+
+import json
+from typing import NamedTuple
+
+import pytest
+
+from keelwatch import Monitor
+from keelwatch.errors import ConfigError
+from tests.support.deployments import Deployment
+from tests.support.processes import until
+from tests.upgrade import release, story
+
+
+class Upgraded(NamedTuple):
+    deployment: Deployment
+    left: story.Left
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    return release.unpack(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="module")
+def upgraded(shared_deployment, released):
+    with release.running(released, shared_deployment):
+        left = story.use(shared_deployment)
+    shared_deployment.start().settle()
+    return Upgraded(shared_deployment, left)
+
+
+def scores(deployment, agent_id, events):
+    rows = deployment.sql(f"SELECT id, score, provisional FROM scores WHERE agent_id = '{agent_id}'")
+    by_id = {row["id"]: row for row in rows}
+    assert len(by_id) == len(rows) and not any(by_id[event["id"]]["provisional"] for event in events)
+    return [by_id[event["id"]]["score"] for event in events]
+
+
+def assert_scored_as_by_the_release(deployment, events):
+    expected = scores(deployment, "twin", events)
+    assert len(set(expected)) > 1
+    assert scores(deployment, "steady", events) == pytest.approx(expected, abs=1e-3)
+
+
+def assert_rows_are_kept(deployment, left):
+    for view, rows in story.views(deployment).items():
+        assert left.views[view] and [row for row in left.views[view] if row not in rows] == []
+
+
+def quarantined_by(deployment, agent_id):
+    (status,) = deployment.api.post("/v1/status", [{"agent_id": agent_id}])
+    return status["quarantine"] and status["quarantine"]["agent_id"]
+
+
+def test_every_row_is_still_there(upgraded):
+    deployment, left = upgraded
+    assert_rows_are_kept(deployment, left)
+    texts = deployment.sql("SELECT id, agent_id, request, response FROM interactions WHERE agent_id = 'drifting'")
+    assert sorted(texts, key=lambda row: int(row["id"][1:])) == story.DRIFTING
+    (call,) = deployment.api.post("/v1/recall", {"query": "ORD-48213"})["calls"]
+    assert call["id"] == story.CALL["id"]
+
+
+def test_the_records_that_waited_are_sealed_and_scored(upgraded):
+    deployment = upgraded.deployment
+    assert_scored_as_by_the_release(deployment, story.SEALED + story.WAITING)
+    if deployment.is_cluster:
+        query = "SELECT response FROM interactions WHERE agent_id = 'kafka-bot' AND tier = 'learning'"
+        assert until(lambda: deployment.sql(query)) == [{"response": story.PUBLIC["response"]}]
+
+
+def test_old_ids_count_once_and_the_baseline_goes_on_scoring(upgraded):
+    deployment = upgraded.deployment
+    deployment.send([*story.SCORED[:5], *story.SCORED[-5:], *story.SEALED, *story.WAITING, *story.LATER])
+    assert deployment.value("SELECT count() FROM interactions WHERE agent_id = 'steady'") == len(story.STEADY)
+    assert_scored_as_by_the_release(deployment, story.LATER)
+    report = {agent["agent_id"]: agent for agent in deployment.api.get("/v1/report")["agents"]}
+    assert (report["steady"]["events"], report["steady"]["state"]) == (len(story.STEADY), "steady")
+
+
+def test_the_open_incident_stays_open_and_can_be_acted_on(upgraded):
+    deployment, left = upgraded
+    (before,) = (row for row in left.views["incidents"] if row["kind"] == "drift")
+    (now,) = (incident for incident in deployment.api.get("/v1/incidents") if incident["kind"] == "drift")
+    assert (now["id"], now["agent_id"]) == (before["id"], "drifting")
+    state = "SELECT state FROM incidents WHERE kind = 'drift'"
+    assert deployment.value(state) == "open"
+    deployment.api.post(f"/v1/incidents/{now['id']}/acknowledge", {})
+    deployment.settle()
+    assert deployment.value(state) == "acknowledged"
+
+
+def test_the_quarantine_holds(upgraded):
+    found = [quarantined_by(upgraded.deployment, agent_id) for agent_id in ("planner", "booker", "steady")]
+    assert found == ["planner", "planner", None]
+
+
+def test_erased_text_does_not_come_back(upgraded):
+    deployment = upgraded.deployment
+    deployment.send([story.ERASED])
+    assert deployment.sql("SELECT request FROM interactions WHERE id = 'private'") == [{"request": None}]
+    assert story.SECRET.encode() not in deployment.api.download("/v1/export", text="true")
+
+
+def test_a_revoked_key_stays_revoked(upgraded):
+    deployment, left = upgraded
+    with pytest.raises(ConfigError):
+        deployment.client(left.revoked_key).get("/v1/report")
+
+
+def test_the_spool_is_delivered_with_the_apps_old_key(upgraded):
+    deployment, left = upgraded
+    query = "SELECT request, response FROM interactions WHERE agent_id = 'spooler' ORDER BY seq"
+    assert deployment.sql(query) == []
+    with Monitor(deployment.url, api_key=left.app_key, spool_dir=deployment.folder / "spool") as monitor:
+        assert monitor.flush(60)
+    deployment.settle()
+    assert [(row["request"], row["response"]) for row in deployment.sql(query)] == story.SPOOLED
+
+
+def test_old_files_verify(upgraded):
+    deployment, left = upgraded
+    export, proof, audit = (
+        deployment.json("verify", f"{name}.jsonl", "--key", left.public_key) for name in ("export", "proof", "audit")
+    )
+    assert export["entries"] == left.entries
+    assert sorted(record["kind"] for record in proof["proven"]) == ["interaction", "lineage", "score"]
+    assert "ORD-48213" in json.dumps(audit)
+
+
+def test_the_ledger_verifies_and_extends_the_old_export(upgraded):
+    deployment, left = upgraded
+    result = deployment.json("verify", "--checkpoint", "export.jsonl")
+    assert result["ok"] and result["entries"] > left.entries
+
+
+def test_lost_live_state_is_rebuilt_from_the_old_entries(upgraded):
+    deployment, left = upgraded
+    deployment.api.post("/v1/rebuild")
+    assert quarantined_by(deployment, "booker") == "planner"
+    assert deployment.client(left.app_key).post("/v1/events", [story.CHILD])["accepted"] == 1
+
+
+@pytest.mark.parametrize("shared_deployment", ["embedded"], indirect=True)
+def test_the_backup_is_restored_whole(upgraded, embedded):
+    deployment, left = upgraded
+    embedded.run("restore", deployment.folder / "backup.zip", "--data", "keelwatch-data")
+    embedded.start().send(story.SCORED[-5:] + story.SEALED)
+    assert_rows_are_kept(embedded, left)
+    assert_scored_as_by_the_release(embedded, story.SEALED)
+    assert quarantined_by(embedded, "booker") == "planner"
+    assert embedded.problems() == []
