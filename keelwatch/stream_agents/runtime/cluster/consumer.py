@@ -21,7 +21,7 @@ from faust.types import TP
 
 from keelwatch import limits
 from keelwatch.errors import UnavailableError
-from keelwatch.stream_agents.runtime.cluster import driver
+from keelwatch.stream_agents.runtime.cluster import faust_adapter
 from keelwatch.stream_agents.runtime.cluster.gaps import Gaps
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog, message_of
 from keelwatch.stream_agents.runtime.log import Message, unpack
@@ -148,7 +148,7 @@ class Consumer:
             if len(batch) >= self.stage.batch_size or message is messages[-1]:
                 if not await self._patiently(partial(run_batch, self.stage, batch, self._log, self._interrupted)):
                     return
-                await driver.commit(self._app, offsets)
+                await faust_adapter.commit(self._app, offsets)
                 batch, offsets = [], {}
 
     async def _patiently(self, work: Callable[[], T]) -> T | None:
@@ -211,7 +211,7 @@ def _app(store: Store, group: str) -> Any:
     app = faust.App(
         group,
         broker=[f"kafka://{server}" for server in (settings.kafka or "").split(",")],
-        broker_credentials=driver.credentials(settings.kafka_security),
+        broker_credentials=faust_adapter.credentials(settings.kafka_security),
         key_serializer="raw",
         value_serializer="raw",
         web_enabled=False,
@@ -231,5 +231,5 @@ def _app(store: Store, group: str) -> Any:
         # A rebalance does not wait for a batch in hand: its new owner may safely redo it.
         stream_wait_empty=False,
     )
-    app.transport = driver.FaustTransport(app.conf.broker_consumer, app)
+    app.transport = faust_adapter.FaustTransport(app.conf.broker_consumer, app)
     return app
