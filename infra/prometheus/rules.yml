@@ -38,6 +38,15 @@ groups:
         annotations:
           summary: "At its present pace the {{ $labels.stage }} stage needs more than 5 minutes for what waits"
 
+      - alert: KeelwatchStageLagging
+        expr: >-
+          max by (job, stage) (keelwatch_stage_lag_seconds) > 120
+          unless on (job, stage) label_replace(keelwatch_judge_breaker_open == 1, "stage", "judge", "", "")
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.stage }} stage is more than 2 minutes behind"
+
       - alert: KeelwatchEventsDropped
         expr: >-
           sum by (job, tenant) (max by (job, tenant, cause) (increase(keelwatch_dropped_total[15m])))

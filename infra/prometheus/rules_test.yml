@@ -28,6 +28,21 @@ tests:
             exp_annotations:
               summary: Keelwatch cannot reach its history
 
+  - name: a stage that lags, beside ones that catch up or wait for the judge
+    interval: 1m
+    input_series:
+      - {series: 'keelwatch_stage_lag_seconds{stage="seal"}', values: 0+60x10}
+      - {series: 'keelwatch_stage_lag_seconds{stage="score"}', values: 0x6 200 200 0 0}
+      - {series: 'keelwatch_stage_lag_seconds{stage="judge"}', values: 0+60x10}
+      - {series: 'keelwatch_judge_breaker_open', values: 1x10}
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: KeelwatchStageLagging
+        exp_alerts:
+          - exp_labels: {severity: warning, stage: seal}
+            exp_annotations:
+              summary: The seal stage is more than 2 minutes behind
+
   - name: a stage that is stuck or slow, beside ones that are idle, busy or waiting for the judge
     interval: 1m
     input_series:

@@ -96,6 +96,7 @@ def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: 
     from keelwatch.encoders import encoder_for
     from keelwatch.stream_agents.pipeline import make_stages
     from keelwatch.stream_agents.rebuild import rebuild_if_lost
+    from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
     from keelwatch.stream_agents.runtime.cluster.worker import Worker
     from keelwatch.stream_agents.runtime.store import open_store
 
@@ -112,7 +113,8 @@ def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: 
         # On a new cluster this is all that the live state needs. After a loss, the seal stage goes on trying.
         with contextlib.suppress(UnavailableError):
             rebuild_if_lost(store)
-        running = Worker(store, make_stages(store, names))
+        assert isinstance(store.log, KafkaLog)
+        running = Worker(settings, store.log, store.state, make_stages(store, names))
         with _health_check(settings.host, port, lambda: running.healthy):
             note(f"Running {', '.join(names)}.")
             running.run()

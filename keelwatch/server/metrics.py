@@ -16,8 +16,10 @@ from keelwatch.queries.totals import Tally, Totals
 from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Tier
+from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.stream_agents.runtime.state import Collection
 from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.runtime.timings import BOUNDS, DELAY_STAGES, Timing, Timings
 from keelwatch.stream_agents.state.breaker import BreakerState
 from keelwatch.stream_agents.state.budget import WHOLE_FLEET, Spent
 from keelwatch.stream_agents.state.incidents import Incidents
@@ -35,6 +37,9 @@ METRICS = {
     "incidents": "Incidents that are not resolved.",
     "probe_breakers_open": "Agents whose probe target has an open circuit breaker.",
     "stage_lag_messages": "Messages of the log that wait for a stage.",
+    "stage_lag_seconds": "The age of the oldest message that a stage has not finished.",
+    "stage_batch_duration_seconds": "How long a stage took over a batch.",
+    "event_delay_seconds": "From an event's arrival until the score stage or the seal stage had finished it.",
     "stage_messages_total": "Messages of the log that a stage has finished.",
     "judge_breaker_open": "1 while the judge's circuit breaker is open.",
     "judge_tokens_today": "Tokens spent today (UTC) from the fleet's budget.",
@@ -58,45 +63,52 @@ _TOTALS: dict[str, tuple[str, str, tuple[str, ...]]] = {
 
 
 class MetricSample(NamedTuple):
+    """One value of a metric in METRICS."""
+
     name: str
     labels: dict[str, str]
     value: float
+    suffix: str = ""
+    """Which of a histogram's series it belongs to."""
 
 
 class Metrics:
+    """Reads a deployment's metrics for a scrape. A service that is down costs only the series that it holds."""
+
     def __init__(self, store: Store, incidents: Incidents) -> None:
         self._store, self._incidents, self._totals = store, incidents, Totals(store.clickhouse)
-        self._lock, self._read_at = threading.Lock(), -math.inf
+        self._stages = stages_of(cluster=bool(store.settings.kafka))
+        self._pings, self._counting, self._read_at = OptionalReads(), threading.Lock(), -math.inf
         self._samples: list[MetricSample] = []
 
     def exposition(self, tenant: str | None) -> bytes:
         """For one tenant, or for all. What is about Keelwatch itself is filed under FLEET, as its incidents are."""
-        with self._lock:
-            if time.monotonic() - self._read_at > FRESH_FOR:
-                self._samples, self._read_at = list(self._read()), time.monotonic()
-            samples = self._samples
+        if time.monotonic() - self._read_at > FRESH_FOR:
+            self._samples, self._read_at = list(self._read()), time.monotonic()
+        samples = self._samples
         return generate_latest(_Families(s for s in samples if tenant in (None, s.labels.get("tenant", FLEET.tenant))))
 
     def _read(self) -> Iterator[MetricSample]:
-        for service, read in (("log", self._stages), ("state", self._live), ("history", self._sealed)):
+        for service, read in (("log", self._lags), ("state", self._live), ("history", self._sealed)):
             try:
                 samples, up = list(read()), True
             except UnavailableError:
                 samples, up = [], False
             yield from (*samples, MetricSample("service_up", {"service": service}, up))
 
-    def _stages(self) -> Iterator[MetricSample]:
-        log, in_cluster = self._store.log, bool(self._store.settings.kafka)
-        stages = {stage: STAGES[stage].reads for stage in stages_of(cluster=in_cluster)}
+    def _lags(self) -> Iterator[MetricSample]:
+        log, stages = self._store.log, {stage: STAGES[stage].reads for stage in self._stages}
         ends = {topic: log.ends(topic) for topic in {topic for topics in stages.values() for topic in topics}}
         # An embedded log gives one offset for all its chains.
-        combined = sum if in_cluster else max
+        combined = sum if self._store.settings.kafka else max
         for stage, topics in stages.items():
-            lag = done = 0
+            lag, done, now = 0, 0, datetime.now(UTC)
             for topic in topics:
                 unread = log.acknowledged(stage, topic)
                 lag += combined(max(ends[topic].get(chain, 0) - offset, 0) for chain, offset in unread.items())
                 done += combined(unread.values())
+            times = [at for topic in topics if lag for at in log.waiting_since(stage, topic).values()]
+            yield MetricSample("stage_lag_seconds", {"stage": stage}, (now - min([now, *times])).total_seconds())
             yield MetricSample("stage_lag_messages", {"stage": stage}, lag)
             yield MetricSample("stage_messages_total", {"stage": stage}, done)
 
@@ -105,8 +117,10 @@ class Metrics:
         current = (each for each in self._incidents.all() if not each.resolved)
         for key, count in Counter((each.tenant, each.kind, each.severity, each.state(now)) for each in current).items():
             yield MetricSample("incidents", dict(zip(("tenant", "kind", "severity", "state"), key, strict=True)), count)
-        troubles = Collection(state, "breakers", BreakerState).all()
-        broken = {Agent.from_key(key) for key, trouble in troubles.items() if trouble.open_until}
+        yield from self._histogram("stage_batch_duration_seconds", "batch", self._stages)
+        yield from self._histogram("event_delay_seconds", "delay", DELAY_STAGES)
+        breakers = Collection(state, "breakers", BreakerState).all()
+        broken = {Agent.from_key(key) for key, breaker in breakers.items() if breaker.open_until}
         yield MetricSample("judge_breaker_open", {}, FLEET in broken)
         targets = Counter(agent.tenant for agent in broken if agent.id)
         for tenant in {*targets, *settings.tenants}:
@@ -123,11 +137,26 @@ class Metrics:
             yield MetricSample("notifications_waiting", {"receiver": name}, progress.waiting)
             yield MetricSample("receiver_failing", {"receiver": name}, bool(progress.failures))
 
+    def _histogram(self, name: str, timing: Timing, stages: Iterable[str]) -> Iterator[MetricSample]:
+        histograms = Timings(self._store.state).read()
+        for stage in stages:
+            counts = histograms.cumulative(timing, stage)
+            for bound, count in zip(BOUNDS, counts, strict=True):
+                yield MetricSample(name, {"stage": stage, "le": str(bound).replace("inf", "+Inf")}, count, "_bucket")
+            yield MetricSample(name, {"stage": stage}, counts[-1], "_count")
+            yield MetricSample(name, {"stage": stage}, histograms.seconds(timing, stage), "_sum")
+
+    def _history_answers(self) -> bool:
+        self._store.clickhouse.ping()
+        return True
+
     def _sealed(self) -> Iterator[MetricSample]:
         # With nothing new to count, this is the only sign that ClickHouse is down.
-        self._store.clickhouse.ping()
-        self._totals.advance({chain: head.seq for chain, head in self._store.heads.get().items()})
-        counts = self._totals.counts
+        if not self._pings.attempt(self._history_answers):
+            raise UnavailableError("ClickHouse does not answer")
+        with self._counting:
+            self._totals.advance({chain: head.seq for chain, head in self._store.heads.get().items()})
+            counts = self._totals.counts.copy()
         for tenant in {*(tally.tenant for tally in counts), *self._store.settings.tenants}:
             for what, (name, label, sorts) in _TOTALS.items():
                 for sort in sorts:
@@ -138,11 +167,11 @@ class Metrics:
 class _Families:
     def __init__(self, samples: Iterable[MetricSample]) -> None:
         self._families: dict[str, Metric] = {}
-        for name, labels, value in samples:
+        for name, labels, value, suffix in samples:
             if name not in self._families:
-                kind = "counter" if name.endswith("_total") else "gauge"
+                kind = "histogram" if suffix else "counter" if name.endswith("_total") else "gauge"
                 self._families[name] = Metric(f"keelwatch_{name.removesuffix('_total')}", METRICS[name], kind)
-            self._families[name].add_sample(f"keelwatch_{name}", labels, float(value))
+            self._families[name].add_sample(f"keelwatch_{name}{suffix}", labels, float(value))
 
     def collect(self) -> Iterable[Metric]:
         return self._families.values()

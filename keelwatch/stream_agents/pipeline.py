@@ -121,7 +121,7 @@ def open_pipeline(settings: Settings, *, calls_out: bool) -> Iterator[Pipeline]:
             if not Pipeline(store, None, calls_out).backlog("seal"):
                 rebuild_if_lost(store)
         names = [name for name in stages_of(cluster=False) if calls_out or not STAGES[name].calls_out]
-        with contextlib.closing(Runner(store.log, make_stages(store, names))) as runner:
+        with contextlib.closing(Runner(store.log, store.state, make_stages(store, names))) as runner:
             _await_state(store)
             yield Pipeline(store, runner, calls_out)
         with contextlib.suppress(UnavailableError):

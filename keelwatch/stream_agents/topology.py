@@ -13,14 +13,17 @@ class StageSpec(NamedTuple):
     does: str
     after_seal: bool = False
     """It waits until a record is sealed. The embedded log spares it that, and offers it nothing sooner."""
+    linger: float = 0.1
+    """Seconds for which records gather before a batch, unless the stage is behind."""
     calls_out: bool = False
     """It calls a language model or an agent, so a command that merely opens a store does not run it."""
 
 
 STAGES = {
-    "intake": StageSpec((PUBLIC,), "Validates and masks what apps send to Kafka"),
-    "seal": StageSpec(("events", "findings"), "Writes every record into the ledger"),
-    "score": StageSpec(("events",), "Scores each event, checks its claims, and looks for drift"),
+    "intake": StageSpec((PUBLIC,), "Validates and masks what apps send to Kafka", linger=0),
+    # It lets the score go first, and then seals an event with its score: each batch costs a part in several tables.
+    "seal": StageSpec(("events", "findings"), "Writes every record into the ledger", linger=0.2),
+    "score": StageSpec(("events",), "Scores each event, checks its claims, and looks for drift", linger=0),
     "tools": StageSpec(("events",), "Checks tool results, and indexes calls for recall", after_seal=True),
     "judge": StageSpec(("judge",), "Asks a language model whether the kernel was kept", calls_out=True),
     "icm": StageSpec(("icm",), "Puts probes and canaries to the agents", calls_out=True),

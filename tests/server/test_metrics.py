@@ -1,5 +1,6 @@
 import re
 import subprocess
+import time
 
 import pytest
 import yaml
@@ -109,8 +110,28 @@ def test_lag_shows_while_the_history_is_down_and_counting_goes_on_afterwards(hos
         found = scrape(api)
         assert (found["service_up history"], found["service_up log"], found["stage_lag_messages seal"]) == (0, 1, 1)
         assert "events_total default" not in found
+        assert 0 < found["stage_lag_seconds seal"] < scrape(api)["stage_lag_seconds seal"]
     hosted.services.pipeline.settle(60)
-    assert scrape(api)["events_total default"] == before + 1
+    assert until(lambda: scrape(api).get("events_total default")) == before + 1
+    assert scrape(api)["stage_lag_seconds seal"] == 0
+
+
+def test_any_server_gives_the_lag_and_the_timings_of_the_stages(deployment):
+    deployment.start().send([{**EVENT, "id": f"e{n}"} for n in range(3)])
+    wanted = ("event_delay_seconds_count score", "event_delay_seconds_bucket +Inf seal")
+    found = until(lambda: (now := scrape(deployment.api)) and all(now[name] == 3 for name in wanted) and now)
+    assert found["event_delay_seconds_sum seal"] > 0
+    assert found["stage_batch_duration_seconds_count score"] == 1
+    assert found["stage_batch_duration_seconds_count judge"] == found["stage_lag_seconds score"] == 0
+    if deployment.is_cluster:
+        deployment.workers[0].stop()
+        deployment.api.post("/v1/events", [EVENT])
+        waited = time.monotonic()
+        until(lambda: scrape(deployment.api)["stage_lag_seconds score"] > 1)
+        waited = time.monotonic() - waited
+        deployment.api.post("/v1/events", [{**EVENT, "id": "newer", "agent_id": "b"}])
+        found = until(lambda: (now := scrape(deployment.api))["stage_lag_messages seal"] == 2 and now)
+        assert found["stage_lag_seconds seal"] >= waited and found["event_delay_seconds_count score"] == 3
 
 
 def test_rows_that_were_written_twice_count_once(hosted):
@@ -130,6 +151,6 @@ def test_promtool_accepts_the_metrics_and_the_rules_and_each_rule_fires_in_a_tes
     fired = {case["alertname"] for test in tests["tests"] for case in test["alert_rule_test"] if case["exp_alerts"]}
     assert fired == {rule["alert"] for rule in rules["groups"][0]["rules"]}
 
-    served = set(re.findall(r"^keelwatch_\w+", text.decode(), re.MULTILINE))
+    served = set(re.findall(r"^# TYPE (keelwatch_\w+)", text.decode(), re.MULTILINE))
     assert set(re.findall(r"keelwatch_\w+", str(rules))) <= served
     assert set(re.findall(r"`(keelwatch_\w+)`", (ROOT / "docs" / "metrics.md").read_text())) == served

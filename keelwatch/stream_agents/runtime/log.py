@@ -16,6 +16,8 @@ _SEPARATOR = b"\x1e"
 
 
 class Message(NamedTuple):
+    """What a stage reads: one record's bytes, or several packed, with their place in the log."""
+
     topic: str
     chain: str
     """Topic, epoch and partition. A topic that is made anew has a new epoch, so no place is used twice."""
@@ -66,12 +68,12 @@ def unpack(message: Message) -> list[Message]:
 
 
 class Log(Protocol):
-    """Its methods raise UnavailableError while it cannot be reached."""
+    """The port to the log. Its methods raise UnavailableError while it cannot be reached."""
 
     def append(self, records: Sequence[Record]) -> None:
         """Returns once all are durable. An agent's records stay in order on each topic.
 
-        TooLargeError if a record does not fit a message by itself.
+        RecordTooLargeError if a record does not fit a message by itself.
         """
 
     def fetch(self, chain: str, offset: int) -> list[Message]:
@@ -82,6 +84,9 @@ class Log(Protocol):
 
     def acknowledged(self, stage: str, topic: str) -> dict[str, int]:
         """For each chain, the offset of the first message that the stage has not finished."""
+
+    def waiting_since(self, stage: str, topic: str) -> dict[str, datetime]:
+        """For each chain on which messages wait for the stage, when the first of them was appended."""
 
     def scrub(self) -> None:
         """Drops what its own files still hold of messages that every stage has finished."""

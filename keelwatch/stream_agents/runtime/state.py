@@ -21,12 +21,16 @@ ABSENT = ""
 
 
 class Document(NamedTuple):
+    """A document of the live state, as it was read."""
+
     revision: str
     parts: dict[str, bytes]
 
 
 @dataclass(frozen=True)
 class DocumentChange:
+    """A write to one document, which holds only if that is still at the revision `builds_on`."""
+
     name: str
     builds_on: str
     parts: Mapping[str, bytes | None] | None
@@ -35,7 +39,7 @@ class DocumentChange:
 
 
 class State(Protocol):
-    """Its methods raise UnavailableError while it cannot be reached."""
+    """The port to the live state. Its methods raise UnavailableError while it cannot be reached."""
 
     def names(self, collection: str) -> list[str]: ...
 
@@ -53,7 +57,7 @@ class State(Protocol):
 
 
 class GatedState:
-    """Refuses to answer from a state that was lost. An empty one would say that no agent is quarantined."""
+    """A `State` that refuses to answer once it was lost. An empty one would say that no agent is quarantined."""
 
     _ALWAYS = frozenset({"store", "heads"})
 
@@ -127,7 +131,7 @@ def parse_stored(model: type[S], value: bytes) -> S:
 
 
 class Collection(Generic[S]):
-    """Documents of one type."""
+    """The documents of one type in the live state, each under a name."""
 
     def __init__(self, state: State, name: str, model: type[S]) -> None:
         self._state, self._name, self._model = state, name, model
@@ -170,7 +174,7 @@ class Collection(Generic[S]):
 
 
 class Cached(Collection[S]):
-    """For a reader that wants every document, again and again."""
+    """A collection with a cache, for a reader that wants every document again and again."""
 
     def __init__(self, state: State, name: str, model: type[S]) -> None:
         super().__init__(state, name, model)

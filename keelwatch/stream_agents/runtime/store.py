@@ -53,7 +53,7 @@ class Store:
 
 
 class StoreIdentity(Stored):
-    """What every process of a deployment must agree on."""
+    """The id of the key that a store was made with, on which every process of a deployment must agree."""
 
     digest_key: str
 

@@ -5,24 +5,28 @@ from keelwatch.records.base import FLEET, derive_id
 from keelwatch.records.findings import Alert
 from keelwatch.records.upkeep import Gap
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
-from keelwatch.stream_agents.runtime.state import Collection, Stored
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.runtime.state import Collection, State, Stored
 from keelwatch.stream_agents.topology import STAGES
 
 
 class Epoch(Stored):
+    """The id that a topic had when a stage last read it."""
+
     id: str
 
 
 class Gaps:
-    def __init__(self, store: Store, stage: str) -> None:
-        assert isinstance(store.log, KafkaLog)
-        self._log, self._stage = store.log, stage
-        self._known = Collection(store.state.ungated, "epochs", Epoch)
-        self._epochs = store.log.epochs(STAGES[stage].reads)
+    """Reports what one stage can no longer read: messages that expired, and topics that were made anew."""
+
+    def __init__(self, log: KafkaLog, state: State, stage: str) -> None:
+        self._log, self._stage = log, stage
+        self._known = Collection(state, "epochs", Epoch)
+        self._epochs = log.epochs(STAGES[stage].reads)
         self._reported: set[str] = set()
 
-    def chain(self, topic: str, partition: int) -> str:
+    def chain(self, name: str, partition: int) -> str:
+        """`name` is Kafka's for the topic."""
+        topic = name.partition(".")[2]
         return f"{topic}/{self._epochs[topic]}/{partition}"
 
     def check_topics(self) -> None:

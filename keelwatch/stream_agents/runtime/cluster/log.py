@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar, get_args
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
@@ -39,6 +39,8 @@ _LATEST_MILLIS = 10**13
 
 
 class KafkaLog:
+    """The `Log` of a cluster. It makes the topics that are missing, and checks the settings of the others."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._loop = asyncio.new_event_loop()
@@ -61,6 +63,11 @@ class KafkaLog:
 
     def group(self, stage: str) -> str:
         return f"{self._settings.namespace}.{stage}"
+
+    def place(self, chain: str) -> tuple[str, int]:
+        """Kafka's name for a chain's topic, and its partition."""
+        topic, _, number = chain.split("/")
+        return f"{self._settings.namespace}.{topic}", int(number)
 
     def epochs(self, topics: Sequence[str]) -> dict[str, str]:
         found = self._call(describe(self._reader._client, [name for topic in topics for name in self.names(topic)]))
@@ -92,33 +99,37 @@ class KafkaLog:
 
     def waiting(self, stage: str, topic: str) -> set[str]:
         """The chains on which a committed message waits for the stage. Transactions leave offsets that hold none."""
+        return set(self.waiting_since(stage, topic) if topic == PUBLIC else self._unread(stage, topic))
 
-        async def ask() -> set[str]:
-            chains, positions = await self._chains_of(topic), await self._positions(stage, topic)
-            unread = {partition: max(positions[chain]) for partition, chain in chains.items() if chain in positions}
-            ends = await self._reader.end_offsets([*unread])
-            behind = [partition for partition, offset in unread.items() if offset < ends[partition]]
-            if topic != PUBLIC or not behind:
-                return {chains[partition] for partition in behind}
-            async with self._reading({partition: unread[partition] for partition in behind}) as reader:
-                return {chains[partition] for partition in await reader.getmany(timeout_ms=500, max_records=1)}
+    def waiting_since(self, stage: str, topic: str) -> dict[str, datetime]:
+        unread = self._unread(stage, topic)
+        chains = {TopicPartition(*self.place(chain)): chain for chain in unread}
 
-        return self._call(ask())
+        async def ask() -> dict[str, datetime]:
+            found: dict[str, datetime] = {}
+            async with self._reading({p: unread[chain].start for p, chain in chains.items()}) as reader:
+                while left := [
+                    p for p, c in chains.items() if c not in found and await reader.position(p) in unread[c]
+                ]:
+                    for partition, (first,) in (await reader.getmany(*left, timeout_ms=100, max_records=1)).items():
+                        found[chains[partition]] = _time_of(first.timestamp)
+            return found
+
+        return self._call(ask()) if unread else {}
 
     def read(self, chain: str, offsets: range) -> list[Message]:
         """The committed messages that are still there."""
         if not offsets:
             # An assignment that is taken back at once ends aiokafka's fetcher for good.
             return []
-        topic, _, number = chain.split("/")
-        partition = TopicPartition(f"{self._settings.namespace}.{topic}", int(number))
+        partition = TopicPartition(*self.place(chain))
 
         async def ask() -> list[Message]:
             found: list[Any] = []
             async with self._reading({partition: offsets.start}) as reader:
                 while await reader.position(partition) < offsets.stop:
                     found += (await reader.getmany(timeout_ms=500)).get(partition, ())
-            return [message_of(chain, each) for each in found if each.offset in offsets]
+            return [message_of(chain, m.offset, m.timestamp, m.value) for m in found if m.offset in offsets]
 
         return self._call(ask())
 
@@ -139,6 +150,10 @@ class KafkaLog:
             self._call(stop(), deadline=5)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
+
+    def _unread(self, stage: str, topic: str) -> dict[str, range]:
+        starts, ends = self.acknowledged(stage, topic), self.ends(topic)
+        return {chain: range(start, ends[chain]) for chain, start in starts.items() if start < ends.get(chain, 0)}
 
     def _call(self, work: Coroutine[Any, Any, T], deadline: float = DEADLINE) -> T:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -243,8 +258,9 @@ def connection(settings: Settings) -> dict[str, Any]:
     return {"bootstrap_servers": servers, "request_timeout_ms": 15_000, **settings.kafka_security.options()}
 
 
-def message_of(chain: str, fetched: Any) -> Message:
-    """From faust's message, whose timestamp is in seconds, or aiokafka's, whose is a whole number of milliseconds."""
-    millis = fetched.timestamp if isinstance(fetched, ConsumerRecord) else round(fetched.timestamp * 1000)
-    arrived = datetime.fromtimestamp(min(max(millis, 0), _LATEST_MILLIS) / 1000, UTC)
-    return Message(chain.partition("/")[0], chain, fetched.offset, arrived, fetched.value or b"")
+def message_of(chain: str, offset: int, millis: int, value: bytes | None) -> Message:
+    return Message(chain.partition("/")[0], chain, offset, _time_of(millis), value or b"")
+
+
+def _time_of(millis: int) -> datetime:
+    return datetime.fromtimestamp(min(max(millis, 0), _LATEST_MILLIS) / 1000, UTC)

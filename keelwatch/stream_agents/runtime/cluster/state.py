@@ -30,6 +30,8 @@ return 1
 
 
 class RedisState:
+    """The `State` of a cluster. A script makes each write whole, or refuses it."""
+
     def __init__(self, url: str, namespace: str) -> None:
         try:
             self._redis: Any = redis.Redis.from_url(url, socket_timeout=15, socket_connect_timeout=5)

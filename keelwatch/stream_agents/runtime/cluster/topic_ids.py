@@ -70,6 +70,8 @@ class _TopicsRequest(Request[_Question]):  # type: ignore[misc]
 
 
 class Layout(NamedTuple):
+    """A topic's id, and how many partitions and replicas it has."""
+
     id: str
     partitions: int
     replicas: int

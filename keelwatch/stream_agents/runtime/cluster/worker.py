@@ -7,28 +7,35 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from keelwatch.errors import KeelwatchError, UnavailableError
+from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.cluster.consumer import Consumer
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.runtime.cluster.faust_adapter import GroupMember
+from keelwatch.stream_agents.runtime.cluster.gaps import Gaps
+from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
+from keelwatch.stream_agents.runtime.state import GatedState
+from keelwatch.stream_agents.runtime.timings import Timings
 from keelwatch.stream_agents.stage import Stage, failure_of, run_ticks
+from keelwatch.stream_agents.topology import STAGES
 
 STOP_WITHIN = 15.0
 
 
 class Worker:
-    def __init__(self, store: Store, stages: Sequence[Stage]) -> None:
-        self._store, self._stages = store, stages
+    """Runs some stages of a cluster in this process, until a signal comes or one of them fails."""
+
+    def __init__(self, settings: Settings, log: KafkaLog, state: GatedState, stages: Sequence[Stage]) -> None:
+        self._settings, self._log, self._state, self._stages = settings, log, state, stages
+        self._timings, self._loop = Timings(state), asyncio.new_event_loop()
         self._consumers: list[Consumer] = []
-        self._stopping, self._stopped = threading.Event(), threading.Event()
-        self._stuck = False
+        self._stopping, self._stuck = threading.Event(), False
         self.failure: str | None = None
 
     @property
     def healthy(self) -> bool:
-        joined = bool(self._consumers) and all(consumer.joined for consumer in self._consumers)
+        joined = sum(bool(consumer.member.generation) for consumer in self._consumers) == len(self._stages)
         return joined and not self._stuck and not self._stopping.is_set()
 
     def run(self) -> None:
@@ -37,52 +44,49 @@ class Worker:
         sys.setswitchinterval(0.0002)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: self._stopping.set())
-        # The event loop is not on this thread, so that the process can end even if that is what hangs.
-        self._start(None, lambda: asyncio.run(self._consume()))
+        # No work is done on this thread, so that the process can end whatever hangs.
+        self._start(None, self._loop.run_forever)
+        self._start(None, self._supervise)
+        finishing = [self._start(None, partial(self._timings.keep_saving, self._stopping.wait))]
         for stage in self._stages:
-            self._start(stage, partial(run_ticks, stage, self._store.log, self._stopping.wait))
-        self._start(None, self._watch)
+            self._start(stage, partial(run_ticks, stage, self._log, self._stopping.wait))
+            finishing.append(self._start(stage, partial(self._consume, stage)))
         while not self._stopping.wait(0.5):
             pass
         for stage in self._stages:
             stage.close()
-        self._stopped.wait(0 if self._stuck else STOP_WITHIN)
+        deadline = time.monotonic() + (0 if self._stuck else STOP_WITHIN)
+        for thread in finishing:
+            thread.join(max(deadline - time.monotonic(), 0))
 
-    def _start(self, stage: Stage | None, work: Callable[[], object]) -> None:
-        def guarded() -> None:
-            try:
-                work()
-            except Exception as error:
-                self._fail(stage, error)
+    def _start(self, stage: Stage | None, work: Callable[[], object]) -> threading.Thread:
+        (thread := threading.Thread(target=self._guarded, args=(stage, work), daemon=True)).start()
+        return thread
 
-        threading.Thread(target=guarded, daemon=True).start()
+    def _guarded(self, stage: Stage | None, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except Exception as error:
+            self._fail(stage, error)
 
     def _fail(self, stage: Stage | None, error: BaseException) -> None:
         if not self._stopping.is_set():
             self.failure = failure_of(f"the {stage.name} stage" if stage else "the worker", error)
             self._stopping.set()
 
-    async def _consume(self) -> None:
-        try:
-            threads = ThreadPoolExecutor(len(self._stages), thread_name_prefix="stage")
-            consumers = [
-                Consumer(self._store, stage, threads, self._stopping, partial(self._fail, stage))
-                for stage in self._stages
-            ]
-            tasks = [asyncio.create_task(consumer.run()) for consumer in consumers]
-            self._consumers = consumers
-            while not self._stopping.is_set():
-                await asyncio.sleep(0.2)
-            await asyncio.gather(*(consumer.stop() for consumer in consumers), *tasks, return_exceptions=True)
-        except Exception as error:
-            self._fail(None, error)
-        finally:
-            self._stopped.set()
+    def _consume(self, stage: Stage) -> None:
+        log, gaps = self._log, Gaps(self._log, self._state.ungated, stage.name)
+        topics = [name for topic in STAGES[stage.name].reads for name in log.names(topic)]
+        member = GroupMember(self._settings, log.group(stage.name), topics, self._loop, partial(self._fail, stage))
+        self._consumers.append(consumer := Consumer(stage, member, log, gaps, self._timings, self._stopping))
+        self._guarded(stage, consumer.run)
+        member.close()
 
-    def _watch(self) -> None:
+    def _supervise(self) -> None:
         """A stage that waits for a service is well. One that has work, and neither does it nor waits, is stuck."""
-        limit = self._store.settings.stall_timeout
-        every = min(limit / 8, self._store.settings.session_timeout / 3, 5)
+        limit = self._settings.stall_timeout
+        # What faust dropped is found in two looks, which must fit in the session timeout after a rebalance.
+        every = min(limit / 8, self._settings.session_timeout / 4, 5)
         idle_at: dict[Consumer, float] = {}
         looked_at = time.monotonic()
         while not self._stopping.wait(every):
@@ -93,10 +97,8 @@ class Worker:
                 try:
                     consumer.gaps.check_topics()
                     consumer.gaps.report_expired()
-                    if excused or not consumer.has_work():
+                    if not consumer.look_for_work() or excused:
                         idle_at[consumer] = now
-                    elif now - max(consumer.alive_at, idle_at.get(consumer, 0)) > 1.5 * every:
-                        consumer.catch_up()
                 except UnavailableError:
                     idle_at[consumer] = time.monotonic()
                 with contextlib.suppress(UnavailableError):

@@ -20,13 +20,15 @@ _FRAMING_BYTES = 128
 
 
 class Outgoing(NamedTuple):
+    """An encoded record, and where in Kafka it goes."""
+
     topic: str
     partition: int
     value: bytes
 
 
 class Writer:
-    """Any thread may write. A partition gets its next message only once it has taken the one before."""
+    """A producer that any thread may use. A partition gets its next message only once it has taken the last."""
 
     def __init__(
         self,

@@ -12,6 +12,8 @@ VERSION = 1
 
 
 class Database:
+    """One connection to a SQLite file, lent to one thread at a time. It turns SQLite's errors into ours."""
+
     def __init__(self, path: Path, schema: str) -> None:
         self._lock = threading.Lock()
         self._name = path.name

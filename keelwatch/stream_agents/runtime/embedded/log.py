@@ -28,6 +28,8 @@ CREATE TABLE IF NOT EXISTS acknowledged (stage TEXT, topic TEXT, next INTEGER NO
 
 
 class SqliteLog:
+    """The `Log` of the embedded runtime. It also hands out the batches, and wakes the stages that have one."""
+
     def __init__(self, path: Path) -> None:
         self.database = Database(path, _SCHEMA)
         self.arrivals = {stage: threading.Event() for stage in STAGES}
@@ -110,6 +112,15 @@ class SqliteLog:
 
     def acknowledged(self, stage: str, topic: str) -> dict[str, int]:
         return self._by_chain(topic, "SELECT next FROM acknowledged WHERE stage = ? AND topic = ?", stage, topic)
+
+    def waiting_since(self, stage: str, topic: str) -> dict[str, datetime]:
+        with self.database.transaction() as db:
+            first = db.execute(
+                "SELECT epoch, time FROM messages WHERE topic = :topic AND offset >= "
+                "(SELECT next FROM acknowledged WHERE stage = :stage AND topic = :topic) ORDER BY offset LIMIT 1",
+                {"stage": stage, "topic": topic},
+            )
+            return {f"{topic}/{epoch}/0": datetime.fromtimestamp(at, UTC) for epoch, at in first}
 
     def _by_chain(self, topic: str, sql: str, *parameters: str) -> dict[str, int]:
         """Offsets run on through the epochs, so one number holds for every chain that has messages left."""

@@ -3,32 +3,34 @@
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from keelwatch.errors import UnavailableError
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
+from keelwatch.stream_agents.runtime.state import State
+from keelwatch.stream_agents.runtime.timings import Timings
 from keelwatch.stream_agents.stage import RETRY, Stage, failure_of, run_batch, run_ticks
 from keelwatch.stream_agents.topology import STAGES
 
 logger = logging.getLogger(__name__)
 
-# After a short batch a stage lets records gather, so that a trickle does not cost an insert an event.
-LINGER = 0.1
-
 
 class Runner:
-    def __init__(self, log: SqliteLog, stages: Sequence[Stage]) -> None:
-        self._log, self._stages = log, stages
+    """The embedded runtime's scheduler. It starts the stages at once, and stops them all if one fails."""
+
+    def __init__(self, log: SqliteLog, state: State, stages: Sequence[Stage]) -> None:
+        self._log, self._stages, self._timings = log, stages, Timings(state)
         self._stopping = threading.Event()
         self._working = {stage.name: threading.Lock() for stage in stages}
         self.failure: str | None = None
         """Why the stages stopped, if they did. What they had not finished waits in the log."""
-        self._threads = [
-            threading.Thread(target=self._guarded, args=(stage, work), name=stage.name, daemon=True)
-            for stage in stages
-            for work in (self._consume, partial(run_ticks, log=log, interrupted=self._stopping.wait))
-        ]
+        jobs = [("timings", partial(self._timings.keep_saving, self._stopping.wait))]
+        for stage in stages:
+            jobs.append((stage.name, partial(self._consume, stage)))
+            jobs.append((stage.name, partial(run_ticks, stage, log, self._stopping.wait)))
+        self._threads = [threading.Thread(target=self._guarded, args=job, name=job[0], daemon=True) for job in jobs]
         for thread in self._threads:
             thread.start()
 
@@ -54,15 +56,15 @@ class Runner:
         for arrival in self._log.arrivals.values():
             arrival.set()
 
-    def _guarded(self, stage: Stage, work: Callable[[Stage], None]) -> None:
+    def _guarded(self, name: str, work: Callable[[], None]) -> None:
         try:
-            work(stage)
+            work()
         except Exception as error:
-            self.failure = failure_of(f"the {stage.name} stage", error)
+            self.failure = failure_of(f"the {name} stage", error)
             self._stop()
 
     def _consume(self, stage: Stage) -> None:
-        arrival = self._log.arrivals[stage.name]
+        arrival, spec = self._log.arrivals[stage.name], STAGES[stage.name]
         while True:
             arrival.clear()
             if self._stopping.is_set():
@@ -75,8 +77,8 @@ class Runner:
                 continue
             if not size:
                 arrival.wait()
-            elif size < stage.batch_size and not STAGES[stage.name].after_seal:
-                self._stopping.wait(LINGER)
+            if size < stage.batch_size and not spec.after_seal:
+                self._stopping.wait(spec.linger)
 
     def _step(self, stage: Stage) -> int:
         """All of its topics make one batch, since each batch of the seal stage costs several inserts."""
@@ -85,7 +87,9 @@ class Runner:
         ]
         batch = [message for run in runs for message in run]
         with self._working[stage.name]:
+            began = time.monotonic()
             if batch and run_batch(stage, batch, self._log, self._stopping.wait):
+                self._timings.note(stage.name, batch, time.monotonic() - began)
                 for run in runs:
                     self._log.acknowledge(stage.name, run[-1])
         return len(batch)

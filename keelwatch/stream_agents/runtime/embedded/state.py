@@ -18,6 +18,8 @@ _ONE = "WHERE collection = ? AND name = ?"
 
 
 class SqliteState:
+    """The `State` of the embedded runtime: a row for each document, and one for each of its parts."""
+
     def __init__(self, path: Path) -> None:
         self.database = Database(path, _SCHEMA)
 
