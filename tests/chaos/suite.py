@@ -8,11 +8,13 @@ import contextlib
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import signal
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -26,7 +28,7 @@ from tests.support.deployments import Deployment
 from tests.support.processes import until
 from tests.support.traffic import traffic
 
-PATIENCE = 240
+TIMEOUT = 240
 FLEET = "startsWith(agent_id, 'agent-')"
 
 
@@ -44,7 +46,10 @@ def alerts_of(deployment):
 
 
 def scores_of(deployment):
-    return deployment.value(f"SELECT sum(cityHash64(agent_id, id, score, tier)) FROM interactions WHERE {FLEET}")
+    """Each event's score and tier, by its agent and id."""
+    each = "toJSONString(groupArray((id, score, tier))) AS scores"
+    rows = deployment.sql(f"SELECT agent_id, {each} FROM interactions WHERE {FLEET} GROUP BY agent_id")
+    return {(row["agent_id"], name): tuple(rest) for row in rows for name, *rest in json.loads(row["scores"])}
 
 
 def undisturbed(folder, events):
@@ -55,8 +60,8 @@ def undisturbed(folder, events):
         return alerts_of(deployment), scores_of(deployment)
 
 
-def patiently(attempt, what):
-    """Until it works, as a client of a service in trouble would."""
+def retrying(attempt, what):
+    """Until it works, as a client of a failing service would."""
 
     def tried():
         with contextlib.suppress(KeelwatchError, KafkaError, OSError):
@@ -64,7 +69,7 @@ def patiently(attempt, what):
         time.sleep(0.3)
         return None
 
-    return until(tried, what, PATIENCE)[0]
+    return until(tried, what, TIMEOUT)[0]
 
 
 class Run:
@@ -73,7 +78,7 @@ class Run:
         self.events, (self.expected_alerts, self.expected_scores) = events, expected
         self.sent, self.poisoned, self.restarts, self.injected = 0, 0, 0, []
         self.transactional, self.supervising = False, threading.Lock()
-        self.in_hand, self.patience = [], PATIENCE
+        self.in_hand, self.timeout = [], TIMEOUT
 
     def through(self, faults, report=lambda fault: None):
         deployment = self.deployment
@@ -98,8 +103,7 @@ class Run:
                 self.injected.append(fault.__name__)
                 self.check()
                 report(fault)
-            assert patiently(deployment.problems, "verify") == []
-            assert patiently(lambda: scores_of(deployment), "scores") == self.expected_scores
+            assert retrying(deployment.problems, "verify") == []
         finally:
             done.set()
             supervisor.join()
@@ -142,7 +146,7 @@ class Run:
         """Returns once they are acknowledged. In a cluster, half of the agents write to Kafka themselves."""
         direct = [e for e in events if self.deployment.is_cluster and int(e["agent_id"][6:]) % 4 < 2]
         over_http = [e for e in events if not self.deployment.is_cluster or int(e["agent_id"][6:]) % 4 >= 2]
-        assert patiently(lambda: self.deployment.api.post("/v1/events", over_http), "the API")["rejected"] == []
+        assert retrying(lambda: self.deployment.api.post("/v1/events", over_http), "the API")["rejected"] == []
         self.produce([(event["agent_id"].encode(), json.dumps(event).encode()) for event in direct])
 
     def produce(self, messages, topic="in.default", *, abort=False):
@@ -164,7 +168,7 @@ class Run:
                     await asyncio.wait_for(producer.stop(), 2)
 
         if messages:
-            patiently(lambda: asyncio.run(asyncio.wait_for(write(), 20)), "Kafka")
+            retrying(lambda: asyncio.run(asyncio.wait_for(write(), 20)), "Kafka")
 
     def administer(self, act):
         async def connected():
@@ -178,7 +182,7 @@ class Run:
         return asyncio.run(connected())
 
     def value(self, query):
-        return patiently(lambda: self.deployment.value(query), query)
+        return retrying(lambda: self.deployment.value(query), query)
 
     def victim(self):
         return self.draw.choice(self.deployment.workers or [self.deployment.server])
@@ -189,23 +193,24 @@ class Run:
         until(
             lambda: time.sleep(0.3) or self.value(scored) >= self.sent,
             f"every event to be scored {after}",
-            self.patience,
+            self.timeout,
         )
-        patiently(deployment.settle, "the stages")
+        retrying(deployment.settle, "the stages")
         counted = f"SELECT [count(), uniqExact(agent_id, id)] FROM interactions WHERE {FLEET}"
         assert self.value(counted) == [self.sent, self.sent], after
         assert (
             self.value("SELECT count() FROM (SELECT 1 FROM ledger GROUP BY chain, seq HAVING uniqExact(hash) > 1)") == 0
         ), after
-        *_, verified = patiently(lambda: list(deployment.api.lines("/v1/verify", {"resume": True})), "verify")
+        *_, verified = retrying(lambda: list(deployment.api.lines("/v1/verify", {"resume": True})), "verify")
         assert json.loads(verified)["problems"] == [], after
-        (status,) = patiently(lambda: deployment.api.post("/v1/status", [{"agent_id": "held-child"}]), "the status")
+        (status,) = retrying(lambda: deployment.api.post("/v1/status", [{"agent_id": "held-child"}]), "the status")
         assert status["quarantine"]["agent_id"] == "held", after
         blamed = "SELECT count() FROM rejected WHERE reason LIKE 'the % failed: %' AND reason NOT LIKE '%KeyError%'"
         assert self.value(blamed) == 0, f"an outage dead-lettered a record {after}"
         sent = {(event["agent_id"], event["id"]) for event in self.events[: self.sent]}
+        assert retrying(lambda: scores_of(deployment), "scores") == {k: self.expected_scores[k] for k in sent}, after
         due = [alert for alert in self.expected_alerts if (alert["agent_id"], alert["event_id"]) in sent]
-        assert patiently(lambda: alerts_of(deployment), "alerts") == due, after
+        assert retrying(lambda: alerts_of(deployment), "alerts") == due, after
 
 
 def kill_a_process(run):
@@ -273,7 +278,30 @@ def fail_inserts_after_they_are_written(run):
     _clickhouse_fault(run, "after-write")
 
 
+def freeze_and_kill_clickhouse(run):
+    """Scoring goes on meanwhile. Had a redelivery counted twice, the scores after it would not be the clean run's."""
+    clickhouse, api, middle = run.deployment.clickhouse, run.deployment.api, len(run.in_hand) // 2
+
+    def send_and_compare_scores(events):
+        run.send(events)
+        for agent, event_id in {event["agent_id"]: event["id"] for event in events}.items():
+            read = partial(api.get, "/v1/score", agent_id=agent, event_id=event_id)
+            found = until(read, f"a score of {agent} while ClickHouse is down")
+            assert (found["score"], found["tier"]) == run.expected_scores[agent, event_id]
+        metrics = api.download("/metrics").decode()
+        assert 'keelwatch_service_up{service="history"} 0' in metrics
+        assert float(re.search(r'keelwatch_stage_lag_seconds{stage="seal"} (.+)', metrics)[1]) > 0
+
+    clickhouse.process.popen.send_signal(signal.SIGSTOP)
+    send_and_compare_scores(run.in_hand[:middle])
+    clickhouse.process.kill()
+    send_and_compare_scores(run.in_hand[:middle] + run.in_hand[middle // 2 :])
+    clickhouse.process.start()
+    clickhouse.wait()
+
+
 def kill_clickhouse(run):
+    """At any point of an insert."""
     clickhouse = run.deployment.clickhouse
     with run.traffic():
         clickhouse.process.kill()
@@ -297,7 +325,7 @@ def send_poison(run):
     mark = f"poison {len(run.injected)}"
     bad = [{"v": 99, "note": mark}, {"agent_id": mark}, mark]
     with run.traffic():
-        assert patiently(lambda: run.deployment.api.post("/v1/events", bad), "the API")["accepted"] == 0
+        assert retrying(lambda: run.deployment.api.post("/v1/events", bad), "the API")["accepted"] == 0
         run.poisoned += len(bad)
         if run.deployment.is_cluster:
             for topic in ("in.default", "events", "findings"):
@@ -305,7 +333,7 @@ def send_poison(run):
             run.produce([(None, b"\xff{")], "judge")
             run.poisoned += 3
     set_aside = "SELECT count() FROM rejected WHERE reason NOT LIKE 'the % stage failed%'"
-    until(lambda: run.value(set_aside) == run.poisoned, "the poison to be set aside", PATIENCE)
+    until(lambda: run.value(set_aside) == run.poisoned, "the poison to be set aside", TIMEOUT)
 
 
 def raise_in_every_stage(run):
@@ -315,13 +343,13 @@ def raise_in_every_stage(run):
     before = {stage: run.value(failed.format(stage)) for stage in stages + ["intake"] * run.deployment.is_cluster}
     events = [{"id": name, "agent_id": f"raises-in-{stage}", "request": "q", "response": "a"} for stage in before]
     with run.traffic():
-        patiently(lambda: run.deployment.api.post("/v1/events", events[: len(stages)]), "the API")
+        retrying(lambda: run.deployment.api.post("/v1/events", events[: len(stages)]), "the API")
         run.produce([(b"k", json.dumps(event, separators=(",", ":")).encode()) for event in events[len(stages) :]])
     for stage, count in before.items():
-        until(lambda s=stage, n=count: run.value(failed.format(s)) > n, f"a dead letter of the {stage} stage", PATIENCE)
+        until(lambda s=stage, n=count: run.value(failed.format(s)) > n, f"a dead letter of the {stage} stage", TIMEOUT)
     assert run.value("SELECT count() FROM rejected WHERE reason LIKE '%what the record says%'") == 0
     opened = "SELECT count() FROM incidents WHERE kind = 'dead_letter' AND state = 'open'"
-    until(lambda: run.value(opened) == 1, "one incident for them all", PATIENCE)
+    until(lambda: run.value(opened) == 1, "one incident for them all", TIMEOUT)
 
 
 def send_duplicates(run):
@@ -337,7 +365,7 @@ def produce_in_transactions(run):
         pass
     run.transactional = False
     committed = f"SELECT count() FROM interactions WHERE {FLEET}"
-    until(lambda: run.value(committed) == run.sent + len(run.in_hand), "the committed events", PATIENCE)
+    until(lambda: run.value(committed) == run.sent + len(run.in_hand), "the committed events", TIMEOUT)
     assert run.value("SELECT count() FROM interactions WHERE agent_id = 'aborted'") == 0
 
 
@@ -359,8 +387,8 @@ def recreate_a_topic(run):
     run.administer(lambda admin, namespace: admin.delete_topics([f"{namespace}.events"]))
     with run.traffic():
         pass
-    until(lambda: _gap_alerts(run, "made anew") > before, "an alert that the topic was recreated", PATIENCE)
-    until(lambda: run.value("SELECT uniqExact(chain) FROM ledger") > chains, "a new chain", PATIENCE)
+    until(lambda: _gap_alerts(run, "made anew") > before, "an alert that the topic was recreated", TIMEOUT)
+    until(lambda: run.value("SELECT uniqExact(chain) FROM ledger") > chains, "a new chain", TIMEOUT)
 
 
 def expire_records_unread(run):
@@ -374,11 +402,11 @@ def expire_records_unread(run):
     with run.supervising:
         for worker in run.deployment.workers:
             worker.stop()
-        patiently(lambda: run.deployment.api.post("/v1/events", traffic("expired", 5)), "the API")
+        retrying(lambda: run.deployment.api.post("/v1/events", traffic("expired", 5)), "the API")
         run.administer(expire)
     with run.traffic():
         pass
-    until(lambda: _gap_alerts(run, "expired before the seal stage") > before, "an alert of the gap", PATIENCE)
+    until(lambda: _gap_alerts(run, "expired before the seal stage") > before, "an alert of the gap", TIMEOUT)
     assert run.value("SELECT count() FROM findings WHERE kind = 'gap' AND record LIKE '%first_offset%'") > 0
 
 
@@ -398,6 +426,7 @@ ON_A_CLUSTER = [
     let_a_worker_join_and_one_leave,
     restart_the_broker,
     kill_clickhouse,
+    freeze_and_kill_clickhouse,
     slow_clickhouse_down,
     fail_inserts_after_they_are_written,
     produce_in_transactions,

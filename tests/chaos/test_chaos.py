@@ -7,6 +7,7 @@ import pytest
 
 from keelwatch.errors import UnavailableError
 from tests.chaos import suite
+from tests.support.data import ROOT
 from tests.support.deployments import Deployment, healthy
 from tests.support.needs import missing
 from tests.support.processes import until
@@ -71,9 +72,9 @@ def test_the_suite_fails_when_an_acknowledgement_comes_before_the_write(embedded
             runner.run_batch = acknowledging_first
         """)
     )
-    embedded.env["PYTHONPATH"] = str(tmp_path)
+    embedded.env["PYTHONPATH"] = os.pathsep.join([str(tmp_path), str(ROOT)])
     run = suite.Run(embedded, events[:800], expected, SEED)
-    run.patience = 20
+    run.timeout = 20
     with pytest.raises(AssertionError, match="after kill_a_process"):
         run.through([suite.kill_a_process])
 
@@ -104,7 +105,7 @@ def test_a_disk_that_is_really_full_refuses_events_and_loses_none(embedded):
         with pytest.raises(UnavailableError, match="full"):
             embedded.api.post("/v1/events", traffic("during", 9_000))
         (disk / "ballast").unlink()
-        suite.patiently(lambda: embedded.send(traffic("after", 5)), "the server to take events again")
+        suite.retrying(lambda: embedded.send(traffic("after", 5)), "the server to take events again")
         assert embedded.sql("SELECT agent_id, count(score) AS n FROM interactions GROUP BY 1 ORDER BY 1") == [
             {"agent_id": "after", "n": 5},
             {"agent_id": "before", "n": 300},
