@@ -4,13 +4,11 @@ Run it on a machine that does nothing else. Everything listens on loopback.
 """
 
 import argparse
-import bisect
 import contextlib
 import json
 import statistics
 import subprocess
 import tempfile
-import threading
 import time
 from collections import Counter
 from pathlib import Path
@@ -19,11 +17,11 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from benchmarks.traffic import distinct_answers, events
-from keelwatch import Monitor
 from keelwatch.cli.replay import Replay
 from keelwatch.records.base import Agent
 from keelwatch.stream_agents.runtime.state import ABSENT, DocumentChange
 from keelwatch.stream_agents.state.detectors import ScoringProgress
+from keelwatch.stream_agents.topology import STAGES
 from tests.support import services
 from tests.support.data import ROOT
 from tests.support.deployments import ADMIN_KEY, Deployment, write_events
@@ -43,6 +41,10 @@ class Bench:
     def report(self, what, measured, baseline="", target=""):
         self.rows.append((what, measured, baseline, target))
         print(f"  {what}: {measured}" + f"; {baseline}" * bool(baseline), flush=True)
+
+    def print_table(self):
+        print("\n| | Measured | Baseline | Target |\n|---|---|---|---|")
+        print(*(f"| {' | '.join(row)} |" for row in self.rows), sep="\n")
 
     def new_folder(self):
         return Path(tempfile.mkdtemp(dir=self.folder))
@@ -117,51 +119,10 @@ def cluster(bench):
             bench.report(
                 "Cluster, all on this machine", f"{rate:,.0f} events/s", f"{rate / bench.rate:.2f} of embedded", "0.5"
             )
-            _latency(bench, deployment, rate / 2, "cluster")
     finally:
         for part in parts:
             if part.process:
                 part.process.kill()
-
-
-def latency(bench):
-    with bench.deployment() as deployment:
-        bench.replayed(deployment.start(), events(COUNT, AGENTS))
-        _latency(bench, deployment, bench.rate / 2, "embedded")
-
-
-def _latency(bench, deployment, rate, runtime):
-    """An event is queryable once its score is. An agent's events are sealed in order, so counts tell which are."""
-    # Over a minute, so that the server verifies the ledger meanwhile. No agent gives an answer twice.
-    rows = [
-        row for n in range(int(70 * rate / COUNT) + 1) for row in renamed(events(COUNT, AGENTS, seed=n), f"live-{n}")
-    ]
-    emitted, waits = {}, []
-    counts = "SELECT agent_id, count() AS n FROM score_rows WHERE startsWith(agent_id, 'live-') GROUP BY agent_id"
-    with Monitor(deployment.url, api_key=ADMIN_KEY, spool_dir=bench.new_folder()) as monitor:
-
-        def emit():
-            began = time.perf_counter()
-            for n, row in enumerate(rows):
-                time.sleep(max(began + n / rate - time.perf_counter(), 0))
-                emitted.setdefault(row["agent_id"], []).append(time.perf_counter())
-                monitor.emit(**row)
-
-        threading.Thread(target=emit, daemon=True).start()
-        seen = Counter()
-        while len(waits) < len(rows):
-            time.sleep(0.2)
-            found, now = deployment.sql(counts), time.perf_counter()
-            for agent, count in ((row["agent_id"], row["n"]) for row in found):
-                waits += [now - at for at in emitted[agent][seen[agent] : count]]
-                seen[agent] = count
-    waits.sort()
-    p50, p99 = (waits[int(share * len(waits))] for share in (0.5, 0.99))
-    late = 1 - bisect.bisect(waits, 2) / len(waits)
-    measured = f"p99 {p99:.2f} s, median {p50:.2f} s"
-    bench.report(
-        f"From emit to queryable, {runtime}", measured, f"at {rate:,.0f}/s; {late:.1%} over 2 s", "p99 under 2 s"
-    )
 
 
 def grown(bench):
@@ -199,7 +160,7 @@ def _verify(bench, deployment):
 
 
 def many(bench):
-    """Each agent begins with a copy of one full watch, and has sent an event, so that all are in memory."""
+    """Each agent begins with a copy of one full detector, and has sent an event, so that all are in memory."""
     count, base = bench.options.agents, "agent-0"
     with bench.deployment() as deployment:
         with stepped(deployment.folder / "keelwatch-data") as pipeline:
@@ -224,7 +185,7 @@ def many(bench):
         loading = bench.replayed(deployment, traffic(1, 1))
         rate = bench.replayed(deployment, traffic(4, 2))
         memory = psutil.Process(deployment.server.popen.pid).memory_info().rss / MB
-        ratio = f"{rate / bench.rate:.2f} of embedded; {loading:,.0f}/s while their watches load"
+        ratio = f"{rate / bench.rate:.2f} of embedded; {loading:,.0f}/s while their detectors load"
         bench.report(f"{count:,} active agents", f"{rate:,.0f} events/s, {memory:,.0f} MB", ratio, "0.5, under 4 GB")
 
 
@@ -246,7 +207,8 @@ def costs(bench):
     with threadpool_limits(1), stepped(bench.new_folder()) as pipeline:
         pipeline.send(renamed(rows[:AGENTS], "first"))
         for start in range(0, COUNT, 2_000):
-            for stage in ("intake", "seal", "score", "tools", "icm", "guard", "triage", "seal"):
+            # The seal stage comes again for what the others found.
+            for stage in (*STAGES, "seal"):
                 began = time.process_time()
                 pipeline.take(rows[start : start + 2_000]) if stage == "intake" else pipeline.step(stage)
                 spent[stage if stage in ("intake", "seal", "score") else "the rest"] += time.process_time() - began
@@ -275,7 +237,7 @@ def calls(bench):
     bench.report("By TheseusWrapper, which waits for the score", f"{ours['waiting']:.0f} ms", baseline)
 
 
-FIGURES = {figure.__name__: figure for figure in (embedded, cluster, latency, grown, many, idle, costs, calls)}
+FIGURES = {figure.__name__: figure for figure in (embedded, cluster, grown, many, idle, costs, calls)}
 
 
 def main():
@@ -291,8 +253,7 @@ def main():
         bench = Bench(Path(folder), options)
         for name in options.figures or FIGURES:
             FIGURES[name](bench)
-    print("\n| | Measured | Baseline | Target |\n|---|---|---|---|")
-    print(*(f"| {' | '.join(row)} |" for row in bench.rows), sep="\n")
+    bench.print_table()
 
 
 if __name__ == "__main__":
