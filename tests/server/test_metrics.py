@@ -107,8 +107,8 @@ def test_lag_shows_while_the_history_is_down_and_counting_goes_on_afterwards(hos
     with monkeypatch.context() as patched:
         patched.setattr(hosted.services.store.clickhouse, "client", down)
         api.post("/v1/events", [{**EVENT, "id": "later"}])
-        found = scrape(api)
-        assert (found["service_up history"], found["service_up log"], found["stage_lag_messages seal"]) == (0, 1, 1)
+        found = until(lambda: (now := scrape(api))["stage_lag_messages seal"] == 2 and now, "the event and its score")
+        assert (found["service_up history"], found["service_up log"]) == (0, 1)
         assert "events_total default" not in found
         assert 0 < found["stage_lag_seconds seal"] < scrape(api)["stage_lag_seconds seal"]
     hosted.services.pipeline.settle(60)
