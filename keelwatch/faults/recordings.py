@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from keelwatch.errors import BadInputError
 from keelwatch.faults.fields import parsed
 from keelwatch.gates.base import ToolCall
+from keelwatch.records.messages import read_message
+from keelwatch.records.parts import Json, flat_call, given
 
 # Joined files have byte order marks within, and DOS ends a file with 1A.
 _BLANK = re.compile(r"[\s\ufeff\x1a]*")
@@ -69,29 +71,24 @@ def _call(tool: Any, arguments: Any, result: Any) -> ToolCall:
     return ToolCall(str(tool), arguments if isinstance(arguments, Mapping) else {"input": arguments}, result)
 
 
-def _transcribed(messages: list[dict[str, Any]]) -> Iterator[ToolCall | str]:
-    """OpenAI's messages, and Anthropic's."""
-    asked: dict[str, tuple[Any, Any]] = {}
-    for number, message in enumerate(messages, 1):
-        blocks = _objects(message.get("content"))
-        for call in _objects(message.get("tool_calls")):
-            function = call["function"] if isinstance(call.get("function"), dict) else call
-            asked[str(call.get("id"))] = function.get("name"), function.get("arguments")
-        asked |= {str(b.get("id")): (b.get("name"), b.get("input")) for b in blocks if b.get("type") == "tool_use"}
-        answers = [message] if message["role"] == "tool" else [b for b in blocks if b.get("type") == "tool_result"]
-        for answer in answers:
-            if not (question := asked.get(str(answer.get("tool_call_id", answer.get("tool_use_id"))))):
+def _transcribed(messages: list[Json]) -> Iterator[ToolCall | str]:
+    calls: dict[str, Json] = {}
+    for number, fields in enumerate(messages, 1):
+        message = read_message(fields)
+        calls |= {str(call.get("id")): call for call in map(flat_call, message.calls)}
+        results: Sequence[tuple[Any, Any]] = message.results if "content" in fields and message.role != "tool" else []
+        if fields["role"] == "tool":
+            # `read_message` keeps only a tool's words, and a fault needs all of its data.
+            results = [(given(fields, "tool_call_id", "tool_use_id"), fields.get("content"))]
+        for call_id, result in results:
+            if (call := calls.get(str(call_id))) is None:
                 raise BadInputError(f"message {number} answers a tool call that no message made")
-            yield _call(*question, _text(answer.get("content")) or answer.get("content"))
-        if message["role"] == "user" and (text := _text(message.get("content"))):
+            yield _call(call.get("name"), call.get("arguments"), _text_in(result) or result)
+        if message.role == "user" and (text := "\n".join(message.texts)):
             yield text
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _text(content: Any) -> str:
-    if isinstance(content, str):
-        return content
-    return "\n".join(str(block.get("text", "")) for block in _objects(content) if block.get("type") == "text")
+def _text_in(result: Any) -> str | None:
+    """Only of parts that say they are text: a row of data may have a field of that name too."""
+    parts = result if isinstance(result, list) else []
+    return read_message([part for part in parts if isinstance(part, dict) and part.get("type") == "text"]).text()

@@ -53,6 +53,19 @@ def test_each_format_of_recording_reads_alike(text):
 
 
 @pytest.mark.parametrize(
+    ("content", "result"),
+    [
+        ([{"type": "text", "text": "a"}, {"type": "image"}, {"type": "text", "text": "b"}], "a\nb"),
+        *((data, data) for data in ({"text": "Hi", "id": 7}, [{"text": "Hi", "id": 7}], 85.78, "", None)),
+    ],
+)
+def test_a_result_in_text_parts_is_joined_and_data_stays_whole(content, result):
+    openai = [OPENAI[1], OPENAI[2] | {"content": content}]
+    anthropic = [ANTHROPIC[1], {"role": "user", "content": [ANTHROPIC[2]["content"][0] | {"content": content}]}]
+    assert read_conversations(json.dumps([openai, anthropic])) == [[ToolCall("revenue", ARGUMENTS, result)]] * 2
+
+
+@pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("{oops", "line 3: not valid JSON"),
