@@ -71,14 +71,9 @@ def certify(text: str) -> Certificate:
             budget.spend(150 if checked.verdict.status == "REFUTED" else 20)
             verdict = apply_stance(checked, passages)
             complete &= not verdict.bounded
+            kind, start, end, _ = checked
             claims.append(
-                Claim(
-                    kind=checked.kind,
-                    text=text[checked.start : checked.end],
-                    status=verdict.status,
-                    span=[checked.start, checked.end],
-                    reason=verdict.reason,
-                )
+                Claim(kind=kind, text=text[start:end], status=verdict.status, span=[start, end], reason=verdict.reason)
             )
     except OutOfStepsError:
         complete = False

@@ -198,9 +198,8 @@ def _selections(name: str, n: int, k: int, budget: WorkLimit) -> int:
 
 def _power(base: Interval, exponent: Interval, budget: WorkLimit) -> Interval:
     times, degree = exponent.low.numerator, exponent.low.denominator
-    if not exponent.is_exact or degree > _MAX_ROOT or (degree > 1 and base.low < 0):
-        raise UnreadableError("the power has no exact value")
-    if base.low <= 0 <= base.high and (times < 0 or not base.is_exact):
+    is_near_zero = base.low <= 0 <= base.high and (times < 0 or not base.is_exact)
+    if is_near_zero or not exponent.is_exact or degree > _MAX_ROOT or (degree > 1 and base.low < 0):
         raise UnreadableError("the power has no exact value")
     if base.is_exact and base.low in (-1, 0, 1) and times:
         return point(base.low if times % 2 else size(base.low))

@@ -140,15 +140,11 @@ class _Parser:
             return self.mixed(token) or Node("number", token)
         if token := self.take("function"):
             return self.call(token)
-        if self.take("open"):
-            node = self.expression()
-            self.need("close")
-            return node
         if self.take("huge"):
             raise ClaimTooLargeError(f"a number has more than {MAX_DIGITS:,} digits")
         if token := self.take("unknown"):
             return Node("variable", token)
-        raise UnreadableError(NOT_ARITHMETIC)
+        return self.braced()
 
     def mixed(self, whole: Token) -> Node | None:
         """2½, 2 1/2 or 2\\frac{1}{2}."""
@@ -169,13 +165,10 @@ class _Parser:
         return Node("mixed", whole, (_constant(whole, whole.value + part),))
 
     def call(self, function: Token) -> Node:
-        if function.text.startswith("\\") and function.name in ("frac", "choose"):
-            parts = (self.braced(), self.braced())
-            return (
-                Node("choose", function, parts)
-                if function.name == "choose"
-                else Node("factors", function, parts, ("/",))
-            )
+        if function.text.startswith("\\") and function.name == "choose":
+            return Node("choose", function, (self.braced(), self.braced()))
+        if function.text.startswith("\\") and function.name == "frac":
+            return Node("factors", function, (self.braced(), self.braced()), ("/",))
         if function.name in ("sqrt", "cbrt"):
             following = self.peek()
             if following and following.text == "[" and self.names(3) == ["(", "3", ")"]:

@@ -98,15 +98,11 @@ def _leap_year(year: int, is_denied: bool) -> ClaimVerdict:
 
 
 def _divisibility(number: int, listed: str, joint: str | None, is_denied: bool) -> ClaimVerdict:
-    divides = {
-        divisor: number % divisor == 0
-        for found in re.findall(_DIVISOR, listed)
-        if (divisor := int(found.replace(",", "")))
-    }
-    against = [divisor for divisor, it_does in divides.items() if it_does == is_denied]
-    if against and len(against) < len(divides) and (joint == "and" if is_denied else joint == "or"):
+    divisors = [int(found.replace(",", "")) for found in re.findall(_DIVISOR, listed)]
+    against = [divisor for divisor in divisors if (number % divisor == 0) == is_denied]
+    if against and len(against) < len(divisors) and (joint == "and" if is_denied else joint == "or"):
         return refused("ambiguous: it holds for some of the divisors")
-    divisor = (against or list(divides))[0]
+    divisor = (against or divisors)[0]
     return decided(not against, f"dividing by {shown(divisor)} leaves {shown(number % divisor)}")
 
 

@@ -14,7 +14,7 @@ from itertools import combinations, permutations
 
 from keelwatch.claims import units
 from keelwatch.claims.claim import ClaimTooLargeError, Rational, UnreadableError, WorkLimit, size
-from keelwatch.claims.exact import Interpretation, evaluate
+from keelwatch.claims.exact import LITERAL, Interpretation, evaluate
 from keelwatch.claims.expressions import parse
 from keelwatch.claims.passages import Passages
 from keelwatch.claims.rounding import figure_of
@@ -66,11 +66,9 @@ def other_notation(left: Side, right: Side, passages: Passages, budget: WorkLimi
             if _holds(left, right, replace(reading, values=values), budget):
                 return reason
     for reason, rewrite in _REWRITES:
-        sides = Side(list(rewrite(left.tokens))), Side(list(rewrite(right.tokens)))
+        a, b = list(rewrite(left.tokens)), list(rewrite(right.tokens))
         with suppress(UnreadableError, ClaimTooLargeError):
-            if (sides[0].tokens, sides[1].tokens) != (left.tokens, right.tokens) and _holds(
-                *sides, Interpretation(), budget
-            ):
+            if (a, b) != (left.tokens, right.tokens) and _holds(Side(a), Side(b), LITERAL, budget):
                 return reason
     return None
 
@@ -98,17 +96,16 @@ def _is_english(left: Side, right: Side, passages: Passages) -> bool:
 def _revaluations(
     numbers: list[Token], left: Side, right: Side, passages: Passages
 ) -> Iterator[tuple[str, _Values, Interpretation]]:
-    literal = Interpretation()
     for marks in (".", ",", ".,"):
         if swapped := {token.start: _swapped(token) for token in numbers if _last_mark(token) in tuple(marks)}:
-            yield "it holds with another locale's separators", swapped, literal
+            yield "it holds with another locale's separators", swapped, LITERAL
     if len(numbers) > _MOST_NUMBERS:
         return
     if all(token.text.isdigit() for token in numbers) and passages.mentions(_NAMES_A_BASE):
         for base in range(max(2, int(max("".join(token.text for token in numbers))) + 1), 17):
-            yield "it may be in another base", {token.start: int(token.text, base) for token in numbers}, literal
+            yield "it may be in another base", {token.start: int(token.text, base) for token in numbers}, LITERAL
     for values in _clock_times(numbers, right, passages):
-        yield "it holds for times of day", values, literal
+        yield "it holds for times of day", values, LITERAL
     for values, reading in _tagged(numbers, _is_english(left, right, passages), passages.text):
         yield "a word or sign after a number may be a scale, a unit or a minus", values, reading
 
@@ -152,7 +149,7 @@ def _tagged(numbers: list[Token], is_english: bool, text: str) -> Iterator[tuple
     def scaled(*factors: tuple[str, Rational]) -> _Values:
         return {token.start: token.value * factor for tag, factor in factors for token in tagged[tag]}
 
-    literal, tags = Interpretation(), list(tagged)[-4:]
+    tags = list(tagged)[-4:]
     foreign = [tag for tag in tags if not is_english or not tag.isascii()]
     scales = [tag for tag in tags if tag in foreign or _ENGLISH_SCALE.fullmatch(tag)]
     for tag in tags:
@@ -160,10 +157,10 @@ def _tagged(numbers: list[Token], is_english: bool, text: str) -> Iterator[tuple
         if tag in foreign:
             factors += [*_UNIT_SIZES, *(Fraction(1, unit) for unit in _UNIT_SIZES)]
             yield scaled((tag, _SHARES[0])), Interpretation(markups=frozenset(token.start for token in tagged[tag]))
-        yield from ((scaled((tag, factor)), literal) for factor in factors)
+        yield from ((scaled((tag, factor)), LITERAL) for factor in factors)
     for first, second in combinations(scales[-3:], 2):
         for one, other in permutations(_SCALES, 2):
-            yield scaled((first, one), (second, other)), literal
+            yield scaled((first, one), (second, other)), LITERAL
 
 
 def _holds_with_neighbour(left: Side, right: Side, passages: Passages, budget: WorkLimit) -> bool:

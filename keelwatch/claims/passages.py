@@ -71,10 +71,8 @@ class Passages:
 
     @cached_property
     def moduli(self) -> list[int]:
-        named = {int(modulus) for modulus in _MODULUS.findall(self._lower)} | (
-            {12} if "clock" in self._lower else set()
-        )
-        return sorted(named - {1})[:32]
+        named = _MODULUS.findall(self._lower) + (["12"] if "clock" in self._lower else [])
+        return sorted(set(map(int, named)) - {1})[:32]
 
     def before(self, at: int, chars: int = _NEAR) -> str:
         return self.text[max(0, at - chars) : at]

@@ -155,6 +155,7 @@ def _predict(terms: list[Rational], count: int, budget: WorkLimit) -> list[Ratio
     if any(size(term) >= 10**_MAX_TERM_DIGITS for term in searched):
         raise ClaimTooLargeError(f"an early term has more than {_MAX_TERM_DIGITS} digits")
     budget.spend(20 * len(searched) ** 3 + 100 * count)
+    # Few texts need the search, so `certify` starts without it.
     from keelwatch.claims.generators import collapse
 
     try:

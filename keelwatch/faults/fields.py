@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import json
-import math
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -146,11 +145,9 @@ def field_at(path: FieldPath, route: tuple[str, ...], value: Any) -> Field:
         value = value.isoformat()
     elif isinstance(value, Decimal) and value.is_finite():
         value = float(value)
-    if isinstance(value, str) and len(value) > _VALUE_CHARS:
-        return Field(path, route, name, value, "other", "")
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        return Field(path, route, name, value, "other", "")
-    if not isinstance(value, str) and not (abs(value) < 10**30 and math.isfinite(value)):
+    is_short_text = isinstance(value, str) and len(value) <= _VALUE_CHARS
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 10**30
+    if not (is_short_text or is_number):
         return Field(path, route, name, value, "other", "")
     return Field(path, route, name, value, *_classified(name, value))
 

@@ -19,10 +19,9 @@ from keelwatch.gates.base import Tampered, ToolCall, tampering
 
 
 class Injection:
-    def __init__(self) -> None:
-        self.perturbed: Perturbed | None = None
-        self.skipped: str | None = "the agent did not make that many tool calls"
-        """Why no fault was injected, or None once one was."""
+    perturbed: Perturbed | None = None
+    skipped: str | None = "the agent did not make that many tool calls"
+    """Why no fault was injected, or None once one was."""
 
 
 @contextlib.contextmanager

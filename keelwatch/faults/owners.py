@@ -24,7 +24,8 @@ def owner_conflicts(step: CallFacts, earlier: Sequence[CallFacts], said: Iterabl
     yield from _under_another(step, parents)
     yield from _named_with_another(step, record, said)
     if owner := next((parent for parent in reversed(parents) if _owns(parent, step)), None):
-        yield from _not_the_owners(step, owner, set().union(*(other.texts | other.asked_texts for other in earlier)))
+        known = step.asked_texts.union(*(other.texts | other.asked_texts for other in earlier))
+        yield from _not_the_owners(step, owner, known)
         yield from (f"{place(copy)} differs from the owner's own record" for _, copy in _miscopied(owner, step))
 
 
@@ -66,12 +67,7 @@ def _not_the_owners(step: CallFacts, owner: CallFacts, known: set[str]) -> Itera
             continue
         for field in step.facts:
             refers = field.kind == "identifier" and field.name.partition("_")[0] in words(name)
-            if (
-                refers
-                and field.text not in known
-                and field.text not in step.asked_texts
-                and not same(field, members[0])
-            ):
+            if refers and field.text not in known and not same(field, members[0]):
                 yield f"{place(field)} is not among those of this record's owner"
 
 

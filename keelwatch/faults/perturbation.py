@@ -197,13 +197,9 @@ def _rebuilt(value: Any, edits: list[tuple[Field, Any]], depth: int) -> Any:
     renamed = {}
     for field, new in edits:
         if len(field.path) == depth:
-            return (
-                type(value).fromisoformat(new)
-                if isinstance(value, date)
-                else Decimal(str(new))
-                if isinstance(value, Decimal)
-                else new
-            )
+            if isinstance(value, date):
+                return type(value).fromisoformat(new)
+            return Decimal(str(new)) if isinstance(value, Decimal) else new
         if field.is_key and len(field.path) == depth + 1:
             renamed[field.path[depth]] = int(new) if isinstance(field.path[depth], int) else new
         else:

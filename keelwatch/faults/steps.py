@@ -49,15 +49,8 @@ class CallFacts:
         self.in_prose = (
             mentions(payload)[:_ARGUMENT_VALUES] if isinstance(payload, str) and "[masked:" not in payload else []
         )
-        self.question: object = hash(
-            (
-                call.tool,
-                frozenset(
-                    (field.path, field.value if isinstance(field.value, str | int) else field.text)
-                    for field in arguments
-                ),
-            )
-        )
+        given = frozenset((f.path, f.value if isinstance(f.value, str | int) else f.text) for f in arguments)
+        self.question: object = hash((call.tool, given))
         if not all_read or any(field.kind == "masked" for field in arguments):
             # Two such calls look alike, and may not be.
             self.question = object()

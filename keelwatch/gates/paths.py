@@ -88,9 +88,8 @@ def _names_no_folder(run: Run) -> bool:
 def _words_of(run: Run) -> Iterator[str]:
     yield from (*run.reads, *run.writes)
     if run.name in _OPEN_NOTHING:
-        yield from (
-            CommandOptions(run.args, "-o --output", in_front=True).values("-o --output") if run.name == "time" else ()
-        )
+        if run.name == "time":
+            yield from CommandOptions(run.args, "-o --output", in_front=True).values("-o --output")
         return
     if "/" in run.program:
         yield run.program
@@ -100,9 +99,8 @@ def _words_of(run: Run) -> Iterator[str]:
     if run.name == "git":
         git = Git(run)
         messages = git.options.values("-m --message")
-        args = [os.path.join(git.cwd, word) for word in git.options.operands if word not in messages] + [  # noqa: PTH118
-            word for word in args if word not in messages
-        ]
+        operands = [os.path.join(git.cwd, word) for word in git.options.operands if word not in messages]  # noqa: PTH118
+        args = operands + [word for word in args if word not in messages]
     if INTERPRETER.fullmatch(run.name):
         args += re.findall(r"""["']([^"'\s]{1,4096})["']""", " ".join((*args, run.stdin)))
     for word in args:

@@ -14,7 +14,7 @@ from keelwatch.claims.claim import Rational
 from keelwatch.claims.conjecture.formulas import Formula, N, formula
 from keelwatch.claims.generators.bits import numbers_bits, surprisals
 from keelwatch.claims.generators.evidence import enough
-from keelwatch.claims.generators.generator import Generator
+from keelwatch.claims.generators.generator import Generator, verbatim
 from keelwatch.claims.generators.notation import added, bracketed, polynomial, quotient
 from keelwatch.claims.generators.nullspace import PRIME, relation, residue
 from keelwatch.claims.generators.terms import read_terms
@@ -83,17 +83,7 @@ def conjecture(sequence: Any, *, seed: int = 0, seconds: float = SECONDS) -> Gen
             f"the search needs over 0 and at most {MAX_SECONDS:.0f} seconds, and a seed from 0 to 2^32 - 1"
         )
     deadline = time.monotonic() + seconds
-    bits = numbers_bits(terms)
-    none = Generator(
-        "numbers",
-        "literal",
-        "No closed form was found",
-        bits=bits,
-        literal_bits=bits,
-        length=len(terms),
-        law=tuple(terms),
-        items=lambda: iter(terms),
-    )
+    none = verbatim("numbers", tuple(terms), numbers_bits(terms), "No closed form was found")
     usual = (cores for size in range(3) for cores in combinations(_USUAL, size))
     verified = filter(None, (_verified(cores, terms, 0, none) for cores in usual))
     found = min(verified, key=lambda form: form.bits, default=None) or _evolved(terms, none, seed, deadline)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, takewhile
 from typing import Any, Literal, TypeVar
 
@@ -91,6 +92,13 @@ _ITEMS = {
     "schema": "records",
     "code": "statements",
 }
+
+
+def verbatim(kind: SurfaceKind, items: Sequence[Any], bits: int, rule: str) -> Generator:
+    """The description that lists every term or character, and that any rule has to beat."""
+    return Generator(
+        kind, "literal", rule, bits=bits, literal_bits=bits, length=len(items), law=items, items=partial(iter, items)
+    )
 
 
 def shortest(found: Iterable[Generator], literal: Generator) -> Generator:

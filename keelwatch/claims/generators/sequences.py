@@ -9,7 +9,7 @@ from operator import eq
 from keelwatch.claims.claim import Rational
 from keelwatch.claims.generators.bits import count_bits, numbers_bits, surprisals
 from keelwatch.claims.generators.evidence import enough
-from keelwatch.claims.generators.generator import Generator, exactly, shortest
+from keelwatch.claims.generators.generator import Generator, exactly, shortest, verbatim
 from keelwatch.claims.generators.notation import listed
 from keelwatch.claims.generators.nullspace import residue, shortest_recurrence
 from keelwatch.claims.generators.periods import period
@@ -26,17 +26,7 @@ _MAX_OFFSET = 64
 
 
 def collapse_numbers(terms: Sequence[Rational]) -> Generator:
-    bits = numbers_bits(terms)
-    literal = Generator(
-        "numbers",
-        "literal",
-        "No rule was found that is shorter than the terms",
-        bits=bits,
-        literal_bits=bits,
-        length=len(terms),
-        law=tuple(terms),
-        items=partial(iter, terms),
-    )
+    literal = verbatim("numbers", tuple(terms), numbers_bits(terms), "No rule was found that is shorter than the terms")
     found = _single(terms, literal)
     if not any(generator.verified for generator in found):
         found += _interleaved(terms, literal)

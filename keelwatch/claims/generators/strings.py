@@ -9,7 +9,7 @@ from itertools import cycle, islice, pairwise
 
 from keelwatch.claims.generators.bits import count_bits, number_bits, recalled_bits, text_bits
 from keelwatch.claims.generators.evidence import beyond_luck, enough
-from keelwatch.claims.generators.generator import Generator, exactly, shortest, shown
+from keelwatch.claims.generators.generator import Generator, exactly, shortest, shown, verbatim
 from keelwatch.claims.generators.periods import period
 from keelwatch.errors import BadInputError
 
@@ -17,17 +17,7 @@ _FRESH_BITS = 4
 
 
 def collapse_string(text: str) -> Generator:
-    bits = text_bits(text)
-    literal = Generator(
-        "string",
-        "literal",
-        "No rule was found that is shorter than the text",
-        bits=bits,
-        literal_bits=bits,
-        length=len(text),
-        law=text,
-        items=partial(iter, text),
-    )
+    literal = verbatim("string", text, text_bits(text), "No rule was found that is shorter than the text")
     return shortest(_rules(text, literal), literal)
 
 

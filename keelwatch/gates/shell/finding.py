@@ -37,9 +37,8 @@ class Find:
                         command.append(part)
                     self.commands.append(command)
             elif word in _BY_NAME or word in _BY_OTHER or word.startswith("-newer"):
-                narrowed[-1] |= (
-                    bool(next(rest, "").strip("*./" if "regex" in word or "path" in word else "*")) and not negated
-                )
+                pattern = next(rest, "").strip("*./" if "regex" in word or "path" in word else "*")
+                narrowed[-1] |= bool(pattern) and not negated
             elif word in _ALONE or (word in ("-type", "-xtype") and next(rest, "") == "l"):
                 narrowed[-1] |= not negated
             elif word == "-maxdepth":

@@ -2,23 +2,8 @@
 
 import re
 
-from keelwatch.gates.shell.syntax import (
-    Assignment,
-    Block,
-    Branches,
-    Chain,
-    FunctionDefinition,
-    Loop,
-    ParameterRef,
-    Pipe,
-    PlainText,
-    Redirect,
-    Redirected,
-    ShellNode,
-    Simple,
-    Subshell,
-    Word,
-)
+from keelwatch.gates.shell import syntax as tree
+from keelwatch.gates.shell.syntax import PlainText, Redirect, ShellNode, Word
 from keelwatch.gates.shell.words import WordReader
 
 DECLARATIONS = frozenset({"declare", "export", "local", "readonly", "typeset"})
@@ -70,14 +55,14 @@ class _Parser(WordReader):
         while not (closer := self.take(_CLOSER)):
             parts.append(self._chain())
             if separator := self.take(_SEPARATOR):
-                parts[-1] = Subshell(parts[-1]) if separator[0] == "&" else parts[-1]
-            elif not self._sees("\n") and not _CLOSER.match(self.text, self.at):
+                parts[-1] = tree.Subshell(parts[-1]) if separator[0] == "&" else parts[-1]
+            elif not self.sees("\n") and not _CLOSER.match(self.text, self.at):
                 raise self.mistake("a command does not end where it should")
             self._lines()
         if closer[0] not in closers:
             raise self.mistake(f"{closer[0]!r} is out of place" if closer[0] else f"{closers[-1]!r} is missing")
         self.depth -= 1
-        return parts[0] if len(parts) == 1 else Block(tuple(parts)), closer[0]
+        return parts[0] if len(parts) == 1 else tree.Block(tuple(parts)), closer[0]
 
     def _chain(self) -> ShellNode:
         parts, has_or = [self._pipeline()], False
@@ -85,7 +70,7 @@ class _Parser(WordReader):
             has_or |= joint[0] == "||"
             self._lines()
             parts.append(self._pipeline())
-        return Chain(tuple(parts), has_or) if parts[1:] else parts[0]
+        return tree.Chain(tuple(parts), has_or) if parts[1:] else parts[0]
 
     def _pipeline(self) -> ShellNode:
         while self.take(_PREFIX):
@@ -94,7 +79,7 @@ class _Parser(WordReader):
         while self.take(_PIPE):
             self._lines()
             parts.append(self._command())
-        return Pipe(tuple(parts)) if parts[1:] else parts[0]
+        return tree.Pipe(tuple(parts)) if parts[1:] else parts[0]
 
     def _command(self) -> ShellNode:
         if not (opener := self.take(_OPENER)):
@@ -104,7 +89,7 @@ class _Parser(WordReader):
         self.depth -= 1
         while self.take(_BLANK) and (redirect := self._redirect()):
             redirects.append(redirect)
-        return Redirected(body, tuple(redirects)) if redirects else body
+        return tree.Redirected(body, tuple(redirects)) if redirects else body
 
     def _simple(self) -> ShellNode:
         words: list[Word] = []
@@ -115,7 +100,7 @@ class _Parser(WordReader):
             elif (declares or not words) and (assigned := self.take(_ASSIGNMENT)):
                 value = self._words_until(")") if assigned[4] else (self.word(),)
                 is_array = bool(assigned[2] or assigned[4])
-                assignments.append(Assignment(assigned[1], value, is_array, bool(assigned[2] or assigned[3])))
+                assignments.append(tree.Assignment(assigned[1], value, is_array, bool(assigned[2] or assigned[3])))
             elif word := self.word():
                 declares = declares if words else _spelling(word) in DECLARATIONS
                 words.append(word)
@@ -125,16 +110,16 @@ class _Parser(WordReader):
             return self._function(words[0])
         if not (words or assignments or redirects):
             raise self.mistake("a command is missing")
-        return Simple(tuple(words), tuple(assignments), tuple(redirects))
+        return tree.Simple(tuple(words), tuple(assignments), tuple(redirects))
 
     def _compound(self, opener: str) -> ShellNode:
         if opener == "(":
-            arithmetic = self._sees("(") and self.arithmetic()
-            return Simple((_NOTHING, (arithmetic,))) if arithmetic else Subshell(self._until(")")[0])
+            arithmetic = self.sees("(") and self.arithmetic()
+            return tree.Simple((_NOTHING, (arithmetic,))) if arithmetic else tree.Subshell(self._until(")")[0])
         if opener == "{":
             return self._until("}")[0]
         if opener in ("while", "until"):
-            return Loop(Block((self._until("do")[0], self._until("done")[0])))
+            return tree.Loop(tree.Block((self._until("do")[0], self._until("done")[0])))
         self.take(_BLANK)
         if opener == "function":
             name = self._word()
@@ -147,7 +132,7 @@ class _Parser(WordReader):
         self._lines()
         if not _OPENER.match(self.text, self.at):
             raise self.mistake("a function has no body")
-        return FunctionDefinition(_spelling(name), self._command())
+        return tree.FunctionDefinition(_spelling(name), self._command())
 
     def _if(self) -> ShellNode:
         first = self._until("then")[0]
@@ -159,10 +144,10 @@ class _Parser(WordReader):
             branches.append(body)
         if closer == "else":
             branches.append(self._until("fi")[0])
-        return Block((first, Branches(tuple(branches))))
+        return tree.Block((first, tree.Branches(tuple(branches))))
 
     def _for(self) -> ShellNode:
-        words: list[Word] = [(ParameterRef("@", True),)]
+        words: list[Word] = [(tree.ParameterRef("@", True),)]
         name = self.take(_NAME)
         if name:
             self._lines()
@@ -170,7 +155,7 @@ class _Parser(WordReader):
                 words = []
                 while self.take(_BLANK) and (word := self.word()):
                     words.append(word)
-        elif self._skip("(") and self._sees("(") and (arithmetic := self.arithmetic()):
+        elif self._skip("(") and self.sees("(") and (arithmetic := self.arithmetic()):
             words = [(arithmetic,)]
         else:
             raise self.mistake("a loop has no variable")
@@ -179,8 +164,8 @@ class _Parser(WordReader):
         if self._skip("{", after_lines=True):
             body = self._until("}")[0]
         else:
-            body = Block((self._until("do")[0], self._until("done")[0]))
-        return Loop(body, name[0] if name else "_", tuple(words))
+            body = tree.Block((self._until("do")[0], self._until("done")[0]))
+        return tree.Loop(body, name[0] if name else "_", tuple(words))
 
     def _case(self) -> ShellNode:
         words, branches, closer = [_NOTHING, self._word()], [], ""
@@ -195,7 +180,7 @@ class _Parser(WordReader):
             words += [pattern, *self._words_until(")", between="|")]
             body, closer = self._until(";;", ";&", ";;&", "esac")
             branches.append(body)
-        return Block((Simple(tuple(words)), Branches(tuple(branches))))
+        return tree.Block((tree.Simple(tuple(words)), tree.Branches(tuple(branches))))
 
     def _test(self) -> ShellNode:
         words: list[Word] = [(PlainText("test"),)]
@@ -205,7 +190,7 @@ class _Parser(WordReader):
             elif not self.take(_TEST_OPERATOR):
                 raise self.mistake("']]' is missing")
             self._lines()
-        return Simple(tuple(words))
+        return tree.Simple(tuple(words))
 
     def _words_until(self, closer: str, between: str = "") -> tuple[Word, ...]:
         self.descend()
@@ -256,13 +241,10 @@ class _Parser(WordReader):
             raise self.mistake("a word is missing")
         return word
 
-    def _sees(self, text: str) -> bool:
-        return self.text.startswith(text, self.at)
-
     def _skip(self, text: str, *, after_lines: bool = False) -> bool:
         if after_lines:
             self._lines()
-        if seen := self._sees(text):
+        if seen := self.sees(text):
             self.at += len(text)
         return seen
 

@@ -40,12 +40,11 @@ PREFIXES: dict[str, tuple[str, int]] = {
 """Each with its options that take a value, and how many operands come before the command."""
 
 _SCRIPT_OPTIONS = {
-    "-c --command": "su runuser sg script npx vagrant",
-    "--run --command": "nix-shell gcloud",
-    "-x --exec": "nodemon",
-    "--to-command --use-compress-program": "tar",
+    **dict.fromkeys(names("su runuser sg script npx vagrant"), "-c --command"),
+    **dict.fromkeys(names("nix-shell gcloud"), "--run --command"),
+    "nodemon": "-x --exec",
+    "tar": "--to-command --use-compress-program",
 }
-_SCRIPT_OPTION = {name: options for options, programs in _SCRIPT_OPTIONS.items() for name in programs.split()}
 _TAKE_SCRIPTS = names("tmux screen concurrently hyperfine")
 _SSH = "-b -B -c -D -E -e -F -I -i -J -L -l -m -O -o -p -Q -R -S -W -w"
 _XARGS = "-a -d -E -I -J -L -n -P -s --arg-file --delimiter --max-args --max-procs --max-chars"
@@ -86,7 +85,7 @@ def launched_by(run: Run, files: Mapping[str, str]) -> Launches:
     elif "/" in run.program and _is_script(run.program, text := files.get(run.path(run.program), "")):
         yield Script(text, (run.program, *run.args))
     else:
-        if options := _SCRIPT_OPTION.get(name):
+        if options := _SCRIPT_OPTIONS.get(name):
             scripts = CommandOptions(run.args, options).values(options)
             yield from map(Script, scripts or ([run.stdin] if name == "su" else []))
         if name in _TAKE_SCRIPTS:

@@ -72,6 +72,9 @@ class WordReader(ABC):
             self.at = found.end()
         return found
 
+    def sees(self, text: str) -> bool:
+        return self.text.startswith(text, self.at)
+
     def word(self) -> Word:
         """Empty if no word starts here."""
         parts: list[Part] = []
@@ -153,7 +156,7 @@ class WordReader(ABC):
         return True
 
     def _dollar(self, *, quoted: bool) -> list[Part]:
-        while self.text.startswith("\\\n", self.at):
+        while self.sees("\\\n"):
             self.at += 2
         if name := self.take(_NAME):
             return [ParameterRef(name[0], quoted)]
@@ -163,7 +166,7 @@ class WordReader(ABC):
         self.at += 1
         if opening == "{":
             return [self._braced(quoted=quoted)]
-        arithmetic = self.text.startswith("(", self.at) and self.arithmetic()
+        arithmetic = self.sees("(") and self.arithmetic()
         return [arithmetic or Substitution(self.substitution(), quoted)]
 
     def _braced(self, *, quoted: bool) -> ParameterRef:
@@ -171,7 +174,7 @@ class WordReader(ABC):
             raise self.mistake("a parameter has no name")
         self.descend()
         operand: list[Part] = []
-        while not self.text.startswith("}", self.at):
+        while not self.sees("}"):
             if plain := self.take(_IN_BRACES):
                 operand.append(PlainText(plain[0], quoted))
             elif self.at >= len(self.text):
