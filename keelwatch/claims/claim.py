@@ -21,6 +21,8 @@ class ClaimVerdict(NamedTuple):
     reason: str
     bounded: bool = False
     """A bound stopped the check, so the claim may well be false."""
+    reads_remainder: bool = False
+    """It is also about the words "remainder 2" after the equation, which are then a part of the claim."""
 
 
 class CheckedClaim(NamedTuple):

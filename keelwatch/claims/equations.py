@@ -76,7 +76,7 @@ def check_equations(
                 verdicts, key=lambda verdict: (verdict.status == "REFUTED", verdict.bounded, verdict is verdicts[-1])
             )
             remainder = formula.remainder if places[-1] == len(relations) - 1 else None
-            end = (remainder if remainder and "remainder" in verdict.reason else tokens[-1]).end
+            end = (remainder if remainder and verdict.reads_remainder else tokens[-1]).end
             yield CheckedClaim(_kind(tokens), tokens[0].start, end, verdict)
 
 
@@ -173,7 +173,7 @@ def _decide(chain: _Chain, place: int) -> ClaimVerdict:
         return _congruence(left, right, left, chain.budget) if is_reduced else refused("it names no modulus")
     remainder = chain.formula.remainder if right is last else None
     if remainder and (division := _division(left, right, remainder, chain.budget)):
-        return division
+        return division._replace(reads_remainder=True)
     return _compare(chain, place, right)
 
 
@@ -193,7 +193,7 @@ def _division(left: Side, right: Side, remainder: Token, budget: WorkLimit) -> C
     left.require_plain_integers()
     whole, divisor = evaluate(left.node, budget), evaluate(left.node.parts[-1], budget).low
     if not whole.is_exact or whole.low < 0 or divisor < 0:
-        raise UnreadableError("ambiguous: conventions for this remainder differ")
+        return refused("ambiguous: conventions for this remainder differ")
     quotient, rest = divmod(whole.low * divisor, divisor)
     reason = f"it is {shown(quotient)} remainder {shown(rest)}"
     if (quotient, rest) == (right.node.token.value, remainder.value):
