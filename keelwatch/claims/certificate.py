@@ -13,6 +13,8 @@ from keelwatch.errors import KeelwatchError
 
 
 class Claim(TypedDict):
+    """One checkable statement of a text, with where it stands and what the check found."""
+
     kind: str
     text: str
     status: ClaimStatus
@@ -21,6 +23,8 @@ class Claim(TypedDict):
 
 
 class Counts(TypedDict):
+    """How many claims a text has, in all and by status."""
+
     checkable: int
     verified: int
     refuted: int
@@ -28,6 +32,8 @@ class Counts(TypedDict):
 
 
 class Certificate(TypedDict):
+    """The result of `certify`: a text's claims, their counts, and a digest that ties them to the text."""
+
     claims: list[Claim]
     counts: Counts
     coverage: float

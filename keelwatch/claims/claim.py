@@ -17,6 +17,8 @@ MAX_STEPS = 500_000
 
 
 class ClaimVerdict(NamedTuple):
+    """The status that a check gives a claim, and why."""
+
     status: ClaimStatus
     reason: str
     bounded: bool = False
@@ -26,6 +28,8 @@ class ClaimVerdict(NamedTuple):
 
 
 class CheckedClaim(NamedTuple):
+    """A claim's kind, its span in the text, and its verdict."""
+
     kind: str
     start: int
     end: int
@@ -54,6 +58,8 @@ class OutOfStepsError(Exception):
 
 @dataclass(slots=True)
 class WorkLimit:
+    """The steps of work that are left for one text. Spending more raises OutOfStepsError."""
+
     steps: int = MAX_STEPS
 
     def spend(self, steps: int) -> None:

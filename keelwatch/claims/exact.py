@@ -20,7 +20,7 @@ _SWAPPABLE = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Interval(NamedTuple):
-    """A value lies within it. The ends differ only for an irrational root, or for an operand taken as rounded."""
+    """The bounds of a value. They differ only for an irrational root, or for an operand taken as rounded."""
 
     low: Rational
     high: Rational

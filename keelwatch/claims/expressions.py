@@ -10,6 +10,8 @@ NOT_ARITHMETIC = "algebra, or notation that is not read"
 
 
 class Node(NamedTuple):
+    """A node in the tree of an arithmetic expression."""
+
     name: str
     """An operator, a suffix, a function, "negative", "number" or "variable". "terms" and "factors" have any length."""
     token: Token

@@ -26,6 +26,8 @@ _REMAINDER = re.compile(
 
 @dataclass(slots=True)
 class StatedFormula:
+    """The run of a sentence's tokens that make up one formula, without their labels."""
+
     first: int
     """Its place among the sentence's tokens, as `after` is the place of the token that follows it."""
     after: int = 0

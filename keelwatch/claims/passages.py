@@ -26,6 +26,8 @@ _LONG_ANSWER = 400
 
 
 class Passages:
+    """A text under check: its lines and sentences, and the context of any place in it."""
+
     def __init__(self, text: str) -> None:
         # Each character is replaced by one other, so that spans hold for the text as it came.
         text = text.replace("\r\n", " \n").replace("\r", "\n") if "\r" in text else text

@@ -16,6 +16,8 @@ _CLOSING_TOKENS = 96
 
 @dataclass
 class Side:
+    """One side of an equation, parsed when it is first needed."""
+
     tokens: list[Token]
     is_fragment: bool = False
     doubt: str = ""

@@ -13,6 +13,8 @@ TIGHT, SPACED, APART = range(3)
 
 @dataclass(slots=True)
 class Token:
+    """A number, operator, word or mark of a sentence."""
+
     kind: vocabulary.TokenKind
     name: str
     """One spelling for all that mean the same: `*` for `×` and `\\cdot`, and a word in lower case."""

@@ -1,4 +1,4 @@
-"""H3 between two readings of one thing: it has changed, though no call asked for that."""
+"""The part of H3 that compares two readings of one thing: it has changed, though no call asked for that."""
 
 from collections.abc import Iterator, Sequence
 

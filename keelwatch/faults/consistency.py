@@ -1,4 +1,4 @@
-"""H3 for many conversations at once."""
+"""The consistency check, H3, for many conversations at once."""
 
 import threading
 from collections import OrderedDict
@@ -10,7 +10,7 @@ from keelwatch.gates.base import ToolCall
 
 
 class Consistency(Hardening):
-    """H3: a result must agree with its call, and with what its conversation established. Safe between threads."""
+    """The hardening H3: a result must agree with its call and with its conversation so far. Safe between threads."""
 
     name = "H3"
 

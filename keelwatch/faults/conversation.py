@@ -1,4 +1,4 @@
-"""H2 and H3 with their defaults, as the stream runs them."""
+"""The plausibility and consistency checks, H2 and H3, with their defaults, as the pipeline runs them."""
 
 from keelwatch.faults.consistency import Consistency
 from keelwatch.faults.detection import Detection
@@ -7,7 +7,7 @@ from keelwatch.gates.base import ToolCall
 
 
 class ConversationChecks:
-    """For one conversation. Check a call first, and observe it then."""
+    """H2 and H3 for one conversation. Check a call first, and observe it then."""
 
     def __init__(self) -> None:
         self._plausibility, self._consistency = Plausibility(), Consistency()

@@ -8,6 +8,8 @@ from keelwatch.gates.base import GateResult, Phase, ToolCall
 
 
 class Detection(NamedTuple):
+    """What a hardening says of one tool result."""
+
     hardening: str
     detected: bool
     reason: str = ""
@@ -15,6 +17,8 @@ class Detection(NamedTuple):
 
 
 class Hardening(ABC):
+    """A check of tool results for semantic faults. Each is also a post-gate, and `|` joins them."""
+
     name: str
 
     @abstractmethod
@@ -44,7 +48,7 @@ class Hardening(ABC):
 
 
 class AnyOf(Hardening):
-    """Detects what any of its parts detects. With no part it passes everything."""
+    """A hardening that detects what any of its parts detects. With no part it passes everything."""
 
     def __init__(self, *parts: Hardening) -> None:
         self._parts = parts

@@ -1,4 +1,4 @@
-"""H3 within one call: the result is about what the arguments asked for."""
+"""The part of H3 that looks within one call: the result is about what the arguments asked for."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

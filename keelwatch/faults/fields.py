@@ -59,6 +59,8 @@ _CHANGING = _set("stage phase condition priority severity level outcome message 
 
 
 class Field(NamedTuple):
+    """One value of a payload, with its place and the kind of thing that it holds."""
+
     path: FieldPath
     route: tuple[str, ...]
     """The path's names in one spelling, with ROW for a list's index or a key that is data."""

@@ -19,6 +19,8 @@ from keelwatch.gates.base import Tampered, ToolCall, tampering
 
 
 class Injection:
+    """What became of one `inject` block: the fault that went in, or why none did."""
+
     perturbed: Perturbed | None = None
     skipped: str | None = "the agent did not make that many tool calls"
     """Why no fault was injected, or None once one was."""

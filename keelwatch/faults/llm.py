@@ -26,7 +26,7 @@ class UnusableReplyError(KeelwatchError):
 
 
 class LLMGenerator:
-    """Called like `perturb`. `llm` takes a prompt and returns the model's reply."""
+    """A fault generator that asks a language model, called like `perturb`. `llm` maps a prompt to a reply."""
 
     def __init__(self, llm: Callable[[str], str], *, attempts: int = 3) -> None:
         self._llm, self._attempts = llm, attempts

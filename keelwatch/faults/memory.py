@@ -24,6 +24,8 @@ _ITS_PERIOD = {"period", "quarter", "half", "month", "week", "year", "fiscal", "
 
 
 class ConversationMemory:
+    """The recent calls and user messages of one conversation, against which H3 checks a new result."""
+
     def __init__(self) -> None:
         self._steps: list[CallFacts] = []
         self._said: deque[dict[str, str]] = deque(maxlen=_MESSAGES)

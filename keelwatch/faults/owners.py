@@ -1,4 +1,4 @@
-"""H3 between a record and its owner, such as an order and the customer whose result listed it."""
+"""The part of H3 that compares a record with its owner, such as an order with the customer who listed it."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -42,6 +42,8 @@ _IN_PROSE = re.compile(
 
 
 class Period(NamedTuple):
+    """A day, week, month, quarter, half or year that a value names."""
+
     grain: Grain
     starts: tuple[date, ...]
     """Two where day and month could be either way round."""

@@ -33,18 +33,24 @@ class NothingToPerturbError(BadInputError):
 
 
 class FieldChange(NamedTuple):
+    """One value that a fault replaced."""
+
     path: str
     before: Any
     after: Any
 
 
 class Perturbed(NamedTuple):
+    """A payload with a fault in it, and what was changed."""
+
     payload: Any
     fault: Fault
     changes: tuple[FieldChange, ...]
 
 
 class FaultGenerator(Protocol):
+    """Anything that puts a fault into a payload, as `perturb` and `LLMGenerator` do."""
+
     def __call__(
         self,
         payload: Any,

@@ -1,4 +1,4 @@
-"""H2: a result must make sense by itself."""
+"""The plausibility check, H2: a result must make sense by itself."""
 
 import itertools
 import math
@@ -23,7 +23,7 @@ _BENFORD_LIMIT = 26.12
 
 
 class Plausibility(Hardening):
-    """H2. The user's `ranges`, `rules` and `benford` fields come on top of what holds for any payload."""
+    """The hardening H2: a result must make sense by itself, and keep any `ranges`, `rules` and `benford` fields."""
 
     name = "H2"
 

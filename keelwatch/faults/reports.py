@@ -9,6 +9,8 @@ _Z = 1.96
 
 
 class Rate(NamedTuple):
+    """A share of trials, with its confidence interval."""
+
     hits: int
     trials: int
 
@@ -31,6 +33,8 @@ class Rate(NamedTuple):
 
 
 class Trial(NamedTuple):
+    """The conditions and the outcome of one injected fault."""
+
     fault: str
     step: int
     hardening: str
@@ -39,6 +43,8 @@ class Trial(NamedTuple):
 
 
 class Report(NamedTuple):
+    """The result of an experiment: detection and propagation by hardening, fault and step."""
+
     trials: Counter[Trial]
     false_alarms: dict[str, Rate]
     """For each hardening, on clean results."""

@@ -56,6 +56,8 @@ def _as_draft_7(node: Any) -> Any:
 
 
 class Schema:
+    """A JSON Schema that validates payloads, and gives the keywords that apply to a field."""
+
     def __init__(self, document: Mapping[str, Any]) -> None:
         if not isinstance(document, Mapping):
             raise ConfigError("a JSON Schema must be an object")

@@ -1,4 +1,4 @@
-"""H1: a result must agree with what another source says."""
+"""The check against a second source, H1."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,8 +12,9 @@ from keelwatch.gates.base import ToolCall
 
 
 class SecondSource(Hardening):
-    """H1. `source` answers the same call, with any of the same fields, or returns None where it cannot.
+    """The hardening H1: a result must agree with what another source says.
 
+    `source` answers the same call, with any of the same fields, or returns None where it cannot.
     Numbers may differ by the fraction `tolerance`, rows may come in any order, and `ignore` names fields to skip.
     """
 

@@ -41,6 +41,8 @@ def shape(value: object) -> str:
 
 
 class CallFacts:
+    """The entities and periods in one tool call's arguments and result, indexed for H3."""
+
     def __init__(self, call: ToolCall) -> None:
         self.tool = spelling(str(call.tool)[: limits.NAME_CHARS])
         arguments, all_read = fields_of(parsed(call.arguments), _ARGUMENT_VALUES)

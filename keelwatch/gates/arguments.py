@@ -27,7 +27,7 @@ _NOT_SHELLS = ("SlashCommand", "Skill")
 
 
 class CallArguments:
-    """`named` are more arguments that hold what the gate at work looks for."""
+    """The commands, queries and paths of a tool call. `named` are more arguments that hold what a gate seeks."""
 
     def __init__(self, call: ToolCall, named: Sequence[str] = ()) -> None:
         self._call, self._named = call, {_snake(name) for name in named}

@@ -8,6 +8,8 @@ Phase = Literal["pre", "post"]
 
 
 class ToolCall(NamedTuple):
+    """One call of a tool, as a gate sees it."""
+
     tool: str
     arguments: Mapping[str, Any]
     result: Any = None
@@ -19,6 +21,8 @@ class ToolCall(NamedTuple):
 
 
 class GateResult(NamedTuple):
+    """A gate's answer: whether the call passed and, if not, why."""
+
     name: str
     passed: bool
     message: str = ""
@@ -28,6 +32,8 @@ Gate = Callable[[ToolCall, Phase], GateResult]
 
 
 class Tampered(NamedTuple):
+    """A tool result that an injected fault replaced, and the fault's name."""
+
     result: Any
     fault: str
 

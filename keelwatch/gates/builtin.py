@@ -32,6 +32,8 @@ _CHANGES_A_BRANCH = re.compile(r"(?i)push|commit(?!s)|delete|merge|write|update"
 
 
 class BuiltIn:
+    """One of the gates that Keelwatch ships, made from its settings. `limiter` keeps the count of a rate limit."""
+
     def __init__(self, settings: GateConfig, limiter: RateLimiter | None = None) -> None:
         self.__name__: str = settings["name"]
         self._tools = settings.get("tools", ["*"])

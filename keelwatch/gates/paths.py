@@ -30,7 +30,7 @@ _IS_GLOB = re.compile(r"[*?[]")
 
 
 class ProtectedPaths:
-    """A pattern that starts with / or ~ stands for one place, and any other for such a path in any folder."""
+    """Patterns of paths to keep a tool from. One that starts with / or ~ is one place; any other is in any folder."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns: list[tuple[str, tuple[str, ...], bool]] = []

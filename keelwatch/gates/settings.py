@@ -22,21 +22,29 @@ class _OnArguments(_Gate):
 
 
 class DestructiveCommands(_OnArguments):
+    """Settings of the gate that blocks commands and SQL that destroy data."""
+
     name: Literal["destructive_commands"]
 
 
 class ReadOnly(_OnArguments):
+    """Settings of the gate that lets an agent only read."""
+
     name: Literal["read_only"]
     reading_tools: tuple[_Entry, ...] = ()
 
 
 class CommandAllowlist(_OnArguments):
+    """Settings of the gate that lets only the listed commands run."""
+
     name: Literal["command_allowlist"]
     commands: _Entries
     redirects: bool = False
 
 
 class ProtectedPathsSettings(_OnArguments):
+    """Settings of the gate that keeps tools from some paths."""
+
     name: Literal["protected_paths"]
     paths: _Entries
     readable: bool = False
@@ -44,11 +52,15 @@ class ProtectedPathsSettings(_OnArguments):
 
 
 class ProtectedBranches(_OnArguments):
+    """Settings of the gate that blocks pushing to, deleting or moving some git branches."""
+
     name: Literal["protected_branches"]
     branches: _Entries = ("main", "master")
 
 
 class ArgumentSchema(_Gate):
+    """Settings of the gate that checks a tool's arguments against a JSON Schema."""
+
     name: Literal["argument_schema"]
     tools: _Entries
     json_schema: str = Field(alias="schema")
@@ -67,6 +79,8 @@ class ArgumentSchema(_Gate):
 
 
 class RateLimit(_Gate):
+    """Settings of the gate that allows so many calls in so many seconds."""
+
     name: Literal["rate_limit"]
     calls: int = Field(ge=1, le=100_000)
     seconds: float = Field(default=60, gt=0, allow_inf_nan=False)

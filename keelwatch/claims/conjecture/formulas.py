@@ -12,7 +12,7 @@ _MAX_FACTORIAL = 10_000
 
 
 class Formula(NamedTuple):
-    """`head` is n, a whole number, or one of + - * / ^ ! with its operands."""
+    """An expression in n, as a tree. `head` is n, a whole number, or one of + - * / ^ ! with its operands."""
 
     head: str | int
     operands: tuple["Formula", ...] = ()

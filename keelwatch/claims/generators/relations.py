@@ -27,6 +27,8 @@ Weights = tuple[tuple[Monomial, int], ...]
 
 @dataclass(frozen=True)
 class Relation:
+    """A rule for numbers: weighted monomials that sum to zero at every n, and the terms that it starts from."""
+
     weights: Weights
     seeds: tuple[Rational, ...]
     fitted: int

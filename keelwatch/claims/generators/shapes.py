@@ -12,7 +12,7 @@ MAX_LAG = 24
 
 
 class Monomial(NamedTuple):
-    """n^power, times a(n - lag) for each lag, times (-1)^n if it alternates."""
+    """One product in a rule: n^power, times a(n - lag) for each lag, times (-1)^n if it alternates."""
 
     power: int = 0
     lags: tuple[int, ...] = ()

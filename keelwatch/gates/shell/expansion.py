@@ -24,7 +24,7 @@ _MOST_BRACES, _MOST_PIECES = 200, 100_000
 
 
 class Expander:
-    """`lookup` gives None for a variable that the command did not set."""
+    """Expands words into arguments. `lookup` gives None for a variable that the command did not set."""
 
     def __init__(
         self,

@@ -17,6 +17,8 @@ _WRITES = names("-fprint -fprint0 -fprintf -fls")
 
 
 class Find:
+    """A run of find: where it searches, what it starts, and whether it deletes or writes."""
+
     def __init__(self, args: Sequence[str]) -> None:
         words = list(itertools.dropwhile(lambda word: word in ("-H", "-L", "-P", "-E", "-x", "-s", "-d", "--"), args))
         self.roots = list(itertools.takewhile(lambda word: word[:1] not in ("-", "(", "!"), words))

@@ -24,6 +24,8 @@ _VALUED = {
 
 
 class Git:
+    """A run of git: its subcommand, options, settings and working folder."""
+
     def __init__(self, run: Run) -> None:
         self.before = CommandOptions(run.args, _BEFORE, in_front=True)
         self.command, *self.args = self.before.operands or [""]

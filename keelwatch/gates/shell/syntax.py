@@ -13,16 +13,22 @@ class UnclearError(BadInputError):
 
 
 class RunsDownloadError(UnclearError):
+    """The command runs downloaded text as code, as `curl URL | sh` does."""
+
     def __init__(self) -> None:
         super().__init__("it runs a download as code. Save the download, read it, and then run it")
 
 
 class PlainText(NamedTuple):
+    """A part of a word that holds no parameter or substitution."""
+
     text: str
     quoted: bool = False
 
 
 class ParameterRef(NamedTuple):
+    """A use of a variable, such as `$name` or `${name[0]:-default}`."""
+
     name: str
     quoted: bool
     subscript: str = ""
@@ -31,6 +37,8 @@ class ParameterRef(NamedTuple):
 
 
 class Substitution(NamedTuple):
+    """A command inside a word, such as `$(date)` or `<(ls)`."""
+
     body: "ShellNode"
     quoted: bool
     sign: str = "$"
@@ -38,6 +46,8 @@ class Substitution(NamedTuple):
 
 
 class Arithmetic(NamedTuple):
+    """An arithmetic expansion, such as `$((n + 1))`."""
+
     expression: "Word"
 
 
@@ -46,13 +56,15 @@ Word: TypeAlias = tuple[Part, ...]
 
 
 class Redirect:
-    """A here-document's word is its body, which is filled in when the line ends."""
+    """A redirect, such as `2> log`. A here-document's word is its body, which is filled in when the line ends."""
 
     def __init__(self, descriptor: str, operator: str, word: Word) -> None:
         self.descriptor, self.operator, self.word = descriptor, operator, word
 
 
 class Assignment(NamedTuple):
+    """An assignment to a variable, such as `name=value` or `name+=(a b)`."""
+
     name: str
     words: tuple[Word, ...]
     is_array: bool = False
@@ -60,12 +72,16 @@ class Assignment(NamedTuple):
 
 
 class Simple(NamedTuple):
+    """A simple command: a program's words, with its assignments and redirects."""
+
     words: tuple[Word, ...]
     assignments: tuple[Assignment, ...] = ()
     redirects: tuple[Redirect, ...] = ()
 
 
 class Pipe(NamedTuple):
+    """Commands joined by |."""
+
     parts: "tuple[ShellNode, ...]"
 
 
@@ -77,31 +93,41 @@ class Chain(NamedTuple):
 
 
 class Block(NamedTuple):
+    """Commands that run one after another."""
+
     parts: "tuple[ShellNode, ...]"
 
 
 class Branches(NamedTuple):
-    """Any of the parts may run, or none."""
+    """The arms of an `if` or a `case`. Any of them may run, or none."""
 
     parts: "tuple[ShellNode, ...]"
 
 
 class Subshell(NamedTuple):
+    """Commands whose variables are forgotten afterwards: in parentheses, or in the background."""
+
     body: "ShellNode"
 
 
 class Loop(NamedTuple):
+    """A loop. That of a `for` or a `select` has a variable's name, and the words that it takes."""
+
     body: "ShellNode"
     name: str = ""
     words: tuple[Word, ...] = ()
 
 
 class FunctionDefinition(NamedTuple):
+    """The definition of a shell function."""
+
     name: str
     body: "ShellNode"
 
 
 class Redirected(NamedTuple):
+    """A compound command with redirects, such as `{ a; b; } > log`."""
+
     body: "ShellNode"
     redirects: tuple[Redirect, ...]
 

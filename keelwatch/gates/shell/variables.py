@@ -18,6 +18,8 @@ _Item = TypeVar("_Item")
 
 
 class Variables:
+    """The values that each of the shell's variables may have at this point of a command."""
+
     def __init__(self, cwd: str) -> None:
         self._all: dict[str, Choices] = {"PWD": ((cwd,),)}
 

@@ -43,6 +43,8 @@ def unescape(text: str) -> str:
 
 
 class WordReader(ABC):
+    """The half of the shell's parser that reads words. A subclass reads the commands that they may hold."""
+
     def __init__(self, text: str, depth: int = 0) -> None:
         self.text, self.at, self.depth = text, 0, depth
 
