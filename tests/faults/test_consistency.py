@@ -77,7 +77,9 @@ WRONG = {
         call("forecast", days("2025-01-01") + days("2025-01-01", town="Bergen"), town="Oslo", day="2025-01-01")
     ],
     "a row outside the range": [call("history", days(*WEEK), start="2025-01-01", end="2025-01-06")],
-    "a stranger in a batch": [call("quotes", [{"ticker": "AAPL"}, {"ticker": "TSLA"}], tickers=["AAPL", "MSFT"])],
+    "an entity in a batch that was not asked for": [
+        call("quotes", [{"ticker": "AAPL"}, {"ticker": "TSLA"}], tickers=["AAPL", "MSFT"])
+    ],
     "prose about another quarter": [call("ask", "Revenue in Q2 2024 was $85.8B.", quarter="Q3 2024")],
     "prose about another order": [call("track", "Order ORD-2210 has shipped.", order="ORD-1042")],
     "a second reading with another date": [order(), order(placed="2025-03-05")],

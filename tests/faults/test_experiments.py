@@ -20,7 +20,7 @@ def get_revenue(company, period):
 
 
 @pytest.fixture
-def watched():
+def monitored():
     with capture() as captured:
         yield Monitor(agent_id="analyst"), captured
 
@@ -57,8 +57,8 @@ def test_intervals_are_wilsons():
     assert (Rate(0, 0).value, Rate(0, 0).interval) == (None, (0, 1))
 
 
-def test_injection_is_off_unless_asked_for_and_its_events_are_marked(watched):
-    monitor, captured = watched
+def test_injection_is_off_unless_asked_for_and_its_events_are_marked(monitored):
+    monitor, captured = monitored
     tool = monitor.tool(get_revenue)
     assert tool(**ASKED) == TRUE
     with inject("wrong_period", step=2) as injection:
@@ -70,8 +70,8 @@ def test_injection_is_off_unless_asked_for_and_its_events_are_marked(watched):
     assert [event.tool_use.fault for event in captured.events[1:4]] == [None, "wrong_period", None]
 
 
-def test_a_hardening_rejects_the_fault_in_an_async_tool(watched):
-    @watched[0].tool(post=[Consistency()])
+def test_a_hardening_rejects_the_fault_in_an_async_tool(monitored):
+    @monitored[0].tool(post=[Consistency()])
     async def revenue(company, period):
         return dict(TRUE)
 
@@ -79,14 +79,14 @@ def test_a_hardening_rejects_the_fault_in_an_async_tool(watched):
         asyncio.run(revenue(**ASKED))
 
 
-def test_an_injection_that_found_nothing_says_so(watched):
+def test_an_injection_that_found_nothing_says_so(monitored):
     with inject("wrong_period") as injection:
-        assert watched[0].tool(lambda: "pong", name="ping")() == "pong"
+        assert monitored[0].tool(lambda: "pong", name="ping")() == "pong"
     assert injection.perturbed is None and "no period" in injection.skipped
 
 
-def test_the_users_own_agent(watched):
-    monitor, captured = watched
+def test_the_users_own_agent(monitored):
+    monitor, captured = monitored
 
     def agent(gate):
         return monitor.tool(get_revenue, post=[gate])(**ASKED)
