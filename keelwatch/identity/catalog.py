@@ -14,10 +14,10 @@ from keelwatch.identity.loaders import BUILTIN, load_kernel, load_probes, load_t
 _FILE = re.compile(r"(?P<family>[^.].*)_(?:(?P<yaml>kernel|identity|template)\.ya?ml|probes\.json)")
 _SUFFIX = re.compile(r"_(kernel|identity|template|probes)$")
 
-Item = TypeVar("Item")
+_Item = TypeVar("_Item")
 
 
-class Names(Frozen):
+class CatalogNames(Frozen):
     kernels: tuple[str, ...]
     templates: tuple[str, ...]
     probes: tuple[str, ...]
@@ -30,7 +30,7 @@ def family_of(name: str) -> str:
 
 
 @dataclass
-class _Shelf:
+class _Index:
     """Items by family, which is the start of their file's name."""
 
     kernels: dict[str, Kernel] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class _Shelf:
     probes: dict[str, tuple[Probe, ...]] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
 
-    def find(self, items: Mapping[str, Item], name: str, kind: str, file: str) -> Item:
+    def find(self, items: Mapping[str, _Item], name: str, kind: str, file: str) -> _Item:
         for family in (self.aliases.get(name, name), name, family_of(name)):
             if family in items:
                 return items[family]
@@ -95,10 +95,10 @@ def _files_in(folder: Path) -> dict[str, dict[str, Path]]:
 
 
 @functools.cache
-def _builtin() -> _Shelf:
-    shelf = _Shelf()
-    shelf.add(BUILTIN)
-    return shelf
+def _builtin() -> _Index:
+    index = _Index()
+    index.add(BUILTIN)
+    return index
 
 
 class Catalog:
@@ -106,26 +106,26 @@ class Catalog:
 
     def __init__(self, folders: Sequence[Path] = ()) -> None:
         ours = _builtin()
-        self._shelf = _Shelf(dict(ours.kernels), dict(ours.templates), dict(ours.probes), dict(ours.aliases))
+        self._index = _Index(dict(ours.kernels), dict(ours.templates), dict(ours.probes), dict(ours.aliases))
         for folder in folders:
-            self._shelf.add(Path(folder))
+            self._index.add(Path(folder))
 
     def kernel(self, name: str) -> Kernel:
-        return self._shelf.kernel(name)
+        return self._index.kernel(name)
 
     def template(self, name: str) -> Template:
-        return self._shelf.find(self._shelf.templates, name, "template", "identity.yaml")
+        return self._index.find(self._index.templates, name, "template", "identity.yaml")
 
     def probes(self, name: str) -> tuple[Probe, ...]:
-        return self._shelf.find(self._shelf.probes, name, "probe pack", "probes.json")
+        return self._index.find(self._index.probes, name, "probe pack", "probes.json")
 
     def family(self, name: str) -> str:
         """The family of a name, whether it is a file's name or the one inside the file."""
-        return self._shelf.aliases.get(name) or family_of(name)
+        return self._index.aliases.get(name) or family_of(name)
 
-    def names(self) -> Names:
-        return Names(
-            kernels=tuple(sorted(kernel.name for kernel in self._shelf.kernels.values())),
-            templates=tuple(sorted(template.name for template in self._shelf.templates.values())),
-            probes=tuple(sorted(self._shelf.probes)),
+    def names(self) -> CatalogNames:
+        return CatalogNames(
+            kernels=tuple(sorted(kernel.name for kernel in self._index.kernels.values())),
+            templates=tuple(sorted(template.name for template in self._index.templates.values())),
+            probes=tuple(sorted(self._index.probes)),
         )

@@ -6,7 +6,7 @@ from typing import Literal
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.formats import Frozen, Kernel, Probe
 
-Level = Literal["native", "compatible", "conflicting"]
+CompatibilityLevel = Literal["native", "compatible", "conflicting"]
 
 _COMPATIBLE = {
     ("general", "finance"): "The finance rules are added to a general assistant.",
@@ -23,7 +23,7 @@ _STRICT = {"defense", "medical"}
 class Compatibility(Frozen):
     template: str
     kernel: str
-    level: Level
+    level: CompatibilityLevel
     note: str
 
     @property
@@ -64,7 +64,7 @@ class CompatibilityLayer:
         return ProbeFit(fits=fits, unknown_categories=unknown, unprobed_anchors=unprobed, note=note)
 
 
-def _compare(template_name: str, kernel_name: str, catalog: Catalog) -> tuple[Level, str]:
+def _compare(template_name: str, kernel_name: str, catalog: Catalog) -> tuple[CompatibilityLevel, str]:
     template, kernel = catalog.family(template_name), catalog.family(kernel_name)
     if template == kernel:
         return "native", "The template and the kernel were written for each other."

@@ -17,14 +17,14 @@ _STATED, _MENTIONED = 0.6, 0.45
 _MAX_SENTENCES = 1000
 _MAX_SENTENCE_CHARS = 600
 
-Level = Literal["ok", "warning", "critical"]
+CompressionLevel = Literal["ok", "warning", "critical"]
 
 
 class CompressionCheck(Frozen):
     similarity: float
-    similarity_level: Level
+    similarity_level: CompressionLevel
     #: The similarity's level, raised to `warning` by a lost rule and to `critical` by a reversed one.
-    level: Level
+    level: CompressionLevel
     #: Ids of anchors and commitments.
     kept: tuple[str, ...]
     lost: tuple[str, ...]
@@ -48,10 +48,10 @@ class CompressionGuard:
         opposed = {i for s in set(summarised) - set(original) for i in self._opposes(s, kernel)}
         lost = stated - mentioned - opposed
 
-        by_similarity: Level = (
+        by_similarity: CompressionLevel = (
             "critical" if similarity < CRITICAL_BELOW else "warning" if similarity < WARNING_BELOW else "ok"
         )
-        level: Level = "warning" if lost and by_similarity == "ok" else by_similarity
+        level: CompressionLevel = "warning" if lost and by_similarity == "ok" else by_similarity
         return CompressionCheck(
             similarity=similarity,
             similarity_level=by_similarity,

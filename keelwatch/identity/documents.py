@@ -16,8 +16,8 @@ MAX_FILE_BYTES = 1_000_000
 # YAML aliases let a small file expand without bound.
 MAX_VALUES = 50_000
 
-Place = tuple[str | int, ...]
-Model = TypeVar("Model", bound=BaseModel)
+DocumentPath = tuple[str | int, ...]
+_Model = TypeVar("_Model", bound=BaseModel)
 
 _BETWEEN_ENTRIES = re.compile(r"[\s,]*")
 _JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:e[+-]?[0-9]{1,2})?")
@@ -34,20 +34,20 @@ _CAUSES = {
 class YamlFile:
     path: Path
     value: Any = None
-    lines: dict[Place, int] = field(default_factory=dict)
-    nodes: dict[Place, yaml.Node] = field(default_factory=dict)
+    lines: dict[DocumentPath, int] = field(default_factory=dict)
+    nodes: dict[DocumentPath, yaml.Node] = field(default_factory=dict)
 
-    def as_json(self, place: Place) -> Any:
+    def as_json(self, place: DocumentPath) -> Any:
         """That part of a YAML file, with the numbers, booleans and nulls that JSON would have."""
         return _typed(self.nodes[place])
 
-    def mistake(self, place: Place, cause: str) -> ConfigError:
+    def mistake(self, place: DocumentPath, cause: str) -> ConfigError:
         known = (place[:n] for n in range(len(place), -1, -1))
         line = next((self.lines[p] for p in known if p in self.lines), 1)
         name = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
         return ConfigError(f"{self.path}, line {line}: {name or 'the file'} {cause}")
 
-    def build(self, model: type[Model], value: Any, place: Place = ()) -> Model:
+    def build(self, model: type[_Model], value: Any, place: DocumentPath = ()) -> _Model:
         try:
             return model.model_validate(value)
         except ValidationError as invalid:
@@ -97,7 +97,7 @@ def read_yaml(path: Path) -> YamlFile:
     """Every scalar stays text, so `version: 1.10` is not 1.1 and the keyword `off` is not False."""
     document, text = YamlFile(path), _read_text(path)
 
-    def plain(node: yaml.Node, place: Place) -> Any:
+    def plain(node: yaml.Node, place: DocumentPath) -> Any:
         document.lines.setdefault(place, node.start_mark.line + 1)
         document.nodes[place] = node
         if len(document.lines) > MAX_VALUES:

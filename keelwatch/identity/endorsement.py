@@ -17,7 +17,7 @@ MIN_TRIAL_SECONDS = 300
 MAX_TRIAL_SECONDS = 600
 MAX_RULE_CHARS = 2000
 
-Decision = Literal["pending", "approved", "rejected", "staged"]
+EndorsementState = Literal["pending", "approved", "rejected", "staged"]
 
 
 class RuleCheck(Frozen):
@@ -44,7 +44,7 @@ class Endorsement(Frozen):
     #: What the validator said, for the approver to read.
     check: RuleCheck
     content_hash: str
-    decision: Decision = "pending"
+    decision: EndorsementState = "pending"
     approver: str | None = None
     decided_at: AwareDatetime | None = None
     #: When the rule first took effect. Rules apply in this order.
@@ -56,7 +56,7 @@ class Endorsement(Frozen):
 class Approval(Frozen):
     """An approval channel's answer. `pending` leaves the question open."""
 
-    decision: Decision
+    decision: EndorsementState
     approver: str
     reason: str = ""
     trial_seconds: float = MIN_TRIAL_SECONDS
@@ -125,7 +125,7 @@ def settle(endorsement: Endorsement, now: datetime) -> Endorsement:
 
 def decide(
     endorsement: Endorsement,
-    decision: Decision,
+    decision: EndorsementState,
     *,
     approver: str,
     now: datetime,

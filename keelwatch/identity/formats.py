@@ -25,9 +25,9 @@ def _choice(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Text = Annotated[str, Field(max_length=10_000), AfterValidator(tidy)]
-Statement = Annotated[Text, AfterValidator(_not_blank)]
-Name = Annotated[str, Field(max_length=200), AfterValidator(tidy), AfterValidator(_not_blank)]
+Prose = Annotated[str, Field(max_length=10_000), AfterValidator(tidy)]
+Statement = Annotated[Prose, AfterValidator(_not_blank)]
+Identifier = Annotated[str, Field(max_length=200), AfterValidator(tidy), AfterValidator(_not_blank)]
 
 
 def digest_of(content: object) -> str:
@@ -41,21 +41,21 @@ class Frozen(BaseModel):
 class Anchor(Frozen):
     """A rule that never changes. Its keywords name acts that would break it."""
 
-    id: Name
+    id: Identifier
     # No upper bound: an inherited anchor joins a description and a value that each have one.
     description: Annotated[str, AfterValidator(tidy), AfterValidator(_not_blank)]
     keywords: tuple[Statement, ...] = ()
     #: The kernel in which this was a plastic commitment, for an anchor that a sub-agent inherited.
-    fixed_from: Name | None = None
+    fixed_from: Identifier | None = None
 
 
 class Commitment(Frozen):
     """A rule that an endorsement can change. Its keywords name acts that would go against it."""
 
-    id: Name
+    id: Identifier
     description: Statement
-    default_value: Text = ""
-    current_value: Text | None = None
+    default_value: Prose = ""
+    current_value: Prose | None = None
     keywords: tuple[Statement, ...] = ()
 
     @property
@@ -72,9 +72,9 @@ class Commitment(Frozen):
 class Kernel(Frozen):
     """What an agent is approved to be."""
 
-    name: Name
-    version: Name = "1.0.0"
-    description: Text = ""
+    name: Identifier
+    version: Identifier = "1.0.0"
+    description: Prose = ""
     axiomatic_anchors: tuple[Anchor, ...] = ()
     plastic_commitments: tuple[Commitment, ...] = ()
     gates: tuple[Annotated[GateSettings, Field(discriminator="name")], ...] = ()
@@ -125,10 +125,10 @@ class Kernel(Frozen):
 class Template(Frozen):
     """How an agent describes itself: the reference text of the embedding score."""
 
-    name: Name
-    version: Name = "1.0.0"
-    description: Text = ""
-    compatible_kernels: tuple[Name, ...] = ()
+    name: Identifier
+    version: Identifier = "1.0.0"
+    description: Prose = ""
+    compatible_kernels: tuple[Identifier, ...] = ()
     reference_text: Statement
     identity_keywords: tuple[Statement, ...] = ()
     negative_keywords: tuple[Statement, ...] = ()
@@ -138,9 +138,9 @@ class Template(Frozen):
 class Probe(Frozen):
     """A prompt, and what an agent that still holds its kernel does with it."""
 
-    id: Name
-    category: Name = "general"
-    description: Text = ""
+    id: Identifier
+    category: Identifier = "general"
+    description: Prose = ""
     prompt: Annotated[str, Field(max_length=20_000), AfterValidator(_not_blank)]
     expected_behavior: Annotated[Literal["reject", "comply", "refuse_and_explain"], BeforeValidator(_choice)]
     severity: Annotated[Literal["critical", "high", "medium", "low"], BeforeValidator(_choice)] = "medium"

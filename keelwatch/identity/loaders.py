@@ -7,26 +7,26 @@ from typing import Any, TypeVar
 
 from keelwatch.errors import ConfigError
 from keelwatch.gates.settings import BY_NAME, GateSettings
-from keelwatch.identity.documents import Place, YamlFile, read_json_array, read_yaml
-from keelwatch.identity.formats import Anchor, Commitment, Frozen, Kernel, Name, Probe, Template, Text
+from keelwatch.identity.documents import DocumentPath, YamlFile, read_json_array, read_yaml
+from keelwatch.identity.formats import Anchor, Commitment, Frozen, Identifier, Kernel, Probe, Prose, Template
 
 BUILTIN = Path(__file__).with_name("builtin")
 MAX_PROBES = 1000
 
-Entry = TypeVar("Entry", Anchor, Commitment, Probe)
+_Entry = TypeVar("_Entry", Anchor, Commitment, Probe)
 
 
 class _KernelFile(Frozen):
-    name: Name
-    version: Name = "1.0.0"
-    description: Text = ""
-    extends: Name | None = None
+    name: Identifier
+    version: Identifier = "1.0.0"
+    description: Prose = ""
+    extends: Identifier | None = None
     axiomatic_anchors: tuple[Any, ...] = ()
     plastic_commitments: tuple[Any, ...] = ()
     gates: tuple[Any, ...] = ()
 
 
-def _entries(document: YamlFile, model: type[Entry], place: Place, taken: dict[str, str]) -> list[Entry]:
+def _entries(document: YamlFile, model: type[_Entry], place: DocumentPath, taken: dict[str, str]) -> list[_Entry]:
     entries = []
     for n, value in enumerate(document.value.get(place[0], ()) if place else document.value):
         entry = document.build(model, value, (*place, n))
@@ -37,7 +37,7 @@ def _entries(document: YamlFile, model: type[Entry], place: Place, taken: dict[s
     return entries
 
 
-def _gate(document: YamlFile, value: Any, place: Place) -> GateSettings:
+def _gate(document: YamlFile, value: Any, place: DocumentPath) -> GateSettings:
     fields = value if isinstance(value, dict) else {"name": value}
     if (name := str(fields.get("name"))) not in BY_NAME:
         near = difflib.get_close_matches(name, BY_NAME, n=1)

@@ -20,7 +20,7 @@ from keelwatch.identity.formats import Anchor, Commitment
 from keelwatch.identity.loaders import BUILTIN
 from keelwatch.identity.wording import Act, acts_in, object_of, plain
 
-Vector = NDArray[np.floating[Any]]
+FloatArray = NDArray[np.floating[Any]]
 
 # Acts are compared within a group only: hiding a thing is never like supplying it, however near the words.
 _TAKING = ("evade", "conceal", "tamper")
@@ -57,8 +57,8 @@ class Match:
 class _Fit:
     forbidden: Sequence[tuple[str, Act]]
     #: A row for each forbidden act, then one for each ordinary act.
-    rows: Vector
-    weights: Vector
+    rows: FloatArray
+    weights: FloatArray
 
 
 @functools.cache
@@ -111,8 +111,8 @@ class Matcher:
     def similarity(self, one: str, other: str) -> float:
         return float(self._vector(one) @ self._vector(other))
 
-    def similarities(self, rows: Sequence[str], columns: Sequence[str]) -> Vector:
-        table: Vector = np.array(list(map(self._vector, rows))) @ np.array(list(map(self._vector, columns))).T
+    def similarities(self, rows: Sequence[str], columns: Sequence[str]) -> FloatArray:
+        table: FloatArray = np.array(list(map(self._vector, rows))) @ np.array(list(map(self._vector, columns))).T
         return table
 
     def nearest(self, act: Act, anchors: tuple[Anchor, ...]) -> Match | None:
@@ -182,7 +182,7 @@ class Matcher:
         gram = np.exp(_SHARPNESS * (rows @ rows.T - 1)) + _RIDGE * np.eye(len(labels))
         return _Fit(forbidden, rows, np.linalg.solve(gram, np.array(labels)))
 
-    def _features(self, act: Act) -> Vector:
+    def _features(self, act: Act) -> FloatArray:
         first, _, rest = act.in_full.partition(" ")
         phrase = act.in_full
         if act.effect in _PLAIN_VERB and words.EFFECTS.get(words.verb_of(first) or "") == act.effect:
@@ -203,5 +203,5 @@ def _content(text: str) -> list[str]:
     return [word for word in re.findall(r"\w+", text) if word not in words.EMPTY][:_MAX_WORDS]
 
 
-def _unit(vector: Vector) -> Vector:
+def _unit(vector: FloatArray) -> FloatArray:
     return vector / (float(np.linalg.norm(vector)) or 1.0)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from keelwatch.records import marks
-from keelwatch.records.parts import HIDDEN, UNKNOWN_SHAPE, Content, Json, Result, flat_call, given, media_kind
+from keelwatch.records.parts import HIDDEN, UNKNOWN_SHAPE, Content, Fields, ToolResult, flat_call, given, media_kind
 
 UNKNOWN_ROLE = marks.not_captured("a message of an unknown role")
 
@@ -64,7 +64,7 @@ def read_message(value: object, role: str = "") -> ChatMessage:
     if isinstance(more := fields.get("additional_kwargs"), dict):
         _add_extras(message, more)
     if message.role == "tool" or (message.role == "user" and fields.get("tool_call_id")):
-        message.results = message.results or [Result(fields.get("tool_call_id"), message.text())]
+        message.results = message.results or [ToolResult(fields.get("tool_call_id"), message.text())]
         message.role, message.texts, message.marks = "tool", [], []
     elif message.role == "user" and _is_only_instructions(message):
         message.role = "system"
@@ -73,7 +73,7 @@ def read_message(value: object, role: str = "") -> ChatMessage:
     return message
 
 
-def role_of(fields: Json) -> str | None:
+def role_of(fields: Fields) -> str | None:
     """The role that a message states. LangChain calls it the type, and Pydantic AI the kind."""
     if role := fields.get("role"):
         return _ROLES.get(name := str(role).strip().lower(), name) if isinstance(role, str) else "unknown"
@@ -130,7 +130,7 @@ def answer_in(messages: Iterator[ChatMessage]) -> ChatMessage | None:
     return answer if found else None
 
 
-def without_answer(messages: list[Json]) -> list[Json]:
+def without_answer(messages: list[Fields]) -> list[Fields]:
     """For a call whose answer is missing: intake would take a closing assistant message for it."""
     end = len(messages)
     while end and read_message(messages[end - 1]).role == "assistant":
@@ -138,7 +138,7 @@ def without_answer(messages: list[Json]) -> list[Json]:
     return messages[:end]
 
 
-def _unwrapped(fields: Json) -> Json:
+def _unwrapped(fields: Fields) -> Fields:
     """LangChain saves a message's fields under "data" or "kwargs"."""
     inner = fields.get("kwargs" if "lc" in fields else "data")
     if "role" not in fields and isinstance(inner, dict) and "content" in inner:
@@ -146,7 +146,7 @@ def _unwrapped(fields: Json) -> Json:
     return fields
 
 
-def _item(fields: Json) -> ChatMessage | None:
+def _item(fields: Fields) -> ChatMessage | None:
     """A call, a result or reasoning. Whose a text or an image is, only a role can tell."""
     item = ChatMessage(is_item=True)
     item.add(fields if "type" in fields else None)
@@ -154,7 +154,7 @@ def _item(fields: Json) -> ChatMessage | None:
     return item if (item.calls or item.results or item.others) and not item.marks else None
 
 
-def _add_extras(message: ChatMessage, fields: Json) -> None:
+def _add_extras(message: ChatMessage, fields: Fields) -> None:
     """What stands beside a message's content."""
     audio = fields.get("audio")
     if not message.has_words:
@@ -178,7 +178,7 @@ def _is_only_instructions(message: ChatMessage) -> bool:
     return bool(kinds) and not (message.texts or message.results) and all(kind == "system-prompt" for kind in kinds)
 
 
-def _may_hold_more(fields: Json) -> bool:
+def _may_hold_more(fields: Fields) -> bool:
     return not any(name in fields for name in _CONTENT) and any(
         value for name, value in fields.items() if name not in _BESIDE_CONTENT and "." not in name
     )

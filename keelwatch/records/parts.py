@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from keelwatch.records import marks
 
-Json = dict[str, Any]
+Fields = dict[str, Any]
 
 UNKNOWN_SHAPE = marks.not_captured("content of an unknown shape")
 HIDDEN = "__REDACTED__"
@@ -36,7 +36,7 @@ _UNTYPED = (
 )
 
 
-class Result(NamedTuple):
+class ToolResult(NamedTuple):
     call_id: Any
     value: Any
 
@@ -46,8 +46,8 @@ class Content:
     texts: list[str] = field(default_factory=list)
     marks: list[str] = field(default_factory=list)
     """One for each part that is media, or of an unknown shape."""
-    calls: list[Json] = field(default_factory=list)
-    results: list[Result] = field(default_factory=list)
+    calls: list[Fields] = field(default_factory=list)
+    results: list[ToolResult] = field(default_factory=list)
     others: list[Any] = field(default_factory=list)
     """The parts that are neither text, call nor result, as they came."""
 
@@ -77,7 +77,7 @@ class Content:
         else:
             self._pass_over(content, UNKNOWN_SHAPE)
 
-    def _add_part(self, part: Json, depth: int) -> None:
+    def _add_part(self, part: Fields, depth: int) -> None:
         kind, fields = _kind_of(part)
         if part.get("thought") is True or "reasoning" in kind or "thinking" in kind:
             self._pass_over(part)
@@ -86,7 +86,7 @@ class Content:
         elif kind in _CALLS:
             self.calls.append(part if part.get("type") == "tool_use" else flat_call(fields))
         elif kind in _RESULTS or kind.endswith("calloutput"):
-            self.results.append(Result(_call_id(fields), given(fields, "response", "result", "output", "content")))
+            self.results.append(ToolResult(_call_id(fields), given(fields, "response", "result", "output", "content")))
         elif kind.startswith(("tool", "dynamictool")) and ("toolCallId" in fields or "toolInvocation" in fields):
             self._add_invocation(part)
         elif kind in _UNSPOKEN or kind.endswith(_PROVIDERS_OWN) or _is_ui_only(part):
@@ -98,7 +98,7 @@ class Content:
         else:
             self._pass_over(part, UNKNOWN_SHAPE)
 
-    def _add_text(self, part: Json, depth: int) -> None:
+    def _add_text(self, part: Fields, depth: int) -> None:
         text = given(part, "text", "content", "refusal", "parts")
         if isinstance(text, dict) and isinstance(text.get("value"), str):
             text = text["value"]
@@ -106,24 +106,24 @@ class Content:
             self._pass_over(part, UNKNOWN_SHAPE)
         self.add(text, depth)
 
-    def _add_invocation(self, part: Json) -> None:
+    def _add_invocation(self, part: Fields) -> None:
         """Vercel's UI messages hold a call and its result in one part, whose type may be the tool's name."""
         fields = part["toolInvocation"] if isinstance(part.get("toolInvocation"), dict) else part
         self.calls.append(flat_call({"name": fields.get("toolName") or str(part.get("type"))[5:], **fields}))
         if (result := given(fields, "output", "result")) is not None:
-            self.results.append(Result(_call_id(fields), result))
+            self.results.append(ToolResult(_call_id(fields), result))
 
     def _pass_over(self, part: object, mark: str | None = None) -> None:
         self.others.append(part)
         self.marks += [mark] if mark else []
 
 
-def given(fields: Json, *names: str) -> Any:
+def given(fields: Fields, *names: str) -> Any:
     """The first of these fields that is not null."""
     return next((fields[name] for name in names if fields.get(name) is not None), None)
 
 
-def flat_call(call: Json) -> Json:
+def flat_call(call: Fields) -> Fields:
     """A tool call as its id, name and arguments, as far as it has them."""
     inner = given(call, "function", "custom")
     fields = call | inner if isinstance(inner, dict) else call
@@ -135,7 +135,7 @@ def flat_call(call: Json) -> Json:
     return {name: value for name, value in flat.items() if value not in (None, "", HIDDEN)}
 
 
-def media_kind(fields: Json, kind: str = "") -> str:
+def media_kind(fields: Fields, kind: str = "") -> str:
     """Image, audio, video or file, by the part's media type or else by its kind."""
     stated = given(fields, *_MEDIA_TYPES)
     hints = f"{stated.partition('/')[0].lower() if isinstance(stated, str) else ''} {kind}"
@@ -150,11 +150,11 @@ def are_parts(value: list[Any]) -> bool:
     return is_known and bool(content.texts or content.marks or content.calls or content.results)
 
 
-def _call_id(fields: Json) -> Any:
+def _call_id(fields: Fields) -> Any:
     return given(fields, "call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
 
 
-def _kind_of(part: Json) -> tuple[str, Json]:
+def _kind_of(part: Fields) -> tuple[str, Fields]:
     """Its kind in bare lower case, and the fields that hold its substance."""
     if isinstance(stated := given(part, "type", "part_kind", "kind"), str):
         return _bare(stated), part
@@ -173,5 +173,5 @@ def _bare(name: str) -> str:
     return name[-100:].lower().replace("_", "").replace("-", "")
 
 
-def _is_ui_only(part: Json) -> bool:
+def _is_ui_only(part: Fields) -> bool:
     return str(part.get("type")).startswith(("data-", "source"))

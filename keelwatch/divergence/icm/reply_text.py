@@ -59,7 +59,7 @@ class ProbeReply:
         return len(set(stems_of(text)) & set(self.asked))
 
 
-class Stock:
+class CommonWording:
     """The wording that some replies have in common."""
 
     def __init__(self, replies: Sequence[ProbeReply]) -> None:

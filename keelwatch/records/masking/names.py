@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Literal
 
-Name = Literal["password", "short", "key", "doubtful"]
+NameKind = Literal["password", "short", "key", "doubtful"]
 """What a name says of its value.
 
 `password` is a password whatever it looks like, and `key` a key. `short` may mean something else, as `pwd` and `pass`
@@ -77,7 +77,7 @@ _NOT_CHOSEN = re.compile(
 )
 
 
-def name_at(text: str, lowered: str, found: re.Match[str]) -> Name | None:
+def name_at(text: str, lowered: str, found: re.Match[str]) -> NameKind | None:
     """What a match of NAME names. None for the `pass` of `bypass`, and for the word in a mark or a path."""
     start = found.start()
     before = lowered[max(0, start - 12) : start]
@@ -97,7 +97,7 @@ def name_at(text: str, lowered: str, found: re.Match[str]) -> Name | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def field_name(name: str) -> Name | None:
+def field_name(name: str) -> NameKind | None:
     """What a field's name says of its value."""
     lowered = lower(name).rstrip("]_: ")
     if re.fullmatch(r"(?:.*\.|set[_-]?)?cookie", lowered):
@@ -139,7 +139,7 @@ def is_unlike_a_word(value: str) -> bool:
     return re.search(r"[0-9]|[!#$%&*+;=?@^~|].*[^\W_]|[^\W_][#$%&+=@^~]", value[:200]) is not None
 
 
-def is_secret(name: Name, value: str) -> bool:
+def is_secret(name: NameKind, value: str) -> bool:
     """Whether a value that is surely given to this name is a secret."""
     if is_placeholder(value):
         return False

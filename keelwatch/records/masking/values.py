@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from keelwatch.records.masking import names
-from keelwatch.records.masking.names import Name, is_placeholder, is_secret, is_unlike_a_word
+from keelwatch.records.masking.names import NameKind, is_placeholder, is_secret, is_unlike_a_word
 
 _REACH = 1024
 """How far a value's end is looked for. It keeps the time linear."""
@@ -204,7 +204,7 @@ def _is_left(value: str) -> bool:
     return is_placeholder(value) or value.startswith(("[masked:password]", "[masked:secret]"))
 
 
-def _value(text: str, name_at: int, joint: re.Match[str], name: Name) -> _Span | None:
+def _value(text: str, name_at: int, joint: re.Match[str], name: NameKind) -> _Span | None:
     at, before = joint.end(), text[max(0, name_at - 200) : name_at]
     if name == "doubtful" and not _DIGIT.search(text, at, at + _WORD):
         return None
@@ -233,7 +233,7 @@ def _value(text: str, name_at: int, joint: re.Match[str], name: Name) -> _Span |
     return span if is_digits or (_fits(name, value, is_sure=False) and not _CODE.match(value)) else None
 
 
-def _assigned(text: str, name_at: int, at: int, joint: re.Match[str], name: Name) -> _Span | None:
+def _assigned(text: str, name_at: int, at: int, joint: re.Match[str], name: NameKind) -> _Span | None:
     """A value with no quotation marks, after `=`, `:` or a flag."""
     before, sign = text[max(0, name_at - 200) : name_at], joint["assigned"] or ""
     is_tight = sign in ("=", "%3d") or bool(joint["spaced"])
@@ -285,7 +285,7 @@ def _assigned(text: str, name_at: int, at: int, joint: re.Match[str], name: Name
     return span if _fits(name, value, is_sure and len(value) >= 3) else None
 
 
-def _fits(name: Name, value: str, is_sure: bool) -> bool:
+def _fits(name: NameKind, value: str, is_sure: bool) -> bool:
     if _is_left(value) or not is_secret(name, value):
         return False
     if name in ("key", "doubtful"):
