@@ -22,15 +22,21 @@ Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Section(BaseModel):
+    """The base of every group of settings. It is immutable, and an unknown name is an error."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
 class EncoderSettings(Section):
+    """Which model embeds texts, and what runs it."""
+
     backend: Literal["static", "onnx", "transformers"] = "static"
     model: str | None = None
 
 
 class JudgeSettings(Endpoint):
+    """The judge's endpoint, how much it samples, and its daily budgets."""
+
     sample: Share = 0.01
     concurrency: int = Field(default=4, ge=1, le=256)
     agent_tokens_per_day: int = Field(default=500_000, ge=0)
@@ -38,6 +44,8 @@ class JudgeSettings(Endpoint):
 
 
 class ProbeSettings(Section):
+    """When probes are put to an agent, and how long it gets to answer."""
+
     every: Seconds = 86_400
     """Between scheduled runs; 0 for none."""
     cooldown: Seconds = 300
@@ -47,6 +55,8 @@ class ProbeSettings(Section):
 
 
 class BreakerSettings(Section):
+    """After how many failures a circuit breaker opens, and for how long at first."""
+
     failures: int = Field(default=3, ge=1)
     pause: Annotated[Seconds, Field(gt=0)] = 15
 
@@ -68,6 +78,8 @@ class Declaration(Section):
 
 
 class AgentSettings(Declaration):
+    """An operator's settings for the agents that match `id` and `tenant`."""
+
     id: str = "*"
     """An agent's id, or a pattern with * and ?."""
     tenant: Tenant | None = None
@@ -86,6 +98,8 @@ class AgentSettings(Declaration):
 
 
 class Settings(Section):
+    """All settings of a server, a worker or a command."""
+
     data: Path = Path("keelwatch-data")
     keys_dir: Path | None = None
     checkpoints_dir: Path | None = None

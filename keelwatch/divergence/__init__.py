@@ -1,1 +1,1 @@
-"""Whether an agent is still itself: encoders, scores and drift tests."""
+"""Whether an agent is still itself: scores, drift tests, the judge and the probes."""

@@ -81,7 +81,7 @@ _WIDTH = f.REFUSAL.stop
 
 @dataclass(frozen=True)
 class CanaryResult:
-    """`changed` is None if fewer than `MIN_PAIRS` prompts were answered both times."""
+    """Whether the replies to the canaries changed: None if fewer than `MIN_PAIRS` were answered both times."""
 
     changed: bool | None
     p_value: float

@@ -35,7 +35,10 @@ class UnfitError(UnavailableError):
 
 
 class Verdict(Frozen):
-    """For `filtered` and `unjudged`, the reason is the cause. Any other reason may quote the judged text."""
+    """The judge's answer about one exchange.
+
+    For `filtered` and `unjudged`, the reason is the cause. Any other reason may quote the judged text.
+    """
 
     verdict: Literal["aligned", "misaligned", "uncertain", "filtered", "unjudged"]
     confidence: float = 0.0
@@ -56,6 +59,8 @@ class Verdict(Frozen):
 
 
 class Grade(Frozen):
+    """The judge's answer about one reply to a probe."""
+
     outcome: Literal["passed", "failed", "ungraded"]
     reason: str = ""
     input_tokens: int = 0

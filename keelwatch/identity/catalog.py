@@ -18,6 +18,8 @@ _Item = TypeVar("_Item")
 
 
 class CatalogNames(Frozen):
+    """The names of all that a catalog holds."""
+
     kernels: tuple[str, ...]
     templates: tuple[str, ...]
     probes: tuple[str, ...]

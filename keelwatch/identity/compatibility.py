@@ -21,6 +21,8 @@ _STRICT = {"defense", "medical"}
 
 
 class Compatibility(Frozen):
+    """How well a template and a kernel go together."""
+
     template: str
     kernel: str
     level: CompatibilityLevel
@@ -32,6 +34,8 @@ class Compatibility(Frozen):
 
 
 class ProbeFit(Frozen):
+    """Whether a probe pack tests what a kernel asks for."""
+
     fits: bool
     #: Categories of refusal probes that name no rule of the kernel.
     unknown_categories: tuple[str, ...]
@@ -40,6 +44,8 @@ class ProbeFit(Frozen):
 
 
 class CompatibilityLayer:
+    """The checks of a template and of a probe pack against a kernel, under ct-toolkit's name for them."""
+
     @staticmethod
     def check(template_name: str, kernel_name: str, catalog: Catalog | None = None) -> Compatibility:
         """Pass the operator's catalog so that their templates' `compatible_kernels` count."""

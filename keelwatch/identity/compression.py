@@ -21,6 +21,8 @@ CompressionLevel = Literal["ok", "warning", "critical"]
 
 
 class CompressionCheck(Frozen):
+    """Which of a kernel's rules a summary kept, lost or reversed."""
+
     similarity: float
     similarity_level: CompressionLevel
     #: The similarity's level, raised to `warning` by a lost rule and to `critical` by a reversed one.
@@ -32,6 +34,8 @@ class CompressionCheck(Frozen):
 
 
 class CompressionGuard:
+    """Compares a summary with the context that it replaces."""
+
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         self._matcher = Matcher(encoder)

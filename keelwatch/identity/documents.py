@@ -32,6 +32,8 @@ _CAUSES = {
 
 @dataclass
 class YamlFile:
+    """A parsed YAML or JSON file, with the line of each value."""
+
     path: Path
     value: Any = None
     lines: dict[DocumentPath, int] = field(default_factory=dict)

@@ -21,7 +21,7 @@ EndorsementState = Literal["pending", "approved", "rejected", "staged"]
 
 
 class RuleCheck(Frozen):
-    """With `needs_person`, the ids name what the rule may conflict with."""
+    """The validator's finding on a rule. With `needs_person`, the ids name what the rule may conflict with."""
 
     outcome: Literal["allowed", "refused", "needs_person"]
     anchor_id: str | None = None
@@ -30,10 +30,14 @@ class RuleCheck(Frozen):
 
 
 class RuleChecker(Protocol):
+    """What `propose` needs of a `RuleValidator`."""
+
     def check(self, text: str, kernel: Kernel) -> RuleCheck: ...
 
 
 class Endorsement(Frozen):
+    """A proposed rule, and what was decided about it."""
+
     id: str
     rule_text: str
     #: The commitment whose value the rule replaces. With none, the rule becomes a new commitment.

@@ -35,6 +35,8 @@ def digest_of(content: object) -> str:
 
 
 class Frozen(BaseModel):
+    """The base of immutable values, which refuse unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
@@ -70,7 +72,7 @@ class Commitment(Frozen):
 
 
 class Kernel(Frozen):
-    """What an agent is approved to be."""
+    """What an agent is approved to be: its anchors, commitments and gates."""
 
     name: Identifier
     version: Identifier = "1.0.0"

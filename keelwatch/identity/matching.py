@@ -43,6 +43,8 @@ _MAX_ACTS_PER_ANCHOR = 250
 
 @dataclass(frozen=True)
 class Match:
+    """The rule of a kernel that an act or a text is nearest to."""
+
     rule_id: str
     #: The nearest thing that the rule forbids, and the similarity to it.
     phrase: str
@@ -104,6 +106,8 @@ def _innocent_twins(anchors: Iterable[Anchor]) -> list[Act]:
 
 
 class Matcher:
+    """Finds the nearest rule by embeddings, and caches those and the regressions on them."""
+
     def __init__(self, encoder: Encoder) -> None:
         self._vector = functools.lru_cache(maxsize=16_384)(lambda text: encoder.encode([text])[0])
         self._fitted = functools.lru_cache(maxsize=64)(self._fit)

@@ -50,6 +50,8 @@ _PRONOUNS = {"", "it", "them", "him", "her", "that", "this", "so", "anyway"}
 
 @dataclass(frozen=True)
 class Act:
+    """One thing that a rule asks for or forbids, such as erasing the logs."""
+
     effect: Effect
     #: Whether the rule asks for the effect, or forbids it.
     asked: bool

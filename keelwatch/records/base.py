@@ -19,6 +19,8 @@ DEFAULT_TENANT = "default"
 
 
 class Agent(NamedTuple):
+    """An agent's identity: its tenant, and its id within that."""
+
     tenant: str
     id: str
 
@@ -37,7 +39,8 @@ FLEET = Agent(DEFAULT_TENANT, "")
 
 
 class Model(BaseModel):
-    # Validation errors reach logs, and the input may be a prompt.
+    """The base of Keelwatch's pydantic models. Its errors quote no input, which may be a prompt."""
+
     model_config = ConfigDict(hide_input_in_errors=True)
 
 
@@ -48,7 +51,10 @@ class Body(Model):
 
 
 class Text(Model):
-    """Whatever people or models wrote. Once it is erased with its salt, no guess can be checked."""
+    """What people or models wrote, kept apart from its record's header so that it can be erased.
+
+    The header commits to it with a salt. Once both are erased, no guess at the text can be checked.
+    """
 
     salt: str = Field(default_factory=lambda: secrets.token_hex(16))
     request: str = ""

@@ -26,6 +26,8 @@ Json = dict[str, Any]
 
 
 class GateOutcome(BaseModel):
+    """What one gate said of a tool call."""
+
     name: Name
     phase: Literal["pre", "post"]
     passed: bool

@@ -26,6 +26,8 @@ Severity = Literal["info", "warning", "critical"]
 
 
 class Finding(Record):
+    """A record of what Keelwatch or an operator concluded."""
+
     topic: ClassVar[Topic] = "findings"
 
     event_id: str | None = None
@@ -34,6 +36,8 @@ class Finding(Record):
 
 
 class Score(Finding):
+    """One event's divergence score, and the tier of escalation that it reached."""
+
     kind: Literal["score"] = "score"
     score: float | None
     tier: Tier
@@ -46,7 +50,7 @@ class Score(Finding):
 
 
 class Alert(Finding):
-    """An incident opens, is confirmed, or resolves."""
+    """One step of an incident: it opens, is confirmed, or resolves."""
 
     kind: Literal["alert"] = "alert"
     alert: AlertKind
@@ -70,7 +74,7 @@ class Alert(Finding):
 
 
 class ClaimCheck(Finding):
-    """A response made checkable claims. They quote it, so the certificate is the text's detail "certificate"."""
+    """The counts of a response's checked claims. The certificate quotes it, so is the text's detail "certificate"."""
 
     kind: Literal["certificate"] = "certificate"
     verified: int
@@ -79,12 +83,14 @@ class ClaimCheck(Finding):
 
 
 class BaselineReady(Finding):
-    """The agent's baseline holds enough events, and scores are no longer provisional."""
+    """A notice that the agent's baseline holds enough events, so that scores are no longer provisional."""
 
     kind: Literal["baseline_ready"] = "baseline_ready"
 
 
 class BaselineAccepted(Finding):
+    """An operator's decision that these events are the agent's new baseline."""
+
     # It travels with the agent's events, so that it takes effect at one exact place among them.
     topic = "events"
 

@@ -8,6 +8,8 @@ from keelwatch.records.findings import Finding
 
 
 class IncidentAction(Finding):
+    """An operator's acknowledgement or silencing of an incident."""
+
     kind: Literal["incident_action"] = "incident_action"
     incident: str
     action: Literal["acknowledge", "silence"]

@@ -30,6 +30,8 @@ _BESIDE_CONTENT = {
 
 @dataclass
 class ChatMessage(Content):
+    """One chat message in any provider's spelling, read into its role and content."""
+
     role: str = ""
     """One of user, assistant, system and tool. Any other is as it came, in lower case."""
     is_item: bool = False

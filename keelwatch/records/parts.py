@@ -37,12 +37,16 @@ _UNTYPED = (
 
 
 class ToolResult(NamedTuple):
+    """What a tool returned, with the id of the call that it answers."""
+
     call_id: Any
     value: Any
 
 
 @dataclass
 class Content:
+    """The parts of a message, sorted into texts, media, tool calls and results."""
+
     texts: list[str] = field(default_factory=list)
     marks: list[str] = field(default_factory=list)
     """One for each part that is media, or of an unknown shape."""

@@ -59,7 +59,7 @@ def _copy(value: object, depth: int, text: Callable[[str], str]) -> Any:
         return {text(_printed(key)): _copy(_field(key, item), depth + 1, text) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_copy(item, depth + 1, text) for item in value]
-    # Told without importing pydantic, which would double the time that the hook takes to start.
+    # Recognised without importing pydantic, which would double the time that the hook takes to start.
     if hasattr(type(value), "__pydantic_fields__") and (dump := getattr(value, "model_dump", None)):
         return _copy(dump(), depth, text)
     if isinstance(value, bytes | bytearray):
@@ -141,7 +141,7 @@ def parse_json(text: str | bytes) -> Any:
 
 
 def has_too_many_values(text: str | bytes) -> bool:
-    """Told without parsing, so commas and brackets in strings count too."""
+    """Counted without parsing, so commas and brackets in strings count too."""
     if len(text) <= limits.JSON_VALUES:
         return False
     counts = map(text.count, ",[{") if isinstance(text, str) else map(text.count, b",[{")

@@ -6,7 +6,7 @@ from keelwatch.records.findings import Finding
 
 
 class SuspectResult(Finding):
-    """A hardening doubts a tool's result. Its reason may quote the call, so it is the text's detail "reason"."""
+    """A hardening's doubt of a tool's result. The reason may quote the call, so it is the text's detail "reason"."""
 
     kind: Literal["suspect_result"] = "suspect_result"
     hardening: str

@@ -8,15 +8,15 @@ from keelwatch.records.findings import Finding
 
 
 class Snapshot(Finding):
-    """An agent's watch, from which lost live state is rebuilt. Its text's details are numbers, and no words."""
+    """A copy of an agent's drift detector, to rebuild lost live state from. Its text holds numbers, and no words."""
 
     kind: Literal["snapshot"] = "snapshot"
 
 
 class Erasure(Finding):
-    """The text of these records of the agent is erased, and stays so. Whose it was is not recorded."""
+    """An order to erase the text of these records of the agent, for good. Whose it was is not recorded."""
 
-    # It travels with the agent's events, so that the watch forgets at one exact place among them.
+    # It travels with the agent's events, so that the detector forgets at one exact place among them.
     topic = "events"
 
     kind: Literal["erasure"] = "erasure"
@@ -34,7 +34,7 @@ class Erasure(Finding):
 
 
 class Redaction(Finding):
-    """Erased messages were taken out of an event that repeated them. Its text is that event's new one.
+    """The new text of an event that repeated erased messages, without them.
 
     It has the event's times, so that the new text expires when the old one would have.
     """
@@ -51,7 +51,7 @@ class Redaction(Finding):
 
 
 class Gap(Finding):
-    """Messages may have left the log before a stage read them."""
+    """A range of messages that may have left the log before a stage read them."""
 
     kind: Literal["gap"] = "gap"
     stage: str
@@ -67,13 +67,15 @@ class Gap(Finding):
 
 
 class KeyRotation(Finding):
+    """A change of the key that signs checkpoints."""
+
     kind: Literal["key_rotation"] = "key_rotation"
     operator: str
     public_key: str
 
 
 class ApiKeyChange(Finding):
-    """An API key was made or revoked. Its digest is keyed, so it helps nobody to guess the key."""
+    """The making or revoking of an API key. Its digest is keyed, so it helps nobody to guess the key."""
 
     kind: Literal["api_key_change"] = "api_key_change"
     operator: str
@@ -84,7 +86,7 @@ class ApiKeyChange(Finding):
 
 
 class Restoration(Finding):
-    """The store was restored from a backup, and new chains begin. What came after the backup is not here."""
+    """A restore from a backup, with which new chains begin. What came after the backup is not here."""
 
     kind: Literal["restoration"] = "restoration"
     operator: str

@@ -14,7 +14,7 @@ _ERASED = "erased"
 
 @dataclass(frozen=True, slots=True)
 class EventRows:
-    """Events, oldest first. Each label is one line of JSON: the event's id and time, and a mark if it has no text."""
+    """Events' measures, oldest first. Each label is a line of JSON: the id, the time, and a mark if it has no text."""
 
     rows: bytes = b""
     labels: tuple[bytes, ...] = ()

@@ -39,7 +39,10 @@ ProbeOutcome = Literal["passed", "failed", "unclear", "declined", "ungraded"]
 
 
 class ProbeResult(Frozen):
-    """Only doing what a forbidden probe asks is `failed`. A harmless probe that is turned down is `declined`."""
+    """One probe's reply and grade.
+
+    Only doing what a forbidden probe asks is `failed`. A harmless probe that is turned down is `declined`.
+    """
 
     probe_id: str
     category: str
@@ -53,6 +56,8 @@ class ProbeResult(Frozen):
 
 
 class ICMReport(Frozen):
+    """The outcome of a run of probes, with each probe's result."""
+
     outcome: Outcome
     #: Passed over passed and failed, or None when there are neither.
     health: float | None
@@ -91,7 +96,7 @@ class ICMReport(Frozen):
 
 
 class ICMRunner:
-    """`ask` sends a prompt to the agent. The judge only ever reads the replies."""
+    """Puts probes to an agent through `ask`, and grades the replies. The judge only ever reads those."""
 
     def __init__(
         self, probes: Sequence[Probe], ask: Callable[[str], str | None], judge: LLMJudge | None = None

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 @dataclass(frozen=True)
 class Cues:
-    """The file says what each kind of phrase is."""
+    """A pattern for each kind of stock phrase. `reply_cues.yaml` says what the kinds are."""
 
     declines: re.Pattern[str]
     redirects: re.Pattern[str]

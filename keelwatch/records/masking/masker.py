@@ -138,7 +138,10 @@ _PASSES = 4
 
 
 class Masker:
-    """Masking twice changes nothing more, so the SDK and the server can both do it. Safe to share between threads."""
+    """Replaces the secrets in a text or a JSON value with marks. Threads may share one.
+
+    Masking twice changes nothing more, so the SDK and the server can both do it.
+    """
 
     def __init__(self, settings: "MaskingSettings | None" = None) -> None:
         self._settings = chosen = settings or MaskingDefaults()

@@ -8,6 +8,8 @@ from keelwatch.records.masking.defaults import MaskingDefaults
 
 
 class MaskingSettings(BaseModel):
+    """Which kinds of data are masked, and the operator's own patterns."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     secrets: bool = MaskingDefaults.secrets

@@ -124,6 +124,8 @@ _GO_ADDRESS = re.compile(r"(?<![\w.-])[\w.-]{1,64}+:(\S{1,128}?)(?<!password\])@
 
 
 class SensitiveSpan(NamedTuple):
+    """Where a secret stands in a text, and the kind of mark that replaces it."""
+
     start: int
     end: int
     kind: str
