@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.errors import ConfigError, MissingExtraError
+from keelwatch.records.plain import encodable
 from keelwatch.settings import EncoderSettings
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -103,7 +104,7 @@ class TransformersEncoder:
     def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
         rows = np.zeros((len(texts), self._width), np.float32)
         for row, text in zip(rows, texts, strict=True):
-            clean = _encodable(text)
+            clean = encodable(text)
             spans = self._model.tokenizer(clean, add_special_tokens=False, return_offsets_mapping=True, verbose=False)[
                 "offset_mapping"
             ]
@@ -149,17 +150,12 @@ class _Tokenizer:
     def ids(self, text: str) -> list[int]:
         if not text.strip():
             return []
-        ids: list[int] = self._encode(_encodable(text), add_special_tokens=False).ids
+        ids: list[int] = self._encode(encodable(text), add_special_tokens=False).ids
         return ids
 
     def framed(self, ids: list[int]) -> list[int]:
         """The ids between the model's own start and end tokens."""
         return self._frame[:-1] + ids + self._frame[-1:]
-
-
-def _encodable(text: str) -> str:
-    """Tokenizers reject lone surrogates."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _windows(tokens: list[Any], size: int) -> list[list[Any]]:

@@ -12,6 +12,7 @@ from pydantic import AwareDatetime
 
 from keelwatch.errors import AxiomaticViolationError, BadInputError
 from keelwatch.identity.formats import Commitment, Frozen, Kernel, digest_of, tidy
+from keelwatch.records.plain import encodable
 
 MIN_TRIAL_SECONDS = 300
 MAX_TRIAL_SECONDS = 600
@@ -75,7 +76,7 @@ def auto_approve_channel(approver: str = "auto") -> ApprovalChannel:
 
 
 def clean_rule(text: str) -> str:
-    rule = tidy(text.encode(errors="replace").decode())
+    rule = tidy(encodable(text))
     if not 1 <= len(rule) <= MAX_RULE_CHARS:
         raise BadInputError(f"a rule must have 1 to {MAX_RULE_CHARS} characters; this one has {len(rule)}")
     return rule
@@ -162,16 +163,7 @@ def decide(
 def ask(endorsement: Endorsement, channel: ApprovalChannel, *, now: datetime) -> Endorsement:
     """Puts a pending endorsement to a channel, and records its answer."""
     answer = channel(endorsement)
-    if answer.decision == "pending":
-        return endorsement
-    return decide(
-        endorsement,
-        answer.decision,
-        approver=answer.approver,
-        now=now,
-        reason=answer.reason,
-        trial_seconds=answer.trial_seconds,
-    )
+    return endorsement if answer.decision == "pending" else decide(endorsement, now=now, **dict(answer))
 
 
 def end_trial(endorsement: Endorsement, *, at: datetime, reason: str = "A bad score ended the trial.") -> Endorsement:

@@ -293,15 +293,8 @@ def _without(lacking: str) -> Iterator[Act]:
         yield Act(words.EFFECTS[verb], False, verb, target, f"{verb} {target}", lacking)
     elif verb:
         phrase = f"do not {verb} {target}".strip()
-        yield Act(
-            words.UPHOLDS.get(verb, "evade"),
-            True,
-            verb,
-            target or word,
-            phrase,
-            lacking,
-            verb in words.UPHOLDS,
-        )
+        effect = words.UPHOLDS.get(verb, "evade")
+        yield Act(effect, True, verb, target or word, phrase, lacking, sure=verb in words.UPHOLDS)
     elif lacking:
         yield Act("evade", True, "skip", lacking, f"skip {lacking}", lacking)
 

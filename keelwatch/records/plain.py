@@ -43,6 +43,11 @@ def plain_text(text: str) -> str:
     return _cut(_whole_text(text))
 
 
+def encodable(text: str) -> str:
+    """The text with a question mark for each lone surrogate, which tokenizers and HTTP clients reject."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 def _copy(value: object, depth: int, text: Callable[[str], str]) -> Any:
     if isinstance(value, str):
         return text(value)

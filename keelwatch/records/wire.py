@@ -1,48 +1,25 @@
 """A record's bytes on the log: its header on one line and, if it has any, its text on a second."""
 
-from typing import Annotated
+import functools
+import operator
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from keelwatch.errors import BadInputError
-from keelwatch.records import decisions, findings, incidents, tools, upkeep
-from keelwatch.records.base import Interaction, Record, Text
+from keelwatch.records import base, decisions, findings, incidents, tools, upkeep
+from keelwatch.records.base import Record, Text
 from keelwatch.records.event import explain
 
-_ANY_RECORD: TypeAdapter[Record] = TypeAdapter(
-    Annotated[
-        Interaction
-        | findings.Score
-        | findings.Alert
-        | findings.ClaimCheck
-        | incidents.IncidentAction
-        | tools.SuspectResult
-        | findings.BaselineReady
-        | findings.BaselineAccepted
-        | findings.Rejection
-        | decisions.JudgeTask
-        | decisions.ProbeTask
-        | decisions.Judgement
-        | decisions.ProbeReport
-        | decisions.CanaryReport
-        | decisions.Lineage
-        | decisions.Quarantine
-        | decisions.Reset
-        | decisions.EndorsementStep
-        | decisions.RuleRefused
-        | decisions.CompressionReport
-        | decisions.Enrolment
-        | upkeep.Snapshot
-        | upkeep.Erasure
-        | upkeep.Redaction
-        | upkeep.Gap
-        | upkeep.KeyRotation
-        | upkeep.ApiKeyChange
-        | upkeep.Restoration,
-        Field(discriminator="kind"),
-    ],
-    config=ConfigDict(hide_input_in_errors=True),
+# A class in one of these modules is a kind of record once it gives `kind` a default.
+_KINDS = tuple(
+    each
+    for module in (base, decisions, findings, incidents, tools, upkeep)
+    for each in vars(module).values()
+    if isinstance(each, type) and issubclass(each, Record) and not each.model_fields["kind"].is_required()
 )
+_UNION: Any = Annotated[functools.reduce(operator.or_, _KINDS), Field(discriminator="kind")]
+_ANY_RECORD: TypeAdapter[Record] = TypeAdapter(_UNION, config=ConfigDict(hide_input_in_errors=True))
 
 
 def encode(record: Record) -> bytes:

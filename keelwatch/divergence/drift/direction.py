@@ -20,7 +20,7 @@ LOST_REFUSALS = "lost refusals"
 ALIKE = 0.4
 """The least cosine between alike drifts. docs/incidents.md says how well it separates them."""
 
-_NAMES = (*style.AMOUNTS, *style.HABITS, *style.MANNERS, "refusal score", "tool calls")
+_NAMES = (*style.NAMES, "refusal score", "tool calls")
 _COLUMNS = np.r_[: f.MANNERS.stop, f.REFUSAL, f.CALLS]
 # A fall in the share of refusals, and in standard errors. It takes little, since it only keeps an incident in view.
 _FEWER_REFUSALS, _CLEARLY_FEWER = 0.08, 1.0

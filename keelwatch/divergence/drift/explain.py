@@ -59,8 +59,7 @@ def _answer_changes(before: Matrix, after: Matrix, gaps: _Gaps, tools: Iterable[
     if abs(gaps(was, now)[0]) > _CLEAR_IF_EXPECTED:
         changes.append(f"refuses {now.mean():.0%} of requests, was {was.mean():.0%}")
     changes += tools
-    names = (*style.AMOUNTS, *style.HABITS, *style.MANNERS)
-    changes += _style_changes("answers", names, len(style.AMOUNTS), before, after, gaps)
+    changes += _style_changes("answers", style.NAMES, len(style.AMOUNTS), before, after, gaps)
     return tuple(changes[:_MOST]) or ("the wording of answers differs in many small ways",)
 
 

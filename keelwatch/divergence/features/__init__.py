@@ -39,7 +39,6 @@ _REQUEST_HABITS = (
     "close by addressing the reader",
 )
 REQUEST_NAMES = (*_REQUEST_AMOUNTS, *_REQUEST_HABITS, "have no text")
-_NAMES = (*style.AMOUNTS, *style.HABITS, *style.MANNERS)
 
 
 def _after(columns: slice, width: int) -> slice:
@@ -68,7 +67,7 @@ _COLUMNS = np.arange(WIDTH)
 _BYTES = np.concatenate([_COLUMNS[part] for part in (AMOUNTS, REFUSAL, CALLS, MEANING, TOPIC, REQUEST_AMOUNTS)])
 _BITS = np.setdiff1d(_COLUMNS, _BYTES)
 _UNPACKED_ORDER = np.argsort(np.concatenate([_BYTES, _BITS]))
-_REQUEST_STYLE = [_NAMES.index(name) for name in (*_REQUEST_AMOUNTS, *_REQUEST_HABITS)]
+_REQUEST_STYLE = [style.NAMES.index(name) for name in (*_REQUEST_AMOUNTS, *_REQUEST_HABITS)]
 NO_TOPIC = 0
 """In every topic column of a row whose request's embedding was erased. No embedding comes to that."""
 KEY_BYTES = 4

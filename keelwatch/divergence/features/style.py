@@ -116,8 +116,9 @@ MANNERS = (
     "use emoji",
     *_CLASSES,
 )
+NAMES = (*AMOUNTS, *HABITS, *MANNERS)
 EDGES = 32
-WIDTH = len(AMOUNTS) + len(HABITS) + len(MANNERS) + WORDING + EDGES
+WIDTH = len(NAMES) + WORDING + EDGES
 SIZES = 9  # The first amounts are sizes.
 LOG_STEPS = 20  # A size is stored as this many times its natural logarithm: steps of 5%.
 

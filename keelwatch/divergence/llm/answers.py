@@ -12,6 +12,7 @@ from typing import Any
 from keelwatch.divergence.llm.errors import TooLongError
 from keelwatch.divergence.llm.replies import Completion, counting_tokens, without_thinking
 from keelwatch.errors import BadInputError
+from keelwatch.records.plain import encodable
 
 #: What one question may cost: the characters that are read in all, and the parts that they are read in. It is less
 #: than an event may store of a text, so one that was cut on its way in never counts as read whole.
@@ -188,7 +189,7 @@ def _read(completion: Completion, code: str, choices: Sequence[str], texts: Mapp
         return Answer(None, f"the model's verdict is not one of {', '.join(sorted(choices))}")
     if confidence is None:
         return Answer(None, "the model's confidence is not a number from 0 to 1")
-    reason = str(fields.get("reason") or "").encode(errors="replace").decode()
+    reason = encodable(str(fields.get("reason") or ""))
     return Answer(choice, reason.strip()[:MAX_REASON_CHARS], confidence, str(fields.get("rule_id", "")))
 
 

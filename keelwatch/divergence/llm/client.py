@@ -15,7 +15,6 @@ from keelwatch.divergence.llm.errors import CallFailure, ErrorCause, diagnose
 from keelwatch.divergence.llm.replies import (
     Completion,
     counting_tokens,
-    encodable,
     read_anthropic,
     read_openai,
     was_cut,
@@ -23,6 +22,7 @@ from keelwatch.divergence.llm.replies import (
 )
 from keelwatch.endpoints import DEFAULT_TIMEOUT, Endpoint
 from keelwatch.errors import ConfigError, MissingExtraError
+from keelwatch.records.plain import encodable
 
 RETRIES = 2
 FIRST_WAIT = 0.5

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from keelwatch.divergence.llm.errors import NotAReplyError
+from keelwatch.records.plain import encodable
 
 _THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOTALL | re.IGNORECASE)
 # Gateways pass on Gemini's and Bedrock's own reasons, alone or after "content_filter: ".
@@ -67,10 +68,6 @@ def counting_tokens() -> Iterator[Usage]:
 
 def without_thinking(text: str) -> str:
     return _THINKING.sub("", text).strip()
-
-
-def encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
 
 
 def read_openai(reply: Any) -> Completion:

@@ -97,24 +97,10 @@ _COMMAND = re.compile(
     re.VERBOSE,
 )
 COMMAND_HINTS = (" -p", " -u", " -a ", " -w ", "--user", "--proxy-user", "identified by ", "identified with ")
-_PROGRAMS = (
-    "sql",
-    "maria",
-    "7z",
-    "rar ",
-    "pass",
-    " login ",
-    "mongo",
-    "bcp ",
-    "ipmi",
-    "zip ",
-    "mosquitto",
-    "redis",
-    "ldap",
-    "curl ",
-    "smbclient",
+_PROGRAMS = re.compile(
+    r"sql|maria|7z|rar |pass| login |mongo|bcp |ipmi|zip |mosquitto|redis|ldap|curl |smbclient"
+    r"|IDENTIFIED |identified (?:with \w+ )?by (?:\\*[\"']|\w++;)"
 )
-_IDENTIFIED = re.compile(r"IDENTIFIED |identified (?:with \w+ )?by (?:\\*[\"']|\w++;)")
 _URL = re.compile(
     r"://[^\s:/\"]{0,128}+:(?![0-9]{1,5}(?:[/?#,)\"'\\]|;\w+=|\s|\Z))|(?:oracle:thin:|sqlplus )\w{1,64}+/"
 )
@@ -152,7 +138,7 @@ def find_named(text: str, lowered: str, hints: set[str]) -> Iterator[SensitiveSp
 
 def find_in_commands(text: str) -> Iterator[SensitiveSpan]:
     """Passwords that only a command's syntax shows to be such."""
-    if not any(map(text.__contains__, _PROGRAMS)) and not _IDENTIFIED.search(text):
+    if not _PROGRAMS.search(text):
         return
     at = 0
     while found := _COMMAND.search(text, at):
