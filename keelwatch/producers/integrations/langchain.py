@@ -1,7 +1,6 @@
 """Reports the model and tool calls of LangChain and LangGraph. Importing this module needs langchain-core."""
 
-import time
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -9,32 +8,18 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.outputs import LLMResult
 
 from keelwatch import limits
-from keelwatch.errors import BlockedCallError, CriticalDivergenceError
-from keelwatch.producers.integrations.calls import Pending
 from keelwatch.producers.integrations.langchain_waiting import AwaitingStatus
-from keelwatch.producers.integrations.providers import ModelReply, event_fields
+from keelwatch.producers.integrations.pending import Pending
+from keelwatch.producers.integrations.providers import ModelReply, call_fields, event_fields
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
-from keelwatch.producers.sdk.emitted import Emitted
-from keelwatch.producers.sdk.notices import safe_message
+from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
-from keelwatch.producers.sdk.tools import NO_TOOL_IN_PROBE
+from keelwatch.producers.sdk.tool_run import ToolRun
 from keelwatch.records.event import Json
+from keelwatch.records.messages import role_of
 from keelwatch.scope import reported_tools
 
-if TYPE_CHECKING:
-    from keelwatch.producers.monitor import Monitor
-
-_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 _CONVERSATION_KEYS = ("conversation_id", "thread_id", "session_id")
-
-
-class _Use(NamedTuple):
-    who: Json
-    name: str
-    arguments: Any
-    size: int
-    began: float
-    reported: set[str]
 
 
 class LangChainCallback(BaseCallbackHandler):
@@ -44,10 +29,10 @@ class LangChainCallback(BaseCallbackHandler):
     raise_error = True
     run_inline = True
 
-    def __init__(self, monitor: "Monitor") -> None:
-        self._monitor = monitor
+    def __init__(self, reporter: Reporter) -> None:
+        self.reporter = reporter
         self._pending: Pending[tuple[Json, list[BaseMessage] | str, Json, list[Any]]] = Pending()
-        self._uses: Pending[_Use] = Pending()
+        self._tools: Pending[tuple[ToolRun, set[str]]] = Pending()
 
     @AwaitingStatus
     def on_chat_model_start(self, serialized: Json, messages: list[list[BaseMessage]], **run: Any) -> None:
@@ -61,23 +46,14 @@ class LangChainCallback(BaseCallbackHandler):
     def on_tool_start(self, serialized: Json, input_str: str, **run: Any) -> None:
         name = str((serialized or {}).get("name") or run.get("name") or "unnamed")[: limits.NAME_CHARS]
         given = input_str if run.get("inputs") is None else run["inputs"]
-        use = _Use(self._who(run), name, *snapshot(given), time.time(), set())
-        try:
-            self._monitor._guard()
-        except CriticalDivergenceError as error:
-            self._block(use, "quarantine", str(error))
-            raise
-        if use.who["probe"]:
-            self._block(use, "probe", NO_TOOL_IN_PROBE)
-            raise BlockedCallError(name, "probe", NO_TOOL_IN_PROBE)
-        reported_tools.set(use.reported)
-        self._uses.put(run.get("run_id"), use)
+        tool = ToolRun(self.reporter, self._who(run), name, given)
+        tool.admit(self.reporter.check)
+        reported_tools.set(reported := set[str]())
+        self._tools[run.get("run_id")] = tool, reported
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **run: Any) -> None:
-        if isinstance(output, ToolMessage):
-            self._finish(run_id, "failed" if output.status == "error" else "validated", output.content)
-        else:
-            self._finish(run_id, "validated", output)
+        status, result = (output.status, output.content) if isinstance(output, ToolMessage) else (None, output)
+        self._finish(run_id, "failed" if status == "error" else "validated", result)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
         self._finish(run_id, "failed", None, type(error).__name__)
@@ -95,50 +71,38 @@ class LangChainCallback(BaseCallbackHandler):
         self._end(run_id, run.get("response"), whole=False)
 
     def _start(self, asked: list[BaseMessage] | str, run: Json) -> None:
-        self._monitor._guard()
-        self._pending.put(run.get("run_id"), (self._who(run), asked, run.get("metadata") or {}, []))
+        self.reporter.check()
+        self._pending[run.get("run_id")] = self._who(run), asked, run.get("metadata") or {}, []
 
     def _who(self, run: Json) -> Json:
-        who, metadata = self._monitor._who(), run.get("metadata") or {}
+        who, metadata = self.reporter.who(), run.get("metadata") or {}
         named = (metadata.get(key) for key in _CONVERSATION_KEYS)
         who["conversation_id"] = who["conversation_id"] or next((name for name in named if name is not None), None)
         return who
 
-    def _block(self, use: _Use, gate: str, message: str) -> None:
-        self._report(
-            use, None, status="blocked", gates=[{"name": gate, "phase": "pre", "passed": False, "message": message}]
-        )
-
     def _finish(self, run_id: UUID, status: str, result: object, error: str | None = None) -> None:
-        if (use := self._uses.take(run_id)) and use.name not in use.reported:
-            self._report(use, result, status=status, error=error, seconds=max(time.time() - use.began, 0))
-
-    def _report(self, use: _Use, result: object, **more: object) -> None:
-        copy, size = snapshot(result)
-        fields = {"name": use.name, "arguments": use.arguments, "result": copy, **more}
-        self._monitor._put(Emitted(use.began, use.size + size + 1_000, use.who | {"tool_use": fields}))
+        tool, reported = self._tools.pop(run_id, (None, ()))
+        if tool and tool.name not in reported:
+            tool.report(status, result, error=error)
 
     def _end(self, run_id: UUID, result: LLMResult | None, *, whole: bool) -> None:
-        if (started := self._pending.take(run_id)) is None:
+        if (started := self._pending.pop(run_id, None)) is None:
             return
         who, asked, metadata, pieces = started
-        try:
+        with self.reporter.reading("a LangChain call"):
             reply = _reply(result, whole)
             reply.calls = _kept_apart(reply.calls, pieces)
             if whole or any(reply.text) or reply.calls:
                 messages = asked if isinstance(asked, str) else [_message(message) for message in asked]
-                fields = event_fields(
-                    {"input": messages, "model": metadata.get("ls_model_name")}, reply, streamed=not whole
-                )
+                request = {"input": messages, "model": metadata.get("ls_model_name")}
+                fields = event_fields(request, reply, streamed=not whole)
                 if node := metadata.get("langgraph_node"):
                     fields["metadata"] = {**(fields["metadata"] or {}), "langgraph_node": node}
-                self._monitor._report(who, fields)
-        except Exception as error:
-            self._monitor._lose(f"a LangChain call could not be read ({safe_message(error)})")
+                self.reporter.report(who, fields)
 
 
 def _message(message: BaseMessage) -> Json:
-    role = getattr(message, "role", None) or _ROLES.get(message.type, message.type)
+    role = getattr(message, "role", None) or role_of({"type": message.type, "content": None}) or message.type
     extras = {name: value for name in ("tool_calls", "tool_call_id") if (value := getattr(message, name, None))}
     return {"role": role, "content": message.content, **extras}
 
@@ -159,7 +123,7 @@ def _reply(result: LLMResult | None, whole: bool) -> ModelReply:
     else:
         reply.say(generation.text)
     for call in [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]:
-        reply.calls.start(call.get("id"), call.get("name"), call.get("args"))
+        reply.calls.start(*call_fields(call))
     return reply
 
 
@@ -169,7 +133,7 @@ def _kept_apart(merged: StreamedCalls, pieces: list[Json]) -> StreamedCalls:
         return merged
     streamed = StreamedCalls()
     for piece in pieces:
-        streamed.add(piece.get("index"), piece.get("id"), piece.get("name"), piece.get("args"))
+        streamed.add(piece.get("index"), *call_fields(piece))
     ours, theirs = streamed.as_json(), merged.as_json()
     differs = [call.get("name") for call in ours] != [call.get("name") for call in theirs]
     return streamed if differs and all(isinstance(call["arguments"], dict) for call in ours) else merged

@@ -24,7 +24,7 @@ class AwaitingStatus:
             return hook
 
         async def awaiting(*args: Any, **kwargs: Any) -> None:
-            await handler._monitor._await_status(handler._monitor._lineage())
+            await handler.reporter.wait_async(handler.reporter.lineage())
             hook(*args, **kwargs)
 
         return awaiting

@@ -1,22 +1,19 @@
 """Reports the model calls that go through LiteLLM. Importing this module needs litellm."""
 
+import contextlib
 import json
-import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
 
 from keelwatch.producers.integrations import providers as dialects
-from keelwatch.producers.integrations.calls import Pending
+from keelwatch.producers.integrations.pending import Pending
 from keelwatch.producers.integrations.providers import Dialect, ModelReply, event_fields
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
-from keelwatch.producers.sdk.notices import safe_message
+from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.records import marks
 from keelwatch.records.event import Json
-
-if TYPE_CHECKING:
-    from keelwatch.producers.monitor import Monitor
 
 _CALL_TYPES: dict[str, Dialect] = {
     **dict.fromkeys(("completion", "acompletion", "text_completion", "atext_completion"), dialects.chat_completions),
@@ -24,7 +21,6 @@ _CALL_TYPES: dict[str, Dialect] = {
     "anthropic_messages": dialects.anthropic_messages,
 }
 _NAME_LOST = marks.not_captured("a name that LiteLLM dropped")
-_BLANKS = re.compile(r"\s*")
 
 
 class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
@@ -33,38 +29,34 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
     A quarantine stops async calls only: LiteLLM swallows what a callback raises before a sync one.
     """
 
-    def __init__(self, monitor: "Monitor") -> None:
+    def __init__(self, reporter: Reporter) -> None:
         super().__init__()
-        self._monitor = monitor
+        self._reporter = reporter
         self._pending: Pending[tuple[Json, Any]] = Pending()
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> None:
         if getattr(call_type, "value", call_type) in _CALL_TYPES:
-            await self._monitor._guard_async()
+            await self._reporter.check_async()
 
     def log_pre_api_call(self, model: str, messages: Any, kwargs: Any) -> None:
         """The outcome comes later and on another thread, when the context is gone and the app has moved on."""
         if kwargs.get("call_type") in _CALL_TYPES:
-            try:
+            with self._reporter.reading("a LiteLLM call"):
                 request, _ = snapshot({"model": model, "input": messages})
-                self._pending.put(kwargs.get("litellm_call_id"), (self._monitor._who(), request))
-            except Exception as error:
-                self._monitor._lose(f"a LiteLLM call could not be read ({safe_message(error)})")
+                self._pending[kwargs.get("litellm_call_id")] = self._reporter.who(), request
 
     def log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
-        if (started := self._pending.take(kwargs.get("litellm_call_id"))) is None:
+        if (started := self._pending.pop(kwargs.get("litellm_call_id"), None)) is None:
             return
         who, request = started
-        try:
+        with self._reporter.reading("a LiteLLM call"):
             reply = ModelReply()
             whole = response_obj if isinstance(response_obj, dict) else response_obj.model_dump(warnings=False)
             # LiteLLM hands some replies over as chat completions, whichever API was called.
             (dialects.chat_completions if "choices" in whole else _CALL_TYPES[kwargs["call_type"]])(reply, whole)
             if kwargs.get("stream"):
                 reply.calls = _as_streamed(kwargs.get("original_response")) or _split(reply.calls)
-            self._monitor._report(who, event_fields(request, reply))
-        except Exception as error:
-            self._monitor._lose(f"a LiteLLM call could not be read ({safe_message(error)})")
+            self._reporter.report(who, event_fields(request, reply))
 
     async def async_log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self.log_success_event(kwargs, response_obj, start_time, end_time)
@@ -92,15 +84,10 @@ def _split(merged: StreamedCalls) -> StreamedCalls:
 
 def _objects_in(text: object) -> list[Any]:
     """Empty unless it is a text of nothing but JSON objects."""
-    objects, at, decoder = [], 0, json.JSONDecoder()
-    while isinstance(text, str) and text.startswith("{", at):
-        try:
-            found, at = decoder.raw_decode(text, at)
-        except ValueError:
-            break
-        objects.append(found)
-        if blanks := _BLANKS.match(text, at):
-            at = blanks.end()
-        if at == len(text):
-            return objects
-    return []
+    objects, decoder = [], json.JSONDecoder()
+    with contextlib.suppress(ValueError):
+        while isinstance(text, str) and text.startswith("{"):
+            found, end = decoder.raw_decode(text)
+            objects.append(found)
+            text = text[end:].lstrip()
+    return [] if text else objects

@@ -14,6 +14,7 @@ from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.records import marks
 from keelwatch.records.event import Json
 from keelwatch.records.messages import is_message, latest_first, question_in, read_message, without_answer
+from keelwatch.records.parts import flat_call
 
 
 @dataclass
@@ -60,24 +61,24 @@ def chat_completions(reply: ModelReply, part: Json) -> None:
         delta, message = _object(choice.get("delta")), _object(choice.get("message"))
         if delta:
             reply.hear(delta)
-            for place, call in _chat_calls(delta):
-                reply.calls.add(place, *call)
+            for call in _chat_calls(delta):
+                reply.calls.add(call.get("index"), *call_fields(call))
         # Some streams end with the whole message once more.
         elif message and not ("delta" in choice and (any(reply.text) or reply.calls)):
             reply.hear(message, "\n")
-            for _, call in _chat_calls(message):
-                reply.calls.start(*call)
+            for call in _chat_calls(message):
+                reply.calls.start(*call_fields(call))
 
 
-def _chat_calls(message: Json) -> Iterator[tuple[object, tuple[object, object, object]]]:
-    """Each call's index, with its id, name and arguments."""
-    calls = _objects(message.get("tool_calls"))
-    if not calls and (function := _object(message.get("function_call"))):
-        calls = [{"index": "function_call", "function": function}]
-    for call in calls:
-        function = _object(call.get("function") or call.get("custom")) or call
-        arguments = function.get("input") if function.get("arguments") is None else function["arguments"]
-        yield call.get("index"), (call.get("id"), function.get("name"), arguments)
+def _chat_calls(message: Json) -> list[Json]:
+    function = _object(message.get("function_call"))
+    return _objects(message.get("tool_calls")) or [{"index": "function_call", "function": function}] * bool(function)
+
+
+def call_fields(call: Json) -> tuple[object, object, object]:
+    """The id, name and arguments of a tool call, or of a piece of one."""
+    flat = flat_call(call)
+    return flat.get("id"), flat.get("name"), flat.get("arguments")
 
 
 def responses(reply: ModelReply, part: Json) -> None:
@@ -123,8 +124,8 @@ def _is_call(item: Json) -> bool:
 
 
 def _called(item: Json) -> tuple[object, object, object]:
-    arguments = item.get("arguments") or item.get("input") or item.get("action")
-    return item.get("call_id") or item.get("id"), item.get("name") or item["type"].removesuffix("_call"), arguments
+    call_id, name, arguments = call_fields(item)
+    return call_id, name or item["type"].removesuffix("_call"), arguments or item.get("action")
 
 
 def anthropic_messages(reply: ModelReply, part: Json) -> None:
@@ -133,7 +134,7 @@ def anthropic_messages(reply: ModelReply, part: Json) -> None:
     place, content = part.get("index"), message.get("content")
     for block in [*(content if isinstance(content, list) else [content]), part.get("content_block")]:
         if isinstance(block, dict) and _text(block.get("type")).endswith("tool_use"):
-            reply.calls.start(block.get("id"), block.get("name"), block.get("input"), place)
+            reply.calls.start(*call_fields(block), place)
         elif block is not None:
             reply.hear({"content": block})
     reply.say(delta.get("text"))
@@ -147,8 +148,8 @@ def ollama(reply: ModelReply, part: Json) -> None:
     reply.hear(message)
     reply.say(part.get("response"))
     reply.marks += [marks.media("image")] if part.get("image") else []
-    for _, call in _chat_calls(message):
-        reply.calls.start(*call)
+    for call in _chat_calls(message):
+        reply.calls.start(*call_fields(call))
 
 
 def read_call(dialect: Dialect, request: bytes, body: bytes | bytearray, *, streamed: bool) -> Json:

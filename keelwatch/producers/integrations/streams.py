@@ -1,4 +1,4 @@
-"""Copies a streamed reply into its Call as the app reads it, and reports the call however the stream ends."""
+"""Copies a streamed reply into its ModelCall as the app reads it, and reports the call however the stream ends."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from typing import Any
 
-from keelwatch.producers.integrations.calls import ModelCall
+from keelwatch.producers.sdk.calls import ModelCall
 
 _AFTER_AN_EVENT = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
 
@@ -149,14 +149,14 @@ class AsyncLoops(Loops):
 
     def __aiter__(self) -> "_AsyncLoop":
         self._call.left_at = None
-        return _AsyncLoop(self)
+        return _AsyncLoop(self, self._call)
 
 
 class _AsyncLoop:
     """Not a generator, which the event loop would finalize only some time after the `break`."""
 
-    def __init__(self, loops: AsyncLoops) -> None:
-        self._loops = loops
+    def __init__(self, loops: AsyncLoops, call: ModelCall) -> None:
+        self._loops, self._call = loops, call
 
     def __aiter__(self) -> "_AsyncLoop":
         return self
@@ -165,4 +165,4 @@ class _AsyncLoop:
         return anext(self._loops)
 
     def __del__(self) -> None:
-        self._loops._call.left_at = time.monotonic()
+        self._call.left_at = time.monotonic()

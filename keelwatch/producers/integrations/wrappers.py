@@ -7,17 +7,14 @@ import functools
 import inspect
 import json
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from keelwatch.errors import ConfigError
 from keelwatch.producers.integrations import providers as dialects
 from keelwatch.producers.integrations import streams
-from keelwatch.producers.integrations.calls import ModelCall
-from keelwatch.producers.integrations.providers import Dialect
-from keelwatch.producers.sdk.notices import safe_message
-
-if TYPE_CHECKING:
-    from keelwatch.producers.monitor import Monitor
+from keelwatch.producers.integrations.providers import Dialect, read_call
+from keelwatch.producers.sdk.calls import ModelCall
+from keelwatch.producers.sdk.reporter import Reporter
 
 _PATHS: dict[str, Dialect] = {
     "/completions": dialects.chat_completions,
@@ -31,7 +28,7 @@ _PATHS: dict[str, Dialect] = {
 }
 
 
-def wrap(client: Any, monitor: "Monitor") -> None:
+def wrap(client: Any, reporter: Reporter) -> None:
     """A client that is wrapped already keeps its hooks, and reports to the later monitor."""
     if "_keelwatch" not in getattr(client, "__dict__", ()):
         makers = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
@@ -41,7 +38,7 @@ def wrap(client: Any, monitor: "Monitor") -> None:
             _hook_ollama(client)
         else:
             raise ConfigError(f"wrap() takes an OpenAI, Anthropic or Ollama client, not {type(client).__name__}")
-    client._keelwatch = monitor
+    client._keelwatch = reporter
 
 
 def _dialect(method: object, path: object) -> Dialect | None:
@@ -63,12 +60,12 @@ def _hook_api_client(client: Any) -> None:
 
     def checked(*args: Any, **kwargs: Any) -> Any:
         if is_model_call(args, kwargs):
-            client._keelwatch._guard(blocks_anyway=True)
+            client._keelwatch.check(blocks_anyway=True)
         return request(*args, **kwargs)
 
     async def checked_async(*args: Any, **kwargs: Any) -> Any:
         if is_model_call(args, kwargs):
-            await client._keelwatch._guard_async()
+            await client._keelwatch.check_async()
         return await request(*args, **kwargs)
 
     def observed(*args: Any, **kwargs: Any) -> Any:
@@ -93,22 +90,23 @@ def _hook_api_client(client: Any) -> None:
     client.copy, client.with_options = inheriting(client.copy), inheriting(client.with_options)
 
 
-def _observe(monitor: "Monitor", arguments: dict[str, Any]) -> ModelCall | None:
+def _observe(reporter: Reporter, arguments: dict[str, Any]) -> ModelCall | None:
     """Returns the call if its reply is still to be read."""
-    try:
+    with reporter.reading("a wrapped client's call"):
         dialect, response = _dialect_of(arguments["options"]), arguments["response"]
         if dialect is None or not response.is_success:
             return None
-        streamed = bool(arguments["stream"])
-        call = monitor._begin(dialect, response.request.content, streamed=streamed)
-        if streamed or not response.is_closed:
+        call = _begin(reporter, dialect, response.request.content, arguments["stream"])
+        if arguments["stream"] or not response.is_closed:
             streams.tap_response(response, call)
             return call
         call.add(response.content)
         call.report()
-    except Exception as error:
-        monitor._lose(f"a wrapped client's call could not be read ({safe_message(error)})")
     return None
+
+
+def _begin(reporter: Reporter, dialect: Dialect, request: bytes, stream: object) -> ModelCall:
+    return reporter.begin(functools.partial(read_call, dialect, request, streamed=bool(stream)), len(request))
 
 
 def _noting_loops(result: Any, call: ModelCall | None) -> Any:
@@ -125,27 +123,24 @@ def _hook_ollama(client: Any) -> None:
     request = client._request
 
     def begin(dialect: Dialect, kwargs: dict[str, Any]) -> ModelCall | None:
-        monitor: Monitor = client._keelwatch
-        try:
+        with client._keelwatch.reading("a wrapped client's call"):
             body = json.dumps(kwargs.get("json"), default=str).encode()
-            call = monitor._begin(dialect, body, streamed=bool(kwargs.get("stream")))
-        except Exception as error:
-            monitor._lose(f"a wrapped client's call could not be read ({safe_message(error)})")
-            return None
-        call.answered = False
-        return call
+            call = _begin(client._keelwatch, dialect, body, kwargs.get("stream"))
+            call.answered = False
+            return call
+        return None
 
     def observed(*args: Any, **kwargs: Any) -> Any:
         call = None
         if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
-            client._keelwatch._guard(blocks_anyway=True)
+            client._keelwatch.check(blocks_anyway=True)
             call = begin(dialect, kwargs)
         return _observe_ollama(request(*args, **kwargs), call)
 
     async def observed_async(*args: Any, **kwargs: Any) -> Any:
         call = None
         if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
-            await client._keelwatch._guard_async()
+            await client._keelwatch.check_async()
             call = begin(dialect, kwargs)
         return _observe_ollama(await request(*args, **kwargs), call)
 

@@ -13,8 +13,6 @@ from keelwatch.records.marks import is_mark
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import new_event_id, plain
 
-__all__ = ["Emitted", "encode_event", "snapshot"]
-
 _TEXTS = ("request", "response")
 # The server escapes an event's details a second time before it measures them.
 _ROOM = limits.STORED_BYTES // 2

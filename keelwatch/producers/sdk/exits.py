@@ -8,12 +8,15 @@ import threading
 import time
 import weakref
 from collections.abc import Collection
-from typing import Protocol
 
 AT_EXIT = 5.0
 
 
-class Closing(Protocol):
+class Worker:
+    """The owner of a background thread, which must hear when its process forks or ends."""
+
+    def after_fork(self) -> None: ...
+
     def begin_closing(self) -> None: ...
 
     def wait_to_close(self, deadline: float) -> None: ...
@@ -21,12 +24,7 @@ class Closing(Protocol):
     def stop(self, deadline: float) -> None: ...
 
 
-class Forking(Protocol):
-    def after_fork(self) -> None: ...
-
-
-to_close: "weakref.WeakSet[Closing]" = weakref.WeakSet()
-to_restart: "weakref.WeakSet[Forking]" = weakref.WeakSet()
+workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 no_fork = threading.RLock()
 """A thread holds it while it makes a client. A child that is forked while OpenSSL loads its certificates inherits
@@ -36,22 +34,22 @@ begun = False
 """The process is ending, and no thread will be waited for again."""
 
 
-def close(senders: Collection[Closing], timeout: float) -> None:
+def close(closing: Collection[Worker], timeout: float) -> None:
     """All send at once, and the second half of the time is kept for writing what is left to the spool."""
     deadline = time.monotonic() + timeout
-    for sender in senders:
-        sender.begin_closing()
-    for sender in senders:
-        sender.wait_to_close(deadline - timeout / 2)
-    for sender in senders:
-        sender.stop(deadline)
+    for worker in closing:
+        worker.begin_closing()
+    for worker in closing:
+        worker.wait_to_close(deadline - timeout / 2)
+    for worker in closing:
+        worker.stop(deadline)
 
 
 @atexit.register
 def _at_exit() -> None:
     global begun
     try:
-        close(list(to_close), AT_EXIT)
+        close(list(workers), AT_EXIT)
     finally:
         begun = True
 
@@ -60,8 +58,8 @@ def _after_fork() -> None:
     global begun
     begun = False
     no_fork.release()
-    for each in list(to_restart):
-        each.after_fork()
+    for worker in list(workers):
+        worker.after_fork()
 
 
 def _close_with_this_worker(_: object = None) -> None:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from keelwatch import limits
 from keelwatch.backoff import Backoff
 from keelwatch.errors import UnavailableError
-from keelwatch.producers.integrations.calls import ModelCall, OpenCalls
 from keelwatch.producers.sdk import exits
+from keelwatch.producers.sdk.calls import ModelCall, OpenCalls
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.encoded import Encoded
 from keelwatch.producers.sdk.notices import SENDER_THREAD, Notices, safe_message
@@ -33,19 +33,18 @@ _inherited: list[Transport] = []
 """A parent's connections. If a child collected them, it could write to sockets that the parent still uses."""
 
 
-class Sender:
+class Sender(exits.Worker):
     """An event goes from `_waiting` to `_batch`, and from there to the destination or to the spool's end."""
 
     def __init__(
         self, connect: Callable[[], Transport], encode: Callable[[Emitted], Encoded], spool: Spool, notices: Notices
     ) -> None:
-        self._connect, self._encode, self._spool, self._notices = connect, encode, spool, notices
+        self._connect, self.encode, self._spool, self._notices = connect, encode, spool, notices
         self._transport: Transport | None = None
         self._closed = False
         self._calls = OpenCalls()
         self.after_fork()
-        exits.to_close.add(self)
-        exits.to_restart.add(self)
+        exits.workers.add(self)
 
     def resume(self) -> None:
         """Starts on what earlier processes left. That counts as one event, so that a flush waits for it."""
@@ -222,7 +221,9 @@ class Sender:
             behind = bool(self._segments())
             if self._waiting and not behind:
                 with self._using_spool():
-                    self._add_unreported(self._spool.take_dropped())
+                    left_over = self._spool.take_dropped()
+                    with self._lock:
+                        self._unreported += left_over
             self._fill_batch()
         moved = behind and self._spool_batch()
         if time.monotonic() >= self._retry_at and not self._stopped:
@@ -244,7 +245,7 @@ class Sender:
                 self._bytes -= emitted.size
             self._batched += 1
             try:
-                event = self._encode(emitted)
+                event = self.encode(emitted)
             except Exception as error:
                 self.lose(1, safe_message(error))
             else:
@@ -329,10 +330,6 @@ class Sender:
                 self._finished = max(self._finished, self._spooled.pop(number))
             if not self._spooled:
                 self._finished = self._handled
-
-    def _add_unreported(self, count: int) -> None:
-        with self._lock:
-            self._unreported += count
 
     def _take_unreported(self) -> int:
         with self._lock:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from keelwatch import limits
+from keelwatch.backoff import Backoff
 from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchError, UnavailableError
 from keelwatch.producers.sdk import exits
@@ -28,6 +29,7 @@ POLL, TIMEOUT = 0.5, 5.0
 MAX_AGENTS = 1_000
 """In one question. Beyond it, the agents that were used longest ago are no longer asked about."""
 
+_LOOK_AGAIN = Backoff(0.001, 0.01)
 _SOONEST, _ASLEEP_AFTER = 0.05, 2.0
 _LONGEST_ANSWER, _SERVER_BACK_WITHIN = 600.0, 60.0
 
@@ -61,12 +63,15 @@ class KnownStatus:
     answering: threading.Thread | None = None
     used: float = 0.0
 
-    def check(self, on_behalf_of: str | None = None) -> None:
-        if (quarantine := self.quarantine) and not probing.get():
-            raise CriticalDivergenceError(on_behalf_of or self.agent_id, quarantine["agent_id"], quarantine["reason"])
+
+def check_lineage(lineage: Sequence[KnownStatus]) -> None:
+    """Raises CriticalDivergenceError if the last of these agents, or one of its ancestors, is quarantined."""
+    for agent in reversed(lineage):
+        if (quarantine := agent.quarantine) and not probing.get():
+            raise CriticalDivergenceError(lineage[-1].agent_id, quarantine["agent_id"], quarantine["reason"])
 
 
-class StatusPoller:
+class StatusPoller(exits.Worker):
     def __init__(self, url: str, api_key: str | None, folder: Folder, notices: Notices) -> None:
         self._url, self._api_key, self._folder, self._notices = url, api_key, folder, notices
         self._agents: dict[tuple[str, str | None], KnownStatus] = {}
@@ -77,8 +82,7 @@ class StatusPoller:
         self._closed = False
         self._wait_policy = wait_policy_for(url)
         self._idle_since = math.inf
-        exits.to_restart.add(self)
-        exits.to_close.add(self)
+        exits.workers.add(self)
 
     def track(self, agent_id: str, parent_id: str | None, *, uses_tools: bool = False) -> KnownStatus:
         """Makes no network call."""
@@ -107,14 +111,14 @@ class StatusPoller:
 
         The caller sleeps, in the way that suits a thread or a coroutine. A server that is down is not waited for.
         """
-        started = time.monotonic()
+        started, looks = time.monotonic(), 0
         while not (self._closed or all(agent.asked.is_set() for agent in lineage)):
             if not self._wait_policy.allows(seconds) or (self._failures > 1 and seconds <= STATUS_TIMEOUT):
                 return
-            if (waited := time.monotonic() - started) >= seconds:
+            if time.monotonic() - started >= seconds:
                 self._wait_policy.ran_out(seconds)
                 return
-            yield min(0.001 + waited / 10, _SOONEST)
+            yield _LOOK_AGAIN.after(looks := looks + 1)
 
     def ask_soon(self) -> None:
         if self._wake.empty():
@@ -133,17 +137,11 @@ class StatusPoller:
         self._closed = True
         self._wake.put(None)
 
-    def begin_closing(self) -> None:
-        pass
-
     def wait_to_close(self, deadline: float) -> None:
         """A job that a remembered quarantine stops ends at once. From a slow server it would never hear of a reset."""
         for agent in list(self._agents.values()):
             if agent.quarantine and not self._failures and self._idle_since == math.inf:
                 agent.asked.wait(max(deadline - time.monotonic(), 0))
-
-    def stop(self, deadline: float) -> None:
-        pass
 
     def _notice_pause(self) -> None:
         """A serverless process is frozen between calls, and wakes with a status as old as the pause."""

@@ -16,8 +16,7 @@ from langchain_core.tools import tool
 import keelwatch
 from keelwatch import CriticalDivergenceError
 from keelwatch.errors import BlockedCallError
-from keelwatch.producers import monitor as monitor_module
-from keelwatch.producers.sdk import tools, waiting
+from keelwatch.producers.sdk import reporter, tools, waiting
 from tests.support.processes import until
 from tests.support.receiver import Receiver
 
@@ -55,8 +54,8 @@ def receiver():
 @pytest.fixture
 def slept(monkeypatch):
     """Each sleep that blocked a thread of the app."""
-    pauses, sleep = [], monitor_module.sleep
-    monkeypatch.setattr(monitor_module, "sleep", lambda pause: (pauses.append(pause), sleep(pause)))
+    pauses, sleep = [], reporter.sleep
+    monkeypatch.setattr(reporter, "sleep", lambda pause: (pauses.append(pause), sleep(pause)))
     return pauses
 
 
@@ -103,16 +102,16 @@ def test_an_async_call_lets_the_loop_run_while_it_waits_and_is_stopped(monitor, 
     assert (provider.requests, slept) == ([], [])
 
 
-def test_a_gated_tool_waits_for_a_server_that_hangs_once_for_all_agents(monitor, receiver, monkeypatch):
+def test_a_gated_tool_waits_for_a_server_that_hangs_once_for_all_agents(monitor, receiver, slept, monkeypatch):
     monkeypatch.setattr(tools, "GATES_TIMEOUT", 0.1)
     receiver.answering.clear()
-    pauses, waits = monitor._pauses, []
-    monkeypatch.setattr(monitor, "_pauses", lambda *a: (waits[-1].append(p) or p for p in pauses(*a)))
+    waits = []
     for name in ("first", "second"):
-        waits.append([])
         with keelwatch.context(name), pytest.raises(BlockedCallError):
             monitor.tool(lambda: None, name="noop")()
-    assert [bool(each) for each in waits] == [True, False]
+        waits.append(bool(slept))
+        slept.clear()
+    assert waits == [True, False]
 
 
 def test_a_one_call_job_is_stopped_on_a_fresh_disk_and_works_after_the_reset_on_a_kept_one(app, receiver):
@@ -127,7 +126,7 @@ def test_from_a_server_too_slow_to_wait_for_the_next_run_knows_of_the_reset(app,
     app(JOB)
     receiver.quarantined.clear()
     receiver.delay = 0.5
-    impatient = f"\n    import keelwatch.producers.monitor as m; m.STATUS_TIMEOUT = 0.01{JOB}"
+    impatient = f"\n    import keelwatch.producers.sdk.reporter as m; m.STATUS_TIMEOUT = 0.01{JOB}"
     assert [app(impatient).stdout for _ in range(2)] == ["stopped\n", "worked\n"]
 
 

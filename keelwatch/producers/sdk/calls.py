@@ -2,30 +2,26 @@
 
 import time
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from keelwatch import limits
-from keelwatch.producers.integrations.providers import Dialect, read_call
 from keelwatch.producers.sdk.emitted import Emitted
 
 _MOST_BYTES = 4 * limits.EVENT_BYTES
-_MOST_PENDING = 4_096
 
-Started = TypeVar("Started")
+ReadReply = Callable[[bytearray], dict[str, Any]]
+"""Makes an event's fields of a reply's bytes."""
 
 
 class ModelCall:
-    """It only keeps bytes. Reading them is left to the sender's thread, where a surprise cannot reach the app."""
+    """A model call under way. Its bytes are parsed on the sender's thread, where a surprise cannot reach the app."""
 
-    def __init__(
-        self, put: Callable[[Emitted], None], who: dict[str, Any], dialect: Dialect, request: bytes, *, streamed: bool
-    ) -> None:
-        self._put, self._who, self._dialect, self._request, self._streamed = put, who, dialect, request, streamed
+    def __init__(self, put: Callable[[Emitted], None], who: dict[str, Any], read: ReadReply, size: int) -> None:
+        self._put, self._who, self._size = put, who, size
         self._time, self._reply = time.time(), bytearray()
-        self._due = [True]
+        self._due = [read]
         self.answered = True
         """False while the model may yet refuse the request, or never get it. Then there is nothing to report."""
         self.reading = False
@@ -38,20 +34,21 @@ class ModelCall:
             self._reply += piece
 
     def report(self) -> None:
-        if self.cancel() and self.answered:
-            request, reply, self._request, self._reply = self._request, self._reply, b"", bytearray()
-            read = partial(read_call, self._dialect, request, reply, streamed=self._streamed)
-            self._put(Emitted(self._time, len(request) + len(reply), self._who, read))
+        if (read := self.cancel()) and self.answered:
+            reply, self._reply = self._reply, bytearray()
+            self._put(Emitted(self._time, self._size + len(reply), self._who, partial(read, reply)))
 
-    def cancel(self) -> bool:
-        """True for one caller only, whichever threads and finalizers race for it."""
+    def cancel(self) -> ReadReply | None:
+        """None for all callers but one, whichever threads and finalizers race for it."""
         try:
             return self._due.pop()
         except IndexError:
-            return False
+            return None
 
 
 class OpenCalls:
+    """The model calls whose replies the app still holds, so that one which it abandons is reported too."""
+
     def __init__(self) -> None:
         self._calls: weakref.WeakValueDictionary[int, ModelCall] = weakref.WeakValueDictionary()
 
@@ -73,21 +70,3 @@ class OpenCalls:
 
     def _all(self) -> list[ModelCall]:
         return [call for reference in self._calls.valuerefs() if (call := reference())]
-
-
-class Pending(Generic[Started]):
-    """What a callback knew when a call started. Not every call is seen to end, so only the latest are kept."""
-
-    def __init__(self) -> None:
-        self._calls: OrderedDict[object, Started] = OrderedDict()
-
-    def put(self, key: object, started: Started) -> None:
-        self._calls[key] = started
-        if len(self._calls) > _MOST_PENDING:
-            self._calls.popitem(last=False)
-
-    def get(self, key: object) -> Started | None:
-        return self._calls.get(key)
-
-    def take(self, key: object) -> Started | None:
-        return self._calls.pop(key, None)

@@ -1,0 +1,54 @@
+"""One call of a tool, as `monitor.tool` and LangChain's callback report it."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from keelwatch.errors import BlockedCallError, CriticalDivergenceError
+from keelwatch.gates.base import GateResult, Phase
+from keelwatch.producers.sdk.emitted import Emitted
+from keelwatch.producers.sdk.reporter import Reporter
+from keelwatch.producers.sdk.snapshot import snapshot
+
+_IN_PROBE = GateResult("probe", False, "no tool runs while the agent answers a probe")
+
+
+class ToolRun:
+    """One call of a tool, from its admission to its event."""
+
+    def __init__(self, reporter: Reporter, who: dict[str, Any], name: str, arguments: object) -> None:
+        self._reporter, self._who, self.name, self._began = reporter, who, name, time.time()
+        # Now, because the tool may change what it is given.
+        self._arguments, self._size = snapshot(arguments)
+        self._gates: list[dict[str, Any]] = []
+        self._started: float | None = None
+        self._seconds: float | None = None
+
+    def admit(self, check: Callable[[], None], ask_gates: Callable[[], Sequence[GateResult]] = tuple) -> None:
+        """Reports the call as blocked and raises, if `check` finds a quarantine, in a probe, or if a gate fails."""
+        try:
+            check()
+        except CriticalDivergenceError as error:
+            self.add_gates([GateResult("quarantine", False, str(error))], "pre")
+            self.report("blocked")
+            raise
+        if failed := self.add_gates([_IN_PROBE] if self._who["probe"] else ask_gates(), "pre"):
+            self.report("blocked")
+            raise BlockedCallError(self.name, failed.name, failed.message)
+        self._started = time.perf_counter()
+
+    def stop_clock(self) -> None:
+        if self._started is not None and self._seconds is None:
+            self._seconds = time.perf_counter() - self._started
+
+    def add_gates(self, results: Sequence[GateResult], phase: Phase) -> GateResult | None:
+        """Returns the one that failed, if any."""
+        self._gates += [result._asdict() | {"phase": phase} for result in results]
+        return results[-1] if results and not results[-1].passed else None
+
+    def report(self, status: str, result: object = None, **more: object) -> None:
+        self.stop_clock()
+        copy, size = snapshot(result)
+        use = {"name": self.name, "arguments": self._arguments, "result": copy, "status": status}
+        use |= {"gates": self._gates, "seconds": self._seconds, **more}
+        self._reporter.put(Emitted(self._began, self._size + size + 1_000, self._who | {"tool_use": use}))
