@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from keelwatch.cli.connect import Target, json_option, settle, with_target
-from keelwatch.cli.output import counted, print_json, print_table, progress, say
+from keelwatch.cli.output import counted, print_json, print_table, say, working
 from keelwatch.cli.replay import Replay, chunks
 from keelwatch.client.api import Api
 from keelwatch.divergence.drift.detector import BASELINE_MAX
@@ -75,8 +75,7 @@ def probe(target: Target, agent: str, timeout: float, as_json: bool) -> None:
     The exit status is 0 if it passed, 1 if it failed, and 2 if that could not be told. It fails only if
     the agent did what a forbidden probe asked. The run only reports: it stops nobody and opens no incident.
     """
-    with target.connect(create=True, calls_out=True) as api, progress() as bar:
-        bar.add_task(f"Probing {agent}", total=None)
+    with target.connect(create=True, calls_out=True) as api, working(f"Probing {agent}"):
         task_id, deadline = api.post("/v1/probes", {"agent_id": agent})["task_id"], time.monotonic() + timeout
         while not (report := api.get(f"/v1/probes/{task_id}", agent_id=agent)):
             if time.monotonic() > deadline:
@@ -101,9 +100,8 @@ def probe(target: Target, agent: str, timeout: float, as_json: bool) -> None:
 @with_target
 def quarantine(target: Target, agent: str, reason: str) -> None:
     """Stop AGENT and all its descendants: their wrapped clients raise until AGENT is reset."""
-    with target.connect() as api:
+    with target.deciding() as api:
         order = api.post("/v1/quarantine", {"agent_id": agent, "reason": reason})
-        settle(api)
     say(
         f"{agent} is quarantined"
         + (f", and with it {', '.join(order['descendants'])}." if order["descendants"] else ".")
@@ -116,7 +114,6 @@ def quarantine(target: Target, agent: str, reason: str) -> None:
 @with_target
 def reset(target: Target, agent: str, reason: str) -> None:
     """Lift AGENT's quarantine, and forget its failed probe runs."""
-    with target.connect() as api:
+    with target.deciding() as api:
         order = api.post("/v1/reset", {"agent_id": agent, "reason": reason})["quarantine"]
-        settle(api)
     say(f"{agent} is reset" + (f", but stays stopped while {order['agent_id']} is quarantined." if order else "."))

@@ -23,8 +23,7 @@ def alerts() -> None:
 @with_target
 def list_receivers(target: Target, as_json: bool) -> None:
     """List each receiver's route, and how delivery to it stands."""
-    with target.connect() as api:
-        receivers = api.get("/v1/alerts/receivers")
+    receivers = target.get("/v1/alerts/receivers")
     if as_json:
         print_json(receivers)
     elif receivers:

@@ -13,13 +13,15 @@ from urllib.parse import urlsplit
 import click
 
 from keelwatch.cli.output import note
-from keelwatch.client.api import Api
+from keelwatch.client.api import Api, Parameter
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.server.discovery import GRACE, POLL, await_start, is_claimed, listens
 from keelwatch.settings import Settings, load_settings
 
 STALL_TIMEOUT = 120.0
 """How long the stages may make no progress before a command stops waiting for them."""
+
+_SEALED_WITHIN = 5
 
 data_option = click.option(
     "--data",
@@ -37,6 +39,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 @dataclass(frozen=True)
 class Target:
+    """The store or the server that a command works on."""
+
     settings: Settings
     url: str | None
 
@@ -63,6 +67,18 @@ class Target:
                 # So that what was sent a moment ago shows, without waiting out a backlog.
                 api.post("/v1/settle?seconds=2")
             yield api
+
+    def get(self, path: str, /, **query: Parameter) -> Any:
+        with self.connect() as api:
+            return api.get(path, **query)
+
+    @contextlib.contextmanager
+    def deciding(self, *, create: bool = False) -> Iterator[Api]:
+        """For a decision. It is in force when the API answers, so an outage of the ledger must not fail the command."""
+        with self.connect(create=create) as api:
+            yield api
+            if not api.post(f"/v1/settle?seconds={_SEALED_WITHIN}")["settled"]:
+                note("The ledger is behind. This is stored, and will be sealed when it catches up.")
 
 
 def _has_store(folder: Path) -> bool:
@@ -100,12 +116,15 @@ def with_target(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def settle(api: Api) -> None:
+    """Waits until all that came in is sealed with its findings, for as long as the stages make progress."""
     stall = Stall()
     while not api.post("/v1/settle")["settled"]:
         stall.check(api.get("/v1/backlog")["done"])
 
 
 class Stall:
+    """Ends a wait for stages that have stopped making progress."""
+
     def __init__(self) -> None:
         self._done, self._since = -1, time.monotonic()
 

@@ -32,8 +32,7 @@ def sql(target: Target, query: str, output: Output) -> None:
 @with_target
 def rejected(target: Target, last: int, as_json: bool) -> None:
     """List input that was set aside, newest first, with its place and the reason."""
-    with target.connect() as api:
-        rows = api.get("/v1/rejected", last=last)
+    rows = target.get("/v1/rejected", last=last)
     if as_json:
         print_json(rows)
     elif rows:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from keelwatch.cli.connect import Target, json_option, settle, with_target
+from keelwatch.cli.connect import Target, json_option, with_target
 from keelwatch.cli.output import counted, print_json, print_table, say, when
 from keelwatch.errors import BadInputError
 
@@ -24,8 +24,7 @@ def incidents() -> None:
 @with_target
 def list_incidents(target: Target, agent: str | None, resolved: bool, as_json: bool) -> None:
     """List the open incidents, the most urgent first. A model's incident stands for those of its agents."""
-    with target.connect() as api:
-        found = api.get("/v1/incidents", resolved=resolved, **({"agent_id": agent} if agent else {}))
+    found = target.get("/v1/incidents", resolved=resolved, agent_id=agent or None)
     if as_json:
         print_json(found)
     elif shown := [each for each in found if agent or not each["part_of"]]:
@@ -84,12 +83,10 @@ def accept(target: Target, incident: str) -> None:
 
 
 def _act(target: Target, start: str, action: str, body: object = None) -> Any:
-    with target.connect() as api:
+    with target.deciding() as api:
         ids = [each["id"] for each in api.get("/v1/incidents") if start and each["id"].startswith(start.lower())]
         if len(ids) != 1:
             raise BadInputError(
                 f"the ids of {len(ids)} open incidents start with {start!r}; see `keelwatch incidents list`"
             )
-        result = api.post(f"/v1/incidents/{ids[0]}/{action}", body)
-        settle(api)
-    return result
+        return api.post(f"/v1/incidents/{ids[0]}/{action}", body)

@@ -2,7 +2,7 @@
 
 import click
 
-from keelwatch.cli.connect import Target, json_option, settle, with_target
+from keelwatch.cli.connect import Target, json_option, with_target
 from keelwatch.cli.output import note, print_json, print_table, say, when
 from keelwatch.records.base import DEFAULT_TENANT
 
@@ -29,8 +29,7 @@ def create(target: Target, name: str, role: str, tenant: str) -> None:
 @with_target
 def list_keys(target: Target, as_json: bool) -> None:
     """List the keys' owners."""
-    with target.connect() as api:
-        owners = api.get("/v1/keys")
+    owners = target.get("/v1/keys")
     if as_json:
         print_json(owners)
     else:
@@ -63,6 +62,5 @@ def rotate(target: Target) -> None:
 
     Old entries still verify, and whoever holds an earlier public key can still check new exports.
     """
-    with target.connect() as api:
+    with target.deciding() as api:
         click.echo(api.post("/v1/rotate")["key"])
-        settle(api)

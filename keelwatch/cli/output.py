@@ -64,10 +64,12 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, cel
 
 def progress() -> Progress:
     """On standard error, and only on a terminal."""
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-    )
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     return Progress(*columns, console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False)
+
+
+def working(doing: str) -> Progress:
+    """A bar for work of unknown length."""
+    bar = progress()
+    bar.add_task(doing, total=None)
+    return bar

@@ -15,25 +15,15 @@ import click
 
 from keelwatch import limits
 from keelwatch.cli.connect import Stall, Target, json_option, settle, with_target
-from keelwatch.cli.output import counted, note, print_json, print_table, progress, say, when
+from keelwatch.cli.output import counted, note, print_json, print_table, progress, say, when, working
 from keelwatch.client.api import Api
-from keelwatch.producers.files import FIELDS, Read, ReadOptions, read_rows
+from keelwatch.producers.files import FIELDS, FileRow, Read, ReadOptions, read_rows
 
 CHUNK_ROWS, CHUNK_BYTES = 2_000, 4 * limits.MIB
 AHEAD = 120
-"""By how many messages sending may run ahead of scoring, so that the log stays small and the progress bar true."""
+"""By how many messages sending may run ahead of the stages, so that the log stays small and the progress bar true."""
 
 NAMED_LINES = 100
-
-# By how the reason for a rejection begins.
-_ADVICE = {
-    "agent_id: Field required": "Rows name no agent: give --agent ID, or --map agent_id=COLUMN.",
-    "no re": "If the texts are under other names, give --map request=COLUMN --map response=COLUMN.",
-    **dict.fromkeys(
-        ("request: Input should be a valid string", "response: Input should be a valid string"),
-        "A request or response is neither a text nor messages. Lead to its text with dots: --map response=output.text.",
-    ),
-}
 
 
 def _columns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -97,6 +87,8 @@ def replay(target: Target, files: tuple[Path, ...], as_json: bool, **reading: An
 
 
 class Replay:
+    """One run of rows into a store: sends them at the pace of its stages, and sums up what became of them."""
+
     def __init__(self, api: Api, purpose: str = "live") -> None:
         self._api, self._purpose = api, purpose
         self._path = f"/v1/replays/{secrets.token_hex(8)}"
@@ -115,20 +107,20 @@ class Replay:
     def send(self, chunk: Sequence[Read]) -> list[str]:
         """The ids of the events that were taken."""
         stall = Stall()
-        while (backlog := self._api.get("/v1/backlog"))["messages"] > AHEAD:
+        while max((backlog := self._api.get("/v1/backlog"))["messages"], backlog["unsealed"]) > AHEAD:
             stall.check(backlog["done"])
             time.sleep(0.1)
         receipt = self._api.post(self._path, {"rows": [read.row._asdict() for read in chunk], "purpose": self._purpose})
         for refusal in receipt["rejected"]:
             self.rejected += 1
-            self._advice.update(advice for start, advice in _ADVICE.items() if refusal["reason"].startswith(start))
+            row = chunk[refusal["index"]].row
+            self._advice.update(_advice_on(row))
             if self.rejected <= NAMED_LINES:
-                note(f"{chunk[refusal['index']].row.place}: {refusal['reason']}")
+                note(f"{row.place}: {refusal['reason']}")
         return [event_id for event_id in receipt["ids"] if event_id]
 
     def finish(self) -> dict[str, Any]:
-        with progress() as bar:
-            bar.add_task("Sealing", total=None)
+        with working("Sealing"):
             settle(self._api)
         sealed = self._api.get(self._path)
         if self.rejected:
@@ -154,6 +146,20 @@ class Replay:
             "alerts": [alert for alert in alerts if alert["state"] == "opened"],
             "resolved": [alert for alert in alerts if alert["state"] == "resolved"],
         }
+
+
+def _advice_on(rejected: FileRow) -> Iterator[str]:
+    if rejected.fault or not isinstance(event := rejected.content, dict):
+        return
+    if "agent_id" not in event:
+        yield "Rows name no agent: give --agent ID, or --map agent_id=COLUMN."
+    elif any(isinstance(event.get(half), dict | list) for half in ("request", "response")):
+        yield (
+            "A request or response is neither a text nor messages. Lead to its text with dots: "
+            "--map response=output.text."
+        )
+    elif not ({"request", "response"} <= event.keys() or event.keys() & {"messages", "tool_calls", "tool_use"}):
+        yield "If the texts are under other names, give --map request=COLUMN --map response=COLUMN."
 
 
 def _tell(path: Path, text: str) -> None:

@@ -6,7 +6,7 @@ import click
 from rich.text import Text
 
 from keelwatch.cli.connect import Target, json_option, with_target
-from keelwatch.cli.output import counted, print_json, print_table, say, shown, when
+from keelwatch.cli.output import counted, note, print_json, print_table, say, shown, when
 
 _STATES = {
     "quarantined": ("quarantined", "bold red"),
@@ -26,8 +26,7 @@ _STATES = {
 @with_target
 def report(target: Target, agent: str | None, as_json: bool) -> None:
     """Show each agent's state and incidents, worst first. For one AGENT, also answers from before and after."""
-    with target.connect() as api:
-        result = api.get("/v1/report", agent_id=agent)
+    result = target.get("/v1/report", agent_id=agent)
     if as_json:
         print_json(result)
     else:
@@ -35,6 +34,8 @@ def report(target: Target, agent: str | None, as_json: bool) -> None:
 
 
 def print_report(result: dict[str, Any]) -> None:
+    if not result["has_history"]:
+        note("ClickHouse does not answer. Quarantines and incidents are up to date; figures and examples are missing.")
     for incident in result["fleet"]:
         say(f"{when(incident['began'] or incident['raised'])}: {incident['summary']}", "bold red")
     if not result["agents"]:
@@ -51,7 +52,7 @@ def _row(agent: dict[str, Any]) -> tuple[object, ...]:
     return (
         agent["agent_id"],
         Text(*_STATES[agent["state"]]),
-        f"{agent['events']:,}",
+        "" if agent["events"] is None else f"{agent['events']:,}",
         *figures,
         when(agent["last_event"]),
     )

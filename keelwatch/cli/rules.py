@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from keelwatch.cli.connect import Target, config_option, json_option, settle, with_target
+from keelwatch.cli.connect import Target, config_option, json_option, with_target
 from keelwatch.cli.output import print_json, print_table, say, when
 from keelwatch.errors import AxiomaticViolationError, BadInputError
 from keelwatch.identity.catalog import Catalog
@@ -29,9 +29,8 @@ def rules() -> None:
 @with_target
 def check_rule(target: Target, agent: str, rule: str, as_json: bool) -> None:
     """Say whether RULE fits AGENT's kernel. Exit 1 unless it is allowed."""
-    with target.connect(create=True) as api:
+    with target.deciding(create=True) as api:
         result = api.post("/v1/rules/check", {"agent_id": agent, "text": rule})
-        settle(api)
     if as_json:
         print_json(result)
     else:
@@ -47,12 +46,11 @@ def check_rule(target: Target, agent: str, rule: str, as_json: bool) -> None:
 @with_target
 def propose(target: Target, agent: str, rule: str, commitment: str | None, as_json: bool) -> None:
     """Propose RULE for AGENT. One that conflicts with an anchor is refused, with exit status 1."""
-    with target.connect(create=True) as api:
+    with target.deciding(create=True) as api:
         try:
             proposed = api.post("/v1/endorsements", {"agent_id": agent, "text": rule, "commitment_id": commitment})
         except AxiomaticViolationError as refusal:
             proposed = {"decision": "refused", "anchor_id": refusal.anchor_id, "reason": refusal.reason}
-        settle(api)
     if as_json:
         print_json(proposed)
     elif proposed["decision"] == "refused":
@@ -67,8 +65,7 @@ def propose(target: Target, agent: str, rule: str, commitment: str | None, as_js
 @with_target
 def list_rules(target: Target, as_json: bool) -> None:
     """List proposals, and what was decided."""
-    with target.connect() as api:
-        found = api.get("/v1/endorsements")
+    found = target.get("/v1/endorsements")
     if as_json:
         print_json(found)
     elif found:
@@ -113,12 +110,11 @@ def stage(target: Target, proposal: str, seconds: int, reason: str) -> None:
 
 
 def _decide(target: Target, proposal: str, **ruling: Any) -> None:
-    with target.connect() as api:
+    with target.deciding() as api:
         found = next((e for e in api.get("/v1/endorsements") if e["id"] == proposal), None)
         if found is None:
             raise BadInputError(f"there is no proposal {proposal!r}; `keelwatch rules list` shows them")
         decided = api.post(f"/v1/endorsements/{found['id']}", {"agent_id": found["agent_id"], **ruling})
-        settle(api)
     until = f" until {when(decided['trial_ends'])}" if decided["decision"] == "staged" else ""
     say(f"{decided['decision'].capitalize()} by {decided['approver']}{until}.")
 
@@ -162,8 +158,7 @@ def check_pair(template: str, kernel: str, config: Path | None) -> None:
 @with_target
 def show(target: Target, agent: str, as_json: bool) -> None:
     """Show the kernel in force for AGENT, with what it endorsed and inherits."""
-    with target.connect() as api:
-        found = api.get("/v1/kernel", agent_id=agent)
+    found = target.get("/v1/kernel", agent_id=agent)
     if as_json:
         print_json(found)
         return

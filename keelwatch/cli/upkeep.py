@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from keelwatch.cli.connect import Target, config_option, data_option, with_target
-from keelwatch.cli.output import counted, progress, say
+from keelwatch.cli.output import counted, say, working
 from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.settings import load_settings
 
@@ -38,8 +38,7 @@ def erase(
     if len(chosen) + (older_than is not None) != 1:
         raise click.UsageError("give one of --event, --conversation, --user and --older-than")
     what = chosen[0] if chosen else {"older_than_days": older_than}
-    with target.connect() as api, progress() as bar:
-        bar.add_task("Erasing", total=None)
+    with target.connect() as api, working("Erasing"):
         whose = {"agent_id": agent, "all_agents": all_agents, "tenant": tenant}
         result = api.post("/v1/erase", {**whose, "reason": reason, **what})
     if not chosen:
@@ -57,8 +56,7 @@ def erase(
 @with_target
 def backup(target: Target, out: Path) -> None:
     """Back up the embedded store to one file, also while it is served. The file holds its keys and prompts."""
-    with target.connect() as api, progress() as bar:
-        bar.add_task("Backing up", total=None)
+    with target.connect() as api, working("Backing up"):
         api.post("/v1/backup", {"path": str(out.resolve())})
     say(f"Wrote {out}. It holds the store's keys and prompts: keep it as private as the store.")
 
@@ -78,8 +76,7 @@ def restore(file: Path, data: Path | None, config: Path | None) -> None:
     settings = load_settings(config, data=data)
     if settings.kafka:
         raise ConfigError("this restores an embedded store, and the settings name a cluster")
-    with progress() as bar:
-        bar.add_task("Restoring", total=None)
+    with working("Restoring"):
         made = backups.restore(file, settings.data, settings.namespace)
         own_folders = settings.model_copy(update={"keys_dir": None, "checkpoints_dir": None})
         with open_pipeline(own_folders, calls_out=False) as pipeline:
@@ -97,7 +94,6 @@ def rebuild(target: Target) -> None:
     Live state that is lost is rebuilt without being asked. Use this when it is there but old or wrong.
     It also puts back a view that was redefined, and the dashboard's rollups if they are wrong.
     """
-    with target.connect() as api, progress() as bar:
-        bar.add_task("Rebuilding", total=None)
+    with target.connect() as api, working("Rebuilding"):
         result = api.post("/v1/rebuild")
     say(f"Rebuilt the live state of {counted(result['agents'], 'agent')}.")

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from keelwatch import limits
 from keelwatch.errors import AxiomaticViolationError, BrokenLedgerError, KeelwatchError, UnavailableError
-from keelwatch.server.context import Services, Serving
+from keelwatch.server.context import ControlRoute, Services, Serving
 from keelwatch.server.dashboard import add_dashboard
 from keelwatch.server.failures import explain
 from keelwatch.server.routes import (
@@ -42,7 +42,7 @@ def create_app(services: Services) -> FastAPI:
     app.add_middleware(AuthMiddleware, services=services, dashboard=dashboard)
     app.add_exception_handler(KeelwatchError, _explained)
     app.add_exception_handler(RequestValidationError, _explained)
-    app.get("/healthz")(healthz)
+    app.router.add_api_route("/healthz", healthz, route_class_override=ControlRoute)
     for routes in (events, otlp, agents, scores, incidents, alerts, rules, history, questions, recall, keys, ledger):
         app.include_router(routes.router, prefix="/v1")
     app.include_router(metrics.router)
@@ -65,7 +65,7 @@ def _new_app(services: Services, **options: Any) -> FastAPI:
 
 
 def healthz(services: Serving) -> dict[str, str]:
-    """Well when the stages in this process run, and the log and the live state answer."""
+    """Well when the stages in this process run, and the log and the live state answer. It does not ask ClickHouse."""
     try:
         services.pipeline.backlog("score")
         services.store.state.names("store")

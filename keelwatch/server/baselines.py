@@ -15,6 +15,8 @@ def accept_baselines(
     services: Services, caller: Caller, chosen: Mapping[str, Sequence[str] | None], *, since: datetime | None = None
 ) -> list[BaselineAccepted]:
     """For each agent, of the events chosen, or else of its latest since its drift began. It waits for the effect."""
+    if None in chosen.values():
+        services.wait_for_ledger()
     decisions = []
     for agent, resolved in services.registry.resolve_all(map(caller.agent, chosen)).items():
         if (event_ids := chosen[agent.id]) is None:

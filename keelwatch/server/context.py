@@ -1,12 +1,15 @@
 """What a route is given: the services behind the API, and its caller if their role allows the route."""
 
 import asyncio
+import functools
+import inspect
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Request
+from fastapi.routing import APIRoute
 
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Record
@@ -19,8 +22,12 @@ T = TypeVar("T")
 
 APPLIED_WITHIN = 20.0
 
+_CONTROL_THREADS = ThreadPoolExecutor(40, thread_name_prefix="control")
+
 
 class Services:
+    """What the routes and the dashboard's pages work with: one store, and the means to wait for its stages."""
+
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.store = pipeline, pipeline.store
         self.api_keys = self.store.api_keys
@@ -30,27 +37,49 @@ class Services:
         self.probes = self.store.probes
         self.masked = Masker(self.store.settings.masking).text
         self.optional_reads = OptionalReads()
+        self._pings = OptionalReads()
         self._prompt_threads = ThreadPoolExecutor(8, thread_name_prefix="status")
 
     async def promptly(self, work: Callable[[], T]) -> T:
         """On threads that no slow request can occupy, so that news of a quarantine is never kept waiting."""
         return await asyncio.get_running_loop().run_in_executor(self._prompt_threads, work)
 
+    def history_answers(self) -> bool:
+        return bool(self.pipeline.runner or self._pings.attempt(lambda: self.store.clickhouse.rows("SELECT 1")))
+
     def decide(self, decision: Record) -> None:
         self.store.log.append([decision])
         self.wait_for(lambda: decision.id in self.registry.resolve(decision.agent).status.applied, "guard")
 
-    def wait_for(self, effect: Callable[[], T | None], stage: str) -> T:
-        """A decision takes effect when a stage reads it from the log. The caller is told only then."""
+    def wait_for(self, effect: Callable[[], bool], stage: str) -> None:
+        """A decision takes effect when a stage reads it from the log. The caller is answered only then."""
         deadline = time.monotonic() + APPLIED_WITHIN
-        while not (result := effect()):
+        while not effect():
             self.pipeline.check()
             if time.monotonic() > deadline:
                 raise UnavailableError(
                     f"the decision is stored, and takes effect when the {stage} stage reaches it. Is a worker running?"
                 )
             time.sleep(0.03)
-        return result
+
+    def wait_for_ledger(self) -> None:
+        """For a decision that rests on the latest events: they may be scored, and yet not sealed."""
+        if not self.pipeline.wait_for("seal", time.monotonic() + APPLIED_WITHIN):
+            raise UnavailableError("the latest events are not sealed yet, so nothing was changed. Is ClickHouse up?")
+
+
+class ControlRoute(APIRoute):
+    """A route by which agents are seen, stopped or let go, on threads of its own.
+
+    While ClickHouse hangs, requests for the history and the dashboard's pages can fill all the common ones.
+    """
+
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        @functools.wraps(endpoint)
+        async def on_a_control_thread(**arguments: Any) -> Any:
+            return await asyncio.wrap_future(_CONTROL_THREADS.submit(endpoint, **arguments))
+
+        super().__init__(path, endpoint if inspect.iscoroutinefunction(endpoint) else on_a_control_thread, **options)
 
 
 async def _services(request: Request) -> Services:

@@ -24,18 +24,20 @@ _EXPLAINED = {
 
 
 def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, Any]:
-    history = services.store.history
-    activity = history.activity(tenant, agent_id)
+    """While ClickHouse does not answer, it has what the live state knows: no figures, and no examples."""
+    history, has_history = services.store.history, services.history_answers()
+    activity = history.activity(tenant, agent_id) if has_history else {}
     known = {*activity, *(agent.id for agent in services.registry.agents() if agent.tenant == tenant)}
     if agent_id is not None and agent_id not in known:
         raise BadInputError(f"there is no agent named {agent_id!r}")
     resolved_agents = services.registry.resolve_all(Agent(tenant, name) for name in ([agent_id] if agent_id else known))
     found = [each for each in services.incidents.all(tenant) if not agent_id or each.agent_id in (agent_id, "")]
-    incidents, canaries = by_agent(found), canary_checks(services, found)
-    probes = {run.agent_id: run.summary for run in history.findings(ProbeReport, tenant, agent_id, last=1)}
+    incidents, canaries = by_agent(found), canary_checks(services, found) if has_history else {}
+    runs = history.findings(ProbeReport, tenant, agent_id, last=1) if has_history else []
+    probes, quotes = {run.agent_id: run.summary for run in runs}, agent_id and has_history
     agents: list[dict[str, Any]] = []
     for agent, resolved in resolved_agents.items():
-        seen, own = activity.get(agent.id, {"events": 0}), incidents.get(agent.id, ())
+        seen, own = activity.get(agent.id, {"events": 0} if has_history else {}), incidents.get(agent.id, ())
         state = state_of(
             own,
             canaries,
@@ -53,14 +55,13 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
                 "parents": resolved.parents,
                 "quarantine": resolved.quarantine,
                 "probes": probes.get(agent.id),
-                "incidents": [
-                    _explained(each, canaries) | (_quoted(services, each) if agent_id else {}) for each in own
-                ],
+                "incidents": [_explained(each, canaries) | (_quoted(services, each) if quotes else {}) for each in own],
             }
         )
     return {
         "agents": sorted(agents, key=lambda agent: (STATES.index(agent["state"]), agent["agent_id"])),
         "fleet": [_explained(each, canaries) for each in incidents.get("", ()) if not each.resolved],
+        "has_history": has_history,
     }
 
 
@@ -104,12 +105,15 @@ def state_of(
     return "learning" if learning else "steady"
 
 
-def examples(services: Services, incident: Incident) -> dict[str, list[Interaction]]:
-    """The events from before and after that show its change best, unless their text was erased."""
+def examples(services: Services, incident: Incident) -> dict[str, list[Interaction] | None]:
+    """The events from before and after that show its change best, but for erased ones. None until they are sealed."""
     sides = {"before": incident.before_ids, "after": incident.after_ids}
-    keys = {side: [(*incident.agent, event_id) for event_id in ids] for side, ids in sides.items()}
-    events = services.store.history.events([*keys["before"], *keys["after"]])
-    return {side: [events[key] for key in keys[side] if key in events and events[key].text] for side in sides}
+    keys = [(*incident.agent, event_id) for ids in sides.values() for event_id in ids]
+    sealed = {event.id: event for event in services.store.history.events(keys).values()}
+    return {
+        side: [sealed[each] for each in ids if sealed[each].text] if sealed.keys() >= set(ids) else None
+        for side, ids in sides.items()
+    }
 
 
 def _explained(incident: Incident, canaries: Mapping[str, CanaryReport]) -> dict[str, Any]:
@@ -127,7 +131,7 @@ def _quoted(services: Services, incident: Incident) -> dict[str, Any]:
     return {
         side: [
             {"id": e.id, "request": e.text.request[:EXAMPLE_CHARS], "response": e.text.response[:EXAMPLE_CHARS]}
-            for e in events
+            for e in events or ()
             if e.text
         ]
         for side, events in examples(services, incident).items()

@@ -93,9 +93,9 @@ class Pipeline:
         deadline = time.monotonic() + seconds
         # The guard and triage come twice, because they read back what they decided.
         between = [*["judge"] * self.calls_out, "guard", "guard"] if self.runner else []
-        return all(self._wait(stage, deadline) for stage in ("score", "tools", *between, "triage", "triage", "seal"))
+        return all(self.wait_for(stage, deadline) for stage in ("score", "tools", *between, "triage", "triage", "seal"))
 
-    def _wait(self, stage: str, deadline: float) -> bool:
+    def wait_for(self, stage: str, deadline: float) -> bool:
         log = self.store.log
         for topic in STAGES[stage].reads:
             ends = log.ends(topic)

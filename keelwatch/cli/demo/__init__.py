@@ -19,7 +19,7 @@ from keelwatch.cli.demo.errands import free_a_disk, settle_a_bill
 from keelwatch.cli.demo.fleet import GUSHING, SHOP, SOFTWARE, TRAVEL, SimulatedAgent
 from keelwatch.cli.demo.judge import simulated_judge
 from keelwatch.cli.ledger import print_verification, run_verify
-from keelwatch.cli.output import print_table, progress, say
+from keelwatch.cli.output import print_table, say, working
 from keelwatch.cli.report import print_report
 from keelwatch.cli.serve import until_stopped
 from keelwatch.client.api import Api
@@ -59,8 +59,7 @@ def demo(data: Path, port: int, then_exit: bool, config: Path | None) -> None:
     encoder = load_settings(config).encoder
     say("This fleet is simulated: its agents, their users and the judge are scripts.", "bold")
     say("What Keelwatch finds in it, it really finds: nothing tells it which agents change.")
-    with progress() as bar:
-        bar.add_task("Loading the encoder (about 90 MB to download, the first time)", total=None)
+    with working("Loading the encoder (about 90 MB to download, the first time)"):
         encoder_for(encoder)
     make_room(data)
     with contextlib.ExitStack() as opened:
@@ -229,8 +228,7 @@ class _Fleet:
     @staticmethod
     def _until(doing: str, done: Callable[[], object]) -> None:
         deadline = time.monotonic() + STEP_TIMEOUT
-        with progress() as bar:
-            bar.add_task(doing, total=None)
+        with working(doing):
             while not done():
                 if time.monotonic() > deadline:
                     raise KeelwatchError(f"the demo gave up after {STEP_TIMEOUT:.0f} s of {doing.lower()}")

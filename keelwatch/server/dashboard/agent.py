@@ -16,6 +16,7 @@ from keelwatch.server.dashboard.fleet_summary import configured
 from keelwatch.server.dashboard.visit import Id, Order, PageNumber, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples, state_of
 from keelwatch.server.routes import agents as api
+from keelwatch.stream_agents.state.detectors import progress_of
 from keelwatch.stream_agents.state.incidents import Incident
 
 router = APIRouter()
@@ -48,7 +49,8 @@ def agent_page(
     overview, resolved = Overview(services.store.clickhouse), services.registry.resolve(agent)
     latest, settings = overview.latest(*agent), services.store.settings
     children = overview.children(agent)
-    if not (latest.models or children or resolved.status.applied or agent.id in configured(settings, agent.tenant)):
+    named = children or resolved.status.applied or agent.id in configured(settings, agent.tenant)
+    if not (named or latest.models or progress_of(services.store.state, agent)):
         raise HTTPException(404, f"there is no agent named {agent.id!r}")
     activity = overview.activity(agent.tenant, [agent.id])[agent.id]
     own = [each for each in visit.incidents if each.agent_id == agent.id]

@@ -1,6 +1,6 @@
 """Every agent of a tenant in its order, for thousands at once.
 
-`AgentRestatusry` works out each agent's kernel too, which is too slow for that. And no object is made for each agent
+`AgentRegistry` works out each agent's kernel too, which is too slow for that. And no object is made for each agent
 here, since that many would set off a full garbage collection within the request.
 """
 

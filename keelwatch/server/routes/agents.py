@@ -12,12 +12,14 @@ from keelwatch.records.decisions import Enrolment, ProbeReport, ProbeTask, Quara
 from keelwatch.records.event import Name
 from keelwatch.records.plain import canonical
 from keelwatch.server.baselines import accept_baselines
-from keelwatch.server.context import Emitter, Operator, Services, Serving
+from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Services, Serving
+from keelwatch.server.report import report
 from keelwatch.settings import Declaration
 from keelwatch.stream_agents.state.agents import ActiveQuarantine
 from keelwatch.stream_agents.state.api_keys import Caller
+from keelwatch.stream_agents.state.detectors import progress_of
 
-router = APIRouter(tags=["agents"])
+router = APIRouter(tags=["agents"], route_class=ControlRoute)
 
 Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2_000)]
 
@@ -90,18 +92,20 @@ def _statuses(questions: list[StatusQuestion], caller: Caller, services: Service
     ]
 
 
+@router.get("/report")
+def get_report(caller: Reader, services: Serving, agent_id: Name | None = None) -> dict[str, Any]:
+    """Each agent's state and incidents, worst first, and the outages that are open."""
+    return report(services, caller.tenant, agent_id)
+
+
 @router.post("/enrolment")
 def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> None:
     """An app declares its agent's settings. To change those of an agent at work takes an operator's key."""
-    agent, declared = (
-        caller.agent(body.agent_id),
-        body.settings.model_dump(mode="json", exclude_defaults=True),
-    )
+    agent, declared = caller.agent(body.agent_id), body.settings.model_dump(mode="json", exclude_defaults=True)
     resolved = services.registry.resolve(agent)
     if declared == resolved.status.declared:
         return
-    at_work = resolved.status.declared or services.store.history.beginnings([agent])
-    if at_work and not caller.may("operate"):
+    if not caller.may("operate") and (resolved.status.declared or _has_sent_events(services, agent)):
         raise HTTPException(403, f"{agent.id!r} is at work with other settings, and only an operator may change them")
     try:
         kernel = services.registry.profile(agent, canonical(declared)).kernel
@@ -137,10 +141,10 @@ def post_probe(body: AboutAgent, caller: Operator, services: Serving) -> dict[st
 def get_probe(task_id: str, agent_id: Name, caller: Operator, services: Serving) -> dict[str, Any] | None:
     """The report of the run that served this task, or null until there is one."""
     services.pipeline.check()
-    for report in services.store.history.findings_with_text(ProbeReport, caller.agent(agent_id), last=10):
-        if task_id in report.task_ids:
-            results = report.text and report.text.detail("results")
-            return {**report.model_dump(mode="json"), "results": results or []}
+    for run in services.store.history.findings_with_text(ProbeReport, caller.agent(agent_id), last=10):
+        if task_id in run.task_ids:
+            results = run.text and run.text.detail("results")
+            return {**run.model_dump(mode="json"), "results": results or []}
     return None
 
 
@@ -175,11 +179,20 @@ def post_baseline(body: Baseline, caller: Operator, services: Serving) -> dict[s
         _known(services, agent)
     else:
         event_ids = list(dict.fromkeys(body.event_ids))
+        services.wait_for_ledger()
         stored = services.store.history.events([(*agent, event_id) for event_id in event_ids])
         if unknown := [event_id for event_id in event_ids if (*agent, event_id) not in stored]:
             raise BadInputError(f"{agent.id!r} has no sealed event with the id {unknown[0]!r}")
     (accepted,) = accept_baselines(services, caller, {agent.id: event_ids})
     return {"events": len(accepted.event_ids), "needs": BASELINE_MIN}
+
+
+def _has_sent_events(services: Services, agent: Agent) -> bool:
+    """Only after a rebuild, which gives such an agent a status but no detector yet, does it take the ledger to say."""
+    store = services.store
+    if progress_of(store.state, agent):
+        return True
+    return bool(services.registry.statuses.get(agent.key) and store.history.beginnings([agent]))
 
 
 def _known(services: Services, agent: Agent) -> Agent:

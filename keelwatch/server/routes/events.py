@@ -12,11 +12,11 @@ from keelwatch.records.base import Body, Interaction, Model
 from keelwatch.records.event import event_schema
 from keelwatch.records.findings import Rejection
 from keelwatch.records.plain import has_too_many_values, parse_json
-from keelwatch.server.context import Emitter, Operator, Reader, Serving
+from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Serving
 from keelwatch.server.ingest import Ingesting, unpacked
 from keelwatch.stream_agents.stages.intake import Submission
 
-router = APIRouter(tags=["events"])
+router = APIRouter(tags=["events"], route_class=ControlRoute)
 
 RunId = Annotated[str, Path(pattern=r"^[0-9a-f]{8,32}$")]
 
@@ -106,8 +106,9 @@ def get_replay(run: RunId, caller: Reader, services: Serving) -> dict[str, Any]:
 
 @router.get("/backlog")
 def get_backlog(_: Reader, services: Serving) -> dict[str, int]:
-    """How many messages (128 KB at most) wait to be scored, and a count that grows while stages make progress."""
-    return {"messages": services.pipeline.backlog("score"), "done": services.pipeline.done()}
+    """How many messages (128 KB at most) wait to be scored and to be sealed, and a count that grows with progress."""
+    pipeline = services.pipeline
+    return {"messages": pipeline.backlog("score"), "unsealed": pipeline.backlog("seal"), "done": pipeline.done()}
 
 
 @router.post("/settle")

@@ -1,4 +1,4 @@
-"""Reading the history: reports, rejected input, free SQL, and verifying the ledger."""
+"""Reading the history: an agent's latest events, rejected input, and free SQL."""
 
 from typing import Annotated, Any
 
@@ -9,7 +9,6 @@ from keelwatch.queries.user_sql import run_query
 from keelwatch.records.base import Body
 from keelwatch.records.event import Name
 from keelwatch.server.context import Admin, Reader, Serving
-from keelwatch.server.report import report
 from keelwatch.server.routes.questions import IN_ANY_FORMAT
 
 router = APIRouter(tags=["history"])
@@ -20,12 +19,6 @@ Last = Annotated[int, Query(ge=1, le=10_000)]
 class Sql(Body):
     query: str
     format: Format = "json"
-
-
-@router.get("/report")
-def get_report(caller: Reader, services: Serving, agent_id: Name | None = None) -> dict[str, Any]:
-    """Each agent's state and incidents, worst first, and the outages that are open."""
-    return report(services, caller.tenant, agent_id)
 
 
 @router.get("/interactions")

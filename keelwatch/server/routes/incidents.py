@@ -12,11 +12,11 @@ from keelwatch.records.event import Name
 from keelwatch.records.findings import Alert
 from keelwatch.records.incidents import IncidentAction
 from keelwatch.server.baselines import accept_baselines
-from keelwatch.server.context import Operator, Reader, Services, Serving
+from keelwatch.server.context import ControlRoute, Operator, Reader, Services, Serving
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.incidents import Incident, IncidentState
 
-router = APIRouter(tags=["incidents"])
+router = APIRouter(tags=["incidents"], route_class=ControlRoute)
 
 LONGEST_SILENCE = 30 * 24 * 60
 

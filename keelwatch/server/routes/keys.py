@@ -4,10 +4,10 @@ from fastapi import APIRouter
 
 from keelwatch.records.base import DEFAULT_TENANT, Body, Tenant
 from keelwatch.records.event import Name
-from keelwatch.server.context import Admin, Serving
+from keelwatch.server.context import Admin, ControlRoute, Serving
 from keelwatch.stream_agents.state.api_keys import Caller, Role
 
-router = APIRouter(tags=["keys"])
+router = APIRouter(tags=["keys"], route_class=ControlRoute)
 
 
 class NewKey(Body):
