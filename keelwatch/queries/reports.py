@@ -47,7 +47,7 @@ def _moment(given: object) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-Moment = Annotated[
+QueryTime = Annotated[
     datetime,
     BeforeValidator(_moment),
     WithJsonSchema({"type": "string", "description": "A date, an ISO 8601 time, or an age such as 12h or 7d."}),
@@ -75,8 +75,8 @@ class Question(Model):
 
 
 class _OverTime(Question):
-    since: Moment | None = None
-    until: Moment | None = None
+    since: QueryTime | None = None
+    until: QueryTime | None = None
 
     def _where(self, clock: str, agent_id: str | None = None) -> Query:
         conditions, parameters = [TENANT], dict[str, object]()

@@ -1,9 +1,9 @@
 """An agent's page, with a tab for each part of its history, and what an operator can do to it."""
 
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, HTTPException, Response
 
 from keelwatch.queries.listings import Listings
 from keelwatch.queries.overview import Activity, Overview
@@ -13,7 +13,7 @@ from keelwatch.records.findings import ClaimCheck
 from keelwatch.records.tools import SuspectResult
 from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.fleet_summary import configured
-from keelwatch.server.dashboard.visit import Id, Order, PageNumber, Visit, Visiting
+from keelwatch.server.dashboard.visit import Order, OwnId, PageNumber, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples, state_of
 from keelwatch.server.routes import agents as api
 from keelwatch.stream_agents.state.detectors import progress_of
@@ -31,17 +31,16 @@ FINDINGS: dict[str, list[type[Record]]] = {
 }
 
 Tab = Literal["overview", "events", "calls", "verdicts", "claims", "probes", "kernel"]
-Span = Literal["latest", "day", "week", "month", "year"]
+ChartSpan = Literal["latest", "day", "week", "month", "year"]
 Only = Literal["calls", "validated", "blocked", "failed"]
-AgentId = Annotated[Id, Query(alias="id")]
 
 
 @router.get("/agent")
 def agent_page(
     visit: Visiting,
-    agent_id: AgentId,
+    agent_id: OwnId,
     tab: Tab = "overview",
-    span: Span = "latest",
+    span: ChartSpan = "latest",
     only: Only = "calls",
     page: PageNumber = 1,
 ) -> Response:
@@ -87,7 +86,9 @@ def agent_page(
     )
 
 
-def _overview(visit: Visit, agent: Agent, activity: Activity, incidents: list[Incident], span: Span) -> dict[str, Any]:
+def _overview(
+    visit: Visit, agent: Agent, activity: Activity, incidents: list[Incident], span: ChartSpan
+) -> dict[str, Any]:
     clickhouse = visit.services.store.clickhouse
     if span == "latest" or not activity.last_event:
         points = Overview(clickhouse).points(agent, last=POINTS)
@@ -120,24 +121,26 @@ def _listing(listings: Listings, agent: Agent, tab: Tab, only: Only, page: int) 
 
 
 @router.post("/agent/quarantine")
-def quarantine(visit: Visiting, agent_id: AgentId, form: Order) -> Response:
-    api.post_quarantine(api.Decision(agent_id=agent_id, reason=form.get("reason", "")), visit.caller, visit.services)
+def quarantine(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
+    api.post_quarantine(api.AgentOrder(agent_id=agent_id, reason=form.get("reason", "")), visit.caller, visit.services)
     return visit.done("quarantine")
 
 
 @router.post("/agent/reset")
-def reset(visit: Visiting, agent_id: AgentId, form: Order) -> Response:
-    after = api.post_reset(api.Decision(agent_id=agent_id, reason=form.get("reason", "")), visit.caller, visit.services)
+def reset(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
+    after = api.post_reset(
+        api.AgentOrder(agent_id=agent_id, reason=form.get("reason", "")), visit.caller, visit.services
+    )
     return visit.done("reset_only" if after["quarantine"] else "reset")
 
 
 @router.post("/agent/baseline")
-def accept_baseline(visit: Visiting, agent_id: AgentId, _: Order) -> Response:
+def accept_baseline(visit: Visiting, agent_id: OwnId, _: Order) -> Response:
     api.post_baseline(api.Baseline(agent_id=agent_id), visit.caller, visit.services)
     return visit.done("baseline")
 
 
 @router.post("/agent/probe")
-def probe(visit: Visiting, agent_id: AgentId, _: Order) -> Response:
+def probe(visit: Visiting, agent_id: OwnId, _: Order) -> Response:
     api.post_probe(api.AboutAgent(agent_id=agent_id), visit.caller, visit.services)
     return visit.done("probe")

@@ -1,11 +1,9 @@
 """The queue of rules that wait for a person."""
 
-from typing import Annotated
-
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
 from keelwatch.identity.endorsement import MIN_TRIAL_SECONDS
-from keelwatch.server.dashboard.visit import Id, Order, PageNumber, Visiting
+from keelwatch.server.dashboard.visit import AgentId, Order, PageNumber, Visiting
 from keelwatch.server.routes import rules as api
 
 router = APIRouter()
@@ -33,6 +31,6 @@ def endorsements_page(visit: Visiting, decided: bool = False, page: PageNumber =
 
 
 @router.post("/endorsements/{endorsement_id}")
-def rule(visit: Visiting, endorsement_id: str, agent_id: Annotated[Id, Query(alias="agent")], form: Order) -> Response:
+def rule(visit: Visiting, endorsement_id: str, agent_id: AgentId, form: Order) -> Response:
     ruling = api.Ruling.model_validate({**form, "agent_id": agent_id})
     return visit.done(api.post_ruling(endorsement_id, ruling, visit.caller, visit.services).decision)

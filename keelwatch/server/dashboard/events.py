@@ -4,9 +4,9 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, HTTPException, Response
 
 from keelwatch.errors import BrokenLedgerError, UnavailableError
 from keelwatch.operations.audit import prove
@@ -18,7 +18,7 @@ from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Alert, ClaimCheck
 from keelwatch.records.tools import SuspectResult
 from keelwatch.server.context import Services
-from keelwatch.server.dashboard.visit import Id, PageNumber, Search, Visiting
+from keelwatch.server.dashboard.visit import AgentId, OwnId, PageNumber, SearchText, Visiting
 from keelwatch.server.routes.ledger import get_audit, get_proof
 from keelwatch.server.routes.recall import post_recall
 from keelwatch.server.routes.scores import get_score
@@ -26,9 +26,6 @@ from keelwatch.server.routes.scores import get_score
 router = APIRouter()
 
 PAGE, RECALLED = 50, 25
-
-AgentId = Annotated[Id, Query(alias="agent")]
-OwnId = Annotated[Id, Query(alias="id")]
 
 
 @router.get("/event")
@@ -82,7 +79,7 @@ def audit_file(visit: Visiting, conversation_id: OwnId) -> Response:
 
 
 @router.get("/recall")
-def recall_page(visit: Visiting, q: Search = "", tool: Search = "", agent: Search = "") -> Response:
+def recall_page(visit: Visiting, q: SearchText = "", tool: SearchText = "", agent: SearchText = "") -> Response:
     question = RecallQuery(query=q, tool=tool.strip() or None, agent_id=agent.strip() or None, limit=RECALLED)
     calls = post_recall(question, visit.caller, visit.services)["calls"]
     dated = [call | {"time": datetime.fromisoformat(call["time"])} for call in calls]

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 
 from keelwatch.queries.overview import Overview
 from keelwatch.server.dashboard.fleet_summary import FleetSummary
-from keelwatch.server.dashboard.visit import PageNumber, Search, Visiting
+from keelwatch.server.dashboard.visit import PageNumber, SearchText, Visiting
 from keelwatch.stream_agents.state.incidents import Incident
 
 router = APIRouter()
@@ -18,7 +18,7 @@ PAGE, URGENT = 50, 3
 
 @router.get("/")
 def fleet_page(
-    visit: Visiting, q: Search = "", state: Search = "", parent: Search = "", page: PageNumber = 1
+    visit: Visiting, q: SearchText = "", state: SearchText = "", parent: SearchText = "", page: PageNumber = 1
 ) -> Response:
     tenant, sought = visit.caller.tenant, q.strip().casefold()
     summary: FleetSummary = visit.request.app.state.fleet_summary

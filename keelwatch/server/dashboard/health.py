@@ -14,7 +14,7 @@ from keelwatch.records.findings import Alert, BaselineAccepted
 from keelwatch.records.incidents import IncidentAction
 from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration
 from keelwatch.records.wire import decode_header
-from keelwatch.server.dashboard.visit import PageNumber, Search, Visiting
+from keelwatch.server.dashboard.visit import PageNumber, SearchText, Visiting
 from keelwatch.server.routes.alerts import get_receivers
 from keelwatch.server.routes.history import get_rejected
 from keelwatch.stream_agents.runtime.store import Store
@@ -38,7 +38,7 @@ _OF_THE_STORE: list[type[Record]] = [ApiKeyChange, KeyRotation, Restoration]
 
 
 @router.get("/ledger")
-def ledger_page(visit: Visiting, q: Search = "", page: PageNumber = 1) -> Response:
+def ledger_page(visit: Visiting, q: SearchText = "", page: PageNumber = 1) -> Response:
     store, admin = visit.services.store, visit.caller.may("admin")
     # So that what was decided a moment ago shows, without waiting out a backlog.
     visit.services.pipeline.settle(_SEALED_WITHIN)

@@ -108,6 +108,6 @@ def resolve(visit: Visiting, incident_id: str, _: Order) -> Response:
 
 @router.post("/incidents/{incident_id}/accept")
 def accept(visit: Visiting, incident_id: str, form: Order) -> Response:
-    seen = api.Seen.model_validate_json(form["seen"]) if "seen" in form else None
+    seen = api.SeenAgents.model_validate_json(form["seen"]) if "seen" in form else None
     api.post_accept(incident_id, visit.caller, visit.services, seen)
     return visit.done("baseline")

@@ -20,13 +20,14 @@ FORM_BYTES = 64 * 1024
 OWN_FORM_BYTES = 4 * limits.MIB
 """Once logged in. The form that accepts a model's incident names each of its agents."""
 
-Id = Annotated[str, Query(min_length=1, max_length=limits.NAME_CHARS)]
-Search = Annotated[str, Query(max_length=limits.NAME_CHARS)]
+OwnId = Annotated[str, Query(alias="id", min_length=1, max_length=limits.NAME_CHARS)]
+AgentId = Annotated[str, Query(alias="agent", min_length=1, max_length=limits.NAME_CHARS)]
+SearchText = Annotated[str, Query(max_length=limits.NAME_CHARS)]
 PageNumber = Annotated[int, Query(ge=1, le=2_000)]
 
 
 class LoginNeededError(Exception):
-    pass
+    """The request has no session, so its answer is the way to the login."""
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class AboutAgent(Body):
     agent_id: Name
 
 
-class Decision(AboutAgent):
+class AgentOrder(AboutAgent):
     reason: Reason
 
 
@@ -149,7 +149,7 @@ def get_probe(task_id: str, agent_id: Name, caller: Operator, services: Serving)
 
 
 @router.post("/quarantine")
-def post_quarantine(body: Decision, caller: Operator, services: Serving) -> Quarantine:
+def post_quarantine(body: AgentOrder, caller: Operator, services: Serving) -> Quarantine:
     """Stops an agent and all its descendants."""
     agent = _known(services, caller.agent(body.agent_id))
     kernel = services.registry.resolve(agent).label
@@ -161,7 +161,7 @@ def post_quarantine(body: Decision, caller: Operator, services: Serving) -> Quar
 
 
 @router.post("/reset")
-def post_reset(body: Decision, caller: Operator, services: Serving) -> dict[str, ActiveQuarantine | None]:
+def post_reset(body: AgentOrder, caller: Operator, services: Serving) -> dict[str, ActiveQuarantine | None]:
     """Lifts an agent's own quarantine. It stays stopped while an ancestor is quarantined."""
     agent = _known(services, caller.agent(body.agent_id))
     resolved = services.registry.resolve(agent)

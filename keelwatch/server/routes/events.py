@@ -33,7 +33,7 @@ class Receipt(Model):
     rejected: list[Refusal]
 
 
-class Row(Body):
+class ReplayRow(Body):
     place: str
     content: Any
     origin: str | None = None
@@ -41,7 +41,7 @@ class Row(Body):
 
 
 class RowsBody(Body):
-    rows: list[Row] = Field(max_length=limits.BODY_EVENTS)
+    rows: list[ReplayRow] = Field(max_length=limits.BODY_EVENTS)
     purpose: Literal["live", "seed"] = "live"
 
 

@@ -34,7 +34,7 @@ ENDS_BY_ITSELF = {
 HAS_BASELINE = ("drift", "model_drift", "traffic_shift")
 
 
-class Shown(Incident):
+class ShownIncident(Incident):
     status: IncidentState
 
 
@@ -42,7 +42,7 @@ class Silence(Body):
     minutes: Annotated[float, Field(ge=0, le=LONGEST_SILENCE, description="0 ends a silence.")]
 
 
-class Seen(Body):
+class SeenAgents(Body):
     agents: list[Name]
     """Those that the operator saw in a model's incident. Any that joined since keep their drift, and their baseline."""
 
@@ -50,19 +50,19 @@ class Seen(Body):
 @router.get("/incidents")
 def get_incidents(
     caller: Reader, services: Serving, agent_id: Name | None = None, resolved: bool = False
-) -> list[Shown]:
+) -> list[ShownIncident]:
     """Open incidents, the most urgent first. With `resolved`, also those that ended in the last week."""
     found = services.incidents.of(caller.agent(agent_id)) if agent_id else services.incidents.all(caller.tenant)
     return [_shown(each) for each in sorted(found, key=Incident.urgency) if resolved or not each.resolved]
 
 
 @router.get("/incidents/{incident_id}")
-def get_incident(incident_id: str, caller: Reader, services: Serving) -> Shown:
+def get_incident(incident_id: str, caller: Reader, services: Serving) -> ShownIncident:
     return _shown(_found(services, caller, incident_id))
 
 
 @router.post("/incidents/{incident_id}/acknowledge")
-def post_acknowledge(incident_id: str, caller: Operator, services: Serving) -> Shown:
+def post_acknowledge(incident_id: str, caller: Operator, services: Serving) -> ShownIncident:
     """Says that someone is on it."""
     incident = _open(services, caller, incident_id)
     action = IncidentAction.now(incident.agent, incident=incident.id, action="acknowledge", operator=caller.name)
@@ -70,7 +70,7 @@ def post_acknowledge(incident_id: str, caller: Operator, services: Serving) -> S
 
 
 @router.post("/incidents/{incident_id}/silence")
-def post_silence(incident_id: str, body: Silence, caller: Operator, services: Serving) -> Shown:
+def post_silence(incident_id: str, body: Silence, caller: Operator, services: Serving) -> ShownIncident:
     """Holds back its notifications for a time."""
     incident, until = _open(services, caller, incident_id), datetime.now(UTC) + timedelta(minutes=body.minutes)
     fields = {"incident": incident.id, "action": "silence", "operator": caller.name, "until": until}
@@ -78,7 +78,7 @@ def post_silence(incident_id: str, body: Silence, caller: Operator, services: Se
 
 
 @router.post("/incidents/{incident_id}/resolve")
-def post_resolve(incident_id: str, caller: Operator, services: Serving) -> Shown:
+def post_resolve(incident_id: str, caller: Operator, services: Serving) -> ShownIncident:
     """Closes an incident that does not end by itself: misaligned answers, failed probes, a dead letter, a gap."""
     incident = _open(services, caller, incident_id)
     if when := ENDS_BY_ITSELF.get(incident.kind):
@@ -87,7 +87,9 @@ def post_resolve(incident_id: str, caller: Operator, services: Serving) -> Shown
 
 
 @router.post("/incidents/{incident_id}/accept")
-def post_accept(incident_id: str, caller: Operator, services: Serving, body: Seen | None = None) -> dict[str, int]:
+def post_accept(
+    incident_id: str, caller: Operator, services: Serving, body: SeenAgents | None = None
+) -> dict[str, int]:
     """Accepts the new behaviour as the baseline: of the agent or, for a model, of the agents that it lists."""
     incident = _open(services, caller, incident_id)
     if incident.kind not in HAS_BASELINE:
@@ -113,12 +115,12 @@ def _open(services: Services, caller: Caller, incident_id: str) -> Incident:
     return incident
 
 
-def _decide(services: Services, record: Alert | IncidentAction) -> Shown:
+def _decide(services: Services, record: Alert | IncidentAction) -> ShownIncident:
     """It takes effect here and now, so that a stalled pipeline can be acknowledged too."""
     services.store.log.append([record])
     services.incidents.take(record)
     return _shown(next(each for each in services.incidents.of(record.agent) if each.id == record.incident))
 
 
-def _shown(incident: Incident) -> Shown:
-    return Shown(**dict(incident), status=incident.state(datetime.now(UTC)))
+def _shown(incident: Incident) -> ShownIncident:
+    return ShownIncident(**dict(incident), status=incident.state(datetime.now(UTC)))
