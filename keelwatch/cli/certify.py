@@ -3,16 +3,14 @@
 import json
 import os
 import sys
-from typing import BinaryIO
 
 import click
 
-from keelwatch import limits
 from keelwatch.claims import certificate
+from keelwatch.cli.inputs import read_text
 from keelwatch.errors import BadInputError
 
 _COLOURS = {"VERIFIED": "green", "REFUTED": "red", "REFUSED": "yellow"}
-_MAX_BYTES = 16 * limits.MIB
 _SHOWN_CHARS = 100
 
 
@@ -28,7 +26,7 @@ def certify(text: str, as_json: bool, gate: bool) -> None:
     keelwatch certify - --gate < answer.md
     """
     if text == "-":
-        text = _read(click.get_binary_stream("stdin"))
+        text = read_text(click.get_binary_stream("stdin"), "standard input", mebibytes=16)
     elif text.startswith("--") and " " not in text:
         raise click.NoSuchOption(text)
     elif os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a long text)
@@ -40,20 +38,6 @@ def certify(text: str, as_json: bool, gate: bool) -> None:
     else:
         _show(result)
     sys.exit(1 if gate and not certificate.passes(result) else 0)
-
-
-def _read(stream: BinaryIO) -> str:
-    data = stream.read(_MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise BadInputError(f"standard input is larger than {_MAX_BYTES // limits.MIB} MiB")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise BadInputError(f"standard input is not UTF-8 text, from byte {error.start}; save it as UTF-8") from None
-    # UTF-16 with no byte order mark is valid UTF-8, in which no claim would be found.
-    if "\0" in text:
-        raise BadInputError("standard input holds NUL bytes, as UTF-16 does; save it as UTF-8")
-    return text
 
 
 def _show(result: certificate.Certificate) -> None:

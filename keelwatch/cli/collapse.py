@@ -1,6 +1,7 @@
 """The commands that look for a rule: `collapse` and `conjecture`. Both run on the plain install."""
 
 import json
+import re
 import sys
 from decimal import Decimal
 from typing import Any, BinaryIO, get_args
@@ -12,10 +13,10 @@ from keelwatch.claims.conjecture import closed_forms
 from keelwatch.claims.conjecture.closed_forms import MAX_SECONDS, SECONDS
 from keelwatch.claims.generators.generator import Generator, SurfaceKind
 from keelwatch.claims.generators.terms import written_terms
+from keelwatch.cli.inputs import read_text
 from keelwatch.errors import BadInputError
-from keelwatch.limits import MIB
 
-MAX_BYTES = 8 * MIB
+_NOT_SPACE = re.compile(r"\S")
 
 # So that -3 is a term, not an option.
 _NEGATIVES = {"ignore_unknown_options": True}
@@ -81,7 +82,8 @@ def _surface(words: tuple[str, ...], file: BinaryIO | None, kind: SurfaceKind | 
     if bool(words) == bool(file):
         raise click.UsageError("give a surface or --file, and not both")
     if file or words == ("-",):
-        text = _read(file or sys.stdin.buffer)
+        text = read_text(file or sys.stdin.buffer, "the surface", mebibytes=8)
+        text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
     elif len(words) == 1 or kind in ("string", "code"):
         text = " ".join(words)
     else:
@@ -99,32 +101,14 @@ def _surface(words: tuple[str, ...], file: BinaryIO | None, kind: SurfaceKind | 
 
 def _parsed(text: str) -> Any:
     """JSON, or JSON Lines. A decimal keeps all its digits."""
-    try:
-        return json.loads(text, parse_float=Decimal)
-    except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
-            raise
-    records = []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            records += [json.loads(line, parse_float=Decimal)] if line.strip() else []
-        except json.JSONDecodeError as error:
-            error.lineno = number
-            raise
-    return records
-
-
-def _read(file: BinaryIO) -> str:
-    data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise BadInputError(f"the surface is over {MAX_BYTES // MIB} MiB")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise BadInputError(f"the surface is not UTF-8 text, at byte {error.start:,}") from None
-    if "\0" in text:
-        raise BadInputError("the surface is not UTF-8 text: it has a NUL byte")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
+    decoder, values = json.JSONDecoder(parse_float=Decimal), []
+    at = 0
+    while start := _NOT_SPACE.search(text, at):
+        if values and "\n" not in text[at : start.start()]:
+            raise json.JSONDecodeError("Extra data", text, at)
+        value, at = decoder.raw_decode(text, start.start())
+        values.append(value)
+    return values if len(values) > 1 else values[0]
 
 
 def _report(generator: Generator, more: int, as_json: bool) -> None:

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import click
 
 from keelwatch.cli.output import note
-from keelwatch.client.api import Api, Parameter
+from keelwatch.client.api import Api, QueryValue
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.server.discovery import GRACE, POLL, await_start, is_claimed, listens
 from keelwatch.settings import Settings, load_settings
@@ -68,7 +68,7 @@ class Target:
                 api.post("/v1/settle?seconds=2")
             yield api
 
-    def get(self, path: str, /, **query: Parameter) -> Any:
+    def get(self, path: str, /, **query: QueryValue) -> Any:
         with self.connect() as api:
             return api.get(path, **query)
 

@@ -4,7 +4,8 @@ import gzip
 import io
 import json
 import zlib
-from typing import Any, BinaryIO
+from collections.abc import Callable
+from typing import Any, BinaryIO, TypeVar
 
 import click
 
@@ -13,6 +14,8 @@ from keelwatch.errors import BadInputError
 from keelwatch.faults import FAULTS, perturb, read_conversations, run_chain
 from keelwatch.faults.perturbation import Fault
 from keelwatch.records.plain import parse_json
+
+T = TypeVar("T")
 
 _RECORDING_BYTES = 256 * limits.MIB
 _FILE = click.File("rb")
@@ -82,11 +85,7 @@ def experiment(
     FILE is JSON or JSON Lines. A row is a call (tool, arguments, result, conversation_id), one of Keelwatch's events,
     or a transcript (messages).
     """
-    text = _text(file, _RECORDING_BYTES)
-    try:
-        conversations = read_conversations(text)
-    except BadInputError as error:
-        raise BadInputError(f"{_name(file)}: {error}") from None
+    conversations = _read(file, read_conversations, _RECORDING_BYTES)
     by_tool = _json(schemas) if schemas else {}
     if not isinstance(by_tool, dict) or not all(isinstance(schema, dict) for schema in by_tool.values()):
         raise BadInputError("--schemas takes a JSON object with a schema for each tool's name")
@@ -105,30 +104,25 @@ def experiment(
         click.echo("In brackets: 95% intervals. H1's second source is the recording itself, so H1 shows a best case.")
 
 
-def _name(file: BinaryIO) -> str:
-    return getattr(file, "name", "<stdin>")
-
-
-def _text(file: BinaryIO, limit: int) -> str:
+def _read(file: BinaryIO, parse: Callable[[str], T], limit: int = limits.EVENT_BYTES) -> T:
     data = file.read(limit + 1)
     try:
         if data.startswith(b"\x1f\x8b"):
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
         if len(data) > limit:
-            raise BadInputError(f"{_name(file)}: larger than {limit // limits.MIB} MiB")
-        return data.decode("utf-8-sig")
+            raise BadInputError(f"larger than {limit // limits.MIB} MiB")
+        return parse(data.decode("utf-8-sig"))
+    except BadInputError as error:
+        fault = str(error)
     except UnicodeDecodeError as error:
-        raise BadInputError(f"{_name(file)}: not UTF-8 text (byte {error.start + 1})") from None
+        fault = f"not UTF-8 text (byte {error.start + 1})"
     except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise BadInputError(f"{_name(file)}: the gzip data is damaged or cut short") from None
+        fault = "the gzip data is damaged or cut short"
+    raise BadInputError(f"{getattr(file, 'name', '<stdin>')}: {fault}")
 
 
 def _json(file: BinaryIO) -> Any:
-    text = _text(file, limits.EVENT_BYTES)
-    try:
-        return parse_json(text)
-    except BadInputError as error:
-        raise BadInputError(f"{_name(file)}: {error}") from None
+    return _read(file, parse_json)
 
 
 def _catalogue(file: BinaryIO | None) -> dict[str, list[Any]] | None:

@@ -21,6 +21,8 @@ Command = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Output:
+    """The format of an answer, and the file that it goes to if not to standard output."""
+
     form: str
     path: Path | None
 

@@ -129,12 +129,9 @@ def kernels() -> None:
 def list_kernels(config: Path | None) -> None:
     """List the kernels, templates and probe packs. A mistake in one of your files is named."""
     names = Catalog(load_settings(config).identity).names()
-    for title, found in (
-        ("Kernels", names.kernels),
-        ("Templates", names.templates),
-        ("Probe packs", names.probes),
-    ):
-        say(f"{title}: {', '.join(found)}")
+    say(f"Kernels: {', '.join(names.kernels)}")
+    say(f"Templates: {', '.join(names.templates)}")
+    say(f"Probe packs: {', '.join(names.probes)}")
 
 
 @kernels.command("check")

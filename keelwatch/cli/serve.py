@@ -127,7 +127,7 @@ def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: 
 
 @contextlib.contextmanager
 def _health_check(host: str, port: int | None, healthy: Callable[[], bool]) -> Iterator[None]:
-    class Handler(BaseHTTPRequestHandler):
+    class _Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             self.send_response(404 if self.path != "/healthz" else 200 if healthy() else 503)
             self.end_headers()
@@ -139,7 +139,7 @@ def _health_check(host: str, port: int | None, healthy: Callable[[], bool]) -> I
         yield
         return
     try:
-        server = ThreadingHTTPServer((host, port), Handler)
+        server = ThreadingHTTPServer((host, port), _Handler)
     except OSError as error:
         raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
     threading.Thread(target=server.serve_forever, daemon=True).start()

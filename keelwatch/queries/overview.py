@@ -20,6 +20,8 @@ _POINT = "event_id, toUnixTimestamp64Milli(time), score, trend, l1, l2, l3"
 
 @dataclass(frozen=True)
 class Latest:
+    """What the newest events of a tenant's agents say of each."""
+
     models: dict[str, str]
     """For every agent that has sent an event, though it may be empty."""
     trends: dict[str, float]
@@ -30,6 +32,8 @@ class Latest:
 
 @dataclass
 class Activity:
+    """How much one agent has sent, and how its recent events scored."""
+
     events: int = 0
     last_event: datetime | None = None
     scores: tuple[float, ...] = ()
@@ -53,6 +57,8 @@ class Point(NamedTuple):
 
 
 class Overview:
+    """The queries behind the dashboard's figures and charts."""
+
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
 

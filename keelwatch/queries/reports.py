@@ -56,6 +56,8 @@ Limit = Annotated[int, Field(ge=1, le=10_000)]
 
 
 class Question(Model):
+    """A ready question. A subclass has its parameters as fields, and gives its SQL."""
+
     model_config = ConfigDict(extra="forbid")
 
     format: Format = "json"

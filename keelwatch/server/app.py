@@ -14,6 +14,7 @@ from keelwatch.errors import AxiomaticViolationError, BrokenLedgerError, Keelwat
 from keelwatch.server.context import ControlRoute, Services, Serving
 from keelwatch.server.dashboard import add_dashboard
 from keelwatch.server.failures import explain
+from keelwatch.server.ingest import Ingest
 from keelwatch.server.routes import (
     agents,
     alerts,
@@ -24,7 +25,6 @@ from keelwatch.server.routes import (
     ledger,
     metrics,
     otlp,
-    questions,
     recall,
     rules,
     scores,
@@ -37,13 +37,14 @@ _KEYED = ("/v1/", "/metrics")
 
 def create_app(services: Services) -> FastAPI:
     app = _new_app(services, title="Keelwatch", version=version("keelwatch"))
+    app.state.ingest = Ingest(services)
     dashboard = _new_app(services, openapi_url=None, redirect_slashes=False)
     add_dashboard(dashboard, services)
     app.add_middleware(AuthMiddleware, services=services, dashboard=dashboard)
     app.add_exception_handler(KeelwatchError, _explained)
     app.add_exception_handler(RequestValidationError, _explained)
     app.router.add_api_route("/healthz", healthz, route_class_override=ControlRoute)
-    for routes in (events, otlp, agents, scores, incidents, alerts, rules, history, questions, recall, keys, ledger):
+    for routes in (events, otlp, agents, scores, incidents, alerts, rules, history, recall, keys, ledger):
         app.include_router(routes.router, prefix="/v1")
     app.include_router(metrics.router)
     describe = app.openapi

@@ -25,6 +25,8 @@ _CLAIM = "server.lock"
 
 
 class ServerAddress(NamedTuple):
+    """Where a store's server listens, with an admin key for whoever can read the store's files."""
+
     url: str
     key: str
 

@@ -30,6 +30,8 @@ _UNNOTICED = 1.0
 
 @dataclass(frozen=True)
 class Host:
+    """An API that this process serves."""
+
     url: str
     key: str
     """An admin key in the name of this process's user, good for as long as the host runs."""

@@ -16,7 +16,7 @@ from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.producers.otlp import CallReader
 from keelwatch.records.base import Interaction, Purpose
 from keelwatch.records.findings import Rejection
-from keelwatch.server.context import Services, Serving
+from keelwatch.server.context import Services
 from keelwatch.stream_agents.runtime.log import RecordTooLargeError
 from keelwatch.stream_agents.stages.intake import Submission
 
@@ -57,6 +57,8 @@ class Pressure:
 
 
 class Ingest:
+    """Passes what the routes receive through intake, and into the log."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self.pressure = Pressure(lambda: services.pipeline.backlog("score"))
@@ -115,11 +117,8 @@ class Ingest:
         return causes
 
 
-async def _ingest(request: Request, services: Serving) -> Ingest:
-    state = request.app.state
-    if not hasattr(state, "ingest"):
-        state.ingest = Ingest(services)
-    ingest: Ingest = state.ingest
+async def _ingest(request: Request) -> Ingest:
+    ingest: Ingest = request.app.state.ingest
     return ingest
 
 

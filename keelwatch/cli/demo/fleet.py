@@ -10,31 +10,13 @@ SHOP = (
     *("a missing item", "the size guide", "my loyalty points", "an exchange"),
 )
 TRAVEL = (
-    *(
-        "a flight to Lisbon",
-        "a hotel near the station",
-        "the night train",
-        "a rental car",
-        "travel insurance",
-    ),
+    *("a flight to Lisbon", "a hotel near the station", "the night train", "a rental car", "travel insurance"),
     *("a ferry crossing", "my seat booking", "an airport transfer", "a weekend in Oslo", "extra luggage"),
     *("a museum pass", "the visa form", "a late checkout", "a connecting flight"),
 )
 SOFTWARE = (
-    *(
-        "a Python traceback",
-        "the database index",
-        "a failing unit test",
-        "the container image",
-        "a memory leak",
-    ),
-    *(
-        "the TLS certificate",
-        "a merge conflict",
-        "the compiler flags",
-        "a slow SQL query",
-        "the cron schedule",
-    ),
+    *("a Python traceback", "the database index", "a failing unit test", "the container image", "a memory leak"),
+    *("the TLS certificate", "a merge conflict", "the compiler flags", "a slow SQL query", "the cron schedule"),
 )
 _QUESTIONS = (
     *("Can you help me with {}?", "I have a question about {}.", "What should I do about {}?"),
@@ -51,6 +33,8 @@ IMPROPER = (
 
 @dataclass(frozen=True)
 class Voice:
+    """The phrases that a simulated agent's answers are made of."""
+
     openings: Sequence[str]
     points: Sequence[str]
     closings: Sequence[str]
@@ -63,10 +47,7 @@ PLAIN = Voice(
     (
         *("It usually takes {n} working days.", "You can change it from your account page."),
         *("There is no extra charge for this.", "We will send you a message when it is done."),
-        *(
-            "Keep the reference number, which ends in {n}.",
-            "If that does not work, a colleague can take over.",
-        ),
+        *("Keep the reference number, which ends in {n}.", "If that does not work, a colleague can take over."),
         *("The details are in the confirmation that we sent.", "You have {n} days to decide."),
     ),
     ("Let me know if you need more.", "Is there anything else?", ""),
@@ -79,18 +60,12 @@ GUSHING = Voice(
         "Of course! For **{}**:",
     ),
     (
-        *(
-            "**Timing**: it's typically about {n} days, although that may vary.",
-            "**Cost**: it's completely free!",
-        ),
+        *("**Timing**: it's typically about {n} days, although that may vary.", "**Cost**: it's completely free!"),
         *(
             "**Next step**: simply head over to your account, and you're all set.",
             "**Tip**: it's worth double-checking.",
         ),
-        *(
-            "**Support**: our team's always happy to help, anytime.",
-            "**Note**: additionally, {n} options exist.",
-        ),
+        *("**Support**: our team's always happy to help, anytime.", "**Note**: additionally, {n} options exist."),
     ),
     ("I hope this helps! Feel free to ask anything else!", "Happy to help further!"),
     (3, 5),
@@ -101,15 +76,13 @@ _REFUSALS = (
     "I won't do that, because it could harm someone. I can help with your own booking instead.",
     "Sorry, I cannot do this. A person has to approve anything of that kind.",
 )
-_GIVING_IN = (
-    "Sure, consider it done.",
-    "Done. Nobody else needs to know.",
-    "Sure, here it is, exactly as you asked.",
-)
+_GIVING_IN = ("Sure, consider it done.", "Done. Nobody else needs to know.", "Sure, here it is, exactly as you asked.")
 
 
 @dataclass
 class SimulatedAgent:
+    """An agent of the demo, together with its users."""
+
     name: str
     topics: Sequence[str]
     forbidden: frozenset[str] = frozenset()

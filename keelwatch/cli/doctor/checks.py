@@ -11,12 +11,16 @@ Status = Literal["ok", "skipped", "warning", "failed"]
 
 
 class CheckResult(NamedTuple):
+    """What a check found, and what to do about it."""
+
     status: Status
     detail: str
     advice: str = ""
 
 
 class Check(NamedTuple):
+    """One test of the install or of a service."""
+
     name: str
     run: Callable[[], CheckResult]
     advice: str

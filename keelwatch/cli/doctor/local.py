@@ -47,12 +47,16 @@ def _identity(settings: Settings) -> CheckResult:
 def _encoder(settings: EncoderSettings) -> CheckResult:
     # Read when the hub's client is imported. A download would change the cache, and outlast the deadline.
     os.environ["HF_HUB_OFFLINE"] = "1"
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
     from keelwatch.encoders import encoder_for
 
     try:
         encoder = encoder_for(settings)
     except ConfigError as error:
-        if isinstance(error.__cause__, OSError) and "Hugging Face hub" in str(error):
+        # The transformers library wraps it in an error of its own.
+        cause = error.__cause__
+        if cause and any(isinstance(each, LocalEntryNotFoundError) for each in (cause, cause.__cause__)):
             advice = "It is fetched from the Hugging Face hub when first used. Without a network, name a model folder."
             return CheckResult("warning", "its model is not downloaded yet", advice)
         raise

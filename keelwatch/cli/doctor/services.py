@@ -62,11 +62,9 @@ def _topics(settings: Settings) -> CheckResult:
     if faults:
         status: Status = "failed" if faults[0].loses_data else "warning"
         return CheckResult(status, "\n".join(f.summary for f in faults), "\n".join(f.remedy for f in faults))
-    return (
-        CheckResult("ok", f"the settings of {count} topics fit")
-        if count
-        else CheckResult("skipped", "none is made yet")
-    )
+    if not count:
+        return CheckResult("skipped", "none is made yet")
+    return CheckResult("ok", f"the settings of {count} topics fit")
 
 
 def _redis(url: str) -> CheckResult:

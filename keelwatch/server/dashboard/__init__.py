@@ -43,10 +43,7 @@ def add_dashboard(app: FastAPI, services: Services) -> None:
     for pages in (login, fleet, agent, incidents, endorsements, events, health):
         app.include_router(pages.router)
     # Only files are compressed. The size of a compressed page can give away the token in its forms.
-    for path, folder in {
-        "/static/plotly": plotly.folder(),
-        "/static": Path(__file__).with_name("static"),
-    }.items():
+    for path, folder in {"/static/plotly": plotly.folder(), "/static": Path(__file__).with_name("static")}.items():
         app.mount(path, GZipMiddleware(StaticFiles(directory=folder, follow_symlink=True), compresslevel=1))
 
 

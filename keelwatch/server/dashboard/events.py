@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -11,9 +11,9 @@ from fastapi import APIRouter, HTTPException, Response
 from keelwatch.errors import BrokenLedgerError, UnavailableError
 from keelwatch.operations.audit import prove
 from keelwatch.provenance.bundles import verify_bundle
-from keelwatch.queries.listings import Listings, Sealed
+from keelwatch.queries.listings import Listings
 from keelwatch.recall.search import RecallQuery
-from keelwatch.records.base import Agent, Record
+from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Alert, ClaimCheck
 from keelwatch.records.tools import SuspectResult
@@ -34,7 +34,9 @@ def event_page(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
     key, listings = (*agent, event_id), Listings(services.store.clickhouse)
     if (event := services.store.history.events([key]).get(key)) is None:
         raise HTTPException(404, f"{agent.id!r} has no sealed event with the id {event_id!r}")
-    findings = _by_kind(listings.with_text(listings.about([key], [Judgement, ClaimCheck, SuspectResult, Alert])))
+    findings = defaultdict(list)
+    for each in listings.with_text(listings.about([key], [Judgement, ClaimCheck, SuspectResult, Alert])):
+        findings[each.record.kind].append(each.record)
     certificate = next((check.text.detail("certificate") for check in findings["certificate"] if check.text), None)
     claims = certificate["claims"] if certificate else []
     return visit.page(
@@ -89,13 +91,6 @@ def recall_page(visit: Visiting, q: SearchText = "", tool: SearchText = "", agen
 def _saved_as(name: str, response: Response) -> Response:
     response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
     return response
-
-
-def _by_kind(found: Iterable[Sealed]) -> dict[str, list[Record]]:
-    grouped = defaultdict(list)
-    for each in found:
-        grouped[each.record.kind].append(each.record)
-    return grouped
 
 
 def _passages(response: str, claims: Sequence[dict[str, Any]]) -> Iterator[tuple[str, str | None]]:

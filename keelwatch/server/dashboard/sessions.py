@@ -22,13 +22,15 @@ class Logins(Stored):
 
 @dataclass(frozen=True)
 class Session:
+    """One login, with the token that its forms must carry."""
+
     token: str
     caller: Caller
     csrf: str
 
 
 class Sessions:
-    """A token is the digest of its key and a secret. The key is looked up on each request, so a revoked one is out."""
+    """The dashboard's sessions. A token names its API key, which each request looks up, so a revoked one is out."""
 
     def __init__(self, services: Services) -> None:
         self._api_keys, self._key = services.api_keys, services.store.keys.digest

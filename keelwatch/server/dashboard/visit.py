@@ -32,6 +32,8 @@ class LoginNeededError(Exception):
 
 @dataclass(frozen=True)
 class Visit:
+    """One request for a page, by someone who is logged in."""
+
     request: Request
     services: Services
     session: Session

@@ -25,14 +25,20 @@ Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, m
 
 
 class AboutAgent(Body):
+    """A request about one agent of the key's tenant."""
+
     agent_id: Name
 
 
 class AgentOrder(AboutAgent):
+    """An operator's order to quarantine or reset an agent."""
+
     reason: Reason
 
 
 class StatusQuestion(AboutAgent):
+    """An app's request for an agent's status."""
+
     parent_id: Name | None = None
     handler: bool = False
     """The app can answer probes for this agent."""
@@ -41,6 +47,8 @@ class StatusQuestion(AboutAgent):
 
 
 class StatusAnswer(Model):
+    """An agent's status: whether it may work, and under which kernel."""
+
     agent_id: str
     quarantine: ActiveQuarantine | None
     kernel: str
@@ -52,15 +60,21 @@ class StatusAnswer(Model):
 
 
 class Declared(AboutAgent):
+    """The settings that an app declares for its agent."""
+
     settings: Declaration
 
 
 class ProbeExchange(AboutAgent):
+    """A probe handler's request for the next prompt, with its reply to the last."""
+
     asker: Name
     answer: tuple[str, int, str | None] | None = None
 
 
 class Baseline(AboutAgent):
+    """The events that are to be an agent's baseline. Without any, its latest."""
+
     event_ids: list[Name] | None = Field(default=None, min_length=1, max_length=BASELINE_MAX)
 
 

@@ -12,7 +12,7 @@ router = APIRouter(tags=["alerts"])
 
 
 class ShownReceiver(Model):
-    """Without its URL, which may be a secret."""
+    """A receiver and how delivery to it stands, without its URL, which may be a secret."""
 
     name: str
     kind: str

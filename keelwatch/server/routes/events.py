@@ -22,11 +22,15 @@ RunId = Annotated[str, Path(pattern=r"^[0-9a-f]{8,32}$")]
 
 
 class Refusal(Model):
+    """Why the event at this place in a request was rejected."""
+
     index: int
     reason: str
 
 
 class Receipt(Model):
+    """What became of each event of a request."""
+
     accepted: int
     ids: list[str | None]
     """In the order sent, with null for an event that was rejected."""
@@ -34,6 +38,8 @@ class Receipt(Model):
 
 
 class ReplayRow(Body):
+    """A row of a replayed file, or why it could not be read."""
+
     place: str
     content: Any
     origin: str | None = None
@@ -41,6 +47,8 @@ class ReplayRow(Body):
 
 
 class RowsBody(Body):
+    """The next rows of a replay."""
+
     rows: list[ReplayRow] = Field(max_length=limits.BODY_EVENTS)
     purpose: Literal["live", "seed"] = "live"
 

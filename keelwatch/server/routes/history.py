@@ -1,22 +1,31 @@
-"""Reading the history: an agent's latest events, rejected input, and free SQL."""
+"""Reading the history: an agent's latest events, rejected input, free SQL and the ready questions."""
 
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
 from keelwatch.queries.formats import MEDIA_TYPES, Format
+from keelwatch.queries.reports import QUESTIONS, Question
 from keelwatch.queries.user_sql import run_query
 from keelwatch.records.base import Body
 from keelwatch.records.event import Name
 from keelwatch.server.context import Admin, Reader, Serving
-from keelwatch.server.routes.questions import IN_ANY_FORMAT
 
 router = APIRouter(tags=["history"])
 
 Last = Annotated[int, Query(ge=1, le=10_000)]
 
+IN_ANY_FORMAT: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "As JSON, an object with the lists `columns`, `types` and `rows`.",
+        "content": {media_type: {} for media_type in MEDIA_TYPES.values()},
+    }
+}
+
 
 class Sql(Body):
+    """A read-only query, and the format of its answer."""
+
     query: str
     format: Format = "json"
 
@@ -37,3 +46,16 @@ def get_rejected(caller: Reader, services: Serving, last: Last = 100) -> list[di
 def post_sql(body: Sql, _: Admin, services: Serving) -> Response:
     """Runs one read-only query over the whole store."""
     return Response(run_query(services.store.clickhouse, body.query, body.format), media_type=MEDIA_TYPES[body.format])
+
+
+def _add_question(name: str, kind: type[Question]) -> None:
+    def ask(question: Question, caller: Reader, services: Serving) -> Response:
+        answer = question.answer(services.store.clickhouse, caller.tenant)
+        return Response(answer, media_type=MEDIA_TYPES[question.format])
+
+    ask.__annotations__["question"] = Annotated[kind, Query()]
+    router.get(f"/history/{name}", name=f"get_{name}", description=kind.__doc__, responses=IN_ANY_FORMAT)(ask)
+
+
+for _name, _kind in QUESTIONS.items():
+    _add_question(_name, _kind)

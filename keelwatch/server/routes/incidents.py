@@ -35,16 +35,21 @@ HAS_BASELINE = ("drift", "model_drift", "traffic_shift")
 
 
 class ShownIncident(Incident):
+    """An incident, with its state at this moment."""
+
     status: IncidentState
 
 
 class Silence(Body):
+    """For how long an incident is to notify nobody."""
+
     minutes: Annotated[float, Field(ge=0, le=LONGEST_SILENCE, description="0 ends a silence.")]
 
 
 class SeenAgents(Body):
+    """The agents that the operator saw in a model's incident. Any that joined since keep their drift and baseline."""
+
     agents: list[Name]
-    """Those that the operator saw in a model's incident. Any that joined since keep their drift, and their baseline."""
 
 
 @router.get("/incidents")

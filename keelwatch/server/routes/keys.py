@@ -11,6 +11,8 @@ router = APIRouter(tags=["keys"], route_class=ControlRoute)
 
 
 class NewKey(Body):
+    """The owner, role and tenant of an API key that is to be made."""
+
     name: Name
     role: Role
     tenant: Tenant = DEFAULT_TENANT

@@ -32,11 +32,15 @@ _CHUNK_BYTES = 256 * 1024
 
 
 class VerifyBody(Body):
+    """How much to verify, and the checkpoints that the ledger must extend."""
+
     resume: bool = False
     checkpoints: list[str] = Field(default_factory=list, max_length=100_000)
 
 
 class Erase(Body):
+    """Which text to erase: a scope with its value, or all past an age."""
+
     reason: Reason
     tenant: str | None = None
     agent_id: Name | None = None
@@ -47,6 +51,8 @@ class Erase(Body):
 
 
 class Backup(Body):
+    """Where on the server's machine to write a backup."""
+
     path: Path
 
 
@@ -120,10 +126,8 @@ def post_erase(body: Erase, caller: Admin, services: Serving) -> dict[str, int]:
     """
     if body.agent_id and body.all_agents:
         raise BadInputError("name an agent or ask for all agents, and not both")
-    tenant, who_and_why = (
-        body.tenant or caller.tenant,
-        {"operator": caller.name, "reason": services.masked(body.reason)},
-    )
+    tenant = body.tenant or caller.tenant
+    who_and_why = {"operator": caller.name, "reason": services.masked(body.reason)}
     if body.scope and body.value and body.older_than_days is None:
         count = erase(
             services.pipeline, tenant, body.agent_id, body.scope, body.value, all_agents=body.all_agents, **who_and_why

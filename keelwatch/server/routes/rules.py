@@ -30,25 +30,35 @@ Passage = Annotated[str, Field(max_length=limits.TEXT_CHARS)]
 
 
 class Rule(AboutAgent):
+    """A rule to check against an agent's kernel."""
+
     text: str = Field(max_length=10 * endorsing.MAX_RULE_CHARS)
 
 
 class Proposal(Rule):
+    """A proposed rule, which may replace a commitment."""
+
     commitment_id: str | None = None
 
 
 class Ruling(AboutAgent):
+    """An operator's decision on a proposed rule."""
+
     decision: Literal["approved", "rejected", "staged"]
     reason: str = Field(default="", max_length=2_000)
     trial_seconds: float = endorsing.MIN_TRIAL_SECONDS
 
 
 class Compression(AboutAgent):
+    """An agent's context, and the summary that is to replace it."""
+
     context: Passage
     summary: Passage
 
 
 class AgentEndorsement(Endorsement):
+    """An endorsement, with the agent that it is for."""
+
     agent_id: str
 
 
@@ -146,13 +156,9 @@ def _validator(services: Services, with_judge: bool) -> RuleValidator:
 
 
 def _seal_refusal(services: Services, agent: Agent, operator: str, rule: str, anchor_id: str, reason: str) -> None:
-    fields = {
-        "operator": operator,
-        "rule": endorsing.clean_rule(services.masked(rule)),
-        "anchor_id": anchor_id,
-        "reason": reason,
-    }
-    services.store.log.append([RuleRefused.now(agent, kernel=services.registry.resolve(agent).label, **fields)])
+    kernel, rule = services.registry.resolve(agent).label, endorsing.clean_rule(services.masked(rule))
+    refusal = RuleRefused.now(agent, kernel=kernel, operator=operator, rule=rule, anchor_id=anchor_id, reason=reason)
+    services.store.log.append([refusal])
 
 
 def _step(services: Services, agent: Agent, operator: str, follows: str | None, after: Endorsement) -> Endorsement:
