@@ -101,8 +101,8 @@ def _surface(words: tuple[str, ...], file: BinaryIO | None, kind: SurfaceKind | 
 
 def _parsed(text: str) -> Any:
     """JSON, or JSON Lines. A decimal keeps all its digits."""
-    decoder, values = json.JSONDecoder(parse_float=Decimal), []
-    at = 0
+    decoder, at = json.JSONDecoder(parse_float=Decimal), 0
+    values: list[Any] = []
     while start := _NOT_SPACE.search(text, at):
         if values and "\n" not in text[at : start.start()]:
             raise json.JSONDecodeError("Extra data", text, at)

@@ -6,12 +6,12 @@ HISTORY_AFTER = timedelta(days=1)
 """Longer than an error of time zone, or than most outages during which an app's events wait in its spool."""
 
 # No language model answered before this. An earlier time is from a clock that was never set.
-_EARLIEST = datetime(2010, 1, 1, tzinfo=UTC)
+EARLIEST = datetime(2010, 1, 1, tzinfo=UTC)
 
 
 def happened(time: datetime, received: datetime) -> datetime:
     """The app's time, or the time of arrival where the app's cannot be right."""
-    return time if _EARLIEST <= time <= received else received
+    return time if EARLIEST <= time <= received else received
 
 
 def is_history(time: datetime, received: datetime) -> bool:

@@ -260,6 +260,8 @@ def test_the_view_of_incidents_agrees_with_the_live_ones(history, hosted):
         "silence",
         "silence lift",
         "resolved",
+        "resolved confirmed",
+        "acknowledge confirmed-by-an-old-log",
     ]
     records = []
     for kind in get_args(AlertKind):
@@ -269,6 +271,9 @@ def test_the_view_of_incidents_agrees_with_the_live_ones(history, hosted):
                 for step in ["opened", *story.split()]:
                     if step in ("opened", "confirmed", "resolved"):
                         records.append(Alert.now(agent, alert=kind, state=step, summary=step, **about))
+                    elif step == "confirmed-by-an-old-log":
+                        old = {"time": now - timedelta(days=2), **about}
+                        records.append(Alert.now(agent, alert=kind, state="confirmed", summary=step, **old))
                     else:
                         until = {"silence": now + timedelta(hours=1), "lift": now}.get(step)
                         action = "silence" if until else step

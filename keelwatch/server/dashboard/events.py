@@ -14,8 +14,9 @@ from keelwatch.provenance.bundles import verify_bundle
 from keelwatch.queries.listings import Listings
 from keelwatch.recall.search import RecallQuery
 from keelwatch.records.base import Agent
-from keelwatch.records.decisions import Judgement
+from keelwatch.records.decisions import Judgement, ProbeReport
 from keelwatch.records.findings import Alert, ClaimCheck
+from keelwatch.records.tiers import effective_tier
 from keelwatch.records.tools import SuspectResult
 from keelwatch.server.context import Services
 from keelwatch.server.dashboard.visit import AgentId, OwnId, PageNumber, SearchText, Visiting
@@ -35,15 +36,17 @@ def event_page(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
     if (event := services.store.history.events([key]).get(key)) is None:
         raise HTTPException(404, f"{agent.id!r} has no sealed event with the id {event_id!r}")
     findings = defaultdict(list)
-    for each in listings.with_text(listings.about([key], [Judgement, ClaimCheck, SuspectResult, Alert])):
+    for each in listings.with_text(listings.about([key], [Judgement, ProbeReport, ClaimCheck, SuspectResult, Alert])):
         findings[each.record.kind].append(each.record)
+    if reading := get_score(agent.id, event_id, visit.caller, services):
+        reading["tier"] = effective_tier(reading["tier"], [*findings["verdict"], *findings["probe_report"]])
     certificate = next((check.text.detail("certificate") for check in findings["certificate"] if check.text), None)
     claims = certificate["claims"] if certificate else []
     return visit.page(
         "event.html",
         event=event,
         details=json.loads(event.text.details) if event.text else {},
-        reading=get_score(agent.id, event_id, visit.caller, services),
+        reading=reading,
         findings=findings,
         claims=claims,
         passages=list(_passages(event.text.response, claims)) if event.text else [],

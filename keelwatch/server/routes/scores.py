@@ -9,6 +9,7 @@ from keelwatch.queries.history import SealedHistory
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement, ProbeReport
 from keelwatch.records.event import Name
+from keelwatch.records.tiers import effective_tier
 from keelwatch.server.context import Emitter, Serving
 from keelwatch.stream_agents.state.latest_scores import LatestScores
 
@@ -30,10 +31,7 @@ def get_score(agent_id: Name, event_id: Name, caller: Emitter, services: Serving
     escalated = score["tier"] in ("l2_judge", "l3_icm") or resolved.profile.settings.enterprise
     followed_up = attempt(partial(_verdict_and_run, store.history, agent, event_id)) if escalated else None
     verdict, run = followed_up or (None, None)
-    if run and run.outcome == "failed":
-        score["tier"] = "critical"
-    elif verdict and verdict.escalates:
-        score["tier"] = "l3_icm"
+    score["tier"] = effective_tier(score["tier"], [verdict, run])
     # The reason may quote the event, and an emit key reads no text.
     reason = verdict and verdict.text and caller.may("read") and verdict.text.detail("reason")
     judge_works = followed_up and store.settings.judge and not store.breakers.judge.is_open

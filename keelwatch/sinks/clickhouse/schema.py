@@ -6,6 +6,7 @@ from importlib.resources import files
 
 from keelwatch.errors import ConfigError
 from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.clickhouse.rules import RULES
 
 # Inserts and merges are on disk before they count. A part that was replaced is kept long enough to be taken
 # back if its successor is damaged, and no longer, since it may hold text that was erased.
@@ -20,7 +21,11 @@ _FEED = re.compile(r"^CREATE MATERIALIZED VIEW IF NOT EXISTS \w+_feed TO (\w+) A
 
 def migrations() -> dict[int, str]:
     found = (files(__package__) / "migrations").iterdir()
-    return dict(sorted((int(file.name[:4]), file.read_text("utf-8").replace("{durable}", _DURABLE)) for file in found))
+    return dict(sorted((int(file.name[:4]), _filled_in(file.read_text("utf-8"))) for file in found))
+
+
+def _filled_in(migration: str) -> str:
+    return re.sub(r"\{(\w+)\}", lambda name: {"durable": _DURABLE, **RULES}[name[1]], migration)
 
 
 def migrate(clickhouse: ClickHouse, *, up_to: float = math.inf) -> list[int]:
