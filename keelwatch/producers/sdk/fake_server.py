@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from keelwatch.identity.ancestry import Ancestry
 from keelwatch.producers.sdk.calls import OpenCalls
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.encoded import Encoded
@@ -28,9 +29,10 @@ class FakeServer:
 
     def update(self) -> None:
         """Gives each agent its own quarantine and gates, and those of its ancestors."""
-        for agent in list(self.agents.values()):
-            lineage = [agent.agent_id]
-            while (known := self.agents.get(lineage[-1])) and known.parent_id and known.parent_id not in lineage:
-                lineage.append(known.parent_id)
-            agent.quarantine = next(filter(None, map(self.quarantines.get, lineage)), None)
-            agent.gates = tuple(gate for name in lineage for gate in self.gates.get(name, ()))
+        agents = list(self.agents.values())
+        ancestry = Ancestry({a.agent_id: [a.parent_id] for a in agents if a.parent_id}, observe_only=lambda _: False)
+        stopped = ancestry.stopped_by(dict.fromkeys(self.quarantines, False))
+        for agent in agents:
+            name = agent.agent_id
+            agent.quarantine = self.quarantines.get(stopped.get(name, name))
+            agent.gates = tuple(gate for each in (name, *ancestry.ancestors(name)) for gate in self.gates.get(each, ()))
