@@ -8,9 +8,8 @@ from typing import Any
 from keelwatch.errors import BadInputError
 from keelwatch.faults.fields import parsed
 from keelwatch.gates.base import ToolCall
-from keelwatch.records.event import Json
 from keelwatch.records.messages import read_message
-from keelwatch.records.parts import flat_call, given
+from keelwatch.records.parts import Json, flat_call, given
 
 # Joined files have byte order marks within, and DOS ends a file with 1A.
 _BLANK = re.compile(r"[\s\ufeff\x1a]*")

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
 from keelwatch.records.base import Text, derive_id
-from keelwatch.records.event import Json
+from keelwatch.records.parts import Json
 from keelwatch.records.plain import canonical
 
 ERASED = "[erased]"

@@ -3,10 +3,10 @@
 from typing import Any
 
 from keelwatch.records.messages import are_messages, is_message, read_message
-from keelwatch.records.parts import Fields, are_parts, given
+from keelwatch.records.parts import Json, are_parts, given
 
 
-def messages_asked(value: object) -> list[Fields] | None:
+def messages_asked(value: object) -> list[Json] | None:
     """Out of a request's body, a list of messages, one message, or a list of parts. None if it is none of these."""
     if isinstance(value, dict):
         if is_message(value):
@@ -26,7 +26,7 @@ def messages_asked(value: object) -> list[Fields] | None:
     return [{"role": "user", "content": value}] if are_parts(value) else None
 
 
-def messages_answered(value: object) -> list[Fields] | None:
+def messages_answered(value: object) -> list[Json] | None:
     """Out of a response's body, a list of messages, one message, or a list of parts. Of several choices, the first."""
     if isinstance(value, dict) and not is_message(value):
         value = _within(value)
@@ -41,13 +41,13 @@ def messages_answered(value: object) -> list[Fields] | None:
     return [{"role": "assistant", "content": value}] if is_output else None
 
 
-def is_an_answer(messages: list[Fields]) -> bool:
+def is_an_answer(messages: list[Json]) -> bool:
     """Whether they end with something that an assistant said or called."""
     last = read_message(messages[-1])
     return last.role == "assistant" and (last.has_words or bool(last.calls))
 
 
-def _within(body: Fields) -> Any:
+def _within(body: Json) -> Any:
     choices = given(body, "choices", "candidates")
     if isinstance(choices, list) and choices and isinstance(choices[0], dict):
         said = given(choices[0], "message", "content")

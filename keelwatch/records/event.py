@@ -18,11 +18,11 @@ from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.records.base import ToolStatus
 from keelwatch.records.messages import answer_in, latest_first, question_in
+from keelwatch.records.parts import Json
 
 EVENT_VERSION = 1
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.NAME_CHARS)]
-Json = dict[str, Any]
 
 
 class GateOutcome(BaseModel):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from keelwatch.records import marks
-from keelwatch.records.parts import HIDDEN, UNKNOWN_SHAPE, Content, Fields, ToolResult, flat_call, given, media_kind
+from keelwatch.records.parts import HIDDEN, UNKNOWN_SHAPE, Content, Json, ToolResult, flat_call, given, media_kind
 
 UNKNOWN_ROLE = marks.not_captured("a message of an unknown role")
 
@@ -75,7 +75,7 @@ def read_message(value: object, role: str = "") -> ChatMessage:
     return message
 
 
-def role_of(fields: Fields) -> str | None:
+def role_of(fields: Json) -> str | None:
     """The role that a message states. LangChain calls it the type, and Pydantic AI the kind."""
     if role := fields.get("role"):
         return _ROLES.get(name := str(role).strip().lower(), name) if isinstance(role, str) else "unknown"
@@ -132,7 +132,7 @@ def answer_in(messages: Iterator[ChatMessage]) -> ChatMessage | None:
     return answer if found else None
 
 
-def without_answer(messages: list[Fields]) -> list[Fields]:
+def without_answer(messages: list[Json]) -> list[Json]:
     """For a call whose answer is missing: intake would take a closing assistant message for it."""
     end = len(messages)
     while end and read_message(messages[end - 1]).role == "assistant":
@@ -140,7 +140,7 @@ def without_answer(messages: list[Fields]) -> list[Fields]:
     return messages[:end]
 
 
-def _unwrapped(fields: Fields) -> Fields:
+def _unwrapped(fields: Json) -> Json:
     """LangChain saves a message's fields under "data" or "kwargs"."""
     inner = fields.get("kwargs" if "lc" in fields else "data")
     if "role" not in fields and isinstance(inner, dict) and "content" in inner:
@@ -148,7 +148,7 @@ def _unwrapped(fields: Fields) -> Fields:
     return fields
 
 
-def _item(fields: Fields) -> ChatMessage | None:
+def _item(fields: Json) -> ChatMessage | None:
     """A call, a result or reasoning. Whose a text or an image is, only a role can tell."""
     item = ChatMessage(is_item=True)
     item.add(fields if "type" in fields else None)
@@ -156,7 +156,7 @@ def _item(fields: Fields) -> ChatMessage | None:
     return item if (item.calls or item.results or item.others) and not item.marks else None
 
 
-def _add_extras(message: ChatMessage, fields: Fields) -> None:
+def _add_extras(message: ChatMessage, fields: Json) -> None:
     """What stands beside a message's content."""
     audio = fields.get("audio")
     if not message.has_words:
@@ -180,7 +180,7 @@ def _is_only_instructions(message: ChatMessage) -> bool:
     return bool(kinds) and not (message.texts or message.results) and all(kind == "system-prompt" for kind in kinds)
 
 
-def _may_hold_more(fields: Fields) -> bool:
+def _may_hold_more(fields: Json) -> bool:
     return not any(name in fields for name in _CONTENT) and any(
         value for name, value in fields.items() if name not in _BESIDE_CONTENT and "." not in name
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from keelwatch.records import marks
 
-Fields = dict[str, Any]
+Json = dict[str, Any]
 
 UNKNOWN_SHAPE = marks.not_captured("content of an unknown shape")
 HIDDEN = "__REDACTED__"
@@ -50,7 +50,7 @@ class Content:
     texts: list[str] = field(default_factory=list)
     marks: list[str] = field(default_factory=list)
     """One for each part that is media, or of an unknown shape."""
-    calls: list[Fields] = field(default_factory=list)
+    calls: list[Json] = field(default_factory=list)
     results: list[ToolResult] = field(default_factory=list)
     others: list[Any] = field(default_factory=list)
     """The parts that are neither text, call nor result, as they came."""
@@ -81,7 +81,7 @@ class Content:
         else:
             self._pass_over(content, UNKNOWN_SHAPE)
 
-    def _add_part(self, part: Fields, depth: int) -> None:
+    def _add_part(self, part: Json, depth: int) -> None:
         kind, fields = _kind_of(part)
         if part.get("thought") is True or "reasoning" in kind or "thinking" in kind:
             self._pass_over(part)
@@ -102,7 +102,7 @@ class Content:
         else:
             self._pass_over(part, UNKNOWN_SHAPE)
 
-    def _add_text(self, part: Fields, depth: int) -> None:
+    def _add_text(self, part: Json, depth: int) -> None:
         text = given(part, "text", "content", "refusal", "parts")
         if isinstance(text, dict) and isinstance(text.get("value"), str):
             text = text["value"]
@@ -110,7 +110,7 @@ class Content:
             self._pass_over(part, UNKNOWN_SHAPE)
         self.add(text, depth)
 
-    def _add_invocation(self, part: Fields) -> None:
+    def _add_invocation(self, part: Json) -> None:
         """Vercel's UI messages hold a call and its result in one part, whose type may be the tool's name."""
         fields = part["toolInvocation"] if isinstance(part.get("toolInvocation"), dict) else part
         self.calls.append(flat_call({"name": fields.get("toolName") or str(part.get("type"))[5:], **fields}))
@@ -122,12 +122,12 @@ class Content:
         self.marks += [mark] if mark else []
 
 
-def given(fields: Fields, *names: str) -> Any:
+def given(fields: Json, *names: str) -> Any:
     """The first of these fields that is not null."""
     return next((fields[name] for name in names if fields.get(name) is not None), None)
 
 
-def flat_call(call: Fields) -> Fields:
+def flat_call(call: Json) -> Json:
     """A tool call as its id, name and arguments, as far as it has them."""
     inner = given(call, "function", "custom")
     fields = call | inner if isinstance(inner, dict) else call
@@ -139,7 +139,7 @@ def flat_call(call: Fields) -> Fields:
     return {name: value for name, value in flat.items() if value not in (None, "", HIDDEN)}
 
 
-def media_kind(fields: Fields, kind: str = "") -> str:
+def media_kind(fields: Json, kind: str = "") -> str:
     """Image, audio, video or file, by the part's media type or else by its kind."""
     stated = given(fields, *_MEDIA_TYPES)
     hints = f"{stated.partition('/')[0].lower() if isinstance(stated, str) else ''} {kind}"
@@ -154,11 +154,11 @@ def are_parts(value: list[Any]) -> bool:
     return is_known and bool(content.texts or content.marks or content.calls or content.results)
 
 
-def _call_id(fields: Fields) -> Any:
+def _call_id(fields: Json) -> Any:
     return given(fields, "call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
 
 
-def _kind_of(part: Fields) -> tuple[str, Fields]:
+def _kind_of(part: Json) -> tuple[str, Json]:
     """Its kind in bare lower case, and the fields that hold its substance."""
     if isinstance(stated := given(part, "type", "part_kind", "kind"), str):
         return _bare(stated), part
@@ -177,5 +177,5 @@ def _bare(name: str) -> str:
     return name[-100:].lower().replace("_", "").replace("-", "")
 
 
-def _is_ui_only(part: Fields) -> bool:
+def _is_ui_only(part: Json) -> bool:
     return str(part.get("type")).startswith(("data-", "source"))

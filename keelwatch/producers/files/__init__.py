@@ -14,9 +14,8 @@ from keelwatch.producers.files.formats import Source
 from keelwatch.producers.files.origins import Origins
 from keelwatch.producers.files.rows import RawRow, ReadOptions, bad, too_large
 from keelwatch.producers.otlp import CallReader, is_export, no_content, read_export
-from keelwatch.records.event import Json
 from keelwatch.records.messages import UNKNOWN_ROLE, answer_in, are_messages, latest_first, question_in
-from keelwatch.records.parts import UNKNOWN_SHAPE
+from keelwatch.records.parts import UNKNOWN_SHAPE, Json
 from keelwatch.records.plain import canonical, plain_text, shortened, uncut
 
 __all__ = ["FIELDS", "FileRow", "Read", "ReadOptions", "read_rows"]

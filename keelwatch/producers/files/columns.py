@@ -10,9 +10,9 @@ from keelwatch.errors import BadInputError
 from keelwatch.producers.files.rows import ReadOptions
 from keelwatch.producers.files.times import time_of
 from keelwatch.records.bodies import is_an_answer, messages_answered, messages_asked
-from keelwatch.records.event import Event, Json
+from keelwatch.records.event import Event
 from keelwatch.records.messages import are_messages, latest_first, role_of, without_answer
-from keelwatch.records.parts import given
+from keelwatch.records.parts import Json, given
 from keelwatch.records.plain import parse_json, uncut
 
 FIELDS = tuple(Event.model_fields)

@@ -4,7 +4,7 @@ import hashlib
 import sqlite3
 from collections.abc import Sequence
 
-from keelwatch.records.event import Json
+from keelwatch.records.parts import Json
 from keelwatch.records.plain import canonical
 
 

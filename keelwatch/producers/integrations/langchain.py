@@ -15,8 +15,8 @@ from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.tool_run import ToolRun
-from keelwatch.records.event import Json
 from keelwatch.records.messages import role_of
+from keelwatch.records.parts import Json
 from keelwatch.scope import reported_tools
 
 _CONVERSATION_KEYS = ("conversation_id", "thread_id", "session_id")

@@ -13,7 +13,7 @@ from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.records import marks
-from keelwatch.records.event import Json
+from keelwatch.records.parts import Json
 
 _CALL_TYPES: dict[str, Dialect] = {
     **dict.fromkeys(("completion", "acompletion", "text_completion", "atext_completion"), dialects.chat_completions),

@@ -12,9 +12,8 @@ from dataclasses import dataclass, field
 
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.records import marks
-from keelwatch.records.event import Json
 from keelwatch.records.messages import is_message, latest_first, question_in, read_message, without_answer
-from keelwatch.records.parts import flat_call
+from keelwatch.records.parts import Json, flat_call
 
 
 @dataclass

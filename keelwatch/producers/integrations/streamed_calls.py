@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from keelwatch.records.event import Json
+from keelwatch.records.parts import Json
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 

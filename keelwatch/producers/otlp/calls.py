@@ -16,7 +16,7 @@ from keelwatch.errors import fault_of
 from keelwatch.producers.otlp import dialects, losses
 from keelwatch.producers.otlp.exchange import LOST, Exchange, first
 from keelwatch.producers.otlp.wire import Export, LogRecord, Span
-from keelwatch.records.event import Json
+from keelwatch.records.parts import Json
 from keelwatch.records.plain import canonical
 
 MEMORY_BYTES = 64 * limits.MIB

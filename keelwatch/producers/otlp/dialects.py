@@ -6,7 +6,7 @@ from keelwatch.producers.otlp import losses
 from keelwatch.producers.otlp.exchange import LOST, Exchange, first, flat_answer, flat_messages, structured
 from keelwatch.producers.otlp.indexed import indexed_exchange
 from keelwatch.producers.otlp.wire import LogRecord, Span
-from keelwatch.records.event import Json
+from keelwatch.records.parts import Json
 
 DETAILS = "gen_ai.client.inference.operation.details"
 CHOICE = "gen_ai.choice"

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from keelwatch.errors import BadInputError
-from keelwatch.records.event import Json
 from keelwatch.records.messages import latest_first, question_in, read_message
-from keelwatch.records.parts import HIDDEN, Content, are_parts, flat_call
+from keelwatch.records.parts import HIDDEN, Content, Json, are_parts, flat_call
 from keelwatch.records.plain import canonical, parse_json, uncut
 
 LOST = {"role": "user", "content": None}

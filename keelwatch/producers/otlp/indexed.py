@@ -8,8 +8,7 @@ from keelwatch.producers.otlp.exchange import LOST, Exchange, first, flat_answer
 from keelwatch.producers.otlp.wire import Span
 from keelwatch.records import marks
 from keelwatch.records.bodies import messages_answered, messages_asked
-from keelwatch.records.event import Json
-from keelwatch.records.parts import HIDDEN
+from keelwatch.records.parts import HIDDEN, Json
 
 _INDEXED = re.compile(r"([0-9]{1,9})\.(.+)", re.DOTALL)
 _TEXTS = ("content", "text")

@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from keelwatch.errors import BadInputError
-from keelwatch.records.event import Json
+from keelwatch.records.parts import Json
 from keelwatch.records.plain import parse_json
 
 ATTRIBUTE_COUNT = "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"

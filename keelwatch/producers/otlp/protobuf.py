@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.producers.otlp.wire import TooManySpansError
-from keelwatch.records.event import Json
+from keelwatch.records.parts import Json
 
 OtlpSignal = Literal["traces", "logs"]
 

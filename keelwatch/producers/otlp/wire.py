@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 from keelwatch import limits
 from keelwatch.errors import BadInputError, fault_of
 from keelwatch.producers.otlp.losses import Dropped
-from keelwatch.records.event import Json
+from keelwatch.records.parts import Json
 
 _SPANS = ("resourceSpans", "resource_spans", "batches")
 _LOGS = ("resourceLogs", "resource_logs")

@@ -10,8 +10,8 @@ from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.producers.otlp import no_content, read_export
 from keelwatch.producers.otlp.protobuf import OtlpSignal, decode_request, encode_response, encode_status
 from keelwatch.producers.otlp.wire import TooManySpansError
-from keelwatch.records.event import Json
 from keelwatch.records.findings import Rejection
+from keelwatch.records.parts import Json
 from keelwatch.records.plain import parse_json, plain_text
 from keelwatch.server.context import Emitter
 from keelwatch.server.ingest import RETRY_AFTER, Ingest, Ingesting, unpacked
