@@ -153,7 +153,8 @@ def prove(store: Store, agent: Agent, event_id: str, *, with_text: bool) -> Iter
     """Every sealed copy of the event, and every finding about it."""
     places = store.history.places_about([(*agent, event_id)])
     signer, checkpoints = store.keys.signer, current_checkpoints(store)
-    if _covered(places, checkpoints) != places:
+    # Its findings may be sealed before it is.
+    if _covered(places, checkpoints) != places or not any(chain.startswith("events/") for chain, _, _ in places):
         raise UnavailableError("the event is being sealed; try again in a moment")
     lines = list(_proven(store, places, checkpoints, signer, with_text))
     return bundles.write_bundle("proof", lines, signer, store.keys.handovers)

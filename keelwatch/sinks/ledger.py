@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from keelwatch.provenance import merkle
 from keelwatch.provenance.chain import Entry, Head, leaf_of
@@ -157,16 +157,6 @@ class Ledger:
                 signed and all(ok for _, ok in found),
             )
             previous = tail.hash if tail else ""
-
-    def copies(self, spans: Mapping[str, tuple[int, int]]) -> set[tuple[str, int]]:
-        """Between each chain's two offsets, the events that do not count because their id came before."""
-        rows = self._clickhouse.rows(
-            "SELECT chain, offset FROM event_rows PREWHERE copy != 'first' WHERE arrayExists("
-            "span -> chain = span.1 AND offset BETWEEN span.2 AND span.3, "
-            "{spans:Array(Tuple(String, UInt64, UInt64))})",
-            spans=[(chain, *span) for chain, span in spans.items()],
-        )
-        return {(chain, offset) for chain, offset in rows}
 
     def firsts(self, keys: Iterable[EventKey]) -> dict[EventKey, tuple[str, int]]:
         """The chain and offset of each id's first copy, which is the one that counts."""
