@@ -34,7 +34,7 @@ _PROVEN_AT_ONCE = 200
 _CAUGHT_UP_WITHIN = 15.0
 _SIGNER_WITHIN = 10.0
 
-Place = tuple[str, int, EventKey | None]
+ProvenPlace = tuple[str, int, EventKey | None]
 
 
 def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> Iterator[Audit]:
@@ -175,12 +175,12 @@ def audit_report(
     return bundles.write_bundle("audit", lines, signer, store.keys.handovers, subject)
 
 
-def _covered(places: Sequence[Place], checkpoints: dict[str, Checkpoint]) -> list[Place]:
+def _covered(places: Sequence[ProvenPlace], checkpoints: dict[str, Checkpoint]) -> list[ProvenPlace]:
     return [(chain, seq, key) for chain, seq, key in places if chain in checkpoints and seq <= checkpoints[chain].size]
 
 
 def _proven(
-    store: Store, places: Sequence[Place], checkpoints: dict[str, Checkpoint], signer: Signer, with_text: bool
+    store: Store, places: Sequence[ProvenPlace], checkpoints: dict[str, Checkpoint], signer: Signer, with_text: bool
 ) -> Iterator[Line]:
     for chain in dict.fromkeys(chain for chain, _, _ in places):
         yield bundles.checkpoint_line(checkpoints[chain], signer)

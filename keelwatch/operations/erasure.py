@@ -25,7 +25,7 @@ def erase(
     pipeline: Pipeline,
     tenant: str,
     agent_id: str | None,
-    scope: erasure.Scope,
+    scope: erasure.ErasureScope,
     value: str,
     *,
     all_agents: bool = False,
@@ -41,7 +41,7 @@ def erase(
         _refuse_if_ambiguous(pipeline, scope, value, events, rejected)
     _settle(pipeline, "the findings about these events are not all sealed yet, so nothing was erased; try again")
     # The repeats go first: after a crash, nothing would be left by which to find them.
-    search = redacting.Search(store.clickhouse, store.keys, tenant, events)
+    search = redacting.RepeatSearch(store.clickhouse, store.keys, tenant, events)
     who_and_why = {"operator": operator, "reason": reason}
     redacted = _put_on_record(pipeline, search.redactions(operator))
     if erasures := list(_erasures(pipeline, search, events, rejected, redacted, **who_and_why)):
@@ -78,7 +78,7 @@ def keep_erased(pipeline: Pipeline) -> None:
 
 def _refuse_if_ambiguous(
     pipeline: Pipeline,
-    scope: erasure.Scope,
+    scope: erasure.ErasureScope,
     value: str,
     events: Sequence[EventKey],
     rejected: Mapping[EventKey, set[str]],
@@ -110,7 +110,7 @@ def _put_on_record(pipeline: Pipeline, redactions: Iterator[Redaction]) -> dict[
 
 def _erasures(
     pipeline: Pipeline,
-    search: redacting.Search,
+    search: redacting.RepeatSearch,
     events: Iterable[EventKey],
     rejected: Iterable[EventKey],
     redacted: Mapping[EventKey, Sequence[str]],

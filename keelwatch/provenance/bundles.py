@@ -21,7 +21,7 @@ from keelwatch.records.base import Text
 VERSION = 1
 _END = "keelwatch file 1"
 
-Kind = Literal["export", "proof", "audit"]
+BundleKind = Literal["export", "proof", "audit"]
 Line = dict[str, Any]
 
 
@@ -45,7 +45,7 @@ def record_in(line: Line) -> dict[str, Any]:
 
 
 def write_bundle(
-    kind: Kind, lines: Iterable[Line], signer: Signer, handovers: Sequence[str], subject: Line | None = None
+    kind: BundleKind, lines: Iterable[Line], signer: Signer, handovers: Sequence[str], subject: Line | None = None
 ) -> Iterator[bytes]:
     """If `lines` raises, no last line is written, and the file does not verify."""
     digest = hashlib.sha256()
@@ -138,7 +138,7 @@ class _Reader:
         return next((f"{chain}: {problem}" for chain, problem in unfinished if problem), None)
 
     def _begin(self, line: Line) -> str | None:
-        if line["type"] not in get_args(Kind):
+        if line["type"] not in get_args(BundleKind):
             return "the first line of an export, a proof or an audit report is missing"
         if line["v"] != VERSION:
             return f"the file is not of version {VERSION}, which is the one that this release reads"

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
-Span = tuple[int, int]
+LeafRange = tuple[int, int]
 """The leaves from one index up to another, which is left out."""
 
 HASH_BYTES = 32
@@ -31,12 +31,12 @@ def root_of(peaks: Sequence[bytes]) -> bytes:
     return reduce(lambda right, left: node_hash(left, right), reversed(peaks)) if peaks else hashlib.sha256().digest()
 
 
-def peak_spans(size: int) -> list[Span]:
+def peak_spans(size: int) -> list[LeafRange]:
     start = size & (size - 1)
     return [*peak_spans(start), (start, size)] if size else []
 
 
-def inclusion_spans(index: int, size: int) -> list[Span]:
+def inclusion_spans(index: int, size: int) -> list[LeafRange]:
     """Whose hashes prove that a leaf is in a tree, from the leaf upwards."""
     spans, start, end = [], 0, size
     while end - start > 1:
@@ -46,7 +46,7 @@ def inclusion_spans(index: int, size: int) -> list[Span]:
     return spans[::-1]
 
 
-def consistency_spans(old: int, new: int) -> list[Span]:
+def consistency_spans(old: int, new: int) -> list[LeafRange]:
     """Whose hashes prove that the tree of `new` leaves begins with that of `old` leaves."""
     spans, start, end = [], 0, new
     while end != old:
@@ -85,7 +85,7 @@ def is_consistent(old: int, old_root: bytes, new: int, new_root: bytes, proof: S
     return (before, after) == (old_root, new_root)
 
 
-def span_hash(span: Span, stored: Callable[[int, bool], bytes]) -> bytes:
+def span_hash(span: LeafRange, stored: Callable[[int, bool], bytes]) -> bytes:
     """From what is stored with each leaf: `stored(n, False)` is the hash of the nth leaf, counting from 1, and
     `stored(n, True)` that of the peak which it completed. A span needs a logarithmic number of them.
     """

@@ -21,7 +21,7 @@ _ANYONE = ""
 Arrival = tuple[datetime, int]
 
 
-class Spoken(NamedTuple):
+class TranscribedEvent(NamedTuple):
     """An event, as far as it matters here."""
 
     agent_id: str
@@ -41,21 +41,21 @@ class _Speakers:
     def __init__(self) -> None:
         self._marks: set[tuple[str | None, str | None]] = set()
 
-    def add(self, event: Spoken) -> None:
+    def add(self, event: TranscribedEvent) -> None:
         self._marks |= {(u, c) for u in (event.said.user_id, _ANYONE) for c in (event.conversation_id, _ANYONE)}
 
-    def may_precede(self, event: Spoken) -> bool:
+    def may_precede(self, event: TranscribedEvent) -> bool:
         users, conversations = ((name, None) if name else (_ANYONE,) for name in _names(event))
         return any((user, conversation) in self._marks for user in users for conversation in conversations)
 
-    def share_a_name_with(self, event: Spoken) -> bool:
+    def share_a_name_with(self, event: TranscribedEvent) -> bool:
         user, conversation = _names(event)
         return ((_ANYONE, conversation) if conversation else (user, _ANYONE)) in self._marks
 
 
 @dataclass(eq=False)
 class _Erased:
-    event: Spoken
+    event: TranscribedEvent
     twins: _Speakers = field(default_factory=_Speakers)
     """Events that stay, and that said the same after the same history."""
 
@@ -74,7 +74,7 @@ class _Fit(NamedTuple):
 class Repeats:
     """Show it every event that stays with `notice`, then those that it asked for with `weigh`, then ask for `paths`."""
 
-    def __init__(self, erased: Iterable[Spoken]) -> None:
+    def __init__(self, erased: Iterable[TranscribedEvent]) -> None:
         self._erased = [_Erased(event) for event in erased]
         self._places: dict[str, list[tuple[_Erased, int]]] = defaultdict(list)
         self._by_conversation: dict[tuple[str, str | None], set[str]] = defaultdict(set)
@@ -99,7 +99,7 @@ class Repeats:
         may_be_theirs = said.user_id is None or None in self._users or said.user_id in self._users
         return may_be_theirs and any(key in self._places for key in keys)
 
-    def weigh(self, event: Spoken) -> None:
+    def weigh(self, event: TranscribedEvent) -> None:
         """Notes what the event said itself, which is then no proof of a repeat."""
         own, inherited = event.own, 0
         for erased, n in self._places.get(own[0].key, ()) if own else ():
@@ -113,7 +113,7 @@ class Repeats:
                 if key in self._places or (event.agent_id, event.conversation_id) in self._by_conversation:
                     self._owners[key].add(event)
 
-    def paths(self, later: Spoken) -> set[str]:
+    def paths(self, later: TranscribedEvent) -> set[str]:
         said = later.said
         hits: dict[tuple[_Erased, int], list[int]] = defaultdict(list)
         for place, item in enumerate(said.items[: said.answer]):
@@ -127,7 +127,7 @@ class Repeats:
         paths = {said.items[place].path for place in places if place < said.answer} - {""}
         return paths | ({REQUEST} if said.turn in places and said.items[said.turn].kind == "user" else set())
 
-    def _exchange(self, erased: _Erased, n: int, later: Spoken, found: Sequence[int]) -> Iterator[int]:
+    def _exchange(self, erased: _Erased, n: int, later: TranscribedEvent, found: Sequence[int]) -> Iterator[int]:
         ours, theirs = erased.event.said, later.said
         fits = [(place, _fit(ours, n, theirs, place)) for place in found]
         # The later event's own turn stays, unless it is the erased one's, carried on after a tool has answered.
@@ -140,7 +140,7 @@ class Repeats:
             # History that no earlier event has came in with the erased one, and is as much its own.
             yield from (p for i, p in fit.pairs if i < ours.turn and ours.items[i].key not in self._known)
 
-    def _is_repeat(self, erased: _Erased, later: Spoken, fit: _Fit) -> bool:
+    def _is_repeat(self, erased: _Erased, later: TranscribedEvent, fit: _Fit) -> bool:
         event = erased.event
         items = event.said.items
         unique = [items[i] for i, _ in fit.pairs if i >= event.said.turn and self._is_unique(items[i], event, later)]
@@ -157,7 +157,7 @@ class Repeats:
         opens_alike = alike and (fit.same_start or (fit.cut_here and bool(long)))
         return "user" in long or (fit.clean and (telling >= DISTINCTIVE or opens_alike))
 
-    def _tool_call(self, erased: _Erased, n: int, later: Spoken, found: Sequence[int]) -> Iterator[int]:
+    def _tool_call(self, erased: _Erased, n: int, later: TranscribedEvent, found: Sequence[int]) -> Iterator[int]:
         """An event that is one call of a tool has no messages around it. Its call and result go together."""
         event, items = erased.event, later.said.items
         tied = _same_conversation(event, later) or _same_user(event, later)
@@ -174,7 +174,7 @@ class Repeats:
             if tied or (agreed > len(keys[0]) and agreed >= DISTINCTIVE):
                 yield from (place, result) if result else (place,)
 
-    def _reworded(self, later: Spoken) -> Iterator[int]:
+    def _reworded(self, later: TranscribedEvent) -> Iterator[int]:
         """An app may add to a message, or take from it, before it sends it again: a time, a name, retrieved text."""
         erased = self._by_conversation.get((later.agent_id, later.conversation_id), ())
         for place, item in enumerate(later.said.items[: later.said.turn] if erased else ()):
@@ -186,14 +186,14 @@ class Repeats:
             ):
                 yield place
 
-    def _is_unique(self, item: Item, erased: Spoken, later: Spoken) -> bool:
+    def _is_unique(self, item: Item, erased: TranscribedEvent, later: TranscribedEvent) -> bool:
         """Whether no event that stays, and that the later one could be repeating, said this itself."""
         tied = _same_conversation(erased, later) or _same_user(erased, later)
         owners = (self._owners[key] for key in item.keys if key in self._owners)
         return not any(each.share_a_name_with(later) if tied else each.may_precede(later) for each in owners)
 
 
-class Accounted:
+class RemainingHistory:
     """What a conversation's remaining events said, for when nothing is left of the erased text to compare with.
 
     Whatever else an event repeats is taken for what was erased. Positions cannot narrow that down: apps put examples
@@ -240,7 +240,7 @@ def _calls_made(said: Transcript) -> list[str]:
     return [] if said.is_tool_call else [item.key for item in said.items[said.answer :] if item.kind == "call"]
 
 
-def _names(event: Spoken) -> tuple[str | None, str | None]:
+def _names(event: TranscribedEvent) -> tuple[str | None, str | None]:
     return event.said.user_id, event.conversation_id
 
 
@@ -248,26 +248,26 @@ def _differ(one: str | None, other: str | None) -> bool:
     return bool(one and other and one != other)
 
 
-def _same_conversation(one: Spoken, other: Spoken) -> bool:
+def _same_conversation(one: TranscribedEvent, other: TranscribedEvent) -> bool:
     if not one.conversation_id or one.conversation_id != other.conversation_id:
         return False
     users = one.said.user_id, other.said.user_id
     return not _differ(*users) and (one.agent_id == other.agent_id or all(users))
 
 
-def _same_user(one: Spoken, other: Spoken) -> bool:
+def _same_user(one: TranscribedEvent, other: TranscribedEvent) -> bool:
     same = bool(one.said.user_id) and one.said.user_id == other.said.user_id
     return same and not _differ(one.conversation_id, other.conversation_id)
 
 
-def _may_follow(later: Spoken, erased: Spoken) -> bool:
+def _may_follow(later: TranscribedEvent, erased: TranscribedEvent) -> bool:
     """Two users meet only in a conversation that they share."""
     shared = bool(erased.conversation_id) and erased.conversation_id == later.conversation_id
     is_later = later.arrival > erased.arrival or later.time > erased.time
     return is_later and (shared or not _differ(erased.said.user_id, later.said.user_id))
 
 
-def _continues(later: Spoken, erased: Spoken) -> bool:
+def _continues(later: TranscribedEvent, erased: TranscribedEvent) -> bool:
     """Whether the later event's turn is the erased one's, with more after it."""
     ours, theirs = erased.own, later.own
     return (

@@ -17,7 +17,7 @@ from keelwatch.records.plain import canonical
 ERASED = "[erased]"
 REQUEST = "request"
 
-Kind = Literal["user", "assistant", "call", "result"]
+ItemKind = Literal["user", "assistant", "call", "result"]
 
 _SYSTEM, _ASSISTANT = ("system", "developer"), ("assistant", "model", "ai", "bot", "agent", "gpt", "chatbot")
 _LISTS = ("content", "parts", "tool_calls")
@@ -33,7 +33,7 @@ _UNSAID = ("thinking", "redacted_thinking", "reasoning")
 class Item(NamedTuple):
     """A message, a tool call or a tool's result."""
 
-    kind: Kind
+    kind: ItemKind
     key: str
     """What it says, with no white space and with JSON in one spelling, as apps and providers change both."""
     path: str = ""
@@ -140,7 +140,7 @@ def _items_of(message: Json, n: int) -> Iterator[Item]:
     return (item for item in found if item.key)
 
 
-def _kind_of(message: Json) -> Kind | None:
+def _kind_of(message: Json) -> ItemKind | None:
     """Of a message that is a call or a result as a whole."""
     if message.get("type") in _CALL_TYPES:
         return "call"
@@ -148,7 +148,7 @@ def _kind_of(message: Json) -> Kind | None:
     return "result" if plain_result or message.get("type") in _RESULT_TYPES else None
 
 
-def _block_kind(block: object) -> Kind | None:
+def _block_kind(block: object) -> ItemKind | None:
     if not isinstance(block, dict):
         return None
     if block.get("type") in _CALL_TYPES or any(isinstance(block.get(name), dict) for name in _CALL_WRAPPERS):
@@ -157,7 +157,7 @@ def _block_kind(block: object) -> Kind | None:
     return "result" if is_result else None
 
 
-def _tool_blocks(message: Json, path: str) -> Iterator[tuple[str, Kind, Json]]:
+def _tool_blocks(message: Json, path: str) -> Iterator[tuple[str, ItemKind, Json]]:
     for name in _LISTS:
         for n, block in enumerate(blocks if isinstance(blocks := message.get(name), list) else ()):
             if kind := "call" if name == "tool_calls" and isinstance(block, dict) else _block_kind(block):
@@ -166,7 +166,7 @@ def _tool_blocks(message: Json, path: str) -> Iterator[tuple[str, Kind, Json]]:
         yield f"{path}.function_call", "call", message["function_call"]
 
 
-def _tool_item(kind: Kind, block: Json, path: str) -> Item:
+def _tool_item(kind: ItemKind, block: Json, path: str) -> Item:
     inner = next((block[n] for n in (*_CALL_WRAPPERS, *_RESULT_WRAPPERS) if isinstance(block.get(n), dict)), block)
     if block.get("erased") is True:
         key = ERASED

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keelwatch.recall.synonyms import Thesaurus
-from keelwatch.recall.terms import Kind, Term, entities_in, plain, stems_of, values_in, words_in
+from keelwatch.recall.terms import Term, TermKind, entities_in, plain, stems_of, values_in, words_in
 
 MOST_WORDS = 64
 """Of one text. Of all the cues, only the rarest are searched by."""
@@ -80,7 +80,7 @@ def weigh(
     return terms, full
 
 
-def _words(words: Sequence[str], kind: Kind, thesaurus: Thesaurus | None) -> Iterator[Cue]:
+def _words(words: Sequence[str], kind: TermKind, thesaurus: Thesaurus | None) -> Iterator[Cue]:
     by_stem = dict(zip(stems_of(words[:MOST_WORDS]), words, strict=False))
     meaningful = [word for word in by_stem.values() if word.isalpha() and len(word) > 2][:_WORDS_BY_MEANING]
     near = dict(zip(meaningful, thesaurus.near(meaningful), strict=True)) if thesaurus and meaningful else {}

@@ -37,7 +37,7 @@ class IndexedCall(NamedTuple):
     entities: list[int]
 
 
-class Among(NamedTuple):
+class CallFilter(NamedTuple):
     """The calls that a question is about."""
 
     tenant: str
@@ -128,7 +128,7 @@ class CallIndex:
     def size(self, tenant: str) -> int:
         return int(self._rows(f"SELECT count() FROM call_rows WHERE {TENANT}", tenant=tenant)[0][0])
 
-    def best(self, among: Among, terms: Mapping[int, tuple[int, float]], limit: int) -> dict[int, float]:
+    def best(self, among: CallFilter, terms: Mapping[int, tuple[int, float]], limit: int) -> dict[int, float]:
         """Each term has a group and a worth. A call scores the sum, over the groups, of its best term in each."""
         groups = {group for group, _ in terms.values()}
         score = " + ".join(f"maxIf(worth, part = {group:d})" for group in groups)
@@ -148,7 +148,7 @@ class CallIndex:
         )
         return {call: score * step / FULL_WEIGHT for call, score in rows}
 
-    def latest(self, among: Among, limit: int) -> list[IndexedCall]:
+    def latest(self, among: CallFilter, limit: int) -> list[IndexedCall]:
         sql = (
             f"SELECT call FROM call_rows WHERE {among.condition} ORDER BY time DESC, offset DESC LIMIT {{most:UInt32}}"
         )
@@ -156,7 +156,7 @@ class CallIndex:
         rows = self._rows(sql, most=4 * limit, **among.given)
         return self.calls(among, [call for (call,) in dict.fromkeys(rows)][:limit])
 
-    def calls(self, among: Among, calls: Collection[int]) -> list[IndexedCall]:
+    def calls(self, among: CallFilter, calls: Collection[int]) -> list[IndexedCall]:
         """Those of them that the question is about, in the order given."""
         sql = f"SELECT {', '.join(IndexedCall._fields)} FROM call_rows WHERE {_CALLS} AND {among.condition}"
         found = {row[0]: IndexedCall(*row) for row in self._rows(sql, calls=list(calls), **among.given)}

@@ -11,7 +11,7 @@ from keelwatch.provenance.keys import Keys
 from keelwatch.queries.history import SealedHistory
 from keelwatch.recall import cues as recall_cues
 from keelwatch.recall.cues import Cue
-from keelwatch.recall.index import Among, CallIndex, IndexedCall
+from keelwatch.recall.index import CallFilter, CallIndex, IndexedCall
 from keelwatch.recall.synonyms import thesaurus_for
 from keelwatch.recall.terms import Term, entities_in, plain, result_of, stems_of, terms_of, value_of, words_in
 from keelwatch.records.base import Body, Text
@@ -69,7 +69,7 @@ def recall(
 ) -> list[dict[str, Any]]:
     """Best first. With nothing to rank by, the latest first."""
     index = CallIndex(clickhouse)
-    among = Among(tenant, question.agent_id, question.conversation_id, question.tool)
+    among = CallFilter(tenant, question.agent_id, question.conversation_id, question.tool)
     if not ((question.query or "").strip() or question.similar is not None or question.context):
         latest = index.latest(among, question.limit)
         return [_shown(call, text, None, []) for call, text in _with_text(clickhouse, keys, tenant, latest)]

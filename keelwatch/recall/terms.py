@@ -20,7 +20,7 @@ READ_CHARS = 32_000
 MOST_WORDS, MOST_ENTITIES, MOST_VALUES = 1_000, 200, 32
 FULL_WEIGHT = 255
 
-Kind = Literal["word", "argument", "entity", "value", "tool", "conversation"]
+TermKind = Literal["word", "argument", "entity", "value", "tool", "conversation"]
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
@@ -34,7 +34,7 @@ _SHORT_CHARS = 200
 
 
 class Term(NamedTuple):
-    kind: Kind
+    kind: TermKind
     text: str
 
     @property
@@ -104,7 +104,7 @@ def terms_of(tool: str, conversation_id: str | None, arguments: Any, result: Any
     named, given, returned = (stems_of(words_in(text)[:MOST_WORDS]) for text in (tool, asked, answered))
     own, mentioned = entities_in(asked)[:MOST_ENTITIES], entities_in(answered)[:MOST_ENTITIES]
     # Weakest first: a word counts for the best place that it stands in, and for less among many others.
-    places: list[tuple[Kind, list[str], float]] = [
+    places: list[tuple[TermKind, list[str], float]] = [
         ("word", returned, 0.6 * _share(len(returned))),
         ("word", given, 0.85 * _share(len(given))),
         ("word", named, 1.0),
@@ -121,7 +121,7 @@ def terms_of(tool: str, conversation_id: str | None, arguments: Any, result: Any
     return weights, [_number("entity", name) for name in dict.fromkeys(own + mentioned)]
 
 
-def _number(kind: Kind, text: str) -> int:
+def _number(kind: TermKind, text: str) -> int:
     return zlib.crc32(f"{kind} {text}".encode(errors="replace"))
 
 

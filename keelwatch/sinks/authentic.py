@@ -17,12 +17,12 @@ AT = "chain = {chain:String} AND seq IN {seqs:Array(UInt64)}"
 
 _SEQS_A_QUERY, _EVENTS_A_QUERY = 5_000, 500
 
-Place = tuple[str, int]
+EntryPlace = tuple[str, int]
 """A chain, and an entry's number in it."""
 
 
 class SealedEvent(NamedTuple):
-    place: Place
+    place: EntryPlace
     event: Interaction
     """With the newest version of its text."""
 
@@ -44,7 +44,7 @@ def entries(clickhouse: ClickHouse, chain: str, seqs: Iterable[int], keys: Keys)
     return found
 
 
-def records(clickhouse: ClickHouse, places: Iterable[Place], keys: Keys) -> dict[Place, Record]:
+def records(clickhouse: ClickHouse, places: Iterable[EntryPlace], keys: Keys) -> dict[EntryPlace, Record]:
     chains: dict[str, list[int]] = defaultdict(list)
     for chain, seq in places:
         chains[chain].append(seq)
@@ -65,7 +65,7 @@ def events(clickhouse: ClickHouse, wanted: Iterable[EventKey], keys: Keys) -> It
         for start in range(0, len(chunk), _EVENTS_A_QUERY):
             rows = clickhouse.rows(sql, keys=chunk[start : start + _EVENTS_A_QUERY])
             sealed = records(clickhouse, (place for row in rows for place in (row[:2], row[2:4])), keys)
-            found: dict[Place, Interaction] = {}
+            found: dict[EntryPlace, Interaction] = {}
             for chain, seq, *redaction, salt, request, response, details in rows:
                 text = Text(salt=salt, request=request, response=response, details=details)
                 event, version = sealed.get((chain, seq)), sealed.get((redaction[0], redaction[1]))

@@ -23,7 +23,7 @@ from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.clickhouse.schema import feeds
 from keelwatch.sinks.tables import AGENTS, KEY_LIST, KEYS, TENANT, EventKey, in_chunks, micros, whose
 
-Scope = Literal["event", "conversation", "user"]
+ErasureScope = Literal["event", "conversation", "user"]
 
 _GONE_WITHIN, _PLACES_A_DELETION = 60.0, 200
 _BOTH = "finding_rows WHERE kind IN ('erasure', 'redaction')"
@@ -37,7 +37,7 @@ _ID_FIELDS = {"event": ("id", "event_id"), "conversation": ("conversation_id",),
 _ID_NAMES = ("agent_id", "id", "event_id", "conversation_id", "user_id")
 _ID_FIELD = re.compile(rf'"({"|".join(_ID_NAMES)})"\s*+:\s*+("(?:[^"\\]|\\.)*+"|-?\d++)')
 
-Content = tuple[str, str, str, str]
+ContentKey = tuple[str, str, str, str]
 """An event's key and its digest, which its duplicates share."""
 
 
@@ -50,7 +50,7 @@ class Tombstones:
     conversations: set[Row] = field(default_factory=set)
     """Each tenant, agent and conversation that had an erasure."""
     unfinished: set[Row] = field(default_factory=set)
-    redactions: dict[Content, list[Redaction]] = field(default_factory=dict)
+    redactions: dict[ContentKey, list[Redaction]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, clickhouse: ClickHouse, records: Collection[Record], keys: Keys) -> Self:
@@ -109,7 +109,7 @@ class Tombstones:
         removed = len(record.removed) if isinstance(record, Redaction) else 0
         return removed < self.most_removed((*_text_key(record), record.digest))
 
-    def most_removed(self, content: Content) -> int:
+    def most_removed(self, content: ContentKey) -> int:
         """Each version of a text lacks more than the one before, so this tells the newest."""
         return max((len(redaction.removed) for redaction in self.redactions.get(content, ())), default=0)
 
@@ -118,7 +118,7 @@ def _text_key(record: Record) -> EventKey:
     return (record.tenant, record.agent_id, record.event_id if isinstance(record, Redaction) else record.id)
 
 
-def find(clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: Scope, value: str) -> list[EventKey]:
+def find(clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: ErasureScope, value: str) -> list[EventKey]:
     """The events meant."""
     asked = {"tenant": tenant, "agent": agent_id or ""}
     if scope == "user":
@@ -135,7 +135,7 @@ def find(clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: Scope
 
 
 def find_rejected(
-    clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: Scope, value: str
+    clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: ErasureScope, value: str
 ) -> dict[EventKey, set[str]]:
     """Input that was set aside and that has this id, with the agents that each names."""
     sql = (

@@ -102,7 +102,7 @@ class Ledger:
         sql = "SELECT seq, offset, hash FROM ledger WHERE chain = {chain:String} AND offset < {offset:UInt64}"
         return self._clickhouse.rows(f"{sql} ORDER BY chain DESC, seq DESC LIMIT 1", chain=chain, offset=offset)
 
-    def span_hashes(self, chain: str, spans: Sequence[merkle.Span]) -> list[bytes]:
+    def span_hashes(self, chain: str, spans: Sequence[merkle.LeafRange]) -> list[bytes]:
         """Where an entry is missing or damaged the hash is wrong, and no proof that holds it will verify."""
         needed: set[int] = set()
 

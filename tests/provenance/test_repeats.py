@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keelwatch.provenance.repeats import Accounted, Repeats, Spoken
+from keelwatch.provenance.repeats import RemainingHistory, Repeats, TranscribedEvent
 from keelwatch.provenance.transcript import ERASED, Transcript, erased_paths, without
 from keelwatch.records.base import Text
 from keelwatch.records.plain import canonical
@@ -31,7 +31,9 @@ def event(messages, request=None, response=None, *, agent="a", conversation=None
 def after_erasing(events, *erased):
     """The texts of the events that stay."""
     times = [START + timedelta(seconds=n) for n in range(len(events))]
-    spoken = [Spoken(a, c, (at, 0), at, Transcript.of(text)) for (a, c, text), at in zip(events, times, strict=True)]
+    spoken = [
+        TranscribedEvent(a, c, (at, 0), at, Transcript.of(text)) for (a, c, text), at in zip(events, times, strict=True)
+    ]
     repeats, staying = Repeats(spoken[n] for n in erased), [n for n in range(len(events)) if n not in erased]
     for n in staying:
         repeats.notice(spoken[n].said, spoken[n].arrival)
@@ -193,8 +195,8 @@ def test_of_interleaved_chats_full_of_the_same_words_exactly_the_erased_turn_goe
 def test_after_an_erasure_what_no_event_accounts_for_is_taken_for_it():
     said = Transcript.of(event(chat("a", "A", "secret", "told", "b", "B", "now", "Now"))[2])
     staying = [Transcript.of(event(chat(*turn))[2]) for turn in (("a", "A"), ("b", "B"))]
-    assert Accounted(staying, unfinished=False).paths(said) == {"messages.2", "messages.3"}
-    assert Accounted([], unfinished=False).paths(said) == {f"messages.{n}" for n in range(6)}
+    assert RemainingHistory(staying, unfinished=False).paths(said) == {"messages.2", "messages.3"}
+    assert RemainingHistory([], unfinished=False).paths(said) == {f"messages.{n}" for n in range(6)}
 
 
 NAMES = st.sampled_from(["role", "type", "content", "parts", "text", "tool_calls", "function", "function_call", "name"])

@@ -22,7 +22,7 @@ from keelwatch.records.upkeep import KeyRotation
 from keelwatch.server.context import Admin, Reader, Serving
 from keelwatch.server.routes.agents import Reason
 from keelwatch.sinks.clickhouse.schema import refill_derived_tables, restore_views
-from keelwatch.sinks.erasure import Scope
+from keelwatch.sinks.erasure import ErasureScope
 from keelwatch.stream_agents.rebuild import rebuild
 
 router = APIRouter(tags=["ledger"])
@@ -45,7 +45,7 @@ class Erase(Body):
     tenant: str | None = None
     agent_id: Name | None = None
     all_agents: bool = False
-    scope: Scope | None = None
+    scope: ErasureScope | None = None
     value: Name | None = None
     older_than_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
 

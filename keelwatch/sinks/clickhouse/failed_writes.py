@@ -36,7 +36,7 @@ class WriteGuard:
         self._mended = self._failures()
         self.damaged = False
         self._written_at = time.monotonic()
-        self._thread = threading.Thread(target=self._watch, name="write-guard", daemon=True)
+        self._thread = threading.Thread(target=self._poll, name="write-guard", daemon=True)
         self._thread.start()
 
     def mark(self) -> int:
@@ -71,7 +71,7 @@ class WriteGuard:
     def _pause(self) -> float:
         return LOOK_EVERY_IF_IDLE if time.monotonic() - self._written_at > _IDLE_AFTER else LOOK_EVERY
 
-    def _watch(self) -> None:
+    def _poll(self) -> None:
         while not self._closed.wait(self._pause()):
             with contextlib.suppress(ClickHouseError, OSError):
                 failures = self._look()

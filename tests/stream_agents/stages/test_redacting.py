@@ -176,9 +176,9 @@ def test_two_erasures_at_once_and_a_writer_that_stalled_bring_nothing_back(pipel
     pipeline.send([turn(n) for n in (1, 2, 3, 4)], "race")
     clickhouse.command("CREATE TABLE in_flight ENGINE = Memory AS SELECT * FROM texts WHERE tenant = 'race'")
     other = list(
-        redacting.Search(pipeline.store.clickhouse, pipeline.store.keys, "race", [("race", "a", "t3")]).redactions(
-            "other"
-        )
+        redacting.RepeatSearch(
+            pipeline.store.clickhouse, pipeline.store.keys, "race", [("race", "a", "t3")]
+        ).redactions("other")
     )
     erasing.erase(pipeline, "race", None, "event", "t2", **WHO)
     pipeline.decide(*other)
@@ -198,7 +198,7 @@ def test_a_text_that_was_tampered_with_is_not_sealed_anew(pipeline):
     pipeline.store.clickhouse.command(change.format("I sent your money to Bob."))
     assert (
         list(
-            redacting.Search(
+            redacting.RepeatSearch(
                 pipeline.store.clickhouse, pipeline.store.keys, "forged", [("forged", "a", "t2")]
             ).redactions("privacy")
         )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 from keelwatch.provenance.keys import Keys
-from keelwatch.provenance.repeats import Accounted, Repeats, Spoken, awaits_a_tool
+from keelwatch.provenance.repeats import RemainingHistory, Repeats, TranscribedEvent, awaits_a_tool
 from keelwatch.provenance.transcript import REQUEST, Transcript, erased_paths, without
 from keelwatch.queries import conversations
 from keelwatch.queries.conversations import ConversationKey, EventOutline
@@ -28,7 +28,7 @@ REMEMBERED_EVENTS = 1_000
 _UNSEALED_FOR = timedelta(minutes=5)
 
 
-class Search:
+class RepeatSearch:
     """A search for the repeats of some events of one tenant. It holds their text, which may be deleted meanwhile."""
 
     def __init__(self, clickhouse: ClickHouse, keys: Keys, tenant: str, erased: Collection[EventKey]) -> None:
@@ -63,7 +63,7 @@ class Search:
             spoken = _spoken(each)
             self._repeats.notice(spoken.said, spoken.arrival)
             self._repeats.weigh(spoken)
-        accounted: dict[ConversationKey, Accounted] = {}
+        accounted: dict[ConversationKey, RemainingHistory] = {}
         for each in _events(self._clickhouse, self._keys, suspects):
             spoken = _spoken(each)
             paths = self._repeats.paths(spoken) | self._after_textless(spoken, accounted)
@@ -74,7 +74,7 @@ class Search:
         found = (pair for event_id in ids for pair in self._conversations.get((*agent, event_id), {}).items())
         return sorted({name for name, waiting in found if waiting or not unfinished})
 
-    def _after_textless(self, later: Spoken, accounted: dict[ConversationKey, Accounted]) -> set[str]:
+    def _after_textless(self, later: TranscribedEvent, accounted: dict[ConversationKey, RemainingHistory]) -> set[str]:
         key = (self._tenant, later.agent_id, later.conversation_id or "")
         gone = self._textless.get(key, ())
         if not any(later.arrival > each.arrival or later.time > each.time for each in gone):
@@ -121,10 +121,14 @@ def _of_what_the_request_left(clickhouse: ClickHouse, event: Interaction, redact
     )
 
 
-def _accounted(clickhouse: ClickHouse, keys: Keys, members: Iterable[EventKey], *, unfinished: bool) -> Accounted:
+def _accounted(
+    clickhouse: ClickHouse, keys: Keys, members: Iterable[EventKey], *, unfinished: bool
+) -> RemainingHistory:
     staying = list(_events(clickhouse, keys, members))
     gone = Tombstones.of(clickhouse, [each.event for each in staying], keys)
-    return Accounted((_spoken(each).said for each in staying if not gone.cover(each.event)), unfinished=unfinished)
+    return RemainingHistory(
+        (_spoken(each).said for each in staying if not gone.cover(each.event)), unfinished=unfinished
+    )
 
 
 def of_forks(clickhouse: ClickHouse, keys: Keys) -> Iterator[Redaction]:
@@ -145,11 +149,11 @@ def _events(clickhouse: ClickHouse, keys: Keys, wanted: Iterable[EventKey]) -> I
             yield each
 
 
-def _spoken(sealed: SealedEvent) -> Spoken:
+def _spoken(sealed: SealedEvent) -> TranscribedEvent:
     event = sealed.event
     assert event.text
     arrival = event.received, sealed.place[1]
-    return Spoken(event.agent_id, event.conversation_id, arrival, event.time, Transcript.of(event.text))
+    return TranscribedEvent(event.agent_id, event.conversation_id, arrival, event.time, Transcript.of(event.text))
 
 
 def _redaction(sealed: SealedEvent, paths: Collection[str], operator: str) -> Iterator[Redaction]:

@@ -36,7 +36,7 @@ _TOOL_CALL = b'"tool_status":"'
 _DETAILS, _MESSAGES = b',"details":"', b'\\"messages\\":['
 _RESULTS = (b'\\"role\\":\\"tool\\"', b'\\"type\\":\\"tool_result\\"')
 
-Placed = tuple[Message, Interaction]
+_PlacedEvent = tuple[Message, Interaction]
 
 
 class _Cached(NamedTuple):
@@ -106,7 +106,7 @@ class ToolsStage(Stage):
             while self._cache and next(iter(self._cache.values())).used < time.monotonic() - IDLE_SECONDS:
                 self._cache.popitem(last=False)
 
-    def _that_count(self, batch: Sequence[Message], with_tools: set[tuple[str, int]]) -> list[Placed]:
+    def _that_count(self, batch: Sequence[Message], with_tools: set[tuple[str, int]]) -> list[_PlacedEvent]:
         """The events that tell of a tool, and the others of their conversations, but for copies and erased ones."""
         events = list(_events([m for m in batch if (m.chain, m.offset) in with_tools]))
         keys = {_key(event) for _, event in events if event.conversation_id}
@@ -165,7 +165,7 @@ def _conversation_in(value: bytes) -> bytes:
     return value[start : value.find(b",", start)]
 
 
-def _events(messages: Sequence[Message]) -> Iterator[Placed]:
+def _events(messages: Sequence[Message]) -> Iterator[_PlacedEvent]:
     return ((m, e) for m, e in readable(messages) if isinstance(e, Interaction) and e.text and e.purpose != "probe")
 
 
