@@ -26,6 +26,8 @@ _SORT_BYTES = 32 * limits.MIB
 
 @dataclass
 class Audit:
+    """The progress of a verification of the store, and in the end its result."""
+
     total: int
     entries: int = 0
     chains: int = 0
@@ -69,6 +71,8 @@ def chain_rows(
 
 
 class Auditor:
+    """Runs one verification: the chains in this thread, and the tables that follow from them in the engine."""
+
     def __init__(self, clickhouse: ClickHouse, keys: Keys) -> None:
         self._clickhouse, self._keys = clickhouse, keys
         self.reached: dict[str, Head] = {}

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from keelwatch.operations.verify_tables import ERASED, EXPIRED, SPILL, chain_ends
+from keelwatch.operations.verify_sql import ERASED, EXPIRED, SPILL, chain_ends
 from keelwatch.provenance.keys import Keys
 from keelwatch.queries.history import SealedHistory
 from keelwatch.recall.index import ROW_COLUMNS, TERMS_DIGEST, call_number, indexed, signed_part
@@ -16,7 +16,7 @@ from keelwatch.records.base import Agent, Interaction
 from keelwatch.sinks import authentic
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.erasure import Tombstones
-from keelwatch.sinks.tables import KEYS, EventKey, in_chunks, micros
+from keelwatch.sinks.tables import KEYS, EventKey, look_up, micros
 
 _PAGE = 1_000
 _CALLS = "event_rows WHERE copy = 'first' AND tool_status IS NOT NULL AND purpose NOT IN ('injected', 'probe')"
@@ -112,7 +112,7 @@ class _Check:
     def _firsts(self, keys: Sequence[EventKey]) -> dict[EventKey, tuple[str, int, Interaction]]:
         """Each of these calls as it was sealed, with its chain and offset."""
         sql = f"SELECT chain, seq, offset FROM {_CALLS} AND {KEYS}"
-        offsets = {row[:2]: row[2] for some in in_chunks(keys) for row in self._clickhouse.rows(sql, keys=some)}
+        offsets = {row[:2]: row[2] for row in look_up(self._clickhouse, sql, keys)}
         texts, found = SealedHistory(self._clickhouse).texts(keys), {}
         for place, event in authentic.records(self._clickhouse, offsets, self._keys).items():
             if isinstance(event, Interaction) and event.tools:

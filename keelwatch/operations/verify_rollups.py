@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from keelwatch.operations.verify_tables import END_OF_CHAIN, UNCOMPILED, chain_ends
-from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.operations.verify_sql import END_OF_CHAIN, UNCOMPILED, chain_ends
+from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.erasure import missing_tombstones
 from keelwatch.sinks.tables import AGENTS, PACKED_SCORE, RECENT, in_chunks
 
@@ -48,7 +48,7 @@ def _wrong_in(clickhouse: ClickHouse, table: str) -> str | None:
 
     One that stays ahead is left to the next check. If no entry ever follows, `last_rows` shows it.
     """
-    asked: Sequence[Sequence[tuple[str, ...]] | None] = [None]
+    asked: Sequence[Sequence[Row] | None] = [None]
     for _ in range(_TRIES):
         differing = [row for agents in asked for row in _differing(clickhouse, table, agents)]
         for _, agent_id, chain, ahead in differing:
@@ -58,9 +58,7 @@ def _wrong_in(clickhouse: ClickHouse, table: str) -> str | None:
     return None
 
 
-def _differing(
-    clickhouse: ClickHouse, table: str, agents: Sequence[tuple[str, ...]] | None
-) -> list[tuple[str, str, str, bool]]:
+def _differing(clickhouse: ClickHouse, table: str, agents: Sequence[Row] | None) -> list[Row]:
     rolled_up, from_rows, rows, lists_agree = _COMPARED[table]
     whose, group = AGENTS if agents else "true", "tenant, agent_id, chain"
     sql = f"""
@@ -73,5 +71,4 @@ def _differing(
         OR NOT arrayAll((shown, due) -> {lists_agree}, [anyIf(list, is_shown)], [anyIf(list, NOT is_shown)])
     SETTINGS {UNCOMPILED}
     """
-    found = clickhouse.rows(sql, keys=agents, **chain_ends(clickhouse))
-    return [(tenant, agent_id, chain, bool(ahead)) for tenant, agent_id, chain, ahead in found]
+    return clickhouse.rows(sql, keys=agents, **chain_ends(clickhouse))

@@ -7,9 +7,8 @@ Their key is drawn for each check, so no row can have been made to match one.
 import secrets
 from collections.abc import Mapping
 
-from keelwatch import limits
+from keelwatch.operations.verify_sql import ERASED, EXPIRED, ON_RECORD, SPILL, UNCOMPILED, chain_ends
 from keelwatch.sinks.clickhouse.connection import ClickHouse
-from keelwatch.sinks.erasure import BEFORE, IDS
 from keelwatch.sinks.tables import COLUMNS, EARLIEST, LATEST, SEALED_TEXTS, TEXT_PLACE, micros
 
 CHECKED = {
@@ -20,20 +19,10 @@ CHECKED = {
 BEFORE_THE_FIRST = 2**64 - 1
 """Stands for the last entry of rows among which one has the number 0. No chain gets this far either."""
 
-END_OF_CHAIN = "{ends:Array(UInt64)}[indexOf({chains:Array(String)}, chain)]"
-"""Takes the parameters that `chain_ends` gives."""
-
-# Only a row that has an entry excuses anything. That it is the entry's own is checked with all other rows.
-_ON_RECORD = f"FROM finding_rows WHERE seq BETWEEN 1 AND {END_OF_CHAIN} AND kind ="
-ERASED = f"SELECT tenant, agent_id, arrayJoin({IDS}) {_ON_RECORD} 'erasure'"
-EXPIRED = f"SELECT tenant, agent_id, max({BEFORE}) AS before {_ON_RECORD} 'erasure' GROUP BY ALL"
 _SUPERSEDED = (
     "SELECT tenant, agent_id, ifNull(event_id, ''), JSONExtractString(record, 'digest'), "
-    f"arrayJoin(range(JSONLength(record, 'removed'))) {_ON_RECORD} 'redaction'"
+    f"arrayJoin(range(JSONLength(record, 'removed'))) {ON_RECORD} 'redaction'"
 )
-UNCOMPILED = "compile_expressions = 0, compile_aggregate_expressions = 0, compile_sort_description = 0"
-"""For a query that takes less time than compiling it would."""
-SPILL = f"max_bytes_before_external_group_by = {128 * limits.MIB}, max_bytes_ratio_before_external_group_by = 0"
 
 _FIELDS = {
     "String": "kind tenant agent_id id time received source digest purpose tier event_chain",
@@ -112,11 +101,6 @@ SELECT chain, seq, place, groupBitOr(side) AS sides FROM (
 ) GROUP BY chain, seq, place, fingerprint HAVING sides != {_LEDGER | _TABLE} ORDER BY seq, sides DESC LIMIT 1 BY chain
 SETTINGS {SPILL}, max_block_size = 4096
 """
-
-
-def chain_ends(clickhouse: ClickHouse) -> dict[str, object]:
-    rows = clickhouse.rows("SELECT chain, max(seq) FROM ledger GROUP BY chain")
-    return {"chains": [chain for chain, _ in rows], "ends": [end for _, end in rows]}
 
 
 def disagreements(clickhouse: ClickHouse, spans: Mapping[str, tuple[int, int]]) -> dict[str, str]:

@@ -64,6 +64,8 @@ def write_bundle(
 
 @dataclass
 class Verification:
+    """The result of checking an export, a proof or an audit report."""
+
     kind: str = "export"
     entries: int = 0
     chains: int = 0

@@ -33,6 +33,8 @@ class Head(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """A record as a link of a chain: its place, its bytes, its hash and the signature of that."""
+
     chain: str
     seq: int
     offset: int

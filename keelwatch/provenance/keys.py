@@ -27,9 +27,9 @@ class Key:
 
 
 class Keys:
-    """Generation N has chain-N.key for entries and signing-N.key for checkpoints. A rotation adds a generation.
+    """A store's secret keys, in generations. A rotation adds one.
 
-    digest.key stays, because ids are derived with it.
+    Generation N has chain-N.key for entries and signing-N.key for checkpoints. digest.key stays: ids derive from it.
     """
 
     def __init__(self, folder: Path, *, create: bool) -> None:

@@ -19,6 +19,8 @@ _NOTE = re.compile(r"(?:[^\n]+\n)+\n(?:— [^\n]+\n)+")
 
 
 class PublicKey(NamedTuple):
+    """A named Ed25519 key that checks signed notes."""
+
     name: str
     raw: bytes
 
@@ -54,6 +56,8 @@ class PublicKey(NamedTuple):
 
 
 class Signer:
+    """A private Ed25519 key that signs notes."""
+
     def __init__(self, secret: bytes) -> None:
         self._key = Ed25519PrivateKey.from_private_bytes(secret)
         self.public = PublicKey(NAME, self._key.public_key().public_bytes_raw())

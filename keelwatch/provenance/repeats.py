@@ -22,7 +22,7 @@ Arrival = tuple[datetime, int]
 
 
 class TranscribedEvent(NamedTuple):
-    """An event, as far as it matters here."""
+    """An event's transcript, with whose it is and when it came."""
 
     agent_id: str
     conversation_id: str | None
@@ -72,7 +72,10 @@ class _Fit(NamedTuple):
 
 
 class Repeats:
-    """Show it every event that stays with `notice`, then those that it asked for with `weigh`, then ask for `paths`."""
+    """Finds the messages of later events that repeat some erased events.
+
+    Show it every event that stays with `notice`, then those that it asked for with `weigh`, then ask for `paths`.
+    """
 
     def __init__(self, erased: Iterable[TranscribedEvent]) -> None:
         self._erased = [_Erased(event) for event in erased]

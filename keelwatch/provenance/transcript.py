@@ -57,6 +57,8 @@ class Item(NamedTuple):
 
 
 class Transcript(NamedTuple):
+    """An event's messages, request and response as one list, in the order in which they were said."""
+
     items: list[Item]
     turn: int
     """Where the event's own turn begins. What comes before is history that the app sent again."""

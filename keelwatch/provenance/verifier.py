@@ -9,7 +9,7 @@ from keelwatch.provenance.notes import Checkpoint
 
 
 class ChainVerifier:
-    """Give it a chain's entries in order. Each method returns what is wrong, or None.
+    """Checks a chain's entries, given in order. Each method returns what is wrong, or None.
 
     Only the checkpoints, which were kept outside the ledger, can reveal a cut tail or a rewritten history.
     """

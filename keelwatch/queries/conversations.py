@@ -1,12 +1,12 @@
 """The questions that are asked of the sealed history by conversation."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from keelwatch.records.base import Text
 from keelwatch.sinks.clickhouse.connection import ClickHouse
-from keelwatch.sinks.tables import KEY_LIST, KEYS, TENANT, EventKey, in_chunks, micros, whose
+from keelwatch.sinks.tables import KEY_LIST, KEYS, TENANT, EventKey, in_chunks, look_up, micros, whose
 
 ConversationKey = tuple[str, str, str]
 """A tenant, an agent's id and a conversation's id."""
@@ -40,7 +40,7 @@ def events_between(
             since=micros(since),
             last=last,
         )
-        found += [(tenant, agent_id, event_id) for tenant, agent_id, event_id in reversed(rows)]
+        found += reversed(rows)
     return list(dict.fromkeys(found))
 
 
@@ -53,22 +53,16 @@ def findings_that_may_quote(clickhouse: ClickHouse, events: Sequence[EventKey]) 
         "AND (tenant, agent_id, ifNull(event_id, '')) IN (SELECT tenant, agent_id, id FROM event_rows "
         f"WHERE {_KEY} IN (SELECT {_KEY} FROM event_rows WHERE {KEYS} AND conversation_id IS NOT NULL))"
     )
-    return {(row[0], row[1], row[2]) for keys in in_chunks(events) for row in clickhouse.rows(sql, keys=keys)}
+    return set(look_up(clickhouse, sql, events))
 
 
-def events_in(
-    clickhouse: ClickHouse, tenant: str, conversation_ids: Collection[str], *, last: int = 2**31
-) -> set[EventKey]:
-    """The last events of each of these conversations, whichever agent's."""
+def events_in(clickhouse: ClickHouse, tenant: str, names: Iterable[str], *, last: int = 2**31) -> set[EventKey]:
+    """The last events of each of the conversations with these ids, whichever agent's."""
     sql = (
-        f"SELECT tenant, agent_id, id FROM event_rows WHERE {TENANT} AND {_NAME} IN {{names:Array(String)}} "
+        f"SELECT tenant, agent_id, id FROM event_rows WHERE (tenant, {_NAME}) IN {{keys:Array(Tuple(String, String))}} "
         "ORDER BY received DESC, seq DESC LIMIT {last:UInt32} BY conversation_id"
     )
-    return {
-        (row[0], row[1], row[2])
-        for some in in_chunks((name,) for name in conversation_ids)
-        for row in clickhouse.rows(sql, tenant=tenant, names=[name for (name,) in some], last=last)
-    }
+    return set(look_up(clickhouse, sql, ((tenant, name) for name in names), last=last))
 
 
 class EventOutline(NamedTuple):
@@ -89,9 +83,8 @@ def outlines(clickhouse: ClickHouse, events: Iterable[EventKey]) -> Iterator[Eve
         "SELECT agent_id, id, conversation_id, received, seq, time, notEmpty(tools) AND tool_status IS NULL "
         f"FROM event_rows WHERE {KEYS} AND conversation_id != ''"
     )
-    for keys in in_chunks(events):
-        for agent_id, event_id, name, received, seq, time, called in clickhouse.rows(sql, keys=keys):
-            yield EventOutline(agent_id, event_id, name, (received, seq), time, bool(called))
+    for agent_id, event_id, name, received, seq, time, called in look_up(clickhouse, sql, events):
+        yield EventOutline(agent_id, event_id, name, (received, seq), time, bool(called))
 
 
 def texts_since(
@@ -115,7 +108,7 @@ def unrelated_agents(clickhouse: ClickHouse, events: Sequence[EventKey]) -> bool
         f"SELECT DISTINCT agent_id, 'user', JSONExtractString(details, 'user_id') FROM texts WHERE {KEYS}"
     )
     ties: dict[str, set[tuple[str, str]]] = {agent_id: {("agent", agent_id)} for _, agent_id, _ in events}
-    for agent_id, kind, name in (row for some in in_chunks(events) for row in clickhouse.rows(sql, keys=some)):
+    for agent_id, kind, name in look_up(clickhouse, sql, events):
         ties[agent_id].update([(kind, name)] if name else [])
     _, reached = ties.popitem()
     while joined := [agent_id for agent_id, theirs in ties.items() if not theirs.isdisjoint(reached)]:
@@ -127,7 +120,7 @@ def events_of(
     clickhouse: ClickHouse, tenant: str, agent_id: str | None, conversation_id: str, most: int
 ) -> list[tuple[str, str]]:
     """The agent and id of each event in a conversation, in which several agents may take part."""
-    rows = clickhouse.rows(
+    return clickhouse.rows(
         f"SELECT DISTINCT agent_id, id FROM event_rows WHERE {whose(agent_id)} "
         f"AND {_NAME} = {{conversation:String}} AND copy = 'first' LIMIT {{most:UInt32}}",
         tenant=tenant,
@@ -135,4 +128,3 @@ def events_of(
         conversation=conversation_id,
         most=most,
     )
-    return [(agent, event_id) for agent, event_id in rows]

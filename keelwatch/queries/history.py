@@ -10,19 +10,7 @@ from keelwatch.records.base import Agent, Interaction, Record, Text
 from keelwatch.records.findings import Alert
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
-from keelwatch.sinks.tables import (
-    AGENT,
-    AGENTS,
-    KEY_LIST,
-    KEYS,
-    RECENT,
-    TENANT,
-    VERSION_COLUMNS,
-    EventKey,
-    in_chunks,
-    micros,
-    whose,
-)
+from keelwatch.sinks.tables import AGENT, AGENTS, KEY_LIST, KEYS, RECENT, TENANT, EventKey, look_up, micros, whose
 
 R = TypeVar("R", bound=Record)
 
@@ -31,33 +19,24 @@ _HAPPENED = "if(time BETWEEN toDateTime64('2010-01-01', 6, 'UTC') AND received, 
 
 
 class SealedHistory:
+    """Looks up sealed events, findings and texts. It trusts the tables: `sinks/authentic.py` checks signatures."""
+
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
 
     def events(self, keys: Sequence[EventKey]) -> dict[EventKey, Interaction]:
         """The copy of each event that counts, with its text if that is still stored."""
-        fields = ("tenant", "agent_id", "id", "time", "received", "source", "digest", "conversation_id")
-        fields_and_flags = (*fields, "model", "tools", "tool_status", "has_request", "has_response")
-        found = {}
-        for chunk in in_chunks(keys):
-            sql = f"SELECT chain, seq, {', '.join(fields_and_flags)} FROM event_rows WHERE {KEYS} AND copy = 'first'"
-            # In this order, or an event that is being sealed could show as if its text had been erased.
-            rows, texts = self._clickhouse.rows(sql, keys=chunk), self.texts(chunk)
-            for chain, seq, *row in rows:
-                event = Interaction(**dict(zip(fields_and_flags, row, strict=True)), text=texts.get((chain, seq)))
-                found[event.tenant, event.agent_id, event.id] = event
-        return found
+        fields = ("tenant", "agent_id", "id", "time", "received", "source", "digest", "conversation_id", "model")
+        columns = (*fields, "tools", "tool_status", "has_request", "has_response")
+        sql = f"SELECT {', '.join(columns)}, chain, seq FROM event_rows WHERE {KEYS} AND copy = 'first'"
+        # In this order, or an event that is being sealed could show as if its text had been erased.
+        rows, texts = look_up(self._clickhouse, sql, keys), self.texts(keys)
+        return {r[:3]: Interaction(**dict(zip(columns, r[:-2], strict=True)), text=texts.get(r[-2:])) for r in rows}
 
     def existing(self, kind: type[Record], keys: Sequence[EventKey]) -> set[EventKey]:
-        return {
-            cast(EventKey, row)
-            for chunk in in_chunks(keys)
-            for row in self._clickhouse.rows(
-                f"SELECT tenant, agent_id, id FROM finding_rows WHERE kind = {{kind:String}} AND {KEYS}",
-                keys=chunk,
-                kind=kind.model_fields["kind"].default,
-            )
-        }
+        """Those of these findings that are sealed."""
+        sql = f"SELECT tenant, agent_id, id FROM finding_rows WHERE kind = {{kind:String}} AND {KEYS}"
+        return set(look_up(self._clickhouse, sql, keys, kind=kind.model_fields["kind"].default))
 
     def findings(self, kind: type[R], tenant: str, agent_id: str | None = None, *, last: int) -> list[R]:
         """The last findings of each agent, oldest first, without their text."""
@@ -86,14 +65,11 @@ class SealedHistory:
         return record
 
     def score(self, agent: Agent, event_id: str) -> dict[str, Any] | None:
-        columns = ("score", "tier", "provisional", "identity_distance", "trend", "kernel")
-        rows = self._clickhouse.rows(
-            f"SELECT {', '.join(columns)} FROM score_rows WHERE {AGENT} AND event_id = {{id:String}} LIMIT 1",
-            tenant=agent.tenant,
-            agent=agent.id,
-            id=event_id,
+        sql = (
+            "SELECT score, tier, provisional, identity_distance, trend, kernel FROM score_rows "
+            f"WHERE {AGENT} AND event_id = {{id:String}} LIMIT 1"
         )
-        return dict(zip(columns, rows[0], strict=True)) if rows else None
+        return next(iter(self._clickhouse.dicts(sql, tenant=agent.tenant, agent=agent.id, id=event_id)), None)
 
     def latest_event_ids(
         self, agent: Agent, *, since_id: str | None, since: datetime | None = None, last: int
@@ -118,20 +94,14 @@ class SealedHistory:
         """For each agent: how many events it sent, the time of the latest, and how its latest were scored."""
         where = whose(agent_id)
         asked = {"tenant": tenant, "agent": agent_id or ""}
+        sql = (
+            f"SELECT agent_id, count(), sum(dropped), max({_HAPPENED}) FROM event_rows FINAL "
+            f"WHERE {where} AND copy = 'first' GROUP BY agent_id"
+        )
+        unscored = {"score": None, "trend": None, "learning": True}
         agents = {
-            agent: {
-                "events": events,
-                "dropped": dropped,
-                "last_event": last,
-                "score": None,
-                "trend": None,
-                "learning": True,
-            }
-            for agent, events, dropped, last in self._clickhouse.rows(
-                f"SELECT agent_id, count(), sum(dropped), max({_HAPPENED}) FROM event_rows FINAL "
-                f"WHERE {where} AND copy = 'first' GROUP BY agent_id",
-                **asked,
-            )
+            agent: {"events": events, "dropped": dropped, "last_event": last, **unscored}
+            for agent, events, dropped, last in self._clickhouse.rows(sql, **asked)
         }
         for agent, score, trend, learning in self._clickhouse.rows(
             "SELECT agent_id, avg(score), argMax(trend, (received, seq)), argMax(provisional, (received, seq)) "
@@ -145,7 +115,7 @@ class SealedHistory:
 
     def outcome_of(self, tenant: str, source: str) -> tuple[dict[str, int], list[Alert]]:
         """For what came from one source: how many events were first copies and not, and their alerts."""
-        where = "tenant = {tenant:String} AND source = {source:String}"
+        where = f"{TENANT} AND source = {{source:String}}"
         asked = {"tenant": tenant, "source": source}
         counts = self._clickhouse.rows(
             f"SELECT copy, count() FROM event_rows FINAL WHERE {where} GROUP BY copy", **asked
@@ -172,25 +142,18 @@ class SealedHistory:
         return int(self._clickhouse.rows(sql, tenant=tenant, source=source)[0][0])
 
     def interactions(self, agent: Agent, *, last: int) -> list[dict[str, Any]]:
-        columns = ("id", "time", "request", "response", "score", "tier", "verdict", "kernel", "chain", "seq")
-        rows = self._clickhouse.rows(
-            f"SELECT {', '.join(columns)} FROM interactions WHERE {AGENT} "
-            "ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",
-            tenant=agent.tenant,
-            agent=agent.id,
-            last=last,
+        sql = (
+            "SELECT id, time, request, response, score, tier, verdict, kernel, chain, seq FROM interactions "
+            f"WHERE {AGENT} ORDER BY received DESC, seq DESC LIMIT {{last:UInt32}}"
         )
-        return [dict(zip(columns, row, strict=True)) for row in rows]
+        return self._clickhouse.dicts(sql, tenant=agent.tenant, agent=agent.id, last=last)
 
     def rejected(self, tenant: str, *, last: int) -> list[dict[str, Any]]:
-        columns = ("received", "place", "reason", "input")
-        rows = self._clickhouse.rows(
-            "SELECT received, place, reason, leftUTF8(input, 2000) FROM rejected WHERE tenant = {tenant:String} "
-            "ORDER BY received DESC, place DESC LIMIT {last:UInt32}",
-            tenant=tenant,
-            last=last,
+        sql = (
+            f"SELECT received, place, reason, leftUTF8(r.input, 2000) AS input FROM rejected AS r WHERE {TENANT} "
+            "ORDER BY received DESC, place DESC LIMIT {last:UInt32}"
         )
-        return [dict(zip(columns, row, strict=True)) for row in rows]
+        return self._clickhouse.dicts(sql, tenant=tenant, last=last)
 
     def agents(self) -> list[Agent]:
         return [Agent(*row) for row in self._clickhouse.rows("SELECT DISTINCT tenant, agent_id FROM event_rows")]
@@ -210,13 +173,13 @@ class SealedHistory:
             "JSONExtract(record, 'event_ids', 'Array(String)'), []), ifNull(event_id, '')) AS about "
             f"WHERE (tenant, agent_id, about) IN {KEY_LIST}"
         )
-        rows = {row for chunk in in_chunks(events) for row in self._clickhouse.rows(sql, keys=chunk)}
+        rows = set(look_up(self._clickhouse, sql, events))
         return [(row[0], row[1], cast(EventKey, row[2:]) if row[4] else None) for row in sorted(rows)]
 
     def beginnings(self, agents: Iterable[Agent]) -> list[tuple[Agent, str, int, datetime]]:
         """For each chain that these agents have events in, the offset and arrival of the first."""
         sql = f"SELECT tenant, agent_id, chain, min(offset), min(received) FROM event_rows WHERE {AGENTS} GROUP BY ALL"
-        rows = (row for chunk in in_chunks(agents) for row in self._clickhouse.rows(sql, keys=chunk))
+        rows = look_up(self._clickhouse, sql, agents)
         return [(Agent(tenant, agent_id), chain, offset, at) for tenant, agent_id, chain, offset, at in rows]
 
     def snapshots(self, agent: Agent) -> list[tuple[str, int, Text]]:
@@ -246,9 +209,8 @@ class SealedHistory:
         return {Agent(tenant, agent_id): at for tenant, agent_id, at in self._clickhouse.rows(sql)}
 
     def chains_by_age(self) -> list[str]:
-        return [
-            row[0] for row in self._clickhouse.rows("SELECT chain FROM ledger GROUP BY chain ORDER BY min(received)")
-        ]
+        sql = "SELECT chain FROM ledger GROUP BY chain ORDER BY min(received)"
+        return [chain for (chain,) in self._clickhouse.rows(sql)]
 
     def tokens_spent(self, day: date) -> dict[Agent, int]:
         rows = self._clickhouse.rows(
@@ -260,10 +222,9 @@ class SealedHistory:
         return {Agent(tenant, agent_id): tokens for tenant, agent_id, tokens in rows}
 
     def _findings(self, kind: type[R], tenant: str, agent_id: str | None, last: int) -> list[tuple[R, tuple[str, int]]]:
-        where = whose(agent_id)
         rows = self._clickhouse.rows(
             "SELECT record, chain, seq FROM (SELECT agent_id, record, received, chain, seq FROM finding_rows "
-            f"WHERE {where} AND kind = {{kind:String}} ORDER BY seq LIMIT 1 BY agent_id, id) "
+            f"WHERE {whose(agent_id)} AND kind = {{kind:String}} ORDER BY seq LIMIT 1 BY agent_id, id) "
             "ORDER BY received DESC, seq DESC LIMIT {last:UInt32} BY agent_id",
             tenant=tenant,
             agent=agent_id or "",
@@ -282,15 +243,12 @@ class SealedHistory:
 
     def _newest_texts(self, keys: Sequence[tuple[str, ...]]) -> dict[Row, tuple[Row, Text]]:
         sql = (
-            f"SELECT chain, seq, {', '.join(VERSION_COLUMNS)}, salt, request, response, details FROM texts WHERE {KEYS}"
+            "SELECT chain, seq, redaction_chain, redaction_seq, salt, request, response, details FROM texts "
+            f"WHERE {KEYS} ORDER BY removed"
         )
-        rows = (row for chunk in in_chunks(keys) for row in self._clickhouse.rows(sql, keys=chunk))
         return {
-            row[:2]: (
-                row[2:4] if row[3] else row[:2],
-                Text(salt=row[5], request=row[6], response=row[7], details=row[8]),
-            )
-            for row in sorted(rows, key=lambda row: row[4])
+            row[:2]: (row[2:4] if row[3] else row[:2], Text(**dict(zip(Text.model_fields, row[4:], strict=True))))
+            for row in look_up(self._clickhouse, sql, keys)
         }
 
 

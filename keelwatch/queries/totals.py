@@ -24,13 +24,15 @@ SELECT tenant, kind, verdict, count(), sum(input), sum(output) FROM (
 
 
 class Tally(NamedTuple):
+    """The key of one total, such as ("scores", "acme", "l2_judge")."""
+
     what: str
     tenant: str
     sort: str = ""
 
 
 class Totals:
-    """Keep one: it reads only the entries that are new to it."""
+    """Counts of events, scores, verdicts and tokens. Keep one: it reads only the entries that are new to it."""
 
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse

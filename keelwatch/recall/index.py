@@ -25,6 +25,8 @@ _SMALL = (
 
 
 class IndexedCall(NamedTuple):
+    """A tool call's row in the index, which holds none of its text."""
+
     call: int
     agent_id: str
     id: str
@@ -94,6 +96,8 @@ def signed_part(row: Sequence[object], terms_digest: str) -> bytes:
 
 
 class CallIndex:
+    """Writes and queries the index of tool calls."""
+
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
 
@@ -164,7 +168,7 @@ class CallIndex:
 
     def neighbours(self, tenant: str, calls: Sequence[IndexedCall], reach: int) -> list[tuple[int, list[int]]]:
         """For each call that has a conversation, the run of calls around it."""
-        rows = self._rows(
+        return self._rows(
             "SELECT middle, arraySlice(run, greatest(at - {reach:Int64}, 1), least(at - 1, {reach:Int64}) + "
             "{reach:Int64} + 1) FROM (SELECT arrayMap(c -> c.3, arraySort(groupUniqArray((time, offset, call)))) "
             f"AS run, groupUniqArrayIf(call, {_CALLS}) AS middles FROM call_rows WHERE {TENANT} "
@@ -176,18 +180,16 @@ class CallIndex:
             calls=[call.call for call in calls],
             conversations=[call.conversation_id for call in calls if call.conversation_id],
         )
-        return [(middle, run) for middle, run in rows]
 
     def naming(self, tenant: str, entities: Collection[int], most: int) -> list[tuple[int, int, list[int]]]:
         """For each entity: how many calls name it, and those of them that are most about it."""
-        rows = self._rows(
+        return self._rows(
             f"SELECT term, uniqExact(call), arrayMap(c -> c.3, groupArraySorted({most:d})"
             "((-toInt16(weight), -toInt64(received), call))) "
             f"FROM call_terms WHERE {TENANT} AND {_TERMS} GROUP BY term",
             tenant=tenant,
             terms=list(entities),
         )
-        return [(entity, count, calls) for entity, count, calls in rows]
 
     def _rows(self, sql: str, /, **parameters: object) -> list[Row]:
         return self._clickhouse.rows(f"{sql} {_SMALL}", **parameters)

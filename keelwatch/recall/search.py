@@ -42,12 +42,16 @@ Arguments = Annotated[Any, BeforeValidator(uncut)]
 
 
 class ComingCall(Body):
+    """A tool call that is about to be made."""
+
     tool: Name
     arguments: Arguments = None
     conversation_id: Name | None = None
 
 
 class RecallQuery(Body):
+    """What to search earlier tool calls by, and which of them."""
+
     query: str | None = Field(default=None, max_length=QUERY_CHARS, description="Words, in any order.")
     similar: Arguments = Field(default=None, description="A call's arguments.")
     context: ComingCall | None = Field(default=None, description="A call that is about to be made.")

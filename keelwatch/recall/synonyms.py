@@ -15,13 +15,13 @@ UNRELATED = 0.3
 
 
 class Thesaurus:
+    """Finds the words of an encoder's vocabulary that are closest to a given one."""
+
     def __init__(self, settings: EncoderSettings) -> None:
         self._encoder = encoder_for(settings)
-        vocabulary = json.loads(model_file(settings.model or DEFAULT_MODEL, "tokenizer.json").read_bytes())["model"][
-            "vocab"
-        ]
+        tokenizer = json.loads(model_file(settings.model or DEFAULT_MODEL, "tokenizer.json").read_bytes())
         # A unigram model lists each token with its score, and marks those that begin a word.
-        tokens = (token if isinstance(token, str) else token[0] for token in vocabulary)
+        tokens = (token if isinstance(token, str) else token[0] for token in tokenizer["model"]["vocab"])
         words = dict.fromkeys(token.lstrip("▁Ġ").casefold() for token in tokens)
         self._words = [word for word in words if word.isalpha() and len(word) > 2]
         vectors = self._encoder.encode(self._words)

@@ -34,6 +34,8 @@ _SHORT_CHARS = 200
 
 
 class Term(NamedTuple):
+    """A word, an entity or a value by which a call can be found."""
+
     kind: TermKind
     text: str
 

@@ -1,1 +1,1 @@
-"""Where records end up."""
+"""Writes records out: the ledger in ClickHouse, checkpoints and notifications."""

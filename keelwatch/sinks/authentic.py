@@ -22,6 +22,8 @@ EntryPlace = tuple[str, int]
 
 
 class SealedEvent(NamedTuple):
+    """An event, with its place in the ledger."""
+
     place: EntryPlace
     event: Interaction
     """With the newest version of its text."""

@@ -36,16 +36,10 @@ class CheckpointFolder:
         """Whether we have the chain to ourselves. A signer that stalls keeps it, so none signs past its back."""
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = FileLock(self._path(chain).with_suffix(".lock"))
-            try:
-                lock.acquire(timeout=wait)
-            except Timeout:
-                yield False
-                return
-            try:
+            with FileLock(self._path(chain).with_suffix(".lock"), timeout=wait):
                 yield True
-            finally:
-                lock.release()
+        except Timeout:
+            yield False
         except OSError as error:
             raise UnavailableError(f"cannot write checkpoints to {self._folder}: {error.strerror}") from None
 

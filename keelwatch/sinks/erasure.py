@@ -21,7 +21,7 @@ from keelwatch.records.upkeep import Erasure, Redaction
 from keelwatch.sinks import authentic
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.clickhouse.schema import feeds
-from keelwatch.sinks.tables import AGENTS, KEY_LIST, KEYS, TENANT, EventKey, in_chunks, micros, whose
+from keelwatch.sinks.tables import AGENTS, KEY_LIST, KEYS, TENANT, EventKey, in_chunks, look_up, micros, whose
 
 ErasureScope = Literal["event", "conversation", "user"]
 
@@ -43,7 +43,7 @@ ContentKey = tuple[str, str, str, str]
 
 @dataclass
 class Tombstones:
-    """What the sealed erasures and redactions cover."""
+    """What some sealed erasures and redactions cover. They are found through the table `tombstones`."""
 
     keys: set[Row] = field(default_factory=set)
     before: dict[Agent, datetime] = field(default_factory=dict)
@@ -71,14 +71,9 @@ class Tombstones:
             "SELECT tenant, agent_id, name, before, chain, seq FROM tombstones "
             f"WHERE (tenant, agent_id, name) IN {KEY_LIST} AND (name != '' OR before > {{since:Int64}})"
         )
-        found = {
-            (chain, seq)
-            for some in in_chunks([*names, *((*agent, "") for agent in oldest)])
-            for *agent, name, before, chain, seq in clickhouse.rows(
-                sql, keys=some, since=min(oldest.values(), default=0)
-            )
-            if name or before > oldest.get(Agent(*agent), before)
-        }
+        wanted = [*names, *((*agent, "") for agent in oldest)]
+        rows = look_up(clickhouse, sql, wanted, since=min(oldest.values(), default=0))
+        found = {row[4:] for row in rows if row[2] or row[3] > oldest.get(Agent(*row[:2]), row[3])}
         tombstones = cls()
         for record in authentic.records(clickhouse, found, keys).values():
             tombstones._take(record)
@@ -181,13 +176,12 @@ def agents_with_text_before(clickhouse: ClickHouse, before: datetime) -> list[Ag
 
 def redacted_twice(clickhouse: ClickHouse) -> list[EventKey]:
     """Events with two redactions of which neither holds the other: they were made at the same time."""
-    rows = clickhouse.rows(
+    return clickhouse.rows(
         "SELECT tenant, agent_id, ifNull(event_id, '') FROM (SELECT *, JSONExtract(record, 'removed', 'Array(String)') "
         "AS paths FROM finding_rows WHERE kind = 'redaction') "
         "GROUP BY tenant, agent_id, event_id, JSONExtractString(record, 'digest') "
         "HAVING uniqExactArray(paths) > max(length(paths))"
     )
-    return [(tenant, agent_id, event_id) for tenant, agent_id, event_id in rows]
 
 
 def remove_erased(clickhouse: ClickHouse, keys: Keys) -> bool:

@@ -11,22 +11,12 @@ from keelwatch.records.base import Interaction, Record
 from keelwatch.records.findings import Score
 from keelwatch.records.upkeep import Snapshot
 from keelwatch.records.wire import opening_of
-from keelwatch.sinks import authentic
+from keelwatch.sinks import authentic, tables
 from keelwatch.sinks.authentic import AT, SealedEvent
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.clickhouse.schema import refill_derived_tables
 from keelwatch.sinks.erasure import Tombstones
-from keelwatch.sinks.tables import (
-    COLUMNS,
-    KEYS,
-    TEXT_COLUMNS,
-    VERSION_COLUMNS,
-    EventKey,
-    in_chunks,
-    micros,
-    row_of,
-    text_row,
-)
+from keelwatch.sinks.tables import COLUMNS, KEYS, TEXT_COLUMNS, VERSION_COLUMNS, EventKey
 
 _PAGE, _MONTHS_AN_INSERT = 100_000, 30
 _SCORE = opening_of(Score)
@@ -54,26 +44,26 @@ class Ledger:
         return [event for part in _of_few_months(sealed) for event in self._write(part, erased)]
 
     def _write(self, sealed: Sequence[tuple[Entry, Record]], erased: Tombstones) -> list[SealedEvent]:
-        tables: dict[str, list[Row]] = defaultdict(list)
+        rows: dict[str, list[Row]] = defaultdict(list)
         copies = iter(self._label_copies([(e, r) for e, r in sealed if isinstance(r, Interaction)]))
         stored = []
         for entry, record in sealed:
             if keeps_text := record.text and not (erased.cover(record) or erased.supersede(record)):
                 if isinstance(record, Snapshot):
-                    tables["snapshots"].append(text_row(entry, record)[: len(TEXT_COLUMNS)])
+                    rows["snapshots"].append(tables.text_row(entry, record)[: len(TEXT_COLUMNS)])
                 else:
-                    tables["texts"].append(text_row(entry, record))
-            table, row = row_of(entry, record)
+                    rows["texts"].append(tables.text_row(entry, record))
+            table, row = tables.row_of(entry, record)
             if isinstance(record, Interaction):
                 row = (*row, next(copies))
                 if keeps_text and row[-1] != "duplicate":
                     stored.append(SealedEvent((entry.chain, entry.seq), record))
-            tables[table].append(row)
-        # First, or a row could show for a moment as if its text had been erased.
-        self._clickhouse.insert("texts", (*TEXT_COLUMNS, *VERSION_COLUMNS), tables.pop("texts", []))
-        self._clickhouse.insert_all([(table, _columns(table), rows) for table, rows in tables.items()])
+            rows[table].append(row)
+        # Texts go first, or a row could show for a moment as if its text had been erased.
+        texts = ("texts", (*TEXT_COLUMNS, *VERSION_COLUMNS), rows.pop("texts", []))
+        self._clickhouse.insert_all([texts], [(table, _columns(table), some) for table, some in rows.items()])
         # Last, so that whatever the ledger holds has its other rows too.
-        entries = [(*entry, micros(record.received)) for entry, record in sealed]
+        entries = [(*entry, tables.micros(record.received)) for entry, record in sealed]
         self._clickhouse.insert("ledger", (*Entry._fields, "received"), entries)
         return stored
 
@@ -161,12 +151,12 @@ class Ledger:
     def firsts(self, keys: Iterable[EventKey]) -> dict[EventKey, tuple[str, int]]:
         """The chain and offset of each id's first copy, which is the one that counts."""
         sql = f"SELECT tenant, agent_id, id, chain, offset FROM event_rows WHERE {KEYS} AND copy = 'first'"
-        return {row[:3]: row[3:] for chunk in in_chunks(keys) for row in self._clickhouse.rows(sql, keys=chunk)}
+        return {row[:3]: row[3:] for row in tables.look_up(self._clickhouse, sql, keys)}
 
     def _label_copies(self, events: Sequence[tuple[Entry, Interaction]]) -> list[str]:
         keys = [(event.tenant, event.agent_id, event.id) for _, event in events]
         sql = f"SELECT tenant, agent_id, id, chain, seq, digest FROM event_rows WHERE {KEYS} AND copy = 'first'"
-        firsts = {row[:3]: row[3:] for chunk in in_chunks(keys) for row in self._clickhouse.rows(sql, keys=chunk)}
+        firsts = {row[:3]: row[3:] for row in tables.look_up(self._clickhouse, sql, keys)}
         labels = []
         for key, (entry, event) in zip(keys, events, strict=True):
             chain, seq, digest = firsts.setdefault(key, (entry.chain, entry.seq, event.digest))

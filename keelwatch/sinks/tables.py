@@ -1,6 +1,6 @@
 """The rows that people query, as they follow from a ledger entry.
 
-The writer inserts these, and agreement.py derives them again to check what is stored.
+The writer inserts these, and operations/verify_tables.py derives them again to check what is stored.
 """
 
 import math
@@ -12,7 +12,7 @@ from keelwatch.provenance.chain import Entry
 from keelwatch.records.base import Interaction, Record
 from keelwatch.records.findings import Finding, Score
 from keelwatch.records.upkeep import Redaction
-from keelwatch.sinks.clickhouse.connection import Row
+from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 
 _PLACE = ("chain", "seq", "tenant", "agent_id")
 COLUMNS = {
@@ -125,6 +125,11 @@ def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
 
 def whose(agent_id: str | None) -> str:
     return TENANT if agent_id is None else AGENT
+
+
+def look_up(clickhouse: ClickHouse, sql: str, keys: Iterable[Row], /, **parameters: object) -> list[Row]:
+    """The rows of a query that has KEYS or AGENTS, for any number of keys. For none, it asks nothing."""
+    return [row for chunk in in_chunks(keys) for row in clickhouse.rows(sql, keys=chunk, **parameters)]
 
 
 def in_chunks(keys: Iterable[tuple[str, ...]]) -> Iterator[list[tuple[str, ...]]]:

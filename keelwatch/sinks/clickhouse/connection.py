@@ -39,8 +39,8 @@ UNLOGGED = {
 
 # A filter on a view would turn its merge join, which streams, into a kind that only a hash join does.
 _PREFERRED = {**UNLOGGED, "query_plan_convert_any_join_to_semi_or_anti_join": 0}
-# Queries mean the same on a host in any time zone.
-_SETTINGS = {"session_timezone": "UTC"}
+# Queries mean the same on a host in any time zone. An asynchronous insert would only delay what is a batch already.
+_SETTINGS = {"session_timezone": "UTC", "async_insert": 0}
 # By default the embedded engine measures its memory 20 times a second, which is most of what it does when idle.
 _ENGINE = {"memory_worker_period_ms": 1000}
 
@@ -68,7 +68,7 @@ def too_old(client: Client) -> str | None:
 
 
 class ClickHouse:
-    """Safe to share between threads: each call borrows a client of its own."""
+    """One database, in an embedded engine or on a server. Each call borrows a client, so threads may share it."""
 
     def __init__(self, location: Path | str, database: str) -> None:
         """`location` is the folder of an embedded engine, or a server's URL."""
@@ -125,6 +125,9 @@ class ClickHouse:
 
     def _connect(self, settings: Mapping[str, Any]) -> Client:
         chosen = {**_SETTINGS, **self._preferred, **settings}
+        # The client would refuse too, with an error that has no code.
+        if locked := (chosen.keys() & self._first.server_settings.keys()) - settable(self._first, chosen).keys():
+            raise ConfigError(f"ClickHouse does not let the user in clickhouse_url set {min(locked)}")
         return clickhouse_connect.get_client(**self._where, database=self.database, settings=chosen, tz_mode="aware")
 
     def command(self, sql: str, /, **parameters: object) -> None:
@@ -146,10 +149,17 @@ class ClickHouse:
         self.rows("SELECT 1")
 
     def rows(self, sql: str, /, **parameters: object) -> list[Row]:
+        return self._query(sql, parameters)[1]
+
+    def dicts(self, sql: str, /, **parameters: object) -> list[dict[str, Any]]:
+        names, rows = self._query(sql, parameters)
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def _query(self, sql: str, parameters: dict[str, object]) -> tuple[Sequence[str], list[Row]]:
         with self.client() as client, translated(sql, parameters):
             result = client.query(sql, parameters)
             self._check_origin(result.summary)
-            return [tuple(row) for row in result.result_rows]
+            return result.column_names, [tuple(row) for row in result.result_rows]
 
     def stream(self, sql: str, formats: dict[str, Any], /, **parameters: object) -> Generator[Row]:
         with (
@@ -168,15 +178,15 @@ class ClickHouse:
         with self._writing():
             self._insert(table, names, columns, by_column=True)
 
-    def insert_all(self, inserts: Sequence[tuple[str, Sequence[str], Sequence[Row]]]) -> None:
-        """Side by side, since a small insert mostly waits."""
-        if not (due := [each for each in inserts if each[2]]):
-            return
-        with self._writing(), ThreadPoolExecutor(len(due)) as threads:
-            others = [threads.submit(self._insert, *each) for each in due[1:]]
-            self._insert(*due[0])
-            for other in others:
-                other.result()
+    def insert_all(self, *steps: Sequence[tuple[str, Sequence[str], Sequence[Row]]]) -> None:
+        """Step by step. The inserts of one step go side by side, since a small insert mostly waits."""
+        if due := [inserts for step in steps if (inserts := [each for each in step if each[2]])]:
+            with self._writing(), ThreadPoolExecutor() as threads:
+                for first, *rest in due:
+                    others = [threads.submit(self._insert, *each) for each in rest]
+                    self._insert(*first)
+                    for other in others:
+                        other.result()
 
     def _insert(
         self, table: str, columns: Sequence[str], data: Sequence[Sequence[object]], by_column: bool = False

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from clickhouse_connect.driver.binding import bind_query
-from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError, ProgrammingError
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
 from keelwatch.errors import BadInputError, ConfigError, KeelwatchError, UnavailableError
 
@@ -20,8 +20,6 @@ _BAD_ROWS = {
     *("TOO_LARGE_STRING_SIZE", "TOO_LARGE_ARRAY_SIZE", "UNKNOWN_ELEMENT_OF_ENUM"),
     *("CANNOT_INSERT_NULL_IN_ORDINARY_COLUMN", "VALUE_IS_OUT_OF_RANGE_OF_DATA_TYPE", "DECIMAL_OVERFLOW"),
 }
-_BAD_PARAMETER = re.compile(r"BAD_QUERY_PARAMETER|CANNOT_PARSE_\w+")
-_LOCKED = re.compile(r"Setting (\w+) is readonly")
 _STATUS = re.compile(r"HTTP driver received (HTTP status \d+)")
 
 
@@ -46,10 +44,7 @@ def translated(sql: str = "", parameters: Mapping[str, object] | None = None) ->
         name = name_of(error)
         if name in _REFUSED:
             raise ConfigError(f"ClickHouse refused the user in clickhouse_url ({name})") from None
-        if isinstance(error, ProgrammingError) and (locked := _LOCKED.fullmatch(str(error))):
-            raise ConfigError(f"ClickHouse does not let the user in clickhouse_url set {locked[1]}") from None
-        unread = name and _BAD_PARAMETER.fullmatch(name) and "for query parameter" in str(error)
-        if unread or not _can_be_sent(sql, parameters or {}):
+        if _is_about_a_parameter(error) or not _can_be_sent(sql, parameters or {}):
             raise BadInputError(f"ClickHouse cannot take a value in a query ({name or 'it has no encoding'})") from None
         raise UnavailableError(f"ClickHouse failed ({name or _cause(error)})") from None
 
@@ -65,6 +60,12 @@ def inserting(table: str) -> Iterator[None]:
             raise BadInputError(f"ClickHouse cannot take a row of {table} ({name_of(error)})") from None
 
 
+def _is_about_a_parameter(error: Exception) -> bool:
+    """A parameter and a damaged table get the same CANNOT_PARSE codes. Only the engine's text tells which it was."""
+    name = name_of(error) or ""
+    return name == "BAD_QUERY_PARAMETER" or (name.startswith("CANNOT_PARSE_") and "for query parameter" in str(error))
+
+
 def _can_be_sent(sql: str, parameters: Mapping[str, object]) -> bool:
     try:
         query, values = bind_query(sql, dict(parameters))
@@ -76,6 +77,7 @@ def _can_be_sent(sql: str, parameters: Mapping[str, object]) -> bool:
 
 
 def _cause(error: Exception) -> str:
+    """For the message alone. The client has no field for the status of a proxy's answer."""
     if isinstance(error, ClickHouseError):
         return status[1] if (status := _STATUS.match(str(error))) else "no answer"
     return getattr(error, "strerror", None) or type(error).__name__

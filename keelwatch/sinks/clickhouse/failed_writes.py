@@ -30,6 +30,8 @@ _ROOM_BYTES = 4 * limits.MIB
 
 
 class WriteGuard:
+    """Notices a failed write of the embedded engine, refuses its use, and reloads the tables once there is room."""
+
     def __init__(self, client: Client, folder: Path) -> None:
         self._client, self._folder = client, folder
         self._lock, self._closed = threading.Lock(), threading.Event()

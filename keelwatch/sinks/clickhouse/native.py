@@ -32,15 +32,8 @@ def encoded(
 def context_for(
     client: Client, table: str, types: dict[str, str], data: Sequence[Sequence[object]], by_column: bool
 ) -> InsertContext:
-    return client.create_insert_context(
-        table,
-        [*types],
-        column_type_names=[*types.values()],
-        column_oriented=by_column,
-        # An asynchronous insert would only add delay: rows come in batches already.
-        settings={"async_insert": 0},
-        data=data,
-    )
+    kinds = [*types.values()]
+    return client.create_insert_context(table, [*types], column_type_names=kinds, column_oriented=by_column, data=data)
 
 
 def feed(client: Client, target: str, rows: IO[bytes], folder: Path) -> None:

@@ -10,6 +10,8 @@ from keelwatch.stream_agents.runtime.state import Collection, State, Stored
 
 
 class SignedHead(Stored):
+    """A chain's head as the live state stores it, signed with the chain key."""
+
     seq: int
     offset: int
     hash: str

@@ -35,7 +35,8 @@ WHERE kind IN ('erasure', 'redaction') AND named != ('', 0);
 
 -- A projection is a second order of a table's rows, inside each of its parts, so it cannot disagree with the table.
 -- The engine builds it for older parts in the background, and reads those as before until then.
-ALTER TABLE event_rows MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild';
+ALTER TABLE event_rows
+    MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild', lightweight_mutation_projection_mode = 'rebuild';
 
 ALTER TABLE event_rows ADD PROJECTION IF NOT EXISTS by_conversation (
     SELECT tenant, conversation_id, agent_id, id, received, chain, seq, offset, copy, purpose
@@ -44,7 +45,8 @@ ALTER TABLE event_rows ADD PROJECTION IF NOT EXISTS by_conversation (
 
 ALTER TABLE event_rows MATERIALIZE PROJECTION by_conversation;
 
-ALTER TABLE finding_rows MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild';
+ALTER TABLE finding_rows
+    MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild', lightweight_mutation_projection_mode = 'rebuild';
 
 ALTER TABLE finding_rows ADD PROJECTION IF NOT EXISTS by_event (
     SELECT tenant, agent_id, kind, event_id, id ORDER BY tenant, agent_id, kind, ifNull(event_id, '')

@@ -109,11 +109,8 @@ def _steps_in(messages: Sequence[Json]) -> Iterator[tuple[str, ...]]:
                 yield name, _text(call.get("arguments", "")), _text(result), str(asked_at)
 
 
-def _objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
 def _text(content: Any) -> str:
-    if texts := [part["text"] for part in _objects(content) if "type" in part and isinstance(part.get("text"), str)]:
+    parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    if texts := [part["text"] for part in parts if "type" in part and isinstance(part.get("text"), str)]:
         return "\n".join(texts)
     return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
