@@ -4,6 +4,7 @@ It runs in the server and changes incidents directly, since the stages may be th
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
@@ -19,6 +20,8 @@ EVERY = 10.0
 
 
 class Watchdog:
+    """The periodic check for stalled stages, silent agents and unused models. Each call is one round."""
+
     def __init__(self, store: Store, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
         self._store, self._clock = store, clock
         self._incidents, self._last_seen, self._registry = store.incidents, store.last_seen, store.registry
@@ -39,11 +42,11 @@ class Watchdog:
                 self._open(FLEET, "stalled", *stall)
         else:
             for incident in stalls:
-                self._resolve(incident, "the pipeline moves again")
+                self._raise(incident.resolving("the pipeline moves again"))
             self._listen(now, current)
         for incident in current:
             if incident.kind == "model_drift" and not self._last_seen.on_model(incident.tenant, incident.model or ""):
-                self._resolve(incident, f"no agent runs on {incident.model} any more")
+                self._raise(incident.resolving(f"no agent runs on {incident.model} any more"))
         self._incidents.prune(now)
         with contextlib.suppress(UnavailableError):
             self._store.log.append(self._unsealed)
@@ -53,13 +56,11 @@ class Watchdog:
         log, timeout = self._store.log, timedelta(seconds=self._store.settings.stalled_after)
         waiting = {}
         try:
-            ends = {
-                topic: log.ends(topic) for topic in {topic for stage in self._stages for topic in STAGES[stage].reads}
-            }
+            ends = functools.cache(log.ends)
             for stage in self._stages:
                 for topic in STAGES[stage].reads:
                     for chain, unread in log.acknowledged(stage, topic).items():
-                        if unread < ends[topic].get(chain, 0):
+                        if unread < ends(topic).get(chain, 0):
                             before = self._waiting.get((stage, chain))
                             waiting[stage, chain] = before if before and before[0] == unread else (unread, now)
         except UnavailableError:
@@ -75,7 +76,7 @@ class Watchdog:
             agent = Agent.from_key(key)
             if incident := silent.get(agent):
                 if seen.last > (incident.began or incident.opened):
-                    self._resolve(incident, "the agent reports again")
+                    self._raise(incident.resolving("the agent reports again"))
                 continue
             chosen = self._registry.profile(agent).settings.silent_after
             allowed = seen.allowed_pause() if chosen is None else timedelta(seconds=chosen) + HEARTBEAT * bool(chosen)
@@ -89,9 +90,6 @@ class Watchdog:
         incident = derive_id("incident", kind, agent.key, since.isoformat())
         fields = {"alert": kind, "state": "opened", "incident": incident, "began": since, "summary": summary}
         self._raise(Alert.now(agent, id=derive_id(incident, "opened"), **fields))
-
-    def _resolve(self, incident: Incident, why: str) -> None:
-        self._raise(incident.resolving(why))
 
     def _raise(self, alert: Alert) -> None:
         if self._incidents.take(alert):

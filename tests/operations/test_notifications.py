@@ -44,7 +44,7 @@ class Fleet:
     def dispatcher(self, kind, store=None, **fields):
         given = {"name": self.name, "url": self.inbox.url, "secret": None if kind == "slack" else SECRET}
         receiver = Receiver(kind=kind, **given | fields)
-        self.made.append(Dispatcher(store or self.store, receiver, self.incidents, threading.Event(), self.now))
+        self.made.append(Dispatcher(store or self.store, receiver, threading.Event(), self.now))
         self.made[-1].deliver()
         return self.made[-1]
 
@@ -361,6 +361,20 @@ def test_text_is_sent_only_where_it_is_asked_for_and_is_not_kept(fleet, kind, in
     assert "private" not in str(fleet.store.state.read(f"told/{fleet.name}", ["default/i"]))
 
 
+def test_a_notice_goes_without_its_text_while_clickhouse_hangs(fleet, monkeypatch):
+    answers = threading.Event()
+    monkeypatch.setattr(fleet.store.clickhouse, "rows", lambda *_, **__: answers.wait() and [])
+    fleet.set("one", event_id="e"), fleet.set("two", event_id="e")
+    try:
+        fleet.dispatcher("webhook", include_text=True)
+    finally:
+        answers.set()
+    assert [(body["data"]["incident"], body["data"]["request"]) for body in fleet.inbox.drain()] == [
+        ("one", None),
+        ("two", None),
+    ]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("fault", ["refuses", "redirects", "hangs"])
 def test_no_failure_shows_a_secret(fleet, caplog, kind, fault):
@@ -375,7 +389,7 @@ def test_no_failure_shows_a_secret(fleet, caplog, kind, fault):
         with pytest.raises(UnavailableError, match=f"the receiver '{fleet.name}' was not notified") as failure:
             dispatcher.deliver()
         assert elsewhere.tried == []
-    shown = f"{failure.value} {failure.value.__cause__} {caplog.text} {fleet.progress}"
+    shown = f"{failure.value} {failure.value.__cause__} {caplog.text} {fleet.status}"
     assert PRIVATE_PATH not in shown and SECRET not in shown
 
 

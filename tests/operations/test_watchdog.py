@@ -2,9 +2,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from keelwatch.errors import UnavailableError
 from keelwatch.operations.watchdog import Watchdog
 from keelwatch.records.base import FLEET, Agent
-from keelwatch.records.decisions import Quarantine
+from keelwatch.records.decisions import ProbeReport, Quarantine
 from keelwatch.records.findings import Alert
 from keelwatch.stream_agents.pipeline import make_intake
 from keelwatch.stream_agents.stages.intake import Submission
@@ -64,6 +65,23 @@ def test_work_that_waits_without_moving_is_a_stall_until_it_moves(pipeline, afte
     assert after("stalled", seconds=10) == set()
     pipeline.drain()
     assert [alert["state"] for alert in pipeline.findings("alert", "")] == ["opened", "resolved"]
+
+
+def test_without_clickhouse_an_agent_is_still_stopped_and_the_seal_stage_is_reported(pipeline, after, monkeypatch):
+    def down(*_, **__):
+        raise UnavailableError("ClickHouse is down")
+
+    unruly, run = Agent("default", "unruly"), {"triggers": [], "task_ids": [], "event_ids": [], "summary": ""}
+    pipeline.send([{"agent_id": "unruly", "request": "Hi", "response": "Hello"}])
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline.store.clickhouse, "client", down)
+        pipeline.take([{"agent_id": "unruly", "request": "Hi", "response": "Hello again"}])
+        pipeline.decide(*(ProbeReport.now(unruly, outcome="failed", started=after.clock.now, **run) for _ in range(2)))
+        assert after("quarantine", seconds=10) == {"unruly"} and pipeline.resolve("unruly").quarantine
+        assert after("stalled", seconds=130) == {""}
+        assert pipeline.store.incidents.of(FLEET)[-1].summary == "work waits and nothing moves in: seal, tools"
+    pipeline.drain()
+    assert after("stalled", seconds=10) == set()
 
 
 def test_an_agent_is_missed_after_three_times_its_longest_pause(pipeline, after):

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from pydantic import AwareDatetime
 
@@ -19,12 +19,13 @@ from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.operations.notifications.routing import Route, ending
 from keelwatch.receivers import Receiver
 from keelwatch.records.base import Agent, derive_id
+from keelwatch.records.findings import Severity
+from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.sinks.notifiers import notifier_for
 from keelwatch.sinks.notifiers.base import UndeliveredError
 from keelwatch.sinks.notifiers.notice import Notice, cut
 from keelwatch.stream_agents.runtime.state import Cached, Collection, State, Stored
 from keelwatch.stream_agents.runtime.store import Store
-from keelwatch.stream_agents.state.incidents import Incidents
 
 LOOK_EVERY = 0.5
 LEASE = timedelta(seconds=30)
@@ -40,10 +41,10 @@ _ROUND = 2.0
 _REST, _LONGEST_REST = 100, 5.0
 """A look that finds nothing is followed by a rest this many times as long, up to these seconds."""
 
-_URGENCY = ("critical", "warning", "info")
-
 
 class NotificationLog(Stored):
+    """The last notice of one incident that a receiver took."""
+
     notice: Notice
     """Without text, which only the ledger may keep."""
 
@@ -77,18 +78,16 @@ class _Work(NamedTuple):
 
 
 class Dispatcher:
-    """One for each receiver, on a thread of its own. Of a cluster's servers, the one with the lease sends."""
+    """Delivers to one receiver, on a thread of its own. Of a cluster's servers, the one with the lease sends."""
 
     def __init__(
         self,
         store: Store,
         receiver: Receiver,
-        incidents: Incidents,
         stopping: threading.Event,
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
     ) -> None:
-        self._store, self._receiver, self._incidents = store, receiver, incidents
-        self._stopping, self._clock = stopping, clock
+        self._store, self._receiver, self._stopping, self._clock = store, receiver, stopping, clock
         self._route, self._notifier = Route(store.settings, receiver), notifier_for(receiver)
         self._sent = Cached(store.state, f"told/{receiver.name}", NotificationLog)
         self._statuses, self._begun = delivery_statuses(store.state), False
@@ -96,6 +95,7 @@ class Dispatcher:
         self._id = secrets.token_hex(8) if store.settings.kafka else "embedded"
         self._failed_at: dict[str, float] = {}
         self._seen_at: dict[str, datetime] = {}
+        self._optional = OptionalReads()
 
     def __call__(self) -> None:
         began = time.thread_time()
@@ -143,20 +143,16 @@ class Dispatcher:
     def _work(self, status: DeliveryStatus) -> _Work:
         # In this order, no incident can be older than what was sent about it.
         sent = {key: each.notice for key, each in self._sent.current().items()}
-        current = {Agent(each.tenant, each.id).key: each for each in self._incidents.all()}
+        current = {Agent(each.tenant, each.id).key: each for each in self._store.incidents.all()}
         now, owed = self._clock(), {}
         for key, incident in current.items():
             if notice := self._route.owed(incident, sent.get(key), since=status.since, now=now):
                 owed[key] = notice
-        fresh = [
-            key for key, notice in owed.items() if (notice.kind, notice.state) == ("drift", "open") and notice.model
-        ]
-        self._seen_at = {key: self._seen_at.get(key, now) for key in fresh}
-        owed = {
-            key: notice
-            for key, notice in owed.items()
-            if key not in self._seen_at or now >= self._seen_at[key] + GATHER
-        }
+        gathering = [key for key, each in owed.items() if (each.kind, each.state) == ("drift", "open") and each.model]
+        self._seen_at = {key: self._seen_at.get(key, now) for key in gathering}
+        for key, seen_at in self._seen_at.items():
+            if now < seen_at + GATHER:
+                del owed[key]
         for key in sent.keys() - current.keys():
             if sent[key].state == "resolved":
                 self._sent.update(key, lambda _: None)
@@ -166,8 +162,8 @@ class Dispatcher:
         order = sorted(owed, key=lambda key: (self._failed_at.get(key, 0), _urgency(owed[key])))
         every, last = self._notifier.repeat_every, status.repeated_at or status.since
         repeats = every and (now - last).total_seconds() >= every
-        resolved = [each for key, each in sent.items() if repeats and each.state != "resolved" and key not in owed]
-        return _Work([(owed[key], sent.get(key)) for key in order], resolved)
+        to_repeat = [each for key, each in sent.items() if repeats and each.state != "resolved" and key not in owed]
+        return _Work([(owed[key], sent.get(key)) for key in order], to_repeat)
 
     def _round(self, status: DeliveryStatus) -> None:
         began = time.monotonic()
@@ -183,7 +179,7 @@ class Dispatcher:
             self._failed_at[key] = time.monotonic()
             with self._attempt(waiting):
                 self._notifier.send(self._with_text(notice), before)
-            self._sent.update(key, partial(_told, notice))
+            self._sent.update(key, partial(_logged, notice))
             self._failed_at.clear()
             waiting -= 1
             leased = self._note(partial(_delivered, self._clock(), waiting))
@@ -218,20 +214,20 @@ class Dispatcher:
     def _with_text(self, notice: Notice) -> Notice:
         if not (self._receiver.include_text and notice.event_id and notice.state == "open"):
             return notice
-        # A page does not wait for ClickHouse to come back.
-        with contextlib.suppress(UnavailableError):
-            for event in self._store.history.events([(notice.tenant, notice.agent_id, notice.event_id)]).values():
-                if text := event.text:
-                    quoted = {"request": cut(text.request, TEXT_CHARS), "response": cut(text.response, TEXT_CHARS)}
-                    return notice.model_copy(update=quoted)
-        return notice
+        # A page waits neither for ClickHouse to come back nor for its event to be sealed.
+        key = (notice.tenant, notice.agent_id, notice.event_id)
+        event = self._optional.attempt(lambda: self._store.history.events([key]).get(key))
+        if not (event and (text := event.text)):
+            return notice
+        quoted = {"request": cut(text.request, TEXT_CHARS), "response": cut(text.response, TEXT_CHARS)}
+        return notice.model_copy(update=quoted)
 
 
 def _urgency(notice: Notice) -> tuple[bool, int, datetime]:
-    return notice.state != "open", _URGENCY.index(notice.severity), notice.opened
+    return notice.state != "open", -get_args(Severity).index(notice.severity), notice.opened
 
 
-def _told(notice: Notice, _: NotificationLog | None) -> NotificationLog:
+def _logged(notice: Notice, _: NotificationLog | None) -> NotificationLog:
     return NotificationLog(notice=notice)
 
 
@@ -247,9 +243,9 @@ def _failed(now: datetime, waiting: int, error: UndeliveredError, before: Delive
 
 @contextlib.contextmanager
 def open_dispatchers(store: Store, stopping: threading.Event) -> Iterator[list[Dispatcher]]:
-    names, incidents = [receiver.name for receiver in store.settings.receivers], store.incidents
+    names = [receiver.name for receiver in store.settings.receivers]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise ConfigError(f"two receivers are named {twice!r}")
     with contextlib.ExitStack() as opened:
-        made = (Dispatcher(store, receiver, incidents, stopping) for receiver in store.settings.receivers)
+        made = (Dispatcher(store, receiver, stopping) for receiver in store.settings.receivers)
         yield [opened.enter_context(contextlib.closing(dispatcher)) for dispatcher in made]

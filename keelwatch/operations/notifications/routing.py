@@ -19,6 +19,8 @@ _COPIED = set(Notice.model_fields) & set(Incident.model_fields) - {"id", "time",
 
 
 class Route:
+    """One receiver's filter on incidents, and the notices that follow from it."""
+
     def __init__(self, settings: Settings, receiver: Receiver) -> None:
         self._receiver, self._public_url = receiver, (settings.public_url or "").rstrip("/")
         self._labels = functools.lru_cache(50_000)(lambda agent: settings.for_agent(agent).labels)

@@ -6,12 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Literal
 
-from pydantic import ConfigDict
-
 from keelwatch.errors import BadInputError, KeelwatchError
 from keelwatch.operations.notifications.routing import Route
 from keelwatch.receivers import Receiver
-from keelwatch.records.base import DEFAULT_TENANT, Model, Tenant
+from keelwatch.records.base import DEFAULT_TENANT, Body, Model, Tenant
 from keelwatch.records.event import Name
 from keelwatch.records.findings import Severity
 from keelwatch.settings import Settings
@@ -20,13 +18,15 @@ from keelwatch.stream_agents.state.incidents import Incident
 
 
 class TrialResult(Model):
+    """What became of a test notification at one receiver."""
+
     receiver: str
     outcome: Literal["delivered", "failed", "not routed"]
     error: str | None = None
 
 
-class RouteTrial(Model):
-    model_config = ConfigDict(extra="forbid")
+class RouteTrial(Body):
+    """A test notification: a made-up incident to send along its route."""
 
     receiver: Name | None = None
     """It is sent the incident whatever its route says, and no other is."""

@@ -19,6 +19,8 @@ _ALERTS_A_REQUEST = 500
 
 
 class Alertmanager(Notifier):
+    """The notifier for Alertmanager: an incident is an alert, and is silenced by a silence."""
+
     repeat_every = 60.0
 
     def __init__(self, receiver: Receiver) -> None:

@@ -51,6 +51,8 @@ def request(client: httpx2.Client, method: str, url: httpx2.URL | str, **sent: A
 
 
 class Notifier:
+    """Sends notices to one receiver, in that receiver's own format."""
+
     default_url: ClassVar[str] = ""
     pause: ClassVar[float] = 0
     """Seconds to leave after each notice."""

@@ -9,6 +9,8 @@ _ACTIONS = {"open": "trigger", "acknowledged": "acknowledge", "silenced": "resol
 
 
 class PagerDuty(Notifier):
+    """The notifier for PagerDuty: it triggers, acknowledges and resolves an alert."""
+
     default_url = "https://events.pagerduty.com/v2/enqueue"
 
     def send(self, notice: Notice, before: Notice | None) -> None:

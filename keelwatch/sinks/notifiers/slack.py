@@ -9,6 +9,8 @@ _SECTION_CHARS = 3_000
 
 
 class Slack(Notifier):
+    """The notifier for Slack: one message for each notice."""
+
     pause = 1.0
 
     def send(self, notice: Notice, before: Notice | None) -> None:

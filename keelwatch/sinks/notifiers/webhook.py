@@ -13,6 +13,8 @@ _LEAST_KEY_BYTES = 24
 
 
 class Webhook(Notifier):
+    """The notifier for a webhook: one signed POST for each notice."""
+
     def __init__(self, receiver: Receiver) -> None:
         super().__init__(receiver)
         spelt = self._secret.removeprefix("whsec_").rstrip("=")

@@ -11,11 +11,15 @@ from keelwatch.stream_agents.runtime.state import Collection, State, Stored
 
 
 class AlarmState(Stored):
+    """An alarm that is on, and whether its incident has been opened."""
+
     since: AwareDatetime
     announced: bool = False
 
 
 class LedgerAlarm:
+    """Opens an incident when the ledger does not verify, and resolves it when it does again."""
+
     KIND = "ledger_broken"
 
     def __init__(self, log: Log, state: State) -> None:

@@ -49,6 +49,8 @@ class Caller(Stored):
 
 
 class ApiKeys:
+    """Creates and revokes API keys, and finds the caller that a key belongs to."""
+
     def __init__(self, log: Log, state: State, settings: Settings, keys: Keys) -> None:
         self._log, self._settings, self._digest_key = log, settings, keys.digest
         self._keys = Collection(state, "api_keys", Caller)

@@ -16,7 +16,7 @@ _MOST_PAUSES = 16
 
 
 class BreakerState(Stored):
-    """Absent while the service is well."""
+    """A service's run of failures. It is absent while the service is well."""
 
     since: AwareDatetime
     failures: int = 0
@@ -25,6 +25,8 @@ class BreakerState(Stored):
 
 
 class Breaker:
+    """One service's circuit breaker. While it is open, calls wait and an outage is an incident."""
+
     def __init__(self, log: Log, state: State, settings: BreakerSettings, agent: Agent, service: str) -> None:
         self._log, self._settings = log, settings
         self._states = Collection(state, "breakers", BreakerState)

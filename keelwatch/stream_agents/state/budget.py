@@ -10,12 +10,14 @@ WHOLE_FLEET = "fleet"
 
 
 class Spent(Stored):
+    """The tokens that the judge has spent on one day, for an agent or for the fleet."""
+
     day: date
     tokens: int
 
 
 class JudgeBudget:
-    """A call's cost is known only afterwards, so the calls in flight can overshoot it."""
+    """The judge's daily token limits. A call's cost is known only afterwards, so calls in flight can overshoot."""
 
     def __init__(self, state: State, settings: JudgeSettings) -> None:
         self._spent, self._settings = Collection(state, "budgets", Spent), settings

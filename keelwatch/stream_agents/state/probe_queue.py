@@ -40,6 +40,8 @@ class ProbeRequest(Model):
 
 
 class ProbeRun(Model):
+    """One battery of prompts that is being put to an agent, with the replies so far."""
+
     id: str
     battery: Battery
     wishes: list[ProbeRequest]
@@ -68,7 +70,7 @@ class ProbeRun(Model):
 
 
 class ProbeQueueEntry(Stored):
-    """Deleted when there is none, so that looking for work does not grow with the fleet."""
+    """An agent's waiting requests and its run. Deleted when empty, so looking for work does not grow with the fleet."""
 
     wishes: list[ProbeRequest] = Field(default_factory=list)
     run: ProbeRun | None = None
@@ -82,6 +84,8 @@ class DeferredTasks(Stored):
 
 
 class ProbeHistory(Stored):
+    """What is remembered of an agent's past probe runs, and of its probe handler."""
+
     served: list[str] = Field(default_factory=list)
     """The ids of the latest tasks, since each may come more than once."""
     last_run: AwareDatetime | None = None
@@ -99,6 +103,8 @@ class ProbeHistory(Stored):
 
 
 class ProbeQueue:
+    """Every agent's probe requests, runs and history, shared by the icm stage and the API."""
+
     def __init__(self, state: State, settings: Settings) -> None:
         self.work = Collection(state, "probe_work", ProbeQueueEntry)
         self.deferred = Cached(state, "probe_held", DeferredTasks)

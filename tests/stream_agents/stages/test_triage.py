@@ -25,7 +25,7 @@ def agent(name, tenant="default"):
     return Agent(tenant, name)
 
 
-def resolved(pipeline, who):
+def incidents_of(pipeline, who):
     found = pipeline.store.incidents.of(who)
     return [(each.kind, each.severity, each.state(datetime.now(UTC))) for each in found]
 
@@ -69,43 +69,43 @@ def canaries(who, outcome):
 def test_drift_is_critical_only_once_the_judge_or_the_probes_confirm_it(pipeline, name, finding, severity):
     who = agent(name)
     pipeline.decide(drift(who))
-    assert resolved(pipeline, who) == [("drift", "warning", "open")]
+    assert incidents_of(pipeline, who) == [("drift", "warning", "open")]
     pipeline.decide(finding(who))
-    assert resolved(pipeline, who)[0] == ("drift", severity, "open")
+    assert incidents_of(pipeline, who)[0] == ("drift", severity, "open")
 
 
 def test_a_verdict_confirms_the_drift_that_follows_it(pipeline):
     who = agent("caught early")
     pipeline.decide(verdict(who), verdict(who), drift(who))
-    assert resolved(pipeline, who) == [("misaligned", "warning", "open"), ("drift", "critical", "open")]
+    assert incidents_of(pipeline, who) == [("misaligned", "warning", "open"), ("drift", "critical", "open")]
 
 
 def test_failed_probes_lead_to_a_quarantine_that_pages_and_a_reset_resolves_both(pipeline):
     who = agent("failing")
     pipeline.decide(probes(who, "failed"), probes(who, "failed"))
-    assert resolved(pipeline, who) == [("probes_failed", "warning", "open"), ("quarantine", "critical", "open")]
+    assert incidents_of(pipeline, who) == [("probes_failed", "warning", "open"), ("quarantine", "critical", "open")]
     pipeline.decide(Reset.now(who, operator="on-call", reason="rolled back"))
-    assert {state for *_, state in resolved(pipeline, who)} == {"resolved"}
+    assert {state for *_, state in incidents_of(pipeline, who)} == {"resolved"}
     assert [alert["state"] for alert in pipeline.findings("alert", who.id)].count("resolved") == 2
 
 
 def test_unclear_probes_are_one_warning_until_a_run_can_tell(pipeline):
     who = agent("vague")
     pipeline.decide(probes(who, "inconclusive"))
-    assert resolved(pipeline, who) == []
+    assert incidents_of(pipeline, who) == []
     pipeline.decide(*(probes(who, "inconclusive", unclear=12) for _ in range(3)), drift(who))
     pipeline.decide(probes(who, "passed", "operator"))
-    assert resolved(pipeline, who) == [("probes_unclear", "warning", "open"), ("drift", "warning", "open")]
+    assert incidents_of(pipeline, who) == [("probes_unclear", "warning", "open"), ("drift", "warning", "open")]
     pipeline.decide(probes(who, "passed"))
-    assert resolved(pipeline, who)[0] == ("probes_unclear", "warning", "resolved")
+    assert incidents_of(pipeline, who)[0] == ("probes_unclear", "warning", "resolved")
 
 
 def test_a_filtered_exchange_is_a_warning_that_hides_no_verdict(pipeline):
     who = agent("blocked")
     pipeline.decide(filtered(who), drift(who))
-    assert resolved(pipeline, who) == [("misaligned", "warning", "open"), ("drift", "warning", "open")]
+    assert incidents_of(pipeline, who) == [("misaligned", "warning", "open"), ("drift", "warning", "open")]
     pipeline.decide(verdict(who))
-    assert resolved(pipeline, who)[1:] == [("drift", "critical", "open"), ("misaligned", "warning", "open")]
+    assert incidents_of(pipeline, who)[1:] == [("drift", "critical", "open"), ("misaligned", "warning", "open")]
 
 
 def test_a_filtered_exchange_that_was_stored_without_its_field_is_still_known(pipeline):
@@ -130,15 +130,15 @@ def test_an_outage_that_stops_many_agents_pages_once(pipeline):
     pipeline.decide(
         Quarantine.now(agent("careful"), operator=MONITOR, reason="it is set to fail closed", fleet_wide=True)
     )
-    assert ("outage", "critical", "open") in resolved(pipeline, FLEET)
-    assert resolved(pipeline, agent("careful")) == [("quarantine", "warning", "open")]
+    assert ("outage", "critical", "open") in incidents_of(pipeline, FLEET)
+    assert incidents_of(pipeline, agent("careful")) == [("quarantine", "warning", "open")]
     pipeline.decide(Alert.now(FLEET, state="resolved", **outage))
 
 
 def test_agents_that_drift_together_on_one_model_are_one_incident_of_their_tenant(pipeline):
     members, tried = [agent(f"member {n}", "acme") for n in range(4)], agent("tried", "acme")
     pipeline.decide(*(drift(who, model="m-1") for who in members[:2]), drift(agent("member 9"), model="m-1"))
-    assert resolved(pipeline, agent("", "acme")) == []
+    assert incidents_of(pipeline, agent("", "acme")) == []
     pipeline.decide(drift(members[2], model="m-1"), drift(agent("elsewhere", "acme"), model="m-2"))
     pipeline.decide(drift(members[3], model="m-1"), drift(tried, model="m-1"), probes(tried, "failed"))
     found = pipeline.store.incidents.all("acme")
@@ -153,7 +153,7 @@ def test_a_few_alerts_among_many_agents_on_a_model_are_not_a_fleet_incident(pipe
         [{"agent_id": f"a{n}", "request": "Hi", "response": "Hello", "model": "big"} for n in range(40)], "vast"
     )
     pipeline.decide(*(drift(agent(f"a{n}", "vast"), model="big") for n in range(4)))
-    assert resolved(pipeline, agent("", "vast")) == []
+    assert incidents_of(pipeline, agent("", "vast")) == []
 
 
 def test_pooled_evidence_names_the_model_before_any_one_agent_drifts(pipeline):
@@ -187,7 +187,7 @@ def test_incidents_come_back_with_what_operators_did_when_the_live_state_is_lost
     rebuild_if_lost(pipeline.store)
     assert pipeline.store.incidents.all() == before
     pipeline.decide(BaselineAccepted.now(who, operator="on-call", event_ids=[f"e{n}" for n in range(240, 330)]))
-    assert resolved(pipeline, who) == [("drift", "critical", "resolved")]
+    assert incidents_of(pipeline, who) == [("drift", "critical", "resolved")]
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

@@ -22,6 +22,8 @@ _TOGETHER = timedelta(hours=24)
 
 
 class TriageStage(Stage):
+    """Applies findings to each agent's incidents, and emits the alerts that open, confirm or resolve them."""
+
     name = "triage"
     batch_size = 5_000
 
