@@ -189,7 +189,7 @@ def test_an_encoder_that_fails_on_every_text_is_an_outage(pipeline, monkeypatch)
 
 def test_a_pooled_test_that_fails_costs_no_score(pipeline, monkeypatch):
     monkeypatch.setattr(Pool, "add", lambda _, sample: sample.time.year == 2001)
-    failing(monkeypatch, Pool, "look", lambda _: True)
+    failing(monkeypatch, Pool, "test", lambda _: True)
     events = [event | {"model": "m"} for event in traffic("pooled", 203)]
     events[201]["time"] = "2001-01-01T00:00:00Z"
     pipeline.send(events)

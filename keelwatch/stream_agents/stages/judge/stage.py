@@ -21,8 +21,9 @@ from keelwatch.divergence.llm.replies import Usage, counting_tokens
 from keelwatch.errors import UnavailableError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.formats import Kernel
-from keelwatch.records.base import Agent, Record, Text
+from keelwatch.records.base import Agent, Record, Text, derive_id
 from keelwatch.records.decisions import Judgement, JudgeTask, ProbeTask
+from keelwatch.records.plain import canonical
 from keelwatch.settings import JudgeSettings
 from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.stage import BatchResult, Stage
@@ -265,7 +266,9 @@ class JudgeStage(Stage):
             trigger=task.trigger,
             judge=self._settings and self._settings.model,
             escalates=verdict.escalates,
-            text=Text.of(reason=verdict.reason),
+            text=Text(
+                salt=derive_id("verdict", case.text and case.text.salt), details=canonical({"reason": verdict.reason})
+            ),
             **verdict.model_dump(exclude={"reason"}) | asdict(case.usage),
         )
         # The task goes first: once the verdict is sealed, this event is never looked at again.

@@ -17,6 +17,7 @@ from keelwatch.records.ages import is_history
 from keelwatch.records.base import Interaction, Record, Text, derive_id
 from keelwatch.records.decisions import JudgeTask, ProbeTask
 from keelwatch.records.findings import Alert, AlertKind, BaselineReady, ClaimCheck, Score, Tier
+from keelwatch.records.plain import canonical
 from keelwatch.settings import EncoderSettings, JudgeSettings
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
 from keelwatch.stream_agents.stages.score.features import Features
@@ -113,7 +114,9 @@ def _claims(
         verified=counts["verified"],
         refuted=counts["refuted"],
         refused=counts["refused"],
-        text=Text.of(certificate=certificate),
+        text=Text(
+            salt=derive_id("claims", event.text and event.text.salt), details=canonical({"certificate": certificate})
+        ),
     )
     if not (counts["verified"] or counts["refuted"]):
         return

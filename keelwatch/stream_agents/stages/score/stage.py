@@ -62,9 +62,10 @@ class ScoreStage(Stage):
 
         def save() -> bool:
             self._last_seen.note(record for _, record in work if is_live(record))
+            # Whether or not the save succeeds: a retry leaves out the agents that it did save.
+            self._latest_scores.add(scores)
             if saved := self._detectors.save(states):
                 self._pools.commit()
-                self._latest_scores.add(scores)
             return saved
 
         return BatchResult(records, save)
