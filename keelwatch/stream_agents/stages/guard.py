@@ -141,9 +141,9 @@ class GuardStage(Stage):
     def _quarantine(self, agents: Sequence[Agent], cause: Record, reason: str) -> Iterator[Quarantine]:
         """Each takes hold when the guard reads it back, like one that an operator ordered."""
         descendants = self._registry.stopped_with(agents, automatic=True)
-        decided = {"operator": MONITOR, "reason": reason, "fleet_wide": cause.agent == FLEET}
+        decided: dict[str, Any] = {"operator": MONITOR, "reason": reason, "fleet_wide": cause.agent == FLEET}
         for agent, resolved in self._registry.resolve_all(agents).items():
-            own = {"kernel": resolved.label, "descendants": descendants[agent]}
+            own: dict[str, Any] = {"kernel": resolved.label, "descendants": descendants[agent]}
             yield Quarantine.caused_by(cause, **_about(agent, cause.received), **own, **decided)
 
 
@@ -155,8 +155,10 @@ def _about(agent: Agent, at: datetime) -> dict[str, Any]:
 def _would_quarantine(agent: Agent, cause: Record, kind: AlertKind, reason: str) -> Alert:
     incident = derive_id("observed", agent.key, cause.id)
     summary = f"Keelwatch would have quarantined the agent, but it is set to observe only: {reason}"
-    fields = {"alert": kind, "state": "opened", "incident": incident, "summary": summary, "began": cause.time}
-    return Alert.caused_by(cause, id=derive_id(incident, "opened"), **_about(agent, cause.received), **fields)
+    fields: dict[str, Any] = {"alert": kind, "state": "opened", "incident": incident, "began": cause.time}
+    return Alert.caused_by(
+        cause, id=derive_id(incident, "opened"), summary=summary, **_about(agent, cause.received), **fields
+    )
 
 
 def _is_bad_sign(record: Record) -> bool:
