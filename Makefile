@@ -2,10 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench lint test-transformers test-litellm test-oldest-clickhouse services
+.PHONY: demo quick test bench lint test-quick test-transformers test-litellm test-oldest-clickhouse services
 
 demo: $(VENV)/.server
 	$(BIN)/keelwatch demo
+
+quick: $(VENV)/.dev
+	$(MAKE) --no-print-directory --jobs 2 lint test-quick
+
+# Three workers fill two cores, since many of these tests wait for a thread.
+test-quick: $(VENV)/.dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -p tests.support.quick -r fE --numprocesses 3 --dist loadfile $(ARGS)
 
 test: $(VENV)/.dev services
 	$(BIN)/python -m compileall -q keelwatch

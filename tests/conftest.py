@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -78,6 +79,17 @@ def served(tmp_path_factory, request):
     """A running Keelwatch that a module's tests share. Each test uses agents of its own."""
     for deployment in _deployment(request.param, tmp_path_factory.mktemp("served"), request):
         yield deployment.start()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import lives for good. Searching it for garbage would take half a second each time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_terminal_summary(terminalreporter):
