@@ -18,6 +18,9 @@ import pytest
 
 from keelwatch.errors import ConfigError
 from keelwatch.identity.catalog import Catalog
+from keelwatch.records.base import Agent, Interaction, Text
+from keelwatch.records.wire import encode
+from keelwatch.stream_agents.runtime.log import Message
 from tests.docs.manual import shows_text
 from tests.support.data import ROOT
 from tests.support.deployments import write_events
@@ -313,3 +316,13 @@ def a_folder_of_kernels(reader, request):
     yield
     reader.sh("keelwatch kernels list")
     reader.saw("finance")
+
+
+@scene("development")
+def a_long_answer_and_a_short_one(reader, request):
+    yield
+    texts = (Text(response="word " * 3_000), Text(response="Yes."))
+    events = [Interaction.now(Agent("default", "bot"), source="http", digest="", text=text) for text in texts]
+    batch = [Message("events", "events/0/0", n, event.received, encode(event)) for n, event in enumerate(events)]
+    (found,) = reader.names["LengthStage"]().process(batch).records
+    assert (found.kind, found.event_id, found.characters) == ("long_answer", events[0].id, 15_000)

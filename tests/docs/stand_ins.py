@@ -42,7 +42,13 @@ def benchmark(reader, name, arguments):
     assert [option for option in re.findall(r"--[\w-]+", arguments) if f'"{option}"' not in source] == []
 
 
+def one_test(reader, path, name):
+    """CI runs it anyway. It must exist."""
+    assert (ROOT / path).exists() and (name is None or f"def {name}(" in (ROOT / path).read_text())
+
+
 NOT_RUN = {
+    r"\.venv/bin/pytest ([\w/.]+)(?:::(\w+))?.*": one_test,
     r"make (.+)": make,
     r'pip install (?:\.|"\.\[(\w+)\]")': pip_install,
     r"docker compose up(.*)": compose_up,

@@ -33,6 +33,12 @@ def test_every_link_and_anchor_resolves():
     assert broken == []
 
 
+def test_the_files_that_pages_name_exist():
+    named = {(page, code) for page, text in TEXTS.items() for code in inline_code(text)}
+    paths = re.compile(r"(keelwatch|tests|benchmarks|docs|infra)/[\w/]*(/|\.\w+)")
+    assert [(page, code) for page, code in named if paths.fullmatch(code) and not (ROOT / code).exists()] == []
+
+
 def test_the_readme_has_every_page_in_its_table():
     table = links(TEXTS["README"].partition("## The manual")[2])
     assert {f"docs/{page}.md" for page in PAGES if page != "README"} - set(table) == set()
