@@ -20,7 +20,7 @@ from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.cluster.topic_ids import describe
 from keelwatch.stream_agents.runtime.cluster.topic_settings import (
-    Fault,
+    TopicProblem,
     configs_for,
     message_limit,
     read_configs,
@@ -231,7 +231,7 @@ class KafkaLog:
         return {chain: (max(committed[p].offset, 0), oldest[p]) for p, chain in chains.items()}
 
 
-async def review_topics(settings: Settings) -> tuple[int, list[Fault]]:
+async def review_topics(settings: Settings) -> tuple[int, list[TopicProblem]]:
     """How many of a deployment's topics exist, and what is amiss in them. It makes none."""
     admin = AIOKafkaAdminClient(**connection(settings))
     try:

@@ -19,7 +19,7 @@ _USUAL_REPLICAS = 3
 _SHORTEST_SEGMENT_MILLIS = 600_000
 
 
-class Fault(NamedTuple):
+class TopicProblem(NamedTuple):
     """One thing that is amiss, with every topic that has it."""
 
     topics: Sequence[str]
@@ -89,7 +89,7 @@ def message_limit(configs: Configs | None) -> int | None:
 
 def review(
     settings: Settings, brokers: int, layouts: Mapping[str, Layout], configs: Mapping[str, Configs]
-) -> list[Fault]:
+) -> list[TopicProblem]:
     """Those that lose data come first."""
     topics: dict[_Flaw, list[str]] = defaultdict(list)
     for name, layout in sorted(layouts.items()):
@@ -105,7 +105,7 @@ def review(
         for flaw in flaws:
             topics[flaw].append(name)
     faults = [
-        Fault(names, flaw.problem, flaw.advice or _command(settings, names, flaw.config), flaw.loses_data)
+        TopicProblem(names, flaw.problem, flaw.advice or _command(settings, names, flaw.config), flaw.loses_data)
         for flaw, names in topics.items()
     ]
     return sorted(faults, key=lambda fault: not fault.loses_data)

@@ -13,7 +13,7 @@ from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBat
 from keelwatch import limits
 from keelwatch.stream_agents.runtime.log import PACKED_BYTES, RecordTooLargeError, count_of, pack
 
-Place = tuple[str, int]
+_Partition = tuple[str, int]
 """A topic's name and a partition."""
 
 _FRAMING_BYTES = 128
@@ -50,7 +50,7 @@ class Writer:
             self._learn_limits({records[n].topic for n in doomed})
             if doomed := self._too_large(records):
                 raise RecordTooLargeError(doomed, rest_stored=False)
-        queues: dict[Place, deque[int]] = defaultdict(deque)
+        queues: dict[_Partition, deque[int]] = defaultdict(deque)
         for n, (topic, partition, _) in enumerate(records):
             queues[topic, partition].append(n)
         causes: dict[int, str] = {}
@@ -59,7 +59,7 @@ class Writer:
             for place, queue in queues.items()
             if queue
         }:
-            refused: set[Place] = self._call(self._send(messages))
+            refused: set[_Partition] = self._call(self._send(messages))
             self._learn_limits({topic for topic, _ in refused})
             for place, message in messages.items():
                 if place in refused and count_of(message) > 1:
@@ -103,7 +103,7 @@ class Writer:
             f"{f', which takes {limit:,}' if limit else ''}. Raise its max.message.bytes to {limits.MESSAGE_BYTES}"
         )
 
-    async def _send(self, messages: Mapping[Place, bytes]) -> set[Place]:
+    async def _send(self, messages: Mapping[_Partition, bytes]) -> set[_Partition]:
         """Returns where a message was too large."""
         async with self._sending:
             try:
