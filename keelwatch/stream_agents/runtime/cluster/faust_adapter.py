@@ -113,7 +113,7 @@ class GroupMember:
 
 class _Thread(base.AIOKafkaConsumerThread):
     # A service logs under its class's module, and faust's lines must stay under faust's name.
-    logger = base.logger
+    __module__ = base.__name__
 
     def _create_worker_consumer(self, transport: Any) -> Any:
         consumer = super()._create_worker_consumer(transport)
@@ -130,7 +130,7 @@ class _Thread(base.AIOKafkaConsumerThread):
 
 
 class _Consumer(base.Consumer):
-    logger = base.logger
+    __module__ = base.__name__
 
     def _new_consumer_thread(self) -> _Thread:
         return _Thread(self, loop=self.loop, beacon=self.beacon)
