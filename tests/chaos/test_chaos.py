@@ -49,7 +49,9 @@ def test_the_embedded_runtime_keeps_its_word_through_every_fault(embedded, event
 @pytest.mark.cluster
 @pytest.mark.timeout(900)
 def test_a_cluster_keeps_its_word_through_every_fault(breakable, events, expected):
-    suite.Run(breakable, events, expected, SEED).through(suite.plan(suite.ON_A_CLUSTER, len(suite.ON_A_CLUSTER), SEED))
+    faults = suite.plan(suite.ON_A_CLUSTER, len(suite.ON_A_CLUSTER), SEED)
+    assert suite.freeze_and_kill_clickhouse in faults[-6:], "its scores must come after the agents' baselines"
+    suite.Run(breakable, events, expected, SEED).through(faults)
     assert not [event for event in events[:50] if event["request"] in breakable.logs()]
 
 
