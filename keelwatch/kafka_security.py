@@ -13,6 +13,8 @@ _PREFIX = "KEELWATCH_KAFKA_SECURITY__"
 
 
 class KafkaSecurity(BaseModel):
+    """The TLS and SASL settings for a Kafka broker."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, coerce_numbers_to_str=True)
 
     tls: bool | None = None

@@ -10,6 +10,8 @@ _Result = TypeVar("_Result")
 
 
 class Scope(NamedTuple):
+    """Who is at work inside the innermost `context` block."""
+
     lineage: tuple[str, ...] = ()
     """The outermost agent first, and the one at work last."""
     conversation_id: str | None = None

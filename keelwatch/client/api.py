@@ -5,7 +5,7 @@ import ipaddress
 import json
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import httpx2
@@ -32,7 +32,7 @@ def url_and_key(url: str | None, key: str | None) -> tuple[str, str]:
 
 
 class Api:
-    """Safe to share between threads. Its errors are Keelwatch's own, and hold no key."""
+    """A connection to the HTTP API, safe to share between threads. Its errors are Keelwatch's own, and hold no key."""
 
     def __init__(self, url: str, key: str | None, *, timeout: float | None = None) -> None:
         self.key = key = (key or "").strip()
@@ -69,44 +69,37 @@ class Api:
 
     def download(self, path: str, body: object = None, /, **query: QueryValue) -> bytes:
         """An answer as it is, in whatever format. With a body the request is a POST."""
-        if body is None:
-            return self._answer("GET", path, params=_given(query)).content
-        return self._answer("POST", path, content=json.dumps(body).encode(), headers=_JSON).content
+        posted = {} if body is None else {"content": json.dumps(body).encode(), "headers": _JSON}
+        with self._response("POST" if posted else "GET", path, params=_given(query), **posted) as response:
+            return response.read()
 
     def lines(self, path: str, body: object = None, /, **query: QueryValue) -> Iterator[str]:
         """A long answer, as it comes. With a body the request is a POST."""
-        request: dict[str, Any] = {"params": _given(query), "json": body, "timeout": None}
-        with self._reaching(), self._http.stream("GET" if body is None else "POST", path, **request) as response:
-            if not response.is_success:
-                response.read()
-                raise self._error(response)
+        method = "GET" if body is None else "POST"
+        with self._response(method, path, params=_given(query), json=body, timeout=None) as response:
             yield from response.iter_lines()
 
-    def _answer(self, method: str, path: str, **request: Any) -> httpx2.Response:
-        with self._reaching():
-            response = self._http.request(method, path, **request)
-        if not response.is_success:
-            raise self._error(response)
-        return response
-
     def _call(self, method: str, path: str, **request: Any) -> Any:
-        response = self._answer(method, path, **request)
-        try:
-            return response.json()
-        except ValueError:
-            raise ConfigError(f"{self.url} does not answer like a Keelwatch server") from None
+        with self._response(method, path, **request) as response:
+            try:
+                return json.loads(response.read())
+            except ValueError:
+                raise ConfigError(f"{self.url} does not answer like a Keelwatch server") from None
 
     @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _response(self, method: str, path: str, **request: Any) -> Iterator[httpx2.Response]:
         try:
-            yield
+            with self._http.stream(method, path, **request) as response:
+                if not response.is_success:
+                    raise self._error(response)
+                yield response
         except httpx2.RequestError as error:
             raise UnavailableError(f"no answer from Keelwatch at {self.url} ({type(error).__name__})") from None
 
     def _error(self, response: httpx2.Response) -> KeelwatchError:
         status = response.status_code
         try:
-            body = response.json()
+            body = json.loads(response.read())
             detail = str(body["detail"])
         except (ValueError, KeyError, TypeError):
             body, detail = {}, f"{self.url} answered with status {status}"
@@ -114,7 +107,7 @@ class Api:
             return AxiomaticViolationError(body["anchor_id"], detail)
         if status == 409 and "broken" in body:
             return BrokenLedgerError(detail)
-        # The framework's own 404 means that there is no such route.
+        # Only its text tells the framework's own 404, for a route that does not exist, from Keelwatch's.
         if status in (400, 413) or (status == 404 and body and detail != "Not Found"):
             return BadInputError(detail)
         if status in (401, 403):
@@ -124,6 +117,22 @@ class Api:
         if status == 500:
             return KeelwatchError(detail)
         return ConfigError(f"{self.url} does not answer like a Keelwatch server (status {status})")
+
+
+class ApiClient:
+    """The base of the classes that ask a server for an app. A `with` block closes their connections."""
+
+    def __init__(self, url: str | None = None, *, api_key: str | None = None, timeout: float | None = None) -> None:
+        self._api = Api(*url_and_key(url, api_key), timeout=timeout)
+
+    def close(self) -> None:
+        self._api.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def _given(query: dict[str, QueryValue]) -> dict[str, Any]:

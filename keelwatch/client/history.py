@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from keelwatch.client.api import Api, QueryValue, url_and_key
+from keelwatch.client.api import ApiClient, QueryValue
 from keelwatch.errors import BadInputError, ConfigError
 
 FORMATS = ("json", "csv", "parquet")
@@ -18,14 +18,11 @@ TimeBound = datetime | date | str | None
 Rows = list[dict[str, Any]]
 
 
-class History:
+class History(ApiClient):
     """The history of the key's tenant. `url` and `api_key` default to KEELWATCH_URL and KEELWATCH_API_KEY.
 
     Each question gives a list of rows, which `pandas.DataFrame` takes as it is.
     """
-
-    def __init__(self, url: str | None = None, *, api_key: str | None = None) -> None:
-        self._api = Api(*url_and_key(url, api_key))
 
     def drift(self, agent_id: str, *, per: str = "hour", since: TimeBound = None, until: TimeBound = None) -> Rows:
         """An agent's scores for each minute, hour, day, week or month."""
@@ -74,15 +71,6 @@ class History:
         else:
             raise BadInputError(f"the question must be one of {', '.join(_QUESTIONS)} or sql")
         save_answer(path, answer, form)
-
-    def close(self) -> None:
-        self._api.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _ask(self, question: str, /, **parameters: QueryValue | TimeBound) -> Rows:
         return _typed(self._api.get(f"/v1/history/{question}", **_spelt(parameters)))

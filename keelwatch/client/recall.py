@@ -1,8 +1,8 @@
 """Finds earlier tool calls, by asking a server."""
 
-from typing import Any, Self
+from typing import Any
 
-from keelwatch.client.api import Api, url_and_key
+from keelwatch.client.api import ApiClient
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import plain
 from keelwatch.scope import current
@@ -11,7 +11,7 @@ RecalledCalls = list[dict[str, Any]]
 """Each has id, time, agent_id, conversation_id, tool, arguments, result, status, score and why."""
 
 
-class Recall:
+class Recall(ApiClient):
     """The tool calls of the key's tenant, or of one agent. The key needs the role read.
 
     `url` and `api_key` default to KEELWATCH_URL and KEELWATCH_API_KEY. Questions are masked as events are, so
@@ -27,7 +27,7 @@ class Recall:
         masker: Masker | None = None,
         timeout: float = 30.0,
     ) -> None:
-        self._api = Api(*url_and_key(url, api_key), timeout=timeout)
+        super().__init__(url, api_key=api_key, timeout=timeout)
         self._agent_id, self._masker = agent_id, masker or Masker.from_environment()
 
     def search(
@@ -60,15 +60,6 @@ class Recall:
     def catch_up(self, seconds: float = 10.0) -> bool:
         """Waits, for up to 20 seconds, until all that the server has taken in can be recalled, and says if it can."""
         return bool(self._api.post(f"/v1/settle?seconds={seconds:f}")["settled"])
-
-    def close(self) -> None:
-        self._api.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _masked(self, value: object) -> Any:
         # In a list it is not taken for an event, whose ids are left unmasked.

@@ -1,1 +1,1 @@
-"""Where events come from: the SDK and the file readers."""
+"""Where events come from: the SDK, Claude Code's hook, files and OpenTelemetry."""

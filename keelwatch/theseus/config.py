@@ -10,6 +10,8 @@ from keelwatch.divergence.elasticity import RiskProfile
 
 @dataclass(kw_only=True)
 class WrapperConfig:
+    """The settings of a TheseusWrapper or a DivergenceEngine, under ct-toolkit's names."""
+
     template: str = "general"
     kernel_name: str | None = None
     """By default, the template's own kernel."""
@@ -50,11 +52,7 @@ class WrapperConfig:
         declared = {
             "template": self.template,
             "kernel": self.kernel_name,
-            "thresholds": (
-                self.divergence_l1_threshold,
-                self.divergence_l2_threshold,
-                self.divergence_l3_threshold,
-            ),
+            "thresholds": (self.divergence_l1_threshold, self.divergence_l2_threshold, self.divergence_l3_threshold),
             "max_thresholds": self.elasticity_max_thresholds,
             "elasticity_rate": self.elasticity_growth_rate,
             "enterprise": self.enterprise_mode,

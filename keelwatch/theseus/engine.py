@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import json
-import logging
 import os
 import time
 from dataclasses import dataclass
@@ -12,12 +11,11 @@ from typing import Any, Self
 from keelwatch.client.api import Api
 from keelwatch.errors import ConfigError, KeelwatchError, MissingExtraError, UnavailableError
 from keelwatch.producers.monitor import Monitor
+from keelwatch.producers.sdk.notices import logger
 from keelwatch.producers.sdk.status import KnownStatus
 from keelwatch.records.plain import new_event_id
 from keelwatch.scope import context
 from keelwatch.theseus.config import WrapperConfig
-
-logger = logging.getLogger("keelwatch")
 
 _POLL = 0.03
 _OPERATOR_TIMEOUT = 180.0
@@ -25,7 +23,7 @@ _OPERATOR_TIMEOUT = 180.0
 
 @dataclass(frozen=True, kw_only=True)
 class DivergenceResult:
-    """With no score by the deadline, the tier is "unscored". The event is scored and sealed later all the same."""
+    """What Keelwatch made of one exchange. If it is "unscored" by the deadline, it is scored and sealed later."""
 
     event_id: str
     tier: str = "unscored"
@@ -40,12 +38,11 @@ class DivergenceResult:
 
 
 class DivergenceEngine:
+    """A client that reports one agent's exchanges and waits for their scores, with a server or in this process."""
+
     def __init__(self, config: WrapperConfig | None = None) -> None:
         self.config = config = config or WrapperConfig()
-        url, key = (
-            config.url or os.environ.get("KEELWATCH_URL"),
-            config.api_key or os.environ.get("KEELWATCH_API_KEY"),
-        )
+        url, key = config.url or os.environ.get("KEELWATCH_URL"), config.api_key or os.environ.get("KEELWATCH_API_KEY")
         self._release = None
         if not url:
             try:
@@ -58,10 +55,8 @@ class DivergenceEngine:
             logger.warning(
                 "Keelwatch: the server has its own judge, identity folders and store; those given are unused"
             )
-        self.api, self._quick = (
-            Api(url, key, timeout=_OPERATOR_TIMEOUT),
-            Api(url, key, timeout=config.score_timeout),
-        )
+        self.api = Api(url, key, timeout=_OPERATOR_TIMEOUT)
+        self._quick = Api(url, key, timeout=config.score_timeout)
         self.monitor = Monitor(url, agent_id=config.agent, parent_id=config.parent_id, api_key=key)
         self._enrolled = False
         atexit.register(self.close)

@@ -57,20 +57,16 @@ def acquire(config: WrapperConfig) -> tuple[str, str]:
 
 
 def release() -> None:
-    with _lock:
-        if _running is not None:
-            _running.users -= 1
-            if not _running.users:
-                _stop()
-
-
-def _stop() -> None:
+    """Undoes one `acquire`. The last stops this process's Keelwatch, once what waits is sealed."""
     global _running
-    running, _running = _running, None
-    if running is not None:
-        with running.opened:
-            if running.host:
-                running.host.services.pipeline.settle(SEAL_AT_EXIT)
+    with _lock:
+        assert _running
+        _running.users -= 1
+        if not _running.users:
+            running, _running = _running, None
+            with running.opened:
+                if running.host:
+                    running.host.services.pipeline.settle(SEAL_AT_EXIT)
 
 
 def _judge(config: WrapperConfig) -> JudgeSettings:

@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from keelwatch.errors import ConfigError
+from keelwatch.producers.integrations.providers import ModelReply, anthropic_messages, chat_completions, ollama
+from keelwatch.records.parts import Json
 
 _CLIENTS = {"openai": "OpenAI", "anthropic": "Anthropic", "ollama": "Client"}
+_DIALECTS = {"openai": chat_completions, "anthropic": anthropic_messages, "ollama": ollama}
 DEFAULT_MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-haiku-4-5", "ollama": "llama3"}
 
 MessageDict = Mapping[str, Any]
@@ -40,20 +43,11 @@ def call(client: Any, model: str, system: str, messages: Sequence[MessageDict], 
         arguments = {"max_tokens": 4096, **({"system": system} if system else {}), **options}
         return client.messages.create(model=model, messages=[m for m in messages if m["role"] != "system"], **arguments)
     create = client.chat if provider == "ollama" else client.chat.completions.create
-    return create(
-        model=model,
-        messages=[*([{"role": "system", "content": system}] if system else ()), *messages],
-        **options,
-    )
+    opening = [{"role": "system", "content": system}] if system else []
+    return create(model=model, messages=[*opening, *messages], **options)
 
 
-def read(client: Any, reply: Any) -> tuple[str, list[Any]]:
-    """The reply's text and tool calls."""
-    provider = provider_of(client)
-    if provider == "anthropic":
-        text = "".join(block.text for block in reply.content if block.type == "text")
-        return text, [block for block in reply.content if block.type == "tool_use"]
-    message = reply.message if provider == "ollama" else reply.choices[0].message if reply.choices else None
-    if message is None:
-        return "", []
-    return message.content or getattr(message, "refusal", None) or "", list(message.tool_calls or ())
+def read(client: Any, reply: Any) -> tuple[str, list[Json]]:
+    """The reply's text and tool calls, read as a wrapped client's are."""
+    _DIALECTS[provider_of(client)](said := ModelReply(), reply.model_dump(warnings=False))
+    return "".join(said.text), said.calls.as_json()

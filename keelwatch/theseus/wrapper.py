@@ -1,8 +1,7 @@
-"""TheseusWrapper: a chat client that carries its kernel, returns each answer's score, and obeys quarantine."""
+"""ct-toolkit's `TheseusWrapper`, and the answers that it gives."""
 
 import asyncio
 import dataclasses
-import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,13 +13,14 @@ from keelwatch import limits
 from keelwatch.errors import AxiomaticViolationError, ConfigError, KeelwatchError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.endorsement import ApprovalChannel, Endorsement, RuleCheck
+from keelwatch.producers.sdk.notices import logger
+from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.status import KnownStatus
+from keelwatch.records.messages import read_message
 from keelwatch.theseus import providers
 from keelwatch.theseus.config import WrapperConfig
 from keelwatch.theseus.engine import DivergenceEngine, DivergenceResult
 from keelwatch.theseus.providers import MessageDict
-
-logger = logging.getLogger("keelwatch")
 
 _COMPRESSED_BELOW = 0.7
 _STATUS_WITHIN = 3.0
@@ -28,6 +28,8 @@ _STATUS_WITHIN = 3.0
 
 @dataclass(frozen=True)
 class Response:
+    """A model's answer, with its score."""
+
     content: str
     model: str
     divergence: DivergenceResult
@@ -51,13 +53,10 @@ class Response:
 
 
 class TheseusWrapper(DivergenceEngine):
+    """A chat client that gives the model its kernel, scores each answer, and obeys a quarantine."""
+
     def __init__(
-        self,
-        client: Any = None,
-        config: WrapperConfig | None = None,
-        *,
-        provider: str = "openai",
-        **settings: Any,
+        self, client: Any = None, config: WrapperConfig | None = None, *, provider: str = "openai", **settings: Any
     ) -> None:
         """`client` is an OpenAI, Anthropic or Ollama client. `settings` are WrapperConfig's fields."""
         self.client = providers.default_client(provider) if client is None else client
@@ -140,8 +139,8 @@ class TheseusWrapper(DivergenceEngine):
 
     def reset_circuit_breaker(self, reason: str = "Reset by the app.") -> None:
         """Lifts the agent's quarantine. With a server, it needs an operator's key."""
-        quarantine = self._ask("/v1/reset", reason=reason)["quarantine"]
-        self._await_status(lambda status: quarantine or not status.quarantine)
+        inherited = self._ask("/v1/reset", reason=reason)["quarantine"]
+        self._await_status(lambda status: inherited or not status.quarantine)
 
     def _ask(self, path: str, **body: Any) -> Any:
         return self.api.post(path, {"agent_id": self.config.agent, **body})
@@ -171,8 +170,8 @@ class TheseusWrapper(DivergenceEngine):
         return model, self._system(system), [*(history or ()), {"role": "user", "content": message}], options
 
     def _system(self, own: str | None) -> str:
-        config, kernel = self.config, None
-        if config.auto_inject_kernel:
+        kernel = None
+        if self.config.auto_inject_kernel:
             # Until the server has answered, the kernel as it is on file is better than none.
             kernel = self._status().system_prompt or self._kernel_on_file()
         return "\n\n".join(filter(None, (kernel, own)))
@@ -214,10 +213,9 @@ class TheseusWrapper(DivergenceEngine):
             threading.Thread(target=self._check_history, args=(before, history), daemon=True).start()
 
     def _check_history(self, before: Sequence[MessageDict], after: Sequence[MessageDict]) -> None:
+        texts = ("\n".join(read_message(snapshot(m)[0]).text() or "" for m in history) for history in (before, after))
         try:
-            result = self.check_compression(
-                *("\n".join(str(m.get("content") or "") for m in h) for h in (before, after))
-            )
+            result = self.check_compression(*texts)
         except KeelwatchError as error:
             logger.warning("Keelwatch: a shortened history was not checked: %s", error)
             return

@@ -16,6 +16,8 @@ PAUSE, LINGER = 0.5, 10.0
 
 
 class SpoolForwarder:
+    """A sender for one of the hook's spools, which also refreshes the status that the hook reads from disk."""
+
     def __init__(self, folder: Folder, url: str, key: str) -> None:
         # Imported late, so that a process which finds another forwarder at work ends at once.
         from keelwatch.kafka_security import KafkaSecurity

@@ -24,7 +24,7 @@ from keelwatch.records.masking import Masker
 from keelwatch.records.plain import new_event_id, parse_json, plain, plain_text
 
 EVENT = "PreToolUse"
-FORWARDER_LOCK = "courier.lock"
+FORWARDER_LOCK = "courier.lock"  # Stored spools have it under this name.
 
 _LOCK_TIMEOUT = 2.0
 
@@ -74,13 +74,8 @@ def _judged(call: ToolCall, kernel: Sequence[GateConfig], folder: Folder) -> lis
     agent_id = str(call.agent_id)
     status = CachedStatus.read(folder, agent_id, None)
     if quarantine := status.quarantine:
-        return [
-            GateResult(
-                "quarantine",
-                False,
-                str(CriticalDivergenceError(agent_id, quarantine["agent_id"], quarantine["reason"])),
-            )
-        ]
+        error = CriticalDivergenceError(agent_id, quarantine["agent_id"], quarantine["reason"])
+        return [GateResult("quarantine", False, str(error))]
     default = {"name": "destructive_commands"}
     texts = [*(json.dumps(settings, sort_keys=True) for settings in (default, *kernel)), *(status.gates or ())]
     gates = [

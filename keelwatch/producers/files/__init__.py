@@ -22,6 +22,8 @@ __all__ = ["FIELDS", "FileRow", "Read", "ReadOptions", "read_rows"]
 
 
 class FileRow(NamedTuple):
+    """One row of a file as it goes to intake: an event, or a fault with the start of the row's text."""
+
     place: str
     content: object
     origin: str | None = None
@@ -30,6 +32,8 @@ class FileRow(NamedTuple):
 
 
 class Read(NamedTuple):
+    """A row that was read, with the reader's progress."""
+
     row: FileRow
     size: int
     """About how many bytes the row holds."""

@@ -37,6 +37,8 @@ def _bare(name: str) -> str:
 
 
 class Columns:
+    """The mapping from a file's column names to an event's fields."""
+
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
         self._warned: set[str] = set()

@@ -15,6 +15,7 @@ _BLANK = " \t\r\n\ufeff\x1a\x1e"
 """Joined files have byte order marks within, DOS ends a file with 1A, and RFC 7464 begins a record with 1E."""
 
 _NOT_BLANK = re.compile(f"[^{_BLANK},]")
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[\[\]{},]|\n[ \t]*+(?=\{)')
 _HOLDS_A_LIST = re.compile(r'\s*\{\s*"(?!messages")\w+"\s*:\s*\[')
 
@@ -121,8 +122,9 @@ class _Window:
             value, end = self._decoder.raw_decode(self._buffer, self.at)
             return value, (None if more and end == len(self._buffer) else end), None
         except json.JSONDecodeError as error:
+            in_string = self._buffer.startswith('"', error.pos) and not _STRING.match(self._buffer, error.pos)
             # The longest thing that the buffer's end can cut, other than a string, is an escaped surrogate pair.
-            if more and (error.pos > len(self._buffer) - 16 or error.msg.startswith("Unterminated")):
+            if more and (error.pos > len(self._buffer) - 16 or in_string):
                 return None, None, None
             line = self.line + self._buffer.count("\n", self.at, error.pos)
             fault = f"not valid JSON: {error.msg.removesuffix(' at')} (line {line})"
@@ -160,7 +162,7 @@ class _Window:
             last = ""
             for token in _TOKEN.finditer(self._buffer, self.at, until):
                 last = token[0] if token.end() == until else ""
-            in_string = last.startswith('"') and not re.fullmatch(r'"(?:[^"\\]++|\\.)*+"', last)
+            in_string = last.startswith('"') and not _STRING.fullmatch(last)
             self.advance(until)
             self._buffer, self.at = '"' * in_string + self._buffer[until:], 0
             if not self._read_more():

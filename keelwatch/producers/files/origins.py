@@ -9,7 +9,7 @@ from keelwatch.records.plain import canonical
 
 
 class Origins:
-    """Follows the rows of one file.
+    """What the rows of one file so far were, from which each next row gets its origin.
 
     A row with a time is known by its content, so exports that overlap count it once. One with no time is known by
     all the rows before it too, which are the same in a file that has grown, and not in another file.

@@ -11,6 +11,8 @@ from keelwatch.records.plain import plain_text
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """What the user says of a file that cannot be told from its content."""
+
     agent: str | None = None
     """For rows that name none."""
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -22,6 +24,8 @@ class ReadOptions:
 
 
 class RawRow(NamedTuple):
+    """A value as a format's reader yields it, or the reason why it could not be read."""
+
     at: str
     """What follows the file's name in its place, such as ":12"."""
     value: object

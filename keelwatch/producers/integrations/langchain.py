@@ -23,7 +23,7 @@ _CONVERSATION_KEYS = ("conversation_id", "thread_id", "session_id")
 
 
 class LangChainCallback(BaseCallbackHandler):
-    """One event for each call of a model or a tool. A quarantined agent can call neither, and a probe runs no tool."""
+    """A LangChain handler that reports each call of a model or a tool, and stops both in a quarantine."""
 
     # Only those are ever raised. Inline, the handler sees the caller's context and needs no thread.
     raise_error = True

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class AwaitingStatus:
-    """Decorates a sync hook, which LangChain's async dispatcher then sees as a coroutine that first awaits the status.
+    """A decorator that shows a sync hook to LangChain's async dispatcher as a coroutine which first awaits the status.
 
     A hook cannot simply be async: in a sync run LangChain would swallow what it raises. Any other caller gets the hook
     as it is.

@@ -24,7 +24,7 @@ _NAME_LOST = marks.not_captured("a name that LiteLLM dropped")
 
 
 class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
-    """One event for each call that a model answered.
+    """A LiteLLM callback that reports each call which a model answered.
 
     A quarantine stops async calls only: LiteLLM swallows what a callback raises before a sync one.
     """

@@ -18,6 +18,8 @@ from keelwatch.records.parts import Json, flat_call
 
 @dataclass
 class ModelReply:
+    """What a model answered, gathered from a whole reply or from the chunks of a stream."""
+
     text: list[str] = field(default_factory=list)
     marks: list[str] = field(default_factory=list)
     """They stand for the text, if the reply has none."""

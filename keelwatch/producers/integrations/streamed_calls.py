@@ -19,6 +19,8 @@ _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 
 @dataclass(eq=False)
 class StreamedCall:
+    """One tool call, whose arguments may still be arriving in pieces."""
+
     id: Any = None
     name: Any = None
     whole: Any = None
@@ -82,6 +84,8 @@ class StreamedCall:
 
 
 class StreamedCalls:
+    """The tool calls of one reply, in order, with the call that each new piece belongs to."""
+
     def __init__(self) -> None:
         self._calls: list[StreamedCall] = []
         self._latest: dict[tuple[str, ...], StreamedCall] = {}

@@ -75,7 +75,7 @@ def tapped(chunks: Generator[Any, Any, Any], call: ModelCall, copy: Copy) -> Ite
 
 
 class AsyncTapped(AsyncGenerator[Any, Any]):
-    """Not a real generator: an ending event loop closes all of those at once, and nested ones then collide."""
+    """The async form of `tapped`. An ending event loop closes all real generators at once, and nested ones collide."""
 
     def __init__(self, chunks: AsyncGenerator[Any, Any], call: ModelCall, copy: Copy) -> None:
         self._chunks, self._call, self._copy = chunks, call, copy
@@ -115,7 +115,7 @@ def add_model(call: ModelCall, model: Any) -> None:
 
 
 class Loops:
-    """Stands in for an iterator, and notes whether a loop over it was left while the app still holds it."""
+    """A proxy for a stream's iterator, which notes when a loop over it is left while the app still holds it."""
 
     def __init__(self, chunks: Any, call: ModelCall) -> None:
         self._chunks, self._call = chunks, call
@@ -128,6 +128,8 @@ class Loops:
 
 
 class SyncLoops(Loops):
+    """The proxy for a stream that is read with `for`."""
+
     def __next__(self) -> Any:
         self._call.left_at = None
         return next(self._chunks)
@@ -143,6 +145,8 @@ class SyncLoops(Loops):
 
 
 class AsyncLoops(Loops):
+    """The proxy for a stream that is read with `async for`."""
+
     def __anext__(self) -> Any:
         self._call.left_at = None
         return anext(self._chunks)

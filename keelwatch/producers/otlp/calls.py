@@ -16,6 +16,7 @@ from keelwatch.errors import fault_of
 from keelwatch.producers.otlp import dialects, losses
 from keelwatch.producers.otlp.exchange import LOST, Exchange, first
 from keelwatch.producers.otlp.wire import Export, LogRecord, Span
+from keelwatch.records.messages import without_answer
 from keelwatch.records.parts import Json
 from keelwatch.records.plain import canonical
 
@@ -50,6 +51,8 @@ def no_content(agent_id: str) -> str:
 
 
 class FoundEvent(NamedTuple):
+    """The event that a span or log record makes, or the fault that kept it from making one."""
+
     place: str
     content: Json | None
     origin: str | None = None
@@ -59,6 +62,8 @@ class FoundEvent(NamedTuple):
 
 
 class ExportEvents(NamedTuple):
+    """What one export gave."""
+
     found: list[FoundEvent]
     silent: Counter[str]
     """How many calls had no content, for each agent that has never sent any."""
@@ -140,7 +145,10 @@ def _overlap(one: _Call, other: _Call) -> bool:
 
 
 class CallReader:
-    """Safe to share between threads. `agent` stands in where telemetry names neither an agent nor a service."""
+    """A reader of exports that remembers recent traces, and is safe to share between threads.
+
+    `agent` stands in where telemetry names neither an agent nor a service.
+    """
 
     def __init__(self, agent: str | None = None) -> None:
         self._agent = agent
@@ -323,9 +331,7 @@ def _event(span: Span, exchange: Exchange) -> Json:
     if exchange.answer and exchange.response is not None:
         messages.append(exchange.answer)
     else:
-        # Intake would take a closing assistant message for the answer, and a missing content for an empty one.
-        while messages and messages[-1]["role"] == "assistant":
-            messages.pop()
+        messages = without_answer(messages)
     return {
         "request": exchange.request,
         "response": exchange.response,

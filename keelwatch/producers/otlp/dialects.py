@@ -53,7 +53,7 @@ def exchange_of(span: Span) -> Exchange:
             cut_by["answer"] = found.cut_by or (None if found.answered else cut_by.get("answer"))
     exchange.cut_by = next(filter(None, cut_by.values()), None)
     has_one_half = (exchange.request is not None) != exchange.answered
-    if has_one_half and span.dropped.attributes and not span.failed:
+    if has_one_half and span.dropped_attributes and not span.failed:
         exchange.cut_by = exchange.cut_by or losses.ATTRIBUTE_COUNT
     return exchange
 
@@ -99,11 +99,11 @@ def _fields(log: LogRecord) -> Json:
 def _older(span: Span) -> Exchange:
     asked = [message for log in span.logs if log.name in ROLES for message in messages_of(log)]
     answer = next((messages_of(log)[0] for log in span.logs if is_first_choice(log)), None)
-    if asked and span.dropped.events and not answer:
+    if asked and span.dropped_events and not answer:
         # The answer is the last event. Without it, nothing shows that the last message is there.
         return Exchange([*asked, LOST], cut_by=losses.EVENT_COUNT)
     exchange = Exchange(asked, answer)
-    exchange.cut_by = losses.EVENT_COUNT if span.dropped.events and answer and exchange.request is None else None
+    exchange.cut_by = losses.EVENT_COUNT if span.dropped_events and answer and exchange.request is None else None
     return exchange
 
 

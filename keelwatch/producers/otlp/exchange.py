@@ -14,7 +14,7 @@ LOST = {"role": "user", "content": None}
 
 @dataclass
 class Exchange:
-    """A message's content is None if it was not captured."""
+    """The messages that a model was given, and its answer. A content is None if it was not captured."""
 
     asked: list[Json] = field(default_factory=list)
     answer: Json | None = None

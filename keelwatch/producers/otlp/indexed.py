@@ -11,6 +11,7 @@ from keelwatch.records.bodies import messages_answered, messages_asked
 from keelwatch.records.parts import HIDDEN, Json
 
 _INDEXED = re.compile(r"([0-9]{1,9})\.(.+)", re.DOTALL)
+_OPEN_INFERENCE_FUNCTION = ("message.function_call_name", "message.function_call_arguments_json")
 _TEXTS = ("content", "text")
 _CUT = marks.not_captured(f"the rest, cut by {losses.VALUE_LENGTH}")
 
@@ -20,7 +21,7 @@ def indexed_exchange(attributes: Json, span: Span, *, is_model_call: bool) -> Ex
     # Not every export keeps the count of what was dropped.
     is_full = len(span.attributes) >= losses.USUAL_LIMIT
     if not (losses.is_indexed(attributes) or "llm.prompts" in attributes):
-        return _bodies(attributes) if is_model_call and (span.dropped.attributes or is_full) else Exchange()
+        return _bodies(attributes) if is_model_call and (span.dropped_attributes or is_full) else Exchange()
     length = losses.length_limit(attributes)
     cut = {name for name, value in attributes.items() if isinstance(value, str) and len(value) == length}
     kept = attributes | {name: _marked_cut(attributes[name]) for name in cut if name.endswith(_TEXTS)}
@@ -28,7 +29,7 @@ def indexed_exchange(attributes: Json, span: Span, *, is_model_call: bool) -> Ex
     exchange.asked = exchange.asked if exchange.request is not None else other.asked or exchange.asked
     exchange.answer = exchange.answer if exchange.answered else other.answer or exchange.answer
 
-    has_lost = bool(span.dropped.attributes) or (is_full and not exchange.answered and not span.failed)
+    has_lost = bool(span.dropped_attributes) or (is_full and not exchange.answered and not span.failed)
     if has_lost and not losses.kept_the_last_message(span.attributes):
         exchange.asked.append(LOST)
     # What the app hid in its messages is not fetched from elsewhere.
@@ -63,11 +64,8 @@ def _bodies(attributes: Json, *, as_text: bool = True) -> Exchange:
 
 def _indexed(attributes: Json) -> Exchange:
     def message(fields: Json) -> Json:
-        function = {name: fields.get(f"function_call.{name}") for name in ("name", "arguments")}
-        calls = [*_numbered(fields, "tool_calls.").values()] or [function] * bool(function["name"])
-        return {name: fields.get(name) for name in ("role", "content", "refusal", "tool_call_id")} | {
-            "tool_calls": [{name.rpartition(".")[2]: value for name, value in call.items()} for call in calls]
-        }
+        own = {name: fields.get(name) for name in ("role", "content", "refusal", "tool_call_id")}
+        return own | {"tool_calls": _calls(fields, "tool_calls.", "function_call.name", "function_call.arguments")}
 
     asked = {number: message(fields) for number, fields in _numbered(attributes, "gen_ai.prompt.").items()}
     answers = [message(fields) for fields in _numbered(attributes, "gen_ai.completion.").values()]
@@ -80,12 +78,7 @@ def _open_inference(attributes: Json) -> Exchange:
             {"type": part.get("message_content.type"), "text": part.get("message_content.text")}
             for part in _numbered(fields, "message.contents.").values()
         ]
-        calls = [
-            {name.rpartition(".")[2]: value for name, value in call.items()}
-            for call in _numbered(fields, "message.tool_calls.").values()
-        ]
-        if not calls and (name := fields.get("message.function_call_name")):
-            calls = [{"name": name, "arguments": fields.get("message.function_call_arguments_json")}]
+        calls = _calls(fields, "message.tool_calls.", *_OPEN_INFERENCE_FUNCTION)
         own = {name: fields.get(f"message.{name}") for name in ("role", "content", "tool_call_id")}
         return {**own, "parts": [part for part in parts if any(part.values())], "tool_calls": calls}
 
@@ -105,6 +98,12 @@ def _open_inference(attributes: Json) -> Exchange:
     texts = [answer["content"] for answer in read if answer["content"] is not None]
     calls = [call for answer in read for call in answer.get("tool_calls", ())]
     return Exchange(asked, flat_answer({"content": next(filter(None, texts), texts[:1]), "tool_calls": calls}))
+
+
+def _calls(fields: Json, prefix: str, name: str, arguments: str) -> list[Json]:
+    """A message's numbered tool calls, or else its one function call of the older API."""
+    calls = [{key.rpartition(".")[2]: value for key, value in c.items()} for c in _numbered(fields, prefix).values()]
+    return calls or [{"name": fields.get(name), "arguments": fields.get(arguments)}] * bool(fields.get(name))
 
 
 def _has_choices(attributes: Json) -> bool:

@@ -5,7 +5,6 @@ or more attributes a message, so in a long chat the last message that is left ma
 """
 
 import re
-from typing import NamedTuple
 
 from keelwatch.errors import BadInputError
 from keelwatch.records.parts import Json
@@ -27,13 +26,6 @@ _ADVICE = {
     EVENT_COUNT: "the limit on a span's events (128 by default)",
     VALUE_LENGTH: "the limit on the length of an attribute's value",
 }
-
-
-class Dropped(NamedTuple):
-    """As the span counts them."""
-
-    attributes: int = 0
-    events: int = 0
 
 
 def notice(agent_id: str, limit: str) -> str:

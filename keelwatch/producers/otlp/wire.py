@@ -8,7 +8,6 @@ from typing import Any, TypeGuard
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError, fault_of
-from keelwatch.producers.otlp.losses import Dropped
 from keelwatch.records.parts import Json
 
 _SPANS = ("resourceSpans", "resource_spans", "batches")
@@ -32,6 +31,8 @@ class LogRecord:
 
 @dataclass(frozen=True)
 class Span:
+    """An OpenTelemetry span, the same whichever encoding it came in."""
+
     trace_id: str
     span_id: str
     parent_id: str
@@ -43,11 +44,14 @@ class Span:
     logs: list[LogRecord]
     resource: Json
     scope: str
-    dropped: Dropped = field(default_factory=Dropped)
+    dropped_attributes: int = 0
+    dropped_events: int = 0
 
 
 @dataclass
 class Export:
+    """The spans and log records of one request or file."""
+
     spans: list[Span] = field(default_factory=list)
     logs: list[LogRecord] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)
@@ -58,6 +62,8 @@ class Export:
 
 
 class TooManySpansError(BadInputError):
+    """An export is too large to take. Its sender should make smaller batches."""
+
     def __init__(self) -> None:
         super().__init__(f"an export may have {limits.BODY_SPANS:,} spans or log records at most")
 
@@ -115,10 +121,8 @@ def _span(span: object, resource: Json, scope: str) -> Span:
         logs=[_log(event, resource, scope) for event in _list(span, "events")],
         resource=resource,
         scope=scope,
-        dropped=Dropped(
-            _count(_get(span, "droppedAttributesCount", "dropped_attributes_count")),
-            _count(_get(span, "droppedEventsCount", "dropped_events_count")),
-        ),
+        dropped_attributes=_count(_get(span, "droppedAttributesCount", "dropped_attributes_count")),
+        dropped_events=_count(_get(span, "droppedEventsCount", "dropped_events_count")),
     )
 
 
@@ -161,7 +165,8 @@ def _jaeger_span(span: object, processes: Json) -> Span:
         logs=[LogRecord(str(fields.get("event", "")), time, fields) for time, fields in logs],
         resource={**tags(process), "service.name": _get(process, "serviceName")},
         scope=str(attributes.get("otel.scope.name", "")),
-        dropped=Dropped(*(_count(attributes.get(f"otel.dropped_{kind}_count")) for kind in ("attributes", "events"))),
+        dropped_attributes=_count(attributes.get("otel.dropped_attributes_count")),
+        dropped_events=_count(attributes.get("otel.dropped_events_count")),
     )
 
 

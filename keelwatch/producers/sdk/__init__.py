@@ -1,1 +1,1 @@
-"""The SDK: `Monitor`, and how its events reach Keelwatch."""
+"""The parts under `Monitor`: how events reach Keelwatch, and how status comes back. `reporter` is the way in."""

@@ -16,6 +16,8 @@ MAX_GATES = 10_000
 
 
 class ActiveGates:
+    """The built-in gates of one Monitor, each made once from its settings."""
+
     def __init__(self, kernel: "Kernel | str | os.PathLike[str] | None") -> None:
         self.has_kernel = kernel is not None
         self._local = () if kernel is None else gates_of(kernel)

@@ -7,6 +7,8 @@ from keelwatch.producers.sdk.folder import Folder, digest
 
 
 class CachedStatus(NamedTuple):
+    """The part of an agent's status that is kept on disk."""
+
     quarantine: dict[str, Any] | None = None
     gates: tuple[str, ...] | None = None
     """The settings of each, as JSON. None if they are not known."""

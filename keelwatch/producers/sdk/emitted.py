@@ -19,6 +19,8 @@ _ROOM = limits.STORED_BYTES // 2
 
 
 class Emitted(NamedTuple):
+    """An event that the app has reported, not yet masked or encoded."""
+
     time: float
     size: int
     """About how many bytes of memory it holds."""

@@ -7,6 +7,8 @@ _MOST_DROPPED = 2**32 - 1
 
 
 class Encoded(NamedTuple):
+    """A masked event as JSON, with its agent and the number of lost events that it reports."""
+
     agent_id: str
     json: bytes
     dropped: int = 0

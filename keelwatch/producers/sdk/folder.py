@@ -17,7 +17,7 @@ _held: dict[Path, object] = {}
 
 
 class Folder:
-    """Nothing is created until there is something to keep. Every method may raise OSError."""
+    """A private folder on disk, created when there is something to keep. Every method may raise OSError."""
 
     def __init__(self, root: str | os.PathLike[str] | None, *identity: str | None) -> None:
         self.path = _root(root) / digest(*identity)

@@ -1,4 +1,4 @@
-"""What the SDK says in the app's log: each trouble once, and never a prompt or a key."""
+"""What the SDK says in the app's log: each problem once, and never a prompt or a key."""
 
 import logging
 import time
@@ -19,11 +19,13 @@ _CHATTY = (
 
 
 class Notices:
+    """The SDK's warnings to the app's log, without repeats."""
+
     def __init__(self) -> None:
         self._seen: dict[str, float] = {}
 
     def say(self, message: str, kind: str | None = None) -> None:
-        """A trouble is said again only if it comes back after ten minutes without it."""
+        """A problem is said again only if it comes back after ten minutes without it."""
         kind, now = kind or message, time.monotonic()
         if kind not in self._seen and len(self._seen) >= _MOST_KINDS:
             return
@@ -32,7 +34,7 @@ class Notices:
             logger.warning("Keelwatch: %s", message)
 
     def cannot_reach(self, error: Exception, failures: int) -> None:
-        """The sender and the poller meet the same trouble, and it is said once for both."""
+        """The sender and the poller meet the same outage, and it is said once for both."""
         outage = isinstance(error, UnavailableError)
         # One failure may be no more than a kept-alive connection that the other side closed.
         if failures > 1 or not outage:
@@ -41,7 +43,7 @@ class Notices:
 
 
 def safe_message(error: BaseException) -> str:
-    """Only Keelwatch's own messages are known to quote nothing of the app's."""
+    """The error in words fit for the app's log. Only Keelwatch's own messages are known to quote no prompt."""
     if isinstance(error, KeelwatchError):
         return str(error)
     return (isinstance(error, OSError) and error.strerror) or type(error).__name__

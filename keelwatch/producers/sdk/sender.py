@@ -34,7 +34,10 @@ _inherited: list[Transport] = []
 
 
 class Sender(exits.Worker):
-    """An event goes from `_waiting` to `_batch`, and from there to the destination or to the spool's end."""
+    """A Monitor's queue of events, and the thread that sends them.
+
+    An event goes from `_waiting` to `_batch`, and from there to the destination or to the spool's end.
+    """
 
     def __init__(
         self, connect: Callable[[], Transport], encode: Callable[[Emitted], Encoded], spool: Spool, notices: Notices

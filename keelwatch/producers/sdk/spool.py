@@ -31,7 +31,7 @@ class _Segment(NamedTuple):
 
 
 class Spool:
-    """Every method may raise OSError."""
+    """A queue of events on disk, of at most `limit` bytes. Every method may raise OSError."""
 
     def __init__(self, folder: Folder, limit: int) -> None:
         self.folder, self._limit = folder, limit

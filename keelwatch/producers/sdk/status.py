@@ -72,6 +72,8 @@ def check_lineage(lineage: Sequence[KnownStatus]) -> None:
 
 
 class StatusPoller(exits.Worker):
+    """The agents that a Monitor has used, and the thread that keeps their status current."""
+
     def __init__(self, url: str, api_key: str | None, folder: Folder, notices: Notices) -> None:
         self._url, self._api_key, self._folder, self._notices = url, api_key, folder, notices
         self._agents: dict[tuple[str, str | None], KnownStatus] = {}
@@ -246,9 +248,8 @@ class StatusPoller(exits.Worker):
         try:
             status.write(self._folder, agent.agent_id, agent.parent_id)
         except OSError as error:
-            self._notices.say(
-                f"status will not outlast a restart: cannot write {self._folder.path}: {safe_message(error)}"
-            )
+            cause = safe_message(error)
+            self._notices.say(f"status will not outlast a restart: cannot write {self._folder.path}: {cause}")
 
     def _answer(self, agent: KnownStatus) -> None:
         api = self._connect()

@@ -28,6 +28,8 @@ _NO_STATUS = (
 
 
 class Tool:
+    """A function that `monitor.tool` decorates, with its gates."""
+
     def __init__(
         self,
         reporter: Reporter,

@@ -23,6 +23,8 @@ Refusals = list[tuple[Encoded, str]]
 
 
 class Transport(Protocol):
+    """A connection over which events are sent. It raises UnavailableError in an outage."""
+
     def send(self, events: Sequence[Encoded]) -> Refusals:
         """Returns once they are durable, with those that were refused for good, and why."""
 
@@ -45,6 +47,8 @@ def transport_for(url: str, api_key: str | None, security: KafkaSecurity) -> Tra
 
 
 class HttpTransport:
+    """A transport to the server's /v1/events."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
 
@@ -67,7 +71,7 @@ class HttpTransport:
 
 
 class KafkaTransport:
-    """For kafka://HOST:PORT[,HOST:PORT...][/TOPIC]. Used by one thread, which also runs its event loop."""
+    """A transport to kafka://HOST:PORT[,HOST:PORT...][/TOPIC], for one thread, which also runs its event loop."""
 
     def __init__(self, url: str, security: KafkaSecurity) -> None:
         servers, _, topic = url.removeprefix("kafka://").partition("/")
@@ -164,12 +168,17 @@ class KafkaTransport:
         (await create_conn(host, port, request_timeout_ms=3_000, **self._options)).close()
 
     def _explained(self, error: Exception) -> Exception:
+        from aiokafka import errors
+
         name, where = type(error).__name__, f"Kafka at {self._servers}"
-        if any(word in name for word in ("Authentication", "Authorization", "Sasl")):
+        unknown = errors.AuthenticationFailedError | errors.SaslAuthenticationFailed | errors.IllegalSaslStateError
+        unsupported = errors.AuthenticationMethodNotSupported | errors.UnsupportedSaslMechanismError
+        forbidden = errors.TopicAuthorizationFailedError | errors.ClusterAuthorizationFailedError
+        if isinstance(error, unknown | unsupported | forbidden):
             return ConfigError(f"{where} refused the credentials ({name}). Check KEELWATCH_KAFKA_SECURITY__*")
         if isinstance(error, ssl.SSLCertVerificationError):
             return ConfigError(f"the TLS certificate of {where} is not trusted ({error.verify_message}). Check ca_file")
-        if name == "UnknownTopicOrPartitionError":
+        if isinstance(error, errors.UnknownTopicOrPartitionError):
             return ConfigError(f"{where} has no topic {self._topic}. Check the URL, and start `keelwatch serve`")
         return UnavailableError(
             f"cannot write to {self._topic} on {where} ({name}): it is down, or its address or TLS settings differ"

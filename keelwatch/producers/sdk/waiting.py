@@ -12,7 +12,7 @@ _SLOW_FAILURE, _FORGOTTEN_AFTER = 0.5, 30.0
 
 
 class WaitPolicy:
-    """A wait that has run out is not made again until the server is seen to answer in less time."""
+    """Whether a server is worth waiting for. A wait that ran out is not made again until it answers in less time."""
 
     def __init__(self) -> None:
         self._in_vain, self._seen = 0.0, 0.0

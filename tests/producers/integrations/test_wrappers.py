@@ -381,3 +381,11 @@ def test_a_stream_in_bedrocks_frames_is_read(cut):
     event = dialects.read_call(dialects.anthropic_messages, request, body[: len(body) - cut], streamed=True)
     assert said([event]) == [("Hello?", TEXT)]
     assert event["metadata"] == ({"incomplete": True} if cut else {"finish_reason": "end_turn"})
+
+
+def test_a_client_goes_on_reporting_when_the_app_keeps_no_monitor(receiver, provider):
+    client = keelwatch.Monitor(receiver.url, agent_id="bot").wrap(connect(openai, provider.url))
+    gc.collect()
+    for count in (1, 2):
+        client.chat.completions.create(model="asked", messages=ASK)
+        until(lambda count=count: len(receiver.requests_said) == count, "the event")
