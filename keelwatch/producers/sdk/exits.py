@@ -12,7 +12,7 @@ from collections.abc import Collection
 AT_EXIT = 5.0
 
 
-class Worker:
+class ThreadOwner:
     """The owner of a background thread, which must hear when its process forks or ends."""
 
     def after_fork(self) -> None: ...
@@ -24,7 +24,7 @@ class Worker:
     def stop(self, deadline: float) -> None: ...
 
 
-workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+owners: weakref.WeakSet[ThreadOwner] = weakref.WeakSet()
 
 no_fork = threading.RLock()
 """A thread holds it while it makes a client. A child that is forked while OpenSSL loads its certificates inherits
@@ -34,22 +34,22 @@ begun = False
 """The process is ending, and no thread will be waited for again."""
 
 
-def close(closing: Collection[Worker], timeout: float) -> None:
+def close(closing: Collection[ThreadOwner], timeout: float) -> None:
     """All send at once, and the second half of the time is kept for writing what is left to the spool."""
     deadline = time.monotonic() + timeout
-    for worker in closing:
-        worker.begin_closing()
-    for worker in closing:
-        worker.wait_to_close(deadline - timeout / 2)
-    for worker in closing:
-        worker.stop(deadline)
+    for owner in closing:
+        owner.begin_closing()
+    for owner in closing:
+        owner.wait_to_close(deadline - timeout / 2)
+    for owner in closing:
+        owner.stop(deadline)
 
 
 @atexit.register
 def _at_exit() -> None:
     global begun
     try:
-        close(list(workers), AT_EXIT)
+        close(list(owners), AT_EXIT)
     finally:
         begun = True
 
@@ -58,8 +58,8 @@ def _after_fork() -> None:
     global begun
     begun = False
     no_fork.release()
-    for worker in list(workers):
-        worker.after_fork()
+    for owner in list(owners):
+        owner.after_fork()
 
 
 def _close_with_this_worker(_: object = None) -> None:

@@ -33,7 +33,7 @@ _inherited: list[Transport] = []
 """A parent's connections. If a child collected them, it could write to sockets that the parent still uses."""
 
 
-class Sender(exits.Worker):
+class Sender(exits.ThreadOwner):
     """A Monitor's queue of events, and the thread that sends them.
 
     An event goes from `_waiting` to `_batch`, and from there to the destination or to the spool's end.
@@ -47,7 +47,7 @@ class Sender(exits.Worker):
         self._closed = False
         self._calls = OpenCalls()
         self.after_fork()
-        exits.workers.add(self)
+        exits.owners.add(self)
 
     def resume(self) -> None:
         """Starts on what earlier processes left. That counts as one event, so that a flush waits for it."""

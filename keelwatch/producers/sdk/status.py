@@ -71,7 +71,7 @@ def check_lineage(lineage: Sequence[KnownStatus]) -> None:
             raise CriticalDivergenceError(lineage[-1].agent_id, quarantine["agent_id"], quarantine["reason"])
 
 
-class StatusPoller(exits.Worker):
+class StatusPoller(exits.ThreadOwner):
     """The agents that a Monitor has used, and the thread that keeps their status current."""
 
     def __init__(self, url: str, api_key: str | None, folder: Folder, notices: Notices) -> None:
@@ -84,7 +84,7 @@ class StatusPoller(exits.Worker):
         self._closed = False
         self._wait_policy = wait_policy_for(url)
         self._idle_since = math.inf
-        exits.workers.add(self)
+        exits.owners.add(self)
 
     def track(self, agent_id: str, parent_id: str | None, *, uses_tools: bool = False) -> KnownStatus:
         """Makes no network call."""
