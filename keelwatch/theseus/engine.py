@@ -75,11 +75,13 @@ class DivergenceEngine:
         deadline = time.monotonic() + self.config.score_timeout
         with self._at_work():
             self.monitor.emit(request, response, id=event_id, **event)
+        # The score may be there before the stream has learnt who the agent's parent is.
+        question = {"agent_id": self.config.agent, "parent_id": self._status().parent_id, "event_id": event_id}
         try:
             self._enrol()
             while time.monotonic() < deadline and (found is None or found["verdict_due"]):
                 self.monitor.flush(_POLL)
-                found = self._quick.get("/v1/score", agent_id=self.config.agent, event_id=event_id)
+                found = self._quick.get("/v1/score", **question)
                 time.sleep(0 if found and not found["verdict_due"] else _POLL)
         except KeelwatchError as error:
             logger.debug("Keelwatch: no score, because: %s", error)

@@ -1,6 +1,5 @@
 """Copies an app's value on the app's thread. What cannot be copied is marked, and costs nothing around it."""
 
-import dataclasses
 import json
 from collections import deque
 from collections.abc import Mapping
@@ -136,7 +135,10 @@ def _fields_of(value: Any) -> list[object] | None:
     """What a model's dump or a record's repr goes on to spell out."""
     if _is_model(value) or type(value) is SimpleNamespace:
         return list(vars(value).values())
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if hasattr(type(value), "__dataclass_fields__"):
+        # Only an app that uses the module pays for it, and not each start of the hook.
+        import dataclasses
+
         return [getattr(value, field.name, None) for field in dataclasses.fields(value) if field.repr]
     return None
 
