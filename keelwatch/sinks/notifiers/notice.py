@@ -1,4 +1,4 @@
-"""What a receiver is told."""
+"""The notice: what a receiver is sent about an incident."""
 
 from typing import Literal
 

@@ -139,7 +139,7 @@ class GuardStage(Stage):
             yield from self._quarantine(stopped, outage, reason)
 
     def _quarantine(self, agents: Sequence[Agent], cause: Record, reason: str) -> Iterator[Quarantine]:
-        """Each takes hold when the guard reads it back, like one that an operator ordered."""
+        """Each takes effect when the guard reads it back, like one that an operator ordered."""
         descendants = self._registry.stopped_with(agents, automatic=True)
         decided: dict[str, Any] = {"operator": MONITOR, "reason": reason, "fleet_wide": cause.agent == FLEET}
         for agent, resolved in self._registry.resolve_all(agents).items():
