@@ -327,6 +327,7 @@ def test_a_time_that_would_be_a_guess_is_refused(read, written, cause):
 
 
 @pytest.mark.parametrize("write", [lines, json.dumps, table])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(tmp_path, write):
     path = tmp_path / "rows.gz"
     path.write_bytes(gzip.compress(write([ROWS[1] | {"response": "word " * 1_500}] * 2_000).encode(), 1))

@@ -26,6 +26,8 @@ from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
 from tests.support.traffic import FORBIDDEN, serve, simulated
 
+pytestmark = pytest.mark.quick
+
 TIME = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+Z")
 
 

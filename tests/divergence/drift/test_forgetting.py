@@ -100,6 +100,7 @@ def pairs():
 
 
 @pytest.mark.parametrize(("state", "erasure"), pairs())
+@pytest.mark.slow
 def test_no_erasure_costs_the_baseline_or_an_incident_or_raises_an_alarm(state, erasure):
     story, (traffic, incidents) = Story(f"{state} {erasure}"), STATES[state]
     if not traffic:
@@ -129,6 +130,7 @@ def test_no_erasure_costs_the_baseline_or_an_incident_or_raises_an_alarm(state, 
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_erasures_at_any_time_change_no_incident_of_an_eventful_life(seed):
     story = Story(seed)
     story.play(200, "usual")

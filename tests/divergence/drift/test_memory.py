@@ -37,6 +37,7 @@ def test_the_eventful_stream_passes_through_every_state():
 
 @settings(max_examples=15, deadline=None)
 @given(st.dictionaries(st.integers(0, 1040), st.booleans(), min_size=1, max_size=25))
+@pytest.mark.slow
 def test_readings_and_state_are_the_same_wherever_a_dump_or_a_load_falls(reloads):
     events, expected, last_state = eventful()
     detector, store = DriftDetector(**KNOB), {}

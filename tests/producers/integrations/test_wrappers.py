@@ -120,6 +120,7 @@ def test_the_app_sees_what_it_would_have_seen_and_one_event_tells_it_all(
 @every_api
 @sync_and_async
 @pytest.mark.parametrize("then", ["flush", "forget", "drop", "close"])
+@pytest.mark.slow
 def test_a_stream_left_early_is_one_event_with_the_text_so_far(
     monitor, receiver, provider, api, is_async, then, monkeypatch, caplog
 ):

@@ -138,6 +138,7 @@ def test_a_new_agent_in_an_old_process_and_the_new_child_of_a_stranger_are_stopp
 
 
 @pytest.mark.parametrize("failure", ["hangs", "is gone", "fails", "refuses the key"])
+@pytest.mark.slow
 def test_a_failing_server_is_waited_for_once_and_again_when_it_is_back(monitor, receiver, slept, failure):
     {
         "hangs": receiver.answering.clear,
