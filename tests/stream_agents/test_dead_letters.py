@@ -244,6 +244,8 @@ def test_a_record_that_cannot_be_written_gets_a_stand_in_and_the_ledger_verifies
         return any(name == table and any(row[4] == f"bad in {table}" for row in rows) for name, _, rows in inserts)
 
     failing(monkeypatch, ClickHouse, "insert_all", holds_it)
+    insert_step = ClickHouse.insert_all
+    monkeypatch.setattr(ClickHouse, "insert_all", lambda own, *steps: [insert_step(own, step) for step in steps])
     name = f"unwritten in {table}"
     pipeline.send([tool_call(each, "look", {}, "ok", agent=name) for each in ("before", f"bad in {table}", "after")])
     assert pipeline.rows(f"SELECT id FROM interactions WHERE agent_id = '{name}' ORDER BY seq") == [
