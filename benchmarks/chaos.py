@@ -70,6 +70,9 @@ def recovery(args, deploy) -> None:
         for worker in workers:
             worker.popen.send_signal(number)
 
+    # The first events load the encoder, which is no part of a recovery.
+    cluster.send(events)
+    run.sent = len(events)
     for _ in range(args.rounds):
         measure("no fault")
         victim = draw.choice(cluster.workers)

@@ -1,12 +1,16 @@
+import asyncio
 import contextlib
 import secrets
+import threading
 
 import pytest
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.structs import OffsetAndMetadata
 
 from keelwatch.settings import Settings
+from keelwatch.stream_agents.runtime.cluster.faust_adapter import GroupMember
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
+from tests.support.processes import until
 
 pytestmark = pytest.mark.cluster
 
@@ -33,3 +37,18 @@ def test_a_coordinator_that_is_loading_is_not_taken_for_a_stage_that_read_nothin
 
     monkeypatch.setattr(log._admin, "list_consumer_group_offsets", offsets)
     assert list(log.acknowledged("seal", "events").values()) == [5]
+
+
+def test_a_commit_for_a_partition_that_a_rebalance_took_away_is_dropped(log, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    loop, failures, (topic,) = asyncio.new_event_loop(), [], log.names("icm")
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    member = GroupMember(log._settings, log.group("icm"), [topic], loop, failures.append)
+    try:
+        until(lambda: member.assignment and not member.rebalancing)
+        member.commit({(topic, 1): 7})
+        member.commit({(topic, 0): 3})
+        assert (failures, [*log.acknowledged("icm", "icm").values()]) == ([], [3])
+    finally:
+        member.close()
+        loop.call_soon_threadsafe(loop.stop)

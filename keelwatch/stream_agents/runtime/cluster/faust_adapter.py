@@ -121,6 +121,10 @@ class _Thread(base.AIOKafkaConsumerThread):
         consumer._isolation_level = "read_committed"
         return consumer
 
+    async def _commit(self, offsets: Mapping[TP, int]) -> bool:
+        """faust leaves out the partitions that a rebalance has just taken, and crashes if none is left."""
+        return not self.assignment().isdisjoint(offsets) and await super()._commit(offsets)
+
     async def seek_to_committed(self) -> Mapping[TP, int]:
         """faust drops what it fetches during a rebalance, and seeks back only where there is a commit."""
         committed = await super().seek_to_committed()
