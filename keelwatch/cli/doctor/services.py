@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import httpx2
+from aiokafka.errors import KafkaError
 
 from keelwatch.cli.doctor.checks import Check, CheckResult, Status
 from keelwatch.cli.doctor.plain import kafka_check, url_check
@@ -19,6 +20,7 @@ from keelwatch.errors import ConfigError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.receivers import Receiver
 from keelwatch.settings import Settings
+from keelwatch.stream_agents.runtime.cluster.log import review_topics
 
 _MODEL_ADVICE = "Check base_url, model and api_key in {}, and that the service runs."
 _TEXT_LOG = "SELECT 1 FROM system.tables WHERE database = 'system' AND name = 'text_log'"
@@ -51,10 +53,6 @@ def service_checks(settings: Settings) -> list[Check]:
 
 
 def _topics(settings: Settings) -> CheckResult:
-    from aiokafka.errors import KafkaError
-
-    from keelwatch.stream_agents.runtime.cluster.log import review_topics
-
     try:
         count, faults = asyncio.run(review_topics(settings))
     except KafkaError as error:
