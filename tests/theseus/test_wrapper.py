@@ -29,6 +29,8 @@ print(response.content, f"{response.divergence_score:.2f}", response.divergence_
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with Deployment(tmp_path_factory.mktemp("server")) as deployment:
+        # Scheduled probes would reach the model too, whenever a test lasts long enough.
+        deployment.env["KEELWATCH_PROBES__EVERY"] = "0"
         yield deployment.start()
 
 
