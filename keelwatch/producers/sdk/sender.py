@@ -136,8 +136,8 @@ class Sender(exits.ThreadOwner):
             self._rouse()
 
     def wait_to_close(self, deadline: float) -> None:
-        if self._thread and not self._stopped and self._thread is not threading.current_thread():
-            self._thread.join(max(deadline - time.monotonic(), 0))
+        if (thread := self._thread) and not self._stopped and thread is not threading.current_thread():
+            thread.join(max(deadline - time.monotonic(), 0))
 
     def stop(self, deadline: float) -> None:
         """Writes what is still in memory to the spool, without the thread, which may hang in a request."""
