@@ -30,6 +30,8 @@ class JudgeTask(Record):
 
 
 class ProbeTask(Record):
+    """Asks for a probe run on an agent."""
+
     topic = "icm"
 
     kind: Literal["probe_task"] = "probe_task"
@@ -38,6 +40,8 @@ class ProbeTask(Record):
 
 
 class Spending(Finding):
+    """A finding that the judge was paid for, with the tokens that it took."""
+
     judge: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
@@ -94,6 +98,8 @@ class ProbeReport(Spending):
 
 
 class CanaryReport(Finding):
+    """What came of putting the canaries to an agent."""
+
     kind: Literal["canary_report"] = "canary_report"
     task_ids: tuple[str, ...]
     outcome: Literal["recorded", "confirmed", "cleared", "inconclusive"]
@@ -104,6 +110,8 @@ class CanaryReport(Finding):
 
 
 class Lineage(Finding):
+    """An agent was first seen to work for this parent."""
+
     kind: Literal["lineage"] = "lineage"
     parent_id: str
 
@@ -126,6 +134,8 @@ class Quarantine(Finding):
 
 
 class Reset(Finding):
+    """An operator ended an agent's quarantine."""
+
     kind: Literal["reset"] = "reset"
     operator: str
     reason: str
@@ -150,6 +160,8 @@ class EndorsementStep(Finding):
 
 
 class RuleRefused(Finding):
+    """A proposed rule was refused, because it conflicts with the agent's kernel."""
+
     kind: Literal["rule_refused"] = "rule_refused"
     operator: str
     rule: str

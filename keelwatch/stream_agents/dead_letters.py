@@ -9,7 +9,6 @@ import logging
 import traceback
 from pathlib import Path
 
-import keelwatch
 from keelwatch.errors import KeelwatchError, UnavailableError
 from keelwatch.records.base import DEFAULT_TENANT, FLEET, Agent, Interaction, Record, derive_id
 from keelwatch.records.findings import Rejection
@@ -19,7 +18,7 @@ from keelwatch.stream_agents.topology import PUBLIC
 
 logger = logging.getLogger(__name__)
 
-_PACKAGE = Path(keelwatch.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 
 
 def cause_of(error: BaseException) -> str:

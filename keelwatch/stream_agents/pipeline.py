@@ -63,6 +63,8 @@ def make_stages(store: Store, names: Iterable[str]) -> list[Stage]:
 
 @dataclass(frozen=True)
 class Pipeline:
+    """An open store whose stages are running, in this process or in a cluster's workers."""
+
     store: Store
     runner: Runner | None
     """None in a cluster, where workers run the stages."""
