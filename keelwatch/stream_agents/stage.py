@@ -43,7 +43,7 @@ class Stage:
     - `process` appends nothing, writes no live state, and changes no memory that would alter a retry. Whatever cannot
       be done twice goes into the result's `save`. What is idempotent, such as a write to the ledger, may come sooner.
     - The same batch and state give the same records, byte for byte. Ids, times and salts follow from the message or
-      from the record that caused them, and not from the clock or from chance.
+      from the record that caused them, and not from the clock or from chance. Only an erasure draws lots.
     - The answer of a language model is paid for and never the same twice, so it is kept for the retry. Whether
       the call failed is told to its circuit breaker at once.
 

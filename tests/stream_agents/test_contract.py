@@ -12,7 +12,7 @@ from keelwatch.errors import UnavailableError
 from keelwatch.identity.endorsement import RuleCheck, decide, propose
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import EndorsementStep, Judgement, ProbeReport, ProbeTask, Quarantine
-from keelwatch.records.findings import Alert
+from keelwatch.records.findings import Alert, BaselineAccepted
 from keelwatch.records.wire import decode, encode
 from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.runtime.log import SLOTS, Message
@@ -59,8 +59,9 @@ def for_score(pipeline):
     pipeline.take(
         [*events[3:], {"agent_id": "child", "parent_id": "scored", "request": "Sum?", "response": "2 + 2 = 5"}]
     )
+    pipeline.log.append([BaselineAccepted.now(agent("scored"), operator="o", event_ids=["e0", "e1"])])
     pipeline.step("seal")
-    return pipeline.read("score"), {"score", "lineage", "certificate"}
+    return pipeline.read("score"), {"score", "lineage", "certificate", "snapshot"}
 
 
 def for_tools(pipeline):

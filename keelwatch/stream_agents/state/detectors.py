@@ -13,7 +13,8 @@ from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, Drift
 from keelwatch.divergence.drift.mistakes import Mistakes
 from keelwatch.errors import BadInputError
 from keelwatch.records.backfill import Newest
-from keelwatch.records.base import Agent, Record, Text
+from keelwatch.records.base import Agent, Record, Text, derive_id
+from keelwatch.records.plain import canonical
 from keelwatch.records.upkeep import Snapshot
 from keelwatch.settings import EncoderSettings, Settings
 from keelwatch.stream_agents.runtime.state import ABSENT, Document, DocumentChange, State, Stored, parse_stored
@@ -39,6 +40,8 @@ class ScoringProgress(Stored):
     used_tools: bool = False
     since_snapshot: int = 0
     snapshot_at: AwareDatetime | None = None
+    salt: str = ""
+    """For snapshots. It follows from the salt of every event so far, so it cannot be had again once one is erased."""
     erased_at: AwareDatetime | None = None
     mistakes: Mistakes = Field(default_factory=Mistakes)
     incidents: dict[str, str] = Field(default_factory=dict)
@@ -67,7 +70,8 @@ class DetectorState:
         self.progress.snapshot_at = at = max(at, (self.progress.snapshot_at or at) + timedelta(microseconds=1))
         parts = self.detector.dump(everything=True) | {_PROGRESS: self.progress.model_dump_json().encode()}
         encoded = {name: base64.b64encode(part).decode() for name, part in parts.items() if part is not None}
-        return Snapshot.caused_by(cause, received=at, text=Text.of(parts=encoded))
+        text = Text(salt=derive_id(self.progress.salt, cause.id), details=canonical({"parts": encoded}))
+        return Snapshot.caused_by(cause, received=at, text=text)
 
 
 class DetectorStore:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeGuard
 
@@ -11,7 +12,7 @@ from keelwatch.divergence.features import Turn
 from keelwatch.encoders import encoder_for
 from keelwatch.errors import ConfigError
 from keelwatch.records.backfill import is_backfill, moved_on
-from keelwatch.records.base import Agent, Interaction, Record
+from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.findings import Alert, BaselineAccepted
 from keelwatch.records.upkeep import Erasure
 from keelwatch.settings import EncoderSettings, Settings
@@ -58,6 +59,7 @@ class Scorer:
             elif _is_scored(record):
                 found += assess(record, features := next(extracted), state, resolved, self._settings.judge)
                 progress.since_snapshot += 1
+                progress.salt = derive_id(progress.salt, record.text and record.text.salt)
                 if pools and record.model and (row := features.observation.row) and state.detector.ready:
                     sample = Sample(record.agent_id, record.time, row, state.detector.baseline_stats)
                     found += pools.take(record, record.model, sample)
@@ -90,7 +92,8 @@ class Scorer:
         else:
             events = self._past.events(erasure.agent, state.detector.event_ids)
             state.detector.blend({event.id for event in events if event.received < erasure.before})
-        state.replaced, state.progress.erased_at = True, erasure.received
+        # By chance, like the stand-ins: what an erasure leaves must not follow from what it took.
+        state.replaced, state.progress.erased_at, state.progress.salt = True, erasure.received, secrets.token_hex(16)
 
     def _accept_baseline(
         self, accepted: BaselineAccepted, state: DetectorState, resolved: ResolvedAgent
@@ -100,6 +103,7 @@ class Scorer:
             return
         progress.baseline_id, progress.encoder = accepted.id, self._settings.encoder
         chosen = self._past.events(accepted.agent, accepted.event_ids)
+        progress.salt = derive_id(progress.salt, [event.text and event.text.salt for event in chosen])
         features = extract([ExtractorInput(_turn(event), progress.encoder) for event in chosen])
         progress.mistakes = usual_mistakes(each.certificate for each in features if each.certificate)
         observations = (each.observation for each in features)
