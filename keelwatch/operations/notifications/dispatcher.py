@@ -29,6 +29,7 @@ from keelwatch.stream_agents.runtime.store import Store
 
 LOOK_EVERY = 0.5
 LEASE = timedelta(seconds=30)
+_SEALED_WITHIN = 2.0
 RETRY = Backoff(1.0, 30.0)
 TEXT_CHARS = 500
 
@@ -212,11 +213,14 @@ class Dispatcher:
         return status if ours else None
 
     def _with_text(self, notice: Notice) -> Notice:
-        if not (self._receiver.include_text and notice.event_id and notice.state == "open"):
+        if not (self._receiver.include_text and notice.agent_id and notice.event_id and notice.state == "open"):
             return notice
-        # A page waits neither for ClickHouse to come back nor for its event to be sealed.
-        key = (notice.tenant, notice.agent_id, notice.event_id)
-        event = self._optional.attempt(lambda: self._store.history.events([key]).get(key))
+        # An alert runs ahead of the ledger. A page waits a moment for its event, and not for ClickHouse to come back.
+        key, deadline = (notice.tenant, notice.agent_id, notice.event_id), time.monotonic() + _SEALED_WITHIN
+        read = partial(self._store.history.events, [key])
+        while (found := self._optional.attempt(read)) == {} and time.monotonic() < deadline:
+            time.sleep(0.1)
+        event = found.get(key) if found else None
         if not (event and (text := event.text)):
             return notice
         quoted = {"request": cut(text.request, TEXT_CHARS), "response": cut(text.response, TEXT_CHARS)}
