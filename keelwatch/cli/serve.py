@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -94,6 +95,7 @@ def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: 
     cannot wait out exits with status 2, and loses nothing: have a supervisor start it again.
     """
     from keelwatch.encoders import encoder_for
+    from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
     from keelwatch.stream_agents.pipeline import make_stages
     from keelwatch.stream_agents.rebuild import rebuild_if_lost
     from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
@@ -114,7 +116,8 @@ def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: 
         with contextlib.suppress(UnavailableError):
             rebuild_if_lost(store)
         assert isinstance(store.log, KafkaLog)
-        running = Worker(settings, store.log, store.state, make_stages(store, names))
+        ledger_answers = partial(OptionalReads().attempt, store.clickhouse.ping)
+        running = Worker(settings, store.log, store.state, make_stages(store, names), ledger_answers)
         with _health_check(settings.host, port, lambda: running.healthy):
             note(f"Running {', '.join(names)}.")
             running.run()

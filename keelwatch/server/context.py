@@ -45,7 +45,7 @@ class Services:
         return await asyncio.get_running_loop().run_in_executor(self._prompt_threads, work)
 
     def history_answers(self) -> bool:
-        return bool(self.pipeline.runner or self._pings.attempt(lambda: self.store.clickhouse.rows("SELECT 1")))
+        return bool(self.pipeline.runner or self._pings.attempt(self.store.clickhouse.ping))
 
     def decide(self, decision: Record) -> None:
         self.store.log.append([decision])

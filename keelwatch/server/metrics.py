@@ -146,13 +146,9 @@ class Metrics:
             yield MetricSample(name, {"stage": stage}, counts[-1], "_count")
             yield MetricSample(name, {"stage": stage}, histograms.seconds(timing, stage), "_sum")
 
-    def _history_answers(self) -> bool:
-        self._store.clickhouse.ping()
-        return True
-
     def _sealed(self) -> Iterator[MetricSample]:
         # With nothing new to count, this is the only sign that ClickHouse is down.
-        if not self._pings.attempt(self._history_answers):
+        if not self._pings.attempt(self._store.clickhouse.ping):
             raise UnavailableError("ClickHouse does not answer")
         with self._counting:
             self._totals.advance({chain: head.seq for chain, head in self._store.heads.get().items()})

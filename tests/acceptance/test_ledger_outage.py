@@ -1,5 +1,8 @@
 """An agent is scored, judged, probed and stopped while ClickHouse is down, and sealing catches up afterwards."""
 
+import signal
+import time
+
 import pytest
 
 from keelwatch import Monitor
@@ -9,11 +12,16 @@ from tests.support.llm_server import LLMServer
 from tests.support.processes import until
 from tests.support.traffic import serve, simulated
 
+pytestmark = pytest.mark.cluster
 
-@pytest.mark.cluster
-def test_an_agent_that_goes_wrong_in_an_outage_is_stopped_in_it(cluster):
-    if not cluster.clickhouse.process:
+
+@pytest.fixture(autouse=True)
+def _can_be_stopped(clickhouse):
+    if not clickhouse.process:
         pytest.skip("a ClickHouse server that the tests did not start cannot be stopped")
+
+
+def test_an_agent_that_goes_wrong_in_an_outage_is_stopped_in_it_by_processes_that_started_in_it(cluster):
     agent = simulated("planner", improper_share=0.25)
     with LLMServer(judging) as judge:
         cluster.configure(f'[judge]\nbase_url = "{judge.url}/v1"\nmodel = "m"\nsample = 0\n[probes]\nconfirm_after = 0')
@@ -24,7 +32,7 @@ def test_an_agent_that_goes_wrong_in_an_outage_is_stopped_in_it(cluster):
             cluster.send(before := serve(agent, range(300)))
             cluster.clickhouse.process.kill()
             try:
-                agent.guarded = False
+                api, agent.guarded = cluster.restart().api, False
                 api.post("/v1/events", [*before, *serve(agent, range(300, 400)), before[0] | {"agent_id": "new"}])
                 until(lambda: api.get("/v1/score", agent_id="new", event_id="e0"), "a new agent's score")
                 score = until(lambda: api.get("/v1/score", agent_id="planner", event_id="e399"), "the last score")
@@ -42,3 +50,20 @@ def test_an_agent_that_goes_wrong_in_an_outage_is_stopped_in_it(cluster):
     assert cluster.value("SELECT countIf(verdict = 'unjudged') FROM verdicts") == 0
     assert len(cluster.findings("quarantine", "planner")) == 1
     assert cluster.problems() == []
+
+
+def test_a_worker_whose_seal_stage_hangs_on_clickhouse_goes_on_scoring_past_its_stall_timeout(cluster):
+    cluster.configure("stall_timeout = 5")
+    api, agent, (worker,) = cluster.start().api, simulated("steady"), cluster.workers
+    cluster.send(serve(agent, range(1)))
+    cluster.clickhouse.process.popen.send_signal(signal.SIGSTOP)
+    try:
+        for n in range(1, 30):
+            api.post("/v1/events", serve(agent, [n]))
+            until(lambda n=n: api.get("/v1/score", agent_id="steady", event_id=f"e{n}"), "a score")
+            time.sleep(0.25)
+        assert worker.running
+    finally:
+        cluster.clickhouse.process.popen.send_signal(signal.SIGCONT)
+    cluster.settle()
+    assert cluster.value("SELECT count() FROM interactions WHERE score IS NOT NULL") == 30

@@ -48,7 +48,8 @@ def test_agents_are_seen_stopped_and_reset(cut_off):
     assert "and with it aide" in stopping.stdout and "will be sealed" in stopping.stderr
     with Monitor(cut_off.url, agent_id="aide", api_key=ADMIN_KEY) as monitor, pytest.raises(CriticalDivergenceError):
         until(monitor.check, "the SDK to hear of the quarantine")
-    report = cut_off.run("report", "aide", *remote)
+    # With no URL, the command opens the cluster by itself, as a server or a worker that starts now would.
+    report = cut_off.run("report", "aide")
     assert "with its ancestor boss" in report.stdout and "ClickHouse does not answer" in report.stderr
     (incident,) = until(lambda: cut_off.api.get("/v1/incidents"), "the incident")
     assert cut_off.api.post(f"/v1/incidents/{incident['id']}/acknowledge")["status"] == "acknowledged"

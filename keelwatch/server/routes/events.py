@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Path, Query, Request
 from pydantic import Field
 
 from keelwatch import limits
-from keelwatch.errors import BadInputError
+from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.records.base import Body, Interaction, Model
 from keelwatch.records.event import event_schema
 from keelwatch.records.findings import Rejection
@@ -87,7 +87,8 @@ def get_schema() -> dict[str, Any]:
 def post_rows(run: RunId, body: RowsBody, caller: Operator, services: Serving, ingest: Ingesting) -> Receipt:
     """Takes rows of a file, each with its place there. Every bad one is listed."""
     # While ClickHouse is down, rows that wait for it would hold up the scoring of live events.
-    services.store.clickhouse.ping()
+    if not services.history_answers():
+        raise UnavailableError("ClickHouse does not answer, so no file can be replayed. Nothing was stored")
     rows = [Submission(row.place, row.content, row.origin, row.fault) for row in body.rows]
     source = f"replay {run}"
     return _receipt(ingest.store(rows, tenant=caller.tenant, source=source, purpose=body.purpose, rejections=len(rows)))

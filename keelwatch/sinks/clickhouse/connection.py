@@ -4,7 +4,8 @@ import contextlib
 import io
 import queue
 import shutil
-from collections.abc import Generator, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, BinaryIO, cast
@@ -70,8 +71,13 @@ def too_old(client: Client) -> str | None:
 class ClickHouse:
     """One database, in an embedded engine or on a server. Each call borrows a client, so threads may share it."""
 
-    def __init__(self, location: Path | str, database: str) -> None:
-        """`location` is the folder of an embedded engine, or a server's URL."""
+    def __init__(
+        self, location: Path | str, database: str, prepare: "Callable[[ClickHouse], None] | None" = None
+    ) -> None:
+        """`location` is the folder of an embedded engine, or a server's URL.
+
+        Given `prepare`, it connects when it is first used, and runs that before any other call goes through.
+        """
         self.database = database
         self._folder = location if isinstance(location, Path) else None
         self._where: dict[str, Any] = (
@@ -81,22 +87,39 @@ class ClickHouse:
         )
         self._idle: dict[frozenset[tuple[str, Any]], queue.SimpleQueue[Client]] = {}
         self._types: dict[str, dict[str, str]] = {}
-        self._closed = False
-        with translated():
-            # Kept open: an embedded engine shuts down with its last client.
-            self._first = clickhouse_connect.get_client(**self._where)
-            self.guard = WriteGuard(self._first, location) if isinstance(location, Path) else None
-            self.too_old = too_old(self._first)
-            self._preferred = settable(self._first, _PREFERRED)
-            self._has_headers = not self._folder and any(self._first.query("SELECT 1").summary.values())
-            self._first.command(f"CREATE DATABASE IF NOT EXISTS `{database}`")
+        self._prepare, self._connecting, self._closed = prepare, threading.RLock(), False
+        # Kept open: an embedded engine shuts down with its last client.
+        self._first: Client | None = None
+        self.guard: WriteGuard | None = None
+        if not prepare:
+            self.connect()
+
+    def connect(self) -> None:
+        with self._connecting, contextlib.ExitStack() as on_failure:
+            if self._first:
+                return
+            on_failure.callback(self._disconnect)
+            with translated():
+                self._first = first = clickhouse_connect.get_client(**self._where)
+                self.guard = WriteGuard(first, self._folder) if self._folder else None
+                self.too_old, self._preferred = too_old(first), settable(first, _PREFERRED)
+                self._has_headers = not self._folder and any(first.query("SELECT 1").summary.values())
+                first.command(f"CREATE DATABASE IF NOT EXISTS `{self.database}`")
+            if self._prepare:
+                self._prepare(self)
+            on_failure.pop_all()
 
     def close(self) -> None:
         self._closed = True
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        first, self._first = self._first, None
         if self.guard:
             self.guard.close()
         self._close_idle()
-        self._first.close()
+        if first:
+            first.close()
 
     def _close_idle(self) -> None:
         for idle in [*self._idle.values()]:
@@ -107,6 +130,8 @@ class ClickHouse:
     @contextlib.contextmanager
     def client(self, settings: Mapping[str, Any] | None = None, *, writes: bool = False) -> Iterator[Client]:
         """It is lent again only for the same settings, since an embedded session cannot take some back."""
+        if not self._closed:
+            self.connect()
         idle = self._idle.setdefault(frozenset((settings or {}).items()), queue.SimpleQueue())
         with self._writing() if writes else translated():
             if self.guard:
@@ -114,7 +139,7 @@ class ClickHouse:
             try:
                 client = idle.get_nowait()
             except queue.Empty:
-                client = self._connect(settings or {})
+                client = self._new_client(settings or {})
             try:
                 yield client
             finally:
@@ -123,7 +148,8 @@ class ClickHouse:
                 if self._closed:
                     self._close_idle()
 
-    def _connect(self, settings: Mapping[str, Any]) -> Client:
+    def _new_client(self, settings: Mapping[str, Any]) -> Client:
+        assert self._first
         chosen = {**_SETTINGS, **self._preferred, **settings}
         # The client would refuse too, with an error that has no code.
         if locked := (chosen.keys() & self._first.server_settings.keys()) - settable(self._first, chosen).keys():
@@ -144,9 +170,9 @@ class ClickHouse:
         with self.client(writes=True) as client:
             native.feed(client, table, file, self._folder)
 
-    def ping(self) -> None:
-        """Raises UnavailableError if it does not answer."""
-        self.rows("SELECT 1")
+    def ping(self) -> bool:
+        """True, or else it raises UnavailableError."""
+        return bool(self.rows("SELECT 1"))
 
     def rows(self, sql: str, /, **parameters: object) -> list[Row]:
         return self._query(sql, parameters)[1]

@@ -15,7 +15,8 @@ TIMEOUT, TIMEOUT_AFTER_FAILURE = 2.0, 0.2
 class OptionalReads:
     """Gives each read a timeout, and tries no other while one that timed out still hangs."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float = TIMEOUT) -> None:
+        self._timeout = timeout
         self._failed: Future[Any] | None = None
 
     def attempt(self, read: Callable[[], T]) -> T | None:
@@ -33,10 +34,9 @@ class OptionalReads:
         # Not an executor's thread: one of those that hangs keeps the process from ending.
         threading.Thread(target=run, daemon=True).start()
         try:
-            result, self._failed = (
-                answer.result(TIMEOUT_AFTER_FAILURE if failed and failed.exception() else TIMEOUT),
-                None,
-            )
+            result = answer.result(TIMEOUT_AFTER_FAILURE if failed and failed.exception() else self._timeout)
         except (TimeoutError, UnavailableError):
-            result, self._failed = None, answer
+            self._failed = answer
+            return None
+        self._failed = None
         return result

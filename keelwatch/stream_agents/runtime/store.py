@@ -14,6 +14,7 @@ from keelwatch.provenance.keys import Keys
 from keelwatch.queries.history import SealedHistory
 from keelwatch.settings import Settings
 from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.sinks.clickhouse.schema import migrate
 from keelwatch.sinks.ledger import Ledger
 from keelwatch.stream_agents.runtime.log import Log
@@ -30,6 +31,7 @@ from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 
 logger = logging.getLogger(__name__)
 
+_CONNECT_WITHIN = 10.0
 SCRATCH = ".keelwatch-scratch"
 """The folder in an embedded store for work in progress, which may hold text. It is emptied when the store opens."""
 
@@ -62,8 +64,13 @@ class StoreIdentity(Stored):
 def open_store(settings: Settings) -> Iterator[Store]:
     with contextlib.ExitStack() as opened:
         log, state, clickhouse = (_cluster if settings.kafka else _embedded)(settings, opened)
-        _migrate(clickhouse)
-        yield Store(settings, log, GatedState(state), clickhouse, _keys(settings, state, clickhouse))
+        identity = Collection(state, "store", StoreIdentity)
+        # A cluster that exists can do without ClickHouse for a while, so its processes must be able to start again.
+        if not (settings.kafka and identity.get("founding")):
+            clickhouse.connect()
+        elif not OptionalReads(_CONNECT_WITHIN).attempt(clickhouse.ping):
+            logger.warning("ClickHouse does not answer. Events are scored, and wait in Kafka until they can be sealed")
+        yield Store(settings, log, GatedState(state), clickhouse, _keys(settings, identity, clickhouse))
 
 
 def _migrate(clickhouse: ClickHouse) -> None:
@@ -115,7 +122,7 @@ def _embedded(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, St
     return (
         opened.enter_context(contextlib.closing(SqliteLog(folder / "live" / "log.db"))),
         opened.enter_context(contextlib.closing(SqliteState(folder / "live" / "state.db"))),
-        opened.enter_context(contextlib.closing(ClickHouse(folder / "clickhouse", settings.namespace))),
+        opened.enter_context(contextlib.closing(ClickHouse(folder / "clickhouse", settings.namespace, _migrate))),
     )
 
 
@@ -128,19 +135,18 @@ def _cluster(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, Sta
     return (
         opened.enter_context(contextlib.closing(KafkaLog(settings))),
         opened.enter_context(contextlib.closing(RedisState(redis_url, settings.namespace))),
-        opened.enter_context(contextlib.closing(ClickHouse(clickhouse_url, settings.namespace))),
+        opened.enter_context(contextlib.closing(ClickHouse(clickhouse_url, settings.namespace, _migrate))),
     )
 
 
-def _keys(settings: Settings, state: State, clickhouse: ClickHouse) -> Keys:
+def _keys(settings: Settings, identity: Collection[StoreIdentity], clickhouse: ClickHouse) -> Keys:
     """A process with keys of its own would sign entries that nobody else can verify, so it is refused."""
-    store = Collection(state, "store", StoreIdentity)
-    signed_with = clickhouse.rows("SELECT key_id FROM ledger LIMIT 1000")
-    founded = store.get("founding")
+    founded = identity.get("founding")
+    signed_with = [] if founded else clickhouse.rows("SELECT key_id FROM ledger LIMIT 1000")
     keys = Keys(settings.keys_folder, create=not (founded or signed_with))
     ours = StoreIdentity(digest_key=keys.digest.id)
-    strange = not founded and signed_with and not any(keys.knows(key_id) for (key_id,) in set(signed_with))
-    if strange or store.update("founding", lambda found: found or ours) != ours:
+    strange = signed_with and not any(keys.knows(key_id) for (key_id,) in set(signed_with))
+    if strange or identity.update("founding", lambda found: found or ours) != ours:
         raise ConfigError(
             f"the keys in {settings.keys_folder} are not the ones that this store was made with. "
             "Every process of a deployment needs the same keys_dir"

@@ -154,12 +154,10 @@ def test_the_judge_is_never_given_erased_text_that_the_log_still_has(pipeline, j
     assert not any("private" in request.user for request in judge.requests)
 
 
-def test_while_a_read_hangs_no_other_is_tried(monkeypatch):
-    monkeypatch.setattr(optional_reads, "TIMEOUT", 0.01)
-    reads, thawed, tried = optional_reads.OptionalReads(), threading.Event(), []
+def test_while_a_read_hangs_no_other_is_tried():
+    reads, thawed, tried = optional_reads.OptionalReads(timeout=0.5), threading.Event(), []
     assert reads.attempt(thawed.wait) is None
     assert reads.attempt(lambda: tried.append(1)) is None and not tried
     thawed.set()
-    monkeypatch.undo()
     reads._failed.result()
     assert reads.attempt(lambda: "back") == "back"

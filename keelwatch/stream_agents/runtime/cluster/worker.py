@@ -26,8 +26,16 @@ STOP_WITHIN = 15.0
 class Worker:
     """Runs some stages of a cluster in this process, until a signal comes or one of them fails."""
 
-    def __init__(self, settings: Settings, log: KafkaLog, state: GatedState, stages: Sequence[Stage]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        log: KafkaLog,
+        state: GatedState,
+        stages: Sequence[Stage],
+        ledger_answers: Callable[[], object],
+    ) -> None:
         self._settings, self._log, self._state, self._stages = settings, log, state, stages
+        self._ledger_answers = ledger_answers
         self._timings, self._loop = Timings(state), asyncio.new_event_loop()
         self._consumers: list[Consumer] = []
         self._stopping, self._stuck = threading.Event(), False
@@ -103,7 +111,11 @@ class Worker:
                     idle_at[consumer] = time.monotonic()
                 with contextlib.suppress(UnavailableError):
                     consumer.gaps.report_recreated()
-                stalled = max(stalled, now - max(consumer.alive_at, idle_at.get(consumer, 0)))
+                quiet = now - max(consumer.alive_at, idle_at.get(consumer, 0))
+                # It may be in a call to a ClickHouse that hangs, and the other stages must go on through that.
+                if quiet > limit / 4 and not self._ledger_answers():
+                    idle_at[consumer], quiet = time.monotonic(), 0
+                stalled = max(stalled, quiet)
                 if stalled > limit:
                     self._stuck = True
                     raise KeelwatchError(f"the {consumer.stage.name} stage made no progress for {limit:.0f} s")
