@@ -26,9 +26,12 @@ from tests.support.deployments import ADMIN_KEY
 
 RELEASED = "6de7f06"
 BASELINE = 300
-"""Events that each agent has sent before any is timed, so that none is still learning."""
-SAMPLES_A_SECOND = 20
-"""Under load, so many events have their score asked for. To ask for all would be a load of its own."""
+"""Events that the agent has sent before a lone one is timed, so that it is no longer learning."""
+SAMPLES_A_SECOND = 10
+"""Under load, so many events have their score asked for, in turn, which can only overstate the delay. To ask for all
+would be a load of its own."""
+REQUEST_EVENTS = 1_000
+"""As many as the SDK sends at once when it is behind."""
 GIVE_UP_AFTER = 120
 
 # An agent's records are sealed in order, so counts tell which events can be queried together with their scores.
@@ -79,13 +82,22 @@ def lone(bench, runtime, versions):
     )
 
 
+def throughput(deployment, rows):
+    """Events a second, from the first request until all are scored and sealed."""
+    began = time.perf_counter()
+    for start in range(0, len(rows), REQUEST_EVENTS):
+        assert not deployment.api.post("/v1/events", rows[start : start + REQUEST_EVENTS])["rejected"]
+    deployment.settle()
+    return len(rows) / (time.perf_counter() - began)
+
+
 def load(bench, runtime, versions):
     """Each at half of its own throughput."""
     rates = defaultdict(list)
     for n in range(bench.options.rounds):
-        rows = renamed(events(bench.options.events, AGENTS, seed=n), f"replay-{n}")
+        rows = renamed(events(bench.options.events, AGENTS, seed=n), f"burst-{n}")
         for name, deployment in versions.items():
-            rates[name].append(bench.replayed(deployment, rows))
+            rates[name].append(throughput(deployment, rows))
     rate = {name: statistics.median(each) for name, each in rates.items()}
     ratio = f"{rate['today'] / rate['released']:.2f} of the released commit's {rate['released']:,.0f}/s"
     bench.report(f"Throughput, {runtime}", f"{rate['today']:,.0f} events/s", ratio, "1")
@@ -160,8 +172,8 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--runtime", choices=["embedded", "cluster"], help="default: both")
     parser.add_argument("--lone", type=int, default=30, help="lone events that are timed")
-    parser.add_argument("--events", type=int, default=COUNT, help="events in a replay that measures throughput")
-    parser.add_argument("--rounds", type=int, default=3, help="such replays, of which the median counts")
+    parser.add_argument("--events", type=int, default=COUNT, help="events in a burst that measures throughput")
+    parser.add_argument("--rounds", type=int, default=3, help="such bursts, of which the median counts")
     parser.add_argument("--seconds", type=float, default=30, help="how long half load lasts")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
