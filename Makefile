@@ -40,7 +40,7 @@ test-litellm: .venv-litellm/.ready
 # The engine of the ClickHouse that docker-compose.yml pins, put in front of the newer one.
 test-oldest-clickhouse: $(VENV)/.dev .venv-chdb-26.3.0/.ready
 	PYTHONPATH="$(CURDIR)/.venv-chdb-26.3.0" KEELWATCH_TEST_OLDEST=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not cluster" \
-		tests/sinks/test_versions.py tests/queries tests/operations/test_verify_chain.py tests/operations/test_erasure.py
+		tests/sinks/test_versions.py tests/sinks/test_write_path.py tests/queries tests/operations/test_verify_chain.py tests/operations/test_erasure.py
 
 .venv-chdb-%/.ready: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(@D) --no-deps chdb-core==$*

@@ -1,9 +1,8 @@
 """Verifies the stored ledger, and that the tables which people query say what it says."""
 
 import contextlib
-import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -17,6 +16,7 @@ from keelwatch.provenance.notes import Checkpoint
 from keelwatch.provenance.verifier import ChainVerifier
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.ledger import Ledger
+from keelwatch.threads import in_background
 
 T = TypeVar("T")
 
@@ -95,8 +95,8 @@ class Auditor:
         spans = {chain: (starts.get(chain, Head()).seq, ends.get(chain, 0)) for chain in chains}
         result = Audit(total=sum(end - after for after, end in spans.values()), chains=len(chains))
         # The engine checks the other tables while this thread checks the chains.
-        compared = _in_a_thread(lambda: self._compare(spans))
-        derived = _in_a_thread(lambda: None if starts else self._wrong_in_indexes(indexed))
+        compared = in_background(lambda: self._compare(spans))
+        derived = in_background(lambda: None if starts else self._wrong_in_indexes(indexed))
         problems, heads = {}, {}
         for chain, (after, end) in spans.items():
             anchors = [checkpoint for checkpoint in checkpoints if checkpoint.chain == chain]
@@ -155,20 +155,6 @@ class Auditor:
 
     def _wrong_in_indexes(self, indexed: Finished) -> str | None:
         return wrong_derived_table(self._clickhouse) or wrong_index(self._clickhouse, self._keys, indexed)
-
-
-def _in_a_thread(work: Callable[[], T]) -> Future[T]:
-    """A daemon, so that a server which stops does not wait for it."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="audit", daemon=True).start()
-    return future
 
 
 def _inserted(seq: int) -> str:

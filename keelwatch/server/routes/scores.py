@@ -17,7 +17,9 @@ router = APIRouter(tags=["agents"])
 
 
 @router.get("/score")
-def get_score(agent_id: Name, event_id: Name, caller: Emitter, services: Serving) -> dict[str, Any] | None:
+def get_score(
+    agent_id: Name, event_id: Name, caller: Emitter, services: Serving, parent_id: Name | None = None
+) -> dict[str, Any] | None:
     """What has been concluded of an event so far, or null until it is scored.
 
     While ClickHouse is down, only an agent's newest scores are known, and no verdict or probe run.
@@ -27,7 +29,7 @@ def get_score(agent_id: Name, event_id: Name, caller: Emitter, services: Serving
     score = LatestScores(store.state).get(agent, event_id) or attempt(partial(store.history.score, agent, event_id))
     if score is None:
         return None
-    resolved = services.registry.resolve(agent)
+    resolved = services.registry.resolve(agent, parent_id=parent_id)
     escalated = score["tier"] in ("l2_judge", "l3_icm") or resolved.profile.settings.enterprise
     followed_up = attempt(partial(_verdict_and_run, store.history, agent, event_id)) if escalated else None
     verdict, run = followed_up or (None, None)

@@ -209,10 +209,11 @@ class ClickHouse:
         if due := [inserts for step in steps if (inserts := [each for each in step if each[2]])]:
             with self._writing(), ThreadPoolExecutor() as threads:
                 for first, *rest in due:
-                    others = [threads.submit(self._insert, *each) for each in rest]
+                    # A pool takes no work once the process is ending, when an app's last events are still to be sealed.
+                    each_of = threads.map if threading.main_thread().is_alive() else map
+                    others = each_of(lambda each: self._insert(*each), rest)
                     self._insert(*first)
-                    for other in others:
-                        other.result()
+                    list(others)
 
     def _insert(
         self, table: str, columns: Sequence[str], data: Sequence[Sequence[object]], by_column: bool = False

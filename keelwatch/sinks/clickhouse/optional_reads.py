@@ -1,11 +1,11 @@
 """Reads from ClickHouse that their caller can do without, so that an outage does not hold it up."""
 
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from keelwatch.errors import UnavailableError
+from keelwatch.threads import in_background
 
 T = TypeVar("T")
 
@@ -23,16 +23,7 @@ class OptionalReads:
         """None if ClickHouse is down, or does not answer in time."""
         if (failed := self._failed) and not failed.done():
             return None
-        answer = Future[T]()
-
-        def run() -> None:
-            try:
-                answer.set_result(read())
-            except Exception as error:
-                answer.set_exception(error)
-
-        # Not an executor's thread: one of those that hangs keeps the process from ending.
-        threading.Thread(target=run, daemon=True).start()
+        answer = in_background(read)
         try:
             result = answer.result(TIMEOUT_AFTER_FAILURE if failed and failed.exception() else self._timeout)
         except (TimeoutError, UnavailableError):
