@@ -20,10 +20,10 @@ from keelwatch.records.base import Agent
 from keelwatch.server.hosting import host
 from keelwatch.settings import Settings
 from keelwatch.sinks.clickhouse.connection import ClickHouse
-from keelwatch.stream_agents.runtime.state import Collection
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.ports.state import Collection
 from keelwatch.stream_agents.state.agents import ActiveQuarantine, AgentStatus
 from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
+from keelwatch.stream_agents.store import Store
 from tests.support import services
 
 TARGET_MS = 300

@@ -21,7 +21,7 @@ from keelwatch.records.wire import encode
 from keelwatch.server.hosting import host_or_join
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.pipeline import make_stages
-from keelwatch.stream_agents.runtime.log import Message
+from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.stage import readable
 from keelwatch.stream_agents.stages.intake import Submission
 from tests.support.tool_calls import airline_events

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.traffic import distinct_answers, events
 from keelwatch.cli.replay import Replay
 from keelwatch.records.base import Agent
-from keelwatch.stream_agents.runtime.state import ABSENT, DocumentChange
+from keelwatch.stream_agents.ports.state import ABSENT, DocumentChange
 from keelwatch.stream_agents.state.detectors import ScoringProgress
 from keelwatch.stream_agents.topology import STAGES
 from tests.support import services

@@ -21,7 +21,7 @@ from keelwatch.settings import Settings, load_settings
 from keelwatch.stream_agents.topology import STAGES
 
 if TYPE_CHECKING:
-    from keelwatch.stream_agents.runtime.store import Store
+    from keelwatch.stream_agents.store import Store
 
 _host_option = click.option("--host", metavar="ADDRESS", help="The address to listen on. Default: 127.0.0.1.")
 
@@ -100,7 +100,7 @@ def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: 
     from keelwatch.stream_agents.rebuild import rebuild_if_lost
     from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
     from keelwatch.stream_agents.runtime.cluster.worker import Worker
-    from keelwatch.stream_agents.runtime.store import open_store
+    from keelwatch.stream_agents.store import open_store
 
     settings, names = load_settings(config, host=host), stages or tuple(STAGES)
     if not settings.kafka:

@@ -22,10 +22,10 @@ from keelwatch.records.wire import decode_header
 from keelwatch.sinks import authentic
 from keelwatch.sinks.clickhouse.schema import changed_view
 from keelwatch.sinks.tables import SEALED_TEXTS, EventKey
+from keelwatch.stream_agents.ports.log import SLOTS
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
-from keelwatch.stream_agents.runtime.log import SLOTS
-from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
+from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES
 
 AUDITED_EVENTS = 50_000

@@ -18,7 +18,7 @@ from keelwatch.sinks.clickhouse.schema import migrate, migrations
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
 from keelwatch.stream_agents.runtime.embedded.runner import Runner
 from keelwatch.stream_agents.runtime.embedded.state import SqliteState
-from keelwatch.stream_agents.runtime.store import SCRATCH, Store, holding
+from keelwatch.stream_agents.store import SCRATCH, Store, holding
 
 VERSION = 1
 _MANIFEST = "keelwatch-backup.json"

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from keelwatch import limits
 from keelwatch.operations.verify_index import Finished, wrong_index
@@ -17,8 +16,6 @@ from keelwatch.provenance.verifier import ChainVerifier
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.ledger import Ledger
 from keelwatch.threads import in_background
-
-T = TypeVar("T")
 
 _REPORT_EVERY, _TRIES = 2_000, 3
 _SORT_BYTES = 32 * limits.MIB

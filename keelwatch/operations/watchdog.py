@@ -11,9 +11,9 @@ from datetime import UTC, datetime, timedelta
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert, AlertKind
-from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.state.incidents import Incident
 from keelwatch.stream_agents.state.last_seen import HEARTBEAT
+from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES, stages_of
 
 EVERY = 10.0

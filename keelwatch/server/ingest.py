@@ -17,7 +17,7 @@ from keelwatch.producers.otlp import CallReader
 from keelwatch.records.base import Interaction, Purpose
 from keelwatch.records.findings import Rejection
 from keelwatch.server.context import Services
-from keelwatch.stream_agents.runtime.log import RecordTooLargeError
+from keelwatch.stream_agents.ports.log import RecordTooLargeError
 from keelwatch.stream_agents.stages.intake import Submission
 
 logger = logging.getLogger(__name__)

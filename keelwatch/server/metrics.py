@@ -17,12 +17,12 @@ from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Tier
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
-from keelwatch.stream_agents.runtime.state import Collection
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.ports.state import Collection
 from keelwatch.stream_agents.runtime.timings import BOUNDS, DELAY_STAGES, Timing, Timings
 from keelwatch.stream_agents.state.breaker import BreakerState
 from keelwatch.stream_agents.state.budget import WHOLE_FLEET, Spent
 from keelwatch.stream_agents.state.incidents import Incidents
+from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES, stages_of
 
 FRESH_FOR = 1.0

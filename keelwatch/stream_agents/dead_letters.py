@@ -13,7 +13,7 @@ from keelwatch.errors import KeelwatchError, UnavailableError
 from keelwatch.records.base import DEFAULT_TENANT, FLEET, Agent, Interaction, Record, derive_id
 from keelwatch.records.findings import Rejection
 from keelwatch.records.wire import decode_header, header_of
-from keelwatch.stream_agents.runtime.log import Log, Message, place_of
+from keelwatch.stream_agents.ports.log import Log, Message, place_of
 from keelwatch.stream_agents.topology import PUBLIC
 
 logger = logging.getLogger(__name__)

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 from keelwatch.errors import KeelwatchError, UnavailableError
 from keelwatch.settings import Settings
+from keelwatch.stream_agents.ports.log import is_past
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
 from keelwatch.stream_agents.runtime.embedded.runner import Runner
-from keelwatch.stream_agents.runtime.log import is_past
-from keelwatch.stream_agents.runtime.store import Store, open_store
 from keelwatch.stream_agents.stage import Stage
 from keelwatch.stream_agents.stages.guard import GuardStage
 from keelwatch.stream_agents.stages.icm.stage import IcmStage
@@ -24,6 +23,7 @@ from keelwatch.stream_agents.stages.seal.stage import SealStage
 from keelwatch.stream_agents.stages.tools.stage import ToolsStage
 from keelwatch.stream_agents.stages.triage.stage import TriageStage
 from keelwatch.stream_agents.state.budget import JudgeBudget
+from keelwatch.stream_agents.store import Store, open_store
 from keelwatch.stream_agents.topology import STAGES, stages_of
 
 _POLL, _STATE_WITHIN = 0.03, 90.0

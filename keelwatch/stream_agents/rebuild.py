@@ -22,15 +22,15 @@ from keelwatch.records.incidents import IncidentAction
 from keelwatch.records.upkeep import ApiKeyChange
 from keelwatch.records.wire import decode_header
 from keelwatch.stream_agents.dead_letters import cause_of
-from keelwatch.stream_agents.runtime.log import SLOTS, is_past
-from keelwatch.stream_agents.runtime.state import Collection, DocumentChange, Stored
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.ports.log import SLOTS, is_past
+from keelwatch.stream_agents.ports.state import Collection, DocumentChange, Stored
 from keelwatch.stream_agents.stages.guard import GuardStage, concerns_guard
 from keelwatch.stream_agents.state import alarm, breaker, budget, detectors
 from keelwatch.stream_agents.state.agents import AgentStatus
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.incidents import AgentIncidents
 from keelwatch.stream_agents.state.probe_queue import HANDLER_FORGOTTEN, HANDLER_HEARTBEAT, ProbeHistory
+from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES
 
 logger = logging.getLogger(__name__)

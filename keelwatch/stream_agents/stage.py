@@ -12,7 +12,7 @@ from keelwatch.errors import BadInputError, ConfigError, KeelwatchError, Unavail
 from keelwatch.records.base import Record
 from keelwatch.records.wire import decode, opening_of
 from keelwatch.stream_agents.dead_letters import TickFaults, cause_of, dead_letters_for
-from keelwatch.stream_agents.runtime.log import Log, Message
+from keelwatch.stream_agents.ports.log import Log, Message
 
 logger = logging.getLogger(__name__)
 

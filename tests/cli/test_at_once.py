@@ -5,7 +5,7 @@ import socket
 
 from keelwatch.server.discovery import address_file_in
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.runtime.store import holding
+from keelwatch.stream_agents.store import holding
 from tests.support.deployments import ADMIN_KEY, healthy
 from tests.support.processes import until
 from tests.support.stores import stepped, with_settings

@@ -20,7 +20,7 @@ from keelwatch.errors import ConfigError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.records.base import Agent, Interaction, Text
 from keelwatch.records.wire import encode
-from keelwatch.stream_agents.runtime.log import Message
+from keelwatch.stream_agents.ports.log import Message
 from tests.docs.manual import shows_text
 from tests.support.data import ROOT
 from tests.support.deployments import write_events

@@ -7,7 +7,7 @@ from keelwatch.operations import audit
 from keelwatch.records.base import Agent
 from keelwatch.records.findings import Rejection
 from keelwatch.records.upkeep import Erasure, Gap
-from keelwatch.stream_agents.runtime.log import SLOTS
+from keelwatch.stream_agents.ports.log import SLOTS
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
 from tests.support.traffic import traffic

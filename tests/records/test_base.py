@@ -5,7 +5,7 @@ import pytest
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.decisions import ProbeTask, Reset
 from keelwatch.records.wire import decode, encode
-from keelwatch.stream_agents.runtime.state import Stored, parse_stored
+from keelwatch.stream_agents.ports.state import Stored, parse_stored
 
 AGENT = Agent("default", "a")
 TASK = ProbeTask.now(AGENT, trigger="operator")

@@ -12,7 +12,7 @@ import pytest
 from keelwatch.drafts import drafted
 from keelwatch.queries.user_sql import run_query
 from keelwatch.sinks.clickhouse.connection import ClickHouse
-from keelwatch.stream_agents.runtime.store import SCRATCH
+from keelwatch.stream_agents.store import SCRATCH
 from tests.support.data import ROOT
 from tests.support.services import COMPOSE
 from tests.support.stores import stepped

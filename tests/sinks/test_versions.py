@@ -14,7 +14,7 @@ from keelwatch.settings import Settings
 from keelwatch.sinks.clickhouse import connection
 from keelwatch.sinks.clickhouse.connection import OLDEST_VERSION
 from keelwatch.sinks.clickhouse.schema import migrations
-from keelwatch.stream_agents.runtime.store import open_store
+from keelwatch.stream_agents.store import open_store
 from tests.support.data import ROOT
 from tests.support.services import COMPOSE
 from tests.support.stores import stepped

@@ -15,10 +15,10 @@ from keelwatch.records.decisions import EndorsementStep, Judgement, ProbeReport,
 from keelwatch.records.findings import Alert, BaselineAccepted
 from keelwatch.records.wire import decode, encode
 from keelwatch.stream_agents.pipeline import make_stages
-from keelwatch.stream_agents.runtime.log import SLOTS, Message
-from keelwatch.stream_agents.runtime.state import DocumentChange
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.ports.log import SLOTS, Message
+from keelwatch.stream_agents.ports.state import DocumentChange
 from keelwatch.stream_agents.stage import run_batch
+from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES
 from tests.support.llm_server import LLMServer
 from tests.support.processes import until

@@ -18,8 +18,8 @@ from keelwatch.records.decisions import Quarantine
 from keelwatch.records.findings import BaselineReady
 from keelwatch.records.wire import encode
 from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.runtime.log import Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable, run_batch, run_ticks
 from keelwatch.stream_agents.stages import guard
 from keelwatch.stream_agents.stages.score import features as examining

@@ -8,9 +8,9 @@ from keelwatch.records.base import Agent
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.pipeline import make_intake, make_stages
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.runtime.store import Store, open_store
 from keelwatch.stream_agents.stage import run_batch
 from keelwatch.stream_agents.stages.intake import Submission
+from keelwatch.stream_agents.store import Store, open_store
 from keelwatch.stream_agents.topology import STAGES, stages_of
 from tests.support.processes import until
 

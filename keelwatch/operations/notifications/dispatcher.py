@@ -24,8 +24,8 @@ from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.sinks.notifiers import notifier_for
 from keelwatch.sinks.notifiers.base import UndeliveredError
 from keelwatch.sinks.notifiers.notice import Notice, cut
-from keelwatch.stream_agents.runtime.state import Cached, Collection, State, Stored
-from keelwatch.stream_agents.runtime.store import Store
+from keelwatch.stream_agents.ports.state import Cached, Collection, State, Stored
+from keelwatch.stream_agents.store import Store
 
 LOOK_EVERY = 0.5
 LEASE = timedelta(seconds=30)

@@ -14,7 +14,7 @@ from keelwatch.records.base import DEFAULT_TENANT, Agent
 from keelwatch.server.context import Services
 from keelwatch.server.report import STATES, by_agent, canary_checks, state_of
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.runtime.state import Cached, Stored
+from keelwatch.stream_agents.ports.state import Cached, Stored
 from keelwatch.stream_agents.state.agents import ActiveQuarantine
 from keelwatch.stream_agents.state.incidents import Incident
 

@@ -17,8 +17,8 @@ from keelwatch.records.wire import decode_header
 from keelwatch.server.dashboard.visit import PageNumber, SearchText, Visiting
 from keelwatch.server.routes.alerts import get_receivers
 from keelwatch.server.routes.history import get_rejected
-from keelwatch.stream_agents.runtime.store import Store
 from keelwatch.stream_agents.state.budget import JudgeBudget
+from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import stages_of
 
 router = APIRouter()

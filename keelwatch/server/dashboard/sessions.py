@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pydantic import AwareDatetime, Field
 
 from keelwatch.server.context import Services
-from keelwatch.stream_agents.runtime.state import Collection, Stored
+from keelwatch.stream_agents.ports.state import Collection, Stored
 from keelwatch.stream_agents.state.api_keys import Caller
 
 LIFETIME = timedelta(hours=12)

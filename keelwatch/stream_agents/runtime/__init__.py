@@ -1,1 +1,1 @@
-"""The log and the live state, and the two runtimes that provide them: embedded and cluster."""
+"""The two runtimes, embedded and cluster: each has a log, a live state and a way to run the stages."""

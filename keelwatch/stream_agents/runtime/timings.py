@@ -15,8 +15,8 @@ from typing import Literal
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Interaction
 from keelwatch.records.wire import opening_of
-from keelwatch.stream_agents.runtime.log import Message
-from keelwatch.stream_agents.runtime.state import Collection, State, Stored
+from keelwatch.stream_agents.ports.log import Message
+from keelwatch.stream_agents.ports.state import Collection, State, Stored
 
 Timing = Literal["batch", "delay"]
 

@@ -21,7 +21,7 @@ from keelwatch.records.decisions import (
 )
 from keelwatch.records.findings import Alert, AlertKind, Score
 from keelwatch.records.wire import opening_of
-from keelwatch.stream_agents.runtime.log import Log, Message
+from keelwatch.stream_agents.ports.log import Log, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.state.agents import MAX_PARENTS, ActiveQuarantine, AgentRegistry, AgentStatus
 

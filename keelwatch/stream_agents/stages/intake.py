@@ -20,7 +20,7 @@ from keelwatch.records.masking import Masker
 from keelwatch.records.plain import canonical, new_event_id, parse_json, plain_text, shortened, uncut
 from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.runtime.log import SLOTS, Message
+from keelwatch.stream_agents.ports.log import SLOTS, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue, ProbeTraffic
 

@@ -21,7 +21,7 @@ from keelwatch.records.base import DEFAULT_TENANT, Agent, Model
 from keelwatch.records.decisions import MONITOR
 from keelwatch.records.plain import canonical
 from keelwatch.settings import AgentSettings, Declaration, Settings
-from keelwatch.stream_agents.runtime.state import Collection, State, Stored
+from keelwatch.stream_agents.ports.state import Collection, State, Stored
 from keelwatch.stream_agents.state.detectors import detector_keys
 
 logger = logging.getLogger(__name__)

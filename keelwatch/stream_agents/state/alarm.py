@@ -6,8 +6,8 @@ from pydantic import AwareDatetime
 
 from keelwatch.records.base import FLEET, derive_id
 from keelwatch.records.findings import Alert
-from keelwatch.stream_agents.runtime.log import Log
-from keelwatch.stream_agents.runtime.state import Collection, State, Stored
+from keelwatch.stream_agents.ports.log import Log
+from keelwatch.stream_agents.ports.state import Collection, State, Stored
 
 
 class AlarmState(Stored):

@@ -13,8 +13,8 @@ from keelwatch.records.base import DEFAULT_TENANT, Agent
 from keelwatch.records.decisions import MONITOR
 from keelwatch.records.upkeep import ApiKeyChange
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.runtime.log import Log
-from keelwatch.stream_agents.runtime.state import Collection, State, Stored
+from keelwatch.stream_agents.ports.log import Log
+from keelwatch.stream_agents.ports.state import Collection, State, Stored
 
 Role = Literal["emit", "read", "operate", "admin"]
 

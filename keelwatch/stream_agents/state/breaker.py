@@ -9,8 +9,8 @@ from keelwatch.backoff import Backoff
 from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert
 from keelwatch.settings import BreakerSettings
-from keelwatch.stream_agents.runtime.log import Log
-from keelwatch.stream_agents.runtime.state import Collection, State, Stored
+from keelwatch.stream_agents.ports.log import Log
+from keelwatch.stream_agents.ports.state import Collection, State, Stored
 
 _MOST_PAUSES = 16
 

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime
 
 from keelwatch.records.base import Agent
 from keelwatch.settings import JudgeSettings
-from keelwatch.stream_agents.runtime.state import Collection, State, Stored
+from keelwatch.stream_agents.ports.state import Collection, State, Stored
 
 WHOLE_FLEET = "fleet"
 

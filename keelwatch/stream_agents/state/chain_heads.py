@@ -6,7 +6,7 @@ from typing import Self
 from keelwatch.provenance.chain import Head
 from keelwatch.provenance.keys import Key, Keys
 from keelwatch.records.plain import canonical
-from keelwatch.stream_agents.runtime.state import Collection, State, Stored
+from keelwatch.stream_agents.ports.state import Collection, State, Stored
 
 
 class SignedHead(Stored):

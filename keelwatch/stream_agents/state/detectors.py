@@ -17,7 +17,7 @@ from keelwatch.records.base import Agent, Record, Text, derive_id
 from keelwatch.records.plain import canonical
 from keelwatch.records.upkeep import Snapshot
 from keelwatch.settings import EncoderSettings, Settings
-from keelwatch.stream_agents.runtime.state import ABSENT, Document, DocumentChange, State, Stored, parse_stored
+from keelwatch.stream_agents.ports.state import ABSENT, Document, DocumentChange, State, Stored, parse_stored
 from keelwatch.stream_agents.state.recent_ids import PREFIX, RecentIds
 
 IN_MEMORY = 12_000

@@ -12,7 +12,7 @@ from keelwatch.records.base import Agent, Model, Record, derive_id
 from keelwatch.records.findings import Alert, AlertKind, Severity
 from keelwatch.records.incidents import IncidentAction
 from keelwatch.records.severity import ONCE_CONFIRMED, opening_severity
-from keelwatch.stream_agents.runtime.state import Cached, State, Stored
+from keelwatch.stream_agents.ports.state import Cached, State, Stored
 
 KEPT_RESOLVED = timedelta(days=7)
 """After this, a resolved incident is only in the history."""

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from pydantic import AwareDatetime
 
 from keelwatch.records.base import Agent, Interaction
-from keelwatch.stream_agents.runtime.state import Cached, State, Stored
+from keelwatch.stream_agents.ports.state import Cached, State, Stored
 
 HEARTBEAT = timedelta(seconds=30)
 """An agent's document is written no more often than this."""

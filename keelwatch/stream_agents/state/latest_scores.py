@@ -7,7 +7,7 @@ from typing import Any
 
 from keelwatch.records.base import Agent
 from keelwatch.records.findings import Score
-from keelwatch.stream_agents.runtime.state import DocumentChange, State
+from keelwatch.stream_agents.ports.state import DocumentChange, State
 
 KEPT = 200
 _COLLECTION = "latest_scores"

@@ -15,7 +15,7 @@ from keelwatch.records.decisions import ProbeTask, ProbeTrigger
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import plain_text
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.runtime.state import Cached, Collection, State, Stored
+from keelwatch.stream_agents.ports.state import Cached, Collection, State, Stored
 
 MAX_REPLY_CHARS = 20_000
 HANDLER_FORGOTTEN = timedelta(days=1)

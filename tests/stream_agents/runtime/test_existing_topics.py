@@ -16,8 +16,8 @@ from keelwatch.records.base import Agent, Text
 from keelwatch.records.findings import Rejection
 from keelwatch.records.wire import decode
 from keelwatch.settings import Settings
+from keelwatch.stream_agents.ports.log import RecordTooLargeError, unpack
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
-from keelwatch.stream_agents.runtime.log import RecordTooLargeError, unpack
 from tests.support import otlp
 from tests.support.deployments import Deployment
 from tests.support.processes import until

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from keelwatch.errors import ConfigError, UnavailableError
+from keelwatch.stream_agents.ports.state import ABSENT, Collection, DocumentChange, GatedState, Stored
 from keelwatch.stream_agents.runtime.cluster.state import RedisState
 from keelwatch.stream_agents.runtime.embedded.state import SqliteState
-from keelwatch.stream_agents.runtime.state import ABSENT, Collection, DocumentChange, GatedState, Stored
 
 
 class Count(Stored):

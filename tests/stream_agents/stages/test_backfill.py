@@ -8,8 +8,8 @@ import pytest
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement
 from keelwatch.stream_agents.pipeline import make_intake
+from keelwatch.stream_agents.ports.state import DocumentChange
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.runtime.state import DocumentChange
 from keelwatch.stream_agents.stages.intake import Submission
 from keelwatch.stream_agents.stages.score import scorer
 from tests.support.deployments import write_events

@@ -13,7 +13,7 @@ from keelwatch.errors import ConfigError
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import ProbeTask
 from keelwatch.stream_agents.pipeline import make_stages
-from keelwatch.stream_agents.runtime.state import Collection
+from keelwatch.stream_agents.ports.state import Collection
 from keelwatch.stream_agents.stages.icm import probe_runs
 from keelwatch.stream_agents.stages.icm.stage import IcmStage
 from keelwatch.stream_agents.state.budget import Spent

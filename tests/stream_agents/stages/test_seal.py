@@ -9,7 +9,7 @@ from keelwatch.provenance.notes import Checkpoint
 from keelwatch.records.findings import Score
 from keelwatch.sinks.checkpoints import CheckpointFolder
 from keelwatch.stream_agents.pipeline import make_stages
-from keelwatch.stream_agents.runtime.log import SLOTS, Message, pack, unpack
+from keelwatch.stream_agents.ports.log import SLOTS, Message, pack, unpack
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 

@@ -10,10 +10,10 @@ from functools import partial
 from typing import TypeVar
 
 from keelwatch.errors import UnavailableError
+from keelwatch.stream_agents.ports.log import Message, unpack
 from keelwatch.stream_agents.runtime.cluster.faust_adapter import TAKE, Fetched, GroupMember
 from keelwatch.stream_agents.runtime.cluster.gaps import Gaps
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog, message_of
-from keelwatch.stream_agents.runtime.log import Message, unpack
 from keelwatch.stream_agents.runtime.timings import Timings
 from keelwatch.stream_agents.stage import Stage, run_batch
 from keelwatch.stream_agents.topology import STAGES

@@ -4,8 +4,8 @@ from keelwatch.errors import KeelwatchError, UnavailableError
 from keelwatch.records.base import FLEET, derive_id
 from keelwatch.records.findings import Alert
 from keelwatch.records.upkeep import Gap
+from keelwatch.stream_agents.ports.state import Collection, State, Stored
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
-from keelwatch.stream_agents.runtime.state import Collection, State, Stored
 from keelwatch.stream_agents.topology import STAGES
 
 

@@ -18,6 +18,7 @@ from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.records.base import Record, Topic
 from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
+from keelwatch.stream_agents.ports.log import SLOTS, Message, unpack
 from keelwatch.stream_agents.runtime.cluster.topic_ids import describe
 from keelwatch.stream_agents.runtime.cluster.topic_settings import (
     TopicProblem,
@@ -28,7 +29,6 @@ from keelwatch.stream_agents.runtime.cluster.topic_settings import (
     review,
 )
 from keelwatch.stream_agents.runtime.cluster.writer import Outgoing, Writer
-from keelwatch.stream_agents.runtime.log import SLOTS, Message, unpack
 from keelwatch.stream_agents.topology import PUBLIC
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from typing import Any
 import redis
 
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.stream_agents.runtime.state import ABSENT, Document, DocumentChange
+from keelwatch.stream_agents.ports.state import ABSENT, Document, DocumentChange
 
 _REVISION = "#revision"
 

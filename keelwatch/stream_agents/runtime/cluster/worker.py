@@ -11,11 +11,11 @@ from functools import partial
 
 from keelwatch.errors import KeelwatchError, UnavailableError
 from keelwatch.settings import Settings
+from keelwatch.stream_agents.ports.state import GatedState
 from keelwatch.stream_agents.runtime.cluster.consumer import Consumer
 from keelwatch.stream_agents.runtime.cluster.faust_adapter import GroupMember
 from keelwatch.stream_agents.runtime.cluster.gaps import Gaps
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
-from keelwatch.stream_agents.runtime.state import GatedState
 from keelwatch.stream_agents.runtime.timings import Timings
 from keelwatch.stream_agents.stage import Stage, failure_of, run_ticks
 from keelwatch.stream_agents.topology import STAGES

@@ -11,7 +11,7 @@ from aiokafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooL
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
 from keelwatch import limits
-from keelwatch.stream_agents.runtime.log import PACKED_BYTES, RecordTooLargeError, count_of, pack
+from keelwatch.stream_agents.ports.log import PACKED_BYTES, RecordTooLargeError, count_of, pack
 
 _Partition = tuple[str, int]
 """A topic's name and a partition."""

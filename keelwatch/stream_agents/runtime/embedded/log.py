@@ -11,8 +11,8 @@ from typing import get_args
 from keelwatch import limits
 from keelwatch.records.base import Record, Topic
 from keelwatch.records.wire import encode
+from keelwatch.stream_agents.ports.log import SLOTS, Message, pack, unpack
 from keelwatch.stream_agents.runtime.embedded.database import Database
-from keelwatch.stream_agents.runtime.log import SLOTS, Message, pack, unpack
 from keelwatch.stream_agents.topology import STAGES, readers_of
 
 BATCH_BYTES = 32 * limits.MIB

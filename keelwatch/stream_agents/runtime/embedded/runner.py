@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from keelwatch.errors import UnavailableError
+from keelwatch.stream_agents.ports.state import State
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
-from keelwatch.stream_agents.runtime.state import State
 from keelwatch.stream_agents.runtime.timings import Timings
 from keelwatch.stream_agents.stage import RETRY, Stage, failure_of, run_batch, run_ticks
 from keelwatch.stream_agents.topology import STAGES

@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
+from keelwatch.stream_agents.ports.state import ABSENT, Document, DocumentChange
 from keelwatch.stream_agents.runtime.embedded.database import Database
-from keelwatch.stream_agents.runtime.state import ABSENT, Document, DocumentChange
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS documents (

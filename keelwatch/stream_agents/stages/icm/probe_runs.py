@@ -20,7 +20,7 @@ from keelwatch.records.base import Agent, Record, Text
 from keelwatch.records.decisions import CanaryReport, ProbeReport
 from keelwatch.records.wire import decode, encode
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.runtime.log import Log
+from keelwatch.stream_agents.ports.log import Log
 from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.breaker import Breaker, Breakers
 from keelwatch.stream_agents.state.budget import JudgeBudget

@@ -19,7 +19,7 @@ from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.decisions import ProbeTask
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.dead_letters import TickFaults
-from keelwatch.stream_agents.runtime.log import Log, Message
+from keelwatch.stream_agents.ports.log import Log, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.icm.probe_runs import ProbeRuns
 from keelwatch.stream_agents.state.agents import AgentRegistry

@@ -25,7 +25,7 @@ from keelwatch.records.base import Agent, Record, Text, derive_id
 from keelwatch.records.decisions import Judgement, JudgeTask, ProbeTask
 from keelwatch.records.plain import canonical
 from keelwatch.settings import JudgeSettings
-from keelwatch.stream_agents.runtime.log import Message
+from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.stages.judge.tasks import TaskReader
 from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent

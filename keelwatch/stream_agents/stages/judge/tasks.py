@@ -8,8 +8,8 @@ from keelwatch.records.base import Interaction, Text
 from keelwatch.records.decisions import Judgement, JudgeTask
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.sinks.tables import EventKey
-from keelwatch.stream_agents.runtime.log import Log, Message
-from keelwatch.stream_agents.runtime.state import State
+from keelwatch.stream_agents.ports.log import Log, Message
+from keelwatch.stream_agents.ports.state import State
 from keelwatch.stream_agents.stage import readable
 from keelwatch.stream_agents.state.detectors import progress_of
 

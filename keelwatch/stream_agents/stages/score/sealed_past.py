@@ -16,7 +16,7 @@ from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.sinks.ledger import Ledger
 from keelwatch.stream_agents.dead_letters import dead_letter_id
-from keelwatch.stream_agents.runtime.log import Message
+from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from keelwatch.stream_agents.state.detectors import ScoringProgress
 

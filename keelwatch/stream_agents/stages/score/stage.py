@@ -14,8 +14,8 @@ from keelwatch.records.decisions import Lineage
 from keelwatch.records.findings import BaselineAccepted, Score
 from keelwatch.records.upkeep import Erasure
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.runtime.log import Message
-from keelwatch.stream_agents.runtime.state import State
+from keelwatch.stream_agents.ports.log import Message
+from keelwatch.stream_agents.ports.state import State
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.score.features import check_encoder
 from keelwatch.stream_agents.stages.score.pools import Pools

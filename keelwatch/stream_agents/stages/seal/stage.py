@@ -20,7 +20,7 @@ from keelwatch.sinks.erasure import Tombstones, remove_superseded
 from keelwatch.sinks.ledger import Ledger
 from keelwatch.sinks.tables import EventKey, check_storable
 from keelwatch.stream_agents.dead_letters import dead_letters_for
-from keelwatch.stream_agents.runtime.log import SLOTS, Message, place_of
+from keelwatch.stream_agents.ports.log import SLOTS, Message, place_of
 from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.stages.seal import redacting
 from keelwatch.stream_agents.state.chain_heads import ChainHeads

@@ -20,7 +20,7 @@ from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.erasure import Tombstones
 from keelwatch.sinks.ledger import Ledger
 from keelwatch.stream_agents.dead_letters import dead_letters_for
-from keelwatch.stream_agents.runtime.log import Message
+from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.tools.conversation import ConversationState
 from keelwatch.stream_agents.state.chain_heads import ChainHeads

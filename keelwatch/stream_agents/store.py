@@ -17,8 +17,8 @@ from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.sinks.clickhouse.schema import migrate
 from keelwatch.sinks.ledger import Ledger
-from keelwatch.stream_agents.runtime.log import Log
-from keelwatch.stream_agents.runtime.state import Collection, GatedState, State, Stored
+from keelwatch.stream_agents.ports.log import Log
+from keelwatch.stream_agents.ports.state import Collection, GatedState, State, Stored
 from keelwatch.stream_agents.state.agents import AgentRegistry
 from keelwatch.stream_agents.state.alarm import LedgerAlarm
 from keelwatch.stream_agents.state.api_keys import ApiKeys
