@@ -8,10 +8,11 @@ import contextlib
 import json
 import sys
 from collections.abc import Collection, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from keelwatch.records.base import Text, derive_id
-from keelwatch.records.parts import Json
+from keelwatch.records.messages import role_of
+from keelwatch.records.parts import Json, given, tool_kind
 from keelwatch.records.plain import canonical
 
 ERASED = "[erased]"
@@ -19,14 +20,11 @@ REQUEST = "request"
 
 ItemKind = Literal["user", "assistant", "call", "result"]
 
-_SYSTEM, _ASSISTANT = ("system", "developer"), ("assistant", "model", "ai", "bot", "agent", "gpt", "chatbot")
 _LISTS = ("content", "parts", "tool_calls")
-_CALL_TYPES = ("tool_use", "server_tool_use", "tool_call", "tool-call", "function_call", "custom_tool_call")
-_RESULT_TYPES = ("tool_result", "tool-result", "tool_call_response", "function_call_output", "custom_tool_call_output")
 _CALL_WRAPPERS = ("function", "function_call", "functionCall", "toolUse", "custom")
 _RESULT_WRAPPERS = ("function_response", "functionResponse", "toolResult")
 _LINKS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "id")
-_KEPT = ("role", "type", "name", "toolName", *_LINKS)
+_KEPT = ("role", "type", "part_kind", "name", "toolName", "tool_name", *_LINKS)
 _UNSAID = ("thinking", "redacted_thinking", "reasoning")
 
 
@@ -85,8 +83,8 @@ class Transcript(NamedTuple):
         while answer > turn and items[answer - 1].kind in ("assistant", "call"):
             answer -= 1
         calls = [_tool_item("call", call, "") for call in details.get("tool_calls") or ()]
-        given = {item.key for item in items[answer:]}
-        items += [item for item in (Item("assistant", response), *calls) if item.key and item.key not in given]
+        already = {item.key for item in items[answer:]}
+        items += [item for item in (Item("assistant", response), *calls) if item.key and item.key not in already]
         return cls(items, turn, answer, user_id)
 
 
@@ -130,33 +128,31 @@ def _items_in(messages: Collection[Json]) -> Iterator[Item]:
 
 
 def _items_of(message: Json, n: int) -> Iterator[Item]:
-    path, role = f"messages.{n}", str(message.get("role") or message.get("type") or "").lower()
+    path, role = f"messages.{n}", role_of(message) or str(message.get("type") or "").lower()
     if kind := _kind_of(message):
         found = [_tool_item(kind, message, path)]
-    elif role in _SYSTEM or role in _UNSAID:
+    elif role == "system" or role in _UNSAID:
         found = []
     else:
         found = [_tool_item(kind, block, place) for place, kind, block in _tool_blocks(message, path)]
-        said = Item("assistant" if role in _ASSISTANT else "user", _words_key(message), path)
+        said = Item("assistant" if role in ("assistant", "agent") else "user", _words_key(message), path)
         found = [said, *found] if said.kind == "assistant" else [*found, said]
     return (item for item in found if item.key)
 
 
 def _kind_of(message: Json) -> ItemKind | None:
     """Of a message that is a call or a result as a whole."""
-    if message.get("type") in _CALL_TYPES:
-        return "call"
-    plain_result = message.get("role") in ("tool", "function") and not any(_tool_blocks(message, ""))
-    return "result" if plain_result or message.get("type") in _RESULT_TYPES else None
+    plain_result = role_of(message) == "tool" and not any(_tool_blocks(message, ""))
+    return tool_kind(message.get("type")) or ("result" if plain_result else None)
 
 
 def _block_kind(block: object) -> ItemKind | None:
     if not isinstance(block, dict):
         return None
-    if block.get("type") in _CALL_TYPES or any(isinstance(block.get(name), dict) for name in _CALL_WRAPPERS):
+    if any(isinstance(block.get(name), dict) for name in _CALL_WRAPPERS):
         return "call"
-    is_result = block.get("type") in _RESULT_TYPES or any(isinstance(block.get(n), dict) for n in _RESULT_WRAPPERS)
-    return "result" if is_result else None
+    is_result = any(isinstance(block.get(name), dict) for name in _RESULT_WRAPPERS)
+    return tool_kind(given(block, "type", "part_kind")) or ("result" if is_result else None)
 
 
 def _tool_blocks(message: Json, path: str) -> Iterator[tuple[str, ItemKind, Json]]:
@@ -173,14 +169,12 @@ def _tool_item(kind: ItemKind, block: Json, path: str) -> Item:
     if block.get("erased") is True:
         key = ERASED
     elif kind == "call":
-        key = _call_key(_first(inner, "name", "toolName"), _first(inner, "arguments", "input", "args", "parameters"))
+        key = _call_key(
+            given(inner, "name", "toolName", "tool_name"), given(inner, "arguments", "input", "args", "parameters")
+        )
     else:
-        key = _data_key(_first(inner, "content", "parts", "output", "response", "result"))
-    return Item(kind, key, path, str(_first(block, *_LINKS) or _first(inner, *_LINKS) or ""))
-
-
-def _first(block: Json, *names: str) -> Any:
-    return next((block[name] for name in names if block.get(name) is not None), None)
+        key = _data_key(given(inner, "content", "parts", "output", "response", "result"))
+    return Item(kind, key, path, str(given(block, *_LINKS) or given(inner, *_LINKS) or ""))
 
 
 def _call_key(name: object, arguments: object) -> str:
@@ -198,7 +192,7 @@ def _data_key(value: object) -> str:
 
 
 def _words_key(message: Json) -> str:
-    content = message.get("content") or message.get("parts") or _first(message, "refusal", "text", "audio") or []
+    content = message.get("content") or message.get("parts") or given(message, "refusal", "text", "audio") or []
     parts = [
         part
         for part in (content if isinstance(content, list) else [content])
@@ -214,7 +208,7 @@ def _words_key(message: Json) -> str:
 
 
 def _text_in(part: object) -> str:
-    text = _first(part, "text", "content", "refusal", "transcript") if isinstance(part, dict) else part
+    text = given(part, "text", "content", "refusal", "transcript") if isinstance(part, dict) else part
     return text if isinstance(text, str) else ""
 
 
@@ -238,7 +232,7 @@ def _blank_words(message: Json) -> None:
     for name, value in message.items():
         if name in ("content", "parts") and isinstance(value, list):
             message[name] = [part if _block_kind(part) else _blank_part(part) for part in value]
-        elif value and name not in ("role", "type", "tool_calls", "function_call"):
+        elif value and name not in ("role", "type", "kind", "tool_calls", "function_call"):
             message[name] = ERASED
 
 

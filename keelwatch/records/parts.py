@@ -6,7 +6,7 @@ value may come, so nothing here counts on a field or on its type, and a part tha
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from keelwatch.records import marks
 
@@ -89,7 +89,7 @@ class Content:
             self._add_text(fields, depth)
         elif kind in _CALLS:
             self.calls.append(part if part.get("type") == "tool_use" else flat_call(fields))
-        elif kind in _RESULTS or kind.endswith("calloutput"):
+        elif tool_kind(kind) == "result":
             self.results.append(ToolResult(_call_id(fields), given(fields, "response", "result", "output", "content")))
         elif kind.startswith(("tool", "dynamictool")) and ("toolCallId" in fields or "toolInvocation" in fields):
             self._add_invocation(part)
@@ -120,6 +120,14 @@ class Content:
     def _pass_over(self, part: object, mark: str | None = None) -> None:
         self.others.append(part)
         self.marks += [mark] if mark else []
+
+
+def tool_kind(stated: object) -> Literal["call", "result"] | None:
+    """What a part or an item of this type is, if it belongs to a tool."""
+    kind = _bare(stated) if isinstance(stated, str) else ""
+    if kind in _CALLS or kind == "servertooluse":
+        return "call"
+    return "result" if kind in _RESULTS or kind.endswith("calloutput") else None
 
 
 def given(fields: Json, *names: str) -> Any:

@@ -85,6 +85,12 @@ TURNS = {
         parts("user", {"functionResponse": {"name": "look_up", "response": RESULT}}, name="parts"),
         parts("model", {"text": ANSWERED}, name="parts"),
     ],
+    "pydantic ai": [
+        {"kind": "request", "parts": [{"part_kind": "user-prompt", "content": ASKED}]},
+        {"kind": "response", "parts": [{"part_kind": "tool-call", "tool_name": "look_up", "args": ARGUMENTS}]},
+        {"kind": "request", "parts": [{"part_kind": "tool-return", "tool_name": "look_up", "content": RESULT}]},
+        {"kind": "response", "parts": [{"part_kind": "text", "content": ANSWERED}]},
+    ],
     "responses": [
         parts("user", {"type": "input_text", "text": ASKED}),
         {"type": "function_call", "call_id": "1", "name": "look_up", "arguments": json.dumps(ARGUMENTS)},
