@@ -2,7 +2,8 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from keelwatch.provenance import merkle
 from keelwatch.provenance.chain import Entry, Head, leaf_of
@@ -12,7 +13,7 @@ from keelwatch.records.findings import Score
 from keelwatch.records.upkeep import Snapshot
 from keelwatch.records.wire import opening_of
 from keelwatch.sinks import authentic, tables
-from keelwatch.sinks.authentic import AT, SealedEvent
+from keelwatch.sinks.authentic import SealedEvent
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.clickhouse.schema import refill_derived_tables
 from keelwatch.sinks.erasure import Tombstones
@@ -93,24 +94,29 @@ class Ledger:
         return self._clickhouse.rows(f"{sql} ORDER BY chain DESC, seq DESC LIMIT 1", chain=chain, offset=offset)
 
     def span_hashes(self, chain: str, spans: Sequence[merkle.LeafRange]) -> list[bytes]:
-        """Where an entry is missing or damaged the hash is wrong, and no proof that holds it will verify."""
-        needed: set[int] = set()
+        return self.hashes_of({chain: spans})[chain]
 
-        def note(seq: int, _: bool) -> bytes:
-            needed.add(seq)
+    def hashes_of(self, spans: Mapping[str, Sequence[merkle.LeafRange]]) -> dict[str, list[bytes]]:
+        """By chain. Where an entry is missing or damaged the hash is wrong, and no proof that holds it will verify."""
+        needed: dict[str, set[int]] = defaultdict(set)
+
+        def note(chain: str, seq: int, _: bool) -> bytes:
+            needed[chain].add(seq)
             return b""
 
-        for span in spans:
-            merkle.span_hash(span, note)
-        rows = self._clickhouse.rows(f"SELECT seq, hash, peak FROM ledger WHERE {AT}", chain=chain, seqs=[*needed])
-        found = {seq: (digest, peak) for seq, digest, peak in rows}
-
-        def stored(seq: int, whole: bool) -> bytes:
+        def stored(chain: str, seq: int, whole: bool) -> bytes:
             with contextlib.suppress(KeyError, ValueError):
-                return bytes.fromhex(found[seq][1]) if whole else leaf_of(found[seq][0])
+                return bytes.fromhex(found[chain, seq][1]) if whole else leaf_of(found[chain, seq][0])
             return bytes(merkle.HASH_BYTES)
 
-        return [merkle.span_hash(span, stored) for span in spans]
+        def hashed(read: Callable[[str, int, bool], bytes]) -> dict[str, list[bytes]]:
+            return {c: [merkle.span_hash(span, partial(read, c)) for span in each] for c, each in spans.items()}
+
+        hashed(note)
+        places = [(chain, seq) for chain, seqs in needed.items() for seq in seqs]
+        sql = "SELECT chain, seq, hash, peak FROM ledger WHERE (chain, seq) IN {places:Array(Tuple(String, UInt64))}"
+        found = {row[:2]: row[2:] for row in self._clickhouse.rows(sql, places=places)} if places else {}
+        return hashed(stored)
 
     def authentic(self, chain: str, seqs: Iterable[int], keys: Keys) -> dict[int, tuple[Entry, str]]:
         """Those of these entries that carry our signature, in order, each with the hash before it."""
