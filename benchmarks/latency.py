@@ -119,7 +119,7 @@ def _under_load(bench, deployment, rate):
     chosen = set(random.sample(range(count), min(round(bench.options.seconds * SAMPLES_A_SECOND), count)))
 
     def scored():
-        return [wait_for_score(deployment, *each, poll=0.025) for each in iter(sampled.get, None)]
+        return [wait_for_score(deployment, *each, poll=0.05) for each in iter(sampled.get, None)]
 
     def sealed():
         waits, seen, deadline = [], Counter(), time.perf_counter() + bench.options.seconds + GIVE_UP_AFTER

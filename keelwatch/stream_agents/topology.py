@@ -22,9 +22,9 @@ class StageSpec(NamedTuple):
 STAGES = {
     "intake": StageSpec((PUBLIC,), "Validates and masks what apps send to Kafka", linger=0),
     # It lets the score go first, and then seals an event with its score: each batch costs a part in several tables.
-    "seal": StageSpec(("events", "findings"), "Writes every record into the ledger", linger=0.2),
+    "seal": StageSpec(("events", "findings"), "Writes every record into the ledger", linger=0.3),
     "score": StageSpec(("events",), "Scores each event, checks its claims, and looks for drift", linger=0),
-    "tools": StageSpec(("events",), "Checks tool results, and indexes calls for recall", after_seal=True),
+    "tools": StageSpec(("events",), "Checks tool results, and indexes calls for recall", after_seal=True, linger=0.3),
     "judge": StageSpec(("judge",), "Asks a language model whether the kernel was kept", calls_out=True),
     "icm": StageSpec(("icm",), "Puts probes and canaries to the agents", calls_out=True),
     "guard": StageSpec(("findings",), "Keeps each agent's status, and decides on quarantine"),

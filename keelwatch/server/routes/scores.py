@@ -1,6 +1,7 @@
 """What has been concluded of one event."""
 
-from functools import partial
+import time
+from functools import lru_cache, partial
 from typing import Any
 
 from fastapi import APIRouter
@@ -10,7 +11,7 @@ from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement, ProbeReport
 from keelwatch.records.event import Name
 from keelwatch.records.tiers import effective_tier
-from keelwatch.server.context import Emitter, Serving
+from keelwatch.server.context import Emitter, Services, Serving
 from keelwatch.stream_agents.state.latest_scores import LatestScores
 
 router = APIRouter(tags=["agents"])
@@ -26,24 +27,32 @@ def get_score(
     """
     services.pipeline.check()
     agent, store, attempt = caller.agent(agent_id), services.store, services.optional_reads.attempt
-    score = LatestScores(store.state).get(agent, event_id) or attempt(partial(store.history.score, agent, event_id))
+    score = LatestScores(store.state).get(agent, event_id) or _sealed_score(
+        services, agent, event_id, int(time.monotonic())
+    )
     if score is None:
         return None
     resolved = services.registry.resolve(agent, parent_id=parent_id)
     escalated = score["tier"] in ("l2_judge", "l3_icm") or resolved.profile.settings.enterprise
     followed_up = attempt(partial(_verdict_and_run, store.history, agent, event_id)) if escalated else None
     verdict, run = followed_up or (None, None)
-    score["tier"] = effective_tier(score["tier"], [verdict, run])
     # The reason may quote the event, and an emit key reads no text.
     reason = verdict and verdict.text and caller.may("read") and verdict.text.detail("reason")
     judge_works = followed_up and store.settings.judge and not store.breakers.judge.is_open
     return {
         **score,
+        "tier": effective_tier(score["tier"], [verdict, run]),
         "verdict": verdict and {**verdict.model_dump(mode="json"), "reason": reason or None},
         "verdict_due": bool(judge_works and not verdict and score["tier"] != "unscored"),
         "probes": run and run.model_dump(mode="json"),
         "quarantined": resolved.quarantine is not None,
     }
+
+
+@lru_cache(1_000)
+def _sealed_score(services: Services, agent: Agent, event_id: str, _second: int) -> dict[str, Any] | None:
+    """Asked once a second at most. Apps poll for scores that are yet to come, and those will show in the live state."""
+    return services.optional_reads.attempt(partial(services.store.history.score, agent, event_id))
 
 
 def _verdict_and_run(

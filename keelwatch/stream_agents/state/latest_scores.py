@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from pydantic_core import to_json
+
 from keelwatch.records.base import Agent
 from keelwatch.records.findings import Score
 from keelwatch.stream_agents.ports.state import DocumentChange, State
@@ -30,6 +32,6 @@ class LatestScores:
 
     def get(self, agent: Agent, event_id: str) -> dict[str, Any] | None:
         (ring,) = self._state.read(_COLLECTION, [agent.key])
-        return next(
-            (score for score in map(json.loads, ring.parts.values()) if score.pop("event_id") == event_id), None
-        )
+        named = b'{"event_id":%b,' % to_json(event_id)
+        scores = (json.loads(b"{" + part.removeprefix(named)) for part in ring.parts.values() if part.startswith(named))
+        return next(scores, None)

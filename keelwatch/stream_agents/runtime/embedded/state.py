@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from keelwatch.stream_agents.ports.state import ABSENT, Document, DocumentChange
@@ -75,9 +76,9 @@ def _write(db: sqlite3.Connection, collection: str, change: DocumentChange) -> b
         db.execute(f"DELETE FROM documents {_ONE}", key)
         return True
     db.execute("INSERT OR REPLACE INTO documents VALUES (?, ?, ?)", (*key, change.revision))
-    for part, value in change.parts.items():
-        if value is None:
-            db.execute(f"DELETE FROM parts {_ONE} AND part = ?", (*key, part))
-        else:
-            db.execute("INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?)", (*key, part, value))
+    # One statement for all parts, since each gives up the interpreter lock and may wait long to get it back.
+    if gone := [part for part, value in change.parts.items() if value is None]:
+        db.execute(f"DELETE FROM parts {_ONE} AND part IN ({','.join('?' * len(gone))})", (*key, *gone))
+    if rows := [(*key, part, value) for part, value in change.parts.items() if value is not None]:
+        db.execute(f"INSERT OR REPLACE INTO parts VALUES {','.join(['(?, ?, ?, ?)'] * len(rows))}", [*chain(*rows)])
     return True

@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 
@@ -21,7 +22,9 @@ WORTH_STARTING = 1_000
 """Events, at once or within about `_RECENT_SECONDS`. Starting takes a second."""
 
 _RECENT_SECONDS, _IDLE_SECONDS = 5.0, 15
-_CHUNK, _FEWEST = 50, 10
+_CHUNK = 50
+_FEWEST = 2 * _CHUNK
+"""With fewer, the stage would only wait for the process, and do nothing meanwhile."""
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -34,17 +37,20 @@ class Extractor:
         self._recent = self._at = self._used_at = 0.0
 
     def extract(self, inputs: Sequence[ExtractorInput]) -> Iterator[Features]:
-        done = 0
+        chunks = deque(inputs[n : n + _CHUNK] for n in range(0, len(inputs), _CHUNK))
         try:
             if pool := self._pool_for(inputs):
-                for features in pool.map(extract, [inputs[n : n + _CHUNK] for n in range(0, len(inputs), _CHUNK)]):
-                    done += len(features)
+                while chunks and not self._started.done():
+                    yield from extract(chunks[0])
+                    chunks.popleft()
+                for features in pool.map(extract, [*chunks]):
+                    chunks.popleft()
                     yield from features
         except (OSError, RuntimeError, loky.CancelledError) as error:
             logger.warning("the score stage does this batch without its second process (%s)", type(error).__name__)
             self.close()
-        for n in range(done, len(inputs), _CHUNK):
-            yield from extract(inputs[n : n + _CHUNK])
+        for chunk in chunks:
+            yield from extract(chunk)
 
     def close(self) -> None:
         pool, self._pool = self._pool, None
@@ -52,7 +58,7 @@ class Extractor:
             pool.shutdown(kill_workers=True)
 
     def _pool_for(self, inputs: Sequence[ExtractorInput]) -> loky.ProcessPoolExecutor | None:
-        """None unless the process is worth using, and has loaded its encoder."""
+        """None unless the process is worth using. It is ready once `_started` is done."""
         before, self._at = self._at, time.monotonic()
         self._recent = self._recent * math.exp((before - self._at) / _RECENT_SECONDS) + len(inputs)
         # A transformer uses every core by itself.
@@ -66,4 +72,4 @@ class Extractor:
             self._pool = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=os.setsid, env=_ONE_THREAD)
             self._started = self._pool.submit(extract, inputs[:1])
         self._used_at = self._at
-        return self._pool if self._started.done() else None
+        return self._pool
