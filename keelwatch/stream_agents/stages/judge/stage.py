@@ -49,7 +49,8 @@ class _Case:
     """One task, with all that has been paid for it."""
 
     task: JudgeTask
-    text: Text | None
+    text: Text | None = None
+    """Read anew for each call, since it may be erased while the task waits."""
     usage: Usage = field(default_factory=Usage)
     calls: int = 0
     failures: int = 0
@@ -110,13 +111,14 @@ class JudgeStage(Stage):
         places = [(message.chain, message.offset) for message in batch]
         if not all(place in self._cases for place in places):
             cases: dict[tuple[str, int], _Case | None] = dict.fromkeys(places)
-            for place, task, text in self._tasks.due(batch):
-                cases[place] = self._cases.get(place) or _Case(task, text)
+            for message, task in self._tasks.due(batch):
+                place = message.chain, message.offset
+                cases[place] = self._cases.get(place) or _Case(task)
             self._cases = cases
         return [case for place in places if (case := self._cases[place])]
 
     def _round(self, waiting: list[_Case]) -> float:
-        """Returns how long the breaker says to wait."""
+        """Returns how long to wait for the judge, or for the ledger."""
         if not waiting:
             return 0
         # While the breaker is open, one call is enough to learn whether the judge is back.
@@ -124,19 +126,33 @@ class JudgeStage(Stage):
         # A task that has failed goes behind the others.
         waiting = sorted(waiting, key=lambda case: case.calls)[: self.batch_size]
         resolved_agents = self._registry.resolve_all(case.task.agent for case in waiting)
-        due = []
+        chosen = []
         for case in waiting:
             case.kernel = resolved_agents[case.task.agent].label
-            if cause := self._why_not(case):
+            if cause := self._refusal(case.task):
                 case.verdict = _unjudged(cause)
             else:
-                due.append(case)
-            if len(due) == width:
+                chosen.append(case)
+            if len(chosen) == width:
                 break
+        due = self._with_text(chosen)
         if wait := due and self._breaker.admit():
             return min(wait, _RECHECK)
         self._judge_all(due, resolved_agents)
-        return 0
+        return 0 if due or all(case.verdict for case in chosen) else _RECHECK
+
+    def _with_text(self, cases: list[_Case]) -> list[_Case]:
+        """Those that can be put to the judge now. One with nothing to judge gets its verdict."""
+        texts = self._tasks.texts([case.task for case in cases]) if cases else {}
+        for n, case in enumerate(cases):
+            case.text = text = texts.get(n)
+            if n not in texts:
+                case.calls += 1
+            elif text is None:
+                case.verdict = _unjudged("the event's text is no longer stored")
+            elif empty := nothing_to_judge(text.response, text.detail("tool_calls") or ()):
+                case.verdict = _unjudged(empty)
+        return [case for case in cases if case.text and not case.verdict]
 
     def _judge_all(self, cases: list[_Case], resolved_agents: dict[Agent, ResolvedAgent]) -> None:
         results = self._call_all(
@@ -246,14 +262,10 @@ class JudgeStage(Stage):
             self._budget.spend(agent, tokens)
             del self._owed[agent]
 
-    def _why_not(self, case: _Case) -> str | None:
+    def _refusal(self, task: JudgeTask) -> str | None:
         if self._budget is None:
             return "no judge is configured"
-        if case.text is None:
-            return "the event's text is no longer stored"
-        share = SAMPLE_SHARE if case.task.trigger == "sample" else 1.0
-        empty = nothing_to_judge(case.text.response, case.text.detail("tool_calls") or ())
-        return empty or self._budget.refusal(case.task.agent, share)
+        return self._budget.refusal(task.agent, SAMPLE_SHARE if task.trigger == "sample" else 1.0)
 
     def _records(self, case: _Case) -> list[Record]:
         task, verdict = case.task, case.verdict

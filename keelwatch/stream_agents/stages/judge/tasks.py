@@ -1,6 +1,6 @@
 """Reads judge tasks, and finds the text of each one's event: in the ledger or, before it is sealed, in the log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from keelwatch.queries.history import SealedHistory
@@ -20,28 +20,29 @@ class TaskReader:
     def __init__(self, log: Log, state: State, history: SealedHistory) -> None:
         self._log, self._state, self._history, self._optional = log, state, history, OptionalReads()
 
-    def due(self, batch: Sequence[Message]) -> Iterator[tuple[tuple[str, int], JudgeTask, Text | None]]:
-        """The place, task and text for each event that is not known to have a verdict."""
+    def due(self, batch: Sequence[Message]) -> list[tuple[Message, JudgeTask]]:
+        """One task for each event that is not known to have a verdict."""
         tasks: dict[EventKey, tuple[Message, JudgeTask]] = {}
         for message, task in readable(batch):
             if isinstance(task, JudgeTask):
-                tasks.setdefault((*task.agent, task.event_id), (message, task))
-        answer = self._optional.attempt(partial(self._sealed, [*tasks]))
-        judged, sealed = answer or (set(), {})
-        for key, (message, task) in tasks.items():
-            if key in judged:
-                continue
-            event = sealed.get(key)
-            if event is None and (answer or not self._may_be_erased(task)):
-                event = self._from_log(task)
-            event = event or self._history.events([key]).get(key)
-            yield (message.chain, message.offset), task, event.text if event else None
+                tasks.setdefault((*task.agent, Judgement.id_of(task.event_id)), (message, task))
+        judged = self._optional.attempt(partial(self._history.existing, Judgement, [*tasks])) or ()
+        return [each for key, each in tasks.items() if key not in judged]
 
-    def _sealed(self, keys: Sequence[EventKey]) -> tuple[set[EventKey], dict[EventKey, Interaction]]:
-        """The events whose verdict is sealed, and those of the others that are sealed themselves."""
-        verdicts = {(*key[:2], Judgement.id_of(key[2])): key for key in keys}
-        judged = {verdicts[found] for found in self._history.existing(Judgement, [*verdicts])}
-        return judged, self._history.events([key for key in keys if key not in judged])
+    def texts(self, tasks: Sequence[JudgeTask]) -> dict[int, Text | None]:
+        """By each task's index, with None for an erased one. In an outage it leaves out those that need the ledger."""
+        keys = [(*task.agent, task.event_id) for task in tasks]
+        sealed, found = self._optional.attempt(partial(self._history.events, keys)), {}
+        for n, (key, task) in enumerate(zip(keys, tasks, strict=True)):
+            event = sealed.get(key) if sealed else None
+            if event is None and (sealed is not None or not self._may_be_erased(task)):
+                event = self._from_log(task)
+            if event is None and sealed is not None:
+                # It may have left the log for the ledger just now.
+                event = self._history.events([key]).get(key)
+            if event or sealed is not None:
+                found[n] = event.text if event else None
+        return found
 
     def _may_be_erased(self, task: JudgeTask) -> bool:
         """Kafka's copy of an event outlasts its erasure."""
