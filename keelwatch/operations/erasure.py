@@ -59,6 +59,8 @@ def erase_before(pipeline: Pipeline, tenant: str | None, before: datetime, **who
     agents = erasure.agents_with_text_before(pipeline.store.clickhouse, before)
     fields = {"id": derive_id("erasure", before.isoformat()), "before": before, **who_and_why}
     if erasures := [Erasure.now(agent, **fields) for agent in agents if tenant in (None, agent.tenant)]:
+        # The score stage waits for the ledger at such an erasure, so it is sent none while the ledger is behind.
+        _settle(pipeline, "what has come in is not all sealed yet, so nothing was erased; try again")
         _seal(pipeline, erasures)
         _remove(pipeline)
         _scrub(pipeline)

@@ -68,8 +68,8 @@ def open_store(settings: Settings) -> Iterator[Store]:
         # A cluster that exists can do without ClickHouse for a while, so its processes must be able to start again.
         if not (settings.kafka and identity.get("founding")):
             clickhouse.connect()
-        elif not OptionalReads(_CONNECT_WITHIN).attempt(clickhouse.ping):
-            logger.warning("ClickHouse does not answer. Events are scored, and wait in Kafka until they can be sealed")
+        else:
+            OptionalReads(_CONNECT_WITHIN).attempt(clickhouse.ping)
         yield Store(settings, log, GatedState(state), clickhouse, _keys(settings, identity, clickhouse))
 
 

@@ -18,6 +18,8 @@ EMBEDDED = stages_of(cluster=False)
 
 
 class Stepped:
+    runner = None
+
     def __init__(self, store):
         rebuild_if_lost(store)
         self.store, self.log, self.registry = store, store.log, store.registry

@@ -1,11 +1,14 @@
 """Reads from ClickHouse that their caller can do without, so that an outage does not hold it up."""
 
+import logging
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from keelwatch.errors import UnavailableError
 from keelwatch.threads import in_background
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -27,6 +30,8 @@ class OptionalReads:
         try:
             result = answer.result(TIMEOUT_AFTER_FAILURE if failed and failed.exception() else self._timeout)
         except (TimeoutError, UnavailableError):
+            if not failed:
+                logger.warning("ClickHouse is down or slow, so what can do without it goes on without it")
             self._failed = answer
             return None
         self._failed = None

@@ -122,7 +122,7 @@ class DetectorStore:
     def restored(self, lost: DetectorState, snapshot: Snapshot | None) -> DetectorState:
         encoded = snapshot.text.detail("parts") if snapshot and snapshot.text else {}
         state = self._load(Document(lost.revision, {name: base64.b64decode(part) for name, part in encoded.items()}))
-        return replace(state, ids=RecentIds({}), stored_parts=lost.stored_parts, replaced=True)
+        return replace(state, stored_parts=lost.stored_parts, replaced=True)
 
     def _load(self, found: Document) -> DetectorState:
         progress, stored = found.parts.pop(_PROGRESS, None), (found.revision, frozenset(found.parts))
@@ -131,7 +131,8 @@ class DetectorStore:
             with contextlib.suppress(BadInputError):
                 parts = {name: part for name, part in found.parts.items() if not name.startswith(PREFIX)}
                 detector = DriftDetector.load(parts, false_alarm_every=self._false_alarm_every)
-                return DetectorState(detector, _parsed(progress, detector), RecentIds(found.parts), *stored, found=True)
+                ids = RecentIds(found.parts, detector.event_ids if len(parts) == len(found.parts) else ())
+                return DetectorState(detector, _parsed(progress, detector), ids, *stored, found=True)
         new, ids = DriftDetector(false_alarm_every=self._false_alarm_every), RecentIds({}, new_agent=True)
         return DetectorState(new, ScoringProgress(encoder=self._encoder), ids, *stored, replaced=True)
 
@@ -141,6 +142,9 @@ def _parsed(stored: bytes, detector: DriftDetector) -> ScoringProgress:
     # Version 0.1.0 kept the time of the newest event only in the detector.
     if "newest" not in progress.model_fields_set and (time := detector.latest_time):
         progress.newest = Newest(time=min(time, datetime.now(UTC)))
+    # And it dated its snapshots by the clock.
+    if "snapshot_at" not in progress.model_fields_set:
+        progress.snapshot_at = datetime.now(UTC)
     return progress
 
 

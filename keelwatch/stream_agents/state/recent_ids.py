@@ -1,7 +1,7 @@
 """The ids of an agent's latest events, by which the score stage knows a redelivery without the ledger."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 KEPT = 10_000
 PREFIX = "#ids."
@@ -12,11 +12,12 @@ _PART_BYTES = 125 * _DIGEST_BYTES
 class RecentIds:
     """Digests of the last KEPT ids or more, oldest first. Their stored parts are numbered, from 0 if none is gone."""
 
-    def __init__(self, parts: Mapping[str, bytes], *, new_agent: bool = False) -> None:
+    def __init__(self, parts: Mapping[str, bytes], known: Iterable[str] = (), *, new_agent: bool = False) -> None:
+        """`known` are some of the agent's ids, oldest first, which stand in if no parts are stored."""
         numbers = sorted(int(name.removeprefix(PREFIX)) for name in parts if name.startswith(PREFIX))
-        self._first = min(numbers, default=0 if new_agent else 1)
-        self._digests = bytearray(b"".join(parts[f"{PREFIX}{number}"] for number in numbers))
-        self._saved = len(self._digests)
+        stored = b"".join(parts[f"{PREFIX}{number}"] for number in numbers)
+        self._first, self._saved = min(numbers, default=0 if new_agent else 1), len(stored)
+        self._digests = bytearray(stored or b"".join(map(_digest, known)))
 
     @property
     def complete(self) -> bool:
@@ -25,8 +26,7 @@ class RecentIds:
 
     def add(self, event_id: str) -> bool:
         """False if it is here already."""
-        digest = hashlib.blake2b(event_id.encode(), digest_size=_DIGEST_BYTES).digest()
-        if is_new := digest not in self._digests:
+        if is_new := (digest := _digest(event_id)) not in self._digests:
             self._digests += digest
         return is_new
 
@@ -40,3 +40,7 @@ class RecentIds:
         del self._digests[: dropped * _PART_BYTES]
         self._first, self._saved = self._first + dropped, len(self._digests)
         return parts
+
+
+def _digest(event_id: str) -> bytes:
+    return hashlib.blake2b(event_id.encode(), digest_size=_DIGEST_BYTES).digest()

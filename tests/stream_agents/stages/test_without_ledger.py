@@ -2,11 +2,13 @@
 
 import contextlib
 import threading
+from datetime import UTC, datetime
 
 import pytest
 
+from keelwatch.divergence.llm import client as llm_client
 from keelwatch.errors import UnavailableError
-from keelwatch.operations.erasure import erase
+from keelwatch.operations.erasure import erase, erase_before
 from keelwatch.records.base import Agent
 from keelwatch.records.findings import BaselineAccepted
 from keelwatch.sinks.clickhouse import optional_reads
@@ -28,7 +30,8 @@ def judge():
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory, judge):
     settings = {"base_url": f"{judge.url}/v1", "model": "scripted", "sample": 0}
-    with stepped(tmp_path_factory.mktemp("s"), judge=settings, agents=[{"id": "judged*", "enterprise": True}]) as each:
+    agents = [{"id": "judged*", "enterprise": True}]
+    with stepped(tmp_path_factory.mktemp("s"), judge=settings, agents=agents, breaker={"pause": 0.2}) as each:
         yield each
 
 
@@ -152,6 +155,38 @@ def test_the_judge_is_never_given_erased_text_that_the_log_still_has(pipeline, j
     pipeline.drain()
     assert [verdict["verdict"] for verdict in pipeline.findings("verdict", "judged late")] == ["unjudged"]
     assert not any("private" in request.user for request in judge.requests)
+
+
+def test_text_that_is_erased_while_the_judge_is_down_is_not_sent_when_it_is_back(pipeline, judge, monkeypatch):
+    monkeypatch.setattr(llm_client, "FIRST_WAIT", 0)
+    monkeypatch.setattr(judge, "fail_with", 503)
+    pipeline.send([{"id": "e", "agent_id": "judged never", "request": "q", "response": "a second secret"}])
+    erase(pipeline, "default", "judged never", "event", "e", operator="o", reason="r")
+    judge.fail_with, asked = None, len(judge.requests)
+    (verdict,) = pipeline.run_until(lambda: pipeline.findings("verdict", "judged never"))
+    assert verdict["verdict"] == "unjudged"
+    assert not any("second secret" in request.user for request in judge.requests[asked:])
+
+
+def test_an_erased_event_that_comes_again_after_a_rebuild_and_in_an_outage_is_not_scored(pipeline):
+    events = traffic("forgotten", 6)
+    pipeline.send(events[:5])
+    erase(pipeline, "default", "forgotten", "event", "e1", operator="o", reason="r")
+    pipeline.lose_state()
+    rebuild_if_lost(pipeline.store)
+    pipeline.send(events[5:])
+    with outage(pipeline):
+        pipeline.take(events)
+        assert pipeline.step("score")
+    assert len(scores(pipeline, "forgotten")) == 6
+
+
+def test_no_erasure_by_age_is_sent_to_the_score_stage_while_the_ledger_is_behind(pipeline, monkeypatch):
+    pipeline.send(traffic("aging", 1))
+    monkeypatch.setattr(pipeline, "settle", lambda _: False)
+    with pytest.raises(UnavailableError, match="nothing was erased"):
+        erase_before(pipeline, None, datetime.now(UTC), operator="o", reason="r")
+    assert pipeline.read("score") == []
 
 
 def test_while_a_read_hangs_no_other_is_tried():

@@ -93,7 +93,8 @@ class Scorer:
             events = self._past.events(erasure.agent, state.detector.event_ids)
             state.detector.blend({event.id for event in events if event.received < erasure.before})
         # By chance, like the stand-ins: what an erasure leaves must not follow from what it took.
-        state.replaced, state.progress.erased_at, state.progress.salt = True, erasure.received, secrets.token_hex(16)
+        state.replaced, state.progress.salt = True, secrets.token_hex(16)
+        state.progress.erased_at = max(erasure.received, state.progress.erased_at or erasure.received)
 
     def _accept_baseline(
         self, accepted: BaselineAccepted, state: DetectorState, resolved: ResolvedAgent

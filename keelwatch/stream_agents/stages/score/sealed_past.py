@@ -15,6 +15,7 @@ from keelwatch.sinks import authentic
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.sinks.ledger import Ledger
+from keelwatch.sinks.tables import AGENT, micros
 from keelwatch.stream_agents.dead_letters import dead_letter_id
 from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
@@ -56,6 +57,22 @@ class SealedPast:
         """Those that are sealed, in the order of their ids."""
         found = self._history.events(keys := [(*agent, event_id) for event_id in ids])
         return [found[key] for key in keys if key in found]
+
+    def last_ids(self, until: Placed, count: int) -> list[str]:
+        """Those of the agent's events before this record, oldest first."""
+        message, record = until
+        rows = self._clickhouse.rows(
+            f"SELECT id FROM event_rows WHERE {AGENT} AND copy = 'first' AND if(chain = {{chain:String}}, "
+            "offset < {offset:UInt64}, toUnixTimestamp64Micro(received) < {received:Int64}) "
+            "ORDER BY received DESC, seq DESC LIMIT {count:UInt32}",
+            tenant=record.tenant,
+            agent=record.agent_id,
+            chain=message.chain,
+            offset=message.offset,
+            received=micros(record.received),
+            count=count,
+        )
+        return [event_id for (event_id,) in reversed(rows)]
 
     def last_snapshot(self, agent: Agent) -> Snapshot | None:
         """One that is not what was sealed is passed over; the events alone will do."""

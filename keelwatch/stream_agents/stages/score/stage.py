@@ -26,6 +26,7 @@ from keelwatch.stream_agents.state.detectors import DetectorState, DetectorStore
 from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 from keelwatch.stream_agents.state.latest_scores import LatestScores
+from keelwatch.stream_agents.state.recent_ids import KEPT, RecentIds
 
 _WAIT_FOR_SEAL = BatchResult(wait=0.1)
 
@@ -56,9 +57,7 @@ class ScoreStage(Stage):
         work = without_backfill(counted, states)
         self._pools.begin()
         records = [*_lineage(work, agents), *self._scorer.advance(work, states, agents, self._pools)]
-        # Nobody waits for the score of a replayed file's row.
-        is_awaited = any(is_live(record) and not is_replayed(record) for _, record in work)
-        scores = list(_numbered(records, states)) if is_awaited else []
+        scores = list(_numbered(records, states))
 
         def save() -> bool:
             self._last_seen.note(record for _, record in work if is_live(record))
@@ -88,15 +87,19 @@ class ScoreStage(Stage):
     def _lost(self, offered: Sequence[Placed], states: Mapping[Agent, DetectorState]) -> dict[Agent, Placed]:
         """The agents whose detector has to be recovered, each with its first record here."""
         firsts = {record.agent: (m, record) for m, record in reversed(offered) if not states[record.agent].found}
-        return {agent: firsts[agent] for agent in self._detectors.lost(states) | self._past.with_earlier_events(firsts)}
+        # Version 0.1.0 marked none in a rebuild, but it gave each agent with events a status that no finding made.
+        statuses = self._registry.statuses.get_many(agent.key for agent in firsts)
+        rebuilt = {Agent.from_key(key) for key, status in statuses.items() if status.offset < 0}
+        lost = self._detectors.lost(states) | rebuilt | self._past.with_earlier_events(firsts)
+        return {agent: firsts[agent] for agent in lost}
 
     def _recover(self, first: Placed, lost: DetectorState, resolved: ResolvedAgent) -> DetectorState:
         """Scores the agent's sealed records again. What that finds was sent out the first time."""
         agent = first[1].agent
         states = {agent: self._detectors.restored(lost, self._past.last_snapshot(agent))}
         for page in self._past.records_between(states[agent].progress.model_copy(), first, failed_in=self.title):
-            work = [each for each in page if _note_id(each[1], states[agent])]
-            self._scorer.advance(without_backfill(work, states), states, {agent: resolved}, pools=None)
+            self._scorer.advance(without_backfill(page, states), states, {agent: resolved}, pools=None)
+        states[agent].ids = RecentIds({}, self._past.last_ids(first, KEPT))
         return states[agent]
 
     def _first_copies(self, offered: Sequence[Placed], states: Mapping[Agent, DetectorState]) -> list[Placed] | None:
@@ -105,7 +108,7 @@ class ScoreStage(Stage):
         An agent's recent ids show a redelivery. The ledger is asked about older ids if it answers. A replayed file
         is as likely as not to be old, so that waits for the answer.
         """
-        work = [(m, r) for m, r in offered if _is_new(m, states[r.agent]) and _note_id(r, states[r.agent])]
+        work = [(m, r) for m, r in offered if _is_new(m, r, states[r.agent])]
         unsure = [(m, r) for m, r in work if isinstance(r, Interaction) and not states[r.agent].ids.complete]
         replayed = [message for message, event in unsure if is_replayed(event)]
         if not self._past.is_sealed(replayed):
@@ -118,12 +121,10 @@ def _reads_the_past(record: Record) -> bool:
     return isinstance(record, BaselineAccepted) or (isinstance(record, Erasure) and record.before is not None)
 
 
-def _is_new(message: Message, state: DetectorState) -> bool:
-    return message.chain != state.progress.chain or message.offset > state.progress.offset
-
-
-def _note_id(record: Record, state: DetectorState) -> bool:
-    """False for an event whose id is among its agent's recent ones."""
+def _is_new(message: Message, record: Record, state: DetectorState) -> bool:
+    """Whether the state covers neither its place nor, for an event, its id. It notes the id."""
+    if message.chain == state.progress.chain and message.offset <= state.progress.offset:
+        return False
     return not isinstance(record, Interaction) or state.ids.add(record.id)
 
 
