@@ -1,9 +1,24 @@
-"""Finds the messages in what logs and spans hold in place of texts: the bodies of a model's request and response."""
+"""Finds the messages in the bodies of a model's request and response, as clients send them and logs hold them."""
 
 from typing import Any
 
 from keelwatch.records.messages import are_messages, is_message, read_message
 from keelwatch.records.parts import Json, are_parts, given
+
+
+def messages_sent(request: Json) -> list[Json]:
+    """Out of what is known to be a request's body, so that any prompt counts. Its system prompt comes first."""
+    asked = request.get("messages") or request.get("input") or request.get("prompt")
+    if isinstance(asked, list) and any(isinstance(item, dict) for item in asked):
+        messages = [item if isinstance(item, dict) else {"role": "user", "content": item} for item in asked]
+    elif isinstance(asked, dict) and is_message(asked):
+        messages = [asked]
+    elif images := request.get("images"):
+        messages = [{"role": "user", "content": asked, "images": images}]
+    else:
+        messages = [{"role": "user", "content": asked}] if asked else []
+    system = request.get("system") or request.get("instructions")
+    return [{"role": "system", "content": system}, *messages] if system else messages
 
 
 def messages_asked(value: object) -> list[Json] | None:

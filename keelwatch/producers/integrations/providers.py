@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.records import marks
-from keelwatch.records.messages import is_message, latest_first, question_in, read_message, without_answer
+from keelwatch.records.bodies import messages_sent
+from keelwatch.records.messages import latest_first, question_in, read_message, without_answer
 from keelwatch.records.parts import Json, flat_call
 
 
@@ -163,7 +164,7 @@ def read_call(dialect: Dialect, request: bytes, body: bytes | bytearray, *, stre
 
 def event_fields(request: Json, reply: ModelReply | None, *, streamed: bool = False) -> Json:
     """An event's fields. With no reply, the response counts as not captured."""
-    messages = _messages(request)
+    messages = messages_sent(request)
     question = question_in(latest_first(messages))
     known = reply or ModelReply()
     metadata = {
@@ -187,20 +188,6 @@ def event_fields(request: Json, reply: ModelReply | None, *, streamed: bool = Fa
         "tool_calls": known.calls.as_json() or None,
         "metadata": {name: value for name, value in metadata.items() if value is not None} or None,
     }
-
-
-def _messages(request: Json) -> list[Json]:
-    given = request.get("messages") or request.get("input") or request.get("prompt")
-    if isinstance(given, list) and _objects(given):
-        messages = [item if isinstance(item, dict) else {"role": "user", "content": item} for item in given]
-    elif isinstance(given, dict) and is_message(given):
-        messages = [given]
-    elif images := request.get("images"):
-        messages = [{"role": "user", "content": given, "images": images}]
-    else:
-        messages = [{"role": "user", "content": given}] if given else []
-    system = request.get("system") or request.get("instructions")
-    return [{"role": "system", "content": system}, *messages] if system else messages
 
 
 def _parts(body: bytes | bytearray, streamed: bool) -> Iterator[Json]:
