@@ -6,7 +6,7 @@ from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
 
-from keelwatch.producers.integrations import providers as dialects
+from keelwatch.producers.integrations import providers
 from keelwatch.producers.integrations.pending import Pending
 from keelwatch.producers.integrations.providers import Dialect, ModelReply, event_fields
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
@@ -16,9 +16,9 @@ from keelwatch.records import marks
 from keelwatch.records.parts import Json
 
 _CALL_TYPES: dict[str, Dialect] = {
-    **dict.fromkeys(("completion", "acompletion", "text_completion", "atext_completion"), dialects.chat_completions),
-    **dict.fromkeys(("responses", "aresponses"), dialects.responses),
-    "anthropic_messages": dialects.anthropic_messages,
+    **dict.fromkeys(("completion", "acompletion", "text_completion", "atext_completion"), providers.chat_completions),
+    **dict.fromkeys(("responses", "aresponses"), providers.responses),
+    "anthropic_messages": providers.anthropic_messages,
 }
 _NAME_LOST = marks.not_captured("a name that LiteLLM dropped")
 
@@ -53,7 +53,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             reply = ModelReply()
             whole = response_obj if isinstance(response_obj, dict) else response_obj.model_dump(warnings=False)
             # LiteLLM hands some replies over as chat completions, whichever API was called.
-            (dialects.chat_completions if "choices" in whole else _CALL_TYPES[kwargs["call_type"]])(reply, whole)
+            (providers.chat_completions if "choices" in whole else _CALL_TYPES[kwargs["call_type"]])(reply, whole)
             if kwargs.get("stream"):
                 reply.calls = _as_streamed(kwargs.get("original_response")) or _split(reply.calls)
             self._reporter.report(who, event_fields(request, reply))
@@ -67,7 +67,7 @@ def _as_streamed(stream: object) -> StreamedCalls:
     reply, chunks = ModelReply(), getattr(stream, "chunks", None)
     for chunk in chunks if isinstance(chunks, list) else ():
         if any(getattr(getattr(choice, "delta", None), "tool_calls", None) for choice in getattr(chunk, "choices", ())):
-            dialects.chat_completions(reply, chunk.model_dump(warnings=False))
+            providers.chat_completions(reply, chunk.model_dump(warnings=False))
     return reply.calls
 
 

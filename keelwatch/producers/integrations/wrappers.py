@@ -10,21 +10,20 @@ from collections.abc import Callable
 from typing import Any
 
 from keelwatch.errors import ConfigError
-from keelwatch.producers.integrations import providers as dialects
-from keelwatch.producers.integrations import streams
+from keelwatch.producers.integrations import providers, streams
 from keelwatch.producers.integrations.providers import Dialect, read_call
 from keelwatch.producers.sdk.calls import ModelCall
 from keelwatch.producers.sdk.reporter import Reporter
 
 _PATHS: dict[str, Dialect] = {
-    "/completions": dialects.chat_completions,
-    "/responses": dialects.responses,
+    "/completions": providers.chat_completions,
+    "/responses": providers.responses,
     # On Vertex and Bedrock, Anthropic's client rewrites the first of these into the others.
     **dict.fromkeys(
         ("/v1/messages", ":rawPredict", ":streamRawPredict", "/invoke", "/invoke-with-response-stream"),
-        dialects.anthropic_messages,
+        providers.anthropic_messages,
     ),
-    **dict.fromkeys(("/api/chat", "/api/generate"), dialects.ollama),
+    **dict.fromkeys(("/api/chat", "/api/generate"), providers.ollama),
 }
 
 

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 import keelwatch
 from keelwatch import CriticalDivergenceError
 from keelwatch.errors import ConfigError
-from keelwatch.producers.integrations import providers as dialects
+from keelwatch.producers.integrations import providers
 from keelwatch.producers.sdk import sender
 from tests.support.processes import until
 from tests.support.providers import ARGUMENTS, MODEL, TEXT, WORDS
@@ -379,7 +379,7 @@ def test_a_stream_in_bedrocks_frames_is_read(cut):
         {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
     ]
     body, request = b"".join(map(bedrock_frame, parts)), json.dumps({"messages": ASK}).encode()
-    event = dialects.read_call(dialects.anthropic_messages, request, body[: len(body) - cut], streamed=True)
+    event = providers.read_call(providers.anthropic_messages, request, body[: len(body) - cut], streamed=True)
     assert said([event]) == [("Hello?", TEXT)]
     assert event["metadata"] == ({"incomplete": True} if cut else {"finish_reason": "end_turn"})
 
