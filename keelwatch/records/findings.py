@@ -73,6 +73,25 @@ class Alert(Finding):
     """Of `misaligned`: a content filter blocked the exchange, so the judge never read it."""
 
 
+class IncidentAction(Finding):
+    """An operator's acknowledgement or silencing of an incident."""
+
+    kind: Literal["incident_action"] = "incident_action"
+    incident: str
+    action: Literal["acknowledge", "silence"]
+    operator: str
+    until: AwareDatetime | None = None
+    """When a silence ends."""
+
+
+class SuspectResult(Finding):
+    """A hardening's doubt of a tool's result. The reason may quote the call, so it is the text's detail "reason"."""
+
+    kind: Literal["suspect_result"] = "suspect_result"
+    hardening: str
+    tool: str
+
+
 class ClaimCheck(Finding):
     """The counts of a response's checked claims. The certificate quotes it, so is the text's detail "certificate"."""
 

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from keelwatch.errors import BadInputError
-from keelwatch.records import base, decisions, findings, incidents, tools, upkeep
+from keelwatch.records import base, decisions, findings, upkeep
 from keelwatch.records.base import Record, Text
 from keelwatch.records.event import explain
 
 # A class in one of these modules is a kind of record once it gives `kind` a default.
 _KINDS = tuple(
     each
-    for module in (base, decisions, findings, incidents, tools, upkeep)
+    for module in (base, decisions, findings, upkeep)
     for each in vars(module).values()
     if isinstance(each, type) and issubclass(each, Record) and not each.model_fields["kind"].is_required()
 )

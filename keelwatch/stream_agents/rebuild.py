@@ -17,8 +17,7 @@ from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.provenance.chain import Head
 from keelwatch.records.base import Agent, Record, derive_id
 from keelwatch.records.decisions import CanaryReport, ProbeReport, ProbeTask
-from keelwatch.records.findings import Alert
-from keelwatch.records.incidents import IncidentAction
+from keelwatch.records.findings import Alert, IncidentAction
 from keelwatch.records.upkeep import ApiKeyChange
 from keelwatch.records.wire import decode_header
 from keelwatch.stream_agents.dead_letters import cause_of

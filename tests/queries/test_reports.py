@@ -20,8 +20,7 @@ from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.queries.formats import to_csv
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.decisions import Judgement
-from keelwatch.records.findings import Alert, AlertKind, ClaimCheck
-from keelwatch.records.incidents import IncidentAction
+from keelwatch.records.findings import Alert, AlertKind, ClaimCheck, IncidentAction
 from keelwatch.server.hosting import host
 from keelwatch.settings import Settings
 from tests.support.data import ROOT

@@ -9,8 +9,7 @@ from keelwatch.queries.listings import Listings
 from keelwatch.queries.overview import Activity, Overview
 from keelwatch.records.base import Agent, Record
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport
-from keelwatch.records.findings import ClaimCheck
-from keelwatch.records.tools import SuspectResult
+from keelwatch.records.findings import ClaimCheck, SuspectResult
 from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.fleet_summary import configured
 from keelwatch.server.dashboard.visit import Order, OwnId, PageNumber, Visit, Visiting

@@ -15,9 +15,8 @@ from keelwatch.queries.listings import Listings
 from keelwatch.recall.search import RecallQuery
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement, ProbeReport
-from keelwatch.records.findings import Alert, ClaimCheck
+from keelwatch.records.findings import Alert, ClaimCheck, SuspectResult
 from keelwatch.records.tiers import effective_tier
-from keelwatch.records.tools import SuspectResult
 from keelwatch.server.context import Services
 from keelwatch.server.dashboard.visit import AgentId, OwnId, PageNumber, SearchText, Visiting
 from keelwatch.server.routes.ledger import get_audit, get_proof

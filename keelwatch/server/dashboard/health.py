@@ -10,8 +10,7 @@ from fastapi import APIRouter, Response
 from keelwatch.queries.listings import Listings, Sealed
 from keelwatch.records.base import FLEET, Record
 from keelwatch.records.decisions import EndorsementStep, Enrolment, Quarantine, Reset, RuleRefused
-from keelwatch.records.findings import Alert, BaselineAccepted
-from keelwatch.records.incidents import IncidentAction
+from keelwatch.records.findings import Alert, BaselineAccepted, IncidentAction
 from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration
 from keelwatch.records.wire import decode_header
 from keelwatch.server.dashboard.visit import PageNumber, SearchText, Visiting

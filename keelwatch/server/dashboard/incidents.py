@@ -7,8 +7,7 @@ from fastapi import APIRouter, Response
 from keelwatch.queries.listings import Listings
 from keelwatch.queries.overview import Overview
 from keelwatch.records.decisions import Judgement, ProbeReport
-from keelwatch.records.findings import Alert
-from keelwatch.records.incidents import IncidentAction
+from keelwatch.records.findings import Alert, IncidentAction
 from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.visit import Order, PageNumber, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples

@@ -9,8 +9,7 @@ from pydantic import Field
 from keelwatch.errors import BadInputError
 from keelwatch.records.base import Body
 from keelwatch.records.event import Name
-from keelwatch.records.findings import Alert
-from keelwatch.records.incidents import IncidentAction
+from keelwatch.records.findings import Alert, IncidentAction
 from keelwatch.server.baselines import accept_baselines
 from keelwatch.server.context import ControlRoute, Operator, Reader, Services, Serving
 from keelwatch.stream_agents.state.api_keys import Caller

@@ -9,8 +9,7 @@ from pydantic import AwareDatetime, Field
 from keelwatch.divergence.drift.direction import accounts_for
 from keelwatch.records.ages import happened, is_history
 from keelwatch.records.base import Agent, Model, Record, derive_id
-from keelwatch.records.findings import Alert, AlertKind, Severity
-from keelwatch.records.incidents import IncidentAction
+from keelwatch.records.findings import Alert, AlertKind, IncidentAction, Severity
 from keelwatch.records.severity import ONCE_CONFIRMED, opening_severity
 from keelwatch.stream_agents.ports.state import Cached, State, Stored
 

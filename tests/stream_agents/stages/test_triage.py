@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from keelwatch.cli.demo.fleet import GUSHING
 from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import MONITOR, CanaryReport, Judgement, ProbeReport, Quarantine, Reset
-from keelwatch.records.findings import Alert, BaselineAccepted
-from keelwatch.records.incidents import IncidentAction
+from keelwatch.records.findings import Alert, BaselineAccepted, IncidentAction
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
 from tests.support.stores import stepped

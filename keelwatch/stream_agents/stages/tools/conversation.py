@@ -9,11 +9,10 @@ from keelwatch.faults.conversation import ConversationChecks
 from keelwatch.gates.base import ToolCall
 from keelwatch.recall.terms import value_of
 from keelwatch.records.base import Interaction, Text, derive_id
-from keelwatch.records.findings import Finding
+from keelwatch.records.findings import Finding, SuspectResult
 from keelwatch.records.messages import read_message
 from keelwatch.records.parts import Json, flat_call
 from keelwatch.records.plain import canonical
-from keelwatch.records.tools import SuspectResult
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
 
 MOST_STEPS = 200

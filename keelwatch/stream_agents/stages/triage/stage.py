@@ -7,8 +7,7 @@ from typing import Any
 from keelwatch.records.ages import is_history
 from keelwatch.records.base import Record, derive_id
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport, Quarantine, Reset
-from keelwatch.records.findings import Alert, AlertKind, Finding, Rejection
-from keelwatch.records.incidents import IncidentAction
+from keelwatch.records.findings import Alert, AlertKind, Finding, IncidentAction, Rejection
 from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.triage.shared_drift import SharedDriftFinder
