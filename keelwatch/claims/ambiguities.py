@@ -6,7 +6,8 @@ from dataclasses import replace
 from fractions import Fraction
 from itertools import chain, pairwise
 
-from keelwatch.claims.claim import ClaimTooLargeError, Rational, UnreadableError, WorkLimit, shown
+from keelwatch.claims.bounds import ClaimTooLargeError, UnreadableError, WorkLimit
+from keelwatch.claims.claim import Rational, shown
 from keelwatch.claims.conversions import may_convert
 from keelwatch.claims.exact import LITERAL, Interpretation, Interval, evaluate
 from keelwatch.claims.expressions import Node, parse

@@ -5,8 +5,9 @@ import json
 from typing import TypedDict
 
 from keelwatch import limits
+from keelwatch.claims.bounds import MAX_CLAIMS, OutOfStepsError, WorkLimit
 from keelwatch.claims.checks import check
-from keelwatch.claims.claim import MAX_CLAIMS, ClaimStatus, OutOfStepsError, WorkLimit
+from keelwatch.claims.claim import ClaimStatus
 from keelwatch.claims.passages import Passages
 from keelwatch.claims.stance import apply_stance
 from keelwatch.errors import KeelwatchError

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from keelwatch.claims.claim import CheckedClaim, WorkLimit
+from keelwatch.claims.bounds import WorkLimit
+from keelwatch.claims.claim import CheckedClaim
 from keelwatch.claims.dates import check_dates
 from keelwatch.claims.equations import check_equations
 from keelwatch.claims.formulas import formulas

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from datetime import date, timedelta
 
-from keelwatch.claims.claim import CheckedClaim, ClaimVerdict, UnreadableError, WorkLimit, decided, refused
+from keelwatch.claims.bounds import UnreadableError, WorkLimit
+from keelwatch.claims.claim import CheckedClaim, ClaimVerdict, decided, refused
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),

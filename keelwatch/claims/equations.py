@@ -6,18 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from keelwatch.claims import ambiguities, conversions
-from keelwatch.claims.claim import (
-    CheckedClaim,
-    ClaimTooLargeError,
-    ClaimVerdict,
-    UnreadableError,
-    WorkLimit,
-    decided,
-    refused,
-    refuted,
-    shown,
-    verified,
-)
+from keelwatch.claims.bounds import ClaimTooLargeError, UnreadableError, WorkLimit
+from keelwatch.claims.claim import CheckedClaim, ClaimVerdict, decided, refused, refuted, shown, verified
 from keelwatch.claims.edges import FRAGMENT, opens_clause
 from keelwatch.claims.exact import Interpretation, Interval, evaluate, residue
 from keelwatch.claims.formulas import StatedFormula

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
-from keelwatch.claims.claim import MAX_BITS, MAX_DIGITS, ClaimTooLargeError, Rational, UnreadableError, WorkLimit, size
+from keelwatch.claims.bounds import MAX_BITS, MAX_DIGITS, ClaimTooLargeError, UnreadableError, WorkLimit
+from keelwatch.claims.claim import Rational, size
 from keelwatch.claims.expressions import Node
 from keelwatch.claims.tokens import Token
 from keelwatch.claims.vocabulary import SCALES

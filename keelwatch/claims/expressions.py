@@ -3,7 +3,8 @@
 from fractions import Fraction
 from typing import NamedTuple
 
-from keelwatch.claims.claim import MAX_DIGITS, MAX_NESTING, ClaimTooLargeError, Rational, UnreadableError
+from keelwatch.claims.bounds import MAX_DIGITS, MAX_NESTING, ClaimTooLargeError, UnreadableError
+from keelwatch.claims.claim import Rational
 from keelwatch.claims.tokens import SPACED, TIGHT, Token
 
 NOT_ARITHMETIC = "algebra, or notation that is not read"

@@ -3,16 +3,8 @@
 import calendar
 import re
 
-from keelwatch.claims.claim import (
-    CheckedClaim,
-    ClaimTooLargeError,
-    ClaimVerdict,
-    UnreadableError,
-    WorkLimit,
-    decided,
-    refused,
-    shown,
-)
+from keelwatch.claims.bounds import ClaimTooLargeError, UnreadableError, WorkLimit
+from keelwatch.claims.claim import CheckedClaim, ClaimVerdict, decided, refused, shown
 from keelwatch.claims.edges import opens_clause
 from keelwatch.claims.exact import evaluate, power_steps
 from keelwatch.claims.formulas import StatedFormula

@@ -13,7 +13,8 @@ from fractions import Fraction
 from itertools import combinations, permutations
 
 from keelwatch.claims import units
-from keelwatch.claims.claim import ClaimTooLargeError, Rational, UnreadableError, WorkLimit, size
+from keelwatch.claims.bounds import ClaimTooLargeError, UnreadableError, WorkLimit
+from keelwatch.claims.claim import Rational, size
 from keelwatch.claims.exact import LITERAL, Interpretation, evaluate
 from keelwatch.claims.expressions import parse
 from keelwatch.claims.passages import Passages

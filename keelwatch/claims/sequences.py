@@ -5,21 +5,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from itertools import pairwise
 
-from keelwatch.claims.claim import (
-    MAX_STEPS,
-    MAX_TERMS,
-    CheckedClaim,
-    ClaimTooLargeError,
-    ClaimVerdict,
-    Rational,
-    UnreadableError,
-    WorkLimit,
-    refused,
-    refuted,
-    shown,
-    size,
-    verified,
-)
+from keelwatch.claims.bounds import MAX_STEPS, MAX_TERMS, ClaimTooLargeError, UnreadableError, WorkLimit
+from keelwatch.claims.claim import CheckedClaim, ClaimVerdict, Rational, refused, refuted, shown, size, verified
 from keelwatch.claims.exact import Interpretation, evaluate
 from keelwatch.claims.expressions import Node, parse
 from keelwatch.claims.tokens import tokenize

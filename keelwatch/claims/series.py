@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from keelwatch.claims.claim import CheckedClaim, WorkLimit, decided, refused, shown
+from keelwatch.claims.bounds import WorkLimit
+from keelwatch.claims.claim import CheckedClaim, decided, refused, shown
 
 _SERIES = re.compile(
     r"""(?: (?:^|(?<=[.:,]\ )|(?<=that\ )|(?<=so\ ))[Tt]he\ sum\ of\ (?:all\ )?(?:the\ )?

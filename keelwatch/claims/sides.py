@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from keelwatch.claims import edges, units, vocabulary
-from keelwatch.claims.claim import UnreadableError
+from keelwatch.claims.bounds import UnreadableError
 from keelwatch.claims.edges import FRAGMENT
 from keelwatch.claims.expressions import Node, parse
 from keelwatch.claims.formulas import StatedFormula

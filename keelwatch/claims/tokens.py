@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from keelwatch.claims import vocabulary
-from keelwatch.claims.claim import MAX_DIGITS, Rational, WorkLimit
+from keelwatch.claims.bounds import MAX_DIGITS, WorkLimit
+from keelwatch.claims.claim import Rational
 
 TIGHT, SPACED, APART = range(3)
 

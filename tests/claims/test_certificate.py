@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keelwatch import KeelwatchError, certify, limits
+from keelwatch.claims.bounds import MAX_CLAIMS, WorkLimit
 from keelwatch.claims.certificate import RefutedClaimError, passes, require
-from keelwatch.claims.claim import MAX_CLAIMS, WorkLimit
 from keelwatch.claims.integers import is_prime
 from tests.claims.generated import assert_consistent, equation
 from tests.claims.test_examples import SECTIONS

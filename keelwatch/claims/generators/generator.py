@@ -6,7 +6,8 @@ from functools import partial
 from itertools import islice, takewhile
 from typing import Any, Literal, TypeVar
 
-from keelwatch.claims.claim import MAX_DIGITS, Rational
+from keelwatch.claims.bounds import MAX_DIGITS
+from keelwatch.claims.claim import Rational
 from keelwatch.errors import BadInputError
 
 T = TypeVar("T")

@@ -7,7 +7,8 @@ from decimal import Decimal
 from fractions import Fraction
 from itertools import islice
 
-from keelwatch.claims.claim import MAX_DIGITS, Rational
+from keelwatch.claims.bounds import MAX_DIGITS
+from keelwatch.claims.claim import Rational
 from keelwatch.claims.generators.generator import TOO_LONG, shown
 from keelwatch.errors import BadInputError
 
