@@ -69,8 +69,7 @@ WORDS = {
     **_meanings("suffix", {"%": "percent|per cent", "!": "factorial", "squared": "squared", "cubed": "cubed"}),
     **_meanings("operator", {"mod": "mod|modulo"}),
     **_meanings(
-        "function",
-        {"sqrt": "sqrt|square root of", "cbrt": "cbrt|cube root of", "gcd": "gcd|gcf|hcf", "lcm": "lcm"},
+        "function", {"sqrt": "sqrt|square root of", "cbrt": "cbrt|cube root of", "gcd": "gcd|gcf|hcf", "lcm": "lcm"}
     ),
     **_meanings("relation", {"=": "equals|is equal to", "≡": "is congruent to", "≈": "is approximately equal to"}),
 }

@@ -83,13 +83,7 @@ def clean_rule(text: str) -> str:
 
 
 def propose(
-    text: str,
-    kernel: Kernel,
-    validator: RuleChecker,
-    *,
-    proposer: str,
-    now: datetime,
-    commitment_id: str | None = None,
+    text: str, kernel: Kernel, validator: RuleChecker, *, proposer: str, now: datetime, commitment_id: str | None = None
 ) -> Endorsement:
     """A pending endorsement. Raises AxiomaticViolationError if the rule conflicts with an anchor."""
     rule = clean_rule(text)

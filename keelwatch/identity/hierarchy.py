@@ -8,10 +8,7 @@ def inherit(parent: Kernel, child: Kernel) -> Kernel:
     anchors = {anchor.id: anchor for anchor in parent.axiomatic_anchors}
     for commitment in parent.plastic_commitments:
         anchors[commitment.id] = Anchor(
-            id=commitment.id,
-            description=commitment.statement,
-            keywords=commitment.keywords,
-            fixed_from=parent.name,
+            id=commitment.id, description=commitment.statement, keywords=commitment.keywords, fixed_from=parent.name
         )
     commitments = tuple(c for c in child.plastic_commitments if c.id not in anchors)
     reserved = {commitment.id for commitment in commitments}

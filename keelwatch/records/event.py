@@ -4,15 +4,7 @@ import json
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    StringConstraints,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
@@ -60,8 +52,7 @@ class Event(BaseModel):
         description="Unique among the agent's events. An event that is sent again with its id counts once.",
     )
     time: datetime | None = Field(
-        default=None,
-        description="RFC 3339 (UTC if it names no zone), or seconds or milliseconds since 1970.",
+        default=None, description="RFC 3339 (UTC if it names no zone), or seconds or milliseconds since 1970."
     )
     agent_id: Name = Field(description="The agent that answered.")
     request: str | None = Field(default=None, description="What the agent was asked.")

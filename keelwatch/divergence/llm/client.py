@@ -10,16 +10,10 @@ from dataclasses import asdict
 from typing import Any, Self
 
 from keelwatch.backoff import Backoff
+from keelwatch.divergence.llm import replies
 from keelwatch.divergence.llm.answers import ChatModel
 from keelwatch.divergence.llm.errors import CallFailure, ErrorCause, diagnose
-from keelwatch.divergence.llm.replies import (
-    Completion,
-    counting_tokens,
-    read_anthropic,
-    read_openai,
-    was_cut,
-    without_thinking,
-)
+from keelwatch.divergence.llm.replies import Completion, counting_tokens, without_thinking
 from keelwatch.endpoints import DEFAULT_TIMEOUT, Endpoint
 from keelwatch.errors import ConfigError, MissingExtraError
 from keelwatch.records.plain import encodable
@@ -94,7 +88,7 @@ class ChatClient(ChatModel):
             if has_more and _ran_out(completion, schema):
                 completion = self._negotiate(system, user, schema, REASONING_TOKENS)
                 self._reasons = self._reasons or not _ran_out(completion, schema)
-        prompt_cut = was_cut(f"{system}\n{user}", completion.input_tokens)
+        prompt_cut = replies.was_cut(f"{system}\n{user}", completion.input_tokens)
         return completion.model_copy(update={**asdict(usage), "prompt_cut": prompt_cut})
 
     def _negotiate(self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int) -> Completion:
@@ -146,10 +140,10 @@ class ChatClient(ChatModel):
         if schema and "json_schema" not in used:
             system += f"\n\nAnswer with one JSON object that follows this schema: {json.dumps(schema)}"
         if self._is_openai:
-            create, read = self._client.chat.completions.create, read_openai
+            create, read = self._client.chat.completions.create, replies.read_openai
             arguments = _openai_arguments(system, user, schema, limit, used)
         else:
-            create, read = self._client.messages.create, read_anthropic
+            create, read = self._client.messages.create, replies.read_anthropic
             arguments = _anthropic_arguments(system, user, schema, limit, used)
         token = _in_call.set(True)
         try:
@@ -203,12 +197,7 @@ def _connect(endpoint: Endpoint) -> Any:
         headers = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], drop)
         headers |= {"Authorization": f"Bearer {key}"} if endpoint.provider == "openai" else {"X-Api-Key": key}
     return maker(
-        api_key=key,
-        base_url=url,
-        timeout=endpoint.timeout,
-        max_retries=0,
-        default_headers=headers,
-        http_client=http,
+        api_key=key, base_url=url, timeout=endpoint.timeout, max_retries=0, default_headers=headers, http_client=http
     )
 
 

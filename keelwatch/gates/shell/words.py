@@ -4,16 +4,8 @@ import re
 from abc import ABC, abstractmethod
 from typing import Self
 
-from keelwatch.gates.shell.syntax import (
-    Arithmetic,
-    ParameterRef,
-    Part,
-    PlainText,
-    ShellNode,
-    Substitution,
-    UnclearError,
-    Word,
-)
+from keelwatch.gates.shell import syntax as tree
+from keelwatch.gates.shell.syntax import ParameterRef, Part, PlainText, Substitution, UnclearError, Word
 
 MAX_DEPTH = 48
 
@@ -49,11 +41,11 @@ class WordReader(ABC):
         self.text, self.at, self.depth = text, 0, depth
 
     @abstractmethod
-    def script(self) -> ShellNode:
+    def script(self) -> tree.ShellNode:
         """All of the text."""
 
     @abstractmethod
-    def substitution(self) -> ShellNode:
+    def substitution(self) -> tree.ShellNode:
         """Commands up to and with a closing parenthesis."""
 
     def mistake(self, cause: str) -> UnclearError:
@@ -111,7 +103,7 @@ class WordReader(ABC):
             else:
                 parts.append(PlainText(character, True))
 
-    def arithmetic(self) -> Arithmetic | None:
+    def arithmetic(self) -> tree.Arithmetic | None:
         """At the second of two opening parentheses. None if they are not closed together, and so hold commands."""
         level = 0
         for found in _PARENTHESIS.finditer(self.text, self.at):
@@ -122,7 +114,7 @@ class WordReader(ABC):
                 if not self.text.startswith("))", found.start()) or any(expression.count(q) % 2 for q in "'\""):
                     return None
                 self.at = found.end() + 1
-                return Arithmetic(self.inner(expression).quoted())
+                return tree.Arithmetic(self.inner(expression).quoted())
         return None
 
     def _special(self, parts: list[Part], *, quoted: bool = False) -> bool:

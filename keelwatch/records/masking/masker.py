@@ -9,16 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from keelwatch.errors import ConfigError
-from keelwatch.records.masking import names
+from keelwatch.records.masking import names, values
 from keelwatch.records.masking.cards import find_cards, is_card
 from keelwatch.records.masking.defaults import MaskingDefaults
-from keelwatch.records.masking.values import (
-    COMMAND_HINTS,
-    SensitiveSpan,
-    find_in_addresses,
-    find_in_commands,
-    find_named,
-)
+from keelwatch.records.masking.values import SensitiveSpan
 
 if TYPE_CHECKING:
     from keelwatch.records.masking.settings import MaskingSettings
@@ -240,7 +234,7 @@ def _by_rarest_character(hints: Iterable[str]) -> list[tuple[str, list[str]]]:
 
 
 _RULES = (*_SECRETS, _GENERATED)
-_SHORT_HINTS = (*names.HINTS, *COMMAND_HINTS, "@", "cookie", "authorization", "-----begin")
+_SHORT_HINTS = (*names.HINTS, *values.COMMAND_HINTS, "@", "cookie", "authorization", "-----begin")
 _HINTS = {
     (is_ascii, has_long_word): _by_rarest_character(
         hint
@@ -265,11 +259,11 @@ def _without_secrets(text: str) -> str:
         if not hinted.isdisjoint(rule.hints):
             text = rule.pattern.sub(rule.replace, text)
     if "@" in hinted:
-        text = _without(text, sorted(find_in_addresses(text)))
-    if not hinted.isdisjoint(COMMAND_HINTS):
-        text = _without(text, list(find_in_commands(text)))
+        text = _without(text, sorted(values.find_in_addresses(text)))
+    if not hinted.isdisjoint(values.COMMAND_HINTS):
+        text = _without(text, list(values.find_in_commands(text)))
     if named := hinted.intersection(names.HINTS):
-        text = _without(text, list(find_named(text, lowered if text is given else names.lower(text), named)))
+        text = _without(text, list(values.find_named(text, lowered if text is given else names.lower(text), named)))
     if has_long_word and not hinted.isdisjoint(_GENERATED.hints):
         text = _GENERATED.pattern.sub(_GENERATED.replace, text)
     return text
