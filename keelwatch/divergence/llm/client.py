@@ -1,5 +1,6 @@
 """One chat call to an OpenAI-compatible or Anthropic service, through its maker's client."""
 
+import importlib
 import json
 import logging
 import os
@@ -176,17 +177,7 @@ def _connect(endpoint: Endpoint) -> Any:
     key = key or "none"
 
     try:
-        if endpoint.provider == "openai":
-            from openai import DefaultHttpxClient, OpenAI, omit
-
-            maker: Any = OpenAI
-            http: Any = DefaultHttpxClient(follow_redirects=False)
-            drop: Any = omit
-        else:
-            import anthropic
-
-            maker, drop = anthropic.Anthropic, anthropic.omit
-            http = anthropic.DefaultHttpxClient(follow_redirects=False)
+        library = importlib.import_module(endpoint.provider)
     except ImportError:
         raise MissingExtraError("Calling a language model", "server") from None
 
@@ -194,8 +185,10 @@ def _connect(endpoint: Endpoint) -> Any:
     if url != makers_url:
         ambient = os.environ.get(f"{prefix}_CUSTOM_HEADERS", "").splitlines()
         names = [line.partition(":")[0].strip() for line in ambient if ":" in line]
-        headers = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], drop)
+        headers = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], library.omit)
         headers |= {"Authorization": f"Bearer {key}"} if endpoint.provider == "openai" else {"X-Api-Key": key}
+    maker = library.OpenAI if endpoint.provider == "openai" else library.Anthropic
+    http = library.DefaultHttpxClient(follow_redirects=False)
     return maker(
         api_key=key, base_url=url, timeout=endpoint.timeout, max_retries=0, default_headers=headers, http_client=http
     )
