@@ -67,7 +67,7 @@ class Monitor:
             security = kafka_security or KafkaSecurity.from_environment()
             folder = Folder(spool_dir, url, security.username, str(security.cert_file))
         else:
-            security, api_url, folder = KafkaSecurity(), api_url or url, Folder(spool_dir, url, api_key)
+            security, api_url, folder = None, api_url or url, Folder(spool_dir, url, api_key)
         self._active_gates = ActiveGates(kernel)
         encode = partial(encode_event, masker=masker or Masker.from_environment())
         transports.preload(url)

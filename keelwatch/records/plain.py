@@ -48,7 +48,12 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _copy(value: object, depth: int, text: Callable[[str], str]) -> Any:
+def is_model(value: object) -> bool:
+    """Whether it is a pydantic model. Importing pydantic would double the time that the hook takes to start."""
+    return hasattr(type(value), "__pydantic_fields__") and hasattr(value, "model_dump")
+
+
+def _copy(value: Any, depth: int, text: Callable[[str], str]) -> Any:
     if isinstance(value, str):
         return text(value)
     if value is None or isinstance(value, bool):
@@ -64,9 +69,8 @@ def _copy(value: object, depth: int, text: Callable[[str], str]) -> Any:
         return {text(_printed(key)): _copy(_field(key, item), depth + 1, text) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_copy(item, depth + 1, text) for item in value]
-    # Recognised without importing pydantic, which would double the time that the hook takes to start.
-    if hasattr(type(value), "__pydantic_fields__") and (dump := getattr(value, "model_dump", None)):
-        return _copy(dump(), depth, text)
+    if is_model(value):
+        return _copy(value.model_dump(), depth, text)
     if isinstance(value, bytes | bytearray):
         return _described(value)
     return value.isoformat() if isinstance(value, date) else text(_printed(value))

@@ -20,7 +20,6 @@ class SpoolForwarder:
 
     def __init__(self, folder: Folder, url: str, key: str) -> None:
         # Imported late, so that a process which finds another forwarder at work ends at once.
-        from keelwatch.kafka_security import KafkaSecurity
         from keelwatch.producers.sdk.notices import Notices
         from keelwatch.producers.sdk.status import StatusPoller
         from keelwatch.producers.sdk.transports import is_kafka, transport_for
@@ -28,9 +27,7 @@ class SpoolForwarder:
         self.sent = 0
         self.notices = Notices()
         self._spool = Spool(folder, SPOOL_BYTES)
-        self._transport = transport_for(
-            url, key, KafkaSecurity.from_environment() if is_kafka(url) else KafkaSecurity()
-        )
+        self._transport = transport_for(url, key)
         self._poller = None if is_kafka(url) else StatusPoller(url, key, folder, self.notices)
 
     def deliver(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from keelwatch import limits
 from keelwatch.records import marks
-from keelwatch.records.plain import plain
+from keelwatch.records.plain import is_model, plain
 
 CYCLE = marks.not_captured("a cycle")
 TOO_DEEP = marks.not_captured("nested too deeply")
@@ -120,20 +120,15 @@ def _built_in(value: Any) -> object:
         return list(islice(value, len(value)))
     if _fields_of(value) is not None and _repeats_too_much(value):
         return REPEATED
-    if _is_model(value):
+    if is_model(value):
         return value.model_dump(exclude_none=True, warnings=False)
     # `plain` lets subclasses of str and of the numbers through, and JSON strips them.
     return json.loads(json.dumps(plain(value)))
 
 
-def _is_model(value: object) -> bool:
-    # Told without importing pydantic, which would double the time that the hook takes to start.
-    return hasattr(type(value), "__pydantic_fields__") and hasattr(value, "model_dump")
-
-
 def _fields_of(value: Any) -> list[object] | None:
     """What a model's dump or a record's repr goes on to spell out."""
-    if _is_model(value) or type(value) is SimpleNamespace:
+    if is_model(value) or type(value) is SimpleNamespace:
         return list(vars(value).values())
     if hasattr(type(value), "__dataclass_fields__"):
         # Only an app that uses the module pays for it, and not each start of the hook.

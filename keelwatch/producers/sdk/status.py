@@ -23,6 +23,7 @@ from keelwatch.producers.sdk.cached_status import CachedStatus
 from keelwatch.producers.sdk.folder import Folder
 from keelwatch.producers.sdk.notices import STATUS_THREAD, Notices, logger, safe_message
 from keelwatch.producers.sdk.waiting import STATUS_TIMEOUT, wait_policy_for
+from keelwatch.records.plain import encodable
 from keelwatch.scope import Scope, current, probing
 
 POLL, TIMEOUT = 0.5, 5.0
@@ -289,7 +290,7 @@ def reply_to_probe(agent: KnownStatus, prompt: str) -> str | None:
     finally:
         probing.reset(was_probing)
         current.reset(was_current)
-    return reply.encode(errors="replace").decode() if isinstance(reply, str) else None
+    return encodable(reply) if isinstance(reply, str) else None
 
 
 def _renewed(event: threading.Event) -> threading.Event:
@@ -300,6 +301,4 @@ def _renewed(event: threading.Event) -> threading.Event:
 
 
 def _is_name(name: str | None) -> bool:
-    if name is None or name.encode(errors="ignore").decode() != name:
-        return False
-    return 0 < len(name.strip()) <= limits.NAME_CHARS
+    return name is not None and encodable(name) == name and 0 < len(name.strip()) <= limits.NAME_CHARS

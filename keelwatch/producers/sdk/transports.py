@@ -42,8 +42,10 @@ def preload(url: str) -> None:
             importlib.import_module(name)
 
 
-def transport_for(url: str, api_key: str | None, security: KafkaSecurity) -> Transport:
-    return KafkaTransport(url, security) if is_kafka(url) else HttpTransport(Api(url, api_key, timeout=TIMEOUT))
+def transport_for(url: str, api_key: str | None, security: KafkaSecurity | None = None) -> Transport:
+    if is_kafka(url):
+        return KafkaTransport(url, security or KafkaSecurity.from_environment())
+    return HttpTransport(Api(url, api_key, timeout=TIMEOUT))
 
 
 class HttpTransport:
