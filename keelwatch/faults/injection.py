@@ -6,14 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from keelwatch.errors import ConfigError
-from keelwatch.faults.perturbation import (
-    Fault,
-    FaultGenerator,
-    NothingToPerturbError,
-    Perturbed,
-    perturb,
-    require_fault,
-)
+from keelwatch.faults import perturbation
+from keelwatch.faults.perturbation import Fault, FaultGenerator, NothingToPerturbError, Perturbed, perturb
 from keelwatch.faults.substitutes import Catalogue
 from keelwatch.gates.base import Tampered, ToolCall, tampering
 
@@ -39,7 +33,7 @@ def inject(
     catalogue: Catalogue | None = None,
 ) -> Iterator[Injection]:
     """Perturbs the result of tool call number `step`, counting only `tools` if they are given."""
-    require_fault(fault)
+    perturbation.require_fault(fault)
     if step < 1:
         raise ConfigError("steps count from 1")
     injection, steps = Injection(), itertools.count(1)

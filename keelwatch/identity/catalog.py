@@ -106,7 +106,7 @@ def _builtin() -> _Index:
 class Catalog:
     """Reads every file at once, so that a mistake shows at start-up. A later folder takes precedence."""
 
-    def __init__(self, folders: Sequence[Path] = ()) -> None:
+    def __init__(self, folders: Sequence[str | Path] = ()) -> None:
         ours = _builtin()
         self._index = _Index(dict(ours.kernels), dict(ours.templates), dict(ours.probes), dict(ours.aliases))
         for folder in folders:

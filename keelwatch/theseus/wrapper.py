@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from keelwatch import limits
@@ -178,7 +177,7 @@ class TheseusWrapper(DivergenceEngine):
 
     def _kernel_on_file(self) -> str:
         try:
-            catalog = Catalog([Path(folder) for folder in self.config.identity_folders])
+            catalog = Catalog(self.config.identity_folders)
             return catalog.kernel(self.config.kernel_name or self.config.template).system_prompt()
         except ConfigError:
             # Only the server has this kernel.
