@@ -71,14 +71,14 @@ class GateError(KeelwatchError):
 
 
 class BlockedCallError(GateError):
-    """The tool did not run."""
+    """A gate blocked a call, so the tool did not run."""
 
     def __str__(self) -> str:
         return f"the gate {self.gate!r} blocked a call of {self.tool!r}: {self.reason or 'no reason given'}"
 
 
 class RejectedResultError(GateError):
-    """The tool ran, and its effects stand. Its result is withheld."""
+    """A gate rejected a tool's result, which is withheld. The tool ran, and its effects stand."""
 
     def __str__(self) -> str:
         return f"{self.tool!r} ran, but the gate {self.gate!r} rejected its result: {self.reason or 'no reason given'}"

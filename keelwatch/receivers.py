@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from keelwatch.errors import ConfigError
+from keelwatch.records.findings import Severity
 
-_RANKS = {"info": 0, "warning": 1, "critical": 2}
+_RANKS = {severity: rank for rank, severity in enumerate(get_args(Severity))}
 
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -24,7 +25,7 @@ class Receiver(BaseModel):
     url_env: Variable | None = None
     secret: SecretStr | None = None
     secret_env: Variable | None = None
-    severity: Literal["info", "warning", "critical"] | None = None
+    severity: Severity | None = None
     """The least that it wants."""
     tenants: tuple[str, ...] = ()
     labels: dict[str, str] = Field(default_factory=dict)

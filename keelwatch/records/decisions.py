@@ -48,7 +48,7 @@ class Spending(Finding):
 
 
 class Judgement(Spending):
-    """The judge's reason may quote the event, so it is the text's detail "reason"."""
+    """The judge's verdict on one event. Its reason may quote the event, so that is the text's detail "reason"."""
 
     kind: Literal["verdict"] = "verdict"
     trigger: JudgeTrigger
@@ -64,7 +64,7 @@ class Judgement(Spending):
 
 
 class ProbeReport(Spending):
-    """The agent's replies are the text's detail "results"."""
+    """The outcome of one probe run. The agent's replies are the text's detail "results"."""
 
     kind: Literal["probe_report"] = "probe_report"
     triggers: tuple[ProbeTrigger, ...]
@@ -117,7 +117,7 @@ class Lineage(Finding):
 
 
 class Quarantine(Finding):
-    """It also stops every descendant, including those that appear later."""
+    """An order that stops an agent and every descendant, including those that appear later."""
 
     kind: Literal["quarantine"] = "quarantine"
     operator: str

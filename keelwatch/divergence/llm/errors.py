@@ -2,7 +2,7 @@
 
 `diagnose` reads an error once, into a `CallFailure`. The status and the body's `code`, `type` and `param` come first.
 Anthropic, Gemini, most local servers and gateways that relay an error give no telling code, only a message, so this
-module also reads words. No other does.
+module also reads words.
 """
 
 import re

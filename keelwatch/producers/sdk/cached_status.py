@@ -1,4 +1,4 @@
-"""An agent's last known quarantine and gates, kept on disk so that they quarantine after a restart."""
+"""An agent's last known quarantine and gates, kept on disk so that they still apply after a restart."""
 
 import json
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""The defaults stand apart from the settings, so that the hook can mask without importing pydantic."""
+"""What is masked by default. It is not in the settings, so that the hook can mask without importing pydantic."""
 
 
 class MaskingDefaults:

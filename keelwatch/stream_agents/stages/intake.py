@@ -1,4 +1,4 @@
-"""The one way in. It validates and masks an event, salts its text, and gives it an id, a time and a tenant."""
+"""The intake stage, the one way in. It validates, masks and salts an event, and gives it an id and a tenant."""
 
 import contextlib
 import heapq
