@@ -19,8 +19,8 @@ from keelwatch.errors import ConfigError, KeelwatchError, StoreBusyError
 from keelwatch.provenance.keys import write_once
 from keelwatch.server.app import create_app
 from keelwatch.server.context import Services
-from keelwatch.server.dashboard.sessions import Sessions
 from keelwatch.server.discovery import POLL, address_file_in, is_claimed, server_of
+from keelwatch.server.sessions import Sessions
 from keelwatch.server.upkeep import upkeep
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.pipeline import open_pipeline

@@ -19,9 +19,9 @@ from keelwatch.server.context import Services
 from keelwatch.server.dashboard import agent, endorsements, events, fleet, health, incidents, login, plotly
 from keelwatch.server.dashboard.fleet_summary import FleetSummary
 from keelwatch.server.dashboard.rendering import here
-from keelwatch.server.dashboard.sessions import Sessions
 from keelwatch.server.dashboard.visit import LoginNeededError, Visit, local, render
 from keelwatch.server.failures import explain
+from keelwatch.server.sessions import Sessions
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' {styles}; img-src 'self'; connect-src 'self'; "

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
 from keelwatch.server.context import Serving
-from keelwatch.server.dashboard.sessions import LIFETIME, digest_in
 from keelwatch.server.dashboard.visit import OwnForm, Visiting, local, read_form, render, sessions_of
+from keelwatch.server.sessions import LIFETIME, digest_in
 
 router = APIRouter()
 

@@ -12,7 +12,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from keelwatch import limits
 from keelwatch.server.context import Services
 from keelwatch.server.dashboard.rendering import TEMPLATES
-from keelwatch.server.dashboard.sessions import Session, Sessions
+from keelwatch.server.sessions import Session, Sessions
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.incidents import Incident
 
