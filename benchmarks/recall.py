@@ -105,7 +105,7 @@ def fill(api, calls):
 def passing_over(services):
     """What the tools stage spends on an event that tells of no tool, beside decoding it as other stages do."""
     exchanges = [Submission("", event) for event in airline_events() if "tool_use" not in event]
-    records = services.intake.take(exchanges, tenant="default", source="http")
+    records = services.ingest.intake.take(exchanges, tenant="default", source="http")
     batch = [Message("events", "", n, record.time, encode(record)) for n, record in enumerate(records)]
     costs = []
     for work in (make_stages(services.store, ["tools"])[0].process, lambda batch: list(readable(batch))):

@@ -52,7 +52,7 @@ def _serve(settings: Settings) -> None:
         encoder_for(settings.encoder)
     with host_as_server(settings, waiting=note) as served:
         _warn_of_topics(served.services.store)
-        keys = served.services.api_keys
+        keys = served.services.store.api_keys
         if made := served.admin_key_file:
             note(f"Made the first admin key. To use it: export KEELWATCH_API_KEY=$(cat {made})")
         elif settings.api_key and not keys.owner_of(settings.api_key.get_secret_value().strip()):

@@ -14,7 +14,6 @@ from keelwatch.errors import AxiomaticViolationError, BrokenLedgerError, Keelwat
 from keelwatch.server.context import ControlRoute, Services, Serving
 from keelwatch.server.dashboard import add_dashboard
 from keelwatch.server.failures import explain
-from keelwatch.server.ingest import Ingest
 from keelwatch.server.routes import (
     agents,
     alerts,
@@ -37,7 +36,6 @@ _KEYED = ("/v1/", "/metrics")
 
 def create_app(services: Services) -> FastAPI:
     app = _new_app(services, title="Keelwatch", version=version("keelwatch"))
-    app.state.ingest = Ingest(services)
     dashboard = _new_app(services, openapi_url=None, redirect_slashes=False)
     add_dashboard(dashboard, services)
     app.add_middleware(AuthMiddleware, services=services, dashboard=dashboard)
@@ -91,7 +89,7 @@ class AuthMiddleware:
             return await self._dashboard(scope, receive, send)
         request = Request(scope)
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        owner = partial(self._services.api_keys.owner_of, key)
+        owner = partial(self._services.store.api_keys.owner_of, key)
         try:
             caller = await self._services.promptly(owner) if scheme.lower() == "bearer" else None
         except KeelwatchError as error:

@@ -18,9 +18,9 @@ def accept_baselines(
     if None in chosen.values():
         services.wait_for_ledger()
     decisions = []
-    for agent, resolved in services.registry.resolve_all(map(caller.agent, chosen)).items():
+    for agent, resolved in services.store.registry.resolve_all(map(caller.agent, chosen)).items():
         if (event_ids := chosen[agent.id]) is None:
-            drift = next((i for i in services.incidents.of(agent) if i.kind == "drift" and not i.resolved), None)
+            drift = next((i for i in services.store.incidents.of(agent) if i.kind == "drift" and not i.resolved), None)
             event_ids = services.store.history.latest_event_ids(
                 agent, since_id=drift.began_id if drift else None, since=None if drift else since, last=BASELINE_MAX
             )

@@ -14,8 +14,11 @@ from fastapi.routing import APIRoute
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import Record
 from keelwatch.records.masking import Masker
+from keelwatch.server.ingest import Ingest
+from keelwatch.server.metrics import Metrics
+from keelwatch.server.sessions import Sessions
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
-from keelwatch.stream_agents.pipeline import Pipeline, make_intake
+from keelwatch.stream_agents.pipeline import Pipeline
 from keelwatch.stream_agents.state.api_keys import Caller, Role
 
 T = TypeVar("T")
@@ -30,11 +33,7 @@ class Services:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.store = pipeline, pipeline.store
-        self.api_keys = self.store.api_keys
-        self.intake = make_intake(self.store)
-        self.registry = self.store.registry
-        self.incidents = self.store.incidents
-        self.probes = self.store.probes
+        self.ingest, self.sessions, self.metrics = Ingest(pipeline), Sessions(self.store), Metrics(self.store)
         self.masked = Masker(self.store.settings.masking).text
         self.optional_reads = OptionalReads()
         self._pings = OptionalReads()
@@ -49,7 +48,7 @@ class Services:
 
     def decide(self, decision: Record) -> None:
         self.store.log.append([decision])
-        self.wait_for(lambda: decision.id in self.registry.resolve(decision.agent).status.applied, "guard")
+        self.wait_for(lambda: decision.id in self.store.registry.resolve(decision.agent).status.applied, "guard")
 
     def wait_for(self, effect: Callable[[], bool], stage: str) -> None:
         """A decision takes effect when a stage reads it from the log. The caller is answered only then."""

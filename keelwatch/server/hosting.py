@@ -20,7 +20,6 @@ from keelwatch.provenance.keys import write_once
 from keelwatch.server.app import create_app
 from keelwatch.server.context import Services
 from keelwatch.server.discovery import POLL, address_file_in, is_claimed, server_of
-from keelwatch.server.sessions import Sessions
 from keelwatch.server.upkeep import upkeep
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.pipeline import open_pipeline
@@ -41,7 +40,7 @@ class Host:
 
     def login_link(self) -> str:
         """It logs in to the dashboard as the owner of `key`, which it does not hold."""
-        return f"{self.url}/login/{Sessions(self.services).open(self.services.api_keys.digest(self.key))}"
+        return f"{self.url}/login/{self.services.sessions.open(self.services.store.api_keys.digest(self.key))}"
 
 
 @contextlib.contextmanager
@@ -60,12 +59,12 @@ def host(
         if address_file:
             # Before listening, maybe on the port that a dead server's address file names.
             address_file.unlink(missing_ok=True)
-        made = services.api_keys.ensure_admin_key(make_one=make_admin_key)
+        made = services.store.api_keys.ensure_admin_key(make_one=make_admin_key)
         listener = opened.enter_context(_listen(*listen))
         address, port = listener.getsockname()[:2]
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
         url = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
-        served = Host(url, services.api_keys.temporary_admin_key(local_user()), services, made)
+        served = Host(url, services.store.api_keys.temporary_admin_key(local_user()), services, made)
         opened.enter_context(_serving(services, listener))
         if shared:
             opened.enter_context(upkeep(services.pipeline))
@@ -79,12 +78,11 @@ def host(
 def host_as_server(settings: Settings, *, waiting: Callable[[str], None]) -> Iterator[Host]:
     """Waits for a command that holds the store, or a server that is stopping. StoreBusyError if one is serving."""
     with contextlib.ExitStack() as opened:
+        listen = (settings.host, settings.port)
         for _ in _turns(settings, waiting, math.inf):
             try:
-                listen = (settings.host, settings.port)
-                served = opened.enter_context(
-                    host(settings, calls_out=True, shared=True, listen=listen, make_admin_key=True)
-                )
+                hosting = host(settings, calls_out=True, shared=True, listen=listen, make_admin_key=True)
+                served = opened.enter_context(hosting)
                 break
             except StoreBusyError as busy:
                 if other := server_of(settings.data):

@@ -7,16 +7,16 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated
+from functools import partial
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import HTTPException, Request
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.producers.otlp import CallReader
 from keelwatch.records.base import Interaction, Purpose
 from keelwatch.records.findings import Rejection
-from keelwatch.server.context import Services
+from keelwatch.stream_agents.pipeline import Pipeline, make_intake
 from keelwatch.stream_agents.ports.log import RecordTooLargeError
 from keelwatch.stream_agents.stages.intake import Submission
 
@@ -59,20 +59,20 @@ class Pressure:
 class Ingest:
     """Passes what the routes receive through intake, and into the log."""
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self.pressure = Pressure(lambda: services.pipeline.backlog("score"))
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self.intake = pipeline, make_intake(pipeline.store)
+        self.pressure = Pressure(lambda: pipeline.backlog("score"))
         self.calls = CallReader()
         self._reported: set[tuple[str, str]] = set()
 
-    def unreported(self, tenant: str, agents: Iterable[str]) -> list[str]:
-        """Of agents whose calls have no content, those that the operator has not been told of."""
-        return [agent for agent in agents if (tenant, agent) not in self._reported]
+    def unreported(self, tenant: str, warnings: Iterable[str]) -> list[str]:
+        """Those of these warnings that the operator has not been given yet."""
+        return [warning for warning in warnings if (tenant, warning) not in self._reported]
 
-    def mark_reported(self, tenant: str, agents: Iterable[str]) -> None:
+    def mark_reported(self, tenant: str, warnings: Iterable[str]) -> None:
         if len(self._reported) > _REMEMBERED_NOTICES:
             self._reported.clear()
-        self._reported.update((tenant, agent) for agent in agents)
+        self._reported.update((tenant, warning) for warning in warnings)
 
     def store(
         self,
@@ -84,18 +84,18 @@ class Ingest:
         rejections: int = limits.REJECTIONS,
     ) -> list[Interaction | Rejection]:
         """One record for each submission. It returns once they are durable, but for the rejections past the limit."""
-        self._services.pipeline.check()
-        intake = self._services.intake
-        records = intake.take(submissions, tenant=tenant, source=source, purpose=purpose)
+        self._pipeline.check()
+        take = partial(self.intake.take, tenant=tenant, source=source)
+        records = take(submissions, purpose=purpose)
         good = [n for n, record in enumerate(records) if isinstance(record, Interaction)]
         bad = [record for record in records if isinstance(record, Rejection)]
         kept = [*(records[n] for n in good), *bad[:rejections]]
         if rest := bad[rejections:]:
             fault = f"{len(rest):,} more from here on were rejected, and are not listed. The first: {rest[0].reason}"
-            kept += intake.take([Submission(rest[0].place, "", fault=fault)], tenant=tenant, source=source)
+            kept += take([Submission(rest[0].place, "", fault=fault)])
         too_large = {good[n]: cause for n, cause in self._append_what_fits(kept).items() if n < len(good)}
         for n, cause in too_large.items():
-            (records[n],) = intake.take([submissions[n]._replace(fault=cause)], tenant=tenant, source=source)
+            (records[n],) = take([submissions[n]._replace(fault=cause)])
         self._append_what_fits([records[n] for n in too_large][:rejections])
         return records
 
@@ -104,7 +104,7 @@ class Ingest:
         causes: dict[int, str] = {}
         while due := [n for n in range(len(records)) if n not in causes]:
             try:
-                self._services.store.log.append([records[n] for n in due])
+                self._pipeline.store.log.append([records[n] for n in due])
                 break
             except RecordTooLargeError as error:
                 causes |= {due[place]: cause for place, cause in error.causes.items()}
@@ -115,14 +115,6 @@ class Ingest:
                 self.pressure.failed(error)
                 raise
         return causes
-
-
-async def _ingest(request: Request) -> Ingest:
-    ingest: Ingest = request.app.state.ingest
-    return ingest
-
-
-Ingesting = Annotated[Ingest, Depends(_ingest)]
 
 
 def unpacked(body: bytes, request: Request) -> bytes:

@@ -20,8 +20,7 @@ from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.stream_agents.ports.state import Collection
 from keelwatch.stream_agents.runtime.timings import BOUNDS, DELAY_STAGES, Timing, Timings
 from keelwatch.stream_agents.state.breaker import BreakerState
-from keelwatch.stream_agents.state.budget import WHOLE_FLEET, Spent
-from keelwatch.stream_agents.state.incidents import Incidents
+from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES, stages_of
 
@@ -75,8 +74,8 @@ class MetricSample(NamedTuple):
 class Metrics:
     """Reads a deployment's metrics for a scrape. A service that is down costs only the series that it holds."""
 
-    def __init__(self, store: Store, incidents: Incidents) -> None:
-        self._store, self._incidents, self._totals = store, incidents, Totals(store.clickhouse)
+    def __init__(self, store: Store) -> None:
+        self._store, self._totals = store, Totals(store.clickhouse)
         self._stages = stages_of(cluster=bool(store.settings.kafka))
         self._pings, self._counting, self._read_at = OptionalReads(), threading.Lock(), -math.inf
         self._samples: list[MetricSample] = []
@@ -114,7 +113,7 @@ class Metrics:
 
     def _live(self) -> Iterator[MetricSample]:
         state, settings, now = self._store.state, self._store.settings, datetime.now(UTC)
-        current = (each for each in self._incidents.all() if not each.resolved)
+        current = (each for each in self._store.incidents.all() if not each.resolved)
         for key, count in Counter((each.tenant, each.kind, each.severity, each.state(now)) for each in current).items():
             yield MetricSample("incidents", dict(zip(("tenant", "kind", "severity", "state"), key, strict=True)), count)
         yield from self._histogram("stage_batch_duration_seconds", "batch", self._stages)
@@ -126,12 +125,10 @@ class Metrics:
         for tenant in {*targets, *settings.tenants}:
             yield MetricSample("probe_breakers_open", {"tenant": tenant}, targets[tenant])
         if settings.judge:
-            spent = Collection(state, "budgets", Spent).get(WHOLE_FLEET)
-            yield MetricSample("judge_tokens_today", {}, spent.tokens if spent and spent.day == now.date() else 0)
+            yield MetricSample("judge_tokens_today", {}, JudgeBudget(state, settings.judge).spent_by_fleet())
             yield MetricSample("judge_budget_tokens", {}, settings.judge.fleet_tokens_per_day)
-        for name, progress in (
-            delivery_statuses(state).get_many(receiver.name for receiver in settings.receivers).items()
-        ):
+        statuses = delivery_statuses(state).get_many(receiver.name for receiver in settings.receivers)
+        for name, progress in statuses.items():
             yield MetricSample("notifications_total", {"receiver": name, "outcome": "delivered"}, progress.delivered)
             yield MetricSample("notifications_total", {"receiver": name, "outcome": "failed"}, progress.failed)
             yield MetricSample("notifications_waiting", {"receiver": name}, progress.waiting)

@@ -11,6 +11,7 @@ from keelwatch.records.base import Agent, Interaction
 from keelwatch.records.decisions import CanaryReport, ProbeReport
 from keelwatch.server.context import Services
 from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.store import Store
 
 STATES = ("quarantined", "failing", "drifting", "cleared", "traffic_shift", "unknown", "learning", "steady")
 """Worst first."""
@@ -25,15 +26,15 @@ _EXPLAINED = {
 
 def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, Any]:
     """While ClickHouse does not answer, it has what the live state knows: no figures, and no examples."""
-    history, has_history = services.store.history, services.history_answers()
-    activity = history.activity(tenant, agent_id) if has_history else {}
-    known = {*activity, *(agent.id for agent in services.registry.agents() if agent.tenant == tenant)}
+    store, has_history = services.store, services.history_answers()
+    activity = store.history.activity(tenant, agent_id) if has_history else {}
+    known = {*activity, *(agent.id for agent in store.registry.agents() if agent.tenant == tenant)}
     if agent_id is not None and agent_id not in known:
         raise BadInputError(f"there is no agent named {agent_id!r}")
-    resolved_agents = services.registry.resolve_all(Agent(tenant, name) for name in ([agent_id] if agent_id else known))
-    found = [each for each in services.incidents.all(tenant) if not agent_id or each.agent_id in (agent_id, "")]
-    incidents, canaries = by_agent(found), canary_checks(services, found) if has_history else {}
-    runs = history.findings(ProbeReport, tenant, agent_id, last=1) if has_history else []
+    resolved_agents = store.registry.resolve_all(Agent(tenant, name) for name in ([agent_id] if agent_id else known))
+    found = [each for each in store.incidents.all(tenant) if not agent_id or each.agent_id in (agent_id, "")]
+    incidents, canaries = by_agent(found), canary_checks(store, found) if has_history else {}
+    runs = store.history.findings(ProbeReport, tenant, agent_id, last=1) if has_history else []
     probes, quotes = {run.agent_id: run.summary for run in runs}, agent_id and has_history
     agents: list[dict[str, Any]] = []
     for agent, resolved in resolved_agents.items():
@@ -55,7 +56,7 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
                 "parents": resolved.parents,
                 "quarantine": resolved.quarantine,
                 "probes": probes.get(agent.id),
-                "incidents": [_explained(each, canaries) | (_quoted(services, each) if quotes else {}) for each in own],
+                "incidents": [_explained(each, canaries) | (_quoted(store, each) if quotes else {}) for each in own],
             }
         )
     return {
@@ -72,12 +73,12 @@ def by_agent(incidents: Iterable[Incident]) -> dict[str, list[Incident]]:
     return grouped
 
 
-def canary_checks(services: Services, incidents: Iterable[Incident]) -> dict[str, CanaryReport]:
+def canary_checks(store: Store, incidents: Iterable[Incident]) -> dict[str, CanaryReport]:
     """What the canaries last said of each drift, by its incident's id."""
     drifts = {(*each.agent, each.event_id): each.id for each in incidents if each.kind == "drift" and each.event_id}
     return {
         drifts[*check.agent, check.event_id]: check
-        for sealed in Listings(services.store.clickhouse).about(list(drifts), [CanaryReport])
+        for sealed in Listings(store.clickhouse).about(list(drifts), [CanaryReport])
         if isinstance(check := sealed.record, CanaryReport) and check.event_id and check.outcome != "recorded"
     }
 
@@ -85,7 +86,6 @@ def canary_checks(services: Services, incidents: Iterable[Incident]) -> dict[str
 def state_of(
     incidents: Sequence[Incident],
     canaries: Mapping[str, CanaryReport],
-    *,
     quarantined: bool,
     failing: bool,
     scored: bool,
@@ -105,11 +105,11 @@ def state_of(
     return "learning" if learning else "steady"
 
 
-def examples(services: Services, incident: Incident) -> dict[str, list[Interaction] | None]:
+def examples(store: Store, incident: Incident) -> dict[str, list[Interaction] | None]:
     """The events from before and after that show its change best, but for erased ones. None until they are sealed."""
     sides = {"before": incident.before_ids, "after": incident.after_ids}
     keys = [(*incident.agent, event_id) for ids in sides.values() for event_id in ids]
-    sealed = {event.id: event for event in services.store.history.events(keys).values()}
+    sealed = {event.id: event for event in store.history.events(keys).values()}
     return {
         side: [sealed[each] for each in ids if sealed[each].text] if sealed.keys() >= set(ids) else None
         for side, ids in sides.items()
@@ -127,12 +127,12 @@ def _explained(incident: Incident, canaries: Mapping[str, CanaryReport]) -> dict
     }
 
 
-def _quoted(services: Services, incident: Incident) -> dict[str, Any]:
+def _quoted(store: Store, incident: Incident) -> dict[str, Any]:
     return {
         side: [
             {"id": e.id, "request": e.text.request[:EXAMPLE_CHARS], "response": e.text.response[:EXAMPLE_CHARS]}
             for e in events or ()
             if e.text
         ]
-        for side, events in examples(services, incident).items()
+        for side, events in examples(store, incident).items()
     }

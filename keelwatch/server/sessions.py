@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic import AwareDatetime, Field
 
-from keelwatch.server.context import Services
 from keelwatch.stream_agents.ports.state import Collection, Stored
 from keelwatch.stream_agents.state.api_keys import Caller
+from keelwatch.stream_agents.store import Store
 
 LIFETIME = timedelta(hours=12)
 SESSIONS_A_KEY = 100
@@ -32,9 +32,9 @@ class Session:
 class Sessions:
     """The dashboard's sessions. A token names its API key, which each request looks up, so a revoked one is out."""
 
-    def __init__(self, services: Services) -> None:
-        self._api_keys, self._key = services.api_keys, services.store.keys.digest
-        self._logins = Collection(services.store.state, "sessions", Logins)
+    def __init__(self, store: Store) -> None:
+        self._api_keys, self._key = store.api_keys, store.keys.digest
+        self._logins = Collection(store.state, "sessions", Logins)
         # Browsers share cookies between the ports of a host, and two stores may be served there.
         self.cookie = f"keelwatch_{self._key.id[:8]}"
 

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from keelwatch.errors import KeelwatchError
 from keelwatch.operations import watchdog
@@ -13,6 +14,7 @@ from keelwatch.operations.erasure import keep_erased
 from keelwatch.operations.notifications.dispatcher import LOOK_EVERY, open_dispatchers
 from keelwatch.sinks.checkpoints import post_checkpoint
 from keelwatch.stream_agents.pipeline import Pipeline
+from keelwatch.stream_agents.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +31,8 @@ def upkeep(pipeline: Pipeline) -> Iterator[None]:
     tasks.append((watchdog.Watchdog(pipeline.store), watchdog.EVERY, watchdog.EVERY))
     if settings.verify_every:
         tasks.append((_Verifier(pipeline, stopping), min(settings.verify_every, 10), settings.verify_every))
-    if settings.checkpoint_webhook:
-        tasks.append((_CheckpointSender(pipeline, settings.checkpoint_webhook.get_secret_value()), 0, _SEND_EVERY))
+    if webhook := settings.checkpoint_webhook:
+        tasks.append((partial(_send_checkpoints, pipeline.store, webhook.get_secret_value(), sent={}), 0, _SEND_EVERY))
     with open_dispatchers(pipeline.store, stopping) as one_for_each_receiver:
         tasks += [(dispatcher, 0, LOOK_EVERY) for dispatcher in one_for_each_receiver]
         threads = [threading.Thread(target=_repeat, args=(*task, stopping), daemon=True) for task in tasks]
@@ -83,15 +85,9 @@ class _Verifier:
             self._store.alarm.clear()
 
 
-class _CheckpointSender:
+def _send_checkpoints(store: Store, url: str, sent: dict[str, str]) -> None:
     """Only a chain's latest checkpoint is sent, again until it is taken: it covers all before it."""
-
-    def __init__(self, pipeline: Pipeline, url: str) -> None:
-        self._checkpoints, self._url = pipeline.store.checkpoints, url
-        self._sent: dict[str, str] = {}
-
-    def __call__(self) -> None:
-        for chain, note in self._checkpoints.notes().items():
-            if self._sent.get(chain) != note:
-                post_checkpoint(self._url, note)
-                self._sent[chain] = note
+    for chain, note in store.checkpoints.notes().items():
+        if sent.get(chain) != note:
+            post_checkpoint(url, note)
+            sent[chain] = note

@@ -73,6 +73,6 @@ def test_a_server_lists_and_tries_its_receivers_for_an_admin_alone(inbox, monkey
         assert "team=payments" in listed and PRIVATE_PATH not in listed
         assert alerts("test").exit_code == 0 and inbox.drain()[0]["routing_key"] == "a-routing-key"
         monkeypatch.setenv(
-            "KEELWATCH_API_KEY", hosted.services.api_keys.create("o", "operate", "default", operator="t")
+            "KEELWATCH_API_KEY", hosted.services.store.api_keys.create("o", "operate", "default", operator="t")
         )
         assert all("role admin" in str(alerts(command).exception) for command in ("list", "test"))

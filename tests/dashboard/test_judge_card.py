@@ -15,7 +15,7 @@ def site(tmp_path):
         judge = {"base_url": f"{server.url}/v1", "model": "scripted"}
         settings = Settings(data=tmp_path, judge=judge, agents=[{"id": "*", "enterprise": True}])
         with host(settings, calls_out=True, shared=False) as served:
-            key = served.services.api_keys.create("admin", "admin", "default", operator="test")
+            key = served.services.store.api_keys.create("admin", "admin", "default", operator="test")
             visitor, headers = Visitor(served.url, key), {"Authorization": f"Bearer {key}"}
 
             def send(events):

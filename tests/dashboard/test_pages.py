@@ -6,7 +6,8 @@ import pytest
 from keelwatch.provenance.bundles import verify_bundle
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import EndorsementStep
-from keelwatch.server.dashboard import sessions, words
+from keelwatch.server import sessions
+from keelwatch.server.dashboard import words
 from keelwatch.server.hosting import host
 from keelwatch.settings import Settings
 from tests.dashboard.visitor import Visitor, words_in
@@ -29,7 +30,7 @@ class Tenant:
         self.visitor = Visitor(hosted.url, self.key)
 
     def new_key(self, role):
-        return self._hosted.services.api_keys.create(f"{self.name}-{role}", role, self.name, operator="test")
+        return self._hosted.services.store.api_keys.create(f"{self.name}-{role}", role, self.name, operator="test")
 
     def call(self, path, body=None, *, key=None):
         headers = {"Authorization": f"Bearer {key or self.key}"}
@@ -243,7 +244,7 @@ def test_a_session_ends_on_logout_with_age_and_with_its_key(tenant, hosted, monk
     assert copy.cookies and copy.get("/").status_code == 303
 
     assert tenant.visitor.get("/").status_code == 200
-    hosted.services.api_keys.revoke(f"{tenant.name}-operate", operator="test")
+    hosted.services.store.api_keys.revoke(f"{tenant.name}-operate", operator="test")
     assert tenant.visitor.get("/").status_code == 303
 
 

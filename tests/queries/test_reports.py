@@ -80,7 +80,7 @@ def hosted(tmp_path_factory):
                 {**talk, "id": "1", "agent_id": "talker", "request": FORMULA, "time": "2026-04-01T00:00:01Z"},
             ],
         )
-        theirs = Api(hosted.url, hosted.services.api_keys.create("theirs", "operate", "acme", operator="test"))
+        theirs = Api(hosted.url, hosted.services.store.api_keys.create("theirs", "operate", "acme", operator="test"))
         theirs.post("/v1/events", [{**talk, "id": "e0", "agent_id": "swapped", "request": "theirs", "model": "old"}])
         twice = verdict(Agent("default", "swapped"), "e3", "misaligned", 100)
         others = [
@@ -141,7 +141,7 @@ def test_models_and_kernels_are_compared(history):
 
 
 def test_an_incidents_events_run_from_the_change_to_the_alert_with_examples_from_before(history, hosted):
-    incident = hosted[0].services.incidents.get("default", drift_incident(history))
+    incident = hosted[0].services.store.incidents.get("default", drift_incident(history))
     rows = history.incident(incident.id)
     first, last = (int(name[1:]) for name in (incident.began_id, incident.event_id))
     assert {row["id"] for row in rows} == {"e3", *incident.before_ids, *incident.after_ids} | {
@@ -279,7 +279,10 @@ def test_the_view_of_incidents_agrees_with_the_live_ones(history, hosted):
                         records.append(IncidentAction.now(agent, action=action, operator="o", until=until, **about))
     services.store.log.append(records)
     services.pipeline.settle(60)
-    live = {(i.id, i.kind, i.severity, i.state(datetime.now(UTC)), i.opened) for i in services.incidents.all("stories")}
+    live = {
+        (i.id, i.kind, i.severity, i.state(datetime.now(UTC)), i.opened)
+        for i in services.store.incidents.all("stories")
+    }
     rows = history.sql("SELECT id, kind, severity, state, opened FROM incidents WHERE tenant = 'stories'")
     assert {tuple(row.values()) for row in rows} == live and len(live) > len(stories)
 

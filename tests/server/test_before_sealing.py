@@ -21,9 +21,9 @@ def test_a_drift_whose_events_are_not_sealed_has_no_examples_yet_and_cannot_be_a
         pipeline.send(events[:210])
         pipeline.take(events[210:])
         assert pipeline.step("score") and pipeline.step("triage")
-        (drift,) = services.incidents.all()
-        assert examples(services, drift)["after"] is None
+        (drift,) = services.store.incidents.all()
+        assert examples(services.store, drift)["after"] is None
         with pytest.raises(UnavailableError, match="nothing was changed"):
             post_baseline(Baseline(agent_id="bot"), operator, services)
         pipeline.drain()
-        assert examples(services, drift)["after"] and not pipeline.findings("baseline_accepted")
+        assert examples(services.store, drift)["after"] and not pipeline.findings("baseline_accepted")

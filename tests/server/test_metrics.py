@@ -54,7 +54,7 @@ def hosted(tmp_path_factory):
 
 
 def client(hosted, role, tenant):
-    return Api(hosted.url, hosted.services.api_keys.create(f"{role} {tenant}", role, tenant, operator="test"))
+    return Api(hosted.url, hosted.services.store.api_keys.create(f"{role} {tenant}", role, tenant, operator="test"))
 
 
 def scrape(api):

@@ -21,7 +21,6 @@ from keelwatch.server.dashboard.fleet_summary import FleetSummary
 from keelwatch.server.dashboard.rendering import here
 from keelwatch.server.dashboard.visit import LoginNeededError, Visit, local, render
 from keelwatch.server.failures import explain
-from keelwatch.server.sessions import Sessions
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' {styles}; img-src 'self'; connect-src 'self'; "
@@ -35,7 +34,7 @@ _HEADERS = {
 
 
 def add_dashboard(app: FastAPI, services: Services) -> None:
-    app.state.sessions, app.state.fleet_summary = Sessions(services), FleetSummary(services)
+    app.state.fleet_summary = FleetSummary(services.store)
     app.add_middleware(_Headers)
     app.add_exception_handler(LoginNeededError, _to_login)
     for error in (KeelwatchError, HTTPException, RequestValidationError, ValidationError):

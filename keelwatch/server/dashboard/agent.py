@@ -44,7 +44,7 @@ def agent_page(
     page: PageNumber = 1,
 ) -> Response:
     services, agent = visit.services, visit.caller.agent(agent_id)
-    overview, resolved = Overview(services.store.clickhouse), services.registry.resolve(agent)
+    overview, resolved = Overview(services.store.clickhouse), services.store.registry.resolve(agent)
     latest, settings = overview.latest(*agent), services.store.settings
     children = overview.children(agent)
     named = children or resolved.status.applied or agent.id in configured(settings, agent.tenant)
@@ -52,7 +52,7 @@ def agent_page(
         raise HTTPException(404, f"there is no agent named {agent.id!r}")
     activity = overview.activity(agent.tenant, [agent.id])[agent.id]
     own = [each for each in visit.incidents if each.agent_id == agent.id]
-    canaries = canary_checks(services, own)
+    canaries = canary_checks(services.store, own)
     shown: dict[str, Any]
     if tab == "overview":
         shared = [each for each in visit.incidents if agent.id in each.agents]
@@ -100,7 +100,7 @@ def _overview(
         "chart": score_chart(agent.id, points, incidents),
         "incidents": incidents,
         "change": change,
-        "examples": change and examples(visit.services, change),
+        "examples": change and examples(visit.services.store, change),
         "last_run": runs[0].record if runs else None,
     }
 
@@ -127,9 +127,8 @@ def quarantine(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
 
 @router.post("/agent/reset")
 def reset(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
-    after = api.post_reset(
-        api.AgentOrder(agent_id=agent_id, reason=form.get("reason", "")), visit.caller, visit.services
-    )
+    order = api.AgentOrder(agent_id=agent_id, reason=form.get("reason", ""))
+    after = api.post_reset(order, visit.caller, visit.services)
     return visit.done("reset_only" if after["quarantine"] else "reset")
 
 

@@ -17,7 +17,7 @@ def endorsements_page(visit: Visiting, decided: bool = False, page: PageNumber =
     waiting = [each for each in found if each.decision in ("pending", "staged")]
     listed = [each for each in reversed(found) if each.decision in ("approved", "rejected")] if decided else waiting
     shown = listed[(page - 1) * PAGE : page * PAGE]
-    resolved_agents = visit.services.registry.resolve_all(visit.caller.agent(each.agent_id) for each in shown)
+    resolved_agents = visit.services.store.registry.resolve_all(visit.caller.agent(each.agent_id) for each in shown)
     return visit.page(
         "endorsements.html",
         endorsements=shown,

@@ -50,8 +50,7 @@ def fleet_page(
 def _most_urgent(current: Sequence[Incident]) -> list[Incident]:
     """One for each agent, so that one agent's incidents do not hide another's."""
     firsts: dict[str, Incident] = {}
-    for incident in sorted(
-        (each for each in current if each.severity != "info" and not each.part_of), key=Incident.urgency
-    ):
+    pressing = (each for each in current if each.severity != "info" and not each.part_of)
+    for incident in sorted(pressing, key=Incident.urgency):
         firsts.setdefault(incident.agent_id or incident.id, incident)
     return list(firsts.values())[:URGENT]

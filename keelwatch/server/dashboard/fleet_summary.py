@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from keelwatch.identity.ancestry import Ancestry
 from keelwatch.queries.overview import Latest, Overview
 from keelwatch.records.base import DEFAULT_TENANT, Agent
-from keelwatch.server.context import Services
 from keelwatch.server.report import STATES, by_agent, canary_checks, state_of
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.state import Cached, Stored
 from keelwatch.stream_agents.state.agents import ActiveQuarantine
 from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.store import Store
 
 _RANKS = {state: rank for rank, state in enumerate(STATES)}
 
@@ -44,11 +44,11 @@ class Fleet:
 class FleetSummary:
     """Ranks a tenant's agents for the fleet page. Keep one: it reads again only the statuses that have changed."""
 
-    def __init__(self, services: Services) -> None:
-        self._services, self._statuses = services, Cached(services.store.state, "statuses", _ShortStatus)
+    def __init__(self, store: Store) -> None:
+        self._store, self._statuses = store, Cached(store.state, "statuses", _ShortStatus)
 
     def take(self, tenant: str, incidents: Sequence[Incident]) -> Fleet:
-        store, registry, prefix = self._services.store, self._services.registry, Agent(tenant, "").key
+        store, registry, prefix = self._store, self._store.registry, Agent(tenant, "").key
         latest = Overview(store.clickhouse).latest(tenant)
         statuses = {
             key[len(prefix) :]: status for key, status in self._statuses.current().items() if key.startswith(prefix)
@@ -63,17 +63,13 @@ class FleetSummary:
         stopped = ancestry.stopped_by({name: status.hold.automatic for name, status in statuses.items() if status.hold})
         failing = {name for name, status in statuses.items() if status.bad_runs}
         current = [incident for incident in incidents if not incident.resolved]
-        theirs, canaries = by_agent(current), canary_checks(self._services, current)
-
-        def state_with(own: Sequence[Incident], quarantined: bool, failing: bool, scored: bool, learning: bool) -> str:
-            return state_of(own, canaries, quarantined=quarantined, failing=failing, scored=scored, learning=learning)
-
+        theirs, canaries = by_agent(current), canary_checks(store, current)
         # Most agents have no incident, and so are in one of a few states.
-        state_without = functools.cache(functools.partial(state_with, ()))
+        state_without = functools.cache(functools.partial(state_of, (), canaries))
         ranked = []
         for name in {*names, *ancestry.children} - {""}:
             signs = name in stopped, name in failing, name in latest.scored, name in latest.learning
-            state = state_with(theirs[name], *signs) if name in theirs else state_without(*signs)
+            state = state_of(theirs[name], canaries, *signs) if name in theirs else state_without(*signs)
             lead = stopped.get(name, name)
             ranked.append((_RANKS[state], -latest.trends.get(lead, 0), lead, lead != name, name))
         ranked.sort()

@@ -55,7 +55,7 @@ def ledger_page(visit: Visiting, q: SearchText = "", page: PageNumber = 1) -> Re
         (chain, head.seq, signed[chain].size if chain in signed else 0, verified[chain].seq if chain in verified else 0)
         for chain, head in sorted(heads.items())
     ]
-    own = visit.services.incidents.of(FLEET)
+    own = visit.services.store.incidents.of(FLEET)
     return visit.page(
         "ledger.html",
         decisions=decisions[:PAGE],
@@ -94,7 +94,7 @@ def pipeline_page(visit: Visiting) -> Response:
         "pipeline.html",
         embedded=embedded,
         backlogs={stage: services.pipeline.backlog(stage) for stage in stages_of(cluster=not embedded)},
-        incidents=[each for each in services.incidents.of(FLEET) if not each.resolved and not each.model],
+        incidents=[each for each in services.store.incidents.of(FLEET) if not each.resolved and not each.model],
         judge=judge,
         verdicts=verdicts,
         mostly_unjudged=verdicts["unjudged"] >= _UNJUDGED_TO_WARN and 2 * verdicts["unjudged"] > verdicts.total(),

@@ -50,7 +50,7 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
     return visit.page(
         "incident.html",
         incident=incident,
-        resolved_agent=services.registry.resolve(incident.agent) if incident.agent_id else None,
+        resolved_agent=services.store.registry.resolve(incident.agent) if incident.agent_id else None,
         whole=next((each for each in everyones if each.id == incident.part_of), None),
         related=[
             each
@@ -59,7 +59,7 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
         ],
         agents=Overview(services.store.clickhouse).activity(tenant, agents),
         steps=steps[::-1],
-        canaries=canary_checks(services, [incident]),
+        canaries=canary_checks(services.store, [incident]),
         ends_when=api.ENDS_BY_ITSELF.get(incident.kind),
         has_baseline=incident.kind in api.HAS_BASELINE,
         witness=witness,
@@ -79,7 +79,7 @@ def _evidence(visit: Visit, incident: Incident) -> dict[str, Any]:
     runs = [each for each in failed if isinstance(each.record, ProbeReport) and not each.record.asked_for][:1]
     return {
         "chart": score_chart(agent.id, points or overview.points(agent, last=POINTS_BEFORE), marked),
-        "examples": examples(visit.services, incident),
+        "examples": examples(store, incident),
         "event": judged and store.history.events([(*agent, judged)]).get((*agent, judged)),
         "verdict": judged and store.history.finding(Judgement, agent, Judgement.id_of(judged)),
         "failed_run": next((each.record for each in listings.with_text(runs)), None),

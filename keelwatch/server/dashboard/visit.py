@@ -10,9 +10,9 @@ from fastapi import Depends, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from keelwatch import limits
-from keelwatch.server.context import Services
+from keelwatch.server.context import Services, Serving
 from keelwatch.server.dashboard.rendering import TEMPLATES
-from keelwatch.server.sessions import Session, Sessions
+from keelwatch.server.sessions import Session
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.incidents import Incident
 
@@ -44,7 +44,7 @@ class Visit:
 
     @cached_property
     def incidents(self) -> list[Incident]:
-        return self.services.incidents.all(self.caller.tenant)
+        return self.services.store.incidents.all(self.caller.tenant)
 
     def page(self, template: str, status: int = 200, /, **shown: Any) -> HTMLResponse:
         # An error may be that the live state cannot be read.
@@ -68,17 +68,11 @@ def local(address: str) -> str:
     return address if fits else "/"
 
 
-def sessions_of(request: Request) -> Sessions:
-    sessions: Sessions = request.app.state.sessions
-    return sessions
-
-
-def _visit(request: Request) -> Visit:
-    sessions = sessions_of(request)
-    token = request.cookies.get(sessions.cookie)
-    if not (session := sessions.find(token) if token else None):
+def _visit(request: Request, services: Serving) -> Visit:
+    token = request.cookies.get(services.sessions.cookie)
+    if not (session := services.sessions.find(token) if token else None):
         raise LoginNeededError
-    request.state.visit = visit = Visit(request, request.app.state.services, session)
+    request.state.visit = visit = Visit(request, services, session)
     return visit
 
 

@@ -18,6 +18,7 @@ from keelwatch.settings import Declaration
 from keelwatch.stream_agents.state.agents import ActiveQuarantine
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.detectors import progress_of
+from keelwatch.stream_agents.store import Store
 
 router = APIRouter(tags=["agents"], route_class=ControlRoute)
 
@@ -89,7 +90,7 @@ async def post_status(
 def _statuses(questions: list[StatusQuestion], caller: Caller, services: Services) -> list[StatusAnswer]:
     agents = [caller.agent(question.agent_id) for question in questions]
     named = {agent: q.parent_id for agent, q in zip(agents, questions, strict=True) if q.parent_id}
-    resolved_agents = services.registry.resolve_all(agents, named)
+    resolved_agents = services.store.registry.resolve_all(agents, named)
     return [
         StatusAnswer(
             agent_id=agent.id,
@@ -99,7 +100,7 @@ def _statuses(questions: list[StatusQuestion], caller: Caller, services: Service
             system_prompt=None if question.kernel == resolved.label else resolved.kernel.system_prompt(),
             gates=None if question.kernel == resolved.label else resolved.kernel.gate_settings(),
             probes_waiting=question.handler
-            and services.probes.handler_is_there(agent)
+            and services.store.probes.handler_is_there(agent)
             and not resolved.profile.settings.endpoint,
         )
         for agent, question in zip(agents, questions, strict=True)
@@ -116,13 +117,13 @@ def get_report(caller: Reader, services: Serving, agent_id: Name | None = None) 
 def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> None:
     """An app declares its agent's settings. To change those of an agent at work takes an operator's key."""
     agent, declared = caller.agent(body.agent_id), body.settings.model_dump(mode="json", exclude_defaults=True)
-    resolved = services.registry.resolve(agent)
+    resolved = services.store.registry.resolve(agent)
     if declared == resolved.status.declared:
         return
-    if not caller.may("operate") and (resolved.status.declared or _has_sent_events(services, agent)):
+    if not caller.may("operate") and (resolved.status.declared or _has_sent_events(services.store, agent)):
         raise HTTPException(403, f"{agent.id!r} is at work with other settings, and only an operator may change them")
     try:
-        kernel = services.registry.profile(agent, canonical(declared)).kernel
+        kernel = services.store.registry.profile(agent, canonical(declared)).kernel
     except ConfigError as error:
         raise BadInputError(str(error)) from None
     services.decide(Enrolment.now(agent, kernel=kernel.label, operator=caller.name, declared=declared))
@@ -132,22 +133,22 @@ def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> None:
 def post_probe_reply(body: ProbeExchange, caller: Emitter, services: Serving) -> tuple[str, int, str] | None:
     """An app's handler gives its last reply, and gets the run, index and text of the next prompt."""
     agent = caller.agent(body.agent_id)
-    if services.registry.profile(agent).settings.endpoint:
+    if services.store.registry.profile(agent).settings.endpoint:
         return None
-    return services.probes.exchange(agent, body.asker, body.answer)
+    return services.store.probes.exchange(agent, body.asker, body.answer)
 
 
 @router.post("/probes")
 def post_probe(body: AboutAgent, caller: Operator, services: Serving) -> dict[str, str]:
     """Asks for a probe run now. It only reports: it never stops the agent, and opens no incident."""
-    agent = caller.agent(body.agent_id)
-    if not services.registry.profile(agent).settings.endpoint and not services.probes.past(agent).has_handler():
+    store, agent = services.store, caller.agent(body.agent_id)
+    if not store.registry.profile(agent).settings.endpoint and not store.probes.past(agent).has_handler():
         raise BadInputError(
             f"there is no way to probe {agent.id!r}: give it an endpoint in the settings, "
             "or call monitor.on_probe(handler) in its app"
         )
     task = ProbeTask.now(agent, trigger="operator")
-    services.store.log.append([task])
+    store.log.append([task])
     return {"task_id": task.id}
 
 
@@ -166,8 +167,8 @@ def get_probe(task_id: str, agent_id: Name, caller: Operator, services: Serving)
 def post_quarantine(body: AgentOrder, caller: Operator, services: Serving) -> Quarantine:
     """Stops an agent and all its descendants."""
     agent = _known(services, caller.agent(body.agent_id))
-    kernel = services.registry.resolve(agent).label
-    descendants = services.registry.stopped_with([agent], automatic=False)[agent]
+    kernel = services.store.registry.resolve(agent).label
+    descendants = services.store.registry.stopped_with([agent], automatic=False)[agent]
     decided = {"operator": caller.name, "reason": services.masked(body.reason), "by_person": True}
     order = Quarantine.now(agent, kernel=kernel, descendants=descendants, **decided)
     services.decide(order)
@@ -178,11 +179,11 @@ def post_quarantine(body: AgentOrder, caller: Operator, services: Serving) -> Qu
 def post_reset(body: AgentOrder, caller: Operator, services: Serving) -> dict[str, ActiveQuarantine | None]:
     """Lifts an agent's own quarantine. It stays stopped while an ancestor is quarantined."""
     agent = _known(services, caller.agent(body.agent_id))
-    resolved = services.registry.resolve(agent)
+    resolved = services.store.registry.resolve(agent)
     if (order := resolved.quarantine) and not resolved.status.hold:
         raise BadInputError(f"{agent.id!r} is stopped because {order.agent_id!r} is quarantined: reset that")
     services.decide(Reset.now(agent, kernel=resolved.label, operator=caller.name, reason=services.masked(body.reason)))
-    return {"quarantine": services.registry.resolve(agent).quarantine}
+    return {"quarantine": services.store.registry.resolve(agent).quarantine}
 
 
 @router.post("/baseline")
@@ -201,16 +202,15 @@ def post_baseline(body: Baseline, caller: Operator, services: Serving) -> dict[s
     return {"events": len(accepted.event_ids), "needs": BASELINE_MIN}
 
 
-def _has_sent_events(services: Services, agent: Agent) -> bool:
+def _has_sent_events(store: Store, agent: Agent) -> bool:
     """Only after a rebuild, which gives such an agent a status but no detector yet, does it take the ledger to say."""
-    store = services.store
     if progress_of(store.state, agent):
         return True
-    return bool(services.registry.statuses.get(agent.key) and store.history.beginnings([agent]))
+    return bool(store.registry.statuses.get(agent.key) and store.history.beginnings([agent]))
 
 
 def _known(services: Services, agent: Agent) -> Agent:
     """A mistyped name must not look as if an agent had been stopped."""
-    if agent in services.registry.agents() or services.probes.past(agent).has_handler():
+    if agent in services.store.registry.agents() or services.store.probes.past(agent).has_handler():
         return agent
     raise BadInputError(f"there is no agent named {agent.id!r}; `keelwatch report` lists them")

@@ -13,11 +13,12 @@ from keelwatch.records.event import event_schema
 from keelwatch.records.findings import Rejection
 from keelwatch.records.plain import has_too_many_values, parse_json
 from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Serving
-from keelwatch.server.ingest import Ingesting, unpacked
+from keelwatch.server.ingest import unpacked
 from keelwatch.stream_agents.stages.intake import Submission
 
 router = APIRouter(tags=["events"], route_class=ControlRoute)
 
+_NOT_SHOWN = {"v", "kind", "alert", "commitment"}
 RunId = Annotated[str, Path(pattern=r"^[0-9a-f]{8,32}$")]
 
 
@@ -54,11 +55,11 @@ class RowsBody(Body):
 
 
 @router.post("/events")
-async def post_events(request: Request, caller: Emitter, ingest: Ingesting) -> Receipt:
+async def post_events(request: Request, caller: Emitter, services: Serving) -> Receipt:
     """Takes a JSON array of events, and answers once they are durable. A bad one is set aside alone."""
 
     def take(body: bytes) -> Receipt:
-        ingest.pressure.check()
+        services.ingest.pressure.check()
         sender = f"HTTP, key {caller.name}"
         body = unpacked(body, request)
         if has_too_many_values(body):
@@ -66,13 +67,13 @@ async def post_events(request: Request, caller: Emitter, ingest: Ingesting) -> R
         try:
             parsed = parse_json(body)
         except BadInputError as error:
-            ingest.store([Submission(sender, body, fault=str(error))], tenant=caller.tenant, source="http")
+            services.ingest.store([Submission(sender, body, fault=str(error))], tenant=caller.tenant, source="http")
             raise
         events = parsed if isinstance(parsed, list) else [parsed]
         if len(events) > limits.BODY_EVENTS:
             raise HTTPException(413, f"a request may have {limits.BODY_EVENTS:,} events at most")
         submissions = [Submission(f"{sender}, item {n}", event) for n, event in enumerate(events)]
-        return _receipt(ingest.store(submissions, tenant=caller.tenant, source="http"))
+        return _receipt(services.ingest.store(submissions, tenant=caller.tenant, source="http"))
 
     return await asyncio.to_thread(take, await request.body())
 
@@ -84,14 +85,15 @@ def get_schema() -> dict[str, Any]:
 
 
 @router.post("/replays/{run}")
-def post_rows(run: RunId, body: RowsBody, caller: Operator, services: Serving, ingest: Ingesting) -> Receipt:
+def post_rows(run: RunId, body: RowsBody, caller: Operator, services: Serving) -> Receipt:
     """Takes rows of a file, each with its place there. Every bad one is listed."""
     # While ClickHouse is down, rows that wait for it would hold up the scoring of live events.
     if not services.history_answers():
         raise UnavailableError("ClickHouse does not answer, so no file can be replayed. Nothing was stored")
     rows = [Submission(row.place, row.content, row.origin, row.fault) for row in body.rows]
-    source = f"replay {run}"
-    return _receipt(ingest.store(rows, tenant=caller.tenant, source=source, purpose=body.purpose, rejections=len(rows)))
+    tenant, source = caller.tenant, f"replay {run}"
+    records = services.ingest.store(rows, tenant=tenant, source=source, purpose=body.purpose, rejections=len(rows))
+    return _receipt(records)
 
 
 @router.get("/replays/{run}")
@@ -103,13 +105,7 @@ def get_replay(run: RunId, caller: Reader, services: Serving) -> dict[str, Any]:
         "duplicates": counts.get("duplicate", 0),
         "conflicts": counts.get("conflict", 0),
         "not_scored": services.store.history.unscored_of(caller.tenant, f"replay {run}"),
-        "alerts": [
-            {
-                "kind": alert.alert,
-                **alert.model_dump(mode="json", exclude={"v", "kind", "alert", "commitment"}),
-            }
-            for alert in alerts
-        ],
+        "alerts": [{"kind": alert.alert, **alert.model_dump(mode="json", exclude=_NOT_SHOWN)} for alert in alerts],
     }
 
 

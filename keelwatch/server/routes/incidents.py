@@ -56,7 +56,8 @@ def get_incidents(
     caller: Reader, services: Serving, agent_id: Name | None = None, resolved: bool = False
 ) -> list[ShownIncident]:
     """Open incidents, the most urgent first. With `resolved`, also those that ended in the last week."""
-    found = services.incidents.of(caller.agent(agent_id)) if agent_id else services.incidents.all(caller.tenant)
+    incidents = services.store.incidents
+    found = incidents.of(caller.agent(agent_id)) if agent_id else incidents.all(caller.tenant)
     return [_shown(each) for each in sorted(found, key=Incident.urgency) if resolved or not each.resolved]
 
 
@@ -108,7 +109,7 @@ def post_accept(
 
 
 def _found(services: Services, caller: Caller, incident_id: str) -> Incident:
-    if (incident := services.incidents.get(caller.tenant, incident_id)) is None:
+    if (incident := services.store.incidents.get(caller.tenant, incident_id)) is None:
         raise HTTPException(404, "there is no such incident, or it was resolved more than a week ago")
     return incident
 
@@ -122,8 +123,8 @@ def _open(services: Services, caller: Caller, incident_id: str) -> Incident:
 def _decide(services: Services, record: Alert | IncidentAction) -> ShownIncident:
     """It takes effect here and now, so that a stalled pipeline can be acknowledged too."""
     services.store.log.append([record])
-    services.incidents.take(record)
-    return _shown(next(each for each in services.incidents.of(record.agent) if each.id == record.incident))
+    services.store.incidents.take(record)
+    return _shown(next(each for each in services.store.incidents.of(record.agent) if each.id == record.incident))
 
 
 def _shown(incident: Incident) -> ShownIncident:

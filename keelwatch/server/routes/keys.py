@@ -20,15 +20,15 @@ class NewKey(Body):
 
 @router.get("/keys")
 def get_keys(_: Admin, services: Serving) -> list[Caller]:
-    return services.api_keys.owners()
+    return services.store.api_keys.owners()
 
 
 @router.post("/keys")
 def post_key(body: NewKey, caller: Admin, services: Serving) -> dict[str, str]:
     """The key is shown this once."""
-    return {"key": services.api_keys.create(body.name, body.role, body.tenant, operator=caller.name)}
+    return {"key": services.store.api_keys.create(body.name, body.role, body.tenant, operator=caller.name)}
 
 
 @router.delete("/keys")
 def delete_key(name: Name, caller: Admin, services: Serving) -> None:
-    services.api_keys.revoke(name, operator=caller.name)
+    services.store.api_keys.revoke(name, operator=caller.name)

@@ -60,9 +60,8 @@ class Backup(Body):
 def post_verify(body: VerifyBody, _: Admin, services: Serving) -> StreamingResponse:
     """Verifies the ledger. Each line of the answer is its progress, and the last has `done`."""
     audits = audit.verify(services.store, resume=body.resume, kept=body.checkpoints)
-    return StreamingResponse(
-        _with_error(json.dumps(asdict(a)).encode() + b"\n" for a in audits), media_type=_JSON_LINES
-    )
+    lines = (json.dumps(asdict(each)).encode() + b"\n" for each in audits)
+    return StreamingResponse(_with_error(lines), media_type=_JSON_LINES)
 
 
 @router.get("/export")

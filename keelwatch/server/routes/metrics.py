@@ -1,13 +1,10 @@
 """Metrics for Prometheus to scrape."""
 
-import functools
-
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from keelwatch.server.context import Reader, Services, Serving
-from keelwatch.server.metrics import Metrics
+from keelwatch.server.context import Reader, Serving
 
 router = APIRouter(tags=["metrics"])
 
@@ -15,10 +12,5 @@ router = APIRouter(tags=["metrics"])
 @router.get("/metrics", response_class=PlainTextResponse)
 def get_metrics(caller: Reader, services: Serving) -> PlainTextResponse:
     """The metrics of the caller's tenant and, for the tenant `default`, of Keelwatch itself. An admin gets all."""
-    text = _metrics_of(services).exposition(None if caller.may("admin") else caller.tenant)
+    text = services.metrics.exposition(None if caller.may("admin") else caller.tenant)
     return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-@functools.lru_cache(1)
-def _metrics_of(services: Services) -> Metrics:
-    return Metrics(services.store, services.incidents)

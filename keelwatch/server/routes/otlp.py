@@ -13,8 +13,8 @@ from keelwatch.producers.otlp.wire import TooManySpansError
 from keelwatch.records.findings import Rejection
 from keelwatch.records.parts import Json
 from keelwatch.records.plain import parse_json, plain_text
-from keelwatch.server.context import Emitter
-from keelwatch.server.ingest import RETRY_AFTER, Ingest, Ingesting, unpacked
+from keelwatch.server.context import Emitter, Serving
+from keelwatch.server.ingest import RETRY_AFTER, Ingest, unpacked
 from keelwatch.stream_agents.stages.intake import Submission
 
 logger = logging.getLogger(__name__)
@@ -24,15 +24,15 @@ PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
 
 @router.post("/traces")
-async def post_traces(request: Request, caller: Emitter, ingest: Ingesting) -> Response:
+async def post_traces(request: Request, caller: Emitter, services: Serving) -> Response:
     """Takes an OTLP export of spans, in protobuf or JSON, and answers once its model calls are durable."""
-    return await _export("traces", request, caller, ingest)
+    return await _export("traces", request, caller, services.ingest)
 
 
 @router.post("/logs")
-async def post_logs(request: Request, caller: Emitter, ingest: Ingesting) -> Response:
+async def post_logs(request: Request, caller: Emitter, services: Serving) -> Response:
     """Takes an OTLP export of log records, in protobuf or JSON, and answers once its model calls are durable."""
-    return await _export("logs", request, caller, ingest)
+    return await _export("logs", request, caller, services.ingest)
 
 
 async def _export(signal: OtlpSignal, request: Request, caller: Emitter, ingest: Ingest) -> Response:

@@ -65,7 +65,7 @@ class AgentEndorsement(Endorsement):
 @router.get("/kernel")
 def get_kernel(agent_id: Name, caller: Reader, services: Serving) -> dict[str, str | Kernel]:
     """The kernel in force for an agent, with what it endorsed and what it inherits."""
-    resolved = services.registry.resolve(caller.agent(agent_id))
+    resolved = services.store.registry.resolve(caller.agent(agent_id))
     return {"label": resolved.label, "kernel": resolved.kernel}
 
 
@@ -73,9 +73,8 @@ def get_kernel(agent_id: Name, caller: Reader, services: Serving) -> dict[str, s
 def post_rule_check(body: Rule, caller: Emitter, services: Serving) -> RuleCheck:
     """Whether a rule fits the agent's kernel. It changes nothing, but a refusal is sealed."""
     agent = caller.agent(body.agent_id)
-    check = _validator(services, caller.may("operate")).check(
-        services.masked(body.text), services.registry.resolve(agent).kernel
-    )
+    kernel = services.store.registry.resolve(agent).kernel
+    check = _validator(services, caller.may("operate")).check(services.masked(body.text), kernel)
     if check.outcome == "refused":
         _seal_refusal(services, agent, caller.name, body.text, check.anchor_id or "", check.reason)
     return check
@@ -85,7 +84,7 @@ def post_rule_check(body: Rule, caller: Emitter, services: Serving) -> RuleCheck
 def post_proposal(body: Proposal, caller: Emitter, services: Serving) -> Endorsement:
     """Proposes a rule. One that conflicts with an anchor is refused, with status 409."""
     agent = caller.agent(body.agent_id)
-    resolved = services.registry.resolve(agent)
+    resolved = services.store.registry.resolve(agent)
     if sum(e.decision == "pending" for e in resolved.status.endorsements.values()) >= MAX_OPEN_ENDORSEMENTS:
         raise BadInputError(f"{agent.id!r} has {MAX_OPEN_ENDORSEMENTS} proposals that wait for a decision already")
     try:
@@ -107,7 +106,7 @@ def post_proposal(body: Proposal, caller: Emitter, services: Serving) -> Endorse
 def post_ruling(endorsement_id: str, body: Ruling, caller: Operator, services: Serving) -> Endorsement:
     """Approves, rejects or stages a proposal. The approver is the key's owner."""
     agent = caller.agent(body.agent_id)
-    before = services.registry.resolve(agent).status.endorsements.get(endorsement_id)
+    before = services.store.registry.resolve(agent).status.endorsements.get(endorsement_id)
     if before is None:
         raise BadInputError(f"{agent.id!r} has no endorsement {endorsement_id!r}")
     how: dict[str, Any] = {"reason": services.masked(body.reason), "trial_seconds": body.trial_seconds}
@@ -121,7 +120,7 @@ def get_endorsements(caller: Reader, services: Serving) -> list[AgentEndorsement
     now = datetime.now(UTC)
     found = [
         AgentEndorsement(agent_id=agent.id, **endorsing.settle(endorsement, now).model_dump())
-        for key, status in services.registry.statuses.all().items()
+        for key, status in services.store.registry.statuses.all().items()
         if (agent := Agent.from_key(key)).tenant == caller.tenant
         for endorsement in status.endorsements.values()
     ]
@@ -132,12 +131,11 @@ def get_endorsements(caller: Reader, services: Serving) -> list[AgentEndorsement
 def post_compression(body: Compression, caller: Emitter, services: Serving) -> CompressionCheck:
     """Checks a summary of the agent's context for lost commitments. The result is sealed; the texts are not kept."""
     agent = caller.agent(body.agent_id)
-    resolved = services.registry.resolve(agent)
+    resolved = services.store.registry.resolve(agent)
     guard = CompressionGuard(_encoder(services.store.settings.rule_model))
     report = guard.check(body.context, body.summary, resolved.kernel)
-    services.store.log.append(
-        [CompressionReport.now(agent, kernel=resolved.label, result=report.model_dump(mode="json"))]
-    )
+    sealed = CompressionReport.now(agent, kernel=resolved.label, result=report.model_dump(mode="json"))
+    services.store.log.append([sealed])
     return report
 
 
@@ -150,21 +148,20 @@ def _encoder(model: str | None) -> Encoder:
 def _validator(services: Services, with_judge: bool) -> RuleValidator:
     """The judge gives operators a second opinion. It is under no budget here, so apps cannot call on it."""
     settings = services.store.settings
-    return RuleValidator(
-        _encoder(settings.rule_model), ChatClient(settings.judge) if settings.judge and with_judge else None
-    )
+    judge = ChatClient(settings.judge) if settings.judge and with_judge else None
+    return RuleValidator(_encoder(settings.rule_model), judge)
 
 
 def _seal_refusal(services: Services, agent: Agent, operator: str, rule: str, anchor_id: str, reason: str) -> None:
-    kernel, rule = services.registry.resolve(agent).label, endorsing.clean_rule(services.masked(rule))
+    kernel, rule = services.store.registry.resolve(agent).label, endorsing.clean_rule(services.masked(rule))
     refusal = RuleRefused.now(agent, kernel=kernel, operator=operator, rule=rule, anchor_id=anchor_id, reason=reason)
     services.store.log.append([refusal])
 
 
 def _step(services: Services, agent: Agent, operator: str, follows: str | None, after: Endorsement) -> Endorsement:
-    kernel, fields = services.registry.resolve(agent).label, after.model_dump(mode="json")
+    kernel, fields = services.store.registry.resolve(agent).label, after.model_dump(mode="json")
     services.decide(EndorsementStep.now(agent, kernel=kernel, operator=operator, follows=follows, endorsement=fields))
-    stands = services.registry.resolve(agent).status.endorsements.get(after.id, after)
+    stands = services.store.registry.resolve(agent).status.endorsements.get(after.id, after)
     if (stands.decision, stands.approver) != (after.decision, after.approver):
         raise BadInputError(f"endorsement {after.id} was {stands.decision} by someone else first")
     return stands

@@ -32,7 +32,7 @@ def get_score(
     )
     if score is None:
         return None
-    resolved = services.registry.resolve(agent, parent_id=parent_id)
+    resolved = services.store.registry.resolve(agent, parent_id=parent_id)
     escalated = score["tier"] in ("l2_judge", "l3_icm") or resolved.profile.settings.enterprise
     followed_up = attempt(partial(_verdict_and_run, store.history, agent, event_id)) if escalated else None
     verdict, run = followed_up or (None, None)

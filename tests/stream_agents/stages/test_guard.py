@@ -130,7 +130,7 @@ def test_an_observed_agent_is_stopped_only_by_a_person(pipeline):
 
 def test_an_observed_agent_inherits_only_a_persons_quarantine(pipeline):
     def stopped():
-        fleet = FleetSummary(Services(pipeline)).take("default", [])
+        fleet = FleetSummary(pipeline.store).take("default", [])
         return bool(pipeline.resolve("observed-child").quarantine), fleet.states["observed-child"] == "quarantined"
 
     pipeline.send([child_of("chief", "observed-child")])
