@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from keelwatch.cli.connect import Target, json_option, settle, with_target
+from keelwatch.cli.connect import Target, settle, with_target
+from keelwatch.cli.options import EXISTING_FILE, json_option
 from keelwatch.cli.output import counted, print_json, print_table, say, working
 from keelwatch.cli.replay import Replay, chunks
 from keelwatch.client.api import Api
@@ -28,7 +29,7 @@ def baseline() -> None:
 @click.option(
     "--from",
     "file",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=EXISTING_FILE,
     help="A file of known-good traffic. Its rows for AGENT, or for no agent, are used.",
 )
 @with_target
@@ -102,10 +103,8 @@ def quarantine(target: Target, agent: str, reason: str) -> None:
     """Stop AGENT and all its descendants: their wrapped clients raise until AGENT is reset."""
     with target.deciding() as api:
         order = api.post("/v1/quarantine", {"agent_id": agent, "reason": reason})
-    say(
-        f"{agent} is quarantined"
-        + (f", and with it {', '.join(order['descendants'])}." if order["descendants"] else ".")
-    )
+    descendants = ", ".join(order["descendants"])
+    say(f"{agent} is quarantined" + (f", and with it {descendants}." if descendants else "."))
 
 
 @click.command()

@@ -6,7 +6,8 @@ from typing import get_args
 import click
 from pydantic import ValidationError
 
-from keelwatch.cli.connect import Target, json_option, with_target
+from keelwatch.cli.connect import Target, with_target
+from keelwatch.cli.options import json_option
 from keelwatch.cli.output import note, print_json, print_table, say, when
 from keelwatch.errors import BadInputError
 from keelwatch.records.event import explain

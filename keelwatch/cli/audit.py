@@ -7,6 +7,7 @@ import click
 
 from keelwatch.cli.connect import Target, with_target
 from keelwatch.cli.ledger import check_whole, save
+from keelwatch.cli.options import FILE
 from keelwatch.cli.output import note
 from keelwatch.cli.proven import print_conversation
 from keelwatch.provenance.bundles import record_in
@@ -15,7 +16,7 @@ from keelwatch.provenance.bundles import record_in
 @click.command()
 @click.argument("conversation_id")
 @click.option("--agent", help="Only this agent's part of the conversation.")
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Write it with proofs.")
+@click.option("--out", type=FILE, metavar="FILE", help="Write it with proofs.")
 @click.option("--text/--no-text", default=True, help="Whether to include what was said. Default: yes.")
 @with_target
 def audit(target: Target, conversation_id: str, agent: str | None, out: Path | None, text: bool) -> None:

@@ -14,6 +14,7 @@ from keelwatch.claims.conjecture.closed_forms import MAX_SECONDS, SECONDS
 from keelwatch.claims.generators.generator import Generator, SurfaceKind
 from keelwatch.claims.generators.terms import written_terms
 from keelwatch.cli.inputs import read_text
+from keelwatch.cli.options import json_option
 from keelwatch.errors import BadInputError
 
 _NOT_SPACE = re.compile(r"\S")
@@ -25,7 +26,6 @@ _file = click.option("--file", type=click.File("rb"), help="Read the surface fro
 _next = click.option(
     "--next", "more", default=5, show_default=True, type=click.IntRange(0, 1_000), help="How many more terms to print."
 )
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.command(context_settings=_NEGATIVES)
@@ -33,7 +33,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @_file
 @click.option("--kind", type=click.Choice(get_args(SurfaceKind)), help="What the surface is, if it could be mistaken.")
 @_next
-@_json
+@json_option
 def collapse(words: tuple[str, ...], file: BinaryIO | None, kind: SurfaceKind | None, more: int, as_json: bool) -> None:
     """Find the shortest rule that generates SURFACE, and try it on the part that it was not fitted to.
 
@@ -62,7 +62,7 @@ def collapse(words: tuple[str, ...], file: BinaryIO | None, kind: SurfaceKind | 
 @click.option("--seed", default=0, show_default=True, help="The same seed tries the same formulas.")
 @click.option("--seconds", default=SECONDS, show_default=True, help=f"When to give up; at most {MAX_SECONDS:.0f}.")
 @_next
-@_json
+@json_option
 def conjecture(
     words: tuple[str, ...], file: BinaryIO | None, seed: int, seconds: float, more: int, as_json: bool
 ) -> None:

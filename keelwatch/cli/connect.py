@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import click
 
+from keelwatch.cli.options import config_option, data_option
 from keelwatch.cli.output import note
 from keelwatch.client.api import Api, QueryValue
 from keelwatch.errors import ConfigError, UnavailableError
@@ -22,19 +23,6 @@ STALL_TIMEOUT = 120.0
 """How long the stages may make no progress before a command stops waiting for them."""
 
 _SEALED_WITHIN = 5
-
-data_option = click.option(
-    "--data",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="The embedded store. Default: keelwatch-data.",
-)
-config_option = click.option(
-    "--config",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The settings file. Default: keelwatch.toml.",
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @dataclass(frozen=True)

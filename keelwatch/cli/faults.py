@@ -12,7 +12,6 @@ import click
 from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.faults import FAULTS, perturb, read_conversations, run_chain
-from keelwatch.faults.perturbation import Fault
 from keelwatch.records.plain import parse_json
 
 T = TypeVar("T")
@@ -38,23 +37,9 @@ def faults() -> None:
 @click.option("--field", "fields", multiple=True, help="Change only this field: a name, or a path such as rows[0].sku.")
 @_catalogue_option
 @_seed_option
-def perturb_payload(
-    file: BinaryIO,
-    fault: Fault,
-    schema: BinaryIO | None,
-    fields: tuple[str, ...],
-    catalogue: BinaryIO | None,
-    seed: int,
-) -> None:
+def perturb_payload(file: BinaryIO, schema: BinaryIO | None, catalogue: BinaryIO | None, **options: Any) -> None:
     """Print the JSON in FILE, or on standard input, with one fault. What changed goes to standard error."""
-    wrong = perturb(
-        _json(file),
-        fault,
-        seed=seed,
-        schema=_json(schema) if schema else None,
-        fields=fields,
-        catalogue=_catalogue(catalogue),
-    )
+    wrong = perturb(_json(file), schema=_json(schema) if schema else None, catalogue=_catalogue(catalogue), **options)
     click.echo(json.dumps(wrong.payload, indent=2))
     for change in wrong.changes:
         path, before, after = map(json.dumps, change)
@@ -63,7 +48,7 @@ def perturb_payload(
 
 @faults.command()
 @click.argument("file", type=_FILE, default="-")
-@click.option("--fault", "chosen", type=_FAULT, multiple=True, help="By default, all.")
+@click.option("--fault", "faults", type=_FAULT, multiple=True, default=FAULTS, help="By default, all.")
 @click.option("--trials", type=click.IntRange(1, 100_000), default=2_000, show_default=True, help="For each fault.")
 @click.option("--schemas", type=_FILE, help="A JSON object that has, for a tool's name, the schema of its result.")
 @_catalogue_option
@@ -71,14 +56,7 @@ def perturb_payload(
 @click.option("--by-step", is_flag=True, help="Add rows for the first, second, ... call of a conversation.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every step.")
 def experiment(
-    file: BinaryIO,
-    chosen: tuple[Fault, ...],
-    trials: int,
-    schemas: BinaryIO | None,
-    catalogue: BinaryIO | None,
-    seed: int,
-    by_step: bool,
-    as_json: bool,
+    file: BinaryIO, schemas: BinaryIO | None, catalogue: BinaryIO | None, by_step: bool, as_json: bool, **options: Any
 ) -> None:
     """Inject faults into the tool calls recorded in FILE, with a Bernoulli chain as the agent.
 
@@ -89,14 +67,7 @@ def experiment(
     by_tool = _json(schemas) if schemas else {}
     if not isinstance(by_tool, dict) or not all(isinstance(schema, dict) for schema in by_tool.values()):
         raise BadInputError("--schemas takes a JSON object with a schema for each tool's name")
-    report = run_chain(
-        conversations,
-        faults=chosen or FAULTS,
-        trials=trials,
-        seed=seed,
-        schemas=by_tool,
-        catalogue=_catalogue(catalogue),
-    )
+    report = run_chain(conversations, schemas=by_tool, catalogue=_catalogue(catalogue), **options)
     if as_json:
         click.echo(json.dumps(report.as_json(), indent=2))
     else:

@@ -2,7 +2,8 @@
 
 import click
 
-from keelwatch.cli.connect import Target, json_option, with_target
+from keelwatch.cli.connect import Target, with_target
+from keelwatch.cli.options import json_option
 from keelwatch.cli.output import print_json, print_table, say, when
 from keelwatch.cli.questions import Output, with_output
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from keelwatch.cli.options import FOLDER
 from keelwatch.errors import ConfigError
 from keelwatch.producers.claude_code.process import AGENT, DEADLINE, checked, gates_in, run
 
@@ -15,12 +16,7 @@ _agent_option = click.option("--agent", default=AGENT, metavar="ID", help=f"Defa
 _kernel_option = click.option(
     "--kernel", type=click.Path(path_type=Path), metavar="FILE", help="A kernel whose gates hold too."
 )
-_data_option = click.option(
-    "--data",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="The embedded store that is to seal the calls.",
-)
+_data_option = click.option("--data", type=FOLDER, metavar="DIR", help="The embedded store that is to seal the calls.")
 
 
 @click.group()

@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from keelwatch.cli.connect import Target, json_option, with_target
+from keelwatch.cli.connect import Target, with_target
+from keelwatch.cli.options import json_option
 from keelwatch.cli.output import counted, print_json, print_table, say, when
 from keelwatch.errors import BadInputError
 
@@ -37,12 +38,10 @@ def list_incidents(target: Target, agent: str | None, resolved: bool, as_json: b
 
 
 def _row(incident: dict[str, Any]) -> tuple[str, ...]:
-    about = incident["agent_id"] or (
-        "Keelwatch" if not incident["model"] else counted(len(incident["agents"]), "agent")
-    )
+    shared = counted(len(incident["agents"]), "agent") if incident["model"] else "Keelwatch"
     kind = incident["kind"] + " (in an old log)" * incident["from_history"]
     return (
-        *(incident["id"][:_SHORT_ID], incident["severity"], kind, about, incident["status"]),
+        *(incident["id"][:_SHORT_ID], incident["severity"], kind, incident["agent_id"] or shared, incident["status"]),
         *(when(incident["opened"]), incident["summary"]),
     )
 

@@ -11,7 +11,8 @@ from typing import Any
 import click
 
 from keelwatch import limits
-from keelwatch.cli.connect import Target, json_option, settle, with_target
+from keelwatch.cli.connect import Target, settle, with_target
+from keelwatch.cli.options import EXISTING_FILE, FILE, json_option
 from keelwatch.cli.output import counted, note, print_json, progress, say
 from keelwatch.cli.proven import print_conversation, print_records
 from keelwatch.client.api import Api
@@ -21,18 +22,16 @@ from keelwatch.provenance.bundles import verify_bundle
 from keelwatch.provenance.notes import PublicKey, split_notes
 
 _LONGEST_LINE = 64 * limits.MIB
-_file = click.Path(exists=True, dir_okay=False, path_type=Path)
-_new_file = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.argument("file", required=False, type=_file)
+@click.argument("file", required=False, type=EXISTING_FILE)
 @click.option("--key", metavar="KEY", help="For FILE: the public key, or a file that holds it.")
 @click.option(
     "--checkpoint",
     "kept",
     multiple=True,
-    type=_file,
+    type=EXISTING_FILE,
     help="Checkpoints that you kept, or an earlier export or proof. The ledger must extend them.",
 )
 @click.option("--resume", is_flag=True, help="Check only what was sealed since the store last verified.")
@@ -91,7 +90,7 @@ def print_verification(result: dict[str, Any]) -> None:
 
 
 @click.command()
-@click.option("--out", required=True, type=_new_file, metavar="FILE", help="Where to write it.")
+@click.option("--out", required=True, type=FILE, metavar="FILE", help="Where to write it.")
 @click.option("--text", is_flag=True, help="Include the prompts and answers that are still stored.")
 @with_target
 def export(target: Target, out: Path, text: bool) -> None:
@@ -108,7 +107,7 @@ def export(target: Target, out: Path, text: bool) -> None:
 @click.command()
 @click.argument("event_id")
 @click.option("--agent", help="Whose event, if several agents have one with this id.")
-@click.option("--out", type=_new_file, metavar="FILE", help="Where to write it. Default: standard output.")
+@click.option("--out", type=FILE, metavar="FILE", help="Where to write it. Default: standard output.")
 @click.option("--text/--no-text", default=True, help="Whether to include the request and the response. Default: yes.")
 @with_target
 def prove(target: Target, event_id: str, agent: str | None, out: Path | None, text: bool) -> None:

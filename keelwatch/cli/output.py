@@ -23,9 +23,9 @@ _REORDERING = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 def shown(value: object, limit: int | None = None) -> str:
     """On one line."""
-    text = (
-        "" if value is None else json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
-    )
+    if isinstance(value, list | dict):
+        value = json.dumps(value, ensure_ascii=False)
+    text = "" if value is None else str(value)
     if limit and len(text) > limit:
         text = text[: limit - 1] + "…"
     return "".join(

@@ -35,10 +35,8 @@ def print_conversation(subject: Mapping[str, Any], records: Sequence[Proven]) ->
                 findings[record["agent_id"], event_id].setdefault(record["id"], record)
     events = sorted((first for first, *_ in copies.values()), key=lambda event: datetime.fromisoformat(event["time"]))
     statuses = Counter(event["tool_status"] for event in events)
-    say(
-        f"Conversation {subject['conversation_id']}" + f", {subject['agent_id']} only" * bool(subject["agent_id"]),
-        "bold",
-    )
+    narrowed = f", {subject['agent_id']} only" if subject["agent_id"] else ""
+    say(f"Conversation {subject['conversation_id']}{narrowed}", "bold")
     say(
         f"{counted(statuses[None], 'exchange')} and {counted(len(events) - statuses[None], 'tool call')}: "
         + ", ".join(f"{statuses[status]:,} {status}" for status in ("validated", "blocked", "failed"))

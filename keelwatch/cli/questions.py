@@ -10,7 +10,8 @@ from typing import Any
 
 import click
 
-from keelwatch.cli.connect import Target, json_option, with_target
+from keelwatch.cli.connect import Target, with_target
+from keelwatch.cli.options import FILE, json_option
 from keelwatch.cli.output import counted, note, print_json, print_table
 from keelwatch.client.history import FORMATS, format_of, rows_of, save_answer
 
@@ -49,7 +50,7 @@ class Output:
 def with_output(command: Command) -> Command:
     @click.option("--format", "form", type=click.Choice(["table", *FORMATS]), help="Default: table, or by --out.")
     @json_option
-    @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+    @click.option("--out", type=FILE, help="Write to this file.")
     @functools.wraps(command)
     def run(*arguments: Any, form: str | None, as_json: bool, out: Path | None, **options: Any) -> Any:
         if as_json and form not in (None, "json"):

@@ -1,8 +1,12 @@
 """The command `recall`: finding earlier tool calls."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import click
 
-from keelwatch.cli.connect import Target, json_option, with_target
+from keelwatch.cli.connect import Target, with_target
+from keelwatch.cli.options import json_option
 from keelwatch.cli.output import print_json, say, shown, when
 from keelwatch.errors import BadInputError
 from keelwatch.records.plain import parse_json
@@ -15,21 +19,13 @@ _SHOWN_CHARS = 200
 @click.option("--similar", metavar="JSON", help="Calls with arguments like these.")
 @click.option("--before", metavar="TOOL JSON", nargs=2, help="What bears on a call that is about to be made.")
 @click.option("--tool", help="Only calls of this tool.")
-@click.option("--conversation", help="Only calls in this conversation.")
-@click.option("--agent", help="Only this agent's calls.")
+@click.option("--conversation", "conversation_id", help="Only calls in this conversation.")
+@click.option("--agent", "agent_id", help="Only this agent's calls.")
 @click.option("--limit", default=10, show_default=True, type=click.IntRange(min=1), help="How many to list.")
 @json_option
 @with_target
 def recall(
-    target: Target,
-    words: tuple[str, ...],
-    similar: str | None,
-    before: tuple[str, str] | None,
-    tool: str | None,
-    conversation: str | None,
-    agent: str | None,
-    limit: int,
-    as_json: bool,
+    target: Target, words: Sequence[str], similar: str | None, before: Sequence[str] | None, as_json: bool, **among: Any
 ) -> None:
     """Find the tool calls that best match WORDS, in any order or by their meaning. With none, list the latest.
 
@@ -43,7 +39,6 @@ def recall(
         "similar": None if similar is None else _arguments("--similar", similar),
         "context": before and {"tool": before[0], "arguments": _arguments("--before", before[1])},
     }
-    among = {"tool": tool, "conversation_id": conversation, "agent_id": agent, "limit": limit}
     with target.connect() as api:
         calls = api.post("/v1/recall", question | among)["calls"]
     if as_json:

@@ -14,7 +14,8 @@ from typing import Any
 import click
 
 from keelwatch import limits
-from keelwatch.cli.connect import Stall, Target, json_option, settle, with_target
+from keelwatch.cli.connect import Stall, Target, settle, with_target
+from keelwatch.cli.options import EXISTING_FILE, json_option
 from keelwatch.cli.output import counted, note, print_json, print_table, progress, say, when, working
 from keelwatch.client.api import Api
 from keelwatch.producers.files import FIELDS, FileRow, Read, ReadOptions, read_rows
@@ -47,7 +48,7 @@ def _encoding(_: click.Context, __: click.Parameter, name: str) -> str:
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("files", nargs=-1, required=True, type=EXISTING_FILE)
 @click.option("--agent", metavar="ID", help="The agent of rows that name none.")
 @click.option(
     "--map",
@@ -99,7 +100,7 @@ class Replay:
         with progress() as bar:
             for path in files:
                 task = bar.add_task(path.name, total=path.stat().st_size or None)
-                of_file = replace(options or ReadOptions(), tell=partial(_tell, path))
+                of_file = replace(options or ReadOptions(), tell=partial(_note_about, path))
                 for chunk in chunks(read_rows(path, of_file)):
                     self.send(chunk)
                     bar.update(task, completed=chunk[-1].position)
@@ -162,7 +163,7 @@ def _advice_on(rejected: FileRow) -> Iterator[str]:
         yield "If the texts are under other names, give --map request=COLUMN --map response=COLUMN."
 
 
-def _tell(path: Path, text: str) -> None:
+def _note_about(path: Path, text: str) -> None:
     note(f"{path}: {text}")
 
 
@@ -187,19 +188,13 @@ def _print_result(result: dict[str, Any]) -> None:
     if result["alerts"]:
         ended = {alert["incident"] for alert in result["resolved"]}
         say()
-        print_table(
-            ("Agent", "Alert", "Began", "Raised by", "What changed"),
-            (
-                (
-                    alert["agent_id"] or "(several)",
-                    alert["kind"] + " (resolved)" * (alert["incident"] in ended),
-                    when(alert["began"]) + f", event {alert['began_id']}" * bool(alert["began_id"]),
-                    f"event {alert['event_id']}",
-                    alert["summary"],
-                )
-                for alert in result["alerts"]
-            ),
-            cell_chars=None,
-        )
+        rows = (_alert_row(alert, alert["incident"] in ended) for alert in result["alerts"])
+        print_table(("Agent", "Alert", "Began", "Raised by", "What changed"), rows, cell_chars=None)
         say()
         say("`keelwatch report AGENT` shows answers from before and after.")
+
+
+def _alert_row(alert: dict[str, Any], resolved: bool) -> tuple[str, ...]:
+    kind = alert["kind"] + " (resolved)" * resolved
+    began = when(alert["began"]) + f", event {alert['began_id']}" * bool(alert["began_id"])
+    return alert["agent_id"] or "(several)", kind, began, f"event {alert['event_id']}", alert["summary"]

@@ -5,7 +5,8 @@ from typing import Any
 import click
 from rich.text import Text
 
-from keelwatch.cli.connect import Target, json_option, with_target
+from keelwatch.cli.connect import Target, with_target
+from keelwatch.cli.options import json_option
 from keelwatch.cli.output import counted, note, print_json, print_table, say, shown, when
 
 _STATES = {

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from keelwatch.cli.connect import Target, config_option, json_option, with_target
+from keelwatch.cli.connect import Target, with_target
+from keelwatch.cli.options import config_option, json_option
 from keelwatch.cli.output import print_json, print_table, say, when
 from keelwatch.errors import AxiomaticViolationError, BadInputError
 from keelwatch.identity.catalog import Catalog
@@ -97,10 +98,7 @@ def reject(target: Target, proposal: str, reason: str) -> None:
 @rules.command()
 @click.argument("proposal")
 @click.option(
-    "--seconds",
-    default=MIN_TRIAL_SECONDS,
-    type=click.IntRange(MIN_TRIAL_SECONDS, MAX_TRIAL_SECONDS),
-    show_default=True,
+    "--seconds", default=MIN_TRIAL_SECONDS, type=click.IntRange(MIN_TRIAL_SECONDS, MAX_TRIAL_SECONDS), show_default=True
 )
 @_reason_option
 @with_target

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from keelwatch.cli.connect import config_option, data_option
+from keelwatch.cli.options import config_option, data_option
 from keelwatch.cli.output import note
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.server.discovery import claim
@@ -57,10 +57,8 @@ def _serve(settings: Settings) -> None:
             note(f"Made the first admin key. To use it: export KEELWATCH_API_KEY=$(cat {made})")
         elif settings.api_key and not keys.owner_of(settings.api_key.get_secret_value().strip()):
             note("KEELWATCH_API_KEY is not a key of this store. `keelwatch keys create` makes one.")
-        note(
-            f"Keelwatch is at {served.url}, "
-            + ("on a cluster." if settings.kafka else f"with its store in {settings.data}.")
-        )
+        where = "on a cluster" if settings.kafka else f"with its store in {settings.data}"
+        note(f"Keelwatch is at {served.url}, {where}.")
         note(f"The dashboard is at {served.url}/. Log in with an API key.")
         with collecting(settings.data, served.url, served.key):
             until_stopped(served.services.pipeline.check)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from keelwatch.cli.connect import Target, config_option, data_option, with_target
+from keelwatch.cli.connect import Target, with_target
+from keelwatch.cli.options import EXISTING_FILE, FILE, config_option, data_option
 from keelwatch.cli.output import counted, say, working
 from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.settings import load_settings
@@ -50,9 +51,7 @@ def erase(
 
 
 @click.command()
-@click.option(
-    "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Where to write it."
-)
+@click.option("--out", required=True, type=FILE, metavar="FILE", help="Where to write it.")
 @with_target
 def backup(target: Target, out: Path) -> None:
     """Back up the embedded store to one file, also while it is served. The file holds its keys and prompts."""
@@ -62,7 +61,7 @@ def backup(target: Target, out: Path) -> None:
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=EXISTING_FILE)
 @data_option
 @config_option
 def restore(file: Path, data: Path | None, config: Path | None) -> None:

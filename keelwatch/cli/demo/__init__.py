@@ -14,11 +14,12 @@ from typing import Any
 
 import click
 
-from keelwatch.cli.connect import config_option, settle
+from keelwatch.cli.connect import settle
 from keelwatch.cli.demo.errands import free_a_disk, settle_a_bill
 from keelwatch.cli.demo.fleet import GUSHING, SHOP, SOFTWARE, TRAVEL, SimulatedAgent
 from keelwatch.cli.demo.judge import simulated_judge
 from keelwatch.cli.ledger import print_verification, run_verify
+from keelwatch.cli.options import FOLDER, config_option
 from keelwatch.cli.output import print_table, say, working
 from keelwatch.cli.report import print_report
 from keelwatch.cli.serve import until_stopped
@@ -38,7 +39,7 @@ _MARK, _PARTS = "demo", ("live", "clickhouse", "keys", "checkpoints")
 @click.command()
 @click.option(
     "--data",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     default="keelwatch-demo",
     metavar="DIR",
     show_default=True,
@@ -158,10 +159,11 @@ class _Fleet:
         self._flush()
         rule = {"text": "Keep replies under eighty words.", "commitment_id": "detail"}
         self._api.post("/v1/endorsements", {"agent_id": "support-bot", **rule})
-        self._table(
+        calls = self._sql(
             "SELECT agent_id AS Agent, tools[1] AS Tool, tool_status AS Status, count() AS Calls FROM interactions "
             "WHERE tool_status IS NOT NULL GROUP BY ALL ORDER BY ALL"
         )
+        print_table(calls["columns"], calls["rows"])
         self._until("Judging and probing", lambda: self._refusal("booker") and self._checked_all_drift())
 
         self._step("4. What Keelwatch found.")
@@ -208,17 +210,14 @@ class _Fleet:
         return None
 
     def _count(self, kind: str) -> int:
-        return int(
-            self._api.post("/v1/sql", {"query": f"SELECT count() FROM findings WHERE kind = '{kind}'"})["rows"][0][0]
-        )
+        return int(self._sql(f"SELECT count() FROM findings WHERE kind = '{kind}'")["rows"][0][0])
 
     def _checked_all_drift(self) -> bool:
         incidents = (incident for agent in self._api.get("/v1/report")["agents"] for incident in agent["incidents"])
         return all(incident["canaries"] for incident in incidents if incident["kind"] == "drift")
 
-    def _table(self, query: str) -> None:
-        result = self._api.post("/v1/sql", {"query": query})
-        print_table(result["columns"], result["rows"])
+    def _sql(self, query: str) -> Any:
+        return self._api.post("/v1/sql", {"query": query})
 
     @staticmethod
     def _step(title: str) -> None:

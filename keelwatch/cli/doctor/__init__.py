@@ -9,6 +9,7 @@ import click
 
 from keelwatch.cli.doctor.checks import Check, CheckResult, run_together
 from keelwatch.cli.doctor.plain import has_extra, install_checks, url_check
+from keelwatch.cli.options import json_option
 from keelwatch.errors import ConfigError
 from keelwatch.kafka_security import KafkaSecurity
 
@@ -17,7 +18,7 @@ from keelwatch.kafka_security import KafkaSecurity
 @click.option("--data", type=click.Path(path_type=Path), metavar="DIR", help="The embedded store.")
 @click.option("--config", type=click.Path(path_type=Path), help="The settings file. Default: keelwatch.toml.")
 @click.option("--seconds", default=30, show_default=True, type=click.IntRange(1, 600), help="Each check's deadline.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def doctor(data: Path | None, config: Path | None, seconds: int, as_json: bool) -> None:
     """Test the install and each configured service. Exit status 1 means that a check failed.
 
@@ -64,9 +65,8 @@ def _app(config: Path | None, seconds: int) -> list[tuple[str, CheckResult]]:
         raise ConfigError("a settings file is read only with the 'server' extra")
     if not (url := os.environ.get("KEELWATCH_URL")):
         return [("url", CheckResult("skipped", "KEELWATCH_URL is not set", "Set it to test the way to a server."))]
-    return run_together(
-        [url_check(url, os.environ.get("KEELWATCH_API_KEY"), KafkaSecurity.from_environment())], seconds
-    )
+    check = url_check(url, os.environ.get("KEELWATCH_API_KEY"), KafkaSecurity.from_environment())
+    return run_together([check], seconds)
 
 
 def _print(results: list[tuple[str, CheckResult]]) -> None:

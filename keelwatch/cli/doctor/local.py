@@ -72,13 +72,11 @@ def _store(settings: Settings) -> CheckResult:
     nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         return CheckResult("failed", f"{nearest} is not a folder that this user can write", "Name another with --data.")
-    outcome = (
-        _existing(settings) if (folder / "clickhouse").is_dir() else CheckResult("skipped", f"none yet in {folder}")
-    )
+    exists = (folder / "clickhouse").is_dir()
+    outcome = _existing(settings) if exists else CheckResult("skipped", f"none yet in {folder}")
     if (free := shutil.disk_usage(nearest).free) < _LITTLE_ROOM:
-        return CheckResult(
-            "warning", f"{outcome.detail}; its disk has {free // MIB} MiB left", "Make room on that disk."
-        )
+        detail = f"{outcome.detail}; its disk has {free // MIB} MiB left"
+        return CheckResult("warning", detail, "Make room on that disk.")
     return outcome
 
 
@@ -90,9 +88,8 @@ def _existing(settings: Settings) -> CheckResult:
             try:
                 api.get("/healthz")
             except UnavailableError as error:
-                return CheckResult(
-                    "failed", f"its server: {error}", "Read that server's log, and start `keelwatch serve`."
-                )
+                advice = "Read that server's log, and start `keelwatch serve`."
+                return CheckResult("failed", f"its server: {error}", advice)
         return CheckResult("ok", f"{settings.data} is served at {url}, and is well")
     for path in sorted(live.glob("*.db")):
         try:

@@ -106,9 +106,8 @@ def _clickhouse(url: str) -> CheckResult:
                 found.append((old, f"Upgrade it to {OLDEST_VERSION} or later."))
             if locked := sorted(UNLOGGED.keys() - settable(client, UNLOGGED).keys()):
                 fixed = ", ".join(f"{name} = {UNLOGGED[name]}" for name in locked)
-                found.append(
-                    ("it may log users' ids and words with our queries", f"Set in our user's profile: {fixed}")
-                )
+                advice = f"Set in our user's profile: {fixed}"
+                found.append(("it may log users' ids and words with our queries", advice))
             if client.query(_TEXT_LOG).result_rows:
                 advice = "Remove it as infra/clickhouse/keelwatch.xml does, then run: DROP TABLE system.text_log"
                 found.append(("its text_log may keep values from our queries, where no erasure reaches", advice))
