@@ -120,11 +120,8 @@ def events_of(
     clickhouse: ClickHouse, tenant: str, agent_id: str | None, conversation_id: str, most: int
 ) -> list[tuple[str, str]]:
     """The agent and id of each event in a conversation, in which several agents may take part."""
-    return clickhouse.rows(
+    sql = (
         f"SELECT DISTINCT agent_id, id FROM event_rows WHERE {whose(agent_id)} "
-        f"AND {_NAME} = {{conversation:String}} AND copy = 'first' LIMIT {{most:UInt32}}",
-        tenant=tenant,
-        agent=agent_id or "",
-        conversation=conversation_id,
-        most=most,
+        f"AND {_NAME} = {{conversation:String}} AND copy = 'first' LIMIT {{most:UInt32}}"
     )
+    return clickhouse.rows(sql, tenant=tenant, agent=agent_id or "", conversation=conversation_id, most=most)

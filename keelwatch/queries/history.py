@@ -14,6 +14,8 @@ from keelwatch.sinks.tables import AGENT, AGENTS, KEY_LIST, KEYS, RECENT, TENANT
 
 R = TypeVar("R", bound=Record)
 
+_KIND = "kind = {kind:String}"
+_SOURCE = f"{TENANT} AND source = {{source:String}}"
 # As `happened` in records/ages.py.
 _HAPPENED = "if(time BETWEEN toDateTime64('2010-01-01', 6, 'UTC') AND received, time, received)"
 
@@ -35,8 +37,8 @@ class SealedHistory:
 
     def existing(self, kind: type[Record], keys: Sequence[EventKey]) -> set[EventKey]:
         """Those of these findings that are sealed."""
-        sql = f"SELECT tenant, agent_id, id FROM finding_rows WHERE kind = {{kind:String}} AND {KEYS}"
-        return set(look_up(self._clickhouse, sql, keys, kind=kind.model_fields["kind"].default))
+        sql = f"SELECT tenant, agent_id, id FROM finding_rows WHERE {_KIND} AND {KEYS}"
+        return set(look_up(self._clickhouse, sql, keys, kind=kind_name(kind)))
 
     def findings(self, kind: type[R], tenant: str, agent_id: str | None = None, *, last: int) -> list[R]:
         """The last findings of each agent, oldest first, without their text."""
@@ -50,18 +52,12 @@ class SealedHistory:
         return [record for record, _ in found]
 
     def finding(self, kind: type[R], agent: Agent, finding_id: str) -> R | None:
-        rows = self._clickhouse.rows(
-            f"SELECT record, chain, seq FROM finding_rows WHERE {AGENT} AND kind = {{kind:String}} "
-            "AND id = {id:String} ORDER BY seq LIMIT 1",
-            tenant=agent.tenant,
-            agent=agent.id,
-            kind=kind.model_fields["kind"].default,
-            id=finding_id,
-        )
-        if not rows:
+        key = (*agent, finding_id)
+        sql = f"SELECT record, chain, seq FROM finding_rows WHERE {_KIND} AND {KEYS} ORDER BY seq LIMIT 1"
+        if not (rows := look_up(self._clickhouse, sql, [key], kind=kind_name(kind))):
             return None
         record = cast(R, decode_header(rows[0][0]))
-        record.text = self.texts([(*agent, finding_id)]).get(rows[0][1:])
+        record.text = self.texts([key]).get(rows[0][1:])
         return record
 
     def score(self, agent: Agent, event_id: str) -> dict[str, Any] | None:
@@ -115,15 +111,13 @@ class SealedHistory:
 
     def outcome_of(self, tenant: str, source: str) -> tuple[dict[str, int], list[Alert]]:
         """For what came from one source: how many events were first copies and not, and their alerts."""
-        where = f"{TENANT} AND source = {{source:String}}"
         asked = {"tenant": tenant, "source": source}
-        counts = self._clickhouse.rows(
-            f"SELECT copy, count() FROM event_rows FINAL WHERE {where} GROUP BY copy", **asked
-        )
+        sql = f"SELECT copy, count() FROM event_rows FINAL WHERE {_SOURCE} GROUP BY copy"
+        counts = self._clickhouse.rows(sql, **asked)
         alerts = self._clickhouse.rows(
             "SELECT record FROM findings WHERE tenant = {tenant:String} AND kind = 'alert' AND (agent_id, event_id) "
             # An alert about a model is filed under no agent.
-            f"IN (SELECT arrayJoin([agent_id, '']), id FROM event_rows WHERE {where} AND copy = 'first') "
+            f"IN (SELECT arrayJoin([agent_id, '']), id FROM event_rows WHERE {_SOURCE} AND copy = 'first') "
             "ORDER BY received, chain, seq",
             **asked,
         )
@@ -131,9 +125,7 @@ class SealedHistory:
 
     def unscored_of(self, tenant: str, source: str) -> int:
         """How many exchanges from one source the score stage has given nothing."""
-        ours = (
-            f"{TENANT} AND source = {{source:String}} AND copy = 'first' AND purpose = 'live' AND tool_status IS NULL"
-        )
+        ours = f"{_SOURCE} AND copy = 'first' AND purpose = 'live' AND tool_status IS NULL"
         sql = (
             f"SELECT (SELECT uniqExact(agent_id, id) FROM event_rows WHERE {ours}) - uniqExact(agent_id, event_id) "
             f"FROM score_rows WHERE {TENANT} "
@@ -190,17 +182,14 @@ class SealedHistory:
 
     def places_since(self, agent: Agent, chain: str, offset: int) -> list[tuple[str, int]]:
         """What the score stage is given of an agent: its events after this place, and decisions on its baseline."""
-        rows = self._clickhouse.rows(
+        sql = (
             "SELECT DISTINCT chain, seq, received FROM ("
             f"SELECT chain, seq, received FROM event_rows WHERE {AGENT} AND copy = 'first' "
             "AND (chain != {chain:String} OR offset > {offset:Int64}) "
             f"UNION ALL SELECT chain, seq, received FROM finding_rows WHERE {AGENT} "
-            "AND kind IN ('baseline_accepted', 'erasure'))",
-            tenant=agent.tenant,
-            agent=agent.id,
-            chain=chain,
-            offset=offset,
+            "AND kind IN ('baseline_accepted', 'erasure'))"
         )
+        rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, chain=chain, offset=offset)
         began = {name: at for _, name, _, at in self.beginnings([agent])}
         return _in_order([row for row in rows if chain not in began or (began.get(row[0]) or row[2]) >= began[chain]])
 
@@ -222,15 +211,12 @@ class SealedHistory:
         return {Agent(tenant, agent_id): tokens for tenant, agent_id, tokens in rows}
 
     def _findings(self, kind: type[R], tenant: str, agent_id: str | None, last: int) -> list[tuple[R, tuple[str, int]]]:
-        rows = self._clickhouse.rows(
+        sql = (
             "SELECT record, chain, seq FROM (SELECT agent_id, record, received, chain, seq FROM finding_rows "
-            f"WHERE {whose(agent_id)} AND kind = {{kind:String}} ORDER BY seq LIMIT 1 BY agent_id, id) "
-            "ORDER BY received DESC, seq DESC LIMIT {last:UInt32} BY agent_id",
-            tenant=tenant,
-            agent=agent_id or "",
-            kind=kind.model_fields["kind"].default,
-            last=last,
+            f"WHERE {whose(agent_id)} AND {_KIND} ORDER BY seq LIMIT 1 BY agent_id, id) "
+            "ORDER BY received DESC, seq DESC LIMIT {last:UInt32} BY agent_id"
         )
+        rows = self._clickhouse.rows(sql, tenant=tenant, agent=agent_id or "", kind=kind_name(kind), last=last)
         return [(cast(R, decode_header(record)), (chain, seq)) for record, chain, seq in reversed(rows)]
 
     def texts(self, keys: Sequence[tuple[str, ...]]) -> dict[tuple[str, int], Text]:
@@ -250,6 +236,11 @@ class SealedHistory:
             row[:2]: (row[2:4] if row[3] else row[:2], Text(**dict(zip(Text.model_fields, row[4:], strict=True))))
             for row in look_up(self._clickhouse, sql, keys)
         }
+
+
+def kind_name(kind: type[Record]) -> str:
+    """As the column `kind` has it."""
+    return str(kind.model_fields["kind"].default)
 
 
 def _in_order(rows: Sequence[Row]) -> list[tuple[str, int]]:

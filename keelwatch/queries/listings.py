@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, cast
 
-from keelwatch.queries.history import SealedHistory
+from keelwatch.queries.history import SealedHistory, kind_name
 from keelwatch.records.base import Agent, Interaction, Record
 from keelwatch.records.decisions import Judgement, ProbeReport
 from keelwatch.records.findings import Finding
 from keelwatch.records.tiers import effective_tier
 from keelwatch.records.wire import decode_header
-from keelwatch.sinks.clickhouse.connection import ClickHouse
-from keelwatch.sinks.tables import AGENT, KEY_LIST, EventKey, in_chunks, whose
+from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
+from keelwatch.sinks.tables import AGENT, KEY_LIST, EventKey, look_up, whose
 
 Sort = Literal["exchanges", "calls", "validated", "blocked", "failed"]
 
 _SORTS = {"exchanges": "tool_status IS NULL", "calls": "tool_status IS NOT NULL"}
 _ABOUT = "if(kind = 'probe_report', JSONExtract(record, 'event_ids', 'Array(String)'), [ifNull(event_id, '')])"
+_FINDINGS = "SELECT record, chain, seq FROM finding_rows WHERE kind IN {kinds:Array(String)}"
 _NEWEST = "ORDER BY received DESC, seq DESC LIMIT {count:UInt32} OFFSET {skip:UInt32}"
 
 
@@ -48,26 +49,17 @@ class Listings:
     def events(self, agent: Agent, sort: Sort, *, skip: int, count: int) -> list[Scored]:
         """Newest first."""
         where = _SORTS.get(sort, "tool_status = {sort:String}")
-        rows = self._clickhouse.rows(
-            f"SELECT id FROM event_rows WHERE {AGENT} AND copy = 'first' AND {where} {_NEWEST}",
-            tenant=agent.tenant,
-            agent=agent.id,
-            sort=sort,
-            skip=skip,
-            count=count,
-        )
+        sql = f"SELECT id FROM event_rows WHERE {AGENT} AND copy = 'first' AND {where} {_NEWEST}"
+        rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, sort=sort, skip=skip, count=count)
         return self._scored([(*agent, event_id) for (event_id,) in rows])
 
     def conversation(self, tenant: str, conversation_id: str, *, skip: int, count: int) -> list[Scored]:
         """Of every agent that took part, oldest first."""
-        rows = self._clickhouse.rows(
+        sql = (
             "SELECT agent_id, id FROM event_rows WHERE tenant = {tenant:String} AND conversation_id = {id:String} "
-            "AND copy = 'first' ORDER BY time, received, seq LIMIT {count:UInt32} OFFSET {skip:UInt32}",
-            tenant=tenant,
-            id=conversation_id,
-            skip=skip,
-            count=count,
+            "AND copy = 'first' ORDER BY time, received, seq LIMIT {count:UInt32} OFFSET {skip:UInt32}"
         )
+        rows = self._clickhouse.rows(sql, tenant=tenant, id=conversation_id, skip=skip, count=count)
         return self._scored([(tenant, agent_id, event_id) for agent_id, event_id in rows])
 
     def findings(
@@ -76,43 +68,31 @@ class Listings:
         kinds: Sequence[type[Record]],
         *,
         agent_id: str | None = None,
-        holding: str = "",
+        containing: str = "",
         decided: bool = False,
         skip: int = 0,
         count: int,
     ) -> list[Sealed]:
         """Newest first, without their text.
 
-        `holding` is looked for in the sealed record, in any case. `decided` keeps those that name an operator.
+        `containing` is looked for in the sealed record, in any case. `decided` keeps those that name an operator.
         """
         where = whose(agent_id)
         if decided:
             where += " AND JSONExtractString(record, 'operator') != ''"
-        if holding:
-            where += " AND positionCaseInsensitiveUTF8(record, {holding:String}) > 0"
-        return self._sealed(
-            f"{where} AND kind IN {{kinds:Array(String)}} {_NEWEST}",
-            tenant=tenant,
-            agent=agent_id or "",
-            kinds=_names(kinds),
-            holding=holding,
-            skip=skip,
-            count=count,
-        )
+        if containing:
+            where += " AND positionCaseInsensitiveUTF8(record, {containing:String}) > 0"
+        sql = f"{_FINDINGS} AND {where} {_NEWEST}"
+        asked = {"tenant": tenant, "agent": agent_id or "", "containing": containing, "skip": skip, "count": count}
+        return _sealed(self._clickhouse.rows(sql, kinds=[*map(kind_name, kinds)], **asked))
 
     def about(self, keys: Sequence[EventKey], kinds: Sequence[type[Record]]) -> list[Sealed]:
         """The findings about these events, oldest first, without their text."""
-        return [
-            sealed
-            for chunk in in_chunks(keys)
-            for sealed in self._sealed(
-                f"(tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {KEY_LIST}) "
-                f"AND kind IN {{kinds:Array(String)}} AND (tenant, agent_id, arrayJoin({_ABOUT})) IN {KEY_LIST} "
-                "ORDER BY received, seq",
-                keys=chunk,
-                kinds=_names(kinds),
-            )
-        ]
+        sql = (
+            f"{_FINDINGS} AND (tenant, agent_id) IN arrayMap(k -> (k.1, k.2), {KEY_LIST}) "
+            f"AND (tenant, agent_id, arrayJoin({_ABOUT})) IN {KEY_LIST} ORDER BY received, seq"
+        )
+        return _sealed(look_up(self._clickhouse, sql, keys, kinds=[*map(kind_name, kinds)]))
 
     def with_text(self, found: Sequence[Sealed]) -> Sequence[Sealed]:
         texts = self._history.texts([(*each.record.agent, each.record.id) for each in found if each.record.commitment])
@@ -120,22 +100,14 @@ class Listings:
             each.record.text = texts.get((each.chain, each.seq))
         return found
 
-    def _sealed(self, condition: str, **parameters: object) -> list[Sealed]:
-        rows = self._clickhouse.rows(f"SELECT record, chain, seq FROM finding_rows WHERE {condition}", **parameters)
-        found = (Sealed(cast(Finding, decode_header(record)), chain, seq) for record, chain, seq in rows)
-        return list({(each.record.agent, each.record.kind, each.record.id): each for each in found}.values())
-
     def _scored(self, keys: Sequence[EventKey]) -> list[Scored]:
         events = self._history.events(keys)
-        scores = {
-            row[:3]: row[3:]
-            for chunk in in_chunks(key for key, event in events.items() if not event.tool_status)
-            for row in self._clickhouse.rows(
-                "SELECT tenant, agent_id, event_id, score, tier FROM score_rows "
-                f"WHERE (tenant, agent_id, event_id) IN {KEY_LIST}",
-                keys=chunk,
-            )
-        }
+        sql = (
+            "SELECT tenant, agent_id, event_id, score, tier FROM score_rows "
+            f"WHERE (tenant, agent_id, event_id) IN {KEY_LIST}"
+        )
+        exchanges = (key for key, event in events.items() if not event.tool_status)
+        scores = {row[:3]: row[3:] for row in look_up(self._clickhouse, sql, exchanges)}
         findings = defaultdict(list)
         for sealed in self.about(list(scores), [Judgement, ProbeReport]):
             record = sealed.record
@@ -145,5 +117,7 @@ class Listings:
         return [Scored(events[key], *raised.get(key, ())) for key in dict.fromkeys(keys)]
 
 
-def _names(kinds: Sequence[type[Record]]) -> list[str]:
-    return [kind.model_fields["kind"].default for kind in kinds]
+def _sealed(rows: Sequence[Row]) -> list[Sealed]:
+    """Each finding once, though it may have been sealed twice."""
+    found = (Sealed(cast(Finding, decode_header(record)), chain, seq) for record, chain, seq in rows)
+    return list({(each.record.agent, each.record.kind, each.record.id): each for each in found}.values())

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from keelwatch.records.base import Agent
 from keelwatch.sinks.clickhouse.connection import ClickHouse
-from keelwatch.sinks.tables import AGENT, AGENTS, PACKED_SCORE, RECENT, in_chunks, micros, whose
+from keelwatch.sinks.tables import AGENT, AGENTS, PACKED_SCORE, RECENT, look_up, micros, whose
 
 # As migrations/0004_rollups.sql packs `recent`.
 _PLACES, _NO_SCORE = 100_000, 99_999
@@ -86,25 +86,23 @@ class Overview:
 
     def children(self, agent: Agent) -> list[str]:
         """Those whose events name it as their parent."""
-        rows = self._clickhouse.rows(
+        sql = (
             "SELECT DISTINCT agent_id FROM event_rollups WHERE tenant = {tenant:String} "
-            "AND has(parents, {agent:String}) AND agent_id != {agent:String} ORDER BY agent_id",
-            tenant=agent.tenant,
-            agent=agent.id,
+            "AND has(parents, {agent:String}) AND agent_id != {agent:String} ORDER BY agent_id"
         )
+        rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id)
         return [name for (name,) in rows]
 
     def activity(self, tenant: str, agent_ids: Iterable[str]) -> dict[str, Activity]:
         found = {name: Activity() for name in agent_ids}
         agents = [Agent(tenant, name) for name in found]
-        for chunk in in_chunks(agents):
-            for name, events, last_event in self._clickhouse.rows(
-                f"SELECT agent_id, groupBitmapMerge(seqs), argMaxMerge(last_time) FROM event_rollups WHERE {AGENTS} "
-                "GROUP BY agent_id, chain ORDER BY max(last_received)",
-                keys=chunk,
-            ):
-                found[name].events += events
-                found[name].last_event = last_event
+        sql = (
+            f"SELECT agent_id, groupBitmapMerge(seqs), argMaxMerge(last_time) FROM event_rollups WHERE {AGENTS} "
+            "GROUP BY agent_id, chain ORDER BY max(last_received)"
+        )
+        for name, events, last_event in look_up(self._clickhouse, sql, agents):
+            found[name].events += events
+            found[name].last_event = last_event
         for name, scores in self._recent(agents).items():
             found[name].scores = scores
         return found
@@ -138,31 +136,29 @@ class Overview:
         return [Point(*row) for row in rows]
 
     def _points(self, agent: Agent, where: str, order: str, count: int) -> list[Point]:
-        rows = self._clickhouse.rows(
+        sql = (
             f"SELECT {_POINT} FROM score_rows WHERE {AGENT} AND {where} "
-            f"ORDER BY received {order}, seq {order} LIMIT 1 BY chain, seq LIMIT {count}",
-            tenant=agent.tenant,
-            agent=agent.id,
+            f"ORDER BY received {order}, seq {order} LIMIT 1 BY chain, seq LIMIT {count}"
         )
+        rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id)
         return list({row[0]: Point(*row) for row in rows}.values())
 
     def _recent(self, agents: Iterable[Agent]) -> dict[str, tuple[float, ...]]:
+        sql = (
+            f"SELECT tenant, agent_id, chain, groupArraySortedMerge({RECENT})(recent) FROM score_rollups "
+            f"WHERE {AGENTS} GROUP BY tenant, agent_id, chain ORDER BY max(last_received) DESC"
+        )
+        lists = look_up(self._clickhouse, sql, agents)
+        # Copies of a row take places in a list, and push other scores out of a full one.
+        crowded = {row[:2] for row in lists if len(set(row[3])) < len(row[3]) == RECENT}
+        sql = (
+            f"SELECT agent_id, chain, groupArraySorted({RECENT})({PACKED_SCORE}) FROM score_rows FINAL "
+            f"WHERE {AGENTS} GROUP BY agent_id, chain"
+        )
+        whole = {row[:2]: row[2] for row in look_up(self._clickhouse, sql, crowded)}
         newest_first: dict[str, list[int]] = defaultdict(list)
-        for chunk in in_chunks(agents):
-            lists = self._clickhouse.rows(
-                f"SELECT tenant, agent_id, chain, groupArraySortedMerge({RECENT})(recent) FROM score_rollups "
-                f"WHERE {AGENTS} GROUP BY tenant, agent_id, chain ORDER BY max(last_received) DESC",
-                keys=chunk,
-            )
-            # Copies of a row take places in a list, and push other scores out of a full one.
-            crowded = {row[:2] for row in lists if len(set(row[3])) < len(row[3]) == RECENT}
-            sql = (
-                f"SELECT agent_id, chain, groupArraySorted({RECENT})({PACKED_SCORE}) FROM score_rows FINAL "
-                f"WHERE {AGENTS} GROUP BY agent_id, chain"
-            )
-            whole = {row[:2]: row[2] for some in in_chunks(crowded) for row in self._clickhouse.rows(sql, keys=some)}
-            for _, name, chain, packed in lists:
-                newest_first[name] += (-each % _PLACES for each in dict.fromkeys(whole.get((name, chain)) or packed))
+        for _, name, chain, packed in lists:
+            newest_first[name] += (-each % _PLACES for each in dict.fromkeys(whole.get((name, chain)) or packed))
         return {
             name: tuple(score / 10_000 for score in reversed(scores[:RECENT]) if score != _NO_SCORE)
             for name, scores in newest_first.items()

@@ -15,7 +15,7 @@ from keelwatch.records.event import Name
 from keelwatch.records.findings import Alert
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse.connection import ClickHouse
-from keelwatch.sinks.tables import RECENT, TENANT, micros
+from keelwatch.sinks.tables import KEYS, RECENT, TENANT, look_up, micros
 
 Query = tuple[str, dict[str, object]]
 
@@ -236,12 +236,11 @@ class IncidentEvents(Question):
         }
 
     def _alerts(self, clickhouse: ClickHouse, tenant: str) -> dict[str, Alert]:
-        rows = clickhouse.rows(
+        sql = (
             f"SELECT record FROM findings WHERE {TENANT} AND kind = 'alert' "
-            "AND startsWith(JSONExtractString(record, 'incident'), {incident:String}) ORDER BY received DESC",
-            tenant=tenant,
-            incident=self.incident_id,
+            "AND startsWith(JSONExtractString(record, 'incident'), {incident:String}) ORDER BY received DESC"
         )
+        rows = clickhouse.rows(sql, tenant=tenant, incident=self.incident_id)
         found = [cast(Alert, decode_header(record)) for (record,) in rows]
         if (count := len({alert.incident for alert in found})) > 1:
             raise BadInputError(f"the ids of {count:,} incidents start with {self.incident_id!r}; give more of it")
@@ -253,15 +252,9 @@ class IncidentEvents(Question):
 
 def _during(clickhouse: ClickHouse, alert: Alert) -> Query:
     """From where the change began to the alert. By place if both events are known, since many can share a time."""
-    places: dict[str | None, object] = dict(
-        clickhouse.rows(
-            f"SELECT id, (toUnixTimestamp64Micro(received), seq) FROM event_rows WHERE {TENANT} "
-            "AND agent_id = {agent:String} AND id IN {ids:Array(String)} AND copy = 'first'",
-            tenant=alert.tenant,
-            agent=alert.agent_id,
-            ids=[alert.began_id or "", alert.event_id or ""],
-        )
-    )
+    sql = f"SELECT id, (toUnixTimestamp64Micro(received), seq) FROM event_rows WHERE {KEYS} AND copy = 'first'"
+    keys = [(*alert.agent, event_id) for event_id in (alert.began_id, alert.event_id) if event_id]
+    places: dict[str | None, object] = dict(look_up(clickhouse, sql, keys))
     if alert.event_id in places and (alert.began_id or alert.event_id) in places:
         place, bound = "(toUnixTimestamp64Micro(received), seq)", "Tuple(Int64, UInt64)"
         bounds = {"start": places[alert.began_id or alert.event_id], "end": places[alert.event_id]}

@@ -183,13 +183,12 @@ class CallIndex:
 
     def naming(self, tenant: str, entities: Collection[int], most: int) -> list[tuple[int, int, list[int]]]:
         """For each entity: how many calls name it, and those of them that are most about it."""
-        return self._rows(
+        sql = (
             f"SELECT term, uniqExact(call), arrayMap(c -> c.3, groupArraySorted({most:d})"
             "((-toInt16(weight), -toInt64(received), call))) "
-            f"FROM call_terms WHERE {TENANT} AND {_TERMS} GROUP BY term",
-            tenant=tenant,
-            terms=list(entities),
+            f"FROM call_terms WHERE {TENANT} AND {_TERMS} GROUP BY term"
         )
+        return self._rows(sql, tenant=tenant, terms=list(entities))
 
     def _rows(self, sql: str, /, **parameters: object) -> list[Row]:
         return self._clickhouse.rows(f"{sql} {_SMALL}", **parameters)

@@ -170,10 +170,8 @@ def _why(
     if link and link.entity is None:
         why.append(f"linked: near {link.seed.id} in its conversation")
     elif link:
-        shared = next(
-            (name for name in entities_in(content) if Term("entity", name).number == link.entity), "an entity"
-        )
-        why.append(f"linked: shares {shared} with {link.seed.id}")
+        shared = (name for name in entities_in(content) if Term("entity", name).number == link.entity)
+        why.append(f"linked: shares {next(shared, 'an entity')} with {link.seed.id}")
     return why
 
 

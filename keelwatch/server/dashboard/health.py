@@ -44,7 +44,7 @@ def ledger_page(visit: Visiting, q: SearchText = "", page: PageNumber = 1) -> Re
     decisions = Listings(store.clickhouse).findings(
         visit.caller.tenant,
         _DECISIONS + _OF_THE_STORE * admin,
-        holding=json.dumps(q.strip(), ensure_ascii=False)[1:-1],
+        containing=json.dumps(q.strip(), ensure_ascii=False)[1:-1],
         decided=True,
         skip=(page - 1) * PAGE,
         count=PAGE + 1,

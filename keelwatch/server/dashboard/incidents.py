@@ -44,7 +44,7 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
     # A model has no answers of its own, so one of its agents shows the change.
     witness = incident if incident.agent_id else next((each for each in parts if each.kind == "drift"), None)
     steps = Listings(services.store.clickhouse).findings(
-        tenant, [Alert, IncidentAction], agent_id=incident.agent_id, holding=incident.id, count=STEPS
+        tenant, [Alert, IncidentAction], agent_id=incident.agent_id, containing=incident.id, count=STEPS
     )
     agents = incident.agents[:AGENTS_SHOWN]
     return visit.page(
@@ -73,8 +73,8 @@ def _evidence(visit: Visit, incident: Incident) -> dict[str, Any]:
     points = overview.points_around(agent, event_id, before=POINTS_BEFORE, after=POINTS_AFTER) if event_id else []
     marked = (each for each in visit.incidents if each.agent_id == agent.id)
     judged = event_id if incident.kind == "misaligned" else None
-    probed = incident.kind in ("probes_failed", "quarantine")
-    failed = listings.findings(agent.tenant, [ProbeReport], agent_id=agent.id, holding='"failed"', count=STEPS * probed)
+    count = STEPS if incident.kind in ("probes_failed", "quarantine") else 0
+    failed = listings.findings(agent.tenant, [ProbeReport], agent_id=agent.id, containing='"failed"', count=count)
     # A run that a person asked for may have been of another build, and led to nothing.
     runs = [each for each in failed if isinstance(each.record, ProbeReport) and not each.record.asked_for][:1]
     return {
