@@ -55,9 +55,8 @@ def write_bundle(
         digest.update(data)
         return data
 
-    yield encoded(
-        {"type": kind, "v": VERSION, "handovers": list(handovers)} | ({"subject": subject} if subject else {})
-    )
+    first = {"type": kind, "v": VERSION, "handovers": list(handovers)}
+    yield encoded(first | ({"subject": subject} if subject else {}))
     yield from map(encoded, lines)
     yield encoded({"type": "end", "note": signer.sign(_END, digest.hexdigest())})
 

@@ -112,14 +112,14 @@ class Dispatcher:
                 break
             if not any(self._work(status)):
                 if status.waiting:
-                    self._note(lambda _: {"waiting": 0, "failures": 0, "error": None}, keep=False)
+                    self._update_status(lambda _: {"waiting": 0, "failures": 0, "error": None}, keep=False)
                 break
-            if not (leased := self._note(lambda _: {})):
+            if not (leased := self._update_status(lambda _: {})):
                 break
             try:
                 self._round(leased)
             finally:
-                self._note(lambda _: {}, keep=False)
+                self._update_status(lambda _: {}, keep=False)
             busy = True
         return busy
 
@@ -174,7 +174,7 @@ class Dispatcher:
         if work.to_repeat:
             with self._attempt(waiting):
                 self._notifier.repeat(work.to_repeat)
-            self._note(lambda _: {"repeated_at": self._clock(), "failures": 0, "error": None})
+            self._update_status(lambda _: {"repeated_at": self._clock(), "failures": 0, "error": None})
         for notice, before in work.owed:
             key = Agent(notice.tenant, notice.incident).key
             self._failed_at[key] = time.monotonic()
@@ -183,7 +183,7 @@ class Dispatcher:
             self._sent.update(key, partial(_logged, notice))
             self._failed_at.clear()
             waiting -= 1
-            leased = self._note(partial(_delivered, self._clock(), waiting))
+            leased = self._update_status(partial(_delivered, self._clock(), waiting))
             if not leased or self._stopping.wait(self._notifier.pause) or time.monotonic() > deadline:
                 return
 
@@ -192,10 +192,10 @@ class Dispatcher:
         try:
             yield
         except UndeliveredError as error:
-            self._note(partial(_failed, self._clock(), waiting, error))
+            self._update_status(partial(_failed, self._clock(), waiting, error))
             raise UnavailableError(f"the receiver {self._receiver.name!r} was not notified: {error}") from None
 
-    def _note(
+    def _update_status(
         self, change: Callable[[DeliveryStatus], dict[str, object]], *, keep: bool = True
     ) -> DeliveryStatus | None:
         """Changes the status, and takes or gives up the lease. None if another server has it."""

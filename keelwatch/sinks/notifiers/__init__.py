@@ -7,12 +7,7 @@ from keelwatch.sinks.notifiers.pagerduty import PagerDuty
 from keelwatch.sinks.notifiers.slack import Slack
 from keelwatch.sinks.notifiers.webhook import Webhook
 
-_KINDS: dict[str, type[Notifier]] = {
-    "webhook": Webhook,
-    "slack": Slack,
-    "pagerduty": PagerDuty,
-    "alertmanager": Alertmanager,
-}
+_KINDS = {"webhook": Webhook, "slack": Slack, "pagerduty": PagerDuty, "alertmanager": Alertmanager}
 
 
 def notifier_for(receiver: Receiver) -> Notifier:

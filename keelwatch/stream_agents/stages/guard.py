@@ -56,14 +56,13 @@ class GuardStage(Stage):
     def tick(self) -> None:
         """Seals the approval of each trial that has run out."""
         now = datetime.now(UTC)
-        self._log.append(
-            [
-                _trial_over(Agent.from_key(key), settled, now)
-                for key, status in self._registry.statuses.all().items()
-                for endorsement in status.endorsements.values()
-                if (settled := settle(endorsement, now)) != endorsement
-            ]
-        )
+        steps = [
+            _trial_over(Agent.from_key(key), settled, now)
+            for key, status in self._registry.statuses.all().items()
+            for endorsement in status.endorsements.values()
+            if (settled := settle(endorsement, now)) != endorsement
+        ]
+        self._log.append(steps)
 
     def apply(self, chain: str, offset: int, record: Record, status: AgentStatus) -> list[Record]:
         """Changes the status, unless it covers this place already, and returns what follows."""
@@ -122,20 +121,18 @@ class GuardStage(Stage):
             yield ProbeTask.caused_by(report, trigger="confirm")
         else:
             reason = f"{status.bad_runs} probe runs in a row failed. {report.summary}"
-            if not self._observed(report.agent):
+            if not self._registry.observes_only(report.agent):
                 yield from self._quarantine([report.agent], report, reason)
             elif status.bad_runs == BAD_RUNS:
                 yield _would_quarantine(report.agent, report, "probes_failed", reason)
-
-    def _observed(self, agent: Agent) -> bool:
-        return self._registry.profile(agent).settings.observe_only
 
     def _fail_closed(self, outage: Alert) -> Iterator[Record]:
         affected = self._registry.agents() if outage.agent == FLEET else [outage.agent]
         closed = [agent for agent in affected if self._registry.profile(agent).settings.fail_closed]
         reason = f"it is set to fail closed, and {outage.summary}"
-        yield from (_would_quarantine(a, outage, "probes_unclear", reason) for a in closed if self._observed(a))
-        if stopped := [agent for agent in closed if not self._observed(agent)]:
+        observed = [agent for agent in closed if self._registry.observes_only(agent)]
+        yield from (_would_quarantine(agent, outage, "probes_unclear", reason) for agent in observed)
+        if stopped := [agent for agent in closed if not self._registry.observes_only(agent)]:
             yield from self._quarantine(stopped, outage, reason)
 
     def _quarantine(self, agents: Sequence[Agent], cause: Record, reason: str) -> Iterator[Quarantine]:

@@ -76,10 +76,7 @@ class Profile:
     def thresholds(self, clean_events: int, *, used_tools: bool) -> Thresholds:
         chosen = self.settings
         risk = RiskProfile(
-            tools=chosen.tools or used_tools,
-            vision=chosen.vision,
-            audio=chosen.audio,
-            mcp_servers=chosen.mcp_servers,
+            tools=chosen.tools or used_tools, vision=chosen.vision, audio=chosen.audio, mcp_servers=chosen.mcp_servers
         )
         return self.elasticity.calculate_thresholds(clean_events, risk)
 

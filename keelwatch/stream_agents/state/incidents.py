@@ -24,20 +24,6 @@ IncidentState = Literal["open", "acknowledged", "silenced", "resolved"]
 
 _AGAINST_THE_AGENT = ("drift", "misaligned", "probes_failed", "quarantine")
 
-_FROM_ALERT = {
-    "time",
-    "summary",
-    "event_id",
-    "began",
-    "began_id",
-    "changes",
-    "direction",
-    "before_ids",
-    "after_ids",
-    "model",
-    "agents",
-    "filtered",
-}
 # Alerts and incidents that were stored without the field `filtered` say it in these words alone.
 _FILTERED = "the judge's content filter blocked an exchange, so it may be harmful and nobody has read it"
 
@@ -133,6 +119,9 @@ class Incident(Model):
         return Alert.now(self.agent, id=derive_id(self.id, "resolved"), state="resolved", **fields)
 
 
+_FROM_ALERT = (Alert.model_fields.keys() & Incident.model_fields.keys()) - {"id", "kind"}
+
+
 class AgentIncidents(Stored):
     """The incidents of one agent or, under no agent, of a tenant's models and of Keelwatch itself."""
 
@@ -161,16 +150,11 @@ class AgentIncidents(Stored):
     def _open(self, alert: Alert) -> None:
         # Several workers or servers may each have seen the same thing.
         alike = {(each.model, each.from_history) for each in self.open(alert.alert)}
-        if (
-            not alert.agent_id
-            and alert.alert != "gap"
-            and (alert.model, is_history(alert.time, alert.received)) in alike
-        ):
+        is_known = (alert.model, is_history(alert.time, alert.received)) in alike
+        if is_known and not alert.agent_id and alert.alert != "gap":
             return
         self.incidents[alert.incident] = Incident(
             id=alert.incident,
-            tenant=alert.tenant,
-            agent_id=alert.agent_id,
             kind=alert.alert,
             severity=opening_severity(alert.alert, alert.agent_id),
             opened=alert.received,

@@ -235,7 +235,7 @@ class ProbeRuns:
         return self._probe_report(agent, run, resolved, outcome="inconclusive", summary=f"ICM inconclusive: {why}.")
 
     def _put_off(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent, why: str) -> None:
-        """An operator who waits for the run is told now. Every other request waits for the target."""
+        """An operator who waits for the run gets a report now. Every other request waits for the target."""
         # An open breaker is an incident, and stops an agent that fails closed.
         if not run.asked_for:
             self._breakers.target(agent).failed(why)
