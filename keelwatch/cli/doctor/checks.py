@@ -1,11 +1,12 @@
 """What a check is, and how one is run against a deadline."""
 
-import threading
-import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from functools import partial
 from typing import Literal, NamedTuple
 
 from keelwatch.errors import KeelwatchError
+from keelwatch.threads import in_background
 
 Status = Literal["ok", "skipped", "warning", "failed"]
 
@@ -29,22 +30,18 @@ class Check(NamedTuple):
 
 def run_together(checks: Sequence[Check], seconds: float) -> list[tuple[str, CheckResult]]:
     """A check that hangs is left behind on its thread, which does not keep the process alive."""
-    outcomes = [CheckResult("failed", f"no answer in {seconds:g} s", check.advice) for check in checks]
+    running = {check: in_background(partial(_result_of, check)) for check in checks}
+    done, _ = wait(running.values(), seconds)
+    late = partial(CheckResult, "failed", f"no answer in {seconds:g} s")
+    return [(check.name, run.result() if run in done else late(check.advice)) for check, run in running.items()]
 
-    def run(place: int, check: Check) -> None:
-        try:
-            outcomes[place] = check.run()
-        except KeelwatchError as error:
-            outcomes[place] = CheckResult("failed", str(error), check.advice)
-        except Exception as error:
-            # Another's message may quote a URL with its password.
-            cause = error.strerror if isinstance(error, OSError) else None
-            outcomes[place] = CheckResult("failed", cause or type(error).__name__, check.advice)
 
-    threads = [threading.Thread(target=run, args=each, daemon=True) for each in enumerate(checks)]
-    deadline = time.monotonic() + seconds
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(max(0, deadline - time.monotonic()))
-    return [(check.name, outcome) for check, outcome in zip(checks, outcomes, strict=True)]
+def _result_of(check: Check) -> CheckResult:
+    try:
+        return check.run()
+    except KeelwatchError as error:
+        return CheckResult("failed", str(error), check.advice)
+    except Exception as error:
+        # Another's message may quote a URL with its password.
+        cause = error.strerror if isinstance(error, OSError) else None
+        return CheckResult("failed", cause or type(error).__name__, check.advice)
