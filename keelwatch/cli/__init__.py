@@ -41,7 +41,7 @@ COMMANDS = {
     "verify": ("ledger", "Check that the ledger, an export or a proof was not tampered with."),
     "export": ("ledger", "Write the ledger to a file that an auditor can check."),
     "prove": ("ledger", "Prove one event and its findings."),
-    "audit": ("audit", "Export a conversation's tool calls and exchanges, with proofs."),
+    "audit": ("ledger", "Export a conversation's tool calls and exchanges, with proofs."),
     "checkpoints": ("ledger", "Print the signed checkpoints, to keep elsewhere."),
     "keys": ("keys", "Manage API keys and the ledger's keys."),
     "erase": ("upkeep", "Erase the text of an event, a conversation or a user."),

@@ -1,4 +1,4 @@
-"""The commands for auditors: `verify`, `export`, `prove` and `checkpoints`."""
+"""The commands for auditors: `verify`, `export`, `prove`, `audit` and `checkpoints`."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from keelwatch.cli.proven import print_conversation, print_records
 from keelwatch.client.api import Api
 from keelwatch.drafts import drafted
 from keelwatch.errors import BadInputError, BrokenLedgerError, ConfigError, UnavailableError
-from keelwatch.provenance.bundles import verify_bundle
+from keelwatch.provenance.bundles import record_in, verify_bundle
 from keelwatch.provenance.notes import PublicKey, split_notes
 
 _LONGEST_LINE = 64 * limits.MIB
@@ -100,7 +100,7 @@ def export(target: Target, out: Path, text: bool) -> None:
     """
     with target.connect() as api:
         settle(api)
-        lines = save(api.lines("/v1/export", text=text), out)
+        lines = _save(api.lines("/v1/export", text=text), out)
     note(f"Wrote {counted(lines, 'line')} to {out}.")
 
 
@@ -118,10 +118,31 @@ def prove(target: Target, event_id: str, agent: str | None, out: Path | None, te
     with target.connect() as api:
         lines = list(api.lines("/v1/proof", event_id=event_id, agent_id=agent, text=text))
     if out:
-        save(lines, out)
+        _save(lines, out)
         note(f"Wrote the proof to {out}.")
     else:
         click.echo("\n".join(lines))
+
+
+@click.command()
+@click.argument("conversation_id")
+@click.option("--agent", help="Only this agent's part of the conversation.")
+@click.option("--out", type=FILE, metavar="FILE", help="Write it with proofs.")
+@click.option("--text/--no-text", default=True, help="Whether to include what was said. Default: yes.")
+@with_target
+def audit(target: Target, conversation_id: str, agent: str | None, out: Path | None, text: bool) -> None:
+    """Show a conversation's exchanges and tool calls in order, with their status, gates and findings.
+
+    Anyone can check FILE, and read the same report from it, with `keelwatch verify FILE --key KEY`.
+    """
+    with target.connect() as api:
+        lines = list(api.lines("/v1/audit", conversation_id=conversation_id, agent_id=agent, text=text))
+    first, *rest = map(json.loads, lines)
+    _check_whole(rest[-1] if rest else first)
+    if out:
+        _save(lines, out)
+    print_conversation(first["subject"], [record_in(line) for line in rest if line["type"] == "entry"])
+    note(f"Wrote the report with its proofs to {out}." if out else "--out FILE writes this with its proofs.")
 
 
 @click.command()
@@ -133,7 +154,7 @@ def checkpoints(target: Target) -> None:
     click.echo("\n".join(lines).encode())
 
 
-def save(lines: Iterable[str], out: Path) -> int:
+def _save(lines: Iterable[str], out: Path) -> int:
     """Whole or not at all, and private, since it may hold prompts."""
     count, line = 0, "{}"
     try:
@@ -143,13 +164,13 @@ def save(lines: Iterable[str], out: Path) -> int:
                 file.write(line.encode() + b"\n")
                 if count % 10_000 == 0:
                     bar.update(task, description=f"Written {count:,} lines")
-            check_whole(json.loads(line))
+            _check_whole(json.loads(line))
     except OSError as error:
         raise ConfigError(f"cannot write {out}: {error.strerror}") from None
     return count
 
 
-def check_whole(last: dict[str, Any]) -> None:
+def _check_whole(last: dict[str, Any]) -> None:
     if last.get("type") != "end":
         cause = last.get("error", "the server stopped before the last line")
         raise BrokenLedgerError(cause) if last.get("broken") else UnavailableError(cause)
