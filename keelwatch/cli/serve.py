@@ -81,13 +81,13 @@ def until_stopped(check: Callable[[], None]) -> None:
         check()
 
 
-@click.command()
+@click.command(epilog=f"Stages: {', '.join(STAGES)}.")
 @click.argument("stages", nargs=-1, type=click.Choice(list(STAGES)), metavar="[STAGE]...")
 @click.option("--port", type=int, help="Answer GET /healthz on this port. Default: open none.")
 @_host_option
 @config_option
 def worker(stages: tuple[str, ...], port: int | None, host: str | None, config: Path | None) -> None:
-    """Run stages of a cluster: any of intake, seal, score, tools, judge, icm, guard and triage. Default: all.
+    """Run the named stages of a cluster. Default: all.
 
     Start as many workers as you like; they share the partitions. A worker that meets an error which it
     cannot wait out exits with status 2, and loses nothing: have a supervisor start it again.

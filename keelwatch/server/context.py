@@ -46,6 +46,11 @@ class Services:
     def history_answers(self) -> bool:
         return bool(self.pipeline.runner or self._pings.attempt(self.store.clickhouse.ping))
 
+    def require_history(self) -> None:
+        """For a control route that reads the history, so that it holds no thread while ClickHouse hangs."""
+        if not self.history_answers():
+            raise UnavailableError("ClickHouse does not answer, so nothing was done")
+
     def decide(self, decision: Record) -> None:
         self.store.log.append([decision])
         self.wait_for(lambda: decision.id in self.store.registry.resolve(decision.agent).status.applied, "guard")

@@ -61,7 +61,9 @@ class Ingest:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self.intake = pipeline, make_intake(pipeline.store)
-        self.pressure = Pressure(lambda: pipeline.backlog("score"))
+        # Kafka can hold what waits for the ledger through an outage. An embedded store would fill its disk.
+        stages = ("score", "seal") if pipeline.runner else ("score",)
+        self.pressure = Pressure(lambda: max(map(pipeline.backlog, stages)))
         self.calls = CallReader()
         self._reported: set[tuple[str, str]] = set()
 

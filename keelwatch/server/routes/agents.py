@@ -156,6 +156,7 @@ def post_probe(body: AboutAgent, caller: Operator, services: Serving) -> dict[st
 def get_probe(task_id: str, agent_id: Name, caller: Operator, services: Serving) -> dict[str, Any] | None:
     """The report of the run that served this task, or null until there is one."""
     services.pipeline.check()
+    services.require_history()
     for run in services.store.history.findings_with_text(ProbeReport, caller.agent(agent_id), last=10):
         if task_id in run.task_ids:
             results = run.text and run.text.detail("results")

@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Path, Query, Request
 from pydantic import Field
 
 from keelwatch import limits
-from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.errors import BadInputError
 from keelwatch.records.base import Body, Interaction, Model
 from keelwatch.records.event import event_schema
 from keelwatch.records.findings import Rejection
@@ -88,8 +88,7 @@ def get_schema() -> dict[str, Any]:
 def post_rows(run: RunId, body: RowsBody, caller: Operator, services: Serving) -> Receipt:
     """Takes rows of a file, each with its place there. Every bad one is listed."""
     # While ClickHouse is down, rows that wait for it would hold up the scoring of live events.
-    if not services.history_answers():
-        raise UnavailableError("ClickHouse does not answer, so no file can be replayed. Nothing was stored")
+    services.require_history()
     rows = [Submission(row.place, row.content, row.origin, row.fault) for row in body.rows]
     tenant, source = caller.tenant, f"replay {run}"
     records = services.ingest.store(rows, tenant=tenant, source=source, purpose=body.purpose, rejections=len(rows))
@@ -99,6 +98,7 @@ def post_rows(run: RunId, body: RowsBody, caller: Operator, services: Serving) -
 @router.get("/replays/{run}")
 def get_replay(run: RunId, caller: Reader, services: Serving) -> dict[str, Any]:
     """What has been sealed of a replay so far."""
+    services.require_history()
     counts, alerts = services.store.history.outcome_of(caller.tenant, f"replay {run}")
     return {
         "events": counts.get("first", 0),

@@ -4,9 +4,9 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from keelwatch.server.context import Reader, Serving
+from keelwatch.server.context import ControlRoute, Reader, Serving
 
-router = APIRouter(tags=["metrics"])
+router = APIRouter(tags=["metrics"], route_class=ControlRoute)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

@@ -19,10 +19,10 @@ from keelwatch.identity.rules import RuleValidator
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import CompressionReport, EndorsementStep, RuleRefused
 from keelwatch.records.event import Name
-from keelwatch.server.context import Emitter, Operator, Reader, Services, Serving
+from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Services, Serving
 from keelwatch.server.routes.agents import AboutAgent
 
-router = APIRouter(tags=["rules"])
+router = APIRouter(tags=["rules"], route_class=ControlRoute)
 
 MAX_OPEN_ENDORSEMENTS = 100
 

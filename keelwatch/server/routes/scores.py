@@ -11,10 +11,10 @@ from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement, ProbeReport
 from keelwatch.records.event import Name
 from keelwatch.records.tiers import effective_tier
-from keelwatch.server.context import Emitter, Services, Serving
+from keelwatch.server.context import ControlRoute, Emitter, Services, Serving
 from keelwatch.stream_agents.state.latest_scores import LatestScores
 
-router = APIRouter(tags=["agents"])
+router = APIRouter(tags=["agents"], route_class=ControlRoute)
 
 
 @router.get("/score")
