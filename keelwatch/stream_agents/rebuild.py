@@ -47,7 +47,6 @@ _REBUILT = (
     "breakers",
     "alarms",
     detectors.COLLECTION,
-    detectors.TO_RECOVER,
     "probe_work",
     "verified",
 )
@@ -142,12 +141,12 @@ class LedgerReplay:
             GuardStage(store.log, store.registry, recalling=True),
             store.log.acknowledged("guard", "findings"),
         )
-        statuses: dict[str, AgentStatus] = {agent.key: AgentStatus() for agent in store.history.agents()}
+        statuses: dict[str, AgentStatus] = {agent.key: AgentStatus(had_events=True) for agent in store.history.agents()}
         accepted, now = store.history.last_accepted(), datetime.now(UTC)
         probed: dict[str, ProbeHistory] = defaultdict(ProbeHistory)
         incidents: dict[str, AgentIncidents] = defaultdict(AgentIncidents)
         keys: dict[str, Caller] = {}
-        documents: Documents = defaultdict(dict, {detectors.TO_RECOVER: dict.fromkeys(statuses, Stored())})
+        documents: Documents = defaultdict(dict)
         for chain, offset, record in self._findings():
             key = record.agent.key
             # What the guard has yet to read is left to it, so that it still draws the consequences.

@@ -53,6 +53,7 @@ class AgentStatus(Stored):
     """The ids of the latest findings, since each may come more than once."""
     parents: list[str] = Field(default_factory=list)
     hold: ActiveQuarantine | None = None
+    """Its own quarantine, under the name that is stored."""
     reset_at: AwareDatetime | None = None
     bad_runs: int = 0
     grading: int = 1
@@ -61,6 +62,12 @@ class AgentStatus(Stored):
     """How often the agent was found at fault. Each time takes its earned slack back."""
     declared: dict[str, Any] = Field(default_factory=dict)
     endorsements: dict[str, Endorsement] = Field(default_factory=dict)
+    had_events: bool = False
+
+    @property
+    def is_rebuilt(self) -> bool:
+        """Whether the agent had events at the last rebuild. Version 0.1.0 left only a status that no finding made."""
+        return self.had_events or self.offset < 0
 
 
 @dataclass(frozen=True)

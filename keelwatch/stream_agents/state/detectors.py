@@ -22,8 +22,6 @@ from keelwatch.stream_agents.state.recent_ids import PREFIX, RecentIds
 
 IN_MEMORY = 12_000
 COLLECTION, _PROGRESS = "watches", "#progress"
-TO_RECOVER = "detectors_to_recover"
-"""The collection that names the agents which had events when the live state was last rebuilt."""
 
 
 class ScoringProgress(Stored):
@@ -93,12 +91,6 @@ class DetectorStore:
         missing = [agent for agent in wanted if agent not in taken]
         documents = self._state.read(COLLECTION, [agent.key for agent in missing])
         return taken | {agent: self._load(found) for agent, found in zip(missing, documents, strict=True)}
-
-    def lost(self, taken: Mapping[Agent, DetectorState]) -> set[Agent]:
-        """Of those that were not found, the ones that the live state knows to have had a detector."""
-        absent = [agent for agent, state in taken.items() if not state.found]
-        marks = zip(absent, self._state.revisions(TO_RECOVER, [agent.key for agent in absent]), strict=True)
-        return {agent for agent, mark in marks if mark != ABSENT or taken[agent].revision != ABSENT}
 
     def save(self, taken: Mapping[Agent, DetectorState]) -> bool:
         changes = []

@@ -15,7 +15,7 @@ from keelwatch.records.findings import BaselineAccepted, Score
 from keelwatch.records.upkeep import Erasure
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.log import Message
-from keelwatch.stream_agents.ports.state import State
+from keelwatch.stream_agents.ports.state import ABSENT, State
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.score.features import check_encoder
 from keelwatch.stream_agents.stages.score.pools import Pools
@@ -87,11 +87,10 @@ class ScoreStage(Stage):
     def _lost(self, offered: Sequence[Placed], states: Mapping[Agent, DetectorState]) -> dict[Agent, Placed]:
         """The agents whose detector has to be recovered, each with its first record here."""
         firsts = {record.agent: (m, record) for m, record in reversed(offered) if not states[record.agent].found}
-        # Version 0.1.0 marked none in a rebuild, but it gave each agent with events a status that no finding made.
         statuses = self._registry.statuses.get_many(agent.key for agent in firsts)
-        rebuilt = {Agent.from_key(key) for key, status in statuses.items() if status.offset < 0}
-        lost = self._detectors.lost(states) | rebuilt | self._past.with_earlier_events(firsts)
-        return {agent: firsts[agent] for agent in lost}
+        rebuilt = {Agent.from_key(key) for key, status in statuses.items() if status.is_rebuilt}
+        damaged = {agent for agent in firsts if states[agent].revision != ABSENT}
+        return {agent: firsts[agent] for agent in rebuilt | damaged | self._past.with_earlier_events(firsts)}
 
     def _recover(self, first: Placed, lost: DetectorState, resolved: ResolvedAgent) -> DetectorState:
         """Scores the agent's sealed records again. What that finds was sent out the first time."""
