@@ -1,7 +1,8 @@
 import os
-import signal
+import shutil
 import subprocess
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -83,12 +84,12 @@ def test_the_suite_fails_when_an_acknowledgement_comes_before_the_write(embedded
 
 @pytest.mark.cluster
 def test_a_worker_that_stops_making_progress_fails_its_health_check_and_exits(breakable):
-    breakable.env["KEELWATCH_STALL_TIMEOUT"] = "8"
+    shutil.copy(Path(__file__).with_name("hanging.py"), breakable.folder / "sitecustomize.py")
+    paths = os.pathsep.join([str(breakable.folder), str(ROOT)])
+    breakable.env |= {"KEELWATCH_STALL_TIMEOUT": "8", "PYTHONPATH": paths}
     (worker,) = breakable.start().workers
     breakable.send(traffic("a", 2))
-    # A server that takes the connection and never answers.
-    breakable.clickhouse.process.popen.send_signal(signal.SIGSTOP)
-    breakable.api.post("/v1/events", traffic("b", 2))
+    breakable.api.post("/v1/events", traffic("hangs", 2))
     worker.wait_for(lambda: not healthy(worker.port), "its health check to fail")
     until(lambda: not worker.running, "the worker to exit")
     assert worker.popen.returncode == 2
