@@ -92,7 +92,7 @@ def throughput(deployment, rows):
 
 
 def load(bench, runtime, versions):
-    """Each at half of its own throughput."""
+    """Each at a share of its own throughput."""
     rates = defaultdict(list)
     for n in range(bench.options.rounds):
         rows = renamed(events(bench.options.events, AGENTS, seed=n), f"burst-{n}")
@@ -101,13 +101,17 @@ def load(bench, runtime, versions):
     rate = {name: statistics.median(each) for name, each in rates.items()}
     ratio = f"{rate['today'] / rate['released']:.2f} of the released commit's {rate['released']:,.0f}/s"
     bench.report(f"Throughput, {runtime}", f"{rate['today']:,.0f} events/s", ratio, "1")
-    waits = {name: _under_load(bench, deployment, rate[name] / 2) for name, deployment in versions.items()}
+    waits = {
+        name: _under_load(bench, deployment, rate[name] * bench.options.share) for name, deployment in versions.items()
+    }
     for what, target in (("a score", "p99 under 1 s"), ("queryable", "p99 under 2 s")):
         ours, theirs = (
             f"p99 {percentile(waits[name][what], 0.99):.2f} s, median {statistics.median(waits[name][what]):.2f} s"
             for name in ("today", "released")
         )
-        bench.report(f"From emit to {what} at half load, {runtime}", ours, f"released: {theirs}", target)
+        bench.report(
+            f"From emit to {what} at {bench.options.share:.0%} load, {runtime}", ours, f"released: {theirs}", target
+        )
 
 
 def _under_load(bench, deployment, rate):
@@ -174,7 +178,8 @@ def main():
     parser.add_argument("--lone", type=int, default=30, help="lone events that are timed")
     parser.add_argument("--events", type=int, default=COUNT, help="events in a burst that measures throughput")
     parser.add_argument("--rounds", type=int, default=3, help="such bursts, of which the median counts")
-    parser.add_argument("--seconds", type=float, default=30, help="how long half load lasts")
+    parser.add_argument("--share", type=float, default=0.5, help="the steady load, as a share of the throughput")
+    parser.add_argument("--seconds", type=float, default=30, help="how long that load lasts")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")

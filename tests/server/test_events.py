@@ -173,7 +173,7 @@ def test_senders_are_told_to_wait_while_the_log_is_down_or_the_stages_are_behind
     log, caller = Log(), SimpleNamespace(name="app", tenant="default", may=lambda _: True)
     monkeypatch.setattr(ingest, "make_intake", lambda _: bare_intake())
     store = SimpleNamespace(log=log, api_keys=SimpleNamespace(owner_of=lambda _: caller))
-    pipeline = SimpleNamespace(store=store, check=lambda: None, backlog=lambda _: log.waiting)
+    pipeline = SimpleNamespace(store=store, runner=None, check=lambda: None, backlog=lambda _: log.waiting)
     services = SimpleNamespace(store=store, ingest=ingest.Ingest(pipeline), promptly=asyncio.to_thread)
     monkeypatch.setattr("keelwatch.server.app.add_dashboard", lambda *_: None)
     client = TestClient(create_app(services), headers=AUTHORIZED)
