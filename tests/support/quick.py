@@ -36,7 +36,12 @@ def _no_other_python(event, arguments):
 data.public_file = _skipper("public data")
 services.program = services.Kafka.__init__ = _skipper("services")
 processes.Process.start = deployments.Deployment.__init__ = _skipper("other processes")
-sys.addaudithook(_no_other_python)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection():
+    """No sooner, since pytest starts its own workers before this."""
+    sys.addaudithook(_no_other_python)
 
 
 def pytest_collection_modifyitems(config, items):
