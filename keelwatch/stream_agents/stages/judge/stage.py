@@ -4,12 +4,10 @@ When a call gives no verdict, a harmless control exchange is judged. If that fai
 wait. If it passes, the event is at fault, and soon gets `filtered` or `unjudged` so that it holds up no other.
 """
 
-import contextlib
 import logging
-import queue
-import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent import futures
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -31,6 +29,7 @@ from keelwatch.stream_agents.stages.judge.tasks import TaskReader
 from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.breaker import Breaker
 from keelwatch.stream_agents.state.budget import JudgeBudget
+from keelwatch.threads import in_background
 
 logger = logging.getLogger(__name__)
 
@@ -233,22 +232,10 @@ class JudgeStage(Stage):
 
     def _call_all(self, calls: Sequence[Callable[[], Verdict | None]]) -> list[_Result]:
         """On threads that do not keep the process from ending: a call can take minutes. Closing cuts the list short."""
-        done: queue.SimpleQueue[tuple[int, _Result]] = queue.SimpleQueue()
-
-        def run(place: int, call: Callable[[], Verdict | None]) -> None:
-            with counting_tokens() as usage:
-                try:
-                    done.put((place, _Result(call(), usage)))
-                except Exception as error:
-                    done.put((place, _Result(error, usage)))
-
-        for each in enumerate(calls):
-            threading.Thread(target=run, args=each, daemon=True).start()
-        results: dict[int, _Result] = {}
-        while len(results) < len(calls) and not self._closed:
-            with contextlib.suppress(queue.Empty):
-                results.update([done.get(timeout=0.2)])
-        return [results[place] for place in sorted(results)]
+        running = [in_background(partial(_counted, call)) for call in calls]
+        while not self._closed and futures.wait(running, timeout=0.2).not_done:
+            pass
+        return [each.result() for each in running if each.done()]
 
     def _charge(self, case: _Case, usage: Usage, *, to_agent: bool = True) -> None:
         """What an outage costs is the fleet's, or it would spend the budgets of the agents whose tasks wait."""
@@ -287,6 +274,15 @@ class JudgeStage(Stage):
         if verdict.escalates:
             return [ProbeTask.caused_by(judgement, event_id=task.event_id, trigger="escalation"), judgement]
         return [judgement]
+
+
+def _counted(call: Callable[[], Verdict | None]) -> _Result:
+    """A call that fails is paid for too."""
+    with counting_tokens() as usage:
+        try:
+            return _Result(call(), usage)
+        except Exception as error:
+            return _Result(error, usage)
 
 
 def _unjudged(cause: str) -> Verdict:
