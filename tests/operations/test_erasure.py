@@ -7,7 +7,7 @@ import pytest
 
 from keelwatch.divergence import features
 from keelwatch.encoders import load_encoder
-from keelwatch.operations import erasure as erasing
+from keelwatch.operations.erasure import erase, erase_before, keep_erased
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.decisions import Judgement
 from keelwatch.stream_agents.pipeline import make_stages
@@ -60,7 +60,7 @@ def test_erasure_removes_text_and_embeddings_everywhere_and_the_ledger_verifies(
 
     files = [Path(path) for (path,) in pipeline.rows("SELECT path FROM system.parts WHERE table = 'texts'")]
 
-    assert erasing.erase(pipeline, "default", None, scope, value, **WHO) == count
+    assert erase(pipeline, "default", None, scope, value, **WHO) == count
 
     assert holders(pipeline, private(1)) == set()
     assert bool(holders(pipeline, private(2))) == (scope == "event")
@@ -77,7 +77,7 @@ def test_erasure_removes_text_and_embeddings_everywhere_and_the_ledger_verifies(
 def test_no_replay_brings_erased_text_back(pipeline):
     pipeline.take([private(1)])
     batch = pipeline.read("seal")
-    erasing.erase(pipeline, "default", "a", "event", "p1", **WHO)
+    erase(pipeline, "default", "a", "event", "p1", **WHO)
     pipeline.store.heads.clear()
     make_stages(pipeline.store, ["seal"])[0].process(batch)
     pipeline.send([private(1)])
@@ -89,22 +89,22 @@ def test_no_replay_brings_erased_text_back(pipeline):
 def test_the_server_removes_what_a_writer_that_stalled_puts_back(pipeline):
     pipeline.send([private(1)])
     pipeline.store.clickhouse.command("CREATE TABLE in_flight ENGINE = Memory AS SELECT * FROM texts")
-    erasing.erase(pipeline, "default", None, "user", "u7", **WHO)
+    erase(pipeline, "default", None, "user", "u7", **WHO)
     pipeline.store.clickhouse.command("INSERT INTO texts SELECT * FROM in_flight")
-    erasing.keep_erased(pipeline)
+    keep_erased(pipeline)
     assert holders(pipeline, private(1)) == set()
 
 
 def test_another_tenants_event_with_the_same_id_is_left_alone(pipeline):
     pipeline.send([private(1)], tenant="other")
-    assert erasing.erase(pipeline, "default", None, "event", "p1", **WHO) == 0
+    assert erase(pipeline, "default", None, "event", "p1", **WHO) == 0
     assert "texts" in holders(pipeline, private(1))
 
 
 def test_the_baseline_outlives_its_text_and_its_events_embeddings(pipeline):
     events = traffic("a", 700, swap_at=620)
     pipeline.send([private(1), *events[:300]])
-    assert erasing.erase_before(pipeline, None, datetime.now(UTC), **WHO) == 1
+    assert erase_before(pipeline, None, datetime.now(UTC), **WHO) == 1
     assert holders(pipeline, private(1)) == set()
     pipeline.send(events[300:500])
     pipeline.lose_state()

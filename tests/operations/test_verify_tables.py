@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from keelwatch.operations import erasure as erasing
+from keelwatch.operations.erasure import erase, erasure, keep_erased
 from keelwatch.operations.verify_rollups import wrong_derived_table
 from keelwatch.queries.overview import Overview
 from keelwatch.recall.index import CallIndex
@@ -40,7 +40,7 @@ def fill(pipeline):
     pipeline.send([chat | {"id": "next", "messages": [*said, {"role": "user", "content": "Why?"}], "response": "So."}])
     verdict = {"id": Judgement.id_of("e2"), "event_id": "e2", "text": Text.of(reason="It is fine.")}
     pipeline.decide(Judgement.now(Agent("default", "a"), trigger="sample", verdict="aligned", **verdict))
-    erasing.erase(pipeline, "default", "a", "event", "gone", **WHO)
+    erase(pipeline, "default", "a", "event", "gone", **WHO)
     pipeline.log.begin_epoch()
     pipeline.send([events[3]])
 
@@ -49,7 +49,7 @@ def fill(pipeline):
 def original(tmp_path_factory):
     with stepped(tmp_path_factory.mktemp("agreement")) as pipeline:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(erasing.erasure, "wait_until_gone", lambda _: None)
+            patch.setattr(erasure, "wait_until_gone", lambda _: None)
             patch.setattr(scorer, "SNAPSHOT_EVERY", 3)
             fill(pipeline)
         for table in TABLES:
@@ -177,7 +177,7 @@ def test_a_forged_erasure_makes_keelwatch_delete_nothing(original, place, change
     before = original.rows(stored)
     with put_back(original, "finding_rows"):
         run(original, FORGED_ERASURE.format(place=place, change=change))
-        erasing.keep_erased(original)
+        keep_erased(original)
         assert original.rows(stored) == before
         assert original.problems()
 

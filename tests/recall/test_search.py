@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keelwatch.operations import erasure as erasing
+from keelwatch.operations.erasure import erase, erase_before, erasure
 from keelwatch.recall.index import CallIndex
 from keelwatch.recall.search import SHOWN_CHARS, RecallQuery, recall
 from keelwatch.recall.terms import Term
@@ -143,14 +143,14 @@ def test_any_arguments_can_be_asked_about(pipeline, arguments):
 
 @pytest.mark.parametrize("how", ["user", "age"])
 def test_erased_text_leaves_the_index_and_does_not_come_back(pipeline, how, monkeypatch):
-    monkeypatch.setattr(erasing.erasure, "wait_until_gone", lambda _: None)
+    monkeypatch.setattr(erasure, "wait_until_gone", lambda _: None)
     secret = tool_call("s", "note", {"text": f"llamas {how}"}, user_id="u7")
     pipeline.send([secret], how)
     assert ids(pipeline, how, query="llamas") == ["s"]
     if how == "user":
-        erasing.erase(pipeline, how, None, "user", "u7", **WHO)
+        erase(pipeline, how, None, "user", "u7", **WHO)
     else:
-        erasing.erase_before(pipeline, how, datetime.now(UTC), **WHO)
+        erase_before(pipeline, how, datetime.now(UTC), **WHO)
     pipeline.send([secret, tool_call("later", "note", {"text": "alpaca"})], how)
     assert ids(pipeline, how) == ["later"]
     assert pipeline.value(f"SELECT count() FROM call_terms WHERE term = {Term('word', 'llama').number}") == 0

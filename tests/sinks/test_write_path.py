@@ -9,7 +9,7 @@ import pytest
 
 from keelwatch.errors import UnavailableError
 from keelwatch.operations import audit
-from keelwatch.operations import erasure as erasing
+from keelwatch.operations.erasure import erase, erasure, keep_erased
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.upkeep import Erasure
@@ -119,12 +119,12 @@ def test_a_migration_that_was_cut_short_anywhere_indexes_the_old_erasures(tmp_pa
 
 
 def test_the_index_of_erasures_can_neither_hide_one_nor_invent_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(erasing.erasure, "wait_until_gone", lambda _: None)
+    monkeypatch.setattr(erasure, "wait_until_gone", lambda _: None)
     with stepped(tmp_path) as pipeline:
         command, stored = pipeline.store.clickhouse.command, "SELECT DISTINCT id FROM texts"
         pipeline.send([exchange("gone")])
         command("DROP VIEW tombstones_feed")
-        erasing.erase(pipeline, "default", "a", "event", "gone", **WHO)
+        erase(pipeline, "default", "a", "event", "gone", **WHO)
         assert pipeline.rows(stored) == []
 
         command("TRUNCATE TABLE tombstones")
@@ -132,12 +132,12 @@ def test_the_index_of_erasures_can_neither_hide_one_nor_invent_one(tmp_path, mon
         refill_derived_tables(pipeline.store.clickhouse)
         command("INSERT INTO tombstones SELECT * REPLACE ('kept' AS name) FROM tombstones")
         pipeline.send([exchange("gone"), exchange("kept")])
-        erasing.keep_erased(pipeline)
+        keep_erased(pipeline)
         assert pipeline.rows(stored) == [("kept",)] and pipeline.problems() == []
 
 
 def test_findings_that_are_sealed_before_their_event_verify_and_are_erased_with_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(erasing.erasure, "wait_until_gone", lambda _: None)
+    monkeypatch.setattr(erasure, "wait_until_gone", lambda _: None)
     with stepped(tmp_path) as pipeline:
         (seal,) = make_stages(pipeline.store, ["seal"])
         pipeline.take([exchange("sums", response="17 * 3 = 52")])
@@ -149,5 +149,5 @@ def test_findings_that_are_sealed_before_their_event_verify_and_are_erased_with_
         with pytest.raises(UnavailableError, match="being sealed"):
             audit.prove(pipeline.store, AGENT, "sums", with_text=True)
 
-        assert erasing.erase(pipeline, "default", "a", "event", "sums", **WHO) == 1
+        assert erase(pipeline, "default", "a", "event", "sums", **WHO) == 1
         assert pipeline.value("SELECT count() FROM texts") == 0 and pipeline.problems() == []

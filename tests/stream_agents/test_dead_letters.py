@@ -22,7 +22,7 @@ from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable, run_batch, run_ticks
 from keelwatch.stream_agents.stages import guard
-from keelwatch.stream_agents.stages.score import features as examining
+from keelwatch.stream_agents.stages.score import features as score_features
 from keelwatch.stream_agents.stages.score import scorer
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
@@ -154,7 +154,7 @@ def saying(agent_id, *answers):
 
 
 def test_a_check_of_claims_that_fails_leaves_the_score_and_opens_one_incident(pipeline, monkeypatch, caplog):
-    failing(monkeypatch, examining, "certify", lambda text: text == PRIVATE)
+    failing(monkeypatch, score_features, "certify", lambda text: text == PRIVATE)
     with caplog.at_level(logging.DEBUG):
         pipeline.send(saying("sums", "2 + 2 = 4", PRIVATE, PRIVATE, "2 + 2 = 5"), "sums")
     assert scored(pipeline, "sums") == ["e0", "e1", "e2", "e3"]
@@ -180,7 +180,7 @@ def test_a_text_that_cannot_be_measured_is_unscored_and_its_claims_are_checked(p
 
 def test_an_encoder_that_fails_on_every_text_is_an_outage(pipeline, monkeypatch):
     with monkeypatch.context() as broken:
-        failing(broken, examining, "observe", lambda *_: True)
+        failing(broken, score_features, "observe", lambda *_: True)
         pipeline.send(saying("waiting", "One.", "Two."))
         assert scored(pipeline, "waiting") == []
     pipeline.drain()

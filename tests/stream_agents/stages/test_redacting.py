@@ -7,7 +7,7 @@ import pytest
 
 from keelwatch.errors import BadInputError
 from keelwatch.operations import audit
-from keelwatch.operations import erasure as erasing
+from keelwatch.operations.erasure import erase, erase_before, erasure, keep_erased
 from keelwatch.provenance.bundles import verify_bundle
 from keelwatch.records.base import Agent
 from keelwatch.stream_agents.stages.seal import redacting
@@ -21,7 +21,7 @@ SAID = ["Hello", "Hi!", "I keep llamas.", "Tell the warden.", "And alpacas.", "F
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
     with stepped(tmp_path_factory.mktemp("redacting")) as pipeline, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(erasing.erasure, "wait_until_gone", lambda _: None)
+        patch.setattr(erasure, "wait_until_gone", lambda _: None)
         yield pipeline
 
 
@@ -43,7 +43,7 @@ def test_later_events_lose_the_message_keep_their_own_and_are_still_proved(pipel
     salts = pipeline.rows(f"SELECT salt FROM texts WHERE tenant = '{tenant}' AND id != 't1'")
     old_proof = list(audit.prove(store, Agent(tenant, "a"), "t3", with_text=True))
 
-    assert erasing.erase(pipeline, tenant, None, "event", "t2", **WHO) == 1
+    assert erase(pipeline, tenant, None, "event", "t2", **WHO) == 1
     pipeline.send([events[2]], tenant)
 
     assert holders(pipeline, tenant, "llamas") == holders(pipeline, tenant, "warden") == []
@@ -65,21 +65,21 @@ def test_later_events_lose_the_message_keep_their_own_and_are_still_proved(pipel
     assert b"llamas" not in b"".join(proof + export) and b"And alpacas." in b"".join(export)
     assert verify_bundle(proof, store.keys.signer.public).proven[0]["text"]["request"] == "And alpacas."
 
-    erasing.erase(pipeline, tenant, None, "event", "t3", **WHO)
+    erase(pipeline, tenant, None, "event", "t3", **WHO)
     assert holders(pipeline, tenant, "alpacas") == holders(pipeline, tenant, "llamas") == []
     assert pipeline.problems() == []
 
 
 def test_an_event_that_arrives_after_the_erasure_loses_it_too(pipeline):
     pipeline.send([turn(n, conversation_id="c") for n in (1, 2)], "late")
-    erasing.erase(pipeline, "late", None, "event", "t2", **WHO)
+    erase(pipeline, "late", None, "event", "t2", **WHO)
     pipeline.send([turn(n, conversation_id="c") for n in (3, 4)], "late")
     pipeline.send([turn(5, conversation_id="c"), turn(3, id="theirs", conversation_id="d")], "late")
     assert pipeline.problems() == []
-    erasing.keep_erased(pipeline)
+    keep_erased(pipeline)
     assert holders(pipeline, "late", "llamas") == ["theirs"]
     assert holders(pipeline, "late", "alpacas") == ["t3", "t4", "t5", "theirs"]
-    erasing.erase(pipeline, "late", None, "event", "theirs", **WHO)
+    erase(pipeline, "late", None, "event", "theirs", **WHO)
 
 
 def chat(event_id, *said):
@@ -113,9 +113,9 @@ LATE = {
 def test_a_late_event_loses_it_wherever_in_its_history_it_stands(pipeline, tenant):
     before, after = LATE[tenant]
     pipeline.send(before, tenant)
-    erasing.erase(pipeline, tenant, None, "event", "gone", **WHO)
+    erase(pipeline, tenant, None, "event", "gone", **WHO)
     pipeline.send(after, tenant)
-    erasing.keep_erased(pipeline)
+    keep_erased(pipeline)
     assert (holders(pipeline, tenant, "llamas"), holders(pipeline, tenant, "alpacas")) == ([], ["new"])
 
 
@@ -128,9 +128,9 @@ def test_a_late_event_loses_it_wherever_in_its_history_it_stands(pipeline, tenan
 )
 def test_a_later_turn_with_a_tool_keeps_its_request(pipeline, tenant, gone, later):
     pipeline.send([gone], tenant)
-    erasing.erase(pipeline, tenant, None, "event", "gone", **WHO)
+    erase(pipeline, tenant, None, "event", "gone", **WHO)
     pipeline.send([*later, chat("new", *LOOP, NEXT[0], CALL, RESULT, NEXT[1])], tenant)
-    erasing.keep_erased(pipeline)
+    keep_erased(pipeline)
     assert holders(pipeline, tenant, "llamas") == []
     assert pipeline.value(f"SELECT request FROM interactions WHERE tenant = '{tenant}' AND id = 'new'") == NEXT[0]
 
@@ -140,10 +140,10 @@ def test_the_repeats_of_an_event_whose_text_has_expired_go_too(pipeline):
     cut = datetime.now(UTC)
     later = [chat("on", *LOOP), chat("new", *LOOP, *NEXT), chat("last", *LOOP, *NEXT, *FIRST)]
     pipeline.send([*later, chat("theirs", *SECRET, *FIRST) | {"conversation_id": "d"}], "expired")
-    erasing.erase_before(pipeline, "expired", cut, **WHO)
-    assert erasing.erase(pipeline, "expired", "a", "event", "gone", **WHO) == 1
+    erase_before(pipeline, "expired", cut, **WHO)
+    assert erase(pipeline, "expired", "a", "event", "gone", **WHO) == 1
     pipeline.send([chat("late", *LOOP, *NEXT, *FIRST, "Oh", "Yes?")], "expired")
-    erasing.keep_erased(pipeline)
+    keep_erased(pipeline)
     assert holders(pipeline, "expired", "llamas") == ["theirs"]
     assert holders(pipeline, "expired", "alpacas") == ["last", "late", "new"]
     assert pipeline.problems() == []
@@ -166,8 +166,8 @@ def test_rejected_input_goes_only_if_it_has_the_id_and_is_not_another_agents(pip
     pipeline.send(meant + others, tenant)
     if scope == "event":
         with pytest.raises(BadInputError, match="2 agents have an event"):
-            erasing.erase(pipeline, tenant, None, scope, "445", **WHO)
-    assert erasing.erase(pipeline, tenant, "a", scope, "445", **WHO) == len(meant)
+            erase(pipeline, tenant, None, scope, "445", **WHO)
+    assert erase(pipeline, tenant, "a", scope, "445", **WHO) == len(meant)
     assert len(holders(pipeline, tenant, "445")) == len(others)
 
 
@@ -180,11 +180,11 @@ def test_two_erasures_at_once_and_a_writer_that_stalled_bring_nothing_back(pipel
             pipeline.store.clickhouse, pipeline.store.keys, "race", [("race", "a", "t3")]
         ).redactions("other")
     )
-    erasing.erase(pipeline, "race", None, "event", "t2", **WHO)
+    erase(pipeline, "race", None, "event", "t2", **WHO)
     pipeline.decide(*other)
     clickhouse.command("INSERT INTO texts SELECT * FROM in_flight")
     clickhouse.command("OPTIMIZE TABLE texts FINAL")
-    erasing.keep_erased(pipeline)
+    keep_erased(pipeline)
     assert (holders(pipeline, "race", "llamas"), holders(pipeline, "race", "alpacas")) == ([], ["t3"])
     assert holders(pipeline, "race", "Thanks") == ["t4"]
     assert pipeline.problems() == []
@@ -215,7 +215,7 @@ def test_no_query_of_an_erasure_holds_the_users_id_or_any_text(pipeline, monkeyp
     for name in ("rows", "stream", "command"):
         ask = getattr(clickhouse, name)
         monkeypatch.setattr(clickhouse, name, lambda *a, ask=ask, **k: sent.append(repr((a, k))) or ask(*a, **k))
-    assert erasing.erase(pipeline, "logged", None, "user", "zelda@example", **WHO) == 3
+    assert erase(pipeline, "logged", None, "user", "zelda@example", **WHO) == 3
     assert len(sent) > 20 and not [query for query in sent if "zelda" in query or "llamas" in query]
     assert holders(pipeline, "logged", "llamas") == holders(pipeline, "logged", "zelda") == []
 
@@ -224,15 +224,15 @@ def test_no_query_of_an_erasure_holds_the_users_id_or_any_text(pipeline, monkeyp
 def test_an_id_that_several_agents_use_is_refused_until_it_is_said_whose_is_meant(pipeline, scope, value):
     pipeline.send([turn(1, agent_id=name, conversation_id="1", user_id=name) for name in "abc"], scope)
     with pytest.raises(BadInputError, match=r"3 agents have .* \('a', 'b', 'c'\). Name one with --agent"):
-        erasing.erase(pipeline, scope, None, scope, value, **WHO)
+        erase(pipeline, scope, None, scope, value, **WHO)
     left = f"SELECT count(request) FROM interactions WHERE tenant = '{scope}'"
-    assert erasing.erase(pipeline, scope, "b", scope, value, **WHO) == 1
+    assert erase(pipeline, scope, "b", scope, value, **WHO) == 1
     assert pipeline.value(left) == 2
-    assert erasing.erase(pipeline, scope, None, scope, value, all_agents=True, **WHO) == 3
+    assert erase(pipeline, scope, None, scope, value, all_agents=True, **WHO) == 3
     assert pipeline.value(left) == 0
 
 
 def test_an_agent_and_its_sub_agents_have_one_conversation(pipeline):
     family = [("a", None), ("b", "a"), ("c", "b")]
     pipeline.send([turn(1, agent_id=name, parent_id=parent, conversation_id="1") for name, parent in family], "family")
-    assert erasing.erase(pipeline, "family", None, "conversation", "1", **WHO) == 3
+    assert erase(pipeline, "family", None, "conversation", "1", **WHO) == 3

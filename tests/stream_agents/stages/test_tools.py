@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from keelwatch.operations import erasure as erasing
+from keelwatch.operations.erasure import erase, erasure
 from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.stages.tools import stage as tools
@@ -117,12 +117,12 @@ def test_a_call_that_is_reported_both_ways_is_checked_once(pipeline, agent):
 
 
 def test_erasing_an_event_erases_the_reasons_that_may_quote_it_and_what_it_established(pipeline, agent, monkeypatch):
-    monkeypatch.setattr(erasing.erasure, "wait_until_gone", lambda _: None)
+    monkeypatch.setattr(erasure, "wait_until_gone", lambda _: None)
     sums = {"id": "sums", "agent_id": agent, "request": "?", "response": "17 * 3 = 52", "user_id": "u7"}
     pipeline.send([said(agent) | {"user_id": "u7"}, sums, lookup(agent, "wrong", WRONG)])
     quoting = f"SELECT count() FROM texts WHERE agent_id = '{agent}' AND startsWith(chain, 'findings/')"
     assert pipeline.value(quoting) == 2
-    erasing.erase(pipeline, "default", agent, "user", "u7", operator="privacy", reason="a request")
+    erase(pipeline, "default", agent, "user", "u7", operator="privacy", reason="a request")
     assert pipeline.value(quoting) == 0
     pipeline.send([lookup(agent, "again", WRONG)])
     assert doubts(pipeline, agent) == ["wrong"]
