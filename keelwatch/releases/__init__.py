@@ -1,0 +1,1 @@
+"""What an agent runs on, and whether that was approved. It does no I/O."""
