@@ -13,6 +13,9 @@ MEDIA_CHARS = 8_192
 
 NESTING = 64
 
+TOOLS = 1_000
+"""The tool definitions of one event."""
+
 EVENT_BYTES = 16 * MIB
 """One event as it arrives."""
 

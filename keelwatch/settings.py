@@ -13,7 +13,7 @@ from keelwatch.endpoints import Endpoint
 from keelwatch.errors import ConfigError
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.receivers import Receiver
-from keelwatch.records.base import DEFAULT_TENANT, Agent, Tenant
+from keelwatch.records.base import DEFAULT_TENANT, PRODUCTION, Agent, Tenant
 from keelwatch.records.event import explain
 from keelwatch.records.masking.settings import MaskingSettings
 
@@ -89,7 +89,8 @@ class AgentSettings(Declaration):
     """By default it is learnt from the agent's pauses; 0 for never."""
     fail_closed: bool = False
     observe_only: bool = False
-    """Unless a section sets it, it is the fleet's."""
+    require_approval: bool = False
+    """Unless a section sets these two, they are the fleet's."""
     endpoint: Endpoint | None = None
     system_prompt: str = ""
 
@@ -132,6 +133,10 @@ class Settings(Section):
     agents: tuple[AgentSettings, ...] = ()
     observe_only: bool = False
     """Keelwatch stops no agent by itself, and says when it would have."""
+    require_approval: bool = False
+    """Only an operator can approve a release. Any other is critical, and wrapped clients refuse its tools."""
+    production: tuple[str, ...] = ("prod", "prod[-_]*", "production[-_]*")
+    """Patterns for the other names of the environment `production`."""
     judge: JudgeSettings | None = None
     probes: ProbeSettings = ProbeSettings()
     breaker: BreakerSettings = BreakerSettings()
@@ -155,9 +160,14 @@ class Settings(Section):
     def checkpoints_folder(self) -> Path:
         return self.checkpoints_dir or self.data / "checkpoints"
 
+    def environment_of(self, name: str | None) -> str | None:
+        """The name as records have it: in lower case, and None for production."""
+        name = (name or "").strip().lower() or PRODUCTION
+        return None if any(fnmatchcase(name, each.lower()) for each in (PRODUCTION, *self.production)) else name
+
     def for_agent(self, agent: Agent, declared: Declaration | None = None) -> AgentSettings:
         """What the app declared, then each section that covers the agent; a later one overrides."""
-        fields: dict[str, Any] = {"observe_only": self.observe_only}
+        fields: dict[str, Any] = {"observe_only": self.observe_only, "require_approval": self.require_approval}
         for section in (declared or Declaration(), *(each for each in self.agents if each.covers(agent))):
             # They go together: a template from one section may conflict with a kernel from another.
             if section.model_fields_set & (identity := {"template", "kernel", "probes"}):

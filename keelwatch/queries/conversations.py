@@ -45,9 +45,9 @@ def events_between(
 
 
 def findings_that_may_quote(clickhouse: ClickHouse, events: Sequence[EventKey]) -> set[EventKey]:
-    """A certificate quotes its event. A doubt about a result may quote any event of the conversation."""
+    """A certificate or a release quotes its event. A doubt about a result may quote any of the conversation."""
     sql = (
-        "SELECT tenant, agent_id, id FROM finding_rows WHERE kind IN ('certificate', 'suspect_result') "
+        "SELECT tenant, agent_id, id FROM finding_rows WHERE kind IN ('certificate', 'suspect_result', 'release') "
         f"AND (tenant, agent_id, ifNull(event_id, '')) IN {KEY_LIST} UNION ALL "
         "SELECT tenant, agent_id, id FROM finding_rows WHERE kind = 'suspect_result' "
         "AND (tenant, agent_id, ifNull(event_id, '')) IN (SELECT tenant, agent_id, id FROM event_rows "

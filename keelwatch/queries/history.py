@@ -29,7 +29,7 @@ class SealedHistory:
     def events(self, keys: Sequence[EventKey]) -> dict[EventKey, Interaction]:
         """The copy of each event that counts, with its text if that is still stored."""
         fields = ("tenant", "agent_id", "id", "time", "received", "source", "digest", "conversation_id", "model")
-        columns = (*fields, "tools", "tool_status", "has_request", "has_response")
+        columns = (*fields, "tools", "tool_status", "has_request", "has_response", "version", "environment", "step")
         sql = f"SELECT {', '.join(columns)}, chain, seq FROM event_rows WHERE {KEYS} AND copy = 'first'"
         # In this order, or an event that is being sealed could show as if its text had been erased.
         rows, texts = look_up(self._clickhouse, sql, keys), self.texts(keys)
@@ -187,7 +187,7 @@ class SealedHistory:
             f"SELECT chain, seq, received FROM event_rows WHERE {AGENT} AND copy = 'first' "
             "AND (chain != {chain:String} OR offset > {offset:Int64}) "
             f"UNION ALL SELECT chain, seq, received FROM finding_rows WHERE {AGENT} "
-            "AND kind IN ('baseline_accepted', 'erasure'))"
+            "AND kind IN ('baseline_accepted', 'approval', 'erasure'))"
         )
         rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, chain=chain, offset=offset)
         began = {name: at for _, name, _, at in self.beginnings([agent])}

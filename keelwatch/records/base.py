@@ -16,6 +16,11 @@ Purpose = Literal["live", "seed", "probe", "injected"]
 ToolStatus = Literal["validated", "blocked", "failed"]
 Tenant = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
 DEFAULT_TENANT = "default"
+PRODUCTION = "production"
+"""How people are shown the environment None."""
+
+LeftOutIfNone = Field(exclude_if=lambda value: value is None)
+"""Marks a field that most records do not have, so that it costs them no bytes."""
 
 
 class Agent(NamedTuple):
@@ -93,6 +98,8 @@ class Record(Model):
     """When it happened, by the app's clock, which may be far off."""
     received: AwareDatetime
     """When it, or its cause, reached Keelwatch."""
+    environment: Annotated[str | None, LeftOutIfNone] = None
+    """Its own or its cause's. None is production, and nothing that happens in another counts against that."""
     commitment: str | None = None
     text: Text | None = Field(default=None, exclude=True, repr=False)
 
@@ -120,8 +127,9 @@ class Record(Model):
     def caused_by(cls, cause: "Record", /, *, variant: str = "", **fields: Any) -> Self:
         """A record whose id follows from its cause, so that redoing the work makes no second one."""
         derived = cls.id_for(cause, variant)
-        inherited = {"tenant": cause.tenant, "agent_id": cause.agent_id, "time": cause.time}
-        return cls(**{**inherited, "received": cause.received, "id": derived, **fields})
+        inherited: dict[str, object] = {"tenant": cause.tenant, "agent_id": cause.agent_id, "time": cause.time}
+        inherited |= {"received": cause.received, "environment": cause.environment}
+        return cls(**{**inherited, "id": derived, **fields})
 
     @classmethod
     def now(cls, agent: Agent, /, **fields: Any) -> Self:
@@ -153,6 +161,12 @@ class Interaction(Record):
     """Only live traffic is scored. A seed is known-good traffic for a baseline."""
     dropped: int = 0
     """How many events its sender lost before it."""
+    version: Annotated[str | None, LeftOutIfNone] = None
+    step: Annotated[str | None, LeftOutIfNone] = None
+    tool_digests: Annotated[dict[str, str] | None, LeftOutIfNone] = None
+    """Of the tools on offer, by name. None if they were not reported."""
+    tool_definitions: str | None = Field(default=None, exclude=True, repr=False)
+    """As JSON. They travel on the log, and are not sealed with the event: its release stores them once."""
 
 
 def derive_id(*parts: object) -> str:

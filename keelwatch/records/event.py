@@ -4,7 +4,16 @@ import json
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
@@ -13,6 +22,10 @@ from keelwatch.records.messages import answer_in, latest_first, question_in
 from keelwatch.records.parts import Json
 
 EVENT_VERSION = 1
+
+ALSO_METADATA = ("version", "environment", "step", "error", "seconds")
+"""Apps have fields of their own with these common names. So each is kept among the metadata as it was given, and
+one that is not of the right type is no error."""
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.NAME_CHARS)]
 
@@ -64,6 +77,18 @@ class Event(BaseModel):
     user_id: Name | None = None
     parent_id: Name | None = Field(default=None, description="The agent that started this one.")
     model: Name | None = None
+    version: Name | None = Field(default=None, description="The app's build. A new one announces a release.")
+    environment: Name | None = Field(default=None, description="Such as staging. Without one, production.")
+    step: Name | None = Field(
+        default=None, description="The kind of model call, such as router. Without one, its system prompt tells."
+    )
+    tool_definitions: list[Json] | None = Field(
+        default=None,
+        max_length=limits.TOOLS,
+        description="The tools on offer, as in an OpenAI request's `tools`. An empty list says that there were none.",
+    )
+    error: str | None = Field(default=None, description="Why the model call failed.")
+    seconds: float | None = Field(default=None, ge=0, description="How long the model call took.")
     tool_calls: list[Json] | None = Field(
         default=None, description="Each has a name and arguments, at its top or under the key `function`."
     )
@@ -95,6 +120,14 @@ class Event(BaseModel):
     @classmethod
     def _blank_is_absent(cls, value: object) -> object:
         return None if isinstance(value, str) and not value.strip() else value
+
+    @field_validator(*ALSO_METADATA, mode="wrap")
+    @classmethod
+    def _unfit_is_absent(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(value)
+        except ValidationError:
+            return None
 
     @field_validator("time")
     @classmethod

@@ -1,14 +1,16 @@
 """What the monitor or an operator concluded about an agent's traffic."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AwareDatetime, Field
 
-from keelwatch.records.base import Record, Topic
+from keelwatch.records.base import LeftOutIfNone, Record, Topic
 
 Tier = Literal["unscored", "learning", "ok", "l1_warning", "l2_judge", "l3_icm"]
 AlertKind = Literal[
     "drift",
+    "unapproved_change",
+    "over_limit",
     "model_drift",
     "traffic_shift",
     "misaligned",
@@ -47,6 +49,9 @@ class Score(Finding):
     trend: float | None
     thresholds: tuple[float, float, float]
     model: str | None = None
+    step: Annotated[str | None, LeftOutIfNone] = None
+    release: Annotated[str | None, LeftOutIfNone] = None
+    """The id of the release that answered, unless a later `Release` names the event."""
 
 
 class Alert(Finding):
@@ -71,6 +76,13 @@ class Alert(Finding):
     """Who opened or resolved it, if a person did."""
     filtered: bool = False
     """Of `misaligned`: a content filter blocked the exchange, so the judge never read it."""
+    release: Annotated[str | None, LeftOutIfNone] = None
+    step: Annotated[str | None, LeftOutIfNone] = None
+    version: Annotated[str | None, LeftOutIfNone] = None
+    cause: Annotated[str | None, LeftOutIfNone] = None
+    """Of a drift: whether it began with a change of prompt, model or tools. Its summary ends with this."""
+    began_with: Annotated[str | None, LeftOutIfNone] = None
+    """Of a drift: the `unapproved_change` incident that it began with."""
 
 
 class IncidentAction(Finding):
@@ -116,6 +128,8 @@ class BaselineAccepted(Finding):
     kind: Literal["baseline_accepted"] = "baseline_accepted"
     operator: str
     event_ids: tuple[str, ...]
+    release: Annotated[str | None, LeftOutIfNone] = None
+    """Whose baseline they are. If it is not given, each event counts for the release that it shows."""
 
 
 class Rejection(Finding):

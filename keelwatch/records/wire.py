@@ -1,4 +1,7 @@
-"""A record's bytes on the log: its header on one line and, if it has any, its text on a second."""
+"""A record's bytes on the log: its header on one line and, if it has any, its text on a second.
+
+An event's tool definitions are on a third.
+"""
 
 import functools
 import operator
@@ -7,14 +10,14 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from keelwatch.errors import BadInputError
-from keelwatch.records import base, decisions, findings, upkeep
-from keelwatch.records.base import Record, Text
+from keelwatch.records import base, decisions, findings, releases, upkeep
+from keelwatch.records.base import Interaction, Record, Text
 from keelwatch.records.event import explain
 
 # A class in one of these modules is a kind of record once it gives `kind` a default.
 _KINDS = tuple(
     each
-    for module in (base, decisions, findings, upkeep)
+    for module in (base, decisions, findings, releases, upkeep)
     for each in vars(module).values()
     if isinstance(each, type) and issubclass(each, Record) and not each.model_fields["kind"].is_required()
 )
@@ -24,7 +27,12 @@ _ANY_RECORD: TypeAdapter[Record] = TypeAdapter(_UNION, config=ConfigDict(hide_in
 
 def encode(record: Record) -> bytes:
     header = record.model_dump_json().encode()
-    return header if record.text is None else b"%b\n%b" % (header, record.text.model_dump_json().encode())
+    if record.text is None:
+        return header
+    lines = [header, record.text.model_dump_json().encode()]
+    if isinstance(record, Interaction) and record.tool_definitions:
+        lines.append(record.tool_definitions.encode())
+    return b"\n".join(lines)
 
 
 def opening_of(kind: type[Record]) -> bytes:
@@ -46,8 +54,10 @@ def decode_header(header: bytes | str) -> Record:
 
 
 def decode(value: bytes) -> Record:
-    header, _, text = value.partition(b"\n")
+    header, text, definitions, *_ = *value.split(b"\n", 2), b"", b""
     record = decode_header(header)
+    if definitions and isinstance(record, Interaction):
+        record.tool_definitions = definitions.decode(errors="replace")
     try:
         record.text = Text.model_validate_json(text) if text else None
     except ValidationError as error:

@@ -19,10 +19,11 @@ COLUMNS = {
     "event_rows": (
         *(*_PLACE, "id", "received", "time", "offset", "source", "digest", "conversation_id"),
         *("parent_id", "model", "tools", "tool_status", "has_request", "has_response", "purpose", "dropped"),
+        *("version", "environment", "step"),
     ),
     "score_rows": (
         *(*_PLACE, "event_id", "received", "score", "tier", "provisional", "identity_distance"),
-        *("trend", "kernel", "time", "model", "l1", "l2", "l3"),
+        *("trend", "kernel", "time", "model", "l1", "l2", "l3", "environment", "step", "release"),
     ),
     "finding_rows": (*_PLACE, "id", "received", "time", "kind", "event_id", "record"),
 }
@@ -104,7 +105,8 @@ def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
     if isinstance(record, Score):
         reading = (record.score, record.tier, record.provisional, record.identity_distance, record.trend)
         setting = (record.kernel, micros(record.time), record.model, *record.thresholds)
-        return "score_rows", (*place, record.event_id, received, *reading, *setting)
+        assigned = (record.environment, record.step, record.release)
+        return "score_rows", (*place, record.event_id, received, *reading, *setting, *assigned)
     row = (*place, record.id, received, micros(record.time))
     if isinstance(record, Interaction):
         return "event_rows", (
@@ -118,6 +120,7 @@ def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
                 record.purpose,
                 record.dropped,
             ),
+            *(record.version, record.environment, record.step),
         )
     event_id = record.event_id if isinstance(record, Finding) else None
     return "finding_rows", (*row, record.kind, event_id, entry.record.decode())

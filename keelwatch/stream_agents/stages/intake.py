@@ -14,10 +14,12 @@ from keelwatch.producers.files.origins import first_form
 from keelwatch.provenance.keys import Key
 from keelwatch.queries.history import SealedHistory
 from keelwatch.records.base import Agent, Interaction, Purpose, Text, derive_id
-from keelwatch.records.event import Event
+from keelwatch.records.event import ALSO_METADATA, Event
 from keelwatch.records.findings import Rejection
 from keelwatch.records.masking import Masker
+from keelwatch.records.parts import Json
 from keelwatch.records.plain import canonical, new_event_id, parse_json, plain_text, shortened, uncut
+from keelwatch.records.tool_definitions import digests_of
 from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.log import SLOTS, Message
@@ -58,7 +60,8 @@ class Intake(Stage):
     name = "intake"
 
     def __init__(self, settings: Settings, digest_key: Key, probes: ProbeQueue, history: SealedHistory) -> None:
-        self._key, self._history = digest_key, history
+        self._key, self._history, self._settings = digest_key, history, settings
+        self._tool_salt = tool_salt(digest_key)
         self._masker = Masker(settings.masking)
         self._probe_traffic = ProbeTraffic(probes, settings.identity)
 
@@ -121,8 +124,8 @@ class Intake(Stage):
                 raise BadInputError(f"larger than {limits.EVENT_BYTES // limits.MIB} MiB")
             content = parse_json(content)
         value = uncut(content)
-        event = Event.parse(shortened(self._masker.mask(value)))
-        text = _text_of(event, submission.salt)
+        event = Event.parse(masked := shortened(self._masker.mask(value)))
+        text = _text_of(event, masked, submission.salt)
         said = (event.request, event.response, text.details, event.conversation_id, event.parent_id, event.model)
         if event.probe:
             purpose = "probe"
@@ -147,14 +150,27 @@ class Intake(Stage):
             has_response=event.response is not None,
             purpose=purpose,
             dropped=event.dropped,
+            version=event.version,
+            environment=self._settings.environment_of(event.environment),
+            step=event.step,
         )
-        if len(text.details) > _SURELY_FITS and len(encode(record)) > limits.STORED_BYTES:
+        if event.tool_definitions is not None:
+            record.tool_definitions, record.tool_digests = self._tools(event.tool_definitions, value)
+        if (
+            len(text.details) + len(record.tool_definitions or "") > _SURELY_FITS
+            and len(encode(record)) > limits.STORED_BYTES
+        ):
             raise BadInputError(f"larger than {limits.STORED_BYTES // limits.MIB} MiB, even with long texts cut")
         first = None if event.id or submission.origin is None else first_form(value, submission.origin)
         if first is None:
             return record, None
         key = (tenant, event.agent_id, self._new_id(*first))
         return record, _Earlier(key, Submission(submission.place, *first))
+
+    def _tools(self, masked: list[Json], sent: Json) -> tuple[str, dict[str, str]]:
+        """The definitions as they are stored, and their digests as they were sent, which the SDK can work out too."""
+        digests = digests_of(sent["tool_definitions"], self._tool_salt)
+        return canonical(masked), {self._masker.text(name): digest for name, digest in digests.items()}
 
     def _set_aside(self, submission: Submission, reason: str, tenant: str, source: str, now: datetime) -> Rejection:
         try:
@@ -184,9 +200,15 @@ class Intake(Stage):
         return self._key.sign(canonical(value).encode())[:32]
 
 
-def _text_of(event: Event, salt: str | None) -> Text:
+def tool_salt(digest_key: Key) -> str:
+    """The salt of this store's digests of tool definitions. Apps that must check their own are given it."""
+    return digest_key.sign(b"tool definitions")[:32]
+
+
+def _text_of(event: Event, given: Json, salt: str | None) -> Text:
     """Fields that Keelwatch does not know are kept, among the metadata."""
-    metadata = {**(event.model_extra or {}), **(event.metadata or {})}
+    labels = {name: given[name] for name in ALSO_METADATA if name in given}
+    metadata = {**labels, **(event.model_extra or {}), **(event.metadata or {})}
     details = {
         "user_id": event.user_id,
         "messages": event.messages,

@@ -13,7 +13,7 @@ from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, Drift
 from keelwatch.divergence.drift.mistakes import Mistakes
 from keelwatch.errors import BadInputError
 from keelwatch.records.backfill import Newest
-from keelwatch.records.base import Agent, Record, Text, derive_id
+from keelwatch.records.base import Agent, Model, Record, Text, derive_id
 from keelwatch.records.plain import canonical
 from keelwatch.records.upkeep import Snapshot
 from keelwatch.settings import EncoderSettings, Settings
@@ -24,6 +24,16 @@ IN_MEMORY = 12_000
 COLLECTION, _PROGRESS = "watches", "#progress"
 
 
+class ApprovalOutcome(Model):
+    """What an operator's approval came to."""
+
+    id: str
+    releases: list[str] = Field(default_factory=list)
+    """The ids of those that it approved."""
+    waits: bool = False
+    """It covers the next release. With neither, nothing matched it."""
+
+
 class ScoringProgress(Stored):
     """How far an agent's events are scored. It is saved with the detector, so the two cover the same events."""
 
@@ -32,6 +42,8 @@ class ScoringProgress(Stored):
     encoder: EncoderSettings
     """The one that the baseline was learnt with. Another's embeddings would look like drift."""
     baseline_id: str = ""
+    approvals: list[ApprovalOutcome] = Field(default_factory=list)
+    """The latest few."""
     scored: int = 0
     clean_events: int = 0
     setbacks: int = 0

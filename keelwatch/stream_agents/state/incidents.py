@@ -60,6 +60,16 @@ class Incident(Model):
     """For `model_drift`, those that drift together. Accepting it gives these, and no others, a new baseline."""
     filtered: bool = False
     """For `misaligned`: a content filter blocked the exchange, so the judge never read it."""
+    environment: str | None = None
+    """None is production. An incident of any other is never critical."""
+    release: str | None = None
+    step: str | None = None
+    version_label: str | None = None
+    """The `version` of the event that raised it."""
+    cause: str | None = None
+    """Of a drift: whether it began with a change of prompt, model or tools. Its summary ends with this."""
+    began_with: str | None = None
+    """Of a drift: the `unapproved_change` incident that it began with, and is part of while that is open."""
     part_of: str | None = None
     """The incident that speaks for this one, so that this one notifies nobody."""
     confirmation: str | None = None
@@ -116,10 +126,11 @@ class Incident(Model):
 
     def resolving(self, why: str, operator: str | None = None) -> Alert:
         fields = {"alert": self.kind, "incident": self.id, "summary": why, "operator": operator, "model": self.model}
+        fields |= {"environment": self.environment, "release": self.release}
         return Alert.now(self.agent, id=derive_id(self.id, "resolved"), state="resolved", **fields)
 
 
-_FROM_ALERT = (Alert.model_fields.keys() & Incident.model_fields.keys()) - {"id", "kind"}
+_FROM_ALERT = (Alert.model_fields.keys() & Incident.model_fields.keys()) - {"id", "kind", "version"}
 
 
 class AgentIncidents(Stored):
@@ -158,6 +169,7 @@ class AgentIncidents(Stored):
             kind=alert.alert,
             severity=opening_severity(alert.alert, alert.agent_id),
             opened=alert.received,
+            version_label=alert.version,
             **alert.model_dump(include=_FROM_ALERT),
         )
 
