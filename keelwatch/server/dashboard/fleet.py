@@ -30,7 +30,7 @@ def fleet_page(
         and (not parent or parent in fleet.ancestry.parents.get(name, ()))
         and (not sought or sought in name.casefold() or sought in fleet.latest.models.get(name, "").casefold())
     ]
-    current = [incident for incident in visit.incidents if not incident.resolved]
+    current = [incident for incident in visit.incidents if not incident.resolved and not incident.environment]
     return visit.page(
         "fleet.html",
         urgent=_most_urgent(current),

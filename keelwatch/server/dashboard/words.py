@@ -24,6 +24,13 @@ TABS = {
 
 TRIGGERS = {"escalation": "A high score", "sample": "A sample", "enterprise": "Every event"}
 
+SCOPES = {
+    "running": "The releases that were running",
+    "next": "The next release",
+    "either": "The releases that were running, or else the next",
+}
+"""What an approval covers if it names no release."""
+
 STAGES = {name: spec.does for name, spec in topology.STAGES.items()}
 
 BADGES = {
@@ -31,6 +38,7 @@ BADGES = {
         "quarantined": ("Quarantined", "stop"),
         "failing": ("Failing probes", "bad"),
         "drifting": ("Drifting", "drift"),
+        "unapproved": ("Unapproved change", "warn"),
         "cleared": ("Drift cleared", "warn"),
         "traffic_shift": ("Users changed", "info"),
         "unknown": ("Nothing scored", "none"),
@@ -83,6 +91,8 @@ BADGES = {
 
 INCIDENTS = {
     "drift": "Drift",
+    "unapproved_change": "Unapproved change",
+    "over_limit": "Too many steps or releases",
     "model_drift": "Model drift",
     "traffic_shift": "Traffic shift",
     "misaligned": "Misaligned answer",
@@ -96,6 +106,14 @@ INCIDENTS = {
     "gap": "Gap in the log",
     "ledger_broken": "Ledger broken",
 }
+
+RECORDS = {
+    "interaction": "Event",
+    "release": "Release",
+    "approval": "Approval of a release",
+    "release_report": "Release report",
+}
+"""The kinds of record that a proof lists. Any other is called as its kind is."""
 
 MEANINGS = {
     "drift": "Its answers changed by more than its users' requests can account for.",
