@@ -28,6 +28,8 @@ class Receiver(BaseModel):
     severity: Severity | None = None
     """The least that it wants."""
     tenants: tuple[str, ...] = ()
+    environments: tuple[str, ...] = ()
+    """Names, or patterns with * and ?. Without any, production alone."""
     labels: dict[str, str] = Field(default_factory=dict)
     include_text: bool = False
     timeout: float = Field(default=10.0, gt=0, le=20)

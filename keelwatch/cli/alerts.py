@@ -31,20 +31,25 @@ def list_receivers(target: Target, as_json: bool) -> None:
         rows = (
             (
                 *(each["name"], each["kind"], each["severity"], ", ".join(each["tenants"]) or "all"),
+                ", ".join(each["environments"]),
                 ", ".join(f"{name}={value}" for name, value in each["labels"].items()),
                 *(each["delivered"], each["waiting"], when(each["delivered_at"]), each["error"]),
             )
             for each in receivers
         )
-        print_table(("Name", "Kind", "From", "Tenants", "Labels", "Delivered", "Waiting", "Last", "Failing"), rows)
+        route = ("Name", "Kind", "From", "Tenants", "Environments", "Labels")
+        print_table((*route, "Delivered", "Waiting", "Last", "Failing"), rows)
     else:
         say("There are no receivers. Add a [[receivers]] section to keelwatch.toml.")
 
 
 @alerts.command()
 @click.argument("receiver", required=False)
-@click.option("--severity", type=click.Choice(get_args(Severity)), help="Default: critical.")
+@click.option(
+    "--severity", type=click.Choice(get_args(Severity)), help="Default: critical; outside production, warning."
+)
 @click.option("--tenant", help="Default: default.")
+@click.option("--environment", metavar="NAME", help="Default: production.")
 @click.option("--agent", "agent_id", metavar="AGENT", help="The agent whose labels choose the route.")
 @json_option
 @with_target

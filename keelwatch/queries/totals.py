@@ -10,11 +10,12 @@ _SPAN = "chain = {chain:String} AND seq > {counted:UInt64} AND seq <= {end:UInt6
 
 # A batch that was written twice has its rows twice until they are merged, so places are counted and not rows.
 _EVENTS = f"SELECT tenant, toString(copy), dropped, groupBitmap(seq) FROM event_rows WHERE {_SPAN} GROUP BY ALL"
-_SCORES = f"SELECT tenant, tier, groupBitmap(seq) FROM score_rows WHERE {_SPAN} GROUP BY ALL"
+_SCORES = f"SELECT tenant, tier, groupBitmap(seq) FROM score_rows WHERE {_SPAN} AND environment IS NULL GROUP BY ALL"
 # An event that a stage failed on is sealed, so it was not dropped.
 _FINDINGS = f"""
-SELECT tenant, kind, verdict, count(), sum(input), sum(output) FROM (
+SELECT tenant, kind, verdict, in_production, count(), sum(input), sum(output) FROM (
     SELECT tenant, kind, JSONExtractString(record, 'verdict') AS verdict,
+        JSONExtractString(record, 'environment') = '' AS in_production,
         JSONExtractUInt(record, 'input_tokens') AS input, JSONExtractUInt(record, 'output_tokens') AS output
     FROM finding_rows WHERE {_SPAN} AND (kind IN ('verdict', 'probe_report')
         OR kind = 'rejection' AND JSONExtractString(record, 'source') != 'stage')
@@ -32,7 +33,7 @@ class Tally(NamedTuple):
 
 
 class Totals:
-    """Counts of events, scores, verdicts and tokens. Keep one: it reads only the entries that are new to it."""
+    """Counts of events and tokens, and of production's scores and verdicts. Keep one: it reads only what is new."""
 
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
@@ -61,10 +62,10 @@ class Totals:
         else:
             for tenant, tier, count in self._clickhouse.rows(_SCORES, **span):
                 found[Tally("scores", tenant, tier)] += count
-        for tenant, kind, verdict, count, read, written in self._clickhouse.rows(_FINDINGS, **span):
+        for tenant, kind, verdict, in_production, count, read, written in self._clickhouse.rows(_FINDINGS, **span):
             if kind == "rejection":
                 found[Tally("dropped", tenant, "rejected")] += count
-            elif kind == "verdict":
+            elif kind == "verdict" and in_production:
                 found[Tally("verdicts", tenant, verdict)] += count
             found[Tally("tokens", tenant, "input")] += read
             found[Tally("tokens", tenant, "output")] += written

@@ -30,10 +30,11 @@ METRICS = {
     "events_total": "Events sealed, each counted once.",
     "duplicates_total": "Events that came again, and were not counted.",
     "dropped_total": "Events that were lost by their sender, rejected, or sent under an id that was taken.",
-    "scores_total": "Events scored, by the tier that the score gave.",
-    "verdicts_total": "Verdicts of the judge.",
+    "scores_total": "Events scored in production, by the tier that the score gave.",
+    "verdicts_total": "Verdicts of the judge on events in production.",
     "judge_tokens_total": "Tokens that the judge spent on verdicts and on grading probes.",
-    "incidents": "Incidents that are not resolved.",
+    "incidents": "Incidents that are not resolved, in production and of Keelwatch itself.",
+    "incidents_outside_production": "Incidents that are not resolved, in all other environments together.",
     "probe_breakers_open": "Agents whose probe target has an open circuit breaker.",
     "stage_lag_messages": "Messages of the log that wait for a stage.",
     "stage_lag_seconds": "The age of the oldest message that a stage has not finished.",
@@ -113,9 +114,7 @@ class Metrics:
 
     def _live(self) -> Iterator[MetricSample]:
         state, settings, now = self._store.state, self._store.settings, datetime.now(UTC)
-        current = (each for each in self._store.incidents.all() if not each.resolved)
-        for key, count in Counter((each.tenant, each.kind, each.severity, each.state(now)) for each in current).items():
-            yield MetricSample("incidents", dict(zip(("tenant", "kind", "severity", "state"), key, strict=True)), count)
+        yield from self._incidents(now)
         yield from self._histogram("stage_batch_duration_seconds", "batch", self._stages)
         yield from self._histogram("event_delay_seconds", "delay", DELAY_STAGES)
         breakers = Collection(state, "breakers", BreakerState).all()
@@ -133,6 +132,17 @@ class Metrics:
             yield MetricSample("notifications_total", {"receiver": name, "outcome": "failed"}, progress.failed)
             yield MetricSample("notifications_waiting", {"receiver": name}, progress.waiting)
             yield MetricSample("receiver_failing", {"receiver": name}, bool(progress.failures))
+
+    def _incidents(self, now: datetime) -> Iterator[MetricSample]:
+        """Other environments get a metric of their own: with only a label, they would set off production's rules."""
+        counts = Counter(
+            (bool(each.environment), each.tenant, each.kind, each.severity, each.state(now))
+            for each in self._store.incidents.all()
+            if not each.resolved
+        )
+        for (outside, tenant, kind, severity, state), count in counts.items():
+            labels = {"tenant": tenant, "kind": kind, "severity": severity, "state": state}
+            yield MetricSample("incidents_outside_production" if outside else "incidents", labels, count)
 
     def _histogram(self, name: str, timing: Timing, stages: Iterable[str]) -> Iterator[MetricSample]:
         histograms = Timings(self._store.state).read()

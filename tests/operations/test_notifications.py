@@ -212,6 +212,47 @@ def test_incidents_are_routed_by_severity_tenant_and_label(fleet, route, wanted)
     assert {name for name, _ in fleet.heard(dispatcher)} == wanted
 
 
+@pytest.mark.parametrize(
+    ("environments", "wanted"),
+    [
+        ((), {"production"}),
+        (("Staging",), {"staging"}),
+        (("prod", "preview-*"), {"production", "preview-7"}),
+        (("*",), {"production", "staging", "preview-7"}),
+    ],
+)
+def test_only_a_receiver_that_asks_for_another_environment_hears_of_it(fleet, environments, wanted):
+    dispatcher = fleet.dispatcher("webhook", environments=environments)
+    for environment in (None, "staging", "preview-7"):
+        fleet.set(environment or "production", severity="warning", environment=environment)
+    assert {name for name, _ in fleet.heard(dispatcher)} == wanted
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_notifier_says_where_it_happened_and_why_and_links_to_the_incident(fleet, kind):
+    dispatcher = fleet.dispatcher(kind, environments=["staging"], severity="warning")
+    about = {"environment": "staging", "version_label": "2.4.0", "step": "router", "release": "0a1b2c"}
+    # A summary ends with the cause, which a long one must not cut off.
+    cause = "it began with a change of model"
+    fleet.set(severity="warning", summary=f"{'x' * 5_000}; {cause}", cause=cause, **about)
+    dispatcher.deliver()
+    (request,) = fleet.inbox.taken
+    for value in (*about.values(), cause, "https://watch.test/incidents/i"):
+        assert value in request.body.decode()
+
+
+def test_a_release_is_no_part_of_an_alerts_identity_and_an_environment_only_outside_production(fleet):
+    dispatcher = fleet.dispatcher("alertmanager", environments=["*"])
+    fleet.set("live", version_label="2.4.0", step="router", release="0a1b2c")
+    fleet.set("staged", environment="staging")
+    dispatcher.deliver()
+    (live,), (staged,) = fleet.inbox.drain()
+    assert set(live["labels"]) == {"alertname", "severity", "tenant", "agent_id", "incident", "team", "on_call"}
+    assert (live["annotations"]["version"], live["annotations"]["environment"]) == ("2.4.0", "production")
+    assert staged["labels"]["environment"] == "staging"
+    assert staged["annotations"]["summary"] == "pay-bot in staging: changed"
+
+
 def test_agents_on_a_model_wait_a_moment_for_the_incident_that_speaks_for_them(fleet):
     dispatcher = fleet.dispatcher("webhook")
     for name, model in [("one", "shared"), ("two", "shared"), ("alone", "other")]:

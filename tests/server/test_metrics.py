@@ -12,6 +12,7 @@ from keelwatch.queries.totals import Tally, Totals
 from keelwatch.receivers import Receiver
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement
+from keelwatch.records.findings import Alert
 from keelwatch.server import metrics
 from keelwatch.server.hosting import host
 from keelwatch.settings import JudgeSettings, Settings
@@ -86,6 +87,26 @@ def test_throughput_drops_breakers_spend_and_incidents_are_counted(hosted):
     }
     found = scrape(Api(hosted.url, hosted.key))
     assert {name: found.get(name) for name in wanted} == wanted
+
+
+def test_what_judges_an_agent_counts_production_alone(hosted):
+    agent, api = Agent("staged", "a"), client(hosted, "operate", "staged")
+    api.post("/v1/events", [EVENT | {"environment": "staging"}])
+    opened = {"alert": "unapproved_change", "state": "opened", "summary": "the model changed"}
+    hosted.services.store.log.append(
+        [
+            Alert.now(agent, incident="live", **opened),
+            Alert.now(agent, incident="staged", environment="staging", **opened),
+            Judgement.now(agent, verdict="aligned", trigger="sample", input_tokens=9, environment="staging"),
+        ]
+    )
+    assert hosted.services.pipeline.settle(60)
+    assert {name: value for name, value in scrape(api).items() if value} == {
+        "events_total staged": 1,
+        "judge_tokens_total input staged": 9,
+        "incidents unapproved_change warning open staged": 1,
+        "incidents_outside_production unapproved_change warning open staged": 1,
+    }
 
 
 def test_a_tenant_sees_only_its_own_series_and_an_app_none(hosted):

@@ -131,7 +131,7 @@ class Dispatcher:
         receiver = self._receiver
         if self._begun and (status := self._statuses.get(receiver.name)):
             return status
-        route = derive_id(receiver.least_severity, receiver.tenants, receiver.labels)
+        route = derive_id(receiver.least_severity, receiver.tenants, receiver.labels, *receiver.environments)
         fresh = DeliveryStatus(route=route, since=self._clock())
 
         def begin(found: DeliveryStatus | None) -> DeliveryStatus:

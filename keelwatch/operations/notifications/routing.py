@@ -2,10 +2,11 @@
 
 import functools
 from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
 from urllib.parse import quote
 
 from keelwatch.receivers import Receiver
-from keelwatch.records.base import Agent, derive_id
+from keelwatch.records.base import PRODUCTION, Agent, derive_id
 from keelwatch.records.findings import Severity
 from keelwatch.settings import Settings
 from keelwatch.sinks.notifiers.notice import Notice, NoticeType
@@ -15,7 +16,8 @@ STALE = timedelta(days=1)
 """An incident that a receiver never heard of is no news this long after it was resolved."""
 
 _NAMED_AGENTS = 20
-_COPIED = set(Notice.model_fields) & set(Incident.model_fields) - {"id", "time", "severity", "agents", "silenced_until"}
+_DIFFERING = {"id", "time", "severity", "agents", "silenced_until", "environment", "version"}
+_COPIED = set(Notice.model_fields) & set(Incident.model_fields) - _DIFFERING
 
 
 class Route:
@@ -24,11 +26,15 @@ class Route:
     def __init__(self, settings: Settings, receiver: Receiver) -> None:
         self._receiver, self._public_url = receiver, (settings.public_url or "").rstrip("/")
         self._labels = functools.lru_cache(50_000)(lambda agent: settings.for_agent(agent).labels)
+        wanted = receiver.environments or [PRODUCTION]
+        self._environments = [settings.environment_of(name) or PRODUCTION for name in wanted]
 
     def takes(self, incident: Incident) -> bool:
         """A model's incident goes wherever that of any of its agents would."""
         receiver = self._receiver
         if not receiver.wants(incident.severity, incident.tenant):
+            return False
+        if not any(fnmatchcase(incident.environment or PRODUCTION, each) for each in self._environments):
             return False
         return not receiver.labels or any(receiver.covers(self._labels(agent)) for agent in _concerned(incident))
 
@@ -71,6 +77,8 @@ class Route:
             state=state,
             severity=severity,
             silenced_until=until,
+            environment=incident.environment or PRODUCTION,
+            version=incident.version_label,
             agents=incident.agents[:_NAMED_AGENTS],
             # They do not change, since to Alertmanager they are part of which alert this is.
             labels=sent.labels if sent else self._shared_labels(incident),

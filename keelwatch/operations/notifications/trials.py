@@ -32,7 +32,9 @@ class RouteTrial(Body):
     """It is sent the incident whatever its route says, and no other is."""
     tenant: Tenant = DEFAULT_TENANT
     agent_id: Name = "test-agent"
-    severity: Severity = "critical"
+    environment: Name | None = None
+    severity: Severity | None = None
+    """By default the highest that an incident there can have: critical in production, and else a warning."""
 
     def run(self, settings: Settings) -> list[TrialResult]:
         if not settings.receivers:
@@ -41,12 +43,16 @@ class RouteTrial(Body):
         if not chosen:
             names = ", ".join(receiver.name for receiver in settings.receivers)
             raise BadInputError(f"there is no receiver named {self.receiver!r}, only {names}")
+        environment = settings.environment_of(self.environment)
         incident = Incident(
             id=f"test-{secrets.token_hex(8)}",
             kind="drift",
             summary="this is a test of notifications, and nothing is wrong",
             opened=datetime.now(UTC),
-            **self.model_dump(exclude={"receiver"}),
+            tenant=self.tenant,
+            agent_id=self.agent_id,
+            environment=environment,
+            severity=self.severity or ("warning" if environment else "critical"),
         )
         with ThreadPoolExecutor(len(chosen)) as threads:
             return list(threads.map(lambda receiver: self._try(settings, receiver, incident), chosen))

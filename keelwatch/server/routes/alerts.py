@@ -5,7 +5,7 @@ from pydantic import AwareDatetime
 
 from keelwatch.operations.notifications.dispatcher import delivery_statuses
 from keelwatch.operations.notifications.trials import RouteTrial, TrialResult
-from keelwatch.records.base import Model
+from keelwatch.records.base import PRODUCTION, Model
 from keelwatch.server.context import Admin, Serving
 
 router = APIRouter(tags=["alerts"])
@@ -18,6 +18,7 @@ class ShownReceiver(Model):
     kind: str
     severity: str
     tenants: tuple[str, ...]
+    environments: tuple[str, ...]
     labels: dict[str, str]
     waiting: int = 0
     delivered: int = 0
@@ -34,6 +35,7 @@ def get_receivers(_: Admin, services: Serving) -> list[ShownReceiver]:
         ShownReceiver(
             **receiver.model_dump(include={"name", "kind", "tenants", "labels"}),
             severity=receiver.least_severity,
+            environments=receiver.environments or (PRODUCTION,),
             **known.get(receiver.name, {}),
         )
         for receiver in services.store.settings.receivers

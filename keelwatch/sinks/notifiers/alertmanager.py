@@ -8,6 +8,7 @@ from urllib.parse import quote
 import httpx2
 
 from keelwatch.receivers import Receiver
+from keelwatch.records.base import PRODUCTION
 from keelwatch.sinks.notifiers.base import Notifier, UndeliveredError, request
 from keelwatch.sinks.notifiers.notice import Notice
 
@@ -81,6 +82,9 @@ def _alert(notice: Notice, *, ended: bool) -> dict[str, object]:
         "agent_id": notice.agent_id,
         "incident": notice.incident,
     }
+    # Only to route by. Production has no such label, so that the agent's own of that name stands.
+    if notice.environment != PRODUCTION:
+        labels["environment"] = notice.environment
     end = max(datetime.now(UTC), notice.opened) + (timedelta() if ended else _LASTS)
     return {
         "labels": {name: value for name, value in labels.items() if value},

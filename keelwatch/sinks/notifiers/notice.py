@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
-from keelwatch.records.base import Model
+from keelwatch.records.base import PRODUCTION, Model
 from keelwatch.records.findings import Severity
 
 NoticeType = Literal["opened", "escalated", "acknowledged", "silenced", "reopened", "resolved"]
@@ -28,6 +28,12 @@ class Notice(Model):
     began: AwareDatetime | None = None
     event_id: str | None = None
     changes: tuple[str, ...] = ()
+    cause: str | None = None
+    """Of a drift: whether it began with a change of prompt, model or tools."""
+    environment: str = PRODUCTION
+    version: str | None = None
+    step: str | None = None
+    release: str | None = None
     model: str | None = None
     agents: tuple[str, ...] = ()
     """The first few."""
@@ -48,13 +54,19 @@ class Notice(Model):
 
     @property
     def title(self) -> str:
-        return f"{self.subject}: {self.summary}"
+        where = "" if self.environment == PRODUCTION else f" in {self.environment}"
+        return f"{self.subject}{where}: {self.summary}"
 
     def details(self) -> dict[str, str]:
         """For a person to read, beside the title."""
         found = {
             "changes": "; ".join(change for change in self.changes if change not in self.summary),
+            "cause": self.cause,
             "confirmation": self.confirmation,
+            "environment": self.environment,
+            "version": self.version,
+            "step": self.step,
+            "release": self.release,
             "model": self.model,
             "agents": ", ".join(self.agents),
             "acknowledged_by": self.acknowledged_by,

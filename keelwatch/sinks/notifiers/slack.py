@@ -16,6 +16,8 @@ class Slack(Notifier):
     def send(self, notice: Notice, before: Notice | None) -> None:
         headline = f"{notice.change.capitalize()}: {notice.kind.replace('_', ' ')} ({notice.severity})"
         details = {"tenant": notice.tenant, **notice.details()}
+        if notice.cause and notice.cause in cut(notice.title, _SECTION_CHARS):
+            del details["cause"]
         lines = "\n".join(f"{name.replace('_', ' ').capitalize()}: {value}" for name, value in details.items())
         # Apps choose the names of agents and models. As plain text, <!channel> in one calls nobody.
         blocks: list[object] = [
