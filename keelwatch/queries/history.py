@@ -17,7 +17,7 @@ R = TypeVar("R", bound=Record)
 _KIND = "kind = {kind:String}"
 _SOURCE = f"{TENANT} AND source = {{source:String}}"
 # As `happened` in records/ages.py.
-_HAPPENED = "if(time BETWEEN toDateTime64('2010-01-01', 6, 'UTC') AND received, time, received)"
+HAPPENED = "if(time BETWEEN toDateTime64('2010-01-01', 6, 'UTC') AND received, time, received)"
 
 
 class SealedHistory:
@@ -91,7 +91,7 @@ class SealedHistory:
         where = whose(agent_id)
         asked = {"tenant": tenant, "agent": agent_id or ""}
         sql = (
-            f"SELECT agent_id, count(), sum(dropped), max({_HAPPENED}) FROM event_rows FINAL "
+            f"SELECT agent_id, count(), sum(dropped), max({HAPPENED}) FROM event_rows FINAL "
             f"WHERE {where} AND copy = 'first' GROUP BY agent_id"
         )
         unscored = {"score": None, "trend": None, "learning": True}
