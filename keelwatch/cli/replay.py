@@ -1,7 +1,5 @@
 """`keelwatch replay`: runs files of events through the pipeline."""
 
-import codecs
-import io
 import secrets
 import sys
 import time
@@ -17,8 +15,9 @@ from keelwatch import limits
 from keelwatch.cli.connect import Stall, Target, settle, with_target
 from keelwatch.cli.options import EXISTING_FILE, json_option
 from keelwatch.cli.output import counted, note, print_json, print_table, progress, say, when, working
+from keelwatch.cli.reading import encoding_option, map_option
 from keelwatch.client.api import Api
-from keelwatch.producers.files import FIELDS, FileRow, Read, ReadOptions, read_rows
+from keelwatch.producers.files import FileRow, Read, ReadOptions, read_rows
 
 CHUNK_ROWS, CHUNK_BYTES = 2_000, 4 * limits.MIB
 AHEAD = 120
@@ -27,38 +26,11 @@ AHEAD = 120
 NAMED_LINES = 100
 
 
-def _columns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    columns = {}
-    for pair in pairs:
-        field, _equals, column = (part.strip() for part in pair.partition("="))
-        if field not in FIELDS and column in FIELDS:
-            field, column = column, field
-        if field not in FIELDS or not column:
-            raise click.BadParameter(f"{pair!r} is not FIELD=COLUMN, where FIELD is one of {', '.join(FIELDS)}")
-        columns[field] = column
-    return columns
-
-
-def _encoding(_: click.Context, __: click.Parameter, name: str) -> str:
-    try:
-        io.TextIOWrapper(io.BytesIO(), name)
-    except LookupError:
-        raise click.BadParameter(f"there is no text encoding named {name!r}") from None
-    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
-
-
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=EXISTING_FILE)
 @click.option("--agent", metavar="ID", help="The agent of rows that name none.")
-@click.option(
-    "--map",
-    "columns",
-    multiple=True,
-    metavar="FIELD=COLUMN",
-    callback=_columns,
-    help="Where a field is, such as request=text or response=result.choices.0.text. May be repeated.",
-)
-@click.option("--encoding", default="utf-8", metavar="NAME", callback=_encoding, help="Of text files. Default: utf-8.")
+@map_option
+@encoding_option
 @click.option(
     "--time-format",
     metavar="FORMAT",

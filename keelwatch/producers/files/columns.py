@@ -85,7 +85,9 @@ class Columns:
         for field in _NAMES:
             if field in event:
                 event[field] = _name(event[field])
-        if event.get("time") is not None:
+        if not self._options.with_times:
+            event.pop("time", None)
+        elif event.get("time") is not None:
             day = next((row[name] for name in chosen.get("time", ())[1:] if _bare(name) == "date"), None)
             event["time"] = time_of(event["time"], self._options.time_format, day)
         # A table has every column in every row. Dropping the empty ones gives a row the same id in any format.

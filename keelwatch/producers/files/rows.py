@@ -19,6 +19,8 @@ class ReadOptions:
     """For a field of the event, the column that holds it. Dots lead into nested objects."""
     encoding: str = "utf-8-sig"
     time_format: str | None = None
+    with_times: bool = True
+    """If not, times are left out, and one that cannot be read is no fault."""
     tell: Callable[[str], None] = lambda _: None
     """Called with what the user should know, and that is no fault."""
 
