@@ -65,8 +65,13 @@ class Target:
         """For a decision. It is in force when the API answers, so an outage of the ledger must not fail the command."""
         with self.connect(create=create) as api:
             yield api
-            if not api.post(f"/v1/settle?seconds={_SEALED_WITHIN}")["settled"]:
-                note("The ledger is behind. This is stored, and will be sealed when it catches up.")
+            await_sealing(api)
+
+
+def await_sealing(api: Api) -> None:
+    """Gives the ledger a moment to seal a decision, and says so if it does not."""
+    if not api.post(f"/v1/settle?seconds={_SEALED_WITHIN}")["settled"]:
+        note("The ledger is behind. This is stored, and will be sealed when it catches up.")
 
 
 def _has_store(folder: Path) -> bool:

@@ -6,7 +6,8 @@ import click
 
 from keelwatch.cli.connect import Target, with_target
 from keelwatch.cli.options import json_option
-from keelwatch.cli.output import counted, print_json, print_table, say, when
+from keelwatch.cli.output import agent_in, counted, print_diff, print_facts, print_json, print_table, say, when
+from keelwatch.client.api import Api
 from keelwatch.errors import BadInputError
 
 _SHORT_ID = 8
@@ -25,14 +26,17 @@ def incidents() -> None:
 @with_target
 def list_incidents(target: Target, agent: str | None, resolved: bool, as_json: bool) -> None:
     """List the open incidents, the most urgent first. A model's incident stands for those of its agents."""
-    found = target.get("/v1/incidents", resolved=resolved, agent_id=agent or None)
+    found = target.get("/v1/incidents", resolved=resolved, agent_id=agent or None, diffs=as_json)
     if as_json:
         print_json(found)
-    elif shown := [each for each in found if agent or not each["part_of"]]:
+    elif shown := [each for each in found if agent or each["part_of"] in (None, each["began_with"])]:
         print_table(("Id", "Severity", "Kind", "About", "State", "Opened", "What"), map(_row, shown), cell_chars=None)
         for each in (each for each in shown if each["agents"]):
             say()
             say(f"The agents of {each['id'][:_SHORT_ID]}: {', '.join(each['agents'])}")
+        if any(each["kind"] == "unapproved_change" for each in shown):
+            say()
+            say("`keelwatch incidents show ID` shows the diff of an unapproved change.")
     else:
         say("No incidents.")
 
@@ -40,10 +44,55 @@ def list_incidents(target: Target, agent: str | None, resolved: bool, as_json: b
 def _row(incident: dict[str, Any]) -> tuple[str, ...]:
     shared = counted(len(incident["agents"]), "agent") if incident["model"] else "Keelwatch"
     kind = incident["kind"] + " (in an old log)" * incident["from_history"]
+    if incident["part_of"]:
+        kind += f" (part of {incident['part_of'][:_SHORT_ID]})"
+    about = agent_in(incident) if incident["agent_id"] else shared
     return (
-        *(incident["id"][:_SHORT_ID], incident["severity"], kind, incident["agent_id"] or shared, incident["status"]),
+        *(incident["id"][:_SHORT_ID], incident["severity"], kind, about, incident["status"]),
         *(when(incident["opened"]), incident["summary"]),
     )
+
+
+@incidents.command()
+@_incident
+@json_option
+@with_target
+def show(target: Target, incident: str, as_json: bool) -> None:
+    """Show one incident, open or resolved. An unapproved change comes with its diff."""
+    with target.connect() as api:
+        found = api.get(f"/v1/incidents/{_whole_id(api, incident, resolved=True)}")
+    if as_json:
+        print_json(found)
+    else:
+        _print_incident(found)
+
+
+def _print_incident(incident: dict[str, Any]) -> None:
+    _, severity, kind, about, status, opened, summary = _row(incident)
+    say(f"{about}: {kind}, {severity}, {status}", "bold")
+    say(f"  {summary}")
+    facts = {
+        "Id": incident["id"],
+        "Began": when(incident["began"]) + f", event {incident['began_id']}" * bool(incident["began_id"]),
+        "Opened": opened + f", by event {incident['event_id']}" * bool(incident["event_id"]),
+        "Step": incident["step"],
+        "Version": incident["version_label"],
+        "Release": incident["release"],
+        "Model": incident["model"],
+        "Agents": ", ".join(incident["agents"]),
+        "Changes": "; ".join(change for change in incident["changes"] if change not in summary),
+        "Confirmed": incident["confirmation"],
+        "Acknowledged": incident["acknowledged_by"] and f"by {incident['acknowledged_by']}",
+        "Silenced": status == "silenced" and f"until {when(incident['silenced_until'])}",
+        "Resolved": incident["resolved"] and f"{when(incident['resolved'])}: {incident['resolution']}",
+    }
+    print_facts(facts)
+    if incident["kind"] == "unapproved_change":
+        say()
+        print_diff(incident["diff"] or "Its diff cannot be read from the ledger now.")
+        if not incident["resolved"]:
+            say()
+            say(f"If it is wanted, `keelwatch incidents accept {incident['id'][:_SHORT_ID]}` approves it.")
 
 
 @incidents.command()
@@ -77,15 +126,27 @@ def resolve(target: Target, incident: str) -> None:
 @_incident
 @with_target
 def accept(target: Target, incident: str) -> None:
-    """Accept the new behaviour as the baseline: of the agent or, for a model, of the agents that it lists."""
-    say(f"Accepted a new baseline for {counted(_act(target, incident, 'accept')['agents'], 'agent')}.")
+    """Accept the new behaviour as the baseline: of the agent or, for a model, of the agents that it lists.
+
+    For an unapproved change, it approves the release.
+    """
+    done = _act(target, incident, "accept")
+    say(
+        "Approved its release."
+        if "releases" in done
+        else f"Accepted a new baseline for {counted(done['agents'], 'agent')}."
+    )
 
 
 def _act(target: Target, start: str, action: str, body: object = None) -> Any:
     with target.deciding() as api:
-        ids = [each["id"] for each in api.get("/v1/incidents") if start and each["id"].startswith(start.lower())]
-        if len(ids) != 1:
-            raise BadInputError(
-                f"the ids of {len(ids)} open incidents start with {start!r}; see `keelwatch incidents list`"
-            )
-        return api.post(f"/v1/incidents/{ids[0]}/{action}", body)
+        return api.post(f"/v1/incidents/{_whole_id(api, start)}/{action}", body)
+
+
+def _whole_id(api: Api, start: str, *, resolved: bool = False) -> str:
+    listed = api.get("/v1/incidents", resolved=resolved, diffs=False)
+    ids = [str(each["id"]) for each in listed if start and each["id"].startswith(start.lower())]
+    if len(ids) != 1:
+        which = "incidents" if resolved else "open incidents"
+        raise BadInputError(f"the ids of {len(ids)} {which} start with {start!r}; see `keelwatch incidents list`")
+    return ids[0]

@@ -3,8 +3,9 @@
 import json
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 import click
 from rich import box
@@ -13,11 +14,14 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from keelwatch.records.base import PRODUCTION
+
 # Through a pipe there is no width to fit, and wrapped lines would defeat grep.
 out = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 4_000)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _HIDDEN = {"Cc", "Cs", "Zl", "Zp"}
+_DIFF_STYLES = {"+ ": "green", "- ": "red", "@@": "dim"}
 _REORDERING = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
@@ -41,6 +45,12 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def agent_in(about: Mapping[str, Any]) -> str:
+    """The agent that a release, an alert or an incident is about, with its environment unless that is production."""
+    where = "" if about["environment"] == PRODUCTION else f" in {about['environment']}"
+    return f"{about['agent_id']}{where}"
+
+
 def say(text: str = "", style: str = "") -> None:
     out.print(Text(shown(text), style), soft_wrap=True)
 
@@ -60,6 +70,18 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, cel
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(shown(cell, cell_chars)) for cell in row))
     out.print(table)
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """A line for each that has a value."""
+    for name, value in facts.items():
+        if value:
+            say(f"  {name + ':':<14}{value}")
+
+
+def print_diff(diff: str | None, indent: int = 0) -> None:
+    for line in diff.split("\n") if diff else ():
+        say(" " * indent + line, _DIFF_STYLES.get(line[:2], ""))
 
 
 def progress() -> Progress:

@@ -14,7 +14,7 @@ import click
 from keelwatch import limits
 from keelwatch.cli.connect import Stall, Target, settle, with_target
 from keelwatch.cli.options import EXISTING_FILE, json_option
-from keelwatch.cli.output import counted, note, print_json, print_table, progress, say, when, working
+from keelwatch.cli.output import agent_in, counted, note, print_json, print_table, progress, say, when, working
 from keelwatch.cli.reading import encoding_option, map_option
 from keelwatch.client.api import Api
 from keelwatch.producers.files import FileRow, Read, ReadOptions, read_rows
@@ -118,6 +118,7 @@ class Replay:
             "conflicts": sealed["conflicts"],
             "alerts": [alert for alert in alerts if alert["state"] == "opened"],
             "resolved": [alert for alert in alerts if alert["state"] == "resolved"],
+            "release_reports": sealed["release_reports"],
         }
 
 
@@ -163,10 +164,19 @@ def _print_result(result: dict[str, Any]) -> None:
         rows = (_alert_row(alert, alert["incident"] in ended) for alert in result["alerts"])
         print_table(("Agent", "Alert", "Began", "Raised by", "What changed"), rows, cell_chars=None)
         say()
-        say("`keelwatch report AGENT` shows answers from before and after.")
+        say("`keelwatch report AGENT` shows answers from before and after, and the diff of an unapproved change.")
+    if reports := result["release_reports"]:
+        say()
+        print_table(("Agent", "Release", "Step", "Version", "Report"), map(_report_row, reports), cell_chars=None)
+        say()
+        say("These releases were planned, and page nobody. `keelwatch releases AGENT NUMBER` shows one.")
+
+
+def _report_row(report: dict[str, Any]) -> tuple[object, ...]:
+    return agent_in(report), report["number"], report["step"], report["version"], report["summary"]
 
 
 def _alert_row(alert: dict[str, Any], resolved: bool) -> tuple[str, ...]:
     kind = alert["kind"] + " (resolved)" * resolved
     began = when(alert["began"]) + f", event {alert['began_id']}" * bool(alert["began_id"])
-    return alert["agent_id"] or "(several)", kind, began, f"event {alert['event_id']}", alert["summary"]
+    return agent_in(alert) or "(several)", kind, began, f"event {alert['event_id']}", alert["summary"]

@@ -7,12 +7,14 @@ from rich.text import Text
 
 from keelwatch.cli.connect import Target, with_target
 from keelwatch.cli.options import json_option
-from keelwatch.cli.output import counted, note, print_json, print_table, say, shown, when
+from keelwatch.cli.output import counted, note, print_diff, print_json, print_table, say, shown, when
+from keelwatch.records.base import PRODUCTION
 
 _STATES = {
     "quarantined": ("quarantined", "bold red"),
     "failing": ("failed its probes", "red"),
     "drifting": ("drifting", "red"),
+    "unapproved": ("unapproved change", "yellow"),
     "cleared": ("drift, cleared by canaries", "yellow"),
     "traffic_shift": ("users changed", "yellow"),
     "unknown": ("nothing scored", "dim"),
@@ -72,8 +74,10 @@ def _print_agent(agent: dict[str, Any]) -> None:
     for incident in agent["incidents"]:
         state = incident["status"] if incident["open"] else f"resolved {when(incident['resolved'])}"
         events = f" (event {incident['began_id']}; raised by {incident['event_id']})" if incident["began_id"] else ""
-        say(f"  {incident['kind']}, {state}. Began {when(incident['began'] or incident['raised'])}{events}")
+        kind = incident["kind"] + f" in {incident['environment']}" * (incident["environment"] != PRODUCTION)
+        say(f"  {kind}, {state}. Began {when(incident['began'] or incident['raised'])}{events}")
         say(f"    {incident['summary']}")
+        print_diff(incident["diff"], indent=6)
         if incident["canaries"]:
             say(f"    Canaries: {incident['canaries']['outcome']}; {incident['canaries']['summary']}")
         if incident["resolution"]:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 from keelwatch.records.base import Agent, Interaction, Record, Text
 from keelwatch.records.findings import Alert
+from keelwatch.records.releases import ReleaseReport
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.tables import AGENT, AGENTS, KEY_LIST, KEYS, RECENT, TENANT, EventKey, look_up, micros, whose
@@ -122,6 +123,16 @@ class SealedHistory:
             **asked,
         )
         return dict(counts), [cast(Alert, decode_header(record)) for (record,) in alerts]
+
+    def release_reports_of(self, tenant: str, source: str) -> list[ReleaseReport]:
+        """The reports that the events from one source led to, oldest first. Of each release, only the last."""
+        sql = (
+            f"SELECT record FROM findings WHERE {TENANT} AND kind = 'release_report' AND (agent_id, event_id) "
+            f"IN (SELECT agent_id, id FROM event_rows WHERE {_SOURCE} AND copy = 'first') ORDER BY received, chain, seq"
+        )
+        rows = self._clickhouse.rows(sql, tenant=tenant, source=source)
+        reports = (cast(ReleaseReport, decode_header(record)) for (record,) in rows)
+        return list({(report.agent, report.release): report for report in reports}.values())
 
     def unscored_of(self, tenant: str, source: str) -> int:
         """How many exchanges from one source the score stage has given nothing."""

@@ -7,20 +7,32 @@ from typing import Any
 
 from keelwatch.errors import BadInputError
 from keelwatch.queries.listings import Listings
-from keelwatch.records.base import Agent, Interaction
+from keelwatch.records.base import PRODUCTION, Agent, Interaction
 from keelwatch.records.decisions import CanaryReport, ProbeReport
 from keelwatch.server.context import Services
+from keelwatch.server.diffs import incident_diffs
 from keelwatch.stream_agents.state.incidents import Incident
 from keelwatch.stream_agents.store import Store
 
-STATES = ("quarantined", "failing", "drifting", "cleared", "traffic_shift", "unknown", "learning", "steady")
+STATES = (
+    "quarantined",
+    "failing",
+    "drifting",
+    "unapproved",
+    "cleared",
+    "traffic_shift",
+    "unknown",
+    "learning",
+    "steady",
+)
 """Worst first."""
 
 EXAMPLE_CHARS = 600
 
+_STATE_OF_KIND = {"drift": "drifting", "unapproved_change": "unapproved", "traffic_shift": "traffic_shift"}
 _EXPLAINED = {
     *("id", "kind", "severity", "summary", "changes", "began", "began_id", "event_id", "before_ids", "after_ids"),
-    *("model", "agents", "part_of", "resolved", "resolution"),
+    *("model", "agents", "part_of", "resolved", "resolution", "release", "step", "cause", "began_with"),
 }
 
 
@@ -36,6 +48,7 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
     incidents, canaries = by_agent(found), canary_checks(store, found) if has_history else {}
     runs = store.history.findings(ProbeReport, tenant, agent_id, last=1) if has_history else []
     probes, quotes = {run.agent_id: run.summary for run in runs}, agent_id and has_history
+    diffs = incident_diffs(services, sorted(found, key=Incident.urgency)) if has_history else {}
     agents: list[dict[str, Any]] = []
     for agent, resolved in resolved_agents.items():
         seen, own = activity.get(agent.id, {"events": 0} if has_history else {}), incidents.get(agent.id, ())
@@ -56,12 +69,14 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
                 "parents": resolved.parents,
                 "quarantine": resolved.quarantine,
                 "probes": probes.get(agent.id),
-                "incidents": [_explained(each, canaries) | (_quoted(store, each) if quotes else {}) for each in own],
+                "incidents": [
+                    _explained(each, canaries, diffs) | (_quoted(store, each) if quotes else {}) for each in own
+                ],
             }
         )
     return {
         "agents": sorted(agents, key=lambda agent: (STATES.index(agent["state"]), agent["agent_id"])),
-        "fleet": [_explained(each, canaries) for each in incidents.get("", ()) if not each.resolved],
+        "fleet": [_explained(each, canaries, diffs) for each in incidents.get("", ()) if not each.resolved],
         "has_history": has_history,
     }
 
@@ -91,18 +106,23 @@ def state_of(
     scored: bool,
     learning: bool,
 ) -> str:
+    """One of STATES. Only incidents in production count."""
     if quarantined:
         return "quarantined"
     if failing:
         return "failing"
-    current = {incident.kind: incident for incident in incidents if not incident.resolved}
-    if drift := current.get("drift"):
-        return "cleared" if drift.id in canaries and canaries[drift.id].outcome == "cleared" else "drifting"
-    if "traffic_shift" in current:
-        return "traffic_shift"
+    current = (each for each in incidents if not each.resolved and each.environment is None)
+    if shown := {state for each in current if (state := _state_shown_by(each, canaries))}:
+        return min(shown, key=STATES.index)
     if not scored:
         return "unknown"
     return "learning" if learning else "steady"
+
+
+def _state_shown_by(incident: Incident, canaries: Mapping[str, CanaryReport]) -> str | None:
+    if incident.kind == "drift" and (check := canaries.get(incident.id)) and check.outcome == "cleared":
+        return "cleared"
+    return _STATE_OF_KIND.get(incident.kind)
 
 
 def examples(store: Store, incident: Incident) -> dict[str, list[Interaction] | None]:
@@ -116,13 +136,16 @@ def examples(store: Store, incident: Incident) -> dict[str, list[Interaction] | 
     }
 
 
-def _explained(incident: Incident, canaries: Mapping[str, CanaryReport]) -> dict[str, Any]:
+def _explained(incident: Incident, canaries: Mapping[str, CanaryReport], diffs: Mapping[str, str]) -> dict[str, Any]:
     check = canaries.get(incident.id)
     return {
         **incident.model_dump(include=_EXPLAINED),
         "open": incident.resolved is None,
         "status": incident.state(datetime.now(UTC)),
         "raised": incident.time,
+        "environment": incident.environment or PRODUCTION,
+        "version": incident.version_label,
+        "diff": diffs.get(incident.id),
         "canaries": check and {"outcome": check.outcome, "summary": check.summary},
     }
 

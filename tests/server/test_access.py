@@ -53,6 +53,7 @@ class Acme:
             **dict.fromkeys(("reason", "text", "context", "summary", "name"), "Be brief."),
             "incident_id": incident["id"],
             "endorsement_id": rule["id"],
+            "release": "1",
             "run": "0123abcd",
             "role": "read",
             "decision": "approved",

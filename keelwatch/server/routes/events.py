@@ -14,11 +14,11 @@ from keelwatch.records.findings import Rejection
 from keelwatch.records.plain import has_too_many_values, parse_json
 from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Serving
 from keelwatch.server.ingest import unpacked
+from keelwatch.server.replays import replay_outcome
 from keelwatch.stream_agents.stages.intake import Submission
 
 router = APIRouter(tags=["events"], route_class=ControlRoute)
 
-_NOT_SHOWN = {"v", "kind", "alert", "commitment"}
 RunId = Annotated[str, Path(pattern=r"^[0-9a-f]{8,32}$")]
 
 
@@ -99,14 +99,7 @@ def post_rows(run: RunId, body: RowsBody, caller: Operator, services: Serving) -
 def get_replay(run: RunId, caller: Reader, services: Serving) -> dict[str, Any]:
     """What has been sealed of a replay so far."""
     services.require_history()
-    counts, alerts = services.store.history.outcome_of(caller.tenant, f"replay {run}")
-    return {
-        "events": counts.get("first", 0),
-        "duplicates": counts.get("duplicate", 0),
-        "conflicts": counts.get("conflict", 0),
-        "not_scored": services.store.history.unscored_of(caller.tenant, f"replay {run}"),
-        "alerts": [{"kind": alert.alert, **alert.model_dump(mode="json", exclude=_NOT_SHOWN)} for alert in alerts],
-    }
+    return replay_outcome(services, caller.tenant, f"replay {run}")
 
 
 @router.get("/backlog")

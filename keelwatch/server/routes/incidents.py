@@ -4,14 +4,16 @@ from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException
-from pydantic import Field
+from pydantic import Field, field_serializer
 
 from keelwatch.errors import BadInputError
-from keelwatch.records.base import Body
+from keelwatch.records.base import PRODUCTION, Body
 from keelwatch.records.event import Name
 from keelwatch.records.findings import Alert, IncidentAction
 from keelwatch.server.baselines import accept_baselines
 from keelwatch.server.context import ControlRoute, Operator, Reader, Services, Serving
+from keelwatch.server.diffs import incident_diffs
+from keelwatch.server.releases import approve
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.incidents import Incident, IncidentState
 
@@ -21,6 +23,7 @@ LONGEST_SILENCE = 30 * 24 * 60
 
 ENDS_BY_ITSELF = {
     "drift": "the agent matches its baseline again, or a new baseline is accepted",
+    "unapproved_change": "its release is approved (`keelwatch approve AGENT`), or stops running",
     "model_drift": "the agents match their baselines again, or new baselines are accepted",
     "traffic_shift": "the usual requests return, or a new baseline is accepted",
     "quarantine": "the agent is reset",
@@ -32,11 +35,19 @@ ENDS_BY_ITSELF = {
 
 HAS_BASELINE = ("drift", "model_drift", "traffic_shift")
 
+_ACCEPTED = "its incident was accepted"
+
 
 class ShownIncident(Incident):
     """An incident, with its state at this moment."""
 
     status: IncidentState
+    diff: str | None = None
+    """Of an `unapproved_change`: its release against the one before, read from the ledger."""
+
+    @field_serializer("environment")
+    def _named(self, environment: str | None) -> str:
+        return environment or PRODUCTION
 
 
 class Silence(Body):
@@ -53,17 +64,23 @@ class SeenAgents(Body):
 
 @router.get("/incidents")
 def get_incidents(
-    caller: Reader, services: Serving, agent_id: Name | None = None, resolved: bool = False
+    caller: Reader, services: Serving, agent_id: Name | None = None, resolved: bool = False, diffs: bool = True
 ) -> list[ShownIncident]:
-    """Open incidents, the most urgent first. With `resolved`, also those that ended in the last week."""
+    """Open incidents, the most urgent first. With `resolved`, also those that ended in the last week.
+
+    The first 50 unapproved changes come with their diffs, unless `diffs` is false or ClickHouse is down.
+    """
     incidents = services.store.incidents
     found = incidents.of(caller.agent(agent_id)) if agent_id else incidents.all(caller.tenant)
-    return [_shown(each) for each in sorted(found, key=Incident.urgency) if resolved or not each.resolved]
+    listed = [each for each in sorted(found, key=Incident.urgency) if resolved or not each.resolved]
+    changes = incident_diffs(services, listed) if diffs else {}
+    return [_shown(each, changes.get(each.id)) for each in listed]
 
 
 @router.get("/incidents/{incident_id}")
 def get_incident(incident_id: str, caller: Reader, services: Serving) -> ShownIncident:
-    return _shown(_found(services, caller, incident_id))
+    incident = _found(services, caller, incident_id)
+    return _shown(incident, incident_diffs(services, [incident]).get(incident.id))
 
 
 @router.post("/incidents/{incident_id}/acknowledge")
@@ -95,10 +112,18 @@ def post_resolve(incident_id: str, caller: Operator, services: Serving) -> Shown
 def post_accept(
     incident_id: str, caller: Operator, services: Serving, body: SeenAgents | None = None
 ) -> dict[str, int]:
-    """Accepts the new behaviour as the baseline: of the agent or, for a model, of the agents that it lists."""
+    """Accepts the new behaviour as the baseline: of the agent or, for a model, of the agents that it lists.
+
+    For an unapproved change, it approves the release.
+    """
     incident = _open(services, caller, incident_id)
+    if incident.kind == "unapproved_change":
+        outcome = approve(
+            services, caller, incident.agent_id, reason=_ACCEPTED, scope="running", release=incident.release
+        )
+        return {"agents": 1, "releases": len(outcome.releases)}
     if incident.kind not in HAS_BASELINE:
-        raise BadInputError("only drift and a traffic shift are resolved by a new baseline")
+        raise BadInputError("only drift, a traffic shift and an unapproved change can be accepted")
     if incident.agent_id:
         accept_baselines(services, caller, {incident.agent_id: None})
         return {"agents": 1}
@@ -127,5 +152,5 @@ def _decide(services: Services, record: Alert | IncidentAction) -> ShownIncident
     return _shown(next(each for each in services.store.incidents.of(record.agent) if each.id == record.incident))
 
 
-def _shown(incident: Incident) -> ShownIncident:
-    return ShownIncident(**dict(incident), status=incident.state(datetime.now(UTC)))
+def _shown(incident: Incident, diff: str | None = None) -> ShownIncident:
+    return ShownIncident(**dict(incident), status=incident.state(datetime.now(UTC)), diff=diff)
