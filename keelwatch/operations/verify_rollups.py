@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from keelwatch.operations.verify_sql import END_OF_CHAIN, UNCOMPILED, chain_ends
+from keelwatch.operations.verify_sql import END_OF_CHAIN, LAST_ROLLED_UP, UNCOMPILED, chain_ends
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.erasure import missing_tombstones
-from keelwatch.sinks.tables import AGENTS, PACKED_SCORE, RECENT, in_chunks
+from keelwatch.sinks.tables import AGENTS, IN_PRODUCTION, PACKED_SCORE, RECENT, in_chunks
 
 # As in migrations/0004_rollups.sql.
 _MOST_PARENTS = 256
@@ -14,10 +14,12 @@ _TRIES = 4
 # Each side gives its last entry, the values that must be equal, and a list that is compared by a rule of its own.
 _COMPARED = {
     "event_rollups": (
-        "max(bitmapMax(seqs)), toString((groupBitmapMerge(seqs), max(last_received), argMaxMerge(last_time), "
-        "argMaxMerge(last_model))), groupUniqArrayArray(CAST(parents AS Array(String)))",
-        "max(seq), toString((groupBitmap(seq), max(received), argMax(time, seq), "
-        "argMax(CAST(ifNull(model, '') AS String), if(model IS NULL, 0, seq)))), groupUniqArray(parent_id)",
+        f"max({LAST_ROLLED_UP}), toString((groupBitmapMerge(seqs), groupBitmapMerge(other_seqs), max(last_received), "
+        "argMaxMerge(last_time), argMaxMerge(last_model))), groupUniqArrayArray(CAST(parents AS Array(String)))",
+        f"max(seq), toString((groupBitmapIf(seq, ({IN_PRODUCTION}) AS counts), groupBitmapIf(seq, NOT counts), "
+        "maxIf(received, counts), argMaxIf(time, seq, counts), "
+        "argMaxIf(CAST(ifNull(model, '') AS String), if(model IS NULL, 0, seq), counts))), "
+        "groupUniqArrayIf(parent_id, counts)",
         "event_rows WHERE copy = 'first' AND",
         f"hasAll(due, shown) AND length(shown) >= least(length(due), {_MOST_PARENTS})",
     ),
@@ -26,7 +28,7 @@ _COMPARED = {
         f"argMaxMerge(learning))), groupArraySortedMerge({RECENT})(recent)",
         "max(seq), toString((max(if(score IS NULL, 0, seq)), max(received), argMax(ifNull(trend, nan), seq), "
         f"argMax(toUInt8(provisional), seq))), groupArraySorted({RECENT})({PACKED_SCORE})",
-        "score_rows FINAL WHERE",
+        f"score_rows FINAL WHERE {IN_PRODUCTION} AND",
         # A row that was delivered twice takes two places in a list, so a full list may end early. `Overview` does
         # not show such a list, and reads the rows.
         f"(arrayCompact(shown) = due OR length(shown) = {RECENT} AND startsWith(due, arrayCompact(shown)))",

@@ -7,7 +7,7 @@ Their key is drawn for each check, so no row can have been made to match one.
 import secrets
 from collections.abc import Mapping
 
-from keelwatch.operations.verify_sql import ERASED, EXPIRED, ON_RECORD, SPILL, UNCOMPILED, chain_ends
+from keelwatch.operations.verify_sql import ERASED, EXPIRED, LAST_ROLLED_UP, ON_RECORD, SPILL, UNCOMPILED, chain_ends
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.tables import COLUMNS, EARLIEST, LATEST, SEALED_TEXTS, TEXT_PLACE, micros
 
@@ -26,7 +26,8 @@ _SUPERSEDED = (
 
 _FIELDS = {
     "String": "kind tenant agent_id id time received source digest purpose tier event_chain",
-    "Nullable(String)": "commitment conversation_id parent_id model tool_status event_id kernel",
+    "Nullable(String)": "commitment conversation_id parent_id model tool_status event_id kernel "
+    "version environment step release",
     "Bool": "has_request has_response provisional",
     "Nullable(Float64)": "score identity_distance trend",
     "Array(String)": "tools removed",
@@ -155,7 +156,7 @@ def miscounted(clickhouse: ClickHouse) -> list[str]:
 def last_rows(clickhouse: ClickHouse) -> dict[tuple[str, str], int]:
     """For each table whose rows follow from entries, and each chain there, the last entry that it has a row for."""
     numbered = [(table, source, "seq") for table, source in _SOURCES.items()]
-    numbered += [("event_rollups", "event_rollups", "bitmapMax(seqs)"), ("score_rollups", "score_rollups", "last_seq")]
+    numbered += [("event_rollups", "event_rollups", LAST_ROLLED_UP), ("score_rollups", "score_rollups", "last_seq")]
     sql = " UNION ALL ".join(
         f"SELECT {n}, chain, if(min({seq}) = 0, {BEFORE_THE_FIRST}, max({seq})) FROM {source} GROUP BY chain"
         for n, (_, source, seq) in enumerate(numbered)

@@ -11,7 +11,20 @@ from keelwatch.records.findings import Alert
 from keelwatch.records.releases import ReleaseReport
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
-from keelwatch.sinks.tables import AGENT, AGENTS, KEY_LIST, KEYS, RECENT, TENANT, EventKey, look_up, micros, whose
+from keelwatch.sinks.tables import (
+    AGENT,
+    AGENTS,
+    ENVIRONMENT,
+    IN_PRODUCTION,
+    KEY_LIST,
+    KEYS,
+    RECENT,
+    TENANT,
+    EventKey,
+    look_up,
+    micros,
+    whose,
+)
 
 R = TypeVar("R", bound=Record)
 
@@ -69,17 +82,24 @@ class SealedHistory:
         return next(iter(self._clickhouse.dicts(sql, tenant=agent.tenant, agent=agent.id, id=event_id)), None)
 
     def latest_event_ids(
-        self, agent: Agent, *, since_id: str | None, since: datetime | None = None, last: int
+        self,
+        agent: Agent,
+        *,
+        since_id: str | None,
+        since: datetime | None = None,
+        last: int,
+        environment: str | None = None,
     ) -> list[str]:
-        """The agent's newest live events that have a response, oldest first, but for backfills and erased ones."""
+        """An environment's newest live events that have a response, oldest first, but for backfills and erased ones."""
         rows = self._clickhouse.rows(
             f"SELECT id FROM event_rows FINAL WHERE {AGENT} AND copy = 'first' AND purpose = 'live' "
-            f"AND id IN (SELECT event_id FROM score_rows WHERE {AGENT}) "
+            f"AND {ENVIRONMENT} AND id IN (SELECT event_id FROM score_rows WHERE {AGENT}) "
             f"AND tool_status IS NULL AND (has_response AND id IN (SELECT id FROM texts WHERE {AGENT}) "
             "OR id = {since:String}) "
             "AND toUnixTimestamp64Micro(time) >= {earliest:Int64} ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",
             tenant=agent.tenant,
             agent=agent.id,
+            environment=environment or "",
             since=since_id or "",
             earliest=micros(since) if since else -(2**63),
             last=last,
@@ -88,21 +108,20 @@ class SealedHistory:
         return ids[ids.index(since_id) :] if since_id in ids else ids
 
     def activity(self, tenant: str, agent_id: str | None) -> dict[str, dict[str, Any]]:
-        """For each agent: how many events it sent, the time of the latest, and how its latest were scored."""
+        """For each agent: how many events it sent in production, the time of the latest, and how they scored."""
         where = whose(agent_id)
         asked = {"tenant": tenant, "agent": agent_id or ""}
         sql = (
-            f"SELECT agent_id, count(), sum(dropped), max({HAPPENED}) FROM event_rows FINAL "
+            f"WITH {IN_PRODUCTION} AS counts SELECT agent_id, countIf(counts) AS events, "
+            f"countIf(NOT counts) AS events_outside_production, sumIf(e.dropped, counts) AS dropped, "
+            f"maxOrNullIf({HAPPENED}, counts) AS last_event FROM event_rows AS e FINAL "
             f"WHERE {where} AND copy = 'first' GROUP BY agent_id"
         )
         unscored = {"score": None, "trend": None, "learning": True}
-        agents = {
-            agent: {"events": events, "dropped": dropped, "last_event": last, **unscored}
-            for agent, events, dropped, last in self._clickhouse.rows(sql, **asked)
-        }
+        agents = {row.pop("agent_id"): row | unscored for row in self._clickhouse.dicts(sql, **asked)}
         for agent, score, trend, learning in self._clickhouse.rows(
             "SELECT agent_id, avg(score), argMax(trend, (received, seq)), argMax(provisional, (received, seq)) "
-            f"FROM (SELECT * FROM score_rows FINAL WHERE {where} ORDER BY received DESC, seq DESC "
+            f"FROM (SELECT * FROM score_rows FINAL WHERE {where} AND {IN_PRODUCTION} ORDER BY received DESC, seq DESC "
             f"LIMIT {RECENT} BY agent_id) GROUP BY agent_id",
             **asked,
         ):
@@ -146,7 +165,8 @@ class SealedHistory:
 
     def interactions(self, agent: Agent, *, last: int) -> list[dict[str, Any]]:
         sql = (
-            "SELECT id, time, request, response, score, tier, verdict, kernel, chain, seq FROM interactions "
+            "SELECT id, time, request, response, score, tier, verdict, kernel, chain, seq, "
+            "version, environment, step, release FROM interactions "
             f"WHERE {AGENT} ORDER BY received DESC, seq DESC LIMIT {{last:UInt32}}"
         )
         return self._clickhouse.dicts(sql, tenant=agent.tenant, agent=agent.id, last=last)

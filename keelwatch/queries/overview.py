@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 from keelwatch.records.base import Agent
 from keelwatch.sinks.clickhouse.connection import ClickHouse
-from keelwatch.sinks.tables import AGENT, AGENTS, PACKED_SCORE, RECENT, look_up, micros, whose
+from keelwatch.sinks.tables import (
+    AGENT,
+    AGENTS,
+    ENVIRONMENT,
+    IN_PRODUCTION,
+    PACKED_SCORE,
+    RECENT,
+    look_up,
+    micros,
+    whose,
+)
 
 # As migrations/0004_rollups.sql packs `recent`.
 _PLACES, _NO_SCORE = 100_000, 99_999
@@ -20,10 +30,10 @@ _POINT = "event_id, toUnixTimestamp64Milli(time), score, trend, l1, l2, l3"
 
 @dataclass(frozen=True)
 class Latest:
-    """What the newest events of a tenant's agents say of each."""
+    """What the newest events in production say of each of a tenant's agents."""
 
     models: dict[str, str]
-    """For every agent that has sent an event, though it may be empty."""
+    """For every agent that has sent an event in any environment, though it may be empty."""
     trends: dict[str, float]
     learning: set[str]
     scored: set[str]
@@ -32,9 +42,10 @@ class Latest:
 
 @dataclass
 class Activity:
-    """How much one agent has sent, and how its recent events scored."""
+    """How much one agent has sent in production, and how its recent events there scored."""
 
     events: int = 0
+    events_outside_production: int = 0
     last_event: datetime | None = None
     scores: tuple[float, ...] = ()
     """Of its recent events, oldest first."""
@@ -97,50 +108,56 @@ class Overview:
         found = {name: Activity() for name in agent_ids}
         agents = [Agent(tenant, name) for name in found]
         sql = (
-            f"SELECT agent_id, groupBitmapMerge(seqs), argMaxMerge(last_time) FROM event_rollups WHERE {AGENTS} "
-            "GROUP BY agent_id, chain ORDER BY max(last_received)"
+            "SELECT agent_id, groupBitmapMerge(seqs), groupBitmapMerge(other_seqs), argMaxMerge(last_time) "
+            f"FROM event_rollups WHERE {AGENTS} GROUP BY agent_id, chain ORDER BY max(last_received)"
         )
-        for name, events, last_event in look_up(self._clickhouse, sql, agents):
+        for name, events, others, last_event in look_up(self._clickhouse, sql, agents):
             found[name].events += events
-            found[name].last_event = last_event
+            found[name].events_outside_production += others
+            found[name].last_event = last_event if events else None
         for name, scores in self._recent(agents).items():
             found[name].scores = scores
         return found
 
-    def points(self, agent: Agent, *, last: int) -> list[Point]:
-        """Its latest scores, oldest first."""
-        return self._points(agent, "true", "DESC", last)[::-1]
+    def points(self, agent: Agent, *, last: int, environment: str | None = None) -> list[Point]:
+        """Its latest scores in one environment, oldest first."""
+        return self._points(agent, environment, "true", "DESC", last)[::-1]
 
     def points_around(self, agent: Agent, event_id: str, *, before: int, after: int) -> list[Point]:
-        sql = f"SELECT received, seq FROM score_rows WHERE {AGENT} AND event_id = {{id:String}} LIMIT 1"
+        """In the event's environment."""
+        sql = f"SELECT received, seq, environment FROM score_rows WHERE {AGENT} AND event_id = {{id:String}} LIMIT 1"
         found = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, id=event_id)
         if not found:
             return []
-        place = f"(fromUnixTimestamp64Micro({micros(found[0][0])}), {found[0][1]})"
-        earlier = self._points(agent, f"(received, seq) <= {place}", "DESC", before)
-        return earlier[::-1] + self._points(agent, f"(received, seq) > {place}", "ASC", after)
+        received, seq, environment = found[0]
+        place = f"(fromUnixTimestamp64Micro({micros(received)}), {seq})"
+        earlier = self._points(agent, environment, f"(received, seq) <= {place}", "DESC", before)
+        return earlier[::-1] + self._points(agent, environment, f"(received, seq) > {place}", "ASC", after)
 
-    def stretches(self, agent: Agent, end: datetime, span: timedelta, *, count: int) -> list[Point]:
+    def stretches(
+        self, agent: Agent, end: datetime, span: timedelta, *, count: int, environment: str | None = None
+    ) -> list[Point]:
         """The time before `end`, by the app's clock, in equal stretches. Those with no event are left out."""
         rows = self._clickhouse.rows(
             "SELECT NULL, intDiv(toUnixTimestamp64Milli(time), {width:Int64}) * {width:Int64} AS start, max(score), "
-            f"avg(trend), max(l1), max(l2), max(l3) FROM score_rows WHERE {AGENT} "
+            f"avg(trend), max(l1), max(l2), max(l3) FROM score_rows WHERE {AGENT} AND {ENVIRONMENT} "
             "AND time BETWEEN fromUnixTimestamp64Micro({first:Int64}) AND fromUnixTimestamp64Micro({last:Int64}) "
             "GROUP BY start ORDER BY start",
             tenant=agent.tenant,
             agent=agent.id,
+            environment=environment or "",
             width=span // count // timedelta(milliseconds=1),
             first=micros(end - span),
             last=micros(end),
         )
         return [Point(*row) for row in rows]
 
-    def _points(self, agent: Agent, where: str, order: str, count: int) -> list[Point]:
+    def _points(self, agent: Agent, environment: str | None, where: str, order: str, count: int) -> list[Point]:
         sql = (
-            f"SELECT {_POINT} FROM score_rows WHERE {AGENT} AND {where} "
+            f"SELECT {_POINT} FROM score_rows WHERE {AGENT} AND {ENVIRONMENT} AND {where} "
             f"ORDER BY received {order}, seq {order} LIMIT 1 BY chain, seq LIMIT {count}"
         )
-        rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id)
+        rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, environment=environment or "")
         return list({row[0]: Point(*row) for row in rows}.values())
 
     def _recent(self, agents: Iterable[Agent]) -> dict[str, tuple[float, ...]]:
@@ -153,7 +170,7 @@ class Overview:
         crowded = {row[:2] for row in lists if len(set(row[3])) < len(row[3]) == RECENT}
         sql = (
             f"SELECT agent_id, chain, groupArraySorted({RECENT})({PACKED_SCORE}) FROM score_rows FINAL "
-            f"WHERE {AGENTS} GROUP BY agent_id, chain"
+            f"WHERE {AGENTS} AND {IN_PRODUCTION} GROUP BY agent_id, chain"
         )
         whole = {row[:2]: row[2] for row in look_up(self._clickhouse, sql, crowded)}
         newest_first: dict[str, list[int]] = defaultdict(list)

@@ -11,8 +11,10 @@ from keelwatch.queries.overview import Overview
 from keelwatch.recall.index import CallIndex
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.decisions import Judgement
+from keelwatch.records.releases import Approval
 from keelwatch.sinks.clickhouse.schema import refill_derived_tables
 from keelwatch.stream_agents.stages.score import scorer
+from tests.support.releases import answer, release, seal
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
 from tests.support.traffic import traffic
@@ -40,6 +42,11 @@ def fill(pipeline):
     pipeline.send([chat | {"id": "next", "messages": [*said, {"role": "user", "content": "Why?"}], "response": "So."}])
     verdict = {"id": Judgement.id_of("e2"), "event_id": "e2", "text": Text.of(reason="It is fine.")}
     pipeline.decide(Judgement.now(Agent("default", "a"), trigger="sample", verdict="aligned", **verdict))
+    answer(pipeline, ["v1", "v2"], "r1", agent_id="a", version="1.0", step="chat")
+    answer(pipeline, ["s1"], "r2", agent_id="a", environment="staging", model="next")
+    answer(pipeline, ["s2"], "r1", agent_id="c", environment="staging")
+    named = release(3, agent=Agent("default", "a"), event_ids=["v2"], text={"template": "Be brief."})
+    seal(pipeline, named, Approval.now(named.agent, **WHO))
     erase(pipeline, "default", "a", "event", "gone", **WHO)
     pipeline.log.begin_epoch()
     pipeline.send([events[3]])
@@ -88,7 +95,7 @@ def shown(pipeline):
             for each in (*rows, "DISTINCT * EXCEPT mac FROM call_rows")
         ],
         overview.latest("default"),
-        overview.activity("default", "ab"),
+        overview.activity("default", "abc"),
         overview.children(Agent("default", "b")),
     )
 
@@ -180,6 +187,24 @@ def test_a_forged_erasure_makes_keelwatch_delete_nothing(original, place, change
         keep_erased(original)
         assert original.rows(stored) == before
         assert original.problems()
+
+
+@pytest.mark.parametrize(
+    ("table", "change"),
+    [
+        ("event_rows", "version = '2.0' WHERE id = 'v1'"),
+        ("event_rows", "environment = NULL WHERE id = 's1'"),
+        ("event_rows", "step = 'router' WHERE id = 'v1'"),
+        ("score_rows", "environment = 'staging' WHERE event_id = 'v1'"),
+        ("score_rows", "step = 'router' WHERE event_id = 'v1'"),
+        ("score_rows", "release = 'r3' WHERE event_id = 'v1'"),
+        ("event_rollups", "other_seqs = seqs WHERE agent_id = 'b'"),
+    ],
+)
+def test_an_event_cannot_be_moved_to_another_release_or_environment(original, table, change):
+    with put_back(original, table):
+        run(original, f"ALTER TABLE {table} UPDATE {change}")
+        assert table in original.problems()[0]
 
 
 def test_rollups_that_are_wrong_can_be_filled_again(original, untouched):

@@ -16,7 +16,10 @@ _DURABLE = (
     "max_suspicious_broken_parts_bytes = 1099511627776"
 )
 _VIEW = re.compile(r"^CREATE (?:VIEW IF NOT EXISTS|OR REPLACE VIEW) (\w+) AS\s(.*?);$", re.MULTILINE | re.DOTALL)
-_FEED = re.compile(r"^CREATE MATERIALIZED VIEW IF NOT EXISTS \w+_feed TO (\w+) AS\s(.*?);$", re.MULTILINE | re.DOTALL)
+_FEED = re.compile(
+    r"^(?:CREATE MATERIALIZED VIEW IF NOT EXISTS|ALTER TABLE) (\w+)_feed (?:TO \w+ AS|MODIFY QUERY)\s(.*?);$",
+    re.MULTILINE | re.DOTALL,
+)
 
 
 def migrations() -> dict[int, str]:
