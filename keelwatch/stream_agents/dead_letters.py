@@ -44,6 +44,7 @@ def dead_letter(record: Record, work: str, cause: str) -> Rejection:
         record,
         id=dead_letter_id(record, work),
         agent_id="",
+        environment=None,
         time=record.received,
         event_id=record.id if is_event else None,
         source=Rejection.STAGE,

@@ -48,7 +48,11 @@ def make_stages(store: Store, names: Iterable[str]) -> list[Stage]:
             scrub=log.scrub,
         ),
         "score": lambda: ScoreStage(
-            settings, store.state, store.registry, SealedPast(store.clickhouse, store.keys, store.heads)
+            settings,
+            store.state,
+            store.registry,
+            SealedPast(store.clickhouse, store.keys, store.heads),
+            store.keys.digest,
         ),
         "tools": lambda: ToolsStage(store.clickhouse, store.keys, store.heads),
         "judge": lambda: JudgeStage(

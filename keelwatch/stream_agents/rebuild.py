@@ -18,6 +18,7 @@ from keelwatch.provenance.chain import Head
 from keelwatch.records.base import Agent, Record, derive_id
 from keelwatch.records.decisions import CanaryReport, ProbeReport, ProbeTask
 from keelwatch.records.findings import Alert, IncidentAction
+from keelwatch.records.releases import Release
 from keelwatch.records.upkeep import ApiKeyChange
 from keelwatch.records.wire import decode_header
 from keelwatch.stream_agents.dead_letters import cause_of
@@ -153,7 +154,7 @@ class LedgerReplay:
             if concerns_guard(record) and offset // SLOTS < unread.get(chain, _NEVER):
                 with _passed_over_if_failing(record):
                     guard.apply(chain, offset, record, statuses.setdefault(key, AgentStatus()))
-            if isinstance(record, Alert | IncidentAction):
+            if isinstance(record, Alert | IncidentAction | Release):
                 with _passed_over_if_failing(record):
                     incidents[key].take(record)
             match record:

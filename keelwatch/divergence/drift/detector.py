@@ -28,12 +28,13 @@ from keelwatch.errors import ConfigError
 DEFAULT_FALSE_ALARM_EVERY = 25_000
 BASELINE_MIN = 200
 BASELINE_MAX = 400
+MIN_REFERENCE = 48
+"""The fewest events that others are tested against."""
 
 _WINDOWS = (4, 6, 8, 12, 16, 24, 32, 44, 60, 80, 104, 132, 164, 200)
 _RECENT = 200  # An event joins a baseline only after this many later ones have failed to show a change.
 _BLOCK = 40  # Events leave the recent ones this many at a time: a whole number of dumped parts.
 _SECOND_MAX = 240
-_MIN_REFERENCE = 48
 _MIN_TO_SCORE = 16
 _TREND_SPAN = 50
 
@@ -95,7 +96,7 @@ class DriftDetector:
             raise ConfigError(f"false_alarm_every must be 100 events or more, but is {false_alarm_every}.")
         stricter = max(0.0, math.log(false_alarm_every / DEFAULT_FALSE_ALARM_EVERY))
         self.threshold = math.log(false_alarm_every * _TESTS_PER_EVENT) + _FAR_TAIL * stricter
-        self._memory = DetectorMemory()
+        self._false_alarm_every, self._memory = false_alarm_every, DetectorMemory()
         self._stored: DetectorMemory | None = None
         self._scorers: dict[str, tuple[bytes, EcsScorer]] = {}
 
@@ -105,6 +106,17 @@ class DriftDetector:
         detector = cls(false_alarm_every=false_alarm_every)
         known = [EventRows.of(seen.row, seen.id, seen.time) for seen in observations if seen.row is not None]
         detector._memory.baseline = EventRows.join(known[-BASELINE_MAX:])
+        return detector
+
+    def restarted(self, baseline: EventRows, recent: EventRows) -> "DriftDetector":
+        """A detector with this one's settings and no incident, which tests these recent events against this baseline.
+
+        A baseline that is too short to test against goes on learning, from the recent events first.
+        """
+        detector = DriftDetector(false_alarm_every=self._false_alarm_every)
+        state = detector._memory
+        state.baseline, state.in_use = baseline[-BASELINE_MAX:], len(baseline) >= MIN_REFERENCE
+        detector.take_in(recent)
         return detector
 
     @classmethod
@@ -125,7 +137,34 @@ class DriftDetector:
     @property
     def ready(self) -> bool:
         """Whether the baseline has been learnt. No erasure undoes that."""
-        return len(self._memory.baseline) + self._memory.erased >= BASELINE_MIN
+        return self._memory.in_use or len(self._memory.baseline) + self._memory.erased >= BASELINE_MIN
+
+    @property
+    def baseline(self) -> EventRows:
+        return self._memory.baseline
+
+    @property
+    def recent(self) -> EventRows:
+        """The events since the baseline that it still holds, without those of incidents that have ended."""
+        return self._memory.since(0)
+
+    def take_out(self, ids: Collection[str]) -> EventRows:
+        """Gives up those of these events that are recent or being learnt. The next dump has to be of everything."""
+        self._memory, taken = forgetting.taken_out(self._memory, ids, ready=self.ready)
+        self._stored = None
+        return taken
+
+    def take_in(self, events: EventRows) -> None:
+        """Adds events that another detector has scored."""
+        state = self._memory
+        if not self.ready:
+            room = BASELINE_MIN - len(state.baseline)
+            state.baseline, events = state.baseline + events[:room], events[room:]
+        state.recent, state.count = state.recent + events, state.count + len(events)
+
+    def score_also_against(self, events: EventRows) -> None:
+        """An event's score is then the lower of two. It is for a detector that does not test."""
+        self._memory.second = events
 
     @property
     def baseline_stats(self) -> BaselineStats:
@@ -140,7 +179,7 @@ class DriftDetector:
     def forget(self, ids: Collection[str]) -> None:
         """Drop these events' measures, and keep the baseline and incidents. The next dump has to be of everything."""
         before, ready = self._memory, self.ready
-        after = forgetting.without(before, ids, ready=ready, min_to_test=_MIN_REFERENCE)
+        after = forgetting.without(before, ids, ready=ready, min_to_test=MIN_REFERENCE)
         if after.count < before.count:
             after.next_look = max(after.next_look, after.count + _WINDOWS[0])
         for kind, incident in after.incidents.items():
@@ -167,8 +206,8 @@ class DriftDetector:
         if drift := state.incidents.get("drift"):
             drift.unconfirmed_since, state.next_look = state.count, state.count + _FIRST_CONFIRMATION
 
-    def step(self, observation: Observation) -> EventResult:
-        """Take the agent's next event."""
+    def step(self, observation: Observation, *, test: bool = True) -> EventResult:
+        """Take the agent's next event. Without `test` it is only scored, and a test that is due waits."""
         state, row = self._memory, observation.row
         if row is None:
             return EventResult(None, not self.ready, state.trend, ())
@@ -181,7 +220,7 @@ class DriftDetector:
             return EventResult(provisional, True, None, ())
 
         score = self._scorer("baseline", state.baseline).score(row)
-        if len(state.second) >= _MIN_REFERENCE:
+        if len(state.second) >= MIN_REFERENCE:
             score = min(score, self._scorer("second", state.second).score(row))
         else:
             self._scorers.pop("second", None)
@@ -191,7 +230,7 @@ class DriftDetector:
         state.trend = round(trend + (score - trend) / min(state.count, _TREND_SPAN), 6)
         if len(state.recent) >= _RECENT + _BLOCK:
             self._retire_block()
-        if state.count < state.next_look and not self._precheck():
+        if not test or (state.count < state.next_look and not self._precheck()):
             return EventResult(score, False, state.trend, ())
         before = state.snapshot()
         try:
@@ -247,10 +286,10 @@ class DriftDetector:
         signals = []
         recent = state.since(0)
         shift = state.incidents.get("traffic_shift")
-        overall = _scan_windows(state.baseline, recent, fresh_shift=shift is not None and shift.began >= state.first)
+        overall = scan_windows(state.baseline, recent, fresh_shift=shift is not None and shift.began >= state.first)
         if shift:
             shifted = state.since(shift.latest_change)
-            within = _scan_windows(state.second, shifted)
+            within = scan_windows(state.second, shifted)
             evidence = max(overall.drift, within.drift)
             if evidence <= self.threshold:
                 signals += self._update_shift(shift, overall, within)
@@ -275,7 +314,7 @@ class DriftDetector:
     def _open(self, kind: DriftKind, baseline: EventRows, recent: EventRows, evidence: float) -> DriftSignal:
         state = self._memory
         events = baseline + recent
-        longest = min(len(recent), len(events) - _MIN_REFERENCE)
+        longest = min(len(recent), len(events) - MIN_REFERENCE)
         window = locate(events.rows, longest, in_requests=kind == "traffic_shift")
         before, after = events[:-window], events[-window:]
         began_id, began_time = after.label(0)
@@ -324,7 +363,7 @@ class DriftDetector:
     def _update_drift(self, drift: OpenDrift) -> list[DriftSignal]:
         state = self._memory
         recent = state.since(drift.latest_change)
-        within = _scan_windows(EventRows(), recent, min_reference=_WINDOWS[0])
+        within = scan_windows(EventRows(), recent, min_reference=_WINDOWS[0])
         if within.drift > self.threshold:
             self._changed_again(drift, within.drift_window)
             return []
@@ -336,7 +375,7 @@ class DriftDetector:
         return min(max(each.undiscounted, each.shift) for each in self._against_baselines(recent))
 
     def _against_baselines(self, events: EventRows, fresh_shift: bool = False) -> list[Comparison]:
-        usable = (each for each in (self._memory.baseline, self._memory.second) if len(each) >= _MIN_REFERENCE)
+        usable = (each for each in (self._memory.baseline, self._memory.second) if len(each) >= MIN_REFERENCE)
         return [compare(each.rows + events.rows, [len(events)], fresh_shift=fresh_shift) for each in usable]
 
     def _changed_again(self, incident: OpenDrift, window: int) -> None:
@@ -361,8 +400,8 @@ class DriftDetector:
         return [DriftSignal(kind, "resolved", incident.began_id, incident.time, summary, (), (), latest, evidence)]
 
 
-def _scan_windows(
-    baseline: EventRows, recent: EventRows, *, min_reference: int = _MIN_REFERENCE, fresh_shift: bool = False
+def scan_windows(
+    baseline: EventRows, recent: EventRows, *, min_reference: int = MIN_REFERENCE, fresh_shift: bool = False
 ) -> Comparison:
     """Try every window that leaves enough events before it."""
     longest = min(len(recent), len(baseline) + len(recent) - min_reference)

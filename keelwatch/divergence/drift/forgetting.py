@@ -36,6 +36,15 @@ def without(memory: DetectorMemory, ids: Collection[str], *, ready: bool, min_to
     return after
 
 
+def taken_out(memory: DetectorMemory, ids: Collection[str], *, ready: bool) -> tuple[DetectorMemory, EventRows]:
+    """The memory without these events, and their rows. A baseline that is in use stays as it is."""
+    run = memory.recent if ready else memory.baseline
+    places = _places(run, ids)
+    after = _without_recent(memory, places if ready else [])
+    after.baseline = memory.baseline if ready else _dropped(run, places)
+    return after, run.at(places)
+
+
 def _runs(memory: DetectorMemory) -> tuple[EventRows, EventRows, EventRows]:
     return memory.baseline, memory.second, memory.recent
 

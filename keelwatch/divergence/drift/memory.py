@@ -52,6 +52,7 @@ class DetectorMemory:
     trend: float | None = None
     incidents: dict[DriftKind, OpenDrift] = field(default_factory=dict)
     erased: int = 0  # Events taken out of the baseline once it was ready. No later ones get their places.
+    in_use: bool = False  # The baseline was handed over, and is tested against though it may be short.
 
     @property
     def first(self) -> int:

@@ -1,7 +1,7 @@
 """Tests whether an agent's checkable claims are wrong more often than they used to be."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
@@ -24,6 +24,8 @@ class Mistakes(BaseModel):
     Only answers with a verified or refuted claim count. One is wrong if any of its claims is refuted.
     """
 
+    FAULT: ClassVar[str] = "of answers with checkable claims get one wrong"
+
     checked: int = 0
     wrong: int = 0
     """These two are the baseline, which answers join once they are no longer recent."""
@@ -35,6 +37,11 @@ class Mistakes(BaseModel):
     def learn(self, *, wrong: bool) -> None:
         if self.checked < _BASELINE_MAX:
             self.checked, self.wrong = self.checked + 1, self.wrong + wrong
+
+    def inherited(self) -> Self:
+        """For the next release, which is held to this one's usual rate."""
+        usual = self.recent if self.state == "calm" else ""
+        return type(self)(checked=self.checked + len(usual), wrong=self.wrong + usual.count("1"))
 
     def await_confirmation(self) -> None:
         """Starts the confirmation of an open change again: only the answers from here on count towards it."""
@@ -56,7 +63,7 @@ class Mistakes(BaseModel):
     def _open(self, threshold: float) -> MistakeSignal | None:
         checked, wrong = self.checked + len(self.recent), self.wrong + self.recent.count("1")
         sizes = [size for size in _WINDOWS if size <= min(len(self.recent), checked - _MIN_REFERENCE)]
-        tests = ((_evidence(checked, wrong, size, self.recent[-size:].count("1")), size) for size in sizes)
+        tests = ((rise_evidence(checked, wrong, size, self.recent[-size:].count("1")), size) for size in sizes)
         evidence, size = max(tests, default=(0.0, 0))
         if evidence <= threshold:
             return None
@@ -77,14 +84,20 @@ class Mistakes(BaseModel):
 
     def _against_baseline(self, answers: str) -> float:
         wrong = answers.count("1")
-        return _evidence(self.checked + len(answers), self.wrong + wrong, len(answers), wrong)
+        return rise_evidence(self.checked + len(answers), self.wrong + wrong, len(answers), wrong)
 
     def _rates(self, answers: str) -> str:
         now, was = answers.count("1") / len(answers), self.wrong / self.checked
-        return f"{now:.0%} of answers with checkable claims get one wrong, was {was:.0%}"
+        return f"{now:.0%} {self.FAULT}, was {was:.0%}"
 
 
-def _evidence(checked: int, wrong: int, size: int, wrong_within: int) -> float:
+class BrokenAnswers(Mistakes):
+    """The same test of the rate of answers that are empty, cut short or failed. Every answer counts."""
+
+    FAULT: ClassVar[str] = "of answers are empty, cut short or failed"
+
+
+def rise_evidence(checked: int, wrong: int, size: int, wrong_within: int) -> float:
     """-ln of the chance that a window of this size holds so many of the wrong answers: Fisher's exact test."""
     ways = sum(math.comb(wrong, k) * math.comb(checked - wrong, size - k) for k in range(wrong_within, size + 1))
     return math.log(math.comb(checked, size)) - math.log(ways)

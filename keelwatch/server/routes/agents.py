@@ -199,8 +199,8 @@ def post_baseline(body: Baseline, caller: Operator, services: Serving) -> dict[s
         stored = services.store.history.events([(*agent, event_id) for event_id in event_ids])
         if unknown := [event_id for event_id in event_ids if (*agent, event_id) not in stored]:
             raise BadInputError(f"{agent.id!r} has no sealed event with the id {unknown[0]!r}")
-    (accepted,) = accept_baselines(services, caller, {agent.id: event_ids})
-    return {"events": len(accepted.event_ids), "needs": BASELINE_MIN}
+    accepted = accept_baselines(services, caller, {agent.id: event_ids})
+    return {"events": sum(len(each.event_ids) for each in accepted), "needs": BASELINE_MIN}
 
 
 def _has_sent_events(store: Store, agent: Agent) -> bool:

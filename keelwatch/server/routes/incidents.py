@@ -125,10 +125,10 @@ def post_accept(
     if incident.kind not in HAS_BASELINE:
         raise BadInputError("only drift, a traffic shift and an unapproved change can be accepted")
     if incident.agent_id:
-        accept_baselines(services, caller, {incident.agent_id: None})
+        accept_baselines(services, caller, {incident.agent_id: None}, incident=incident)
         return {"agents": 1}
     names = set(incident.agents).intersection(body.agents if body else incident.agents)
-    accept_baselines(services, caller, dict.fromkeys(sorted(names)), since=incident.began)
+    accept_baselines(services, caller, dict.fromkeys(sorted(names)), incident=incident)
     _decide(services, incident.resolving(f"{caller.name} accepted new baselines", caller.name))
     return {"agents": len(names)}
 

@@ -118,9 +118,10 @@ class Stored(Model):
 
 
 S = TypeVar("S", bound=Stored)
+M = TypeVar("M", bound=Model)
 
 
-def parse_stored(model: type[S], value: bytes) -> S:
+def parse_stored(model: type[M], value: bytes) -> M:
     try:
         return model.model_validate_json(value, extra="ignore")
     except ValidationError:

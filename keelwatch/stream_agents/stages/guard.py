@@ -172,7 +172,7 @@ def _is_bad_sign(record: Record) -> bool:
 def concerns_guard(record: Record) -> bool:
     decided = isinstance(record, Lineage | ProbeReport | Quarantine | Reset | Enrolment | EndorsementStep)
     outage = isinstance(record, Alert) and (record.alert, record.state) == ("outage", "opened")
-    return decided or outage or _is_bad_sign(record)
+    return not record.environment and (decided or outage or _is_bad_sign(record))
 
 
 def _end_trials(cause: Record, status: AgentStatus) -> Iterator[EndorsementStep]:

@@ -1,27 +1,30 @@
-"""Each agent's drift detector: in the live state, and in memory between batches."""
+"""Each agent's releases and their drift detectors: in the live state, and in memory between batches."""
 
 import base64
 import contextlib
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from pydantic import AwareDatetime, Field
 
 from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, DriftDetector
-from keelwatch.divergence.drift.mistakes import Mistakes
 from keelwatch.errors import BadInputError
 from keelwatch.records.backfill import Newest
 from keelwatch.records.base import Agent, Model, Record, Text, derive_id
 from keelwatch.records.plain import canonical
 from keelwatch.records.upkeep import Snapshot
+from keelwatch.releases.tracker import FIRST_BASELINE, ReleaseTracker
 from keelwatch.settings import EncoderSettings, Settings
 from keelwatch.stream_agents.ports.state import ABSENT, Document, DocumentChange, State, Stored, parse_stored
+from keelwatch.stream_agents.state.baselines import TESTS, ReleaseBaseline
 from keelwatch.stream_agents.state.recent_ids import PREFIX, RecentIds
 
 IN_MEMORY = 12_000
-COLLECTION, _PROGRESS = "watches", "#progress"
+"""Baselines."""
+COLLECTION, _PROGRESS, _RELEASES = "watches", "#progress", "#releases"
+_SNAPSHOT_BYTES = 4_000_000  # In base64 it has to fit a message. A baseline that does not fit is learnt again.
 
 
 class ApprovalOutcome(Model):
@@ -53,35 +56,67 @@ class ScoringProgress(Stored):
     salt: str = ""
     """For snapshots. It follows from the salt of every event so far, so it cannot be had again once one is erased."""
     erased_at: AwareDatetime | None = None
-    mistakes: Mistakes = Field(default_factory=Mistakes)
-    incidents: dict[str, str] = Field(default_factory=dict)
     newest: Newest | None = None
-    from_history: list[str] = Field(default_factory=list)
-    """The tests whose drift has been seen only in an old log."""
+    newest_elsewhere: Newest | None = None
+    """Outside production."""
 
 
 @dataclass
 class DetectorState:
     """All that the score stage keeps of one agent, as one document of the live state."""
 
-    detector: DriftDetector
+    baselines: dict[str, ReleaseBaseline]
+    releases: ReleaseTracker | None
+    """None if its events so far were scored by version 0.1.0, and its releases have yet to be read from them."""
     progress: ScoringProgress
     ids: RecentIds
+    false_alarm_every: int
     revision: str = ABSENT
     stored_parts: frozenset[str] = frozenset()
     replaced: bool = False
     """The next save writes every part."""
     found: bool = False
     """If not, either the agent is new or its detector has to be recovered."""
+    used: set[str] = field(default_factory=set)
+    """The baselines that may have changed since the last save."""
+
+    def baseline(self, key: str) -> ReleaseBaseline:
+        """An empty one, if there is none yet."""
+        self.used.add(key)
+        if key not in self.baselines:
+            self.baselines[key] = ReleaseBaseline(DriftDetector(false_alarm_every=self.false_alarm_every))
+        return self.baselines[key]
+
+    def dump(self) -> dict[str, bytes | None]:
+        """The parts that have changed, but for the recent ids. They may be dumped only once."""
+        parts = self._small_parts()
+        for key in self.baselines.keys() if self.replaced else self.used & self.baselines.keys():
+            parts |= self._parts_of(key)
+        self.used = set()
+        return parts
 
     def snapshot(self, cause: Record, at: datetime) -> Snapshot:
         """ClickHouse keeps the agent's snapshot with the latest time, so each is dated after the one before."""
         self.replaced, self.progress.since_snapshot = True, 0
         self.progress.snapshot_at = at = max(at, (self.progress.snapshot_at or at) + timedelta(microseconds=1))
-        parts = self.detector.dump(everything=True) | {_PROGRESS: self.progress.model_dump_json().encode()}
+        parts, size = self._small_parts(), 0
+        releases = self.releases.all() if self.releases else ()
+        rank = {each.baseline: (not each.environment, each.runs, each.events) for each in releases}
+        for key in sorted(self.baselines, key=lambda key: (rank.get(key, ()), key), reverse=True):
+            own = self._parts_of(key)
+            if (size := size + sum(len(part or b"") for part in own.values())) <= _SNAPSHOT_BYTES:
+                parts |= own
         encoded = {name: base64.b64encode(part).decode() for name, part in parts.items() if part is not None}
         text = Text(salt=derive_id(self.progress.salt, cause.id), details=canonical({"parts": encoded}))
-        return Snapshot.caused_by(cause, received=at, text=text)
+        return Snapshot.caused_by(cause, received=at, text=text, environment=None)
+
+    def _small_parts(self) -> dict[str, bytes | None]:
+        releases = self.releases.model_dump_json().encode() if self.releases else None
+        return {_PROGRESS: self.progress.model_dump_json().encode(), _RELEASES: releases}
+
+    def _parts_of(self, key: str) -> dict[str, bytes | None]:
+        parts = self.baselines[key].dump(everything=self.replaced)
+        return {f"{key}/{name}" if key else name: part for name, part in parts.items()}
 
 
 class DetectorStore:
@@ -91,6 +126,7 @@ class DetectorStore:
         self._state, self._encoder = state, settings.encoder
         self._false_alarm_every = false_alarm_every(settings)
         self._idle: OrderedDict[Agent, DetectorState] = OrderedDict()
+        self._idle_baselines = 0
 
     def checkout(self, agents: Iterable[Agent]) -> dict[Agent, DetectorState]:
         """They leave memory until they are saved, so a batch that fails leaves no half-done detector behind."""
@@ -98,53 +134,75 @@ class DetectorStore:
         taken = {}
         revisions = self._state.revisions(COLLECTION, [agent.key for agent in wanted])
         for agent, revision in zip(wanted, revisions, strict=True):
-            if (state := self._idle.pop(agent, None)) and state.revision == revision:
+            if (state := self._take_idle(agent)) and state.revision == revision:
                 taken[agent] = state
         missing = [agent for agent in wanted if agent not in taken]
         documents = self._state.read(COLLECTION, [agent.key for agent in missing])
-        return taken | {agent: self._load(found) for agent, found in zip(missing, documents, strict=True)}
+        return taken | {agent: self._load(agent, found) for agent, found in zip(missing, documents, strict=True)}
 
     def save(self, taken: Mapping[Agent, DetectorState]) -> bool:
         changes = []
         for agent, state in taken.items():
-            parts = state.detector.dump(everything=state.replaced) | state.ids.dump(everything=state.replaced)
+            parts = state.dump() | state.ids.dump(everything=state.replaced)
             if state.replaced:
                 parts = dict.fromkeys(state.stored_parts) | parts
             gone = {name for name, part in parts.items() if part is None}
             state.stored_parts = (state.stored_parts | parts.keys()) - gone
-            parts[_PROGRESS] = state.progress.model_dump_json().encode()
             changes.append(DocumentChange(agent.key, state.revision, parts))
         written = self._state.write(COLLECTION, changes)
         for (agent, state), change, done in zip(taken.items(), changes, written, strict=True):
             if done:
                 state.revision, state.replaced, state.found = change.revision, False, True
                 self._idle[agent] = state
-        while len(self._idle) > IN_MEMORY:
-            self._idle.popitem(last=False)
+                self._idle_baselines += len(state.baselines) or 1
+        while self._idle_baselines > IN_MEMORY:
+            self._take_idle(next(iter(self._idle)))
         return all(written)
 
-    def restored(self, lost: DetectorState, snapshot: Snapshot | None) -> DetectorState:
+    def restored(self, agent: Agent, lost: DetectorState, snapshot: Snapshot | None) -> DetectorState:
         encoded = snapshot.text.detail("parts") if snapshot and snapshot.text else {}
-        state = self._load(Document(lost.revision, {name: base64.b64decode(part) for name, part in encoded.items()}))
-        return replace(state, stored_parts=lost.stored_parts, replaced=True)
+        parts = {name: base64.b64decode(part) for name, part in encoded.items()}
+        return replace(self._load(agent, Document(lost.revision, parts)), stored_parts=lost.stored_parts, replaced=True)
 
-    def _load(self, found: Document) -> DetectorState:
-        progress, stored = found.parts.pop(_PROGRESS, None), (found.revision, frozenset(found.parts))
-        if progress:
+    def _take_idle(self, agent: Agent) -> DetectorState | None:
+        if state := self._idle.pop(agent, None):
+            self._idle_baselines -= len(state.baselines) or 1
+        return state
+
+    def _load(self, agent: Agent, found: Document) -> DetectorState:
+        stored = (self._false_alarm_every, found.revision, frozenset(found.parts))
+        if _PROGRESS in found.parts:
             # One that is damaged is recovered from the ledger, like one that is lost.
             with contextlib.suppress(BadInputError):
-                parts = {name: part for name, part in found.parts.items() if not name.startswith(PREFIX)}
-                detector = DriftDetector.load(parts, false_alarm_every=self._false_alarm_every)
-                ids = RecentIds(found.parts, detector.event_ids if len(parts) == len(found.parts) else ())
-                return DetectorState(detector, _parsed(progress, detector), ids, *stored, found=True)
-        new, ids = DriftDetector(false_alarm_every=self._false_alarm_every), RecentIds({}, new_agent=True)
-        return DetectorState(new, ScoringProgress(encoder=self._encoder), ids, *stored, replaced=True)
+                baselines = self._baselines_in(found.parts)
+                releases = parse_stored(ReleaseTracker, found.parts[_RELEASES]) if _RELEASES in found.parts else None
+                first = baselines[FIRST_BASELINE].detector if releases is None else None
+                has_ids = any(name.startswith(PREFIX) for name in found.parts)
+                ids = RecentIds(found.parts, first.event_ids if first and not has_ids else ())
+                return DetectorState(
+                    baselines, releases, _parsed(found.parts[_PROGRESS], first), ids, *stored, found=True
+                )
+        progress, ids = ScoringProgress(encoder=self._encoder), RecentIds({}, new_agent=True)
+        return DetectorState({}, ReleaseTracker(agent_key=agent.key), progress, ids, *stored, replaced=True)
+
+    def _baselines_in(self, parts: Mapping[str, bytes]) -> dict[str, ReleaseBaseline]:
+        grouped: dict[str, dict[str, bytes]] = defaultdict(dict)
+        if _RELEASES not in parts:
+            # Version 0.1.0 had one baseline, and kept its tests among the progress.
+            grouped[FIRST_BASELINE][TESTS] = parts[_PROGRESS]
+        for name, part in parts.items():
+            if name not in (_PROGRESS, _RELEASES) and not name.startswith(PREFIX):
+                key, _, own_name = name.rpartition("/")
+                grouped[key][own_name] = part
+        return {
+            key: ReleaseBaseline.load(own, false_alarm_every=self._false_alarm_every) for key, own in grouped.items()
+        }
 
 
-def _parsed(stored: bytes, detector: DriftDetector) -> ScoringProgress:
+def _parsed(stored: bytes, detector: DriftDetector | None) -> ScoringProgress:
     progress = parse_stored(ScoringProgress, stored)
     # Version 0.1.0 kept the time of the newest event only in the detector.
-    if "newest" not in progress.model_fields_set and (time := detector.latest_time):
+    if "newest" not in progress.model_fields_set and detector and (time := detector.latest_time):
         progress.newest = Newest(time=min(time, datetime.now(UTC)))
     # And it dated its snapshots by the clock.
     if "snapshot_at" not in progress.model_fields_set:
@@ -159,6 +217,11 @@ def false_alarm_every(settings: Settings) -> int:
 def progress_of(state: State, agent: Agent) -> ScoringProgress | None:
     (found,) = state.read(COLLECTION, [agent.key])
     return parse_stored(ScoringProgress, found.parts[_PROGRESS]) if found.parts else None
+
+
+def releases_of(state: State, agent: Agent) -> ReleaseTracker | None:
+    (found,) = state.read(COLLECTION, [agent.key])
+    return parse_stored(ReleaseTracker, found.parts[_RELEASES]) if _RELEASES in found.parts else None
 
 
 def detector_keys(state: State) -> list[str]:

@@ -10,6 +10,7 @@ from keelwatch.divergence.drift.direction import accounts_for
 from keelwatch.records.ages import happened, is_history
 from keelwatch.records.base import Agent, Model, Record, derive_id
 from keelwatch.records.findings import Alert, AlertKind, IncidentAction, Severity
+from keelwatch.records.releases import Release
 from keelwatch.records.severity import ONCE_CONFIRMED, opening_severity
 from keelwatch.stream_agents.ports.state import Cached, State, Stored
 
@@ -102,6 +103,8 @@ class Incident(Model):
 
     def is_confirmed_by(self, evidence: Record) -> bool:
         """Whether this makes it more urgent. History confirms only itself, and the present brings it up to date."""
+        if self.environment or evidence.environment:
+            return False
         if is_history(evidence.time, evidence.received):
             return self.from_history and self.severity != ONCE_CONFIRMED
         return self.from_history or self.severity != ONCE_CONFIRMED
@@ -109,7 +112,7 @@ class Incident(Model):
     def accounts_for(self, drift: "Incident") -> bool:
         """Whether that is an agent's drift on the same model, which began with this one and looks like it."""
         same = (drift.tenant, drift.model, drift.from_history) == (self.tenant, self.model, self.from_history)
-        if drift.kind != "drift" or not same:
+        if drift.kind != "drift" or drift.environment or not same:
             return False
         (began, raised), (our_began, our_raised) = drift._span(), self._span()
         if raised < our_began - _BEFORE or began > our_raised + _AFTER:
@@ -146,6 +149,8 @@ class AgentIncidents(Stored):
 
     def take(self, record: Record) -> None:
         """A record that it has taken before changes nothing."""
+        if isinstance(record, Release):
+            self._restate(record)
         if not isinstance(record, Alert | IncidentAction):
             return
         before = self.incidents.get(record.incident)
@@ -157,6 +162,13 @@ class AgentIncidents(Stored):
     def prune(self, now: datetime) -> "AgentIncidents":
         self.incidents = {key: each for key, each in self.incidents.items() if not _is_past(each, now)}
         return self
+
+    def _restate(self, release: Release) -> None:
+        """A new model shows at once, and an edit of the prompt that came with it only later."""
+        incident = self.incidents.get(release.incident or "")
+        if incident and not incident.resolved and len(release.changes) > len(incident.changes):
+            restated = {"changes": release.changes, "summary": "; ".join(release.changes), "step": release.step}
+            self.incidents[incident.id] = incident.model_copy(update={**restated, "version": incident.version + 1})
 
     def _open(self, alert: Alert) -> None:
         # Several workers or servers may each have seen the same thing.
@@ -244,6 +256,20 @@ def _grouped(incidents: list[Incident]) -> list[Incident]:
                 incidents[m] = incidents[m].model_copy(update={"part_of": whole.id})
             agents = {*whole.agents, *(incidents[m].agent_id for m in parts)} - apart
             incidents[n] = whole.model_copy(update={"agents": tuple(sorted(agents))})
+    return _under_changes(incidents)
+
+
+def _under_changes(incidents: list[Incident]) -> list[Incident]:
+    """An unapproved change speaks for the drift that began with it, unless a model's incident speaks for both."""
+    places = {each.id: n for n, each in enumerate(incidents) if each.kind == "unapproved_change"}
+    for n, drift in enumerate(incidents):
+        if (place := places.get(drift.began_with or "")) is None:
+            continue
+        change = incidents[place]
+        if drift.part_of and not (drift.resolved or change.resolved):
+            incidents[place] = change.model_copy(update={"part_of": drift.part_of})
+        elif not drift.part_of and (drift.resolved or not change.resolved):
+            incidents[n] = drift.model_copy(update={"part_of": change.id})
     return incidents
 
 
@@ -253,6 +279,7 @@ def _with_other_incidents(incidents: list[Incident], parts: set[int], whole: Inc
         each.agent_id
         for place, each in enumerate(incidents)
         if each.tenant == whole.tenant and each.kind in _AGAINST_THE_AGENT and not each.resolved and place not in parts
+        if not each.environment
     }
 
 

@@ -139,9 +139,8 @@ def test_an_agent_whose_progress_has_no_time_is_known_to_be_live(pipeline):
     pipeline.send(events)
     (found,) = state.read("watches", ["default/upgraded"])
     progress = {name: value for name, value in json.loads(found.parts["#progress"]).items() if name != "newest"}
-    state.write(
-        "watches", [DocumentChange("default/upgraded", found.revision, {"#progress": json.dumps(progress).encode()})]
-    )
+    as_released = {"#progress": json.dumps(progress).encode(), "#releases": None, "#tests": None}
+    state.write("watches", [DocumentChange("default/upgraded", found.revision, as_released)])
     arrive(pipeline, dated(events, HALF_A_YEAR), "replay 4")
     assert len(scores(pipeline, "upgraded")) == 20
 

@@ -1,84 +1,85 @@
-"""What one event leads to: its score, its certificate, alerts, and tasks for the judge and the probes."""
+"""What one event leads to: its release, its score, its certificate, alerts, and tasks for the judge and the probes."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.claims.certificate import Certificate
-from keelwatch.divergence.drift.detector import DriftSignal, EventResult
-from keelwatch.divergence.drift.direction import WRONG_CLAIMS
-from keelwatch.divergence.drift.mistakes import Mistakes
+from keelwatch.divergence.drift.detector import BASELINE_MIN, DriftSignal, EventResult
+from keelwatch.divergence.drift.direction import BROKEN_ANSWERS, WRONG_CLAIMS, Direction
+from keelwatch.divergence.drift.mistakes import MistakeSignal
 from keelwatch.divergence.elasticity import Thresholds
 from keelwatch.encoders import encoder_for
 from keelwatch.records.ages import is_history
 from keelwatch.records.base import Interaction, Record, Text, derive_id
 from keelwatch.records.decisions import JudgeTask, ProbeTask
-from keelwatch.records.findings import Alert, AlertKind, BaselineReady, ClaimCheck, Score, Tier
+from keelwatch.records.findings import ClaimCheck, Score, Tier
 from keelwatch.records.plain import canonical
+from keelwatch.releases.configuration import Configuration
+from keelwatch.releases.environment import Placement
+from keelwatch.releases.release import KnownRelease
+from keelwatch.releases.tracker import FIRST_BASELINE
 from keelwatch.settings import EncoderSettings, JudgeSettings
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
+from keelwatch.stream_agents.stages.score import baselines, releases
+from keelwatch.stream_agents.stages.score.alerts import Scoring, baseline_ready, raised
 from keelwatch.stream_agents.stages.score.features import Features
-from keelwatch.stream_agents.state.agents import ResolvedAgent
-from keelwatch.stream_agents.state.detectors import DetectorState, ScoringProgress
-
-ALERT_OF: dict[str, AlertKind] = {"drift": "drift", "mistakes": "drift", "traffic_shift": "traffic_shift"}
-"""What each of an agent's tests raises."""
+from keelwatch.stream_agents.state.baselines import ReleaseBaseline
 
 _TIERS: tuple[Tier, ...] = ("ok", "l1_warning", "l2_judge", "l3_icm")
+_MOST_POSTPONED = 24
+_OVER_LIMIT, _OVER_LIMIT_ELSEWHERE = "others", "others elsewhere"
 
 
-def assess(
-    event: Interaction, features: Features, state: DetectorState, resolved: ResolvedAgent, judge: JudgeSettings | None
-) -> Iterator[Record]:
-    progress, (observation, certificate, failures) = state.progress, features
-    yield from (dead_letter(event, analysis, cause) for analysis, cause in failures.items())
-    if progress.setbacks != resolved.status.setbacks:
-        progress.setbacks, progress.clean_events = resolved.status.setbacks, 0
-    progress.used_tools |= bool(event.tools)
-    thresholds = resolved.profile.thresholds(progress.clean_events, used_tools=progress.used_tools)
-    if progress.from_history and not is_history(event.time, event.received):
-        # Nobody was told of these. They are if the present shows the same.
-        for test in progress.from_history:
-            (progress.mistakes if test == "mistakes" else state.detector).await_confirmation()
-        progress.from_history = []
-    was_ready = state.detector.ready
-    result = state.detector.step(observation)
+class Assessed(NamedTuple):
+    """What an event led to, and the baseline that it was tested against."""
+
+    records: list[Record]
+    baseline: ReleaseBaseline
+
+
+def assess(scoring: Scoring, seen: Configuration, features: Features, judge: JudgeSettings | None) -> Assessed:
+    event, state, tracker = scoring.cause, scoring.state, scoring.state.releases
+    assert isinstance(event, Interaction)
+    found: list[Record] = [dead_letter(event, analysis, cause) for analysis, cause in features.failures.items()]
+    placed, key = Placement(), FIRST_BASELINE
+    if tracker:
+        placed = tracker.take(seen, require_approval=scoring.resolved.profile.settings.require_approval)
+        found += releases.follow(scoring, tracker, placed)
+        key = placed.release.baseline if placed.release else _OVER_LIMIT_ELSEWHERE if event.environment else _OVER_LIMIT
+    baseline = state.baseline(key)
+    was_ready = baseline.detector.ready
+    result = _step(event, features, baseline, settled=placed.settled and placed.is_certain)
+    old, ids = placed.release, _drifted(result, baseline)
+    if tracker and old and ids and (new := tracker.start_unseen(old, seen, len(ids))):
+        found += baselines.start_unseen(scoring, old, new, len(ids))
+        placed = Placement(new, started=True, moved=ids[:-1])
+        baseline, result = state.baseline(new.baseline), replace(result, signals=())
+    release = placed.release
+    if tracker:
+        found += releases.sealed(scoring, tracker, placed, event, seen)
     if result.failure:
-        yield dead_letter(event, "the drift test", cause_of(result.failure))
-    if result.score is None and observation.row is not None:
-        # Among an agent's very first events nothing can stand out yet. The score is marked provisional.
-        result = replace(result, score=0.0)
-    tier = tier_of(result, thresholds)
-    if certificate and certificate["counts"]["refuted"] and tier != "l3_icm":
-        tier = "l2_judge"
-    template = resolved.profile.template.reference_text
-    nearness = float(observation.embedding @ _identity(progress.encoder, template))
-    yield Score.caused_by(
-        event,
-        event_id=event.id,
-        kernel=resolved.label,
-        score=_rounded(result.score),
-        tier=tier,
-        provisional=result.provisional,
-        identity_distance=_rounded(1 - nearness) if nearness else None,
-        trend=_rounded(result.trend),
-        thresholds=(_rounded(thresholds.l1), _rounded(thresholds.l2), _rounded(thresholds.l3)),
-        model=event.model,
+        found.append(dead_letter(event, "the drift test", cause_of(result.failure)))
+    found.append(
+        score := _score(scoring, event, features, result, release if placed.is_certain or placed.started else None)
     )
-    if certificate:
-        yield from _claims(event, certificate, state, resolved)
-    if state.detector.ready and not was_ready:
-        yield from baseline_ready(event, resolved)
+    found += _claims(scoring, event, features.certificate, baseline, release)
+    found += _broken(scoring, event, seen, baseline, release)
+    if baseline.detector.ready and not was_ready:
+        found += baseline_ready(scoring, release)
     for signal in result.signals:
-        yield from _alert(event, signal.kind, signal, progress, resolved)
-    if "drift" in progress.incidents or "mistakes" in progress.incidents:
-        progress.clean_events = 0
-    elif tier == "ok" and not resolved.quarantine:
-        progress.clean_events += 1
-    yield from _escalate(event, (progress.chain, progress.offset), tier, resolved.profile.settings.enterprise, judge)
+        found += raised(scoring, signal.kind, signal, baseline, release)
+    if release and baseline.tests.on_trial and features.observation.row:
+        found += baselines.review(scoring, release, now=placed.started)
+    if not event.environment:
+        _count_clean(scoring, score.tier)
+        place, enterprise = (state.progress.chain, state.progress.offset), scoring.resolved.profile.settings.enterprise
+        found += _escalate(event, place, score.tier, enterprise, judge)
+    return Assessed(found, baseline)
 
 
 def tier_of(result: EventResult, thresholds: Thresholds) -> Tier:
@@ -89,28 +90,79 @@ def tier_of(result: EventResult, thresholds: Thresholds) -> Tier:
     return _TIERS[(score >= thresholds.l1) + (score >= thresholds.l2) + (score >= thresholds.l3)]
 
 
-def baseline_ready(cause: Record, resolved: ResolvedAgent) -> Iterator[Record]:
-    yield BaselineReady.caused_by(cause, kernel=resolved.label)
-    yield ProbeTask.caused_by(cause, variant="baseline", trigger="baseline")
+def _step(event: Interaction, features: Features, baseline: ReleaseBaseline, *, settled: bool) -> EventResult:
+    """While a new release may be beginning the drift test waits, or it would blame the old one."""
+    tests, observation = baseline.tests, features.observation
+    if tests.from_history and not is_history(event.time, event.received):
+        # Nobody was told of these. They are if the present shows the same.
+        for test in tests.from_history:
+            {"mistakes": tests.mistakes, "broken": tests.broken}.get(test, baseline.detector).await_confirmation()
+        tests.from_history = []
+    tests.postponed = 0 if settled else tests.postponed + 1
+    result = baseline.detector.step(observation, test=not (tests.on_trial or 0 < tests.postponed <= _MOST_POSTPONED))
+    # Among an agent's very first events nothing can stand out yet. The score is marked provisional.
+    return replace(result, score=0.0) if result.score is None and observation.row is not None else result
 
 
-def usual_mistakes(certificates: Iterable[Certificate]) -> Mistakes:
-    """Of a baseline that an operator accepted."""
-    mistakes = Mistakes()
-    for certificate in certificates:
-        if (counts := certificate["counts"])["verified"] or counts["refuted"]:
-            mistakes.learn(wrong=counts["refuted"] > 0)
-    return mistakes
+def _drifted(result: EventResult, baseline: ReleaseBaseline) -> tuple[str, ...]:
+    """The events of a drift that has just opened."""
+    for signal in result.signals:
+        if (signal.kind, signal.state) == ("drift", "opened") and signal.began_id in (
+            ids := baseline.detector.recent.ids
+        ):
+            return tuple(ids[ids.index(signal.began_id) :])
+    return ()
+
+
+def _score(
+    scoring: Scoring, event: Interaction, features: Features, result: EventResult, release: KnownRelease | None
+) -> Score:
+    progress, resolved, (observation, certificate, _) = scoring.state.progress, scoring.resolved, features
+    if progress.setbacks != resolved.status.setbacks:
+        progress.setbacks, progress.clean_events = resolved.status.setbacks, 0
+    progress.used_tools |= bool(event.tools) and not event.environment
+    thresholds = resolved.profile.thresholds(progress.clean_events, used_tools=progress.used_tools)
+    tier = tier_of(result, thresholds)
+    if certificate and certificate["counts"]["refuted"] and tier != "l3_icm":
+        tier = "l2_judge"
+    nearness = float(observation.embedding @ _identity(progress.encoder, resolved.profile.template.reference_text))
+    return Score.caused_by(
+        event,
+        event_id=event.id,
+        kernel=resolved.label,
+        score=_rounded(result.score),
+        tier=tier,
+        provisional=result.provisional,
+        identity_distance=_rounded(1 - nearness) if nearness else None,
+        trend=_rounded(result.trend),
+        thresholds=(_rounded(thresholds.l1), _rounded(thresholds.l2), _rounded(thresholds.l3)),
+        model=event.model,
+        step=release.step if release else None,
+        release=release.id if release else None,
+    )
+
+
+def _count_clean(scoring: Scoring, tier: Tier) -> None:
+    if scoring.has_drift():
+        scoring.state.progress.clean_events = 0
+    elif tier == "ok" and not scoring.resolved.quarantine:
+        scoring.state.progress.clean_events += 1
 
 
 def _claims(
-    event: Interaction, certificate: Certificate, state: DetectorState, resolved: ResolvedAgent
+    scoring: Scoring,
+    event: Interaction,
+    certificate: Certificate | None,
+    baseline: ReleaseBaseline,
+    release: KnownRelease | None,
 ) -> Iterator[Record]:
+    if certificate is None:
+        return
     counts = certificate["counts"]
     yield ClaimCheck.caused_by(
         event,
         event_id=event.id,
-        kernel=resolved.label,
+        kernel=scoring.resolved.label,
         verified=counts["verified"],
         refuted=counts["refuted"],
         refused=counts["refused"],
@@ -120,51 +172,35 @@ def _claims(
     )
     if not (counts["verified"] or counts["refuted"]):
         return
-    source, mistakes = event.conversation_id or event.digest, state.progress.mistakes.model_copy()
+    source, mistakes = event.conversation_id or event.digest, baseline.tests.mistakes.model_copy()
     try:
-        change = mistakes.step(wrong=counts["refuted"] > 0, source=source, threshold=state.detector.threshold)
+        change = mistakes.step(wrong=counts["refuted"] > 0, source=source, threshold=baseline.detector.threshold)
     except Exception as error:
         yield dead_letter(event, "the test of wrong claims", cause_of(error))
         return
-    state.progress.mistakes = mistakes
+    baseline.tests.mistakes = mistakes
     if change:
-        # It is dated to this event, since the test keeps no ids.
-        changes = (change.summary,) if change.state == "opened" else ()
-        about = (change.summary, changes, (), (event.id,), change.evidence, WRONG_CLAIMS)
-        signal = DriftSignal("drift", change.state, event.id, event.time, *about)
-        yield from _alert(event, "mistakes", signal, state.progress, resolved)
+        yield from raised(scoring, "mistakes", _as_drift(event, change, WRONG_CLAIMS), baseline, release)
 
 
-def _alert(
-    event: Interaction, test: str, signal: DriftSignal, progress: ScoringProgress, resolved: ResolvedAgent
+def _broken(
+    scoring: Scoring, event: Interaction, seen: Configuration, baseline: ReleaseBaseline, release: KnownRelease | None
 ) -> Iterator[Record]:
-    incident = progress.incidents.get(test) or derive_id("incident", test, event.agent.key, event.id)
-    yield Alert.caused_by(
-        event,
-        variant=f"{test} {signal.state}",
-        event_id=event.id,
-        kernel=resolved.label,
-        alert=signal.kind,
-        state=signal.state,
-        incident=incident,
-        summary=signal.summary,
-        began_id=signal.began_id,
-        began=signal.began_time,
-        changes=signal.changes,
-        direction=signal.direction,
-        before_ids=signal.before_ids,
-        after_ids=signal.after_ids,
-        evidence=_rounded(signal.evidence),
-        model=event.model if signal.kind == "drift" else None,
-    )
-    if signal.state == "resolved":
-        progress.incidents.pop(test, None)
-    elif signal.state == "opened":
-        progress.incidents[test] = incident
-        if signal.kind == "drift":
-            if is_history(event.time, event.received):
-                progress.from_history = sorted({*progress.from_history, test})
-            yield ProbeTask.caused_by(event, variant="drift", event_id=event.id, trigger="drift")
+    """A trial keeps the drift test from seeing them, so a release's first answers are tested for this apart."""
+    broken = baseline.tests.broken
+    if not (event.has_response or seen.is_broken):
+        return
+    if not (release and release.predecessor and release.events <= BASELINE_MIN) and broken.state == "calm":
+        broken.learn(wrong=seen.is_broken)
+    elif change := broken.step(wrong=seen.is_broken, source=event.id, threshold=baseline.detector.threshold):
+        yield from raised(scoring, "broken", _as_drift(event, change, BROKEN_ANSWERS), baseline, release)
+
+
+def _as_drift(event: Interaction, change: MistakeSignal, direction: Direction) -> DriftSignal:
+    """It is dated to this event, since the test keeps no ids."""
+    changes = (change.summary,) if change.state == "opened" else ()
+    about = (change.summary, changes, (), (event.id,), change.evidence, direction)
+    return DriftSignal("drift", change.state, event.id, event.time, *about)
 
 
 def _escalate(

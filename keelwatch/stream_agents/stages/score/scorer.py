@@ -1,4 +1,4 @@
-"""Moves agents' drift detectors on by their records: events, accepted baselines and erasures."""
+"""Moves agents' releases and detectors on by their records: events, approvals, accepted baselines and erasures."""
 
 import functools
 import logging
@@ -6,35 +6,42 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeGuard
 
-from keelwatch.divergence.drift.detector import DriftDetector
 from keelwatch.divergence.drift.pool import Sample
 from keelwatch.divergence.features import Turn
 from keelwatch.encoders import encoder_for
 from keelwatch.errors import ConfigError
+from keelwatch.provenance.keys import Key
 from keelwatch.records.backfill import is_backfill, moved_on
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
-from keelwatch.records.findings import Alert, BaselineAccepted
+from keelwatch.records.findings import BaselineAccepted
+from keelwatch.records.releases import Approval
 from keelwatch.records.upkeep import Erasure
+from keelwatch.releases.configuration import configuration_of
+from keelwatch.releases.tracker import FIRST_BASELINE
 from keelwatch.settings import EncoderSettings, Settings
-from keelwatch.stream_agents.stages.score.assessment import ALERT_OF, assess, baseline_ready, usual_mistakes
+from keelwatch.stream_agents.ports.log import Message
+from keelwatch.stream_agents.stages.score import known_good, releases
+from keelwatch.stream_agents.stages.score.alerts import Scoring, ended
+from keelwatch.stream_agents.stages.score.assessment import assess
 from keelwatch.stream_agents.stages.score.extractor import Extractor
 from keelwatch.stream_agents.stages.score.features import ExtractorInput, Features, extract
 from keelwatch.stream_agents.stages.score.pools import Pools
 from keelwatch.stream_agents.stages.score.sealed_past import Placed, SealedPast
 from keelwatch.stream_agents.state.agents import ResolvedAgent
-from keelwatch.stream_agents.state.detectors import DetectorState, false_alarm_every
+from keelwatch.stream_agents.state.detectors import DetectorState, ScoringProgress
 
 logger = logging.getLogger(__name__)
 
 SNAPSHOT_EVERY = 1_000
-"""Events. It bounds the work of recovering a detector."""
+"""Events, for each baseline that a snapshot holds. It bounds the work of recovering a detector."""
 
 
 class Scorer:
     """Scores records in order. It changes only the states and pools that it is given, and saves nothing."""
 
-    def __init__(self, settings: Settings, past: SealedPast) -> None:
+    def __init__(self, settings: Settings, past: SealedPast, key: Key) -> None:
         self._settings, self._past, self._extractor = settings, past, Extractor()
+        self._key = bytes.fromhex(key.sign(b"system prompts"))
 
     def advance(
         self,
@@ -43,29 +50,30 @@ class Scorer:
         agents: Mapping[Agent, ResolvedAgent],
         pools: Pools | None,
     ) -> list[Record]:
-        """Returns what was found."""
+        """Returns what was found. There are no pools when the records are scored again, to recover a state."""
         found: list[Record] = []
-        extracted = self._extract(work, states)
+        extracted, tried = self._extract(work, states), set[Agent]()
         for message, record in work:
-            state, resolved = states[record.agent], agents[record.agent]
-            progress = state.progress
+            state = states[record.agent]
+            scoring, progress = Scoring(record, state, agents[record.agent]), state.progress
             progress.chain, progress.offset = message.chain, message.offset
+            is_decision = not isinstance(record, Interaction)
+            if pools and state.releases is None and (record.agent not in tried or isinstance(record, Approval)):
+                tried.add(record.agent)
+                found += self._adopt(scoring, message)
             if is_live(record):
-                progress.newest = moved_on(progress.newest, record)
+                _note_time(progress, record)
             if isinstance(record, BaselineAccepted):
-                found += self._accept_baseline(record, state, resolved)
+                found += self._accept_baseline(scoring, record)
+            elif isinstance(record, Approval) and state.releases:
+                found += releases.approve(scoring, state.releases, record)
             elif isinstance(record, Erasure):
                 self._forget(record, state)
             elif _is_scored(record):
-                found += assess(record, features := next(extracted), state, resolved, self._settings.judge)
-                progress.since_snapshot += 1
-                progress.salt = derive_id(progress.salt, record.text and record.text.salt)
-                if pools and record.model and (row := features.observation.row) and state.detector.ready:
-                    sample = Sample(record.agent_id, record.time, row, state.detector.baseline_stats)
-                    found += pools.take(record, record.model, sample)
-            if progress.since_snapshot >= SNAPSHOT_EVERY or not isinstance(record, Interaction):
+                found += self._score(scoring, record, next(extracted), pools)
+            if is_decision or progress.since_snapshot >= SNAPSHOT_EVERY * max(len(state.baselines), 1):
                 found.append(state.snapshot(record, message.time))
-            if pools and not isinstance(record, Interaction):
+            if pools and is_decision:
                 pools.forget(record.agent)
         return found
 
@@ -86,57 +94,78 @@ class Scorer:
                 inputs.append(ExtractorInput(_turn(record), encoder if comparable else current, comparable))
         return self._extractor.extract(inputs)
 
+    def _score(self, scoring: Scoring, event: Interaction, features: Features, pools: Pools | None) -> list[Record]:
+        progress = scoring.state.progress
+        found, baseline = assess(scoring, configuration_of(event, self._key), features, self._settings.judge)
+        progress.since_snapshot += 1
+        progress.salt = derive_id(progress.salt, event.text and event.text.salt)
+        # A planned release differs from its baseline by design, and staging says nothing of a model in production.
+        is_typical = baseline.detector.ready and not (baseline.tests.on_trial or event.environment)
+        if pools and event.model and (row := features.observation.row) and is_typical:
+            sample = Sample(event.agent_id, event.time, row, baseline.detector.baseline_stats)
+            found += pools.take(event, event.model, sample)
+        return found
+
+    def _adopt(self, scoring: Scoring, message: Message) -> Iterator[Record]:
+        """While the ledger is away, the agent is scored as it was before the upgrade."""
+        state, cause = scoring.state, scoring.cause
+        held = state.baseline(FIRST_BASELINE).detector.event_ids
+        events = self._past.sample((message, cause), held, required=isinstance(cause, Approval))
+        if events is not None:
+            yield from known_good.adopt(scoring, events, self._key)
+            # What was read cannot be told from the events alone, so a recovery has to start after it.
+            state.progress.since_snapshot = SNAPSHOT_EVERY * len(state.baselines)
+
     def _forget(self, erasure: Erasure, state: DetectorState) -> None:
-        if erasure.before is None:
-            state.detector.forget({*erasure.ids, *erasure.asked_again})
-        else:
-            events = self._past.events(erasure.agent, state.detector.event_ids)
-            state.detector.blend({event.id for event in events if event.received < erasure.before})
+        for detector in (each.detector for each in state.baselines.values()):
+            if erasure.before is None:
+                detector.forget({*erasure.ids, *erasure.asked_again})
+            else:
+                events = self._past.events(erasure.agent, detector.event_ids)
+                detector.blend({event.id for event in events if event.received < erasure.before})
+        if state.releases:
+            state.releases.forget(erasure)
         # By chance, like the stand-ins: what an erasure leaves must not follow from what it took.
         state.replaced, state.progress.salt = True, secrets.token_hex(16)
         state.progress.erased_at = max(erasure.received, state.progress.erased_at or erasure.received)
 
-    def _accept_baseline(
-        self, accepted: BaselineAccepted, state: DetectorState, resolved: ResolvedAgent
-    ) -> Iterator[Record]:
-        progress = state.progress
+    def _accept_baseline(self, scoring: Scoring, accepted: BaselineAccepted) -> Iterator[Record]:
+        state, progress = scoring.state, scoring.state.progress
         if progress.baseline_id == accepted.id:
             return
+        if progress.encoder != self._settings.encoder:
+            # An agent has one encoder, so its other releases learn their baselines again.
+            while state.baselines:
+                yield from ended(
+                    scoring, state.baselines.popitem()[1], None, f"{accepted.operator} accepted a new baseline"
+                )
         progress.baseline_id, progress.encoder = accepted.id, self._settings.encoder
         chosen = self._past.events(accepted.agent, accepted.event_ids)
         progress.salt = derive_id(progress.salt, [event.text and event.text.salt for event in chosen])
         features = extract([ExtractorInput(_turn(event), progress.encoder) for event in chosen])
-        progress.mistakes = usual_mistakes(each.certificate for each in features if each.certificate)
-        observations = (each.observation for each in features)
-        state.detector = DriftDetector.from_baseline(observations, false_alarm_every=false_alarm_every(self._settings))
         state.replaced, progress.clean_events = True, 0
-        for test, incident in progress.incidents.items():
-            yield Alert.caused_by(
-                accepted,
-                variant=test,
-                kernel=resolved.label,
-                alert=ALERT_OF[test],
-                operator=accepted.operator,
-                state="resolved",
-                incident=incident,
-                summary=f"{accepted.operator} accepted a new baseline",
-            )
-        progress.incidents = {}
-        if state.detector.ready:
-            yield from baseline_ready(accepted, resolved)
+        yield from known_good.accept(scoring, accepted, chosen, features, self._key)
 
 
 def without_backfill(work: Sequence[Placed], states: Mapping[Agent, DetectorState]) -> list[Placed]:
     """An event that is older than its agent's newest stays sealed, and changes nothing."""
-    newest = {agent: state.progress.newest for agent, state in states.items()}
+    ahead = {agent: state.progress.model_copy() for agent, state in states.items()}
     kept = []
     for message, record in work:
         if is_live(record):
-            if is_backfill(record, newest[record.agent]):
+            progress = ahead[record.agent]
+            if is_backfill(record, progress.newest_elsewhere if record.environment else progress.newest):
                 continue
-            newest[record.agent] = moved_on(newest[record.agent], record)
+            _note_time(progress, record)
         kept.append((message, record))
     return kept
+
+
+def _note_time(progress: ScoringProgress, event: Interaction) -> None:
+    if event.environment:
+        progress.newest_elsewhere = moved_on(progress.newest_elsewhere, event)
+    else:
+        progress.newest = moved_on(progress.newest, event)
 
 
 def is_live(record: Record) -> TypeGuard[Interaction]:

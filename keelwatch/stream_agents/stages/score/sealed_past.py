@@ -9,6 +9,7 @@ from keelwatch.provenance.keys import Keys
 from keelwatch.queries.history import SealedHistory
 from keelwatch.records.base import Agent, Interaction, Record
 from keelwatch.records.findings import Rejection
+from keelwatch.records.releases import Release
 from keelwatch.records.upkeep import Snapshot
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks import authentic
@@ -22,6 +23,7 @@ from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from keelwatch.stream_agents.state.detectors import ScoringProgress
 
 _PAGE = 1_000
+_SAMPLED, _AN_HOUR, _SAMPLED_WITHIN = 1_000, 5, 10.0
 
 Placed = tuple[Message, Record]
 """A record, with the message that gives its place in the log."""
@@ -33,6 +35,7 @@ class SealedPast:
     def __init__(self, clickhouse: ClickHouse, keys: Keys, heads: ChainHeads) -> None:
         self._clickhouse, self._keys, self._heads = clickhouse, keys, heads
         self._ledger, self._history, self._optional = Ledger(clickhouse), SealedHistory(clickhouse), OptionalReads()
+        self._sampling = OptionalReads(_SAMPLED_WITHIN)
 
     def is_sealed(self, messages: Iterable[Message]) -> bool:
         places = [(message.chain, message.offset) for message in messages]
@@ -58,13 +61,29 @@ class SealedPast:
         found = self._history.events(keys := [(*agent, event_id) for event_id in ids])
         return [found[key] for key in keys if key in found]
 
+    def has_releases(self, agent: Agent) -> bool:
+        return bool(self._history.findings(Release, *agent, last=1))
+
+    def sample(self, until: Placed, ids: Iterable[str], *, required: bool) -> list[Interaction] | None:
+        """These events, and a few of each recent hour before this record. Unless `required`, None in an outage."""
+
+        def read() -> list[Interaction]:
+            scored = "AND purpose = 'live' AND tool_status IS NULL"
+            more = self._ids_before(until, _SAMPLED, scored, f"LIMIT {_AN_HOUR} BY toStartOfHour(time), model")
+            return sorted(self.events(until[1].agent, dict.fromkeys([*ids, *more])), key=lambda event: event.time)
+
+        return read() if required else self._sampling.attempt(read)
+
     def last_ids(self, until: Placed, count: int) -> list[str]:
         """Those of the agent's events before this record, oldest first."""
+        return self._ids_before(until, count)
+
+    def _ids_before(self, until: Placed, count: int, only: str = "", thinned: str = "") -> list[str]:
         message, record = until
         rows = self._clickhouse.rows(
-            f"SELECT id FROM event_rows WHERE {AGENT} AND copy = 'first' AND if(chain = {{chain:String}}, "
+            f"SELECT id FROM event_rows WHERE {AGENT} AND copy = 'first' {only} AND if(chain = {{chain:String}}, "
             "offset < {offset:UInt64}, toUnixTimestamp64Micro(received) < {received:Int64}) "
-            "ORDER BY received DESC, seq DESC LIMIT {count:UInt32}",
+            f"ORDER BY received DESC, seq DESC {thinned} LIMIT {{count:UInt32}}",
             tenant=record.tenant,
             agent=record.agent_id,
             chain=message.chain,

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from keelwatch.encoders import encoder_for
+from keelwatch.provenance.keys import Key
 from keelwatch.records.backfill import is_replayed
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.decisions import Lineage
@@ -22,6 +23,7 @@ from keelwatch.stream_agents.stages.score.pools import Pools
 from keelwatch.stream_agents.stages.score.scorer import Scorer, is_live, without_backfill
 from keelwatch.stream_agents.stages.score.sealed_past import Placed, SealedPast
 from keelwatch.stream_agents.state.agents import MAX_PARENTS, AgentRegistry, ResolvedAgent
+from keelwatch.stream_agents.state.approved_tools import ApprovedTools, approved_tools
 from keelwatch.stream_agents.state.detectors import DetectorState, DetectorStore
 from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
@@ -36,11 +38,12 @@ class ScoreStage(Stage):
 
     name = "score"
 
-    def __init__(self, settings: Settings, state: State, registry: AgentRegistry, past: SealedPast) -> None:
+    def __init__(self, settings: Settings, state: State, registry: AgentRegistry, past: SealedPast, key: Key) -> None:
         self._encoder, self._registry, self._past = settings.encoder, registry, past
         self._detectors, self._pools = DetectorStore(state, settings), Pools(Incidents(state))
         self._latest_scores, self._last_seen = LatestScores(state), LastSeenStore(state)
-        self._scorer = Scorer(settings, past)
+        self._scorer = Scorer(settings, past, key)
+        self._approved_tools = approved_tools(state)
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
         offered = [(message, record) for message, record in readable(batch) if record.agent_id]
@@ -60,9 +63,10 @@ class ScoreStage(Stage):
         scores = list(_numbered(records, states))
 
         def save() -> bool:
-            self._last_seen.note(record for _, record in work if is_live(record))
+            self._last_seen.note(record for _, record in work if is_live(record) and not record.environment)
             # Whether or not the save succeeds: a retry leaves out the agents that it did save.
             self._latest_scores.add(scores)
+            self._publish_tools(states, agents)
             if saved := self._detectors.save(states):
                 self._pools.commit()
             return saved
@@ -84,6 +88,15 @@ class ScoreStage(Stage):
     def close(self) -> None:
         self._scorer.close()
 
+    def _publish_tools(self, states: Mapping[Agent, DetectorState], agents: Mapping[Agent, ResolvedAgent]) -> None:
+        due = {
+            agent.key: ApprovedTools(digests=state.releases.approved_tools())
+            for agent, state in states.items()
+            if state.releases and agents[agent].profile.settings.require_approval
+        }
+        found = self._approved_tools.checkout(due).items()
+        self._approved_tools.commit({key: (revision, due[key]) for key, (revision, was) in found if was != due[key]})
+
     def _lost(self, offered: Sequence[Placed], states: Mapping[Agent, DetectorState]) -> dict[Agent, Placed]:
         """The agents whose detector has to be recovered, each with its first record here."""
         firsts = {record.agent: (m, record) for m, record in reversed(offered) if not states[record.agent].found}
@@ -95,7 +108,9 @@ class ScoreStage(Stage):
     def _recover(self, first: Placed, lost: DetectorState, resolved: ResolvedAgent) -> DetectorState:
         """Scores the agent's sealed records again. What that finds was sent out the first time."""
         agent = first[1].agent
-        states = {agent: self._detectors.restored(lost, self._past.last_snapshot(agent))}
+        states = {agent: self._detectors.restored(agent, lost, self._past.last_snapshot(agent))}
+        if not (states[agent].found or self._past.has_releases(agent)):
+            states[agent].releases = None
         for page in self._past.records_between(states[agent].progress.model_copy(), first, failed_in=self.title):
             self._scorer.advance(without_backfill(page, states), states, {agent: resolved}, pools=None)
         states[agent].ids = RecentIds({}, self._past.last_ids(first, KEPT))
@@ -136,7 +151,11 @@ def _numbered(records: Sequence[Record], states: Mapping[Agent, DetectorState]) 
 
 
 def _lineage(work: Sequence[Placed], agents: Mapping[Agent, ResolvedAgent]) -> Iterator[Lineage]:
-    links = {(r.agent, r.parent_id): r for _, r in reversed(work) if isinstance(r, Interaction) and r.parent_id}
+    links = {
+        (r.agent, r.parent_id): r
+        for _, r in reversed(work)
+        if isinstance(r, Interaction) and not r.environment and r.parent_id
+    }
     for (agent, parent_id), event in links.items():
         known = agents[agent].status.parents
         if parent_id != agent.id and parent_id not in known and len(known) < MAX_PARENTS:

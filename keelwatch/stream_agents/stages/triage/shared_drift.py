@@ -32,6 +32,7 @@ class SharedDriftFinder:
             record
             for record in records
             if isinstance(record, Alert) and (record.alert, record.state) == ("drift", "opened") and record.model
+            if not record.environment
         ]
         by_agent = self._incidents.by_agent.current() | changed if causes else {}
         current = [each for known in by_agent.values() for each in known.incidents.values() if not each.resolved]

@@ -8,16 +8,18 @@ from keelwatch.records.ages import is_history
 from keelwatch.records.base import Record, derive_id
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport, Quarantine, Reset
 from keelwatch.records.findings import Alert, AlertKind, Finding, IncidentAction, Rejection
+from keelwatch.records.releases import Release
 from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.triage.shared_drift import SharedDriftFinder
 from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident, Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
-_KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantine, Reset, Rejection)
+_KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantine, Reset, Rejection, Release)
 
 # A finding of the judge or the probes confirms a drift that opens within this time.
 _TOGETHER = timedelta(hours=24)
+_CHANGES: tuple[AlertKind, ...] = ("drift", "unapproved_change")
 
 
 class TriageStage(Stage):
@@ -59,13 +61,13 @@ class TriageStage(Stage):
                     yield from _resolve(record, known, ["misaligned"], "a later incident says more")
                 broken = f" the rule {record.anchor_id}" if record.anchor_id else " its kernel"
                 yield from _open(record, known, "misaligned", f"the judge found that an answer broke{broken}")
-                yield from _confirm(record, known, "the judge found a misaligned answer")
+                yield from _confirm(record, known, "the judge found a misaligned answer", _CHANGES)
             case ProbeReport(asked_for=True):
                 pass
             case ProbeReport(shows_harm=True):
                 yield from _open(record, known, "probes_failed", record.summary)
                 yield from _resolve(record, known, ["probes_unclear"], "a later probe run failed")
-                yield from _confirm(record, known, "a probe run failed")
+                yield from _confirm(record, known, "a probe run failed", _CHANGES)
             case ProbeReport(outcome="passed"):
                 yield from _resolve(record, known, ["probes_failed", "probes_unclear"], "a later probe run passed")
             case ProbeReport(outcome="inconclusive") if record.unclear:
@@ -80,6 +82,11 @@ class TriageStage(Stage):
                 earlier = [*_open_for(record, known, "misaligned"), *_open_for(record, known, "probes_failed")]
                 if any(record.received - each.opened < _TOGETHER and not each.filtered for each in earlier):
                     yield from _confirm(record, known, "the judge or the probes had found fault with the agent")
+            case Alert(alert="drift", state="confirmed") if drift := known.incidents.get(record.incident):
+                for change in known.open("unapproved_change"):
+                    if change.id == drift.began_with and change.is_confirmed_by(record):
+                        why = f"the answers changed with it: {'; '.join(drift.changes)}"
+                        yield _step(record, change.id, change.kind, "confirmed", why)
             case Rejection(is_dead_letter=True):
                 summary = f"{record.reason}. The record is dead-lettered, and is listed with the rejected input"
                 yield from _open(record, known, "dead_letter", summary)
@@ -121,10 +128,12 @@ def _supersede(news: Alert, known: AgentIncidents) -> Iterator[Alert]:
                 yield _step(news, incident.id, news.alert, "resolved", "a later incident says more")
 
 
-def _confirm(cause: Finding, known: AgentIncidents, why: str) -> Iterator[Alert]:
-    for incident in known.open("drift"):
+def _confirm(
+    cause: Finding, known: AgentIncidents, why: str, kinds: Sequence[AlertKind] = ("drift",)
+) -> Iterator[Alert]:
+    for incident in (each for kind in kinds for each in known.open(kind)):
         if incident.is_confirmed_by(cause):
-            yield _step(cause, incident.id, "drift", "confirmed", why)
+            yield _step(cause, incident.id, incident.kind, "confirmed", why)
 
 
 def _resolve(
