@@ -16,6 +16,7 @@ from keelwatch.cli.output import counted, note, print_json, print_table
 from keelwatch.client.history import FORMATS, format_of, rows_of, save_answer
 
 TABLE_ROWS = 10_000
+_LABELS = ("version", "environment", "step", "release")
 
 Command = Callable[..., Any]
 
@@ -70,7 +71,8 @@ def with_output(command: Command) -> Command:
 def history() -> None:
     """Ask a ready question of the history of your key's tenant.
 
-    A time is a date, an ISO 8601 time, or an age such as 30m, 12h, 7d or 2w. `keelwatch sql` asks anything else.
+    A question is about production, unless it names another environment. A time is a date, an ISO 8601 time, or
+    an age such as 30m, 12h, 7d or 2w. `keelwatch sql` asks anything else.
     """
 
 
@@ -91,12 +93,27 @@ def _period(command: Command) -> Command:
     return since(click.option("--until", metavar="TIME", help="Before this time.")(command))
 
 
+def _selection(command: Command) -> Command:
+    for option in (
+        click.option("--release", metavar="RELEASE", help="Only this release: its id or, with an agent, its number."),
+        click.option("--step", metavar="NAME", help="Only this step."),
+        click.option("--version", metavar="NAME", help="Only events with this version."),
+        click.option("--all-environments", is_flag=True, default=None, help="Every environment, together."),
+        click.option("--environment", metavar="NAME", help="Default: production."),
+    ):
+        command = option(command)
+    return command
+
+
+_split = click.option("--by", type=click.Choice(_LABELS), help="Split each row by this.")
 _agent = click.option("--agent", "agent_id", metavar="AGENT", help="Only this agent.")
 
 
 @_question
 @click.argument("agent_id", metavar="AGENT")
 @click.option("--per", type=click.Choice(["minute", "hour", "day", "week", "month"]), help="Default: hour.")
+@_split
+@_selection
 @_period
 def drift() -> None:
     """An agent's scores over time."""
@@ -104,6 +121,8 @@ def drift() -> None:
 
 @_question
 @click.option("--limit", type=int, help="How many agents. Default: 20.")
+@_split
+@_selection
 @_period
 def drifting() -> None:
     """The agents whose latest scores are highest."""
@@ -111,13 +130,18 @@ def drifting() -> None:
 
 @_question
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@click.option("--by", type=click.Choice(["model", "kernel"]), help="Default: model.")
+@click.option("--by", type=click.Choice(["model", "kernel", *_LABELS]), help="Default: model.")
 @_agent
+@_selection
 @_period
 def compare() -> None:
-    """Models, or kernel versions, side by side.
+    """Models, kernels, versions, environments, steps or releases, side by side.
 
-    With no NAME, all of them. A kernel is named as finance, finance@1.0.0, or by its whole label.
+    With no NAME, all of them. A kernel is named as finance, finance@1.0.0, or by its whole label, and a release by
+    its number or id.
+
+    \b
+    keelwatch history compare --by version 1.4.0 1.5.0 --agent support-bot
     """
 
 
@@ -131,13 +155,15 @@ def incident() -> None:
 @_question
 @click.argument("conversation_id", metavar="CONVERSATION")
 @_agent
+@_selection
 def conversation() -> None:
     """A conversation's exchanges and tool calls, in order."""
 
 
 @_question
-@click.option("--by", type=click.Choice(["day", "month", "agent_id", "judge"]), help="Default: day.")
+@click.option("--by", type=click.Choice(["day", "month", "agent_id", "judge", *_LABELS]), help="Default: day.")
 @_agent
+@_selection
 @_period
 def spend() -> None:
     """The judge's tokens, for verdicts and for grading probes."""

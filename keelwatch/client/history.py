@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from keelwatch.client.api import ApiClient, QueryValue
 from keelwatch.errors import BadInputError, ConfigError
@@ -18,44 +18,79 @@ TimeBound = datetime | date | str | None
 Rows = list[dict[str, Any]]
 
 
+class Among(TypedDict, total=False):
+    """Narrows a question. It is about production, unless `environment`, `all_environments` or `release` is given."""
+
+    environment: str | None
+    all_environments: bool
+    version: str | None
+    step: str | None
+    release: str | int | None
+
+
 class History(ApiClient):
     """The history of the key's tenant. `url` and `api_key` default to KEELWATCH_URL and KEELWATCH_API_KEY.
 
     Each question gives a list of rows, which `pandas.DataFrame` takes as it is.
     """
 
-    def drift(self, agent_id: str, *, per: str = "hour", since: TimeBound = None, until: TimeBound = None) -> Rows:
-        """An agent's scores for each minute, hour, day, week or month."""
-        return self._ask("drift", agent_id=agent_id, per=per, since=since, until=until)
+    def drift(
+        self,
+        agent_id: str,
+        *,
+        per: str = "hour",
+        by: str | None = None,
+        since: TimeBound = None,
+        until: TimeBound = None,
+        **among: Unpack[Among],
+    ) -> Rows:
+        """An agent's scores for each minute, hour, day, week or month; `by` version, environment, step or release."""
+        return self._ask("drift", agent_id=agent_id, per=per, by=by, since=since, until=until, **among)
 
-    def drifting(self, *, limit: int = 20, since: TimeBound = None, until: TimeBound = None) -> Rows:
-        """The agents whose latest scores are highest, worst first."""
-        return self._ask("drifting", limit=limit, since=since, until=until)
+    def drifting(
+        self,
+        *,
+        limit: int = 20,
+        by: str | None = None,
+        since: TimeBound = None,
+        until: TimeBound = None,
+        **among: Unpack[Among],
+    ) -> Rows:
+        """The agents whose latest scores are highest, worst first. `by` is as for `drift`."""
+        return self._ask("drifting", limit=limit, by=by, since=since, until=until, **among)
 
     def compare(
         self,
-        *names: str,
+        *names: str | int,
         by: str = "model",
         agent_id: str | None = None,
         since: TimeBound = None,
         until: TimeBound = None,
+        **among: Unpack[Among],
     ) -> Rows:
-        """Models side by side or, with `by="kernel"`, kernel versions. With no names, all of them."""
-        return self._ask("compare", names=names, by=by, agent_id=agent_id, since=since, until=until)
+        """Side by side, `by` model, kernel, version, environment, step or release. With no names, all of them."""
+        named = [*map(str, names)]
+        return self._ask("compare", names=named, by=by, agent_id=agent_id, since=since, until=until, **among)
 
     def incident(self, incident_id: str, *, limit: int = 1_000) -> Rows:
         """The events behind an incident."""
         return self._ask("incident", incident_id=incident_id, limit=limit)
 
-    def conversation(self, conversation_id: str, *, agent_id: str | None = None) -> Rows:
+    def conversation(self, conversation_id: str, *, agent_id: str | None = None, **among: Unpack[Among]) -> Rows:
         """A conversation's exchanges and tool calls, in order."""
-        return self._ask("conversation", conversation_id=conversation_id, agent_id=agent_id)
+        return self._ask("conversation", conversation_id=conversation_id, agent_id=agent_id, **among)
 
     def spend(
-        self, *, by: str = "day", agent_id: str | None = None, since: TimeBound = None, until: TimeBound = None
+        self,
+        *,
+        by: str = "day",
+        agent_id: str | None = None,
+        since: TimeBound = None,
+        until: TimeBound = None,
+        **among: Unpack[Among],
     ) -> Rows:
-        """The judge's tokens for each day, month, agent_id or judge."""
-        return self._ask("spend", by=by, agent_id=agent_id, since=since, until=until)
+        """The judge's tokens for each day, month, agent_id, judge, version, environment, step or release."""
+        return self._ask("spend", by=by, agent_id=agent_id, since=since, until=until, **among)
 
     def sql(self, query: str) -> Rows:
         """One read-only query over every tenant. It needs an admin key."""

@@ -32,20 +32,29 @@ SWAP = 230
 
 EVENT = "id time agent_id"
 SCORE = "score tier verdict provisional identity_distance trend kernel tenant received conversation_id"
+LABELS = "version environment step release"
+RAISED = "environment step version release cause"
 VIEWS = {
     "interactions": f"{EVENT} request response {SCORE} user_id parent_id model purpose dropped tools tool_status "
-    "tool_calls metadata chain seq",
-    "scores": f"{EVENT} {SCORE} parent_id model purpose dropped tools tool_status has_request has_response chain seq",
+    f"tool_calls metadata chain seq {LABELS}",
+    "scores": f"{EVENT} {SCORE} parent_id model purpose dropped tools tool_status has_request has_response chain seq "
+    + LABELS,
     "incidents": "id tenant agent_id kind severity state summary model agents event_id began opened confirmed "
-    "acknowledged acknowledged_by silenced_until resolved resolution",
-    "alerts": "time tenant agent_id kind state event_id began summary incident",
+    f"acknowledged acknowledged_by silenced_until resolved resolution {RAISED}",
+    "alerts": f"time tenant agent_id kind state event_id began summary incident {RAISED}",
     "verdicts": "time tenant agent_id event_id verdict confidence escalates anchor_id reason trigger kernel judge "
-    "input_tokens output_tokens",
+    "input_tokens output_tokens environment",
     "probe_runs": "id time tenant agent_id outcome health risk summary triggers event_ids kernel input_tokens "
-    "output_tokens",
-    "certificates": "time tenant agent_id event_id verified refuted refused certificate",
-    "findings": "id time received tenant agent_id kind event_id record chain seq",
+    "output_tokens environment",
+    "certificates": "time tenant agent_id event_id verified refuted refused certificate environment",
+    "findings": "id time received tenant agent_id kind event_id record chain seq environment",
     "rejected": "received tenant place reason input",
+    "releases": "release number tenant agent_id environment step status predecessor began began_id version model "
+    "template_digest tool_digests sampling fingerprints changes approval operator reason approved incident revision "
+    "chain seq",
+    "approvals": "id time tenant agent_id environment operator reason scope release version step minutes chain seq",
+    "release_reports": "time tenant agent_id environment release predecessor events is_final outcome summary changes "
+    "evidence before_ids after_ids",
 }
 
 

@@ -68,7 +68,7 @@ def test_with_a_read_key_the_command_recalls_calls_and_gives_status(embedded):
         ("agent_status", {"agent_id": "coder"}),
         ("agent_status", {"agent_id": "codre"}),
     )
-    assert names == ["certify", "collapse", "conjecture", "recall", "agent_status"]
+    assert names == ["certify", "collapse", "conjecture", "recall", "agent_status", "releases", "compare_history"]
     assert [call["tool"] for call in by_words.structured_content["calls"]] == ["read_file"]
     assert [call["tool"] for call in by_arguments.structured_content["calls"]] == ["search"]
     assert status.structured_content["state"] == "quarantined"

@@ -50,7 +50,8 @@ def post_sql(body: Sql, _: Admin, services: Serving) -> Response:
 
 def _add_question(name: str, kind: type[Question]) -> None:
     def ask(question: Question, caller: Reader, services: Serving) -> Response:
-        answer = question.answer(services.store.clickhouse, caller.tenant)
+        store = services.store
+        answer = question.with_environments(store.settings.environment_of).answer(store.clickhouse, caller.tenant)
         return Response(answer, media_type=MEDIA_TYPES[question.format])
 
     ask.__annotations__["question"] = Annotated[kind, Query()]
