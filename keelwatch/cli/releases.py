@@ -46,14 +46,15 @@ def approve(target: Target, agent: str, only_next: bool, as_json: bool, **chosen
     with target.connect() as api:
         receipt = api.post("/v1/approvals", {"agent_id": agent, "scope": "next" if only_next else "either", **given})
         await_sealing(api)
-        receipt["releases"] = [_sealed(api, agent, release) for release in receipt["releases"]]
+        for release in receipt["releases"]:
+            release["diff"] = _diff(api, agent, release["id"])
     if receipt["note"]:
         note(receipt["note"])
     if as_json:
         print_json(receipt)
         return
     for release in receipt["releases"]:
-        _print_approved(agent, release)
+        _print_approved(receipt, release)
     if receipt["waits"]:
         narrowed = "".join(f", {name} {given[name]}" for name in ("step", "version") if name in given)
         say(f"Approved the next release of {agent_in(receipt)}{narrowed}.")
@@ -65,22 +66,21 @@ def _span(minutes: float) -> str:
     return f"{minutes:g} minute" + "s" * (minutes != 1) if rest else counted(int(days), "day")
 
 
-def _sealed(api: Api, agent: str, release: str) -> dict[str, Any]:
-    """Only its id while the ledger is behind or down, since the approval holds all the same."""
+def _diff(api: Api, agent: str, release: str) -> str | None:
+    """None while the ledger is behind or down, since the approval holds all the same."""
     with contextlib.suppress(UnavailableError, BadInputError):
-        return _fetched(api, agent, release)
-    return {"id": release}
+        return _fetched(api, agent, release)["diff"] or None
+    return None
 
 
 def _fetched(api: Api, agent: str, release: str) -> dict[str, Any]:
     return dict(api.get(f"/v1/releases/{quote(release, safe='')}", agent_id=agent))
 
 
-def _print_approved(agent: str, release: dict[str, Any]) -> None:
-    if "number" not in release:
-        say(f"Approved the release {release['id']} of {agent}. Its changes cannot be read from the ledger now.")
-        return
-    say(f"Approved {_title(release)}.", "bold")
+def _print_approved(receipt: dict[str, Any], release: dict[str, Any]) -> None:
+    title = _title({**release, "agent_id": receipt["agent_id"]})
+    is_ours = release["approval"] == receipt["id"]
+    say(f"Approved {title}." if is_ours else f"{release['operator']} had already approved {title}.", "bold")
     for change in release["changes"]:
         say(f"  {change}")
     print_diff(release["diff"], indent=4)
@@ -124,7 +124,12 @@ def _print_timeline(found: list[dict[str, Any]]) -> None:
 def _row(release: dict[str, Any]) -> tuple[object, ...]:
     status = Text(release["status"], _STYLES.get(release["status"], ""))
     return (
-        *(release["number"], when(release["began"]), release["environment"], release["step"]),
+        *(
+            f"{release['number']}" + " (runs)" * release["runs"],
+            when(release["began"]),
+            release["environment"],
+            release["step"],
+        ),
         release["versions"][-1] if release["versions"] else "",
         f"{status} by {release['operator']}" if release["operator"] else status,
         *(f"{release['events']:,}", "; ".join(release["changes"])),
@@ -137,7 +142,7 @@ def _title(release: dict[str, Any]) -> str:
 
 
 def _print_release(release: dict[str, Any]) -> None:
-    say(f"R{_title(release)[1:]}: {release['status']}", "bold")
+    say(f"R{_title(release)[1:]}: {release['status']}" + ", and runs" * release["runs"], "bold")
     last = f", the last at {when(release['last_event'])}" if release["last_event"] else ""
     facts = {
         "Id": release["id"],

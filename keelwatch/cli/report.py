@@ -28,7 +28,7 @@ _STATES = {
 @json_option
 @with_target
 def report(target: Target, agent: str | None, as_json: bool) -> None:
-    """Show each agent's state and incidents, worst first. For one AGENT, also answers from before and after."""
+    """Show each agent's state and incidents, worst first. For one AGENT, also its releases and example answers."""
     result = target.get("/v1/report", agent_id=agent)
     if as_json:
         print_json(result)
@@ -46,19 +46,29 @@ def print_report(result: dict[str, Any]) -> None:
         return
     print_table(("Agent", "State", "Events", "Recent score", "Trend", "Last event"), map(_row, result["agents"]))
     for agent in result["agents"]:
-        if agent["incidents"] or agent["quarantine"] or agent["state"] == "failing" or agent["dropped"]:
+        if any(map(agent.get, ("incidents", "quarantine", "dropped", "releases"))) or agent["state"] == "failing":
             _print_agent(agent)
 
 
 def _row(agent: dict[str, Any]) -> tuple[object, ...]:
     figures = ("" if agent[name] is None else f"{agent[name]:.2f}" for name in ("score", "trend"))
+    outside = agent["events_outside_production"]
+    elsewhere = f" (and {outside:,} outside production)" if outside else ""
     return (
         agent["agent_id"],
         Text(*_STATES[agent["state"]]),
-        "" if agent["events"] is None else f"{agent['events']:,}",
+        "" if agent["events"] is None else f"{agent['events']:,}{elsewhere}",
         *figures,
         when(agent["last_event"]),
     )
+
+
+def _running(release: dict[str, Any]) -> str:
+    where = "" if release["environment"] == PRODUCTION else f" in {release['environment']}"
+    labels = (release["step"], release["model"], *(f"version {each}" for each in release["versions"][-1:]))
+    status = release["status"] + (f" by {release['operator']}" if release["operator"] else "")
+    about = ", ".join(filter(None, labels))
+    return f"Runs release {release['number']}{where} ({about}): {status}. Last event {when(release['last_event'])}"
 
 
 def _print_agent(agent: dict[str, Any]) -> None:
@@ -71,6 +81,8 @@ def _print_agent(agent: dict[str, Any]) -> None:
         say(f"  Last probes: {agent['probes']}")
     if agent["dropped"]:
         say(f"  Its app could not send {counted(agent['dropped'], 'event')}.", "yellow")
+    for release in agent.get("releases", ()):
+        say(f"  {_running(release)}")
     for incident in agent["incidents"]:
         state = incident["status"] if incident["open"] else f"resolved {when(incident['resolved'])}"
         events = f" (event {incident['began_id']}; raised by {incident['event_id']})" if incident["began_id"] else ""

@@ -7,13 +7,15 @@ from keelwatch.records.base import Agent
 from keelwatch.records.releases import Approval
 from keelwatch.server.context import Services
 from keelwatch.stream_agents.state.api_keys import Caller
-from keelwatch.stream_agents.state.detectors import ApprovalOutcome, progress_of
+from keelwatch.stream_agents.state.detectors import ApprovalOutcome, progress_of, releases_of
 from keelwatch.stream_agents.store import Store
 
 ApprovalScope = Literal["running", "next", "either"]
 
 DEFAULT_REASON = "no reason given"
 DEFAULT_MINUTES = 60.0
+
+_SEE_RELEASES = "`keelwatch releases AGENT` lists its releases"
 
 
 def approve(
@@ -54,12 +56,18 @@ def approve(
         environment=store.settings.environment_of(environment and services.masked(environment)),
         minutes=minutes,
     )
+    # Or the ledger would hold an approval of a number that some later release gets.
+    if release and not ((tracker := releases_of(store.state, agent)) and tracker.meant_by(approval)):
+        raise BadInputError(f"{agent.id!r} has no release {release!r} to approve; {_SEE_RELEASES}")
     store.log.append([approval])
     services.wait_for(lambda: _outcome_of(store, approval) is not None, "score")
     outcome = _outcome_of(store, approval)
     if outcome is None or not (outcome.releases or outcome.waits):
-        wanted = f"no release {release!r} to approve" if release else "no running release that lacks an approval"
-        raise BadInputError(f"{agent.id!r} has {wanted}; `keelwatch releases {agent.id}` lists its releases")
+        # An approval that may wait fails only for want of room.
+        lack = (
+            "no running release that lacks an approval" if scope == "running" else "too many environments for another"
+        )
+        raise BadInputError(f"{agent.id!r} has {lack}; {_SEE_RELEASES}")
     return outcome
 
 

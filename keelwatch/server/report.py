@@ -11,6 +11,7 @@ from keelwatch.records.base import PRODUCTION, Agent, Interaction
 from keelwatch.records.decisions import CanaryReport, ProbeReport
 from keelwatch.server.context import Services
 from keelwatch.server.diffs import incident_diffs
+from keelwatch.server.shown_releases import live_releases
 from keelwatch.stream_agents.state.incidents import Incident
 from keelwatch.stream_agents.store import Store
 
@@ -30,6 +31,8 @@ STATES = (
 EXAMPLE_CHARS = 600
 
 _STATE_OF_KIND = {"drift": "drifting", "unapproved_change": "unapproved", "traffic_shift": "traffic_shift"}
+_FIGURES = ("events", "events_outside_production", "dropped", "last_event", "score", "trend")
+_UNSEEN = {"events": 0, "events_outside_production": 0}
 _EXPLAINED = {
     *("id", "kind", "severity", "summary", "changes", "began", "began_id", "event_id", "before_ids", "after_ids"),
     *("model", "agents", "part_of", "resolved", "resolution", "release", "step", "cause", "began_with"),
@@ -37,7 +40,10 @@ _EXPLAINED = {
 
 
 def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, Any]:
-    """While ClickHouse does not answer, it has what the live state knows: no figures, and no examples."""
+    """While ClickHouse does not answer, it has what the live state knows: no figures, examples or diffs.
+
+    Only the report of one agent has examples, diffs and its running releases.
+    """
     store, has_history = services.store, services.history_answers()
     activity = store.history.activity(tenant, agent_id) if has_history else {}
     known = {*activity, *(agent.id for agent in store.registry.agents() if agent.tenant == tenant)}
@@ -48,10 +54,10 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
     incidents, canaries = by_agent(found), canary_checks(store, found) if has_history else {}
     runs = store.history.findings(ProbeReport, tenant, agent_id, last=1) if has_history else []
     probes, quotes = {run.agent_id: run.summary for run in runs}, agent_id and has_history
-    diffs = incident_diffs(services, sorted(found, key=Incident.urgency)) if has_history else {}
+    diffs = incident_diffs(services, sorted(found, key=Incident.urgency)) if quotes else {}
     agents: list[dict[str, Any]] = []
     for agent, resolved in resolved_agents.items():
-        seen, own = activity.get(agent.id, {"events": 0} if has_history else {}), incidents.get(agent.id, ())
+        seen, own = activity.get(agent.id, _UNSEEN if has_history else {}), incidents.get(agent.id, ())
         state = state_of(
             own,
             canaries,
@@ -64,7 +70,7 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
             {
                 "agent_id": agent.id,
                 "state": state,
-                **{name: seen.get(name) for name in ("events", "dropped", "last_event", "score", "trend")},
+                **{name: seen.get(name) for name in _FIGURES},
                 "kernel": resolved.label,
                 "parents": resolved.parents,
                 "quarantine": resolved.quarantine,
@@ -74,6 +80,8 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
                 ],
             }
         )
+    if agent_id:
+        agents[0]["releases"] = [each for each in live_releases(store.state, Agent(tenant, agent_id)) if each.runs]
     return {
         "agents": sorted(agents, key=lambda agent: (STATES.index(agent["state"]), agent["agent_id"])),
         "fleet": [_explained(each, canaries, diffs) for each in incidents.get("", ()) if not each.resolved],

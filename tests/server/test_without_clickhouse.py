@@ -41,6 +41,11 @@ def cut_off(running, request):
     running.clickhouse.process.popen.send_signal(signal.SIGCONT)
 
 
+def test_a_release_is_approved(cut_off):
+    receipt = cut_off.api.post("/v1/approvals", {"agent_id": "boss", "release": 1})
+    assert [(each["number"], each["status"]) for each in receipt["releases"]] == [(1, "approved")]
+
+
 def test_agents_are_seen_stopped_and_reset(cut_off):
     remote = ("--url", cut_off.url)
     assert healthy(cut_off.port) and healthy(cut_off.workers[0].port)

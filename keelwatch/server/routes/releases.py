@@ -13,7 +13,7 @@ from keelwatch.server.context import ControlRoute, Operator, Reader, Services, S
 from keelwatch.server.diffs import MOST_DIFFS
 from keelwatch.server.releases import DEFAULT_MINUTES, DEFAULT_REASON, ApprovalScope, approve, has_reported
 from keelwatch.server.routes.agents import AboutAgent, Reason
-from keelwatch.server.shown_releases import ShownRelease, with_text
+from keelwatch.server.shown_releases import BriefRelease, ShownRelease, live_releases, with_text
 
 router = APIRouter(tags=["releases"], route_class=ControlRoute)
 
@@ -46,8 +46,8 @@ class ApprovalReceipt(Model):
     agent_id: str
     environment: str
     operator: str
-    releases: list[str]
-    """The ids of those that it approved."""
+    releases: list[BriefRelease]
+    """Those that it approved."""
     waits: bool
     """It covers the next release."""
     minutes: float | None
@@ -60,16 +60,17 @@ def post_approval(body: ApprovalOrder, caller: Operator, services: Serving) -> A
     """Approves the releases that run without an approval or, if there is none, the next one."""
     store, asked = services.store, body.model_dump(exclude={"release"})
     outcome = approve(services, caller, release=None if body.release is None else str(body.release), **asked)
-    is_new = not has_reported(store, caller.agent(body.agent_id))
+    agent = caller.agent(body.agent_id)
+    is_new = not has_reported(store, agent)
     return ApprovalReceipt(
-        **dict(outcome),
-        agent_id=body.agent_id,
+        id=outcome.id,
+        agent_id=agent.id,
+        releases=[each for each in live_releases(store.state, agent) if each.id in outcome.releases],
+        waits=outcome.waits,
         environment=store.settings.environment_of(body.environment) or PRODUCTION,
         operator=caller.name,
         minutes=(LONGEST_WAIT if body.version else body.minutes) if outcome.waits else None,
-        note=f"No agent named {body.agent_id!r} has reported yet. Check the name, unless it is new."
-        if is_new
-        else None,
+        note=f"No agent named {agent.id!r} has reported yet. Check the name, unless it is new." if is_new else None,
     )
 
 
@@ -106,4 +107,5 @@ def _releases(services: Services, agent: Agent) -> list[ShownRelease]:
     found = ReleaseHistory(services.store.clickhouse).of(agent)
     if not found and agent not in services.store.registry.agents():
         raise BadInputError(f"there is no agent named {agent.id!r}; `keelwatch report` lists them")
-    return [ShownRelease.of(each) for each in found]
+    running = {each.id for each in live_releases(services.store.state, agent) if each.runs}
+    return [ShownRelease.from_sealed(each, runs=each.release.release in running) for each in found]
