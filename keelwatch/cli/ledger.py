@@ -18,6 +18,7 @@ from keelwatch.cli.proven import print_conversation, print_records
 from keelwatch.client.api import Api
 from keelwatch.drafts import drafted
 from keelwatch.errors import BadInputError, BrokenLedgerError, ConfigError, UnavailableError
+from keelwatch.provenance.attribution import attributions
 from keelwatch.provenance.bundles import record_in, verify_bundle
 from keelwatch.provenance.notes import PublicKey, split_notes
 
@@ -82,9 +83,9 @@ def print_verification(result: dict[str, Any]) -> None:
         say(f"The {what} does not verify.", "bold red")
         return
     if subject := result.get("subject"):
-        print_conversation(subject, result["proven"])
+        print_conversation(subject, result["proven"], result["releases"])
     else:
-        print_records(result.get("proven", ()))
+        print_records(result.get("proven", ()), result.get("releases", ()))
     entries, chains = counted(result["entries"], "entry", "entries"), counted(result["chains"], "chain")
     say(f"The {what} verifies: {entries} in {chains}.", "green")
 
@@ -108,10 +109,10 @@ def export(target: Target, out: Path, text: bool) -> None:
 @click.argument("event_id")
 @click.option("--agent", help="Whose event, if several agents have one with this id.")
 @click.option("--out", type=FILE, metavar="FILE", help="Where to write it. Default: standard output.")
-@click.option("--text/--no-text", default=True, help="Whether to include the request and the response. Default: yes.")
+@click.option("--text/--no-text", default=True, help="Whether to include the texts. Default: yes.")
 @with_target
 def prove(target: Target, event_id: str, agent: str | None, out: Path | None, text: bool) -> None:
-    """Write a small file that proves one event and its findings, and reveals no other.
+    """Write a small file that proves one event, its findings, the release that answered, and who approved that.
 
     Anyone can check it with `keelwatch verify FILE --key KEY`.
     """
@@ -141,7 +142,8 @@ def audit(target: Target, conversation_id: str, agent: str | None, out: Path | N
     _check_whole(rest[-1] if rest else first)
     if out:
         _save(lines, out)
-    print_conversation(first["subject"], [record_in(line) for line in rest if line["type"] == "entry"])
+    records = {(line["chain"], line["seq"]): record_in(line) for line in rest if line["type"] == "entry"}
+    print_conversation(first["subject"], [*records.values()], [*map(asdict, attributions(records))])
     note(f"Wrote the report with its proofs to {out}." if out else "--out FILE writes this with its proofs.")
 
 

@@ -16,6 +16,7 @@ from keelwatch.provenance.chain import Entry, leaf_of
 from keelwatch.provenance.notes import Checkpoint, Signer
 from keelwatch.provenance.verifier import ChainVerifier
 from keelwatch.queries.conversations import events_of
+from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.upkeep import Gap
 from keelwatch.records.wire import decode_header
@@ -150,11 +151,12 @@ def _changed_text(entry: Entry, texts: Sequence[Text]) -> str | None:
 
 
 def prove(store: Store, agent: Agent, event_id: str, *, with_text: bool) -> Iterator[bytes]:
-    """Every sealed copy of the event, and every finding about it."""
-    places = store.history.places_about([(*agent, event_id)])
+    """Every sealed copy of the event, every finding about it, and its release with the approvals of that."""
+    own = store.history.places_about([(*agent, event_id)])
+    places = _with_releases(store, own, [(*agent, event_id)])
     signer, checkpoints = store.keys.signer, current_checkpoints(store)
     # Its findings may be sealed before it is.
-    if _covered(places, checkpoints) != places or not any(chain.startswith("events/") for chain, _, _ in places):
+    if _covered(places, checkpoints) != places or not any(chain.startswith("events/") for chain, _, _ in own):
         raise UnavailableError("the event is being sealed; try again in a moment")
     lines = list(_proven(store, places, checkpoints, signer, with_text))
     return bundles.write_bundle("proof", lines, signer, store.keys.handovers)
@@ -168,11 +170,19 @@ def audit_report(
     events = events_of(store.clickhouse, tenant, agent_id, conversation_id, AUDITED_EVENTS + 1)
     if len(events) > AUDITED_EVENTS:
         raise BadInputError(f"an audit report holds {AUDITED_EVENTS:,} events at most; name an agent, or use export")
-    if not (places := _covered(store.history.places_about([(tenant, *event) for event in events]), checkpoints)):
+    keys = [(tenant, *event) for event in events]
+    if not (own := _covered(store.history.places_about(keys), checkpoints)):
         raise BadInputError(f"there is no conversation with the id {conversation_id!r}")
+    places = _covered(_with_releases(store, own, keys), checkpoints)
     lines = _proven(store, places, checkpoints, signer, with_text)
     subject = {"conversation_id": conversation_id, "agent_id": agent_id}
     return bundles.write_bundle("audit", lines, signer, store.keys.handovers, subject)
+
+
+def _with_releases(store: Store, places: Sequence[ProvenPlace], events: Sequence[EventKey]) -> list[ProvenPlace]:
+    behind = ReleaseHistory(store.clickhouse).places_behind(events)
+    keys = {(chain, seq): key for chain, seq, key in (*places, *behind)}
+    return [(chain, seq, keys[chain, seq]) for chain, seq in sorted(keys)]
 
 
 def _covered(places: Sequence[ProvenPlace], checkpoints: dict[str, Checkpoint]) -> list[ProvenPlace]:

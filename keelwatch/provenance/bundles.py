@@ -13,6 +13,7 @@ from typing import Any, Literal, get_args
 
 from keelwatch.errors import BadInputError
 from keelwatch.provenance import merkle
+from keelwatch.provenance.attribution import Attribution, attributions
 from keelwatch.provenance.chain import FORMAT, Entry, entry_hash, leaf_of
 from keelwatch.provenance.notes import Checkpoint, PublicKey, Signer, Trust, lines_of
 from keelwatch.provenance.verifier import ChainVerifier
@@ -73,6 +74,8 @@ class Verification:
     """For a proof or an audit report: each record, with its text if that came along."""
     subject: dict[str, Any] | None = None
     """For an audit report: its conversation, and the agent that it was narrowed to."""
+    releases: list[Attribution] = field(default_factory=list)
+    """For a proof or an audit report that verifies: the release behind each event."""
 
 
 def verify_bundle(lines: Iterable[bytes], key: PublicKey, kept: Sequence[str] = ()) -> Verification:
@@ -91,6 +94,8 @@ def verify_bundle(lines: Iterable[bytes], key: PublicKey, kept: Sequence[str] = 
     if not reader.ended:
         reader.result.problems.append(reader.unfinished() or "the file was cut: its signed last line is missing")
     reader.give_events_their_redacted_texts()
+    if not reader.result.problems:
+        reader.result.releases = attributions(reader.by_place)
     return reader.result
 
 
@@ -102,13 +107,13 @@ class _Reader:
         self._checkpoints: dict[str, Checkpoint] = {}
         self._verifiers: dict[str, ChainVerifier] = {}
         self._earlier = [Checkpoint.parse(note) for note in kept]
-        self._proven: dict[tuple[str, int], dict[str, Any]] = {}
+        self.by_place: dict[tuple[str, int], dict[str, Any]] = {}
         self.result, self.ended = Verification(), False
 
     def give_events_their_redacted_texts(self) -> None:
         for record in self.result.proven:
             if record.get("kind") == "redaction" and record["text"]:
-                self._proven.get((record["event_chain"], record["event_seq"]), {})["text"] = record["text"]
+                self.by_place.get((record["event_chain"], record["event_seq"]), {})["text"] = record["text"]
 
     def take(self, data: bytes) -> str | None:
         line, digest = json.loads(data), self._digest.hexdigest()
@@ -172,8 +177,8 @@ class _Reader:
             problem = self._verifiers[chain].check(seq, line["offset"], line["format"], record, line["hash"])
         else:
             problem = None if _is_proven(line, checkpoint) else f"entry {seq} is not in the signed tree"
-            self._proven[chain, seq] = record_in(line)
-            self.result.proven.append(self._proven[chain, seq])
+            self.by_place[chain, seq] = record_in(line)
+            self.result.proven.append(self.by_place[chain, seq])
         if not problem and "text" in line and Text(**line["text"]).commitment() != json.loads(record)["commitment"]:
             problem = f"the text of entry {seq} is not the one that was sealed"
         self.result.entries += not problem

@@ -2,10 +2,11 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import cast
 
+from keelwatch.provenance.attribution import APPROVING_KINDS
 from keelwatch.queries.history import HAPPENED, SealedHistory
 from keelwatch.queries.release_diffs import ReleaseContents, ReleaseDiff, diff_of
 from keelwatch.records.base import Agent, Model
@@ -13,7 +14,7 @@ from keelwatch.records.releases import Release, ReleaseReport
 from keelwatch.records.tool_definitions import by_name
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse.connection import ClickHouse
-from keelwatch.sinks.tables import AGENT
+from keelwatch.sinks.tables import AGENT, AGENTS, KEY_LIST, KEYS, EventKey, look_up
 
 _VERSIONS = 5
 _RELEASE = "JSONExtractString(record, 'release')"
@@ -114,17 +115,42 @@ class ReleaseHistory:
 
     def answered(self, agent: Agent, event_id: str) -> Release | None:
         """The release that gave this event's answer. None if it was not scored, or not told apart."""
-        rows = self._clickhouse.rows(
-            f"SELECT name FROM (SELECT {_RELEASE} AS name, true AS named, received, seq FROM findings "
-            f"WHERE {AGENT} AND kind = 'release' AND has(JSONExtract(record, 'event_ids', 'Array(String)'), "
-            "{id:String}) UNION ALL SELECT CAST(ifNull(release, '') AS String), false, received, seq FROM "
-            f"(SELECT * FROM score_rows WHERE {AGENT} AND event_id = {{id:String}} ORDER BY seq LIMIT 1)) "
-            "ORDER BY named DESC, received DESC, seq DESC LIMIT 1",
-            tenant=agent.tenant,
-            agent=agent.id,
-            id=event_id,
+        behind = (release for release, _, _ in self._revisions_behind([(*agent, event_id)]))
+        return max(behind, key=lambda release: release.revision, default=None)
+
+    def places_behind(self, events: Sequence[EventKey]) -> list[tuple[str, int, EventKey | None]]:
+        """The chain and number of each revision of these events' releases, and of the approvals that those name.
+
+        A revision comes with its key if its text may be shown to whoever sees these events.
+        """
+        revisions, own = self._revisions_behind(events), set(events)
+        approvals = ((*each.agent, each.approval) for each, _, _ in revisions if each.approval)
+        sql = f"SELECT chain, seq, NULL FROM finding_rows WHERE kind IN {APPROVING_KINDS} AND {KEYS}"
+        places = look_up(self._clickhouse, sql, approvals)
+        # A tool that is defined anew for each request may hold what is its user's, such as their accounts.
+        varying = {(each.agent, each.release) for each, _, _ in revisions if not all((each.tools or {}).values())}
+        for each, chain, seq in revisions:
+            is_shown = (each.agent, each.release) not in varying or (*each.agent, each.event_id) in own
+            places.append((chain, seq, (*each.agent, each.id) if is_shown else None))
+        return places
+
+    def _revisions_behind(self, events: Sequence[EventKey]) -> list[tuple[Release, str, int]]:
+        """Each with its chain and number. As in the view `scores`, a release that names an event outranks its score."""
+        sql = (
+            "SELECT tenant, agent_id, event_id, release FROM score_rows "
+            f"WHERE (tenant, agent_id, event_id) IN {KEY_LIST} "
+            "ORDER BY received, seq LIMIT 1 BY tenant, agent_id, event_id"
         )
-        return self.latest(agent).get(rows[0][0]) if rows else None
+        answered = {row[:3]: row[3] for row in look_up(self._clickhouse, sql, events)}
+        sql = (
+            f"SELECT record, chain, seq FROM finding_rows WHERE kind = 'release' AND {AGENTS} "
+            "ORDER BY received, seq LIMIT 1 BY tenant, agent_id, id"
+        )
+        rows = look_up(self._clickhouse, sql, (key[:2] for key in events))
+        revisions = [(cast(Release, decode_header(record)), chain, seq) for record, chain, seq in rows]
+        answered |= {(*each.agent, name): each.release for each, _, _ in revisions for name in each.event_ids}
+        wanted = {(key[:2], answered.get(key)) for key in events}
+        return [(each, chain, seq) for each, chain, seq in revisions if (each.agent, each.release) in wanted]
 
 
 def _ancestors(release: Release, releases: Mapping[str, Release]) -> Iterator[Release]:

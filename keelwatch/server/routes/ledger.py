@@ -74,7 +74,7 @@ def get_export(_: Admin, services: Serving, text: bool = False) -> StreamingResp
 def get_proof(
     event_id: Name, caller: Reader, services: Serving, agent_id: Name | None = None, text: bool = True
 ) -> StreamingResponse:
-    """Proves one event and its findings to anyone who has the public key."""
+    """Proves one event, its findings and its release to anyone who has the public key."""
     agents = [name for name in services.store.history.agents_of(caller.tenant, event_id) if agent_id in (None, name)]
     if not agents:
         raise BadInputError(f"there is no event with the id {event_id!r}")
