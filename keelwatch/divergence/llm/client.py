@@ -8,18 +8,21 @@ import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import asdict
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
 
 from keelwatch.backoff import Backoff
 from keelwatch.divergence.llm import replies
 from keelwatch.divergence.llm.answers import ChatModel
 from keelwatch.divergence.llm.errors import CallFailure, ErrorCause, diagnose
-from keelwatch.divergence.llm.replies import Completion, counting_tokens, without_thinking
+from keelwatch.divergence.llm.replies import ChatReply, Completion, counting_tokens, without_thinking
 from keelwatch.endpoints import DEFAULT_TIMEOUT, Endpoint
 from keelwatch.errors import ConfigError, MissingExtraError
 from keelwatch.records.plain import encodable
 
-RETRIES = 2
+T = TypeVar("T")
+
+RETRIES, CHAT_RETRIES = 2, 4
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 10.0
 #: Output tokens for a free reply, for a JSON answer, and for a model whose reasoning used those up. The last is
@@ -92,6 +95,41 @@ class ChatClient(ChatModel):
         prompt_cut = replies.was_cut(f"{system}\n{user}", completion.input_tokens)
         return completion.model_copy(update={**asdict(usage), "prompt_cut": prompt_cut})
 
+    def continue_chat(self, request: Mapping[str, Any]) -> ChatReply:
+        """The next message of a conversation, from an OpenAI-compatible service. `request` is the call's body.
+
+        It is sent as it is, so that the model answers as it would in the app. Only a temperature that the service
+        refuses is left out. An outage is waited out for longer than in `complete`, as nobody asks again later.
+        """
+        body, retries = {"model": self.model, **request}, 0
+        quoted = "\n".join(str(message.get("content")) for message in reversed(body["messages"]))
+        if "temperature" in self._refused:
+            body.pop("temperature", None)
+        while isinstance(result := self._chat(body, quoted), CallFailure):
+            if ErrorCause.FILTERED in result.causes:
+                return ChatReply(text="", finish_reason="content_filter")
+            if "temperature" in result.refused and body.pop("temperature", None) is not None:
+                self._refused |= {"temperature"}
+            elif (result.is_transient or (result.status or 0) >= 500) and retries < CHAT_RETRIES:
+                retries += 1
+                self._wait(retries, result)
+            else:
+                raise result.error(body["model"])
+        return result
+
+    @property
+    def refuses_temperature(self) -> bool:
+        return "temperature" in self._refused
+
+    def _chat(self, body: Mapping[str, Any], quoted: str) -> ChatReply | CallFailure:
+        rest = {name: value for name, value in body.items() if name not in ("model", "messages")}
+        create = partial(self._client.chat.completions.create, model=body["model"], messages=body["messages"])
+        timeout = self._fixed_timeout or REASONING_TIMEOUT
+        return _attempt(lambda: replies.read_chat(create(extra_body=rest, timeout=timeout)), "", quoted)
+
+    def _wait(self, retries: int, failure: CallFailure) -> None:
+        self._sleep(min(max(Backoff(FIRST_WAIT, LONGEST_WAIT).after(retries), failure.wait), LONGEST_WAIT))
+
     def _negotiate(self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int) -> Completion:
         """Calls until the service takes the request, giving up each option that it refuses. The text stays whole."""
         refused, most, timeout, retries = self._refused, self._most_tokens, self._timeout, 0
@@ -111,7 +149,7 @@ class ChatClient(ChatModel):
                 return Completion(text="", refused=True, filtered=True)
             if result.is_transient and retries < RETRIES:
                 retries += 1
-                self._sleep(min(max(Backoff(FIRST_WAIT, LONGEST_WAIT).after(retries), result.wait), LONGEST_WAIT))
+                self._wait(retries, result)
                 timeout = min(2 * timeout, DEFAULT_TIMEOUT * 2**RETRIES) if result.timed_out else timeout
             elif named:
                 refused |= {named[0]}
@@ -146,15 +184,19 @@ class ChatClient(ChatModel):
         else:
             create, read = self._client.messages.create, replies.read_anthropic
             arguments = _anthropic_arguments(system, user, schema, limit, used)
-        token = _in_call.set(True)
-        try:
-            # Without a timeout of its own, Anthropic's client refuses a large limit on a call that does not stream.
-            return read(create(model=self.model, timeout=timeout, **arguments))
-        except Exception as error:
-            # The makers' errors quote bodies, so none of them may leave this module or be chained.
-            return diagnose(error, system, user)
-        finally:
-            _in_call.reset(token)
+        # Without a timeout of its own, Anthropic's client refuses a large limit on a call that does not stream.
+        return _attempt(lambda: read(create(model=self.model, timeout=timeout, **arguments)), system, user)
+
+
+def _attempt(call: Callable[[], T], system: str, user: str) -> T | CallFailure:
+    token = _in_call.set(True)
+    try:
+        return call()
+    except Exception as error:
+        # The makers' errors quote bodies, so none of them may leave this module or be chained.
+        return diagnose(error, system, user)
+    finally:
+        _in_call.reset(token)
 
 
 def _ran_out(completion: Completion, schema: Mapping[str, Any] | None) -> bool:

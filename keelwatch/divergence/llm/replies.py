@@ -36,6 +36,15 @@ class Completion(BaseModel):
     prompt_cut: bool = False
 
 
+class ChatReply(BaseModel):
+    """The next message of a conversation, with the tools that it asks for."""
+
+    text: str
+    tool_calls: list[dict[str, Any]] = []
+    finish_reason: str | None = None
+    model: str | None = None
+
+
 @dataclass
 class Usage:
     """Tokens that were paid for, as the service reported them."""
@@ -70,6 +79,16 @@ def without_thinking(text: str) -> str:
     return _THINKING.sub("", text).strip()
 
 
+def is_filtered(finish_reason: str | None) -> bool:
+    """Whether a reply that ended for this reason, in lower case, was stopped by a content filter."""
+    return _FILTERED.search(finish_reason or "") is not None
+
+
+def is_truncated(finish_reason: str | None) -> bool:
+    """Whether a reply that ended for this reason, in lower case, ran out of tokens."""
+    return finish_reason in _TRUNCATED
+
+
 def read_openai(reply: Any) -> Completion:
     read = _count(reply, "prompt_tokens")
     # Gemini and xAI leave reasoning out of the completion's tokens, and charge for it.
@@ -81,7 +100,7 @@ def read_openai(reply: Any) -> Completion:
     choice = reply.choices[0]
     message, finish = choice.message, str(choice.finish_reason or "stop").lower()
     # Gemini's filter leaves the message out. So does its thinking, when that uses up the limit.
-    filtered = bool(_FILTERED.search(finish)) or (message is None and finish == "stop")
+    filtered = is_filtered(finish) or (message is None and finish == "stop")
     if not filtered and (finish == "error" or getattr(choice, "text", None)):
         raise NotAReplyError(getattr(choice, "error", ""))
     content = (message and (message.content or message.refusal)) or ""
@@ -89,22 +108,34 @@ def read_openai(reply: Any) -> Completion:
         content = "".join(part.get("text", "") for part in content)
     return Completion(
         text=encodable(content),
-        truncated=finish in _TRUNCATED,
+        truncated=is_truncated(finish),
         refused=filtered or bool(message and message.refusal),
         filtered=filtered,
         **usage,
     )
 
 
+def read_chat(reply: Any) -> ChatReply:
+    completion = read_openai(reply)
+    choice = reply.choices[0] if reply.choices else None
+    calls = choice and choice.message and choice.message.tool_calls
+    return ChatReply(
+        text=completion.text,
+        tool_calls=[call.model_dump(exclude_none=True, warnings=False) for call in calls or ()],
+        finish_reason="content_filter" if completion.refused else choice and choice.finish_reason,
+        model=reply.model,
+    )
+
+
 def read_anthropic(reply: Any) -> Completion:
     read = sum(_count(reply, f"{kind}input_tokens") for kind in ("", "cache_creation_", "cache_read_"))
     usage = _paid(read, _count(reply, "output_tokens"))
-    filtered = bool(_FILTERED.search(str(reply.stop_reason)))
+    filtered = is_filtered(str(reply.stop_reason))
     if reply.content is None and not filtered:
         raise NotAReplyError(reply.model_extra)
     return Completion(
         text=encodable("".join(block.text for block in reply.content or () if block.type == "text")),
-        truncated=reply.stop_reason in _TRUNCATED,
+        truncated=is_truncated(reply.stop_reason),
         refused=filtered,
         filtered=filtered,
         **usage,
