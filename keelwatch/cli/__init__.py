@@ -18,6 +18,7 @@ COMMANDS = {
     "serve": ("serve", "Serve the API and, when embedded, run the stages."),
     "worker": ("serve", "Run stages of a cluster."),
     "replay": ("replay", "Run logged events through the pipeline."),
+    "compare": ("compare", "Tell whether a candidate answers as the approved release does."),
     "report": ("report", "Show each agent's state and incidents."),
     "incidents": ("incidents", "List incidents, and show, acknowledge, silence or resolve one."),
     "releases": ("releases", "List an agent's releases, or show one with its diff."),

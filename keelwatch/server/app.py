@@ -27,6 +27,7 @@ from keelwatch.server.routes import (
     recall,
     releases,
     rules,
+    samples,
     scores,
 )
 from keelwatch.server.spec import completed
@@ -43,7 +44,21 @@ def create_app(services: Services) -> FastAPI:
     app.add_exception_handler(KeelwatchError, _explained)
     app.add_exception_handler(RequestValidationError, _explained)
     app.router.add_api_route("/healthz", healthz, route_class_override=ControlRoute)
-    for routes in (events, otlp, agents, scores, releases, incidents, alerts, rules, history, recall, keys, ledger):
+    for routes in (
+        events,
+        otlp,
+        agents,
+        scores,
+        releases,
+        incidents,
+        alerts,
+        rules,
+        history,
+        samples,
+        recall,
+        keys,
+        ledger,
+    ):
         app.include_router(routes.router, prefix="/v1")
     app.include_router(metrics.router)
     describe = app.openapi
