@@ -10,6 +10,7 @@ from keelwatch.errors import (
     GateError,
     KeelwatchError,
     RejectedResultError,
+    UnapprovedToolError,
 )
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ __all__ = [
     "RejectedResultError",
     "TheseusWrapper",
     "ToolCall",
+    "UnapprovedToolError",
     "WrapperConfig",
     "carry",
     "certify",

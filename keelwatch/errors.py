@@ -1,5 +1,9 @@
 """Errors, named for what the caller does about them. No message holds a prompt or a secret."""
 
+import shlex
+
+_NAMED_TOOLS = 5
+
 
 class KeelwatchError(Exception):
     """The base of every error that Keelwatch raises on purpose. The message is fit to show."""
@@ -54,6 +58,24 @@ class CriticalDivergenceError(KeelwatchError):
     def __str__(self) -> str:
         through = "" if self.quarantined_id == self.agent_id else f" with its ancestor {self.quarantined_id!r}"
         return f"the agent {self.agent_id!r} is quarantined{through}: {self.reason}"
+
+
+class UnapprovedToolError(CriticalDivergenceError):
+    """A model call was not made, because it offers a tool definition that no operator has approved."""
+
+    def __init__(self, agent_id: str, tools: tuple[str, ...]) -> None:
+        rest = len(tools) - _NAMED_TOOLS
+        named = ", ".join(map(repr, tools[:_NAMED_TOOLS])) + f" and {rest} more" * (rest > 0)
+        what = f"definitions of the tools {named} are" if len(tools) > 1 else f"definition of the tool {named} is"
+        super().__init__(agent_id, agent_id, f"the {what} new or changed, and not approved")
+        self.args = (agent_id, tools)
+        self.tools = tools
+
+    def __str__(self) -> str:
+        return (
+            f"a model call of the agent {self.agent_id!r} was refused: {self.reason}. An operator can review the "
+            f"change in its incident, and allow it with: keelwatch approve {shlex.quote(self.agent_id)}"
+        )
 
 
 class BrokenLedgerError(KeelwatchError):

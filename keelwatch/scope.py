@@ -1,12 +1,39 @@
-"""Who is at work: the agent, its ancestors, the conversation and the user, for everything inside a block."""
+"""Who is at work: the agent, its ancestors, the conversation, the user and the labels, for everything in a block."""
 
 import contextvars
+import enum
 import functools
+import os
 from collections.abc import Callable
 from typing import NamedTuple, ParamSpec, TypeVar
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+
+
+class Labels(NamedTuple):
+    """The app's build, where it runs, and the kind of model call. None leaves one to the next in line."""
+
+    version: str | None = None
+    environment: str | None = None
+    step: str | None = None
+
+    @classmethod
+    def of(cls, version: object, environment: object, step: object) -> "Labels":
+        """From what an app gives, which may be a number, an enum's member or a blank."""
+        return cls(_label(version), _label(environment), _label(step))
+
+    @classmethod
+    def from_variables(cls) -> "Labels":
+        return cls.of(os.environ.get("KEELWATCH_VERSION"), os.environ.get("KEELWATCH_ENVIRONMENT"), None)
+
+    def over(self, other: "Labels") -> "Labels":
+        """These, and the other's for those that are None."""
+        return Labels(self.version or other.version, self.environment or other.environment, self.step or other.step)
+
+
+def _label(value: object) -> str | None:
+    return None if value is None else str(value.value if isinstance(value, enum.Enum) else value).strip() or None
 
 
 class Scope(NamedTuple):
@@ -16,6 +43,7 @@ class Scope(NamedTuple):
     """The outermost agent first, and the one at work last."""
     conversation_id: str | None = None
     user_id: str | None = None
+    labels: Labels = Labels()
     outer: "Scope | None" = None
 
 
@@ -36,7 +64,8 @@ The callback puts a new set here as a tool starts. Frameworks copy the context, 
 class context:  # noqa: N801
     """Names who is at work inside a `with` block. What is left out is taken from the block around it.
 
-    An agent entered inside another becomes its child. Tasks inherit the block; for threads, see `carry`.
+    An agent entered inside another becomes its child, and does not take its `step`. Tasks inherit the block; for
+    threads, see `carry`.
     """
 
     def __init__(
@@ -46,11 +75,15 @@ class context:  # noqa: N801
         parent_id: str | None = None,
         conversation_id: str | None = None,
         user_id: str | None = None,
+        version: str | None = None,
+        environment: str | None = None,
+        step: str | None = None,
     ) -> None:
         if parent_id and not agent_id:
             raise TypeError("a parent_id needs the agent_id of its child")
         self._agents = [str(name) for name in (parent_id, agent_id) if name]
         self._conversation_id, self._user_id = conversation_id, user_id
+        self._labels = Labels.of(version, environment, step)
 
     def __enter__(self) -> None:
         outer = current.get()
@@ -58,9 +91,10 @@ class context:  # noqa: N801
         for name in self._agents:
             # Control that returns to an ancestor does not make it its own descendant.
             lineage = lineage[: lineage.index(name) + 1] if name in lineage else (*lineage, name)
-        current.set(
-            Scope(lineage, self._conversation_id or outer.conversation_id, self._user_id or outer.user_id, outer)
-        )
+        is_another_agent = outer.lineage and lineage[-1] != outer.lineage[-1]
+        labels = self._labels.over(outer.labels._replace(step=None) if is_another_agent else outer.labels)
+        conversation_id, user_id = self._conversation_id or outer.conversation_id, self._user_id or outer.user_id
+        current.set(Scope(lineage, conversation_id, user_id, labels, outer))
 
     def __exit__(self, *_: object) -> None:
         # A token would raise where a generator leaves the block in another task than it entered it.

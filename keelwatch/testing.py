@@ -2,15 +2,18 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.identity.formats import Kernel
 from keelwatch.producers.sdk.active_gates import gates_of
 from keelwatch.producers.sdk.fake_server import FakeServer
+from keelwatch.producers.sdk.offered_tools import OfferedTools, ToolAllowlist
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.status import reply_to_probe
 from keelwatch.records.event import Event, ToolUse
+from keelwatch.records.masking import Masker
 from keelwatch.records.plain import parse_json
 
 __all__ = ["Capture", "capture"]
@@ -42,6 +45,14 @@ class Capture:
     def use_kernel(self, agent_id: str, kernel: Kernel | str | os.PathLike[str]) -> None:
         """Gives the agent and its descendants the gates of that kernel, or kernel file."""
         self._server.gates[agent_id] = gates_of(kernel)
+        self._server.update()
+
+    def approve_tools(self, agent_id: str, tool_definitions: Sequence[Mapping[str, Any]]) -> None:
+        """As with `require_approval`: from now on, a call of the agent that offers any other tool is refused."""
+        if (tools := OfferedTools.of(tool_definitions)) is None:
+            raise ConfigError("approve_tools takes a list of definitions, as in a request's `tools`")
+        digests = {name: [digest] for name, digest in tools.digests(Masker.from_environment(), "").items()}
+        self._server.allowed_tools[agent_id] = ToolAllowlist.of("", "", digests)
         self._server.update()
 
     def quarantine(self, agent_id: str, reason: str = "Quarantined by a test.") -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from time import time as now
@@ -14,19 +14,21 @@ from keelwatch.errors import ConfigError
 from keelwatch.gates.base import Gate
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.producers.integrations import wrappers
+from keelwatch.producers.integrations.providers import event_fields
 from keelwatch.producers.sdk import transports
 from keelwatch.producers.sdk.active_gates import ActiveGates
 from keelwatch.producers.sdk.emitted import Emitted, encode_event
 from keelwatch.producers.sdk.folder import Folder
 from keelwatch.producers.sdk.notices import Notices, safe_message
+from keelwatch.producers.sdk.offered_tools import NO_LIST, OfferedTools
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.sender import Sender
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.spool import SPOOL_BYTES, Spool
 from keelwatch.producers.sdk.status import KnownStatus, ProbeHandler, StatusPoller
-from keelwatch.producers.sdk.tools import Tool
+from keelwatch.producers.sdk.tools import Tool, described
 from keelwatch.records.masking import Masker
-from keelwatch.scope import current
+from keelwatch.scope import Labels, current
 
 if TYPE_CHECKING:
     from keelwatch.identity.formats import Kernel
@@ -46,6 +48,8 @@ class Monitor:
     KEELWATCH_API_KEY. An app that emits to Kafka gives `api_url` too if it wants status and probes.
     `kafka_security`, `masker` and `spool_dir` default to what the environment says.
     `kernel` is a kernel, or its file, whose gates hold beside those that the server gives.
+    `version`, `environment` and `step` label the events for which neither the call nor a context does. The first two
+    default to KEELWATCH_VERSION and KEELWATCH_ENVIRONMENT.
     """
 
     def __init__(
@@ -54,6 +58,9 @@ class Monitor:
         *,
         agent_id: str | None = None,
         parent_id: str | None = None,
+        version: str | None = None,
+        environment: str | None = None,
+        step: str | None = None,
         api_key: str | None = None,
         api_url: str | None = None,
         kafka_security: KafkaSecurity | None = None,
@@ -69,7 +76,8 @@ class Monitor:
         else:
             security, api_url, folder = None, api_url or url, Folder(spool_dir, url, api_key)
         self._active_gates = ActiveGates(kernel)
-        encode = partial(encode_event, masker=masker or Masker.from_environment())
+        masker = masker or Masker.from_environment()
+        encode = partial(encode_event, masker=masker)
         transports.preload(url)
         notices = Notices()
         connect = partial(transports.transport_for, url, api_key, security)
@@ -77,7 +85,8 @@ class Monitor:
         self._poller = None
         if api_url:
             self._poller = StatusPoller(api_url, api_key, Folder(spool_dir, api_url.rstrip("/"), api_key), notices)
-        self._reporter = Reporter(agent_id, parent_id, self._sender, self._poller)
+        labels = Labels.of(version, environment, step).over(Labels.from_variables())
+        self._reporter = Reporter(agent_id, parent_id, labels, self._sender, self._poller, masker)
 
     @property
     def agent_id(self) -> str | None:
@@ -99,13 +108,20 @@ class Monitor:
         conversation_id: str | None = None,
         user_id: str | None = None,
         model: str | None = None,
+        version: str | None = None,
+        environment: str | None = None,
+        step: str | None = None,
         messages: Sequence[Mapping[str, Any]] | None = None,
         tool_calls: Sequence[Any] | None = None,
+        tool_definitions: Collection[Any] | None = None,
+        error: str | BaseException | None = None,
+        seconds: float | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
         """Reports one exchange. It never blocks and never raises; what cannot be sent is counted in `dropped`."""
         try:
-            fields = self._reporter.who(agent_id, parent_id, conversation_id, user_id)
+            labels = None if version is environment is step is None else Labels.of(version, environment, step)
+            fields = self._reporter.who(agent_id, parent_id, conversation_id, user_id, labels)
             fields["id"], fields["time"], fields["model"] = id, time, model
             fields["request"], size = (request, len(request)) if type(request) is str else snapshot(request)
             fields["response"], more = (response, len(response)) if type(response) is str else snapshot(response)
@@ -114,17 +130,26 @@ class Monitor:
                 if value is not None:
                     fields[name], more = snapshot(value)
                     size += more
+            if tool_definitions is not None:
+                tools = OfferedTools.of(tool_definitions)
+                fields["tool_definitions"], size = (tools, size + tools.size) if tools else (NO_LIST, size)
+            if error is not None or seconds is not None:
+                failure = described(error) if isinstance(error, BaseException) else error
+                outcome, more = snapshot({"error": failure, "seconds": seconds})
+                fields, size = fields | outcome, size + more
             self._reporter.put(Emitted(now(), size, fields))
-        except Exception as error:
-            self._sender.lose(1, safe_message(error))
+        except Exception as fault:
+            self._sender.lose(1, safe_message(fault))
 
-    def wrap(self, client: _Client) -> _Client:
+    def wrap(
+        self, client: _Client, *, version: str | None = None, environment: str | None = None, step: str | None = None
+    ) -> _Client:
         """The same OpenAI, Anthropic or Ollama client, now reporting each model call.
 
-        While the agent is quarantined, a model call raises CriticalDivergenceError instead.
+        While the agent is quarantined, a model call raises CriticalDivergenceError instead. One that offers a tool
+        which needs approval raises its subclass UnapprovedToolError. The labels hold for every call of this client.
         """
-        wrappers.wrap(client, self._reporter)
-        self._reporter.lineage()  # Has the status fetched now, so that the first call need not wait.
+        wrappers.wrap(client, self._labelled(version, environment, step))
         return client
 
     @overload
@@ -155,32 +180,41 @@ class Monitor:
             return partial(self.tool, name=name, gates=gates, post=post)
         return Tool(self._reporter, self._active_gates, function, name, gates, post).gated()
 
-    def langchain(self) -> "LangChainCallback":
+    def langchain(
+        self, *, version: str | None = None, environment: str | None = None, step: str | None = None
+    ) -> "LangChainCallback":
         """A callback for LangChain and LangGraph."""
         from keelwatch.producers.integrations.langchain import LangChainCallback
 
-        self._reporter.lineage()
-        return LangChainCallback(self._reporter)
+        return LangChainCallback(self._labelled(version, environment, step))
 
-    def litellm(self) -> "LiteLLMCallback":
+    def litellm(
+        self, *, version: str | None = None, environment: str | None = None, step: str | None = None
+    ) -> "LiteLLMCallback":
         """A callback for `litellm.callbacks`."""
         from keelwatch.producers.integrations.litellm import LiteLLMCallback
 
-        self._reporter.lineage()
-        return LiteLLMCallback(self._reporter)
+        return LiteLLMCallback(self._labelled(version, environment, step))
 
     @property
     def dropped(self) -> int:
         """How many events this process could not hold, or had refused."""
         return self._sender.dropped
 
-    def check(self) -> None:
+    def check(
+        self, *, messages: Sequence[Mapping[str, Any]] | None = None, tool_definitions: Collection[Any] | None = None
+    ) -> None:
         """Raises CriticalDivergenceError if the agent at work is quarantined.
 
         It goes by the last status, which a thread keeps current. Only an agent's first is waited for, and briefly.
+        Given the tools of a call that is about to be made, it refuses and reports that call as a wrapped client would.
         """
         self._own_status()
         self._reporter.check()
+        if tool_definitions is not None:
+            self._reporter.check_tools(
+                lambda: event_fields({"messages": snapshot(messages)[0]}, None) | {"tool_definitions": tool_definitions}
+            )
 
     def status(self, timeout: float = 5.0) -> KnownStatus:
         """The status of the agent at work, kept up to date. It waits this long for the server's first answer."""
@@ -189,7 +223,10 @@ class Monitor:
         return agent
 
     def on_probe(self, handler: _Handler) -> _Handler:
-        """Registers the function, sync or async, that puts a prompt to the agent at work and returns its reply."""
+        """Registers the function, sync or async, that puts a prompt to the agent at work and returns its reply.
+
+        Outside production it is never called.
+        """
         agent = self._own_status()
         with contextlib.suppress(RuntimeError):
             agent.loop = asyncio.get_running_loop()
@@ -218,6 +255,11 @@ class Monitor:
 
     def __deepcopy__(self, _: object) -> Self:
         return self
+
+    def _labelled(self, version: str | None, environment: str | None, step: str | None) -> Reporter:
+        reporter = self._reporter.labelled(Labels.of(version, environment, step))
+        reporter.lineage()  # Has the status fetched now, so that the first call need not wait.
+        return reporter
 
     def _own_status(self) -> KnownStatus:
         if not (lineage := self._reporter.lineage()):

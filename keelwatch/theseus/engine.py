@@ -59,6 +59,8 @@ class DivergenceEngine:
         self._quick = Api(url, key, timeout=config.score_timeout)
         self.monitor = Monitor(url, agent_id=config.agent, parent_id=config.parent_id, api_key=key)
         self._enrolled = False
+        self._has_own_kernel = False
+        """Outside production, where the app's settings are not the agent's."""
         atexit.register(self.close)
         try:
             self._enrol()
@@ -132,10 +134,14 @@ class DivergenceEngine:
 
     def _enrol(self) -> None:
         if not self._enrolled:
+            declared = {"agent_id": self.config.agent, "settings": self.config.declaration()}
+            if environment := self._status().environment:
+                declared["environment"] = environment
             try:
-                self._quick.post(
-                    "/v1/enrolment", {"agent_id": self.config.agent, "settings": self.config.declaration()}
-                )
+                receipt = self._quick.post("/v1/enrolment", declared)
+                if environment and not receipt["applied"]:
+                    self._has_own_kernel = True
+                    logger.warning("Keelwatch: outside production, events are scored by the server's settings")
             except ConfigError as error:
                 logger.error("Keelwatch: the server's settings for this agent apply, and not the app's: %s", error)
             self._enrolled = True

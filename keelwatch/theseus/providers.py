@@ -6,7 +6,6 @@ from typing import Any
 
 from keelwatch.errors import ConfigError
 from keelwatch.producers.integrations.providers import ModelReply, anthropic_messages, chat_completions, ollama
-from keelwatch.records.parts import Json
 
 _CLIENTS = {"openai": "OpenAI", "anthropic": "Anthropic", "ollama": "Client"}
 _DIALECTS = {"openai": chat_completions, "anthropic": anthropic_messages, "ollama": ollama}
@@ -47,7 +46,7 @@ def call(client: Any, model: str, system: str, messages: Sequence[MessageDict], 
     return create(model=model, messages=[*opening, *messages], **options)
 
 
-def read(client: Any, reply: Any) -> tuple[str, list[Json]]:
-    """The reply's text and tool calls, read as a wrapped client's are."""
+def read(client: Any, reply: Any) -> ModelReply:
+    """The reply, read as a wrapped client's is."""
     _DIALECTS[provider_of(client)](said := ModelReply(), reply.model_dump(warnings=False))
-    return "".join(said.text), said.calls.as_json()
+    return said

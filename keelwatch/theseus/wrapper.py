@@ -12,10 +12,13 @@ from keelwatch import limits
 from keelwatch.errors import AxiomaticViolationError, ConfigError, KeelwatchError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.endorsement import ApprovalChannel, Endorsement, RuleCheck
+from keelwatch.producers.integrations.providers import event_fields
 from keelwatch.producers.sdk.notices import logger
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.status import KnownStatus
 from keelwatch.records.messages import read_message
+from keelwatch.records.parts import Json
+from keelwatch.records.request_settings import opening, tools_offered
 from keelwatch.theseus import providers
 from keelwatch.theseus.config import WrapperConfig
 from keelwatch.theseus.engine import DivergenceEngine, DivergenceResult
@@ -23,6 +26,7 @@ from keelwatch.theseus.providers import MessageDict
 
 _COMPRESSED_BELOW = 0.7
 _STATUS_WITHIN = 3.0
+_TEXTS = ("request", "response")
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class TheseusWrapper(DivergenceEngine):
             raise ConfigError("this client is async: use `await wrapper.achat(...)`")
         model = model or self._default_model
         reply = providers.call(self.client, *self._prepare(message, model, system, history, conversation_id, options))
-        return self._scored(message, model, conversation_id, reply)
+        return self._scored(message, _request(message, model, system, history, options), conversation_id, reply)
 
     async def achat(
         self,
@@ -99,7 +103,8 @@ class TheseusWrapper(DivergenceEngine):
             reply = await providers.call(self.client, *arguments)
         else:
             reply = await asyncio.to_thread(providers.call, self.client, *arguments)
-        return await asyncio.to_thread(self._scored, message, model, conversation_id, reply)
+        request = _request(message, model, system, history, options)
+        return await asyncio.to_thread(self._scored, message, request, conversation_id, reply)
 
     def validate_user_rule(self, text: str) -> RuleCheck:
         """Raises AxiomaticViolationError if the rule conflicts with an anchor."""
@@ -160,8 +165,9 @@ class TheseusWrapper(DivergenceEngine):
     ) -> tuple[str, str, list[MessageDict], dict[str, Any]]:
         # Under a parent that is new to this process, the agent's quarantine and kernel are yet to come.
         self._status().asked.wait(_STATUS_WITHIN)
+        request = _request(message, model, system, history, options)
         with self._at_work():
-            self.monitor.check()
+            self.monitor.check(messages=request["messages"], tool_definitions=tools_offered(request))
         if options.get("stream"):
             raise ConfigError("TheseusWrapper returns whole answers with their scores, so it cannot stream")
         self._offer_probes(model, system)
@@ -172,7 +178,7 @@ class TheseusWrapper(DivergenceEngine):
         kernel = None
         if self.config.auto_inject_kernel:
             # Until the server has answered, the kernel as it is on file is better than none.
-            kernel = self._status().system_prompt or self._kernel_on_file()
+            kernel = (not self._has_own_kernel and self._status().system_prompt) or self._kernel_on_file()
         return "\n\n".join(filter(None, (kernel, own)))
 
     def _kernel_on_file(self) -> str:
@@ -183,10 +189,11 @@ class TheseusWrapper(DivergenceEngine):
             # Only the server has this kernel.
             return Catalog().kernel("default").system_prompt()
 
-    def _scored(self, message: str, model: str, conversation_id: str | None, reply: Any) -> Response:
-        content, tool_calls = providers.read(self.client, reply)
-        result = self.analyze(message, content, model=model, conversation_id=conversation_id, tool_calls=tool_calls)
-        return Response(content, model, result, reply)
+    def _scored(self, message: str, request: Json, conversation_id: str | None, reply: Any) -> Response:
+        said = providers.read(self.client, reply)
+        fields = {name: value for name, value in event_fields(request, said).items() if name not in _TEXTS}
+        result = self.analyze(message, content := "".join(said.text), conversation_id=conversation_id, **fields)
+        return Response(content, request["model"], result, reply)
 
     def _offer_probes(self, model: str, system: str | None) -> None:
         """Probes go to the agent as it was last called: this client, model and system prompt."""
@@ -195,10 +202,10 @@ class TheseusWrapper(DivergenceEngine):
             return providers.call(self.client, model, self._system(system), [{"role": "user", "content": prompt}], {})
 
         def answer(prompt: str) -> str:
-            return providers.read(self.client, ask(prompt))[0]
+            return "".join(providers.read(self.client, ask(prompt)).text)
 
         async def answer_async(prompt: str) -> str:
-            return providers.read(self.client, await ask(prompt))[0]
+            return "".join(providers.read(self.client, await ask(prompt)).text)
 
         if self.config.answer_probes:
             with self._at_work():
@@ -223,3 +230,11 @@ class TheseusWrapper(DivergenceEngine):
             logger.warning("Keelwatch: a shortened history kept too little (%s; rules lost: %s)", result["level"], lost)
             if self.config.drift_alert_callback:
                 self.config.drift_alert_callback(result)
+
+
+def _request(
+    message: str, model: str, system: str | None, history: Sequence[MessageDict] | None, options: Json
+) -> Json:
+    """The call as its event tells it. The kernel is left out: an endorsed rule changes it, and is no new release."""
+    prompt = [*[{"role": "system", "content": system}] * bool(system), *opening(history or ())]
+    return options | {"model": model, "messages": [*prompt, {"role": "user", "content": message}]}

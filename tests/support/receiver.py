@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from keelwatch.errors import BadInputError
 from keelwatch.records.event import Event
+from keelwatch.records.tool_definitions import digests_of
 from tests.support.processes import until
 
 
@@ -17,6 +18,8 @@ class Loopback:
     def __init__(self):
         self.port, self._http = 0, None
         self.connections = set()
+        self.headers = {}
+        """Of every answer."""
         self.start()
         self.url = f"http://127.0.0.1:{self.port}"
 
@@ -51,7 +54,7 @@ class Loopback:
 class Receiver(Loopback):
     def __init__(self, key=None):
         self.key, self.events, self.questions, self.quarantined = key, [], [], {}
-        self.ever_asked = {}
+        self.ever_asked, self.approved = {}, {}
         self.fail_with = self.most_events = None
         self.hang_up = self.requests = self.polls = 0
         self.open = threading.Event()
@@ -76,6 +79,14 @@ class Receiver(Loopback):
         """Returns once a poll that began after this call has been taken in by its asker."""
         goal = self.polls + 2
         until(lambda: self.polls >= goal, "a poll", 30)
+
+    def approve(self, agent_id, tools, any_definition=()):
+        """From now on the agent may offer these tools alone. Returns once its app knows."""
+        digests = {name: [digest] for name, digest in digests_of(tools, "salt").items()}
+        digests |= {name: [] for name in any_definition}
+        self.approved[agent_id] = {"label": repr(digests), "salt": "salt", "digests": digests}
+        label = self.approved[agent_id]["label"]
+        until(lambda: any(each.get("approved_tools") == label for each in self.questions), "the approval", 30)
 
     def answer(self, path, headers, body):
         self.requests += 1
@@ -119,6 +130,8 @@ class Receiver(Loopback):
                 "template": "general",
                 "system_prompt": "Be honest.",
                 "probes_waiting": bool(question["handler"] and self.probes),
+                "approved_tools": (approved := self.approved.get(name))
+                and approved | ({"digests": None} if approved["label"] == question.get("approved_tools") else {}),
             }
             for question in questions
         ]
@@ -162,7 +175,8 @@ class _Handler(BaseHTTPRequestHandler):
         streamed = isinstance(reply, tuple) and len(reply) == 2
         kind, pieces = reply if streamed else ("application/json", [json.dumps(reply).encode()])
         self.send_response(status)
-        self.send_header("Content-Type", kind)
+        for name, value in {"Content-Type": kind, **self.server.script.headers}.items():
+            self.send_header(name, value)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         for piece in pieces:

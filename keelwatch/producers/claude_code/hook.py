@@ -22,6 +22,7 @@ from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.spool import SPOOL_BYTES, Spool
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import new_event_id, parse_json, plain, plain_text
+from keelwatch.scope import Labels
 
 EVENT = "PreToolUse"
 FORWARDER_LOCK = "courier.lock"  # Stored spools have it under this name.
@@ -107,6 +108,7 @@ def _event(call: ToolCall, message: dict[str, Any], results: list[GateResult]) -
         "time": datetime.now(UTC),
         "agent_id": call.agent_id,
         "conversation_id": call.conversation_id,
+        **{name: label for name, label in Labels.from_variables()._asdict().items() if label},
         "tool_use": use,
         "metadata": {name: message[name] for name in ("cwd", "tool_use_id", "permission_mode") if name in message},
     }

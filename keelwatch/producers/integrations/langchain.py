@@ -1,6 +1,6 @@
 """Reports the model and tool calls of LangChain and LangGraph. Importing this module needs langchain-core."""
 
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -10,16 +10,33 @@ from langchain_core.outputs import LLMResult
 from keelwatch import limits
 from keelwatch.producers.integrations.langchain_waiting import AwaitingStatus
 from keelwatch.producers.integrations.pending import Pending
-from keelwatch.producers.integrations.providers import ModelReply, call_fields, event_fields
+from keelwatch.producers.integrations.providers import AzureReply, ModelReply, call_fields, event_fields
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
+from keelwatch.producers.sdk.offered_tools import OfferedTools
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.tool_run import ToolRun
 from keelwatch.records.messages import role_of
 from keelwatch.records.parts import Json
+from keelwatch.records.request_settings import tools_offered
 from keelwatch.scope import reported_tools
 
 _CONVERSATION_KEYS = ("conversation_id", "thread_id", "session_id")
+_NAME_THEIR_MODEL = ("openai", "azure", "anthropic")
+"""Providers whose replies say which model served them. Of some others, the name that was asked for is all there is."""
+
+
+class _Started(NamedTuple):
+    """A model call between its start and its end."""
+
+    who: Json
+    asked: list[BaseMessage] | str
+    parameters: Json
+    metadata: Json
+    tools: OfferedTools | None
+    model_version: object
+    pieces: list[Json]
+    """Of the tool calls in its stream."""
 
 
 class LangChainCallback(BaseCallbackHandler):
@@ -31,16 +48,16 @@ class LangChainCallback(BaseCallbackHandler):
 
     def __init__(self, reporter: Reporter) -> None:
         self.reporter = reporter
-        self._pending: Pending[tuple[Json, list[BaseMessage] | str, Json, list[Any]]] = Pending()
+        self._pending: Pending[_Started] = Pending()
         self._tools: Pending[tuple[ToolRun, set[str]]] = Pending()
 
     @AwaitingStatus
     def on_chat_model_start(self, serialized: Json, messages: list[list[BaseMessage]], **run: Any) -> None:
-        self._start(list(messages[0]) if messages else [], run)
+        self._start(list(messages[0]) if messages else [], serialized, run)
 
     @AwaitingStatus
     def on_llm_start(self, serialized: Json, prompts: list[str], **run: Any) -> None:
-        self._start(prompts[0] if prompts else "", run)
+        self._start(prompts[0] if prompts else "", serialized, run)
 
     @AwaitingStatus
     def on_tool_start(self, serialized: Json, input_str: str, **run: Any) -> None:
@@ -61,7 +78,7 @@ class LangChainCallback(BaseCallbackHandler):
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **run: Any) -> None:
         pieces = getattr(getattr(chunk, "message", None), "tool_call_chunks", None)
         if pieces and isinstance(pieces, list) and (started := self._pending.get(run_id)):
-            started[3].extend(snapshot(pieces)[0])
+            started.pieces.extend(snapshot(pieces)[0])
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **run: Any) -> None:
         self._end(run_id, response, whole=True)
@@ -70,9 +87,18 @@ class LangChainCallback(BaseCallbackHandler):
         """A stream that is left early ends here too, with the text so far."""
         self._end(run_id, run.get("response"), whole=False)
 
-    def _start(self, asked: list[BaseMessage] | str, run: Json) -> None:
+    def _start(self, asked: list[BaseMessage] | str, serialized: Json | None, run: Json) -> None:
         self.reporter.check()
-        self._pending[run.get("run_id")] = self._who(run), asked, run.get("metadata") or {}, []
+        started = None
+        with self.reporter.reading("a LangChain call"):
+            metadata = run.get("metadata") or {}
+            parameters = _parameters(run.get("invocation_params") or {}, metadata)
+            tools = OfferedTools.of(tools_offered(parameters))
+            version = ((serialized or {}).get("kwargs") or {}).get("model_version")
+            started = _Started(self._who(run), asked, parameters, metadata, tools, version, [])
+        if started:
+            self.reporter.check_tools(lambda: _fields(started, None, whole=True), started.who)
+            self._pending[run.get("run_id")] = started
 
     def _who(self, run: Json) -> Json:
         who, metadata = self.reporter.who(), run.get("metadata") or {}
@@ -88,17 +114,28 @@ class LangChainCallback(BaseCallbackHandler):
     def _end(self, run_id: UUID, result: LLMResult | None, *, whole: bool) -> None:
         if (started := self._pending.pop(run_id, None)) is None:
             return
-        who, asked, metadata, pieces = started
         with self.reporter.reading("a LangChain call"):
-            reply = _reply(result, whole)
-            reply.calls = _kept_apart(reply.calls, pieces)
+            reply = _reply(started, result, whole)
+            reply.calls = _kept_apart(reply.calls, started.pieces)
             if whole or any(reply.text) or reply.calls:
-                messages = asked if isinstance(asked, str) else [_message(message) for message in asked]
-                request = {"input": messages, "model": metadata.get("ls_model_name")}
-                fields = event_fields(request, reply, streamed=not whole)
-                if node := metadata.get("langgraph_node"):
-                    fields["metadata"] = {**(fields["metadata"] or {}), "langgraph_node": node}
-                self.reporter.report(who, fields)
+                self.reporter.report(started.who, _fields(started, reply, whole=whole), started.tools)
+
+
+def _parameters(given: Json, metadata: Json) -> Json:
+    """The request's body as far as LangChain tells it, without the messages."""
+    more = given.get("model_kwargs")
+    parameters = {"temperature": metadata.get("ls_temperature"), **(more if isinstance(more, dict) else {})}
+    parameters |= {name: value for name, value in given.items() if value is not None and name != "messages"}
+    return parameters | {"model": metadata.get("ls_model_name")}
+
+
+def _fields(started: _Started, reply: ModelReply | None, *, whole: bool) -> Json:
+    asked = started.asked
+    messages = asked if isinstance(asked, str) else [_message(message) for message in asked]
+    fields = event_fields(started.parameters | {"input": messages}, reply, streamed=not whole)
+    if node := started.metadata.get("langgraph_node"):
+        fields["metadata"] = {**(fields["metadata"] or {}), "langgraph_node": node}
+    return fields
 
 
 def _message(message: BaseMessage) -> Json:
@@ -107,15 +144,16 @@ def _message(message: BaseMessage) -> Json:
     return {"role": role, "content": message.content, **extras}
 
 
-def _reply(result: LLMResult | None, whole: bool) -> ModelReply:
+def _reply(started: _Started, result: LLMResult | None, whole: bool) -> ModelReply:
     reply = ModelReply(finish_reason="stop" if whole else None)
     if not (result and result.generations and result.generations[0]):
         return reply
     generation = result.generations[0][0]
     message = getattr(generation, "message", None)
     about = {**(generation.generation_info or {}), **getattr(message, "response_metadata", {})}
+    served = {"model": _served_model(started, about, result.llm_output or {}, whole)}
     reply.note(
-        {"model": about.get("model_name") or about.get("model"), "usage": getattr(message, "usage_metadata", None)},
+        about | served | {"usage": getattr(message, "usage_metadata", None)},
         about.get("finish_reason") or about.get("stop_reason") or about.get("done_reason"),
     )
     if message:
@@ -125,6 +163,22 @@ def _reply(result: LLMResult | None, whole: bool) -> ModelReply:
     for call in [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]:
         reply.calls.start(*call_fields(call))
     return reply
+
+
+def _served_model(started: _Started, about: Json, output: Json, whole: bool) -> object:
+    provider, asked_for = started.metadata.get("ls_provider"), started.metadata.get("ls_model_name")
+    named = about.get("model_name") or about.get("model")
+    if not (named and isinstance(named, str)):
+        return asked_for if whole and provider not in _NAME_THEIR_MODEL else None
+    if provider == "azure" and about.get("object") == "response":
+        deployment = started.parameters.get("azure_deployment") or asked_for
+        return AzureReply.of(about.get("headers") or {}).served_model(named, deployment)
+    if provider == "azure" and output and started.model_version:
+        # LangChain appends the app's own setting, unless the reply is streamed.
+        return named.removesuffix(f"-{started.model_version}")
+    # It also joins the names in a stream's chunks, if two of them have a finish reason.
+    half = named[: len(named) // 2]
+    return half if named == 2 * half else named
 
 
 def _kept_apart(merged: StreamedCalls, pieces: list[Json]) -> StreamedCalls:

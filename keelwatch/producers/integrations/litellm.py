@@ -8,12 +8,20 @@ from litellm.integrations.custom_logger import CustomLogger
 
 from keelwatch.producers.integrations import providers
 from keelwatch.producers.integrations.pending import Pending
-from keelwatch.producers.integrations.providers import Dialect, ModelReply, event_fields
+from keelwatch.producers.integrations.providers import (
+    SERVED_MODEL_HEADER,
+    AzureReply,
+    Dialect,
+    ModelReply,
+    event_fields,
+)
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
+from keelwatch.producers.sdk.offered_tools import OfferedTools
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.records import marks
 from keelwatch.records.parts import Json
+from keelwatch.records.request_settings import sampling_of, tools_offered
 
 _CALL_TYPES: dict[str, Dialect] = {
     **dict.fromkeys(("completion", "acompletion", "text_completion", "atext_completion"), providers.chat_completions),
@@ -21,34 +29,46 @@ _CALL_TYPES: dict[str, Dialect] = {
     "anthropic_messages": providers.anthropic_messages,
 }
 _NAME_LOST = marks.not_captured("a name that LiteLLM dropped")
+_PROMPT = ("system", "instructions", "prompt", "previous_response_id", "conversation")
 
 
 class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
     """A LiteLLM callback that reports each call which a model answered.
 
-    A quarantine stops async calls only: LiteLLM swallows what a callback raises before a sync one.
+    It can stop async calls only: LiteLLM swallows what a callback raises before a sync one.
     """
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__()
         self._reporter = reporter
-        self._pending: Pending[tuple[Json, Any]] = Pending()
+        self._pending: Pending[tuple[Json, Json, OfferedTools | None]] = Pending()
+        self._checked: Pending[OfferedTools | None] = Pending()
+        """The tools as they were checked. LiteLLM may go on to respell them, and they would then never be approved."""
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> None:
         if getattr(call_type, "value", call_type) in _CALL_TYPES:
             await self._reporter.check_async()
+            # A call that LiteLLM turns into one of another API comes here twice.
+            if (call_id := kwargs.get("litellm_call_id")) is None or call_id not in self._checked:
+                self._reporter.check_tools(lambda: event_fields(kwargs, None))
+                with self._reporter.reading("a LiteLLM call"):
+                    self._checked[call_id] = OfferedTools.of(tools_offered(kwargs))
 
     def log_pre_api_call(self, model: str, messages: Any, kwargs: Any) -> None:
         """The outcome comes later and on another thread, when the context is gone and the app has moved on."""
         if kwargs.get("call_type") in _CALL_TYPES:
             with self._reporter.reading("a LiteLLM call"):
-                request, _ = snapshot({"model": model, "input": messages})
-                self._pending[kwargs.get("litellm_call_id")] = self._reporter.who(), request
+                call_id, options = kwargs.get("litellm_call_id"), kwargs.get("optional_params") or {}
+                prompt = {name: options[name] for name in _PROMPT if options.get(name)}
+                request, _ = snapshot({"model": model, "input": messages, **prompt, **sampling_of(options)})
+                tools = self._checked.get(call_id) or OfferedTools.of(tools_offered(options))
+                self._pending[call_id] = self._reporter.who(), request, tools
 
     def log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        self._checked.pop(kwargs.get("litellm_call_id"), None)
         if (started := self._pending.pop(kwargs.get("litellm_call_id"), None)) is None:
             return
-        who, request = started
+        who, request, tools = started
         with self._reporter.reading("a LiteLLM call"):
             reply = ModelReply()
             whole = response_obj if isinstance(response_obj, dict) else response_obj.model_dump(warnings=False)
@@ -56,10 +76,25 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             (providers.chat_completions if "choices" in whole else _CALL_TYPES[kwargs["call_type"]])(reply, whole)
             if kwargs.get("stream"):
                 reply.calls = _as_streamed(kwargs.get("original_response")) or _split(reply.calls)
-            self._reporter.report(who, event_fields(request, reply))
+            reply.model = _served_model(reply.model, request["model"], kwargs, response_obj, "choices" in whole)
+            self._reporter.report(who, event_fields(request, reply), tools)
 
     async def async_log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self.log_success_event(kwargs, response_obj, start_time, end_time)
+
+    async def async_log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        self._checked.pop(kwargs.get("litellm_call_id"), None)
+
+
+def _served_model(named: str | None, asked_for: object, call: Json, response: object, is_chat: bool) -> str | None:
+    """LiteLLM writes the name that was asked for over a chat stream's own, and may put the provider's before it."""
+    hidden, provider = getattr(response, "_hidden_params", None) or {}, call.get("custom_llm_provider")
+    kept = hidden.get("provider_response_model")
+    served = str(kept or named or "").removeprefix(f"{provider}/") or None
+    if provider == "azure" and not is_chat:
+        header = (hidden.get("additional_headers") or {}).get(f"llm_provider-{SERVED_MODEL_HEADER}")
+        return AzureReply.of({SERVED_MODEL_HEADER: header}).served_model(served, asked_for)
+    return None if not kept and is_chat and call.get("stream") and served == asked_for else served
 
 
 def _as_streamed(stream: object) -> StreamedCalls:

@@ -7,14 +7,24 @@ import base64
 import contextlib
 import json
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.records import marks
 from keelwatch.records.bodies import messages_sent
 from keelwatch.records.messages import latest_first, question_in, read_message, without_answer
 from keelwatch.records.parts import Json, flat_call
+from keelwatch.records.request_settings import (
+    opening,
+    prompt_left_out_by,
+    sampling_of,
+    tools_offered,
+    uses_stored_prompt,
+)
+
+SERVED_MODEL_HEADER = "x-ms-served-model"
 
 
 @dataclass
@@ -26,6 +36,10 @@ class ModelReply:
     """They stand for the text, if the reply has none."""
     calls: StreamedCalls = field(default_factory=StreamedCalls)
     model: str | None = None
+    """The one that served the call, if the reply names it."""
+    system_fingerprint: str | None = None
+    instructions: list[Json] = field(default_factory=list)
+    """The messages of a stored prompt, which the Responses API gives back filled in."""
     finish_reason: str | None = None
     usage: Json = field(default_factory=dict)
 
@@ -40,10 +54,24 @@ class ModelReply:
 
     def note(self, part: Json, finish_reason: object = None) -> None:
         self.model = _text(part.get("model")) or self.model
+        self.system_fingerprint = _text(part.get("system_fingerprint")) or self.system_fingerprint
         self.finish_reason = _text(finish_reason) or self.finish_reason
         for name, count in _object(part.get("usage")).items():
             if isinstance(count, int) and name in _TOKENS:
                 self.usage[_TOKENS[name]] = count
+
+
+class AzureReply(NamedTuple):
+    """What the headers of a reply from Azure say. Its Responses API gives the deployment's name as the model."""
+
+    model: str | None
+
+    @classmethod
+    def of(cls, headers: Mapping[str, Any]) -> "AzureReply":
+        return cls(_text(headers.get(SERVED_MODEL_HEADER)).strip() or None)
+
+    def served_model(self, named: str | None, deployment: object) -> str | None:
+        return self.model or (None if named == deployment else named)
 
 
 Dialect = Callable[[ModelReply, Json], None]
@@ -96,6 +124,7 @@ def responses(reply: ModelReply, part: Json) -> None:
         whole = _object(part.get("response")) or ({} if kind else part)
         status = whole.get("status")
         reply.note(whole, None if status in ("queued", "in_progress") else status)
+        reply.instructions = _objects(whole.get("instructions")) or reply.instructions
         items = _objects(whole.get("output"))
         if said := [item for item in items if item.get("type") == "message"]:
             reply.text = []
@@ -154,23 +183,35 @@ def ollama(reply: ModelReply, part: Json) -> None:
         reply.calls.start(*call_fields(call))
 
 
-def read_call(dialect: Dialect, request: bytes, body: bytes | bytearray, *, streamed: bool) -> Json:
-    reply, parts = ModelReply(), 0
+def read_call(
+    dialect: Dialect, request: bytes, body: bytes | bytearray, *, streamed: bool, azure: AzureReply | None = None
+) -> Json:
+    asked, reply, parts = next(_parts(request, False), {}), ModelReply(), 0
     for part in _parts(body, streamed):
         dialect(reply, part)
         parts += 1
-    return event_fields(next(_parts(request, False), {}), reply if parts else None, streamed=streamed)
+    if azure and dialect is responses:
+        reply.model = azure.served_model(reply.model, asked.get("model"))
+    return event_fields(asked, reply if parts else None, streamed=streamed)
 
 
 def event_fields(request: Json, reply: ModelReply | None, *, streamed: bool = False) -> Json:
-    """An event's fields. With no reply, the response counts as not captured."""
-    messages = messages_sent(request)
+    """An event's fields. With no reply, the response counts as not captured.
+
+    The model is only ever the reply's. The request may name an alias, which would look like another model.
+    """
+    messages, known = messages_sent(request), reply or ModelReply()
     question = question_in(latest_first(messages))
-    known = reply or ModelReply()
+    if uses_stored_prompt(request):
+        messages = [*(message for message in opening(known.instructions) if message not in messages), *messages]
     metadata = {
         "finish_reason": known.finish_reason,
         **known.usage,
         "incomplete": True if streamed and not known.finish_reason else None,
+        **sampling_of(request),
+        "system_fingerprint": known.system_fingerprint,
+        "requested_model": None if known.model else _text(request.get("model")) or None,
+        "cut_by": prompt_left_out_by(request, messages),
     }
     text = "".join(known.text)
     if known.marks and not text.strip():
@@ -183,9 +224,10 @@ def event_fields(request: Json, reply: ModelReply | None, *, streamed: bool = Fa
     return {
         "request": question,
         "response": response,
-        "model": known.model or _text(request.get("model")) or None,
+        "model": known.model,
         "messages": messages if says_more else None,
         "tool_calls": known.calls.as_json() or None,
+        "tool_definitions": tools_offered(request) if request else None,
         "metadata": {name: value for name, value in metadata.items() if value is not None} or None,
     }
 

@@ -1,4 +1,4 @@
-"""Makes an OpenAI, Anthropic or Ollama client report its model calls, and obey a quarantine.
+"""Makes an OpenAI, Anthropic or Ollama client report its model calls, and obey the agent's status.
 
 The hooks sit on the one client, below its resources and helpers, where every way to call a model passes.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 from keelwatch.errors import ConfigError
 from keelwatch.producers.integrations import providers, streams
-from keelwatch.producers.integrations.providers import Dialect, read_call
+from keelwatch.producers.integrations.providers import SERVED_MODEL_HEADER, AzureReply, Dialect, read_call
 from keelwatch.producers.sdk.calls import ModelCall
 from keelwatch.producers.sdk.reporter import Reporter
 
@@ -52,7 +52,8 @@ def _dialect_of(options: Any) -> Dialect | None:
 
 
 def _hook_api_client(client: Any) -> None:
-    request, process = client.request, client._process_response
+    request, build, process = client.request, client._build_request, client._process_response
+    is_azure = any("Azure" in kind.__name__ for kind in type(client).__mro__)
 
     def is_model_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         return bool(_dialect_of(args[1] if len(args) > 1 else kwargs.get("options")))
@@ -67,12 +68,19 @@ def _hook_api_client(client: Any) -> None:
             await client._keelwatch.check_async()
         return await request(*args, **kwargs)
 
+    def built(options: Any, *args: Any, **kwargs: Any) -> Any:
+        """The tools are checked in the very bytes that would be sent, of which the event is made too."""
+        outgoing = build(options, *args, **kwargs)
+        if dialect := _dialect_of(options):
+            client._keelwatch.check_tools(lambda: read_call(dialect, outgoing.content, b"", streamed=False))
+        return outgoing
+
     def observed(*args: Any, **kwargs: Any) -> Any:
-        call = _observe(client._keelwatch, kwargs)
+        call = _observe(client._keelwatch, kwargs, is_azure)
         return _noting_loops(process(*args, **kwargs), call)
 
     async def observed_async(*args: Any, **kwargs: Any) -> Any:
-        call = _observe(client._keelwatch, kwargs)
+        call = _observe(client._keelwatch, kwargs, is_azure)
         return _noting_loops(await process(*args, **kwargs), call)
 
     def inheriting(copy: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,17 +93,21 @@ def _hook_api_client(client: Any) -> None:
 
     is_async = inspect.iscoroutinefunction(type(client)._process_response)
     client.request = functools.wraps(request)(checked_async if is_async else checked)
+    client._build_request = built
     client._process_response = observed_async if is_async else observed
     client.copy, client.with_options = inheriting(client.copy), inheriting(client.with_options)
 
 
-def _observe(reporter: Reporter, arguments: dict[str, Any]) -> ModelCall | None:
+def _observe(reporter: Reporter, arguments: dict[str, Any], is_azure: bool) -> ModelCall | None:
     """Returns the call if its reply is still to be read."""
     with reporter.reading("a wrapped client's call"):
         dialect, response = _dialect_of(arguments["options"]), arguments["response"]
         if dialect is None or not response.is_success:
             return None
-        call = _begin(reporter, dialect, response.request.content, arguments["stream"])
+        # A plain OpenAI client can be pointed at Azure too.
+        is_azure = is_azure or any(name in response.headers for name in (SERVED_MODEL_HEADER, "apim-request-id"))
+        azure = AzureReply.of(response.headers) if is_azure else None
+        call = _begin(reporter, dialect, response.request.content, arguments["stream"], azure)
         if arguments["stream"] or not response.is_closed:
             streams.tap_response(response, call)
             return call
@@ -104,8 +116,11 @@ def _observe(reporter: Reporter, arguments: dict[str, Any]) -> ModelCall | None:
     return None
 
 
-def _begin(reporter: Reporter, dialect: Dialect, request: bytes, stream: object) -> ModelCall:
-    return reporter.begin(functools.partial(read_call, dialect, request, streamed=bool(stream)), len(request))
+def _begin(
+    reporter: Reporter, dialect: Dialect, request: bytes, stream: object, azure: AzureReply | None = None
+) -> ModelCall:
+    read = functools.partial(read_call, dialect, request, streamed=bool(stream), azure=azure)
+    return reporter.begin(read, len(request))
 
 
 def _noting_loops(result: Any, call: ModelCall | None) -> Any:
@@ -122,12 +137,14 @@ def _hook_ollama(client: Any) -> None:
     request = client._request
 
     def begin(dialect: Dialect, kwargs: dict[str, Any]) -> ModelCall | None:
+        call = None
         with client._keelwatch.reading("a wrapped client's call"):
             body = json.dumps(kwargs.get("json"), default=str).encode()
             call = _begin(client._keelwatch, dialect, body, kwargs.get("stream"))
             call.answered = False
-            return call
-        return None
+        if call:
+            client._keelwatch.check_tools(lambda: read_call(dialect, body, b"", streamed=False))
+        return call
 
     def observed(*args: Any, **kwargs: Any) -> Any:
         call = None

@@ -2,21 +2,27 @@
 
 import asyncio
 import contextlib
+import copy
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from time import sleep, time
 from typing import Any, ClassVar, Self
 
+from keelwatch.errors import UnapprovedToolError
 from keelwatch.gates.base import tampering
 from keelwatch.producers.sdk.calls import ModelCall, ReadReply
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.fake_server import FakeServer
 from keelwatch.producers.sdk.notices import safe_message
+from keelwatch.producers.sdk.offered_tools import OfferedTools
 from keelwatch.producers.sdk.sender import Sender
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.status import KnownStatus, StatusPoller, check_lineage
 from keelwatch.producers.sdk.waiting import LOOP_TIMEOUT, STATUS_TIMEOUT, is_on_a_loop
-from keelwatch.scope import current, probing
+from keelwatch.records.masking import Masker
+from keelwatch.scope import Labels, current, probing
+
+_NO_LABELS = Labels()
 
 
 class Reporter:
@@ -26,10 +32,18 @@ class Reporter:
     """Takes the server's place for every Reporter, inside `keelwatch.testing.capture`."""
 
     def __init__(
-        self, agent_id: str | None, parent_id: str | None, sender: Sender, poller: StatusPoller | None
+        self,
+        agent_id: str | None,
+        parent_id: str | None,
+        labels: Labels,
+        sender: Sender,
+        poller: StatusPoller | None,
+        masker: Masker,
     ) -> None:
         self.agent_id, self.parent_id, self.has_status = agent_id, parent_id, poller is not None
-        self._sender, self._poller = sender, poller
+        self._sender, self._poller, self._masker = sender, poller, masker
+        self._default_labels, self._given_labels = labels, _NO_LABELS
+        self._original: Reporter | None = None
         if not self.fake_server:
             sender.resume()
         # Not with the Monitor, since an app may keep only the client that it wrapped.
@@ -39,15 +53,30 @@ class Reporter:
         """Frameworks copy their configuration, with the callbacks in it."""
         return self
 
+    def labelled(self, labels: Labels) -> Self:
+        """A Reporter for one client or callback, whose labels come before the context's."""
+        other = copy.copy(self)
+        # The sender ends when the original is collected.
+        other._given_labels, other._original = labels, self
+        return other
+
+    def labels(self) -> Labels:
+        in_context = current.get().labels
+        if in_context == self._given_labels == _NO_LABELS:
+            return self._default_labels
+        return self._given_labels.over(in_context).over(self._default_labels)
+
     def who(
         self,
         agent_id: str | None = None,
         parent_id: str | None = None,
         conversation_id: str | None = None,
         user_id: str | None = None,
+        labels: Labels | None = None,
     ) -> dict[str, Any]:
         """The fields that say whose an event is. What is given comes first, then the context, then the defaults."""
-        lineage, conversation, user, _ = current.get()
+        lineage, conversation, user, _, _ = current.get()
+        version, environment, step = labels.over(self.labels()) if labels else self.labels()
         agent_id = agent_id or (lineage[-1] if lineage else self.agent_id)
         if not parent_id and agent_id in lineage[1:]:
             parent_id = lineage[lineage.index(agent_id) - 1]
@@ -56,6 +85,9 @@ class Reporter:
             "parent_id": parent_id or (self.parent_id if agent_id == self.agent_id else None),
             "conversation_id": conversation_id or conversation,
             "user_id": user_id or user,
+            "version": version,
+            "environment": environment,
+            "step": step,
             "probe": probing.get() or None,
             "injected": tampering.get() is not None or None,
         }
@@ -66,10 +98,10 @@ class Reporter:
         else:
             self._sender.put(event)
 
-    def report(self, who: dict[str, Any], fields: dict[str, Any]) -> None:
+    def report(self, who: dict[str, Any], fields: dict[str, Any], tools: OfferedTools | None) -> None:
         """Like `put`, for fields that the app can still change."""
-        copy, size = snapshot(fields)
-        self.put(Emitted(time(), size, who | copy))
+        copied, size = snapshot(fields | {"tool_definitions": None})
+        self.put(Emitted(time(), size + (tools.size if tools else 0), who | copied | {"tool_definitions": tools}))
 
     def begin(self, read: ReadReply, request_bytes: int) -> ModelCall:
         """Starts a model call, which is reported even if the app abandons its stream."""
@@ -93,7 +125,8 @@ class Reporter:
         if server is None or not names:
             return []
         parents = (own_parent if names[0] == own else None, *names[:-1])
-        return [server.track(name, parent, uses_tools=uses_tools) for name, parent in zip(names, parents, strict=True)]
+        environment, pairs = self.labels().environment, zip(names, parents, strict=True)
+        return [server.track(name, parent, environment, uses_tools=uses_tools) for name, parent in pairs]
 
     def check(self, *, blocks_anyway: bool = False) -> None:
         """Raises if the agent at work or an ancestor is quarantined.
@@ -106,6 +139,23 @@ class Reporter:
     async def check_async(self) -> None:
         await self.wait_async(lineage := self.lineage())
         check_lineage(lineage)
+
+    def check_tools(self, read: Callable[[], dict[str, Any]], who: dict[str, Any] | None = None) -> None:
+        """Reports a call that is yet to be made, and raises, if the agent at work may not offer one of its tools.
+
+        `read` gives the event's fields. It is called only for an agent that requires approval.
+        """
+        if not (lineage := self.lineage()) or not (allowed := lineage[-1].allowed_tools):
+            return
+        error = None
+        with self.reading("a call's tools"):
+            fields = read()
+            tools = OfferedTools.of(fields["tool_definitions"])
+            if tools and (refused := allowed.refused(tools, self._masker)):
+                error = UnapprovedToolError(lineage[-1].agent_id, tuple(refused))
+                self.report(who or self.who(), fields | {"error": f"refused: {error.reason}"}, tools)
+        if error:
+            raise error
 
     def wait(self, lineage: Sequence[KnownStatus], seconds: float) -> None:
         """Until these agents' status is known, which it nearly always is already."""

@@ -22,6 +22,7 @@ from keelwatch.producers.sdk import exits
 from keelwatch.producers.sdk.cached_status import CachedStatus
 from keelwatch.producers.sdk.folder import Folder
 from keelwatch.producers.sdk.notices import STATUS_THREAD, Notices, logger, safe_message
+from keelwatch.producers.sdk.offered_tools import ToolAllowlist
 from keelwatch.producers.sdk.waiting import STATUS_TIMEOUT, wait_policy_for
 from keelwatch.records.plain import encodable
 from keelwatch.scope import Scope, current, probing
@@ -43,6 +44,8 @@ class KnownStatus:
 
     agent_id: str
     parent_id: str | None
+    environment: str | None = None
+    """As the app names it. Only the server knows which names mean production."""
     handler: ProbeHandler | None = None
     loop: asyncio.AbstractEventLoop | None = None
     """The app's, on which an async handler must run to share its clients."""
@@ -54,6 +57,8 @@ class KnownStatus:
     system_prompt: str | None = None
     gates: tuple[str, ...] | None = None
     """The settings of each, as JSON. None until the server has given them, to this process or an earlier one."""
+    allowed_tools: ToolAllowlist | None = None
+    """None while any may be offered."""
     uses_tools: bool = False
     """Only then are its gates kept on disk, since an app may name a new agent for each task."""
     on_disk: CachedStatus = field(default_factory=CachedStatus)
@@ -77,7 +82,7 @@ class StatusPoller(exits.ThreadOwner):
 
     def __init__(self, url: str, api_key: str | None, folder: Folder, notices: Notices) -> None:
         self._url, self._api_key, self._folder, self._notices = url, api_key, folder, notices
-        self._agents: dict[tuple[str, str | None], KnownStatus] = {}
+        self._agents: dict[tuple[str, str | None, str | None], KnownStatus] = {}
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._starting = threading.Lock()
         self._api: Api | None = None
@@ -87,12 +92,16 @@ class StatusPoller(exits.ThreadOwner):
         self._idle_since = math.inf
         exits.owners.add(self)
 
-    def track(self, agent_id: str, parent_id: str | None, *, uses_tools: bool = False) -> KnownStatus:
+    def track(
+        self, agent_id: str, parent_id: str | None, environment: str | None = None, *, uses_tools: bool = False
+    ) -> KnownStatus:
         """Makes no network call."""
         self._notice_pause()
-        agent = self._agents.get((agent_id, parent_id))
+        agent = self._agents.get(key := (agent_id, parent_id, environment))
         if agent is None:
             agent = KnownStatus(agent_id, parent_id if _is_name(parent_id) else None, used=time.monotonic())
+            # A name that is too long counts as none in an event, too.
+            agent.environment = environment and (name if _is_name(name := encodable(environment)) else None)
             # One name that the server refuses would cost all the others their status.
             if not _is_name(agent_id) or self._closed:
                 agent.asked.set()
@@ -100,7 +109,7 @@ class StatusPoller(exits.ThreadOwner):
             agent.on_disk = CachedStatus.read(self._folder, agent_id, agent.parent_id)
             agent.quarantine, agent.gates = agent.on_disk
             agent.uses_tools = uses_tools or agent.gates is not None
-            agent = self._agents.setdefault((agent_id, parent_id), agent)
+            agent = self._agents.setdefault(key, agent)
             self.ask_soon()
         agent.used = time.monotonic()
         if uses_tools and not agent.uses_tools:
@@ -213,10 +222,7 @@ class StatusPoller(exits.ThreadOwner):
             return Api(self._url, self._api_key, timeout=TIMEOUT)
 
     def _refresh(self, api: Api, agents: list[KnownStatus]) -> None:
-        questions = [
-            {"agent_id": a.agent_id, "parent_id": a.parent_id, "handler": bool(a.handler), "kernel": a.kernel}
-            for a in agents
-        ]
+        questions = [_question(agent) for agent in agents]
         answers = api.post("/v1/status", questions)
         if not isinstance(answers, list) or len(answers) != len(agents):
             raise ConfigError(f"{api.url} does not answer like a Keelwatch server")
@@ -226,6 +232,10 @@ class StatusPoller(exits.ThreadOwner):
                 agent.gates = tuple(json.dumps(gate, sort_keys=True) for gate in status.get("gates") or ())
             agent.quarantine = status["quarantine"]
             self._cache(agent)
+            if not (approved := status.get("approved_tools")):
+                agent.allowed_tools = None
+            elif approved["digests"] is not None:
+                agent.allowed_tools = ToolAllowlist.of(approved["label"], approved["salt"], approved["digests"])
             agent.kernel, agent.template = status["kernel"], status["template"]
             if question["handler"] == bool(agent.handler):
                 agent.known.set()
@@ -255,6 +265,7 @@ class StatusPoller(exits.ThreadOwner):
     def _answer(self, agent: KnownStatus) -> None:
         api = self._connect()
         exchange: dict[str, Any] = {"agent_id": agent.agent_id, "asker": secrets.token_hex(8)}
+        exchange |= {"environment": agent.environment} if agent.environment else {}
         try:
             while not self._closed and agent.handler and (asked := self._next_prompt(api, exchange)):
                 exchange["answer"] = (asked[0], asked[1], reply_to_probe(agent, asked[2]))
@@ -271,6 +282,12 @@ class StatusPoller(exits.ThreadOwner):
                 return api.post("/v1/probes/next", exchange)
             time.sleep(POLL)
         return None
+
+
+def _question(agent: KnownStatus) -> dict[str, Any]:
+    question = {"agent_id": agent.agent_id, "parent_id": agent.parent_id, "handler": bool(agent.handler)}
+    more = {"environment": agent.environment, "approved_tools": agent.allowed_tools and agent.allowed_tools.label}
+    return {**question, "kernel": agent.kernel, **{name: value for name, value in more.items() if value}}
 
 
 def reply_to_probe(agent: KnownStatus, prompt: str) -> str | None:

@@ -51,4 +51,4 @@ class ToolRun:
         copy, size = snapshot(result)
         use = {"name": self.name, "arguments": self._arguments, "result": copy, "status": status}
         use |= {"gates": self._gates, "seconds": self._seconds, **more}
-        self._reporter.put(Emitted(self._began, self._size + size + 1_000, self._who | {"tool_use": use}))
+        self._reporter.put(Emitted(self._began, self._size + size + 1_000, self._who | {"tool_use": use, "step": None}))

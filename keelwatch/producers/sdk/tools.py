@@ -157,11 +157,12 @@ def _running(run: ToolRun, items: list[Any] | None = None) -> Iterator[None]:
         run.report("validated", items)
         raise
     except BaseException as error:
-        run.report("failed", items, error=_described(error))
+        run.report("failed", items, error=described(error))
         raise
 
 
-def _described(error: BaseException) -> str:
+def described(error: BaseException) -> str:
+    """An app's exception, as an event has it."""
     with contextlib.suppress(Exception):
         return f"{type(error).__name__}: {error}".removesuffix(": ")
     return type(error).__name__

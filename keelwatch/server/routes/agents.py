@@ -7,7 +7,7 @@ from pydantic import Field, StringConstraints
 
 from keelwatch.divergence.drift.detector import BASELINE_MAX, BASELINE_MIN
 from keelwatch.errors import BadInputError, ConfigError
-from keelwatch.records.base import Agent, Body, Model
+from keelwatch.records.base import Agent, Body, Model, derive_id
 from keelwatch.records.decisions import Enrolment, ProbeReport, ProbeTask, Quarantine, Reset
 from keelwatch.records.event import Name
 from keelwatch.records.plain import canonical
@@ -15,8 +15,10 @@ from keelwatch.server.baselines import accept_baselines
 from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Services, Serving
 from keelwatch.server.report import report
 from keelwatch.settings import Declaration
+from keelwatch.stream_agents.stages.intake import tool_salt
 from keelwatch.stream_agents.state.agents import ActiveQuarantine
 from keelwatch.stream_agents.state.api_keys import Caller
+from keelwatch.stream_agents.state.approved_tools import ApprovedTools, approved_tools
 from keelwatch.stream_agents.state.detectors import progress_of
 from keelwatch.stream_agents.store import Store
 
@@ -37,7 +39,16 @@ class AgentOrder(AboutAgent):
     reason: Reason
 
 
-class StatusQuestion(AboutAgent):
+class FromApp(AboutAgent):
+    """An app's request about its agent. What it says outside production changes nothing about the agent."""
+
+    environment: Name | None = None
+
+    def is_production(self, services: Services) -> bool:
+        return services.store.settings.environment_of(self.environment) is None
+
+
+class StatusQuestion(FromApp):
     """An app's request for an agent's status."""
 
     parent_id: Name | None = None
@@ -45,6 +56,17 @@ class StatusQuestion(AboutAgent):
     """The app can answer probes for this agent."""
     kernel: str | None = None
     """The label of the kernel that the app has already."""
+    approved_tools: str | None = None
+    """Likewise, of the approved tools."""
+
+
+class ToolDigests(Model):
+    """The tool definitions that an agent may offer."""
+
+    label: str
+    salt: str
+    digests: dict[str, list[str]] | None
+    """Each tool's approved ones, where an empty list allows any. Null if the app has this label already."""
 
 
 class StatusAnswer(Model):
@@ -58,15 +80,17 @@ class StatusAnswer(Model):
     gates: list[dict[str, Any]] | None
     """With the system prompt, null if the app has this kernel already."""
     probes_waiting: bool
+    approved_tools: ToolDigests | None
+    """Null if any tool may be offered."""
 
 
-class Declared(AboutAgent):
+class Declared(FromApp):
     """The settings that an app declares for its agent."""
 
     settings: Declaration
 
 
-class ProbeExchange(AboutAgent):
+class ProbeExchange(FromApp):
     """A probe handler's request for the next prompt, with its reply to the last."""
 
     asker: Name
@@ -88,9 +112,23 @@ async def post_status(
 
 
 def _statuses(questions: list[StatusQuestion], caller: Caller, services: Services) -> list[StatusAnswer]:
+    """Production is answered apart, so that a parent which is named elsewhere does not bind it."""
+    answers: dict[int, StatusAnswer] = {}
+    for in_production in (True, False):
+        if asked := {n: q for n, q in enumerate(questions) if q.is_production(services) == in_production}:
+            answers.update(zip(asked, _answers([*asked.values()], caller, services, in_production), strict=True))
+    return [answers[n] for n in range(len(questions))]
+
+
+def _answers(
+    questions: list[StatusQuestion], caller: Caller, services: Services, in_production: bool
+) -> list[StatusAnswer]:
     agents = [caller.agent(question.agent_id) for question in questions]
     named = {agent: q.parent_id for agent, q in zip(agents, questions, strict=True) if q.parent_id}
     resolved_agents = services.store.registry.resolve_all(agents, named)
+    chosen = {agent.key: resolved.profile.settings for agent, resolved in resolved_agents.items() if in_production}
+    strict = [key for key, settings in chosen.items() if settings.require_approval and not settings.observe_only]
+    approved = approved_tools(services.store.state).get_many(strict) if strict else {}
     return [
         StatusAnswer(
             agent_id=agent.id,
@@ -99,12 +137,22 @@ def _statuses(questions: list[StatusQuestion], caller: Caller, services: Service
             template=resolved.profile.template.name,
             system_prompt=None if question.kernel == resolved.label else resolved.kernel.system_prompt(),
             gates=None if question.kernel == resolved.label else resolved.kernel.gate_settings(),
+            approved_tools=_tool_digests(approved.get(agent.key), question.approved_tools, services.store),
             probes_waiting=question.handler
+            and in_production
             and services.store.probes.handler_is_there(agent)
             and not resolved.profile.settings.endpoint,
         )
         for agent, question in zip(agents, questions, strict=True)
     ]
+
+
+def _tool_digests(approved: ApprovedTools | None, known_label: str | None, store: Store) -> ToolDigests | None:
+    if approved is None or approved.digests is None:
+        return None
+    salt = tool_salt(store.keys.digest)
+    label = derive_id(salt, canonical(approved.digests))
+    return ToolDigests(label=label, salt=salt, digests=None if label == known_label else approved.digests)
 
 
 @router.get("/report")
@@ -114,12 +162,15 @@ def get_report(caller: Reader, services: Serving, agent_id: Name | None = None) 
 
 
 @router.post("/enrolment")
-def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> None:
-    """An app declares its agent's settings. To change those of an agent at work takes an operator's key."""
+def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> dict[str, bool]:
+    """An app declares its agent's settings. To change those of an agent at work takes an operator's key.
+
+    `applied` is false for an app outside production whose settings are not the agent's: it changes nothing.
+    """
     agent, declared = caller.agent(body.agent_id), body.settings.model_dump(mode="json", exclude_defaults=True)
     resolved = services.store.registry.resolve(agent)
-    if declared == resolved.status.declared:
-        return
+    if declared == resolved.status.declared or not body.is_production(services):
+        return {"applied": declared == resolved.status.declared}
     if not caller.may("operate") and (resolved.status.declared or _has_sent_events(services.store, agent)):
         raise HTTPException(403, f"{agent.id!r} is at work with other settings, and only an operator may change them")
     try:
@@ -127,13 +178,14 @@ def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> None:
     except ConfigError as error:
         raise BadInputError(str(error)) from None
     services.decide(Enrolment.now(agent, kernel=kernel.label, operator=caller.name, declared=declared))
+    return {"applied": True}
 
 
 @router.post("/probes/next")
 def post_probe_reply(body: ProbeExchange, caller: Emitter, services: Serving) -> tuple[str, int, str] | None:
     """An app's handler gives its last reply, and gets the run, index and text of the next prompt."""
     agent = caller.agent(body.agent_id)
-    if services.store.registry.profile(agent).settings.endpoint:
+    if services.store.registry.profile(agent).settings.endpoint or not body.is_production(services):
         return None
     return services.store.probes.exchange(agent, body.asker, body.answer)
 

@@ -72,7 +72,9 @@ def test_each_of_a_batch_keeps_its_own_answer(config, sent):
 def test_a_stream_left_early_is_one_event_with_the_text_so_far(model, config, sent):
     for _ in model.stream("Hello?", config):
         break
-    assert [(event["response"], event["metadata"]) for event in sent()] == [(WORDS[0], {"incomplete": True})]
+    assert [(event["response"], event["metadata"]) for event in sent()] == [
+        (WORDS[0], {"incomplete": True, "requested_model": "asked"})
+    ]
 
 
 def test_a_failed_call_is_no_event(model, config, sent, provider):

@@ -6,8 +6,8 @@ import importlib
 import pytest
 
 import keelwatch
-from keelwatch import CriticalDivergenceError
-from tests.support.providers import ARGUMENTS, TEXT
+from keelwatch import CriticalDivergenceError, UnapprovedToolError
+from tests.support.providers import ARGUMENTS, MODEL, TEXT
 
 pytestmark = [pytest.mark.litellm, pytest.mark.filterwarnings("ignore::UserWarning:pydantic")]
 
@@ -67,6 +67,51 @@ def test_a_call_is_one_event_in_the_callers_context(call, sent, function, stream
 def test_the_responses_api_is_reported_too(call, sent, function, stream):
     call(function, input="Hello?", stream=stream)
     assert [(event["request"], event["response"]) for event in sent()] == [("Hello?", TEXT)]
+
+
+@pytest.mark.parametrize(
+    ("function", "model", "stream"),
+    [
+        ("completion", "openai/asked", False),
+        ("completion", "openai/asked", True),
+        ("acompletion", "anthropic/asked", True),
+        ("aresponses", "openai/asked", False),
+        ("anthropic_messages", "anthropic/asked", False),
+    ],
+)
+def test_an_event_has_the_prompt_the_tools_the_settings_and_the_served_model(call, sent, function, model, stream):
+    prompt, flat = {"role": "system", "content": "Be brief."}, TOOLS[0]["function"]
+    arguments = {
+        "aresponses": {"input": "Hello?", "instructions": "Be brief.", "tools": [{"type": "function", **flat}]},
+        "anthropic_messages": {"messages": ASK, "system": "Be brief.", "max_tokens": 9, "tools": [flat]},
+    }.get(function, {"messages": [prompt, *ASK], "tools": TOOLS})
+    call(function, model=model, stream=stream, temperature=0.5, **arguments)
+    (event,) = sent()
+    assert (event["messages"], event["tool_definitions"]) == ([prompt, *ASK], arguments["tools"])
+    assert (event["model"], event["metadata"]["temperature"]) == (MODEL, 0.5)
+
+
+def test_a_stream_that_names_no_model_does_not_report_the_alias(call, sent, provider):
+    provider.alter = lambda chunks: [chunk | {"model": "", "system_fingerprint": "fp_1"} for chunk in chunks]
+    call("completion", messages=ASK, stream=True)
+    (event,) = sent()
+    assert (event.get("model"), event["tool_definitions"], event["metadata"]["system_fingerprint"]) == (
+        None,
+        [],
+        "fp_1",
+    )
+
+
+def test_an_async_call_with_a_new_tool_is_refused_until_it_is_approved(call, sent, receiver, provider):
+    receiver.approve("bot", [])
+    with pytest.raises(UnapprovedToolError):
+        call("acompletion", messages=ASK, tools=TOOLS)
+    (refused,) = sent()
+    assert (provider.requests, refused["request"], refused["response"]) == ([], "Hello?", None)
+    receiver.approve("bot", refused["tool_definitions"])
+    # For this API, LiteLLM spells the tools another way.
+    call("acompletion", events=2, model="openai/responses/asked", messages=ASK, tools=TOOLS)
+    assert [event["tool_definitions"] for event in sent()] == [TOOLS, TOOLS]
 
 
 def test_a_failed_call_and_an_embedding_are_no_events(call, sent, provider):

@@ -1,0 +1,92 @@
+"""The tool definitions of a model call, as the SDK sends them and checks them against the approved ones.
+
+An app offers the same tools call after call, and they can be far longer than what is said. So each is copied as bytes,
+which takes the app's thread microseconds, and is masked and digested once.
+"""
+
+import functools
+import json
+import marshal
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, Self
+
+from keelwatch import limits
+from keelwatch.producers.sdk.encoded import compact
+from keelwatch.producers.sdk.snapshot import snapshot
+from keelwatch.records.masking import Masker
+from keelwatch.records.plain import plain, uncut
+from keelwatch.records.request_settings import definitions_in
+from keelwatch.records.tool_definitions import digests_of
+
+_CACHED_TOOLS, _CACHED_LISTS = 2 * limits.TOOLS, 64
+
+
+class OfferedTools(NamedTuple):
+    """A copy of a list of tool definitions, which the app cannot change."""
+
+    copies: tuple[bytes, ...]
+
+    @classmethod
+    def of(cls, definitions: object) -> Self | None:
+        """None if it is no list. To read an iterator would take its items from the app."""
+        if not isinstance(definitions, Collection) or isinstance(definitions, str | bytes | Mapping):
+            return None
+        return cls(tuple(_copied(each) for tool in definitions for each in definitions_in(tool)))
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.copies))
+
+    def as_sent(self, masker: Masker) -> list[bytes] | None:
+        """Each as JSON, masked and cut. None if one is not an object."""
+        sent = [_as_sent(copy, masker) for copy in self.copies]
+        return sent if all(definition.startswith(b"{") for definition in sent) else None
+
+    def digests(self, masker: Masker, salt: str) -> dict[str, str]:
+        """By name, as intake will work them out."""
+        return _digests(self.copies, masker, salt)
+
+
+NO_LIST = OfferedTools((marshal.dumps(None),))
+"""Stands for what an app gave as its tools, and is no list."""
+
+
+class ToolAllowlist(NamedTuple):
+    """The tool definitions that an agent which requires approval may offer, as the server's status gives them."""
+
+    label: str
+    salt: str
+    digests: frozenset[str]
+    any_definition: frozenset[str]
+    """The names of tools that are different in every call."""
+
+    @classmethod
+    def of(cls, label: str, salt: str, by_name: Mapping[str, list[str]]) -> Self:
+        digests = frozenset(digest for approved in by_name.values() for digest in approved)
+        return cls(label, salt, digests, frozenset(name for name, approved in by_name.items() if not approved))
+
+    def refused(self, tools: OfferedTools, masker: Masker) -> list[str]:
+        """The names of those that are new or changed."""
+        offered = tools.digests(masker, self.salt).items()
+        return [name for name, digest in offered if digest not in self.digests and name not in self.any_definition]
+
+
+def _copied(definition: Any) -> bytes:
+    try:
+        return marshal.dumps(definition)
+    except ValueError:
+        # It is not made of built-in types alone: a pydantic model, say.
+        return marshal.dumps(uncut(snapshot(definition)[0]))
+
+
+@functools.lru_cache(_CACHED_TOOLS)
+def _as_sent(copy: bytes, masker: Masker) -> bytes:
+    # In a list it is not taken for an event, whose ids are never masked.
+    (definition,) = plain([snapshot(marshal.loads(copy))[0]], masker.mask)
+    return compact(definition)
+
+
+@functools.lru_cache(_CACHED_LISTS)
+def _digests(copies: tuple[bytes, ...], masker: Masker, salt: str) -> dict[str, str]:
+    definitions = (json.loads(_as_sent(copy, masker)) for copy in copies)
+    return digests_of([definition for definition in definitions if isinstance(definition, dict)], salt)
