@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from keelwatch.errors import BadInputError, UnavailableError
@@ -12,6 +12,7 @@ from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.decisions import MONITOR, Judgement
 from keelwatch.records.upkeep import Erasure, Redaction
 from keelwatch.sinks import erasure
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.tables import EventKey
 from keelwatch.stream_agents.pipeline import Pipeline
 from keelwatch.stream_agents.stages.seal import redacting
@@ -114,7 +115,7 @@ def _erasures(
     pipeline: Pipeline,
     search: redacting.RepeatSearch,
     events: Iterable[EventKey],
-    rejected: Iterable[EventKey],
+    rejected: Collection[EventKey],
     redacted: Mapping[EventKey, Sequence[str]],
     **who_and_why: str,
 ) -> Iterator[Erasure]:
@@ -122,7 +123,7 @@ def _erasures(
     quoted = sorted({*events, *asked_again})
     # The judge's reason may quote the event, and may be yet to come.
     verdicts = [(tenant, agent_id, Judgement.id_of(event_id)) for tenant, agent_id, event_id in quoted]
-    quoting = sorted(findings_that_may_quote(pipeline.store.clickhouse, quoted))
+    quoting = sorted(_quoting(pipeline.store.clickhouse, quoted, rejected))
     ids: dict[Agent, list[str]] = defaultdict(list)
     for tenant, agent_id, record_id in (*events, *rejected, *verdicts, *quoting):
         ids[Agent(tenant, agent_id)].append(record_id)
@@ -139,6 +140,15 @@ def _erasures(
                 unfinished=search.conversations_of(agent, some, unfinished=True),
                 **who_and_why,
             )
+
+
+def _quoting(clickhouse: ClickHouse, events: Collection[EventKey], rejected: Collection[EventKey]) -> set[EventKey]:
+    """The findings that may quote these. An event or a finding that could not be sealed is held by a rejection."""
+    tenants = {key[0] for key in (*events, *rejected)}
+    unsealed = [each for tenant in tenants for each in erasure.find_unsealed(clickhouse, tenant)]
+    meant = {*events, *(each.event for each in unsealed if each.rejection in rejected)}
+    stand_ins = {each.rejection for each in unsealed if each.event in meant and each.rejection not in rejected}
+    return findings_that_may_quote(clickhouse, sorted(meant)) | stand_ins
 
 
 def _seal(pipeline: Pipeline, records: Sequence[Erasure | Redaction]) -> None:

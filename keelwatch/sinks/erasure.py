@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, Self
+from itertools import product
+from typing import Literal, NamedTuple, Self
 
 from keelwatch.errors import UnavailableError
 from keelwatch.provenance.keys import Keys
@@ -39,6 +40,13 @@ _ID_FIELD = re.compile(rf'"({"|".join(_ID_NAMES)})"\s*+:\s*+("(?:[^"\\]|\\.)*+"|
 
 ContentKey = tuple[str, str, str, str]
 """An event's key and its digest, which its duplicates share."""
+
+
+class UnsealedRecord(NamedTuple):
+    """A rejection that stands in for a record, and the event which that record is, or is about."""
+
+    rejection: EventKey
+    event: EventKey
 
 
 @dataclass
@@ -150,6 +158,21 @@ def find_rejected(
         quoted = (scope == "user" or not shown) and any(spelling in kept for spelling in spellings)
         if (named or quoted) and (scope == "user" or not (agent_id and agents) or agent_id in agents):
             found[tenant, filed_under, rejection_id] = agents
+    return found
+
+
+def find_unsealed(clickhouse: ClickHouse, tenant: str) -> list[UnsealedRecord]:
+    """The records of the log that could not be sealed, and whose bytes a rejection holds in their place."""
+    sql = (
+        "SELECT agent_id, id, JSONExtractString(details, 'input') FROM texts WHERE (tenant, agent_id, id) IN "
+        f"(SELECT tenant, agent_id, id FROM finding_rows WHERE {TENANT} AND kind = 'rejection' "
+        "AND JSONExtractString(record, 'source') = 'log')"
+    )
+    found = []
+    for filed_under, rejection_id, kept in clickhouse.stream(sql, {}, tenant=tenant):
+        shown = _ids_in(kept.partition("\n")[0])
+        for agent_id, event_id in product(shown.get("agent_id", ()), shown.get("event_id") or shown.get("id", ())):
+            found.append(UnsealedRecord((tenant, filed_under, rejection_id), (tenant, agent_id, event_id)))
     return found
 
 

@@ -62,6 +62,27 @@ def test_every_row_is_still_there(upgraded):
     assert call["id"] == story.CALL["id"]
 
 
+def test_old_events_are_productions_and_no_release_is_claimed_for_them(upgraded):
+    deployment = upgraded.deployment
+    labels = deployment.sql(
+        "SELECT DISTINCT version, environment, step, release FROM scores WHERE agent_id = 'drifting'"
+    )
+    assert labels == [{"version": None, "environment": "production", "step": None, "release": None}]
+    assert deployment.sql("SELECT DISTINCT environment FROM incidents") == [{"environment": "production"}]
+
+
+def test_staging_is_kept_out_of_the_old_rollups(upgraded):
+    deployment = upgraded.deployment
+    (before,) = deployment.api.get("/v1/report", agent_id="drifting")["agents"]
+    deployment.send([story.DRIFTING[0] | {"id": "staged", "environment": "staging"}])
+    (after,) = deployment.api.get("/v1/report", agent_id="drifting")["agents"]
+    assert after == before | {"events_outside_production": 1}
+    counts = "groupBitmapMerge(seqs) AS production, groupBitmapMerge(other_seqs) AS others"
+    assert deployment.sql(f"SELECT {counts} FROM event_rollups WHERE agent_id = 'drifting'") == [
+        {"production": len(story.DRIFTING), "others": 1}
+    ]
+
+
 def test_the_records_that_waited_are_sealed_and_scored(upgraded):
     deployment = upgraded.deployment
     assert_scored_as_by_the_release(deployment, story.SEALED + story.WAITING)
@@ -127,6 +148,7 @@ def test_old_files_verify(upgraded):
     assert export["entries"] == left.entries
     assert sorted(record["kind"] for record in proof["proven"]) == ["interaction", "lineage", "score"]
     assert "ORD-48213" in json.dumps(audit)
+    assert proof["releases"] == audit["releases"] == []
 
 
 def test_the_ledger_verifies_and_extends_the_old_export(upgraded):

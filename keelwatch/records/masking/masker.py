@@ -126,6 +126,7 @@ _ENDS_MEMBER = re.compile(r"(?:\.0)?(?=\s{0,40}[,}\]]|\\+n)")
 _NAME = re.compile(r"[A-Za-z_-]{2,40}")
 _NAMING_FIELDS = ("name", "key", "Name", "Key", "ParameterKey")
 _VALUE_FIELDS = ("value", "Value", "ParameterValue")
+_SCHEMA_VALUES = ("default", "const", "example", "examples")
 _MARKS = re.compile(r"\[masked:[a-z-]+\]|\[[\w /.+-]{1,120}, sha256 [0-9a-f]{64}\]")
 _SHORTEST = 6
 _PASSES = 4
@@ -206,6 +207,8 @@ class Masker:
             if name in _VALUE_FIELDS:
                 given = next((fields[key] for key in _NAMING_FIELDS if isinstance(fields.get(key), str)), None)
                 called = within if given is None else self.text(given)
+            elif name in _SCHEMA_VALUES:
+                called = within
             masked[name] = self._value(value, called)
         return masked
 
