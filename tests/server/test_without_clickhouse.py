@@ -41,11 +41,6 @@ def cut_off(running, request):
     running.clickhouse.process.popen.send_signal(signal.SIGCONT)
 
 
-def test_a_release_is_approved(cut_off):
-    receipt = cut_off.api.post("/v1/approvals", {"agent_id": "boss", "release": 1})
-    assert [(each["number"], each["status"]) for each in receipt["releases"]] == [(1, "approved")]
-
-
 def test_agents_are_seen_stopped_and_reset(cut_off):
     remote = ("--url", cut_off.url)
     assert healthy(cut_off.port) and healthy(cut_off.workers[0].port)
@@ -58,6 +53,9 @@ def test_agents_are_seen_stopped_and_reset(cut_off):
     assert "with its ancestor boss" in report.stdout and "ClickHouse does not answer" in report.stderr
     (incident,) = until(lambda: cut_off.api.get("/v1/incidents"), "the incident")
     assert cut_off.api.post(f"/v1/incidents/{incident['id']}/acknowledge")["status"] == "acknowledged"
+
+    receipt = cut_off.api.post("/v1/approvals", {"agent_id": "boss", "release": 1})
+    assert [(each["number"], each["status"]) for each in receipt["releases"]] == [(1, "approved")]
 
     key = cut_off.new_key(f"app {incident['id']}", "emit")
     with contextlib.closing(Api(cut_off.url, key)) as app:
