@@ -11,7 +11,8 @@ from keelwatch import limits
 from keelwatch.errors import BadInputError, ConfigError, fault_of
 from keelwatch.producers.files.columns import FIELDS, Columns
 from keelwatch.producers.files.formats import Source
-from keelwatch.producers.files.origins import Origins
+from keelwatch.producers.files.origins import Origins, undoing
+from keelwatch.producers.files.release_columns import SHARED, Cells
 from keelwatch.producers.files.rows import RawRow, ReadOptions, bad, too_large
 from keelwatch.producers.otlp import CallReader, is_export, no_content, read_export
 from keelwatch.records.messages import UNKNOWN_ROLE, answer_in, are_messages, latest_first, question_in
@@ -19,6 +20,8 @@ from keelwatch.records.parts import UNKNOWN_SHAPE, Json
 from keelwatch.records.plain import canonical, plain_text, shortened, uncut
 
 __all__ = ["FIELDS", "FileRow", "Read", "ReadOptions", "read_rows"]
+
+_LARGE = limits.BODY_BYTES // 16
 
 
 class FileRow(NamedTuple):
@@ -29,6 +32,8 @@ class FileRow(NamedTuple):
     origin: str | None = None
     """For a row with no id: what tells it from other rows with the same content."""
     fault: str | None = None
+    undo: Json | None = None
+    """Leads back to the row as stores of release 0.1 have it, so that it counts as a duplicate there."""
 
 
 class Read(NamedTuple):
@@ -47,9 +52,13 @@ def read_rows(path: Path, options: ReadOptions | None = None) -> Iterator[Read]:
     try:
         with path.open("rb") as file, contextlib.closing(Origins()) as origins:
             source, name = Source(path, file), plain_text(str(path))
-            for at, content, size, fault, inherited in _Events(options).of(source):
-                origin = origins.of(content, inherited) if not fault and isinstance(content, dict) else None
-                yield Read(FileRow(name + at, content, origin, fault), size, source.position)
+            for at, content, size, fault, inherited, exchange in _Events(options).of(source):
+                origin = undo = None
+                if not fault and isinstance(content, dict) and exchange is not None:
+                    origin = origins.of(exchange, inherited)
+                    # Twice over, a very large row would not fit a request.
+                    undo = undoing(content, exchange) if size <= _LARGE else None
+                yield Read(FileRow(name + at, content, origin, fault, undo), size, source.position)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
 
@@ -87,12 +96,13 @@ class _Events:
             yield from self._exported(raw.at, raw.value)
         elif (rows := self._wrapped(raw.value)) is not None:
             shared = self._columns.shared(raw.value)
+            cells = {field: cell for field, cell in self._columns.release_cells(raw.value).items() if field in SHARED}
             for number, row in enumerate(rows, 1):
                 at = f"{raw.at} (item {number})"
                 if is_export(row):
                     yield from self._exported(at, row)
                 else:
-                    yield self._event(RawRow(at, row, 0), shared)
+                    yield self._event(RawRow(at, row, 0), shared, cells)
         else:
             yield self._event(raw)
 
@@ -106,20 +116,20 @@ class _Events:
         of_rows = [rows for rows in lists if self._columns.has_an_exchange(list(rows[0]))]
         return of_rows[0] if len(of_rows) == 1 else None
 
-    def _event(self, raw: RawRow, shared: Json | None = None) -> RawRow:
+    def _event(self, raw: RawRow, shared: Json | None = None, cells: Cells | None = None) -> RawRow:
         content: Any = ""
         try:
             content = uncut({"messages": raw.value} if are_messages(raw.value) else raw.value)
             if not isinstance(content, dict):
                 return _sendable(raw.at, content, raw.size or len(canonical(content)))
-            event = self._columns.event(content)
-            inherited = {name: value for name, value in (shared or {}).items() if name not in event}
-            event |= uncut(inherited)
-            if self._options.agent:
-                event.setdefault("agent_id", self._options.agent)
-            if notice := _notice_of(event):
+            exchange, event = self._columns.event(content, uncut(cells or {}))
+            inherited = {name: value for name, value in (shared or {}).items() if name not in exchange}
+            names = ({"agent_id": self._options.agent} if self._options.agent else {}) | uncut(inherited)
+            exchange, event = names | exchange, names | event
+            if notice := _notice_of(exchange):
                 self._notices[notice] += 1
-            return _sendable(raw.at, event, raw.size or len(canonical(event)))._replace(inherited=tuple(inherited))
+            row = _sendable(raw.at, event, raw.size or len(canonical(event)))
+            return row._replace(inherited=tuple(inherited), exchange=exchange)
         except Exception as error:
             return bad(raw.at, canonical(content), fault_of(error))
 
@@ -130,14 +140,15 @@ class _Events:
             yield bad(at, "", str(error))
             return
         self._silent += silent
-        for place, event, _, fault, notice in found:
+        for place, event, _, fault, notice, exchange in found:
             self._notices.update([plain_text(notice)] if notice else [])
             try:
-                content = uncut(event)
+                content, exchange = uncut(event), uncut(exchange)
             except BadInputError as error:
                 fault = str(error)
             place = f"{at}, {place}"
-            yield bad(place, "", fault) if fault else _sendable(place, content, len(canonical(content)))
+            row = bad(place, "", fault) if fault else _sendable(place, content, len(canonical(content)))
+            yield row._replace(exchange=exchange)
 
 
 def _notice_of(event: Json) -> str | None:
@@ -156,7 +167,7 @@ def _notice_of(event: Json) -> str | None:
 
 def _sendable(at: str, content: object, size: int) -> RawRow:
     """Long texts go whole, to be masked before they are cut, unless they would not fit a request once escaped."""
-    if size > limits.BODY_BYTES // 16:
+    if size > _LARGE:
         if size > limits.EVENT_BYTES:
             return bad(at, canonical(shortened(content)), too_large(limits.EVENT_BYTES))
         if len(json.dumps(content)) > limits.BODY_BYTES // 2:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from keelwatch.errors import BadInputError
-from keelwatch.producers.files.rows import ReadOptions
+from keelwatch.producers.files.release_columns import RELEASE_FIELDS, Cells, with_release
+from keelwatch.producers.files.rows import ReadOptions, as_name, bare_name
 from keelwatch.producers.files.times import time_of
 from keelwatch.records.bodies import is_an_answer, messages_answered, messages_asked
 from keelwatch.records.event import Event
@@ -15,7 +16,8 @@ from keelwatch.records.messages import are_messages, latest_first, role_of, with
 from keelwatch.records.parts import Json, given
 from keelwatch.records.plain import parse_json, uncut
 
-FIELDS = tuple(Event.model_fields)
+_OF_THE_EXCHANGE = tuple(field for field in Event.model_fields if field not in RELEASE_FIELDS)
+FIELDS = (*_OF_THE_EXCHANGE, *RELEASE_FIELDS)
 
 # For each field, the other names that it is known by. An earlier one wins.
 _USUAL = {
@@ -32,17 +34,15 @@ _REPLY_FIELDS = {"choices", "candidates", "object", "message", "toolCallId"}
 _ABSENT: Any = object()
 
 
-def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
 class Columns:
     """The mapping from a file's column names to an event's fields."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
         self._warned: set[str] = set()
-        self._chosen = functools.lru_cache(maxsize=256)(self._choose)
+        cached = functools.lru_cache(maxsize=256)
+        self._chosen = cached(functools.partial(self._choose, _OF_THE_EXCHANGE))
+        self._chosen_for_release = cached(functools.partial(self._choose, tuple(RELEASE_FIELDS)))
         self.never_seen = set(options.columns.values())
         """The columns that the user named, and that no row has had."""
 
@@ -55,18 +55,21 @@ class Columns:
         """Each field's column. Raises BadInputError if no row of such a table could be read as asked."""
         chosen = {field: column for field, (column, *_) in self._chosen(tuple(names)).items()}
         listed = ", ".join(names[:20])
-        for column in chosen.values():
+        for column in [*chosen.values(), *(column for column, *_ in self._chosen_for_release(tuple(names)).values())]:
             if column not in names and column.split(".")[0] not in names:
                 raise BadInputError(f"--map names the column {column!r}, and the columns are {listed}")
         if not self.has_an_exchange(names):
             raise BadInputError(f"no request and response among the columns {listed}; name them with --map")
         return chosen
 
-    def event(self, row: Json) -> Json:
-        """Columns that stand for no field stay as they are, and intake keeps them among the metadata."""
+    def event(self, row: Json, shared: Cells) -> tuple[Json, Json]:
+        """The row's exchange, and the same with what its call ran on.
+
+        Columns that stand for no field stay as they are, and intake keeps them among the metadata.
+        """
         chosen = self._chosen(tuple(row))
         used = {column for column, *_ in chosen.values()}
-        event = {name: value for name, value in row.items() if name not in used and name not in FIELDS}
+        event = {name: value for name, value in row.items() if name not in used and name not in _OF_THE_EXCHANGE}
         for field, (column, *rivals) in chosen.items():
             value = row[column] if column in row else _at_path(row, column)
             if value is not _ABSENT:
@@ -75,44 +78,60 @@ class Columns:
             if rivals and field in ("request", "response") and column != field and field not in self._warned:
                 self._warned.add(field)
                 self._options.tell(f"{field} is read from {column!r} and not from {rivals[0]!r}; --map changes that")
-        if displaced := {name: row[name] for name in FIELDS if name in row and name not in used}:
+        if displaced := {name: row[name] for name in _OF_THE_EXCHANGE if name in row and name not in used}:
             event["displaced"] = displaced
         # Under the event's own names a text is a text, as it is over HTTP.
         for field, parse in (("request", _asked), ("response", _answered)):
             if field in event and chosen[field][0] != field:
                 event[field] = parse(event[field])
+        request, response = event.get("request"), event.get("response")
         _unwrap(event)
         for field in _NAMES:
             if field in event:
-                event[field] = _name(event[field])
+                event[field] = as_name(event[field])
         if not self._options.with_times:
             event.pop("time", None)
         elif event.get("time") is not None:
-            day = next((row[name] for name in chosen.get("time", ())[1:] if _bare(name) == "date"), None)
+            day = next((row[name] for name in chosen.get("time", ())[1:] if bare_name(name) == "date"), None)
             event["time"] = time_of(event["time"], self._options.time_format, day)
         # A table has every column in every row. Dropping the empty ones gives a row the same id in any format.
-        return {name: value for name, value in event.items() if value is not None or name in ("request", "response")}
+        event = {name: value for name, value in event.items() if value is not None or name in ("request", "response")}
+        return event, with_release(event, shared | self.release_cells(row), request, response)
+
+    def release_cells(self, row: Json) -> Cells:
+        cells: Cells = {}
+        for field, (column, *_) in self._chosen_for_release(tuple(row)).items():
+            if (value := row[column] if column in row else _at_path(row, column)) is not _ABSENT:
+                self.never_seen.discard(column)
+                cells[field] = column, value
+        column, value = cells.get("environment", ("", None))
+        if value and bare_name(column) == "env" and "environment" not in {*self._warned, *self._options.columns}:
+            self._warned.add("environment")
+            self._options.tell(f"environment is read from {column!r}. Outside production, an event pages nobody")
+        return cells
 
     def shared(self, outer: Any) -> Json:
         """The names that an object gives to all the rows in it, as a conversation does to its turns."""
         names = {}
         for field, (column, *_) in self._chosen(tuple(outer)).items():
-            value = _name(outer[column] if column in outer else _at_path(outer, column))
+            value = as_name(outer[column] if column in outer else _at_path(outer, column))
             if field in _NAMES and field != "id" and isinstance(value, str):
                 self.never_seen.discard(column)
                 names[field] = value
         return names
 
-    def _choose(self, names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    def _choose(self, fields: tuple[str, ...], names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
         """For each field its column, and then the others that could have been."""
-        by_bare = {_bare(name): name for name in reversed(names)}
+        by_bare = {bare_name(name): name for name in reversed(names)}
         chosen: dict[str, tuple[str, ...]] = {
-            field: (column if column in names else by_bare.get(_bare(column), column),)
+            field: (column if column in names else by_bare.get(bare_name(column), column),)
             for field, column in self._options.columns.items()
         }
         mapped = {column for (column,) in chosen.values()}
-        for field in FIELDS:
-            usual = [field, *(by_bare.get(_bare(name)) for name in (field, *_USUAL.get(field, ())))]
+        chosen = {field: columns for field, columns in chosen.items() if field in fields}
+        for field in fields:
+            others = _USUAL.get(field) or RELEASE_FIELDS.get(field, ())
+            usual = [field, *(by_bare.get(bare_name(name)) for name in (field, *others))]
             found = tuple(dict.fromkeys(name for name in usual if name and name in names and name not in mapped))
             if found:
                 chosen.setdefault(field, found)
@@ -127,15 +146,6 @@ def _at_path(value: Any, path: str) -> Any:
             value = value[int(step)]
         else:
             return _ABSENT
-    return value
-
-
-def _name(value: object) -> object:
-    """pandas makes floats of a column of numbers that has gaps, and NaN of the gaps."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, str | int) and not isinstance(value, bool):
-        return None if value == "nan" else str(value).strip() or None
     return value
 
 

@@ -39,10 +39,28 @@ class Origins:
         return f"{copies}/{'' if content.get('time') else before}/{','.join(inherited)}".rstrip("/")
 
 
-def first_form(content: object, origin: str) -> tuple[Json, str] | None:
-    """The content and origin that ids in stores of release 0.1 were made of, if they are not these."""
-    copies, _, rest = origin.partition("/")
-    if not (rest and copies.isdecimal() and isinstance(content, dict)):
+def undoing(event: Json, exchange: Json) -> Json | None:
+    """The fields that make the row's exchange of its event again, with None for those to remove.
+
+    None if stores of release 0.1 have the event as it is.
+    """
+    changes = {name: exchange.get(name) for name in event | exchange if event.get(name) != exchange.get(name)}
+    return changes if changes or event.get("tool_definitions") is not None else None
+
+
+def first_form(content: Json, origin: str | None, undo: Json | None) -> tuple[Json, str | None] | None:
+    """The content and origin that ids in stores of release 0.1 were made of, if the row may differ from those."""
+    copies, _, rest = (origin or "").partition("/")
+    if undo is None and not (rest and copies.isdecimal()):
         return None
-    inherited = set(rest.partition("/")[2].split(",")) - {"agent_id"}
-    return {name: value for name, value in content.items() if name not in inherited}, copies
+    removed = {name for name, value in (undo or {}).items() if value is None}
+    removed |= set(rest.partition("/")[2].split(",")) - {"agent_id"}
+    return {name: value for name, value in (content | (undo or {})).items() if name not in removed}, copies or None
+
+
+def as_first_stored(content: Json, event_id: str) -> Json:
+    """Release 0.1 kept tool definitions among the metadata, like any field that it did not know."""
+    first = content | {"id": event_id}
+    if "tool_definitions" in first:
+        first["metadata"] = {"tool_definitions": first.pop("tool_definitions"), **(first.get("metadata") or {})}
+    return first

@@ -8,6 +8,9 @@ from typing import NamedTuple
 from keelwatch import limits
 from keelwatch.records.plain import plain_text
 
+NULLS = {"", "null", "none", "nan", "nat", "n/a", "#n/a", "<na>", "\\n"}
+"""How tables spell an empty cell, in lower case."""
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -35,6 +38,22 @@ class RawRow(NamedTuple):
     fault: str | None = None
     inherited: tuple[str, ...] = ()
     """The fields that it has from the object around it."""
+    exchange: dict[str, object] | None = None
+    """The event without what its call ran on."""
+
+
+def bare_name(column: str) -> str:
+    """Without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", column.lower())
+
+
+def as_name(value: object) -> object:
+    """pandas makes floats of a column of numbers that has gaps, and NaN of the gaps."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, str | int) and not isinstance(value, bool):
+        return None if value == "nan" else str(value).strip() or None
+    return value
 
 
 def bad(at: str, text: str, fault: str) -> RawRow:

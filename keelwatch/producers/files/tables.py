@@ -11,14 +11,13 @@ from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.producers.files.columns import Columns
 from keelwatch.producers.files.json_text import bounded_lines
-from keelwatch.producers.files.rows import RawRow, ReadOptions, bad, encoding_fault, too_large
+from keelwatch.producers.files.rows import NULLS, RawRow, ReadOptions, bad, encoding_fault, too_large
 from keelwatch.records.plain import canonical, parse_json, uncut
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 30
 _EXCHANGE = ("request", "response", "messages", "tool_calls")
 _PARQUET_ROWS = 128
-_NULLS = {"", "null", "none", "nan", "nat", "n/a", "#n/a", "<na>", "\\n"}
 
 
 def read_csv(first: str, text: TextIO, options: ReadOptions, columns: Columns) -> Iterator[RawRow]:
@@ -124,7 +123,7 @@ def _typed(row: dict[str, str], fields: dict[str, str]) -> dict[str, Any]:
         field, bare = fields.get(name), cell.strip()
         if field in ("request", "response"):
             typed[name] = cell
-        elif not bare or (field and bare.lower() in _NULLS):
+        elif not bare or (field and bare.lower() in NULLS):
             continue
         elif field in ("messages", "tool_calls", "metadata", "v"):
             try:

@@ -15,6 +15,7 @@ from keelwatch import limits
 from keelwatch.errors import fault_of
 from keelwatch.producers.otlp import dialects, losses
 from keelwatch.producers.otlp.exchange import LOST, Exchange, first
+from keelwatch.producers.otlp.releases import labels_of, with_release
 from keelwatch.producers.otlp.wire import Export, LogRecord, Span
 from keelwatch.records.messages import without_answer
 from keelwatch.records.parts import Json
@@ -59,6 +60,8 @@ class FoundEvent(NamedTuple):
     fault: str | None = None
     notice: str | None = None
     """What the operator should change in the app, though the event was made."""
+    exchange: Json | None = None
+    """The event without what its call ran on."""
 
 
 class ExportEvents(NamedTuple):
@@ -267,9 +270,11 @@ class _Reading:
             trace.take(key, call)
         self.heard.add(names["agent_id"])
         event_id = f"{span.trace_id}-{key}" if span.span_id else None
-        notice = exchange.cut_by and losses.notice(names["agent_id"], exchange.cut_by)
+        limit = exchange.cut_by or exchange.prompt_cut_by
+        notice = limit and losses.notice(names["agent_id"], limit)
         event = {"id": event_id, **names, **_event(span, exchange)}
-        yield FoundEvent(_place(span), event, origin=str(span.start), notice=notice)
+        full = with_release(event, span, dialects.attributes_of(span), exchange)
+        yield FoundEvent(_place(span), full, origin=str(span.start), notice=notice, exchange=event)
 
     def _tool(self, span: Span) -> Iterator[FoundEvent]:
         trace, use = self._traces[span.trace_id], dialects.tool_use_of(span)
@@ -283,7 +288,8 @@ class _Reading:
                 return
             trace.take(span.span_id, call, of_model=False)
         event = {"id": f"{span.trace_id}-{span.span_id}" if span.span_id else None, **call.names, "tool_use": use}
-        yield FoundEvent(_place(span), event | _about(span), origin=str(span.start))
+        event |= _about(span)
+        yield FoundEvent(_place(span), event | labels_of(span), origin=str(span.start), exchange=event)
 
     def _names(self, span: Span, trace: _Trace) -> Json:
         known = (trace.nodes.get(span_id) for span_id in trace.lineage(span.span_id))

@@ -7,6 +7,7 @@ from keelwatch.producers.otlp.exchange import LOST, Exchange, first, flat_answer
 from keelwatch.producers.otlp.indexed import indexed_exchange
 from keelwatch.producers.otlp.wire import LogRecord, Span
 from keelwatch.records.parts import Json
+from keelwatch.records.request_settings import opening
 
 DETAILS = "gen_ai.client.inference.operation.details"
 CHOICE = "gen_ai.choice"
@@ -38,24 +39,35 @@ def span_kind(attributes: Json) -> SpanKind | None:
 
 def exchange_of(span: Span) -> Exchange:
     """Each half comes from the first dialect that has it."""
-    attributes = span.attributes
-    for log in span.logs:
-        if log.name == DETAILS:
-            attributes = details_of(log) | attributes
+    attributes = attributes_of(span)
     exchange, cut_by = Exchange(), dict[str, str | None]()
     indexed = indexed_exchange(attributes, span, is_model_call=span_kind(attributes) == "model")
-    for found in (_gen_ai(attributes), indexed, _older(span)):
+    for found in (_gen_ai(attributes, span), indexed, _older(span)):
         if exchange.request is None and (found.asked or found.cut_by):
-            exchange.asked = found.asked
+            exchange.asked, exchange.prompt_cut_by = found.asked, found.prompt_cut_by
             cut_by["request"] = found.cut_by or (None if found.request is not None else cut_by.get("request"))
         if not exchange.answered and (found.answer or found.cut_by):
             exchange.answer = found.answer
             cut_by["answer"] = found.cut_by or (None if found.answered else cut_by.get("answer"))
     exchange.cut_by = next(filter(None, cut_by.values()), None)
+    if not opening(exchange.asked):
+        # Whichever dialect has the messages, the prompt may stand beside them.
+        instructions = _instructions(attributes)
+        exchange.asked[:0] = instructions or []
+        exchange.prompt_cut_by = exchange.prompt_cut_by or (losses.VALUE_LENGTH if instructions is None else None)
     has_one_half = (exchange.request is not None) != exchange.answered
     if has_one_half and span.dropped_attributes and not span.failed:
         exchange.cut_by = exchange.cut_by or losses.ATTRIBUTE_COUNT
     return exchange
+
+
+def attributes_of(span: Span) -> Json:
+    """Its own, with those of its event that has the call's details."""
+    attributes = span.attributes
+    for log in span.logs:
+        if log.name == DETAILS:
+            attributes = details_of(log) | attributes
+    return attributes
 
 
 def details_of(log: LogRecord) -> Json:
@@ -102,20 +114,32 @@ def _older(span: Span) -> Exchange:
     if asked and span.dropped_events and not answer:
         # The answer is the last event. Without it, nothing shows that the last message is there.
         return Exchange([*asked, LOST], cut_by=losses.EVENT_COUNT)
-    exchange = Exchange(asked, answer)
+    exchange = Exchange(asked, answer, prompt_cut_by=losses.EVENT_COUNT if span.dropped_events else None)
     exchange.cut_by = losses.EVENT_COUNT if span.dropped_events and answer and exchange.request is None else None
     return exchange
 
 
-def _gen_ai(attributes: Json) -> Exchange:
+def _gen_ai(attributes: Json, span: Span) -> Exchange:
     asked, answers = (_listed(attributes.get(f"gen_ai.{side}.messages")) for side in ("input", "output"))
     exchange = Exchange([LOST] if asked is None else flat_messages(asked, "user"))
     exchange.answer = flat_answer(answers[0]) if answers else None
     exchange.cut_by = losses.VALUE_LENGTH if asked is None or answers is None else None
-    instructions = attributes.get("gen_ai.system_instructions")
-    if instructions and not losses.is_cut_json(instructions):
-        exchange.asked[:0] = flat_messages([{"parts": structured(instructions)}], "system")
+    if (instructions := _instructions(attributes)) is None:
+        exchange.prompt_cut_by = losses.VALUE_LENGTH
+    exchange.asked[:0] = instructions or []
+    if span.dropped_attributes and not opening(exchange.asked):
+        exchange.prompt_cut_by = losses.ATTRIBUTE_COUNT
     return exchange
+
+
+def _instructions(attributes: Json) -> list[Json] | None:
+    """None if they were cut."""
+    if not (instructions := attributes.get("gen_ai.system_instructions")):
+        return []
+    is_cut = losses.is_cut_json(instructions) or (
+        isinstance(instructions, str) and len(instructions) == losses.length_limit(attributes)
+    )
+    return None if is_cut else flat_messages([{"parts": structured(instructions)}], "system")
 
 
 def _listed(given: object) -> list[Any] | None:

@@ -20,6 +20,8 @@ class Exchange:
     answer: Json | None = None
     cut_by: str | None = None
     """The limit of the app's SDK that cost it its question or its answer, or a part of them."""
+    prompt_cut_by: str | None = None
+    """The limit that may have cost it its system prompt, or a part of that."""
 
     @property
     def request(self) -> str | None:

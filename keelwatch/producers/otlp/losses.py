@@ -69,6 +69,7 @@ def length_limit(attributes: Json) -> int | None:
         f"{side}.value" for side in ("input", "output") if attributes.get(f"{side}.mime_type") == "application/json"
     ]
     names += ["gen_ai.input.messages", "gen_ai.output.messages", "llm.invocation_parameters"]
+    names += [name for name in attributes if name.endswith((".tool.json_schema", "gen_ai.tool.definitions"))]
     names += [name for name, value in attributes.items() if isinstance(value, str) and LISTED_PARTS.match(value)]
     longest = max((len(value) for value in attributes.values() if isinstance(value, str)), default=0)
     cut = (value for name in names if isinstance(value := attributes.get(name), str) and len(value) == longest)

@@ -45,6 +45,7 @@ class ReplayRow(Body):
     content: Any
     origin: str | None = None
     fault: str | None = None
+    undo: dict[str, Any] | None = None
 
 
 class RowsBody(Body):
@@ -89,7 +90,7 @@ def post_rows(run: RunId, body: RowsBody, caller: Operator, services: Serving) -
     """Takes rows of a file, each with its place there. Every bad one is listed."""
     # While ClickHouse is down, rows that wait for it would hold up the scoring of live events.
     services.require_history()
-    rows = [Submission(row.place, row.content, row.origin, row.fault) for row in body.rows]
+    rows = [Submission(row.place, row.content, row.origin, row.fault, undo=row.undo) for row in body.rows]
     tenant, source = caller.tenant, f"replay {run}"
     records = services.ingest.store(rows, tenant=tenant, source=source, purpose=body.purpose, rejections=len(rows))
     return _receipt(records)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError, fault_of
-from keelwatch.producers.files.origins import first_form
+from keelwatch.producers.files.origins import as_first_stored, first_form
 from keelwatch.provenance.keys import Key
 from keelwatch.queries.history import SealedHistory
 from keelwatch.records.base import Agent, Interaction, Purpose, Text, derive_id
@@ -47,6 +47,8 @@ class Submission(NamedTuple):
     """Stands for the event's time, if it gives none."""
     salt: str | None = None
     """For its text, in the place of a random one."""
+    undo: Json | None = None
+    """Of a file's row: leads back to it as the first release read it."""
 
 
 class _Earlier(NamedTuple):
@@ -94,8 +96,10 @@ class Intake(Stage):
         # A row that was replayed before the upgrade is taken as it was then, so that it is a duplicate.
         stored = self._history.events([first.key for first in earlier.values()]) if earlier else {}
         for place, first in earlier.items():
-            if first.key in stored:
-                (records[place],) = self.take([first.submission], tenant=tenant, source=source, purpose=purpose)
+            if found := stored.get(first.key):
+                (again,) = self.take([first.submission], tenant=tenant, source=source, purpose=purpose)
+                if isinstance(again, Interaction) and (again.digest == found.digest or again.id != records[place].id):
+                    records[place] = again
         return records
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
@@ -161,11 +165,11 @@ class Intake(Stage):
             and len(encode(record)) > limits.STORED_BYTES
         ):
             raise BadInputError(f"larger than {limits.STORED_BYTES // limits.MIB} MiB, even with long texts cut")
-        first = None if event.id or submission.origin is None else first_form(value, submission.origin)
+        first = first_form(value, None if event.id else submission.origin, submission.undo and uncut(submission.undo))
         if first is None:
             return record, None
-        key = (tenant, event.agent_id, self._new_id(*first))
-        return record, _Earlier(key, Submission(submission.place, *first))
+        key = (tenant, event.agent_id, event.id or self._new_id(*first))
+        return record, _Earlier(key, Submission(submission.place, as_first_stored(first[0], key[2])))
 
     def _tools(self, masked: list[Json], sent: Json) -> tuple[str, dict[str, str]]:
         """The definitions as they are stored, and their digests as they were sent, which the SDK can work out too."""
