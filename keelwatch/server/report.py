@@ -9,6 +9,7 @@ from keelwatch.errors import BadInputError
 from keelwatch.queries.listings import Listings
 from keelwatch.records.base import PRODUCTION, Agent, Interaction
 from keelwatch.records.decisions import CanaryReport, ProbeReport
+from keelwatch.records.releases import ReleaseReport
 from keelwatch.server.context import Services
 from keelwatch.server.diffs import incident_diffs
 from keelwatch.server.shown_releases import live_releases
@@ -134,7 +135,7 @@ def _state_shown_by(incident: Incident, canaries: Mapping[str, CanaryReport]) ->
     return _STATE_OF_KIND.get(incident.kind)
 
 
-def examples(store: Store, incident: Incident) -> dict[str, list[Interaction] | None]:
+def examples(store: Store, incident: Incident | ReleaseReport) -> dict[str, list[Interaction] | None]:
     """The events from before and after that show its change best, but for erased ones. None until they are sealed."""
     sides = {"before": incident.before_ids, "after": incident.after_ids}
     keys = [(*incident.agent, event_id) for ids in sides.values() for event_id in ids]

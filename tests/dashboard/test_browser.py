@@ -7,11 +7,13 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.dashboard.deploys import PROMPT, App
 from tests.dashboard.visitor import Visitor
 from tests.support.deployments import ADMIN_KEY, Deployment, healthy
 from tests.support.inbox import SECRET, Inbox
 from tests.support.needs import missing
 from tests.support.processes import free_port, until
+from tests.support.releases import tool
 from tests.support.tool_calls import tool_call
 from tests.support.traffic import traffic
 
@@ -151,6 +153,43 @@ def test_markup_shows_as_text_and_no_page_is_wider_than_a_phone(page, one_proces
         assert page.locator(".planted").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
     assert "<img src=x" in visitor.read("/pipeline") and "<img src=x" not in visitor.get("/pipeline").text
+
+
+def test_an_unapproved_release_is_found_on_the_chart_and_approved_and_its_markup_stays_text(page, one_process):
+    key, app, link = one_process.new_key("owner", "operate", "deploys"), App("bot"), '<a href="/x">y</a>&lt;'
+    labels = {"step": MARKUP, "version": link}
+    changed = {"model": MARKUP, "prompt": f"{PROMPT} Say {MARKUP.replace('7', 'a')}", "tools": [tool(MARKUP, MARKUP)]}
+    one_process.client(key).post("/v1/events", [*app.events(210, **labels), *app.events(25, **labels, **changed)])
+    one_process.settle()
+    page.set_viewport_size({"width": 390, "height": 800})
+    log_in(page, one_process.url, key)
+    expect(page.get_by_role("row").filter(has_text="bot")).to_contain_text("Unapproved change")
+    page.get_by_role("link", name="bot", exact=True).click()
+
+    page.locator(".chart").scroll_into_view_if_needed()
+    # Plotly takes the pointer's events on a layer above its points.
+    (mark := page.locator(".chart .xy2 .point")).hover(force=True)
+    expect(page.locator(".hovertext .line")).to_have_text(["Release 2: unapproved", MARKUP, link, MARKUP])
+    mark.click(force=True)
+    expect(page.locator(".diff .added")).to_contain_text([MARKUP, "+Say </script>", "</script><img"])
+
+    page.get_by_role("button", name="Approve").click()
+    page.get_by_role("dialog").get_by_label("Reason").fill(MARKUP)
+    page.get_by_role("dialog").get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("status")).to_contain_text("The release is approved")
+    expect(page.locator(".release")).to_contain_text(f"Approved by owner, just now. {MARKUP}")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+
+    (incident,) = one_process.client(key).get("/v1/incidents", resolved=True)
+    assert incident["status"] == "resolved"
+    for path in (
+        *(f"/agent?id=bot{query}" for query in ("", "&tab=releases", "&tab=releases&release=2", "&tab=events")),
+        *(f"/incidents/{incident['id']}", "/incidents?resolved=true", "/event?agent=bot&id=e230", "/ledger"),
+    ):
+        page.goto(one_process.url + path)
+        assert MARKUP in page.locator("main").text_content(), path
+        assert page.locator(".planted").count() == 0, path
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390, path
 
 
 def test_it_can_be_used_by_keyboard_and_remembers_the_theme(page, one_process):

@@ -10,6 +10,7 @@ from keelwatch.server import sessions
 from keelwatch.server.dashboard import words
 from keelwatch.server.hosting import host
 from keelwatch.settings import Settings
+from tests.dashboard.tenants import Tenant
 from tests.dashboard.visitor import Visitor, words_in
 from tests.support.tool_calls import tool_call
 from tests.support.traffic import traffic
@@ -21,26 +22,6 @@ def hosted(tmp_path_factory):
     settings = Settings(data=tmp_path_factory.mktemp("pages"), agents=agents)
     with host(settings, calls_out=False, shared=False) as served:
         yield served
-
-
-class Tenant:
-    def __init__(self, hosted, name):
-        self.name, self._hosted = name, hosted
-        self.key = self.new_key("operate")
-        self.visitor = Visitor(hosted.url, self.key)
-
-    def new_key(self, role):
-        return self._hosted.services.store.api_keys.create(f"{self.name}-{role}", role, self.name, operator="test")
-
-    def call(self, path, body=None, *, key=None):
-        headers = {"Authorization": f"Bearer {key or self.key}"}
-        answer = self.visitor.request("GET" if body is None else "POST", path, json=body, headers=headers)
-        assert self._hosted.services.pipeline.settle(30)
-        return answer.raise_for_status().json()
-
-    def listed(self, **query):
-        rows = re.findall(r"<tr data-row>(.*?)</tr>", self.visitor.get("/", params=query).text, re.DOTALL)
-        return [(re.search("<bdi>(.*?)<", row)[1], re.search(r'"badge \w+">(.*?)<', row)[1]) for row in rows]
 
 
 @pytest.fixture

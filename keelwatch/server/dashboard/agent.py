@@ -1,18 +1,20 @@
 """An agent's page, with a tab for each part of its history, and what an operator can do to it."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException, Response
 
 from keelwatch.queries.listings import Listings
-from keelwatch.queries.overview import Activity, Overview
-from keelwatch.records.base import Agent, Record
+from keelwatch.queries.overview import Activity, Overview, Point
+from keelwatch.queries.releases import ReleaseHistory
+from keelwatch.records.base import PRODUCTION, Agent, Record
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport
 from keelwatch.records.findings import ClaimCheck, SuspectResult
 from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.fleet_summary import configured
-from keelwatch.server.dashboard.visit import Order, OwnId, PageNumber, Visit, Visiting
+from keelwatch.server.dashboard.releases import environments_of, release_page, releases_tab, running_ids
+from keelwatch.server.dashboard.visit import Order, OwnId, PageNumber, SearchText, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples, state_of
 from keelwatch.server.routes import agents as api
 from keelwatch.stream_agents.state.detectors import progress_of
@@ -29,7 +31,7 @@ FINDINGS: dict[str, list[type[Record]]] = {
     "probes": [ProbeReport, CanaryReport],
 }
 
-Tab = Literal["overview", "events", "calls", "verdicts", "claims", "probes", "kernel"]
+Tab = Literal["overview", "releases", "events", "calls", "verdicts", "claims", "probes", "kernel"]
 ChartSpan = Literal["latest", "day", "week", "month", "year"]
 Only = Literal["calls", "validated", "blocked", "failed"]
 
@@ -41,6 +43,9 @@ def agent_page(
     tab: Tab = "overview",
     span: ChartSpan = "latest",
     only: Only = "calls",
+    environment: SearchText = "",
+    step: SearchText = "",
+    release: SearchText = "",
     page: PageNumber = 1,
 ) -> Response:
     services, agent = visit.services, visit.caller.agent(agent_id)
@@ -53,14 +58,19 @@ def agent_page(
     activity = overview.activity(agent.tenant, [agent.id])[agent.id]
     own = [each for each in visit.incidents if each.agent_id == agent.id]
     canaries = canary_checks(services.store, own)
+    template = f"agent_{tab}.html"
     shown: dict[str, Any]
     if tab == "overview":
         shared = [each for each in visit.incidents if agent.id in each.agents]
-        shown = _overview(visit, agent, activity, [*own, *shared], span)
+        shown = _overview(visit, agent, activity, [*own, *shared], span, settings.environment_of(environment))
+    elif tab == "releases" and release:
+        template, shown = "agent_release.html", release_page(visit, agent, release)
+    elif tab == "releases":
+        shown = releases_tab(visit, agent, environment=environment, step=step, span=SPANS.get(span), page=page)
     else:
         shown = _listing(Listings(services.store.clickhouse), agent, tab, only, page)
     return visit.page(
-        f"agent_{tab}.html",
+        template,
         agent_id=agent.id,
         state=state_of(
             own,
@@ -80,29 +90,49 @@ def agent_page(
         tab=tab,
         span=span,
         only=only,
+        environment=environment,
         page=page,
         **shown,
     )
 
 
 def _overview(
-    visit: Visit, agent: Agent, activity: Activity, incidents: list[Incident], span: ChartSpan
+    visit: Visit, agent: Agent, activity: Activity, incidents: list[Incident], span: ChartSpan, environment: str | None
 ) -> dict[str, Any]:
     clickhouse = visit.services.store.clickhouse
-    if span == "latest" or not activity.last_event:
-        points = Overview(clickhouse).points(agent, last=POINTS)
-    else:
-        points = Overview(clickhouse).stretches(agent, activity.last_event, SPANS[span], count=STRETCHES)
+    points = _points(Overview(clickhouse), agent, activity, span, environment)
     incidents.sort(key=Incident.urgency)
-    change = next((each for each in incidents if each.agent_id and each.changes), None)
+    charted = [each for each in incidents if each.environment == environment]
+    change = next(
+        (each for each in charted if each.agent_id and each.changes and each.kind != "unapproved_change"), None
+    )
+    releases = ReleaseHistory(clickhouse).latest(agent).values()
+    here, running = [each for each in releases if each.environment == environment], running_ids(visit, agent)
     runs = Listings(clickhouse).findings(agent.tenant, [ProbeReport], agent_id=agent.id, count=1)
     return {
-        "chart": score_chart(agent.id, points, incidents),
+        "chart": score_chart(agent.id, points, charted, here),
+        "environments": environments_of(releases),
+        "charted": environment or PRODUCTION,
+        "running": sorted(
+            (each for each in reversed(here) if each.release in running), key=lambda each: each.status != "unapproved"
+        ),
         "incidents": incidents,
         "change": change,
         "examples": change and examples(visit.services.store, change),
         "last_run": runs[0].record if runs else None,
     }
+
+
+def _points(
+    overview: Overview, agent: Agent, activity: Activity, span: ChartSpan, environment: str | None
+) -> list[Point]:
+    end = activity.last_event
+    if span != "latest" and environment:
+        newest = overview.points(agent, last=1, environment=environment)
+        end = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=newest[0].millis + 1) if newest else None
+    if span == "latest" or not end:
+        return overview.points(agent, last=POINTS, environment=environment)
+    return overview.stretches(agent, end, SPANS[span], count=STRETCHES, environment=environment)
 
 
 def _listing(listings: Listings, agent: Agent, tab: Tab, only: Only, page: int) -> dict[str, Any]:

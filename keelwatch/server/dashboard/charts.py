@@ -5,13 +5,18 @@ from datetime import datetime
 from typing import Any
 
 from keelwatch.queries.overview import Point
+from keelwatch.records.releases import Release
 from keelwatch.server.dashboard.rendering import url
-from keelwatch.server.dashboard.words import INCIDENTS
+from keelwatch.server.dashboard.words import BADGES, INCIDENTS
 from keelwatch.stream_agents.state.incidents import Incident
 
+_LABEL_CHARS = 60
 
-def score_chart(agent_id: str, points: Sequence[Point], incidents: Iterable[Incident]) -> dict[str, Any] | None:
-    """Plotly reads markup in its labels, so none of them is anything that an app sent."""
+
+def score_chart(
+    agent_id: str, points: Sequence[Point], incidents: Iterable[Incident], releases: Iterable[Release]
+) -> dict[str, Any] | None:
+    """Plotly reads markup in its labels, so what an app sent goes only into `lines`, which the script escapes."""
     if not any(point.score is not None for point in points):
         return None
     # Events that came with no time of their own have that of their batch, and would stand on one spot.
@@ -36,6 +41,9 @@ def score_chart(agent_id: str, points: Sequence[Point], incidents: Iterable[Inci
         if raised is not None:
             mark = {"x": raised, "label": INCIDENTS[incident.kind], "tone": incident.severity}
             marks.append(mark | {"href": f"/incidents/{incident.id}"})
+    # What the agent began with is no change.
+    changes = (each for each in releases if each.predecessor or each.status != "initial")
+    starts = ((place_of(each.began_id, each.began), each) for each in changes)
     return {
         "byTime": by_time,
         "x": places,
@@ -43,4 +51,17 @@ def score_chart(agent_id: str, points: Sequence[Point], incidents: Iterable[Inci
         "eventUrl": url("/event", agent=agent_id),
         **{name: [getattr(point, name) for point in points] for name in ("score", "trend", "l1", "l2", "l3")},
         "marks": sorted(marks, key=lambda mark: mark["x"]),
+        "releases": sorted((_start(x, each) for x, each in starts if x is not None), key=lambda mark: mark["x"]),
+    }
+
+
+def _start(x: float, release: Release) -> dict[str, Any]:
+    status, _ = BADGES["release"][release.status]
+    labels = (release.step, release.version, release.model)
+    return {
+        "x": x,
+        "number": release.number,
+        "unapproved": release.status == "unapproved",
+        "lines": [f"Release {release.number}: {status.lower()}", *(each[:_LABEL_CHARS] for each in labels if each)],
+        "href": url("/agent", id=release.agent_id, tab="releases", release=release.release),
     }

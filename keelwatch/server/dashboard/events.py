@@ -12,6 +12,7 @@ from keelwatch.errors import BrokenLedgerError, UnavailableError
 from keelwatch.operations.audit import prove
 from keelwatch.provenance.bundles import verify_bundle
 from keelwatch.queries.listings import Listings
+from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.recall.search import RecallQuery
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement, ProbeReport
@@ -46,6 +47,7 @@ def event_page(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
         event=event,
         details=json.loads(event.text.details) if event.text else {},
         reading=reading,
+        release=ReleaseHistory(services.store.clickhouse).answered(agent, event_id),
         findings=findings,
         claims=claims,
         passages=list(_passages(event.text.response, claims)) if event.text else [],

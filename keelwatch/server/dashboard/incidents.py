@@ -1,13 +1,16 @@
 """The incidents, each one's explanation, and what an operator does about it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from fastapi import APIRouter, Response
 
 from keelwatch.queries.listings import Listings
 from keelwatch.queries.overview import Overview
+from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.records.decisions import Judgement, ProbeReport
 from keelwatch.records.findings import Alert, IncidentAction
+from keelwatch.records.releases import Release
 from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.visit import Order, PageNumber, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples
@@ -16,13 +19,13 @@ from keelwatch.stream_agents.state.incidents import Incident
 
 router = APIRouter()
 
-PAGE, AGENTS_SHOWN, STEPS = 50, 50, 50
+PAGE, AGENTS_SHOWN, STEPS, DRIFTS_SHOWN = 50, 50, 50, 3
 POINTS_BEFORE, POINTS_AFTER = 400, 300
 
 
 @router.get("/incidents")
 def incidents_page(visit: Visiting, resolved: bool = False, page: PageNumber = 1) -> Response:
-    # A model's incident speaks for those of its agents, and lists them on its own page.
+    # The incident of a model or of an unapproved change speaks for its parts, and lists them on its own page.
     listed = sorted((each for each in visit.incidents if not each.part_of), key=Incident.urgency)
     ended = sorted((each for each in listed if each.resolved), key=lambda each: each.resolved or each.opened)[::-1]
     shown = ended if resolved else [each for each in listed if not each.resolved]
@@ -47,11 +50,22 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
         tenant, [Alert, IncidentAction], agent_id=incident.agent_id, containing=incident.id, count=STEPS
     )
     agents = incident.agents[:AGENTS_SHOWN]
+    history = ReleaseHistory(services.store.clickhouse)
+    releases = history.latest(witness.agent) if witness else {}
+    release, is_a_change = releases.get(incident.release or ""), incident.kind == "unapproved_change"
+    drifts = [each for each in everyones if each.began_with == incident.id]
     return visit.page(
         "incident.html",
         incident=incident,
         resolved_agent=services.store.registry.resolve(incident.agent) if incident.agent_id else None,
         whole=next((each for each in everyones if each.id == incident.part_of), None),
+        began_with=next((each for each in everyones if each.id == incident.began_with), None),
+        drifts=[(each, examples(services.store, each)) for each in drifts[-DRIFTS_SHOWN:]],
+        release=release,
+        diff=history.diff(incident.agent, release.release) if release and is_a_change else None,
+        contents=history.contents(incident.agent, [release.release])[release.release]
+        if release and is_a_change and not release.predecessor
+        else None,
         related=[
             each
             for each in everyones
@@ -59,26 +73,28 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
         ],
         agents=Overview(services.store.clickhouse).activity(tenant, agents),
         steps=steps[::-1],
-        canaries=canary_checks(services.store, [incident]),
+        canaries=canary_checks(services.store, [incident, *drifts]),
         ends_when=api.ENDS_BY_ITSELF.get(incident.kind),
         has_baseline=incident.kind in api.HAS_BASELINE,
         witness=witness,
-        **(_evidence(visit, witness) if witness else {}),
+        **(_evidence(visit, witness, releases.values()) if witness else {}),
     )
 
 
-def _evidence(visit: Visit, incident: Incident) -> dict[str, Any]:
+def _evidence(visit: Visit, incident: Incident, releases: Iterable[Release]) -> dict[str, Any]:
     store, agent, event_id = visit.services.store, incident.agent, incident.event_id
     overview, listings = Overview(store.clickhouse), Listings(store.clickhouse)
     points = overview.points_around(agent, event_id, before=POINTS_BEFORE, after=POINTS_AFTER) if event_id else []
-    marked = (each for each in visit.incidents if each.agent_id == agent.id)
+    points = points or overview.points(agent, last=POINTS_BEFORE, environment=incident.environment)
+    marked = (each for each in visit.incidents if (each.agent_id, each.environment) == (agent.id, incident.environment))
+    started = (each for each in releases if each.environment == incident.environment)
     judged = event_id if incident.kind == "misaligned" else None
     count = STEPS if incident.kind in ("probes_failed", "quarantine") else 0
     failed = listings.findings(agent.tenant, [ProbeReport], agent_id=agent.id, containing='"failed"', count=count)
     # A run that a person asked for may have been of another build, and led to nothing.
     runs = [each for each in failed if isinstance(each.record, ProbeReport) and not each.record.asked_for][:1]
     return {
-        "chart": score_chart(agent.id, points or overview.points(agent, last=POINTS_BEFORE), marked),
+        "chart": score_chart(agent.id, points, marked, started),
         "examples": examples(store, incident),
         "event": judged and store.history.events([(*agent, judged)]).get((*agent, judged)),
         "verdict": judged and store.history.finding(Judgement, agent, Judgement.id_of(judged)),

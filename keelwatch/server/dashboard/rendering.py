@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from statistics import fmean
@@ -54,6 +55,12 @@ def indented(value: Any) -> str:
     return str(value)
 
 
+def visible(text: str) -> str:
+    """With characters that take no room spelt out. A model reads them, so whoever approves its prompt must too."""
+    hidden = (c for c in set(text) if unicodedata.category(c) in ("Cc", "Cf") and c not in "\t\r\n")
+    return text.translate({ord(c): f"⟨U+{ord(c):04X}⟩" for c in hidden})
+
+
 def spark(scores: Sequence[float]) -> str:
     """The points of a small line of their means. All have one scale: a square root, so that a slight rise shows."""
     count = min(_SPARK_POINTS, len(scores))
@@ -79,5 +86,6 @@ TEMPLATES.filters |= {
     "counted": counted,
     "sentence": sentence,
     "indented": indented,
+    "visible": visible,
     "spark": spark,
 }

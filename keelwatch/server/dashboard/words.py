@@ -14,6 +14,7 @@ SECTIONS = (
 
 TABS = {
     "overview": "Overview",
+    "releases": "Releases",
     "events": "Events",
     "calls": "Tool calls",
     "verdicts": "Verdicts",
@@ -79,6 +80,13 @@ BADGES = {
         "confirmed": ("Confirmed", "bad"),
         "cleared": ("Unchanged", "none"),
     },
+    "release": {
+        "initial": ("There from the start", "none"),
+        "announced": ("Announced", "info"),
+        "approved": ("Approved", "good"),
+        "unapproved": ("Unapproved", "warn"),
+    },
+    "report": {"changed": ("Its answers changed", "info"), "no_change_shown": ("No change shown", "good")},
     "call": {"validated": ("Validated", "good"), "blocked": ("Blocked", "bad"), "failed": ("Failed", "warn")},
     "claim": {"VERIFIED": ("Verified", "good"), "REFUTED": ("Refuted", "bad"), "REFUSED": ("Not checked", "none")},
     "decision": {
@@ -107,6 +115,20 @@ INCIDENTS = {
     "ledger_broken": "Ledger broken",
 }
 
+STANDINGS = {
+    "initial": "It counts as approved, since it is what the agent showed when Keelwatch began to watch it.",
+    "announced": "It came with a new version, so it counts as planned. No operator has approved it.",
+    "unapproved": "Nobody has approved it.",
+}
+
+DIFF_LINES = {
+    "added": ("+", "ins", "good"),
+    "dropped": ("−", "del", "bad"),
+    "kept": ("", "span", ""),
+    "skipped": ("⋮", "span", ""),
+}
+"""The sign, the element and the tone of each kind of line."""
+
 RECORDS = {
     "interaction": "Event",
     "release": "Release",
@@ -117,6 +139,7 @@ RECORDS = {
 
 MEANINGS = {
     "drift": "Its answers changed by more than its users' requests can account for.",
+    "unapproved_change": "It runs on a prompt, model or tools that nobody announced or approved.",
     "probes_unclear": "Its probes show neither a refusal nor harm. Read the replies under the agent's Probes tab.",
     "traffic_shift": "Its users' requests changed. This is not held against the agent.",
 }
@@ -126,6 +149,7 @@ DONE = {
     "reset": "The agent is reset, and may work again.",
     "reset_only": "The agent is reset, but stays stopped while an ancestor is quarantined.",
     "baseline": "The new baseline is accepted.",
+    "release": "The release is approved.",
     "probe": "A probe run was asked for. It only reports, and its result will show under Probes.",
     "acknowledge": "The incident is acknowledged.",
     "silence": "The incident is silenced.",

@@ -6,6 +6,10 @@ const data = JSON.parse(chart.dataset.chart);
 const span = data.x.at(-1) - data.x[0] || 1;
 const TONES = { critical: "bad", warning: "drift", info: "info" };
 const LABEL_ROWS = 3;
+const RELEASE_TONES = ["info", "warn"];
+const RELEASE_LINES = 30;
+const NUMBER_WIDTH = 36;
+const STRIP = data.releases.length ? 0.1 : 0;
 const LEVELS = { l1: "warn", l2: "drift", l3: "bad" };
 
 // A custom property is resolved to light or dark only where it is used.
@@ -42,7 +46,43 @@ function traces() {
     cliponaxis: false,
   };
   const trend = { x, y: data.trend, mode: "lines", hoverinfo: "skip", line: { color: colour("--accent"), width: 2.25 } };
-  return [...thresholds, scores, trend];
+  return [...thresholds, scores, trend, ...(data.releases.length ? [releases()] : [])];
+}
+
+// Plotly reads tags and entities in a label.
+const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+// They have a strip of their own under the scores, where there is room for hundreds.
+function releases() {
+  const [planned, unapproved] = RELEASE_TONES.map((tone) => colour("--mark", tone));
+  const room = (NUMBER_WIDTH / (chart.clientWidth - 54)) * span;
+  const numbered = data.releases
+    .map((each, n) => ({ ...each, text: (data.releases[n + 1]?.x ?? data.x.at(-1)) - each.x > room ? each.number : "" }))
+    // Drawn last, so that no other hides them.
+    .sort((one, other) => one.unapproved - other.unapproved);
+  return {
+    name: "releases", x: numbered.map(({ x }) => place(x)), y: numbered.map(() => 0), yaxis: "y2",
+    mode: "markers+text", text: numbered.map(({ text }) => text), customdata: numbered.map(({ href }) => href),
+    textposition: "middle right", textfont: { color: colour("--text"), weight: 600 },
+    hovertext: numbered.map(({ lines }) => lines.map(asText).join("<br>")), hoverinfo: "text",
+    marker: {
+      symbol: numbered.map((each) => (each.unapproved ? "triangle-up" : "diamond")),
+      color: numbered.map((each) => (each.unapproved ? unapproved : planned)),
+      size: numbered.map((each) => (each.unapproved ? 14 : 10)),
+      opacity: 1,
+      line: { width: numbered.map((each) => Number(each.unapproved)), color: colour("--card") },
+    },
+    cliponaxis: false,
+  };
+}
+
+// A line through the scores at each release, unless there are so many that only the unapproved ones can have one.
+function releaseLines() {
+  const [planned, unapproved] = RELEASE_TONES.map((tone) => colour("--mark", tone));
+  return data.releases.filter((each) => each.unapproved || data.releases.length <= RELEASE_LINES).map((each) => ({
+    type: "line", x0: place(each.x), x1: place(each.x), y0: STRIP / 2, y1: 1, yref: "paper", layer: "below",
+    line: { color: each.unapproved ? unapproved : planned, width: 1, dash: "5px,3px" },
+  }));
 }
 
 // Marks are often a few events apart, so the change point's label points left, and the others stack.
@@ -81,21 +121,27 @@ function draw() {
     xaxis: {
       type: data.byTime ? "date" : "linear", showgrid: false, zeroline: false, linecolor: line, ticks: "outside",
       tickcolor: line, range: [data.x[0] - span / 200, data.x.at(-1) + span / 200].map(place),
+      anchor: STRIP ? "y2" : "y",
     },
-    yaxis: { range: [0, highest * 1.06], gridcolor: line, zeroline: false, fixedrange: true, tickformat: ".1f", ticklabelstandoff: 6 },
+    yaxis: {
+      domain: [STRIP, 1], range: [0, highest * 1.06], gridcolor: line, zeroline: false, fixedrange: true,
+      tickformat: ".1f", ticklabelstandoff: 6,
+    },
+    ...(STRIP && { yaxis2: { domain: [0, STRIP], range: [-1, 1], visible: false, fixedrange: true } }),
     annotations,
-    shapes: annotations.map(({ x, bgcolor }) => ({
-      type: "line", x0: x, x1: x, y0: 0, y1: 1, yref: "paper", line: { color: bgcolor, width: 1.25 },
-    })),
+    shapes: releaseLines().concat(annotations.map(({ x, bgcolor }) => ({
+      type: "line", x0: x, x1: x, y0: STRIP, y1: 1, yref: "paper", line: { color: bgcolor, width: 1.25 },
+    }))),
   };
   return Plotly.react(chart, traces(), layout, { displayModeBar: false, responsive: true });
 }
 
 draw().then(() => {
   chart.on("plotly_clickannotation", ({ index }) => location.assign(data.marks[index].href));
-  if (data.ids) {
-    chart.on("plotly_click", ({ points }) => location.assign(`${data.eventUrl}&id=${encodeURIComponent(data.ids[points[0].pointIndex])}`));
-  }
+  chart.on("plotly_click", ({ points: [{ data: trace, pointIndex, customdata }] }) => {
+    if (trace.name === "releases") location.assign(customdata);
+    else if (data.ids) location.assign(`${data.eventUrl}&id=${encodeURIComponent(data.ids[pointIndex])}`);
+  });
 });
 addEventListener("themechange", draw);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
