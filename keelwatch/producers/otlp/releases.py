@@ -65,7 +65,7 @@ def with_release(event: Json, span: Span, attributes: Json, exchange: Exchange) 
         model = first(attributes, *_SERVED_OR_ASKED)
     return event | {
         **labels_of(span),
-        "step": first(attributes, _STEP),
+        **({"step": step} if (step := first(attributes, _STEP)) else {}),
         "model": str(model or "").strip()[: limits.NAME_CHARS + 1] or None,
         "messages": event["messages"] or opening(exchange.asked) or None,
         "tool_definitions": tools,
