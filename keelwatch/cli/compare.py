@@ -93,8 +93,8 @@ def _check_usage(approved: Path | None, candidate: Path | None, agent: str | Non
         raise click.UsageError(f"{given[0]} is for asking a candidate, and CANDIDATE holds its answers already")
     if not candidate and not (asking["endpoint"] and (approved or agent)):
         raise click.UsageError("give APPROVED and CANDIDATE, or --endpoint with APPROVED or with --agent")
-    if approved and (asking["version"] or asking["step"]):
-        raise click.UsageError("--version and --step choose from an agent's history, and not from a file")
+    if approved and asking["version"]:
+        raise click.UsageError("--version chooses from an agent's history, and not from a file")
 
 
 def _read(path: Path, options: ReadOptions, masker: Masker, side: AnswerSet) -> Iterator[tuple[str, Event]]:

@@ -120,12 +120,13 @@ class CandidateRun:
                 f"{FEWEST_PAIRS}. Only production counts, on the latest approved release unless --version names "
                 "another. `keelwatch releases AGENT` lists the versions and steps"
             )
-        events = [(f"event {event['id']}", Event.parse(event)) for event in drawn]
+        events = [(f"event {event['id']}", Event.parse(self.masker.mask(event))) for event in drawn]
         return self._ask(events, AnswerSet(f"the history of {agent}", rows=len(events)))
 
     def on_rows(self, rows: list[tuple[str, Event]], side: AnswerSet) -> list[AnswerSet]:
         if side.fault:
             raise BadInputError(side.fault)
+        rows = [row for row in rows if self.step in (None, row[1].step)]
         return self._ask(sorted(rows, key=lambda row: digest(row[1].request, row[1].response, row[1].messages)), side)
 
     def _ask(self, rows: list[tuple[str, Event]], approved: AnswerSet) -> list[AnswerSet]:

@@ -39,6 +39,8 @@ class RecordedAnswer:
     text: str | None
     """None if the call failed, or its answer was not captured."""
     calls: tuple[ChosenTool, ...]
+    question: bytes
+    """Of what the user said last."""
     turns: tuple[bytes, ...]
     """Names the latest answers of its conversation, by what the user had said and by how many answers followed that.
     The last is its own. Neither the system prompt nor the wording of earlier answers counts."""
@@ -88,6 +90,8 @@ def read_events(path: Path, options: ReadOptions, masker: Masker, side: AnswerSe
             if row.fault:
                 raise BadInputError(row.fault)
             event = Event.parse(shortened(masker.mask(row.content)))
+            if not (event.tool_use or (event.request or "").strip()):
+                raise BadInputError("no request to pair it by")
         except Exception as error:
             side.bad_rows.append(masker.text(f"{row.place}: {fault_of(error)}"))
             continue
@@ -135,7 +139,7 @@ class _Dialogue:
     def __init__(self, place: str, event: Event) -> None:
         self._place, self._step, self._id = place, (event.agent_id, event.step), event.conversation_id
         self.request = ""
-        self.context = self.system_prompt = self._asked = b""
+        self.context = self.system_prompt = self._asked = self._question = b""
         self._turns: tuple[bytes, ...] = ()
         self._answers = 0
 
@@ -149,15 +153,15 @@ class _Dialogue:
         if message.asks:
             # Two questions may differ in nothing but their pictures.
             media = canonical(message.others) if message.marks else ""
-            self.request, self._asked, self._answers = message.text() or "", digest(self._asked, said, media), 0
+            self.request, self._question = message.text() or "", digest(said, media)
+            self._asked, self._answers = digest(self._asked, self._question), 0
 
     def answered(self, text: str | None, calls: list[Json]) -> RecordedAnswer:
         self._turns = (*self._turns[-_TURNS_KEPT:], digest(self._asked, self._answers))
         self._answers += 1
         text = ("" if calls else None) if text is None or is_mark(text) else _tidy(text)
-        return RecordedAnswer(
-            self._place, self.request, text, _tools(calls), self._turns, self.context, self._step, self._id
-        )
+        asked = self._question, self._turns, self.context
+        return RecordedAnswer(self._place, self.request, text, _tools(calls), *asked, self._step, self._id)
 
 
 def _answers_of(place: str, event: Event) -> Iterator[RecordedAnswer]:

@@ -51,7 +51,7 @@ class Pairing:
 
 
 def pair_up(approved: Sequence[RecordedAnswer], candidate: Sequence[RecordedAnswer]) -> Pairing:
-    if _has_context(approved) != _has_context(candidate):
+    if is_bare := not (_has_context(approved) and _has_context(candidate)):
         approved, candidate = _by_last_question(approved), _by_last_question(candidate)
     by_request: dict[bytes, tuple[list[RecordedAnswer], list[RecordedAnswer]]] = defaultdict(lambda: ([], []))
     for side, answers in enumerate((approved, candidate)):
@@ -64,7 +64,8 @@ def pair_up(approved: Sequence[RecordedAnswer], candidate: Sequence[RecordedAnsw
         # A call that was tried again counts by its answer, and not by its failure.
         pairs, old, new = _match(old, new, lambda answer: answer.text is not None)
         failed, old, new = _match(old, new, lambda _: True)
-        pairing.pairs += (pair for pair in pairs if not _is_shared_history(pair))
+        pairs = [pair for pair in pairs if not _is_shared_history(pair)]
+        pairing.pairs += map(_within_conversation, pairs) if is_bare else pairs
         for pair in failed:
             if not (pair.approved.is_history or pair.candidate.is_history):
                 pairing.unanswered_approved += pair.approved.text is None
@@ -119,8 +120,23 @@ def _has_context(answers: Sequence[RecordedAnswer]) -> bool:
 
 
 def _by_last_question(answers: Sequence[RecordedAnswer]) -> list[RecordedAnswer]:
-    """For when one side has whole conversations, and the other only each turn's request."""
-    return [replace(answer, turns=(digest(answer.request.split()),)) for answer in answers]
+    """For when a side has only each turn's request. All that its conversation asks then stands for the context."""
+    conversations = defaultdict(set)
+    for answer in answers:
+        conversations[answer.conversation_id or answer.question].add(answer.question)
+    contexts = {name: digest(sorted(questions)) for name, questions in conversations.items()}
+    return [
+        replace(answer, turns=(answer.question,), context=contexts[answer.conversation_id or answer.question])
+        for answer in answers
+    ]
+
+
+def _within_conversation(pair: AnswerPair) -> AnswerPair:
+    """The words "Are you sure?" in two different conversations are two requests."""
+    if pair.approved.context != pair.candidate.context:
+        return pair
+    turns = (digest(pair.request_key, pair.approved.context),)
+    return AnswerPair(replace(pair.approved, turns=turns), replace(pair.candidate, turns=turns))
 
 
 def _shuffled(answers: list[RecordedAnswer]) -> list[RecordedAnswer]:

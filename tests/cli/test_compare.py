@@ -61,9 +61,9 @@ def test_tables_are_read_with_a_map_and_an_encoding_whatever_their_times_say(fol
 
 
 def test_bad_rows_are_named_and_the_rest_goes_on_but_many_forbid_a_pass(folder):
-    result = against(folder, [{"request": "No answer"}, *rows(2)], "--json")
-    assert (result.exit_code, json.loads(result.stdout)["candidate"]["bad_rows"]) == (0, 1)
-    assert "candidate.jsonl:1: no response" in result.stderr
+    result = against(folder, [{"request": "No answer"}, {"request": None, "response": "Lost"}, *rows(2)], "--json")
+    assert (result.exit_code, json.loads(result.stdout)["candidate"]["bad_rows"]) == (0, 2)
+    assert "candidate.jsonl:1: no response" in result.stderr and "candidate.jsonl:2: no request" in result.stderr
     result = against(folder, [*rows(2), *[{"text": "?"}] * 25])
     assert result.exit_code == 2 and "25 of the 85 rows" in result.stdout and "5 more rows" in result.stderr
 
@@ -210,6 +210,7 @@ def test_bad_settings_of_a_candidate_are_refused_before_any_call(folder, model):
     with pytest.raises(BadInputError, match="several steps"):
         ask(model, "--system-prompt", "tools.json")
     assert model.requests == []
+    assert json.loads(ask(model, "--system-prompt", "tools.json", "--step", "a").stdout)["pairs"] == 30
 
 
 def test_requests_come_from_the_history_with_a_reading_key_and_production_is_untouched(folder, model):

@@ -77,6 +77,15 @@ def test_repeats_pair_within_their_step_and_their_conversation():
     assert all(old[3:] == new[3:] for old, new in texts(side("old"), side("new")[::-1]))
 
 
+def test_a_follow_up_finds_its_conversation_under_another_id_and_is_no_repeat_of_the_others():
+    def side(name):
+        return [row(text, f"{name} {c}", conversation_id=name + c) for c in "abcde" for text in (c, "Are you sure?")]
+
+    pairs = paired(side("old"), side("new")).pairs
+    assert all(old[3:] == new[3:] for old, new in (pair.texts for pair in pairs))
+    assert (len({pair.request_key for pair in pairs}), len(set(independent_units(pairs)))) == (10, 5)
+
+
 def test_a_failed_call_counts_as_unanswered_unless_it_was_tried_again():
     failed = [row("A", None), row("B", None, error="timeout"), row("B", "new"), row("C", "[not captured: lost]")]
     pairing = paired([row("A"), row("B"), row("C")], failed)
@@ -92,7 +101,7 @@ def test_repeats_and_the_turns_of_a_conversation_are_one_unit():
 
 
 def test_a_greeting_that_all_conversations_have_does_not_make_them_one():
-    assert units([row(text, conversation_id=c) for c in "abc" for text in ("Hi", c, f"{c}?")]) == 4
+    assert units([row(text, conversation_id=c) for c in "abc" for text in ("Hi", c, f"{c}?")]) == 3
     assert units([{"messages": said("Hi", "Hello", c, "So.")[:end]} for c in "abc" for end in (2, 4)]) == 4
 
 
