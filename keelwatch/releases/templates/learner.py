@@ -1,16 +1,25 @@
-"""Tells which template each prompt was made from."""
+"""Tells which template each prompt was made from, and learns new ones as the evidence comes."""
 
-from collections.abc import Collection
-from hashlib import blake2b
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from pydantic import Field
 
 from keelwatch.records.base import Model
-from keelwatch.releases.templates.prompt import Prompt
+from keelwatch.releases.templates.changes import absorb, edit
+from keelwatch.releases.templates.decisions import Action, Decision, decide, decide_unrelated, sharing_marks
+from keelwatch.releases.templates.edges import find_addition, learn_from
+from keelwatch.releases.templates.history import MAX_EVENT_IDS, SampleHistory, event_ids
+from keelwatch.releases.templates.matching import nearest
+from keelwatch.releases.templates.prompt import NO_PROMPT, Prompt, Sentence, keyed_hash
+from keelwatch.releases.templates.samples import ENOUGH_CONVERSATIONS, LEARNING_EVENTS, Evidence, Finding, Sample
+from keelwatch.releases.templates.steps import sort_into_steps
+from keelwatch.releases.templates.template import Fit, Template, added_marks
+from keelwatch.releases.templates.text import write_template
 
 MAX_TEMPLATES = 96
-_ENOUGH = 8
+_UNRELATED = "?"
+"""The mark of every prompt that has nothing of any template."""
 
 
 class NewTemplate(NamedTuple):
@@ -36,71 +45,257 @@ class TemplateMatch(NamedTuple):
 
 
 class Templates(Model):
-    """The templates of one agent's prompts, as keyed hashes."""
+    """The templates of one agent's prompts, and the recent evidence about them. It holds hashes and ids, no text."""
 
-    fixed: dict[int, list[str]] = Field(default_factory=dict)
-    seen: dict[int, int] = Field(default_factory=dict)
-    waiting: list[tuple[str, list[str]]] = Field(default_factory=list)
-    count: int = 0
+    templates: dict[int, Template] = Field(default_factory=dict)
+    history: SampleHistory = Field(default_factory=SampleHistory)
+    numbered: int = 0
 
     def take(self, prompt: Prompt, *, event_id: str, conversation: str, version: str | None) -> TemplateMatch:
-        shapes = set(prompt.shapes)
-        if not self.count:
-            return TemplateMatch(self._add(list(prompt.shapes), 1), True, None)
-        near = max(self.fixed, key=lambda n: (len(shapes & set(self.fixed[n])), -len(self.fixed[n])), default=None)
-        if near is not None and not shapes & set(self.fixed[near]) and (shapes or self.fixed[near]):
-            near = None
-        if near is not None and self.seen[near] < _ENOUGH:
-            self.seen[near] += 1
-            self.fixed[near] = [each for each in self.fixed[near] if each in shapes]
-            return TemplateMatch(near, True, None)
-        for number, fixed in self.fixed.items():
-            if set(fixed) == shapes:
-                return TemplateMatch(number, True, None)
-        self.waiting = [*self.waiting[-15:], (event_id, list(prompt.shapes))]
-        known = set() if near is None else set(self.fixed[near])
-        last = self.waiting[-_ENOUGH:]
-        common = [each for each in prompt.shapes if all(each in other for _, other in last)]
-        if (
-            len(last) == _ENOUGH
-            and set(common) != known
-            and not any(known - shapes <= set(other) and known - shapes for _, other in last)
-            and not any(set(common) == set(each) for each in self.fixed.values())
-            and len(self.fixed) < MAX_TEMPLATES
-        ):
-            self.waiting = []
-            return TemplateMatch(
-                self._add(common, _ENOUGH), True, NewTemplate(near, tuple(name for name, _ in last[:-1]), False)
-            )
-        fits = [number for number, fixed in self.fixed.items() if shapes >= set(fixed)]
-        return TemplateMatch(max(fits, key=lambda n: len(self.fixed[n]), default=near), True, None)
+        """Learns from one event. The events of one `conversation` count as one piece of evidence."""
+        if not self.numbered:
+            self._add(Template())
+        sample, fit = self._sample(prompt, conversation, version)
+        self.history.note(sample, event_id)
+        if self._learning:
+            if self.history.events >= LEARNING_EVENTS or self.history.crowded:
+                self._regroup(0, relearn=True)
+            return TemplateMatch(0, True, None)
+
+        number, settled, new = self._weigh(sample, fit)
+        if number is not None:
+            template = self.templates[number]
+            template.last_used = template.last_used if sample.marks else self.history.events
+            if template.untold is not None:
+                new, template.untold = NewTemplate(None, tuple(template.untold), split=True), None
+        if new:
+            new = new._replace(event_ids=tuple(each for each in new.event_ids if each != event_id)[:MAX_EVENT_IDS])
+        if sample.events == 1:
+            self.history.trim(self.templates)
+        return TemplateMatch(number, settled, new)
 
     def text(self, template: int, prompt: Prompt) -> str | None:
-        if not self.revision(template):
-            return None
-        fixed = set(self.fixed[template])
-        return "".join(
-            text if shape in fixed else "{…}\n" for text, shape in zip(prompt.sentences, prompt.shapes, strict=True)
-        )
+        """The template as people read it, drawn from this prompt alone. None while too little is known of it."""
+        return write_template(self.templates[template], prompt) if self.revision(template) else None
 
     def revision(self, template: int) -> int:
-        return int(self.seen[template] >= _ENOUGH)
+        """0 while `text` is None. It rises when the text would differ."""
+        held = self.templates.get(template)
+        return 2 * held.revision - (not held.proven) if held and held.revision else 0
 
     def digest(self, template: int) -> str:
-        return blake2b(" ".join(self.fixed[template]).encode(), digest_size=16).hexdigest()
+        """Of its fixed sentences."""
+        return self.templates[template].digest()
 
     def difference(self, old: int, new: int) -> tuple[int, int]:
-        before, after = set(self.fixed[old]), set(self.fixed[new])
-        return len(after - before), len(before - after)
+        """How many sentences were added, and how many dropped. A reworded one counts as both."""
+        before, after = self.templates[old], self.templates[new]
+        return after.count_beyond(before), before.count_beyond(after)
 
     def drop(self, template: int) -> None:
-        self.fixed.pop(template, None)
-        self.seen.pop(template, None)
+        """Forgets a template. Its number is never used again."""
+        self.templates.pop(template, None)
+        self.history.drop(template)
 
     def forget(self, event_ids: Collection[str]) -> None:
-        self.waiting = [each for each in self.waiting if each[0] not in event_ids]
+        """Drops what is held of these events and their conversations, beyond what the templates have learnt."""
+        erased = set(event_ids)
+        self.history.forget(erased)
+        for template in self.templates.values():
+            if template.untold:
+                template.untold = [each for each in template.untold if each not in erased]
 
-    def _add(self, fixed: list[str], seen: int) -> int:
-        self.fixed[self.count], self.seen[self.count] = fixed, seen
-        self.count += 1
-        return self.count - 1
+    @property
+    def _learning(self) -> bool:
+        return 0 in self.templates and not self.templates[0].revision
+
+    def _sample(self, prompt: Prompt, conversation: str, version: str | None) -> tuple[Sample, Fit | None]:
+        """The sample that an event belongs to, with its fit if that had to be worked out."""
+        name, label = keyed_hash(conversation, prompt.key), keyed_hash(version, prompt.key, 3) if version else ""
+        twin, learning = None, self._learning
+        for sample in reversed(self.history.samples):
+            if sample.digest == prompt.digest:
+                if sample.conversation == name and sample.version == label:
+                    return sample, None
+                twin = twin or sample
+            elif learning and sample.conversation == name:
+                break  # Steps that take turns within a conversation are known by their order.
+        sample, fit = Sample(conversation=name, version=label, digest=prompt.digest, event=self.history.events), None
+        if learning:
+            sample.template, sample.sentences = 0, prompt.sentences
+        elif twin and not (twin.sentences or twin.fillings):
+            sample.template = twin.template
+        else:
+            fit = self._match(sample, prompt.sentences)
+        self.history.add(sample, self._template_of(sample))
+        return sample, fit
+
+    def _template_of(self, sample: Sample) -> Template | None:
+        return None if sample.template is None else self.templates[sample.template]
+
+    def _match(self, sample: Sample, sentences: tuple[Sentence, ...]) -> Fit | None:
+        sample.sentences = sentences
+        if not (found := nearest(self.templates, sentences)):
+            sample.template, sample.marks, sample.fillings = None, (_UNRELATED, *added_marks(sentences)), {}
+            return None
+        number, fit = found
+        template = self.templates[number]
+        sample.template, sample.marks, sample.fillings = number, fit.marks, template.fillings(fit)
+        if not fit.marks:
+            template.note_names(fit)
+            sample.sentences = sentences if template.young else ()
+        return fit
+
+    def _weigh(self, sample: Sample, fit: Fit | None) -> TemplateMatch:
+        template, number = self._template_of(sample), sample.template
+        if template and template.untold is not None and not sample.marks:
+            return TemplateMatch(number, True, None)
+        if sample.marks:
+            decision, settled = self._weigh_marks(sample)
+        else:
+            decision, settled = self._weigh_gaps(sample, fit) if fit and sample.fillings else (None, True)
+        if decision and decision.action is not Action.WIDEN:
+            return self._confirm(decision)
+        if decision and template:
+            self._widen(template, decision)
+        elif fit and not sample.marks and template and number is not None and template.young:
+            self._regroup(number, relearn=False)
+        return TemplateMatch(self._given(sample), settled, None)
+
+    def _weigh_marks(self, sample: Sample) -> tuple[Decision | None, bool]:
+        template, peers, settled = self._template_of(sample), self.history.of(sample.template), True
+        if template is None and (lone := self._lone_template(sample)) is not None:
+            return self._weigh_beside_lone(lone, peers)
+        for having in sharing_marks(sample, peers):
+            evidence = Evidence.of(
+                having, peers if template else self.history.samples, (template or self.history).conversations
+            )
+            if sample.template is None:
+                decision = decide_unrelated(having, evidence, self.history.conversations)
+            else:
+                decision = decide(self.templates, sample.template, having, peers, evidence)
+            if decision:
+                return decision, True
+            settled = settled and evidence.finding is not Finding.SUSPECTED
+        return None, settled
+
+    def _lone_template(self, sample: Sample) -> int | None:
+        """The only template, if it is of one other conversation. Then each may have a prompt that is all its own."""
+        own = [each for each in self.history.samples if each.template is not None]
+        if len(self.templates) > 1 or not own or next(iter(self.templates.values())).conversations > 1:
+            return None
+        other = own[0].conversation != sample.conversation and NO_PROMPT not in (*sample.sentences, *own[0].sentences)
+        return own[0].template if other else None
+
+    def _weigh_beside_lone(self, lone: int, unrelated: list[Sample]) -> tuple[Decision | None, bool]:
+        """A third conversation shows whether the second had a new prompt, or all prompts differ."""
+        last, before = unrelated[-1], [each for each in unrelated if each.conversation != unrelated[-1].conversation]
+        if before and before[-1].events > 1 and last.events > 1:
+            having = [each for each in unrelated if each.events > 1]
+            evidence = Evidence.of(having, self.history.samples, self.history.conversations)
+            if decision := decide_unrelated(having, evidence, self.history.conversations):
+                return decision, True
+            self.history.move(having, lone, self.templates[lone])
+            self._regroup(lone, relearn=True)
+        elif len(before) > 1:
+            evidence = Evidence.of(unrelated, self.history.samples, self.history.conversations)
+            return decide_unrelated(unrelated, evidence, self.history.conversations), True
+        return None, True
+
+    def _weigh_gaps(self, sample: Sample, fit: Fit) -> tuple[Decision | None, bool]:
+        template, peers = self._template_of(sample), self.history.of(sample.template)
+        assert template
+        found = [
+            each for anchor in sample.fillings if (each := find_addition(template, anchor, fit.between[anchor], peers))
+        ]
+        for each in found:
+            if each.finding is Finding.CHANGE:
+                along = [other.change for other in found if other.samples == each.samples]
+                return Decision(Action.EDIT, each.samples, each.evidence, edits=along), True
+        return None, all(each.finding is not Finding.SUSPECTED for each in found)
+
+    def _given(self, sample: Sample) -> int | None:
+        """The template that the sample's events count under, for now."""
+        template = self._template_of(sample)
+        if template is None:
+            return self._lone_template(sample)
+        if sample.marks and sample.position >= ENOUGH_CONVERSATIONS and template.fit(sample.sentences).is_distant:
+            return None
+        return sample.template
+
+    def _add(self, template: Template) -> int:
+        self.templates[self.numbered] = template
+        self.numbered += 1
+        return self.numbered - 1
+
+    def _widen(self, template: Template, decision: Decision) -> None:
+        known = len(template.optional)
+        for change in reversed(decision.slots):
+            absorb(template, change)
+        template.revision += 1
+        for kin in self.templates.values():
+            if kin.family == template.family:
+                kin.allow(template.optional[known:])
+        self._rematch()
+
+    def _confirm(self, decision: Decision) -> TemplateMatch:
+        samples, edit_of = decision.samples, None
+        if decision.action is Action.LEARN:
+            template = Template.learn(samples, family=self.numbered)
+        else:
+            parent = self._template_of(samples[-1])
+            assert parent
+            template, parent.young = edit(parent, decision.slots, decision.edits, decision.evidence), False
+            edit_of = samples[-1].template if parent.fixed else None
+        # An old template may be back, with a variation that only its successors have learnt.
+        digest = template.digest()
+        if (number := next((n for n, each in self.templates.items() if each.digest() == digest), None)) is not None:
+            old, self.templates[number] = self.templates[number], template
+            template.revision, template.family, template.untold = old.revision + 1, old.family, old.untold
+            template.conversations = max(template.conversations, old.conversations)
+            self._move(samples, number)
+            return TemplateMatch(number, True, None)
+        if len(self.templates) >= MAX_TEMPLATES:
+            return TemplateMatch(None, True, None)
+        number = self._add(template)
+        self._move(samples, number)
+        split = decision.action is Action.LEARN and decision.evidence.finding is Finding.USUAL
+        return TemplateMatch(number, True, NewTemplate(edit_of, tuple(event_ids(self.history.of(number))), split))
+
+    def _move(self, samples: Sequence[Sample], number: int) -> None:
+        self.history.move(samples, number, self.templates[number])
+        self._rematch()
+
+    def _rematch(self) -> None:
+        """The templates have changed, so what was found of each sample may no longer hold."""
+        for sample in self.history.samples:
+            if sample.marks:
+                before = sample.template
+                self._match(sample, sample.sentences)
+                if sample.template != before:
+                    sample.position = max((self._template_of(sample) or self.history).conversations - 1, 0)
+            elif not sample.sentences:
+                sample.digest = ""
+
+    def _regroup(self, number: int, relearn: bool) -> None:
+        """Splits a young template if its samples are of several steps. The largest step keeps the number."""
+        old = self.templates[number]
+        members = [each for each in self.history.of(number) if each.sentences and not each.marks]
+        if not members or not (relearn or old.gaps or old.optional):
+            return
+        steps = sort_into_steps(members)[: MAX_TEMPLATES - len(self.templates) + 1]
+        if len(steps) == 1 and not relearn:
+            return
+        for each in members:
+            each.marks = (_UNRELATED,)  # Those that no step takes are matched again.
+        for step in steps:
+            if step is steps[0]:
+                template = self.templates[number] = Template.learn(step, old.family)
+                template.revision, template.untold = old.revision + 1, old.untold
+            else:
+                template = self.templates[number := self._add(Template.learn(step, family=self.numbered))]
+                template.untold = event_ids(step)[:MAX_EVENT_IDS]
+            self.history.move(step, number, template)
+            for each in step:
+                learn_from(template, each, step)
+        self._rematch()

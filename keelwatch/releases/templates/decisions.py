@@ -1,0 +1,144 @@
+"""Decides what prompts that deviate alike amount to: a slot, an edit, another template, or nothing yet."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from keelwatch.releases.templates.alignment import common, count_sentences, weight
+from keelwatch.releases.templates.changes import Change, find_changes
+from keelwatch.releases.templates.edges import find_addition
+from keelwatch.releases.templates.prompt import DATA, DATA_LABEL, MEMORY, Sentence
+from keelwatch.releases.templates.samples import ENOUGH_EVENTS, Evidence, Finding, Sample
+from keelwatch.releases.templates.slots import is_slot
+from keelwatch.releases.templates.steps import SHORT, is_substantial, sort_into_steps
+from keelwatch.releases.templates.template import Fit, Template
+
+_MOST_TRIED = 4
+_MANY = 8
+"""Conversations. So many with nothing in common are no longer one-off prompts, if they come close together."""
+
+
+class Action(Enum):
+    """What is to be done with the templates."""
+
+    WIDEN = auto()
+    """The template varies in places where it was not known to."""
+    EDIT = auto()
+    """A copy of the template, with the edits, becomes a new one."""
+    LEARN = auto()
+    """A new template is learnt from the samples alone."""
+
+
+class Decision(NamedTuple):
+    """An action, and the samples that it is taken for."""
+
+    action: Action
+    samples: Sequence[Sample]
+    evidence: Evidence
+    slots: Sequence[Change] = ()
+    edits: Sequence[Change] = ()
+
+
+def sharing_marks(sample: Sample, peers: Sequence[Sample]) -> Iterator[list[Sample]]:
+    """The few largest sets of samples that share a mark with this one."""
+    marked = [(each, set(each.marks)) for each in peers if each.marks]
+    sets = {tuple(n for n, (_, marks) in enumerate(marked) if mark in marks) for mark in sample.marks}
+    for members in sorted(sets, key=lambda each: (-len(each), each))[:_MOST_TRIED]:
+        yield [marked[n][0] for n in members]
+
+
+def decide_unrelated(having: list[Sample], evidence: Evidence, conversations: int) -> Decision | None:
+    """For prompts that have nothing of any template."""
+    if evidence.finding not in (Finding.CHANGE, Finding.USUAL):
+        return None
+    fixed = common([each.sentences for each in having])
+    if weight(fixed) <= SHORT and any(len(each.sentences) > len(fixed) for each in having):
+        close = len(having) >= _MANY and conversations - having[-_MANY].position <= 4 * _MANY
+        if not close or len(sort_into_steps(having)) > 1:
+            return None
+    return Decision(Action.LEARN, having, evidence)
+
+
+def decide(
+    templates: Mapping[int, Template], number: int, having: list[Sample], peers: list[Sample], evidence: Evidence
+) -> Decision | None:
+    """For prompts that are nearest to this template. `peers` are all of its recent samples."""
+    template, finding = templates[number], evidence.finding
+    enough = finding in (Finding.CHANGE, Finding.USUAL)
+    if not enough and evidence.proven:
+        return None
+    fits = [template.fit(each.sentences) for each in having]
+    changes = list(find_changes(template, fits, evidence))
+    slots = [each for each in changes if is_slot(template, each, evidence)]
+    edits = [each for each in changes if each not in slots]
+    # A template of one or two conversations still holds their retrieved text, and lets go of it at once.
+    if not evidence.proven and (shed := [each for each in slots if each.dropped]):
+        return Decision(Action.WIDEN, having, evidence, shed)
+    if not enough or not changes:
+        return None
+
+    if _is_other_template(templates, template, changes, finding):
+        if any(each.added for each in changes) or not any(each.varied for each in changes):
+            return Decision(Action.LEARN, having, evidence)
+        # Odd prompts and other steps lack the same sentences too, and must not wear the template away.
+        most = evidence.conversations >= _MANY and evidence.since <= 2 * evidence.conversations
+        if not most or not any(fit.shared for fit in fits) or len(sort_into_steps(having)) > 1:
+            return None
+    # Text that is different each time makes a gap, unless it is so rare that it is only odd.
+    if not any(each.dropped or each.added for each in changes) and evidence.since > 12 * evidence.conversations:
+        return None
+    if finding is Finding.USUAL or not edits:
+        return Decision(Action.WIDEN, having, evidence, changes)
+    if any(_needs_more(templates, template, each, evidence) for each in edits):
+        return None
+    return Decision(Action.EDIT, having, evidence, slots, [*edits, *_along(template, changes, fits[-1], having, peers)])
+
+
+def _is_other_template(
+    templates: Mapping[int, Template], template: Template, changes: list[Change], finding: Finding
+) -> bool:
+    """Whether the prompts have too little of the template's own text to be of it, or an edit of it."""
+    dropped, added = list[Sentence](), list[Sentence]()
+    for change in changes:
+        is_data = any(each.role & (DATA | MEMORY) for each in change.dropped[:1])
+        if not (
+            change.is_amount or is_data or (change.dropped and all(each.role & DATA_LABEL for each in change.dropped))
+        ):
+            dropped += [each for n, each in enumerate(change.dropped) if n not in change.reworded]
+            added += change.added if len(change.added) > len(change.reworded) else []
+    gone = {each.shape for each in dropped}
+    kept = [each for each in template.fixed if each.shape not in gone]
+    preambles = {each.shape for other in templates.values() if other.family != template.family for each in other.fixed}
+    own = weight(each for each in kept if each.shape not in preambles)
+    if not added and not any(change.varied and not change.gaps for change in changes):
+        return 3 * own < weight(dropped) and count_sentences(dropped) > 1
+    if finding is Finding.USUAL and all(each and is_substantial(each, weight(kept)) for each in (dropped, added)):
+        return True
+    return own < weight(dropped) and (count_sentences(dropped) > 1 or 2 * own < weight(dropped))
+
+
+def _needs_more(templates: Mapping[int, Template], template: Template, edit: Change, evidence: Evidence) -> bool:
+    """Whether the edit might still be one conversation's retrieved text, or a passage that was fixed by chance."""
+    if evidence.within:
+        return False
+    long = count_sentences(edit.added) > 3 or count_sentences(edit.dropped) > 2
+    if edit.gaps and not edit.added and evidence.chance > 0.02 and (long or evidence.events < ENOUGH_EVENTS):
+        return True
+    if evidence.is_broad:
+        return False
+    # An earlier edit that only one conversation ever had shows that one conversation is too little here.
+    family = [each for each in templates.values() if each.family == template.family and each.since]
+    misled = any(each.conversations - max(each.since.values()) < 2 for each in family)
+    return misled or (long and not edit.dropped) or any(each.role & DATA for each in edit.added[:2] if not edit.dropped)
+
+
+def _along(
+    template: Template, changes: list[Change], fit: Fit, having: list[Sample], peers: list[Sample]
+) -> Iterator[Change]:
+    """Sentences that came with the edit beside varying text. On their own they would need more evidence."""
+    touched = {anchor for each in changes for anchor in each.anchors}
+    for anchor in template.gaps:
+        if anchor in fit.between and anchor not in touched:
+            found = find_addition(template, anchor, fit.between[anchor], peers)
+            if found and len(found.samples) == len(having) > 2:
+                yield found.change

@@ -1,0 +1,149 @@
+"""Finds a sentence that was added beside varying text, where every prompt has something new anyway.
+
+Such a sentence keeps its distance from one end of the gap while the rest of the gap turns over. A popular passage may
+do so too. But it has been there before, or moves about, or is long, or takes the place of another passage.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from keelwatch.releases.templates.alignment import count_lines, count_sentences, weight
+from keelwatch.releases.templates.changes import Change
+from keelwatch.releases.templates.prompt import DATA_LABEL, LABEL, LIST_ITEM, MEMORY, REPEATED, STARTS_LINE, Sentence
+from keelwatch.releases.templates.samples import EDGE, ENOUGH_CONVERSATIONS, Evidence, Filling, Finding, Sample
+from keelwatch.releases.templates.template import Gap, Template
+
+_MOST_WORDS = 48
+_UNLIKELY = 0.001
+
+
+class Addition(NamedTuple):
+    """Sentences that several prompts have at the same place in a gap."""
+
+    finding: Finding
+    change: Change
+    samples: list[Sample]
+    evidence: Evidence
+
+
+def find_addition(template: Template, anchor: str, text: list[Sentence], samples: Sequence[Sample]) -> Addition | None:
+    """`text` is what the last of the template's recent `samples` has in the gap."""
+    gap, filled = template.gaps[anchor], [each for each in samples if anchor in each.fillings]
+    for having in _recurring(gap, anchor, Filling.of(text), filled):
+        fillings = [each.fillings[anchor] for each in having]
+        shared = set.intersection(*(set(each.shapes) for each in fillings))
+        elsewhere = " ".join(each.fillings[anchor].ends for each in filled if each.event < having[0].event)
+        added = [
+            each
+            for each in text
+            if each.shape in shared
+            and not (gap.known.get(each.shape) or each.shape in elsewhere or each.role & (REPEATED | MEMORY))
+        ]
+        if not added:
+            continue
+        evidence = Evidence.of(having, samples, template.conversations)
+        rests = [set(each.shapes) - shared for each in fillings]
+        turnovers = sum(bool(earlier - later) for earlier, later in pairwise(rests))
+        if not template.fixed and not turnovers:
+            # A prompt that was all variable has given way to a fixed one, or been joined by one.
+            finding = Finding.CHANGE if evidence.conversations >= 8 and not gap.known else Finding.TOO_LITTLE
+        elif _stands_apart(gap, text, added, fillings):
+            finding = _finding(gap, added, evidence, in_every_prompt=False)
+        elif turnovers and not _is_passage(gap, text, added, fillings):
+            in_every_prompt = turnovers >= 10 and len(having) == sum(each.event >= having[0].event for each in samples)
+            finding = _finding(gap, added, evidence, in_every_prompt)
+            finding = Finding.SUSPECTED if finding is Finding.CHANGE and turnovers < 2 else finding
+        else:
+            continue
+        return Addition(finding, Change(anchor, [], added, [text], [gap]), having, evidence)
+    return None
+
+
+def _recurring(gap: Gap, anchor: str, own: Filling, filled: Sequence[Sample]) -> list[list[Sample]]:
+    """For each sentence of this filling that has come before, always at this place: its samples. The most first."""
+    ends = [each.fillings[anchor].ends for each in filled]
+    every, found = " ".join(ends), {}
+    for place, shape in _places(own):
+        if not gap.known.get(shape) and every.count(shape) > 1:
+            holders = tuple(n for n, each in enumerate(ends) if shape in each)
+            if len(holders) > 1 and all(_has(filled[n].fillings[anchor], place, shape) for n in holders):
+                found[holders] = [filled[n] for n in holders]
+    return sorted(found.values(), key=len, reverse=True)
+
+
+def _finding(gap: Gap, added: list[Sentence], evidence: Evidence, in_every_prompt: bool) -> Finding:
+    if evidence.early:
+        return Finding.TOO_LITTLE
+    count = evidence.conversations
+    if any(each.shape in gap.known for each in added):
+        enough, sure = 10, False
+    else:
+        # Where text has recurred before, or little has been seen, a run of three may be chance.
+        enough = ENOUGH_CONVERSATIONS + (bool(gap.known) or evidence.before < 6) + (count_sentences(added) > 2)
+        sure = count > ENOUGH_CONVERSATIONS and count >= enough and evidence.chance < _UNLIKELY
+        sure = sure or (in_every_prompt and (evidence.within or not gap.sticky))
+    if sure or (evidence.unbroken and count >= enough):
+        return Finding.CHANGE
+    return Finding.SUSPECTED if evidence.unbroken and count >= enough - 1 else Finding.TOO_LITTLE
+
+
+def _stands_apart(gap: Gap, text: list[Sentence], added: list[Sentence], fillings: list[Filling]) -> bool:
+    """Whether the layout shows that it is not the gap's own text: it is beside a memory, or a line too many."""
+    rest = [each for each in text if each not in added]
+    if not rest or gap.grows or len(added) >= EDGE or all(each.role & DATA_LABEL for each in added):
+        return False
+    fewest, most = gap.lines or (0, 0)
+    one_too_many = fewest == most == count_lines(rest) and all(each.lines > most for each in fillings)
+    return one_too_many or all(each.role & MEMORY for each in rest)
+
+
+def _is_passage(gap: Gap, text: list[Sentence], added: list[Sentence], fillings: list[Filling]) -> bool:
+    first, last = text.index(added[0]), text.index(added[-1])
+    fewest = gap.lines[0] if gap.lines else 0
+    own_lines = added[0].role & STARTS_LINE and all(each.role & STARTS_LINE for each in text[last + 1 : last + 2])
+    displaces = own_lines and 2 * sum(each.lines - count_lines(added) < fewest for each in fillings) > len(fillings)
+    rest = [each for each in text if each not in added]
+    listed = added[0].role & LIST_ITEM and rest and rest[0].role & LIST_ITEM
+    # The best match comes first, so a long text is more likely a passage there than at the end.
+    long = len(added) >= EDGE or (not first and (count_sentences(added) > 2 or weight(added) > _MOST_WORDS))
+    return bool(displaces or listed or long or all(each.role & LABEL for each in added))
+
+
+def learn_from(template: Template, old: Sample, samples: Sequence[Sample]) -> None:
+    """Notes what is usual in each gap, from a sample that made no edit in its time among the recent `samples`."""
+    for anchor, filling in old.fillings.items():
+        if (gap := template.gaps.get(anchor)) is None:
+            continue
+        others = [each for each in samples if anchor in each.fillings and each is not old]
+        every, places, suspect = " ".join(each.fillings[anchor].ends for each in others), _places(filling), False
+        for shape in filling.shapes:
+            if shape not in every:
+                continue
+            having = [each for each in others if shape in each.fillings[anchor].ends]
+            theirs = [each.fillings[anchor] for each in having if each.conversation != old.conversation]
+            moved = any(not any(_has(each, place, shape) for place, own in places if own == shape) for each in theirs)
+            if moved or filling in theirs:
+                gap.remember(shape, surely=True)
+            elif (
+                len(theirs) > 1 and Evidence.of([old, *having], samples, template.conversations).chance < 10 * _UNLIKELY
+            ):
+                suspect = True
+            elif theirs:
+                gap.remember(shape, surely=False)
+            elif sum(each.fillings[anchor] != filling for each in having) > 1:
+                gap.sticky = True
+        if not suspect:
+            gap.measure(filling.lines)
+
+
+def _places(filling: Filling) -> list[tuple[int, str]]:
+    """Each shape with its index from the start, or from the end, or with both."""
+    shapes = filling.shapes
+    ends = min(len(shapes), EDGE)
+    return [(place, shapes[place]) for place in (*range(ends), *range(-ends, 0))]
+
+
+def _has(filling: Filling, place: int, shape: str) -> bool:
+    shapes = filling.shapes
+    return -len(shapes) <= place < len(shapes) and shapes[place] == shape

@@ -1,0 +1,59 @@
+"""Tells an edit from a slot: a place that the app fills in, which had not been seen to vary."""
+
+from keelwatch.releases.templates.alignment import count_lines, shared_ends
+from keelwatch.releases.templates.changes import Change
+from keelwatch.releases.templates.prompt import AFTER_LABEL, DATA, DATA_LABEL, MEMORY, REPEATED, VALUE, VARIES, Sentence
+from keelwatch.releases.templates.samples import ENOUGH_CONVERSATIONS, Evidence
+from keelwatch.releases.templates.template import Template
+
+_MOST_REWRITES = 2
+_MOST_APPENDS = 3
+_SOON = 30
+"""Conversations. Sentences that are appended this soon after one another are a list that grows."""
+_LONGEST_NAME = 3
+
+
+def is_slot(template: Template, change: Change, evidence: Evidence) -> bool:
+    touched = change.dropped + change.added
+    if not change.is_amount and all(each.role & (MEMORY | DATA_LABEL) for each in touched):
+        return change.varied or bool(change.gaps) or any(each.role & MEMORY for each in touched)
+    repeats = 0 if evidence.announced else template.edits.get(change.place, 0)
+    if not change.dropped:
+        soon = evidence.before - template.since.get(change.anchor, 0) < _SOON
+        return (repeats >= _MOST_APPENDS and soon) or (change.varied and not evidence.is_broad)
+
+    # Text that only a conversation or two have had may be their own.
+    support = evidence.before - max(template.since.get(each.shape, 0) for each in change.dropped)
+    unproven = support < ENOUGH_CONVERSATIONS and not evidence.within
+    if not change.added:
+        return _is_emptied_slot(change, unproven)
+    if unproven or repeats >= (1 if change.dropped[0].role & AFTER_LABEL else _MOST_REWRITES):
+        return True
+    return change.added[0].numbers == VARIES if change.is_amount else _is_refilled_slot(change)
+
+
+def _is_emptied_slot(change: Change, unproven: bool) -> bool:
+    """Fixed text is gone, and nothing fixed has taken its place."""
+    is_data = bool(change.dropped[0].role & DATA)
+    if not change.gaps:
+        return change.varied or (unproven and is_data)
+    # If the gap has grown by what is gone, that was one of its passages.
+    most = sum(gap.lines[1] for gap in change.gaps if gap.lines)
+    grown = most > 0 and 2 * sum(count_lines(text) > most for text in change.texts) > len(change.texts)
+    return unproven or grown or is_data or all(each.role & REPEATED for each in change.dropped)
+
+
+def _is_refilled_slot(change: Change) -> bool:
+    """Fixed text is gone, and the prompts all have the same text in its place."""
+    dropped, added, reworded = change.dropped, change.added, change.reworded
+    if len(reworded) == len(dropped) == len(added):
+        return all(_differ_in_value(dropped[n], added[place]) for n, (place, _) in reworded.items())
+    only_moved = len(added) > len(dropped) and {each.words for each in dropped} <= {each.words for each in added}
+    return bool(dropped[0].role & DATA) and not only_moved
+
+
+def _differ_in_value(old: Sentence, new: Sentence) -> bool:
+    """Whether two sentences differ only in words that vary, or in a name and a few words that may be one."""
+    head, tail = shared_ends(old, new)
+    middles = [each.words[len(head) : len(each.words) - len(tail)] for each in (old, new)]
+    return middles[1] == VARIES or (VALUE in middles and all(0 < len(each) <= _LONGEST_NAME for each in middles))
