@@ -56,9 +56,8 @@ def approve(
         environment=store.settings.environment_of(environment and services.masked(environment)),
         minutes=minutes,
     )
-    # Or the ledger would hold an approval of a number that some later release gets.
-    if release and not ((tracker := releases_of(store.state, agent)) and tracker.meant_by(approval)):
-        raise BadInputError(f"{agent.id!r} has no release {release!r} to approve; {_SEE_RELEASES}")
+    if release is not None:
+        approval = _pinned(store, approval, any_environment=environment is None)
     store.log.append([approval])
     services.wait_for(lambda: _outcome_of(store, approval) is not None, "score")
     outcome = _outcome_of(store, approval)
@@ -73,10 +72,28 @@ def approve(
 
 def has_reported(store: Store, agent: Agent) -> bool:
     """Whether the live state knows of an event of the agent's. An approval alone does not make it so."""
-    if (progress := progress_of(store.state, agent)) and progress.scored:
-        return True
+    if progress := progress_of(store.state, agent):
+        # An agent from before releases were tracked has no tracker until its next event or approval.
+        tracker = releases_of(store.state, agent)
+        return tracker is None or tracker.count > 0 or progress.scored > 0
     status = store.registry.statuses.get(agent.key)
     return status is not None and status.is_rebuilt
+
+
+def _pinned(store: Store, approval: Approval, *, any_environment: bool) -> Approval:
+    """With the id and environment of the release that it names, so that the ledger says exactly what was approved."""
+    tracker = releases_of(store.state, approval.agent)
+    if not (named := tracker.meant_by(approval) if tracker else []):
+        raise BadInputError(f"{approval.agent_id!r} has no release {approval.release!r} to approve; {_SEE_RELEASES}")
+    release = named[0]
+    fits = {
+        "environment": any_environment or approval.environment == release.environment,
+        "step": approval.step in (None, release.step),
+        "version": approval.version in (None, release.version, *release.versions),
+    }
+    if other := next((name for name, is_same in fits.items() if not is_same), None):
+        raise BadInputError(f"release {release.number} has another {other} than the one given; {_SEE_RELEASES}")
+    return approval.model_copy(update={"release": release.id, "environment": release.environment})
 
 
 def _outcome_of(store: Store, approval: Approval) -> ApprovalOutcome | None:

@@ -85,6 +85,7 @@ def test_an_approval_that_covers_nothing_is_refused_and_an_app_cannot_give_one(s
     served.send(calls("quiet")[:5])
     for order, named in [
         ({"agent_id": "quiet", "release": 7}, "no release '7'"),
+        ({"agent_id": "quiet", "release": 1, "environment": "staging"}, "another environment"),
         ({"agent_id": "quiet", "scope": "running"}, "no running release"),
         ({"agent_id": "quiet", "scope": "next", "release": "1"}, "not both"),
         ({"agent_id": "quiet", "minutes": 0}, "minutes"),

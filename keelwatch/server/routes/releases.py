@@ -62,12 +62,14 @@ def post_approval(body: ApprovalOrder, caller: Operator, services: Serving) -> A
     outcome = approve(services, caller, release=None if body.release is None else str(body.release), **asked)
     agent = caller.agent(body.agent_id)
     is_new = not has_reported(store, agent)
+    approved = [each for each in live_releases(store.state, agent) if each.id in outcome.releases]
+    environment = approved[0].environment if approved else store.settings.environment_of(body.environment)
     return ApprovalReceipt(
         id=outcome.id,
         agent_id=agent.id,
-        releases=[each for each in live_releases(store.state, agent) if each.id in outcome.releases],
+        releases=approved,
         waits=outcome.waits,
-        environment=store.settings.environment_of(body.environment) or PRODUCTION,
+        environment=environment or PRODUCTION,
         operator=caller.name,
         minutes=(LONGEST_WAIT if body.version else body.minutes) if outcome.waits else None,
         note=f"No agent named {agent.id!r} has reported yet. Check the name, unless it is new." if is_new else None,
