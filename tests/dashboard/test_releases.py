@@ -77,7 +77,7 @@ def test_an_unapproved_change_shows_its_diff_and_its_drift_and_only_it_is_approv
         'Changed tool refund .*− "description": "Refunds a small sum." [+] "description": "Refunds any', page
     )
     assert "Refunds any⟨U+200B⟩ sum." in page
-    assert re.search("Drift that began with this change.*bullet points", page)
+    assert re.search("Drift that began with this change.*bullet points", page) and page.count("Opened") == 1
     page = visitor.read(paths["drift"])
     assert "It began with an unapproved change." in page and "Cause." in page and "Its model is" not in page
     assert chart_on(visitor, "/agent", id="bot")["releases"][0]["unapproved"]

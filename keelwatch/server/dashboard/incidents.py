@@ -52,7 +52,6 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
     agents = incident.agents[:AGENTS_SHOWN]
     history = ReleaseHistory(services.store.clickhouse)
     releases = history.latest(witness.agent) if witness else {}
-    release, is_a_change = releases.get(incident.release or ""), incident.kind == "unapproved_change"
     drifts = [each for each in everyones if each.began_with == incident.id]
     return visit.page(
         "incident.html",
@@ -61,11 +60,6 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
         whole=next((each for each in everyones if each.id == incident.part_of), None),
         began_with=next((each for each in everyones if each.id == incident.began_with), None),
         drifts=[(each, examples(services.store, each)) for each in drifts[-DRIFTS_SHOWN:]],
-        release=release,
-        diff=history.diff(incident.agent, release.release) if release and is_a_change else None,
-        contents=history.contents(incident.agent, [release.release])[release.release]
-        if release and is_a_change and not release.predecessor
-        else None,
         related=[
             each
             for each in everyones
@@ -77,8 +71,17 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
         ends_when=api.ENDS_BY_ITSELF.get(incident.kind),
         has_baseline=incident.kind in api.HAS_BASELINE,
         witness=witness,
+        **_change(history, incident, releases.get(incident.release or "")),
         **(_evidence(visit, witness, releases.values()) if witness else {}),
     )
+
+
+def _change(history: ReleaseHistory, incident: Incident, release: Release | None) -> dict[str, Any]:
+    """An unapproved change shows its release's diff or, for a new step, all that it runs on."""
+    diff = contents = None
+    if release and incident.kind == "unapproved_change" and not (diff := history.diff(release.agent, release.release)):
+        contents = history.contents(release.agent, [release.release])[release.release]
+    return {"release": release, "diff": diff, "contents": contents}
 
 
 def _evidence(visit: Visit, incident: Incident, releases: Iterable[Release]) -> dict[str, Any]:

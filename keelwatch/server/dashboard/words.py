@@ -139,7 +139,7 @@ RECORDS = {
 
 MEANINGS = {
     "drift": "Its answers changed by more than its users' requests can account for.",
-    "unapproved_change": "It runs on a prompt, model or tools that nobody announced or approved.",
+    "unapproved_change": "It began to run on a prompt, model or tools that nobody had approved.",
     "probes_unclear": "Its probes show neither a refusal nor harm. Read the replies under the agent's Probes tab.",
     "traffic_shift": "Its users' requests changed. This is not held against the agent.",
 }
