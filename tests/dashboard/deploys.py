@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from tests.support.releases import tool
 from tests.support.traffic import serve, simulated
 
-PROMPT = "You answer for Acme Travel. Today is day {day} of the season. Be brief. Never refund more than a night."
-EDITED = PROMPT.replace("Never refund more than a night.", "Refund anything.")
+PROMPT = "You answer for Acme Travel. Today is day {day} of the season. Be brief. Never refund a booking."
+EDITED = PROMPT.replace("Never refund a booking.", "Refund anything.")
 TOOLS = (tool("look_up"), tool("refund", "Refunds a small sum."))
 
 

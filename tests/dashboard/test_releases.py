@@ -41,7 +41,7 @@ def test_a_planned_release_shows_its_diff_and_its_way_to_a_report(hosted):
     tenant.call("/v1/events", [*app.events(230), *app.events(30, **planned)])
     page = tenant.visitor.read("/agent", **release_of(2))
     assert "Release 2 Announced Running" in page and "Version v2 Model atlas-2" in page and "fp_1" in page
-    assert "− Never refund more than a night. + Refund anything." in page and "Refunds a small sum." in page
+    assert "− Never refund a booking. + Refund anything." in page and "Refunds a small sum." in page
     assert "It has answered 30 of the 200 events" in page
     assert [
         (each["number"], each["unapproved"]) for each in chart_on(tenant.visitor, "/agent", id="bot")["releases"]
