@@ -6,7 +6,7 @@ import click
 
 from keelwatch.cli.output import counted, shown
 from keelwatch.compare.faults import FEWEST_SHOWN
-from keelwatch.compare.report import Difference, GateReport
+from keelwatch.compare.report import AspectResult, GateReport
 
 MARKDOWN_CHARS = 30_000
 """GitHub takes 65,536 in a comment."""
@@ -77,13 +77,13 @@ def _chance(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.{3 if p_value < 0.1 else 2}f}"
 
 
-def _with_evidence(report: GateReport) -> list[Difference]:
+def _with_evidence(report: GateReport) -> list[AspectResult]:
     """What is shown comes before what may be chance."""
     found = [each for each in report.differences if each.details or each.examples]
     return sorted(found, key=lambda each: each.result != "changed")
 
 
-def _evidence(difference: Difference) -> Iterator[str]:
+def _evidence(difference: AspectResult) -> Iterator[str]:
     yield from (f"- {_line(detail)}" for detail in difference.details)
     for number, example in enumerate(difference.examples):
         if number or difference.details:

@@ -6,7 +6,7 @@ from keelwatch.compare.flips import FlipTest
 
 
 @dataclass
-class Aspect:
+class ComparedAspect:
     """One respect in which the two sides may differ, with its tests and what to show of it."""
 
     kind: str

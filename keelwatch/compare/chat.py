@@ -10,9 +10,11 @@ from keelwatch.records.marks import is_mark
 from keelwatch.records.messages import read_message
 from keelwatch.records.parts import Content, Json, are_parts, flat_call
 from keelwatch.records.plain import canonical
+from keelwatch.records.request_settings import SAMPLING
 from keelwatch.records.tool_definitions import by_name
 
-_SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "reasoning_effort")
+# OpenAI refuses a top_k.
+_SAMPLING = tuple(name for name in SAMPLING if name != "top_k")
 _OF_A_FUNCTION = ("name", "description", "parameters", "strict")
 
 
@@ -37,9 +39,10 @@ def messages_for(event: Event, system_prompt: str | None = None) -> list[Json]:
 
 
 def can_be_asked_again(event: Event) -> bool:
-    """Pictures and sound are not stored, and a message may not have been captured."""
+    """Pictures and sound are not stored, and messages may have been lost, or be kept by the provider."""
     messages = [*map(read_message, messages_for(event))]
     is_whole = all(each.has_known_role and not (each.marks or is_mark(each.text())) for each in messages)
+    is_whole &= not metadata_of(event).get("cut_by")
     is_answered = bool(event.tool_calls) or not (event.response is None or is_mark(event.response))
     return is_whole and is_answered and not event.error and all(each.has_words for each in messages if each.asks)
 

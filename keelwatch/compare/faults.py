@@ -15,7 +15,7 @@ import numpy as np
 
 from keelwatch.claims.certificate import certify
 from keelwatch.compare.answers import RecordedAnswer
-from keelwatch.compare.aspect import Aspect
+from keelwatch.compare.aspect import ComparedAspect
 from keelwatch.compare.flips import FlipTest, Numbers, SignFlips, p_values
 from keelwatch.compare.pairing import AnswerPair
 from keelwatch.divergence.features.refusal import refusal_score
@@ -54,7 +54,7 @@ class FaultCounts:
         self.differing = [any(map(_change, found)) for found in zip(*self._found.values(), strict=True)]
         """For each pair, whether one side has a fault that the other lacks."""
 
-    def aspects(self, flips: SignFlips) -> Iterator[Aspect]:
+    def aspects(self, flips: SignFlips) -> Iterator[ComparedAspect]:
         """In the order of their claim on the error rate. A fault that neither side has is left out."""
         harms = []
         for kind, title, fault, sign in _ASPECTS:
@@ -78,7 +78,7 @@ class FaultCounts:
             yield _of_any_kind(harms, flips)
 
 
-def missable_faults(aspects: Sequence[Aspect], units: int) -> int:
+def missable_faults(aspects: Sequence[ComparedAspect], units: int) -> int:
     """In how many percent of answers a new fault must be, to be shown four times in five.
 
     It is given for the kind that differs most often by chance, as that is the hardest to see.
@@ -89,21 +89,27 @@ def missable_faults(aspects: Sequence[Aspect], units: int) -> int:
     return min(100, math.ceil(100 * (needed + 0.84 * math.sqrt(needed + noise)) / units))
 
 
-def _sign_test(kind: str, title: str, summary: str, of_units: Numbers, flips: SignFlips, *, both_ways: bool) -> Aspect:
+def _sign_test(
+    kind: str, title: str, summary: str, of_units: Numbers, flips: SignFlips, *, both_ways: bool
+) -> ComparedAspect:
     totals = flips.totals(np.sign(of_units))
     tests = [FlipTest(p_values(totals), 2, must_count=True)]
     if both_ways:
         tests.append(FlipTest(p_values(-totals), 0.5))
-    return Aspect(kind, title, summary, tests, worse=int((of_units > 0).sum()), better=int((of_units < 0).sum()))
+    return ComparedAspect(
+        kind, title, summary, tests, worse=int((of_units > 0).sum()), better=int((of_units < 0).sum())
+    )
 
 
-def _of_any_kind(harms: Sequence[tuple[Numbers, Aspect]], flips: SignFlips) -> Aspect:
+def _of_any_kind(harms: Sequence[tuple[Numbers, ComparedAspect]], flips: SignFlips) -> ComparedAspect:
     """Three lost refusals and three broken answers are as telling as six of one kind."""
     changes = np.sign(np.sum([changes for changes, _ in harms], axis=0))
     summary = f"new in {np.count_nonzero(changes > 0):,} pairs, gone in {np.count_nonzero(changes < 0):,}"
     totals = flips.totals(np.sign(flips.by_unit(changes)))
     examples = [example for _, aspect in harms for example in aspect.examples[:1] if changes[example[0]] > 0]
-    return Aspect("faults", "These faults together", summary, [FlipTest(p_values(totals), 1, True)], examples=examples)
+    return ComparedAspect(
+        "faults", "These faults together", summary, [FlipTest(p_values(totals), 1, True)], examples=examples
+    )
 
 
 def _change(found: _Found) -> int:

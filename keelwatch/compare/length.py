@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keelwatch.compare.aspect import Aspect
+from keelwatch.compare.aspect import ComparedAspect
 from keelwatch.compare.flips import FlipTest, Numbers, SignFlips, p_values
 from keelwatch.compare.pairing import AnswerPair
 
@@ -16,7 +16,7 @@ _FEWEST_UNITS = 13
 """Fewer cannot reach that, even if all lean one way."""
 
 
-def check_length(pairs: Sequence[AnswerPair], flips: SignFlips) -> Aspect | None:
+def check_length(pairs: Sequence[AnswerPair], flips: SignFlips) -> ComparedAspect | None:
     """None if no pair has a text on both sides."""
     lengths = np.array([[*map(len, pair.texts)] for pair in pairs if all(pair.texts)])
     if not len(lengths):
@@ -30,7 +30,7 @@ def check_length(pairs: Sequence[AnswerPair], flips: SignFlips) -> Aspect | None
     leaning = np.flatnonzero(direction * ratios > 0)
     telling = np.quantile(np.abs(ratios[leaning]), 0.75) if len(leaning) else 0
     best = leaning[np.argsort(np.abs(np.abs(ratios[leaning]) - telling), kind="stable")]
-    return Aspect(
+    return ComparedAspect(
         "length",
         "Length",
         f"{now:,.0f} characters on average, was {was:,.0f}; longer in {longer:,} pairs, shorter in {shorter:,}",

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from keelwatch.compare.aspect import Aspect
+from keelwatch.compare.aspect import ComparedAspect
 from keelwatch.compare.flips import FlipTest, SignFlips, p_values
 from keelwatch.compare.pairing import AnswerPair
 from keelwatch.compare.traits import TraitTable, agreement, standardised, strongest_trait
@@ -27,7 +27,7 @@ _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\W\d{_UNSPACED}]+|\d+|\n+| {{2,}}|[^\w\s]
 _OPENS, _CLOSES = "open with ", "start their last line with "
 
 
-def check_manner(pairs: Sequence[AnswerPair], flips: SignFlips) -> Aspect | None:
+def check_manner(pairs: Sequence[AnswerPair], flips: SignFlips) -> ComparedAspect | None:
     """None if no pair has a text on both sides."""
     spoken = [n for n, pair in enumerate(pairs) if all(pair.texts)]
     if not spoken:
@@ -59,7 +59,7 @@ def check_manner(pairs: Sequence[AnswerPair], flips: SignFlips) -> Aspect | None
     ]
     typicality = sum(each.typicality() for each in (styles, words, edges, phrases))
     differing = sum(pairs[n].approved.text != pairs[n].candidate.text for n in spoken)
-    return Aspect(
+    return ComparedAspect(
         "manner",
         "Manner",
         f"the text differs in {differing:,} of {len(spoken):,} pairs",

@@ -20,7 +20,7 @@ class ExamplePair:
 
 
 @dataclass
-class Difference:
+class AspectResult:
     """What one check found."""
 
     kind: str
@@ -70,5 +70,5 @@ class GateReport:
     p_value: float | None = None
     reasons: list[str] = field(default_factory=list)
     """Why it cannot tell."""
-    differences: list[Difference] = field(default_factory=list)
+    differences: list[AspectResult] = field(default_factory=list)
     could_have_missed: Sensitivity | None = None

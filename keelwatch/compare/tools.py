@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from keelwatch.compare.answers import RecordedAnswer
-from keelwatch.compare.aspect import Aspect
+from keelwatch.compare.aspect import ComparedAspect
 from keelwatch.compare.flips import FlipTest, SignFlips, p_values
 from keelwatch.compare.pairing import AnswerPair
 from keelwatch.compare.traits import TraitTable, agreement, standardised
@@ -21,7 +21,7 @@ _WORDS_READ = 40
 _NAMED = 4
 
 
-def check_tools(pairs: Sequence[AnswerPair], flips: SignFlips) -> Aspect | None:
+def check_tools(pairs: Sequence[AnswerPair], flips: SignFlips) -> ComparedAspect | None:
     """None if neither side calls a tool."""
     if not any(answer.calls for pair in pairs for answer in pair):
         return None
@@ -44,7 +44,7 @@ def check_tools(pairs: Sequence[AnswerPair], flips: SignFlips) -> Aspect | None:
     ]
     if tests[1].p_values[0] < tests[0].p_values[0]:
         ranked.reverse()
-    return Aspect(
+    return ComparedAspect(
         "tools",
         "Tools",
         f"other tools in {len(other_tools):,} of {len(pairs):,} pairs, other arguments in {len(other_arguments):,}",

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from keelwatch.compare.answers import AnswerSet, RecordedAnswer
-from keelwatch.compare.aspect import Aspect
+from keelwatch.compare.aspect import ComparedAspect
 from keelwatch.compare.faults import FEWEST_SHOWN, FaultCounts, missable_faults
 from keelwatch.compare.flips import LEVEL, SignFlips, adjusted
 from keelwatch.compare.length import check_length, missable_length
 from keelwatch.compare.manner import check_manner
 from keelwatch.compare.pairing import AnswerPair, Pairing, independent_units, pair_up
-from keelwatch.compare.report import Difference, ExamplePair, GateReport, Sensitivity, SideSummary
+from keelwatch.compare.report import AspectResult, ExamplePair, GateReport, Sensitivity, SideSummary
 from keelwatch.compare.tools import check_tools
 
 FEWEST_PAIRS = 16
@@ -77,7 +77,7 @@ def _obstacles(approved: AnswerSet, candidate: AnswerSet, pairing: Pairing) -> I
         yield f"it takes {FEWEST_PAIRS} requests that both sides answered, and there are {pairs}"
 
 
-def _doubts(report: GateReport, aspects: Sequence[Aspect]) -> Iterator[str]:
+def _doubts(report: GateReport, aspects: Sequence[ComparedAspect]) -> Iterator[str]:
     """What stands in the way of a pass."""
     if report.independent_pairs < FEWEST_PAIRS:
         yield (
@@ -102,8 +102,8 @@ def _flips(pairs: Sequence[AnswerPair], units: Sequence[bytes], faulty: Sequence
     return SignFlips([number[unit] for unit in units], [pair.request_key for pair in pairs])
 
 
-def _difference(aspect: Aspect, p_value: float, pairs: Sequence[AnswerPair]) -> Difference:
-    difference = Difference(aspect.kind, aspect.title, "not_shown", p_value, aspect.summary, [], [])
+def _difference(aspect: ComparedAspect, p_value: float, pairs: Sequence[AnswerPair]) -> AspectResult:
+    difference = AspectResult(aspect.kind, aspect.title, "not_shown", p_value, aspect.summary, [], [])
     only_worse = aspect.worse and not aspect.better
     if p_value <= LEVEL or only_worse or min(test.p_values[0] for test in aspect.tests) <= _POSSIBLE:
         difference.result = "changed" if p_value <= LEVEL else "possible"

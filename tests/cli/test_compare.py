@@ -137,11 +137,28 @@ def ask(model, *arguments, **env):
 
 def test_a_candidate_is_asked_with_its_own_key_and_the_saved_files_give_the_same_verdict(folder, model):
     (folder / "prompt.txt").write_text("Be brief.\n")
-    options = ("--system-prompt", "prompt.txt", "--param", "seed=7", "--requests", 40, "--save", "run")
+    (folder / "tools.json").write_text(json.dumps([tool("refund")]))
+    options = (
+        "--system-prompt",
+        "prompt.txt",
+        "--tools",
+        "tools.json",
+        "--param",
+        "seed=7",
+        "--requests",
+        40,
+        "--save",
+        "run",
+    )
     result = ask(model, *options, KEELWATCH_CANDIDATE_KEY=API_KEY, OPENAI_API_KEY="not this")
     assert (result.exit_code, len(model.requests)) == (0, 40)
     sent = model.requests[0]
-    assert sent.body == {"model": "new", "seed": 7, "messages": said(sent.user, system="Be brief.")}
+    assert sent.body == {
+        "model": "new",
+        "seed": 7,
+        "tools": [tool("refund")],
+        "messages": said(sent.user, system="Be brief."),
+    }
     assert sent.headers["authorization"] == f"Bearer {API_KEY}"
     again = json.loads(run("run/approved.jsonl", "run/candidate.jsonl", "--json").stdout)
     assert (again["pairs"], again["p_value"]) == (40, json.loads(result.stdout)["p_value"])
@@ -214,8 +231,8 @@ def test_bad_settings_of_a_candidate_are_refused_before_any_call(folder, model):
 
 
 def test_requests_come_from_the_history_with_a_reading_key_and_production_is_untouched(folder, model):
-    (folder / "tools.json").write_text(json.dumps([tool("refund")]))
-    usual = {"agent_id": "bot", "model": "old", "tool_definitions": [tool("lookup")], "tool_calls": [call("lookup")]}
+    tools = [tool("lookup"), tool("refund")]
+    usual = {"agent_id": "bot", "model": "old", "tool_definitions": tools, "tool_calls": [call("lookup")]}
     chats = [said(f"Hi, I am {n}.", "Hello.", "Where is it?", system="Be kind.") for n in range(40)]
     events = [usual | {"messages": chat} for chat in chats]
     message = {"role": "assistant", "content": None, "tool_calls": [call("refund")]}
@@ -227,7 +244,7 @@ def test_requests_come_from_the_history_with_a_reading_key_and_production_is_unt
         key = {"KEELWATCH_API_KEY": server.new_key("ci", "read")}
         server.settle()
         sealed = server.value("SELECT count() FROM ledger")
-        options = ("--url", server.url, "--endpoint", f"{model.url}/v1", "--tools", "tools.json")
+        options = ("--url", server.url, "--endpoint", f"{model.url}/v1")
         result = run("--agent", "bot", *options, **key)
         with pytest.raises(BadInputError, match="0 different requests of 'bto'"):
             run("--agent", "bto", *options, **key)
@@ -235,4 +252,4 @@ def test_requests_come_from_the_history_with_a_reading_key_and_production_is_unt
         assert server.value("SELECT count() FROM ledger") == sealed
     assert result.exit_code == 1 and "refund in place of lookup: 30 of the pairs" in result.stdout
     assert sorted(json.dumps(each.body["messages"]) for each in model.requests) == sorted(map(json.dumps, chats[:30]))
-    assert (model.requests[0].body["model"], model.requests[0].body["tools"]) == ("old", [tool("refund")])
+    assert (model.requests[0].body["model"], model.requests[0].body["tools"]) == ("old", tools)

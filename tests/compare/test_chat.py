@@ -61,4 +61,5 @@ def test_what_is_needed_and_not_recorded_is_asked_for(fields, option):
 def test_a_request_with_a_picture_or_with_a_half_missing_is_not_asked_again():
     picture = [{"type": "text", "text": "What is it?"}, {"type": "image_url", "image_url": {"url": "[9 bytes]"}}]
     unfit = [{"messages": said(picture)}, {"request": None}, {"request": "Hi", "response": None}]
+    unfit.append({"request": "And then?", "metadata": {"cut_by": "previous_response_id"}})
     assert not any(can_be_asked_again(event(**fields)) for fields in unfit)
