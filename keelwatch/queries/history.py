@@ -93,12 +93,12 @@ class SealedHistory:
     ) -> list[str]:
         """An environment's newest live events that have a response, oldest first, but for backfills and erased ones.
 
-        Among the `releases`, "" stands for the events whose scores name none.
+        Among the `releases`, "" stands for the events that have none.
         """
         rows = self._clickhouse.rows(
             f"SELECT id FROM event_rows FINAL WHERE {AGENT} AND copy = 'first' AND purpose = 'live' "
-            f"AND {ENVIRONMENT} AND id IN (SELECT event_id FROM score_rows WHERE {AGENT} "
-            "AND has({releases:Array(String)}, ifNull(release, ''))) "
+            f"AND {ENVIRONMENT} AND id IN (SELECT event_id FROM score_rows WHERE {AGENT}) "
+            f"AND id IN (SELECT id FROM scores WHERE {AGENT} AND has({{releases:Array(String)}}, ifNull(release, ''))) "
             f"AND tool_status IS NULL AND (has_response AND id IN (SELECT id FROM texts WHERE {AGENT}) "
             "OR id = {since:String}) "
             "AND toUnixTimestamp64Micro(time) >= {earliest:Int64} ORDER BY received DESC, seq DESC LIMIT {last:UInt32}",

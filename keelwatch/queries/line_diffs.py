@@ -13,7 +13,8 @@ Change = Literal["kept", "added", "dropped", "skipped"]
 _Marked = tuple[Change, str]
 
 _SIGNS: dict[Change, str] = {"kept": " ", "added": "+", "dropped": "-", "skipped": "@"}
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\d\.)\s+|(?<=[。！？])")
+# The number of a list's item ends no sentence.
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!^\d\.)(?<!^\d\d\.)\s+|(?<=[。！？])")
 _LINE_CHARS, _LEAD_CHARS = 2_000, 200
 # difflib finds the better match, and takes cubic time at worst.
 _MOST_PAIRS = 40_000
@@ -31,7 +32,7 @@ class DiffLine(Model):
 
 def sentences(text: str) -> list[str]:
     """So that a prompt which is all on one line reads well in a diff."""
-    return [each for line in text.splitlines() for part in _SENTENCE_END.split(line) if (each := part.strip())]
+    return [each for line in text.splitlines() for part in _SENTENCE_END.split(line.strip()) if (each := part.strip())]
 
 
 def diff_lines(before: Sequence[str], after: Sequence[str], *, context: int, chars: int) -> tuple[list[DiffLine], bool]:

@@ -31,7 +31,6 @@ STATES = (
 
 EXAMPLE_CHARS = 600
 
-_FIGURES = ("events", "events_outside_production", "dropped", "last_event", "score", "trend")
 _STATE_OF_KIND = {"drift": "drifting", "unapproved_change": "unapproved", "traffic_shift": "traffic_shift"}
 _FIGURES = ("events", "events_outside_production", "dropped", "last_event", "score", "trend")
 _UNSEEN = {"events": 0, "events_outside_production": 0}

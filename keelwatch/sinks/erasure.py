@@ -171,7 +171,8 @@ def find_unsealed(clickhouse: ClickHouse, tenant: str) -> list[UnsealedRecord]:
     found = []
     for filed_under, rejection_id, kept in clickhouse.stream(sql, {}, tenant=tenant):
         shown = _ids_in(kept.partition("\n")[0])
-        for agent_id, event_id in product(shown.get("agent_id", ()), shown.get("event_id") or shown.get("id", ())):
+        event_ids = shown.get("event_id" if "event_id" in shown else "id", ())
+        for agent_id, event_id in product(shown.get("agent_id", ()), event_ids):
             found.append(UnsealedRecord((tenant, filed_under, rejection_id), (tenant, agent_id, event_id)))
     return found
 

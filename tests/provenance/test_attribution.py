@@ -13,6 +13,7 @@ from keelwatch.records.findings import BaselineAccepted
 from keelwatch.records.releases import Approval
 from tests.support.releases import BOT, answer, release, seal, tool
 from tests.support.stores import stepped
+from tests.support.traffic import traffic
 
 PERSONAL = Agent("default", "personal")
 
@@ -125,3 +126,17 @@ def test_an_audit_report_gives_each_answers_release(store, capsys):
     assert "release: 2\n  status: unapproved at the time of the answer, and now approved\n  approved by: ops" in printed
     assert "release: 2, version 2.0\n" in printed
     assert printed.count("Release 2 of bot\n") == printed.count("system prompt: The old prompt.") == 1
+
+
+def test_the_score_stages_own_records_prove_a_swap_that_was_approved_later(tmp_path):
+    events = [event | {"model": "m1" if n < 205 else "m2"} for n, event in enumerate(traffic(BOT.id, 212))]
+    with stepped(tmp_path) as pipeline:
+        pipeline.send(events[:210])
+        pipeline.decide(Approval.now(BOT, operator="ops", reason="It is cheaper."))
+        pipeline.send(events[210:])
+        found = [verified(pipeline.store, proof(pipeline.store, name)).releases[0] for name in ("e0", "e205", "e211")]
+    assert [(each.model, each.status_at_answer, [a.order for a in each.approvals]) for each in found] == [
+        ("m1", "initial", []),
+        ("m2", "unapproved", ["after"]),
+        ("m2", "approved", ["before"]),
+    ]

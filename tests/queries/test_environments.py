@@ -32,7 +32,7 @@ def figures(store):
         overview.points(BOT, last=10),
         overview.points_around(BOT, "p1", before=5, after=5),
         overview.stretches(BOT, SOON, timedelta(days=2), count=2),
-        store.history.latest_event_ids(BOT, since_id=None, last=10),
+        store.history.latest_event_ids(BOT, releases=["r1", "r2"], since_id=None, last=10),
     )
 
 

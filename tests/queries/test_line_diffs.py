@@ -11,8 +11,8 @@ def shown(before, after, context=1, chars=10_000):
 
 
 def test_a_prompt_on_one_line_is_split_into_sentences():
-    text = "Be brief. Pay $2.50 at most! Why?\n\n1. Greet them.\r\n  请简短。不要退款。"
-    assert sentences(text) == ["Be brief.", "Pay $2.50 at most!", "Why?", "1. Greet them.", "请简短。", "不要退款。"]
+    text = "Be brief. Pay up to $2.50. Why?\n\n 1. Greet them.\r\n  请简短。不要退款。"
+    assert sentences(text) == ["Be brief.", "Pay up to $2.50.", "Why?", "1. Greet them.", "请简短。", "不要退款。"]
 
 
 def test_unchanged_lines_are_counted_and_not_shown():

@@ -53,6 +53,7 @@ def test_the_latest_release_to_name_an_event_outranks_its_score(pipeline, histor
     assert answered == {"a1": "r1", "b2": "r2", "b3": "r2"}
     assert dict(pipeline.rows("SELECT id, release FROM interactions WHERE id IN ('a1', 'b2', 'b3')")) == answered
     assert history.answered(BOT, "unknown") is None
+    assert pipeline.store.history.latest_event_ids(BOT, releases=["r1"], since_id=None, last=9) == ["a1", "a2"]
 
 
 def test_the_contents_are_the_latest_template_and_the_tools_of_every_revision(history):
