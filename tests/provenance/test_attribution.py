@@ -15,12 +15,21 @@ from tests.support.releases import BOT, answer, release, seal, tool
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
-PERSONAL = Agent("default", "personal")
+PERSONAL, SWAPPED = Agent("default", "personal"), Agent("default", "swapped")
+
+
+def swap_and_approve(pipeline):
+    events = [event | {"model": "m1" if n < 205 else "m2"} for n, event in enumerate(traffic(SWAPPED.id, 212))]
+    pipeline.send(events[:210])
+    pipeline.decide(Approval.now(SWAPPED, operator="ops", reason="It is cheaper."))
+    pipeline.send(events[210:])
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     with stepped(tmp_path_factory.mktemp("store")) as pipeline:
+        swap_and_approve(pipeline)
+        # From here on only the seal stage runs.
         first = release(1, model="m1", text={"template": "The old prompt."})
         seal(pipeline, first, first)
         answer(pipeline, ["old", "early"], "r1", conversation_id="c")
@@ -128,13 +137,8 @@ def test_an_audit_report_gives_each_answers_release(store, capsys):
     assert printed.count("Release 2 of bot\n") == printed.count("system prompt: The old prompt.") == 1
 
 
-def test_the_score_stages_own_records_prove_a_swap_that_was_approved_later(tmp_path):
-    events = [event | {"model": "m1" if n < 205 else "m2"} for n, event in enumerate(traffic(BOT.id, 212))]
-    with stepped(tmp_path) as pipeline:
-        pipeline.send(events[:210])
-        pipeline.decide(Approval.now(BOT, operator="ops", reason="It is cheaper."))
-        pipeline.send(events[210:])
-        found = [verified(pipeline.store, proof(pipeline.store, name)).releases[0] for name in ("e0", "e205", "e211")]
+def test_the_score_stages_own_records_prove_a_swap_that_was_approved_later(store):
+    found = [verified(store, proof(store, name, SWAPPED)).releases[0] for name in ("e0", "e205", "e211")]
     assert [(each.model, each.status_at_answer, [a.order for a in each.approvals]) for each in found] == [
         ("m1", "initial", []),
         ("m2", "unapproved", ["after"]),

@@ -61,7 +61,8 @@ def test_old_events_open_nothing_resolve_nothing_and_change_no_later_score(pipel
     assert incidents(pipeline, name) == [("drift", "critical", False, False)]
     assert scores(pipeline, name) == scores(pipeline, f"{name} alone")
     assert pipeline.value(f"SELECT count() FROM interactions WHERE agent_id = '{name}'") == 340 + 80 + 250
-    latest = pipeline.store.history.latest_event_ids(Agent("default", name), since_id=None, last=50)
+    releases = [release for (release,) in pipeline.rows("SELECT release FROM releases")]
+    latest = pipeline.store.history.latest_event_ids(Agent("default", name), releases=releases, since_id=None, last=50)
     assert latest == [event["id"] for event in events[290:]]
 
 
