@@ -12,12 +12,12 @@ from keelwatch.records.base import Interaction
 from keelwatch.records.marks import is_mark
 from keelwatch.records.messages import read_message, role_of
 from keelwatch.records.parts import Json
+from keelwatch.records.request_settings import SAMPLING
 from keelwatch.releases.templates import Prompt, read_prompt
 
 Aspect = Literal["step", "prompt", "model", "tools", "sampling", "version"]
 """One of the things by which releases differ."""
 
-SAMPLING = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "reasoning_effort")
 DEFAULT_SAMPLING = "the model's defaults"
 
 _CUT_SHORT = ("length", "max_tokens", "max_output_tokens")

@@ -5,6 +5,7 @@ A tracker is a pure function of the events and decisions that it was given, in o
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Literal
 
 from pydantic import AwareDatetime, Field
@@ -13,8 +14,10 @@ from keelwatch.records.base import Model, derive_id
 from keelwatch.records.releases import Approval
 from keelwatch.records.upkeep import Erasure
 from keelwatch.releases.approvals import WaitingApproval
+from keelwatch.releases.authority import Policy
 from keelwatch.releases.configuration import Configuration
-from keelwatch.releases.environment import IDLE_AFTER, Environment, OverLimitError, Placement, Policy
+from keelwatch.releases.environment import IDLE_AFTER, Environment, OverLimitError
+from keelwatch.releases.placement import Placement, Placer
 from keelwatch.releases.release import Approver, KnownRelease
 from keelwatch.releases.steps import NEW_FOR
 
@@ -22,6 +25,7 @@ MAX_ENVIRONMENTS = 16
 FIRST_BASELINE = ""
 """The key of the baseline of an agent's first release in production."""
 
+_BY_DEFAULT = Policy()
 _WAITING = 8
 _JUST_DEPLOYED, _ROLLED_BACK_AFTER = timedelta(hours=1), 20
 _LIMIT_REPORTED_EVERY = timedelta(days=1)
@@ -44,18 +48,11 @@ class ReleaseTracker(Model):
     def get(self, release_id: str | None) -> KnownRelease | None:
         return next((release for release in self.all() if release.id == release_id), None)
 
-    def take(
-        self,
-        seen: Configuration,
-        *,
-        require_approval: bool = False,
-        vouched: bool = False,
-        approver: Approver | None = None,
-    ) -> Placement:
+    def take(self, seen: Configuration, policy: Policy = _BY_DEFAULT) -> Placement:
         placed = Placement()
-        policy = Policy(lambda event_id: self._identify(event_id, seen), require_approval, vouched, approver)
         try:
-            self._environment(seen.environment, seen.time, placed).take(seen, policy, placed)
+            environment = self._environment(seen.environment, seen.time, placed)
+            Placer(environment, seen, policy, partial(self._identify, seen), placed).place()
         except OverLimitError as error:
             placed = Placement(forgotten=placed.forgotten)
             limit = f"{error} {'outside' if seen.environment else 'in'} production"
@@ -65,8 +62,8 @@ class ReleaseTracker(Model):
 
     def start_unseen(self, release: KnownRelease, seen: Configuration, events: int) -> KnownRelease | None:
         """The release that a drift in the last `events` is, if an approval awaits one and no prompt can show it."""
-        policy = Policy(lambda event_id: self._identify(event_id, seen))
-        return self.environments[release.environment or ""].start_unseen(release, seen, events, policy)
+        placer = Placer(self.environments[release.environment or ""], seen, _BY_DEFAULT, partial(self._identify, seen))
+        return placer.start_unseen(release, events)
 
     def meant_by(self, approval: Approval) -> list[KnownRelease]:
         """The releases that exist, and that it would approve."""
@@ -125,9 +122,9 @@ class ReleaseTracker(Model):
             if any(event_id in ids or (erasure.before and at < erasure.before) for event_id, at in sources):
                 release.sealed_template, release.sealed_tools, release.sealed_from = 0, [], {}
 
-    def _identify(self, event_id: str, seen: Configuration) -> tuple[str, int, str]:
+    def _identify(self, seen: Configuration) -> tuple[str, int, str]:
         self.count += 1
-        release_id = derive_id("release", self.agent_key, self.count, event_id)[:16]
+        release_id = derive_id("release", self.agent_key, self.count, seen.event_id)[:16]
         is_first = not seen.environment and not self.environments[""].releases
         return release_id, self.count, FIRST_BASELINE if is_first else release_id
 

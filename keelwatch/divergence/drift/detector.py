@@ -207,7 +207,7 @@ class DriftDetector:
             drift.unconfirmed_since, state.next_look = state.count, state.count + _FIRST_CONFIRMATION
 
     def step(self, observation: Observation, *, test: bool = True) -> EventResult:
-        """Take the agent's next event. Without `test` it is only scored, and a test that is due waits."""
+        """Take the agent's next event. Without `test` it is scored and kept, and no test is run."""
         state, row = self._memory, observation.row
         if row is None:
             return EventResult(None, not self.ready, state.trend, ())
@@ -219,11 +219,7 @@ class DriftDetector:
             provisional = self._scorer("baseline", known).score(row) if len(known) >= _MIN_TO_SCORE else None
             return EventResult(provisional, True, None, ())
 
-        score = self._scorer("baseline", state.baseline).score(row)
-        if len(state.second) >= MIN_REFERENCE:
-            score = min(score, self._scorer("second", state.second).score(row))
-        else:
-            self._scorers.pop("second", None)
+        score = self._score(row)
         state.recent += event
         state.count += 1
         trend = state.trend or 0.0
@@ -239,6 +235,20 @@ class DriftDetector:
             self._memory = before
             before.last_look, before.next_look = state.count, state.count + _TEST_INTERVALS[-1][1]
             return EventResult(score, False, state.trend, (), error)
+
+    def score_only(self, observation: Observation) -> EventResult:
+        """For an event that may be another detector's. This one has to be `ready`, and keeps nothing of it."""
+        return EventResult(
+            None if observation.row is None else self._score(observation.row), False, self._memory.trend, ()
+        )
+
+    def _score(self, row: bytes) -> float:
+        state = self._memory
+        score = self._scorer("baseline", state.baseline).score(row)
+        if len(state.second) >= MIN_REFERENCE:
+            return min(score, self._scorer("second", state.second).score(row))
+        self._scorers.pop("second", None)
+        return score
 
     def _scorer(self, name: str, baseline: EventRows) -> EcsScorer:
         if name not in self._scorers or self._scorers[name][0] != baseline.rows:

@@ -28,8 +28,8 @@ class BaselineTests(Stored):
     """On how many events its last release report was."""
     came_with_release: bool = False
     """Its open drift began when it did."""
-    postponed: int = 0
-    """For how many events in a row the drift test has waited to see whether a new release is beginning."""
+    left_out: int = 0
+    """It rises with each event that is kept out of the drift test, and falls with each other one."""
 
 
 @dataclass

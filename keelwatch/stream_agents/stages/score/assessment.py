@@ -19,8 +19,9 @@ from keelwatch.records.base import Interaction, Record, Text, derive_id
 from keelwatch.records.decisions import JudgeTask, ProbeTask
 from keelwatch.records.findings import ClaimCheck, Score, Tier
 from keelwatch.records.plain import canonical
+from keelwatch.releases.authority import Policy
 from keelwatch.releases.configuration import Configuration
-from keelwatch.releases.environment import Placement
+from keelwatch.releases.placement import Placement
 from keelwatch.releases.release import KnownRelease
 from keelwatch.releases.tracker import FIRST_BASELINE
 from keelwatch.settings import EncoderSettings, JudgeSettings
@@ -31,7 +32,9 @@ from keelwatch.stream_agents.stages.score.features import Features
 from keelwatch.stream_agents.state.baselines import ReleaseBaseline
 
 _TIERS: tuple[Tier, ...] = ("ok", "l1_warning", "l2_judge", "l3_icm")
-_MOST_POSTPONED = 24
+# The drift test goes without 24 events in a row at most, and without one in ten for long.
+_ONE_IN = 10
+_MOST_LEFT_OUT = 24 * _ONE_IN
 _OVER_LIMIT, _OVER_LIMIT_ELSEWHERE = "others", "others elsewhere"
 
 
@@ -48,7 +51,7 @@ def assess(scoring: Scoring, seen: Configuration, features: Features, judge: Jud
     found: list[Record] = [dead_letter(event, analysis, cause) for analysis, cause in features.failures.items()]
     placed, key = Placement(), FIRST_BASELINE
     if tracker:
-        placed = tracker.take(seen, require_approval=scoring.resolved.profile.settings.require_approval)
+        placed = tracker.take(seen, Policy(scoring.resolved.profile.settings.require_approval))
         found += releases.follow(scoring, tracker, placed)
         key = placed.release.baseline if placed.release else _OVER_LIMIT_ELSEWHERE if event.environment else _OVER_LIMIT
     baseline = state.baseline(key)
@@ -91,15 +94,17 @@ def tier_of(result: EventResult, thresholds: Thresholds) -> Tier:
 
 
 def _step(event: Interaction, features: Features, baseline: ReleaseBaseline, *, settled: bool) -> EventResult:
-    """While a new release may be beginning the drift test waits, or it would blame the old one."""
+    """An event that may be the start of a new release is kept out of the drift test, which would blame the old one."""
     tests, observation = baseline.tests, features.observation
     if tests.from_history and not is_history(event.time, event.received):
         # Nobody was told of these. They are if the present shows the same.
         for test in tests.from_history:
             {"mistakes": tests.mistakes, "broken": tests.broken}.get(test, baseline.detector).await_confirmation()
         tests.from_history = []
-    tests.postponed = 0 if settled else tests.postponed + 1
-    result = baseline.detector.step(observation, test=not (tests.on_trial or 0 < tests.postponed <= _MOST_POSTPONED))
+    tests.left_out = max(tests.left_out - 1, 0) if settled else min(tests.left_out + _ONE_IN, 2 * _MOST_LEFT_OUT)
+    if baseline.detector.ready and not settled and tests.left_out <= _MOST_LEFT_OUT:
+        return baseline.detector.score_only(observation)
+    result = baseline.detector.step(observation, test=not tests.on_trial)
     # Among an agent's very first events nothing can stand out yet. The score is marked provisional.
     return replace(result, score=0.0) if result.score is None and observation.row is not None else result
 

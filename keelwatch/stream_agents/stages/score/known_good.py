@@ -7,6 +7,7 @@ from keelwatch.divergence.drift.detector import DriftDetector
 from keelwatch.divergence.drift.rows import EventRows
 from keelwatch.records.base import Interaction, Record
 from keelwatch.records.findings import BaselineAccepted
+from keelwatch.releases.authority import Policy
 from keelwatch.releases.configuration import configuration_of
 from keelwatch.releases.release import Approver, KnownRelease
 from keelwatch.releases.tracker import FIRST_BASELINE, ReleaseTracker
@@ -94,7 +95,7 @@ def _assign(
     """Returns each event's release, by its id."""
     owners: dict[str, KnownRelease] = {}
     for event in events:
-        placed = tracker.take(seen := configuration_of(event, key), vouched=True, approver=approver)
+        placed = tracker.take(seen := configuration_of(event, key), Policy(known_good=True, approver=approver))
         if placed.release:
             owners |= dict.fromkeys((*placed.moved, event.id), placed.release)
         yield from releases.retire(scoring, placed)

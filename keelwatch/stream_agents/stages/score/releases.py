@@ -10,7 +10,8 @@ from keelwatch.records.plain import canonical
 from keelwatch.records.releases import Approval, Release
 from keelwatch.records.tool_definitions import by_name
 from keelwatch.releases.configuration import Configuration
-from keelwatch.releases.environment import IDLE_AFTER, Placement
+from keelwatch.releases.environment import IDLE_AFTER
+from keelwatch.releases.placement import Placement
 from keelwatch.releases.release import Approver, KnownRelease
 from keelwatch.releases.tracker import ReleaseTracker
 from keelwatch.stream_agents.stages.score import baselines
