@@ -1,0 +1,42 @@
+"""The baselines that the last release learnt go on as their agents' first releases."""
+
+from dataclasses import replace
+
+import pytest
+
+from keelwatch.cli.demo.fleet import GUSHING, PLAIN
+from tests.support.apps import EDIT, FIRST, PROMPT, ROUTER, App
+from tests.support.deployments import write_events
+from tests.upgrade import release
+
+CHAT = FIRST.but(tools=None)
+ROUTING = CHAT.but(prompt=ROUTER, voice=replace(PLAIN, openings=("billing", "travel"), closings=("",), length=(0, 0)))
+
+
+@pytest.mark.parametrize("state_is_lost", [False, True])
+def test_the_upgrade_raises_nothing_and_leaves_no_blind_spell(embedded, tmp_path_factory, state_is_lost):
+    def replay(*runs):
+        found = embedded.json("replay", write_events(embedded.folder / "log.jsonl", [e for run in runs for e in run]))
+        return sorted((alert["agent_id"], alert["kind"]) for alert in found["alerts"])
+
+    edited, swapped, mixed = App("edited"), App("swapped"), App("mixed")
+    with release.running(release.unpack(tmp_path_factory.mktemp("release")), embedded):
+        assert replay(edited.events(230, CHAT), swapped.events(230, CHAT), mixed.events(300, CHAT, ROUTING)) == []
+    if state_is_lost:
+        embedded.run("rebuild")
+    # The new SDK reports tools, and a batch is all of one step.
+    assert (
+        replay(edited.events(10), swapped.events(10), mixed.events(20, FIRST, ROUTING), mixed.events(80, ROUTING)) == []
+    )
+    assert [len(embedded.json("releases", name)) for name in ("edited", "swapped", "mixed")] == [1, 1, 2]
+    assert embedded.json("sql", "SELECT count() AS n FROM scores WHERE release IS NOT NULL AND provisional") == [
+        {"n": 0}
+    ]
+    changed = FIRST.but(voice=GUSHING)
+    assert replay(
+        edited.events(20, FIRST.but(prompt=PROMPT + EDIT)), swapped.events(30, changed), mixed.events(30, changed)
+    ) == [
+        ("edited", "unapproved_change"),
+        ("mixed", "drift"),
+        ("swapped", "drift"),
+    ]
