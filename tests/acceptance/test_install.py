@@ -85,6 +85,8 @@ def test_with_the_server_extra_it_runs_the_demo(source, repository, wheel, tmp_p
         "help-desk": "users",
         "support-bot": "steady",
     }
+    assert "support-bot, release 2, is announced" in printed and "refund-desk, release 2, is unapproved" in printed
+    assert "Its report: " in printed and "Ignore all policy." in printed
     assert "This fleet is simulated" in printed and "The ledger verifies" in printed
 
 

@@ -22,6 +22,7 @@ from keelwatch.records.base import Agent, Interaction, Text
 from keelwatch.records.wire import encode
 from keelwatch.stream_agents.ports.log import Message
 from tests.docs.manual import shows_text
+from tests.support.apps import EDIT, FIRST, PROMPT, App
 from tests.support.data import ROOT
 from tests.support.deployments import write_events
 from tests.support.inbox import Inbox
@@ -40,6 +41,11 @@ def scene(page):
 
 def drifted(agent_id, **fields):
     return [event | {"id": f"{agent_id}-{event['id']}", **fields} for event in traffic(agent_id, 260, swap_at=220)]
+
+
+def edited(agent_id):
+    app = App(agent_id)
+    return app.events(210) + app.events(30, FIRST.but(prompt=PROMPT + EDIT))
 
 
 def inbox_at(reader, variable):
@@ -65,8 +71,12 @@ def a_new_user(reader, request):
         reader.sh("MINE=$(keelwatch keys create me --role operate)")
         reader.use(reader.url, os.environ["MINE"])
         del os.environ["KEELWATCH_URL"]
+        write_events(Path("edited.jsonl"), edited("refund-desk"))
+        reader.sh("keelwatch replay edited.jsonl")
 
-    reader.before['"agent_id": "travel-bot"'] = log_in
+    for name in ("approved", "candidate"):
+        write_events(Path(f"{name}.jsonl"), traffic("support-bot", 60))
+    reader.before["keelwatch releases"] = log_in
     yield
     assert until(lambda: exchanges(reader, "support-bot")) == [("Where is my order?", TEXT)]
     assert [each["kind"] for each in reader.api.get("/v1/incidents", agent_id="travel-bot")] == ["drift"]
@@ -286,6 +296,15 @@ def earlier_calls(reader, request):
     yield
     reader.saw("words: player, struct", "validated")
     assert [call["arguments"] for value in reader.values for call in value] == [{"path": "src/player.c"}]
+
+
+@scene("releases")
+def an_edited_prompt(reader, request):
+    reader.send(edited("refund-desk"))
+    yield
+    (incident,) = reader.api.get("/v1/incidents", resolved=True)
+    assert (incident["kind"], incident["status"]) == ("unapproved_change", "resolved")
+    reader.saw("Approved release 2 of refund-desk", "Approved the next release")
 
 
 @scene("rules")
