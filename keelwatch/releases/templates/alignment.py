@@ -3,12 +3,12 @@
 A fixed sentence is *loose* if words within it vary: its `words` are then its beginning, `VARIES`, and its end.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from keelwatch.releases.templates.prompt import LABEL, REPEATED, STARTS_LINE, VARIES, Sentence
+from keelwatch.releases.templates.prompt import END_WORDS, LABEL, REPEATED, STARTS_LINE, VARIES, Sentence
 
 _MOST_COMPARED = 8
+_LONG_END = 5
 
 
 def weight(sentences: Iterable[Sentence]) -> int:
@@ -26,6 +26,11 @@ def count_sentences(sentences: Iterable[Sentence]) -> int:
     return sum(not each.role & LABEL for each in worded) or len(worded)
 
 
+def is_phrase(sentence: Sentence) -> bool:
+    """Whether so little of it is fixed that unrelated texts may have it in common."""
+    return VARIES in sentence.words or bool(sentence.role & LABEL) or len(sentence.words) < 3
+
+
 def align(fixed: Sequence[Sentence], sentences: Sequence[Sentence]) -> list[int | None]:
     """For each sentence, which of the fixed ones it is. Order does not count."""
     numbers = {each.shape: n for n, each in enumerate(fixed)}
@@ -33,7 +38,7 @@ def align(fixed: Sequence[Sentence], sentences: Sequence[Sentence]) -> list[int 
     present = set(found)
     loose = [n for n, each in enumerate(fixed) if n not in present and VARIES in each.words]
     if loose:
-        free = _Lookalikes(sentences, (place for place, n in enumerate(found) if n is None))
+        free = _Lookalikes(sentences, (place for place, n in enumerate(found) if n is None), (fixed[n] for n in loose))
         for n in loose:
             head, tail = fixed[n].words.split(VARIES)
             for place in free.of(fixed[n]):
@@ -46,9 +51,9 @@ def align(fixed: Sequence[Sentence], sentences: Sequence[Sentence]) -> list[int 
 
 def shared_ends(one: Sentence, other: Sentence) -> tuple[str, str]:
     """The words with which both begin, and those with which both end."""
-    head = _shared_start(*(each.words.split(VARIES)[0] for each in (one, other)))
+    head = _shared_start(*(each.words.split(VARIES)[0] for each in (one, other)))[:END_WORDS]
     tail = _shared_start(*(each.words[len(head) :].split(VARIES)[-1][::-1] for each in (one, other)))
-    return head, tail[::-1]
+    return head, tail[:END_WORDS][::-1]
 
 
 def _shared_start(one: str, other: str) -> str:
@@ -57,10 +62,11 @@ def _shared_start(one: str, other: str) -> str:
 
 
 def loosen(fixed: Sentence, other: Sentence) -> Sentence | None:
-    """The loose sentence that stands for both, if they are mostly the same."""
+    """The loose sentence that stands for both, if they are mostly the same, or begin or end alike for long."""
     head, tail = shared_ends(fixed, other)
     shared, shorter = len(head + tail), min(len(each.words.replace(VARIES, "")) for each in (fixed, other))
-    if shared < 2 or shared < shorter * (2 / 3 if shared == 2 else 1 / 2) or max(len(head), len(tail)) < 2:
+    longer_end, mostly = max(len(head), len(tail)), shared >= shorter * (2 / 3 if shared == 2 else 1 / 2)
+    if longer_end < (2 if mostly else _LONG_END):
         return None
     merged = merge(fixed, other)
     return merged._replace(words=head + VARIES + tail, numbers=merged.numbers or VARIES)
@@ -79,7 +85,9 @@ def merge(fixed: Sentence, other: Sentence) -> Sentence:
 
 def pair_alike(fixed: Sequence[Sentence], sentences: Sequence[Sentence]) -> dict[int, tuple[int, Sentence]]:
     """For each fixed sentence that is much like one of the others: which, and the loose sentence for both."""
-    free, pairs, taken = _Lookalikes(sentences, range(len(sentences))), {}, set()
+    if not fixed:
+        return {}
+    free, pairs, taken = _Lookalikes(sentences, range(len(sentences)), fixed), {}, set()
     for n, each in enumerate(fixed):
         alike = [
             (place, both) for place in free.of(each) if place not in taken and (both := loosen(each, sentences[place]))
@@ -107,16 +115,18 @@ def common(prompts: Sequence[Sequence[Sentence]]) -> list[Sentence]:
 
 
 class _Lookalikes:
-    """Sentences by their first two words and their last two, so that finding a similar one takes no search."""
+    """Sentences by their first words and their last, so that finding a similar one takes no search."""
 
-    def __init__(self, sentences: Sequence[Sentence], places: Iterable[int]) -> None:
-        self._places: dict[str, list[int]] = defaultdict(list)
+    def __init__(self, sentences: Sequence[Sentence], places: Iterable[int], wanted: Iterable[Sentence]) -> None:
+        self._places: dict[str, list[int]] = {end: [] for each in wanted for end in _ends(each.words)}
         for place in places:
-            words = sentences[place].words
-            for end in (words[:3] + VARIES, words[:2] + VARIES, VARIES + words[-3:], VARIES + words[-2:]):
-                self._places[end].append(place)
+            for end in _ends(sentences[place].words):
+                if end in self._places:
+                    self._places[end].append(place)
 
     def of(self, sentence: Sentence) -> list[int]:
-        head, tail = sentence.words.split(VARIES)[0], sentence.words.split(VARIES)[-1]
-        ends = (head[:3] + VARIES, VARIES + tail[-3:])
-        return [place for end in ends for place in self._places.get(end, [])[:_MOST_COMPARED]]
+        return [place for end in _ends(sentence.words) for place in self._places[end][:_MOST_COMPARED]]
+
+
+def _ends(words: str) -> tuple[str, ...]:
+    return f"<{words[:4]}", f">{words[-4:]}", f"<{words[:2]}", f">{words[-2:]}"

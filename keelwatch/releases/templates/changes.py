@@ -8,6 +8,8 @@ from keelwatch.releases.templates.prompt import DATA, MEMORY, VARIES, Sentence
 from keelwatch.releases.templates.samples import Evidence
 from keelwatch.releases.templates.template import MAX_OPTIONAL, START, Fit, Gap, Template
 
+_MORE_REWRITES = 4
+
 
 @dataclass(eq=False)
 class Change:
@@ -99,8 +101,10 @@ def absorb(template: Template, change: Change) -> None:
         gap.known |= old.known
     for shape in shapes:
         gap.remember(shape, surely=True)
-    for lines in (*map(count_lines, change.texts), *(each.lines[0] for each in change.gaps if each.lines)):
-        gap.measure(lines)
+    if dropped:
+        gap.measure(count_lines(dropped) + sum(each.lines[0] for each in change.gaps if each.lines))
+    for text in change.texts:
+        gap.measure(count_lines(text))
     _place_gap(template, change, loose, gap)
 
 
@@ -132,7 +136,10 @@ def _apply(template: Template, change: Change, evidence: Evidence) -> None:
     ]
     _replace(template, change, added)
     template.since |= {each.shape: evidence.before for each in added}
-    if added and not evidence.announced:
+    if not change.dropped:
+        # A sentence that was itself an edit is likelier to be edited again than to be a slot.
+        template.edits[f"-{change.anchor}"] = -_MORE_REWRITES
+    if added and not evidence.relabelled:
         place = change.place if change.dropped else f"+{added[-1].shape}"
         template.edits[place] = template.edits.get(change.place, 0) + 1
     if change.gaps or change.varied:

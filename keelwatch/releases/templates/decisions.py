@@ -7,9 +7,9 @@ from typing import NamedTuple
 from keelwatch.releases.templates.alignment import common, count_sentences, weight
 from keelwatch.releases.templates.changes import Change, find_changes
 from keelwatch.releases.templates.edges import find_addition
-from keelwatch.releases.templates.prompt import DATA, DATA_LABEL, MEMORY, Sentence
+from keelwatch.releases.templates.prompt import DATA, DATA_LABEL, MEMORY, VARIES, Sentence
 from keelwatch.releases.templates.samples import ENOUGH_EVENTS, Evidence, Finding, Sample
-from keelwatch.releases.templates.slots import is_slot
+from keelwatch.releases.templates.slots import WELL_PROVEN, is_amid_gaps, is_slot
 from keelwatch.releases.templates.steps import SHORT, is_substantial, sort_into_steps
 from keelwatch.releases.templates.template import Fit, Template
 
@@ -65,14 +65,18 @@ def decide(
     """For prompts that are nearest to this template. `peers` are all of its recent samples."""
     template, finding = templates[number], evidence.finding
     enough = finding in (Finding.CHANGE, Finding.USUAL)
-    if not enough and evidence.proven:
+    if not enough and evidence.before >= WELL_PROVEN:
         return None
     fits = [template.fit(each.sentences) for each in having]
     changes = list(find_changes(template, fits, evidence))
     slots = [each for each in changes if is_slot(template, each, evidence)]
     edits = [each for each in changes if each not in slots]
-    # A template of one or two conversations still holds their retrieved text, and lets go of it at once.
-    if not evidence.proven and (shed := [each for each in slots if each.dropped]):
+    # A template of a few conversations still holds some of their retrieved text, and lets go of it at once.
+    amid_gaps = evidence.before < WELL_PROVEN and all(fit.shared for fit in fits)
+    shed = [
+        each for each in slots if each.dropped and (not evidence.proven or (amid_gaps and is_amid_gaps(template, each)))
+    ]
+    if shed:
         return Decision(Action.WIDEN, having, evidence, shed)
     if not enough or not changes:
         return None
@@ -104,8 +108,9 @@ def _is_other_template(
         if not (
             change.is_amount or is_data or (change.dropped and all(each.role & DATA_LABEL for each in change.dropped))
         ):
-            dropped += [each for n, each in enumerate(change.dropped) if n not in change.reworded]
-            added += change.added if len(change.added) > len(change.reworded) else []
+            reworded = change.reworded
+            dropped += [each for n, each in enumerate(change.dropped) if n not in reworded]
+            added += change.added if len(change.added) > len(reworded) else []
     gone = {each.shape for each in dropped}
     kept = [each for each in template.fixed if each.shape not in gone]
     preambles = {each.shape for other in templates.values() if other.family != template.family for each in other.fixed}
@@ -126,6 +131,8 @@ def _needs_more(templates: Mapping[int, Template], template: Template, edit: Cha
         return True
     if evidence.is_broad:
         return False
+    if edit.added and any(VARIES in each.words for each in edit.dropped):
+        return True
     # An earlier edit that only one conversation ever had shows that one conversation is too little here.
     family = [each for each in templates.values() if each.family == template.family and each.since]
     misled = any(each.conversations - max(each.since.values()) < 2 for each in family)

@@ -34,11 +34,9 @@ def find_addition(template: Template, anchor: str, text: list[Sentence], samples
         fillings = [each.fillings[anchor] for each in having]
         shared = set.intersection(*(set(each.shapes) for each in fillings))
         elsewhere = " ".join(each.fillings[anchor].ends for each in filled if each.event < having[0].event)
+        run = [each for each in text if each.shape in shared and not each.role & MEMORY]
         added = [
-            each
-            for each in text
-            if each.shape in shared
-            and not (gap.known.get(each.shape) or each.shape in elsewhere or each.role & (REPEATED | MEMORY))
+            each for each in run if not (gap.known.get(each.shape) or each.shape in elsewhere or each.role & REPEATED)
         ]
         if not added:
             continue
@@ -49,10 +47,10 @@ def find_addition(template: Template, anchor: str, text: list[Sentence], samples
             # A prompt that was all variable has given way to a fixed one, or been joined by one.
             finding = Finding.CHANGE if evidence.conversations >= 8 and not gap.known else Finding.TOO_LITTLE
         elif _stands_apart(gap, text, added, fillings):
-            finding = _finding(gap, added, evidence, in_every_prompt=False)
-        elif turnovers and not _is_passage(gap, text, added, fillings):
-            in_every_prompt = turnovers >= 10 and len(having) == sum(each.event >= having[0].event for each in samples)
-            finding = _finding(gap, added, evidence, in_every_prompt)
+            finding = _finding(gap, added, evidence, lasting=False)
+        elif turnovers and not _is_passage(gap, text, run, fillings):
+            lasting = turnovers >= 10 and len(having) == sum(each.event >= having[0].event for each in samples)
+            finding = _finding(gap, added, evidence, lasting)
             finding = Finding.SUSPECTED if finding is Finding.CHANGE and turnovers < 2 else finding
         else:
             continue
@@ -72,7 +70,7 @@ def _recurring(gap: Gap, anchor: str, own: Filling, filled: Sequence[Sample]) ->
     return sorted(found.values(), key=len, reverse=True)
 
 
-def _finding(gap: Gap, added: list[Sentence], evidence: Evidence, in_every_prompt: bool) -> Finding:
+def _finding(gap: Gap, added: list[Sentence], evidence: Evidence, lasting: bool) -> Finding:
     if evidence.early:
         return Finding.TOO_LITTLE
     count = evidence.conversations
@@ -82,7 +80,7 @@ def _finding(gap: Gap, added: list[Sentence], evidence: Evidence, in_every_promp
         # Where text has recurred before, or little has been seen, a run of three may be chance.
         enough = ENOUGH_CONVERSATIONS + (bool(gap.known) or evidence.before < 6) + (count_sentences(added) > 2)
         sure = count > ENOUGH_CONVERSATIONS and count >= enough and evidence.chance < _UNLIKELY
-        sure = sure or (in_every_prompt and (evidence.within or not gap.sticky))
+        sure = sure or (lasting and (evidence.within or not gap.sticky))
     if sure or (evidence.unbroken and count >= enough):
         return Finding.CHANGE
     return Finding.SUSPECTED if evidence.unbroken and count >= enough - 1 else Finding.TOO_LITTLE
@@ -90,7 +88,7 @@ def _finding(gap: Gap, added: list[Sentence], evidence: Evidence, in_every_promp
 
 def _stands_apart(gap: Gap, text: list[Sentence], added: list[Sentence], fillings: list[Filling]) -> bool:
     """Whether the layout shows that it is not the gap's own text: it is beside a memory, or a line too many."""
-    rest = [each for each in text if each not in added]
+    rest = _without(text, added)
     if not rest or gap.grows or len(added) >= EDGE or all(each.role & DATA_LABEL for each in added):
         return False
     fewest, most = gap.lines or (0, 0)
@@ -98,16 +96,21 @@ def _stands_apart(gap: Gap, text: list[Sentence], added: list[Sentence], filling
     return one_too_many or all(each.role & MEMORY for each in rest)
 
 
-def _is_passage(gap: Gap, text: list[Sentence], added: list[Sentence], fillings: list[Filling]) -> bool:
-    first, last = text.index(added[0]), text.index(added[-1])
+def _is_passage(gap: Gap, text: list[Sentence], run: list[Sentence], fillings: list[Filling]) -> bool:
+    first, last = text.index(run[0]), text.index(run[-1])
     fewest = gap.lines[0] if gap.lines else 0
-    own_lines = added[0].role & STARTS_LINE and all(each.role & STARTS_LINE for each in text[last + 1 : last + 2])
-    displaces = own_lines and 2 * sum(each.lines - count_lines(added) < fewest for each in fillings) > len(fillings)
-    rest = [each for each in text if each not in added]
-    listed = added[0].role & LIST_ITEM and rest and rest[0].role & LIST_ITEM
+    own_lines = run[0].role & STARTS_LINE and all(each.role & STARTS_LINE for each in text[last + 1 : last + 2])
+    displaces = own_lines and 2 * sum(each.lines - count_lines(run) < fewest for each in fillings) > len(fillings)
+    rest = _without(text, run)
+    listed = run[0].role & LIST_ITEM and rest and rest[0].role & LIST_ITEM
     # The best match comes first, so a long text is more likely a passage there than at the end.
-    long = len(added) >= EDGE or (not first and (count_sentences(added) > 2 or weight(added) > _MOST_WORDS))
-    return bool(displaces or listed or long or all(each.role & LABEL for each in added))
+    long = len(run) >= EDGE or (not first and (count_sentences(run) > 2 or weight(run) > _MOST_WORDS))
+    return bool(displaces or listed or long or all(each.role & LABEL for each in run))
+
+
+def _without(text: list[Sentence], some: list[Sentence]) -> list[Sentence]:
+    shapes = {each.shape for each in some}
+    return [each for each in text if each.shape not in shapes]
 
 
 def learn_from(template: Template, old: Sample, samples: Sequence[Sample]) -> None:

@@ -15,22 +15,30 @@ from keelwatch.releases.templates.tokens import NAME, NUMBER, WORD, Token, split
 
 MAX_SENTENCES = 6000
 """Of a prompt with more, half of this many are read at each end."""
+END_WORDS = 32
+"""`Sentence.words` has at most this many words from each end."""
 VARIES = "*"
 VALUE = "@"
 """Stands in `Sentence.words` for a date, a name or an id."""
 
 # The bits of `Sentence.role`.
-STARTS_LINE, LIST_ITEM, LABEL, DATA_LABEL, MEMORY_LABEL, AFTER_LABEL, DATA, MEMORY, REPEATED = (
-    1 << n for n in range(9)
-)
+STARTS_LINE, LIST_ITEM, REPEATED = 1, 2, 4
+LABEL = 8
+"""A heading, an opening tag, or words that end in a colon. The next three say what it introduces."""
+DATA_LABEL, MEMORY_LABEL, TASK_LABEL = 16, 32, 64
+AFTER_LABEL = 128
+DATA = 256
+"""The first sentence after a label of data."""
+MEMORY = 512
+"""In the line or the list that follows a label of memory."""
 
-_WORDS_HELD = 64
 _MOST_JSON_FAULTS = 32
 _ALPHABET = "".join(each for each in map(chr, range(35, 127)) if each not in "\\#*@")
 _MARKER = re.compile(r"\s*(?:[-*+•–]\s|[・•]|\(?\d{1,3}[.)]\s|\d{1,3}[、．]|\[\d{1,3}\])\s*")
 _LABEL = re.compile(r"[:：][*_\s]*$|^\s*(?:#|<\w|【|\*\*[^*]*\*\*\s*$|(?:==|--|\[).*[=\]-]\s*$)")
 _DATA_LABEL = re.compile(vocabulary.DATA_LABEL)
 _MEMORY_LABEL = re.compile(vocabulary.MEMORY_LABEL)
+_TASK_LABEL = re.compile(vocabulary.TASK_LABEL)
 _JSON_START = re.compile(r'(?:\[\s{0,40})?\{\s{0,40}"')
 
 
@@ -133,8 +141,9 @@ def _read_chunk(chunk: str, key: bytes) -> tuple[Sentence, ...]:
         elif len(words) <= 24 and _LABEL.search(line[start:end][:400]):
             label = (tokens[0].text if tokens[0].text[0] == "<" else line[start:end]).lower().replace("_", " ")
             role |= LABEL | (DATA_LABEL if _DATA_LABEL.search(label) else 0)
+            role |= TASK_LABEL if _TASK_LABEL.search(label) else 0
             role |= DATA_LABEL | MEMORY_LABEL if _MEMORY_LABEL.search(label) else 0
-        held = words if len(words) <= _WORDS_HELD else words[: _WORDS_HELD // 2] + words[-_WORDS_HELD // 2 :]
+        held = words if len(words) <= 2 * END_WORDS else words[:END_WORDS] + words[-END_WORDS:]
         sentences.append(
             Sentence(
                 keyed_hash(" ".join(words), key),

@@ -82,10 +82,10 @@ class Evidence(NamedTuple):
     before: int
     """The conversations before the first that had it."""
     since: int
-    """The conversations from that one on."""
+    """The conversations from that one on. If it has a version label to itself, only those of that label."""
     early: bool
-    announced: bool
-    """Whether it came with a version label that nothing else has."""
+    relabelled: bool
+    """Whether the version label changed at about the time that it came."""
     within: bool
     """Whether it began within a conversation, as it does where every request is the same."""
 
@@ -95,11 +95,12 @@ class Evidence(NamedTuple):
         first, count, chosen = having[0], count_conversations(having), {id(each) for each in having}
         others = [each for each in recent if id(each) not in chosen]
         versions = {each.version for each in having}
-        announced = versions == {first.version} != {""} and all(each.version != first.version for each in others)
+        own_label = versions == {first.version} != {""} and all(each.version != first.version for each in others)
+        relabelled = own_label or any(each.version != first.version for each in others[-2 * ENOUGH_CONVERSATIONS :])
         within = any(each.conversation == first.conversation and each.event < first.event for each in others)
-        since = count if announced else max(conversations - first.position, count)
+        since = count if own_label else max(conversations - first.position, count)
         events = sum(each.events for each in having)
-        return cls(count, events, first.position, since, first.event < LEARNING_EVENTS, announced, within)
+        return cls(count, events, first.position, since, first.event < LEARNING_EVENTS, relabelled, within)
 
     @property
     def is_broad(self) -> bool:
@@ -130,7 +131,7 @@ class Evidence(NamedTuple):
             return Finding.CHANGE
         if self.unbroken and (count > ENOUGH_CONVERSATIONS or self.events >= ENOUGH_EVENTS):
             return Finding.CHANGE
-        if count >= 12 or (self.is_broad and chance > (0.1 if count >= 6 else 0.25)):
+        if count >= 12 or (self.is_broad and chance > (0.03 if count >= 6 else 0.1)):
             return Finding.USUAL
         if (count > 1 and (chance < 0.02 or self.unbroken)) or (self.unbroken and 2 * self.events >= ENOUGH_EVENTS):
             return Finding.SUSPECTED

@@ -1,11 +1,23 @@
 """Tells an edit from a slot: a place that the app fills in, which had not been seen to vary."""
 
-from keelwatch.releases.templates.alignment import count_lines, shared_ends
+from keelwatch.releases.templates.alignment import count_lines, is_phrase, shared_ends
 from keelwatch.releases.templates.changes import Change
-from keelwatch.releases.templates.prompt import AFTER_LABEL, DATA, DATA_LABEL, MEMORY, REPEATED, VALUE, VARIES, Sentence
+from keelwatch.releases.templates.prompt import (
+    AFTER_LABEL,
+    DATA,
+    DATA_LABEL,
+    MEMORY,
+    REPEATED,
+    STARTS_LINE,
+    VALUE,
+    VARIES,
+    Sentence,
+)
 from keelwatch.releases.templates.samples import ENOUGH_CONVERSATIONS, Evidence
 from keelwatch.releases.templates.template import Template
 
+WELL_PROVEN = 16
+"""Conversations."""
 _MOST_REWRITES = 2
 _MOST_APPENDS = 3
 _SOON = 30
@@ -17,19 +29,31 @@ def is_slot(template: Template, change: Change, evidence: Evidence) -> bool:
     touched = change.dropped + change.added
     if not change.is_amount and all(each.role & (MEMORY | DATA_LABEL) for each in touched):
         return change.varied or bool(change.gaps) or any(each.role & MEMORY for each in touched)
-    repeats = 0 if evidence.announced else template.edits.get(change.place, 0)
+    repeats = 0 if evidence.relabelled else template.edits.get(change.place, 0)
     if not change.dropped:
         soon = evidence.before - template.since.get(change.anchor, 0) < _SOON
         return (repeats >= _MOST_APPENDS and soon) or (change.varied and not evidence.is_broad)
 
     # Text that only a conversation or two have had may be their own.
     support = evidence.before - max(template.since.get(each.shape, 0) for each in change.dropped)
-    unproven = support < ENOUGH_CONVERSATIONS and not evidence.within
+    unproven = (
+        support < (WELL_PROVEN if _may_be_chance(template, change) else ENOUGH_CONVERSATIONS) and not evidence.within
+    )
     if not change.added:
         return _is_emptied_slot(change, unproven)
-    if unproven or repeats >= (1 if change.dropped[0].role & AFTER_LABEL else _MOST_REWRITES):
+    is_labelled_value = change.dropped[0].role & (AFTER_LABEL | STARTS_LINE) == AFTER_LABEL
+    if unproven or repeats >= (1 if is_labelled_value else _MOST_REWRITES):
         return True
     return change.added[0].numbers == VARIES if change.is_amount else _is_refilled_slot(change)
+
+
+def is_amid_gaps(template: Template, change: Change) -> bool:
+    return change.anchor in template.gaps and change.dropped[-1].shape in template.gaps
+
+
+def _may_be_chance(template: Template, change: Change) -> bool:
+    """Retrieved texts share a stock phrase or a whole passage by chance, which then stands between two gaps."""
+    return is_amid_gaps(template, change) and (all(map(is_phrase, change.dropped)) or len(change.dropped) > 2)
 
 
 def _is_emptied_slot(change: Change, unproven: bool) -> bool:
@@ -39,8 +63,10 @@ def _is_emptied_slot(change: Change, unproven: bool) -> bool:
         return change.varied or (unproven and is_data)
     # If the gap has grown by what is gone, that was one of its passages.
     most = sum(gap.lines[1] for gap in change.gaps if gap.lines)
-    grown = most > 0 and 2 * sum(count_lines(text) > most for text in change.texts) > len(change.texts)
-    return unproven or grown or is_data or all(each.role & REPEATED for each in change.dropped)
+    grown = 2 * sum(0 < count_lines(text) - most <= count_lines(change.dropped) for text in change.texts) > len(
+        change.texts
+    )
+    return unproven or (grown and most > 0) or is_data or all(each.role & REPEATED for each in change.dropped)
 
 
 def _is_refilled_slot(change: Change) -> bool:

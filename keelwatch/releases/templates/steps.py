@@ -1,16 +1,23 @@
 """Sorts the first prompts of an agent into its steps."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from keelwatch.releases.templates.alignment import align, common, count_sentences, weight
-from keelwatch.releases.templates.prompt import DATA_LABEL, LABEL, NO_PROMPT, Sentence
+from keelwatch.releases.templates.prompt import LABEL, NO_PROMPT, TASK_LABEL, Sentence
 from keelwatch.releases.templates.samples import Sample, count_conversations
 
 SHORT = 4
 """Words. So few may be common to prompts by chance, or as a date line."""
-_MOST_WITH_PREAMBLE = 6
+_MOST_WITH_PREAMBLE = 5
+
+
+class _Group(NamedTuple):
+    members: tuple[int, ...]
+    own: list[Sentence]
+    """The text that just these samples have."""
 
 
 def is_substantial(own: Sequence[Sentence], shared: int) -> bool:
@@ -22,7 +29,7 @@ def sort_into_steps(samples: Sequence[Sample]) -> list[list[Sample]]:
     """The samples of each step, the largest first. Odd ones are left out.
 
     Steps have text of their own that recurs, and between them they have nearly all the samples. Retrieved passages
-    recur too, but leave many samples over, or follow a label that says what they are.
+    recur too, but leave many samples over, or follow a label.
     """
     shared = common([each.sentences for each in samples])
     groups = _disjoint_groups(samples, shared)
@@ -30,14 +37,14 @@ def sort_into_steps(samples: Sequence[Sample]) -> list[list[Sample]]:
     rest = [each for n, each in enumerate(samples) if n not in grouped]
     left_over = min(len(rest) / len(samples), _share(rest, samples))
     if weight(shared) > SHORT:
-        substantial = len(groups) > 2 or all(is_substantial(own, weight(shared)) for _, own in groups)
+        # A sentence each is enough for three steps or more, if it follows all that they share.
+        last = all(samples[each.members[0]].sentences[-1].shape != shared[-1].shape for each in groups)
+        substantial = (last and len(groups) > 2) or all(is_substantial(own, weight(shared)) for _, own in groups)
         few = len(groups) <= min(_MOST_WITH_PREAMBLE, max(len(grouped) / 3, 1))
         if not (substantial and few and left_over <= 0.15):
             return [list(samples)]
     elif left_over > 0.25:
-        groups = [
-            (members, own) for members, own in groups if len(members) >= max(3, len(samples) / 5) and _is_whole(own)
-        ]
+        groups = [each for each in groups if len(each.members) >= max(3, len(samples) / 5) and _is_whole(each.own)]
         grouped = {n for members, _ in groups for n in members}
         rest = [each for n, each in enumerate(samples) if n not in grouped]
     if not groups:
@@ -52,35 +59,50 @@ def _is_whole(own: Sequence[Sentence]) -> bool:
     return weight(own) > SHORT or NO_PROMPT in own
 
 
-def _disjoint_groups(samples: Sequence[Sample], shared: list[Sentence]) -> list[tuple[tuple[int, ...], list[Sentence]]]:
-    """Sets of samples that have no member in common, each with the text that just its members have."""
+def _disjoint_groups(samples: Sequence[Sample], shared: list[Sentence]) -> list[_Group]:
+    """Sets of samples that have no member in common, the largest first."""
     holders: dict[str, dict[int, Sentence]] = defaultdict(dict)
+    borders: dict[str, set[int]] = defaultdict(set)
     for n, sample in enumerate(samples):
-        is_data = False
-        for place, sentence in zip(align(shared, sample.sentences), sample.sentences, strict=True):
-            if place is not None:
-                # What follows a shared label of data is that data, up to the next shared sentence.
-                is_data = bool(sentence.role & DATA_LABEL) or (is_data and bool(sentence.role & LABEL))
-            elif not is_data:
-                holders[sentence.shape].setdefault(n, sentence)
-                if len(sentence.words) > SHORT:
-                    opening = sentence.words[:SHORT]
-                    holders[opening].setdefault(n, sentence._replace(shape=opening, words=opening))
+        for sentence, bordering in _own_sentences(sample.sentences, shared):
+            holders[sentence.shape].setdefault(n, sentence)
+            if bordering:
+                borders[sentence.shape].add(n)
     blocks: dict[tuple[int, ...], dict[str, Sentence]] = defaultdict(dict)
     for holding in holders.values():
         if len(holding) < len(samples):
             sentence = next(iter(holding.values()))
             blocks[tuple(holding)].setdefault(sentence.words[:SHORT], sentence)
+    # A step's text keeps its place beside what is shared, where a popular passage moves among the others.
+    placed = {tuple(holders[shape]) for shape, members in borders.items() if len(members) == len(holders[shape])}
     groups, taken = [], set[int]()
     for members, block in sorted(blocks.items(), key=lambda each: (-len(each[0]), -weight(each[1].values()))):
         own = list(block.values())
-        enough = _is_whole(own) or (
-            not shared and (weight(own) == SHORT or weight(own) == weight(samples[members[0]].sentences))
-        )
-        if enough and taken.isdisjoint(members) and _recurs(samples, members):
-            groups.append((members, own))
+        is_all = not shared and weight(own) >= min(SHORT, weight(samples[members[0]].sentences))
+        if (_is_whole(own) or is_all) and members in placed and taken.isdisjoint(members) and _recurs(samples, members):
+            groups.append(_Group(members, own))
             taken.update(members)
     return groups
+
+
+def _own_sentences(sentences: Sequence[Sentence], shared: list[Sentence]) -> Iterator[tuple[Sentence, bool]]:
+    """Those that are neither shared nor data, each with whether it borders on shared text or an end of the prompt.
+
+    A sentence's opening words are given as one too, since the rest of it may vary.
+    """
+    places = align(shared, sentences)
+    is_shared = [True, *(place is not None for place in places), True]
+    is_data = False
+    for n, (place, sentence) in enumerate(zip(places, sentences, strict=True)):
+        if place is not None:
+            is_data = bool(sentence.role & LABEL) and not sentence.role & TASK_LABEL
+            if len(sentence.words) - len(shared[place].words) >= 2:
+                yield sentence, True  # It only opens as the others do: "You are an assistant that ...".
+        elif not is_data:
+            bordering = is_shared[n] or is_shared[n + 2]
+            yield sentence, bordering
+            if len(sentence.words) > SHORT:
+                yield sentence._replace(shape=sentence.words[:SHORT], words=sentence.words[:SHORT]), bordering
 
 
 def _recurs(samples: Sequence[Sample], members: tuple[int, ...]) -> bool:

@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from hashlib import blake2b
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 from pydantic import Field
 
 from keelwatch.records.base import Model
-from keelwatch.releases.templates.alignment import align, common, count_lines, count_sentences, weight
-from keelwatch.releases.templates.prompt import DATA, MEMORY, REPEATED, VARIES, Sentence
+from keelwatch.releases.templates.alignment import align, common, count_lines, count_sentences, is_phrase, weight
+from keelwatch.releases.templates.prompt import DATA, DATA_LABEL, MEMORY, REPEATED, VARIES, Sentence
 from keelwatch.releases.templates.samples import ENOUGH_CONVERSATIONS, Filling, Sample, both_ends, count_conversations
 
 START = ""
@@ -17,6 +18,7 @@ START = ""
 MAX_OPTIONAL = 64
 _MOST_KNOWN = 48
 _MOST_MARKED = 16
+_MOST_PHRASES = 4
 
 
 class Gap(Model):
@@ -55,11 +57,8 @@ class Fit(NamedTuple):
     """The weight of the fixed sentences that it has."""
     lacking: int
     """The weight of those that it has not, and one for each changed amount."""
-
-    @property
-    def is_distant(self) -> bool:
-        """Whether it lacks so much that it is likelier of another step."""
-        return self.shared < self.lacking and sum(mark[0] == "-" for mark in self.marks) > 1
+    is_distant: bool
+    """Whether it lacks so much that it is likelier of another step."""
 
 
 class Template(Model):
@@ -86,8 +85,10 @@ class Template(Model):
 
     @classmethod
     def learn(cls, samples: Sequence[Sample], family: int) -> Self:
-        template = cls(fixed=common([each.sentences for each in samples]), family=family, revision=1)
+        prompts = [each.sentences for each in samples]
+        template = cls(fixed=common(prompts), family=family, revision=1)
         template.conversations = count_conversations(samples)
+        template._drop_chance(prompts)
         held: dict[str, list[tuple[str, list[Sentence]]]] = defaultdict(list)
         for sample in samples:
             for anchor, sentences in template.fit(sample.sentences).between.items():
@@ -95,6 +96,26 @@ class Template(Model):
         for anchor, fillings in held.items():
             template._learn_place(anchor, fillings, len(fillings) == len(samples))
         return template
+
+    def _drop_chance(self, prompts: Sequence[Sequence[Sentence]]) -> None:
+        """Drops what stands between two gaps, if the prompts have it in common only because they retrieved it.
+
+        That is a passage which comes now first and now last, or one of many stock phrases.
+        """
+        filled = [self.fit(each).between.keys() for each in prompts]
+        places = [n for n in range(-1, len(self.fixed)) if any(self.anchor(n) in each for each in filled)]
+        passages, phrases = set[int](), set[int]()
+        for before, last in pairwise(places):
+            island = range(before + 1, last + 1)
+            if any(self.fixed[n].role & DATA_LABEL for n in island):
+                continue
+            sides = {(self.anchor(before) in each, self.anchor(last) in each) for each in filled}
+            if sides >= {(True, False), (False, True)} and (False, False) not in sides:
+                passages.update(island)
+            elif all(is_phrase(self.fixed[n]) for n in island):
+                phrases.update(island)
+        chance = passages | (phrases if len(phrases) > _MOST_PHRASES else set())
+        self.fixed = [each for n, each in enumerate(self.fixed) if n not in chance]
 
     def _learn_place(self, anchor: str, fillings: list[tuple[str, list[Sentence]]], always: bool) -> None:
         """Text that keeps being new makes a gap. A few sentences that come and go are optional."""
@@ -157,7 +178,8 @@ class Template(Model):
             left, run = right, []
         shared = weight(self.fixed[n] for n in found)
         marks = list(dict.fromkeys(changed[:_MOST_MARKED] + marks))[: 4 * _MOST_MARKED]
-        return Fit(found, between, tuple(marks), shared, weight(missing) + len(changed))
+        distant = len(missing) > 1 and weight(missing) > shared and not missing[0].role & DATA
+        return Fit(found, between, tuple(marks), shared, weight(missing) + len(changed), distant)
 
     def _place(self, left: int, right: int, replaces: bool) -> str:
         """The anchor of text that stands between two fixed sentences, which need not be neighbours in the template."""

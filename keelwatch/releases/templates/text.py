@@ -58,7 +58,7 @@ def _write_sentence(fixed: Sentence, piece: Piece, proven: bool) -> str:
         head, tail = map(len, fixed.words.split(VARIES))
         if middle := tokens[head : len(tokens) - tail]:
             spans.append((middle[0].start, middle[-1].end))
-    written, done = [], piece.start
+    written, done = list[str](), piece.start
     for start, end in sorted(spans):
         if start > done or not written:
             written += [piece.line[done:start], BLANK]

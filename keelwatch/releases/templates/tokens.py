@@ -36,18 +36,21 @@ _YEAR = r"(?:19|20)\d\d(?![\d%]|[.,]\d)"
 _HALF_DAY = r"\s?(?:[ap]\.m|[ap]m|[AP]\.?M|Uhr|o'clock)\b"
 _TOKEN = re.compile(
     rf"""
-    (?P<PLAIN>[a-zа-я]++(?![\w@+'’/-]|\.\S))
-    | (?P<DATE>(?=[^A-Za-z])(?:{vocabulary.EASTERN_DATE.replace(" ", "[ ]")})
+    (?=[^\s,.])(?:
+      (?P<PLAIN>[a-zа-я]++(?![\w@+'’/-]|\.\S))
+    | (?P<DATE>(?=[\d\u3000-\ud7af])(?:{vocabulary.EASTERN_DATE.replace(" ", "[ ]")})
       | (?=\d)(?:
           (?:\d{{4}}-\d\d-\d\dT)?\d{{1,2}}(?::\d\d(?::\d\d(?:[.,]\d+)?)?(?:{_HALF_DAY})?|h\d\d|{_HALF_DAY})
               (?:\s?(?:[A-Z]{{1,3}}T|UTC|Z|MSK|МСК)\b)?(?:\s?[+-]\d\d?:?\d{{0,2}})?
           | \d{{4}}[-/.]\d\d?[-/.]\d\d? | \d\d?[-/.]\d\d?[-/.]\d{{2,4}} | \d\d?/\d\d?\b
+          | \d\d?(?:st|nd|rd|th)[ ]of[ ][A-Z][a-z]+
           | {_DAY}[ -](?:de[ ])?{_LETTER}{{3,12}}\.?,?[ -](?:de[ ])?{_YEAR}
           | (?<![$€£¥]){_YEAR}(?![\w-]|[ ](?:dollars|euros|words|tokens|characters))
       ))
     | (?P<TAG></?[A-Za-z][\w:.-]{{0,60}}(?:\s[^<>]{{0,400}})?>)
     | (?P<ID>(?<![\w.+-])[A-Za-z0-9_.+-]{{1,64}}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+ | \+\d[\d ()-]{{6,18}}\d)
     | (?P<WORD>[{_UNSPACED}] | {_LETTER}+(?:(?:[-'’./]|(?<=\d),(?=\d)){_LETTER}+)*)
+    )
     """,
     re.VERBOSE,
 )
@@ -68,7 +71,14 @@ def split_line(line: str, start: int = 0) -> list[tuple[int, list[Token]]]:
     for token in _mark_dates(line, _read_tokens(line, start)):
         plain = not tokens or (line[tokens[-1].end : token.start] == " " and "<" not in tokens[-1].text + token.text)
         if not plain and (end := _boundary(line, tokens[-1], token)) is not None:
-            sentences.append((end, tokens))
+            # A number alone before a full stop numbers an item.
+            if (
+                len(tokens) > 1
+                or tokens[0].kind is not NUMBER
+                or not line.startswith(". ", tokens[0].end)
+                or _follows_label(line, tokens[0])
+            ):
+                sentences.append((end, tokens))
             tokens = []
         tokens.append(token)
     if tokens:
@@ -139,6 +149,10 @@ def _boundary(line: str, before: Token, after: Token) -> int | None:
     return found.end() if found else None
 
 
+def _follows_label(line: str, token: Token) -> bool:
+    return line[max(token.start - 5, 0) : token.start].rstrip(" *$€£¥").endswith((":", "：", ">"))
+
+
 def _is_capitalised(word: str) -> bool:
     found = _CAPITALISED.match(word)
     return bool(found and found[1].isupper() and (len(word) == 1 or not word.isupper()))
@@ -151,9 +165,9 @@ def _mark_names(line: str, tokens: list[Token]) -> list[Token]:
         if named[n - 1] and tokens[n].text in vocabulary.NAME_LINKS:
             linked = tokens[n + 1].text in vocabulary.NAME_LINKS and any(named[n + 2 : n + 3])
             named[n] = named[n + 1] or linked
-    opening = named.index(False) if False in named else len(named)
+    opening = next((n for n, each in enumerate(tokens) if not named[n] and each.kind is not DATE), len(tokens))
     if opening == len(tokens):
-        named[0] = line[: tokens[0].start][-4:].rstrip(" *").endswith((":", "：", ">"))
+        named[0] = _follows_label(line, tokens[0])
     elif opening:
         named[0] = tokens[opening].text in vocabulary.NAME_VERBS or tokens[opening - 1].text.endswith(("'s", "’s"))
 

@@ -70,7 +70,7 @@ _NAME_FOLLOWS = _any_of(
 # In each of these, the one group that matches is a name, though it may have no capital.
 INTRODUCED_NAME = rf"\b{_NAME_FOLLOWS} ((?:[\w'-]{{1,30}} ){{0,2}}[\w'-]{{1,30}})(?=[.,;!]|\s*$)"
 EASTERN_NAME = (
-    r"((?:[\u4e00-\u9fff々ァ-ー]{1,12} ?){1,2}|(?<=[はの、])[ぁ-ん]{2,4})(?:さん|様|さま|氏|先生|女士|小姐)"
+    r"([\u4e00-\u9fff々ァ-ー ]{1,16}?|(?<=[はの、])[ぁ-ん]{2,4})(?:さん|様|さま|氏|先生|女士|小姐)"
     r"|(?:名前|氏名|ユーザー名?|担当者|相手|顧客)は([^。、]{1,16}?)(?:です|で、|。)"
     r"|(?:名字是|姓名是|名字叫|名叫|用户叫|用户名?是|客户是)([^。，]{1,6})(?=[。，]|\s*$)"
     r"|(?<=[与和跟为])([\u4e00-\u9fff]{2,4}?)(?:对话|交谈|聊天|交流|服务|提供)"
@@ -90,3 +90,8 @@ DATA_LABEL = (
     r"|参考|資料|资料|検索|检索|文書|文档|上下文|本日|今日|名前|氏名|姓名|ユーザー|用户|اسم|المستخدم|이름|사용자"
 )
 """A label of text that the app fills in."""
+TASK_LABEL = (
+    r"\b(?:task|job|role|instructions?|step|goal|mode|rules|aufgabe|tâche|tarea|задача|роль)\b"
+    r"|タスク|指示|役割|任务|角色"
+)
+"""A label of text that may be what sets one step apart from another."""
