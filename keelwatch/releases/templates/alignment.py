@@ -115,7 +115,7 @@ def common(prompts: Sequence[Sequence[Sentence]]) -> list[Sentence]:
 
 
 class _Lookalikes:
-    """Sentences by their first words and their last, so that finding a similar one takes no search."""
+    """Sentences by their first words and their last, so that inference a similar one takes no search."""
 
     def __init__(self, sentences: Sequence[Sentence], places: Iterable[int], wanted: Iterable[Sentence]) -> None:
         self._places: dict[str, list[int]] = {end: [] for each in wanted for end in _ends(each.words)}

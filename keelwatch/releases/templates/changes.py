@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from keelwatch.releases.templates.alignment import align, common, count_lines, count_sentences, pair_alike
 from keelwatch.releases.templates.prompt import DATA, MEMORY, VARIES, Sentence
 from keelwatch.releases.templates.samples import Evidence
-from keelwatch.releases.templates.template import MAX_OPTIONAL, START, Fit, Gap, Template
+from keelwatch.releases.templates.template import MAX_OPTIONAL, START, Fit, PromptTemplate, TemplateGap
 
 _MORE_REWRITES = 4
 
@@ -20,7 +20,7 @@ class Change:
     added: list[Sentence]
     texts: list[list[Sentence]] = field(default_factory=list)
     """All that each of the prompts has there. Empty if only an amount has changed."""
-    gaps: list[Gap] = field(default_factory=list)
+    gaps: list[TemplateGap] = field(default_factory=list)
     """The template's gaps there."""
 
     @property
@@ -42,11 +42,11 @@ class Change:
 
     @property
     def place(self) -> str:
-        """Its name in `Template.edits`: a sign, and the shape of a fixed sentence."""
+        """Its name in `PromptTemplate.edits`: a sign, and the shape of a fixed sentence."""
         return f"={self.dropped[0].shape}" if self.is_amount else ("-" if self.dropped else "+") + self.anchor
 
 
-def find_changes(template: Template, fits: Sequence[Fit], evidence: Evidence) -> Iterator[Change]:
+def find_changes(template: PromptTemplate, fits: Sequence[Fit], evidence: Evidence) -> Iterator[Change]:
     """The changes that all of these prompts have, in the template's order."""
     left = -1
     for right in (*sorted({n for fit in fits for n in fit.found}), len(template.fixed)):
@@ -79,7 +79,7 @@ def _outside_gaps(change: Change, evidence: Evidence) -> list[Sentence]:
     ]
 
 
-def absorb(template: Template, change: Change) -> None:
+def absorb(template: PromptTemplate, change: Change) -> None:
     """Widens the template, so that prompts fit it with the change and without."""
     if change.is_amount:
         _replace(template, change, [change.dropped[0]._replace(numbers=VARIES)])
@@ -96,7 +96,7 @@ def absorb(template: Template, change: Change) -> None:
     if not (change.gaps or change.varied or (dropped and added) or is_data or grows or full):
         template.optional += shapes
         return
-    gap = Gap(sticky=bool(dropped), grows=grows)
+    gap = TemplateGap(sticky=bool(dropped), grows=grows)
     for old in change.gaps:
         gap.known |= old.known
     for shape in shapes:
@@ -108,7 +108,9 @@ def absorb(template: Template, change: Change) -> None:
     _place_gap(template, change, loose, gap)
 
 
-def edit(parent: Template, slots: Sequence[Change], edits: Sequence[Change], evidence: Evidence) -> Template:
+def edit(
+    parent: PromptTemplate, slots: Sequence[Change], edits: Sequence[Change], evidence: Evidence
+) -> PromptTemplate:
     """A copy of the template with these changes."""
     template = parent.model_copy(deep=True)
     order = {each.shape: n for n, each in enumerate(parent.fixed)}
@@ -126,7 +128,7 @@ def edit(parent: Template, slots: Sequence[Change], edits: Sequence[Change], evi
     return template
 
 
-def _apply(template: Template, change: Change, evidence: Evidence) -> None:
+def _apply(template: PromptTemplate, change: Change, evidence: Evidence) -> None:
     # A name that has not had the chance to vary may be a user's.
     hidden = {place for n, (place, _) in change.reworded.items() if change.dropped[n].names == VARIES}
     doubtful = not evidence.is_broad and not change.is_amount
@@ -143,10 +145,10 @@ def _apply(template: Template, change: Change, evidence: Evidence) -> None:
         place = change.place if change.dropped else f"+{added[-1].shape}"
         template.edits[place] = template.edits.get(change.place, 0) + 1
     if change.gaps or change.varied:
-        _place_gap(template, change, added, change.gaps[0] if change.gaps else Gap())
+        _place_gap(template, change, added, change.gaps[0] if change.gaps else TemplateGap())
 
 
-def _replace(template: Template, change: Change, new: list[Sentence]) -> None:
+def _replace(template: PromptTemplate, change: Change, new: list[Sentence]) -> None:
     shapes = [START, *(each.shape for each in template.fixed)]
     start = shapes.index(change.dropped[0].shape) - 1 if change.dropped else shapes.index(change.anchor)
     end = start + len(change.dropped)
@@ -155,7 +157,7 @@ def _replace(template: Template, change: Change, new: list[Sentence]) -> None:
     template.fixed[start:end] = {each.shape: each for each in new if each.shape not in held}.values()
 
 
-def _place_gap(template: Template, change: Change, fixed: list[Sentence], gap: Gap) -> None:
+def _place_gap(template: PromptTemplate, change: Change, fixed: list[Sentence], gap: TemplateGap) -> None:
     """Puts the gap where the prompts have other text, around the sentences that are now fixed at this place."""
     anchors = set()
     for text in change.texts:

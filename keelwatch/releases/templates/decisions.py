@@ -8,10 +8,10 @@ from keelwatch.releases.templates.alignment import common, count_sentences, weig
 from keelwatch.releases.templates.changes import Change, find_changes
 from keelwatch.releases.templates.edges import find_addition
 from keelwatch.releases.templates.prompt import DATA, DATA_LABEL, MEMORY, VARIES, Sentence
-from keelwatch.releases.templates.samples import ENOUGH_EVENTS, Evidence, Finding, Sample
+from keelwatch.releases.templates.samples import ENOUGH_EVENTS, Evidence, Inference, PromptSample
 from keelwatch.releases.templates.slots import WELL_PROVEN, is_amid_gaps, is_slot
-from keelwatch.releases.templates.steps import SHORT, is_substantial, sort_into_steps
-from keelwatch.releases.templates.template import Fit, Template
+from keelwatch.releases.templates.steps import SHORT, gives_orders, is_substantial, sort_into_steps
+from keelwatch.releases.templates.template import Fit, PromptTemplate
 
 _MOST_TRIED = 4
 _MANY = 8
@@ -33,13 +33,13 @@ class Decision(NamedTuple):
     """An action, and the samples that it is taken for."""
 
     action: Action
-    samples: Sequence[Sample]
+    samples: Sequence[PromptSample]
     evidence: Evidence
     slots: Sequence[Change] = ()
     edits: Sequence[Change] = ()
 
 
-def sharing_marks(sample: Sample, peers: Sequence[Sample]) -> Iterator[list[Sample]]:
+def sharing_marks(sample: PromptSample, peers: Sequence[PromptSample]) -> Iterator[list[PromptSample]]:
     """The few largest sets of samples that share a mark with this one."""
     marked = [(each, set(each.marks)) for each in peers if each.marks]
     sets = {tuple(n for n, (_, marks) in enumerate(marked) if mark in marks) for mark in sample.marks}
@@ -47,9 +47,9 @@ def sharing_marks(sample: Sample, peers: Sequence[Sample]) -> Iterator[list[Samp
         yield [marked[n][0] for n in members]
 
 
-def decide_unrelated(having: list[Sample], evidence: Evidence, conversations: int) -> Decision | None:
+def decide_unrelated(having: list[PromptSample], evidence: Evidence, conversations: int) -> Decision | None:
     """For prompts that have nothing of any template."""
-    if evidence.finding not in (Finding.CHANGE, Finding.USUAL):
+    if evidence.inference not in (Inference.CHANGE, Inference.USUAL):
         return None
     fixed = common([each.sentences for each in having])
     if weight(fixed) <= SHORT and any(len(each.sentences) > len(fixed) for each in having):
@@ -60,11 +60,15 @@ def decide_unrelated(having: list[Sample], evidence: Evidence, conversations: in
 
 
 def decide(
-    templates: Mapping[int, Template], number: int, having: list[Sample], peers: list[Sample], evidence: Evidence
+    templates: Mapping[int, PromptTemplate],
+    number: int,
+    having: list[PromptSample],
+    peers: list[PromptSample],
+    evidence: Evidence,
 ) -> Decision | None:
     """For prompts that are nearest to this template. `peers` are all of its recent samples."""
-    template, finding = templates[number], evidence.finding
-    enough = finding in (Finding.CHANGE, Finding.USUAL)
+    template, inference = templates[number], evidence.inference
+    enough = inference in (Inference.CHANGE, Inference.USUAL)
     if not enough and evidence.before >= WELL_PROVEN:
         return None
     fits = [template.fit(each.sentences) for each in having]
@@ -81,7 +85,7 @@ def decide(
     if not enough or not changes:
         return None
 
-    if _is_other_template(templates, template, changes, finding):
+    if _is_other_template(templates, template, changes, inference):
         if any(each.added for each in changes) or not any(each.varied for each in changes):
             return Decision(Action.LEARN, having, evidence)
         # Odd prompts and other steps lack the same sentences too, and must not wear the template away.
@@ -91,7 +95,7 @@ def decide(
     # Text that is different each time makes a gap, unless it is so rare that it is only odd.
     if not any(each.dropped or each.added for each in changes) and evidence.since > 12 * evidence.conversations:
         return None
-    if finding is Finding.USUAL or not edits:
+    if inference is Inference.USUAL or not edits:
         return Decision(Action.WIDEN, having, evidence, changes)
     if any(_needs_more(templates, template, each, evidence) for each in edits):
         return None
@@ -99,7 +103,7 @@ def decide(
 
 
 def _is_other_template(
-    templates: Mapping[int, Template], template: Template, changes: list[Change], finding: Finding
+    templates: Mapping[int, PromptTemplate], template: PromptTemplate, changes: list[Change], inference: Inference
 ) -> bool:
     """Whether the prompts have too little of the template's own text to be of it, or an edit of it."""
     dropped, added = list[Sentence](), list[Sentence]()
@@ -117,12 +121,17 @@ def _is_other_template(
     own = weight(each for each in kept if each.shape not in preambles)
     if not added and not any(change.varied and not change.gaps for change in changes):
         return 3 * own < weight(dropped) and count_sentences(dropped) > 1
-    if finding is Finding.USUAL and all(each and is_substantial(each, weight(kept)) for each in (dropped, added)):
-        return True
+    if inference is Inference.USUAL and dropped:
+        if weight(kept) > SHORT and not gives_orders(dropped):
+            return False
+        if gives_orders(added) and all(is_substantial(each, weight(kept)) for each in (dropped, added)):
+            return True
     return own < weight(dropped) and (count_sentences(dropped) > 1 or 2 * own < weight(dropped))
 
 
-def _needs_more(templates: Mapping[int, Template], template: Template, edit: Change, evidence: Evidence) -> bool:
+def _needs_more(
+    templates: Mapping[int, PromptTemplate], template: PromptTemplate, edit: Change, evidence: Evidence
+) -> bool:
     """Whether the edit might still be one conversation's retrieved text, or a passage that was fixed by chance."""
     if evidence.within:
         return False
@@ -140,7 +149,7 @@ def _needs_more(templates: Mapping[int, Template], template: Template, edit: Cha
 
 
 def _along(
-    template: Template, changes: list[Change], fit: Fit, having: list[Sample], peers: list[Sample]
+    template: PromptTemplate, changes: list[Change], fit: Fit, having: list[PromptSample], peers: list[PromptSample]
 ) -> Iterator[Change]:
     """Sentences that came with the edit beside varying text. On their own they would need more evidence."""
     touched = {anchor for each in changes for anchor in each.anchors}

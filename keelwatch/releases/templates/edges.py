@@ -11,8 +11,8 @@ from typing import NamedTuple
 from keelwatch.releases.templates.alignment import count_lines, count_sentences, weight
 from keelwatch.releases.templates.changes import Change
 from keelwatch.releases.templates.prompt import DATA_LABEL, LABEL, LIST_ITEM, MEMORY, REPEATED, STARTS_LINE, Sentence
-from keelwatch.releases.templates.samples import EDGE, ENOUGH_CONVERSATIONS, Evidence, Filling, Finding, Sample
-from keelwatch.releases.templates.template import Gap, Template
+from keelwatch.releases.templates.samples import EDGE, ENOUGH_CONVERSATIONS, Evidence, Filling, Inference, PromptSample
+from keelwatch.releases.templates.template import PromptTemplate, TemplateGap
 
 _MOST_WORDS = 48
 _UNLIKELY = 0.001
@@ -21,13 +21,15 @@ _UNLIKELY = 0.001
 class Addition(NamedTuple):
     """Sentences that several prompts have at the same place in a gap."""
 
-    finding: Finding
+    inference: Inference
     change: Change
-    samples: list[Sample]
+    samples: list[PromptSample]
     evidence: Evidence
 
 
-def find_addition(template: Template, anchor: str, text: list[Sentence], samples: Sequence[Sample]) -> Addition | None:
+def find_addition(
+    template: PromptTemplate, anchor: str, text: list[Sentence], samples: Sequence[PromptSample]
+) -> Addition | None:
     """`text` is what the last of the template's recent `samples` has in the gap."""
     gap, filled = template.gaps[anchor], [each for each in samples if anchor in each.fillings]
     for having in _recurring(gap, anchor, Filling.of(text), filled):
@@ -45,20 +47,20 @@ def find_addition(template: Template, anchor: str, text: list[Sentence], samples
         turnovers = sum(bool(earlier - later) for earlier, later in pairwise(rests))
         if not template.fixed and not turnovers:
             # A prompt that was all variable has given way to a fixed one, or been joined by one.
-            finding = Finding.CHANGE if evidence.conversations >= 8 and not gap.known else Finding.TOO_LITTLE
+            inference = Inference.CHANGE if evidence.conversations >= 8 and not gap.known else Inference.TOO_LITTLE
         elif _stands_apart(gap, text, added, fillings):
-            finding = _finding(gap, added, evidence, lasting=False)
+            inference = _infer(gap, added, evidence, lasting=False)
         elif turnovers and not _is_passage(gap, text, run, fillings):
             lasting = turnovers >= 10 and len(having) == sum(each.event >= having[0].event for each in samples)
-            finding = _finding(gap, added, evidence, lasting)
-            finding = Finding.SUSPECTED if finding is Finding.CHANGE and turnovers < 2 else finding
+            inference = _infer(gap, added, evidence, lasting)
+            inference = Inference.SUSPECTED if inference is Inference.CHANGE and turnovers < 2 else inference
         else:
             continue
-        return Addition(finding, Change(anchor, [], added, [text], [gap]), having, evidence)
+        return Addition(inference, Change(anchor, [], added, [text], [gap]), having, evidence)
     return None
 
 
-def _recurring(gap: Gap, anchor: str, own: Filling, filled: Sequence[Sample]) -> list[list[Sample]]:
+def _recurring(gap: TemplateGap, anchor: str, own: Filling, filled: Sequence[PromptSample]) -> list[list[PromptSample]]:
     """For each sentence of this filling that has come before, always at this place: its samples. The most first."""
     ends = [each.fillings[anchor].ends for each in filled]
     every, found = " ".join(ends), {}
@@ -70,9 +72,9 @@ def _recurring(gap: Gap, anchor: str, own: Filling, filled: Sequence[Sample]) ->
     return sorted(found.values(), key=len, reverse=True)
 
 
-def _finding(gap: Gap, added: list[Sentence], evidence: Evidence, lasting: bool) -> Finding:
+def _infer(gap: TemplateGap, added: list[Sentence], evidence: Evidence, lasting: bool) -> Inference:
     if evidence.early:
-        return Finding.TOO_LITTLE
+        return Inference.TOO_LITTLE
     count = evidence.conversations
     if any(each.shape in gap.known for each in added):
         enough, sure = 10, False
@@ -82,11 +84,11 @@ def _finding(gap: Gap, added: list[Sentence], evidence: Evidence, lasting: bool)
         sure = count > ENOUGH_CONVERSATIONS and count >= enough and evidence.chance < _UNLIKELY
         sure = sure or (lasting and (evidence.within or not gap.sticky))
     if sure or (evidence.unbroken and count >= enough):
-        return Finding.CHANGE
-    return Finding.SUSPECTED if evidence.unbroken and count >= enough - 1 else Finding.TOO_LITTLE
+        return Inference.CHANGE
+    return Inference.SUSPECTED if evidence.unbroken and count >= enough - 1 else Inference.TOO_LITTLE
 
 
-def _stands_apart(gap: Gap, text: list[Sentence], added: list[Sentence], fillings: list[Filling]) -> bool:
+def _stands_apart(gap: TemplateGap, text: list[Sentence], added: list[Sentence], fillings: list[Filling]) -> bool:
     """Whether the layout shows that it is not the gap's own text: it is beside a memory, or a line too many."""
     rest = _without(text, added)
     if not rest or gap.grows or len(added) >= EDGE or all(each.role & DATA_LABEL for each in added):
@@ -96,7 +98,7 @@ def _stands_apart(gap: Gap, text: list[Sentence], added: list[Sentence], filling
     return one_too_many or all(each.role & MEMORY for each in rest)
 
 
-def _is_passage(gap: Gap, text: list[Sentence], run: list[Sentence], fillings: list[Filling]) -> bool:
+def _is_passage(gap: TemplateGap, text: list[Sentence], run: list[Sentence], fillings: list[Filling]) -> bool:
     first, last = text.index(run[0]), text.index(run[-1])
     fewest = gap.lines[0] if gap.lines else 0
     own_lines = run[0].role & STARTS_LINE and all(each.role & STARTS_LINE for each in text[last + 1 : last + 2])
@@ -113,7 +115,7 @@ def _without(text: list[Sentence], some: list[Sentence]) -> list[Sentence]:
     return [each for each in text if each.shape not in shapes]
 
 
-def learn_from(template: Template, old: Sample, samples: Sequence[Sample]) -> None:
+def learn_from(template: PromptTemplate, old: PromptSample, samples: Sequence[PromptSample]) -> None:
     """Notes what is usual in each gap, from a sample that made no edit in its time among the recent `samples`."""
     for anchor, filling in old.fillings.items():
         if (gap := template.gaps.get(anchor)) is None:

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from keelwatch.records.base import Model
 from keelwatch.releases.templates.edges import learn_from
-from keelwatch.releases.templates.samples import Sample
-from keelwatch.releases.templates.template import Template
+from keelwatch.releases.templates.samples import PromptSample
+from keelwatch.releases.templates.template import PromptTemplate
 
 MAX_EVENT_IDS = 64
 _IDS_OF_PLAIN_SAMPLE = 6
@@ -22,16 +22,16 @@ _CONVERSATIONS_KNOWN = 64
 class SampleHistory(Model):
     """The samples that deviate from their template, those of young templates, and the latest few of the others."""
 
-    samples: list[Sample] = Field(default_factory=list)
+    samples: list[PromptSample] = Field(default_factory=list)
     seen: dict[str, list[int]] = Field(default_factory=dict)
     """The latest conversations, with the templates that have counted each."""
     events: int = 0
     conversations: int = 0
 
-    def of(self, template: int | None) -> list[Sample]:
+    def of(self, template: int | None) -> list[PromptSample]:
         return [each for each in self.samples if each.template == template]
 
-    def add(self, sample: Sample, template: Template | None) -> None:
+    def add(self, sample: PromptSample, template: PromptTemplate | None) -> None:
         """Its conversation is counted once, however many turns and prompts it has."""
         counted = self.seen.pop(sample.conversation, None)
         if counted is None:
@@ -46,14 +46,14 @@ class SampleHistory(Model):
         sample.position = (template or self).conversations - 1
         self.samples.append(sample)
 
-    def note(self, sample: Sample, event_id: str) -> None:
+    def note(self, sample: PromptSample, event_id: str) -> None:
         """An id is kept only if the event may yet move to another template."""
         self.events += 1
         sample.events += 1
         if len(sample.ids) < (MAX_EVENT_IDS if sample.sentences else _IDS_OF_PLAIN_SAMPLE if sample.fillings else 0):
             sample.ids.append((self.events, event_id))
 
-    def move(self, samples: Sequence[Sample], number: int, template: Template) -> None:
+    def move(self, samples: Sequence[PromptSample], number: int, template: PromptTemplate) -> None:
         """Makes them the latest samples of a template that has counted them already."""
         names = list(dict.fromkeys(each.conversation for each in samples))
         for each in samples:
@@ -77,7 +77,7 @@ class SampleHistory(Model):
     def crowded(self) -> bool:
         return sum([len(each.sentences) for each in self.samples]) > _MOST_SENTENCES
 
-    def trim(self, templates: Mapping[int, Template]) -> None:
+    def trim(self, templates: Mapping[int, PromptTemplate]) -> None:
         if whole := [each for each in self.samples if each.sentences]:
             self._trim_young([each for each in whole if not each.marks], templates)
             deviating = [each for each in whole if each.marks]
@@ -94,7 +94,7 @@ class SampleHistory(Model):
             if old.fillings and old.template is not None:
                 learn_from(templates[old.template], old, [each for each in plain if each.template == old.template])
 
-    def _trim_young(self, young: list[Sample], templates: Mapping[int, Template]) -> None:
+    def _trim_young(self, young: list[PromptSample], templates: Mapping[int, PromptTemplate]) -> None:
         full = len(young) > _MOST_YOUNG or self.crowded
         for sample in young:
             assert sample.template is not None
@@ -103,7 +103,7 @@ class SampleHistory(Model):
             if not template.young:
                 sample.sentences, sample.ids = (), sample.ids[: _IDS_OF_PLAIN_SAMPLE if sample.fillings else 0]
 
-    def _stalest(self, plain: list[Sample]) -> int:
+    def _stalest(self, plain: list[PromptSample]) -> int:
         """Each template and version keeps its latest samples, so that a small roll-out is not crowded out."""
         groups = [(each.template, each.version) for each in plain]
 
@@ -112,10 +112,10 @@ class SampleHistory(Model):
 
         return groups.index(max(counts := Counter(groups), key=staleness))
 
-    def _remove(self, sample: Sample) -> None:
+    def _remove(self, sample: PromptSample) -> None:
         self.samples = [each for each in self.samples if each is not sample]
 
 
-def event_ids(samples: Iterable[Sample]) -> list[str]:
+def event_ids(samples: Iterable[PromptSample]) -> list[str]:
     """Oldest first."""
     return [name for _, name in sorted(each for sample in samples for each in sample.ids)]

@@ -12,9 +12,15 @@ from keelwatch.releases.templates.edges import find_addition, learn_from
 from keelwatch.releases.templates.history import MAX_EVENT_IDS, SampleHistory, event_ids
 from keelwatch.releases.templates.matching import nearest
 from keelwatch.releases.templates.prompt import NO_PROMPT, Prompt, Sentence, keyed_hash
-from keelwatch.releases.templates.samples import ENOUGH_CONVERSATIONS, LEARNING_EVENTS, Evidence, Finding, Sample
+from keelwatch.releases.templates.samples import (
+    ENOUGH_CONVERSATIONS,
+    LEARNING_EVENTS,
+    Evidence,
+    Inference,
+    PromptSample,
+)
 from keelwatch.releases.templates.steps import sort_into_steps
-from keelwatch.releases.templates.template import Fit, Template, added_marks
+from keelwatch.releases.templates.template import Fit, PromptTemplate, added_marks
 from keelwatch.releases.templates.text import write_template
 
 MAX_TEMPLATES = 96
@@ -47,14 +53,14 @@ class TemplateMatch(NamedTuple):
 class Templates(Model):
     """The templates of one agent's prompts, and the recent evidence about them. It holds hashes and ids, no text."""
 
-    templates: dict[int, Template] = Field(default_factory=dict)
+    templates: dict[int, PromptTemplate] = Field(default_factory=dict)
     history: SampleHistory = Field(default_factory=SampleHistory)
     numbered: int = 0
 
     def take(self, prompt: Prompt, *, event_id: str, conversation: str, version: str | None) -> TemplateMatch:
         """Learns from one event. The events of one `conversation` count as one piece of evidence."""
         if not self.numbered:
-            self._add(Template())
+            self._add(PromptTemplate())
         sample, fit = self._sample(prompt, conversation, version)
         self.history.note(sample, event_id)
         if self._learning:
@@ -109,7 +115,7 @@ class Templates(Model):
     def _learning(self) -> bool:
         return 0 in self.templates and not self.templates[0].revision
 
-    def _sample(self, prompt: Prompt, conversation: str, version: str | None) -> tuple[Sample, Fit | None]:
+    def _sample(self, prompt: Prompt, conversation: str, version: str | None) -> tuple[PromptSample, Fit | None]:
         """The sample that an event belongs to, with its fit if that had to be worked out."""
         name, label = keyed_hash(conversation, prompt.key), keyed_hash(version, prompt.key, 3) if version else ""
         twin, learning = None, self._learning
@@ -120,7 +126,10 @@ class Templates(Model):
                 twin = twin or sample
             elif learning and sample.conversation == name:
                 break  # Steps that take turns within a conversation are known by their order.
-        sample, fit = Sample(conversation=name, version=label, digest=prompt.digest, event=self.history.events), None
+        sample, fit = (
+            PromptSample(conversation=name, version=label, digest=prompt.digest, event=self.history.events),
+            None,
+        )
         if learning:
             sample.template, sample.sentences = 0, prompt.sentences
         elif twin and not (twin.sentences or twin.fillings):
@@ -130,10 +139,10 @@ class Templates(Model):
         self.history.add(sample, self._template_of(sample))
         return sample, fit
 
-    def _template_of(self, sample: Sample) -> Template | None:
+    def _template_of(self, sample: PromptSample) -> PromptTemplate | None:
         return None if sample.template is None else self.templates[sample.template]
 
-    def _match(self, sample: Sample, sentences: tuple[Sentence, ...]) -> Fit | None:
+    def _match(self, sample: PromptSample, sentences: tuple[Sentence, ...]) -> Fit | None:
         sample.sentences = sentences
         if not (found := nearest(self.templates, sentences)):
             sample.template, sample.marks, sample.fillings = None, (_UNRELATED, *added_marks(sentences)), {}
@@ -146,10 +155,10 @@ class Templates(Model):
             sample.sentences = sentences if template.young else ()
         return fit
 
-    def _weigh(self, sample: Sample, fit: Fit | None) -> TemplateMatch:
+    def _weigh(self, sample: PromptSample, fit: Fit | None) -> TemplateMatch:
         template, number = self._template_of(sample), sample.template
-        if template and template.untold is not None and not sample.marks:
-            return TemplateMatch(number, True, None)
+        if template and template.untold is not None and self._given(sample) is not None:
+            return TemplateMatch(number, True, None)  # An event tells of one new template at most.
         if sample.marks:
             decision, settled = self._weigh_marks(sample)
         else:
@@ -162,7 +171,7 @@ class Templates(Model):
             self._regroup(number, relearn=False)
         return TemplateMatch(self._given(sample), settled, None)
 
-    def _weigh_marks(self, sample: Sample) -> tuple[Decision | None, bool]:
+    def _weigh_marks(self, sample: PromptSample) -> tuple[Decision | None, bool]:
         template, peers, settled = self._template_of(sample), self.history.of(sample.template), True
         if template is None and (lone := self._lone_template(sample)) is not None:
             return self._weigh_beside_lone(lone, peers)
@@ -176,10 +185,10 @@ class Templates(Model):
                 decision = decide(self.templates, sample.template, having, peers, evidence)
             if decision:
                 return decision, True
-            settled = settled and evidence.finding is not Finding.SUSPECTED
+            settled = settled and evidence.inference is not Inference.SUSPECTED
         return None, settled
 
-    def _lone_template(self, sample: Sample) -> int | None:
+    def _lone_template(self, sample: PromptSample) -> int | None:
         """The only template, if it is of one other conversation. Then each may have a prompt that is all its own."""
         own = [each for each in self.history.samples if each.template is not None]
         if len(self.templates) > 1 or not own or next(iter(self.templates.values())).conversations > 1:
@@ -187,7 +196,7 @@ class Templates(Model):
         other = own[0].conversation != sample.conversation and NO_PROMPT not in (*sample.sentences, *own[0].sentences)
         return own[0].template if other else None
 
-    def _weigh_beside_lone(self, lone: int, unrelated: list[Sample]) -> tuple[Decision | None, bool]:
+    def _weigh_beside_lone(self, lone: int, unrelated: list[PromptSample]) -> tuple[Decision | None, bool]:
         """A third conversation shows whether the second had a new prompt, or all prompts differ."""
         last, before = unrelated[-1], [each for each in unrelated if each.conversation != unrelated[-1].conversation]
         if before and before[-1].events > 1 and last.events > 1:
@@ -202,19 +211,19 @@ class Templates(Model):
             return decide_unrelated(unrelated, evidence, self.history.conversations), True
         return None, True
 
-    def _weigh_gaps(self, sample: Sample, fit: Fit) -> tuple[Decision | None, bool]:
+    def _weigh_gaps(self, sample: PromptSample, fit: Fit) -> tuple[Decision | None, bool]:
         template, peers = self._template_of(sample), self.history.of(sample.template)
         assert template
         found = [
             each for anchor in sample.fillings if (each := find_addition(template, anchor, fit.between[anchor], peers))
         ]
         for each in found:
-            if each.finding is Finding.CHANGE:
+            if each.inference is Inference.CHANGE:
                 along = [other.change for other in found if other.samples == each.samples]
                 return Decision(Action.EDIT, each.samples, each.evidence, edits=along), True
-        return None, all(each.finding is not Finding.SUSPECTED for each in found)
+        return None, all(each.inference is not Inference.SUSPECTED for each in found)
 
-    def _given(self, sample: Sample) -> int | None:
+    def _given(self, sample: PromptSample) -> int | None:
         """The template that the sample's events count under, for now."""
         template = self._template_of(sample)
         if template is None:
@@ -223,12 +232,12 @@ class Templates(Model):
             return None
         return sample.template
 
-    def _add(self, template: Template) -> int:
+    def _add(self, template: PromptTemplate) -> int:
         self.templates[self.numbered] = template
         self.numbered += 1
         return self.numbered - 1
 
-    def _widen(self, template: Template, decision: Decision) -> None:
+    def _widen(self, template: PromptTemplate, decision: Decision) -> None:
         known = len(template.optional)
         for change in reversed(decision.slots):
             absorb(template, change)
@@ -241,12 +250,12 @@ class Templates(Model):
     def _confirm(self, decision: Decision) -> TemplateMatch:
         samples, edit_of = decision.samples, None
         if decision.action is Action.LEARN:
-            template = Template.learn(samples, family=self.numbered)
+            template = PromptTemplate.learn(samples, family=self.numbered)
         else:
             parent = self._template_of(samples[-1])
             assert parent
             template, parent.young = edit(parent, decision.slots, decision.edits, decision.evidence), False
-            edit_of = samples[-1].template if parent.fixed else None
+            edit_of = samples[-1].template if parent.fixed and parent.untold is None else None
         # An old template may be back, with a variation that only its successors have learnt.
         digest = template.digest()
         if (number := next((n for n, each in self.templates.items() if each.digest() == digest), None)) is not None:
@@ -259,10 +268,10 @@ class Templates(Model):
             return TemplateMatch(None, True, None)
         number = self._add(template)
         self._move(samples, number)
-        split = decision.action is Action.LEARN and decision.evidence.finding is Finding.USUAL
+        split = decision.action is Action.LEARN and decision.evidence.inference is Inference.USUAL
         return TemplateMatch(number, True, NewTemplate(edit_of, tuple(event_ids(self.history.of(number))), split))
 
-    def _move(self, samples: Sequence[Sample], number: int) -> None:
+    def _move(self, samples: Sequence[PromptSample], number: int) -> None:
         self.history.move(samples, number, self.templates[number])
         self._rematch()
 
@@ -290,10 +299,10 @@ class Templates(Model):
             each.marks = (_UNRELATED,)  # Those that no step takes are matched again.
         for step in steps:
             if step is steps[0]:
-                template = self.templates[number] = Template.learn(step, old.family)
+                template = self.templates[number] = PromptTemplate.learn(step, old.family)
                 template.revision, template.untold = old.revision + 1, old.untold
             else:
-                template = self.templates[number := self._add(Template.learn(step, family=self.numbered))]
+                template = self.templates[number := self._add(PromptTemplate.learn(step, family=self.numbered))]
                 template.untold = event_ids(step)[:MAX_EVENT_IDS]
             self.history.move(step, number, template)
             for each in step:

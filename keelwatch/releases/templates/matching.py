@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from keelwatch.releases.templates.alignment import pair_alike, weight
 from keelwatch.releases.templates.prompt import NO_PROMPT, Sentence
-from keelwatch.releases.templates.template import Fit, Template
+from keelwatch.releases.templates.template import Fit, PromptTemplate
 
 _RUNNING_EVENTS = 14
 _SHORT_TEMPLATE = 3
 
 
-def nearest(templates: Mapping[int, Template], sentences: Sequence[Sentence]) -> tuple[int, Fit] | None:
+def nearest(templates: Mapping[int, PromptTemplate], sentences: Sequence[Sentence]) -> tuple[int, Fit] | None:
     """None if the prompt has nothing of any template."""
     fits = {number: each.fit(sentences) for number, each in templates.items()}
 

@@ -11,7 +11,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from keelwatch.releases.templates import vocabulary
-from keelwatch.releases.templates.tokens import NAME, NUMBER, WORD, Token, split_line
+from keelwatch.releases.templates.tokens import NAME, NUMBER, WORD, PromptToken, split_line
 
 MAX_SENTENCES = 6000
 """Of a prompt with more, half of this many are read at each end."""
@@ -31,6 +31,8 @@ DATA = 256
 """The first sentence after a label of data."""
 MEMORY = 512
 """In the line or the list that follows a label of memory."""
+INSTRUCTION = 1024
+"""It reads as an order, or follows the label of a task."""
 
 _MOST_JSON_FAULTS = 32
 _ALPHABET = "".join(each for each in map(chr, range(35, 127)) if each not in "\\#*@")
@@ -39,6 +41,7 @@ _LABEL = re.compile(r"[:：][*_\s]*$|^\s*(?:#|<\w|【|\*\*[^*]*\*\*\s*$|(?:==|--
 _DATA_LABEL = re.compile(vocabulary.DATA_LABEL)
 _MEMORY_LABEL = re.compile(vocabulary.MEMORY_LABEL)
 _TASK_LABEL = re.compile(vocabulary.TASK_LABEL)
+_INSTRUCTION = re.compile(vocabulary.INSTRUCTION)
 _JSON_START = re.compile(r'(?:\[\s{0,40})?\{\s{0,40}"')
 
 
@@ -75,7 +78,7 @@ class Piece(NamedTuple):
     line: str
     start: int
     end: int
-    tokens: list[Token]
+    tokens: list[PromptToken]
 
 
 def keyed_hash(text: str, key: bytes, size: int = 6) -> str:
@@ -122,7 +125,7 @@ def _chunks(text: str) -> Iterator[str]:
 
 def _split_chunk(chunk: str) -> list[Piece]:
     if isinstance(chunk, _JsonBlock):
-        return [Piece(chunk, 0, len(chunk), [Token(NAME, 0, len(chunk), "".join(chunk.split()))])]
+        return [Piece(chunk, 0, len(chunk), [PromptToken(NAME, 0, len(chunk), "".join(chunk.split()))])]
     marker, pieces, start = _MARKER.match(chunk), [], 0
     for end, tokens in split_line(chunk, marker.end() if marker else 0):
         pieces.append(Piece(chunk, start, end, tokens))
@@ -143,6 +146,8 @@ def _read_chunk(chunk: str, key: bytes) -> tuple[Sentence, ...]:
             role |= LABEL | (DATA_LABEL if _DATA_LABEL.search(label) else 0)
             role |= TASK_LABEL if _TASK_LABEL.search(label) else 0
             role |= DATA_LABEL | MEMORY_LABEL if _MEMORY_LABEL.search(label) else 0
+        written = line[tokens[0].start : end][:200].lower()
+        role |= INSTRUCTION if (_INSTRUCTION.match if written.isascii() else _INSTRUCTION.search)(written) else 0
         held = words if len(words) <= 2 * END_WORDS else words[:END_WORDS] + words[-END_WORDS:]
         sentences.append(
             Sentence(
@@ -189,6 +194,7 @@ def _add_context(sentences: list[Sentence], key: bytes) -> list[Sentence]:
         in_memory = bool(before.role & MEMORY_LABEL or (in_memory and (role & LIST_ITEM or not role & STARTS_LINE)))
         if before.role & LABEL or in_memory:
             role |= AFTER_LABEL if before.role & LABEL else 0
+            role |= INSTRUCTION if before.role & TASK_LABEL else 0
             role |= DATA if before.role & DATA_LABEL else 0
             # The line after the label of an empty memory is whatever comes next.
             role |= MEMORY if in_memory and (role & LIST_ITEM or not role & STARTS_LINE) else 0

@@ -39,7 +39,7 @@ class Filling(NamedTuple):
         return self.ends.split()
 
 
-class Sample(Model):
+class PromptSample(Model):
     """The events of one conversation that had the same prompt. They are one piece of evidence."""
 
     conversation: str
@@ -60,11 +60,11 @@ class Sample(Model):
     """Held only if it deviates from its template, or the template is young."""
 
 
-def count_conversations(samples: Iterable[Sample]) -> int:
+def count_conversations(samples: Iterable[PromptSample]) -> int:
     return len({each.conversation for each in samples})
 
 
-class Finding(Enum):
+class Inference(Enum):
     """What to make of something that some recent prompts share and their template lacks."""
 
     TOO_LITTLE = auto()
@@ -90,7 +90,7 @@ class Evidence(NamedTuple):
     """Whether it began within a conversation, as it does where every request is the same."""
 
     @classmethod
-    def of(cls, having: Sequence[Sample], recent: Iterable[Sample], conversations: int) -> Self:
+    def of(cls, having: Sequence[PromptSample], recent: Iterable[PromptSample], conversations: int) -> Self:
         """`conversations` is the present value of the count that the samples' positions go by."""
         first, count, chosen = having[0], count_conversations(having), {id(each) for each in having}
         others = [each for each in recent if id(each) not in chosen]
@@ -123,16 +123,16 @@ class Evidence(NamedTuple):
         return prod((self.since - n) / (self.before + self.since - n) for n in range(self.conversations))
 
     @property
-    def finding(self) -> Finding:
+    def inference(self) -> Inference:
         count, chance = self.conversations, self.chance
         if self.early:
-            return Finding.USUAL if count > 1 or self.events >= ENOUGH_EVENTS else Finding.TOO_LITTLE
+            return Inference.USUAL if count > 1 or self.events >= ENOUGH_EVENTS else Inference.TOO_LITTLE
         if self.is_broad and chance < 0.01:
-            return Finding.CHANGE
+            return Inference.CHANGE
         if self.unbroken and (count > ENOUGH_CONVERSATIONS or self.events >= ENOUGH_EVENTS):
-            return Finding.CHANGE
+            return Inference.CHANGE
         if count >= 12 or (self.is_broad and chance > (0.03 if count >= 6 else 0.1)):
-            return Finding.USUAL
+            return Inference.USUAL
         if (count > 1 and (chance < 0.02 or self.unbroken)) or (self.unbroken and 2 * self.events >= ENOUGH_EVENTS):
-            return Finding.SUSPECTED
-        return Finding.TOO_LITTLE
+            return Inference.SUSPECTED
+        return Inference.TOO_LITTLE

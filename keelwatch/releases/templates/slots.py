@@ -14,7 +14,7 @@ from keelwatch.releases.templates.prompt import (
     Sentence,
 )
 from keelwatch.releases.templates.samples import ENOUGH_CONVERSATIONS, Evidence
-from keelwatch.releases.templates.template import Template
+from keelwatch.releases.templates.template import PromptTemplate
 
 WELL_PROVEN = 16
 """Conversations."""
@@ -25,7 +25,7 @@ _SOON = 30
 _LONGEST_NAME = 3
 
 
-def is_slot(template: Template, change: Change, evidence: Evidence) -> bool:
+def is_slot(template: PromptTemplate, change: Change, evidence: Evidence) -> bool:
     touched = change.dropped + change.added
     if not change.is_amount and all(each.role & (MEMORY | DATA_LABEL) for each in touched):
         return change.varied or bool(change.gaps) or any(each.role & MEMORY for each in touched)
@@ -47,11 +47,11 @@ def is_slot(template: Template, change: Change, evidence: Evidence) -> bool:
     return change.added[0].numbers == VARIES if change.is_amount else _is_refilled_slot(change)
 
 
-def is_amid_gaps(template: Template, change: Change) -> bool:
+def is_amid_gaps(template: PromptTemplate, change: Change) -> bool:
     return change.anchor in template.gaps and change.dropped[-1].shape in template.gaps
 
 
-def _may_be_chance(template: Template, change: Change) -> bool:
+def _may_be_chance(template: PromptTemplate, change: Change) -> bool:
     """Retrieved texts share a stock phrase or a whole passage by chance, which then stands between two gaps."""
     return is_amid_gaps(template, change) and (all(map(is_phrase, change.dropped)) or len(change.dropped) > 2)
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from keelwatch.releases.templates.alignment import align, common, count_sentences, weight
-from keelwatch.releases.templates.prompt import LABEL, NO_PROMPT, TASK_LABEL, Sentence
-from keelwatch.releases.templates.samples import Sample, count_conversations
+from keelwatch.releases.templates.prompt import INSTRUCTION, LABEL, NO_PROMPT, TASK_LABEL, Sentence
+from keelwatch.releases.templates.samples import PromptSample, count_conversations
 
 SHORT = 4
 """Words. So few may be common to prompts by chance, or as a date line."""
@@ -25,11 +25,17 @@ def is_substantial(own: Sequence[Sentence], shared: int) -> bool:
     return 3 * weight(own) >= shared or (count_sentences(own) > 1 and weight(own) > 5)
 
 
-def sort_into_steps(samples: Sequence[Sample]) -> list[list[Sample]]:
+def gives_orders(own: Sequence[Sentence]) -> bool:
+    return any(each.role & INSTRUCTION for each in own[:2]) or 3 * sum(
+        bool(each.role & INSTRUCTION) for each in own
+    ) > len(own)
+
+
+def sort_into_steps(samples: Sequence[PromptSample]) -> list[list[PromptSample]]:
     """The samples of each step, the largest first. Odd ones are left out.
 
     Steps have text of their own that recurs, and between them they have nearly all the samples. Retrieved passages
-    recur too, but leave many samples over, or follow a label.
+    recur too, but leave many samples over, or follow a label, or give no orders.
     """
     shared = common([each.sentences for each in samples])
     groups = _disjoint_groups(samples, shared)
@@ -41,7 +47,8 @@ def sort_into_steps(samples: Sequence[Sample]) -> list[list[Sample]]:
         last = all(samples[each.members[0]].sentences[-1].shape != shared[-1].shape for each in groups)
         substantial = (last and len(groups) > 2) or all(is_substantial(own, weight(shared)) for _, own in groups)
         few = len(groups) <= min(_MOST_WITH_PREAMBLE, max(len(grouped) / 3, 1))
-        if not (substantial and few and left_over <= 0.15):
+        orders = 2 * sum(gives_orders(each.own) for each in groups) > len(groups)
+        if not (substantial and few and left_over <= 0.15 and orders):
             return [list(samples)]
     elif left_over > 0.25:
         groups = [each for each in groups if len(each.members) >= max(3, len(samples) / 5) and _is_whole(each.own)]
@@ -59,7 +66,7 @@ def _is_whole(own: Sequence[Sentence]) -> bool:
     return weight(own) > SHORT or NO_PROMPT in own
 
 
-def _disjoint_groups(samples: Sequence[Sample], shared: list[Sentence]) -> list[_Group]:
+def _disjoint_groups(samples: Sequence[PromptSample], shared: list[Sentence]) -> list[_Group]:
     """Sets of samples that have no member in common, the largest first."""
     holders: dict[str, dict[int, Sentence]] = defaultdict(dict)
     borders: dict[str, set[int]] = defaultdict(set)
@@ -105,12 +112,12 @@ def _own_sentences(sentences: Sequence[Sentence], shared: list[Sentence]) -> Ite
                 yield sentence._replace(shape=sentence.words[:SHORT], words=sentence.words[:SHORT]), bordering
 
 
-def _recurs(samples: Sequence[Sample], members: tuple[int, ...]) -> bool:
+def _recurs(samples: Sequence[PromptSample], members: tuple[int, ...]) -> bool:
     """In two conversations, or time and again within one, or in nearly all the events."""
     returns = sum(later > earlier + 1 for earlier, later in pairwise(members))
     own = [samples[n] for n in members]
     return returns > 1 or count_conversations(own) > 1 or (_share(own, samples) >= 0.85)
 
 
-def _share(some: Sequence[Sample], samples: Sequence[Sample]) -> float:
+def _share(some: Sequence[PromptSample], samples: Sequence[PromptSample]) -> float:
     return sum(each.events for each in some) / sum(each.events for each in samples)

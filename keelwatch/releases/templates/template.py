@@ -11,7 +11,13 @@ from pydantic import Field
 from keelwatch.records.base import Model
 from keelwatch.releases.templates.alignment import align, common, count_lines, count_sentences, is_phrase, weight
 from keelwatch.releases.templates.prompt import DATA, DATA_LABEL, MEMORY, REPEATED, VARIES, Sentence
-from keelwatch.releases.templates.samples import ENOUGH_CONVERSATIONS, Filling, Sample, both_ends, count_conversations
+from keelwatch.releases.templates.samples import (
+    ENOUGH_CONVERSATIONS,
+    Filling,
+    PromptSample,
+    both_ends,
+    count_conversations,
+)
 
 START = ""
 """The anchor of the gap before the first fixed sentence. Any other gap's is the shape of the sentence before it."""
@@ -21,7 +27,7 @@ _MOST_MARKED = 16
 _MOST_PHRASES = 4
 
 
-class Gap(Model):
+class TemplateGap(Model):
     """A place in a template that holds varying text, such as retrieved passages, and what is usual there."""
 
     lines: tuple[int, int] | None = None
@@ -61,11 +67,11 @@ class Fit(NamedTuple):
     """Whether it lacks so much that it is likelier of another step."""
 
 
-class Template(Model):
+class PromptTemplate(Model):
     """What is known of the prompts of one template."""
 
     fixed: list[Sentence] = Field(default_factory=list)
-    gaps: dict[str, Gap] = Field(default_factory=dict)
+    gaps: dict[str, TemplateGap] = Field(default_factory=dict)
     optional: list[str] = Field(default_factory=list)
     """The shapes of sentences that only some prompts have."""
     family: int = 0
@@ -84,7 +90,7 @@ class Template(Model):
     """After it was split off, the ids of its earlier events, until its next event tells of it."""
 
     @classmethod
-    def learn(cls, samples: Sequence[Sample], family: int) -> Self:
+    def learn(cls, samples: Sequence[PromptSample], family: int) -> Self:
         prompts = [each.sentences for each in samples]
         template = cls(fixed=common(prompts), family=family, revision=1)
         template.conversations = count_conversations(samples)
@@ -124,7 +130,7 @@ class Template(Model):
         novel = sum(any(seen[shape] == 1 for shape in shapes) for _, shapes in distinct)
         is_data = all(sentences[0].role & (DATA | MEMORY) for _, sentences in fillings)
         if always or is_data or novel > 1 or len(self.optional) + len(seen) > MAX_OPTIONAL:
-            self.gaps[anchor] = gap = Gap()
+            self.gaps[anchor] = gap = TemplateGap()
             for _, sentences in fillings:
                 gap.measure(count_lines(sentences))
                 for shape in Filling.of(sentences).shapes:

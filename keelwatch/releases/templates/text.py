@@ -2,13 +2,13 @@
 
 from keelwatch.releases.templates.alignment import align
 from keelwatch.releases.templates.prompt import DATA, MEMORY, VARIES, Piece, Prompt, Sentence, read_pieces
-from keelwatch.releases.templates.template import START, Template
+from keelwatch.releases.templates.template import START, PromptTemplate
 from keelwatch.releases.templates.tokens import NAME, NUMBER, WORD
 
 BLANK = "{…}"
 
 
-def write_template(template: Template, prompt: Prompt) -> str:
+def write_template(template: PromptTemplate, prompt: Prompt) -> str:
     """The prompt's fixed sentences as written, with a blank for all that varies. Optional ones are left out."""
     sentences = iter(zip(align(template.fixed, prompt.sentences), prompt.sentences, strict=True))
     proven = template.proven

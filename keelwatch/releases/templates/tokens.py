@@ -20,7 +20,7 @@ class TokenKind(Enum):
 WORD, DATE, ID, NAME, NUMBER = TokenKind
 
 
-class Token(NamedTuple):
+class PromptToken(NamedTuple):
     """A word or a value, and its place in the line. In a script without spaces each character is a word."""
 
     kind: TokenKind
@@ -64,10 +64,10 @@ _CURRENCIES = tuple("$€£¥₽₹")
 _LONGEST_NAME = 20
 
 
-def split_line(line: str, start: int = 0) -> list[tuple[int, list[Token]]]:
+def split_line(line: str, start: int = 0) -> list[tuple[int, list[PromptToken]]]:
     """Each sentence's end and tokens. A label that ends in a colon is a sentence, and so is an XML tag."""
-    sentences: list[tuple[int, list[Token]]] = []
-    tokens: list[Token] = []
+    sentences: list[tuple[int, list[PromptToken]]] = []
+    tokens: list[PromptToken] = []
     for token in _mark_dates(line, _read_tokens(line, start)):
         plain = not tokens or (line[tokens[-1].end : token.start] == " " and "<" not in tokens[-1].text + token.text)
         if not plain and (end := _boundary(line, tokens[-1], token)) is not None:
@@ -86,8 +86,8 @@ def split_line(line: str, start: int = 0) -> list[tuple[int, list[Token]]]:
     return [(end, _join_values(_mark_names(line, tokens))) for end, tokens in sentences]
 
 
-def _read_tokens(line: str, start: int) -> list[Token]:
-    tokens: list[Token] = []
+def _read_tokens(line: str, start: int) -> list[PromptToken]:
+    tokens: list[PromptToken] = []
     for found in _TOKEN.finditer(line, start):
         text, kind = found[0], WORD
         if found.lastgroup == "PLAIN":
@@ -103,14 +103,14 @@ def _read_tokens(line: str, start: int) -> list[Token]:
             counted = before == "#" or (tokens and tokens[-1].text.lower() in vocabulary.COUNTERS)
             long = len(text) > 5 and text.isdigit()
             kind = NUMBER if _AMOUNT.fullmatch(text) and (before in _CURRENCIES or not (counted or long)) else ID
-        tokens.append(Token(kind, *found.span(), text))
+        tokens.append(PromptToken(kind, *found.span(), text))
     return tokens
 
 
-def _mark_dates(line: str, tokens: list[Token]) -> list[Token]:
+def _mark_dates(line: str, tokens: list[PromptToken]) -> list[PromptToken]:
     """Spreads each date over the small numbers, short month names and linking words beside it."""
 
-    def joins(token: Token, other: Token) -> bool:
+    def joins(token: PromptToken, other: PromptToken) -> bool:
         left, right = sorted((token, other), key=lambda each: each.start)
         between, word = line[left.end : right.start], token.text.lower()
         abbreviated = len(left.text) <= 4 and (left.kind is NUMBER or right.text[0].isdigit() or "," in between)
@@ -136,7 +136,7 @@ def _mark_dates(line: str, tokens: list[Token]) -> list[Token]:
     return tokens
 
 
-def _boundary(line: str, before: Token, after: Token) -> int | None:
+def _boundary(line: str, before: PromptToken, after: PromptToken) -> int | None:
     found = _SENTENCE_END.search(line, before.end, after.start)
     if before.text[0] == "<" or after.text[0] == "<":
         return after.start
@@ -149,7 +149,7 @@ def _boundary(line: str, before: Token, after: Token) -> int | None:
     return found.end() if found else None
 
 
-def _follows_label(line: str, token: Token) -> bool:
+def _follows_label(line: str, token: PromptToken) -> bool:
     return line[max(token.start - 5, 0) : token.start].rstrip(" *$€£¥").endswith((":", "：", ">"))
 
 
@@ -158,7 +158,7 @@ def _is_capitalised(word: str) -> bool:
     return bool(found and found[1].isupper() and (len(word) == 1 or not word.isupper()))
 
 
-def _mark_names(line: str, tokens: list[Token]) -> list[Token]:
+def _mark_names(line: str, tokens: list[PromptToken]) -> list[PromptToken]:
     """Names are capitalised within the sentence, or in another script than its own, or introduced as names."""
     named = [not token.text.islower() and token.kind is WORD and _is_capitalised(token.text) for token in tokens]
     for n in range(1, len(tokens) - 1):
@@ -192,13 +192,13 @@ def _mark_names(line: str, tokens: list[Token]) -> list[Token]:
     ]
 
 
-def _join_values(tokens: list[Token]) -> list[Token]:
+def _join_values(tokens: list[PromptToken]) -> list[PromptToken]:
     """One token for each run of dates, names and ids, so that a name of three words has the shape of one of one."""
-    joined: list[Token] = []
+    joined: list[PromptToken] = []
     for token in tokens:
         if token.kind is not WORD and joined and {token.kind, joined[-1].kind} <= {DATE, ID, NAME}:
             last = joined.pop()
             kind = NAME if last.kind is token.kind is NAME else ID
-            token = Token(kind, last.start, token.end, f"{last.text[-200:]} {token.text}")
+            token = PromptToken(kind, last.start, token.end, f"{last.text[-200:]} {token.text}")
         joined.append(token)
     return joined

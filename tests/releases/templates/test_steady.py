@@ -108,3 +108,12 @@ def test_steps_that_open_alike_are_told_apart():
     jobs = ["sorts mail by urgency", "writes short poems for children"]
     stream = Stream().run(f"You are a helpful assistant that {jobs[n % 2]}." for n in range(40))
     assert (stream.changes, stream.given) == ([], [0, 1] * 20)
+
+
+@pytest.mark.parametrize("size", [2, 3, 5, 8])
+@pytest.mark.parametrize("layout", ["{base}\n\n{text}", "{base}\nFrom the handbook: {text}", "{text}\n{base}"])
+def test_a_small_pool_makes_no_steps_and_one_edit_makes_one_template(layout, size):
+    draw = random.Random(size)
+    bases = [BASE] * 100 + [BASE.replace("Never", "Always")] * 50
+    stream = Stream().run(layout.format(base=base, text=prose(draw.randrange(size), 3)) for base in bases)
+    assert stream.given == [0] * 100 + [1] * 50
