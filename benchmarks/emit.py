@@ -27,6 +27,10 @@ SHAPES = {
     "with metadata": {"conversation_id": "c1", "metadata": {"plan": "pro", "tags": ["a", "b"], "turn": 3}},
     "with 10 messages": {"messages": HISTORY},
 }
+PARAMETERS = {"type": "object", "properties": {f"p{n}": {"type": "string", "description": REQUEST} for n in range(2)}}
+TOOLS = json.loads(
+    json.dumps([{"name": f"t{n}", "description": REQUEST, "parameters": PARAMETERS} for n in range(100)])
+)
 
 
 def serve(pipe, state):
@@ -62,10 +66,10 @@ def with_server(state, work):
     return result, ours.recv()
 
 
-def emitting(url, extra):
+def emitting(url, extra, calls=CALLS):
     with tempfile.TemporaryDirectory() as spool:
         monitor = Monitor(url, agent_id="bot", spool_dir=spool)
-        result = measure(monitor.emit, extra)
+        result = measure(monitor.emit, extra, calls)
         monitor.close(20)
         return f"{result} {monitor.dropped:8}"
 
@@ -111,6 +115,9 @@ def main():
         for shape, extra in SHAPES.items():
             result, arrived = with_server(state, lambda url, extra=extra: emitting(url, extra))
             print(f"{f'emit, server {state}, {shape}':44} {result} {arrived:8}")
+    print(f"{'baseline: json.dumps of 100 tools':44}", measure(lambda *_: json.dumps(TOOLS), {}, 500))
+    result, arrived = with_server("up", lambda url: emitting(url, {"tool_definitions": TOOLS}, 500))
+    print(f"{'emit, server up, with 100 tools':44} {result} {arrived:8}")
     delays = quarantine_delays()
     print(f"From a quarantine to the error: median {statistics.median(delays):.2f} s, most {max(delays):.2f} s")
 

@@ -201,20 +201,17 @@ class Monitor:
         """How many events this process could not hold, or had refused."""
         return self._sender.dropped
 
-    def check(
-        self, *, messages: Sequence[Mapping[str, Any]] | None = None, tool_definitions: Collection[Any] | None = None
-    ) -> None:
+    def check(self, request: Mapping[str, Any] | None = None) -> None:
         """Raises CriticalDivergenceError if the agent at work is quarantined.
 
         It goes by the last status, which a thread keeps current. Only an agent's first is waited for, and briefly.
-        Given the tools of a call that is about to be made, it refuses and reports that call as a wrapped client would.
+        `request` is the arguments of a model call that is about to be made. If one of its tools needs approval, the
+        call is reported and refused, as a wrapped client's would be.
         """
         self._own_status()
         self._reporter.check()
-        if tool_definitions is not None:
-            self._reporter.check_tools(
-                lambda: event_fields({"messages": snapshot(messages)[0]}, None) | {"tool_definitions": tool_definitions}
-            )
+        if request:
+            self._reporter.check_tools(lambda: event_fields(snapshot(request)[0], None))
 
     def status(self, timeout: float = 5.0) -> KnownStatus:
         """The status of the agent at work, kept up to date. It waits this long for the server's first answer."""

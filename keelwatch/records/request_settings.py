@@ -3,7 +3,7 @@
 Any value may come, a client library's "not given" included, so nothing here counts on a field or on its type.
 """
 
-import math
+import contextlib
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
@@ -32,9 +32,8 @@ def sampling_of(request: Json) -> Json:
     found: Json = {}
     for group in (request, *(_object(request.get(name)) for name in _GROUPS)):
         for name, other in _NUMBERS.items():
-            value = group.get(name, group.get(other))
-            if type(value) is int or (isinstance(value, float) and math.isfinite(value)):
-                found[name] = int(value) if value == int(value) else value
+            if (value := _number(group.get(name, group.get(other)))) is not None:
+                found[name] = value
         nested = _object(group.get("reasoning")) | _object(group.get("output_config"))
         effort = given(group, "reasoning_effort", "reasoningEffort") or nested.get("effort")
         if effort and isinstance(effort, str):
@@ -90,6 +89,15 @@ def definitions_in(tool: object) -> list[Any]:
         # They are secret, and are renewed while the tool stays the same.
         return [{name: value for name, value in tool.items() if name not in _CREDENTIALS}]
     return [] if "cachePoint" in tool else [tool.get("toolSpec", tool)]
+
+
+def _number(value: object) -> float | None:
+    """Logs and telemetry may have it as text."""
+    if isinstance(value, int | float | str) and not isinstance(value, bool):
+        with contextlib.suppress(ValueError, OverflowError):
+            number = float(value)
+            return int(number) if number == int(number) else number
+    return None
 
 
 def _object(value: object) -> Json:

@@ -18,7 +18,7 @@ from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.status import KnownStatus
 from keelwatch.records.messages import read_message
 from keelwatch.records.parts import Json
-from keelwatch.records.request_settings import opening, tools_offered
+from keelwatch.records.request_settings import opening
 from keelwatch.theseus import providers
 from keelwatch.theseus.config import WrapperConfig
 from keelwatch.theseus.engine import DivergenceEngine, DivergenceResult
@@ -165,9 +165,8 @@ class TheseusWrapper(DivergenceEngine):
     ) -> tuple[str, str, list[MessageDict], dict[str, Any]]:
         # Under a parent that is new to this process, the agent's quarantine and kernel are yet to come.
         self._status().asked.wait(_STATUS_WITHIN)
-        request = _request(message, model, system, history, options)
         with self._at_work():
-            self.monitor.check(messages=request["messages"], tool_definitions=tools_offered(request))
+            self.monitor.check(_request(message, model, system, history, options))
         if options.get("stream"):
             raise ConfigError("TheseusWrapper returns whole answers with their scores, so it cannot stream")
         self._offer_probes(model, system)

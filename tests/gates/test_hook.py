@@ -65,6 +65,13 @@ def test_calls_are_judged_and_spooled_masked_in_private_files():
     assert {stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())} == {0o700, 0o600}
 
 
+def test_a_call_has_the_version_and_the_environment_of_the_variables(monkeypatch):
+    monkeypatch.setenv("KEELWATCH_VERSION", "2.4.0")
+    monkeypatch.setenv("KEELWATCH_ENVIRONMENT", "ci")
+    assert ask(message("ls")) is None
+    assert [(event["version"], event["environment"]) for event in spooled()] == [("2.4.0", "ci")]
+
+
 def test_the_hook_loads_no_large_library(hook):
     imports = hook(message("ls"), PYTHONPROFILEIMPORTTIME="1").stderr.decode().splitlines()
     loaded = {line.split()[-1].partition(".")[0] for line in imports}

@@ -88,7 +88,7 @@ INDEXED = {
     "gen_ai.request.model": "alias",
     "gen_ai.response.model": MODEL,
     "gen_ai.openai.system_fingerprint": "fp_1",
-    "llm.top_k": 5,
+    "llm.top_k": "5",
     "llm.request.functions.0.name": "weather",
     "llm.request.functions.0.description": FUNCTION["description"],
     "llm.request.functions.0.parameters": json.dumps(FUNCTION["parameters"]),

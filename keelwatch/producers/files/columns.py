@@ -98,7 +98,7 @@ class Columns:
         event = {name: value for name, value in event.items() if value is not None or name in ("request", "response")}
         return event, with_release(event, shared | self.release_cells(row), request, response)
 
-    def release_cells(self, row: Json) -> Cells:
+    def release_cells(self, row: Any) -> Cells:
         cells: Cells = {}
         for field, (column, *_) in self._chosen_for_release(tuple(row)).items():
             if (value := row[column] if column in row else _at_path(row, column)) is not _ABSENT:

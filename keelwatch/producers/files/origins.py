@@ -60,7 +60,7 @@ def first_form(content: Json, origin: str | None, undo: Json | None) -> tuple[Js
 
 def as_first_stored(content: Json, event_id: str) -> Json:
     """Release 0.1 kept tool definitions among the metadata, like any field that it did not know."""
-    first = content | {"id": event_id}
+    first: Json = content | {"id": event_id}
     if (tools := first.pop("tool_definitions", None)) is not None:
         first["metadata"] = {"tool_definitions": tools, **(first.get("metadata") or {})}
     return first

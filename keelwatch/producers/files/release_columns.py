@@ -5,6 +5,7 @@ stores that were filled before these were read.
 """
 
 import contextlib
+import unicodedata
 from typing import Any
 
 from keelwatch import limits
@@ -101,9 +102,11 @@ def _read(field: str, column: str, value: Any) -> object:
 def _number(value: object) -> object:
     """A cell is text. Spreadsheets in much of the world write 0,5."""
     if isinstance(value, str):
+        text = unicodedata.normalize("NFKC", value).strip()
         with contextlib.suppress(ValueError):
-            return uncut(float(value.replace(",", ".") if value.strip()[-4:-3] != "," else value))
-        return value.strip()
+            # 1,200 could be either, and stays text.
+            return uncut(float(text if text[-4:-3] == "," else text.replace(",", ".")))
+        return text
     return value
 
 

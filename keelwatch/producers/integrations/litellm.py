@@ -50,7 +50,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             await self._reporter.check_async()
             # A call that LiteLLM turns into one of another API comes here twice.
             if (call_id := kwargs.get("litellm_call_id")) is None or call_id not in self._checked:
-                self._reporter.check_tools(lambda: event_fields(kwargs, None))
+                self._reporter.check_tools(lambda: _refused(kwargs))
                 with self._reporter.reading("a LiteLLM call"):
                     self._checked[call_id] = OfferedTools.of(tools_offered(kwargs))
 
@@ -84,6 +84,11 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
 
     async def async_log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self._checked.pop(kwargs.get("litellm_call_id"), None)
+
+
+def _refused(arguments: Json) -> Json:
+    """The event of a call that is not made. Its messages may be LiteLLM's own objects."""
+    return event_fields(arguments | snapshot({name: arguments.get(name) for name in ("messages", "input")})[0], None)
 
 
 def _served_model(named: str | None, asked_for: object, call: Json, response: object, is_chat: bool) -> str | None:

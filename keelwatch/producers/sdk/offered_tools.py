@@ -4,11 +4,10 @@ An app offers the same tools call after call, and they can be far longer than wh
 which takes the app's thread microseconds, and is masked and digested once.
 """
 
-import functools
 import json
 import marshal
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import Any, NamedTuple, Self, TypeVar
 
 from keelwatch import limits
 from keelwatch.producers.sdk.encoded import compact
@@ -18,7 +17,9 @@ from keelwatch.records.plain import plain, uncut
 from keelwatch.records.request_settings import definitions_in
 from keelwatch.records.tool_definitions import digests_of
 
-_CACHED_TOOLS, _CACHED_LISTS = 2 * limits.TOOLS, 64
+_CACHE_BYTES, _ENTRY_BYTES = 16 * limits.MIB, 300
+
+_Result = TypeVar("_Result")
 
 
 class OfferedTools(NamedTuple):
@@ -39,12 +40,18 @@ class OfferedTools(NamedTuple):
 
     def as_sent(self, masker: Masker) -> list[bytes] | None:
         """Each as JSON, masked and cut. None if one is not an object."""
-        sent = [_as_sent(copy, masker) for copy in self.copies]
+        sent = self._masked(masker)
         return sent if all(definition.startswith(b"{") for definition in sent) else None
 
     def digests(self, masker: Masker, salt: str) -> dict[str, str]:
         """By name, as intake will work them out."""
-        return _digests(self.copies, masker, salt)
+        return _cache.call(self.size, OfferedTools._digests, self, masker, salt)
+
+    def _masked(self, masker: Masker) -> list[bytes]:
+        return [_cache.call(len(copy), _as_sent, copy, masker) for copy in self.copies]
+
+    def _digests(self, masker: Masker, salt: str) -> dict[str, str]:
+        return digests_of([json.loads(sent) for sent in self._masked(masker) if sent.startswith(b"{")], salt)
 
 
 NO_LIST = OfferedTools((marshal.dumps(None),))
@@ -79,14 +86,26 @@ def _copied(definition: Any) -> bytes:
         return marshal.dumps(uncut(snapshot(definition)[0]))
 
 
-@functools.lru_cache(_CACHED_TOOLS)
 def _as_sent(copy: bytes, masker: Masker) -> bytes:
     # In a list it is not taken for an event, whose ids are never masked.
-    (definition,) = plain([snapshot(marshal.loads(copy))[0]], masker.mask)
-    return compact(definition)
+    return compact(plain([snapshot(marshal.loads(copy))[0]], masker.mask)[0])
 
 
-@functools.lru_cache(_CACHED_LISTS)
-def _digests(copies: tuple[bytes, ...], masker: Masker, salt: str) -> dict[str, str]:
-    definitions = (json.loads(_as_sent(copy, masker)) for copy in copies)
-    return digests_of([definition for definition in definitions if isinstance(definition, dict)], salt)
+class _Cache:
+    """Results by their arguments, up to a number of bytes: an app may make its tools anew for each call."""
+
+    def __init__(self) -> None:
+        self._results: dict[tuple[Any, ...], Any] = {}
+        self._size = 0
+
+    def call(self, size: int, function: Callable[..., _Result], *arguments: Hashable) -> _Result:
+        result: _Result | None = self._results.get(key := (function, *arguments))
+        if result is None:
+            if self._size > _CACHE_BYTES:
+                self._results, self._size = {}, 0
+            result = self._results[key] = function(*arguments)
+            self._size += 2 * size + _ENTRY_BYTES
+        return result
+
+
+_cache = _Cache()

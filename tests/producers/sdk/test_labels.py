@@ -117,11 +117,11 @@ def test_the_sdk_and_intake_come_to_the_same_digests():
 def test_a_test_can_play_the_approval_of_tools(monitor):
     new = {"name": "refund", "input_schema": {}}
     with capture() as captured, keelwatch.context(environment="test"):
-        monitor.check(tool_definitions=[new])
+        monitor.check({"tools": [new]})
         captured.approve_tools("bot", [TOOL])
-        monitor.check(tool_definitions=[TOOL])
+        monitor.check({"tools": [TOOL]})
         with pytest.raises(UnapprovedToolError) as raised:
-            monitor.check(messages=[{"role": "user", "content": "Refund me."}], tool_definitions=[TOOL, new])
+            monitor.check({"messages": [{"role": "user", "content": "Refund me."}], "tools": [TOOL, new]})
     (event,) = captured.events
     assert raised.value.tools == ("refund",)
     assert (event.request, event.tool_definitions, event.environment) == ("Refund me.", [TOOL, new], "test")
