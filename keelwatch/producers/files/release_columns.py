@@ -75,10 +75,9 @@ def with_release(event: Json, cells: Cells, request: object, response: object) -
     if isinstance(messages := full.get("messages"), list) and (cause := prompt_left_out_by(request, messages)):
         metadata["cut_by"] = cause
     _name_the_served_model(full, request, response)
-    own = full.get("metadata", {})
-    if isinstance(own, dict) and (
-        added := {name: value for name, value in metadata.items() if full.get(name) != value}
-    ):
+    # A column that has the name already is kept among the metadata by intake.
+    added = {name: value for name, value in metadata.items() if full.get(name) != value}
+    if added and isinstance(own := full.get("metadata", {}), dict):
         full["metadata"] = added | own
     return full
 

@@ -50,7 +50,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             await self._reporter.check_async()
             # A call that LiteLLM turns into one of another API comes here twice.
             if (call_id := kwargs.get("litellm_call_id")) is None or call_id not in self._checked:
-                self._reporter.check_tools(lambda: _refused(kwargs))
+                self._reporter.check_tools(lambda: _without_reply(kwargs))
                 with self._reporter.reading("a LiteLLM call"):
                     self._checked[call_id] = OfferedTools.of(tools_offered(kwargs))
 
@@ -86,7 +86,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
         self._checked.pop(kwargs.get("litellm_call_id"), None)
 
 
-def _refused(arguments: Json) -> Json:
+def _without_reply(arguments: Json) -> Json:
     """The event of a call that is not made. Its messages may be LiteLLM's own objects."""
     return event_fields(arguments | snapshot({name: arguments.get(name) for name in ("messages", "input")})[0], None)
 
