@@ -102,9 +102,10 @@ def absorb(template: PromptTemplate, change: Change) -> None:
     for shape in shapes:
         gap.remember(shape, surely=True)
     if dropped:
-        gap.measure(count_lines(dropped) + sum(each.lines[0] for each in change.gaps if each.lines))
+        lines = count_lines(dropped) + sum(each.lines[0] for each in change.gaps if each.lines)
+        gap.measure(lines, len(dropped) + sum(each.fewest_sentences for each in change.gaps))
     for text in change.texts:
-        gap.measure(count_lines(text))
+        gap.measure(count_lines(text), len(text))
     _place_gap(template, change, loose, gap)
 
 

@@ -81,7 +81,8 @@ def _infer(gap: TemplateGap, added: list[Sentence], evidence: Evidence, lasting:
     else:
         # Where text has recurred before, or little has been seen, a run of three may be chance.
         enough = ENOUGH_CONVERSATIONS + (bool(gap.known) or evidence.before < 6) + (count_sentences(added) > 2)
-        sure = count > ENOUGH_CONVERSATIONS and count >= enough and evidence.chance < _UNLIKELY
+        # On only a share of the traffic, it must stand out from the sentences that are known to recur.
+        sure = count >= enough + 1 + min(len(gap.known), 3) and evidence.chance < _UNLIKELY
         sure = sure or (lasting and (evidence.within or not gap.sticky))
     if sure or (evidence.unbroken and count >= enough):
         return Inference.CHANGE
@@ -102,7 +103,12 @@ def _is_passage(gap: TemplateGap, text: list[Sentence], run: list[Sentence], fil
     first, last = text.index(run[0]), text.index(run[-1])
     fewest = gap.lines[0] if gap.lines else 0
     own_lines = run[0].role & STARTS_LINE and all(each.role & STARTS_LINE for each in text[last + 1 : last + 2])
-    displaces = own_lines and 2 * sum(each.lines - count_lines(run) < fewest for each in fillings) > len(fillings)
+    too_short = [
+        (own_lines and each.lines - count_lines(run) < fewest) or each.sentences - len(run) < gap.fewest_sentences
+        for each in fillings
+        if each.sentences > len(run)
+    ]
+    displaces = 2 * sum(too_short) > len(too_short)
     rest = _without(text, run)
     listed = run[0].role & LIST_ITEM and rest and rest[0].role & LIST_ITEM
     # The best match comes first, so a long text is more likely a passage there than at the end.
@@ -139,7 +145,7 @@ def learn_from(template: PromptTemplate, old: PromptSample, samples: Sequence[Pr
             elif sum(each.fillings[anchor] != filling for each in having) > 1:
                 gap.sticky = True
         if not suspect:
-            gap.measure(filling.lines)
+            gap.measure(filling.lines, filling.sentences)
 
 
 def _places(filling: Filling) -> list[tuple[int, str]]:

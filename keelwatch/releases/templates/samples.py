@@ -29,10 +29,11 @@ class Filling(NamedTuple):
 
     ends: str
     lines: int
+    sentences: int
 
     @classmethod
     def of(cls, sentences: Sequence[Sentence]) -> Self:
-        return cls(" ".join(each.shape for each in both_ends(sentences)), count_lines(sentences))
+        return cls(" ".join(each.shape for each in both_ends(sentences)), count_lines(sentences), len(sentences))
 
     @property
     def shapes(self) -> list[str]:

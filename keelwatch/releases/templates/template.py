@@ -32,6 +32,7 @@ class TemplateGap(Model):
 
     lines: tuple[int, int] | None = None
     """The fewest and the most lines that it has held, when it held any."""
+    fewest_sentences: int = 0
     known: dict[str, bool] = Field(default_factory=dict)
     """Shapes that have come more than once. True for those that are surely part of the varying text."""
     sticky: bool = False
@@ -44,10 +45,11 @@ class TemplateGap(Model):
         while len(self.known) > _MOST_KNOWN:
             del self.known[next(iter(self.known))]
 
-    def measure(self, lines: int) -> None:
+    def measure(self, lines: int, sentences: int) -> None:
         if lines:
             fewest, most = self.lines or (lines, lines)
             self.lines = min(fewest, lines), max(most, lines)
+            self.fewest_sentences = min(self.fewest_sentences or sentences, sentences)
 
 
 class Fit(NamedTuple):
@@ -132,7 +134,7 @@ class PromptTemplate(Model):
         if always or is_data or novel > 1 or len(self.optional) + len(seen) > MAX_OPTIONAL:
             self.gaps[anchor] = gap = TemplateGap()
             for _, sentences in fillings:
-                gap.measure(count_lines(sentences))
+                gap.measure(count_lines(sentences), len(sentences))
                 for shape in Filling.of(sentences).shapes:
                     if seen[shape] > 1:
                         gap.remember(shape, True)

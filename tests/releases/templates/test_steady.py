@@ -117,3 +117,10 @@ def test_a_small_pool_makes_no_steps_and_one_edit_makes_one_template(layout, siz
     bases = [BASE] * 100 + [BASE.replace("Never", "Always")] * 50
     stream = Stream().run(layout.format(base=base, text=prose(draw.randrange(size), 3)) for base in bases)
     assert stream.given == [0] * 100 + [1] * 50
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_passages_that_share_stock_sentences_raise_nothing(seed):
+    draw = random.Random(seed)
+    notes = (f"{prose(draw.randrange(16), 1)} {prose(100 + draw.randrange(8), 1)}" for _ in range(250))
+    assert Stream().run(f"{BASE}\nBackground: {note}" for note in notes).given == [0] * 250
