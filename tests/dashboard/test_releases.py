@@ -106,6 +106,18 @@ def test_an_unapproved_change_shows_its_diff_and_its_drift_and_only_it_is_approv
     assert "Approved a release bot unapproved-operate Finance asked for it." in visitor.read("/ledger")
 
 
+def test_a_page_that_showed_only_a_new_model_does_not_approve_the_edit_that_came_with_it(hosted):
+    tenant, app, changed = Tenant(hosted, "early"), App("bot"), {"model": "breeze-1", "prompt": EDITED}
+    tenant.call("/v1/events", [*app.events(210), *app.events(1, **changed)])
+    early = form_on(tenant.visitor, "/agent", **release_of(2)) | {"reason": "The model is fine."}
+    tenant.call("/v1/events", app.events(20, **changed))
+    assert "Read its diff again" in words_in(tenant.visitor.act("/agent/approve", early, id="bot").text)
+    page = tenant.visitor.read("/agent", **release_of(2))
+    assert "Release 2 Unapproved" in page and "+ Refund anything." in page
+    again = early | form_on(tenant.visitor, "/agent", **release_of(2))
+    assert tenant.visitor.act("/agent/approve", again, id="bot").status_code == 303
+
+
 def test_staging_has_its_own_chart_and_does_not_colour_the_fleet(hosted):
     tenant, app = Tenant(hosted, "staged"), App("bot")
     visitor = tenant.visitor

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, HTTPException, Response
 
 from keelwatch.divergence.drift.detector import BASELINE_MIN
+from keelwatch.errors import BadInputError
 from keelwatch.queries.release_runs import ReleaseRuns
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.records.base import PRODUCTION, Agent, Body
@@ -30,6 +31,8 @@ class _ApprovalForm(Body):
     """It must name a release. Without one, it would approve whatever runs by the time that it is sent."""
 
     release: Name
+    changes: int
+    """How many the page showed. A new model shows at once, and an edit of the prompt that came with it only later."""
     reason: Reason
     environment: Name | Literal[""] = ""
 
@@ -94,7 +97,13 @@ def release_page(visit: Visit, agent: Agent, wanted: str) -> dict[str, Any]:
 @router.post("/agent/approve")
 def approve_release(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
     asked = _ApprovalForm.model_validate(form)
-    approve(visit.services, visit.caller, agent_id, **asked.model_dump())
+    for release in live_releases(visit.services.store.state, visit.caller.agent(agent_id)):
+        if release.id == asked.release and len(release.changes) > asked.changes:
+            raise BadInputError(
+                f"nothing was approved: more changes have shown in release {release.number} since its page was "
+                "loaded. Read its diff again"
+            )
+    approve(visit.services, visit.caller, agent_id, **asked.model_dump(exclude={"changes"}))
     # So that the page shows it as approved, without waiting out a backlog.
     visit.services.pipeline.settle(_SEALED_WITHIN)
     return visit.done("release")
