@@ -25,7 +25,7 @@ from keelwatch.sinks.tables import (
 # As migrations/0004_rollups.sql packs `recent`.
 _PLACES, _NO_SCORE = 100_000, 99_999
 
-_POINT = "event_id, toUnixTimestamp64Milli(time), score, trend, l1, l2, l3"
+_POINT = "event_id, toUnixTimestamp64Milli(time), score, trend, l1, l2, l3, release"
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,7 @@ class Point(NamedTuple):
     l1: float
     l2: float
     l3: float
+    release: str | None = None
 
 
 class Overview:

@@ -80,7 +80,8 @@ def test_an_unapproved_change_shows_its_diff_and_its_drift_and_only_it_is_approv
     assert re.search("Drift that began with this change.*bullet points", page) and page.count("Opened") == 1
     page = visitor.read(paths["drift"])
     assert "It began with an unapproved change." in page and "Cause." in page and "Its model is" not in page
-    assert chart_on(visitor, "/agent", id="bot")["releases"][0]["unapproved"]
+    chart = chart_on(visitor, "/agent", id="bot")
+    assert chart["releases"][0]["unapproved"] and [*map(len, chart["series"])] == [230, 40]
 
     stale = form_on(visitor, paths["unapproved_change"])
     assert stale == form_on(visitor, "/agent", **release_of(2)) and not form_on(visitor, "/agent", **release_of(1))

@@ -1,5 +1,6 @@
 """The figures of a chart of scores. static/chart.js draws them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
@@ -41,6 +42,10 @@ def score_chart(
         if raised is not None:
             mark = {"x": raised, "label": INCIDENTS[incident.kind], "tone": incident.severity}
             marks.append(mark | {"href": f"/incidents/{incident.id}"})
+    # Each release has its own trend and thresholds. One line through those that run side by side would zigzag.
+    series = defaultdict(list)
+    for n, point in enumerate(points):
+        series[point.release].append(n)
     # What the agent began with is no change.
     changes = (each for each in releases if each.predecessor or each.status != "initial")
     starts = ((place_of(each.began_id, each.began), each) for each in changes)
@@ -50,6 +55,7 @@ def score_chart(
         "ids": [point.event_id for point in points] if of_event else None,
         "eventUrl": url("/event", agent=agent_id),
         **{name: [getattr(point, name) for point in points] for name in ("score", "trend", "l1", "l2", "l3")},
+        "series": [*series.values()],
         "marks": sorted(marks, key=lambda mark: mark["x"]),
         "releases": sorted((_start(x, each) for x, each in starts if x is not None), key=lambda mark: mark["x"]),
     }

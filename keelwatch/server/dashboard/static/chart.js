@@ -31,8 +31,10 @@ function traces() {
   const calm = colour("--mark", "none");
   // With no trend the baseline was not ready, and no threshold counted.
   const passed = data.score.map((score, n) => data.trend[n] !== null && ["l3", "l2", "l1"].find((level) => score >= data[level][n]));
+  // A null between two series breaks the line.
+  const apart = (values) => data.series.flatMap((places) => [...places.map((n) => values[n]), null]);
   const thresholds = Object.keys(LEVELS).map((level) => ({
-    x, y: data[level], mode: "lines", hoverinfo: "skip", line: { color: marks[level], width: 1.25, dash: "3px,4px" },
+    x: apart(x), y: apart(data[level]), mode: "lines", hoverinfo: "skip", line: { color: marks[level], width: 1.25, dash: "3px,4px" },
   }));
   const scores = {
     x, y: data.score, mode: "markers", customdata: data.trend.map((trend) => trend?.toFixed(2) ?? "–"),
@@ -45,7 +47,7 @@ function traces() {
     },
     cliponaxis: false,
   };
-  const trend = { x, y: data.trend, mode: "lines", hoverinfo: "skip", line: { color: colour("--accent"), width: 2.25 } };
+  const trend = { x: apart(x), y: apart(data.trend), mode: "lines", hoverinfo: "skip", line: { color: colour("--accent"), width: 2.25 } };
   return [...thresholds, scores, trend, ...(data.releases.length ? [releases()] : [])];
 }
 
