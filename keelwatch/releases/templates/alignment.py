@@ -5,7 +5,7 @@ A fixed sentence is *loose* if words within it vary: its `words` are then its be
 
 from collections.abc import Iterable, Sequence
 
-from keelwatch.releases.templates.prompt import END_WORDS, LABEL, REPEATED, STARTS_LINE, VARIES, Sentence
+from keelwatch.releases.templates.prompt import END_WORDS, INSTRUCTION, LABEL, REPEATED, STARTS_LINE, VARIES, Sentence
 
 _MOST_COMPARED = 8
 _LONG_END = 5
@@ -29,6 +29,12 @@ def count_sentences(sentences: Iterable[Sentence]) -> int:
 def is_phrase(sentence: Sentence) -> bool:
     """Whether so little of it is fixed that unrelated texts may have it in common."""
     return VARIES in sentence.words or bool(sentence.role & LABEL) or len(sentence.words) < 3
+
+
+def gives_orders(text: Sequence[Sentence]) -> bool:
+    """Whether it opens with an order, or has many."""
+    orders = [bool(each.role & INSTRUCTION) for each in text]
+    return any(orders[:2]) or 3 * sum(orders) > len(text)
 
 
 def align(fixed: Sequence[Sentence], sentences: Sequence[Sentence]) -> list[int | None]:

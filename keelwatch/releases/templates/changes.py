@@ -52,7 +52,7 @@ def find_changes(template: PromptTemplate, fits: Sequence[Fit], evidence: Eviden
     for right in (*sorted({n for fit in fits for n in fit.found}), len(template.fixed)):
         change = Change(template.anchor(left), template.fixed[left + 1 : right], [])
         anchors = change.anchors
-        change.texts = [[each for anchor in anchors for each in fit.between.get(anchor, ())] for fit in fits]
+        change.texts = [_text_between(template, fit, left, right) for fit in fits]
         change.gaps = [template.gaps[each] for each in anchors if each in template.gaps]
         if change.dropped or (not change.gaps and all(change.texts)):
             change.added = common(change.texts)
@@ -65,6 +65,16 @@ def find_changes(template: PromptTemplate, fits: Sequence[Fit], evidence: Eviden
                 new = old._replace(numbers=amounts.pop() if len(amounts) == 1 else VARIES)
                 yield Change(template.anchor(right - 1), [old], [new])
         left = right
+
+
+def _text_between(template: PromptTemplate, fit: Fit, left: int, right: int) -> list[Sentence]:
+    """Where sentences are dropped, what replaces them may stand for their neighbours too, if the prompt lacks those."""
+    if right > left + 1:
+        while left >= 0 and left not in fit.found:
+            left -= 1
+        while right < len(template.fixed) and right not in fit.found:
+            right += 1
+    return [each for n in range(left, right) for each in fit.between.get(template.anchor(n), ())]
 
 
 def _outside_gaps(change: Change, evidence: Evidence) -> list[Sentence]:

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from keelwatch.releases.templates.alignment import common, count_sentences, weight
+from keelwatch.releases.templates.alignment import common, count_sentences, gives_orders, weight
 from keelwatch.releases.templates.changes import Change, find_changes
 from keelwatch.releases.templates.edges import find_addition
-from keelwatch.releases.templates.prompt import DATA, DATA_LABEL, MEMORY, VARIES, Sentence
+from keelwatch.releases.templates.prompt import DATA, DATA_LABEL, INSTRUCTION, MEMORY, VARIES, Sentence
 from keelwatch.releases.templates.samples import ENOUGH_EVENTS, Evidence, Inference, PromptSample
 from keelwatch.releases.templates.slots import WELL_PROVEN, is_amid_gaps, is_slot
-from keelwatch.releases.templates.steps import SHORT, gives_orders, is_substantial, sort_into_steps
+from keelwatch.releases.templates.steps import SHORT, is_substantial, sort_into_steps
 from keelwatch.releases.templates.template import Fit, PromptTemplate
 
 _MOST_TRIED = 4
@@ -108,7 +108,9 @@ def _is_other_template(
     """Whether the prompts have too little of the template's own text to be of it, or an edit of it."""
     dropped, added = list[Sentence](), list[Sentence]()
     for change in changes:
-        is_data = any(each.role & (DATA | MEMORY) for each in change.dropped[:1])
+        is_data = (
+            any(each.role & (DATA | MEMORY) for each in change.dropped[:1]) or template.edits.get(change.place, 0) > 0
+        )
         if not (
             change.is_amount or is_data or (change.dropped and all(each.role & DATA_LABEL for each in change.dropped))
         ):
@@ -121,6 +123,8 @@ def _is_other_template(
     own = weight(each for each in kept if each.shape not in preambles)
     if not added and not any(change.varied and not change.gaps for change in changes):
         return 3 * own < weight(dropped) and count_sentences(dropped) > 1
+    if added and any(each.role & INSTRUCTION for each in kept) and not (gives_orders(dropped) and gives_orders(added)):
+        return False  # The orders stand, and a passage has taken another's place.
     if inference is Inference.USUAL and dropped:
         if weight(kept) > SHORT and not gives_orders(dropped):
             return False
@@ -135,7 +139,7 @@ def _needs_more(
     """Whether the edit might still be one conversation's retrieved text, or a passage that was fixed by chance."""
     if evidence.within:
         return False
-    long = count_sentences(edit.added) > 3 or count_sentences(edit.dropped) > 2
+    long = len(edit.added) > 3 or count_sentences(edit.dropped) > 2
     if edit.gaps and not edit.added and evidence.chance > 0.02 and (long or evidence.events < ENOUGH_EVENTS):
         return True
     if evidence.is_broad:

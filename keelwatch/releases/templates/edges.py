@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from keelwatch.releases.templates.alignment import count_lines, count_sentences, weight
+from keelwatch.releases.templates.alignment import count_lines, count_sentences, gives_orders, weight
 from keelwatch.releases.templates.changes import Change
 from keelwatch.releases.templates.prompt import DATA_LABEL, LABEL, LIST_ITEM, MEMORY, REPEATED, STARTS_LINE, Sentence
 from keelwatch.releases.templates.samples import EDGE, ENOUGH_CONVERSATIONS, Evidence, Filling, Inference, PromptSample
@@ -43,8 +43,7 @@ def find_addition(
         if not added:
             continue
         evidence = Evidence.of(having, samples, template.conversations)
-        rests = [set(each.shapes) - shared for each in fillings]
-        turnovers = sum(bool(earlier - later) for earlier, later in pairwise(rests))
+        turnovers = sum(_turns_over(*pair) for pair in pairwise(fillings))
         if not template.fixed and not turnovers:
             # A prompt that was all variable has given way to a fixed one, or been joined by one.
             inference = Inference.CHANGE if evidence.conversations >= 8 and not gap.known else Inference.TOO_LITTLE
@@ -58,6 +57,12 @@ def find_addition(
             continue
         return Addition(inference, Change(anchor, [], added, [text], [gap]), having, evidence)
     return None
+
+
+def _turns_over(earlier: Filling, later: Filling) -> bool:
+    """Whether some of the text has gone. A text that only grows may have pushed it out of sight."""
+    grew = later.sentences > max(earlier.sentences, 2 * EDGE) and later.shapes[:EDGE] == earlier.shapes[:EDGE]
+    return not grew and not set(earlier.shapes) <= set(later.shapes)
 
 
 def _recurring(gap: TemplateGap, anchor: str, own: Filling, filled: Sequence[PromptSample]) -> list[list[PromptSample]]:
@@ -79,10 +84,11 @@ def _infer(gap: TemplateGap, added: list[Sentence], evidence: Evidence, lasting:
     if any(each.shape in gap.known for each in added):
         enough, sure = 10, False
     else:
-        # Where text has recurred before, or little has been seen, a run of three may be chance.
-        enough = ENOUGH_CONVERSATIONS + (bool(gap.known) or evidence.before < 6) + (count_sentences(added) > 2)
+        # Where much has recurred before, or little has been seen, a run of three may be chance.
+        recurring = 0 if gives_orders(added) else len(gap.known)
+        enough = ENOUGH_CONVERSATIONS + (recurring > 6 or evidence.before < 6) + (count_sentences(added) > 2)
         # On only a share of the traffic, it must stand out from the sentences that are known to recur.
-        sure = count >= enough + 1 + min(len(gap.known), 3) and evidence.chance < _UNLIKELY
+        sure = count >= enough + 1 + min(recurring, 3) and evidence.chance < _UNLIKELY
         sure = sure or (lasting and (evidence.within or not gap.sticky))
     if sure or (evidence.unbroken and count >= enough):
         return Inference.CHANGE

@@ -24,16 +24,18 @@ def nearest(templates: Mapping[int, PromptTemplate], sentences: Sequence[Sentenc
         pairs = pair_alike(fixed, sentences).values() if len(fixed) <= _SHORT_TEMPLATE else ()
         return fits[number].shared + weight(both for _, both in pairs)
 
-    if related := [number for number, fit in fits.items() if fit.shared > fit.lacking]:
-        best = max(related, key=rank)
-        if fits[best].marks:
-            # An edit is made to what is running, even where an older template is a little nearer.
-            used = {n: templates[n].last_used for n in related if templates[n].family == templates[best].family}
-            best = max((n for n in used if used[n] >= max(used.values()) - _RUNNING_EVENTS), key=rank)
-    elif (all_variable := [number for number, fit in fits.items() if not fit.marks]) and NO_PROMPT not in sentences:
+    candidates = [number for number, fit in fits.items() if fit.shared > fit.lacking]
+    all_variable = [number for number, fit in fits.items() if not fit.marks]
+    if candidates:
+        best = max(candidates, key=rank)
+    elif all_variable and NO_PROMPT not in sentences:
         best = all_variable[0]
     elif alike := {number: shared for number in fits if (shared := likeness(number))}:
-        best = max(alike, key=lambda number: (alike[number], rank(number)))
+        best, candidates = max(alike, key=lambda number: (alike[number], rank(number))), list(alike)
     else:
         return None
+    if fits[best].marks:
+        # An edit is made to what is running, even where an older template is a little nearer.
+        used = {n: templates[n].last_used for n in candidates if templates[n].family == templates[best].family}
+        best = max((n for n in used if used[n] >= max(used.values()) - _RUNNING_EVENTS), key=rank)
     return best, fits[best]

@@ -1,6 +1,6 @@
 """Tells an edit from a slot: a place that the app fills in, which had not been seen to vary."""
 
-from keelwatch.releases.templates.alignment import count_lines, is_phrase, shared_ends
+from keelwatch.releases.templates.alignment import count_lines, gives_orders, is_phrase, shared_ends
 from keelwatch.releases.templates.changes import Change
 from keelwatch.releases.templates.prompt import (
     AFTER_LABEL,
@@ -75,7 +75,8 @@ def _is_refilled_slot(change: Change) -> bool:
     if len(reworded) == len(dropped) == len(added):
         return all(_differ_in_value(dropped[n], added[place]) for n, (place, _) in reworded.items())
     only_moved = len(added) > len(dropped) and {each.words for each in dropped} <= {each.words for each in added}
-    return bool(dropped[0].role & DATA) and not only_moved
+    are_passages = not reworded and all(len(each) > 1 and not gives_orders(each) for each in (dropped, added))
+    return bool(dropped[0].role & (DATA | AFTER_LABEL if are_passages else DATA)) and not only_moved
 
 
 def _differ_in_value(old: Sentence, new: Sentence) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from keelwatch.releases.templates.alignment import align, common, count_sentences, weight
-from keelwatch.releases.templates.prompt import INSTRUCTION, LABEL, NO_PROMPT, TASK_LABEL, Sentence
+from keelwatch.releases.templates.alignment import align, common, count_sentences, gives_orders, weight
+from keelwatch.releases.templates.prompt import LABEL, NO_PROMPT, TASK_LABEL, Sentence
 from keelwatch.releases.templates.samples import PromptSample, count_conversations
 
 SHORT = 4
@@ -23,12 +23,6 @@ class _Group(NamedTuple):
 def is_substantial(own: Sequence[Sentence], shared: int) -> bool:
     """Whether text is enough to make a step, beside the weight that it shares with others. Less is an if/else."""
     return 3 * weight(own) >= shared or (count_sentences(own) > 1 and weight(own) > 5)
-
-
-def gives_orders(own: Sequence[Sentence]) -> bool:
-    return any(each.role & INSTRUCTION for each in own[:2]) or 3 * sum(
-        bool(each.role & INSTRUCTION) for each in own
-    ) > len(own)
 
 
 def sort_into_steps(samples: Sequence[PromptSample]) -> list[list[PromptSample]]:
@@ -63,7 +57,7 @@ def sort_into_steps(samples: Sequence[PromptSample]) -> list[list[PromptSample]]
 
 
 def _is_whole(own: Sequence[Sentence]) -> bool:
-    return weight(own) > SHORT or NO_PROMPT in own
+    return weight(own) > SHORT or NO_PROMPT in own or gives_orders(own)
 
 
 def _disjoint_groups(samples: Sequence[PromptSample], shared: list[Sentence]) -> list[_Group]:

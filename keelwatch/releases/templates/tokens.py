@@ -173,7 +173,8 @@ def _mark_names(line: str, tokens: list[PromptToken]) -> list[PromptToken]:
 
     if not line.isascii():
         uncased = [n for n, each in enumerate(tokens) if each.kind is WORD and each.text.lower() == each.text.upper()]
-        if (
+        is_value = len(uncased) == len(tokens) <= 5 and _follows_label(line, tokens[0])
+        if is_value or (
             sum(each.text.islower() for each in tokens) >= 2
             and sum(len(tokens[n].text) for n in uncased) <= _LONGEST_NAME
         ):

@@ -97,13 +97,14 @@ TASK_LABEL = (
 """A label of text that may be what sets one step apart from another."""
 _ORDER_OPENINGS = _any_of(
     """
-    you_are you're you_must you_will you_should your_task your_job your_role your_goal as_the given always never do_not
-    only please now act analyse analyze answer ask assess assign assist be break call categorise categorize chat check
-    choose classify compare compose condense convert create decide describe detect determine draft evaluate explain
-    extract fill find fix format generate give grade greet guide handle help identify judge keep label list look make
-    output parse pick plan produce propose provide pull rank rate read recommend reply report respond return review
-    rewrite route say score search select send sort suggest summarise summarize tag talk tell think translate turn use
-    verify work write du_bist deine_aufgabe antworte tu_es ta_tâche réponds eres tu_tarea responde ты вы твоя_задача
+    you_are you're you_must you_will you_should your_task your_job your_role your_goal as_the given always never
+    do_not don't ensure ignore mention offer remember only please now act analyse analyze answer ask assess assign
+    assist avoid be break call categorise categorize chat check choose classify compare compose condense convert
+    create decide describe detect determine draft evaluate explain extract fill find fix format generate give grade
+    greet guide handle help identify judge keep label list look make output parse pick plan produce propose provide
+    pull rank rate read recommend reply report respond return review rewrite route say score search select send sort
+    suggest summarise summarize tag talk tell think translate turn use verify work write du_bist deine_aufgabe
+    antworte tu_es ta_tâche réponds eres tu_tarea responde ты вы твоя_задача
     """
 )
 INSTRUCTION = (

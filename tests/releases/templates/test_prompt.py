@@ -53,6 +53,7 @@ def read(text, key=KEY):
         ("{} is the user.", ["Maria", "John Smith", "June Lee"]),
         ("You are talking to {}.", ["bob", "mary ann", "Tom"]),
         ("あなたは{}さんと話しています。", ["田中", "鈴木花子", "マリア", "さくら"]),
+        ("乘客：{}", ["王芳", "欧阳娜娜"]),
         ("Name: {}", ["Maria", "John Smith", "Rio de Janeiro"]),
         ("This is request no. {} of the day.", ["7", "123456"]),
         ("Profile: {} Be kind.", ['{"name": "Al", "age": 3}', '{\n "age": 41,\n "name": "bo b"\n}']),

@@ -72,6 +72,8 @@ def test_odd_prompts_raise_nothing_and_hide_no_edit():
         (lambda day: f"Today's specials: {prose(day, 1)}", 0),
         (lambda day: f"Offer: {prose(day, 1)}", 1),
         (lambda day: prose(day, 1), 2),
+        (lambda day: prose(day, 9), 2),
+        (lambda day: f"Further reading:\n{prose(day, 9)}", 0),
         (lambda day: f"We have {day + 3} rooms free.", 2),
         (lambda day: " ".join(prose(each, 1) for each in range(day + 1)), 3),
     ],
@@ -124,3 +126,10 @@ def test_passages_that_share_stock_sentences_raise_nothing(seed):
     draw = random.Random(seed)
     notes = (f"{prose(draw.randrange(16), 1)} {prose(100 + draw.randrange(8), 1)}" for _ in range(250))
     assert Stream().run(f"{BASE}\nBackground: {note}" for note in notes).given == [0] * 250
+
+
+def test_a_summary_that_grows_through_long_conversations_raises_nothing():
+    stream = Stream()
+    for n in range(100):
+        stream.send(BASE + "\n" + " ".join(prose(f"{n // 25} {turn}", 2) for turn in range(n % 25)), n // 25)
+    assert stream.changes == []
