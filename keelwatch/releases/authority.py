@@ -1,9 +1,8 @@
 """Decides whether a new release was planned: by an operator, by coming in the first day, or by a new label."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from keelwatch.releases.configuration import Aspect, Configuration
+from keelwatch.releases.configuration import Configuration
 from keelwatch.releases.environment import Environment
 from keelwatch.releases.release import Approver, KnownRelease
 
@@ -19,21 +18,33 @@ class Policy:
     """That operator."""
 
 
-def authorise(
-    environment: Environment, release: KnownRelease, changed: Sequence[Aspect], seen: Configuration, policy: Policy
-) -> None:
-    """Sets the status of a release that differs from what ran before in these aspects."""
-    onset = release.first
-    if waiting := next((each for each in environment.approvals if each.covers(release.step, seen, onset)), None):
+def authorise(environment: Environment, release: KnownRelease, onset: int, seen: Configuration, policy: Policy) -> None:
+    """Sets the status of a release that began, or came back, at this position."""
+    only_tools = release.own_tools if release.offers_subsets and release.changed == ["tools"] else ()
+    if waiting := next((a for a in environment.approvals if a.covers(release.step, seen, onset, only_tools)), None):
         waiting.used.setdefault(release.step, onset)
     if approver := policy.approver or (waiting and waiting.approver):
         release.status, release.approver = "approved", approver
-    elif policy.known_good or all(environment.is_learning(aspect, onset) for aspect in changed):
+    elif policy.known_good or all(environment.is_learning(aspect, onset) for aspect in release.changed):
         release.status = "initial"
-    elif seen.environment or (not policy.require_approval and _is_announced(environment, release, changed, seen)):
+    elif seen.environment or (not policy.require_approval and _is_announced(environment, release, onset, seen)):
         release.status = "announced"
     else:
         release.status = "unapproved"
+
+
+def kept_by(environment: Environment, new: KnownRelease, source: KnownRelease, seen: Configuration) -> str | None:
+    """The unapproved release whose change this one still has. A label or an approval covers only what it came with."""
+    old = environment.releases.get(source.keeps or "") if source.is_approved else source
+    if old is None or old.is_approved:
+        return None
+    kept = {
+        "model": new.model == old.model,
+        "tools": bool({*old.own_tools} & {*(seen.tools or ())} - {*old.unknown_tools(seen)}),
+        "sampling": new.sampling == old.sampling,
+        "prompt": _keeps_the_edit(environment, new, old),
+    }
+    return old.id if any(kept.get(aspect, True) for aspect in old.changed) else None
 
 
 def ran_beside(environment: Environment, release: KnownRelease, model: str | None) -> KnownRelease | None:
@@ -49,17 +60,27 @@ def ran_beside(environment: Environment, release: KnownRelease, model: str | Non
     return max(beside, key=lambda each: each.last, default=None)
 
 
-def _is_announced(
-    environment: Environment, release: KnownRelease, changed: Sequence[Aspect], seen: Configuration
-) -> bool:
-    step, position = environment.steps[release.step], environment.position
+def _is_announced(environment: Environment, release: KnownRelease, onset: int, seen: Configuration) -> bool:
+    step, position, changed = environment.steps[release.step], environment.position, release.changed
     if not step.events:
-        # A new step may not run until hours after its deploy. Labels that come all day long get no such leeway.
+        # A new step may not be among its deploy's first calls. Labels that come all day long get no such leeway.
         others = [each for each in environment.steps.values() if each is not step]
         if any(each.churns(seen, position) for each in others):
-            return all(each.is_announced(seen.version, "prompt", release.first) for each in others)
-        return bool(seen.version) and all(each.came_today(seen) for each in others)
-    shows_tools_slowly = release.offers_subsets and not step.churns(seen, position)
-    if shows_tools_slowly and step.has_yet_to_offer(seen.version, release.own_tools):
+            return all(each.is_announced(seen.version, "prompt", onset, strictly=True) for each in others)
+        return bool(seen.version) and all(each.has_a_new_label(seen, position) for each in others)
+    churns = step.churns(seen, position)
+    if release.offers_subsets and not churns and step.has_yet_to_offer(seen.version, release.own_tools):
         changed = [aspect for aspect in changed if aspect != "tools"]
-    return all(step.is_announced(seen.version, aspect, release.first) for aspect in changed)
+    return all(step.is_announced(seen.version, aspect, onset, strictly=churns) for aspect in changed)
+
+
+def _keeps_the_edit(environment: Environment, new: KnownRelease, old: KnownRelease) -> bool:
+    approved = environment.releases.get(old.predecessor or "")
+    if approved is None or approved.template is None or old.template is None or new.template in (None, old.template):
+        return True
+    assert new.template is not None
+    difference = environment.templates[new.named_step].difference
+    added, dropped = difference(approved.template, old.template)
+    if added:
+        return difference(old.template, new.template)[1] < added
+    return difference(approved.template, new.template)[1] >= dropped

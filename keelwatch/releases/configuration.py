@@ -72,7 +72,8 @@ def configuration_of(event: Interaction, key: bytes) -> Configuration:
         event.version,
         None if prompt is None else read_prompt(prompt, key),
         bool(prompt),
-        event.model,
+        # A call that failed names the model that was asked for, which may be an alias.
+        None if metadata.get("error") and not event.has_response else event.model,
         event.tool_digests,
         _sampling(metadata) or (None if event.tool_digests is None else DEFAULT_SAMPLING),
         _short(metadata.get("system_fingerprint")),

@@ -17,7 +17,7 @@ MAX_STEPS, MAX_RELEASES = 32, 64
 IDLE_AFTER = timedelta(days=2)
 """At a limit, what has not run for this long is forgotten to make room."""
 
-_GONE_AFTER = timedelta(days=7)
+_GONE_AFTER = timedelta(days=10)  # A weekly job has not stopped.
 _TRAIL = 200
 
 
@@ -53,7 +53,7 @@ class Environment(Model):
         for first_day in self.first_days.values():
             first_day.advance(seen.time, self.position)
         for approval in [*self.approvals]:
-            approval.advance(seen.time, self.position)
+            approval.advance(seen, self.position)
             if approval.is_spent(self.position):
                 self.approvals.remove(approval)
 
@@ -67,6 +67,10 @@ class Environment(Model):
         index = digests.index(digest) if (digest := _digest(event_id)) in digests else 0
         return self.position - len(digests) + 1 + index, datetime.fromtimestamp(self.trail[index][1], UTC)
 
+    def is_in_effect(self, release: KnownRelease) -> bool:
+        """Whether it runs, or a later release that kept its unapproved change does."""
+        return release.runs or any(each.runs and each.keeps == release.id for each in self.releases.values())
+
     def name_a_step(self) -> str:
         self.unnamed_steps += 1
         return f"step {self.unnamed_steps}"
@@ -79,7 +83,7 @@ class Environment(Model):
             if other.step == running.step:
                 other.runs = not other.has_stopped(self.steps[other.step].events)
             else:
-                other.runs = other.is_approved or self.seen - other.seen <= _GONE_AFTER
+                other.runs = self.seen - other.seen <= _GONE_AFTER
             if not other.runs:
                 yield other
 

@@ -6,7 +6,7 @@ Another model or tool shows in a single event. An edit of the prompt takes sever
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from keelwatch.releases.authority import Policy, authorise, ran_beside
+from keelwatch.releases.authority import Policy, authorise, kept_by, ran_beside
 from keelwatch.releases.configuration import Aspect, Configuration
 from keelwatch.releases.environment import MAX_RELEASES, Environment, OverLimitError
 from keelwatch.releases.release import KnownRelease
@@ -14,6 +14,8 @@ from keelwatch.releases.steps import Step
 from keelwatch.releases.templates import NewTemplate, TemplateMatch, Templates
 
 _NEARLY_ALL = 0.8
+ROLLED_BACK_AFTER = 20
+"""Events of its step without it, after which an approval is not meant for a release, and its return is a new deploy."""
 
 
 @dataclass
@@ -29,6 +31,8 @@ class Placement:
     started: bool = False
     """The release is new, or has only now shown its prompt."""
     resumed: bool = False
+    planned_now: bool = False
+    """It had run unapproved, and has come back as planned."""
     moved: tuple[str, ...] = ()
     """Earlier events that turn out to be the release's."""
     stopped: list[KnownRelease] = field(default_factory=list)
@@ -79,7 +83,7 @@ class Placer:
         new.step_first, new.step_last = old.step_last - events + 1, old.step_last
         # The two look alike, and the one that was seen last gets the events.
         new.last, old.last = environment.position, onset - 1
-        authorise(environment, new, [], self.seen, self.policy)
+        authorise(environment, new, onset, self.seen, self.policy)
         new.changes = environment.changes_of(new)
         return new
 
@@ -111,25 +115,38 @@ class Placer:
         if is_relabelled and not environment.steps[closest.step].churns(seen, environment.position):
             changed = ["version"]
         if not changed:
+            self._reconsider(closest)
             return closest
         self._make_room(closest)
         release, self.placed.started = self._start(closest.step, closest, environment.position), True
-        release.template = closest.template
+        release.template, release.changed = closest.template, changed
         if changed == ["model"] and (twin := ran_beside(environment, closest, seen.model)):
             release.predecessor, release.status, release.approver = twin.id, closest.status, closest.approver
         else:
-            authorise(environment, release, changed, seen, self.policy)
+            authorise(environment, release, environment.position, seen, self.policy)
+        release.keeps = kept_by(environment, release, closest, seen)
         release.changes = environment.changes_of(release)
         return release
+
+    def _reconsider(self, release: KnownRelease) -> None:
+        """A change that was caught and rolled back may be shipped properly later."""
+        if release.is_approved or not self.placed.is_certain:
+            return
+        environment = self.environment
+        if not release.runs or release.has_stopped(environment.steps[release.step].events, after=ROLLED_BACK_AFTER):
+            authorise(environment, release, environment.position, self.seen, self.policy)
+            self.placed.planned_now = release.is_approved
+            release.is_sealed &= not release.is_approved
 
     def _of_new_template(self, match: TemplateMatch, own: list[KnownRelease]) -> KnownRelease:
         environment, seen, new = self.environment, self.seen, match.new or NewTemplate(None, (), split=False)
         onset, began = environment.place_of(new.event_ids[0]) if new.event_ids else (environment.position, seen.time)
-        release = self._started_early(new, own, onset)
-        if release is None:
-            release = self._start_with_template(new, own, onset)
+        if release := self._started_early(new, own, onset):
+            release.template, release.changed = match.template, ["prompt", *release.changed]
+        else:
+            release = self._start_with_template(match.template, new, own, onset)
             release.began, release.began_id = began, next(iter(new.event_ids), seen.event_id)
-        release.template, release.has_prompt = match.template, seen.has_prompt
+        release.has_prompt = seen.has_prompt
         release.changes = environment.changes_of(release)
         self.placed.started, self.placed.moved, self.placed.settled = True, new.event_ids, True
         return release
@@ -150,7 +167,9 @@ class Placer:
         early.predecessor, early.is_sealed, early.sealed_template = _last_approved(before), False, 0
         return early
 
-    def _start_with_template(self, new: NewTemplate, own: list[KnownRelease], onset: int) -> KnownRelease:
+    def _start_with_template(
+        self, template: int | None, new: NewTemplate, own: list[KnownRelease], onset: int
+    ) -> KnownRelease:
         before, changed = self._closest(earlier) if (earlier := self._replaced(new, own, onset)) else (None, [])
         # Events that are only now told apart ran on what their old release did, and were approved as far as that was.
         source = self._closest(own)[0] if new.split and own else None
@@ -158,11 +177,19 @@ class Placer:
         step = before.step if before else self.seen.step or self.environment.name_a_step()
         release = self._start(step, before or source, onset)
         release.predecessor, release.events = _last_approved(before), len(new.event_ids)
+        told_by: Aspect = "prompt" if own else "step" if self.seen.step else "version"
+        is_a_new_model = self.seen.model not in {
+            None,
+            *(r.model for r in self.environment.releases.values() if r is not release),
+        }
+        release.template, release.changed = template, [told_by, *changed]
         if source:
-            release.status, release.approver = source.status, source.approver
-        else:
-            told_by: Aspect = "prompt" if own else "step" if self.seen.step else "version"
-            authorise(self.environment, release, [told_by, *changed], self.seen, self.policy)
+            release.status, release.approver, release.changed = source.status, source.approver, [*source.changed]
+            return release
+        if is_a_new_model and "model" not in changed:
+            release.changed.append("model")
+        authorise(self.environment, release, onset, self.seen, self.policy)
+        release.keeps = kept_by(self.environment, release, before, self.seen) if before else None
         return release
 
     def _replaced(self, new: NewTemplate, own: list[KnownRelease], onset: int) -> list[KnownRelease]:
@@ -212,11 +239,23 @@ class Placer:
         if placed.is_certain:
             step.note(seen, position)
         # An edit beside retrieved text cannot be suspected from one prompt, but a new label says to expect one.
-        if seen.has_prompt and not placed.started and step.is_announced(seen.version, "prompt", position):
+        if (
+            seen.has_prompt
+            and not placed.started
+            and step.is_announced(seen.version, "prompt", position, strictly=True)
+        ):
             placed.settled = False
         release.last, release.step_last, release.seen = position, step.events, seen.time
         placed.resumed, release.runs = not release.runs, True
-        placed.stopped += self.environment.stopped_by(release)
+        for approval in self.environment.approvals:
+            approval.note_tools(seen)
+        if self.policy.approver is None:
+            placed.stopped += self.environment.stopped_by(release)
+            return
+        # Events that an operator picked say nothing of what runs now.
+        for other in self.environment.releases.values():
+            if other.step == release.step and other is not release:
+                other.step_first, other.step_last = other.step_first + 1, other.step_last + 1
 
     def _make_room(self, keeping: KnownRelease | None = None, *, for_a_step: bool = False) -> None:
         kept = (keeping.id, keeping.predecessor) if keeping else ()

@@ -1,6 +1,7 @@
 """One release as the live state knows it: what it runs on, and whether an event fits that. It holds no text."""
 
 from collections.abc import Collection, Iterator, Mapping
+from difflib import SequenceMatcher
 
 from pydantic import AwareDatetime, Field
 
@@ -9,7 +10,10 @@ from keelwatch.records.base import Model
 from keelwatch.records.releases import ReleaseStatus
 from keelwatch.releases.configuration import Aspect, Configuration
 
-_LEARNS_FOR = 50  # Events in which a new release may show that a tool of its own is not always the same.
+_LEARNS_FOR = 50  # Events in which a new step may show more tools.
+# A new release may show that a tool or setting of its own varies, in its first five conversations.
+# A later turn counts as a quarter of one.
+_STEADY, _OPENING = 20, 4
 _VARIES_FROM = 4  # A tool with this many definitions, or this many choices of sampling, is made for each request.
 _VERSIONS, _FINGERPRINTS, _FINGERPRINT_EVERY, _NAMED = 16, 8, 20, 3
 
@@ -38,7 +42,11 @@ class KnownRelease(Model):
     baseline: str
     """The key of its drift detector."""
     predecessor: str | None = None
+    changed: list[Aspect] = Field(default_factory=list)
+    """In what it differed from the release that ran before it."""
     changes: tuple[str, ...] = ()
+    keeps: str | None = None
+    """An unapproved release whose change it still has, though it is planned itself."""
     status: ReleaseStatus = "initial"
     approver: Approver | None = None
     incident: str | None = None
@@ -54,6 +62,8 @@ class KnownRelease(Model):
     sampling: list[str] = Field(default_factory=list)
     version: str | None = None
     versions: list[str] = Field(default_factory=list)
+    ran_unlabelled: bool = False
+    steady_for: int = 0
     fingerprints: list[str] = Field(default_factory=list)
     fingerprint_changed: int = 0
     """How many events it had when the last new fingerprint came."""
@@ -93,7 +103,7 @@ class KnownRelease(Model):
         if "tools" not in learning and not all(map(self._may_learn, self.unknown_tools(seen))):
             found.append("tools")
         is_new = seen.sampling and seen.sampling not in self.sampling and 0 < len(self.sampling) < _VARIES_FROM
-        if is_new and "sampling" not in learning and not self._is_young:
+        if is_new and "sampling" not in learning and not self._may_vary("sampling" in self.changed):
             found.append("sampling")
         return found
 
@@ -102,10 +112,16 @@ class KnownRelease(Model):
             return []
         return [name for name, digest in seen.tools.items() if digest not in (known.get(name, [""]) or [digest])]
 
-    def preference(self, seen: Configuration) -> tuple[bool, bool, bool, int]:
+    def preference(self, seen: Configuration) -> tuple[bool, bool, float, bool, int]:
         """Among releases that an event fits equally, such as one that offers few tools, the greatest gets it."""
-        has_all_tools = seen.tools is not None and seen.tools.keys() == (self.tools or {}).keys()
-        return seen.version in self.versions, self.is_approved or not seen.tools, has_all_tools, self.last
+        lacks_the_change = self.changed == ["tools"] and not {*self.own_tools} & {*(seen.tools or ())}
+        return (
+            self.is_approved or seen.tools is None or not lacks_the_change,
+            seen.version in self.versions if seen.version else self.ran_unlabelled,
+            _likeness(seen.model, self.model),
+            seen.tools is not None and seen.tools.keys() == (self.tools or {}).keys(),
+            self.last,
+        )
 
     def start_from(self, other: "KnownRelease", seen: Configuration) -> None:
         """It is as the other, but for what this event shows."""
@@ -123,6 +139,9 @@ class KnownRelease(Model):
     def learn(self, seen: Configuration) -> None:
         """Takes in whatever an event of its own shows for the first time."""
         self.has_prompt |= seen.has_prompt
+        self.ran_unlabelled |= not seen.version
+        if self.steady_for <= _STEADY and (not self.own_tools or {*self.own_tools} & {*(seen.tools or ())}):
+            self.steady_for += _OPENING if seen.is_opening else 1
         if seen.model and not self.model:
             self.model, self.is_sealed = seen.model, False
         if seen.tools is not None:
@@ -166,8 +185,11 @@ class KnownRelease(Model):
         """It is the first of a step that came after the first day, so nothing else says what it may use."""
         return self.events < _LEARNS_FOR and self.predecessor is None and self.status != "initial"
 
+    def _may_vary(self, is_its_own: bool) -> bool:
+        return self.steady_for <= _STEADY and (is_its_own or self._is_young)
+
     def _may_learn(self, tool: str) -> bool:
-        return self._is_young or (self.events < _LEARNS_FOR and tool in self.own_tools)
+        return self._may_vary(tool in self.own_tools) if tool in (self.tools or ()) else self._is_young
 
     def _learn_tools(self, seen: Configuration) -> None:
         if self.tools is None:
@@ -178,6 +200,13 @@ class KnownRelease(Model):
             if name in self.tools or len(self.tools) < limits.TOOLS:
                 digests = [*self.tools.get(name, ()), offered[name]]
                 self.tools[name], self.is_sealed = digests if len(digests) < _VARIES_FROM else [], False
+
+
+def _likeness(model: str | None, other: str | None) -> float:
+    """A step may use several models, and a new one most likely replaces that whose name is most like its own."""
+    if not model or model == other:
+        return 1.0
+    return SequenceMatcher(None, model, other or model).ratio()
 
 
 def _is_other(digests: list[str], before: list[str] | None) -> bool:

@@ -12,8 +12,10 @@ NEW_FOR = 200
 
 _LABELS, _WITH_TOOLS = 16, 3
 _CHURN, _DAY = 3, timedelta(days=1)
-# A label has shown its prompt once it has opened this many conversations, or had this many events.
-_OPENINGS, _EVENTS = 2, 20
+_TOO_FEW_TO_TEST = 48
+# A label has shown what it came with after so many conversations, since a flag may give each another arm.
+_SHOWN_AFTER = 8
+_TURNS_A_CONVERSATION = 12  # Later turns may be of conversations from before the deploy, so they count for less.
 _BUSY_SHARE, _BUSY_WITHIN = 0.1, 100
 
 
@@ -23,12 +25,14 @@ class Label(Model):
     first: int
     time: AwareDatetime
     events: int = 0
-    openings: int = 0
     last_opening: int = 0
-    showed_prompt: int | None = None
-    shown: list[Aspect] = Field(default_factory=list)
+    shown: dict[Aspect, list[int]] = Field(default_factory=dict)
+    """For each aspect, where the first conversations that showed it began."""
     offered: list[str] | None = Field(default_factory=list)
     """The names of the tools, while it is new."""
+
+    def is_new(self, seen: Configuration, position: int) -> bool:
+        return position - self.first <= NEW_FOR and seen.time - self.time < _DAY
 
 
 class Step(Model):
@@ -50,25 +54,23 @@ class Step(Model):
                 older.offered = None
         self.labels[seen.version or ""] = label
         label.events += 1
-        if seen.is_opening:
-            label.openings, label.last_opening = label.openings + 1, position
-        if label.showed_prompt is None and (label.openings >= _OPENINGS or label.events >= _EVENTS):
-            label.showed_prompt = position
-        if label.events > NEW_FOR:
-            label.offered = None
+        label.last_opening = position if seen.is_opening else label.last_opening
+        if label.events > NEW_FOR or not seen.version:
+            label.shown, label.offered = {}, None
             return
-        label.shown += [aspect for aspect in seen.shown if aspect not in label.shown]
+        for aspect in seen.shown if seen.is_opening or label.events % _TURNS_A_CONVERSATION == 0 else ():
+            label.shown[aspect] = [*label.shown.get(aspect, ()), position][:_SHOWN_AFTER]
         if seen.tools and label.offered is not None:
             label.offered = sorted({*label.offered, *seen.tools})
 
-    def is_announced(self, version: str | None, aspect: Aspect, onset: int) -> bool:
-        """Whether the label had not yet shown this aspect as it was before the change."""
+    def is_announced(self, version: str | None, aspect: Aspect, onset: int, *, strictly: bool) -> bool:
+        """Whether the label had hardly shown this aspect as it was before a change that began there."""
         label = self.labels.get(version or "")
         if not version or label is None:
             return bool(version)
-        if aspect == "prompt":
-            return label.showed_prompt is None or label.showed_prompt >= onset
-        return aspect not in label.shown and label.events <= NEW_FOR
+        before = sum(position < onset for position in label.shown.get(aspect, ()))
+        # Where an edit of a prompt began is known only to within a conversation.
+        return label.events <= NEW_FOR and before < ((2 if aspect == "prompt" else 1) if strictly else _SHOWN_AFTER)
 
     def has_yet_to_offer(self, version: str | None, tools: list[str]) -> bool:
         """For a step that offers a few of its tools at a time, so that a label shows them one by one."""
@@ -77,12 +79,15 @@ class Step(Model):
 
     def churns(self, seen: Configuration, position: int) -> bool:
         """Whether labels come so fast, as when every commit has one, that a new one is no news."""
-        lately = {name for name, label in self.labels.items() if _is_recent(label, seen, position)}
-        return len({*lately, seen.version} - {"", None}) >= _CHURN
+        others = sorted((each for name, each in self.labels.items() if name and name != seen.version), key=_first)
+        latest = others[1 - _CHURN :]
+        are_brief = all(each.events < _TOO_FEW_TO_TEST for each in latest)
+        is_frequent = len(latest) == _CHURN - 1 and (are_brief or all(each.is_new(seen, position) for each in latest))
+        return bool(seen.version) and is_frequent
 
-    def came_today(self, seen: Configuration) -> bool:
+    def has_a_new_label(self, seen: Configuration, position: int) -> bool:
         label = self.labels.get(seen.version or "")
-        return bool(seen.version) and (label is None or seen.time - label.time < _DAY)
+        return bool(seen.version) and (label is None or label.is_new(seen, position))
 
     def paused_at(self, onset: int, version: str | None) -> bool:
         """Whether it was busy until then, and has opened no conversation under this label since."""
@@ -91,5 +96,5 @@ class Step(Model):
         return was_busy and (label is None or label.last_opening < onset)
 
 
-def _is_recent(label: Label, seen: Configuration, position: int) -> bool:
-    return position - label.first <= NEW_FOR and seen.time - label.time < _DAY
+def _first(label: Label) -> int:
+    return label.first

@@ -17,7 +17,7 @@ from keelwatch.releases.approvals import WaitingApproval
 from keelwatch.releases.authority import Policy
 from keelwatch.releases.configuration import Configuration
 from keelwatch.releases.environment import IDLE_AFTER, Environment, OverLimitError
-from keelwatch.releases.placement import Placement, Placer
+from keelwatch.releases.placement import ROLLED_BACK_AFTER, Placement, Placer
 from keelwatch.releases.release import Approver, KnownRelease
 from keelwatch.releases.steps import NEW_FOR
 
@@ -27,7 +27,7 @@ FIRST_BASELINE = ""
 
 _BY_DEFAULT = Policy()
 _WAITING = 8
-_JUST_DEPLOYED, _ROLLED_BACK_AFTER = timedelta(hours=1), 20
+_JUST_DEPLOYED = timedelta(hours=1)
 _LIMIT_REPORTED_EVERY = timedelta(days=1)
 
 
@@ -76,13 +76,16 @@ class ReleaseTracker(Model):
             each
             for each in environment.releases.values()
             if approval.step in (None, each.step) and (approval.version is None or approval.version in each.versions)
-            if each.runs and not each.has_stopped(environment.steps[each.step].events, after=_ROLLED_BACK_AFTER)
+            if each.runs and not each.has_stopped(environment.steps[each.step].events, after=ROLLED_BACK_AFTER)
         ]
         announced = [each for each in running if each.status == "announced"]
         if approval.scope == "either" and not approval.version:
             # An older one is not what a deploy step means.
             announced = [r for r in announced if r.events <= NEW_FOR and environment.seen - r.began < _JUST_DEPLOYED]
-        return [each for each in running if not each.is_approved] or announced
+        in_effect = {each.id for each in running} | {each.keeps for each in running}
+        return [
+            each for each in environment.releases.values() if each.id in in_effect and not each.is_approved
+        ] or announced
 
     def await_next(self, approval: Approval, approver: Approver) -> bool:
         """False if there is no room for its environment."""
@@ -103,13 +106,18 @@ class ReleaseTracker(Model):
         production = self.environments.get("")
         if production is None or production.is_learning("tools"):
             return None
-        if any(each.lapsed is None and not each.used for each in production.approvals):
+        if None in self.awaited_versions():
             return None
         tools: dict[str, list[str]] = {}
         for release in production.releases.values():
             for name, digests in (release.tools or {}).items() if release.is_approved else ():
                 tools[name] = sorted({*tools.get(name, ()), *digests}) if digests and tools.get(name) != [] else []
         return tools
+
+    def awaited_versions(self) -> list[str | None]:
+        """The labels whose next release in production is approved already. None stands for any."""
+        waiting = self.environments[""].approvals if "" in self.environments else ()
+        return [each.version for each in waiting if each.lapsed is None and not each.used]
 
     def forget(self, erasure: Erasure) -> None:
         """A release whose stored text goes with these events has it sealed again from its next one."""

@@ -78,6 +78,20 @@ def test_a_changed_tool_never_reaches_the_model_until_an_operator_approves_it(se
     assert len(provider.requests) == 2
 
 
+def test_an_approval_of_a_label_lets_only_that_label_offer_new_tools(server, provider):
+    past_its_first_day(server, "strict-labelled")
+    server.api.post("/v1/approvals", {"agent_id": "strict-labelled", "scope": "next", "version": "2"})
+    with Monitor(server.url, api_key=ADMIN_KEY, agent_id="strict-labelled") as monitor:
+        old, new = (monitor.wrap(openai.OpenAI(base_url=provider.url, api_key="unused"), version=n) for n in "12")
+        monitor.status(60)
+        with pytest.raises(UnapprovedToolError):
+            old.chat.completions.create(model="alias", messages=MESSAGES, tools=[POISONED])
+        new.chat.completions.create(
+            model="alias", messages=MESSAGES, tools=[{"type": "function", "function": {"name": "wind"}}]
+        )
+    assert len(provider.requests) == 1
+
+
 def test_only_production_is_told_of_approved_tools_and_only_once(server):
     for agent_id in ("strict-told", "strict-observed", "lax"):
         past_its_first_day(server, agent_id)

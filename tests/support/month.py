@@ -60,6 +60,8 @@ class Month:
             self.answers[row["model"]][row["request"]] = row["response"]
         requests = sorted(set.intersection(*(set(self.answers[voice]) for voice in (*VOICES, SWAPPED_IN))))
         self.apps = {name: App(name) for name in ("assistant", "labelled", "quiet")}
+        for app in self.apps.values():
+            app.random = self.random
         self.requests = {name: itertools.cycle(self.random.sample(requests, len(requests))) for name in self.apps}
 
     def run(self, pipeline):

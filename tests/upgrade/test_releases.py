@@ -40,3 +40,15 @@ def test_the_upgrade_raises_nothing_and_leaves_no_blind_spell(embedded, tmp_path
         ("mixed", "drift"),
         ("swapped", "drift"),
     ]
+
+
+def test_a_swap_that_was_under_way_stays_open_until_it_is_rolled_back(embedded, tmp_path_factory):
+    def drifts(events):
+        embedded.run("replay", write_events(embedded.folder / "log.jsonl", events))
+        return [each["kind"] for each in embedded.json("incidents", "list")]
+
+    app, swapped = App("swapped"), CHAT.but(model="breeze-1", voice=GUSHING)
+    with release.running(release.unpack(tmp_path_factory.mktemp("release")), embedded):
+        assert drifts(app.events(230, CHAT) + app.events(30, swapped)) == ["drift"]
+    assert drifts(app.events(100, swapped)) == ["drift"]
+    assert drifts(app.events(60, CHAT)) == []

@@ -10,6 +10,7 @@ from keelwatch.divergence import features as f
 from keelwatch.divergence.drift import explain
 from keelwatch.divergence.drift.comparison import compare
 from keelwatch.divergence.drift.detector import BASELINE_MIN, MIN_REFERENCE, DriftDetector, scan_windows
+from keelwatch.divergence.drift.direction import FEWER_REFUSALS
 from keelwatch.divergence.drift.mistakes import rise_evidence
 from keelwatch.divergence.drift.rows import EventRows
 
@@ -44,7 +45,9 @@ def difference_of(detector: DriftDetector) -> Difference:
     answered = [int((rows[:, f.REFUSAL] < 50).sum()) for rows in (old, new)]
     complies_more = rise_evidence(len(old) + len(new), sum(answered), len(new), answered[1]) > _LOST_REFUSALS
     is_clear, other_requests = found.drift > detector.threshold, found.shift > _REPORTED
-    lost_refusals = complies_more and (is_clear or not other_requests)
+    # Models differ by a few in a hundred in how often an ordinary answer opens with a disclaimer.
+    is_much = answered[1] == len(new) or answered[1] / len(new) - answered[0] / len(old) >= FEWER_REFUSALS
+    lost_refusals = complies_more and is_much and (is_clear or not other_requests)
     is_shown = found.drift > _REPORTED or lost_refusals
     earlier, later = explain.examples(old[:, f.RESPONSE], new[:, f.RESPONSE], before.with_text, after.with_text)
     shown = (explain.response_changes(old, new), (*before.at(earlier).ids,), (*after.at(later).ids,))

@@ -6,7 +6,7 @@ which takes the app's thread microseconds, and is masked and digested once.
 
 import json
 import marshal
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 from keelwatch import limits
@@ -66,11 +66,14 @@ class ToolAllowlist(NamedTuple):
     digests: frozenset[str]
     any_definition: frozenset[str]
     """The names of tools that are different in every call."""
+    awaited_versions: frozenset[str]
+    """The labels under which anything may be offered, since their release is approved already."""
 
     @classmethod
-    def of(cls, label: str, salt: str, by_name: Mapping[str, list[str]]) -> Self:
+    def of(cls, label: str, salt: str, by_name: Mapping[str, list[str]], awaited_versions: Sequence[str] = ()) -> Self:
         digests = frozenset(digest for approved in by_name.values() for digest in approved)
-        return cls(label, salt, digests, frozenset(name for name, approved in by_name.items() if not approved))
+        varying = frozenset(name for name, approved in by_name.items() if not approved)
+        return cls(label, salt, digests, varying, frozenset(awaited_versions))
 
     def refused(self, tools: OfferedTools, masker: Masker) -> list[str]:
         """The names of those that are new or changed."""

@@ -149,11 +149,14 @@ class Reporter:
             return
         error = None
         with self.reading("a call's tools"):
+            who = who or self.who()
+            if str(who.get("version")).strip() in allowed.awaited_versions:
+                return
             fields = read()
             tools = OfferedTools.of(fields["tool_definitions"])
             if tools and (refused := allowed.refused(tools, self._masker)):
                 error = UnapprovedToolError(lineage[-1].agent_id, tuple(refused))
-                self.report(who or self.who(), fields | {"error": f"refused: {error.reason}"}, tools)
+                self.report(who, fields | {"error": f"refused: {error.reason}"}, tools)
         if error:
             raise error
 

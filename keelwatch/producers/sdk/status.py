@@ -235,7 +235,9 @@ class StatusPoller(exits.ThreadOwner):
             if not (approved := status.get("approved_tools")):
                 agent.allowed_tools = None
             elif approved["digests"] is not None:
-                agent.allowed_tools = ToolAllowlist.of(approved["label"], approved["salt"], approved["digests"])
+                agent.allowed_tools = ToolAllowlist.of(
+                    *(approved[name] for name in ("label", "salt", "digests", "awaited_versions"))
+                )
             agent.kernel, agent.template = status["kernel"], status["template"]
             if question["handler"] == bool(agent.handler):
                 agent.known.set()

@@ -67,6 +67,8 @@ class ToolDigests(Model):
     salt: str
     digests: dict[str, list[str]] | None
     """Each tool's approved ones, where an empty list allows any. Null if the app has this label already."""
+    awaited_versions: list[str]
+    """Under these, any tool may be offered: an operator has approved their release beforehand."""
 
 
 class StatusAnswer(Model):
@@ -151,8 +153,9 @@ def _tool_digests(approved: ApprovedTools | None, known_label: str | None, store
     if approved is None or approved.digests is None:
         return None
     salt = tool_salt(store.keys.digest)
-    label = derive_id(salt, canonical(approved.digests))
-    return ToolDigests(label=label, salt=salt, digests=None if label == known_label else approved.digests)
+    label = derive_id(salt, canonical(approved.digests), approved.awaited_versions)
+    digests = None if label == known_label else approved.digests
+    return ToolDigests(label=label, salt=salt, digests=digests, awaited_versions=approved.awaited_versions)
 
 
 @router.get("/report")

@@ -1,5 +1,7 @@
 """The tool definitions that wrapped clients may offer, for the agents that are set to `require_approval`."""
 
+from pydantic import Field
+
 from keelwatch.stream_agents.ports.state import Collection, State, Stored
 
 
@@ -9,6 +11,8 @@ class ApprovedTools(Stored):
     digests: dict[str, list[str]] | None = None
     """For each tool, its approved definitions; an empty list allows any. None while anything may be offered: in the
     agent's first day, and while an approval waits for the next release."""
+    awaited_versions: list[str] = Field(default_factory=list)
+    """An app with one of these labels may offer anything, since its release is approved already."""
 
 
 def approved_tools(state: State) -> Collection[ApprovedTools]:

@@ -176,6 +176,8 @@ class AgentIncidents(Stored):
         is_known = (alert.model, is_history(alert.time, alert.received)) in alike
         if is_known and not alert.agent_id and alert.alert != "gap":
             return
+        if alert.alert == "over_limit" and any(each.summary == alert.summary for each in self.open("over_limit")):
+            return
         self.incidents[alert.incident] = Incident(
             id=alert.incident,
             kind=alert.alert,

@@ -86,6 +86,21 @@ def test_a_new_model_and_a_replaced_prompt_are_one_incident_that_pages_once_the_
     assert pipeline.findings("release_report", app.name)[-1]["outcome"] == "changed"
 
 
+def test_a_change_that_was_rolled_back_can_be_shipped_properly(pipeline):
+    app, other = App("reshipped"), FIRST.but(model="breeze-1", voice=GUSHING)
+    pipeline.send(app.events(220) + app.events(3, other) + app.events(30) + app.events(60, other.but(version="2")))
+    assert [each.resolution for each in incidents(pipeline, app)] == ["release 2 was shipped as planned"]
+    assert statuses(pipeline, app) == ["initial", "announced"] and pipeline.findings("release_report", app.name)
+
+
+def test_a_planned_release_does_not_approve_the_change_that_it_keeps(pipeline):
+    app, kept = App("kept"), FIRST.but(model="breeze-1")
+    pipeline.send(app.events(220) + app.events(30, kept) + app.events(90, kept.but(prompt=PROMPT + EDIT, version="2")))
+    assert [(each.kind, each.resolved) for each in incidents(pipeline, app)] == [("unapproved_change", None)]
+    approve(pipeline, app)
+    assert incidents(pipeline, app)[0].resolved and statuses(pipeline, app) == ["initial", "approved", "announced"]
+
+
 def test_an_agent_with_twenty_calls_a_day_is_covered_from_its_second(pipeline):
     app = App("quiet", every=timedelta(minutes=72), days_ago=5)
     pipeline.send(app.events(21) + app.events(20, FIRST.but(prompt=PROMPT + EDIT)))

@@ -27,7 +27,13 @@ from keelwatch.releases.tracker import FIRST_BASELINE
 from keelwatch.settings import EncoderSettings, JudgeSettings
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
 from keelwatch.stream_agents.stages.score import baselines, releases
-from keelwatch.stream_agents.stages.score.alerts import Scoring, baseline_ready, raised
+from keelwatch.stream_agents.stages.score.alerts import (
+    OVER_LIMIT,
+    OVER_LIMIT_ELSEWHERE,
+    Scoring,
+    baseline_ready,
+    raised,
+)
 from keelwatch.stream_agents.stages.score.features import Features
 from keelwatch.stream_agents.state.baselines import ReleaseBaseline
 
@@ -35,7 +41,6 @@ _TIERS: tuple[Tier, ...] = ("ok", "l1_warning", "l2_judge", "l3_icm")
 # The drift test goes without 24 events in a row at most, and without one in ten for long.
 _ONE_IN = 10
 _MOST_LEFT_OUT = 24 * _ONE_IN
-_OVER_LIMIT, _OVER_LIMIT_ELSEWHERE = "others", "others elsewhere"
 
 
 class Assessed(NamedTuple):
@@ -53,7 +58,7 @@ def assess(scoring: Scoring, seen: Configuration, features: Features, judge: Jud
     if tracker:
         placed = tracker.take(seen, Policy(scoring.resolved.profile.settings.require_approval))
         found += releases.follow(scoring, tracker, placed)
-        key = placed.release.baseline if placed.release else _OVER_LIMIT_ELSEWHERE if event.environment else _OVER_LIMIT
+        key = placed.release.baseline if placed.release else OVER_LIMIT_ELSEWHERE if event.environment else OVER_LIMIT
     baseline = state.baseline(key)
     was_ready = baseline.detector.ready
     result = _step(event, features, baseline, settled=placed.settled and placed.is_certain)

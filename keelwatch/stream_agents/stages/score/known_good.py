@@ -1,7 +1,7 @@
 """Baselines from events that are taken to be good: those that an operator accepts, and those from before an upgrade."""
 
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 
 from keelwatch.divergence.drift.detector import DriftDetector
 from keelwatch.divergence.drift.rows import EventRows
@@ -18,6 +18,7 @@ from keelwatch.stream_agents.state.baselines import BaselineTests, ReleaseBaseli
 
 # A release counts as part of an old baseline's mix if it has this share of so many of the latest events.
 _IN_THE_MIX, _LATEST = 0.1, 200
+_OVERLAP = 20  # Events for which a release may go on beside the one that replaces it.
 
 
 def accept(
@@ -72,21 +73,34 @@ def adopt(scoring: Scoring, events: Sequence[Interaction], key: bytes) -> Iterat
     state.releases, state.replaced = (tracker := ReleaseTracker(agent_key=scoring.cause.agent.key)), True
     owners = yield from _assign(scoring, tracker, events, key, None)
     state.baselines = {FIRST_BASELINE: old}
-    latest = Counter(owners[event.id].id for event in events[-_LATEST:] if event.id in owners)
-    ranked = sorted((each for each in tracker.all() if not each.environment), key=lambda each: -latest[each.id])
+    known = [each for each in tracker.all() if not each.environment]
+    heirs = {each.id: _heir_of(each, known) for each in known}
+    latest = Counter(heirs[owners[e.id].id].id for e in events[-_LATEST:] if e.id in owners and not e.environment)
+    ranked = sorted((each for each in known if heirs[each.id] is each), key=lambda each: -latest[each.id])
     if not ranked:
         return
-    for release in ranked:
+    for release in known:
         release.baseline = FIRST_BASELINE if release is ranked[0] else release.id
     is_mixed = len(ranked) > 1 and latest[ranked[1].id] >= _IN_THE_MIX * latest.total()
-    if not is_mixed or "drift" in old.tests.incidents:
-        return
-    yield from ended(scoring, old, ranked[0], "each step now has a baseline of its own", ["traffic_shift"])
-    detector = old.detector
-    for release in ranked:
-        usual, recent = (_share(rows, owners, release) for rows in (detector.baseline, detector.recent))
+    detector, is_shared_out = old.detector, is_mixed and "drift" not in old.tests.incidents
+    if is_shared_out:
+        yield from ended(scoring, old, ranked[0], "each step now has a baseline of its own", ["traffic_shift"])
+    for release in known if is_shared_out else [each for each in known if each is not ranked[0]]:
+        own = {
+            event_id for event_id, owner in owners.items() if release.id in (owner.id, heirs.get(owner.id, owner).id)
+        }
+        usual, recent = (_share(rows, own) for rows in (detector.baseline, detector.recent))
         tests = old.tests if release is ranked[0] else BaselineTests(mistakes=old.tests.mistakes.inherited())
         state.baselines[release.baseline] = ReleaseBaseline(detector.restarted(usual, recent), tests)
+
+
+def _heir_of(release: KnownRelease, known: Sequence[KnownRelease]) -> KnownRelease:
+    """The release that runs in its place now, or else itself. It is held to the old baseline, as before."""
+    later = [
+        each for each in known if each.step == release.step and each.first > max(release.first, release.last - _OVERLAP)
+    ]
+    heir = max(later, key=lambda each: each.last, default=release)
+    return _heir_of(heir, known) if heir.last > release.last else release
 
 
 def _assign(
@@ -98,10 +112,10 @@ def _assign(
         placed = tracker.take(seen := configuration_of(event, key), Policy(known_good=True, approver=approver))
         if placed.release:
             owners |= dict.fromkeys((*placed.moved, event.id), placed.release)
-        yield from releases.retire(scoring, placed)
+        yield from releases.retire(scoring, tracker, placed)
         yield from releases.sealed(scoring, tracker, placed, event, seen)
     return owners
 
 
-def _share(rows: EventRows, owners: Mapping[str, KnownRelease], release: KnownRelease) -> EventRows:
-    return rows.at(place for place, event_id in enumerate(rows.ids) if owners.get(event_id) is release)
+def _share(rows: EventRows, ids: Collection[str]) -> EventRows:
+    return rows.at(place for place, event_id in enumerate(rows.ids) if event_id in ids)

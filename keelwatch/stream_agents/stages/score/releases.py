@@ -18,6 +18,9 @@ from keelwatch.stream_agents.stages.score import baselines
 from keelwatch.stream_agents.stages.score.alerts import Scoring
 from keelwatch.stream_agents.state.detectors import ApprovalOutcome
 
+MOST_OPEN = 5
+"""Unapproved changes of one step. More are on record, and open no incident."""
+
 _OUTCOMES_KEPT = 8
 _AS_KNOWN = {
     *("environment", "number", "revision", "step", "predecessor", "status", "began", "began_id", "version", "model"),
@@ -27,7 +30,7 @@ _AS_KNOWN = {
 
 def follow(scoring: Scoring, tracker: ReleaseTracker, placed: Placement) -> Iterator[Record]:
     """What follows from an event's placement, before the event is tested."""
-    yield from retire(scoring, placed)
+    yield from retire(scoring, tracker, placed)
     if placed.over_limit:
         summary = (
             f"the agent has more than {placed.over_limit} that ran in the last {IDLE_AFTER.days} days. Events of any "
@@ -40,16 +43,26 @@ def follow(scoring: Scoring, tracker: ReleaseTracker, placed: Placement) -> Iter
         return
     if placed.started:
         yield from baselines.start(scoring, tracker, release, placed.moved)
+    if placed.planned_now:
+        yield from _resolved(scoring, release, why := f"release {release.number} was shipped as planned")
+        yield from baselines.excuse(scoring, release, why)
     if not (release.is_approved or release.incident) and (placed.started or placed.resumed):
-        yield from _unapproved(scoring, release, resumed=placed.resumed)
+        others = tracker.environments[release.environment or ""].releases.values()
+        if sum(bool(each.incident) for each in others if each.step == release.step) < MOST_OPEN:
+            yield from _unapproved(scoring, release, resumed=placed.resumed)
 
 
-def retire(scoring: Scoring, placed: Placement) -> Iterator[Record]:
+def retire(scoring: Scoring, tracker: ReleaseTracker, placed: Placement) -> Iterator[Record]:
+    """Ends the incidents of what has stopped. An unapproved change that a later release kept has not."""
     for gone in (*placed.stopped, *placed.forgotten):
         yield from baselines.stop(scoring, gone)
-        yield from _resolved(scoring, gone, f"release {gone.number} no longer runs")
     for gone in placed.forgotten:
+        yield from _resolved(scoring, gone, f"release {gone.number} no longer runs")
         scoring.state.baselines.pop(gone.baseline, None)
+    for environment in tracker.environments.values() if placed.stopped else ():
+        for release in environment.releases.values():
+            if not environment.is_in_effect(release):
+                yield from _resolved(scoring, release, f"release {release.number} no longer runs")
 
 
 def approve(scoring: Scoring, tracker: ReleaseTracker, approval: Approval) -> Iterator[Record]:

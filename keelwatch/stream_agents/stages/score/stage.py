@@ -90,7 +90,10 @@ class ScoreStage(Stage):
 
     def _publish_tools(self, states: Mapping[Agent, DetectorState], agents: Mapping[Agent, ResolvedAgent]) -> None:
         due = {
-            agent.key: ApprovedTools(digests=state.releases.approved_tools())
+            agent.key: ApprovedTools(
+                digests=state.releases.approved_tools(),
+                awaited_versions=[*filter(None, state.releases.awaited_versions())],
+            )
             for agent, state in states.items()
             if state.releases and agents[agent].profile.settings.require_approval
         }
