@@ -38,7 +38,7 @@ def test_an_auditor_needs_only_the_first_public_key_and_a_checkpoint_they_kept(d
     proof = deployment.run("prove", raised_by).stdout
     (folder / "proof.jsonl").write_text(proof)
     proven = deployment.json("verify", "proof.jsonl", "--key", key)["proven"]
-    assert sorted(record["kind"] for record in proven) == ["alert", "interaction", "score"]
+    assert sorted(record["kind"] for record in proven) == ["alert", "interaction", "release", "score"]
     assert len(proof) < 12_000
     (folder / "proof.jsonl").write_text(proof.replace("l3_icm", "ok"))
     assert "is not in the signed tree" in deployment.run("verify", "proof.jsonl", "--key", key, status=1).stdout
