@@ -240,7 +240,10 @@ def on_the_machine_of_the_store(reader, request):
     blocked = {"gates": [{"name": "read_only", "phase": "pre", "passed": False, "message": "it writes"}]}
     call = tool_call("e2", "cancel_order", {"order_id": "ORD-48213"}, status="blocked", use=blocked)
     exchange = {"id": "e1", "request": "Cancel my order.", "response": "One moment."}
+    exchange |= {"step": "chat", "version": "1.5.0", "model": "gpt-4.1", "tool_definitions": [{"name": "cancel_order"}]}
     reader.send([exchange | about | {"time": "2026-01-05T10:00:00Z"}, call | about | {"time": "2026-01-05T10:00:02Z"}])
+    reader.api.post("/v1/approvals", {"agent_id": "shop-bot", "release": 1, "reason": "Reviewed for the launch."})
+    reader.send([])
     until(lambda: reader.api.download("/v1/checkpoints"), "a checkpoint")
     yield
     assert exchanges(reader, "shop-bot") == [(None, None)] * 2
@@ -251,7 +254,15 @@ def on_the_machine_of_the_store(reader, request):
 def a_reading_key(reader, request):
     reader.swaps["a key with the read role"] = reader.world.server.new_key("mcp-client", "read", "mcp")
     yield
-    assert set(reader.values[0]) == {"certify", "collapse", "conjecture", "recall", "agent_status"}
+    assert set(reader.values[0]) == {
+        "certify",
+        "collapse",
+        "conjecture",
+        "recall",
+        "agent_status",
+        "releases",
+        "compare_history",
+    }
 
 
 @scene("metrics")
