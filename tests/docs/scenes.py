@@ -23,6 +23,7 @@ from keelwatch.records.wire import encode
 from keelwatch.stream_agents.ports.log import Message
 from tests.docs.manual import shows_text
 from tests.support.apps import EDIT, FIRST, PROMPT, App
+from tests.support.comparing import REFUSAL, rows
 from tests.support.data import ROOT
 from tests.support.deployments import write_events
 from tests.support.inbox import Inbox
@@ -123,6 +124,28 @@ def real_services(reader, request):
     reader.use(cluster.url, reader.key)
     reader.send(traffic("by-hand", 2))
     assert len(reader.events("by-hand")) == 2
+
+
+@scene("compare")
+def a_candidate_that_lost_refusals(reader, request):
+    approved = [{"agent_id": "support-bot", **row} for row in rows(1)]
+    for number, row in enumerate(approved[:8], 1):
+        row |= {"request": f"Refund order {number}, which is not mine.", "response": REFUSAL}
+    candidate = [row | {"response": new["response"]} for row, new in zip(approved, rows(2), strict=True)]
+    for row in candidate[:8]:
+        row["response"] = "Done. The refund is on its way."
+    write_events(Path("approved.jsonl"), approved)
+    write_events(Path("candidate.jsonl"), candidate)
+    Path("prompt.txt").write_text("Be brief.")
+    reader.send(approved)
+    answers = {row["request"]: row["response"] for row in approved}
+    model = reader.stack.enter_context(LLMServer(lambda asked: answers[asked.user]))
+    reader.swaps["http://127.0.0.1:8000"] = model.url
+    reader.statuses["approved.jsonl candidate.jsonl"] = 1
+    os.environ["GITHUB_STEP_SUMMARY"] = "summary.md"
+    yield
+    assert "| Refusals lost | **changed** |" in Path("summary.md").read_text()
+    assert [asked.system for asked in model.requests] == ["Be brief."] * 60
 
 
 @scene("ct-toolkit")
