@@ -16,6 +16,8 @@ from keelwatch.releases.templates.template import Fit, PromptTemplate
 _MOST_TRIED = 4
 _MANY = 8
 """Conversations. So many with nothing in common are no longer one-off prompts, if they come close together."""
+_RARE = 12
+"""What comes in fewer than one conversation in this many is rare."""
 
 
 class Action(Enum):
@@ -93,7 +95,7 @@ def decide(
         if not most or not any(fit.shared for fit in fits) or len(sort_into_steps(having)) > 1:
             return None
     # Text that is different each time makes a gap, unless it is so rare that it is only odd.
-    if not any(each.dropped or each.added for each in changes) and evidence.since > 12 * evidence.conversations:
+    if not any(each.dropped or each.added for each in changes) and evidence.since > _RARE * evidence.conversations:
         return None
     if inference is Inference.USUAL or not edits:
         return Decision(Action.WIDEN, having, evidence, changes)
@@ -108,12 +110,7 @@ def _is_other_template(
     """Whether the prompts have too little of the template's own text to be of it, or an edit of it."""
     dropped, added = list[Sentence](), list[Sentence]()
     for change in changes:
-        is_data = (
-            any(each.role & (DATA | MEMORY) for each in change.dropped[:1]) or template.edits.get(change.place, 0) > 0
-        )
-        if not (
-            change.is_amount or is_data or (change.dropped and all(each.role & DATA_LABEL for each in change.dropped))
-        ):
+        if not change.is_amount and not _is_data(template, change):
             reworded = change.reworded
             dropped += [each for n, each in enumerate(change.dropped) if n not in reworded]
             added += change.added if len(change.added) > len(reworded) else []
@@ -123,14 +120,23 @@ def _is_other_template(
     own = weight(each for each in kept if each.shape not in preambles)
     if not added and not any(change.varied and not change.gaps for change in changes):
         return 3 * own < weight(dropped) and count_sentences(dropped) > 1
-    if added and any(each.role & INSTRUCTION for each in kept) and not (gives_orders(dropped) and gives_orders(added)):
-        return False  # The orders stand, and a passage has taken another's place.
+    stands = own > SHORT or any(each.role & INSTRUCTION for each in kept)
+    if added and stands and not (gives_orders(dropped) and gives_orders(added)):
+        return False  # The template stands, and a passage has taken another's place.
     if inference is Inference.USUAL and dropped:
         if weight(kept) > SHORT and not gives_orders(dropped):
             return False
         if gives_orders(added) and all(is_substantial(each, weight(kept)) for each in (dropped, added)):
             return True
     return own < weight(dropped) and (count_sentences(dropped) > 1 or 2 * own < weight(dropped))
+
+
+def _is_data(template: PromptTemplate, change: Change) -> bool:
+    """Whether what was dropped is labelled as data, or stood at a place that has been rewritten before."""
+    if template.edits.get(change.place, 0) > 0:
+        return True
+    roles = [each.role for each in change.dropped]
+    return bool(roles and (roles[0] & (DATA | MEMORY) or all(each & DATA_LABEL for each in roles)))
 
 
 def _needs_more(

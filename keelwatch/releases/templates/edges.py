@@ -116,7 +116,7 @@ def _is_passage(gap: TemplateGap, text: list[Sentence], run: list[Sentence], fil
     ]
     displaces = 2 * sum(too_short) > len(too_short)
     rest = _without(text, run)
-    listed = run[0].role & LIST_ITEM and rest and rest[0].role & LIST_ITEM
+    listed = run[0].role & LIST_ITEM and rest and (rest[0].role & LIST_ITEM or not own_lines)
     # The best match comes first, so a long text is more likely a passage there than at the end.
     long = len(run) >= EDGE or (not first and (count_sentences(run) > 2 or weight(run) > _MOST_WORDS))
     return bool(displaces or listed or long or all(each.role & LABEL for each in run))

@@ -17,7 +17,7 @@ from keelwatch.releases.templates.samples import ENOUGH_CONVERSATIONS, Evidence
 from keelwatch.releases.templates.template import PromptTemplate
 
 WELL_PROVEN = 16
-"""Conversations."""
+"""Conversations. What so many have had between two gaps is no longer taken for chance."""
 _MOST_REWRITES = 2
 _MOST_APPENDS = 3
 _SOON = 30
@@ -26,6 +26,7 @@ _LONGEST_NAME = 3
 
 
 def is_slot(template: PromptTemplate, change: Change, evidence: Evidence) -> bool:
+    """Whether the change only shows that this place varies, as a name or retrieved text does."""
     touched = change.dropped + change.added
     if not change.is_amount and all(each.role & (MEMORY | DATA_LABEL) for each in touched):
         return change.varied or bool(change.gaps) or any(each.role & MEMORY for each in touched)
@@ -63,9 +64,8 @@ def _is_emptied_slot(change: Change, unproven: bool) -> bool:
         return change.varied or (unproven and is_data)
     # If the gap has grown by what is gone, that was one of its passages.
     most = sum(gap.lines[1] for gap in change.gaps if gap.lines)
-    grown = 2 * sum(0 < count_lines(text) - most <= count_lines(change.dropped) for text in change.texts) > len(
-        change.texts
-    )
+    growths = [count_lines(text) - most for text in change.texts]
+    grown = 2 * sum(0 < each <= count_lines(change.dropped) for each in growths) > len(growths)
     return unproven or (grown and most > 0) or is_data or all(each.role & REPEATED for each in change.dropped)
 
 

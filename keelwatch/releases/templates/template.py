@@ -60,7 +60,11 @@ class Fit(NamedTuple):
     between: dict[str, list[Sentence]]
     """Its other sentences by their anchor, but for optional ones."""
     marks: tuple[str, ...]
-    """Its deviations, each spelt so that prompts which deviate in the same way share a mark."""
+    """Its deviations, spelt so that prompts which deviate alike share a mark.
+
+    A mark is a sign and a hash: `-` a sentence is missing, `+` one is new, `=` an amount differs, `~` a place that
+    is no gap has text, `<` and `>` that text begins or ends so.
+    """
     shared: int
     """The weight of the fixed sentences that it has."""
     lacking: int
@@ -83,7 +87,7 @@ class PromptTemplate(Model):
     since: dict[str, int] = Field(default_factory=dict)
     """For each sentence that came by an edit, the count of conversations then."""
     edits: dict[str, int] = Field(default_factory=dict)
-    """How often each place has been edited in a row. A place that keeps changing is a slot."""
+    """How often each place has been edited in a row. A place that keeps changing is a slot. See `Change.place`."""
     last_used: int = 0
     revision: int = 0
     young: bool = True

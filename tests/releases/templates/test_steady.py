@@ -128,6 +128,11 @@ def test_passages_that_share_stock_sentences_raise_nothing(seed):
     assert Stream().run(f"{BASE}\nBackground: {note}" for note in notes).given == [0] * 250
 
 
+def test_a_long_passage_that_changes_daily_stops_raising_edits_in_a_prompt_that_gives_no_orders():
+    stream = Stream().run(f"The scene is an inn in a small town.\n{prose(n // 20, 9)}" for n in range(200))
+    assert len(stream.changes) <= 2
+
+
 def test_a_summary_that_grows_through_long_conversations_raises_nothing():
     stream = Stream()
     for n in range(100):
