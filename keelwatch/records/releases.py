@@ -46,7 +46,7 @@ class Release(Finding):
     event_ids: tuple[str, ...] = ()
     """Its first events, which were scored before it was told apart. Their scores name another release, or none."""
     approval: str | None = None
-    """The id of the `Approval`, or of the accepted baseline, that covers it."""
+    """The id of the `ReleaseApproval`, or of the accepted baseline, that covers it."""
     operator: str | None = None
     reason: str | None = None
     approved: AwareDatetime | None = None
@@ -54,7 +54,7 @@ class Release(Finding):
     """The `unapproved_change` that it raised last."""
 
 
-class Approval(Finding):
+class ReleaseApproval(Finding):
     """An operator's approval of releases: the one named, those that run unapproved, or the next to come."""
 
     # It travels with the agent's events, so that it takes effect at one exact place among them.

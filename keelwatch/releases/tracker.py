@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import AwareDatetime, Field
 
 from keelwatch.records.base import Model, derive_id
-from keelwatch.records.releases import Approval
+from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import Erasure
 from keelwatch.releases.approvals import WaitingApproval
 from keelwatch.releases.authority import Policy
@@ -65,7 +65,7 @@ class ReleaseTracker(Model):
         placer = Placer(self.environments[release.environment or ""], seen, _BY_DEFAULT, partial(self._identify, seen))
         return placer.start_unseen(release, events)
 
-    def meant_by(self, approval: Approval) -> list[KnownRelease]:
+    def meant_by(self, approval: ReleaseApproval) -> list[KnownRelease]:
         """The releases that exist, and that it would approve."""
         if approval.release:
             return [each for each in self.all() if approval.release in (each.id, str(each.number))]
@@ -87,7 +87,7 @@ class ReleaseTracker(Model):
             each for each in environment.releases.values() if each.id in in_effect and not each.is_approved
         ] or announced
 
-    def await_next(self, approval: Approval, approver: Approver) -> bool:
+    def await_next(self, approval: ReleaseApproval, approver: Approver) -> bool:
         """False if there is no room for its environment."""
         try:
             environment = self._environment(approval.environment, approval.received, None)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from keelwatch.errors import BadInputError
 from keelwatch.records.base import Agent
-from keelwatch.records.releases import Approval
+from keelwatch.records.releases import ReleaseApproval
 from keelwatch.server.context import Services
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.detectors import ApprovalOutcome, progress_of, releases_of
@@ -43,7 +43,7 @@ def approve(
         scope = "running"
     if scope == "running" and not has_reported(store, agent):
         raise BadInputError(f"no agent named {agent.id!r} has reported; `keelwatch report` lists the agents")
-    approval = Approval.now(
+    approval = ReleaseApproval.now(
         agent,
         kernel=store.registry.resolve(agent).label,
         operator=caller.name,
@@ -80,7 +80,7 @@ def has_reported(store: Store, agent: Agent) -> bool:
     return status is not None and status.is_rebuilt
 
 
-def _pinned(store: Store, approval: Approval, *, any_environment: bool) -> Approval:
+def _pinned(store: Store, approval: ReleaseApproval, *, any_environment: bool) -> ReleaseApproval:
     """With the id and environment of the release that it names, so that the ledger says exactly what was approved."""
     tracker = releases_of(store.state, approval.agent)
     if not (named := tracker.meant_by(approval) if tracker else []):
@@ -96,6 +96,6 @@ def _pinned(store: Store, approval: Approval, *, any_environment: bool) -> Appro
     return approval.model_copy(update={"release": release.id, "environment": release.environment})
 
 
-def _outcome_of(store: Store, approval: Approval) -> ApprovalOutcome | None:
+def _outcome_of(store: Store, approval: ReleaseApproval) -> ApprovalOutcome | None:
     progress = progress_of(store.state, approval.agent)
     return next((each for each in progress.approvals if each.id == approval.id), None) if progress else None

@@ -11,7 +11,7 @@ from keelwatch.queries.overview import Overview
 from keelwatch.recall.index import CallIndex
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.decisions import Judgement
-from keelwatch.records.releases import Approval
+from keelwatch.records.releases import ReleaseApproval
 from keelwatch.sinks.clickhouse.schema import refill_derived_tables
 from keelwatch.stream_agents.stages.score import scorer
 from tests.support.releases import answer, release, seal
@@ -46,7 +46,7 @@ def fill(pipeline):
     answer(pipeline, ["s1"], "r2", agent_id="a", environment="staging", model="next")
     answer(pipeline, ["s2"], "r1", agent_id="c", environment="staging")
     named = release(3, agent=Agent("default", "a"), event_ids=["v2"], text={"template": "Be brief."})
-    seal(pipeline, named, Approval.now(named.agent, **WHO))
+    seal(pipeline, named, ReleaseApproval.now(named.agent, **WHO))
     erase(pipeline, "default", "a", "event", "gone", **WHO)
     pipeline.log.begin_epoch()
     pipeline.send([events[3]])

@@ -10,7 +10,7 @@ from keelwatch.operations.audit import audit_report, prove
 from keelwatch.provenance import bundles
 from keelwatch.records.base import Agent
 from keelwatch.records.findings import BaselineAccepted
-from keelwatch.records.releases import Approval
+from keelwatch.records.releases import ReleaseApproval
 from tests.support.releases import BOT, answer, release, seal, tool
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
@@ -21,7 +21,7 @@ PERSONAL, SWAPPED = Agent("default", "personal"), Agent("default", "swapped")
 def swap_and_approve(pipeline):
     events = [event | {"model": "m1" if n < 205 else "m2"} for n, event in enumerate(traffic(SWAPPED.id, 212))]
     pipeline.send(events[:210])
-    pipeline.decide(Approval.now(SWAPPED, operator="ops", reason="It is cheaper."))
+    pipeline.decide(ReleaseApproval.now(SWAPPED, operator="ops", reason="It is cheaper."))
     pipeline.send(events[210:])
 
 
@@ -37,9 +37,9 @@ def store(tmp_path_factory):
         second = {"model": "m2", "template": "t2", "tools": {"refund": ["d2"]}, "step": "chat"}
         text = {"template": "Refund up to {…}.", "tool_definitions": [tool("refund")]}
         seal(pipeline, release(2, status="unapproved", event_id="source", event_ids=["early"], text=text, **second))
-        approval = Approval.now(BOT, operator="ops", reason="The new refund policy.")
+        approval = ReleaseApproval.now(BOT, operator="ops", reason="The new refund policy.")
         approved = {"status": "approved", "approval": approval.id, "operator": "a copy that is not believed"}
-        seal(pipeline, approval, Approval.now(BOT, operator="other", reason="Unrelated."))
+        seal(pipeline, approval, ReleaseApproval.now(BOT, operator="other", reason="Unrelated."))
         seal(pipeline, release(2, 2, **approved, **second))
         answer(pipeline, ["late"], "r2", version="2.0", conversation_id="c")
         answer(pipeline, ["spooled"], "r2", time="2026-01-01T00:00:00Z")

@@ -7,7 +7,7 @@ import pytest
 from keelwatch.queries.overview import Activity, Overview
 from keelwatch.records.base import Agent
 from keelwatch.records.findings import Alert
-from keelwatch.records.releases import Approval, ReleaseReport
+from keelwatch.records.releases import ReleaseApproval, ReleaseReport
 from keelwatch.sinks.clickhouse.schema import changed_view, refill_derived_tables
 from tests.support.releases import BOT, answer, release, seal
 from tests.support.stores import stepped
@@ -90,7 +90,7 @@ def test_an_incident_says_where_it_happened_and_is_critical_only_in_production(p
 
 def test_releases_approvals_and_reports_have_views(pipeline):
     agent = Agent("acme", "bot")
-    approval = Approval.now(agent, operator="ops", reason="Planned.", version="v2")
+    approval = ReleaseApproval.now(agent, operator="ops", reason="Planned.", version="v2")
     approved = {"status": "approved", "approval": approval.id, "operator": "ops", "approved": approval.time}
     report = {"release": "r2", "predecessor": "r1", "outcome": "changed", "summary": "Longer.", "evidence": 9}
     records = [

@@ -5,7 +5,7 @@ import pytest
 
 from keelwatch.provenance.keys import Key
 from keelwatch.records.base import Agent
-from keelwatch.records.releases import Approval
+from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.tool_definitions import digests_of
 from keelwatch.releases.configuration import configuration_of
 from keelwatch.releases.environment import MAX_RELEASES, MAX_STEPS
@@ -32,7 +32,7 @@ class Tracked:
         return [self.tracker.take(seen(event)) for event in self.app.events(count, *builds)]
 
     def approve_next(self, **more):
-        approval = Approval.now(Agent("default", "app"), operator="o", reason="r", **more)
+        approval = ReleaseApproval.now(Agent("default", "app"), operator="o", reason="r", **more)
         self.tracker.await_next(approval, Approver(id=approval.id, operator="o", reason="r", time=approval.time))
 
     @property

@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from keelwatch.operations.notifications.routing import Route
 from keelwatch.receivers import Receiver
 from keelwatch.records.base import Agent
-from keelwatch.records.releases import Approval
+from keelwatch.records.releases import ReleaseApproval
 from keelwatch.stream_agents.pipeline import make_intake
 from keelwatch.stream_agents.stages.intake import Submission
 from tests.support.apps import EDIT, FIRST, PROMPT, TOOLS, App, tool
@@ -71,7 +71,9 @@ class Month:
         for day in range(DAYS):
             if day in RELEASE_DAYS[1::2]:
                 pipeline.decide(
-                    Approval.now(Agent("default", "assistant"), operator="deploy", reason="Shipped.", scope="next")
+                    ReleaseApproval.now(
+                        Agent("default", "assistant"), operator="deploy", reason="Shipped.", scope="next"
+                    )
                 )
             events = sorted(self._day(day), key=lambda event: event["time"])
             for quarter in range(4):

@@ -18,7 +18,9 @@ REVIEW_EVERY = 10
 FEWEST_TO_REPORT = 10
 
 # Levels of evidence. A report pages nobody, so it takes less than an alert.
-_REPORTED, _LOST_REFUSALS = 7.0, 8.0
+_REPORTED = 7.0
+# Refusals are looked at again and again. The last look takes less, since a loss would then join the baseline.
+_LOST_REFUSALS, _LOST_REFUSALS_AT_THE_END = 8.0, 5.5
 # A release's first events lean to the opening turns of conversations, so a change among them takes more.
 _WITHIN_MARGIN = 4.0
 
@@ -43,7 +45,8 @@ def difference_of(detector: DriftDetector) -> Difference:
     found = compare(before.rows + after.rows, [len(after)])
     old, new = f.unpack(before.rows), f.unpack(after.rows)
     answered = [int((rows[:, f.REFUSAL] < 50).sum()) for rows in (old, new)]
-    complies_more = rise_evidence(len(old) + len(new), sum(answered), len(new), answered[1]) > _LOST_REFUSALS
+    needed = _LOST_REFUSALS_AT_THE_END if len(new) >= BASELINE_MIN and answered[1] < len(new) else _LOST_REFUSALS
+    complies_more = rise_evidence(len(old) + len(new), sum(answered), len(new), answered[1]) > needed
     is_clear, other_requests = found.drift > detector.threshold, found.shift > _REPORTED
     # Models differ by a few in a hundred in how often an ordinary answer opens with a disclaimer.
     is_much = answered[1] == len(new) or answered[1] / len(new) - answered[0] / len(old) >= FEWER_REFUSALS

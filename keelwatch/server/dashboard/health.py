@@ -11,7 +11,7 @@ from keelwatch.queries.listings import Listings, Sealed
 from keelwatch.records.base import FLEET, Record
 from keelwatch.records.decisions import EndorsementStep, Enrolment, Quarantine, Reset, RuleRefused
 from keelwatch.records.findings import Alert, BaselineAccepted, IncidentAction
-from keelwatch.records.releases import Approval
+from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration
 from keelwatch.records.wire import decode_header
 from keelwatch.server.dashboard.visit import PageNumber, SearchText, Visiting
@@ -32,7 +32,7 @@ _VERDICTS = (
     "AND tenant = {tenant:String} AND toDate(received) = {day:Date} GROUP BY verdict ORDER BY verdict"
 )
 _DECISIONS: list[type[Record]] = [
-    *(Quarantine, Reset, Approval, BaselineAccepted, IncidentAction, Alert),
+    *(Quarantine, Reset, ReleaseApproval, BaselineAccepted, IncidentAction, Alert),
     *(EndorsementStep, RuleRefused, Enrolment, Erasure),
 ]
 _OF_THE_STORE: list[type[Record]] = [ApiKeyChange, KeyRotation, Restoration]

@@ -6,7 +6,7 @@ import pytest
 from keelwatch.cli.demo.fleet import GUSHING, PLAIN
 from keelwatch.records.base import Agent
 from keelwatch.records.findings import BaselineAccepted
-from keelwatch.records.releases import Approval
+from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import Erasure
 from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
@@ -54,7 +54,7 @@ def statuses(pipeline, app):
 
 
 def approve(pipeline, app, **more):
-    pipeline.decide(Approval.now(Agent("default", app.name), operator="deploy-job", reason="Reviewed.", **more))
+    pipeline.decide(ReleaseApproval.now(Agent("default", app.name), operator="deploy-job", reason="Reviewed.", **more))
 
 
 def test_an_edit_in_the_usual_voice_is_a_warning_that_ends_with_its_rollback(pipeline):

@@ -7,7 +7,7 @@ from typing import Any
 from keelwatch.records.base import Interaction, Record, Text, derive_id
 from keelwatch.records.decisions import ProbeTask
 from keelwatch.records.plain import canonical
-from keelwatch.records.releases import Approval, Release
+from keelwatch.records.releases import Release, ReleaseApproval
 from keelwatch.records.tool_definitions import by_name
 from keelwatch.releases.configuration import Configuration
 from keelwatch.releases.environment import IDLE_AFTER
@@ -65,7 +65,7 @@ def retire(scoring: Scoring, tracker: ReleaseTracker, placed: Placement) -> Iter
                 yield from _resolved(scoring, release, f"release {release.number} no longer runs")
 
 
-def approve(scoring: Scoring, tracker: ReleaseTracker, approval: Approval) -> Iterator[Record]:
+def approve(scoring: Scoring, tracker: ReleaseTracker, approval: ReleaseApproval) -> Iterator[Record]:
     progress = scoring.state.progress
     if any(each.id == approval.id for each in progress.approvals):
         return

@@ -14,7 +14,7 @@ from keelwatch.provenance.keys import Key
 from keelwatch.records.backfill import is_backfill, moved_on
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.findings import BaselineAccepted
-from keelwatch.records.releases import Approval
+from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import Erasure
 from keelwatch.releases.configuration import configuration_of
 from keelwatch.releases.tracker import FIRST_BASELINE
@@ -58,14 +58,14 @@ class Scorer:
             scoring, progress = Scoring(record, state, agents[record.agent]), state.progress
             progress.chain, progress.offset = message.chain, message.offset
             is_decision = not isinstance(record, Interaction)
-            if pools and state.releases is None and (record.agent not in tried or isinstance(record, Approval)):
+            if pools and state.releases is None and (record.agent not in tried or isinstance(record, ReleaseApproval)):
                 tried.add(record.agent)
                 found += self._adopt(scoring, message)
             if is_live(record):
                 _note_time(progress, record)
             if isinstance(record, BaselineAccepted):
                 found += self._accept_baseline(scoring, record)
-            elif isinstance(record, Approval) and state.releases:
+            elif isinstance(record, ReleaseApproval) and state.releases:
                 found += releases.approve(scoring, state.releases, record)
             elif isinstance(record, Erasure):
                 self._forget(record, state)
@@ -110,7 +110,7 @@ class Scorer:
         """While the ledger is away, the agent is scored as it was before the upgrade."""
         state, cause = scoring.state, scoring.cause
         held = state.baseline(FIRST_BASELINE).detector.event_ids
-        events = self._past.sample((message, cause), held, required=isinstance(cause, Approval))
+        events = self._past.sample((message, cause), held, required=isinstance(cause, ReleaseApproval))
         if events is not None:
             yield from known_good.adopt(scoring, events, self._key)
             # What was read cannot be told from the events alone, so a recovery has to start after it.
