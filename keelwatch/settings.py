@@ -135,7 +135,7 @@ class Settings(Section):
     """Keelwatch stops no agent by itself, and says when it would have."""
     require_approval: bool = False
     """Only an operator can approve a release. Any other is critical, and wrapped clients refuse its tools."""
-    production: tuple[str, ...] = ("prod", "prod[-_]*", "production[-_]*")
+    production: tuple[str, ...] = ("prod", "prod[-_]*", "production[-_]*", "prd", "live", "default")
     """Patterns for the other names of the environment `production`."""
     judge: JudgeSettings | None = None
     probes: ProbeSettings = ProbeSettings()
