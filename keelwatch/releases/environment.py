@@ -71,6 +71,11 @@ class Environment(Model):
         """Whether it runs, or a later release that kept its unapproved change does."""
         return release.runs or any(each.runs and each.keeps == release.id for each in self.releases.values())
 
+    def confirm_template(self, release: KnownRelease) -> None:
+        """A place that is rewritten again and again is taken for a slot, unless that is planned or slow."""
+        if release.template is not None:
+            self.templates[release.named_step].confirm(release.template)
+
     def name_a_step(self) -> str:
         self.unnamed_steps += 1
         return f"step {self.unnamed_steps}"

@@ -5,6 +5,7 @@ Another model or tool shows in a single event. An edit of the prompt takes sever
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from keelwatch.releases.authority import Policy, authorise, kept_by, ran_beside
 from keelwatch.releases.configuration import Aspect, Configuration
@@ -14,6 +15,7 @@ from keelwatch.releases.steps import Step
 from keelwatch.releases.templates import NewTemplate, TemplateMatch, Templates
 
 _NEARLY_ALL = 0.8
+_SLOTS_CHANGE_WITHIN = timedelta(hours=36)
 ROLLED_BACK_AFTER = 20
 """Events of its step without it, after which an approval is not meant for a release, and its return is a new deploy."""
 
@@ -245,6 +247,9 @@ class Placer:
             and step.is_announced(seen.version, "prompt", position, strictly=True)
         ):
             placed.settled = False
+        is_planned = placed.started and release.status in ("announced", "approved") and not seen.environment
+        if is_planned or seen.time - release.began > _SLOTS_CHANGE_WITHIN:
+            self.environment.confirm_template(release)
         release.last, release.step_last, release.seen = position, step.events, seen.time
         placed.resumed, release.runs = not release.runs, True
         for approval in self.environment.approvals:

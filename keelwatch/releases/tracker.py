@@ -99,6 +99,8 @@ class ReleaseTracker(Model):
             each for each in environment.approvals if (each.version, each.step) != (waiting.version, waiting.step)
         ]
         environment.approvals = [*others, waiting][-_WAITING:]
+        for release in environment.releases.values():
+            environment.confirm_template(release)
         return True
 
     def approved_tools(self) -> dict[str, list[str]] | None:

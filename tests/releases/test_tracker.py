@@ -200,6 +200,19 @@ def test_a_failed_call_that_names_an_alias_is_no_change(agent):
     assert agent.statuses == ["initial"]
 
 
+@pytest.mark.parametrize(
+    ("hours_apart", "is_planned", "expected"),
+    [(24, True, ["approved"] * 5), (72, False, ["unapproved"] * 5), (24, False, ["unapproved"] * 2)],
+)
+def test_only_a_place_that_is_rewritten_daily_and_unannounced_becomes_a_slot(hours_apart, is_planned, expected):
+    agent = Tracked(every=timedelta(hours=hours_apart / 40))
+    for n, meal in enumerate(["soup", "bread and cheese", "a salad", "fish with rice", "some fruit", "cold noodles"]):
+        if n and is_planned:
+            agent.approve_next()
+        agent.run(40, FIRST.but(prompt=f"{PROMPT} Offer every guest {meal}."))
+    assert agent.statuses[1:] == expected
+
+
 def test_years_of_releases_never_reach_a_limit():
     agent = Tracked(every=timedelta(hours=12))
     placed = [each for n in range(150) for each in agent.run(3, BARE.but(version=str(n), model=f"model-{n}"))]

@@ -98,6 +98,11 @@ class Templates(Model):
         before, after = self.templates[old], self.templates[new]
         return after.count_beyond(before), before.count_beyond(after)
 
+    def confirm(self, template: int) -> None:
+        """Says that people wrote this template, so that the edits which led to it are no sign of a slot."""
+        if held := self.templates.get(template):
+            held.edits = {place: count for place, count in held.edits.items() if count < 0}
+
     def drop(self, template: int) -> None:
         """Forgets a template. Its number is never used again."""
         self.templates.pop(template, None)
