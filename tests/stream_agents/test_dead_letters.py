@@ -17,6 +17,7 @@ from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import Quarantine
 from keelwatch.records.findings import BaselineReady
 from keelwatch.records.wire import encode
+from keelwatch.releases.tracker import ReleaseTracker
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
@@ -195,6 +196,13 @@ def test_a_pooled_test_that_fails_costs_no_score(pipeline, monkeypatch):
     pipeline.send(events)
     assert len(scored(pipeline, "pooled")) == 203
     assert letters(pipeline, "pooled") == [("e201", "the pooled test of its model failed: KeyError")]
+
+
+def test_an_event_whose_release_cannot_be_found_is_scored_all_the_same(pipeline, monkeypatch):
+    failing(monkeypatch, ReleaseTracker, "take", lambda _, seen, *__: seen.event_id == "e1")
+    pipeline.send(saying("unplaced", "One.", "Two.", "Three."))
+    assert scored(pipeline, "unplaced") == ["e0", "e1", "e2"]
+    assert letters(pipeline, "unplaced") == [("e1", "the search for its release failed: KeyError")]
 
 
 def test_a_drift_test_that_fails_costs_no_score_and_finds_the_drift_once_it_works(pipeline, monkeypatch):

@@ -22,8 +22,8 @@ ALERT_OF: dict[str, AlertKind] = {
 }
 """What each of a release's tests raises."""
 
-OVER_LIMIT, OVER_LIMIT_ELSEWHERE = "others", "others elsewhere"
-"""The keys of the baselines of events past a limit: in production, and outside it."""
+OTHERS, OTHERS_ELSEWHERE = "others", "others elsewhere"
+"""The keys of the baselines of events with no release, such as those past a limit: in production, and outside it."""
 
 _HINT_WITHIN = 300
 
@@ -50,7 +50,7 @@ class Scoring:
     def has_drift(self) -> bool:
         """Whether any release in production has."""
         releases = self.state.releases.all() if self.state.releases else ()
-        elsewhere = {OVER_LIMIT_ELSEWHERE, *(each.baseline for each in releases if each.environment)}
+        elsewhere = {OTHERS_ELSEWHERE, *(each.baseline for each in releases if each.environment)}
         tests = (each.tests for key, each in self.state.baselines.items() if key not in elsewhere)
         return any(ALERT_OF[test] == "drift" for each in tests for test in each.incidents)
 

@@ -20,20 +20,14 @@ from keelwatch.records.decisions import JudgeTask, ProbeTask
 from keelwatch.records.findings import ClaimCheck, Score, Tier
 from keelwatch.records.plain import canonical
 from keelwatch.releases.authority import Policy
-from keelwatch.releases.configuration import Configuration
+from keelwatch.releases.configuration import Configuration, configuration_of
 from keelwatch.releases.placement import Placement
 from keelwatch.releases.release import KnownRelease
 from keelwatch.releases.tracker import FIRST_BASELINE
 from keelwatch.settings import EncoderSettings, JudgeSettings
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
 from keelwatch.stream_agents.stages.score import baselines, releases
-from keelwatch.stream_agents.stages.score.alerts import (
-    OVER_LIMIT,
-    OVER_LIMIT_ELSEWHERE,
-    Scoring,
-    baseline_ready,
-    raised,
-)
+from keelwatch.stream_agents.stages.score.alerts import OTHERS, OTHERS_ELSEWHERE, Scoring, baseline_ready, raised
 from keelwatch.stream_agents.stages.score.features import Features
 from keelwatch.stream_agents.state.baselines import ReleaseBaseline
 
@@ -50,16 +44,22 @@ class Assessed(NamedTuple):
     baseline: ReleaseBaseline
 
 
-def assess(scoring: Scoring, seen: Configuration, features: Features, judge: JudgeSettings | None) -> Assessed:
-    event, state, tracker = scoring.cause, scoring.state, scoring.state.releases
-    assert isinstance(event, Interaction)
+def assess(
+    event: Interaction, scoring: Scoring, features: Features, judge: JudgeSettings | None, key: bytes
+) -> Assessed:
+    """`key` goes into the hashes of prompts."""
+    state, tracker = scoring.state, scoring.state.releases
     found: list[Record] = [dead_letter(event, analysis, cause) for analysis, cause in features.failures.items()]
-    placed, key = Placement(), FIRST_BASELINE
+    seen, placed = Configuration(event.id, event.time), Placement()
+    try:
+        seen = configuration_of(event, key)
+        placed = tracker.take(seen, Policy(scoring.resolved.profile.settings.require_approval)) if tracker else placed
+    except Exception as error:
+        found.append(dead_letter(event, "the search for its release", cause_of(error)))
     if tracker:
-        placed = tracker.take(seen, Policy(scoring.resolved.profile.settings.require_approval))
         found += releases.follow(scoring, tracker, placed)
-        key = placed.release.baseline if placed.release else OVER_LIMIT_ELSEWHERE if event.environment else OVER_LIMIT
-    baseline = state.baseline(key)
+    others = OTHERS_ELSEWHERE if event.environment else OTHERS
+    baseline = state.baseline(placed.release.baseline if placed.release else others if tracker else FIRST_BASELINE)
     was_ready = baseline.detector.ready
     result = _step(event, features, baseline, settled=placed.settled and placed.is_certain)
     old, ids = placed.release, _drifted(result, baseline)
@@ -72,9 +72,8 @@ def assess(scoring: Scoring, seen: Configuration, features: Features, judge: Jud
         found += releases.sealed(scoring, tracker, placed, event, seen)
     if result.failure:
         found.append(dead_letter(event, "the drift test", cause_of(result.failure)))
-    found.append(
-        score := _score(scoring, event, features, result, release if placed.is_certain or placed.started else None)
-    )
+    score = _score(scoring, event, features, result, release if placed.is_certain or placed.started else None)
+    found.append(score)
     found += _claims(scoring, event, features.certificate, baseline, release)
     found += _broken(scoring, event, seen, baseline, release)
     if baseline.detector.ready and not was_ready:
@@ -116,12 +115,9 @@ def _step(event: Interaction, features: Features, baseline: ReleaseBaseline, *, 
 
 def _drifted(result: EventResult, baseline: ReleaseBaseline) -> tuple[str, ...]:
     """The events of a drift that has just opened."""
-    for signal in result.signals:
-        if (signal.kind, signal.state) == ("drift", "opened") and signal.began_id in (
-            ids := baseline.detector.recent.ids
-        ):
-            return tuple(ids[ids.index(signal.began_id) :])
-    return ()
+    began = next((each.began_id for each in result.signals if (each.kind, each.state) == ("drift", "opened")), None)
+    ids = baseline.detector.recent.ids if began else []
+    return tuple(ids[ids.index(began) :]) if began and began in ids else ()
 
 
 def _score(

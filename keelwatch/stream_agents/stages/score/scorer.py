@@ -16,7 +16,6 @@ from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.findings import BaselineAccepted
 from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import Erasure
-from keelwatch.releases.configuration import configuration_of
 from keelwatch.releases.tracker import FIRST_BASELINE
 from keelwatch.settings import EncoderSettings, Settings
 from keelwatch.stream_agents.ports.log import Message
@@ -96,7 +95,7 @@ class Scorer:
 
     def _score(self, scoring: Scoring, event: Interaction, features: Features, pools: Pools | None) -> list[Record]:
         progress = scoring.state.progress
-        found, baseline = assess(scoring, configuration_of(event, self._key), features, self._settings.judge)
+        found, baseline = assess(event, scoring, features, self._settings.judge, self._key)
         progress.since_snapshot += 1
         progress.salt = derive_id(progress.salt, event.text and event.text.salt)
         # A planned release differs from its baseline by design, and staging says nothing of a model in production.
