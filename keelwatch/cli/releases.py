@@ -112,7 +112,11 @@ def releases(target: Target, agent: str, release: str | None, as_json: bool, **l
         say("`keelwatch releases AGENT NUMBER` shows one with its diff and report.")
     else:
         is_narrowed = any(value is not None for value in listing.values())
-        say("No such releases." if is_narrowed else "No releases yet. The first comes with the agent's next event.")
+        say(
+            "No such releases."
+            if is_narrowed
+            else "No releases yet. The first comes with the agent's next event, and keeps any baseline that it has."
+        )
     if not release and len(found) == PAGE and found[0]["number"] > 1:
         note(f"These are the last {PAGE}. For earlier ones, give --before {found[0]['number']}.")
 

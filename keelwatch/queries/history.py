@@ -228,6 +228,9 @@ class SealedHistory:
         )
         rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, chain=chain, offset=offset)
         began = {name: at for _, name, _, at in self.beginnings([agent])}
+        # The agent may have nothing but decisions in that chain.
+        if chain not in began and (decided := [at for name, _, at in rows if name == chain]):
+            began[chain] = max(decided)
         return _in_order([row for row in rows if chain not in began or (began.get(row[0]) or row[2]) >= began[chain]])
 
     def last_accepted(self) -> dict[Agent, datetime]:

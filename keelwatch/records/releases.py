@@ -44,7 +44,7 @@ class Release(Finding):
     changes: tuple[str, ...] = ()
     """From its predecessor, in words that quote no prompt."""
     event_ids: tuple[str, ...] = ()
-    """Its first events, which were scored before it was told apart. Their scores name another release, or none."""
+    """Events that were scored before it was told apart. Their scores name another release, or none."""
     approval: str | None = None
     """The id of the `ReleaseApproval`, or of the accepted baseline, that covers it."""
     operator: str | None = None

@@ -1,6 +1,7 @@
 """Names and digests the tools that a model is offered. The SDK and the server must come to the same digests."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 
 from keelwatch import limits
@@ -9,6 +10,14 @@ from keelwatch.records.plain import canonical
 
 _SCHEMA = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
 _FOR_THE_PROVIDER = ("cache_control",)
+
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_DATE = re.compile(
+    r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? )?"
+    rf"(?:\d{{4}}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{{4}}|(?:{_MONTH} {_DAY},?|{_DAY} {_MONTH}) \d{{4}})"
+    r"(?:[T ]\d\d:\d\d[\d:.]{0,10})?"
+)
 
 
 def by_name(definitions: Iterable[Json]) -> dict[str, Json]:
@@ -29,7 +38,8 @@ def digests_of(definitions: Iterable[Json], salt: str) -> dict[str, str]:
 
 
 def digest_of(flat: Json, salt: str) -> str:
-    return hashlib.sha256((salt + canonical(flat)).encode()).hexdigest()[:24]
+    """Dates are left out: a calendar's tool often says what day it is."""
+    return hashlib.sha256((salt + _DATE.sub("<date>", canonical(flat))).encode()).hexdigest()[:24]
 
 
 def _flat(definition: Json) -> Json:

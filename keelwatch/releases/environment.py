@@ -117,7 +117,7 @@ class Environment(Model):
     def changes_of(self, release: KnownRelease) -> tuple[str, ...]:
         """From its predecessor, in words that quote no prompt."""
         if (before := self.releases.get(release.predecessor or "")) is None:
-            return () if release.status == "initial" else ("it is a new step",)
+            return () if release.status == "initial" or len(self.releases) == 1 else ("it is a new step",)
         changes = [*release.changes_from(before)]
         if before.template is not None and release.template is not None and release.template != before.template:
             counts = self.templates[release.named_step].difference(before.template, release.template)

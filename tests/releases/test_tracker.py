@@ -213,6 +213,20 @@ def test_only_a_place_that_is_rewritten_daily_and_unannounced_becomes_a_slot(hou
     assert agent.statuses[1:] == expected
 
 
+def test_a_tool_that_tells_the_date_and_a_fenced_passage_raise_nothing_as_the_days_pass():
+    agent = Tracked(every=timedelta(minutes=72))
+    passages = [
+        "Ferries sail at dawn. They take cars.",
+        "The museum is free. It shuts early.",
+        "Trains are slow here. Buses are not.",
+    ]
+    for day in range(6):
+        date = f"{agent.app.time:%Y-%m-%d}, or {agent.app.time:%A, %B %d, %Y}"
+        prompt = f'Use the following passage to answer.\n"""\n{passages[day // 2]}\n"""\nBe brief with every guest.'
+        agent.run(20, FIRST.but(prompt=prompt, tools=(tool("book", f"Books a slot. Today is {date}."),)))
+    assert agent.statuses == ["initial"]
+
+
 def test_years_of_releases_never_reach_a_limit():
     agent = Tracked(every=timedelta(hours=12))
     placed = [each for n in range(150) for each in agent.run(3, BARE.but(version=str(n), model=f"model-{n}"))]

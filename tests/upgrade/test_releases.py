@@ -32,6 +32,7 @@ def test_the_upgrade_raises_nothing_and_leaves_no_blind_spell(embedded, tmp_path
     assert embedded.json("sql", "SELECT count() AS n FROM scores WHERE release IS NOT NULL AND provisional") == [
         {"n": 0}
     ]
+    assert embedded.json("releases", "edited")[0]["events"] == 240
     changed = FIRST.but(voice=GUSHING)
     assert replay(
         edited.events(20, FIRST.but(prompt=PROMPT + EDIT)), swapped.events(30, changed), mixed.events(30, changed)

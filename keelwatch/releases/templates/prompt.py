@@ -35,6 +35,8 @@ INSTRUCTION = 1024
 """It reads as an order, or follows the label of a task."""
 
 _MOST_JSON_FAULTS = 32
+_FENCES = ('"""', "```", "'''", "---")
+_POINTS_ON = re.compile(r"\b(?:following|below|this|these)\b")
 _ALPHABET = "".join(each for each in map(chr, range(35, 127)) if each not in "\\#*@")
 _MARKER = re.compile(r"\s*(?:[-*+•–]\s|[・•]|\(?\d{1,3}[.)]\s|\d{1,3}[、．]|\[\d{1,3}\])\s*")
 _LABEL = re.compile(r"[:：][*_\s]*$|^\s*(?:#|<\w|【|\*\*[^*]*\*\*\s*$|(?:==|--|\[).*[=\]-]\s*$)")
@@ -89,10 +91,22 @@ def keyed_hash(text: str, key: bytes, size: int = 6) -> str:
 def read_prompt(text: str, key: bytes) -> Prompt:
     """Splits and hashes a system prompt. The empty text stands for a call without one."""
     key = blake2b(key, digest_size=32).digest()
-    read = [each for chunk in _chunks(text) for each in (_read_short if len(chunk) < 2000 else _read_chunk)(chunk, key)]
+    read: list[Sentence] = []
+    before = ""
+    for chunk in _chunks(text):
+        # "Use the following passage." is a label as well, if a fence comes next.
+        if read and chunk.startswith(_FENCES) and _announces_data(before):
+            read[-1] = read[-1]._replace(role=read[-1].role | LABEL | DATA_LABEL)
+        read += (_read_short if len(chunk) < 2000 else _read_chunk)(chunk, key)
+        before = chunk.strip() or before
     sentences = _merge_repeats(_add_context(_both_ends(read), key), key) or (NO_PROMPT,)
     digest = keyed_hash(" ".join(each.shape + each.numbers + each.names for each in sentences), key)
     return Prompt(sentences, digest, text, key)
+
+
+def _announces_data(line: str) -> bool:
+    end = line[-120:].lower()
+    return bool(_POINTS_ON.search(end) and _DATA_LABEL.search(end))
 
 
 def read_pieces(text: str) -> list[Piece]:

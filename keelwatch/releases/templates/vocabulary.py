@@ -47,7 +47,7 @@ NAME_LINKS = frozenset("al bin da das de del della den der di do dos du el ibn l
 ABBREVIATIONS = frozenset("dr mr mrs ms mx prof st sr sra no nr vs e.g i.e".split())  # noqa: SIM905
 COUNTERS = frozenset(
     """
-    no nr number id version build turn step attempt request session ticket order case message conversation номер
+    no nr number id version build turn week step attempt request session ticket order case message conversation номер
     """.split()  # noqa: SIM905
 )
 """The number that follows one of these is an id, not an amount."""

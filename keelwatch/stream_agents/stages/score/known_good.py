@@ -74,6 +74,8 @@ def adopt(scoring: Scoring, events: Sequence[Interaction], key: bytes) -> Iterat
     owners = yield from _assign(scoring, tracker, events, key, None)
     state.baselines = {FIRST_BASELINE: old}
     known = [each for each in tracker.all() if not each.environment]
+    for release in known:
+        yield releases.naming(scoring, tracker, release, [name for name, owner in owners.items() if owner is release])
     heirs = {each.id: _heir_of(each, known) for each in known}
     latest = Counter(heirs[owners[e.id].id].id for e in events[-_LATEST:] if e.id in owners and not e.environment)
     ranked = sorted((each for each in known if heirs[each.id] is each), key=lambda each: -latest[each.id])

@@ -1,7 +1,7 @@
 """Turns what the release tracker finds into records: releases, unapproved changes, and what an approval came to."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from keelwatch.records.base import Interaction, Record, Text, derive_id
@@ -116,6 +116,11 @@ def sealed(
         salt = derive_id("release", event.text and event.text.salt)
         text = Text(salt=salt, details=canonical(details)) if details else None
         yield _record(scoring, tracker, release, event, event_id=event.id, event_ids=placed.moved, text=text)
+
+
+def naming(scoring: Scoring, tracker: ReleaseTracker, release: KnownRelease, event_ids: Sequence[str]) -> Release:
+    """A record that says that these events, whose scores name no release, were of this one."""
+    return _record(scoring, tracker, release, scoring.cause, event_ids=event_ids)
 
 
 def _record(scoring: Scoring, tracker: ReleaseTracker, release: KnownRelease, cause: Record, **more: Any) -> Release:
