@@ -1,4 +1,6 @@
 import contextlib
+import multiprocessing.connection
+import os
 
 import psutil
 import pytest
@@ -49,6 +51,18 @@ def test_nothing_is_lost_or_moved_when_the_process_dies_in_a_batch(warm, expecte
     first = [next(results) for _ in range(150)]
     process_of(warm).kill()
     assert plainly([*first, *results]) == expected
+
+
+def test_a_process_that_dies_halfway_through_an_answer_holds_nothing_up(warm, expected):
+    def die_in_the_next_answer():
+        def send(connection, _):
+            os.write(connection.fileno(), (100_000).to_bytes(4) + b"the start")
+            os._exit(1)
+
+        multiprocessing.connection.Connection._send_bytes = send
+
+    warm._pool.submit(die_in_the_next_answer)
+    assert plainly(warm.extract(INPUTS)) == expected
 
 
 def test_what_is_left_of_an_abandoned_batch_is_not_taken_for_the_next(warm, expected):

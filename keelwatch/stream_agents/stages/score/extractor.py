@@ -71,5 +71,8 @@ class Extractor:
             # In a session of its own, so that Ctrl-C reaches the parent alone, which may have a batch to finish.
             self._pool = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=os.setsid, env=_ONE_THREAD)
             self._started = self._pool.submit(extract, inputs[:1])
+            # loky keeps the pipe's writing end here too, and so would wait for ever for the rest of an answer
+            # if the process were killed while it wrote one.
+            self._pool._result_queue._writer.close()
         self._used_at = self._at
         return self._pool
