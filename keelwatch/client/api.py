@@ -1,15 +1,15 @@
 """A client of the HTTP API, for the SDK and the command line."""
 
 import contextlib
-import ipaddress
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
-import httpx2
+import httpcore2
 
+from keelwatch.client.connections import NO_ANSWER, pool_for
 from keelwatch.errors import (
     AxiomaticViolationError,
     BadInputError,
@@ -23,6 +23,7 @@ DEFAULT_URL = "http://127.0.0.1:8750"
 QueryValue = str | int | Sequence[str] | None
 
 _JSON = {"Content-Type": "application/json"}
+_IN_A_PATH, _CONNECT_WITHIN = "/%:@?=&", 5
 
 
 def url_and_key(url: str | None, key: str | None) -> tuple[str, str]:
@@ -43,61 +44,73 @@ class Api:
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
                 raise ValueError
             self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-            self._http = httpx2.Client(
-                base_url=self.url,
-                headers={"Authorization": f"Bearer {key}"} if key else {},
-                timeout=httpx2.Timeout(timeout, connect=5),
-                # A proxy from the environment cannot reach this machine, and should not see its prompts.
-                trust_env=not _is_loopback(parts.hostname),
-            )
-        except (ValueError, httpx2.InvalidURL):
+            host = urlsplit(self.url).netloc.encode("idna").decode()
+            self._base = f"{parts.scheme}://{host}{quote(parts.path.rstrip('/'), safe=_IN_A_PATH)}"
+            self._pool = pool_for(urlsplit(self._base))
+        except (ValueError, TypeError):
             raise ConfigError("the server's URL must look like http://HOST:8750") from None
+        self._timeout, self._headers = timeout, {"Host": host, "User-Agent": "keelwatch"}
+        self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
 
     def close(self) -> None:
-        self._http.close()
+        self._pool.close()
 
     def get(self, path: str, /, **query: QueryValue) -> Any:
-        return self._call("GET", path, params=_given(query))
+        return self._call("GET", path, query)
 
     def post(self, path: str, body: object = None, /) -> Any:
         """Bytes are JSON that is encoded already."""
-        content = body if isinstance(body, bytes) else json.dumps(body).encode()
-        return self._call("POST", path, content=content, headers=_JSON)
+        return self._call("POST", path, {}, body if isinstance(body, bytes) else json.dumps(body).encode())
 
     def delete(self, path: str, /, **query: str) -> None:
-        self._call("DELETE", path, params=query)
+        self._call("DELETE", path, query)
 
     def download(self, path: str, body: object = None, /, **query: QueryValue) -> bytes:
         """An answer as it is, in whatever format. With a body the request is a POST."""
-        posted = {} if body is None else {"content": json.dumps(body).encode(), "headers": _JSON}
-        with self._response("POST" if posted else "GET", path, params=_given(query), **posted) as response:
+        method, content = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
+        with self._response(method, path, query, content, self._timeout) as response:
             return response.read()
 
     def lines(self, path: str, body: object = None, /, **query: QueryValue) -> Iterator[str]:
         """A long answer, as it comes. With a body the request is a POST."""
-        method = "GET" if body is None else "POST"
-        with self._response(method, path, params=_given(query), json=body, timeout=None) as response:
-            yield from response.iter_lines()
+        method, content = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
+        with self._response(method, path, query, content, None) as response:
+            line = bytearray()
+            for chunk in response.iter_stream():
+                *ends, rest = chunk.split(b"\n")
+                for end in ends:
+                    yield (line + end).decode(errors="replace")
+                    line.clear()
+                line += rest
+            if line:
+                yield line.decode(errors="replace")
 
-    def _call(self, method: str, path: str, **request: Any) -> Any:
-        with self._response(method, path, **request) as response:
+    def _call(self, method: str, path: str, query: Mapping[str, QueryValue], content: bytes | None = None) -> Any:
+        with self._response(method, path, query, content, self._timeout) as response:
             try:
                 return json.loads(response.read())
             except ValueError:
                 raise ConfigError(f"{self.url} does not answer like a Keelwatch server") from None
 
     @contextlib.contextmanager
-    def _response(self, method: str, path: str, **request: Any) -> Iterator[httpx2.Response]:
+    def _response(
+        self, method: str, path: str, query: Mapping[str, QueryValue], content: bytes | None, timeout: float | None
+    ) -> Iterator[httpcore2.Response]:
+        url = f"{self._base}{quote(path, safe=_IN_A_PATH)}?{_encoded(query)}".removesuffix("?")
+        headers = self._headers if content is None else self._headers | _JSON
+        limits = {"timeout": {"connect": _CONNECT_WITHIN, "read": timeout, "write": timeout, "pool": timeout}}
         try:
-            with self._http.stream(method, path, **request) as response:
-                if not response.is_success:
+            with self._pool.stream(
+                method, url, headers=[*headers.items()], content=content, extensions=limits
+            ) as response:
+                if not 200 <= response.status < 300:
                     raise self._error(response)
                 yield response
-        except httpx2.RequestError as error:
+        except NO_ANSWER as error:
             raise UnavailableError(f"no answer from Keelwatch at {self.url} ({type(error).__name__})") from None
 
-    def _error(self, response: httpx2.Response) -> KeelwatchError:
-        status = response.status_code
+    def _error(self, response: httpcore2.Response) -> KeelwatchError:
+        status = response.status
         try:
             body = json.loads(response.read())
             detail = str(body["detail"])
@@ -135,12 +148,6 @@ class ApiClient:
         self.close()
 
 
-def _given(query: dict[str, QueryValue]) -> dict[str, Any]:
-    return {name: value for name, value in query.items() if value is not None}
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+def _encoded(query: Mapping[str, QueryValue]) -> str:
+    given = {name: json.dumps(v) if isinstance(v, bool) else v for name, v in query.items() if v is not None}
+    return urlencode(given, doseq=True)

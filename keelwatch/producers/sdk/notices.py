@@ -12,7 +12,6 @@ SENDER_THREAD, STATUS_THREAD = "keelwatch-sender", "keelwatch-status"
 _NEW_AFTER = 600.0
 _MOST_KINDS = 100
 _CHATTY = (
-    "httpx2",
     "aiokafka",
     *(f"aiokafka.{n}" for n in ("conn", "cluster", "producer.sender", "producer.producer")),
 )
