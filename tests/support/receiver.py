@@ -84,7 +84,7 @@ class Receiver(Loopback):
         """From now on the agent may offer these tools alone. Returns once its app knows."""
         digests = {name: [digest] for name, digest in digests_of(tools, "salt").items()}
         digests |= {name: [] for name in any_definition}
-        self.approved[agent_id] = {"label": repr(digests), "salt": "salt", "digests": digests}
+        self.approved[agent_id] = {"label": repr(digests), "salt": "salt", "digests": digests, "awaited_versions": []}
         label = self.approved[agent_id]["label"]
         until(lambda: any(each.get("approved_tools") == label for each in self.questions), "the approval", 30)
 

@@ -29,9 +29,8 @@ def test_the_upgrade_raises_nothing_and_leaves_no_blind_spell(embedded, tmp_path
         replay(edited.events(10), swapped.events(10), mixed.events(20, FIRST, ROUTING), mixed.events(80, ROUTING)) == []
     )
     assert [len(embedded.json("releases", name)) for name in ("edited", "swapped", "mixed")] == [1, 1, 2]
-    assert embedded.json("sql", "SELECT count() AS n FROM scores WHERE release IS NOT NULL AND provisional") == [
-        {"n": 0}
-    ]
+    learning = "SELECT agent_id, id, step FROM scores WHERE provisional AND toUInt32(substring(id, 2)) >= 200"
+    assert embedded.json("sql", learning) == []
     assert embedded.json("releases", "edited")[0]["events"] == 240
     changed = FIRST.but(voice=GUSHING)
     assert replay(
