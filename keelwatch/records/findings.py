@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AwareDatetime, Field
 
 from keelwatch.records.base import LeftOutIfNone, Record, Topic
+from keelwatch.records.call_faults import CallFault
 
 Tier = Literal["unscored", "learning", "ok", "l1_warning", "l2_judge", "l3_icm"]
 AlertKind = Literal[
@@ -52,6 +53,11 @@ class Score(Finding):
     step: Annotated[str | None, LeftOutIfNone] = None
     release: Annotated[str | None, LeftOutIfNone] = None
     """The id of the release that answered, unless a later `Release` names the event."""
+    faults: Annotated[tuple[CallFault, ...] | None, LeftOutIfNone] = None
+    """What went wrong with the model call. None if nothing did."""
+    seconds: Annotated[float | None, LeftOutIfNone] = None
+    input_tokens: Annotated[int | None, LeftOutIfNone] = None
+    output_tokens: Annotated[int | None, LeftOutIfNone] = None
 
 
 class Alert(Finding):

@@ -1,0 +1,15 @@
+"""The ways in which one model call can go wrong that need no baseline to be seen."""
+
+from typing import Literal
+
+CallFault = Literal[
+    "error",
+    "cut",
+    "empty",
+    "filtered",
+    "broken_json",
+    "stray_script",
+    "unknown_tool",
+    "bad_arguments",
+    "no_arguments",
+]
