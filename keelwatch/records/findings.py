@@ -54,7 +54,7 @@ class Score(Finding):
     release: Annotated[str | None, LeftOutIfNone] = None
     """The id of the release that answered, unless a later `Release` names the event."""
     faults: Annotated[tuple[CallFault, ...] | None, LeftOutIfNone] = None
-    """What went wrong with the model call. None if nothing did."""
+    """What went wrong with the model call: empty if nothing did, and None if it was not checked, as in old scores."""
     seconds: Annotated[float | None, LeftOutIfNone] = None
     input_tokens: Annotated[int | None, LeftOutIfNone] = None
     output_tokens: Annotated[int | None, LeftOutIfNone] = None
