@@ -35,6 +35,8 @@ def erase(
     It also goes from the messages of later events. Scores and the fact of each event stay.
     In a cluster, Kafka keeps its copy until retention_hours have passed.
     """
+    from keelwatch.provenance.conversation_ids import is_derived
+
     chosen = [{"scope": scope, "value": value} for scope, value in scopes.items() if value is not None]
     if len(chosen) + (older_than is not None) != 1:
         raise click.UsageError("give one of --event, --conversation, --user and --older-than")
@@ -46,6 +48,11 @@ def erase(
         say(f"Erased the older text of {counted(result['agents'], 'agent')}.")
     elif result["events"]:
         say(f"Erased the text of {counted(result['events'], 'event')}.")
+        if is_derived(scopes["conversation"]):
+            say(
+                "This id was derived from messages. A first call that failed or was answered again, and calls whose "
+                "history was trimmed, do not have it, and keep their own text: erase those with --event or --user."
+            )
     else:
         raise BadInputError(f"nothing was erased: no stored event has this {chosen[0]['scope']}")
 

@@ -13,9 +13,10 @@ from keelwatch.operations.verify_tables import last_rows
 from keelwatch.provenance import bundles, merkle
 from keelwatch.provenance.bundles import Line
 from keelwatch.provenance.chain import Entry, leaf_of
+from keelwatch.provenance.conversation_ids import are_several, is_derived
 from keelwatch.provenance.notes import Checkpoint, Signer
 from keelwatch.provenance.verifier import ChainVerifier
-from keelwatch.queries.conversations import events_of
+from keelwatch.queries.conversations import events_of, transcripts
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.records.base import Agent, Text
 from keelwatch.records.upkeep import Gap
@@ -171,6 +172,11 @@ def audit_report(
     if len(events) > AUDITED_EVENTS:
         raise BadInputError(f"an audit report holds {AUDITED_EVENTS:,} events at most; name an agent, or use export")
     keys = [(tenant, *event) for event in events]
+    if with_text and is_derived(conversation_id) and are_several(transcripts(store.clickhouse, store.keys, keys)):
+        raise BadInputError(
+            f"the id {conversation_id!r} was derived from messages, and is shared by several conversations that open "
+            "alike. Prove each event, or leave the text out"
+        )
     if not (own := _covered(store.history.places_about(keys), checkpoints)):
         raise BadInputError(f"there is no conversation with the id {conversation_id!r}")
     places = _covered(_with_releases(store, own, keys), checkpoints)

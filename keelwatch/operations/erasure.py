@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.provenance.conversation_ids import are_several, is_derived
 from keelwatch.provenance.transcript import REQUEST
-from keelwatch.queries.conversations import findings_that_may_quote, unrelated_agents
+from keelwatch.queries.conversations import findings_that_may_quote, transcripts, unrelated_agents
 from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.decisions import MONITOR, Judgement
 from keelwatch.records.upkeep import Erasure, Redaction
@@ -38,6 +39,11 @@ def erase(
     _settle(pipeline, "what has come in is not all sealed yet, so nothing was erased; try again")
     events = erasure.find(store.clickhouse, tenant, agent_id, scope, value)
     rejected = erasure.find_rejected(store.clickhouse, tenant, agent_id, scope, value)
+    if scope == "conversation" and is_derived(value) and are_several(transcripts(store.clickhouse, store.keys, events)):
+        raise BadInputError(
+            f"nothing was erased: the id {value!r} was derived from messages, and its {len(events):,} events are of "
+            "several conversations that open alike. Erase with --user, or each event with --event"
+        )
     if not (all_agents or agent_id):
         _refuse_if_ambiguous(pipeline, scope, value, events, rejected)
     _settle(pipeline, "the findings about these events are not all sealed yet, so nothing was erased; try again")

@@ -4,7 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from keelwatch.provenance.conversation_ids import DERIVED_PATTERN
+from keelwatch.provenance.keys import Keys
+from keelwatch.provenance.transcript import Transcript
 from keelwatch.records.base import Text
+from keelwatch.sinks import authentic
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.tables import KEY_LIST, KEYS, TENANT, EventKey, in_chunks, look_up, micros, whose
 
@@ -14,6 +18,7 @@ ConversationKey = tuple[str, str, str]
 # As the projection `by_conversation` spells it, or a query would read all of an agent's events.
 _NAME = "ifNull(conversation_id, '')"
 _KEY = f"(tenant, agent_id, {_NAME})"
+_GIVEN = f"{_NAME} != '' AND NOT match({_NAME}, {{derived:String}})"
 
 
 def events_between(
@@ -45,15 +50,15 @@ def events_between(
 
 
 def findings_that_may_quote(clickhouse: ClickHouse, events: Sequence[EventKey]) -> set[EventKey]:
-    """A certificate or a release quotes its event. A doubt about a result may quote any of the conversation."""
+    """A certificate or a release quotes its event. A doubt about a result may quote any that the app tied to it."""
     sql = (
         "SELECT tenant, agent_id, id FROM finding_rows WHERE kind IN ('certificate', 'suspect_result', 'release') "
         f"AND (tenant, agent_id, ifNull(event_id, '')) IN {KEY_LIST} UNION ALL "
         "SELECT tenant, agent_id, id FROM finding_rows WHERE kind = 'suspect_result' "
         "AND (tenant, agent_id, ifNull(event_id, '')) IN (SELECT tenant, agent_id, id FROM event_rows "
-        f"WHERE {_KEY} IN (SELECT {_KEY} FROM event_rows WHERE {KEYS} AND conversation_id IS NOT NULL))"
+        f"WHERE {_KEY} IN (SELECT {_KEY} FROM event_rows WHERE {KEYS} AND {_GIVEN}))"
     )
-    return set(look_up(clickhouse, sql, events))
+    return set(look_up(clickhouse, sql, events, derived=DERIVED_PATTERN))
 
 
 def events_in(clickhouse: ClickHouse, tenant: str, names: Iterable[str], *, last: int = 2**31) -> set[EventKey]:
@@ -78,12 +83,14 @@ class EventOutline(NamedTuple):
 
 
 def outlines(clickhouse: ClickHouse, events: Iterable[EventKey]) -> Iterator[EventOutline]:
-    """Of each copy of these events that names a conversation."""
+    """Of each copy of these events whose app named its conversation."""
     sql = (
         "SELECT agent_id, id, conversation_id, received, seq, time, notEmpty(tools) AND tool_status IS NULL "
-        f"FROM event_rows WHERE {KEYS} AND conversation_id != ''"
+        f"FROM event_rows WHERE {KEYS} AND {_GIVEN}"
     )
-    for agent_id, event_id, name, received, seq, time, called in look_up(clickhouse, sql, events):
+    for agent_id, event_id, name, received, seq, time, called in look_up(
+        clickhouse, sql, events, derived=DERIVED_PATTERN
+    ):
         yield EventOutline(agent_id, event_id, name, (received, seq), time, bool(called))
 
 
@@ -114,6 +121,15 @@ def unrelated_agents(clickhouse: ClickHouse, events: Sequence[EventKey]) -> bool
     while joined := [agent_id for agent_id, theirs in ties.items() if not theirs.isdisjoint(reached)]:
         reached.update(*(ties.pop(agent_id) for agent_id in joined))
     return bool(ties)
+
+
+def transcripts(clickhouse: ClickHouse, keys: Keys, events: Iterable[EventKey]) -> Iterator[Transcript]:
+    """Of each of these events that still has its text, once however often it was sent."""
+    seen = set()
+    for _, event in authentic.events(clickhouse, events, keys):
+        if event.text and (key := (*event.agent, event.id)) not in seen:
+            seen.add(key)
+            yield Transcript.of(event.text)
 
 
 def events_of(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keelwatch import limits
+from keelwatch.provenance.conversation_ids import given_conversation
 from keelwatch.provenance.transcript import ERASED
 from keelwatch.queries.history import SealedHistory
 from keelwatch.queries.releases import ReleaseHistory
@@ -137,8 +138,8 @@ def _what_was_asked(event: Json) -> str:
 
 
 def _as_event(record: Interaction, details: Json, row: _Row, tools: list[Json] | None) -> Json:
-    event = record.model_dump(mode="json", include={"id", "time", "agent_id", "conversation_id", "model", "version"})
-    event |= {"step": row.step, "tool_definitions": tools}
+    event = record.model_dump(mode="json", include={"id", "time", "agent_id", "model", "version"})
+    event |= {"conversation_id": given_conversation(record), "step": row.step, "tool_definitions": tools}
     event |= {name: details.get(name) for name in ("messages", "tool_calls", "metadata")}
     if record.text:
         event |= {"request": record.text.request, "response": record.text.response}

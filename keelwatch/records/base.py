@@ -150,6 +150,7 @@ class Interaction(Record):
     digest: str
     """A keyed digest of the content, which tells a duplicate from an id used again."""
     conversation_id: str | None = None
+    """The app's, or else one that intake derived from the messages. The digest covers only the app's."""
     parent_id: str | None = None
     model: str | None = None
     tools: tuple[str, ...] = ()

@@ -11,6 +11,8 @@ from fastapi import APIRouter, HTTPException, Response
 from keelwatch.errors import BrokenLedgerError, UnavailableError
 from keelwatch.operations.audit import prove
 from keelwatch.provenance.bundles import verify_bundle
+from keelwatch.provenance.conversation_ids import are_several, is_derived
+from keelwatch.provenance.transcript import Transcript
 from keelwatch.queries.listings import Listings
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.recall.search import RecallQuery
@@ -69,9 +71,12 @@ def conversation_page(visit: Visiting, conversation_id: OwnId, page: PageNumber 
     flags = defaultdict(list)
     for each in listings.about([(*t.event.agent, t.event.id) for t in turns], [Judgement, ClaimCheck, SuspectResult]):
         flags[each.record.agent_id, each.record.event_id].append(each.record)
+    derived = is_derived(conversation_id)
     return visit.page(
         "conversation.html",
         conversation_id=conversation_id,
+        derived=derived,
+        several=derived and are_several(Transcript.of(turn.event.text) for turn in turns if turn.event.text),
         turns=turns[:PAGE],
         flags=flags,
         page=page,

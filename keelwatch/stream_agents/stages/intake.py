@@ -11,6 +11,7 @@ from typing import NamedTuple
 from keelwatch import limits
 from keelwatch.errors import BadInputError, fault_of
 from keelwatch.producers.files.origins import as_first_stored, first_form
+from keelwatch.provenance.conversation_ids import conversation_of
 from keelwatch.provenance.keys import Key
 from keelwatch.queries.history import SealedHistory
 from keelwatch.records.base import Agent, Interaction, Purpose, Text, derive_id
@@ -129,7 +130,13 @@ class Intake(Stage):
             content = parse_json(content)
         value = uncut(content)
         event = Event.parse(masked := shortened(self._masker.mask(value)))
-        text = _text_of(event, masked, submission.salt)
+        details = _details_of(event, masked)
+        text = Text(
+            salt=submission.salt or secrets.token_hex(16),
+            request=event.request or "",
+            response=event.response or "",
+            details=canonical(details),
+        )
         said = (event.request, event.response, text.details, event.conversation_id, event.parent_id, event.model)
         if event.probe:
             purpose = "probe"
@@ -158,6 +165,7 @@ class Intake(Stage):
             environment=self._settings.environment_of(event.environment),
             step=event.step,
         )
+        record.conversation_id = conversation_of(record, self._key, details)
         if event.tool_definitions is not None:
             record.tool_definitions, record.tool_digests = self._tools(event.tool_definitions, value)
         if (
@@ -209,7 +217,7 @@ def tool_salt(digest_key: Key) -> str:
     return digest_key.sign(b"tool definitions")[:32]
 
 
-def _text_of(event: Event, given: Json, salt: str | None) -> Text:
+def _details_of(event: Event, given: Json) -> Json:
     """Fields that Keelwatch does not know are kept, among the metadata."""
     labels = {name: given[name] for name in ALSO_METADATA if name in given}
     metadata = {**labels, **(event.model_extra or {}), **(event.metadata or {})}
@@ -220,12 +228,7 @@ def _text_of(event: Event, given: Json, salt: str | None) -> Text:
         "tool_use": event.tool_use and event.tool_use.model_dump(exclude={"arguments", "result"}, exclude_none=True),
         "metadata": metadata,
     }
-    return Text(
-        salt=salt or secrets.token_hex(16),
-        request=event.request or "",
-        response=event.response or "",
-        details=canonical({name: value for name, value in details.items() if value}),
-    )
+    return {name: value for name, value in details.items() if value}
 
 
 def _identifiers(content: object) -> dict[str, str]:

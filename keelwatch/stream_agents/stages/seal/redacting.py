@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
+from keelwatch.provenance.conversation_ids import given_conversation, is_derived, is_first_call
 from keelwatch.provenance.keys import Keys
 from keelwatch.provenance.repeats import RemainingHistory, Repeats, TranscribedEvent, awaits_a_tool
 from keelwatch.provenance.transcript import REQUEST, Transcript, erased_paths, without
@@ -34,18 +35,20 @@ class RepeatSearch:
     def __init__(self, clickhouse: ClickHouse, keys: Keys, tenant: str, erased: Collection[EventKey]) -> None:
         self._clickhouse, self._keys, self._tenant = clickhouse, keys, tenant
         self._erased, self._searched = set(erased), set(erased)
-        said = [((*each.event.agent, each.event.id), _spoken(each)) for each in _events(clickhouse, keys, erased)]
+        said = [(each.event, _spoken(each)) for each in _events(clickhouse, keys, erased)]
         self._spoken = [spoken for _, spoken in said]
         self._repeats = Repeats(self._spoken)
         self._since = min((each.arrival[0] for each in self._spoken), default=datetime.now(UTC)) - LOOK_BACK
         self._conversations: dict[EventKey, dict[str, bool]] = defaultdict(dict)
         """For each erased event, its conversation, and whether it was waiting for a tool there."""
-        for key, spoken in said:
-            if spoken.conversation_id:
-                self._conversations[key][spoken.conversation_id] = awaits_a_tool(spoken.said)
+        names = {event.conversation_id for event, _ in said if event.conversation_id}
+        shared = {name for name in names if is_derived(name) and not self._began_once(name)}
+        for event, spoken in said:
+            if (name := event.conversation_id) and name not in shared:
+                self._conversations[*event.agent, event.id][name] = awaits_a_tool(spoken.said)
         self._textless: dict[ConversationKey, list[EventOutline]] = defaultdict(list)
         """Erased events whose text had gone before, by age or by an earlier erasure."""
-        for outline in conversations.outlines(clickhouse, self._erased - {key for key, _ in said}):
+        for outline in conversations.outlines(clickhouse, self._erased - {(*e.agent, e.id) for e, _ in said}):
             self._conversations[tenant, outline.agent_id, outline.id][outline.conversation_id] = outline.called_tools
             self._textless[tenant, outline.agent_id, outline.conversation_id].append(outline)
 
@@ -73,6 +76,11 @@ class RepeatSearch:
         """Those of these events, or only those in which one of them was waiting for a tool."""
         found = (pair for event_id in ids for pair in self._conversations.get((*agent, event_id), {}).items())
         return sorted({name for name, waiting in found if waiting or not unfinished})
+
+    def _began_once(self, derived_id: str) -> bool:
+        """If not, the id may be everybody's, and whatever comes later under it must not pay for this erasure."""
+        members = conversations.events_in(self._clickhouse, self._tenant, [derived_id], last=REMEMBERED_EVENTS)
+        return sum(map(is_first_call, conversations.transcripts(self._clickhouse, self._keys, members))) == 1
 
     def _after_textless(self, later: TranscribedEvent, accounted: dict[ConversationKey, RemainingHistory]) -> set[str]:
         key = (self._tenant, later.agent_id, later.conversation_id or "")
@@ -153,7 +161,8 @@ def _spoken(sealed: SealedEvent) -> TranscribedEvent:
     event = sealed.event
     assert event.text
     arrival = event.received, sealed.place[1]
-    return TranscribedEvent(event.agent_id, event.conversation_id, arrival, event.time, Transcript.of(event.text))
+    # A derived id says only that two events open alike, and the search compares their messages itself.
+    return TranscribedEvent(event.agent_id, given_conversation(event), arrival, event.time, Transcript.of(event.text))
 
 
 def _redaction(sealed: SealedEvent, paths: Collection[str], operator: str) -> Iterator[Redaction]:

@@ -7,6 +7,7 @@ from typing import Any
 from keelwatch import limits
 from keelwatch.faults.conversation import ConversationChecks
 from keelwatch.gates.base import ToolCall
+from keelwatch.provenance.conversation_ids import given_conversation
 from keelwatch.recall.terms import value_of
 from keelwatch.records.base import Interaction, Text, derive_id
 from keelwatch.records.findings import Finding, SuspectResult
@@ -68,7 +69,8 @@ class ConversationState:
                 yield _call(event.tools[0], event.text.request, event.text.response)
             return
         steps = list(_steps_in(event.text.detail("messages") or ())) or [(event.text.request,)]
-        if not event.conversation_id:
+        # A derived id may be two people's, and one's result must not be held against the other's.
+        if not given_conversation(event):
             steps = _last_turn(steps)
         # Each event repeats the messages of the one before, perhaps with the oldest cut.
         new = [step for step in dict.fromkeys(step[:3] for step in steps) if hash(step) not in self._seen]

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from keelwatch.errors import UnavailableError
+from keelwatch.provenance.conversation_ids import given_conversation
 from keelwatch.provenance.keys import Keys
 from keelwatch.queries.conversations import ConversationKey, events_between
 from keelwatch.queries.history import SealedHistory
@@ -72,7 +73,7 @@ class ToolsStage(Stage):
         calls = [(m.offset, event) for m, event in events if event.tool_status and event.purpose != "injected"]
         if indexed:
             CallIndex(self._clickhouse).add(calls, self._keys.chain)
-        chains = {_key(event): m.chain for m, event in events if event.conversation_id}
+        chains = {_key(event): m.chain for m, event in events if given_conversation(event)}
         cached = {key: self._cached(key, chain, starts[chain], erased) for key, chain in chains.items()}
         followed: list[Interaction] = []
         for event in self._missed(cached, starts, [event for _, event in events]):
@@ -80,9 +81,9 @@ class ToolsStage(Stage):
             followed.append(event)
         findings: list[Finding] = []
         for _, event in events:
-            conversation = cached[_key(event)].conversation if event.conversation_id else ConversationState()
+            conversation = cached[_key(event)].conversation if given_conversation(event) else ConversationState()
             findings += conversation.follow(event, check=True)
-            followed += [event] if event.conversation_id else []
+            followed += [event] if given_conversation(event) else []
         moved = {key: each._replace(offset=ends[each.chain], used=time.monotonic()) for key, each in cached.items()}
         return BatchResult(findings, save=lambda: self._save(erased, moved, followed))
 
@@ -109,8 +110,8 @@ class ToolsStage(Stage):
     def _that_count(self, batch: Sequence[Message], with_tools: set[tuple[str, int]]) -> list[_PlacedEvent]:
         """The events that tell of a tool, and the others of their conversations, but for copies and erased ones."""
         events = list(_events([m for m in batch if (m.chain, m.offset) in with_tools]))
-        keys = {_key(event) for _, event in events if event.conversation_id}
-        names = {_conversation_in(message.value) for message, event in events if event.conversation_id}
+        keys = {_key(event) for _, event in events if given_conversation(event)}
+        names = {_conversation_in(message.value) for message, event in events if given_conversation(event)}
         others = [m for m in batch if (m.chain, m.offset) not in with_tools and _conversation_in(m.value) in names]
         events += [(message, event) for message, event in _events(others) if _key(event) in keys]
         # An event for which a stand-in was sealed is no first copy either.
@@ -170,4 +171,4 @@ def _events(messages: Sequence[Message]) -> Iterator[_PlacedEvent]:
 
 
 def _key(event: Interaction) -> ConversationKey:
-    return (event.tenant, event.agent_id, event.conversation_id or "")
+    return (event.tenant, event.agent_id, given_conversation(event) or "")
