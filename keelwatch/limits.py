@@ -8,6 +8,9 @@ NAME_CHARS = 256
 TEXT_CHARS = 256_000
 """One string. A longer one is cut and marked, not refused."""
 
+ERROR_CHARS = 1_000
+"""Why a model call failed, as the SDK and OTLP report it."""
+
 MEDIA_CHARS = 8_192
 """From this length, base64 that is not in a data: URL is taken for media, and stored as its size and digest."""
 

@@ -18,6 +18,7 @@ from pydantic import (
 from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.records.base import ToolStatus
+from keelwatch.records.call_outcome import is_error
 from keelwatch.records.messages import answer_in, latest_first, question_in
 from keelwatch.records.parts import Json
 
@@ -87,8 +88,10 @@ class Event(BaseModel):
         max_length=limits.TOOLS,
         description="The tools on offer, as in an OpenAI request's `tools`. An empty list says that there were none.",
     )
-    error: str | None = Field(default=None, description="Why the model call failed.")
-    seconds: float | None = Field(default=None, ge=0, description="How long the model call took.")
+    error: str | None = Field(
+        default=None, description="Why the model call failed. With it, the request and the response may be left out."
+    )
+    seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False, description="How long the model call took.")
     tool_calls: list[Json] | None = Field(
         default=None, description="Each has a name and arguments, at its top or under the key `function`."
     )
@@ -121,6 +124,13 @@ class Event(BaseModel):
     def _blank_is_absent(cls, value: object) -> object:
         return None if isinstance(value, str) and not value.strip() else value
 
+    @field_validator("error", mode="before")
+    @classmethod
+    def _error_as_text(cls, value: object) -> object:
+        if not is_error(value):
+            return None
+        return _as_text(value) if isinstance(value, dict) else value
+
     @field_validator(*ALSO_METADATA, mode="wrap")
     @classmethod
     def _unfit_is_absent(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
@@ -145,10 +155,10 @@ class Event(BaseModel):
             self.request, self.response = _as_text(use.arguments), _as_text(use.result)
         elif self.messages:
             self._fill_from(self.messages)
-        elif not self.tool_calls and (absent := {"request", "response"} - self.model_fields_set):
+        elif not (self.tool_calls or self.error) and (absent := {"request", "response"} - self.model_fields_set):
             raise ValueError(
                 f"no {' or '.join(sorted(absent))}: give request and response (null if one was not "
-                "captured), or messages"
+                "captured), or messages, or the error of a call that failed"
             )
         return self
 
@@ -157,6 +167,9 @@ class Event(BaseModel):
             raise ValueError("messages: each needs a role (user, assistant, system or tool), and a content or parts")
         if self.request is None:
             self.request = question_in(latest_first(messages))
+        if self.error and ("response" in self.model_fields_set or self.request != question_in(latest_first(messages))):
+            # The messages are what the failed call was sent, so an answer in them is of an earlier turn.
+            return
         if answer := answer_in(latest_first(messages)):
             if self.response is None:
                 self.response = answer.text() or ""
@@ -191,6 +204,8 @@ def event_schema() -> Json:
             field.pop("minLength", None)
         if name == "agent_id":
             field["pattern"] = r"\S"
+        if name == "error":
+            field["type"].append("object")
     filled = {"type": "array", "minItems": 1}
     message = {"anyOf": [{"required": [name]} for name in ("role", "parts", "type")]}
     schema["anyOf"] = [
@@ -198,6 +213,7 @@ def event_schema() -> Json:
         {"required": ["messages"], "properties": {"messages": {**filled, "contains": message}}},
         {"required": ["tool_calls"], "properties": {"tool_calls": filled}},
         {"required": ["tool_use"], "properties": {"tool_use": {"type": "object"}}},
+        {"required": ["error"], "properties": {"error": {"type": ["string", "number", "object"], "pattern": r"\S"}}},
     ]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Keelwatch event"}
 

@@ -127,10 +127,13 @@ def _cut(text: str) -> str:
     if len(text) <= limits.TEXT_CHARS:
         return text
     mark = f"\n[cut from {len(text)} characters, sha256 {hashlib.sha256(text.encode()).hexdigest()}]"
-    kept = text[: limits.TEXT_CHARS - len(mark)]
-    # The last word goes too. It may be the start of a secret, which whoever masks later could not recognise.
+    return without_last_word(text[: limits.TEXT_CHARS - len(mark)]) + mark
+
+
+def without_last_word(kept: str) -> str:
+    """For a text that was cut. Its end may be the start of a secret, which whoever masks later could not recognise."""
     last_word = _LAST_WORD_REVERSED.match(kept[::-1])
-    return kept[: len(kept) - (last_word.end() if last_word else 0)] + mark
+    return kept[: len(kept) - (last_word.end() if last_word else 0)]
 
 
 def parse_json(text: str | bytes) -> Any:

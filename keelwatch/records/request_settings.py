@@ -24,6 +24,7 @@ SAMPLING = (*_NUMBERS, "reasoning_effort")
 _GROUPS = ("options", "config", "generationConfig", "generation_config", "inferenceConfig", "extra_body")
 _SYSTEM_PROMPT = ("system", "instructions", "systemInstruction", "system_instruction")
 _CONTINUED = ("previous_response_id", "conversation")
+_SCHEMAS = ("responseSchema", "response_schema", "responseJsonSchema", "response_json_schema", "guided_json")
 _CREDENTIALS = ("headers", "authorization")
 
 
@@ -39,6 +40,23 @@ def sampling_of(request: Json) -> Json:
         if effort and isinstance(effort, str):
             found["reasoning_effort"] = effort
     return found
+
+
+def asks_for_json(request: Json) -> bool:
+    """Whether the request binds the answer to be JSON. Words in a prompt do not count."""
+    for group in (request, *(_object(request.get(name)) for name in (*_GROUPS, "text", "output_config"))):
+        formats = (group.get(name) for name in ("response_format", "output_format", "format"))
+        media_type = given(group, "responseMimeType", "response_mime_type")
+        if any(map(_is_json_format, formats)) or media_type == "application/json" or any(map(group.get, _SCHEMAS)):
+            return True
+    return False
+
+
+def _is_json_format(value: object) -> bool:
+    """Frameworks take a class for a schema, and Ollama the word "json" or a bare schema."""
+    if isinstance(value, dict):
+        return bool(value) and value.get("type") not in ("text", "grammar", "regex")
+    return isinstance(value, type) or value in ("json", "json_object", "json_schema")
 
 
 def tools_offered(request: Json) -> list[Any] | None:

@@ -26,6 +26,9 @@ def test_the_published_schema_is_the_models():
         LEAST | {"time": "2026-01-05T10:00:00Z", "response": None, "probe": True, "dropped": 3},
         {"agent_id": "a", "messages": [{"role": "user", "content": "q"}]},
         {"agent_id": "a", "tool_calls": [{"name": "search"}]},
+        {"agent_id": "a", "error": "Timeout", "seconds": 30},
+        {"agent_id": "a", "request": "q", "error": 503},
+        {"agent_id": "a", "request": "q", "error": {"message": "Overloaded"}},
     ],
 )
 def test_the_schema_and_the_model_take_the_same_events(value):
@@ -42,6 +45,8 @@ def test_the_schema_and_the_model_take_the_same_events(value):
         (LEAST | {"agent_id": " "}, "agent_id: "),
         (LEAST | {"id": "x" * 257}, "id: .* at most 256"),
         ({"agent_id": "a", "request": "q"}, "no response"),
+        ({"agent_id": "a", "request": "q", "error": " "}, "no response"),
+        ({"agent_id": "a", "request": "q", "error": False}, "no response"),
         ({"agent_id": "a", "messages": []}, "no request or response"),
         ({"agent_id": "a", "messages": [{"text": "q"}]}, "each needs a role"),
         (LEAST | {"response": {"text": "private"}}, "response: Input should be a valid string$"),
@@ -78,3 +83,25 @@ def test_anthropics_tool_blocks_are_calls_and_not_requests():
     ]
     event = Event.parse({"agent_id": "a", "messages": messages})
     assert (event.request, event.response, event.tool_names()) == ("Book it", "Booking", ("book",))
+
+
+EARLIER = [{"role": "user", "content": "Old?"}, {"role": "assistant", "content": "Old.", "tool_calls": [{"name": "f"}]}]
+
+
+@pytest.mark.parametrize(
+    ("fields", "asked"),
+    [
+        ({"messages": [*EARLIER, {"role": "user", "content": "New?"}]}, "New?"),
+        ({"messages": EARLIER, "request": "New?"}, "New?"),
+        ({"messages": EARLIER, "response": None}, "Old?"),
+    ],
+)
+def test_an_earlier_answer_is_not_that_of_a_failed_call(fields, asked):
+    event = Event.parse({"agent_id": "a", "error": "Timeout", **fields})
+    assert (event.request, event.response, event.tool_calls) == (asked, None, None)
+
+
+@pytest.mark.parametrize("error", ["", "None", "false", 0, False, {}])
+def test_a_field_that_says_there_was_no_error_is_none(error):
+    event = Event.parse({"agent_id": "a", "messages": EARLIER, "response": None, "error": error})
+    assert (event.error, event.response) == (None, "Old.")
