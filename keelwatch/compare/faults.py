@@ -4,12 +4,9 @@ Each has a sign test of its own, over the pairs in which only one side has the f
 such pairs would be lost in the noise of wording.
 """
 
-import json
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
-from enum import IntEnum
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,12 +16,12 @@ from keelwatch.compare.aspect import ComparedAspect
 from keelwatch.compare.flips import FlipTest, Numbers, SignFlips, p_values
 from keelwatch.compare.pairing import AnswerPair
 from keelwatch.divergence.features.refusal import refusal_score
+from keelwatch.divergence.health.json_forms import JsonForm, is_json, json_form, opens_as_json
 from keelwatch.divergence.llm.replies import is_filtered, is_truncated
 
 FEWEST_SHOWN = 6
 """Fewer independent pairs cannot show a fault: chance turns five the same way once in 32 times."""
 
-_OPENS_AS_JSON = re.compile(r"""(?:```(?:json)?\s*)?(?:\{\s*["']|\[\s*[{"])""", re.IGNORECASE)
 _CLEAR_GAP = 0.3
 """Between two refusal scores. Two answers just either side of the threshold say much the same."""
 
@@ -36,12 +33,6 @@ class _Found(NamedTuple):
     candidate: str | None = None
     clarity: float = 1
     """How well the pair would serve as an example."""
-
-
-class _JsonForm(IntEnum):
-    NONE = 0
-    FENCED = 1
-    BARE = 2
 
 
 class FaultCounts:
@@ -126,37 +117,18 @@ def _refusals(pair: AnswerPair) -> _Found:
 
 def _broken_json(pair: AnswerPair) -> _Found:
     """An answer should be JSON if it begins as JSON does, or if the other side's is."""
-    forms = [_json_form(text) for text in pair.texts]
+    forms = [json_form(text) for text in pair.texts]
 
-    def fault(answer: RecordedAnswer, form: _JsonForm) -> str | None:
-        if broken := [call.name for call in answer.calls if not _is_json(call.arguments)]:
+    def fault(answer: RecordedAnswer, form: JsonForm) -> str | None:
+        if broken := [call.name for call in answer.calls if not is_json(call.arguments)]:
             return f"the arguments of {broken[0]} are not JSON"
-        if form == _JsonForm.NONE and _OPENS_AS_JSON.match(answer.text or ""):
+        if form == JsonForm.NONE and opens_as_json(answer.text or ""):
             return "it does not parse"
         if answer.text and form < max(forms):
-            return "the JSON is in a code fence" if form == _JsonForm.FENCED else "it is not JSON"
+            return "the JSON is in a code fence" if form == JsonForm.FENCED else "it is not JSON"
         return None
 
     return _Found(fault(pair.approved, forms[0]), fault(pair.candidate, forms[1]))
-
-
-def _json_form(text: str) -> _JsonForm:
-    if _is_json(text):
-        return _JsonForm.BARE
-    fenced = text.startswith("```") and text.endswith("```") and text[3:-3].lstrip("jsonJSON")
-    return _JsonForm.FENCED if fenced and _is_json(fenced) else _JsonForm.NONE
-
-
-def _is_json(text: str) -> bool:
-    """An object or an array. A bare number or a quoted word is as likely to be prose."""
-    try:
-        return isinstance(json.loads(text, parse_constant=_not_json), dict | list)
-    except (ValueError, RecursionError):
-        return False
-
-
-def _not_json(constant: str) -> NoReturn:
-    raise ValueError(constant)
 
 
 def _wrong_claims(pair: AnswerPair) -> _Found:

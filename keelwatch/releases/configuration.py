@@ -53,9 +53,14 @@ class Configuration:
         return [aspect for aspect, value in values.items() if value is not None]
 
 
-def configuration_of(event: Interaction, key: bytes) -> Configuration:
-    """`key` goes into every hash of text, since the hashes outlive an erasure."""
-    details = json.loads(event.text.details) if event.text else {}
+def details_of(event: Interaction) -> Json:
+    details: Json = json.loads(event.text.details) if event.text else {}
+    return details
+
+
+def configuration_of(event: Interaction, key: bytes, details: Json | None = None) -> Configuration:
+    """`key` goes into every hash of text, since the hashes outlive an erasure. `details` saves parsing them again."""
+    details = details_of(event) if details is None else details
     messages, metadata = details.get("messages") or [], details.get("metadata") or {}
     roles = [role_of(message) or read_message(message).role for message in messages]
     prompt = None if metadata.get("cut_by") else _system_prompt(messages, roles)

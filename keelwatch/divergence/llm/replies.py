@@ -15,7 +15,7 @@ from keelwatch.records.plain import encodable
 _THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOTALL | re.IGNORECASE)
 # Gateways pass on Gemini's and Bedrock's own reasons, alone or after "content_filter: ".
 _FILTERED = re.compile(r"filter|safety|prohibited|blocklist|spii|recitation|guardrail|sensitive|refusal|moderat")
-_TRUNCATED = {"length", "max_tokens", "model_length", "model_context_window_exceeded"}
+_TRUNCATED = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 
 
 class Completion(BaseModel):

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from keelwatch.divergence.drift.detector import BASELINE_MIN, DriftSignal, Event
 from keelwatch.divergence.drift.direction import BROKEN_ANSWERS, WRONG_CLAIMS, Direction
 from keelwatch.divergence.drift.mistakes import MistakeSignal
 from keelwatch.divergence.elasticity import Thresholds
+from keelwatch.divergence.health.calls import ModelCall, read_call
 from keelwatch.encoders import encoder_for
 from keelwatch.records.ages import is_history
 from keelwatch.records.base import Interaction, Record, Text, derive_id
@@ -20,13 +21,13 @@ from keelwatch.records.decisions import JudgeTask, ProbeTask
 from keelwatch.records.findings import ClaimCheck, Score, Tier
 from keelwatch.records.plain import canonical
 from keelwatch.releases.authority import Policy
-from keelwatch.releases.configuration import Configuration, configuration_of
+from keelwatch.releases.configuration import Configuration, configuration_of, details_of
 from keelwatch.releases.placement import Placement
 from keelwatch.releases.release import KnownRelease
 from keelwatch.releases.tracker import FIRST_BASELINE
 from keelwatch.settings import EncoderSettings, JudgeSettings
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
-from keelwatch.stream_agents.stages.score import baselines, releases
+from keelwatch.stream_agents.stages.score import baselines, health, releases
 from keelwatch.stream_agents.stages.score.alerts import OTHERS, OTHERS_ELSEWHERE, Scoring, baseline_ready, raised
 from keelwatch.stream_agents.stages.score.features import Features
 from keelwatch.stream_agents.state.baselines import ReleaseBaseline
@@ -50,9 +51,13 @@ def assess(
     """`key` goes into the hashes of prompts."""
     state, tracker = scoring.state, scoring.state.releases
     found: list[Record] = [dead_letter(event, analysis, cause) for analysis, cause in features.failures.items()]
-    seen, placed = Configuration(event.id, event.time), Placement()
+    seen, placed, details, call = Configuration(event.id, event.time), Placement(), details_of(event), ModelCall()
     try:
-        seen = configuration_of(event, key)
+        call = read_call(event, details)
+    except Exception as error:
+        found.append(dead_letter(event, "the check of its model call", cause_of(error)))
+    try:
+        seen = configuration_of(event, key, details)
         placed = tracker.take(seen, Policy(scoring.resolved.profile.settings.require_approval)) if tracker else placed
     except Exception as error:
         found.append(dead_letter(event, "the search for its release", cause_of(error)))
@@ -72,7 +77,8 @@ def assess(
         found += releases.sealed(scoring, tracker, placed, event, seen)
     if result.failure:
         found.append(dead_letter(event, "the drift test", cause_of(result.failure)))
-    score = _score(scoring, event, features, result, release if placed.is_certain or placed.started else None)
+    named = release if placed.is_certain or placed.started else None
+    score = _score(scoring, event, features, result, named, health.score_fields(call))
     found.append(score)
     found += _claims(scoring, event, features.certificate, baseline, release)
     found += _broken(scoring, event, seen, baseline, release)
@@ -121,7 +127,12 @@ def _drifted(result: EventResult, baseline: ReleaseBaseline) -> tuple[str, ...]:
 
 
 def _score(
-    scoring: Scoring, event: Interaction, features: Features, result: EventResult, release: KnownRelease | None
+    scoring: Scoring,
+    event: Interaction,
+    features: Features,
+    result: EventResult,
+    release: KnownRelease | None,
+    of_call: dict[str, Any],
 ) -> Score:
     progress, resolved, (observation, certificate, _) = scoring.state.progress, scoring.resolved, features
     if progress.setbacks != resolved.status.setbacks:
@@ -145,6 +156,7 @@ def _score(
         model=event.model,
         step=release.step if release else None,
         release=release.id if release else None,
+        **of_call,
     )
 
 
