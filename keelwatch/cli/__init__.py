@@ -1,5 +1,6 @@
 """The `keelwatch` command. Exit status 1 means that a check failed, and 2 that the command could not do its work."""
 
+import atexit
 import gc
 import importlib
 import io
@@ -99,6 +100,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A batch holds many objects and leaves few cycles. By default they would be searched for every 700 objects.
     gc.set_threshold(50_000, 20)
+    # Else Python takes every module and class apart before it ends, which is a fifth of a short command's time.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Events are in any script, and a terminal's encoding may not be.
         sys.stdout.reconfigure(errors="backslashreplace")

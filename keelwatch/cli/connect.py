@@ -16,7 +16,7 @@ from keelwatch.cli.options import config_option, data_option
 from keelwatch.cli.output import note
 from keelwatch.client.api import Api, QueryValue
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.server.discovery import GRACE, POLL, await_start, is_claimed, listens
+from keelwatch.server.discovery import GRACE, POLL, await_start, is_claimed, listens, server_of
 from keelwatch.settings import Settings, load_settings
 
 STALL_TIMEOUT = 120.0
@@ -42,13 +42,8 @@ class Target:
                 _await_local_server(api.url, settings.data)
                 yield api
             return
-        from keelwatch.server.hosting import host_or_join
-
-        if not (create or settings.kafka or _soon(lambda: _has_store(settings.data))):
-            raise ConfigError(f"there is no store in {settings.data}. Name one with --data, or a server with --url")
-        joining = host_or_join(settings, calls_out=calls_out, shared=False, waiting=note, timeout=math.inf)
-        with joining as (api, hosted):
-            if hosted and hosted.services.pipeline.runner and not calls_out:
+        with _join_or_host(settings, create=create, calls_out=calls_out) as (api, runs_stages):
+            if runs_stages and not calls_out:
                 # An earlier process may have ended with acknowledged events still in the log.
                 settle(api)
             elif not calls_out:
@@ -66,6 +61,22 @@ class Target:
         with self.connect(create=create) as api:
             yield api
             await_sealing(api)
+
+
+@contextlib.contextmanager
+def _join_or_host(settings: Settings, *, create: bool, calls_out: bool) -> Iterator[tuple[Api, bool]]:
+    """The store's API, and whether the stages run in this process."""
+    # Importing the server takes most of a command's time, and a store that is served needs none of it.
+    if not settings.kafka and is_claimed(settings.data) and (server := server_of(settings.data)):
+        with contextlib.closing(Api(server.url, server.key)) as api:
+            yield api, False
+        return
+    from keelwatch.server.hosting import host_or_join
+
+    if not (create or settings.kafka or _soon(lambda: _has_store(settings.data))):
+        raise ConfigError(f"there is no store in {settings.data}. Name one with --data, or a server with --url")
+    with host_or_join(settings, calls_out=calls_out, shared=False, waiting=note, timeout=math.inf) as (api, hosted):
+        yield api, bool(hosted and hosted.services.pipeline.runner)
 
 
 def await_sealing(api: Api) -> None:
