@@ -18,6 +18,7 @@ from keelwatch.producers.integrations.providers import event_fields
 from keelwatch.producers.sdk import transports
 from keelwatch.producers.sdk.active_gates import ActiveGates
 from keelwatch.producers.sdk.emitted import Emitted, encode_event
+from keelwatch.producers.sdk.failures import with_error
 from keelwatch.producers.sdk.folder import Folder
 from keelwatch.producers.sdk.notices import Notices, safe_message
 from keelwatch.producers.sdk.offered_tools import NO_LIST, OfferedTools
@@ -26,7 +27,7 @@ from keelwatch.producers.sdk.sender import Sender
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.spool import SPOOL_BYTES, Spool
 from keelwatch.producers.sdk.status import KnownStatus, ProbeHandler, StatusPoller
-from keelwatch.producers.sdk.tools import Tool, described
+from keelwatch.producers.sdk.tools import Tool
 from keelwatch.records.masking import Masker
 from keelwatch.scope import Labels, current
 
@@ -134,8 +135,9 @@ class Monitor:
                 tools = OfferedTools.of(tool_definitions)
                 fields["tool_definitions"], size = (tools, size + tools.size) if tools else (NO_LIST, size)
             if error is not None or seconds is not None:
-                failure = described(error) if isinstance(error, BaseException) else error
-                outcome, more = snapshot({"error": failure, "seconds": seconds})
+                if isinstance(error, BaseException):
+                    fields = with_error(fields, error)
+                outcome, more = snapshot({"error": fields.get("error", error), "seconds": seconds})
                 fields, size = fields | outcome, size + more
             self._reporter.put(Emitted(now(), size, fields))
         except Exception as fault:

@@ -35,9 +35,10 @@ def is_filtered_reason(finish_reason: object) -> bool:
 
 def finish_reason_in(part: Json) -> str | None:
     """Of a reply, or one of its choices. The Responses API has a status, and beside it why a reply is incomplete."""
-    reason = given(part, "finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
+    reason = _object(part.get("incomplete_details")).get("reason")
+    reason = reason or given(part, "finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
     if not reason and (part.get("object") == "response" or "output" in part) and part.get("status") not in _UNFINISHED:
-        reason = _object(part.get("incomplete_details")).get("reason") or part.get("status")
+        reason = part.get("status")
     return reason if reason and isinstance(reason, str) else None
 
 

@@ -1,5 +1,6 @@
 """Reports the model and tool calls of LangChain and LangGraph. Importing this module needs langchain-core."""
 
+import time
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -10,12 +11,21 @@ from langchain_core.outputs import LLMResult
 from keelwatch import limits
 from keelwatch.producers.integrations.langchain_waiting import AwaitingStatus
 from keelwatch.producers.integrations.pending import Pending
-from keelwatch.producers.integrations.providers import AzureReply, ModelReply, call_fields, event_fields
+from keelwatch.producers.integrations.providers import (
+    AzureReply,
+    ModelReply,
+    call_fields,
+    chat_completions,
+    event_fields,
+    responses,
+)
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.producers.sdk.offered_tools import OfferedTools
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.tool_run import ToolRun
+from keelwatch.records.call_failure import CallFailure
+from keelwatch.records.call_outcome import finish_reason_in, outcome_in
 from keelwatch.records.messages import role_of
 from keelwatch.records.parts import Json
 from keelwatch.records.request_settings import tools_offered
@@ -37,6 +47,9 @@ class _Started(NamedTuple):
     model_version: object
     pieces: list[Json]
     """Of the tool calls in its stream."""
+    words: list[str]
+    """Its stream's text. LangChain drops it if a stream breaks inside `invoke`."""
+    at: float
 
 
 class LangChainCallback(BaseCallbackHandler):
@@ -76,16 +89,20 @@ class LangChainCallback(BaseCallbackHandler):
         self._finish(run_id, "failed", None, type(error).__name__)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **run: Any) -> None:
+        if (started := self._pending.get(run_id)) is None:
+            return
+        if isinstance(text := getattr(chunk, "text", token), str):
+            started.words.append(text)
         pieces = getattr(getattr(chunk, "message", None), "tool_call_chunks", None)
-        if pieces and isinstance(pieces, list) and (started := self._pending.get(run_id)):
+        if pieces and isinstance(pieces, list):
             started.pieces.extend(snapshot(pieces)[0])
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **run: Any) -> None:
-        self._end(run_id, response, whole=True)
+        self._end(run_id, response, None)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
         """A stream that is left early ends here too, with the text so far."""
-        self._end(run_id, run.get("response"), whole=False)
+        self._end(run_id, run.get("response"), error)
 
     def _start(self, asked: list[BaseMessage] | str, serialized: Json | None, run: Json) -> None:
         self.reporter.check()
@@ -95,9 +112,9 @@ class LangChainCallback(BaseCallbackHandler):
             parameters = _parameters(run.get("invocation_params") or {}, metadata)
             tools = OfferedTools.of(tools_offered(parameters))
             version = ((serialized or {}).get("kwargs") or {}).get("model_version")
-            started = _Started(self._who(run), asked, parameters, metadata, tools, version, [])
+            started = _Started(self._who(run), asked, parameters, metadata, tools, version, [], [], time.monotonic())
         if started:
-            self.reporter.check_tools(lambda: _fields(started, None, whole=True), started.who)
+            self.reporter.check_tools(lambda: _fields(started, None), started.who)
             self._pending[run.get("run_id")] = started
 
     def _who(self, run: Json) -> Json:
@@ -111,14 +128,16 @@ class LangChainCallback(BaseCallbackHandler):
         if tool and tool.name not in reported:
             tool.report(status, result, error=error)
 
-    def _end(self, run_id: UUID, result: LLMResult | None, *, whole: bool) -> None:
+    def _end(self, run_id: UUID, result: LLMResult | None, error: BaseException | None) -> None:
         if (started := self._pending.pop(run_id, None)) is None:
             return
         with self.reporter.reading("a LangChain call"):
-            reply = _reply(started, result, whole)
+            seconds = time.monotonic() - started.at
+            reply = _reply(started, result, True) if error is None else _reply_before(error, started, result)
             reply.calls = _kept_apart(reply.calls, started.pieces)
-            if whole or any(reply.text) or reply.calls:
-                self.reporter.report(started.who, _fields(started, reply, whole=whole), started.tools)
+            if error is None or reply.finish_reason or reply.has_begun or reply.failure:
+                fields = _fields(started, reply, streamed=error is not None, seconds=seconds)
+                self.reporter.report(started.who, fields, started.tools)
 
 
 def _parameters(given: Json, metadata: Json) -> Json:
@@ -129,10 +148,12 @@ def _parameters(given: Json, metadata: Json) -> Json:
     return parameters | {"model": metadata.get("ls_model_name")}
 
 
-def _fields(started: _Started, reply: ModelReply | None, *, whole: bool) -> Json:
+def _fields(
+    started: _Started, reply: ModelReply | None, *, streamed: bool = False, seconds: float | None = None
+) -> Json:
     asked = started.asked
     messages = asked if isinstance(asked, str) else [_message(message) for message in asked]
-    fields = event_fields(started.parameters | {"input": messages}, reply, streamed=not whole)
+    fields = event_fields(started.parameters | {"input": messages}, reply, streamed=streamed, seconds=seconds)
     if node := started.metadata.get("langgraph_node"):
         fields["metadata"] = {**(fields["metadata"] or {}), "langgraph_node": node}
     return fields
@@ -152,10 +173,8 @@ def _reply(started: _Started, result: LLMResult | None, whole: bool) -> ModelRep
     message = getattr(generation, "message", None)
     about = {**(generation.generation_info or {}), **getattr(message, "response_metadata", {})}
     served = {"model": _served_model(started, about, result.llm_output or {}, whole)}
-    reply.note(
-        about | served | {"usage": getattr(message, "usage_metadata", None)},
-        about.get("finish_reason") or about.get("stop_reason") or about.get("done_reason"),
-    )
+    usage = getattr(message, "usage_metadata", None) or (result.llm_output or {}).get("token_usage")
+    reply.note(about | served | {"usage": usage}, _said_once(finish_reason_in(about) or ""))
     if message:
         reply.hear({**message.additional_kwargs, "role": "assistant", "content": message.content})
     else:
@@ -163,6 +182,29 @@ def _reply(started: _Started, result: LLMResult | None, whole: bool) -> ModelRep
     for call in [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]:
         reply.calls.start(*call_fields(call))
     return reply
+
+
+def _reply_before(error: BaseException, started: _Started, result: LLMResult | None) -> ModelReply:
+    """What there was of a reply when its call raised. It may be whole, and only the app's schema did not fit it."""
+    if body := _unparsed_body(error, result):
+        reply = ModelReply()
+        (chat_completions if "choices" in body else responses)(reply, body)
+        return reply
+    reply = _reply(started, result, False)
+    if not reply.has_begun:
+        reply.say(*started.words)
+    reply.failure = CallFailure.of(error)
+    return reply
+
+
+def _unparsed_body(error: BaseException, result: LLMResult | None) -> Json | None:
+    """OpenAI's client raises on a cut, filtered or broken answer, if it is to parse one."""
+    if dump := getattr(getattr(error, "completion", None), "model_dump", None):
+        body = dump(warnings=False)
+    else:
+        first = next((each for batch in (result.generations if result else ()) for each in batch), None)
+        body = getattr(getattr(first, "message", None), "response_metadata", {}).get("body")
+    return body if isinstance(body, dict) and "finish_reason" in outcome_in(body) else None
 
 
 def _served_model(started: _Started, about: Json, output: Json, whole: bool) -> object:
@@ -176,9 +218,13 @@ def _served_model(started: _Started, about: Json, output: Json, whole: bool) -> 
     if provider == "azure" and output and started.model_version:
         # LangChain appends the app's own setting, unless the reply is streamed.
         return named.removesuffix(f"-{started.model_version}")
-    # It also joins the names in a stream's chunks, if two of them have a finish reason.
-    half = named[: len(named) // 2]
-    return half if named == 2 * half else named
+    return _said_once(named)
+
+
+def _said_once(word: str) -> str:
+    """LangChain joins what a stream's chunks say of the reply, if two of them have a finish reason."""
+    half = word[: len(word) // 2]
+    return half if word == 2 * half else word
 
 
 def _kept_apart(merged: StreamedCalls, pieces: list[Json]) -> StreamedCalls:

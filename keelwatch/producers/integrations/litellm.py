@@ -2,9 +2,12 @@
 
 import contextlib
 import json
+import traceback
+from datetime import datetime
 from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
+from litellm.litellm_core_utils.streaming_handler import CustomStreamWrapper
 
 from keelwatch.producers.integrations import providers
 from keelwatch.producers.integrations.pending import Pending
@@ -20,8 +23,9 @@ from keelwatch.producers.sdk.offered_tools import OfferedTools
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.records import marks
+from keelwatch.records.call_failure import CallFailure
 from keelwatch.records.parts import Json
-from keelwatch.records.request_settings import sampling_of, tools_offered
+from keelwatch.records.request_settings import asks_for_json, sampling_of, tools_offered
 
 _CALL_TYPES: dict[str, Dialect] = {
     **dict.fromkeys(("completion", "acompletion", "text_completion", "atext_completion"), providers.chat_completions),
@@ -33,7 +37,7 @@ _PROMPT = ("system", "instructions", "prompt", "previous_response_id", "conversa
 
 
 class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
-    """A LiteLLM callback that reports each call which a model answered.
+    """A LiteLLM callback that reports each call of a model, answered or failed.
 
     It can stop async calls only: LiteLLM swallows what a callback raises before a sync one.
     """
@@ -42,6 +46,8 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
         super().__init__()
         self._reporter = reporter
         self._pending: Pending[tuple[Json, Json, OfferedTools | None]] = Pending()
+        self._may_fail: Pending[tuple[Json, Json, OfferedTools | None]] = Pending()
+        """The same calls. A fallback has the id of the call before it, whose failure may be logged after its start."""
         self._checked: Pending[OfferedTools | None] = Pending()
         """The tools as they were checked. LiteLLM may go on to respell them, and they would then never be approved."""
 
@@ -61,11 +67,13 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
                 call_id, options = kwargs.get("litellm_call_id"), kwargs.get("optional_params") or {}
                 prompt = {name: options[name] for name in _PROMPT if options.get(name)}
                 request, _ = snapshot({"model": model, "input": messages, **prompt, **sampling_of(options)})
+                request["format"] = "json" if asks_for_json(options) else None
                 tools = self._checked.get(call_id) or OfferedTools.of(tools_offered(options))
-                self._pending[call_id] = self._reporter.who(), request, tools
+                self._pending[call_id] = self._may_fail[call_id] = self._reporter.who(), request, tools
 
     def log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self._checked.pop(kwargs.get("litellm_call_id"), None)
+        self._may_fail.pop(kwargs.get("litellm_call_id"), None)
         if (started := self._pending.pop(kwargs.get("litellm_call_id"), None)) is None:
             return
         who, request, tools = started
@@ -77,13 +85,39 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             if kwargs.get("stream"):
                 reply.calls = _as_streamed(kwargs.get("original_response")) or _split(reply.calls)
             reply.model = _served_model(reply.model, request["model"], kwargs, response_obj, "choices" in whole)
-            self._reporter.report(who, event_fields(request, reply), tools)
+            self._reporter.report(who, event_fields(request, reply, seconds=_seconds(start_time, end_time)), tools)
 
     async def async_log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self.log_success_event(kwargs, response_obj, start_time, end_time)
 
-    async def async_log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
+    def log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self._checked.pop(kwargs.get("litellm_call_id"), None)
+        if (started := self._may_fail.pop(kwargs.get("litellm_call_id"), None)) is None:
+            return
+        who, request, tools = started
+        with self._reporter.reading("a LiteLLM call"):
+            reply, error = ModelReply(), kwargs["exception"]
+            for chunk in _chunks_before(error, kwargs.get("original_response")):
+                providers.chat_completions(reply, chunk.model_dump(warnings=False) | {"model": None})
+            reply.failure = CallFailure.of(error)
+            if reply.failure or reply.has_begun:
+                fields = event_fields(request, reply, streamed=True, seconds=_seconds(start_time, end_time))
+                self._reporter.report(who, fields, tools)
+
+    async def async_log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        self.log_failure_event(kwargs, response_obj, start_time, end_time)
+
+
+def _seconds(start: object, end: object) -> float | None:
+    if isinstance(start, datetime) and isinstance(end, datetime):
+        return max(end.timestamp() - start.timestamp(), 0)
+    return None
+
+
+def _chunks_before(error: BaseException, response: object) -> list[Any]:
+    """Of a chat stream that broke. An async call's callback is not handed the stream, but the error went through it."""
+    readers = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return next((list(each.chunks) for each in (response, *readers) if isinstance(each, CustomStreamWrapper)), [])
 
 
 def _without_reply(arguments: Json) -> Json:

@@ -12,11 +12,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
+from keelwatch.producers.sdk.calls import CallEnd
 from keelwatch.records import marks
 from keelwatch.records.bodies import messages_sent
+from keelwatch.records.call_failure import PROVIDER_ERROR, CallFailure
+from keelwatch.records.call_outcome import finish_reason_in, is_error, is_filtered_reason, is_refusal, tokens_in
 from keelwatch.records.messages import latest_first, question_in, read_message, without_answer
 from keelwatch.records.parts import Json, flat_call
 from keelwatch.records.request_settings import (
+    asks_for_json,
     opening,
     prompt_left_out_by,
     sampling_of,
@@ -25,6 +29,9 @@ from keelwatch.records.request_settings import (
 )
 
 SERVED_MODEL_HEADER = "x-ms-served-model"
+
+_FAILED = ("error", "failed")
+_ENDED_EARLY = CallFailure(PROVIDER_ERROR, "The stream ended before the reply did.")
 
 
 @dataclass
@@ -42,6 +49,14 @@ class ModelReply:
     """The messages of a stored prompt, which the Responses API gives back filled in."""
     finish_reason: str | None = None
     usage: Json = field(default_factory=dict)
+    """As the provider names the counts."""
+    is_refusal: bool = False
+    failure: CallFailure | None = None
+    """One that the reply itself tells of, though it came with a status of success."""
+
+    @property
+    def has_begun(self) -> bool:
+        return any(self.text) or bool(self.marks or self.calls)
 
     def say(self, *texts: object) -> None:
         self.text += [text for text in texts if isinstance(text, str)]
@@ -51,14 +66,17 @@ class ModelReply:
         heard = read_message({**message, "role": "assistant", "content": message.get("content")})
         self.text.append(between.join(heard.texts))
         self.marks += heard.marks
+        self.is_refusal |= is_refusal(message)
 
     def note(self, part: Json, finish_reason: object = None) -> None:
         self.model = _text(part.get("model")) or self.model
         self.system_fingerprint = _text(part.get("system_fingerprint")) or self.system_fingerprint
         self.finish_reason = _text(finish_reason) or self.finish_reason
-        for name, count in _object(part.get("usage")).items():
-            if isinstance(count, int) and name in _TOKENS:
-                self.usage[_TOKENS[name]] = count
+        self.usage |= {name: count for name, count in _object(part.get("usage")).items() if isinstance(count, int)}
+        if is_error(part.get("error")):
+            self.failure = CallFailure.in_reply(part)
+        elif finish_reason in _FAILED and not self.failure:
+            self.failure = CallFailure(PROVIDER_ERROR, "The reply says that it failed.")
 
 
 class AzureReply(NamedTuple):
@@ -77,16 +95,11 @@ class AzureReply(NamedTuple):
 Dialect = Callable[[ModelReply, Json], None]
 """Adds one part to a reply: the whole of it, or one chunk of a stream."""
 
-_TOKENS = {
-    **dict.fromkeys(("input_tokens", "prompt_tokens", "prompt_eval_count"), "input_tokens"),
-    **dict.fromkeys(("output_tokens", "completion_tokens", "eval_count"), "output_tokens"),
-}
-
 
 def chat_completions(reply: ModelReply, part: Json) -> None:
     reply.note(part)
     for choice in [choice for choice in _objects(part.get("choices")) if not choice.get("index")][:1]:
-        reply.note({}, choice.get("finish_reason"))
+        reply.note({"error": choice.get("error")}, choice.get("finish_reason"))
         reply.say(choice.get("text"))
         delta, message = _object(choice.get("delta")), _object(choice.get("message"))
         if delta:
@@ -115,6 +128,9 @@ def responses(reply: ModelReply, part: Json) -> None:
     kind, place = part.get("type"), part.get("output_index")
     if kind in ("response.output_text.delta", "response.refusal.delta"):
         reply.say(part.get("delta"))
+        reply.is_refusal |= kind == "response.refusal.delta"
+    elif kind == "error":
+        reply.failure = CallFailure.in_reply(part)
     elif kind in ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta"):
         call = reply.calls.at(place, part.get("item_id")) or reply.calls.start(place=place)
         call.add(part.get("delta"))
@@ -122,8 +138,7 @@ def responses(reply: ModelReply, part: Json) -> None:
         _tool_item(reply, place, _object(part.get("item")), is_done=kind.endswith("done"))
     else:
         whole = _object(part.get("response")) or ({} if kind else part)
-        status = whole.get("status")
-        reply.note(whole, None if status in ("queued", "in_progress") else status)
+        reply.note(whole, finish_reason_in(whole | {"object": "response"}))
         reply.instructions = _objects(whole.get("instructions")) or reply.instructions
         items = _objects(whole.get("output"))
         if said := [item for item in items if item.get("type") == "message"]:
@@ -184,30 +199,49 @@ def ollama(reply: ModelReply, part: Json) -> None:
 
 
 def read_call(
-    dialect: Dialect, request: bytes, body: bytes | bytearray, *, streamed: bool, azure: AzureReply | None = None
+    dialect: Dialect,
+    request: bytes,
+    body: bytes | bytearray,
+    end: CallEnd | None = None,
+    *,
+    streamed: bool,
+    azure: AzureReply | None = None,
 ) -> Json:
-    asked, reply, parts = next(_parts(request, False), {}), ModelReply(), 0
+    asked, reply = next(_parts(request, False), {}), ModelReply()
     for part in _parts(body, streamed):
         dialect(reply, part)
-        parts += 1
     if azure and dialect is responses:
         reply.model = azure.served_model(reply.model, asked.get("model"))
-    return event_fields(asked, reply if parts else None, streamed=streamed)
+    seconds, raised, is_drained = end or CallEnd()
+    if streamed:
+        # A connection that is closed early raises nothing, unless the reply came in chunks or with its length.
+        is_cut_off = is_drained and not reply.finish_reason and b"[DONE]" not in body[-64:]
+        reply.failure = raised or reply.failure or (_ENDED_EARLY if is_cut_off else None)
+    elif not (reply.finish_reason or reply.has_begun):
+        # With an answer, what was raised is the app's own parsing of it.
+        reply.failure = reply.failure or raised
+    return event_fields(asked, reply, streamed=streamed, seconds=seconds)
 
 
-def event_fields(request: Json, reply: ModelReply | None, *, streamed: bool = False) -> Json:
+def event_fields(
+    request: Json, reply: ModelReply | None, *, streamed: bool = False, seconds: float | None = None
+) -> Json:
     """An event's fields. With no reply, the response counts as not captured.
 
     The model is only ever the reply's. The request may name an alias, which would look like another model.
     """
     messages, known = messages_sent(request), reply or ModelReply()
-    question = question_in(latest_first(messages))
+    question, failure = question_in(latest_first(messages)), known.failure
     if uses_stored_prompt(request):
         messages = [*(message for message in opening(known.instructions) if message not in messages), *messages]
+    failed_at_once = failure and not (known.has_begun or known.model)
     metadata = {
         "finish_reason": known.finish_reason,
-        **known.usage,
-        "incomplete": True if streamed and not known.finish_reason else None,
+        **tokens_in(known.usage),
+        "incomplete": (streamed and not (known.finish_reason or failed_at_once)) or None,
+        "filtered": known.is_refusal or is_filtered_reason(known.finish_reason) or None,
+        **(failure.metadata if failure else {}),
+        "json_output": asks_for_json(request) or None,
         **sampling_of(request),
         "system_fingerprint": known.system_fingerprint,
         "requested_model": None if known.model else _text(request.get("model")) or None,
@@ -216,7 +250,7 @@ def event_fields(request: Json, reply: ModelReply | None, *, streamed: bool = Fa
     text = "".join(known.text)
     if known.marks and not text.strip():
         text = "\n".join(dict.fromkeys(known.marks))
-    response = text if text or known.finish_reason or known.calls else None
+    response = text if text or known.calls or (known.finish_reason and not failure) else None
     if response is None:
         messages = without_answer(messages)
     has_roles = any(message.has_known_role for message in latest_first(messages))
@@ -228,6 +262,8 @@ def event_fields(request: Json, reply: ModelReply | None, *, streamed: bool = Fa
         "messages": messages if says_more else None,
         "tool_calls": known.calls.as_json() or None,
         "tool_definitions": tools_offered(request) if request else None,
+        "error": failure and failure.text,
+        "seconds": None if seconds is None else round(seconds, 6),
         "metadata": {name: value for name, value in metadata.items() if value is not None} or None,
     }
 

@@ -1,8 +1,10 @@
 """Copies a streamed reply into its ModelCall as the app reads it, and reports the call however the stream ends."""
 
+import asyncio
 import contextlib
 import json
 import re
+import threading
 import time
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
@@ -28,8 +30,11 @@ def tap_response(response: Any, call: ModelCall) -> None:
         return AsyncTapped(kind.aiter_bytes(reference(), chunk_size), call, _whole if chunk_size else _by_event)
 
     def closing() -> Any:
-        # A response closes itself before its decoder gives up the last bytes.
-        if not call.reading:
+        # A response also closes itself, while it is read and before its decoder gives up the last bytes.
+        if call.reader is None:
+            call.end()
+        elif call.reader != _running():
+            # The app stops the stream from elsewhere. What that makes its reader raise is no failure.
             call.report()
         return reference()
 
@@ -43,6 +48,13 @@ def tap_response(response: Any, call: ModelCall) -> None:
 
     vars(response).update(iter_bytes=iter_bytes, aiter_bytes=aiter_bytes, close=close, aclose=aclose)
     weakref.finalize(response, call.report).atexit = False
+
+
+def _running() -> object:
+    """The current task, or else the current thread."""
+    with contextlib.suppress(RuntimeError):
+        return asyncio.current_task() or threading.get_ident()
+    return threading.get_ident()
 
 
 def _whole(call: ModelCall, chunk: bytes) -> Iterator[bytes]:
@@ -63,15 +75,26 @@ def as_model(call: ModelCall, chunk: Any) -> Iterator[Any]:
 
 
 def tapped(chunks: Generator[Any, Any, Any], call: ModelCall, copy: Copy) -> Iterator[Any]:
-    call.reading = True
     try:
         with contextlib.closing(chunks):
-            for chunk in chunks:
-                call.reading = False
+            while (chunk := _next_chunk(chunks, call)) is not None:
                 yield from copy(call, chunk)
-                call.reading = True
     finally:
-        call.report()
+        call.end()
+
+
+def _next_chunk(chunks: Iterator[Any], call: ModelCall) -> Any:
+    """None at the end."""
+    call.reader = _running()
+    try:
+        return next(chunks)
+    except BaseException as error:
+        call.end(error)
+        if isinstance(error, StopIteration):
+            return None
+        raise
+    finally:
+        call.reader = None
 
 
 class AsyncTapped(AsyncGenerator[Any, Any]):
@@ -86,14 +109,14 @@ class AsyncTapped(AsyncGenerator[Any, Any]):
 
     async def asend(self, value: Any) -> Any:
         while (piece := next(self._pieces, None)) is None:
-            self._call.reading = True
+            self._call.reader = _running()
             try:
                 self._pieces = self._copy(self._call, await self._chunks.asend(value))
-            except BaseException:
-                self._call.report()
+            except BaseException as error:
+                self._call.end(error)
                 raise
             finally:
-                self._call.reading = False
+                self._call.reader = None
         return piece
 
     async def athrow(self, *error: Any) -> Any:
@@ -106,7 +129,7 @@ class AsyncTapped(AsyncGenerator[Any, Any]):
 
     def _end(self) -> None:
         self._pieces = iter(())
-        self._call.report()
+        self._call.end()
 
 
 def add_model(call: ModelCall, model: Any) -> None:
@@ -115,7 +138,7 @@ def add_model(call: ModelCall, model: Any) -> None:
 
 
 class Loops:
-    """A proxy for a stream's iterator, which notes when a loop over it is left while the app still holds it."""
+    """A proxy for a stream's iterator, which notes what it raises, and when a loop over it is left."""
 
     def __init__(self, chunks: Any, call: ModelCall) -> None:
         self._chunks, self._call = chunks, call
@@ -131,15 +154,22 @@ class SyncLoops(Loops):
     """The proxy for a stream that is read with `for`."""
 
     def __next__(self) -> Any:
-        self._call.left_at = None
-        return next(self._chunks)
+        self._call.hold()
+        try:
+            chunk = next(self._chunks)
+        except BaseException as error:
+            self._call.release(error)
+            raise
+        self._call.release()
+        return chunk
 
     def __iter__(self) -> Iterator[Any]:
         self._call.left_at = None
         try:
-            # `yield from` would close the stream when the loop is left.
-            for chunk in self._chunks:  # noqa: UP028
-                yield chunk
+            while True:
+                yield next(self)
+        except StopIteration:
+            return
         finally:
             self._call.left_at = time.monotonic()
 
@@ -147,9 +177,15 @@ class SyncLoops(Loops):
 class AsyncLoops(Loops):
     """The proxy for a stream that is read with `async for`."""
 
-    def __anext__(self) -> Any:
-        self._call.left_at = None
-        return anext(self._chunks)
+    async def __anext__(self) -> Any:
+        self._call.hold()
+        try:
+            chunk = await anext(self._chunks)
+        except BaseException as error:
+            self._call.release(error)
+            raise
+        self._call.release()
+        return chunk
 
     def __aiter__(self) -> "_AsyncLoop":
         self._call.left_at = None

@@ -3,10 +3,14 @@
 The hooks sit on the one client, below its resources and helpers, where every way to call a model passes.
 """
 
+import contextlib
 import functools
 import inspect
 import json
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from keelwatch.errors import ConfigError
@@ -14,6 +18,7 @@ from keelwatch.producers.integrations import providers, streams
 from keelwatch.producers.integrations.providers import SERVED_MODEL_HEADER, AzureReply, Dialect, read_call
 from keelwatch.producers.sdk.calls import ModelCall
 from keelwatch.producers.sdk.reporter import Reporter
+from keelwatch.records.call_failure import refusal_in
 
 _PATHS: dict[str, Dialect] = {
     "/completions": providers.chat_completions,
@@ -25,6 +30,18 @@ _PATHS: dict[str, Dialect] = {
     ),
     **dict.fromkeys(("/api/chat", "/api/generate"), providers.ollama),
 }
+
+
+@dataclass
+class _Attempts:
+    """One call of a client's method, over all the requests that the client's own retries make of it."""
+
+    started: float = field(default_factory=time.monotonic)
+    sent: tuple[Dialect, bytes] | None = None
+    """The last request, until a reply to it is accepted."""
+
+
+_attempts: ContextVar[_Attempts | None] = ContextVar("keelwatch_attempts", default=None)
 
 
 def wrap(client: Any, reporter: Reporter) -> None:
@@ -59,29 +76,36 @@ def _hook_api_client(client: Any) -> None:
         return bool(_dialect_of(args[1] if len(args) > 1 else kwargs.get("options")))
 
     def checked(*args: Any, **kwargs: Any) -> Any:
-        if is_model_call(args, kwargs):
-            client._keelwatch.check(blocks_anyway=True)
-        return request(*args, **kwargs)
+        if not is_model_call(args, kwargs):
+            return request(*args, **kwargs)
+        client._keelwatch.check(blocks_anyway=True)
+        with _reporting_failure(client._keelwatch):
+            return request(*args, **kwargs)
 
     async def checked_async(*args: Any, **kwargs: Any) -> Any:
-        if is_model_call(args, kwargs):
-            await client._keelwatch.check_async()
-        return await request(*args, **kwargs)
+        if not is_model_call(args, kwargs):
+            return await request(*args, **kwargs)
+        await client._keelwatch.check_async()
+        with _reporting_failure(client._keelwatch):
+            return await request(*args, **kwargs)
 
     def built(options: Any, *args: Any, **kwargs: Any) -> Any:
         """The tools are checked in the very bytes that would be sent, of which the event is made too."""
         outgoing = build(options, *args, **kwargs)
         if dialect := _dialect_of(options):
             client._keelwatch.check_tools(lambda: read_call(dialect, outgoing.content, b"", streamed=False))
+            if attempts := _attempts.get():
+                with client._keelwatch.reading("a wrapped client's call"):
+                    attempts.sent = dialect, outgoing.content
         return outgoing
 
     def observed(*args: Any, **kwargs: Any) -> Any:
-        call = _observe(client._keelwatch, kwargs, is_azure)
-        return _noting_loops(process(*args, **kwargs), call)
+        with _observing(client._keelwatch, kwargs, is_azure) as call:
+            return _noting_loops(process(*args, **kwargs), call)
 
     async def observed_async(*args: Any, **kwargs: Any) -> Any:
-        call = _observe(client._keelwatch, kwargs, is_azure)
-        return _noting_loops(await process(*args, **kwargs), call)
+        with _observing(client._keelwatch, kwargs, is_azure) as call:
+            return _noting_loops(await process(*args, **kwargs), call)
 
     def inheriting(copy: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(copy)
@@ -98,29 +122,66 @@ def _hook_api_client(client: Any) -> None:
     client.copy, client.with_options = inheriting(client.copy), inheriting(client.with_options)
 
 
-def _observe(reporter: Reporter, arguments: dict[str, Any], is_azure: bool) -> ModelCall | None:
-    """Returns the call if its reply is still to be read."""
+@contextlib.contextmanager
+def _reporting_failure(reporter: Reporter) -> Iterator[None]:
+    """Around a call with all its retries, which is reported here if none of them got a reply."""
+    token = _attempts.set(attempts := _Attempts())
+    try:
+        yield
+    except Exception as error:
+        if attempts.sent and not refusal_in(error):
+            with reporter.reading("a wrapped client's call"):
+                _begin(reporter, *attempts.sent, attempts.started).end(error)
+        raise
+    finally:
+        # A coroutine that the app abandons is closed in the collector's context.
+        with contextlib.suppress(ValueError):
+            _attempts.reset(token)
+
+
+@contextlib.contextmanager
+def _observing(reporter: Reporter, arguments: dict[str, Any], is_azure: bool) -> Iterator[ModelCall | None]:
+    """Around the client's reading of a reply. It gives the call, if the app is to read the rest."""
+    call, is_whole = None, False
     with reporter.reading("a wrapped client's call"):
         dialect, response = _dialect_of(arguments["options"]), arguments["response"]
-        if dialect is None or not response.is_success:
-            return None
-        # A plain OpenAI client can be pointed at Azure too.
-        is_azure = is_azure or any(name in response.headers for name in (SERVED_MODEL_HEADER, "apim-request-id"))
-        azure = AzureReply.of(response.headers) if is_azure else None
-        call = _begin(reporter, dialect, response.request.content, arguments["stream"], azure)
-        if arguments["stream"] or not response.is_closed:
-            streams.tap_response(response, call)
-            return call
-        call.add(response.content)
-        call.report()
-    return None
+        if dialect and response.is_success:
+            attempts = _attempts.get() or _Attempts()
+            attempts.sent = None
+            # A plain OpenAI client can be pointed at Azure too.
+            is_azure = is_azure or any(name in response.headers for name in (SERVED_MODEL_HEADER, "apim-request-id"))
+            azure = AzureReply.of(response.headers) if is_azure else None
+            call = _begin(reporter, dialect, response.request.content, attempts.started, arguments["stream"], azure)
+            if is_whole := not arguments["stream"] and response.is_closed:
+                call.add(response.content)
+            else:
+                streams.tap_response(response, call)
+    with _ending_on_error(call):
+        yield None if is_whole else call
+    if call and is_whole:
+        call.end()
+
+
+@contextlib.contextmanager
+def _ending_on_error(call: ModelCall | None) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if call:
+            call.end(error)
+        raise
 
 
 def _begin(
-    reporter: Reporter, dialect: Dialect, request: bytes, stream: object, azure: AzureReply | None = None
+    reporter: Reporter,
+    dialect: Dialect,
+    request: bytes,
+    started: float,
+    stream: object = False,
+    azure: AzureReply | None = None,
 ) -> ModelCall:
     read = functools.partial(read_call, dialect, request, streamed=bool(stream), azure=azure)
-    return reporter.begin(read, len(request))
+    return reporter.begin(read, len(request), started)
 
 
 def _noting_loops(result: Any, call: ModelCall | None) -> Any:
@@ -140,7 +201,7 @@ def _hook_ollama(client: Any) -> None:
         call = None
         with client._keelwatch.reading("a wrapped client's call"):
             body = json.dumps(kwargs.get("json"), default=str).encode()
-            call = _begin(client._keelwatch, dialect, body, kwargs.get("stream"))
+            call = _begin(client._keelwatch, dialect, body, time.monotonic(), kwargs.get("stream"))
             call.answered = False
         if call:
             client._keelwatch.check_tools(lambda: read_call(dialect, body, b"", streamed=False))
@@ -151,14 +212,16 @@ def _hook_ollama(client: Any) -> None:
         if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
             client._keelwatch.check(blocks_anyway=True)
             call = begin(dialect, kwargs)
-        return _observe_ollama(request(*args, **kwargs), call)
+        with _ending_on_error(call):
+            return _observe_ollama(request(*args, **kwargs), call)
 
     async def observed_async(*args: Any, **kwargs: Any) -> Any:
         call = None
         if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
             await client._keelwatch.check_async()
             call = begin(dialect, kwargs)
-        return _observe_ollama(await request(*args, **kwargs), call)
+        with _ending_on_error(call):
+            return _observe_ollama(await request(*args, **kwargs), call)
 
     client._request = observed_async if inspect.iscoroutinefunction(request) else observed
 
@@ -171,5 +234,5 @@ def _observe_ollama(result: Any, call: ModelCall | None) -> Any:
     if inspect.isasyncgen(result):
         return _loops(streams.AsyncTapped(result, call, streams.as_model), call)
     streams.add_model(call, result)
-    call.report()
+    call.end()
     return result

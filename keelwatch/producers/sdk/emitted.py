@@ -9,6 +9,7 @@ from keelwatch.errors import BadInputError
 from keelwatch.producers.sdk.encoded import Encoded, compact
 from keelwatch.producers.sdk.offered_tools import OfferedTools
 from keelwatch.producers.sdk.snapshot import snapshot
+from keelwatch.records.call_failure import bounded_error
 from keelwatch.records.event import EVENT_VERSION
 from keelwatch.records.marks import is_mark, not_captured
 from keelwatch.records.masking import Masker
@@ -46,6 +47,8 @@ def encode_event(emitted: Emitted, masker: Masker) -> Encoded:
     for name in _TEXTS:
         if not isinstance(event.setdefault(name, None), str | None):
             event[name] = compact(event[name]).decode()
+    if isinstance(event.get("error"), str):
+        event["error"] = bounded_error(event["error"])
     _box_marks(event)
     definitions = b"" if tools is None else _tools_member(event, tools, masker)
     content = compact(event)

@@ -12,6 +12,7 @@ from keelwatch.errors import UnapprovedToolError
 from keelwatch.gates.base import tampering
 from keelwatch.producers.sdk.calls import ModelCall, ReadReply
 from keelwatch.producers.sdk.emitted import Emitted
+from keelwatch.producers.sdk.failures import with_error
 from keelwatch.producers.sdk.fake_server import FakeServer
 from keelwatch.producers.sdk.notices import safe_message
 from keelwatch.producers.sdk.offered_tools import OfferedTools
@@ -103,9 +104,9 @@ class Reporter:
         copied, size = snapshot(fields | {"tool_definitions": None})
         self.put(Emitted(time(), size + (tools.size if tools else 0), who | copied | {"tool_definitions": tools}))
 
-    def begin(self, read: ReadReply, request_bytes: int) -> ModelCall:
+    def begin(self, read: ReadReply, request_bytes: int, started: float) -> ModelCall:
         """Starts a model call, which is reported even if the app abandons its stream."""
-        call = ModelCall(self.put, self.who(), read, request_bytes)
+        call = ModelCall(self.put, self.who(), read, request_bytes, started)
         (self.fake_server.calls.add if self.fake_server else self._sender.follow)(call)
         return call
 
@@ -156,7 +157,7 @@ class Reporter:
             tools = OfferedTools.of(fields["tool_definitions"])
             if tools and (refused := allowed.refused(tools, self._masker)):
                 error = UnapprovedToolError(lineage[-1].agent_id, tuple(refused))
-                self.report(who, fields | {"error": f"refused: {error.reason}"}, tools)
+                self.report(who, with_error(fields, error), tools)
         if error:
             raise error
 

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import openai
+import pydantic
 import pytest
 from langchain_core.language_models import FakeListLLM
 from langchain_core.tools import tool
@@ -14,7 +16,10 @@ import keelwatch
 from keelwatch import CriticalDivergenceError
 from keelwatch.errors import BlockedCallError
 from keelwatch.scope import probing
+from tests.producers.integrations import scripted
 from tests.support.providers import ARGUMENTS, MODEL, TEXT, WORDS
+
+provider = scripted.provider
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +67,7 @@ def test_a_model_call_is_one_event(model, config, sent, way):
     assert event["messages"] == [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello?"}]
     assert event["tool_calls"] == [{"id": "call-1", "name": "weather", "arguments": ARGUMENTS}]
     assert event["metadata"] == {"finish_reason": "tool_calls", "input_tokens": 7, "output_tokens": 3}
+    assert event["seconds"] > 0
 
 
 def test_each_of_a_batch_keeps_its_own_answer(config, sent):
@@ -77,11 +83,55 @@ def test_a_stream_left_early_is_one_event_with_the_text_so_far(model, config, se
     ]
 
 
-def test_a_failed_call_is_no_event(model, config, sent, provider):
-    provider.fail_with = 400
-    with pytest.raises(Exception, match="400"):
-        model.invoke("Hello?", config)
-    assert sent() == []
+@every_way
+def test_a_failed_call_is_one_event_with_its_error(model, config, sent, provider, way):
+    provider.script = [scripted.RATE_LIMITED]
+    with pytest.raises(openai.RateLimitError) as raised:
+        way(model, "Hello?", config)
+    (event,) = sent()
+    assert (event["request"], event["response"], event.get("model")) == ("Hello?", None, None)
+    assert event["error"] == f"{raised.typename} (HTTP 429, rate_limit_exceeded): Slow down, [masked:api-key]."
+    assert (event["metadata"], event["seconds"] > 0) == ({"http_status": 429, "requested_model": "asked"}, True)
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        WAYS["stream"],
+        WAYS["astream"],
+        lambda model, *call: model.invoke(*call, stream=True),
+        lambda model, *call: model.stream_events(*call, version="v3").output,
+    ],
+    ids=["stream", "astream", "inside invoke", "events"],
+)
+@pytest.mark.filterwarnings("ignore:.*(beta|experimental)")
+def test_a_stream_that_breaks_is_one_event_with_the_text_so_far(model, config, sent, provider, way):
+    provider.alter = scripted.after_first_word(None)
+    with pytest.raises(openai.APIConnectionError) as raised:
+        way(model, "Hello?", config)
+    assert [(event["response"], event["error"].partition(":")[0]) for event in sent()] == [(WORDS[0], raised.typename)]
+
+
+class Place(pydantic.BaseModel):
+    city: str
+
+
+@pytest.mark.parametrize("reason", ["length", "content_filter", "stop"])
+def test_an_answer_that_does_not_fit_the_apps_schema_is_no_failure(model, config, sent, provider, reason):
+    provider.script = [scripted.with_choice(finish_reason=reason)]
+    with pytest.raises((openai.OpenAIError, pydantic.ValidationError)):
+        model.with_structured_output(Place).invoke("Hello?", config)
+    (event,) = sent()
+    assert (event["response"], event.get("error"), event["metadata"]["finish_reason"]) == (TEXT, None, reason)
+    assert event["metadata"]["json_output"]
+
+
+def test_a_cut_answer_of_the_responses_api_says_so(model, config, sent, provider):
+    provider.script = [
+        lambda body: body | {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    ]
+    model.model_copy(update={"use_responses_api": True}).invoke("Hello?", config)
+    assert sent()[0]["metadata"]["finish_reason"] == "max_output_tokens"
 
 
 @pytest.mark.parametrize("way", ["invoke", "ainvoke"])

@@ -7,7 +7,11 @@ import pytest
 
 import keelwatch
 from keelwatch import CriticalDivergenceError, UnapprovedToolError
-from tests.support.providers import ARGUMENTS, MODEL, TEXT
+from tests.producers.integrations import scripted
+from tests.support.providers import ARGUMENTS, MODEL, TEXT, WORDS
+from tests.support.sdk import SECRET
+
+provider = scripted.provider
 
 pytestmark = [pytest.mark.litellm, pytest.mark.filterwarnings("ignore::UserWarning:pydantic")]
 
@@ -33,18 +37,22 @@ def call(litellm, provider, receiver):
         arguments = {"model": "openai/asked", "api_base": provider.url, "api_key": "unused"} | arguments
 
         async def awaited():
-            result = await getattr(litellm, function)(**arguments)
-            if arguments.get("stream"):
-                [chunk async for chunk in result]
-            # LiteLLM calls back from a task, which needs the loop.
-            await asyncio.to_thread(receiver.wait_for, events)
+            try:
+                result = await getattr(litellm, function)(**arguments)
+                if arguments.get("stream"):
+                    [chunk async for chunk in result]
+            finally:
+                # LiteLLM calls back from a task, which needs the loop.
+                await asyncio.to_thread(receiver.wait_for, events)
 
         if function.startswith("a"):
             return asyncio.run(awaited())
-        result = getattr(litellm, function)(**arguments)
-        if arguments.get("stream"):
-            list(result)
-        receiver.wait_for(events)
+        try:
+            result = getattr(litellm, function)(**arguments)
+            if arguments.get("stream"):
+                list(result)
+        finally:
+            receiver.wait_for(events)
         return None
 
     return make
@@ -114,21 +122,47 @@ def test_an_async_call_with_a_new_tool_is_refused_until_it_is_approved(call, sen
     assert [event["tool_definitions"] for event in sent()] == [TOOLS, TOOLS]
 
 
-def test_a_failed_call_and_an_embedding_are_no_events(call, sent, provider):
+def test_an_embedding_is_no_event(call, sent):
     call("embedding", events=0, input=["text"])
-    provider.fail_with = 400
-    with pytest.raises(Exception, match="BadRequest"):
-        call("completion", messages=ASK)
-    provider.fail_with = None
-    call("completion", messages=[{"role": "user", "content": "Again?"}])
-    assert [event["request"] for event in sent()] == ["Again?"]
+    call("completion", messages=ASK, response_format={"type": "json_object"})
+    (event,) = sent()
+    assert event["metadata"] == {"finish_reason": "stop", "input_tokens": 7, "output_tokens": 3, "json_output": True}
+    assert event["seconds"] > 0
+
+
+@pytest.mark.parametrize("function", ["completion", "acompletion", "responses", "aresponses"])
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_a_failed_call_is_one_event_however_often_it_was_tried(litellm, call, sent, provider, function, stream):
+    provider.script = [scripted.RATE_LIMITED] * 3
+    with keelwatch.context("booker"), pytest.raises(litellm.RateLimitError):
+        call(function, stream=stream, **{"input": "Hello?"} if "responses" in function else {"messages": ASK})
+    (event,) = sent()
+    assert (event["agent_id"], event["request"], event["response"]) == ("booker", "Hello?", None)
+    assert event["error"].startswith("RateLimitError (HTTP 429") and SECRET not in event["error"]
+    assert (event["metadata"], event["seconds"] > 0) == ({"http_status": 429, "requested_model": "asked"}, True)
+
+
+@pytest.mark.parametrize("function", ["completion", "acompletion"])
+def test_a_stream_that_breaks_is_one_event_with_the_text_so_far(call, sent, provider, function):
+    provider.alter = scripted.after_first_word(None)
+    with pytest.raises(Exception, match="onnection"):
+        call(function, messages=ASK, stream=True)
+    assert [(event["response"], "onnection" in event["error"]) for event in sent()] == [(WORDS[0], True)]
+
+
+@pytest.mark.parametrize("function", ["completion", "acompletion"])
+def test_a_filtered_call_and_its_fallback_are_an_event_each(call, sent, provider, function):
+    provider.script = [scripted.FILTERED]
+    fallback = {"model": "anthropic/other", "api_base": provider.url, "api_key": "unused"}
+    call(function, events=2, model="azure/asked", api_version="2024-10-21", messages=ASK, fallbacks=[fallback])
+    assert [(event["response"], event["metadata"].get("filtered")) for event in sent()] == [(None, True), (TEXT, None)]
 
 
 def test_a_quarantine_stops_an_async_call(call, monitor, receiver, provider):
     receiver.quarantined["bot"] = "Drifted."
     receiver.next_poll()
     with pytest.raises(CriticalDivergenceError):
-        call("acompletion", messages=ASK)
+        call("acompletion", events=0, messages=ASK)
     assert provider.requests == []
 
 

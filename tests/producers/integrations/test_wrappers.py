@@ -113,7 +113,7 @@ def test_the_app_sees_what_it_would_have_seen_and_one_event_tells_it_all(
     assert (event["agent_id"], event["request"], event["response"], event["model"]) == ("bot", "Hello?", TEXT, MODEL)
     call = {"name": "weather", "arguments": ARGUMENTS} | ({} if api.maker is ollama else {"id": "call-1"})
     assert event.get("tool_calls") == (api.tools and [call])
-    assert event["metadata"].pop("finish_reason")
+    assert event["metadata"].pop("finish_reason") and event["seconds"] > 0 and "error" not in event
     assert event["metadata"] == {"input_tokens": 7, "output_tokens": 3}
 
 
@@ -149,7 +149,7 @@ def test_a_stream_left_early_is_one_event_with_the_text_so_far(
     asyncio.run(asyncio.wait_for(use(), 30))
     monitor.close()
     assert said(receiver.events) == [("Hello?", WORDS[0])]
-    assert receiver.events[0]["metadata"]["incomplete"]
+    assert receiver.events[0]["metadata"]["incomplete"] and "error" not in receiver.events[0]
     assert warnings_in(caplog) == []
 
 
@@ -162,27 +162,6 @@ def test_a_stream_that_is_taken_up_again_is_reported_whole(monitor, sent, provid
     for _ in stream:
         monitor.flush()
     assert said(sent()) == [("Hello?", TEXT)]
-
-
-@every_api
-def test_a_stream_that_breaks_raises_as_before_and_keeps_its_text(monitor, sent, provider, api):
-    provider.alter = lambda chunks: [*chunks[: next(n for n, c in enumerate(chunks) if first_word(c)) + 1], None]
-    errors = []
-    for client in (monitor.wrap(connect(api.maker, provider.url)), connect(api.maker, provider.url)):
-        with pytest.raises(Exception) as raised:
-            list(api.call(client, stream=True))
-        errors.append(raised.type)
-    assert errors[0] is errors[1]
-    assert said(sent()) == [("Hello?", WORDS[0])]
-
-
-@every_api
-@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-def test_a_failed_call_raises_as_before_and_is_no_event(monitor, sent, provider, api, stream):
-    provider.fail_with = 400
-    with pytest.raises((openai.BadRequestError, anthropic.BadRequestError, ollama.ResponseError)):
-        list(api.call(monitor.wrap(connect(api.maker, provider.url)), stream=stream))
-    assert (sent(), monitor.dropped) == ([], 0)
 
 
 def test_odd_chunks_reach_the_app_and_spoil_nothing(monitor, sent, provider):
