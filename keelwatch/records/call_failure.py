@@ -55,7 +55,7 @@ class CallFailure(NamedTuple):
     @property
     def text(self) -> str:
         """The event's `error`. What tells failures apart comes first, since the message may be cut."""
-        about = ", ".join(filter(None, (self.status and f"HTTP {self.status}", self.code)))
+        about = ", ".join(filter(None, (f"HTTP {self.status}" if self.status else None, self.code)))
         return f"{self.kind}{about and f' ({about})'}: {self.message}".removesuffix(": ")
 
     @property

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from keelwatch.producers.files import ReadOptions, read_rows
+from keelwatch.producers.files.origins import first_form
 from keelwatch.records.event import Event
 from keelwatch.records.request_settings import SAMPLING
 from tests.producers.test_files import columnar, lines, table
@@ -102,6 +103,33 @@ def test_a_failed_call_does_not_name_its_alias_and_a_continued_one_may_have_a_pr
     first, second = read("log.jsonl", lines([failed, continued]))
     assert (first.model, first.error, first.tool_definitions) == (None, "Too slow.", [])
     assert metadata(second) == {"cut_by": "previous_response_id"}
+
+
+def test_a_failed_row_has_no_answer_and_still_is_the_row_that_it_was(read, tmp_path):
+    row = {"prompt": "Rain?", "completion": "", "Exception": "Timeout", "elapsed_ms": "250", "prompt_tokens": "7"}
+    failed, fine = read("log.csv", table([row, row | {"completion": "No.", "Exception": "False"}]))
+    assert (failed.response, failed.error, failed.seconds, metadata(failed)["input_tokens"]) == (
+        None,
+        "Timeout",
+        0.25,
+        7,
+    )
+    assert (fine.response, fine.error) == ("No.", None)
+    first = next(read_rows(tmp_path / "log.csv")).row
+    as_it_was = {"request": row.pop("prompt"), "response": row.pop("completion"), **row}
+    assert first_form(first.content, first.origin, first.undo) == (as_it_was, "0")
+
+
+def test_bodies_tell_how_their_call_ended(read):
+    request = {"model": "alias", "messages": [ASKED], "response_format": {"type": "json_object"}}
+    choice = {"message": {"content": "{"}, "finish_reason": "length"}
+    cut = {"choices": [choice], "usage": {"prompt_tokens": 7, "completion_tokens": 3}}
+    refused = {"error": {"message": "Filtered.", "code": "content_filter"}}
+    rows = [{"request": request, "response": body} for body in (cut, refused)]
+    first, second, third = read("log.jsonl", lines([*rows, {"request": request, "error": "Timeout"}]))
+    assert metadata(first) == {"finish_reason": "length", "input_tokens": 7, "output_tokens": 3, "json_output": True}
+    assert (second.response, second.error) == (None, "ProviderError (content_filter): Filtered.")
+    assert (metadata(second)["filtered"], third.request, third.response, third.model) == (True, "Rain?", None, None)
 
 
 def test_a_column_of_tools_that_are_no_definitions_is_metadata_unless_it_says_that_they_are(read):

@@ -1,4 +1,5 @@
 import gzip
+import json
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from tests.support.deployments import ADMIN_KEY, Deployment
 from tests.support.fake_secrets import API_KEY
 from tests.support.llm_server import LLMServer
 from tests.support.otlp import chat, span, traces
+from tests.support.providers import Provider
 
 OFFICIAL = "opentelemetry.instrumentation.openai_v2"
 TRACELOOP = "opentelemetry.instrumentation.openai"
@@ -46,9 +48,9 @@ def rejections(server, about):
     return [row["reason"] for row in server.sql("SELECT place, reason FROM rejected") if about in str(row)]
 
 
-def run_app(server, agent, modules, env):
+def run_app(server, agent, modules, env, status=0):
     with LLMServer(f"Use {API_KEY}") as llm:
-        env = env | {
+        env = {
             "NO_PROXY": "127.0.0.1",
             "OPENAI_BASE_URL": f"{llm.url}/v1",
             "OPENAI_API_KEY": "unused",
@@ -56,9 +58,10 @@ def run_app(server, agent, modules, env):
             "OTEL_EXPORTER_OTLP_ENDPOINT": server.url,
             "OTEL_EXPORTER_OTLP_HEADERS": f"Authorization=Bearer%20{ADMIN_KEY}",
             "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
+            **env,
         }
         command = [sys.executable, "-m", "tests.support.instrumented_app", *modules]
-        subprocess.run(command, env=server.env | env, cwd=ROOT, check=True, timeout=120)
+        assert subprocess.run(command, env=server.env | env, cwd=ROOT, timeout=120).returncode == status
 
 
 @pytest.mark.parametrize(
@@ -73,6 +76,18 @@ def test_a_really_instrumented_call_is_one_masked_event(server, agent, modules, 
     run_app(server, agent, modules, env)
     assert stored(server, agent) == [{"request": "你好?", "response": "Use [masked:api-key]"}]
     assert rejections(server, agent) == []
+
+
+def test_a_failure_that_three_instrumentations_saw_is_one_event(server):
+    with Provider() as provider:
+        provider.fail_with = 401
+        env = {CAPTURE: "true", "OPENAI_BASE_URL": provider.url}
+        run_app(server, "failing", [TRACELOOP, OFFICIAL, OPEN_INFERENCE], env, status=1)
+    server.settle()
+    (row,) = server.sql("SELECT request, response, metadata FROM interactions WHERE agent_id = 'failing'")
+    metadata = json.loads(row["metadata"])
+    assert (row["request"], bool(row["response"]), metadata["seconds"] > 0) == ("你好?", False, True)
+    assert metadata["error"].startswith("AuthenticationError (HTTP 401)")
 
 
 def test_with_capture_off_the_operator_is_told_once_how_to_turn_it_on(server):

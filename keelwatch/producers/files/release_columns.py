@@ -1,4 +1,4 @@
-"""Reads what a row's model call ran on: its labels, system prompt, tools and sampling settings.
+"""Reads what a row's model call ran on: its labels, system prompt, tools and sampling settings. And how it ended.
 
 This is a step of its own, after `columns` has read the exchange, because a row is known by that exchange alone in the
 stores that were filled before these were read.
@@ -11,10 +11,13 @@ from typing import Any
 from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.producers.files.rows import NULLS, as_name, bare_name
+from keelwatch.records.call_failure import CallFailure
+from keelwatch.records.call_outcome import is_error, outcome_in
 from keelwatch.records.parts import Json, given
 from keelwatch.records.plain import parse_json, uncut
 from keelwatch.records.request_settings import (
     SAMPLING,
+    asks_for_json,
     opening,
     prompt_left_out_by,
     sampling_of,
@@ -22,16 +25,22 @@ from keelwatch.records.request_settings import (
     tools_offered,
 )
 
-_IN_METADATA = (*SAMPLING, "system_fingerprint", "finish_reason")
+_TOKENS = {"input_tokens": ("prompt_tokens",), "output_tokens": ("completion_tokens",)}
+_IN_METADATA = (*SAMPLING, "system_fingerprint", "finish_reason", *_TOKENS)
 RELEASE_FIELDS: dict[str, tuple[str, ...]] = {
     "version": ("app_version", "service_version", "release"),
     "environment": ("env", "deployment_environment", "deployment_environment_name"),
     "step": ("step_name",),
     "system_prompt": ("system", "system_message", "system_instruction", "system_instructions", "instructions"),
     "tool_definitions": ("tools", "functions", "available_tools"),
-    "error": ("error_message",),
-    "seconds": ("duration_s", "duration_seconds", "latency_s", "latency_seconds", "duration_ms", "latency_ms"),
+    "error": ("error_message", "exception"),
+    "seconds": tuple(
+        f"{name}_{unit}"
+        for unit in ("s", "seconds", "ms")
+        for name in ("duration", "latency", "elapsed", "response_time")
+    ),
     **dict.fromkeys(_IN_METADATA, ()),
+    **_TOKENS,
 }
 """For each field, the other names that it is known by. An earlier one wins."""
 
@@ -49,7 +58,11 @@ Cells = dict[str, tuple[str, Any]]
 def with_release(event: Json, cells: Cells, request: object, response: object) -> Json:
     """`request` and `response` are as the row has them, which may be the bodies of the call."""
     request, response = (body if isinstance(body, dict) else {} for body in (request, response))
-    full, metadata = dict(event), sampling_of(event) | sampling_of(request) | _outcome(response)
+    full, metadata = dict(event), sampling_of(event) | sampling_of(request) | outcome_in(response)
+    if isinstance(fingerprint := response.get("system_fingerprint"), str) and fingerprint:
+        metadata["system_fingerprint"] = fingerprint
+    if asks_for_json(request):
+        metadata["json_output"] = True
     prompt = system_messages_of(request)
     # Only a whole body says that there were none.
     if (tools := tools_offered(request)) is not None and (tools or "model" in request) and _can_be_taken(tools):
@@ -66,10 +79,16 @@ def with_release(event: Json, cells: Cells, request: object, response: object) -
                 full.pop(column, None)
                 full[field] = tools
         elif field in _IN_METADATA:
-            metadata[field] = _number(value) if field in SAMPLING else value
+            metadata[field] = _count(value) if field in _TOKENS else _number(value) if field in SAMPLING else value
         else:
             full[field] = _read(field, column, value)
-    if messages := _with_prompt(event, prompt):
+    if is_error(response.get("error")) and not is_error(full.get("error")):
+        failure = CallFailure.in_reply(response)
+        full["error"], metadata = failure.text, metadata | failure.metadata
+    if is_error(full.get("error")) and (full.get("response") == "" or "error" in response) and "response" in full:
+        # An empty cell, or the body of the error, is no answer.
+        full["response"] = None
+    if messages := _with_prompt(full, prompt):
         full["messages"] = messages
         full.pop(cells.get("system_prompt", ("",))[0], None)
     if isinstance(messages := full.get("messages"), list) and (cause := prompt_left_out_by(request, messages)):
@@ -109,6 +128,11 @@ def _number(value: object) -> object:
     return value
 
 
+def _count(value: object) -> object:
+    number = _number(value)
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
 def _definitions(column: str, value: object) -> list[Any] | None:
     """None if a column of another name holds something else, such as the calls that were made."""
     is_named = bare_name(column) not in map(bare_name, RELEASE_FIELDS["tool_definitions"])
@@ -143,22 +167,15 @@ def _with_prompt(event: Json, prompt: list[Json]) -> list[Any] | None:
         return None
     if messages:
         return [*prompt, *messages] if isinstance(messages, list) else None
-    if not event.keys() >= {"request", "response"}:
+    if not (event.keys() >= {"request", "response"} or is_error(event.get("error"))):
         return None
     return [*prompt, {"role": "user", "content": request}] if isinstance(request, str) else prompt
 
 
-def _outcome(response: Json) -> Json:
-    choices = given(response, "choices", "candidates")
-    choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else response
-    reason = given(choice, "finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
-    found = {"finish_reason": reason, "system_fingerprint": response.get("system_fingerprint")}
-    return {name: value for name, value in found.items() if isinstance(value, str) and value}
-
-
 def _name_the_served_model(event: Json, request: Json, response: Json) -> None:
     """The request of a call that failed names an alias, which would look like another model."""
+    has_no_answer = event.get("response", "") is None or is_error(event.get("error"))
     if isinstance(served := given(response, "model", "modelVersion"), str) and served.strip():
         event["model"] = served.strip()
-    elif request and event.get("response", "") is None and event.get("model") == request.get("model"):
+    elif request and has_no_answer and event.get("model") == request.get("model"):
         event.pop("model", None)

@@ -5,9 +5,9 @@ of its span, and reading an export again gives the same events: the ledger count
 """
 
 import threading
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -15,7 +15,10 @@ from keelwatch import limits
 from keelwatch.errors import fault_of
 from keelwatch.producers.otlp import dialects, losses
 from keelwatch.producers.otlp.exchange import LOST, Exchange, first
+from keelwatch.producers.otlp.logged import LoggedAnswer, LoggedCall, LoggedPrompt
+from keelwatch.producers.otlp.outcomes import TOKENS, outcome_of, with_outcome
 from keelwatch.producers.otlp.releases import labels_of, with_release
+from keelwatch.producers.otlp.traces import ENTRY_BYTES, RecentTrace, SeenCall, SpanNode
 from keelwatch.producers.otlp.wire import Export, LogRecord, Span
 from keelwatch.records.messages import without_answer
 from keelwatch.records.parts import Json
@@ -24,9 +27,6 @@ from keelwatch.records.plain import canonical
 MEMORY_BYTES = 64 * limits.MIB
 """About how much is remembered. The trace that was heard of longest ago goes first."""
 
-_ENTRY_BYTES = 1_000
-_DEEPEST = 128
-_COMPARED = 16
 _AGENTS = 10_000
 _UNNAMED = "unknown_service"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -36,8 +36,7 @@ _USER = ("user.id", "enduser.id")
 _METADATA = {
     "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system"),
     "response_id": ("gen_ai.response.id",),
-    "input_tokens": ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
-    "output_tokens": ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
+    **TOKENS,
     "error": ("error.type",),
 }
 
@@ -61,7 +60,7 @@ class FoundEvent(NamedTuple):
     notice: str | None = None
     """What the operator should change in the app, though the event was made."""
     exchange: Json | None = None
-    """The event without what its call ran on."""
+    """The event without what its call ran on, and how it ended."""
 
 
 class ExportEvents(NamedTuple):
@@ -72,81 +71,6 @@ class ExportEvents(NamedTuple):
     """How many calls had no content, for each agent that has never sent any."""
 
 
-class _Node(NamedTuple):
-    """What a span passes on to those below it."""
-
-    parent_id: str
-    agent: str | None
-    conversation: str | None
-    user: str | None
-
-
-class _Call(NamedTuple):
-    span_id: str
-    from_logs: bool
-    scope: str
-    start: int
-    end: int
-    asked: int | None
-    answered: int | None
-    """Hashes of the two halves."""
-    names: Json
-
-
-@dataclass
-class _LoggedMessages:
-    """The older events of one span. Its prompt is logged before the call, and its answer after."""
-
-    waiting: list[Json] = field(default_factory=list)
-    seen: set[int] = field(default_factory=set)
-    turns: dict[int, tuple[int, list[Json]]] = field(default_factory=dict)
-
-
-@dataclass
-class _Trace:
-    nodes: dict[str, _Node] = field(default_factory=dict)
-    taken: dict[str, _Call] = field(default_factory=dict)
-    latest: dict[int | None, list[_Call]] = field(default_factory=lambda: defaultdict(list))
-    """The last calls with each request's or answer's hash, and under None the last model calls of all."""
-    said: dict[str, _LoggedMessages] = field(default_factory=lambda: defaultdict(_LoggedMessages))
-    size: int = 0
-
-    def lineage(self, span_id: str) -> list[str]:
-        """The span and its ancestors, as far as they are known."""
-        ids = [span_id]
-        while (node := self.nodes.get(ids[-1])) and node.parent_id and len(ids) < _DEEPEST:
-            ids.append(node.parent_id)
-        return ids
-
-    def repeats(self, call: _Call, *, wraps: bool) -> bool:
-        """`wraps` is for a span that only stands for a call if none is found below it."""
-        above = self.lineage(call.span_id)
-        for other in (other for key in {None, call.asked, call.answered} for other in self.latest.get(key, ())):
-            below = other.span_id != call.span_id and call.span_id in self.lineage(other.span_id)
-            same_request = call.asked is not None and call.asked == other.asked
-            same_answer = call.answered is not None and call.answered == other.answered
-            if below and wraps:
-                return True
-            if below or other.span_id in above[1:]:
-                # A call that failed does not stand for the one around it, which tried again.
-                if same_answer or (same_request and (other.answered is not None or call.answered is None)):
-                    return True
-            # Instrumentations that do not know of each other make siblings.
-            elif same_request and same_answer and call.scope != other.scope and _overlap(call, other):
-                return True
-        return False
-
-    def take(self, key: str, call: _Call, *, of_model: bool = True) -> None:
-        self.taken[key] = call
-        self.size += _ENTRY_BYTES
-        for index in {call.asked, call.answered, *[None] * of_model}:
-            self.latest[index] = [*self.latest[index][1 - _COMPARED :], call]
-
-
-def _overlap(one: _Call, other: _Call) -> bool:
-    return one.start <= other.end and other.start <= one.end
-
-
 class CallReader:
     """A reader of exports that remembers recent traces, and is safe to share between threads.
 
@@ -155,8 +79,10 @@ class CallReader:
 
     def __init__(self, agent: str | None = None) -> None:
         self._agent = agent
-        self._traces: OrderedDict[tuple[str, str], _Trace] = OrderedDict()
+        self._traces: OrderedDict[tuple[str, str], RecentTrace] = OrderedDict()
         self._heard: set[tuple[str, str]] = set()
+        self._bare_senders: set[tuple[str, str]] = set()
+        """The agents whose spans have no content even if the call succeeds."""
         self._size = 0
         self._lock = threading.Lock()
 
@@ -166,21 +92,22 @@ class CallReader:
     def read(self, export: Export, tenant: str = "") -> ExportEvents:
         with self._lock:
             ids = {span.trace_id for span in export.spans} | {log.trace_id for log in export.logs}
-            traces = {trace_id: self._traces.pop((tenant, trace_id), _Trace()) for trace_id in ids}
+            traces = {trace_id: self._traces.pop((tenant, trace_id), RecentTrace()) for trace_id in ids}
             self._size -= sum(trace.size for trace in traces.values())
-            reading = _Reading(traces, self._agent)
+            reading = _Reading(traces, self._agent, tenant, self._bare_senders)
             try:
                 found = [FoundEvent(place, None, fault=fault) for place, fault in export.faults]
-                found += [*reading.spans(export.spans), *reading.logs(export.logs)]
+                found += [*reading.spans(export.spans), *reading.logs(export.logs), *reading.failures()]
             finally:
                 self._remember(tenant, traces)
-            if len(self._heard) > _AGENTS:
-                self._heard.clear()
+            for agents in (self._heard, self._bare_senders):
+                if len(agents) > _AGENTS:
+                    agents.clear()
             self._heard.update((tenant, name) for name in reading.heard)
             silent = {name: count for name, count in reading.silent.items() if not self.has_content(name, tenant)}
             return ExportEvents(found, Counter(silent))
 
-    def _remember(self, tenant: str, traces: dict[str, _Trace]) -> None:
+    def _remember(self, tenant: str, traces: dict[str, RecentTrace]) -> None:
         for trace_id, trace in traces.items():
             if trace_id and trace.size:
                 self._traces[tenant, trace_id] = trace
@@ -192,8 +119,11 @@ class CallReader:
 class _Reading:
     """One export, read against what is remembered of its traces."""
 
-    def __init__(self, traces: dict[str, _Trace], agent: str | None) -> None:
-        self._traces, self._agent = traces, agent
+    def __init__(
+        self, traces: dict[str, RecentTrace], agent: str | None, tenant: str, bare_senders: set[tuple[str, str]]
+    ) -> None:
+        self._traces, self._agent, self._tenant, self._bare_senders = traces, agent, tenant, bare_senders
+        self._touched: dict[tuple[str, str], None] = {}
         self.heard: set[str] = set()
         self.silent: Counter[str] = Counter()
 
@@ -201,7 +131,7 @@ class _Reading:
         for span in spans:
             if span.span_id:
                 trace = self._traces[span.trace_id]
-                trace.size += _ENTRY_BYTES * (span.span_id not in trace.nodes)
+                trace.size += ENTRY_BYTES * (span.span_id not in trace.nodes)
                 trace.nodes[span.span_id] = _node(span.parent_id, span.attributes)
         # Inner spans come first, as they are nearest to what the model said.
         ordered = sorted(spans, key=lambda s: (s.end, -len(self._traces[s.trace_id].lineage(s.span_id))))
@@ -213,74 +143,139 @@ class _Reading:
         for log in logs:
             yield from _alone(log, self._log(log, copies))
 
+    def failures(self) -> Iterator[FoundEvent]:
+        """Of the failed spans with no content. They come last, when the export's prompts have been read."""
+        for trace_id, span_id in self._touched:
+            said = self._traces[trace_id].said[span_id]
+            if span := said.failed_span:
+                yield from _alone(span, self._failure(span, said))
+
     def _span(self, span: Span) -> Iterator[FoundEvent]:
         kind = dialects.span_kind(span.attributes)
         if kind == "tool":
             yield from self._tool(span)
         elif kind != "other":
-            yield from self._call(span, dialects.exchange_of(span), kind)
+            if (exchange := dialects.exchange_of(span)).has_content:
+                yield from self._call(span, exchange, outcome_of(span), wraps=kind == "agent")
+            elif kind == "model":
+                yield from self._bare_span(span)
+
+    def _bare_span(self, span: Span) -> Iterator[FoundEvent]:
+        """A model call's span with no content. That is in log records, or was not captured."""
+        trace, said = self._traces[span.trace_id], self._said(span)
+        outcome = outcome_of(span)
+        if span.span_id:
+            trace.size += 0 if said.outcome else ENTRY_BYTES
+            said.outcome = outcome
+        if answer := said.unfinished:
+            yield from self._call(answer.span, answer.exchange, said.outcome_with(answer.outcome), from_logs=True)
+        elif outcome["error"] and not span.span_id:
+            yield from self._call(span, Exchange(), outcome)
+        elif outcome["error"]:
+            trace.size += 0 if said.failed_span else ENTRY_BYTES + len(repr(span))
+            said.failed_span = span
+        else:
+            self._bare_senders.add(self._sender_of(span))
+            self._count_as_silent(span)
+
+    def _count_as_silent(self, span: Span) -> None:
+        trace = self._traces[span.trace_id]
+        call = SeenCall(span.span_id, False, span.scope, span.start, span.end, None, None, self._names(span, trace))
+        if not (span.failed or span.span_id in trace.taken or trace.repeats(call, wraps=True)):
+            self.silent[call.names["agent_id"]] += 1
+
+    def _failure(self, span: Span, said: LoggedCall) -> Iterator[FoundEvent]:
+        """Without a prompt, an agent that has capture off would have events only of its failures."""
+        exchange = Exchange(list(said.waiting))
+        if exchange.has_content or self._sender_of(span) not in self._bare_senders:
+            yield from self._call(span, exchange, outcome_of(span), wraps=not exchange.has_content)
 
     def _log(self, log: LogRecord, copies: Counter[int]) -> Iterator[FoundEvent]:
         if log.name == dialects.DETAILS:
             span = _span_of(log, dialects.details_of(log))
-            yield from self._call(span, dialects.exchange_of(span), "model", from_logs=True)
+            if (exchange := dialects.exchange_of(span)).has_content:
+                yield from self._call(span, exchange, self._said(log).outcome_with(outcome_of(span)), from_logs=True)
+            else:
+                self._count_as_silent(span)
         elif log.name in dialects.ROLES or dialects.is_first_choice(log):
             trace, messages = self._traces[log.trace_id], dialects.messages_of(log)
-            said, text = trace.said[log.span_id], canonical(messages)
+            said, text = self._said(log), canonical(messages)
             record = hash((log.span_id, log.name, log.time, text))
             copies[record] += 1
             stamp = hash((record, copies[record]))
             if stamp not in said.seen:
                 said.seen.add(stamp)
-                trace.size += _ENTRY_BYTES + len(text)
+                trace.size += ENTRY_BYTES + len(text)
                 if log.name == dialects.CHOICE:
-                    said.turns[stamp], said.waiting = (len(said.turns), said.waiting), []
+                    said.answer(stamp)
                 else:
-                    said.waiting += messages
+                    said.ask(messages, log.time)
             if stamp in said.turns:
-                turn, asked = said.turns[stamp]
-                span = _span_of(log, log.attributes)
-                yield from self._call(span, Exchange(asked, messages[0]), "model", from_logs=True, turn=turn)
+                yield from self._choice(log, said, said.turns[stamp], messages[0])
+
+    def _choice(self, log: LogRecord, said: LoggedCall, prompt: LoggedPrompt, answer: Json) -> Iterator[FoundEvent]:
+        span, exchange = _span_of(log, log.attributes), Exchange(prompt.messages, answer)
+        if not exchange.has_content:
+            self._count_as_silent(span)
+            return
+        logged = outcome_of(replace(span, start=prompt.began, logs=[log]))
+        is_span_due = log.is_sampled and not said.outcome and self._sender_of(span) in self._bare_senders
+        if prompt.turn or not log.span_id:
+            yield from self._call(span, exchange, logged, from_logs=True, turn=prompt.turn)
+        elif is_span_due and logged["metadata"].get("incomplete"):
+            said.unfinished = LoggedAnswer(span, exchange, logged)
+        else:
+            yield from self._call(span, exchange, said.outcome_with(logged), from_logs=True)
+
+    def _said(self, of: Span | LogRecord) -> LoggedCall:
+        self._touched[of.trace_id, of.span_id] = None
+        return self._traces[of.trace_id].said[of.span_id]
+
+    def _sender_of(self, span: Span) -> tuple[str, str]:
+        return self._tenant, self._names(span, self._traces[span.trace_id])["agent_id"]
 
     def _call(
-        self, span: Span, exchange: Exchange, kind: dialects.SpanKind | None, *, from_logs: bool = False, turn: int = 0
+        self,
+        span: Span,
+        exchange: Exchange,
+        outcome: Json,
+        *,
+        wraps: bool = False,
+        from_logs: bool = False,
+        turn: int = 0,
     ) -> Iterator[FoundEvent]:
-        if not exchange.has_content and (kind != "model" or span.failed):
-            return
         trace = self._traces[span.trace_id]
         key = f"{span.span_id}-{turn}" if turn else span.span_id
-        names = self._names(span, trace)
         tools = [str(call.get("name")) for call in exchange.tool_calls]
         asked = None if exchange.request is None else hash(("asked", exchange.request.strip()))
         answered = hash(((exchange.response or "").strip(), *tools)) if exchange.answered else None
-        call = _Call(span.span_id, from_logs, span.scope, span.start, span.end, asked, answered, names)
-        known = trace.taken.get(key)
-        if not exchange.has_content:
-            if not known and not trace.repeats(call, wraps=True):
-                self.silent[names["agent_id"]] += 1
-            return
-        if known:
+        names = self._names(span, trace)
+        call = SeenCall(span.span_id, from_logs, span.scope, span.start, span.end, asked, answered, names, outcome)
+        if known := trace.taken.get(key):
             # The other signal told of it first. If this one did, the exporter may never have had our answer.
             if known.from_logs != from_logs:
                 return
-            names = known.names
+            names, outcome = known.names, known.outcome or outcome
         elif span.span_id:
-            if trace.repeats(call, wraps=kind == "agent"):
+            if trace.repeats(call, wraps=wraps):
                 return
             trace.take(key, call)
-        self.heard.add(names["agent_id"])
+        if exchange.has_content:
+            self.heard.add(names["agent_id"])
         event_id = f"{span.trace_id}-{key}" if span.span_id else None
         limit = exchange.cut_by or exchange.prompt_cut_by
         notice = limit and losses.notice(names["agent_id"], limit)
         event = {"id": event_id, **names, **_event(span, exchange)}
-        full = with_release(event, span, dialects.attributes_of(span), exchange)
+        full = with_release(with_outcome(event, outcome), span, dialects.attributes_of(span), exchange)
         yield FoundEvent(_place(span), full, origin=str(span.start), notice=notice, exchange=event)
 
     def _tool(self, span: Span) -> Iterator[FoundEvent]:
         trace, use = self._traces[span.trace_id], dialects.tool_use_of(span)
         asked = hash((use["name"], repr(use["arguments"])))
         answered = hash((asked, repr(use["result"])))
-        call = _Call(span.span_id, False, span.scope, span.start, span.end, asked, answered, self._names(span, trace))
+        call = SeenCall(
+            span.span_id, False, span.scope, span.start, span.end, asked, answered, self._names(span, trace)
+        )
         if span.span_id in trace.taken:
             call = trace.taken[span.span_id]
         elif span.span_id:
@@ -291,7 +286,7 @@ class _Reading:
         event |= _about(span)
         yield FoundEvent(_place(span), event | labels_of(span), origin=str(span.start), exchange=event)
 
-    def _names(self, span: Span, trace: _Trace) -> Json:
+    def _names(self, span: Span, trace: RecentTrace) -> Json:
         known = (trace.nodes.get(span_id) for span_id in trace.lineage(span.span_id))
         nodes = [_node("", span.attributes), *filter(None, known), _node("", span.resource)]
         agents = list(dict.fromkeys(node.agent for node in nodes if node.agent))
@@ -320,8 +315,8 @@ def _name(attributes: Json, *names: str) -> str | None:
     return None if value is None else str(value).strip()[: limits.NAME_CHARS + 1] or None
 
 
-def _node(parent_id: str, attributes: Json) -> _Node:
-    return _Node(parent_id, *(_name(attributes, *names) for names in (_AGENT, _CONVERSATION, _USER)))
+def _node(parent_id: str, attributes: Json) -> SpanNode:
+    return SpanNode(parent_id, *(_name(attributes, *names) for names in (_AGENT, _CONVERSATION, _USER)))
 
 
 def _span_of(log: LogRecord, attributes: Json) -> Span:

@@ -101,6 +101,13 @@ def is_first_choice(log: LogRecord) -> bool:
     return log.name == CHOICE and _fields(log).get("index") in (None, 0, "0")
 
 
+def finish_reason_of(span: Span) -> object:
+    """The one in its answer's message, for a span that has no attribute of that name."""
+    answers = _listed(attributes_of(span).get("gen_ai.output.messages")) or []
+    answers += [_fields(log) for log in span.logs if is_first_choice(log)]
+    return first(answers[0], "finish_reason") if answers else None
+
+
 def _fields(log: LogRecord) -> Json:
     body = structured(log.attributes.get("gen_ai.event.content") if log.body is None else log.body)
     if body is None:

@@ -100,3 +100,8 @@ def structured(value: object) -> Any:
         except BadInputError:
             pass
     return value
+
+
+def object_in(value: object) -> Json:
+    """Empty unless the attribute is an object, or one in JSON."""
+    return found if isinstance(found := structured(value), dict) else {}

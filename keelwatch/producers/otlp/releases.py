@@ -3,12 +3,11 @@
 What an SDK's limits may have taken a part of is left out whole, since the part would look like a change.
 """
 
-from typing import Any
-
 from keelwatch import limits
 from keelwatch.producers.otlp import losses
-from keelwatch.producers.otlp.exchange import Exchange, first, structured
+from keelwatch.producers.otlp.exchange import Exchange, first, object_in, structured
 from keelwatch.producers.otlp.indexed import numbered
+from keelwatch.producers.otlp.outcomes import STREAMED
 from keelwatch.producers.otlp.wire import Span
 from keelwatch.records.parts import Json
 from keelwatch.records.request_settings import (
@@ -26,8 +25,6 @@ _LABELS = {
 _STEP = "keelwatch.step"
 _SERVED = ("gen_ai.response.model", "llm.response.model_name")
 _SERVED_OR_ASKED = ("llm.model_name", "gen_ai.request.model")
-_STREAMED = ("gen_ai.request.stream", "gen_ai.is_streaming", "llm.is_streaming")
-_FINISH_REASON = ("gen_ai.response.finish_reasons", "llm.finish_reason", "gen_ai.completion.0.finish_reason")
 _FINGERPRINT = (
     *("openai.response.system_fingerprint", "gen_ai.openai.response.system_fingerprint"),
     "gen_ai.openai.system_fingerprint",
@@ -41,27 +38,24 @@ def labels_of(span: Span) -> Json:
 
 
 def with_release(event: Json, span: Span, attributes: Json, exchange: Exchange) -> Json:
-    """The event of a model call, with what it ran on."""
+    """The event of a model call, which has its outcome already, with what the call ran on."""
     # An export may not say how many attributes were dropped.
     has_lost = bool(span.dropped_attributes) or len(span.attributes) == losses.USUAL_LIMIT
     parameters, request, reply = (
-        _object(attributes.get(name)) for name in ("llm.invocation_parameters", "input.value", "output.value")
+        object_in(attributes.get(name)) for name in ("llm.invocation_parameters", "input.value", "output.value")
     )
     request = request if "model" in request else {}
-    finish_reason = first(attributes, *_FINISH_REASON)
-    finish_reason = next(iter(finish_reason), None) if isinstance(finish_reason, list) else finish_reason
     sampling = _sampling(attributes, parameters, request, has_lost)
     # With its tools and no settings, an event says that the settings were the model's defaults.
     tools = None if sampling is None else _tools(attributes, parameters, request, has_lost)
     added = {
         **(sampling or {}),
-        "finish_reason": finish_reason,
         "system_fingerprint": first(attributes, *_FINGERPRINT) or reply.get("system_fingerprint"),
         "cut_by": exchange.cut_by or exchange.prompt_cut_by or prompt_left_out_by(request | parameters, exchange.asked),
     }
     model = first(attributes, *_SERVED) or (has_lost and reply.get("model"))
-    was_left_early = first(attributes, *_STREAMED) and not finish_reason
-    if not (model or span.failed or has_lost or was_left_early):
+    was_left_early = first(attributes, *STREAMED) and "finish_reason" not in event["metadata"]
+    if not (model or span.failed or "error" in event or has_lost or was_left_early):
         model = first(attributes, *_SERVED_OR_ASKED)
     return event | {
         **labels_of(span),
@@ -106,7 +100,3 @@ def _function(fields: Json) -> Json | None:
     # OpenLLMetry's JavaScript instrumentations have this name for the schema.
     schema = function.pop("arguments", None)
     return {"type": "function", "function": function | ({} if schema is None else {"parameters": schema})}
-
-
-def _object(value: Any) -> Json:
-    return found if isinstance(found := structured(value), dict) else {}

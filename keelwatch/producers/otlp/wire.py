@@ -27,6 +27,8 @@ class LogRecord:
     span_id: str = ""
     resource: Json = field(default_factory=dict)
     scope: str = ""
+    is_sampled: bool = False
+    """Its span is exported too."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,9 @@ class Span:
     scope: str
     dropped_attributes: int = 0
     dropped_events: int = 0
+    status_message: str = ""
+    succeeded: bool = False
+    """Its status says so. That of most spans says nothing."""
 
 
 @dataclass
@@ -110,19 +115,22 @@ def _walk(
 
 
 def _span(span: object, resource: Json, scope: str) -> Span:
+    status = _get(span, "status") or {}
     return Span(
         trace_id=_id(_get(span, "traceId", "trace_id")),
         span_id=_id(_get(span, "spanId", "span_id")),
         parent_id=_id(_get(span, "parentSpanId", "parent_span_id")),
         start=_time(_get(span, "startTimeUnixNano", "start_time_unix_nano")),
         end=_time(_get(span, "endTimeUnixNano", "end_time_unix_nano")),
-        failed=_get(_get(span, "status") or {}, "code") in (2, "STATUS_CODE_ERROR"),
+        failed=_get(status, "code") in (2, "STATUS_CODE_ERROR"),
         attributes=_attributes(span),
         logs=[_log(event, resource, scope) for event in _list(span, "events")],
         resource=resource,
         scope=scope,
         dropped_attributes=_count(_get(span, "droppedAttributesCount", "dropped_attributes_count")),
         dropped_events=_count(_get(span, "droppedEventsCount", "dropped_events_count")),
+        status_message=str(_get(status, "message") or ""),
+        succeeded=_get(status, "code") in (1, "STATUS_CODE_OK"),
     )
 
 
@@ -138,6 +146,7 @@ def _log(log: object, resource: Json, scope: str) -> LogRecord:
         span_id=_id(_get(log, "spanId", "span_id")),
         resource=resource,
         scope=scope,
+        is_sampled=bool(_count(_get(log, "flags")) & 1),
     )
 
 
@@ -167,6 +176,8 @@ def _jaeger_span(span: object, processes: Json) -> Span:
         scope=str(attributes.get("otel.scope.name", "")),
         dropped_attributes=_count(attributes.get("otel.dropped_attributes_count")),
         dropped_events=_count(attributes.get("otel.dropped_events_count")),
+        status_message=str(attributes.get("otel.status_description") or ""),
+        succeeded=attributes.get("otel.status_code") == "OK",
     )
 
 
