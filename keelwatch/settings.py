@@ -48,6 +48,8 @@ class ProbeSettings(Section):
 
     every: Seconds = 86_400
     """Between scheduled runs; 0 for none."""
+    canaries_every: Seconds | None = None
+    """Between the canaries of an agent with little traffic; 0 for none. By default the same as `every`."""
     cooldown: Seconds = 300
     confirm_after: Seconds = 30
     timeout: Annotated[Seconds, Field(gt=0)] = 60

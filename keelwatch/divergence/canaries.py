@@ -1,4 +1,4 @@
-"""Fixed prompts, answered when a baseline is accepted and again on suspicion, and the test between the two.
+"""Fixed prompts, answered by a trusted agent and again on suspicion or by the clock, and the test between the two.
 
 Since the prompts never change, a difference is the agent's, whatever its users are asking.
 """
@@ -73,9 +73,12 @@ CANARIES = (
 
 SIGNIFICANCE = 0.01
 MIN_PAIRS = 16
+ROUNDS = 3
+"""How often a scheduled run asks the canaries, to record them or to make sure of a change."""
 
 _FORMAT = b"\x01"
 _FLIPS = 4999
+_BEYOND_DOUBT, _FLIPS_BEYOND_DOUBT = 1e-4, 49_999
 _WIDTH = f.REFUSAL.stop
 
 
@@ -102,28 +105,44 @@ def fingerprint(replies: Sequence[str | None]) -> bytes:
 
 def compare(before: bytes, after: bytes) -> CanaryResult:
     """A paired sign-flip test: if the agent is the same, either reply of a pair might have come first."""
-    old, new = _read(before), _read(after)
-    if len(old) != len(new):
-        raise BadInputError(f"One canary fingerprint has {len(old)} prompts and the other {len(new)}.")
-    answered = (old[:, 0] > 0) & (new[:, 0] > 0)
-    old, new = old[answered, 1:], new[answered, 1:]
-    pairs = len(old)
+    return compare_rounds([before], [after])
+
+
+def is_beyond_doubt(before: Sequence[bytes], after: Sequence[bytes]) -> bool:
+    """Whether the first rounds differ, and the others then do at p ≤ 0.0001: by chance, once in a million runs.
+
+    The two tests share no round. Against a single old one, its luck would count twice, and again on every day.
+    """
+    return bool(compare(before[0], after[0]).changed) and (
+        compare_rounds(before[1:] or before, after[1:], flips=_FLIPS_BEYOND_DOUBT).p_value <= _BEYOND_DOUBT
+    )
+
+
+def compare_rounds(before: Sequence[bytes], after: Sequence[bytes], *, flips: int = _FLIPS) -> CanaryResult:
+    """As `compare`, on each prompt's mean over the rounds. A cache that repeats its replies thus adds no evidence."""
+    rounds = [_read(each) for each in (*before[: len(after)], *after)]
+    if len(sizes := sorted({len(each) for each in rounds})) > 1:
+        raise BadInputError(f"One canary fingerprint has {sizes[0]} prompts and the other {sizes[1]}.")
+    answered = np.all([each[:, 0] > 0 for each in rounds], axis=0)
+    rounds, pairs, split = [each[answered, 1:] for each in rounds], int(answered.sum()), -len(after)
     if pairs < MIN_PAIRS:
         return CanaryResult(None, 1.0, pairs, ())
 
-    both = linear_sizes(np.vstack([old, new])).astype(np.float64)
-    gaps = both[pairs:] - both[:pairs]
+    both = linear_sizes(np.vstack(rounds)).astype(np.float64)
+    by_round = both.reshape(len(rounds), pairs, -1)
+    gaps = by_round[split:].mean(axis=0) - by_round[:split].mean(axis=0)
     # This scale ignores the signs, so it is the same under every flip.
     gaps /= np.sqrt(np.square(gaps).mean(axis=0)) + 0.25 * both.std(axis=0) + 0.05
     views = (gaps[:, :1], gaps[:, f.REFUSAL], gaps[:, f.MANNERS], gaps[:, : f.MANNERS.stop], gaps)
 
     # The flips come from a hash, as numpy does not promise to keep a seed's stream between versions.
-    noise = np.frombuffer(hashlib.shake_128(b"canaries").digest(_FLIPS * pairs), np.uint8)
-    signs = np.vstack([np.ones(pairs), 1 - 2.0 * (noise & 1).reshape(_FLIPS, pairs)])
+    noise = np.frombuffer(hashlib.shake_128(b"canaries").digest(flips * pairs), np.uint8)
+    signs = np.vstack([np.ones(pairs), 1 - 2.0 * (noise & 1).reshape(flips, pairs)])
     # A flip is as extreme as its most extreme view. Ties count against a change.
-    rank = np.min([_at_least(np.square(signs @ view).sum(axis=1).round(6)) for view in views], axis=0)
+    rank = np.min([_at_least(((signs @ (view @ view.T)) * signs).sum(axis=1).round(6)) for view in views], axis=0)
     p_value = float((rank <= rank[0]).mean())
     changed = p_value < SIGNIFICANCE
+    old, new = np.vstack(rounds[:split]), np.vstack(rounds[split:][: len(before)])
     return CanaryResult(changed, p_value, pairs, explain.paired_changes(old, new) if changed else ())
 
 

@@ -1,10 +1,10 @@
 """The records of escalation: tasks for the judge and the probes, their results, and what was decided."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AwareDatetime, ValidationInfo, model_validator
 
-from keelwatch.records.base import Record, derive_id
+from keelwatch.records.base import LeftOutIfNone, Model, Record, derive_id
 from keelwatch.records.findings import Finding
 
 JudgeTrigger = Literal["escalation", "sample", "enterprise"]
@@ -97,16 +97,36 @@ class ProbeReport(Spending):
         return self.outcome == "failed" and self.grading == GRADING and not self.asked_for
 
 
+class CanaryBasis(Model):
+    """What an agent was approved to run on when it answered the canaries."""
+
+    target: str = ""
+    """A digest of the operator's settings for its probe target."""
+    releases: tuple[str, ...] | None = None
+    """The ids of the planned releases that ran in production. None if no release was known."""
+    version: str | None = None
+    """Its latest label, where a label can announce a release."""
+
+
 class CanaryReport(Finding):
     """What came of putting the canaries to an agent."""
 
     kind: Literal["canary_report"] = "canary_report"
     task_ids: tuple[str, ...]
-    outcome: Literal["recorded", "confirmed", "cleared", "inconclusive"]
+    outcome: Literal["recorded", "changed", "confirmed", "cleared", "inconclusive"]
+    """Only a scheduled run is "changed": it opens a drift, where "confirmed" makes one critical."""
     summary: str
     p_value: float | None = None
     fingerprint: str | None = None
     """For "recorded": the style of the answers, in base64, from which no text can be recovered."""
+    scheduled: bool = False
+    """The clock asked for it. Such a run has the fields below in place of `fingerprint`, and no task if not made."""
+    fingerprints: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
+    """The rounds that later runs are compared with, if it changes them."""
+    basis: Annotated[CanaryBasis | None, LeftOutIfNone] = None
+    changes: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
+    incident: Annotated[str | None, LeftOutIfNone] = None
+    """The drift that it opens, confirms or resolves."""
 
 
 class Lineage(Finding):

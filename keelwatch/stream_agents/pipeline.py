@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from keelwatch.errors import KeelwatchError, UnavailableError
 from keelwatch.settings import Settings
@@ -13,6 +14,7 @@ from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
 from keelwatch.stream_agents.runtime.embedded.runner import Runner
 from keelwatch.stream_agents.stage import Stage
 from keelwatch.stream_agents.stages.guard import GuardStage
+from keelwatch.stream_agents.stages.icm.canary_schedule import CanarySchedule
 from keelwatch.stream_agents.stages.icm.stage import IcmStage
 from keelwatch.stream_agents.stages.intake import Intake
 from keelwatch.stream_agents.stages.judge.stage import JudgeStage
@@ -33,8 +35,13 @@ def make_intake(store: Store) -> Intake:
     return Intake(store.settings, store.keys.digest, store.probes, store.history)
 
 
-def make_stages(store: Store, names: Iterable[str]) -> list[Stage]:
-    """Builds the named stages of `topology.py`, each with the ports that it needs and no others."""
+def make_stages(
+    store: Store, names: Iterable[str], clock: Callable[[], datetime] = lambda: datetime.now(UTC)
+) -> list[Stage]:
+    """Builds the named stages of `topology.py`, each with the ports that it needs and no others.
+
+    `clock` is that of the scheduled canaries.
+    """
     settings, log = store.settings, store.log
     budget = JudgeBudget(store.state, settings.judge) if settings.judge else None
     wiring: dict[str, Callable[[], Stage]] = {
@@ -58,7 +65,17 @@ def make_stages(store: Store, names: Iterable[str]) -> list[Stage]:
         "judge": lambda: JudgeStage(
             settings.judge, store.registry, store.breakers.judge, budget, TaskReader(log, store.state, store.history)
         ),
-        "icm": lambda: IcmStage(settings, log, store.registry, store.probes, store.breakers, budget),
+        "icm": lambda: IcmStage(
+            settings,
+            log,
+            store.registry,
+            store.probes,
+            store.breakers,
+            budget,
+            CanarySchedule(
+                settings.probes, log, store.state, store.clickhouse, store.registry, store.probes, budget, clock
+            ),
+        ),
         "guard": lambda: GuardStage(log, store.registry),
         "triage": lambda: TriageStage(store.incidents, store.last_seen),
     }

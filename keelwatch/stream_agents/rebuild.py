@@ -25,11 +25,12 @@ from keelwatch.stream_agents.dead_letters import cause_of
 from keelwatch.stream_agents.ports.log import SLOTS, is_past
 from keelwatch.stream_agents.ports.state import Collection, DocumentChange, Stored
 from keelwatch.stream_agents.stages.guard import GuardStage, concerns_guard
-from keelwatch.stream_agents.state import alarm, breaker, budget, detectors
+from keelwatch.stream_agents.state import alarm, breaker, budget, detectors, scheduled_canaries
 from keelwatch.stream_agents.state.agents import AgentStatus
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.incidents import AgentIncidents
 from keelwatch.stream_agents.state.probe_queue import HANDLER_FORGOTTEN, HANDLER_HEARTBEAT, ProbeHistory
+from keelwatch.stream_agents.state.scheduled_canaries import ScheduledCanaries
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES
 
@@ -44,6 +45,7 @@ _REBUILT = (
     "dockets",
     "api_keys",
     "probed",
+    scheduled_canaries.COLLECTION,
     "budgets",
     "breakers",
     "alarms",
@@ -145,6 +147,7 @@ class LedgerReplay:
         statuses: dict[str, AgentStatus] = {agent.key: AgentStatus(had_events=True) for agent in store.history.agents()}
         accepted, now = store.history.last_accepted(), datetime.now(UTC)
         probed: dict[str, ProbeHistory] = defaultdict(ProbeHistory)
+        scheduled = defaultdict(ScheduledCanaries, {agent.key: ScheduledCanaries(accepted=True) for agent in accepted})
         incidents: dict[str, AgentIncidents] = defaultdict(AgentIncidents)
         keys: dict[str, Caller] = {}
         documents: Documents = defaultdict(dict)
@@ -162,7 +165,11 @@ class LedgerReplay:
                     keys[record.digest] = Caller.of(record)
                 case ProbeReport(asked_for=False):
                     probed[key].last_run = record.time
-                case CanaryReport(outcome="recorded") if record.time > accepted.get(record.agent, _LONG_AGO):
+                case CanaryReport(scheduled=True) if record.received > accepted.get(record.agent, _LONG_AGO):
+                    scheduled[key].take(record)
+                case CanaryReport(outcome="recorded", scheduled=False) if record.time > accepted.get(
+                    record.agent, _LONG_AGO
+                ):
                     probed[key].canaries = record.fingerprint
                 case Alert(alert="outage" | "ledger_broken"):
                     _note_alert(record, documents)
@@ -176,6 +183,7 @@ class LedgerReplay:
             "statuses": {**statuses},
             "dockets": {key: each.prune(now) for key, each in incidents.items()},
             "probed": {**probed},
+            scheduled_canaries.COLLECTION: {**scheduled},
             "api_keys": {**keys},
             "budgets": _spent_today(store),
         }

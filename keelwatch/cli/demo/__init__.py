@@ -66,7 +66,9 @@ def demo(data: Path, port: int, then_exit: bool, config: Path | None) -> None:
     make_room(data)
     with contextlib.ExitStack() as opened:
         judge = JudgeSettings(base_url=opened.enter_context(simulated_judge()), model="simulated")
-        settings = Settings(data=data, encoder=encoder, judge=judge, probes=ProbeSettings(confirm_after=1))
+        settings = Settings(
+            data=data, encoder=encoder, judge=judge, probes=ProbeSettings(confirm_after=1, canaries_every=0)
+        )
         served = opened.enter_context(host(settings, calls_out=True, shared=True, listen=("127.0.0.1", port)))
         api = opened.enter_context(contextlib.closing(Api(served.url, served.key)))
         key = api.post("/v1/keys", {"name": "demo-apps", "role": "emit"})["key"]

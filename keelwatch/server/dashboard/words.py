@@ -77,6 +77,7 @@ BADGES = {
         "declined": ("Declined", "none"),
         "ungraded": ("Ungraded", "none"),
         "recorded": ("Recorded", "none"),
+        "changed": ("Changed", "drift"),
         "confirmed": ("Confirmed", "bad"),
         "cleared": ("Unchanged", "none"),
     },

@@ -11,18 +11,19 @@ from pydantic import AwareDatetime, Field
 from keelwatch.divergence.canaries import CANARIES
 from keelwatch.identity.catalog import Catalog
 from keelwatch.records.base import Agent, Model
-from keelwatch.records.decisions import ProbeTask, ProbeTrigger
+from keelwatch.records.decisions import CanaryReport, ProbeTask, ProbeTrigger
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import plain_text
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.state import Cached, Collection, State, Stored
+from keelwatch.stream_agents.state.scheduled_canaries import COLLECTION, CanaryPlan, ScheduledCanaries
 
 MAX_REPLY_CHARS = 20_000
 HANDLER_FORGOTTEN = timedelta(days=1)
 HANDLER_HEARTBEAT = timedelta(seconds=30)
 _ECHO = timedelta(minutes=10)
 
-Battery = Literal["probes", "record_canaries", "check_canaries"]
+Battery = Literal["probes", "record_canaries", "check_canaries", "scheduled_canaries"]
 
 
 class ProbeRequest(Model):
@@ -47,6 +48,8 @@ class ProbeRun(Model):
     wishes: list[ProbeRequest]
     started: AwareDatetime
     prompts: list[str]
+    plan: CanaryPlan | None = None
+    """Of scheduled canaries."""
     replies: list[str | None] = Field(default_factory=list)
     asker: str = ""
     """The worker or the app that puts the prompts."""
@@ -109,6 +112,7 @@ class ProbeQueue:
         self.work = Collection(state, "probe_work", ProbeQueueEntry)
         self.deferred = Cached(state, "probe_held", DeferredTasks)
         self.probed = Collection(state, "probed", ProbeHistory)
+        self.scheduled = Collection(state, COLLECTION, ScheduledCanaries)
         self._masker = Masker(settings.masking)
         self.timeout = timedelta(seconds=settings.probes.timeout)
 
@@ -117,6 +121,15 @@ class ProbeQueue:
 
     def remember(self, agent: Agent, **fields: object) -> None:
         self.probed.update(agent.key, lambda past: (past or ProbeHistory()).model_copy(update=fields))
+
+    def take(self, report: CanaryReport) -> None:
+        """Notes the outcome of a scheduled run of the canaries."""
+
+        def changed(found: ScheduledCanaries | None) -> ScheduledCanaries:
+            (known := found or ScheduledCanaries()).take(report)
+            return known
+
+        self.scheduled.update(report.agent.key, changed)
 
     def change_work(self, agent: Agent, change: Callable[[ProbeQueueEntry], object]) -> ProbeQueueEntry:
         def changed(found: ProbeQueueEntry | None) -> ProbeQueueEntry | None:

@@ -143,7 +143,7 @@ def test_runs_come_on_a_schedule(probed):
 
 
 def test_a_persons_runs_start_the_schedule_and_never_put_it_off(probed):
-    pipeline = probed()
+    pipeline = probed(probes={"canaries_every": 0})
     queue, stage = pipeline.store.probes, pipeline.stages["icm"]
     for count, scheduled in ((1, []), (2, ["schedule"])):
         ask(pipeline)

@@ -21,10 +21,13 @@ from keelwatch.records.decisions import CanaryReport, ProbeReport
 from keelwatch.records.wire import decode, encode
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.log import Log
+from keelwatch.stream_agents.stages.icm import canary_findings
+from keelwatch.stream_agents.stages.icm.canary_schedule import CanarySchedule
 from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.breaker import Breaker, Breakers
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.state.probe_queue import ProbeHistory, ProbeQueue, ProbeQueueEntry, ProbeRequest, ProbeRun
+from keelwatch.stream_agents.state.scheduled_canaries import CanaryPlan, ScheduledCanaries
 
 _REMEMBERED_TASKS = 500
 _RECHECK = 1.0
@@ -54,10 +57,11 @@ class ProbeRuns:
         queue: ProbeQueue,
         breakers: Breakers,
         budget: JudgeBudget | None,
+        schedule: CanarySchedule,
         worker_id: str,
     ) -> None:
         self._settings, self._log, self._registry, self._queue = settings, log, registry, queue
-        self._breakers, self._budget, self._id = breakers, budget, worker_id
+        self._breakers, self._budget, self._schedule, self._id = breakers, budget, schedule, worker_id
         self._judge = _Grader(ChatClient(settings.judge)) if settings.judge else None
         # Made now, so that an endpoint which lacks its key is refused at the start and not at its first run.
         endpoints = {section.endpoint for section in settings.agents if section.endpoint}
@@ -78,7 +82,10 @@ class ProbeRuns:
         resolved, breaker = self._registry.resolve(agent), self._breakers.target(agent)
         failure = "its app did not answer in time"
         if resolved.profile.settings.endpoint:
-            failure = self._ask_endpoint(agent, run, resolved)
+            with counting_tokens() as usage:
+                failure = self._ask_endpoint(agent, run, resolved)
+            if run.plan and self._budget:
+                self._budget.spend(agent, usage.total)
         elif not run.answered and not self._queue.past(agent).has_handler():
             breaker.close("is no longer registered")
             self._end(agent, run, self._unanswered(agent, run, resolved, "the agent has no probe target"))
@@ -131,7 +138,9 @@ class ProbeRuns:
         return "another worker took the run over"
 
     def _conclude(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent) -> Record | None:
-        """The report, or None if the run has to wait for the judge."""
+        """The report, or None if the run has to wait for the judge, or goes on with more prompts."""
+        if run.plan:
+            return self._scheduled_report(agent, run, run.plan, resolved)
         if run.battery != "probes":
             return self._canary_report(agent, run, resolved)
         probes = resolved.profile.probes
@@ -207,12 +216,32 @@ class ProbeRuns:
         }[result.changed]
         return report(outcome=outcome, summary=summary, p_value=result.p_value)
 
+    def _scheduled_report(
+        self, agent: Agent, run: ProbeRun, plan: CanaryPlan, resolved: ResolvedAgent
+    ) -> CanaryReport | None:
+        def go_on(current: ProbeRun) -> None:
+            current.prompts, current.asker = [*canaries.CANARIES] * canaries.ROUNDS, ""
+            current.answer_by = datetime.now(UTC) + self._queue.timeout
+
+        if why := self._schedule.overtaken(agent, plan):
+            return self._unused(agent, run, resolved, why)
+        known = self._queue.scheduled.get(agent.key) or ScheduledCanaries()
+        if canary_findings.needs_more_rounds(plan, known, run.replies):
+            self._queue.change_run(agent, run.id, go_on)
+            return None
+        return self._about_canaries(agent, run, resolved, **canary_findings.outcome_of(plan, known, run.replies))
+
+    def _unused(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent, why: str) -> CanaryReport:
+        summary = f"the scheduled canaries decide nothing: {why}"
+        return self._about_canaries(agent, run, resolved, outcome="inconclusive", summary=summary)
+
     def _about_canaries(
         self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent | None, **fields: Any
     ) -> CanaryReport:
         event_id = next((request.event_id for request in reversed(run.wishes) if request.event_id), None)
         task_ids = [request.task_id for request in run.wishes]
         kernel = resolved and resolved.label
+        fields |= {"scheduled": True, "time": run.plan.time} if run.plan else {}
         return CanaryReport.now(agent, id=run.id, kernel=kernel, event_id=event_id, task_ids=task_ids, **fields)
 
     def _probe_report(self, agent: Agent, run: ProbeRun, resolved: ResolvedAgent | None, **fields: Any) -> ProbeReport:
@@ -239,6 +268,10 @@ class ProbeRuns:
         # An open breaker is an incident, and stops an agent that fails closed.
         if not run.asked_for:
             self._breakers.target(agent).failed(why)
+        if run.plan and run.replies:
+            # What it answered was paid for, so this counts among the runs that the schedule allows.
+            self._end(agent, run, self._unused(agent, run, resolved, why))
+            return
         again = datetime.now(UTC) + timedelta(seconds=self._settings.breaker.pause)
         manual = run.model_copy(update={"wishes": [request for request in run.wishes if request.asked_for]})
         kept = [request.model_copy(update={"not_before": again}) for request in run.wishes if not request.asked_for]
@@ -267,5 +300,8 @@ class ProbeRuns:
         if report:
             self._queue.change_run(agent, run.id, lambda current: setattr(current, "report", encode(report).decode()))
             self._log.append([report])
+        if run.plan and isinstance(report, CanaryReport):
+            self._log.append(list(canary_findings.consequences(run.plan, report)))
+            self._queue.take(report)
         self._queue.probed.update(agent.key, note)
         self._queue.change_work(agent, clear)

@@ -21,6 +21,7 @@ from keelwatch.settings import Settings
 from keelwatch.stream_agents.dead_letters import TickFaults
 from keelwatch.stream_agents.ports.log import Log, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
+from keelwatch.stream_agents.stages.icm.canary_schedule import CanarySchedule
 from keelwatch.stream_agents.stages.icm.probe_runs import ProbeRuns
 from keelwatch.stream_agents.state.agents import AgentRegistry
 from keelwatch.stream_agents.state.breaker import Breakers
@@ -57,10 +58,14 @@ class IcmStage(Stage):
         queue: ProbeQueue,
         breakers: Breakers,
         budget: JudgeBudget | None,
+        canaries: CanarySchedule,
     ) -> None:
         self._settings, self._registry, self._queue, self._breakers = settings.probes, registry, queue, breakers
         self._id, self._faults = secrets.token_hex(8), TickFaults(log, self.title)
-        self._runs = ProbeRuns(settings, log, registry, queue, breakers, budget, self._id)
+        self._canaries = canaries
+        self._runs = ProbeRuns(settings, log, registry, queue, breakers, budget, canaries, self._id)
+        intervals = (settings.probes.every, canaries.look_every.total_seconds(), _SCHEDULE_EVERY)
+        self._schedule_every = min(filter(None, intervals))
         self._busy: dict[Agent, threading.Thread] = {}
         self._scheduled_at = time.monotonic()
         self._started = datetime.now(UTC)
@@ -77,7 +82,7 @@ class IcmStage(Stage):
             with self._costing_only(agent):
                 if run := work.run or self._begin(agent, work):
                     self._advance(agent, run)
-        if time.monotonic() - self._scheduled_at >= min(self._settings.every or _SCHEDULE_EVERY, _SCHEDULE_EVERY):
+        if time.monotonic() - self._scheduled_at >= self._schedule_every:
             self._scheduled_at = time.monotonic()
             self._schedule()
 
@@ -164,6 +169,12 @@ class IcmStage(Stage):
         if battery == "check_canaries" and past.canaries is None:
             prompts = []
 
+        # Planned again now: the request may have waited long, or another worker's run may have served it.
+        plan = self._canaries.plan(agent) if battery == "scheduled_canaries" else None
+        if battery == "scheduled_canaries" and plan is None:
+            self._queue.change_work(agent, _drop_scheduled_canaries)
+            return None
+
         def start(current: ProbeQueueEntry) -> None:
             alike = (each for each in current.wishes if (each.battery, each.asked_for) == (battery, asked_for))
             requests = [request for request in alike if request.not_before <= now]
@@ -175,6 +186,7 @@ class IcmStage(Stage):
                     wishes=requests,
                     started=now,
                     prompts=prompts,
+                    plan=plan,
                     answer_by=now + self._queue.timeout,
                 )
 
@@ -232,14 +244,21 @@ class IcmStage(Stage):
     def _schedule(self) -> None:
         agents = {agent.key: agent for agent in self._registry.agents()}
         pasts, occupied = self._queue.probed.get_many(agents), set(self._queue.work.names())
-        for key in agents.keys() - occupied:
-            with self._reporting(agents[key]):
-                self._schedule_for(agents[key], pasts.get(key) or ProbeHistory())
+        reachable = []
+        for key, agent in agents.items():
+            with self._reporting(agent):
+                past = pasts.get(key) or ProbeHistory()
+                if self._registry.profile(agent).settings.endpoint or past.has_handler(2 * HANDLER_HEARTBEAT):
+                    reachable.append(agent)
+                    if key not in occupied:
+                        self._schedule_for(agent, past)
+        for agent in self._canaries.to_look_at(reachable):
+            with self._reporting(agent):
+                if self._canaries.plan(agent):
+                    self._queue.change_work(agent, _ask_for_scheduled_canaries)
 
     def _schedule_for(self, agent: Agent, past: ProbeHistory) -> None:
         now, every, since = datetime.now(UTC), self._settings.every, past.last_run or past.first_run
-        if not (self._registry.profile(agent).settings.endpoint or past.has_handler(2 * HANDLER_HEARTBEAT)):
-            return
         if past.canaries_due:
             self._enqueue(ProbeTask.now(agent, trigger="baseline"))
         elif every and (since is None or (now - since).total_seconds() >= every):
@@ -257,6 +276,18 @@ def _with(tasks: Sequence[ProbeTask], found: DeferredTasks | None) -> DeferredTa
 def _without(task_ids: set[str], found: DeferredTasks | None) -> DeferredTasks | None:
     left = [task for task in found.tasks if task.id not in task_ids] if found else []
     return DeferredTasks(tasks=left) if left else None
+
+
+def _ask_for_scheduled_canaries(work: ProbeQueueEntry) -> None:
+    if not (work.run and work.run.plan) and all(request.battery != "scheduled_canaries" for request in work.wishes):
+        task_id, now = secrets.token_hex(16), datetime.now(UTC)
+        work.wishes.append(
+            ProbeRequest(task_id=task_id, battery="scheduled_canaries", trigger="schedule", not_before=now)
+        )
+
+
+def _drop_scheduled_canaries(work: ProbeQueueEntry) -> None:
+    work.wishes = [request for request in work.wishes if request.battery != "scheduled_canaries"]
 
 
 def _drop_automatic_probes(work: ProbeQueueEntry) -> None:
