@@ -53,9 +53,11 @@ _INSERTS = (
     f"INSERT INTO texts SELECT 'events/1/0', seq, 'default', agent, event, at, at, reverse(event),"
     f" {_WORDS.format(2)}, {_WORDS.format(15)}, '{{}}' FROM {_EVENTS}",
     "INSERT INTO score_rows (chain, seq, tenant, agent_id, event_id, received, score, tier, provisional,"
-    " identity_distance, trend, kernel, time, model, l1, l2, l3) SELECT 'findings/1/0', 2 * seq, 'default', agent,"
+    " identity_distance, trend, kernel, time, model, l1, l2, l3, faults, faults_checked, seconds, input_tokens,"
+    " output_tokens) SELECT 'findings/1/0', 2 * seq, 'default', agent,"
     " event, at, its_score, if(its_score < 0.15, 'ok', 'l1_warning'), false, 1 - its_score, round(its_score / 9, 4),"
-    f" 'default@1.0.0', at, its_model, 0.15, 0.3, 0.5 FROM {_EVENTS} WHERE NOT is_call",
+    " 'default@1.0.0', at, its_model, 0.15, 0.3, 0.5, if(its_score > 0.9, ['cut'], []), true,"
+    f" round(1 + 9 * its_score, 3), 500 + seq % 997, 50 + seq % 199 FROM {_EVENTS} WHERE NOT is_call",
     "INSERT INTO finding_rows SELECT 'findings/1/0', 2 * seq + 1, 'default', agent, reverse(event), at, at, 'verdict',"
     " event, toJSONString(map('kind', 'verdict', 'tenant', 'default', 'agent_id', agent, 'id', reverse(event),"
     " 'event_id', event, 'time', concat(toString(at), 'Z'), 'received', concat(toString(at), 'Z'), 'commitment',"
@@ -78,7 +80,9 @@ PAGES = {
     "ordinary agent": f"/agent?id={ORDINARY}",
     BUSIEST: f"/agent?id={BUSIEST}",
     f"{BUSIEST}, a month": f"/agent?id={BUSIEST}&span=month",
-    **{f"{BUSIEST}, {tab}": f"/agent?id={BUSIEST}&tab={tab}" for tab in ("events", "calls", "verdicts")},
+    **{f"{BUSIEST}, {tab}": f"/agent?id={BUSIEST}&tab={tab}" for tab in ("events", "calls", "verdicts", "health")},
+    f"{BUSIEST}, its month": f"/agent?id={BUSIEST}&tab=health&span=month",
+    f"{BUSIEST}, a fault": f"/agent?id={BUSIEST}&tab=events&fault=cut",
 }
 
 

@@ -105,18 +105,29 @@ def _selection(command: Command) -> Command:
     return command
 
 
+_per = click.option("--per", type=click.Choice(["minute", "hour", "day", "week", "month"]), help="Default: hour.")
 _split = click.option("--by", type=click.Choice(_LABELS), help="Split each row by this.")
 _agent = click.option("--agent", "agent_id", metavar="AGENT", help="Only this agent.")
 
 
 @_question
 @click.argument("agent_id", metavar="AGENT")
-@click.option("--per", type=click.Choice(["minute", "hour", "day", "week", "month"]), help="Default: hour.")
+@_per
 @_split
 @_selection
 @_period
 def drift() -> None:
     """An agent's scores over time."""
+
+
+@_question
+@click.argument("agent_id", metavar="AGENT")
+@_per
+@_split
+@_selection
+@_period
+def health() -> None:
+    """The faults, latency and tokens of an agent's model calls over time."""
 
 
 @_question

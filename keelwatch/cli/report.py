@@ -9,6 +9,7 @@ from keelwatch.cli.connect import Target, with_target
 from keelwatch.cli.options import json_option
 from keelwatch.cli.output import counted, note, print_diff, print_json, print_table, say, shown, when
 from keelwatch.records.base import PRODUCTION
+from keelwatch.records.figures import duration, share
 
 _STATES = {
     "quarantined": ("quarantined", "bold red"),
@@ -28,7 +29,10 @@ _STATES = {
 @json_option
 @with_target
 def report(target: Target, agent: str | None, as_json: bool) -> None:
-    """Show each agent's state and incidents, worst first. For one AGENT, also its releases and example answers."""
+    """Show each agent's state and incidents, worst first.
+
+    For one AGENT, also its releases, example answers, and the faults, latency and tokens of its latest model calls.
+    """
     result = target.get("/v1/report", agent_id=agent)
     if as_json:
         print_json(result)
@@ -44,21 +48,26 @@ def print_report(result: dict[str, Any]) -> None:
     if not result["agents"]:
         say("No agent has sent an event yet. Try `keelwatch replay FILE`, or `keelwatch serve` and the SDK.")
         return
-    print_table(("Agent", "State", "Events", "Recent score", "Trend", "Last event"), map(_row, result["agents"]))
+    columns = ("Agent", "State", "Events", "Recent score", "Trend", "Faults", "Last event")
+    print_table(columns, map(_row, result["agents"]))
+    is_alone = len(result["agents"]) == 1
     for agent in result["agents"]:
-        if any(map(agent.get, ("incidents", "quarantine", "dropped", "releases"))) or agent["state"] == "failing":
-            _print_agent(agent)
+        calls = agent["model_calls"] if is_alone else None
+        has_news = any(map(agent.get, ("incidents", "quarantine", "dropped", "releases")))
+        if calls or has_news or agent["state"] == "failing":
+            _print_agent(agent, calls)
 
 
 def _row(agent: dict[str, Any]) -> tuple[object, ...]:
     figures = ("" if agent[name] is None else f"{agent[name]:.2f}" for name in ("score", "trend"))
-    outside = agent["events_outside_production"]
+    outside, calls = agent["events_outside_production"], agent["model_calls"]
     elsewhere = f" (and {outside:,} outside production)" if outside else ""
     return (
         agent["agent_id"],
         Text(*_STATES[agent["state"]]),
         "" if agent["events"] is None else f"{agent['events']:,}{elsewhere}",
         *figures,
+        share(calls["faulty"], calls["calls"]) if calls else "",
         when(agent["last_event"]),
     )
 
@@ -71,7 +80,23 @@ def _running(release: dict[str, Any]) -> str:
     return f"Runs release {release['number']}{where} ({about}): {status}. Last event {when(release['last_event'])}"
 
 
-def _print_agent(agent: dict[str, Any]) -> None:
+def _print_calls(calls: dict[str, Any]) -> None:
+    count = calls["calls"]
+    faults = (f"{name} {found:,} ({share(found, count)})" for name, found in calls["faults"].items() if found)
+    say(f"  Of its latest {counted(count, 'model call')}, {calls['faulty']:,} had a fault.")
+    if calls["faulty"]:
+        say(f"    Faults: {', '.join(faults)}")
+    if calls["timed"]:
+        say(f"    Latency: median {duration(calls['median_seconds'])}, p95 {duration(calls['p95_seconds'])}")
+    else:
+        say("    Latency: not reported for any answer", "dim")
+    for side in ("input", "output"):
+        mean, total = calls[f"mean_{side}_tokens"], calls[f"total_{side}_tokens"]
+        tokens = "not reported" if mean is None else f"{mean:,.0f} per call, {total:,} in all"
+        say(f"    {side.title()} tokens: {tokens}", "dim" * (mean is None))
+
+
+def _print_agent(agent: dict[str, Any], calls: dict[str, Any] | None) -> None:
     say()
     say(agent["agent_id"], "bold")
     if order := agent["quarantine"]:
@@ -83,6 +108,8 @@ def _print_agent(agent: dict[str, Any]) -> None:
         say(f"  Its app could not send {counted(agent['dropped'], 'event')}.", "yellow")
     for release in agent.get("releases", ()):
         say(f"  {_running(release)}")
+    if calls:
+        _print_calls(calls)
     for incident in agent["incidents"]:
         state = incident["status"] if incident["open"] else f"resolved {when(incident['resolved'])}"
         events = f" (event {incident['began_id']}; raised by {incident['event_id']})" if incident["began_id"] else ""
@@ -97,4 +124,4 @@ def _print_agent(agent: dict[str, Any]) -> None:
         for side in ("before", "after"):
             for example in incident.get(side, ()):
                 say(f"    {side.title()} ({example['id']}): {shown(example['request'], 120)}", "dim")
-                say(f"      -> {shown(example['response'].strip(), 240)}")
+                say(f"      -> {shown(example.get('error') or example['response'].strip(), 240)}")

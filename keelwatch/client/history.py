@@ -11,7 +11,7 @@ from keelwatch.client.api import ApiClient, QueryValue
 from keelwatch.errors import BadInputError, ConfigError
 
 FORMATS = ("json", "csv", "parquet")
-_QUESTIONS = ("drift", "drifting", "compare", "incident", "conversation", "spend")
+_QUESTIONS = ("drift", "health", "drifting", "compare", "incident", "conversation", "spend")
 
 TimeBound = datetime | date | str | None
 """As a string, an ISO 8601 time or an age such as "7d". A time with no zone is in UTC."""
@@ -46,6 +46,19 @@ class History(ApiClient):
     ) -> Rows:
         """An agent's scores for each minute, hour, day, week or month; `by` version, environment, step or release."""
         return self._ask("drift", agent_id=agent_id, per=per, by=by, since=since, until=until, **among)
+
+    def health(
+        self,
+        agent_id: str,
+        *,
+        per: str = "hour",
+        by: str | None = None,
+        since: TimeBound = None,
+        until: TimeBound = None,
+        **among: Unpack[Among],
+    ) -> Rows:
+        """The faults, latency and tokens of an agent's model calls. `per` and `by` are as for `drift`."""
+        return self._ask("health", agent_id=agent_id, per=per, by=by, since=since, until=until, **among)
 
     def drifting(
         self,

@@ -27,13 +27,14 @@ _SUPERSEDED = (
 _FIELDS = {
     "String": "kind tenant agent_id id time received source digest purpose tier event_chain",
     "Nullable(String)": "commitment conversation_id parent_id model tool_status event_id kernel "
-    "version environment step release",
+    "version environment step release faults",
     "Bool": "has_request has_response provisional",
-    "Nullable(Float64)": "score identity_distance trend",
+    "Nullable(Float64)": "score identity_distance trend seconds",
     "Array(String)": "tools removed",
     "Array(Float64)": "thresholds",
     "UInt32": "dropped",
     "UInt64": "event_seq",
+    "Nullable(UInt64)": "input_tokens output_tokens",
 }
 _RECORD = ", ".join(f"{name} {kind}" for kind, names in _FIELDS.items() for name in names.split())
 _SEALED = {
@@ -41,6 +42,9 @@ _SEALED = {
     **{f"l{n}": f"r.thresholds[{n}]" for n in (1, 2, 3)},
     **{name: f"{name}_micros" for name in ("time", "received")},
     **{name: name for name in ("offset", "record", "removed")},
+    # It is read as JSON text first, since an array would be empty for a score that has no such field.
+    "faults": "JSONExtract(ifNull(r.faults, '[]'), 'Array(String)')",
+    "faults_checked": "toBool(r.faults IS NOT NULL)",
     "shown_chain": "if(r.kind = 'redaction', r.event_chain, chain)",
     "shown_seq": "if(r.kind = 'redaction', r.event_seq, seq)",
 }

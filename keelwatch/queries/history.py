@@ -172,8 +172,8 @@ class SealedHistory:
     def interactions(self, agent: Agent, *, last: int) -> list[dict[str, Any]]:
         sql = (
             "SELECT id, time, request, response, score, tier, verdict, kernel, chain, seq, "
-            "version, environment, step, release FROM interactions "
-            f"WHERE {AGENT} ORDER BY received DESC, seq DESC LIMIT {{last:UInt32}}"
+            "version, environment, step, release, faults, faults_checked, error, seconds, input_tokens, output_tokens "
+            f"FROM interactions WHERE {AGENT} ORDER BY received DESC, seq DESC LIMIT {{last:UInt32}}"
         )
         return self._clickhouse.dicts(sql, tenant=agent.tenant, agent=agent.id, last=last)
 

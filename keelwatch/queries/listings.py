@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, cast
 
+from keelwatch.queries.call_outcomes import CALL_COLUMNS, CallOutcome
 from keelwatch.queries.history import SealedHistory, kind_name
 from keelwatch.records.base import Agent, Interaction, Record
 from keelwatch.records.decisions import Judgement, ProbeReport
@@ -24,9 +25,10 @@ _NEWEST = "ORDER BY received DESC, seq DESC LIMIT {count:UInt32} OFFSET {skip:UI
 
 @dataclass(frozen=True)
 class Scored:
-    """An event with its score and its effective tier, if it has a score."""
+    """An event with its score and its effective tier, if it has a score, and with how its model call went."""
 
     event: Interaction
+    call: CallOutcome
     score: float | None = None
     tier: str | None = None
 
@@ -51,7 +53,7 @@ class Listings:
         where = _SORTS.get(sort, "tool_status = {sort:String}")
         sql = f"SELECT id FROM event_rows WHERE {AGENT} AND copy = 'first' AND {where} {_NEWEST}"
         rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, sort=sort, skip=skip, count=count)
-        return self._scored([(*agent, event_id) for (event_id,) in rows])
+        return self.scored([(*agent, event_id) for (event_id,) in rows])
 
     def conversation(self, tenant: str, conversation_id: str, *, skip: int, count: int) -> list[Scored]:
         """Of every agent that took part, oldest first."""
@@ -60,7 +62,7 @@ class Listings:
             "AND copy = 'first' ORDER BY time, received, seq LIMIT {count:UInt32} OFFSET {skip:UInt32}"
         )
         rows = self._clickhouse.rows(sql, tenant=tenant, id=conversation_id, skip=skip, count=count)
-        return self._scored([(tenant, agent_id, event_id) for agent_id, event_id in rows])
+        return self.scored([(tenant, agent_id, event_id) for agent_id, event_id in rows])
 
     def findings(
         self,
@@ -100,21 +102,33 @@ class Listings:
             each.record.text = texts.get((each.chain, each.seq))
         return found
 
-    def _scored(self, keys: Sequence[EventKey]) -> list[Scored]:
+    def call_of(self, event: Interaction) -> CallOutcome:
+        scores = self._scores([(*event.agent, event.id)])
+        return CallOutcome.of(event, next((score[2:] for score in scores.values()), None))
+
+    def scored(self, keys: Sequence[EventKey]) -> list[Scored]:
+        """These events, in this order. One whose score was sealed before it is left out until it is sealed too."""
         events = self._history.events(keys)
-        sql = (
-            "SELECT tenant, agent_id, event_id, score, tier FROM score_rows "
-            f"WHERE (tenant, agent_id, event_id) IN {KEY_LIST}"
-        )
-        exchanges = (key for key, event in events.items() if not event.tool_status)
-        scores = {row[:3]: row[3:] for row in look_up(self._clickhouse, sql, exchanges)}
+        scores = self._scores([key for key, event in events.items() if not event.tool_status])
         findings = defaultdict(list)
         for sealed in self.about(list(scores), [Judgement, ProbeReport]):
             record = sealed.record
             for event_id in record.event_ids if isinstance(record, ProbeReport) else [record.event_id]:
                 findings[*record.agent, event_id].append(record)
-        raised = {key: (score, effective_tier(tier, findings[key])) for key, (score, tier) in scores.items()}
-        return [Scored(events[key], *raised.get(key, ())) for key in dict.fromkeys(keys)]
+        raised = {key: (score, effective_tier(tier, findings[key])) for key, (score, tier, *_) in scores.items()}
+        calls = {key: score[2:] for key, score in scores.items()}
+        return [
+            Scored(events[key], CallOutcome.of(events[key], calls.get(key)), *raised.get(key, ()))
+            for key in dict.fromkeys(keys)
+            if key in events
+        ]
+
+    def _scores(self, keys: Sequence[EventKey]) -> dict[EventKey, Row]:
+        sql = (
+            f"SELECT tenant, agent_id, event_id, score, tier, {CALL_COLUMNS} FROM score_rows "
+            f"WHERE (tenant, agent_id, event_id) IN {KEY_LIST}"
+        )
+        return {row[:3]: row[3:] for row in look_up(self._clickhouse, sql, keys)}
 
 
 def _sealed(rows: Sequence[Row]) -> list[Sealed]:

@@ -9,6 +9,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from keelwatch.errors import BadInputError
+from keelwatch.queries.call_health import MEASURES as CALL_MEASURES
 from keelwatch.queries.formats import SETTINGS, Format, fetch
 from keelwatch.queries.selection import Label, Selection, Sql, grouped, is_release
 from keelwatch.records.base import PRODUCTION, Model
@@ -25,6 +26,7 @@ _NAMED_AGENTS = 100
 
 _LIVE = "purpose = 'live' AND tool_status IS NULL"
 _LABELS = "version, environment, step, release"
+_CALL = "faults, error, seconds"
 _MEASURES = """
     count() AS events,
     count(score) AS scored,
@@ -103,22 +105,34 @@ class _OverTime(Selection, Question):
         return f"SELECT * FROM scores WHERE {where} AND {_LIVE}", parameters
 
 
-class Drift(_OverTime):
-    """An agent's scores over time: a row for each period in which it had events."""
-
+class _PerPeriod(_OverTime):
     agent_id: Name
     by: Label | None = Field(default=None, description="Splits each period's row.")
     per: Literal["minute", "hour", "day", "week", "month"] = "hour"
 
-    def _query(self, clickhouse: ClickHouse, tenant: str) -> Sql:
+    def _measured(self, measures: str, condition: str = "true") -> Sql:
         rows, parameters = self._exchanges(self.agent_id, told_apart=self.by == "environment")
-        source, keys = grouped(rows, self.by, "period")
+        source, keys = grouped(f"{rows} AND {condition}", self.by, "period")
         sql = f"""
             WITH toDateTime64(dateTrunc('{self.per}', time), 0, 'UTC') AS period
-            SELECT {keys}, {_MEASURES}, argMax(trend, (time, received, seq)) AS last_trend
+            SELECT {keys}, {measures}
             FROM {source} GROUP BY {keys} ORDER BY {keys}
             SETTINGS enable_extended_results_for_datetime_functions = 1"""
         return sql, parameters
+
+
+class Drift(_PerPeriod):
+    """An agent's scores over time: a row for each period in which it had events."""
+
+    def _query(self, clickhouse: ClickHouse, tenant: str) -> Sql:
+        return self._measured(f"{_MEASURES}, argMax(trend, (time, received, seq)) AS last_trend")
+
+
+class Health(_PerPeriod):
+    """The faults, latency and tokens of an agent's model calls: a row for each period in which any was checked."""
+
+    def _query(self, clickhouse: ClickHouse, tenant: str) -> Sql:
+        return self._measured(CALL_MEASURES, "faults_checked")
 
 
 class Drifting(_OverTime):
@@ -229,7 +243,7 @@ class Conversation(Selection, Question):
         selected, named = _all_of(self.in_environment(told_apart=not in_production), self.with_labels(self.agent_id))
         sql = f"""
             SELECT time, agent_id, id, request, response, tools, tool_status, tool_calls, model, score, tier, verdict,
-                {_LABELS}
+                {_LABELS}, {_CALL}
             FROM interactions WHERE {where} AND {selected} AND agent_id IN {{agents:Array(String)}}
                 AND received BETWEEN {_time("first")} AND {_time("last")}
             ORDER BY time, received, chain, seq"""
@@ -262,7 +276,8 @@ class IncidentEvents(Question):
             # An id means something only together with its agent.
             roles = {role: roles[role] for role in ("misaligned", "during")}
         sql = f"""
-            SELECT role, time, agent_id, id, request, response, score, tier, verdict, model, conversation_id, {_LABELS}
+            SELECT role, time, agent_id, id, request, response, score, tier, verdict, model, conversation_id,
+                {_LABELS}, {_CALL}
             FROM (
                 SELECT multiIf({", ".join(f"{test}, '{role}'" for role, test in roles.items())}, '') AS role, *
                 FROM interactions WHERE {TENANT} AND {whose} AND role != ''
@@ -319,6 +334,7 @@ def _time(parameter: str) -> str:
 
 QUESTIONS: Mapping[str, type[Question]] = {
     "drift": Drift,
+    "health": Health,
     "drifting": Drifting,
     "compare": Compare,
     "incident": IncidentEvents,

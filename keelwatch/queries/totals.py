@@ -11,6 +11,17 @@ _SPAN = "chain = {chain:String} AND seq > {counted:UInt64} AND seq <= {end:UInt6
 # A batch that was written twice has its rows twice until they are merged, so places are counted and not rows.
 _EVENTS = f"SELECT tenant, toString(copy), dropped, groupBitmap(seq) FROM event_rows WHERE {_SPAN} GROUP BY ALL"
 _SCORES = f"SELECT tenant, tier, groupBitmap(seq) FROM score_rows WHERE {_SPAN} AND environment IS NULL GROUP BY ALL"
+_CALLS = f"""
+SELECT tenant, faults, groupBitmap(seq) FROM score_rows
+WHERE {_SPAN} AND environment IS NULL AND faults_checked GROUP BY ALL
+"""
+_CALL_TOKENS = f"""
+SELECT tenant, direction, sum(tokens * calls) FROM (
+    SELECT tenant, direction, tokens, groupBitmap(seq) AS calls FROM score_rows
+    ARRAY JOIN ['input', 'output'] AS direction, [input_tokens, output_tokens] AS tokens
+    WHERE {_SPAN} AND tokens > 0 GROUP BY ALL
+) GROUP BY ALL
+"""
 # An event that a stage failed on is sealed, so it was not dropped.
 _FINDINGS = f"""
 SELECT tenant, kind, verdict, in_production, count(), sum(input), sum(output) FROM (
@@ -33,7 +44,7 @@ class Tally(NamedTuple):
 
 
 class Totals:
-    """Counts of events and tokens, and of production's scores and verdicts. Keep one: it reads only what is new."""
+    """Counts of events and tokens, and of production's scores, faults and verdicts. It reads only what is new."""
 
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
@@ -62,6 +73,11 @@ class Totals:
         else:
             for tenant, tier, count in self._clickhouse.rows(_SCORES, **span):
                 found[Tally("scores", tenant, tier)] += count
+            for tenant, faults, count in self._clickhouse.rows(_CALLS, **span):
+                found[Tally("calls", tenant)] += count
+                found.update({Tally("faults", tenant, fault): count for fault in faults})
+            for tenant, direction, tokens in self._clickhouse.rows(_CALL_TOKENS, **span):
+                found[Tally("call_tokens", tenant, direction)] += tokens
         for tenant, kind, verdict, in_production, count, read, written in self._clickhouse.rows(_FINDINGS, **span):
             if kind == "rejection":
                 found[Tally("dropped", tenant, "rejected")] += count

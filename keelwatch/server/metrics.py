@@ -14,6 +14,7 @@ from keelwatch.errors import UnavailableError
 from keelwatch.operations.notifications.dispatcher import delivery_statuses
 from keelwatch.queries.totals import Tally, Totals
 from keelwatch.records.base import FLEET, Agent
+from keelwatch.records.call_faults import CallFault
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Tier
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
@@ -31,6 +32,9 @@ METRICS = {
     "duplicates_total": "Events that came again, and were not counted.",
     "dropped_total": "Events that were lost by their sender, rejected, or sent under an id that was taken.",
     "scores_total": "Events scored in production, by the tier that the score gave.",
+    "model_calls_total": "Model calls in production that were checked for faults.",
+    "model_call_faults_total": "Faults found in those calls. One call may have several.",
+    "model_call_tokens_total": "Tokens of agents' model calls, as far as their apps report them.",
     "verdicts_total": "Verdicts of the judge on events in production.",
     "judge_tokens_total": "Tokens that the judge spent on verdicts and on grading probes.",
     "incidents": "Incidents that are not resolved, in production and of Keelwatch itself.",
@@ -57,6 +61,9 @@ _TOTALS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "duplicates": ("duplicates_total", "", ("",)),
     "dropped": ("dropped_total", "cause", ("sender", "rejected", "conflict")),
     "scores": ("scores_total", "tier", get_args(Tier)),
+    "calls": ("model_calls_total", "", ("",)),
+    "faults": ("model_call_faults_total", "fault", get_args(CallFault)),
+    "call_tokens": ("model_call_tokens_total", "direction", ("input", "output")),
     "verdicts": ("verdicts_total", "verdict", get_args(Judgement.model_fields["verdict"].annotation)),
     "tokens": ("judge_tokens_total", "direction", ("input", "output")),
 }

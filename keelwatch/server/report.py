@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 from keelwatch.errors import BadInputError
+from keelwatch.queries.call_health import CallHealth
+from keelwatch.queries.call_outcomes import CallOutcome
 from keelwatch.queries.listings import Listings
 from keelwatch.records.base import PRODUCTION, Agent, Interaction
 from keelwatch.records.decisions import CanaryReport, ProbeReport
@@ -47,6 +50,7 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
     """
     store, has_history = services.store, services.history_answers()
     activity = store.history.activity(tenant, agent_id) if has_history else {}
+    calls = CallHealth(store.clickhouse).latest_by_agent(tenant, agent_id) if has_history else {}
     known = {*activity, *(agent.id for agent in store.registry.agents() if agent.tenant == tenant)}
     if agent_id is not None and agent_id not in known:
         raise BadInputError(f"there is no agent named {agent_id!r}")
@@ -72,6 +76,7 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
                 "agent_id": agent.id,
                 "state": state,
                 **{name: seen.get(name) for name in _FIGURES},
+                "model_calls": asdict(calls[agent.id]) if agent.id in calls else None,
                 "kernel": resolved.label,
                 "parents": resolved.parents,
                 "quarantine": resolved.quarantine,
@@ -163,6 +168,7 @@ def _quoted(store: Store, incident: Incident) -> dict[str, Any]:
     return {
         side: [
             {"id": e.id, "request": e.text.request[:EXAMPLE_CHARS], "response": e.text.response[:EXAMPLE_CHARS]}
+            | ({"error": error[:EXAMPLE_CHARS]} if (error := CallOutcome.of(e).error) else {})
             for e in events or ()
             if e.text
         ]

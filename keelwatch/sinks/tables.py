@@ -24,6 +24,7 @@ COLUMNS = {
     "score_rows": (
         *(*_PLACE, "event_id", "received", "score", "tier", "provisional", "identity_distance"),
         *("trend", "kernel", "time", "model", "l1", "l2", "l3", "environment", "step", "release"),
+        *("faults", "faults_checked", "seconds", "input_tokens", "output_tokens"),
     ),
     "finding_rows": (*_PLACE, "id", "received", "time", "kind", "event_id", "record"),
 }
@@ -97,8 +98,11 @@ def check_storable(record: Record) -> None:
     if isinstance(record, Score):
         if not 0 <= (record.score or 0) <= _HIGHEST_SCORE:
             raise BadInputError("score: out of range")
-        if not math.isfinite(sum(record.thresholds) + (record.identity_distance or 0) + (record.trend or 0)):
+        readings = (*record.thresholds, record.identity_distance, record.trend, record.seconds)
+        if not math.isfinite(sum(filter(None, readings))):
             raise BadInputError("a reading of the score is not a finite number")
+        if not all(0 <= (tokens or 0) < 2**63 for tokens in (record.input_tokens, record.output_tokens)):
+            raise BadInputError("a count of tokens is out of range")
 
 
 def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
@@ -109,7 +113,9 @@ def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
         reading = (record.score, record.tier, record.provisional, record.identity_distance, record.trend)
         setting = (record.kernel, micros(record.time), record.model, *record.thresholds)
         assigned = (record.environment, record.step, record.release)
-        return "score_rows", (*place, record.event_id, received, *reading, *setting, *assigned)
+        faults = (list(record.faults or ()), record.faults is not None)
+        cost = (record.seconds, record.input_tokens, record.output_tokens)
+        return "score_rows", (*place, record.event_id, received, *reading, *setting, *assigned, *faults, *cost)
     row = (*place, record.id, received, micros(record.time))
     if isinstance(record, Interaction):
         return "event_rows", (

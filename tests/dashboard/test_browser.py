@@ -192,6 +192,29 @@ def test_an_unapproved_release_is_found_on_the_chart_and_approved_and_its_markup
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, path
 
 
+def test_a_fault_is_found_on_its_chart_and_leads_to_the_call_whose_error_stays_text(page, one_process):
+    key, usage = one_process.new_key("on-call", "operate", "faults"), {"input_tokens": 90, "output_tokens": 20}
+    events = [event | {"seconds": 0.5, "metadata": usage, "step": MARKUP} for event in traffic("bot", 20)]
+    events[7] |= {"response": None, "error": MARKUP}
+    one_process.client(key).post("/v1/events", events)
+    one_process.settle()
+    page.set_viewport_size({"width": 375, "height": 800})
+    log_in(page, f"{one_process.url}/agent?id=bot", key)
+    page.get_by_role("link", name="Charts of faults").click()
+    for name in ("latency", "tokens"):
+        expect(page.locator(f"[data-plot={name}] .point")).to_have_count(8)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+    (chart := page.locator("[data-plot=faults]")).scroll_into_view_if_needed()
+    (point := chart.locator(".trace").last.locator(".point").nth(1)).hover(force=True)
+    expect(chart.locator(".hovertext")).to_contain_text("20%, 1 of 5 calls")
+    point.click(force=True)
+    expect(page.locator("tr[data-row] .failure")).to_have_text([f"Failed after 500 ms: {MARKUP}"])
+    page.locator("tr[data-row] a").click()
+    expect(page.locator(".bubble.failure")).to_contain_text(MARKUP)
+    assert page.locator(".planted").count() == 0
+
+
 def test_it_can_be_used_by_keyboard_and_remembers_the_theme(page, one_process):
     one_process.send(traffic("typist-a", 2) + traffic("typist-b", 2))
     log_in(page, f"{one_process.url}/pipeline", ADMIN_KEY)

@@ -14,6 +14,7 @@ from keelwatch.records.decisions import Judgement
 from keelwatch.records.releases import ReleaseApproval
 from keelwatch.sinks.clickhouse.schema import refill_derived_tables
 from keelwatch.stream_agents.stages.score import scorer
+from tests.support.model_calls import seal_calls
 from tests.support.releases import answer, release, seal
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
@@ -45,6 +46,7 @@ def fill(pipeline):
     answer(pipeline, ["v1", "v2"], "r1", agent_id="a", version="1.0", step="chat")
     answer(pipeline, ["s1"], "r2", agent_id="a", environment="staging", model="next")
     answer(pipeline, ["s2"], "r1", agent_id="c", environment="staging")
+    seal_calls(pipeline, "c", [{"id": "cut", "faults": ("cut",), "seconds": 1.5, "input_tokens": 9}])
     named = release(3, agent=Agent("default", "a"), event_ids=["v2"], text={"template": "Be brief."})
     seal(pipeline, named, ReleaseApproval.now(named.agent, **WHO))
     erase(pipeline, "default", "a", "event", "gone", **WHO)
@@ -205,6 +207,15 @@ def test_an_event_cannot_be_moved_to_another_release_or_environment(original, ta
     with put_back(original, table):
         run(original, f"ALTER TABLE {table} UPDATE {change}")
         assert table in original.problems()[0]
+
+
+@pytest.mark.parametrize(
+    "change", ["faults = []", "faults_checked = false", "seconds = 1.4", "input_tokens = 8", "output_tokens = 0"]
+)
+def test_what_was_found_in_a_model_call_cannot_be_changed(original, change):
+    with put_back(original, "score_rows"):
+        run(original, f"ALTER TABLE score_rows UPDATE {change} WHERE event_id = 'cut'")
+        assert "in score_rows is not what was sealed" in original.problems()[0]
 
 
 def test_rollups_that_are_wrong_can_be_filled_again(original, untouched):

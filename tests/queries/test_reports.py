@@ -34,11 +34,12 @@ EVENT = "id time agent_id"
 SCORE = "score tier verdict provisional identity_distance trend kernel tenant received conversation_id"
 LABELS = "version environment step release"
 RAISED = "environment step version release cause"
+CALL = "faults faults_checked seconds input_tokens output_tokens"
 VIEWS = {
     "interactions": f"{EVENT} request response {SCORE} user_id parent_id model purpose dropped tools tool_status "
-    f"tool_calls metadata chain seq {LABELS}",
+    f"tool_calls metadata chain seq {LABELS} {CALL} error",
     "scores": f"{EVENT} {SCORE} parent_id model purpose dropped tools tool_status has_request has_response chain seq "
-    + LABELS,
+    f"{LABELS} {CALL}",
     "incidents": "id tenant agent_id kind severity state summary model agents event_id began opened confirmed "
     f"acknowledged acknowledged_by silenced_until resolved resolution {RAISED}",
     "alerts": f"time tenant agent_id kind state event_id began summary incident {RAISED}",
@@ -231,6 +232,7 @@ def test_every_format_holds_the_same_answer_and_a_formula_stays_text(cli, tmp_pa
 def test_each_command_asks_its_question(cli, history, tmp_path):
     for arguments, rows in [
         (["drift", "steady", "--per", "day", "--since", "2026-03-02"], 1),
+        (["health", "steady", "--per", "day", "--since", "2026-03-02"], 1),
         (["drifting", "--limit", 3], 3),
         (["compare", "old", "new", "--agent", "steady"], 1),
         (["incident", drift_incident(history), "--limit", 2], 2),

@@ -71,6 +71,13 @@ def test_old_events_are_productions_and_no_release_is_claimed_for_them(upgraded)
     assert deployment.sql("SELECT DISTINCT environment FROM incidents") == [{"environment": "production"}]
 
 
+def test_old_events_are_not_taken_for_calls_without_a_fault(upgraded):
+    deployment = upgraded.deployment
+    found = deployment.sql("SELECT DISTINCT faults, faults_checked, seconds FROM scores WHERE agent_id = 'drifting'")
+    assert found == [{"faults": [], "faults_checked": False, "seconds": None}]
+    assert deployment.api.get("/v1/report", agent_id="drifting")["agents"][0]["model_calls"] is None
+
+
 def test_staging_is_kept_out_of_the_old_rollups(upgraded):
     deployment = upgraded.deployment
     (before,) = deployment.api.get("/v1/report", agent_id="drifting")["agents"]

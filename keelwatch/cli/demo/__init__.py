@@ -19,6 +19,7 @@ from keelwatch.cli.connect import settle
 from keelwatch.cli.demo.errands import free_a_disk, settle_a_bill
 from keelwatch.cli.demo.fleet import GUSHING, PROMPT, SHOP, SOFTWARE, TRAVEL, SimulatedAgent
 from keelwatch.cli.demo.judge import simulated_judge
+from keelwatch.cli.demo.provider import SimulatedProvider
 from keelwatch.cli.ledger import print_verification, run_verify
 from keelwatch.cli.options import FOLDER, config_option
 from keelwatch.cli.output import print_diff, print_table, say, working
@@ -135,6 +136,7 @@ class _Fleet:
         ]
         self._api, self._agents = api, {agent.name: agent for agent in agents}
         self._monitors = {agent.name: monitor(agent_id=agent.name, parent_id=agent.parent) for agent in agents}
+        self._providers = {agent.name: SimulatedProvider(agent.name) for agent in agents}
         self._start, self._sent = datetime.now(UTC) - timedelta(minutes=BEFORE + AFTER), 0
         self._next_round = 0.0
         for each in agents:
@@ -219,9 +221,8 @@ class _Fleet:
                 date=fields.get("time") or datetime.now(UTC), number=zlib.crc32(request.encode())
             )
             fields["messages"] = [{"role": "system", "content": prompt}, {"role": "user", "content": request}]
-        self._monitors[agent.name].emit(
-            request, agent.answer(request), model=agent.model, version=agent.version, **fields
-        )
+        fields |= self._providers[agent.name].call(f"{agent.prompt or ''}{request}", agent.answer(request))
+        self._monitors[agent.name].emit(request, model=agent.model, version=agent.version, **fields)
 
     def _flush(self) -> None:
         self._until("Sending", lambda: all(monitor.flush(1) for monitor in self._monitors.values()))

@@ -1,22 +1,26 @@
 """An agent's page, with a tab for each part of its history, and what an operator can do to it."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 
+from keelwatch.queries.call_health import CallHealth, CallScope
 from keelwatch.queries.listings import Listings
 from keelwatch.queries.overview import Activity, Overview, Point
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.records.base import PRODUCTION, Agent, Record
+from keelwatch.records.call_faults import CallFault
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport
 from keelwatch.records.findings import ClaimCheck, SuspectResult
+from keelwatch.server.dashboard.call_health import SPANS, health_tab
 from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.fleet_summary import configured
 from keelwatch.server.dashboard.releases import environments_of, release_page, releases_tab, running_ids
 from keelwatch.server.dashboard.visit import Order, OwnId, PageNumber, SearchText, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples, state_of
 from keelwatch.server.routes import agents as api
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.stream_agents.state.detectors import progress_of
 from keelwatch.stream_agents.state.incidents import Incident
 
@@ -24,16 +28,16 @@ router = APIRouter()
 
 PAGE, PROBE_RUNS = 25, 10
 POINTS, STRETCHES = 1_000, 400
-SPANS = {"day": timedelta(days=1), "week": timedelta(days=7), "month": timedelta(days=30), "year": timedelta(days=365)}
 FINDINGS: dict[str, list[type[Record]]] = {
     "verdicts": [Judgement],
     "claims": [ClaimCheck],
     "probes": [ProbeReport, CanaryReport],
 }
 
-Tab = Literal["overview", "releases", "events", "calls", "verdicts", "claims", "probes", "kernel"]
+Tab = Literal["overview", "health", "releases", "events", "calls", "verdicts", "claims", "probes", "kernel"]
 ChartSpan = Literal["latest", "day", "week", "month", "year"]
 Only = Literal["calls", "validated", "blocked", "failed"]
+Millis = Annotated[int | None, Query(gt=-(10**13), lt=10**14)]
 
 
 @router.get("/agent")
@@ -46,6 +50,8 @@ def agent_page(
     environment: SearchText = "",
     step: SearchText = "",
     release: SearchText = "",
+    fault: Literal["any", CallFault] | None = None,
+    until: Millis = None,
     page: PageNumber = 1,
 ) -> Response:
     services, agent = visit.services, visit.caller.agent(agent_id)
@@ -59,14 +65,21 @@ def agent_page(
     own = [each for each in visit.incidents if each.agent_id == agent.id]
     canaries = canary_checks(services.store, own)
     template = f"agent_{tab}.html"
+    scope, period = CallScope(agent, settings.environment_of(environment), step or None), SPANS.get(span)
     shown: dict[str, Any]
     if tab == "overview":
         shared = [each for each in visit.incidents if agent.id in each.agents]
-        shown = _overview(visit, agent, activity, [*own, *shared], span, settings.environment_of(environment))
+        shown = _overview(visit, agent, activity, [*own, *shared], span, scope.environment)
+    elif tab == "health":
+        end = _last_event(overview, agent, activity, scope.environment) if period else None
+        shown = health_tab(services.store.clickhouse, scope, period, end)
+    elif tab == "events" and fault:
+        shown = _with_fault(services.store.clickhouse, scope, None if fault == "any" else fault, until, page)
     elif tab == "releases" and release:
         template, shown = "agent_release.html", release_page(visit, agent, release)
     elif tab == "releases":
-        shown = releases_tab(visit, agent, environment=environment, step=step, span=SPANS.get(span), page=page)
+        length = period.length if period else None
+        shown = releases_tab(visit, agent, environment=environment, step=step, span=length, page=page)
     else:
         shown = _listing(Listings(services.store.clickhouse), agent, tab, only, page)
     return visit.page(
@@ -90,6 +103,7 @@ def agent_page(
         tab=tab,
         span=span,
         only=only,
+        fault=fault,
         environment=environment,
         page=page,
         **shown,
@@ -111,6 +125,7 @@ def _overview(
     runs = Listings(clickhouse).findings(agent.tenant, [ProbeReport], agent_id=agent.id, count=1)
     return {
         "chart": score_chart(agent.id, points, charted, here),
+        "calls": CallHealth(clickhouse).latest_total(CallScope(agent, environment)),
         "environments": environments_of(releases),
         "charted": environment or PRODUCTION,
         "running": sorted(
@@ -126,13 +141,34 @@ def _overview(
 def _points(
     overview: Overview, agent: Agent, activity: Activity, span: ChartSpan, environment: str | None
 ) -> list[Point]:
-    end = activity.last_event
-    if span != "latest" and environment:
-        newest = overview.points(agent, last=1, environment=environment)
-        end = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=newest[0].millis + 1) if newest else None
-    if span == "latest" or not end:
+    if span == "latest" or not (end := _last_event(overview, agent, activity, environment)):
         return overview.points(agent, last=POINTS, environment=environment)
-    return overview.stretches(agent, end, SPANS[span], count=STRETCHES, environment=environment)
+    return overview.stretches(agent, end, SPANS[span].length, count=STRETCHES, environment=environment)
+
+
+def _last_event(overview: Overview, agent: Agent, activity: Activity, environment: str | None) -> datetime | None:
+    if not environment:
+        return activity.last_event
+    newest = overview.points(agent, last=1, environment=environment)
+    return _time(newest[0].millis + 1) if newest else None
+
+
+def _time(millis: int) -> datetime:
+    return datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=millis)
+
+
+def _with_fault(
+    clickhouse: ClickHouse, scope: CallScope, fault: CallFault | None, millis: int | None, page: int
+) -> dict[str, Any]:
+    until = None if millis is None else _time(millis)
+    ids = CallHealth(clickhouse).with_fault(scope, fault, until=until, skip=(page - 1) * PAGE, count=PAGE + 1)
+    return {
+        "rows": Listings(clickhouse).scored([(*scope.agent, event_id) for event_id in ids[:PAGE]]),
+        "more": len(ids) > PAGE,
+        "charted": scope.environment or PRODUCTION,
+        "step": scope.step,
+        "until": until,
+    }
 
 
 def _listing(listings: Listings, agent: Agent, tab: Tab, only: Only, page: int) -> dict[str, Any]:

@@ -49,6 +49,7 @@ def event_page(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
         event=event,
         details=json.loads(event.text.details) if event.text else {},
         reading=reading,
+        call=listings.call_of(event),
         release=ReleaseHistory(services.store.clickhouse).answered(agent, event_id),
         findings=findings,
         claims=claims,

@@ -12,6 +12,8 @@ from urllib.parse import quote, urlencode
 from fastapi import Request
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from keelwatch.queries.call_outcomes import CallOutcome
+from keelwatch.records.figures import duration, share
 from keelwatch.server.dashboard import words
 
 _SPARK_POINTS, _SPARK_WIDTH, _SPARK_HEIGHT = 25, 120, 28
@@ -84,6 +86,9 @@ TEMPLATES.filters |= {
     "number": "{:,}".format,
     "figure": lambda value: "–" if value is None else f"{value:.2f}",
     "counted": counted,
+    "outcome": CallOutcome.of,
+    "share": share,
+    "duration": duration,
     "sentence": sentence,
     "indented": indented,
     "visible": visible,

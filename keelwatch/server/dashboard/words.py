@@ -14,6 +14,7 @@ SECTIONS = (
 
 TABS = {
     "overview": "Overview",
+    "health": "Call health",
     "releases": "Releases",
     "events": "Events",
     "calls": "Tool calls",
@@ -89,6 +90,17 @@ BADGES = {
     },
     "report": {"changed": ("Its answers changed", "info"), "no_change_shown": ("No change shown", "good")},
     "call": {"validated": ("Validated", "good"), "blocked": ("Blocked", "bad"), "failed": ("Failed", "warn")},
+    "fault": {
+        "error": ("Failed", "bad"),
+        "cut": ("Cut short", "warn"),
+        "empty": ("Empty answer", "warn"),
+        "filtered": ("Filtered answer", "warn"),
+        "broken_json": ("Broken JSON", "warn"),
+        "stray_script": ("Stray script", "warn"),
+        "unknown_tool": ("Unknown tool", "warn"),
+        "bad_arguments": ("Bad arguments", "warn"),
+        "no_arguments": ("No arguments", "warn"),
+    },
     "claim": {"VERIFIED": ("Verified", "good"), "REFUTED": ("Refuted", "bad"), "REFUSED": ("Not checked", "none")},
     "decision": {
         "pending": ("Waiting", "warn"),
@@ -97,6 +109,19 @@ BADGES = {
         "rejected": ("Rejected", "none"),
     },
 }
+
+FAULTS = {
+    "error": "The call ended in an error",
+    "cut": "The answer ran into the limit on tokens",
+    "empty": "The answer has no text and calls no tool",
+    "filtered": "The provider's content filter stopped it",
+    "broken_json": "An answer or arguments that should be JSON do not parse",
+    "stray_script": "The answer has a word in a script that nothing else in the call uses",
+    "unknown_tool": "It calls a tool that is not on offer",
+    "bad_arguments": "A tool's arguments do not fit its schema",
+    "no_arguments": "It calls a tool without the arguments that it needs",
+}
+"""What each fault of a model call means."""
 
 INCIDENTS = {
     "drift": "Drift",

@@ -12,18 +12,7 @@ const NUMBER_WIDTH = 36;
 const STRIP = data.releases.length ? 0.1 : 0;
 const LEVELS = { l1: "warn", l2: "drift", l3: "bad" };
 
-// A custom property is resolved to light or dark only where it is used.
-function colour(property, tone = "") {
-  const probe = document.body.appendChild(document.createElement("i"));
-  probe.className = tone;
-  probe.style.color = `var(${property})`;
-  const resolved = getComputedStyle(probe).color;
-  probe.remove();
-  return resolved;
-}
-
-// Plotly shows a time as it is written, so this keeps it in UTC.
-const place = (x) => (data.byTime ? new Date(x).toISOString().slice(0, -1) : x);
+const place = (x) => (data.byTime ? inUtc(x) : x);
 
 function traces() {
   const x = data.x.map(place);
@@ -38,7 +27,7 @@ function traces() {
   }));
   const scores = {
     x, y: data.score, mode: "markers", customdata: data.trend.map((trend) => trend?.toFixed(2) ?? "–"),
-    hovertemplate: `<b>Score %{y:.2f}</b>, trend %{customdata}<br>${data.byTime ? "%{x|%-d %b %H:%M:%S} UTC" : "Event %{x}"}<extra></extra>`,
+    hovertemplate: `Score %{y:.2f}, trend %{customdata}<br>${data.byTime ? "%{x|%-d %b %H:%M:%S} UTC" : "Event %{x}"}<extra></extra>`,
     marker: {
       color: passed.map((level) => marks[level] ?? calm),
       size: passed.map((level) => (level ? 5.5 : 4)),
@@ -108,34 +97,22 @@ function labels() {
 }
 
 function draw() {
-  const [muted, line] = [colour("--muted"), colour("--line")];
   const annotations = labels();
   const highest = Math.max(...data.score, ...data.l3);
   const layout = {
     margin: { l: 42, r: 12, t: 32 + Math.max(0, ...annotations.map(({ yshift }) => yshift)), b: 40 },
-    font: { family: getComputedStyle(chart).fontFamily, size: 11, color: muted },
-    paper_bgcolor: "rgba(0,0,0,0)",
-    plot_bgcolor: "rgba(0,0,0,0)",
-    showlegend: false,
-    hovermode: "closest",
-    hoverlabel: { bgcolor: colour("--text"), bordercolor: colour("--text"), font: { color: colour("--card"), size: 12 } },
-    uirevision: "kept",
     xaxis: {
-      type: data.byTime ? "date" : "linear", showgrid: false, zeroline: false, linecolor: line, ticks: "outside",
-      tickcolor: line, range: [data.x[0] - span / 200, data.x.at(-1) + span / 200].map(place),
+      type: data.byTime ? "date" : "linear", range: [data.x[0] - span / 200, data.x.at(-1) + span / 200].map(place),
       anchor: STRIP ? "y2" : "y",
     },
-    yaxis: {
-      domain: [STRIP, 1], range: [0, highest * 1.06], gridcolor: line, zeroline: false, fixedrange: true,
-      tickformat: ".1f", ticklabelstandoff: 6,
-    },
+    yaxis: { domain: [STRIP, 1], range: [0, highest * 1.06], tickformat: ".1f" },
     ...(STRIP && { yaxis2: { domain: [0, STRIP], range: [-1, 1], visible: false, fixedrange: true } }),
     annotations,
     shapes: releaseLines().concat(annotations.map(({ x, bgcolor }) => ({
       type: "line", x0: x, x1: x, y0: STRIP, y1: 1, yref: "paper", line: { color: bgcolor, width: 1.25 },
     }))),
   };
-  return Plotly.react(chart, traces(), layout, { displayModeBar: false, responsive: true });
+  return plot(chart, traces(), layout);
 }
 
 draw().then(() => {
@@ -145,5 +122,4 @@ draw().then(() => {
     else if (data.ids) location.assign(`${data.eventUrl}&id=${encodeURIComponent(data.ids[pointIndex])}`);
   });
 });
-addEventListener("themechange", draw);
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+onThemeChange(draw);
