@@ -49,6 +49,8 @@ def _deployment(runtime, folder, request):
     needed = [request.getfixturevalue(name) for name in ("kafka", "redis", "clickhouse") if runtime == "cluster"]
     with Deployment(folder, needed or None) as deployment:
         yield deployment
+    if deployment.is_cluster:
+        deployment.clickhouse.drop(deployment.namespace)
 
 
 @pytest.fixture
@@ -90,6 +92,12 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """By its name `upgrade/` would be last, and its long files would leave the other workers idle."""
+    items.sort(key=lambda item: not item.path.is_relative_to(config.rootpath / "tests" / "upgrade"))
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -24,10 +24,13 @@ def listening(port):
 def until(condition, what="the condition", seconds=60):
     """Waits for something that must happen. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        asked = time.monotonic()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return result
+        # A costly condition, such as a query, would take the cores from the work that it waits for.
+        time.sleep(min(max(2 * (time.monotonic() - asked), 0.05), 0.3))
 
 
 def clean_env(**extra):

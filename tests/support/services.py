@@ -105,5 +105,10 @@ class ClickHouse:
             self.process = Process(command, folder / "clickhouse.log", cwd=ROOT)
             self.wait()
 
+    def drop(self, database):
+        """Tables that nobody uses still take processor time, for the rest of the run."""
+        statement = f"DROP DATABASE IF EXISTS `{database}`"
+        httpx2.post(self.url, content=statement, trust_env=False, timeout=60).raise_for_status()
+
     def wait(self):
         self.process.wait_for(lambda: listening(self.port))

@@ -1,11 +1,15 @@
 """An embedded store in the test's own process, whose stages the test steps by hand."""
 
 import contextlib
+import io
 import json
+import tarfile
 
 from keelwatch.operations.audit import verify
 from keelwatch.records.base import Agent
 from keelwatch.settings import Settings
+from keelwatch.sinks.clickhouse import schema
+from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.stream_agents.pipeline import make_intake, make_stages
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.stage import run_batch
@@ -15,6 +19,8 @@ from keelwatch.stream_agents.topology import STAGES, stages_of
 from tests.support.processes import until
 
 EMBEDDED = stages_of(cluster=False)
+
+_EMPTY_DATABASES = {}
 
 
 class Stepped:
@@ -92,9 +98,28 @@ class Stepped:
             db.executescript("DELETE FROM documents; DELETE FROM parts")
 
 
+def _lay_empty_database(folder, name):
+    """Copies the first that this process migrated, since the migrations are most of what a new store costs."""
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700)
+    key = (name, *schema.migrations().values())
+    if packed := _EMPTY_DATABASES.get(key):
+        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+            archive.extractall(folder, filter="fully_trusted")
+        return
+    with contextlib.closing(ClickHouse(folder, name)) as clickhouse:
+        schema.migrate(clickhouse)
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        archive.add(folder, ".")
+    _EMPTY_DATABASES[key] = packed.getvalue()
+
+
 @contextlib.contextmanager
 def stepped(folder, **settings):
-    with open_store(Settings(data=folder, **settings)) as store:
+    chosen = Settings(data=folder, **settings)
+    if not chosen.kafka and not (database := chosen.data / "clickhouse").exists():
+        _lay_empty_database(database, chosen.namespace)
+    with open_store(chosen) as store:
         pipeline = Stepped(store)
         try:
             yield pipeline
