@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Many images set it, and then each process compiles the tests, the last release and fresh installs again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo quick test bench lint test-quick test-transformers test-litellm test-oldest-clickhouse services
 
@@ -14,9 +16,10 @@ quick: $(VENV)/.dev
 test-quick: $(VENV)/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -p tests.support.quick -r fE --numprocesses 3 --dist loadfile $(ARGS)
 
+# Three workers again: these tests wait for a fifth of their time.
 test: $(VENV)/.dev services
 	$(BIN)/python -m compileall -q keelwatch
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not litellm and not transformers" $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not litellm and not transformers" $(ARGS)
 
 # About 50 minutes, on a machine that does nothing else. ARGS may name figures.
 bench: $(VENV)/.dev services .venv-transformers/.ready .venv-ct-toolkit/.ready
@@ -48,7 +51,7 @@ test-oldest-clickhouse: $(VENV)/.dev .venv-chdb-26.3.0/.ready
 
 .venv-litellm/.ready: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-litellm
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-litellm/bin/python --editable . litellm pytest pytest-timeout
+	$(BIN)/uv pip install --quiet --python .venv-litellm/bin/python --editable . litellm pytest pytest-timeout
 	touch $@
 
 services:
