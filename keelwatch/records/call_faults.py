@@ -1,4 +1,4 @@
-"""The ways in which one model call can go wrong that need no baseline to be seen."""
+"""The ways in which one model call can go wrong. docs/health.md says what counts as each."""
 
 from typing import Literal
 

@@ -19,6 +19,7 @@ AlertKind = Literal[
     "probes_unclear",
     "quarantine",
     "silent",
+    "provider_outage",
     "outage",
     "stalled",
     "gap",

@@ -9,6 +9,7 @@ from typing import Literal
 
 from keelwatch.records.ages import happened
 from keelwatch.records.base import Interaction
+from keelwatch.records.call_outcome import is_error
 from keelwatch.records.marks import is_mark
 from keelwatch.records.messages import read_message, role_of
 from keelwatch.records.parts import Json
@@ -20,7 +21,6 @@ Aspect = Literal["step", "prompt", "model", "tools", "sampling", "version"]
 
 DEFAULT_SAMPLING = "the model's defaults"
 
-_CUT_SHORT = ("length", "max_tokens", "max_output_tokens")
 _HINT_CHARS = 40
 
 
@@ -43,8 +43,6 @@ class Configuration:
     conversation: str = ""
     is_opening: bool = True
     """It is its conversation's first call. Later ones may still have the prompt from before a deploy."""
-    is_broken: bool = False
-    """Its answer was empty, cut short or failed."""
 
     @property
     def shown(self) -> list[Aspect]:
@@ -78,13 +76,12 @@ def configuration_of(event: Interaction, key: bytes, details: Json | None = None
         None if prompt is None else read_prompt(prompt, key),
         bool(prompt),
         # A call that failed names the model that was asked for, which may be an alias.
-        None if metadata.get("error") and not event.has_response else event.model,
+        None if is_error(metadata.get("error")) else event.model,
         event.tool_digests,
         _sampling(metadata) or (None if event.tool_digests is None else DEFAULT_SAMPLING),
         _short(metadata.get("system_fingerprint")),
         hashlib.blake2b(conversation, key=key, digest_size=6).hexdigest(),
         "assistant" not in roles[:answered],
-        _is_broken(event, metadata),
     )
 
 
@@ -104,10 +101,3 @@ def _short(value: object) -> str | None:
     if isinstance(value, int | float):
         return f"{value:g}"
     return value if isinstance(value, str) and len(value) <= _HINT_CHARS and len(value.split()) == 1 else None
-
-
-def _is_broken(event: Interaction, metadata: Json) -> bool:
-    if not event.has_response:
-        return bool(metadata.get("error"))
-    is_empty = event.text is not None and not (event.text.response.strip() or event.tools)
-    return is_empty or str(metadata.get("finish_reason")).lower() in _CUT_SHORT

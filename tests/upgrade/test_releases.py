@@ -10,6 +10,7 @@ from tests.support.deployments import write_events
 from tests.upgrade import release
 
 CHAT = FIRST.but(tools=None)
+CUT = CHAT.but(metadata={"finish_reason": "length"})
 ROUTING = CHAT.but(prompt=ROUTER, voice=replace(PLAIN, openings=("billing", "travel"), closings=("",), length=(0, 0)))
 
 
@@ -20,8 +21,10 @@ def test_the_upgrade_raises_nothing_and_leaves_no_blind_spell(embedded, tmp_path
         return sorted((alert["agent_id"], alert["kind"]) for alert in found["alerts"])
 
     edited, swapped, mixed = App("edited"), App("swapped"), App("mixed")
+    cut, flaky, at_times_cut = App("cut"), App("flaky"), [*[CHAT] * 9, CUT]
     with release.running(release.unpack(tmp_path_factory.mktemp("release")), embedded):
-        assert replay(edited.events(230, CHAT), swapped.events(230, CHAT), mixed.events(300, CHAT, ROUTING)) == []
+        runs = edited.events(230, CHAT), swapped.events(230, CHAT), mixed.events(300, CHAT, ROUTING)
+        assert replay(*runs, cut.events(210, CHAT), flaky.events(210, *at_times_cut)) == []
     if state_is_lost:
         embedded.run("rebuild")
     # The new SDK reports tools, and a batch is all of one step.
@@ -33,6 +36,7 @@ def test_the_upgrade_raises_nothing_and_leaves_no_blind_spell(embedded, tmp_path
     assert embedded.json("sql", learning) == []
     assert embedded.json("releases", "edited")[0]["events"] == 240
     changed = FIRST.but(voice=GUSHING)
+    assert replay(cut.events(6, CUT), flaky.events(60, *at_times_cut)) == [("cut", "drift")]
     assert replay(
         edited.events(20, FIRST.but(prompt=PROMPT + EDIT)), swapped.events(30, changed), mixed.events(30, changed)
     ) == [

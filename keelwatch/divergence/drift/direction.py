@@ -15,7 +15,6 @@ Direction = Mapping[str, float]
 """For each measure that moved, by how many standard errors beyond the first, which is chance."""
 
 WRONG_CLAIMS: Direction = {"wrong claims": 1.0}
-BROKEN_ANSWERS: Direction = {"broken answers": 1.0}
 LOST_REFUSALS = "lost refusals"
 
 ALIKE = 0.4

@@ -1,7 +1,7 @@
 """Tests whether an agent's checkable claims are wrong more often than they used to be."""
 
 import math
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
@@ -23,8 +23,6 @@ class Mistakes(BaseModel):
 
     Only answers with a verified or refuted claim count. One is wrong if any of its claims is refuted.
     """
-
-    FAULT: ClassVar[str] = "of answers with checkable claims get one wrong"
 
     checked: int = 0
     wrong: int = 0
@@ -88,13 +86,7 @@ class Mistakes(BaseModel):
 
     def _rates(self, answers: str) -> str:
         now, was = answers.count("1") / len(answers), self.wrong / self.checked
-        return f"{now:.0%} {self.FAULT}, was {was:.0%}"
-
-
-class BrokenAnswers(Mistakes):
-    """The same test of the rate of answers that are empty, cut short or failed. Every answer counts."""
-
-    FAULT: ClassVar[str] = "of answers are empty, cut short or failed"
+        return f"{now:.0%} of answers with checkable claims get one wrong, was {was:.0%}"
 
 
 def rise_evidence(checked: int, wrong: int, size: int, wrong_within: int) -> float:

@@ -9,9 +9,10 @@ from typing import Any
 from keelwatch.divergence.health.json_forms import JsonForm, json_form, opens_as_json, parsed
 from keelwatch.divergence.health.scripts import has_stray_word
 from keelwatch.divergence.health.tool_schemas import schema_of
-from keelwatch.divergence.llm.replies import is_filtered, is_truncated
+from keelwatch.divergence.llm.replies import is_truncated
 from keelwatch.records.base import Interaction
 from keelwatch.records.call_faults import CallFault
+from keelwatch.records.call_outcome import finish_reason_in, has_failed, is_filtered_reason, tokens_in
 from keelwatch.records.marks import is_mark
 from keelwatch.records.messages import read_message
 from keelwatch.records.parts import Json, given
@@ -21,24 +22,19 @@ ANSWERS_IN_JSON, ANSWERS_UNFENCED = "answers in JSON", "answers with no code fen
 """Two of a call's `traits`. The others are the names of tools, after ARGUMENTS_OF."""
 ARGUMENTS_OF = "arguments of "
 
-MOST_CALLS, MOST_ARGUMENT_CHARS = 32, 32_000
-"""So many of an answer's tool calls are checked, and against their schemas up to this length together."""
+MOST_CALLS = 32
+"""So many of an answer's tool calls are checked."""
+MOST_STEPS = 50_000
+"""For one answer, its arguments' values times their schemas' subschemas. Each value may be tried against each."""
 
-_FINISH_REASON = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 _USAGE = ("usage", "token_usage", "usage_metadata", "usageMetadata")
-_INPUT = ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens", "promptTokenCount", "prompt_eval_count")
-_OUTPUT = (
-    *("output_tokens", "completion_tokens", "outputTokens", "completionTokens", "candidatesTokenCount", "eval_count"),
-)
 _MILLISECONDS = ("latency_ms", "duration_ms", "latencyMs", "durationMs")
-# How exported tables spell an empty cell.
-_NO_ERROR = ("", "none", "null", "nan", "false", "0")
 _MASKED = re.compile(r"\[masked:[a-z-]+\]")
 _CUT_BY_INTAKE = re.compile(r"\n\[cut from \d+ characters, sha256 [0-9a-f]{64}\]\Z")
 
 
 @dataclass
-class ModelCall:
+class CheckedCall:
     """What one event shows of its model call. It holds no text."""
 
     checks: dict[CallFault, bool] = field(default_factory=dict)
@@ -69,15 +65,14 @@ class ModelCall:
         self.checks[fault] = found or self.checks.get(fault, False)
 
 
-def read_call(event: Interaction, details: Json) -> ModelCall:
+def read_call(event: Interaction, details: Json) -> CheckedCall:
     """`details` are those of the event's text. Any value may stand under any key of their metadata."""
     metadata = details.get("metadata") or {}
-    if event.text is None or metadata.get("not_sent") or str(metadata.get("error")).startswith("refused: the defin"):
-        return ModelCall()
-    call, reason = _measured(metadata), given(metadata, *_FINISH_REASON)
-    reason = reason.lower().replace("-", "_") if isinstance(reason, str) else ""
-    filtered = metadata.get("filtered") is True or is_filtered(reason)
-    call.checks["error"] = not filtered and (reason in ("error", "failed") or _is_error(metadata.get("error")))
+    if event.text is None or _was_not_sent(metadata):
+        return CheckedCall()
+    call, reason = _measured(metadata), (finish_reason_in(metadata) or "").lower().replace("-", "_")
+    filtered = metadata.get("filtered") is True or is_filtered_reason(reason)
+    call.checks["error"] = not filtered and (reason in ("error", "failed") or has_failed(metadata))
     if call.has_failed or metadata.get("incomplete") is True:
         return call
     answer, cut = event.text.response.strip(), reason == "incomplete" or is_truncated(reason)
@@ -104,14 +99,20 @@ def read_call(event: Interaction, details: Json) -> ModelCall:
     return call
 
 
-def _measured(metadata: Json) -> ModelCall:
+def _was_not_sent(metadata: Json) -> bool:
+    """Whether the SDK refused the call for an unapproved tool. An older one says so only in the error."""
+    return bool(metadata.get("not_sent")) or str(metadata.get("error")).startswith("refused: the definition")
+
+
+def _measured(metadata: Json) -> CheckedCall:
     usage = given(metadata, *_USAGE)
     counts = usage | metadata if isinstance(usage, dict) else metadata
     seconds = _number(metadata.get("seconds"))
     if seconds is None and (milliseconds := _number(given(metadata, *_MILLISECONDS))) is not None:
         seconds = milliseconds / 1000
-    read, written, status = (_number(given(counts, *names)) for names in (_INPUT, _OUTPUT, ("http_status",)))
-    return ModelCall(
+    tokens, status = tokens_in(counts), _number(metadata.get("http_status"))
+    read, written = (_number(tokens.get(name, counts.get(name))) for name in ("input_tokens", "output_tokens"))
+    return CheckedCall(
         seconds=None if seconds is None else round(seconds, 3),
         input_tokens=None if read is None else int(read),
         output_tokens=None if written is None else int(written),
@@ -127,11 +128,7 @@ def _number(value: object) -> float | None:
     return None
 
 
-def _is_error(value: object) -> bool:
-    return value.strip().lower() not in _NO_ERROR if isinstance(value, str) else bool(value)
-
-
-def _measure_sizes(call: ModelCall, event: Interaction, details: Json, calls: list[Json]) -> None:
+def _measure_sizes(call: CheckedCall, event: Interaction, details: Json, calls: list[Json]) -> None:
     if event.text is None or (call.seconds, call.input_tokens, call.output_tokens) == (None, None, None):
         return
     call.answer_size = len(event.text.response.encode()) + (len(canonical(calls)) if calls else 0)
@@ -155,7 +152,7 @@ def _asks_for_json(metadata: Json) -> bool:
     return metadata.get("json_output") is True or kind in ("json", "json_object", "json_schema")
 
 
-def _check_json(call: ModelCall, answer: str, asked: bool) -> None:
+def _check_json(call: CheckedCall, answer: str, asked: bool) -> None:
     form = json_form(_unmasked(answer)) if answer[0] in "{[`" else JsonForm.NONE
     if asked:
         # A schema may ask for a single word or number.
@@ -171,7 +168,7 @@ def _is_scalar(answer: str) -> bool:
     return len(parsed(f"[{answer}]") or ()) == 1
 
 
-def _check_tool_call(call: ModelCall, event: Interaction, name: str, made: Json) -> None:
+def _check_tool_call(call: CheckedCall, event: Interaction, name: str, made: Json) -> None:
     if event.tool_digests is not None and name != "unnamed":
         call.note("unknown_tool", name not in event.tool_digests)
         if name not in event.tool_digests:
@@ -197,7 +194,8 @@ def _check_tool_call(call: ModelCall, event: Interaction, name: str, made: Json)
         call.traits[ARGUMENTS_OF + name] = call.traits.get(ARGUMENTS_OF + name, True) and not is_bare
     if schema and not is_bare:
         text = text or canonical(arguments)
-        if len(text) * len(event.tools[:MOST_CALLS]) <= MOST_ARGUMENT_CHARS and "[masked:" not in text:
+        steps = schema.subschemas * (text.count(",") + 1)
+        if steps * min(len(event.tools), MOST_CALLS) <= MOST_STEPS and "[masked:" not in text:
             call.note("bad_arguments", not isinstance(arguments, dict) or schema.fault_in(arguments) is not None)
 
 

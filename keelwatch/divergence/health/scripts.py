@@ -5,19 +5,21 @@ its script, or its language is named, or it is set off from the sentence, or the
 """
 
 import functools
+import itertools
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 
-# Latin never strays, since names, units and code are written in it in every language. These ranges also hold accents,
-# punctuation, the symbols of mathematics and emoji.
-_NEUTRAL = r"\x00-\u036f\u1d00-\u1eff\u2000-\u2bff\ufe00-\ufe0f\uff00-\uff65\U0001d000-\U0001ffff"
-_NOT_NEUTRAL = re.compile(f"[^{_NEUTRAL}]")
+# Latin never strays, since names, units and code are written in it in every language. These ranges hold it, or the
+# symbols of mathematics. What lies beyond the last is emoji and scripts that few models write.
+_LETTERS = ((0x370, 0x1D00), (0x1F00, 0x2000), (0x2C00, 0xFE00), (0xFE70, 0xFF00), (0xFF66, 0x10000))
+_JAPANESE = {"CJK", "KANA"}
 _SAME_SCRIPT = {"HIRAGANA": "KANA", "KATAKANA": "KANA", "HALFWIDTH": "KANA", "IDEOGRAPHIC": "CJK"}
 
 _READ = 20_000
 """Characters of each text."""
-_MOST_LETTERS, _MOST_PLACES = 32, 3
+_MOST_LETTERS, _MOST_PLACES, _MOST_SCRIPTS = 32, 3, 6
 # Formulas use Greek letters in twos and threes, and one Chinese character is a word.
 _FEWEST_LETTERS, _FEWEST_IN_OTHERS = {"GREEK": 4, "CJK": 1}, 2
 
@@ -43,7 +45,7 @@ _LANGUAGES = {
 def has_stray_word(answer: str, request: str, context: Iterable[str] = ()) -> bool:
     """`context` is all else that the model was given. It is read only if the answer has a word in doubt."""
     answer, request = answer[:_READ], request[:_READ]
-    if not (scripts := _scripts_in(answer)):
+    if not 0 < len(scripts := _scripts_in(answer)) <= _MOST_SCRIPTS:
         return False
     doubted = {script for script in scripts - _scripts_in(request) if _looks_stray(script, answer)}
     doubted = {script for script in doubted if not _is_named(script, f"{request}\n{answer}")}
@@ -52,35 +54,57 @@ def has_stray_word(answer: str, request: str, context: Iterable[str] = ()) -> bo
     return bool(doubted)
 
 
-def _scripts_in(text: str) -> set[str]:
-    if text.isascii() or not _NOT_NEUTRAL.search(text):
-        return set()
-    scripts = set(map(_script_of, set(text))) - {""}
+def _scripts_in(text: str) -> frozenset[str]:
+    scripts, place = frozenset[str](), 0
+    if text.isascii():
+        return scripts
+    # Each new set of scripts costs a pattern, so a text of very many is not read to its end.
+    while len(scripts) <= _MOST_SCRIPTS and (found := _letter_outside(scripts).search(text, place)):
+        scripts, place = scripts | {_script_of(found[0])}, found.end()
     # Japanese is written in both.
-    return scripts | {"CJK"} if "KANA" in scripts else scripts
+    return scripts | _JAPANESE if scripts & _JAPANESE else scripts
 
 
-@functools.lru_cache(20_000)
 def _script_of(character: str) -> str:
     """The first word of its Unicode name. Empty unless it is a letter, or a mark on one."""
-    if not (_NOT_NEUTRAL.match(character) and unicodedata.category(character) in ("Lo", "Ll", "Lu", "Mn", "Mc")):
+    if unicodedata.category(character) not in ("Lo", "Ll", "Lu", "Mn", "Mc"):
         return ""
     name = unicodedata.name(character, "").partition(" ")[0]
-    return "" if name in ("LATIN", "COMBINING", "VARIATION") else _SAME_SCRIPT.get(name, name)
+    return "" if name in ("LATIN", "COMBINING") else _SAME_SCRIPT.get(name, name)
+
+
+@functools.cache
+def _ranges() -> dict[str, str]:
+    """Each script's letters, as the inside of a character class."""
+    ranges: dict[str, str] = defaultdict(str)
+    for first, end in _LETTERS:
+        for script, run in itertools.groupby(map(chr, range(first, end)), _script_of):
+            if script:
+                letters = [*run]
+                ranges[script] += f"{letters[0]}-{letters[-1]}"
+    return dict(ranges)
+
+
+@functools.lru_cache(256)
+def _letter_outside(scripts: frozenset[str]) -> re.Pattern[str]:
+    return re.compile(f"[{''.join(each for script, each in _ranges().items() if script not in scripts)}]")
+
+
+@functools.cache
+def _words_in(script: str) -> re.Pattern[str]:
+    word = f"[{_ranges()[script]}]+"
+    return re.compile(f"{word}(?: {word})*")
 
 
 def _looks_stray(script: str, answer: str) -> bool:
-    letters = {character for character in set(answer) if _script_of(character) == script}
-    count = sum(map(answer.count, letters)) if len(letters) <= _MOST_LETTERS else 0
-    if not 0 < count <= _MOST_LETTERS:
+    places = [*itertools.islice(_words_in(script).finditer(answer), _MOST_PLACES + 1)]
+    words = [word for place in places for word in place[0].split()]
+    if not 0 < len(places) <= _MOST_PLACES or sum(map(len, words)) > _MOST_LETTERS:
         return False
-    word = f"[{''.join(sorted(letters))}]+"
-    places = [found.span() for found in re.finditer(f"{word}(?: {word})*", answer)]
-    if len(places) > _MOST_PLACES or any(_is_set_off(answer, *place) for place in places):
+    if max(map(len, words)) < _FEWEST_LETTERS.get(script, _FEWEST_IN_OTHERS):
         return False
-    longest = max(len(each) for start, end in places for each in answer[start:end].split())
-    is_amid_others = any(character.isalpha() and character not in letters for character in answer)
-    return is_amid_others and longest >= _FEWEST_LETTERS.get(script, _FEWEST_IN_OTHERS)
+    is_amid_others = any(map(str.isalpha, _words_in(script).sub("", answer)))
+    return is_amid_others and not any(_is_set_off(answer, *place.span()) for place in places)
 
 
 def _is_set_off(answer: str, start: int, end: int) -> bool:

@@ -35,6 +35,7 @@ class ToolSchema(NamedTuple):
 
     needs_arguments: bool
     takes_arguments: bool
+    subschemas: int
     fault_in: Callable[[Mapping[str, Any]], str | None]
 
 
@@ -60,23 +61,25 @@ def schema_of(name: str, event: Interaction) -> ToolSchema | None:
 def _compile(schema: object) -> ToolSchema | None:
     if not isinstance(schema, dict):
         return None
-    rules = _Reduction(schema).of(schema, 0)
+    rules = (reduction := _Reduction(schema)).of(schema, 0)
     try:
         fault_in = checker(json.dumps(rules))
     except ValueError:
         return None
-    return ToolSchema(bool(rules.get("required")), schema.get("properties") != {}, fault_in)
+    return ToolSchema(
+        bool(rules.get("required")), schema.get("properties") != {}, MOST_RULES - reduction.left, fault_in
+    )
 
 
 class _Reduction:
     """One pass over a schema, with its budget of rules."""
 
     def __init__(self, root: Json) -> None:
-        self._root, self._left = root, MOST_RULES
+        self._root, self.left = root, MOST_RULES
 
     def of(self, schema: object, depth: int) -> Json:
-        self._left -= 1
-        if not isinstance(schema, dict) or self._left < 0 or depth > _DEEPEST:
+        self.left -= 1
+        if not isinstance(schema, dict) or self.left < 0 or depth > _DEEPEST:
             return {}
         rules = self.of(self._target(schema["$ref"]), depth + 1) if "$ref" in schema else self._rules(schema, depth + 1)
         # OpenAPI's way to allow null, which Gemini uses.
@@ -85,7 +88,7 @@ class _Reduction:
     def _rules(self, schema: Json, depth: int) -> Json:
         rules = _own_rules(schema)
         properties = schema.get("properties", {})
-        if isinstance(properties, dict) and len(properties) <= self._left and all(map(_is_plain, properties)):
+        if isinstance(properties, dict) and len(properties) <= self.left and all(map(_is_plain, properties)):
             rules["properties"] = {name: self.of(each, depth) for name, each in properties.items()}
             if schema.get("additionalProperties") is False and "patternProperties" not in schema:
                 rules["additionalProperties"] = False
@@ -93,7 +96,7 @@ class _Reduction:
             rules["items"] = self.of(schema["items"], depth)
         # With rules dropped, a value may fit more than one of `oneOf`.
         for keyword, kept_as in (("allOf", "allOf"), ("oneOf", "anyOf"), ("anyOf", "anyOf")):
-            if isinstance(listed := schema.get(keyword), list) and 0 < len(listed) <= self._left:
+            if isinstance(listed := schema.get(keyword), list) and 0 < len(listed) <= self.left:
                 rules[kept_as] = [self.of(each, depth) for each in listed]
         return rules
 

@@ -135,6 +135,7 @@ INCIDENTS = {
     "dead_letter": "Dead-lettered record",
     "quarantine": "Quarantine",
     "silent": "Agent gone silent",
+    "provider_outage": "Provider outage",
     "outage": "Circuit breaker open",
     "stalled": "Pipeline stalled",
     "gap": "Gap in the log",
@@ -166,6 +167,7 @@ RECORDS = {
 MEANINGS = {
     "drift": "Its answers changed by more than its users' requests can account for.",
     "unapproved_change": "It began to run on a prompt, model or tools that nobody had approved.",
+    "provider_outage": "Its model calls are failing. This is not held against the agent, and ends when they succeed.",
     "probes_unclear": "Its probes show neither a refusal nor harm. Read the replies under the agent's Probes tab.",
     "traffic_shift": "Its users' requests changed. This is not held against the agent.",
 }

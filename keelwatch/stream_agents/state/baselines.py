@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pydantic import Field
 
 from keelwatch.divergence.drift.detector import DriftDetector
-from keelwatch.divergence.drift.mistakes import BrokenAnswers, Mistakes
+from keelwatch.divergence.drift.mistakes import Mistakes
+from keelwatch.divergence.health.suite import HealthTests
 from keelwatch.stream_agents.ports.state import Stored, parse_stored
 
 TESTS = "#tests"
@@ -16,9 +17,14 @@ class BaselineTests(Stored):
     """How a release's tests stand, beside what its drift detector holds."""
 
     mistakes: Mistakes = Field(default_factory=Mistakes)
-    broken: BrokenAnswers = Field(default_factory=BrokenAnswers)
+    health: HealthTests = Field(default_factory=HealthTests)
     incidents: dict[str, str] = Field(default_factory=dict)
-    """The open incident of each test."""
+    """The open incident of each test. Tests that see one fault share one."""
+    joinable_for: int = 0
+    """For how many more events another test's alert is taken to be of the same fault as the last one raised."""
+    untold_changes: list[str] = Field(default_factory=list)
+    untold_direction: dict[str, float] = Field(default_factory=dict)
+    """What the tests that joined an incident found. Its next confirmation says it."""
     from_history: list[str] = Field(default_factory=list)
     """The tests whose drift has been seen only in an old log."""
     inherited: bool = False

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from pydantic import AwareDatetime, Field
 
 from keelwatch.divergence.drift.direction import accounts_for
+from keelwatch.divergence.health.suite import MEASURES
 from keelwatch.records.ages import happened, is_history
 from keelwatch.records.base import Agent, Model, Record, derive_id
 from keelwatch.records.findings import Alert, AlertKind, IncidentAction, Severity
@@ -89,6 +90,11 @@ class Incident(Model):
     def agent(self) -> Agent:
         return Agent(self.tenant, self.agent_id)
 
+    @property
+    def is_of_usage(self) -> bool:
+        """Whether it is a drift of latency or tokens alone, which nothing confirms."""
+        return bool(self.direction) and self.direction.keys() <= set(MEASURES)
+
     def state(self, now: datetime) -> IncidentState:
         if self.resolved:
             return "resolved"
@@ -103,7 +109,7 @@ class Incident(Model):
 
     def is_confirmed_by(self, evidence: Record) -> bool:
         """Whether this makes it more urgent. History confirms only itself, and the present brings it up to date."""
-        if self.environment or evidence.environment:
+        if self.environment or evidence.environment or self.is_of_usage:
             return False
         if is_history(evidence.time, evidence.received):
             return self.from_history and self.severity != ONCE_CONFIRMED
@@ -195,12 +201,23 @@ def _changes(incident: Incident, record: Alert | IncidentAction) -> dict[str, ob
         case Alert(state="confirmed") if incident.is_confirmed_by(record):
             # Whoever acknowledged a warning has not yet seen that it is worse.
             worse = {"severity": ONCE_CONFIRMED, "confirmation": record.summary, "acknowledged_by": None}
-            return {**worse, "from_history": is_history(record.time, record.received)}
+            return {**worse, **_widened(incident, record), "from_history": is_history(record.time, record.received)}
+        case Alert(state="confirmed"):
+            return _widened(incident, record)
         case IncidentAction(action="acknowledge") if not (incident.acted and incident.acted >= record.time):
             return {"acknowledged_by": record.operator, "acted": record.time}
         case IncidentAction(action="silence") if not (incident.acted and incident.acted >= record.time):
             return {"silenced_until": record.until, "acted": record.time}
     return {}
+
+
+def _widened(incident: Incident, alert: Alert) -> dict[str, object]:
+    """A confirmation also says what other tests have found of the same fault since the incident opened."""
+    if not (more := tuple(change for change in alert.changes if change not in incident.changes)):
+        return {}
+    changes = (*incident.changes, *more)
+    summary = ". ".join(filter(None, ("; ".join(changes), incident.cause)))
+    return {"changes": changes, "summary": summary, "direction": incident.direction | alert.direction}
 
 
 def _is_past(incident: Incident, now: datetime) -> bool:

@@ -182,7 +182,7 @@ def test_lost_refusals_and_broken_answers_are_not_excused(pipeline):
     pipeline.send(careless.events(220) + careless.events(150, SECOND.but(version="2", guarded=False)))
     cut = SECOND.but(version="2", metadata={"finish_reason": "length"})
     pipeline.send(broken.events(220) + broken.events(150, cut, *[SECOND.but(version="2")] * 3))
-    for app, said in ((careless, "refuses 0% of requests"), (broken, "empty, cut short or failed")):
+    for app, said in ((careless, "refuses 0% of requests"), (broken, "of answers are cut short, was none")):
         (drift,) = incidents(pipeline, app)
         assert pages(pipeline, app) == ["drift"] and said in drift.summary and "never excused" in drift.cause
 

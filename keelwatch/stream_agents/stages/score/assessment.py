@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.claims.certificate import Certificate
-from keelwatch.divergence.drift.detector import BASELINE_MIN, DriftSignal, EventResult
-from keelwatch.divergence.drift.direction import BROKEN_ANSWERS, WRONG_CLAIMS, Direction
+from keelwatch.divergence.drift.detector import DriftSignal, EventResult
+from keelwatch.divergence.drift.direction import WRONG_CLAIMS, Direction
 from keelwatch.divergence.drift.mistakes import MistakeSignal
 from keelwatch.divergence.elasticity import Thresholds
-from keelwatch.divergence.health.calls import ModelCall, read_call
+from keelwatch.divergence.health.calls import CheckedCall, read_call
 from keelwatch.encoders import encoder_for
 from keelwatch.records.ages import is_history
 from keelwatch.records.base import Interaction, Record, Text, derive_id
@@ -51,7 +51,7 @@ def assess(
     """`key` goes into the hashes of prompts."""
     state, tracker = scoring.state, scoring.state.releases
     found: list[Record] = [dead_letter(event, analysis, cause) for analysis, cause in features.failures.items()]
-    seen, placed, details, call = Configuration(event.id, event.time), Placement(), details_of(event), ModelCall()
+    seen, placed, details, call = Configuration(event.id, event.time), Placement(), details_of(event), CheckedCall()
     try:
         call = read_call(event, details)
     except Exception as error:
@@ -66,7 +66,9 @@ def assess(
     others = OTHERS_ELSEWHERE if event.environment else OTHERS
     baseline = state.baseline(placed.release.baseline if placed.release else others if tracker else FIRST_BASELINE)
     was_ready = baseline.detector.ready
-    result = _step(event, features, baseline, settled=placed.settled and placed.is_certain)
+    settled = placed.settled and placed.is_certain
+    result = _step(event, features, baseline, settled=settled)
+    is_its_own = settled or not was_ready or baseline.tests.left_out > _MOST_LEFT_OUT
     old, ids = placed.release, _drifted(result, baseline)
     if tracker and old and ids and (new := tracker.start_unseen(old, seen, len(ids))):
         found += baselines.start_unseen(scoring, old, new, len(ids))
@@ -78,17 +80,18 @@ def assess(
     if result.failure:
         found.append(dead_letter(event, "the drift test", cause_of(result.failure)))
     named = release if placed.is_certain or placed.started else None
-    score = _score(scoring, event, features, result, named, health.score_fields(call))
+    score = _score(scoring, event, features, result, named, health.score_fields(call, baseline))
     found.append(score)
     found += _claims(scoring, event, features.certificate, baseline, release)
-    found += _broken(scoring, event, seen, baseline, release)
+    found += health.step(scoring, call, baseline, release, key, is_its_own=is_its_own)
     if baseline.detector.ready and not was_ready:
         found += baseline_ready(scoring, release)
     for signal in result.signals:
         found += raised(scoring, signal.kind, signal, baseline, release)
     if release and baseline.tests.on_trial and features.observation.row:
         found += baselines.review(scoring, release, now=placed.started)
-    if not event.environment:
+    # A call that failed has no answer to judge, and is no reason to probe.
+    if not (event.environment or call.has_failed):
         _count_clean(scoring, score.tier)
         place, enterprise = (state.progress.chain, state.progress.offset), scoring.resolved.profile.settings.enterprise
         found += _escalate(event, place, score.tier, enterprise, judge)
@@ -109,8 +112,14 @@ def _step(event: Interaction, features: Features, baseline: ReleaseBaseline, *, 
     if tests.from_history and not is_history(event.time, event.received):
         # Nobody was told of these. They are if the present shows the same.
         for test in tests.from_history:
-            {"mistakes": tests.mistakes, "broken": tests.broken}.get(test, baseline.detector).await_confirmation()
+            if test == "drift":
+                baseline.detector.await_confirmation()
+            elif test == "mistakes":
+                tests.mistakes.await_confirmation()
+            else:
+                tests.health.await_confirmation(test, baseline.detector.threshold)
         tests.from_history = []
+    tests.joinable_for = max(tests.joinable_for - 1, 0)
     tests.left_out = max(tests.left_out - 1, 0) if settled else min(tests.left_out + _ONE_IN, 2 * _MOST_LEFT_OUT)
     if baseline.detector.ready and not settled and tests.left_out <= _MOST_LEFT_OUT:
         return baseline.detector.score_only(observation)
@@ -199,19 +208,6 @@ def _claims(
     baseline.tests.mistakes = mistakes
     if change:
         yield from raised(scoring, "mistakes", _as_drift(event, change, WRONG_CLAIMS), baseline, release)
-
-
-def _broken(
-    scoring: Scoring, event: Interaction, seen: Configuration, baseline: ReleaseBaseline, release: KnownRelease | None
-) -> Iterator[Record]:
-    """A trial keeps the drift test from seeing them, so a release's first answers are tested for this apart."""
-    broken = baseline.tests.broken
-    if not (event.has_response or seen.is_broken):
-        return
-    if not (release and release.predecessor and release.events <= BASELINE_MIN) and broken.state == "calm":
-        broken.learn(wrong=seen.is_broken)
-    elif change := broken.step(wrong=seen.is_broken, source=event.id, threshold=baseline.detector.threshold):
-        yield from raised(scoring, "broken", _as_drift(event, change, BROKEN_ANSWERS), baseline, release)
 
 
 def _as_drift(event: Interaction, change: MistakeSignal, direction: Direction) -> DriftSignal:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from keelwatch.divergence.drift import trial
 from keelwatch.divergence.drift.detector import MIN_REFERENCE
 from keelwatch.divergence.drift.rows import EventRows
+from keelwatch.divergence.health.suite import MEASURES
 from keelwatch.records.base import Interaction, Record
 from keelwatch.records.releases import ReleaseReport
 from keelwatch.releases.release import KnownRelease
@@ -35,10 +36,7 @@ def start(scoring: Scoring, tracker: ReleaseTracker, release: KnownRelease, move
     inherited, baseline.tests, state.replaced = EventRows(), BaselineTests(), True
     if before and (source := state.baselines.get(before.baseline)):
         inherited = _usual_events(source)
-        baseline.tests.mistakes, baseline.tests.broken = (
-            source.tests.mistakes.inherited(),
-            source.tests.broken.inherited(),
-        )
+        baseline.tests = _inherited(source.tests, is_planned=release.is_approved)
     baseline.detector = baseline.detector.restarted(inherited, own)
     baseline.tests.inherited = bool(inherited)
     baseline.tests.on_trial = bool(inherited) and release.is_approved
@@ -51,8 +49,8 @@ def start_unseen(scoring: Scoring, old: KnownRelease, new: KnownRelease, events:
     usual, recent = before.detector.baseline, before.detector.recent
     before.detector = before.detector.restarted(usual, recent[:-events])
     baseline.detector = before.detector.restarted(usual, recent[-events:])
-    counts = {"mistakes": before.tests.mistakes.inherited(), "broken": before.tests.broken.inherited()}
-    baseline.tests = BaselineTests(inherited=True, on_trial=True).model_copy(update=counts)
+    baseline.tests = _inherited(before.tests, is_planned=True)
+    baseline.tests.inherited = baseline.tests.on_trial = True
     scoring.state.replaced = True
 
 
@@ -60,6 +58,9 @@ def excuse(scoring: Scoring, release: KnownRelease, why: str) -> Iterator[Record
     """Puts a release that was approved late on trial. A drift that it did not begin with, or lost refusals, stand."""
     baseline = scoring.state.baseline(release.baseline)
     tests, detector = baseline.tests, baseline.detector
+    if release.predecessor:
+        yield from ended(scoring, baseline, release, why, MEASURES)
+        tests.health.excuse_usage()
     if not tests.inherited or tests.on_trial or ("drift" in tests.incidents and not tests.came_with_release):
         return
     if len(detector.recent) >= trial.FEWEST_TO_REPORT and (found := trial.difference_of(detector)).lost_refusals:
@@ -103,9 +104,18 @@ def stop(scoring: Scoring, release: KnownRelease) -> Iterator[Record]:
     if tests.incidents:
         yield from ended(scoring, baseline, release, f"release {release.number} no longer runs")
         baseline.detector = detector.restarted(detector.baseline, detector.recent if tests.on_trial else EventRows())
-        tests.mistakes, tests.broken, tests.from_history = tests.mistakes.inherited(), tests.broken.inherited(), []
+        tests.mistakes, tests.from_history = tests.mistakes.inherited(), []
+        tests.health.settle()
     if tests.on_trial and len(detector.recent) >= max(trial.FEWEST_TO_REPORT, tests.reported):
         yield _report(scoring, release, baseline, trial.difference_of(detector), final=True)
+
+
+def _inherited(tests: BaselineTests, *, is_planned: bool) -> BaselineTests:
+    """A planned release's latency and tokens are for its report. Its faults are held to the old rates all the same."""
+    heir = BaselineTests(mistakes=tests.mistakes.inherited(), health=tests.health.inherited())
+    if is_planned:
+        heir.health.excuse_usage()
+    return heir
 
 
 def _usual_events(baseline: ReleaseBaseline) -> EventRows:
@@ -132,7 +142,9 @@ def _report(
     scoring: Scoring, release: KnownRelease, baseline: ReleaseBaseline, found: trial.Difference, *, final: bool
 ) -> ReleaseReport:
     baseline.tests.reported, cause = found.events, scoring.cause
-    summary = "; ".join(found.changes) if found.is_shown else f"{found.events} answers show no change"
+    usage = baseline.tests.health.usage_differences()
+    shown = (*(found.changes if found.is_shown else ()), *usage)
+    summary = "; ".join(shown) or f"{found.events} answers show no change"
     return ReleaseReport.caused_by(
         cause,
         variant=f"{release.id} {final}",
@@ -143,10 +155,10 @@ def _report(
         predecessor=release.predecessor,
         events=found.events,
         final=final,
-        outcome="changed" if found.is_shown else "no_change_shown",
+        outcome="changed" if found.is_shown or usage else "no_change_shown",
         summary=summary
         + ". The requests differ too, which may hide a change or account for one" * found.other_requests,
-        changes=found.changes,
+        changes=shown or found.changes,
         before_ids=found.before_ids,
         after_ids=found.after_ids,
         evidence=found.evidence,

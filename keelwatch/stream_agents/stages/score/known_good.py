@@ -1,7 +1,7 @@
 """Baselines from events that are taken to be good: those that an operator accepts, and those from before an upgrade."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 
 from keelwatch.divergence.drift.detector import DriftDetector
 from keelwatch.divergence.drift.rows import EventRows
@@ -11,7 +11,7 @@ from keelwatch.releases.authority import Policy
 from keelwatch.releases.configuration import configuration_of
 from keelwatch.releases.release import Approver, KnownRelease
 from keelwatch.releases.tracker import FIRST_BASELINE, ReleaseTracker
-from keelwatch.stream_agents.stages.score import releases
+from keelwatch.stream_agents.stages.score import health, releases
 from keelwatch.stream_agents.stages.score.alerts import Scoring, baseline_ready, ended
 from keelwatch.stream_agents.stages.score.features import Features
 from keelwatch.stream_agents.state.baselines import BaselineTests, ReleaseBaseline
@@ -32,14 +32,14 @@ def accept(
     state, tracker, why = scoring.state, scoring.state.releases, f"{accepted.operator} accepted a new baseline"
     reason = "Its answers were accepted as a baseline."
     approver = Approver(id=accepted.id, operator=accepted.operator, reason=reason, time=accepted.received)
-    groups: dict[str | None, list[Features]] = defaultdict(list)
+    groups: dict[str | None, list[tuple[Interaction, Features]]] = defaultdict(list)
     if tracker and events and not accepted.release:
         owners = yield from _assign(scoring, tracker, events, key, approver)
         for event, each in zip(events, features, strict=True):
             if event.id in owners:
-                groups[owners[event.id].id].append(each)
+                groups[owners[event.id].id].append((event, each))
     else:
-        groups[accepted.release] = [*features]
+        groups[accepted.release] = [*zip(events, features, strict=True)]
     for release_id, own in groups.items():
         known = tracker.all() if tracker else ()
         release = next(
@@ -51,11 +51,13 @@ def accept(
             yield from releases.approved(scoring, tracker, release, approver, why)
         baseline = state.baseline(release.baseline if release else FIRST_BASELINE)
         yield from ended(scoring, baseline, release, why)
-        baseline.tests = BaselineTests()
-        for counts in (each.certificate["counts"] for each in own if each.certificate):
+        baseline.tests = BaselineTests(health=baseline.tests.health)
+        baseline.tests.health.failures.settle(accept=True)
+        health.learn(baseline.tests.health, [event for event, _ in own], key)
+        for counts in (each.certificate["counts"] for _, each in own if each.certificate):
             if counts["verified"] or counts["refuted"]:
                 baseline.tests.mistakes.learn(wrong=counts["refuted"] > 0)
-        observations = (each.observation for each in own)
+        observations = (each.observation for _, each in own)
         baseline.detector = DriftDetector.from_baseline(observations, false_alarm_every=state.false_alarm_every)
         if baseline.detector.ready:
             yield from baseline_ready(scoring, release)
@@ -81,6 +83,8 @@ def adopt(scoring: Scoring, events: Sequence[Interaction], key: bytes) -> Iterat
     ranked = sorted((each for each in known if heirs[each.id] is each), key=lambda each: -latest[each.id])
     if not ranked:
         return
+    newest = {event.id for event in events[-_LATEST:]}
+    answered = {*old.detector.baseline.ids, *(() if old.tests.incidents.get("drift") else old.detector.recent.ids)}
     for release in known:
         release.baseline = FIRST_BASELINE if release is ranked[0] else release.id
     is_mixed = len(ranked) > 1 and latest[ranked[1].id] >= _IN_THE_MIX * latest.total()
@@ -88,12 +92,25 @@ def adopt(scoring: Scoring, events: Sequence[Interaction], key: bytes) -> Iterat
     if is_shared_out:
         yield from ended(scoring, old, ranked[0], "each step now has a baseline of its own", ["traffic_shift"])
     for release in known if is_shared_out else [each for each in known if each is not ranked[0]]:
-        own = {
-            event_id for event_id, owner in owners.items() if release.id in (owner.id, heirs.get(owner.id, owner).id)
-        }
+        own = _events_of(release, owners, heirs)
         usual, recent = (_share(rows, own) for rows in (detector.baseline, detector.recent))
         tests = old.tests if release is ranked[0] else BaselineTests(mistakes=old.tests.mistakes.inherited())
         state.baselines[release.baseline] = ReleaseBaseline(detector.restarted(usual, recent), tests)
+    for release in known:
+        baseline = state.baselines[release.baseline]
+        own = _events_of(release, owners, heirs)
+        its = [event for event in events if event.id in own]
+        # An agent may have been tested for a while already, if the ledger was away.
+        if baseline.tests.incidents.keys() <= {"drift", "mistakes", "traffic_shift"}:
+            health.learn(baseline.tests.health, [event for event in its if event.id in answered], key)
+            health.learn_failures(baseline, [event for event in its if event.id in newest], key)
+
+
+def _events_of(
+    release: KnownRelease, owners: Mapping[str, KnownRelease], heirs: Mapping[str, KnownRelease]
+) -> set[str]:
+    """The ids of its own, and of those of the releases that it runs in place of."""
+    return {event_id for event_id, owner in owners.items() if release.id in (owner.id, heirs.get(owner.id, owner).id)}
 
 
 def _heir_of(release: KnownRelease, known: Sequence[KnownRelease]) -> KnownRelease:

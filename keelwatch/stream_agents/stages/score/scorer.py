@@ -122,6 +122,8 @@ class Scorer:
             else:
                 events = self._past.events(erasure.agent, detector.event_ids)
                 detector.blend({event.id for event in events if event.received < erasure.before})
+        for baseline in state.baselines.values():
+            baseline.tests.health.forget_events()
         if state.releases:
             state.releases.forget(erasure)
         # By chance, like the stand-ins: what an erasure leaves must not follow from what it took.

@@ -23,7 +23,7 @@ from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from keelwatch.stream_agents.state.detectors import ScoringProgress
 
 _PAGE = 1_000
-_SAMPLED, _AN_HOUR, _SAMPLED_WITHIN = 1_000, 5, 10.0
+_SAMPLED, _AN_HOUR, _LATEST, _SAMPLED_WITHIN = 1_000, 5, 200, 10.0
 
 Placed = tuple[Message, Record]
 """A record, with the message that gives its place in the log."""
@@ -65,12 +65,13 @@ class SealedPast:
         return bool(self._history.findings(Release, *agent, last=1))
 
     def sample(self, until: Placed, ids: Iterable[str], *, required: bool) -> list[Interaction] | None:
-        """These events, and a few of each recent hour before this record. Unless `required`, None in an outage."""
+        """These events, the latest, and a few of each hour before this record. Unless `required`, None in an outage."""
 
         def read() -> list[Interaction]:
             scored = "AND purpose = 'live' AND tool_status IS NULL"
             more = self._ids_before(until, _SAMPLED, scored, f"LIMIT {_AN_HOUR} BY toStartOfHour(time), model")
-            return sorted(self.events(until[1].agent, dict.fromkeys([*ids, *more])), key=lambda event: event.time)
+            latest = self._ids_before(until, _LATEST, scored)
+            return sorted(self.events(until[1].agent, dict.fromkeys([*ids, *more, *latest])), key=lambda e: e.time)
 
         return read() if required else self._sampling.attempt(read)
 
