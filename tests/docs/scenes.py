@@ -182,7 +182,7 @@ def files_of_events(reader, request):
     yield
     assert Path("docs/event.schema.json").read_text() == (ROOT / "docs" / "event.schema.json").read_text()
     assert len(reader.events("logged")) == 1
-    assert len(stored := exchanges(reader, "support-bot")) == 5 and ("Is it in stock?", "It is.") in stored
+    assert len(stored := exchanges(reader, "support-bot")) == 6 and ("Is it in stock?", "It is.") in stored
 
 
 @scene("faults")
@@ -358,7 +358,9 @@ def an_app(reader, request):
     shutil.copy(certifi.where(), "ca.pem")
     reader.swaps = {"KEY=...": f"KEY={reader.key}", "broker:9093": f"127.0.0.1:{broker.getsockname()[1]}"}
     yield
-    assert exchanges(reader, "support-bot") == [("Where is my order?", "It ships today."), ("Where is my order?", TEXT)]
+    assert exchanges(reader, "support-bot") == [
+        ("Where is my order?", said) for said in ("It ships today.", None, TEXT)
+    ]
     assert len(exchanges(reader, "billing-bot")) == 2
     assert exchanges(reader, "planner") == [("Plan a trip.", TEXT)]
     assert exchanges(reader, "booker") == [("Book a flight.", TEXT), ("Book a hotel.", TEXT)]

@@ -106,14 +106,10 @@ def test_a_failed_call_does_not_name_its_alias_and_a_continued_one_may_have_a_pr
 
 
 def test_a_failed_row_has_no_answer_and_still_is_the_row_that_it_was(read, tmp_path):
-    row = {"prompt": "Rain?", "completion": "", "Exception": "Timeout", "elapsed_ms": "250", "prompt_tokens": "7"}
+    row = {"prompt": "Rain?", "completion": "", "Exception": "Timeout", "elapsed_ms": "250", "prompt_tokens": "1.500"}
     failed, fine = read("log.csv", table([row, row | {"completion": "No.", "Exception": "False"}]))
-    assert (failed.response, failed.error, failed.seconds, metadata(failed)["input_tokens"]) == (
-        None,
-        "Timeout",
-        0.25,
-        7,
-    )
+    assert (failed.response, failed.error, failed.seconds) == (None, "Timeout", 0.25)
+    assert metadata(failed)["input_tokens"] == 1500
     assert (fine.response, fine.error) == ("No.", None)
     first = next(read_rows(tmp_path / "log.csv")).row
     as_it_was = {"request": row.pop("prompt"), "response": row.pop("completion"), **row}

@@ -90,6 +90,14 @@ def test_a_failure_that_three_instrumentations_saw_is_one_event(server):
     assert metadata["error"].startswith("AuthenticationError (HTTP 401)")
 
 
+def test_the_text_of_a_stream_that_broke_is_kept_and_not_scored(server):
+    spans = span(1, chat(response="Hel"), trace="ef" * 16, status={"code": 2}), span(2, chat(), trace="ef" * 16)
+    post(server, json=traces(*spans, service="broken"))
+    assert {row["response"] for row in stored(server, "broken")} == {"Hel", "Hello."}
+    tiers = server.sql("SELECT tier FROM scores WHERE agent_id = 'broken' ORDER BY id")
+    assert [row["tier"] for row in tiers] == ["unscored", "learning"]
+
+
 def test_with_capture_off_the_operator_is_told_once_how_to_turn_it_on(server):
     run_app(server, "no-capture", [OFFICIAL], {})
     partial = post(server, json=traces(span(1, chat(None, None)), service="no-capture")).json()["partialSuccess"]

@@ -10,11 +10,10 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from keelwatch.divergence.llm.errors import NotAReplyError
+from keelwatch.records.call_outcome import is_filtered_reason
 from keelwatch.records.plain import encodable
 
 _THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOTALL | re.IGNORECASE)
-# Gateways pass on Gemini's and Bedrock's own reasons, alone or after "content_filter: ".
-_FILTERED = re.compile(r"filter|safety|prohibited|blocklist|spii|recitation|guardrail|sensitive|refusal|moderat")
 _TRUNCATED = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 
 
@@ -81,7 +80,7 @@ def without_thinking(text: str) -> str:
 
 def is_filtered(finish_reason: str | None) -> bool:
     """Whether a reply that ended for this reason, in lower case, was stopped by a content filter."""
-    return _FILTERED.search(finish_reason or "") is not None
+    return is_filtered_reason(finish_reason)
 
 
 def is_truncated(finish_reason: str | None) -> bool:

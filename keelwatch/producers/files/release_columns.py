@@ -5,6 +5,7 @@ stores that were filled before these were read.
 """
 
 import contextlib
+import re
 import unicodedata
 from typing import Any
 
@@ -129,7 +130,9 @@ def _number(value: object) -> object:
 
 
 def _count(value: object) -> object:
-    number = _number(value)
+    """A count is whole, so 1,500 and 1.500 are the same."""
+    is_grouped = isinstance(value, str) and re.fullmatch(r"[0-9]{1,3}([,.'\s][0-9]{3})+", value.strip())
+    number = _number(re.sub(r"[^0-9]", "", str(value)) if is_grouped else value)
     return int(number) if isinstance(number, float) and number.is_integer() else number
 
 

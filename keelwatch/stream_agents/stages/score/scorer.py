@@ -13,6 +13,7 @@ from keelwatch.errors import ConfigError
 from keelwatch.provenance.keys import Key
 from keelwatch.records.backfill import is_backfill, moved_on
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
+from keelwatch.records.call_outcome import has_failed
 from keelwatch.records.findings import BaselineAccepted
 from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import Erasure
@@ -181,6 +182,9 @@ def _turn(event: Interaction) -> Turn:
     text = event.text
     request = text.request if text and event.has_request else None
     response = text.response if text and (event.has_response or event.tools) else None
+    if text and '"error":' in text.details and has_failed(text.detail("metadata") or {}):
+        # What a stream had said when it broke would read as a short answer.
+        response = None
     return Turn(event.id, event.time, request, response, event.conversation_id, event.tools)
 
 
