@@ -14,8 +14,8 @@ from collections.abc import Iterable
 # Latin never strays, since names, units and code are written in it in every language. These ranges hold it, or the
 # symbols of mathematics. What lies beyond the last is emoji and scripts that few models write.
 _LETTERS = ((0x370, 0x1D00), (0x1F00, 0x2000), (0x2C00, 0xFE00), (0xFE70, 0xFF00), (0xFF66, 0x10000))
-_JAPANESE = {"CJK", "KANA"}
-_SAME_SCRIPT = {"HIRAGANA": "KANA", "KATAKANA": "KANA", "HALFWIDTH": "KANA", "IDEOGRAPHIC": "CJK"}
+# Japanese mixes these with Chinese characters, so they count as one script.
+_SAME_SCRIPT = dict.fromkeys(("HIRAGANA", "KATAKANA", "HALFWIDTH", "IDEOGRAPHIC"), "CJK")
 
 _READ = 20_000
 """Characters of each text."""
@@ -23,13 +23,12 @@ _MOST_LETTERS, _MOST_PLACES, _MOST_SCRIPTS = 32, 3, 6
 # Formulas use Greek letters in twos and threes, and one Chinese character is a word.
 _FEWEST_LETTERS, _FEWEST_IN_OTHERS = {"GREEK": 4, "CJK": 1}, 2
 
-_OPENING_MARK = re.compile(r"""(?:["'`*_(\[{<$\\/|=“„‘«「『（]|[|=→] )\Z""")
+_OPENING_MARK = re.compile(r"""(?:["'`*_(\[{<$\\/|=“„‘«「『（]|[|=→] |[(（][^()（）\n]*)\Z""")
 _GLOSS = re.compile(r"""[!?！？。]?(?: ?[(\[（|=→:：]| [-–—] \w|["`*_)\]}”»」』）])""")
 _LINE_START, _LINE_END = re.compile(r"(?:\n[\W\d]*|: )\Z"), re.compile(r"[^\w\n]*(?:\n|\Z)")
 
 _LANGUAGES = {
-    "CJK": "chinese|mandarin|cantonese|japanese|kanji|hanja|pinyin",
-    "KANA": "japanese|hiragana|katakana",
+    "CJK": "chinese|mandarin|cantonese|japanese|kanji|hiragana|katakana|hanja|pinyin",
     "HANGUL": "korean",
     "CYRILLIC": "russian|ukrainian|bulgarian|serbian|belarusian|macedonian|kazakh|mongolian",
     "ARABIC": "persian|farsi|urdu|pashto",
@@ -61,8 +60,7 @@ def _scripts_in(text: str) -> frozenset[str]:
     # Each new set of scripts costs a pattern, so a text of very many is not read to its end.
     while len(scripts) <= _MOST_SCRIPTS and (found := _letter_outside(scripts).search(text, place)):
         scripts, place = scripts | {_script_of(found[0])}, found.end()
-    # Japanese is written in both.
-    return scripts | _JAPANESE if scripts & _JAPANESE else scripts
+    return scripts
 
 
 def _script_of(character: str) -> str:
@@ -108,8 +106,8 @@ def _looks_stray(script: str, answer: str) -> bool:
 
 
 def _is_set_off(answer: str, start: int, end: int) -> bool:
-    """Whether it is quoted, glossed or alone on its line, as a word is that the answer speaks of."""
-    before = f"\n{answer[:start]}"[-12:]
+    """Whether it is quoted, in brackets, glossed or alone on its line, as a word is that the answer speaks of."""
+    before = f"\n{answer[:start]}"[-20:]
     is_alone = _LINE_START.search(before) and _LINE_END.match(answer, end)
     return bool(is_alone or _OPENING_MARK.search(before) or _GLOSS.match(answer, end))
 

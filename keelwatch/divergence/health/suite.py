@@ -22,7 +22,7 @@ Scope = Literal["failures", "faults", "all"]
 """Which tests take a call: that of failed calls, those of its answer's faults too, or also latency and tokens."""
 
 _CONVERSATIONS_KEPT = 64
-_BYTES_A_TOKEN, _READ_FOR_ONE_WRITTEN = 4, 20
+_BYTES_A_TOKEN, _READ_FOR_ONE_WRITTEN = 4, 50
 
 
 class CallOrigin(NamedTuple):

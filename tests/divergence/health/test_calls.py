@@ -149,6 +149,7 @@ def test_a_word_of_any_script_strays(word):
     [
         ("How do I greet people in Thai?", "Just say สวัสดี and smile."),
         ("Comment dit-on merci à Tokyo ?", "On dit ありがとう (arigatō) le plus souvent."),
+        ("Что такое шуньята?", "Пустота (санскр. शून्यता, śūnyatā) есть понятие буддизма."),
         ("What is the sign?", 'It reads "出口" over the door.'),
         ("Wie heißt das dort?", "So heißt es:\n\n出口\n\nGute Reise."),
         ("你好, where is my parcel?", "Hello 朋友 it left today."),
