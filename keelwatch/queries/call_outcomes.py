@@ -39,5 +39,5 @@ class CallOutcome:
         text = (error if isinstance(error, str) else canonical(error)) if is_error(error) else None
         if scored and scored[0]:
             return cls(True, tuple(scored[1]), text, *scored[2:])
-        is_duration = type(seconds) in (int, float) and 0 <= seconds < 2**31
+        is_duration = isinstance(seconds, int | float) and not isinstance(seconds, bool) and 0 <= seconds < 2**31
         return cls(False, ("error",) if has_failed(metadata) else (), text, seconds if is_duration else None)

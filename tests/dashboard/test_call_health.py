@@ -108,6 +108,17 @@ def test_a_failed_call_shows_its_error_as_text_and_no_answer(tenant, address):
     assert f"Failed after 12.0 s: {ERROR}" in words_in(page) and "Not captured" not in page
 
 
+def test_an_outage_leads_to_the_charts(tenant):
+    sound = [call(f"s{n}", n, agent_id="away", environment="eu") for n in range(60)]
+    failed = [sound[0] | {"id": f"f{n}", "request": f"Order {n}?", "response": None, "error": ERROR} for n in range(6)]
+    tenant.call("/v1/events", sound + failed)
+    (outage,) = tenant.call("/v1/incidents")
+    page = tenant.visitor.get(f"/incidents/{outage['id']}").text
+    link = html.unescape(re.search(r'href="([^"]*)">See its faults', page)[1])
+    assert "Failed calls 9.1% 6 of 66 calls" in words_in(tenant.visitor.get(link).text)
+    assert "Not captured" not in page
+
+
 def test_the_report_and_the_metrics_have_the_same_figures(tenant, capsys):
     print_report(report := tenant.call("/v1/report?agent_id=bot"))
     printed = " ".join(capsys.readouterr().out.split())

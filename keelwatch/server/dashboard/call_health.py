@@ -58,9 +58,10 @@ def _charts(scope: CallScope, series: CallSeries, span: Span | None) -> dict[str
         if width and points and millis > points[-1]["x"] + width:
             # A point with no figures breaks the lines, which would else suggest calls where there were none.
             points.append({"x": points[-1]["x"] + width})
-        point = {"x": millis if by_time else counted, "until": last_millis, "calls": figures.calls}
-        point |= {"any": figures.faulty, **{fault: count for fault, count in figures.faults.items() if count}}
-        points.append(point | {name: getattr(figures, name) for name in _LINES})
+        place = {"x": millis if by_time else counted, "until": last_millis}
+        faults: dict[str, int] = {fault: count for fault, count in figures.faults.items() if count}
+        lines = {name: getattr(figures, name) for name in _LINES}
+        points.append({**place, "calls": figures.calls, "any": figures.faulty, **faults, **lines})
     found = [fault for fault in FAULTS if series.total.faults[fault]]
     return {
         "byTime": by_time,
