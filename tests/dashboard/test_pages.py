@@ -169,6 +169,19 @@ def test_an_event_shows_its_claims_gates_doubts_and_proof_until_its_text_is_eras
         assert "Erased" in page and not re.search("= 43|INV-20|too much", page), path
 
 
+def test_a_conversation_with_no_id_has_a_page_that_says_when_it_is_several(tenant):
+    def call(name, *texts):
+        messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+        return {"id": name, "agent_id": "bot", "messages": messages}
+
+    tenant.call("/v1/events", [call("e1", "Hi", "Hello!"), call("e2", "Hi", "Hello!", "Any llamas?", "Two.")])
+    (name,) = re.findall(r"/conversation\?id=([\w-]+)", tenant.visitor.get("/event?agent=bot&id=e1").text)
+    page = tenant.visitor.read("/conversation", id=name)
+    assert "grouped by their first question and answer" in page and "Any llamas?" in page
+    tenant.call("/v1/events", [call("another", "Hi", "Hello!")])
+    assert "These are several conversations" in tenant.visitor.read("/conversation", id=name)
+
+
 @pytest.mark.parametrize("year", [1, 9999])
 def test_an_event_from_a_wrong_clock_breaks_no_page(hosted, year):
     tenant, event = Tenant(hosted, f"year-{year}"), {"time": f"{year:04}-06-01T00:00:00Z", "response": "2 + 2 = 5"}

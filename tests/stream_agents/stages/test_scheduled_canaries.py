@@ -44,7 +44,9 @@ class Quiet:
     def configure(self, agent=None, **settings):
         """Restarts the workers."""
         known = self.store.settings.model_dump(include={"data", "probes", "breaker"})
-        settings = type(self.store.settings)(**known | settings, agents=[{"id": self.agent.id, **(agent or {})}])
+        settings = type(self.store.settings)(
+            **known | settings, agents=[{"id": self.agent.id, **agent}] if agent else []
+        )
         self.store = with_settings(self.store, settings)
         self.workers = [make_stages(self.store, ["icm"], lambda: datetime.now(UTC) + self.ahead)[0] for _ in range(2)]
 
@@ -64,7 +66,7 @@ class Quiet:
         def turn():
             for worker in self.workers:
                 worker.tick()
-            if not self.store.settings.agents[0].endpoint and queue.handler_is_there(self.agent):
+            if not self.store.settings.agents and queue.handler_is_there(self.agent):
                 run_id, first, _ = queue.exchange(self.agent, "app", None)
                 # All at once, where an app would store each reply as it comes.
                 replies = [*map(self.answer, queue.work.get(self.agent.key).run.prompts[first:])]

@@ -242,15 +242,16 @@ class IcmStage(Stage):
                     self._runs.abandon(agent, run, f"Keelwatch failed with {type(error).__name__}")
 
     def _schedule(self) -> None:
-        agents = {agent.key: agent for agent in self._registry.agents()}
-        pasts, occupied = self._queue.probed.get_many(agents), set(self._queue.work.names())
+        known = {agent.key for agent in self._registry.agents()}
+        pasts, occupied = self._queue.probed.all(), set(self._queue.work.names())
         reachable = []
-        for key, agent in agents.items():
-            with self._reporting(agent):
+        # An app that offers a handler and has sent no event is in no registry, and gets canaries all the same.
+        for key in known | pasts.keys():
+            with self._reporting(agent := Agent.from_key(key)):
                 past = pasts.get(key) or ProbeHistory()
                 if self._registry.profile(agent).settings.endpoint or past.has_handler(2 * HANDLER_HEARTBEAT):
                     reachable.append(agent)
-                    if key not in occupied:
+                    if key in known and key not in occupied:
                         self._schedule_for(agent, past)
         for agent in self._canaries.to_look_at(reachable):
             with self._reporting(agent):
