@@ -20,6 +20,7 @@ from keelwatch.records.base import Agent
 from keelwatch.server.hosting import host
 from keelwatch.settings import Settings
 from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.tables import TEXT_COLUMNS
 from keelwatch.stream_agents.ports.state import Collection
 from keelwatch.stream_agents.state.agents import ActiveQuarantine, AgentStatus
 from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
@@ -44,13 +45,14 @@ _EVENTS = """(SELECT
     round(pow(cityHash64(number, 3) % 10000 / 10000, 8), 4) AS its_score
 FROM numbers({first:UInt64}, {count:UInt64}))"""
 _WORDS = "concat(repeat('You can change it from your account page. ', {}), hex(SHA256(event)))"
+_TEXTS = f"texts ({', '.join(TEXT_COLUMNS)})"
 _INSERTS = (
     "INSERT INTO event_rows (chain, seq, tenant, agent_id, id, received, time, offset, source, digest, conversation_id,"
     " parent_id, model, tools, tool_status, has_request, has_response, purpose, copy)"
     " SELECT 'events/1/0', seq, 'default', agent, event, at, at, seq, 'http', reverse(event),"
     " concat(agent, '-', toString(intDiv(seq, 5000))), its_parent, its_model,"
     f" if(is_call, ['search'], []), if(is_call, 'validated', NULL), true, true, 'live', 'first' FROM {_EVENTS}",
-    f"INSERT INTO texts SELECT 'events/1/0', seq, 'default', agent, event, at, at, reverse(event),"
+    f"INSERT INTO {_TEXTS} SELECT 'events/1/0', seq, 'default', agent, event, at, at, reverse(event),"
     f" {_WORDS.format(2)}, {_WORDS.format(15)}, '{{}}' FROM {_EVENTS}",
     "INSERT INTO score_rows (chain, seq, tenant, agent_id, event_id, received, score, tier, provisional,"
     " identity_distance, trend, kernel, time, model, l1, l2, l3, faults, faults_checked, seconds, input_tokens,"
@@ -62,7 +64,7 @@ _INSERTS = (
     " event, toJSONString(map('kind', 'verdict', 'tenant', 'default', 'agent_id', agent, 'id', reverse(event),"
     " 'event_id', event, 'time', concat(toString(at), 'Z'), 'received', concat(toString(at), 'Z'), 'commitment',"
     f" hex(SHA256(event)), 'trigger', 'sample', 'verdict', 'aligned')) FROM {_EVENTS} WHERE is_judged",
-    "INSERT INTO texts SELECT 'findings/1/0', 2 * seq + 1, 'default', agent, reverse(event), at, at, event, '', '',"
+    f"INSERT INTO {_TEXTS} SELECT 'findings/1/0', 2 * seq + 1, 'default', agent, reverse(event), at, at, event, '', '',"
     f" toJSONString(map('reason', {_WORDS.format(3)})) FROM {_EVENTS} WHERE is_judged",
 )
 
