@@ -29,6 +29,8 @@ def test_commands_that_follow_serve_at_once_go_through_it_on_a_new_store_and_aft
         embedded.spawn("keys", "list", "--url", embedded.url),
     )
     assert server.running and embedded.client(key_in(made)).get("/v1/report")["agents"] == []
+    imported = embedded.run("keys", "list", PYTHONPROFILEIMPORTTIME="1").stderr
+    assert "keelwatch.client.api" in imported and "keelwatch.server.app" not in imported
 
     server.kill()
     server = embedded.spawn("serve", "--port", embedded.port)
