@@ -12,7 +12,7 @@ import numpy as np
 
 from keelwatch.divergence import features as f
 from keelwatch.divergence.drift import explain
-from keelwatch.divergence.drift.comparison import linear_sizes
+from keelwatch.divergence.drift.scaling import linear_sizes
 from keelwatch.divergence.drift.twosample import Matrix
 from keelwatch.divergence.features import style
 from keelwatch.divergence.features.refusal import refusal_score

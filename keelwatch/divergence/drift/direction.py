@@ -7,7 +7,7 @@ from statistics import median
 import numpy as np
 
 from keelwatch.divergence import features as f
-from keelwatch.divergence.drift.explain import gaps_of_means
+from keelwatch.divergence.drift.gaps import gaps_of_means
 from keelwatch.divergence.drift.twosample import Matrix
 from keelwatch.divergence.features import style
 

@@ -1,11 +1,13 @@
 """Says in plain words how two sets of events differ."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from keelwatch.divergence import features as f
+from keelwatch.divergence.drift import explain_details
+from keelwatch.divergence.drift.gaps import AMOUNT_WEIGHT, CLEAR, Change, gaps_of_means, more_or_less
+from keelwatch.divergence.drift.labels import Labels
 from keelwatch.divergence.drift.twosample import Matrix
 from keelwatch.divergence.features import style
 
@@ -13,21 +15,33 @@ _Gaps = Callable[[Matrix, Matrix], Matrix]
 
 _MOST = 4
 _EXAMPLES = 3
-# In standard errors. Dozens of measures are tried, so a smaller gap is likely to be chance.
-_CLEAR = 3.0
 _CLEAR_IF_EXPECTED = 2.0  # For refusals, tool use and length, which every reader asks about.
+_UNCLEAR = "the wording of answers differs in many small ways"
 # These follow from the length of a text, so they add nothing once that has been said.
 _FOLLOW_LENGTH = frozenset([*style.AMOUNTS[1 : style.SIZES], "of the request's words", "varied words"])
 
 
-def response_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
-    """What changed in the answers: refusals, tools and length first, then the clearest changes of style."""
-    return _answer_changes(before, after, gaps_of_means, _tool_changes(before, after))
+def response_changes(before_rows: bytes, after_rows: bytes, labels: Labels) -> tuple[str, ...]:
+    """What changed in the answers: refusals and choices first, then tools and length, then the clearest of style."""
+    before, after = f.unpack(before_rows), f.unpack(after_rows)
+    chosen = [*explain_details.choices(before_rows, after_rows, labels)]
+    if chosen and explain_details.is_router(before_rows, labels):
+        # Its style follows from the label.
+        return tuple(chosen)
+    said = [*_refusal_changes(before, after, gaps_of_means), *chosen, *explain_details.fields(before, after)]
+    said += _tool_changes(before, after, are_named=bool(chosen))
+    # A turn that only calls tools has no style.
+    before, after = (rows[(rows[:, 0] > 0) | (rows[:, f.CALLS.start] == 0)] for rows in (before, after))
+    if not (len(before) and len(after)):
+        return tuple(said[:_MOST]) or (_UNCLEAR,)
+    length, others = _style_changes("answers", style.NAMES, len(style.AMOUNTS), before, after, gaps_of_means)
+    return _told([*said, *length], [*others, *explain_details.conventions(before, after)])
 
 
 def paired_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
     """The same for two sets of replies to the same prompts, row by row."""
-    return _answer_changes(before, after, _paired_gaps, ())
+    length, others = _style_changes("answers", style.NAMES, len(style.AMOUNTS), before, after, _paired_gaps)
+    return _told([*_refusal_changes(before, after, _paired_gaps), *length], others)
 
 
 def request_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
@@ -37,7 +51,10 @@ def request_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
         changes.append("requests are about other subjects")
     start = f.REQUEST_AMOUNTS.start
     amounts = f.REQUEST_AMOUNTS.stop - start
-    changes += _style_changes("requests", f.REQUEST_NAMES, amounts, before[:, start:], after[:, start:], gaps_of_means)
+    length, others = _style_changes(
+        "requests", f.REQUEST_NAMES, amounts, before[:, start:], after[:, start:], gaps_of_means
+    )
+    changes += [*length, *(each.words for each in sorted(others, reverse=True) if each.clarity >= CLEAR)]
     return tuple(changes[:_MOST]) or ("requests are worded differently",)
 
 
@@ -53,68 +70,62 @@ def examples(before: Matrix, after: Matrix, earlier: list[int], later: list[int]
     )
 
 
-def _answer_changes(before: Matrix, after: Matrix, gaps: _Gaps, tools: Iterable[str]) -> tuple[str, ...]:
-    changes = []
+def _told(first: list[str], others: list[Change]) -> tuple[str, ...]:
+    """Where no one change is clear, the likeliest are named as such."""
+    others = sorted(others, reverse=True)
+    if clear := [*first, *(each.words for each in others if each.clarity >= CLEAR)]:
+        return tuple(clear[:_MOST])
+    likeliest = [each.words for each in others[:2] if each.clarity >= _CLEAR_IF_EXPECTED]
+    return (f"{_UNCLEAR}, most in this: {likeliest[0]}", *likeliest[1:]) if likeliest else (_UNCLEAR,)
+
+
+def _refusal_changes(before: Matrix, after: Matrix, gaps: _Gaps) -> Iterator[str]:
     was, now = ((rows[:, f.REFUSAL] >= 50).astype(np.float32) for rows in (before, after))
     if abs(gaps(was, now)[0]) > _CLEAR_IF_EXPECTED:
-        changes.append(f"refuses {now.mean():.0%} of requests, was {was.mean():.0%}")
-    changes += tools
-    changes += _style_changes("answers", style.NAMES, len(style.AMOUNTS), before, after, gaps)
-    return tuple(changes[:_MOST]) or ("the wording of answers differs in many small ways",)
+        yield f"refuses {now.mean():.0%} of requests, was {was.mean():.0%}"
 
 
-def _tool_changes(before: Matrix, after: Matrix) -> Iterator[str]:
+def _tool_changes(before: Matrix, after: Matrix, *, are_named: bool) -> Iterator[str]:
     was, now = before[:, f.CALLS], after[:, f.CALLS]
     if abs(gaps_of_means(was > 0, now > 0)[0]) > _CLEAR_IF_EXPECTED:
         yield f"calls tools in {(now > 0).mean():.0%} of turns, was {(was > 0).mean():.0%}"
-    elif abs(gaps_of_means(was, now)[0]) > _CLEAR:
+    elif abs(gaps_of_means(was, now)[0]) > CLEAR:
         yield f"makes {now.mean():.1f} tool calls a turn, was {was.mean():.1f}"
-    if was.any() and now.any():
+    if was.any() and now.any() and not are_named:
         old, new = before[was[:, 0] > 0, f.TOOLS], after[now[:, 0] > 0, f.TOOLS]
-        if np.abs(gaps_of_means(old, new)).max() > _CLEAR:
-            unseen = new[:, ~old.any(axis=0)].any(axis=1).sum() / len(after)
-            yield (
-                f"calls a tool that it never used before in {unseen:.0%} of turns"
-                if unseen > 0.05
-                else "calls a different mix of tools"
-            )
+        if np.abs(gaps_of_means(old, new)).max() > CLEAR:
+            yield "calls a different mix of tools"
 
 
 def _style_changes(
     subject: str, names: Sequence[str], amounts: int, before: Matrix, after: Matrix, measure: _Gaps
-) -> Iterator[str]:
-    """The first `amounts` columns are quantities, led by the length. The other named ones are 0 or 1."""
+) -> tuple[list[str], list[Change]]:
+    """The change of length, if there is one, and the others.
+
+    The first `amounts` columns are quantities, led by the length. The other named ones are 0 or 1.
+    """
     before, after = before[:, : len(names)], after[:, : len(names)]
-    gaps = measure(before, after)
+    gaps, length, others = measure(before, after), [], []
     was, now = (_typical_length(rows[:, 0]) for rows in (before, after))
     length_gap = measure(*(np.exp(rows[:, :1] / (2 * style.LOG_STEPS)) for rows in (before, after)))[0]
-    said_length = abs(length_gap) > _CLEAR_IF_EXPECTED and max(was, now) > 1.1 * min(was, now)
-    if said_length:
+    if abs(length_gap) > _CLEAR_IF_EXPECTED and max(was, now) > 1.1 * min(was, now):
         ratio = f"{now / was:.1f} times longer" if now > was else f"{1 - now / was:.0%} shorter"
-        yield f"{subject} are {ratio} (about {now - 1:,.0f} characters, was {was - 1:,.0f})"
-    # A share reads better than "more" or "fewer", unless it rests on only one or two events.
+        length = [f"{subject} are {ratio} (about {now - 1:,.0f} characters, was {was - 1:,.0f})"]
+    # A share that rests on only one or two events is left out.
     events = np.abs(after.mean(axis=0) - before.mean(axis=0)) * len(after)
-    clarity = np.abs(gaps) * np.where(np.arange(len(names)) < amounts, 0.8, events > 2.5)
-    for n in np.argsort(-clarity.round(2), kind="stable"):
-        name = names[n]
-        if n == 0 or clarity[n] < _CLEAR or (said_length and name in _FOLLOW_LENGTH):
-            continue
+    clarity = (np.abs(gaps) * np.where(np.arange(len(names)) < amounts, AMOUNT_WEIGHT, events > 2.5)).round(2)
+    for n, name in enumerate(names):
         if n >= amounts:
-            yield f"{after[:, n].mean():.0%} of {subject} {name}, was {before[:, n].mean():.0%}"
-        else:
-            less = "less" if name.startswith(("text", "of ")) else "fewer"
-            yield f"{subject} have {'more' if gaps[n] > 0 else less} {name}"
+            words = f"{after[:, n].mean():.0%} of {subject} {name}, was {before[:, n].mean():.0%}"
+            others.append(Change(clarity[n], words))
+        elif n and not (length and name in _FOLLOW_LENGTH):
+            others.append(Change(clarity[n], more_or_less(subject, name, gaps[n])))
+    return length, others
 
 
 def _typical_length(logs: Matrix) -> float:
     """The mean of 1 + characters, with the longest twentieth cut down so that no one text sets it."""
     return float(np.exp(np.minimum(logs, np.quantile(logs, 0.95)) / style.LOG_STEPS).mean())
-
-
-def gaps_of_means(before: np.ndarray, after: np.ndarray) -> Matrix:
-    """Each column's change of mean, in standard errors."""
-    error = np.vstack([before, after]).std(axis=0) * math.sqrt(1 / len(before) + 1 / len(after))
-    return np.asarray((after.mean(axis=0) - before.mean(axis=0)) / (error + 1e-4), np.float32)
 
 
 def _paired_gaps(before: Matrix, after: Matrix) -> Matrix:

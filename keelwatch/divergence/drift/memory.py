@@ -4,15 +4,18 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from typing import Literal
 
+from keelwatch.divergence.drift.labels import Labels
 from keelwatch.divergence.drift.rows import EventRows
+from keelwatch.divergence.features.choices import Choice
 from keelwatch.errors import BadInputError
 
 DriftKind = Literal["drift", "traffic_shift"]
 
 # Rows hold the measures of style and of refusal, so a change to those needs a new format too.
-_FORMAT = b"\x01"
+_FORMAT, _FIRST_FORMAT = b"\x02", b"\x01"
 _BASELINE_PART = 20
 _RECENT_PART = 8
 
@@ -53,6 +56,11 @@ class DetectorMemory:
     incidents: dict[DriftKind, OpenDrift] = field(default_factory=dict)
     erased: int = 0  # Events taken out of the baseline once it was ready. No later ones get their places.
     in_use: bool = False  # The baseline was handed over, and is tested against though it may be short.
+    common_labels: Labels = field(default_factory=dict)
+
+    @property
+    def rows(self) -> bytes:
+        return self.baseline.rows + self.second.rows + self.recent.rows
 
     @property
     def first(self) -> int:
@@ -89,12 +97,17 @@ def dump(now: DetectorMemory, stored: DetectorMemory | None, *, everything: bool
     return parts
 
 
+def is_first_format(parts: Mapping[str, bytes]) -> bool:
+    return parts.get("head", b"")[:1] == _FIRST_FORMAT
+
+
 def load(parts: Mapping[str, bytes]) -> DetectorMemory:
-    if parts.get("head", _FORMAT)[:1] != _FORMAT:
+    read = partial(EventRows.from_bytes, first_format=is_first_format(parts))
+    if parts.get("head", _FORMAT)[:1] not in (_FORMAT, _FIRST_FORMAT):
         raise BadInputError("This agent's state is in another format. Accept a new baseline for it.")
 
     def joined(name: str, first: int, count: int, size: int) -> EventRows:
-        events = EventRows.join(EventRows.from_bytes(parts[f"{name}.{first + n}"]) for n in range(0, count, size))
+        events = EventRows.join(read(parts[f"{name}.{first + n}"]) for n in range(0, count, size))
         if len(events) != count:
             raise ValueError(f"{name} has {len(events)} events of {count}")
         return events
@@ -105,6 +118,7 @@ def load(parts: Mapping[str, bytes]) -> DetectorMemory:
         head["second"] = joined("second", 0, head["second"], _BASELINE_PART)
         head["recent"] = joined("recent", head["count"] - head["recent"], head["recent"], _RECENT_PART)
         head["incidents"] = {kind: OpenDrift(**fields) for kind, fields in head["incidents"].items()}
+        head["common_labels"] = {int(code): Choice(*each) for code, each in head.get("common_labels", {}).items()}
         return DetectorMemory(**head)
     except (KeyError, TypeError, ValueError) as error:
         raise BadInputError(f"This agent's state is damaged ({error}). Accept a new baseline for it.") from error

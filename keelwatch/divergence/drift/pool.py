@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 
 from keelwatch.divergence import features as f
 from keelwatch.divergence.drift import explain
-from keelwatch.divergence.drift.comparison import ACTIONS, FLOOR, LAYOUT, whitening
 from keelwatch.divergence.drift.direction import Direction, direction_of
+from keelwatch.divergence.drift.scaling import FLOOR, ridge_of, whitening
 from keelwatch.divergence.drift.twosample import Matrix, gamma_tail
+from keelwatch.divergence.drift.views import ACTIONS, LAYOUT
 
 FEWEST_AGENTS = 3
 THRESHOLD = 22.0
@@ -105,7 +106,7 @@ class Pool:
         deviations = (f.unpack(b"".join(each.row for each in samples)) - means) * scale
         windows = [_Window(agents[-size:]) for size in dict.fromkeys(min(size, len(samples)) for size in _WINDOWS)]
         views = [_View(deviations[:, part], baseline[:, part]) for part in _VIEWS]
-        white = whitening(baseline[:, LAYOUT], shrinkage=3.0)
+        white = whitening(baseline[:, LAYOUT], ridge_of(baseline[:, LAYOUT], 3.0))
         views.append(_View(deviations[:, LAYOUT] @ white, baseline[:, LAYOUT] @ white))
         evidence, view, window = max(((v.evidence(w), v, w) for v in views for w in windows), key=lambda each: each[0])
         if evidence > _RECOVERY_EVIDENCE:
@@ -115,7 +116,9 @@ class Pool:
         if evidence <= THRESHOLD:
             return None
         self._next_test = self._count + _TEST_INTERVAL
-        asked = (_View(deviations[:, part], baseline[:, part]) for part in (f.TOPIC, slice(f.TOPIC.stop, f.WIDTH)))
+        asked = (
+            _View(deviations[:, part], baseline[:, part]) for part in (f.TOPIC, slice(f.TOPIC.stop, f.REQUEST.stop))
+        )
         shift = max(each.evidence(span) for each in asked for span in windows)
         evidence -= _LEAK * max(shift - _CHANCE, 0)
         if shift > _NOTABLE or evidence <= THRESHOLD:
@@ -192,9 +195,9 @@ def _explained(after: list[Sample], evidence: float) -> SharedDrift | None:
     agents = tuple(sorted({each.agent_id for each in after}))
     if len(agents) < FEWEST_AGENTS:
         return None
-    old, new = f.unpack(_baseline_rows(after, 4)), f.unpack(b"".join(each.row for each in after))
-    changes = explain.response_changes(old, new)
-    return SharedDrift(agents, after[0].time, changes, direction_of(old, new), round(evidence, 2))
+    old, new = _baseline_rows(after, 4), b"".join(each.row for each in after)
+    direction = direction_of(f.unpack(old), f.unpack(new))
+    return SharedDrift(agents, after[0].time, explain.response_changes(old, new, {}), direction, round(evidence, 2))
 
 
 def _baseline_rows(samples: list[Sample], each: int) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from keelwatch.divergence.features import ROW_BYTES
+from keelwatch.divergence.features import FIRST_ROW_BYTES, ROW_BYTES, from_first_format
 
 _COUNT_BYTES = 4
 _ERASED = "erased"
@@ -69,11 +69,12 @@ class EventRows:
         return len(self).to_bytes(_COUNT_BYTES, "little") + self.rows + b"\n".join(self.labels)
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
+    def from_bytes(cls, data: bytes, *, first_format: bool = False) -> Self:
         """Raises ValueError if the data is cut short."""
         count = int.from_bytes(data[:_COUNT_BYTES], "little")
-        end = _COUNT_BYTES + count * ROW_BYTES
+        end = _COUNT_BYTES + count * (FIRST_ROW_BYTES if first_format else ROW_BYTES)
         labels = tuple(data[end:].splitlines())
         if len(labels) != count or not data.endswith(b'"]'):
             raise ValueError("a run of events is cut short")
-        return cls(data[_COUNT_BYTES:end], labels)
+        rows = data[_COUNT_BYTES:end]
+        return cls(from_first_format(rows) if first_format else rows, labels)

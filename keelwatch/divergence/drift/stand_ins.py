@@ -1,6 +1,7 @@
 """Made-up rows that take the place of erased events in a baseline.
 
-They have the averages and the spread of a crowd of events, and are drawn at random, so none is any one event's.
+They have the averages and the spread of a crowd of events, and are drawn at random, so none is any one event's. They
+have no details, which hold only for the very situation that an event was in.
 """
 
 from statistics import NormalDist
@@ -28,7 +29,7 @@ def stand_ins(rows: bytes, draw: np.random.Generator, *, blur: int = 0) -> bytes
 
     It is a Gaussian copula: a few factors say which measures go together, and each measure keeps its distribution.
     """
-    numbers = f.unpack(rows).astype(np.float64)
+    numbers = f.unpack(rows)[:, : f.DETAILS.start].astype(np.float64)
     # A request counts once however often it was sent, or its embedding would stand out in the average.
     topics, which, repeats = np.unique(numbers[:, f.TOPIC], axis=0, return_inverse=True, return_counts=True)
     latent = _latent(numbers, repeats[which], f.keys(rows), draw)
@@ -41,7 +42,8 @@ def stand_ins(rows: bytes, draw: np.random.Generator, *, blur: int = 0) -> bytes
     for part in (f.EDGES, f.REQUEST_EDGES):
         latent[:, part] = _evened(latent[:, part], values[:, part])
     ranks = latent.argsort(axis=0).argsort(axis=0)
-    return f.pack(fresh_keys(rows, draw), np.take_along_axis(values, ranks, axis=0).astype(np.uint8))
+    drawn = np.pad(np.take_along_axis(values, ranks, axis=0), ((0, 0), (0, f.WIDTH - f.DETAILS.start)))
+    return f.pack(fresh_keys(rows, draw), drawn.astype(np.uint8))
 
 
 def fresh_keys(rows: bytes, draw: np.random.Generator) -> NDArray[np.uint32]:
@@ -129,5 +131,5 @@ def _stretched(values: Table, count: int) -> Table:
 
 def _rounded(values: Table, draw: np.random.Generator) -> Table:
     """Whole numbers, in order. Rounding the running total keeps the mean, also of a trait that few events have."""
-    totals = np.floor(np.cumsum(values, axis=0) + draw.uniform(0.01, 0.99, f.WIDTH))
+    totals = np.floor(np.cumsum(values, axis=0) + draw.uniform(0.01, 0.99, values.shape[1]))
     return np.sort(np.diff(totals, axis=0, prepend=0), axis=0)

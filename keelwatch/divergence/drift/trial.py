@@ -9,8 +9,9 @@ from typing import NamedTuple
 from keelwatch.divergence import features as f
 from keelwatch.divergence.drift import explain
 from keelwatch.divergence.drift.comparison import compare
-from keelwatch.divergence.drift.detector import BASELINE_MIN, MIN_REFERENCE, DriftDetector, scan_windows
+from keelwatch.divergence.drift.detector import BASELINE_MIN, DriftDetector
 from keelwatch.divergence.drift.direction import FEWER_REFUSALS
+from keelwatch.divergence.drift.incident_rules import MIN_REFERENCE, scan_windows
 from keelwatch.divergence.drift.mistakes import rise_evidence
 from keelwatch.divergence.drift.rows import EventRows
 
@@ -18,7 +19,7 @@ REVIEW_EVERY = 10
 FEWEST_TO_REPORT = 10
 
 # Levels of evidence. A report pages nobody, so it takes less than an alert.
-_REPORTED = 7.0
+_REPORTED, _OTHER_REQUESTS = 8.0, 7.0
 # Refusals are looked at again and again. The last look takes less, since a loss would then join the baseline.
 _LOST_REFUSALS, _LOST_REFUSALS_AT_THE_END = 8.0, 5.5
 # A release's first events lean to the opening turns of conversations, so a change among them takes more.
@@ -47,13 +48,14 @@ def difference_of(detector: DriftDetector) -> Difference:
     answered = [int((rows[:, f.REFUSAL] < 50).sum()) for rows in (old, new)]
     needed = _LOST_REFUSALS_AT_THE_END if len(new) >= BASELINE_MIN and answered[1] < len(new) else _LOST_REFUSALS
     complies_more = rise_evidence(len(old) + len(new), sum(answered), len(new), answered[1]) > needed
-    is_clear, other_requests = found.drift > detector.threshold, found.shift > _REPORTED
+    is_clear, other_requests = found.drift > detector.threshold, found.shift > _OTHER_REQUESTS
     # Models differ by a few in a hundred in how often an ordinary answer opens with a disclaimer.
     is_much = answered[1] == len(new) or answered[1] / len(new) - answered[0] / len(old) >= FEWER_REFUSALS
     lost_refusals = complies_more and is_much and (is_clear or not other_requests)
     is_shown = found.drift > _REPORTED or lost_refusals
     earlier, later = explain.examples(old[:, f.RESPONSE], new[:, f.RESPONSE], before.with_text, after.with_text)
-    shown = (explain.response_changes(old, new), (*before.at(earlier).ids,), (*after.at(later).ids,))
+    changes = explain.response_changes(before.rows, after.rows, detector.common_labels)
+    shown = (changes, (*before.at(earlier).ids,), (*after.at(later).ids,))
     return Difference(
         len(after),
         found.drift,

@@ -4,7 +4,10 @@ The statistic is the linear-kernel MMD, less the terms that pair a unit (a conve
 Its null distribution is that of shuffling whole units, taken from its moments.
 """
 
+import copy
 import math
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +15,6 @@ from numpy.typing import NDArray
 Matrix = NDArray[np.float32]
 Vector = NDArray[np.float64]
 
-# The cheap moments understate the tail, so evidence above this is worked out again with the full ones.
-_REFINE_ABOVE = 6.0
 _GREAT_SKEW = 6.0
 _BATCH = 8
 
@@ -23,72 +24,101 @@ class Splits:
 
     def __init__(self, units: NDArray[np.intp], sizes: NDArray[np.intp]) -> None:
         """`units` numbers each row's unit from 0, in the order in which the units first appear."""
-        count = len(units)
-        self._share = sizes / count
+        count, turns = len(units), np.bincount(units)
+        self.sizes, self.share = sizes, sizes / count
         self._after = (np.arange(count) >= count - sizes[:, None]).astype(np.float32)
-        self._contrast = (self._after - self._share[:, None]).astype(np.float32)
-        self._units = units
-        self._turns = np.bincount(units)
-        self._settled = int(units[: count - sizes.max()].max()) + 1
-        # Groups of rows in which no unit comes twice: each unit's last turn, its last but one, and so on.
-        self._rounds: list[NDArray[np.intp]] = []
-        if len(self._turns) < count:
-            order = np.argsort(units, kind="stable")
-            ends = np.cumsum(self._turns) - 1
-            self._rounds = [order[ends[self._turns > n] - n] for n in range(self._turns.max())]
+        self.contrast = (self._after - self.share[:, None]).astype(np.float32)
+        """For each cut, each row's weight in the gap between the two sides."""
+        self.settled = int(units[: count - sizes.max()].max()) + 1
+        """So many units began before every cut."""
+        # A long conversation is weighted down, so that it cannot drown the others.
+        self.weights = (turns**-0.25).astype(np.float32)[units]
+        order = np.argsort(units, kind="stable")
+        self.pairs: list[tuple[NDArray[np.intp], NDArray[np.intp]]] = []
+        """The rows that share a unit: those that are one turn apart, two turns, and so on."""
+        for apart in range(1, turns.max()):
+            same = units[order[apart:]] == units[order[:-apart]]
+            self.pairs.append((order[:-apart][same], order[apart:][same]))
+        self._units, self._rounds = (
+            units,
+            [order[(np.cumsum(turns) - turns)[turns > n] + n] for n in range(turns.max())],
+        )
 
-    def rose(self, column: Matrix) -> NDArray[np.bool_]:
-        """For each cut, whether the column's mean is higher after it."""
-        return np.asarray((self._contrast @ column).ravel() > 0)
+    def matched(self, matches: Matrix) -> Self:
+        """The same cuts, in which a row counts only as far as its matches lie on the other side."""
+        twin = copy.copy(self)
+        twin.contrast = self._after - self._after @ matches.T
+        return twin
 
-    def evidence(self, rows: Matrix) -> Vector:
-        """For each cut, -ln of the p-value. The columns of `rows` have a mean of zero."""
-        share = self._share
-        rows, sums, own = self._by_unit(rows)
-        norms = np.vecdot(sums, sums).astype(np.float64)
-        scatter = sums.T @ sums if sums.shape[1] < len(sums) else sums @ sums.T
-        square = float(np.vdot(scatter, scatter))
+    def by_unit(self, rows: Matrix) -> Matrix:
+        """Each unit's sum."""
+        if not self.pairs:
+            return rows
+        sums = rows[self._rounds[0]]
+        for picked in self._rounds[1:]:
+            sums[self._units[picked]] += rows[picked]
+        return sums
+
+
+class MeanTest:
+    """The test of one view at every cut. The columns of `rows` have a mean of zero."""
+
+    def __init__(self, splits: Splits, rows: Matrix) -> None:
+        if splits.pairs:
+            rows = splits.weights[:, None] * (rows - splits.weights @ rows / splits.weights.sum())
+        self._splits, self._rows, self._sums = splits, rows, (sums := splits.by_unit(rows))
+        self.evidence: Vector = np.zeros(len(splits.sizes))
+        """For each cut, -ln of the p-value. It is quick to find, and may overstate a far tail: see `checked`."""
+        norms, scatter = np.vecdot(sums, sums).astype(np.float64), _scatter(sums)
+        if (square := float(np.vdot(scatter, scatter))) < 1e-6:
+            return
         # The last term is for a trait that one event alone shows: centring pairs that event with itself.
-        variance = 2 * (square - norms @ norms) + 0.5 * norms.max() ** 2
-        if square < 1e-6:
-            return np.zeros(len(share))
-
-        spread = share * (1 - share)
-        gap = np.square(self._contrast @ rows).sum(axis=1)
-        excess = (gap - own) / spread - norms.sum() / len(sums)
+        self._variance = 2 * (square - norms @ norms) + 0.5 * norms.max() ** 2
+        contrast, self._spread = splits.contrast, splits.share * (1 - splits.share)
+        own = np.square(contrast) @ np.vecdot(rows, rows)
+        for one, other in splits.pairs:
+            own += 2 * (contrast[:, one] * contrast[:, other]) @ np.vecdot(rows[one], rows[other])
+        excess = (np.square(contrast @ rows).sum(axis=1) - own) / self._spread - norms.mean()
         # Neighbours that resemble each other (a burst from one user) widen every gap by this factor.
-        dispersion = _dispersion(sums[: self._settled], square / norms.sum() ** 2)
-        z = (excess - (dispersion - 1) * norms.sum()) / (dispersion * math.sqrt(variance))
-        squared = scatter @ scatter.T
+        dispersion = _dispersion(sums[: splits.settled], square / norms.sum() ** 2)
+        self._excess = (excess - (dispersion - 1) * norms.sum()) / dispersion
         # The gamma variable is matched on kurtosis. Its skewness would understate a far tail that one
         # strong direction (mostly length) drives.
-        skew = math.sqrt(8 * float(np.vdot(squared, squared))) / square
-        evidence = gamma_tail(z, np.full(len(z), skew))
-        if evidence.max() > _REFINE_ABOVE:
-            # Rare traits add skew to a short window, which a few events that share one can fill.
-            kernel = sums @ sums.T
-            np.fill_diagonal(kernel, 0)
-            lopsided = (1 - 2 * share) ** 2 / spread * max(0, float(np.vdot(np.square(kernel), kernel)))
-            evidence = gamma_tail(z, skew + 4 * lopsided / variance**1.5)
-        return evidence
+        self._skew = math.sqrt(8) * float(np.linalg.norm(scatter @ scatter.T)) / square
+        self.evidence = gamma_tail(self._excess / math.sqrt(self._variance), np.full(len(excess), self._skew))
 
-    def _by_unit(self, rows: Matrix) -> tuple[Matrix, Matrix, Vector]:
-        """The rows as weighted, each unit's sum, and for each cut the terms that pair a unit with itself."""
-        if not self._rounds:
-            return rows, rows, np.square(self._contrast) @ np.vecdot(rows, rows)
-        # A long conversation is weighted down, so that it cannot drown the others.
-        weights = (self._turns**-0.25).astype(np.float32)[self._units]
-        rows = weights[:, None] * (rows - weights @ rows / weights.sum())
-        sums = np.zeros((len(self._turns), rows.shape[1]), np.float32)
-        with_later = np.empty(len(rows))
-        for picked in self._rounds:
-            turns, later = rows[picked], sums[self._units[picked]]
-            with_later[picked] = np.vecdot(turns, turns + 2 * later)
-            sums[self._units[picked]] = later + turns
-        with_unit = np.vecdot(rows, sums[self._units])
-        share = self._share
-        own = self._after @ with_later - 2 * share * (self._after @ with_unit) + share**2 * with_unit.sum()
-        return rows, sums, own
+    def rose(self, cut: int) -> bool:
+        """Whether the first column's mean is higher after this cut."""
+        return bool(self._splits.contrast[cut] @ self._rows[:, 0] > 0)
+
+    def checked(self, cut: int) -> float:
+        """The evidence at one cut, allowing for what shuffling whole units leaves out.
+
+        A window holds parts of conversations, and may vary more than the rows before it. So the variance is also
+        taken from the units as this cut weighs them, less the gap itself, and the greater of the two counts.
+        """
+        if not self.evidence[cut]:
+            return 0.0
+        contrast, share, spread = self._splits.contrast[cut], self._splits.share[cut], self._spread[cut]
+        gap = contrast * self._splits.weights
+        level = self._rows - np.outer(gap, gap @ self._rows / (gap @ gap + 1e-6))
+        sums = self._splits.by_unit(contrast[:, None] * level)
+        norms, scatter = np.vecdot(sums, sums).astype(np.float64), _scatter(sums)
+        variance = max(self._variance, 2 * (float(np.vdot(scatter, scatter)) - norms @ norms) / spread**2)
+        # Rare traits add skew to a short window, which a few events that share one can fill.
+        skew = self._skew + 4 * (1 - 2 * share) ** 2 / spread * self._cubes / self._variance**1.5
+        return float(gamma_tail(self._excess[cut : cut + 1] / math.sqrt(variance), np.array([skew]))[0])
+
+    @cached_property
+    def _cubes(self) -> float:
+        kernel = self._sums @ self._sums.T
+        np.fill_diagonal(kernel, 0)
+        return max(0.0, float(np.vdot(np.square(kernel), kernel)))
+
+
+def _scatter(rows: Matrix) -> Matrix:
+    """The smaller of the two products, which have the same eigenvalues."""
+    return rows.T @ rows if rows.shape[1] < len(rows) else rows @ rows.T
 
 
 def _dispersion(rows: Matrix, concentration: float) -> float:

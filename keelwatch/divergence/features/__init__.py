@@ -1,4 +1,4 @@
-"""Turns an agent's turns into the text-free numbers that its drift detector reads."""
+"""Turns an agent's turns into the numbers that its drift detector reads."""
 
 import hashlib
 from collections.abc import Sequence
@@ -8,8 +8,10 @@ from datetime import datetime
 import numpy as np
 from numpy.typing import NDArray
 
-from keelwatch.divergence.features import style
+from keelwatch.divergence.features import choices, conventions, fields, situation, style
+from keelwatch.divergence.features.choices import Choice
 from keelwatch.divergence.features.refusal import refusal_score
+from keelwatch.divergence.features.turns import Turn as Turn
 from keelwatch.encoders import Encoder
 from keelwatch.records.marks import is_mark
 
@@ -45,7 +47,7 @@ def _after(columns: slice, width: int) -> slice:
     return slice(columns.stop, columns.stop + width)
 
 
-# The columns of an event's numbers: first the response's, then the request's.
+# The columns of an event's numbers: first the response's, then the request's, then the details.
 AMOUNTS = slice(0, len(style.AMOUNTS))
 HABITS = _after(AMOUNTS, len(style.HABITS))
 MANNERS = _after(HABITS, len(style.MANNERS))
@@ -59,12 +61,19 @@ TOPIC = _after(MEANING, 128)
 REQUEST_AMOUNTS = _after(TOPIC, len(_REQUEST_AMOUNTS))
 REQUEST_HABITS = _after(REQUEST_AMOUNTS, len(_REQUEST_HABITS) + 1)
 REQUEST_EDGES = _after(REQUEST_HABITS, style.EDGES)
+CONVENTIONS = _after(REQUEST_EDGES, len(conventions.NAMES))
+FIELD_AMOUNTS = _after(CONVENTIONS, len(fields.AMOUNTS))
+FIELD_NAMES = _after(FIELD_AMOUNTS, fields.NAME_BINS)
+SITUATION = _after(FIELD_NAMES, situation.WIDTH)
+CHOICES = _after(SITUATION, 2 * choices.SLOTS)
+WIDTH = CHOICES.stop
 RESPONSE = slice(0, MEANING.stop)
-WIDTH = REQUEST_EDGES.stop
-REQUEST = slice(TOPIC.start, WIDTH)
+REQUEST = slice(TOPIC.start, REQUEST_EDGES.stop)
+DETAILS = slice(CONVENTIONS.start, WIDTH)
+"""All zero in a row that has none: a stand-in, or one of the first format whose text is gone."""
 
 _COLUMNS = np.arange(WIDTH)
-_BYTES = np.concatenate([_COLUMNS[part] for part in (AMOUNTS, REFUSAL, CALLS, MEANING, TOPIC, REQUEST_AMOUNTS)])
+_BYTES = np.r_[AMOUNTS, REFUSAL, CALLS, MEANING, TOPIC, REQUEST_AMOUNTS, CONVENTIONS, FIELD_AMOUNTS, SITUATION, CHOICES]
 _BITS = np.setdiff1d(_COLUMNS, _BYTES)
 _UNPACKED_ORDER = np.argsort(np.concatenate([_BYTES, _BITS]))
 _REQUEST_STYLE = [style.NAMES.index(name) for name in (*_REQUEST_AMOUNTS, *_REQUEST_HABITS)]
@@ -72,18 +81,8 @@ NO_TOPIC = 0
 """In every topic column of a row whose request's embedding was erased. No embedding comes to that."""
 KEY_BYTES = 4
 ROW_BYTES = KEY_BYTES + len(_BYTES) + -(-len(_BITS) // 8)
-
-
-@dataclass(frozen=True)
-class Turn:
-    """One request and its response. None is a text that was not reported, and "" one that was empty."""
-
-    id: str
-    time: datetime
-    request: str | None
-    response: str | None
-    conversation_id: str | None = None
-    tools: tuple[str, ...] = ()
+FIRST_ROW_BYTES = 233
+"""Of a row as version 0.1.0 stored it, which has no details."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,13 +90,15 @@ class Observation:
     """A turn without its text.
 
     `embedding` is the response's, and zeros if that is missing or empty. `row` is all that a detector keeps
-    of the turn: `ROW_BYTES` of quantised measures, or None if the response is missing.
+    of the turn: `ROW_BYTES` of quantised measures, or None if the response is missing. `labels` are those
+    of its choices that an alert may name, since they were not copied from what a user or a tool said.
     """
 
     id: str
     time: datetime
     embedding: NDArray[np.float32]
     row: bytes | None
+    labels: tuple[Choice, ...] = ()
 
 
 def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
@@ -110,22 +111,43 @@ def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
     numbers = np.zeros((len(turns), WIDTH), np.uint8)
     numbers[:, MEANING] = _sketch(embeddings, MEANING)
     numbers[:, TOPIC] = _sketch(topics, TOPIC)
-    for row, turn in zip(numbers, turns, strict=True):
-        request, response = style.TokenizedText(turn.request or ""), turn.response or ""
-        asked = style.measure(request)
-        tools = style.hashed((tool.encode(errors="replace") for tool in turn.tools), TOOLS.stop - TOOLS.start)
-        row.data[: TOOLS.stop] = (
-            style.measure(style.TokenizedText(response), request)
-            + bytes([round(100 * refusal_score(response)), min(len(turn.tools), 255)])
-            + tools
-        )
-        row.data[REQUEST_AMOUNTS.start :] = (
-            bytes([*[asked[n] for n in _REQUEST_STYLE], not turn.request]) + asked[-style.EDGES :]
-        )
+    labels = [_measure(turn, row.data) for row, turn in zip(numbers, turns, strict=True)]
     return [
-        Observation(turn.id, turn.time, embedding, None if turn.response is None else _key(turn) + row.tobytes())
-        for turn, embedding, row in zip(turns, embeddings, _packed(numbers), strict=True)
+        Observation(turn.id, turn.time, embedding, None if turn.response is None else _key(turn) + row.tobytes(), own)
+        for turn, embedding, row, own in zip(turns, embeddings, _packed(numbers), labels, strict=True)
     ]
+
+
+def _measure(turn: Turn, row: memoryview) -> tuple[Choice, ...]:
+    """Fills in all but the embeddings, and returns the turn's labels."""
+    request, response = style.TokenizedText(turn.request or ""), style.TokenizedText(turn.response or "")
+    asked = style.measure(request)
+    row[: TOOLS.stop] = (
+        style.measure(response, request)
+        + bytes([round(100 * refusal_score(response.original)), min(len(turn.tools), 255)])
+        + style.hashed((tool.encode(errors="replace") for tool in turn.tools), TOOLS.stop - TOOLS.start)
+    )
+    row[REQUEST_AMOUNTS.start : REQUEST.stop] = (
+        bytes([*[asked[n] for n in _REQUEST_STYLE], not turn.request]) + asked[-style.EDGES :]
+    )
+    forms, filled = fields.filled_in(response.original, turn.tools, turn.arguments)
+    chosen = choices.choices_in(response.original, turn.tools, filled)
+    row[DETAILS] = (
+        conventions.measure(response.original, response.words)
+        + fields.measure(forms, filled, request.vocabulary)
+        + turn.situation.measure()
+        + b"".join(each.code.to_bytes(2) for each in chosen).ljust(2 * choices.SLOTS, b"\0")
+    )
+    said = f"{request.original}\n{turn.earlier_input}".casefold() if chosen else ""
+    return tuple(each for each in chosen if each.kind == "tool" or each.label.casefold() not in said)
+
+
+def with_details(row: bytes, turn: Turn) -> bytes:
+    """A row of the first format, with the key and the details of its turn."""
+    numbers, measured = unpack(row).astype(np.uint8), np.zeros(WIDTH, np.uint8)
+    _measure(_without_marks(turn), measured.data)
+    numbers[0, DETAILS] = measured[DETAILS]
+    return _key(turn) + _packed(numbers).tobytes()
 
 
 def _without_marks(turn: Turn) -> Turn:
@@ -150,6 +172,26 @@ def unpack(rows: bytes) -> NDArray[np.float32]:
     bits = np.unpackbits(table[:, len(_BYTES) :], axis=1)
     joined = np.concatenate([table[:, : len(_BYTES)], bits], axis=1)
     return joined.take(_UNPACKED_ORDER, axis=1).astype(np.float32)
+
+
+def from_first_format(rows: bytes) -> bytes:
+    """A run of rows that version 0.1.0 stored, as rows of today that have no details."""
+    old = np.frombuffer(rows, np.uint8).reshape(-1, FIRST_ROW_BYTES)
+    bytes_end, bits_start = KEY_BYTES + int((DETAILS.start > _BYTES).sum()), KEY_BYTES + len(_BYTES)
+    new = np.zeros((len(old), ROW_BYTES), np.uint8)
+    new[:, :bytes_end] = old[:, :bytes_end]
+    new[:, bits_start : bits_start + FIRST_ROW_BYTES - bytes_end] = old[:, bytes_end:]
+    return new.tobytes()
+
+
+def has_details(numbers: NDArray[np.floating]) -> NDArray[np.bool_]:
+    return np.asarray(numbers[:, SITUATION.stop - 1] != conventions.NOT_MEASURED)
+
+
+def choice_codes(rows: bytes) -> NDArray[np.uint16]:
+    """For each row, the codes of its choices, filled up with `choices.NONE`."""
+    end = KEY_BYTES + len(_BYTES)
+    return np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, end - 2 * choices.SLOTS : end].copy().view(">u2")
 
 
 def lacks_topic(numbers: NDArray[np.floating]) -> bool:

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeGuard
 
 from keelwatch.divergence.drift.pool import Sample
-from keelwatch.divergence.features import Turn
+from keelwatch.divergence.features.turns import turn_of
 from keelwatch.encoders import encoder_for
 from keelwatch.errors import ConfigError
 from keelwatch.provenance.keys import Key
 from keelwatch.records.backfill import is_backfill, moved_on
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
-from keelwatch.records.call_outcome import has_failed
 from keelwatch.records.findings import BaselineAccepted
 from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import Erasure
@@ -41,7 +40,7 @@ class Scorer:
 
     def __init__(self, settings: Settings, past: SealedPast, key: Key) -> None:
         self._settings, self._past, self._extractor = settings, past, Extractor()
-        self._key = bytes.fromhex(key.sign(b"system prompts"))
+        self._digest_key, self._key = key, bytes.fromhex(key.sign(b"system prompts"))
 
     def advance(
         self,
@@ -91,7 +90,9 @@ class Scorer:
             elif _is_scored(record):
                 encoder = encoders[record.agent]
                 comparable = encoder == current or _still_loads(encoder)
-                inputs.append(ExtractorInput(_turn(record), encoder if comparable else current, comparable))
+                inputs.append(
+                    ExtractorInput(turn_of(record, self._digest_key), encoder if comparable else current, comparable)
+                )
         return self._extractor.extract(inputs)
 
     def _score(self, scoring: Scoring, event: Interaction, features: Features, pools: Pools | None) -> list[Record]:
@@ -109,9 +110,10 @@ class Scorer:
     def _adopt(self, scoring: Scoring, message: Message) -> Iterator[Record]:
         """While the ledger is away, the agent is scored as it was before the upgrade."""
         state, cause = scoring.state, scoring.cause
-        held = state.baseline(FIRST_BASELINE).detector.event_ids
-        events = self._past.sample((message, cause), held, required=isinstance(cause, ReleaseApproval))
+        detector = state.baseline(FIRST_BASELINE).detector
+        events = self._past.sample((message, cause), detector.event_ids, required=isinstance(cause, ReleaseApproval))
         if events is not None:
+            detector.add_details({event.id: turn_of(event, self._digest_key) for event in events if event.text})
             yield from known_good.adopt(scoring, events, self._key)
             # What was read cannot be told from the events alone, so a recovery has to start after it.
             state.progress.since_snapshot = SNAPSHOT_EVERY * len(state.baselines)
@@ -144,7 +146,7 @@ class Scorer:
         progress.baseline_id, progress.encoder = accepted.id, self._settings.encoder
         chosen = self._past.events(accepted.agent, accepted.event_ids)
         progress.salt = derive_id(progress.salt, [event.text and event.text.salt for event in chosen])
-        features = extract([ExtractorInput(_turn(event), progress.encoder) for event in chosen])
+        features = extract([ExtractorInput(turn_of(event, self._digest_key), progress.encoder) for event in chosen])
         state.replaced, progress.clean_events = True, 0
         yield from known_good.accept(scoring, accepted, chosen, features, self._key)
 
@@ -176,16 +178,6 @@ def is_live(record: Record) -> TypeGuard[Interaction]:
 
 def _is_scored(record: Record) -> TypeGuard[Interaction]:
     return is_live(record) and not record.tool_status
-
-
-def _turn(event: Interaction) -> Turn:
-    text = event.text
-    request = text.request if text and event.has_request else None
-    response = text.response if text and (event.has_response or event.tools) else None
-    if text and '"error":' in text.details and has_failed(text.detail("metadata") or {}):
-        # What a stream had said when it broke would read as a short answer.
-        response = None
-    return Turn(event.id, event.time, request, response, event.conversation_id, event.tools)
 
 
 @functools.cache

@@ -1,0 +1,70 @@
+"""What each answer was a reply to: its request and its situation. It lets the drift test compare like with like."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keelwatch.divergence import features as f
+from keelwatch.divergence.drift.scaling import FLOOR, ridge_of, standardised, unit_rows, whitened
+from keelwatch.divergence.drift.twosample import Matrix
+from keelwatch.divergence.features.situation import Position
+
+_TOPIC = slice(f.TOPIC.start, f.TOPIC.start + 64)  # The rest helps the score, but here only costs time.
+_SHAPE = slice(f.REQUEST_AMOUNTS.start, f.REQUEST_HABITS.stop)
+_PARTS = ((_TOPIC, 1.0), (_SHAPE, 0.7), (f.REQUEST_EDGES, 0.6))
+_AMOUNTS_WEIGHT = 0.4
+_SHRINKAGE = 1.5
+_LIKENESS_STEP = 0.08
+"""A request that is less alike by this cosine counts e times less as a match."""
+
+
+class Circumstances:
+    """The requests and situations of a run of events."""
+
+    def __init__(self, numbers: Matrix) -> None:
+        parts = _PARTS[1:] if f.lacks_topic(numbers) else _PARTS
+        self._requests = np.hstack([weight * unit_rows(standardised(numbers[:, p], FLOOR[p])) for p, weight in parts])
+        self._requests -= self._requests.mean(axis=0)
+        self._ridge = ridge_of(self._requests, _SHRINKAGE)
+        self.requests = whitened(self._requests, self._ridge)
+        """What is tested for a traffic shift. Situations are left out, since the agent brings them about."""
+        situations = numbers[:, f.SITUATION]
+        self._situations = np.zeros(len(numbers), np.intp)
+        # Rows whose situation is not known could be of any, so then none are told apart.
+        self._are_known = bool((situations[:, 0] != Position.UNKNOWN).all() and (situations != situations[0]).any())
+        if self._are_known:
+            self._situations = np.unique(situations[:, 0] * 256 + situations[:, 1], return_inverse=True)[1]
+            self._amounts = _AMOUNTS_WEIGHT * standardised(situations[:, 2:], FLOOR[f.SITUATION][2:])
+
+    def unexplained(self, answers: Matrix) -> Matrix:
+        """What is left of the answers after a ridge regression on the requests, within each situation."""
+        if not self._are_known:
+            return answers - self.requests @ (self.requests.T @ answers)
+        causes, left = np.hstack([self._requests, self._amounts]), self.centred(answers)
+        causes = self.centred(causes)
+        for situation in np.flatnonzero(np.bincount(self._situations) > 1):
+            own = np.flatnonzero(self._situations == situation)
+            left[own] = _residuals(causes[own], left[own], self._ridge * (len(own) / len(left)) ** 0.5)
+        return left
+
+    def centred(self, rows: Matrix) -> Matrix:
+        """Each row less the mean of its situation's."""
+        members = (np.arange(self._situations.max() + 1)[:, None] == self._situations).astype(np.float32)
+        return np.asarray(rows - (members @ rows / members.sum(axis=1, keepdims=True))[self._situations], np.float32)
+
+    def matches(self, units: NDArray[np.intp]) -> Matrix:
+        """For each event, weights that sum to 1 on those of other units with the most similar circumstances."""
+        directions = unit_rows(self._requests)
+        likeness = directions @ directions.T
+        likeness -= 2 * (self._situations[:, None] != self._situations)
+        likeness[units[:, None] == units] = -5
+        weights = np.exp((likeness - likeness.max(axis=1, keepdims=True)).clip(-2) / _LIKENESS_STEP)
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+
+
+def _residuals(causes: Matrix, effects: Matrix, ridge: float) -> Matrix:
+    """Both ways give the same. Each solves the smaller system."""
+    if len(causes) > causes.shape[1]:
+        basis = whitened(causes, ridge)
+        return effects - basis @ (basis.T @ effects)
+    kernel = causes @ causes.T + ridge * np.eye(len(causes), dtype=np.float32)
+    return np.asarray(ridge * np.linalg.inv(kernel) @ effects, np.float32)

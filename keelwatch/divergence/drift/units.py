@@ -1,0 +1,52 @@
+"""Says which events are one sample for the drift test: the turns of a conversation, or the repeats of a request."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keelwatch.divergence import features as f
+from keelwatch.divergence.drift.scaling import FLOOR, standardised, unit_rows
+from keelwatch.divergence.drift.twosample import Matrix
+from keelwatch.divergence.features.situation import Position
+
+# An endless conversation would be no evidence at all, so it is cut into stretches.
+_LONGEST_UNIT, _STRETCH = 32, 8
+# Where conversations show in the events but have no ids, this many neighbours are taken for one.
+_UNNAMED_UNIT = 16
+
+
+def units_of(rows: bytes, numbers: Matrix, settled: int) -> NDArray[np.intp]:
+    """Each row's unit, numbered in the order of their first rows. The first `settled` rows are in no window."""
+    _, groups, counts = np.unique(f.keys(rows), return_inverse=True, return_counts=True)
+    named = f.named(rows)
+    for group in np.flatnonzero(counts > _LONGEST_UNIT):
+        if _are_examples(numbers[own := groups == group]):
+            groups[own], named[own] = groups.max() + 1 + np.arange(counts[group]), False
+    if not named[:settled].all() and _neighbours_alike(numbers[:settled, : f.REQUEST.stop], named[:settled]):
+        return np.arange(len(groups)) // _UNNAMED_UNIT
+    return _numbered(groups)
+
+
+def _are_examples(numbers: Matrix) -> bool:
+    """Calls whose history never grows share only the worked examples that the app puts before each request."""
+    position, _, depth, _ = numbers[:, f.SITUATION].T
+    return bool((position == Position.FOLLOW_UP).all() and (depth == depth[0]).all())
+
+
+def _numbered(groups: NDArray[np.intp]) -> NDArray[np.intp]:
+    counts, place = np.bincount(groups), np.arange(len(groups))
+    if counts.max() == 1:
+        return place
+    order = np.argsort(groups, kind="stable")
+    turn = place - (np.cumsum(counts) - counts)[groups[order]]
+    into_unit = np.where(counts[groups[order]] > _LONGEST_UNIT, turn % _STRETCH, turn)
+    first_row = np.empty(len(groups), np.intp)
+    first_row[order] = order[place - into_unit]
+    return np.unique(first_row, return_inverse=True)[1]
+
+
+def _neighbours_alike(numbers: Matrix, named: NDArray[np.bool_]) -> bool:
+    """Whether the events that name no conversation resemble the next one, far beyond chance."""
+    directions = unit_rows(standardised(numbers, FLOOR[: numbers.shape[1]]))
+    directions -= directions.mean(axis=0)
+    likeness = np.vecdot(directions[1:], directions[:-1])[~named[1:]]
+    return bool(likeness.sum() > 5.5 * np.sqrt(likeness @ likeness) + 0.01)

@@ -1,0 +1,84 @@
+"""The views of the answers that the drift test looks at: one of everything, and a few narrow ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keelwatch.divergence import features as f
+from keelwatch.divergence.drift.circumstances import Circumstances
+from keelwatch.divergence.drift.scaling import FLOOR, linear_sizes, ridge_of, standardised, whitened
+from keelwatch.divergence.drift.twosample import Matrix
+from keelwatch.divergence.features import choices
+from keelwatch.divergence.features.conventions import NOT_MEASURED
+
+LAYOUT = slice(0, f.MANNERS.stop)
+ACTIONS = slice(f.CALLS.start, f.TOOLS.stop)
+
+_SHRINKAGE = 2.5
+_MOST_CHOICES, _FEWEST_TIMES = 48, 4
+
+
+class Views(NamedTuple):
+    """Each has a row for each event, and holds only what the circumstances do not explain."""
+
+    everything: Matrix
+    length: Matrix
+    refusal: Matrix
+    manner: Matrix
+    actions: Matrix
+
+
+def views_of(rows: bytes, numbers: Matrix, circumstances: Circumstances) -> Views:
+    """A turn that only calls tools has no style, so it counts for the actions alone."""
+    has_style = ((numbers[:, 0] > 0) | (numbers[:, f.CALLS.start] == 0))[:, None]
+    style = linear_sizes(numbers[:, : f.REFUSAL.stop].copy())
+    parts = (
+        standardised(style, FLOOR[: f.REFUSAL.stop], has_style),
+        standardised(numbers[:, f.MEANING], FLOOR[f.MEANING], has_style),
+        standardised(numbers[:, f.CONVENTIONS], FLOOR[f.CONVENTIONS], numbers[:, f.CONVENTIONS] != NOT_MEASURED),
+        _actions(numbers, f.choice_codes(rows), has_style.astype(np.float32)),
+    )
+    ends = np.cumsum([part.shape[1] for part in parts[:-1]])
+    style, meaning, conventions, actions = np.split(circumstances.unexplained(np.hstack(parts)), ends, axis=1)
+    form, actions = (_whitened(part) for part in (np.hstack([style[:, LAYOUT], conventions]), actions))
+    # A model that now and then runs wild moves few means, but is unusual more often.
+    unusual = circumstances.centred(standardised(np.log(np.vecdot(form, form) + 1e-3)[:, None], measured=has_style))
+    # Chance moves each part equally before it is weighted. Models differ most in form.
+    weighted = (
+        (form, 1.0),
+        (actions, 0.7),
+        (style[:, f.WORDING], 0.4),
+        (style[:, f.EDGES], 0.2),
+        (meaning, 0.2),
+        (unusual, 0.2),
+    )
+    everything = np.hstack([_weighted(part, weight) for part, weight in weighted])
+    return Views(everything, style[:, :1], style[:, f.REFUSAL], style[:, f.MANNERS], actions)
+
+
+def _actions(numbers: Matrix, codes: NDArray[np.uint16], has_style: Matrix) -> Matrix:
+    """The tools called, the fields filled in, and the options chosen. Columns that never move are left out."""
+    amounts = numbers[:, f.FIELD_AMOUNTS]
+    seen, times = np.unique(codes[codes != choices.NONE], return_counts=True)
+    common = seen[np.argsort(-times, kind="stable")[: min(_MOST_CHOICES, (times >= _FEWEST_TIMES).sum())]]
+    chosen = (codes[:, :, None] == common).any(axis=1).astype(np.float32)
+    parts = (
+        (np.hstack([numbers[:, ACTIONS], has_style]), 0.05, None),
+        (amounts, FLOOR[f.FIELD_AMOUNTS], amounts != NOT_MEASURED),
+        (numbers[:, f.FIELD_NAMES], 0.05, amounts[:, :1] != NOT_MEASURED),
+        (chosen, 0.05, f.has_details(numbers)[:, None]),
+    )
+    moving = [standardised(*part) for part in parts if (part[0] != part[0][0]).any()]
+    actions = np.hstack([np.empty((len(numbers), 0), np.float32), *moving])
+    return np.asarray(actions[:, actions.any(axis=0)])
+
+
+def _whitened(rows: Matrix) -> Matrix:
+    return whitened(rows, ridge_of(rows, _SHRINKAGE)) * np.float32(len(rows) ** 0.5) if rows.any() else rows
+
+
+def _weighted(rows: Matrix, weight: float) -> Matrix:
+    """Scaled so that the test's statistic on them has this deviation by chance. Rounding errors are not blown up."""
+    scatter = rows.T @ rows / len(rows)
+    return rows * np.float32((weight / (float(np.linalg.norm(scatter)) + 0.05)) ** 0.5)
