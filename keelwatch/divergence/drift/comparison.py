@@ -19,8 +19,9 @@ from keelwatch.divergence.drift.views import Views, views_of
 
 # Levels of evidence. Steady traffic often reaches the first.
 _CHANCE, _NOTABLE = 3.0, 7.0
-# How the false alarms are shared out. A faint change needs a long window and the view of everything, while a change
-# that a short window or a narrow view can show soon passes any threshold. So evidence gains the logarithm of these.
+# How the false alarms are shared out: evidence gains the logarithm of its view's weight and of its window's. A change
+# that a narrow view or a short window can show soon passes any threshold, and a faint one needs the others. A window's
+# weight grows with its length, until it is 1 for so many events, or more if several events are one sample.
 _EVERYTHING_WEIGHT, _NARROW_WEIGHT, _LONG_WINDOW = 8.0, 1.5, 80
 _LEAK = 0.12
 """Matching is not perfect. The answers are allowed to move by this share of how far the requests did."""
@@ -51,7 +52,8 @@ def compare(rows: bytes, windows: Sequence[int]) -> Comparison:
     like_with_like = splits.matched(circumstances.matches(units)) if shift > _CHANCE else splits
     tests = [MeanTest(like_with_like, view) for view in views_of(rows, numbers, circumstances)]
     weights = np.array([_EVERYTHING_WEIGHT] + [_NARROW_WEIGHT] * (len(Views._fields) - 1))
-    drift, cut, unweighted = _strongest(tests, np.log(np.outer(weights, np.minimum(sizes / _LONG_WINDOW, 1))))
+    lengths = np.minimum(sizes / _LONG_WINDOW, len(units) / (units.max() + 1))
+    drift, cut, unweighted = _strongest(tests, np.log(np.outer(weights, lengths)))
     drift = max(math.sqrt(max(drift, 0)) - _LEAK * math.sqrt(max(shift - _CHANCE, 0)), 0) ** 2
 
     # An agent that is asked for more of what it should refuse is right to refuse more, and its whole style

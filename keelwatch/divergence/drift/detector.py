@@ -26,7 +26,7 @@ from keelwatch.divergence.drift.memory import DetectorMemory
 from keelwatch.divergence.drift.pool import BaselineStats
 from keelwatch.divergence.drift.rows import EventRows
 from keelwatch.divergence.drift.score import EcsScorer
-from keelwatch.divergence.features import Observation, Turn
+from keelwatch.divergence.features import Observation, Turn, keys
 from keelwatch.errors import ConfigError
 
 DEFAULT_FALSE_ALARM_EVERY = 25_000
@@ -34,6 +34,7 @@ BASELINE_MIN = 200
 BASELINE_MAX = 400
 
 _RECENT = 200  # An event joins a baseline only after this many later ones have failed to show a change.
+_LONGEST_RECENT = 600  # A conversation is one sample, so more are kept while they are of fewer than that many.
 _BLOCK = 40  # Events leave the recent ones this many at a time: a whole number of dumped parts.
 _MIN_TO_SCORE = 16
 _TREND_SPAN = 50
@@ -208,7 +209,7 @@ class DriftDetector:
         self._learn_labels(observation)
         trend = state.trend or 0.0
         state.trend = round(trend + (score - trend) / min(state.count, _TREND_SPAN), 6)
-        if len(state.recent) >= _RECENT + _BLOCK:
+        while self._has_block_to_spare():
             self._retire_block()
         if not test or (state.count < state.next_look and not self._precheck()):
             return EventResult(score, False, state.trend, ())
@@ -243,6 +244,15 @@ class DriftDetector:
         if name not in self._scorers or self._scorers[name][0] != baseline.rows:
             self._scorers[name] = baseline.rows, EcsScorer(baseline.rows)
         return self._scorers[name][1]
+
+    def _has_block_to_spare(self) -> bool:
+        state = self._memory
+        if len(state.recent) < _RECENT + _BLOCK:
+            return False
+        if state.incidents or len(state.recent) >= _LONGEST_RECENT + _BLOCK:
+            return True
+        # Counted only now and then. A few repeated requests do not make the window longer.
+        return not len(state.recent) % _BLOCK and len({*keys(state.recent.rows).tolist()}) >= _RECENT
 
     def _retire_block(self) -> None:
         """Drop the oldest recent events. Those that no incident touched top up a baseline that has room."""

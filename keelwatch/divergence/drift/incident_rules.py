@@ -18,9 +18,10 @@ SECOND_MAX = 240
 """Events in the second baseline, which is learnt from shifted traffic."""
 LONGEST_INTERVAL = 40
 
-_WINDOWS = (4, 6, 8, 12, 16, 24, 32, 44, 60, 80, 104, 132, 164, 200)
+_WINDOWS = (4, 6, 8, 12, 16, 24, 32, 44, 60, 80, 104, 132, 164, 200, 264, 348, 456)
 # A test costs milliseconds. Events until the next one, by how far the evidence is from the threshold:
 _TEST_INTERVALS = ((2.0, 4), (4.0, 8), (6.0, 16), (math.inf, LONGEST_INTERVAL))
+_TESTS_IN_A_WINDOW = 32  # At most. A few more events hardly change what a long window shows.
 
 # Drift is confirmed when the events after the alert pass the threshold by this much. They are first tested this soon.
 _CONFIRMATION_MARGIN, _FIRST_CONFIRMATION = 4.0, 16
@@ -85,7 +86,8 @@ class IncidentRules:
                 signals.append(self._open("traffic_shift", state.baseline, recent, overall.shift))
             if overall.drift > self.threshold:
                 signals.append(self._open("drift", state.baseline, recent, overall.drift))
-        state.next_look = state.count + next(wait for gap, wait in _TEST_INTERVALS if self.threshold - evidence < gap)
+        wait = next(wait for gap, wait in _TEST_INTERVALS if self.threshold - evidence < gap)
+        state.next_look = state.count + max(wait, overall.drift_window // _TESTS_IN_A_WINDOW)
         self.await_confirmation()
         return signals
 

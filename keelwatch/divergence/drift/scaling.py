@@ -37,7 +37,7 @@ def standardised(numbers: Matrix, floor: Matrix | float = 0.05, measured: NDArra
     if measured is None or measured.all():
         average = np.full(len(numbers), 1 / len(numbers), np.float32)
         # Less the first row, a constant column is exactly zero, where its mean would leave a rounding error.
-        scaled = numbers - numbers[0]
+        scaled: Matrix = numbers - numbers[0]
         scaled -= average @ scaled
         scaled *= 1 / (np.sqrt(average @ np.square(scaled)) + floor)
         np.clip(scaled, -_CLIP, _CLIP, out=scaled)

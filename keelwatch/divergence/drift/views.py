@@ -42,8 +42,6 @@ def views_of(rows: bytes, numbers: Matrix, circumstances: Circumstances) -> View
     ends = np.cumsum([part.shape[1] for part in parts[:-1]])
     style, meaning, conventions, actions = np.split(circumstances.unexplained(np.hstack(parts)), ends, axis=1)
     form, actions = (_whitened(part) for part in (np.hstack([style[:, LAYOUT], conventions]), actions))
-    # A model that now and then runs wild moves few means, but is unusual more often.
-    unusual = circumstances.centred(standardised(np.log(np.vecdot(form, form) + 1e-3)[:, None], measured=has_style))
     # Chance moves each part equally before it is weighted. Models differ most in form.
     weighted = (
         (form, 1.0),
@@ -51,7 +49,7 @@ def views_of(rows: bytes, numbers: Matrix, circumstances: Circumstances) -> View
         (style[:, f.WORDING], 0.4),
         (style[:, f.EDGES], 0.2),
         (meaning, 0.2),
-        (unusual, 0.2),
+        (_unusual(form, has_style, circumstances) if f.has_details(numbers).all() else form[:, :0], 0.2),
     )
     everything = np.hstack([_weighted(part, weight) for part, weight in weighted])
     return Views(everything, style[:, :1], style[:, f.REFUSAL], style[:, f.MANNERS], actions)
@@ -72,6 +70,14 @@ def _actions(numbers: Matrix, codes: NDArray[np.uint16], has_style: Matrix) -> M
     moving = [standardised(*part) for part in parts if (part[0] != part[0][0]).any()]
     actions = np.hstack([np.empty((len(numbers), 0), np.float32), *moving])
     return np.asarray(actions[:, actions.any(axis=0)])
+
+
+def _unusual(form: Matrix, has_style: NDArray[np.bool_], circumstances: Circumstances) -> Matrix:
+    """A model that now and then runs wild moves few means, but is far from them more often.
+
+    It needs details in every row, since a row without them is nearer for that reason alone.
+    """
+    return circumstances.centred(standardised(np.log(np.vecdot(form, form) + 1e-3)[:, None], measured=has_style))
 
 
 def _whitened(rows: Matrix) -> Matrix:

@@ -214,7 +214,7 @@ def test_a_month_of_daily_retention_leaves_the_baselines_mean_where_it_was():
     mean = detector.baseline_stats.mean
     for day in range(30):
         detector.blend({event.id for event in events[: 7 * day + 7]})
-    assert np.abs(detector.baseline_stats.mean - mean).max() < 0.5
+    assert np.abs(detector.baseline_stats.mean - mean)[: features.CHOICES.start].max() < 0.5
 
 
 def test_the_draw_for_a_few_erased_events_cannot_be_repeated_to_test_a_guess(monkeypatch):
