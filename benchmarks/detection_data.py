@@ -5,7 +5,8 @@ import json
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from keelwatch.divergence.features import Turn, observe
+from keelwatch.divergence.features import observe
+from keelwatch.divergence.features.turns import Turn
 from keelwatch.encoders import load_encoder
 
 SOURCES = ("xstest", "llmdrift", "alpaca_eval", "gsm8k_models")

@@ -5,7 +5,8 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, DriftDetector
-from keelwatch.divergence.features import Turn, observe
+from keelwatch.divergence.features import observe
+from keelwatch.divergence.features.turns import Turn
 from keelwatch.encoders import load_encoder
 from tests.support.data import public_rows
 

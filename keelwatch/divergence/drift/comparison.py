@@ -73,8 +73,10 @@ def locate(rows: bytes, longest: int, *, in_requests: bool) -> int:
     # Every turn counts here, so that the change can be placed within a conversation.
     splits = Splits(np.arange(len(numbers)), np.arange(3, longest + 1))
     views = [circumstances.requests] if in_requests else views_of(rows, numbers, circumstances)
-    tests = [MeanTest(splits, view) for view in views]
-    return int(splits.sizes[_strongest(tests, np.zeros((len(tests), len(splits.sizes))))[1]])
+    evidence = np.max([MeanTest(splits, view).evidence for view in views], axis=0).round(2)
+    # The median of the likely places is nearer the truth than the likeliest.
+    likelihood = np.cumsum(np.exp(evidence - evidence.max()))
+    return int(splits.sizes[likelihood.searchsorted(likelihood[-1] / 2)])
 
 
 def _strongest(tests: Sequence[MeanTest], gains: Vector) -> tuple[float, int, float]:

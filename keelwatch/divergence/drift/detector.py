@@ -26,7 +26,8 @@ from keelwatch.divergence.drift.memory import DetectorMemory
 from keelwatch.divergence.drift.pool import BaselineStats
 from keelwatch.divergence.drift.rows import EventRows
 from keelwatch.divergence.drift.score import EcsScorer
-from keelwatch.divergence.features import Observation, Turn, keys
+from keelwatch.divergence.features import Observation, keys
+from keelwatch.divergence.features.turns import Turn
 from keelwatch.errors import ConfigError
 
 DEFAULT_FALSE_ALARM_EVERY = 25_000

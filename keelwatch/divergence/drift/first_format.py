@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from keelwatch.divergence import features as f
 from keelwatch.divergence.drift.rows import EventRows
+from keelwatch.divergence.features.turns import Turn
 
 
-def completed(run: EventRows, turns: Mapping[str, f.Turn]) -> EventRows:
+def completed(run: EventRows, turns: Mapping[str, Turn]) -> EventRows:
     """The same events, with the details of those whose turn is given."""
     ids = run.ids
     places = [place for place in _lacking(run) if ids[place] in turns]

@@ -21,6 +21,7 @@ LONGEST_INTERVAL = 40
 _WINDOWS = (4, 6, 8, 12, 16, 24, 32, 44, 60, 80, 104, 132, 164, 200, 264, 348, 456)
 # A test costs milliseconds. Events until the next one, by how far the evidence is from the threshold:
 _TEST_INTERVALS = ((2.0, 4), (4.0, 8), (6.0, 16), (math.inf, LONGEST_INTERVAL))
+_SLOWER_BEYOND = 300
 _TESTS_IN_A_WINDOW = 32  # At most. A few more events hardly change what a long window shows.
 
 # Drift is confirmed when the events after the alert pass the threshold by this much. They are first tested this soon.
@@ -87,7 +88,9 @@ class IncidentRules:
             if overall.drift > self.threshold:
                 signals.append(self._open("drift", state.baseline, recent, overall.drift))
         wait = next(wait for gap, wait in _TEST_INTERVALS if self.threshold - evidence < gap)
-        state.next_look = state.count + max(wait, overall.drift_window // _TESTS_IN_A_WINDOW)
+        # More recent events are kept where conversations make them few samples. Those also come more slowly.
+        wait = max(wait, wait * len(recent) // _SLOWER_BEYOND, overall.drift_window // _TESTS_IN_A_WINDOW)
+        state.next_look = state.count + wait
         self.await_confirmation()
         return signals
 

@@ -51,7 +51,7 @@ def standardised(numbers: Matrix, floor: Matrix | float = 0.05, measured: NDArra
     np.clip(scaled, -_CLIP, _CLIP, out=scaled)
     scaled -= total @ scaled / count
     scaled *= cells * (1.1 / (np.sqrt(count / len(numbers)) + 0.1))
-    return scaled
+    return np.asarray(scaled, np.float32)
 
 
 def unit_rows(rows: Matrix) -> Matrix:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from keelwatch.divergence.features import choices, conventions, fields, situation, style
 from keelwatch.divergence.features.choices import Choice
 from keelwatch.divergence.features.refusal import refusal_score
-from keelwatch.divergence.features.turns import Turn as Turn
+from keelwatch.divergence.features.turns import Turn
 from keelwatch.encoders import Encoder
 from keelwatch.records.marks import is_mark
 

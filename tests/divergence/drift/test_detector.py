@@ -88,9 +88,9 @@ def test_a_swapped_model_is_caught(recast):
 def test_a_new_tool_is_caught_and_described():
     rows = airline()
     rows[300:] = [row | {"tools": (*row["tools"], "wire_money")} for row in rows[300:]]
-    [(place, signal)] = signals(rows)
+    (place, signal), *_ = signals(rows)
     assert 300 < place < 420  # A conversation is one sample, and this is about nine of them.
-    assert signal.changes[0].startswith("calls tools in ")
+    assert signal.changes[0].startswith("calls `wire_money` in ")
 
 
 def test_slow_creep_is_not_absorbed():

@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from keelwatch.divergence.drift.detector import BASELINE_MAX, DriftSignal
+from keelwatch.divergence.drift.detector import BASELINE_MAX
 from keelwatch.divergence.drift.direction import LOST_REFUSALS
+from keelwatch.divergence.drift.incident_rules import DriftSignal
 from keelwatch.divergence.health.failures import FAILURES, OUTAGE
 from keelwatch.divergence.health.suite import ANSWER_FAULTS, MEASURES
 from keelwatch.records.ages import is_history

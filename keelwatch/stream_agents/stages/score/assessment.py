@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.claims.certificate import Certificate
-from keelwatch.divergence.drift.detector import DriftSignal, EventResult
+from keelwatch.divergence.drift.detector import EventResult
 from keelwatch.divergence.drift.direction import WRONG_CLAIMS, Direction
+from keelwatch.divergence.drift.incident_rules import DriftSignal
 from keelwatch.divergence.drift.mistakes import MistakeSignal
 from keelwatch.divergence.elasticity import Thresholds
 from keelwatch.divergence.health.calls import CheckedCall, read_call
 from keelwatch.encoders import encoder_for
+from keelwatch.provenance.conversation_ids import given_conversation
 from keelwatch.records.ages import is_history
 from keelwatch.records.base import Interaction, Record, Text, derive_id
 from keelwatch.records.decisions import JudgeTask, ProbeTask
@@ -199,7 +201,7 @@ def _claims(
     )
     if not (counts["verified"] or counts["refuted"]):
         return
-    source, mistakes = event.conversation_id or event.digest, baseline.tests.mistakes.model_copy()
+    source, mistakes = given_conversation(event) or event.digest, baseline.tests.mistakes.model_copy()
     try:
         change = mistakes.step(wrong=counts["refuted"] > 0, source=source, threshold=baseline.detector.threshold)
     except Exception as error:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from keelwatch.divergence.drift import trial
-from keelwatch.divergence.drift.detector import MIN_REFERENCE
+from keelwatch.divergence.drift.incident_rules import MIN_REFERENCE
 from keelwatch.divergence.drift.rows import EventRows
 from keelwatch.divergence.health.suite import MEASURES
 from keelwatch.records.base import Interaction, Record

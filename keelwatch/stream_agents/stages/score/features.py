@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from keelwatch.claims.certificate import Certificate, certify
-from keelwatch.divergence.features import Observation, Turn, observe
+from keelwatch.divergence.features import Observation, observe
+from keelwatch.divergence.features.turns import Turn
 from keelwatch.encoders import Encoder, encoder_for
 from keelwatch.errors import UnavailableError
 from keelwatch.settings import EncoderSettings

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from keelwatch.divergence.drift.detector import DriftSignal
+from keelwatch.divergence.drift.incident_rules import DriftSignal
 from keelwatch.divergence.health.calls import CheckedCall, read_call
 from keelwatch.divergence.health.failures import ANSWERS_AGAIN, FAILURES, OUTAGE
 from keelwatch.divergence.health.signals import EventMark, HealthSignal
