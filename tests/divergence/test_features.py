@@ -1,15 +1,25 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keelwatch.divergence import features
-from keelwatch.divergence.features import observe, style, unpack
+from keelwatch.divergence.features import conventions, observe, style, unpack
+from keelwatch.divergence.features.situation import Position, Situation
 from tests.divergence.traffic import encoder, observed, shop, story, turn, turns
+from tests.support.conversations import calling, turn_from
 
 NAMES = (*style.AMOUNTS, *style.HABITS, *style.MANNERS)
 TEXTS = st.none() | st.text(st.characters() | st.sampled_from("\n\n  .:-*1`\ud800。"), max_size=200)
-TURNS = st.builds(turn, TEXTS, TEXTS, conversation_id=TEXTS, tools=st.lists(st.text(), max_size=3).map(tuple))
+JSON = st.recursive(
+    TEXTS | st.booleans() | st.integers() | st.floats(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
+    max_leaves=6,
+)
+TOOLS, ARGUMENTS = (st.lists(each, max_size=3).map(tuple) for each in (st.text(), JSON | JSON.map(json.dumps)))
+TURNS = st.builds(turn, TEXTS, TEXTS | JSON.map(json.dumps), conversation_id=TEXTS, tools=TOOLS, arguments=ARGUMENTS)
 
 
 def traits(response):
@@ -43,6 +53,58 @@ def test_layout_and_manner_are_measured():
         "close in the first person",
         "end with a question",
     }
+
+
+def shares(response):
+    [numbers] = unpack(observed([turn("How?", response)])[0].row)[:, features.CONVENTIONS]
+    found = zip(conventions.SHARES, numbers, strict=False)
+    return {name: round((float(n) - 1) / conventions.STEPS, 1) for name, n in found if n != conventions.NOT_MEASURED}
+
+
+def test_a_convention_is_measured_only_where_the_text_gives_it_an_occasion():
+    listed = shares("Do this:\n\n1. **Mix Flour**: Don't rush.\n2. Bake them: it is not hard\n\nEnjoy. then eat.")
+    assert listed["list items start in bold"] == listed["labels of list items are in title case"] == 0.5
+    assert listed["list items end with a full stop"] == listed["negations are contracted"] == 0.5
+    assert listed["sentences start in lower case"] == listed["answers with a list go on after it"] == 1
+    assert "bullets are asterisks" not in listed
+    assert not any("list" in name for name in shares("It is ready."))
+
+
+ASKS, RESULT = {"role": "user", "content": "Go."}, {"role": "tool", "tool_call_id": "call", "content": "12345"}
+SAYS = {"role": "assistant", "content": "Done."}
+ANTHROPIC = [
+    {"role": "assistant", "content": [{"type": "tool_use", "id": "t", "name": "find", "input": {}}]},
+    {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t", "content": "12345"}]},
+]
+RESPONSES = [
+    *({"type": "function_call", "call_id": name, "name": name, "arguments": "{}"} for name in ("find", "ask")),
+    {"type": "function_call_output", "call_id": "find", "output": "12345"},
+]
+
+
+@pytest.mark.parametrize(
+    ("history", "situation"),
+    [
+        ([{"role": "system", "content": "Help."}, ASKS], Situation(Position.OPENING)),
+        ([ASKS, SAYS] * 40 + [ASKS], Situation(Position.FOLLOW_UP, (), 81)),
+        ([ASKS, calling("find", {}), RESULT], Situation(Position.TOOL_RESULT, ("find",), 3, 5)),
+        ([ASKS, calling("find", {}), RESULT, ASKS], Situation(Position.FOLLOW_UP, (), 4)),
+        ([ASKS, *ANTHROPIC], Situation(Position.TOOL_RESULT, ("find",), 3, 5)),
+        ([ASKS, *RESPONSES], Situation(Position.TOOL_RESULT, ("ask", "find"), 4, 5)),
+    ],
+)
+def test_a_calls_situation_is_read_from_any_providers_messages(history, situation):
+    assert turn_from([*history, SAYS]).situation == situation
+
+
+def test_arguments_are_measured_alike_as_text_and_as_json():
+    given = {"city": "Oslo", "days": [1, 2], "units": {"wind": None}}
+    parsed, as_text = observed(
+        [turn("Oslo?", "", tools=("weather",), arguments=(a,)) for a in (given, json.dumps(given))]
+    )
+    assert parsed.row == as_text.row
+    assert unpack(parsed.row)[0, features.FIELD_AMOUNTS].all()
+    assert [(each.kind, each.label) for each in parsed.labels] == [("tool", "weather")]
 
 
 def test_chinese_punctuation_counts_as_punctuation():

@@ -15,6 +15,8 @@ _AMOUNTS_WEIGHT = 0.4
 _SHRINKAGE = 1.5
 _LIKENESS_STEP = 0.08
 """A request that is less alike by this cosine counts e times less as a match."""
+_LONELIEST = 0.1
+"""An event is far from all others if its nearest is further than that of all but this share of events."""
 
 
 class Circumstances:
@@ -52,11 +54,15 @@ class Circumstances:
         return np.asarray(rows - (members @ rows / members.sum(axis=1, keepdims=True))[self._situations], np.float32)
 
     def matches(self, units: NDArray[np.intp]) -> Matrix:
-        """For each event, weights that sum to 1 on those of other units with the most similar circumstances."""
+        """For each event, weights that sum to 1 on those of other units with the most similar circumstances.
+
+        An event that is far from all others is its own match, and so counts for nothing.
+        """
         directions = unit_rows(self._requests)
         likeness = directions @ directions.T
         likeness -= 2 * (self._situations[:, None] != self._situations)
         likeness[units[:, None] == units] = -5
+        np.fill_diagonal(likeness, np.quantile(likeness.max(axis=1), _LONELIEST))
         weights = np.exp((likeness - likeness.max(axis=1, keepdims=True)).clip(-2) / _LIKENESS_STEP)
         return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 

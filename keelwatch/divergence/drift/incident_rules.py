@@ -25,7 +25,7 @@ _SLOWER_BEYOND = 300
 _TESTS_IN_A_WINDOW = 32  # At most. A few more events hardly change what a long window shows.
 
 # Drift is confirmed when the events after the alert pass the threshold by this much. They are first tested this soon.
-_CONFIRMATION_MARGIN, _FIRST_CONFIRMATION = 4.0, 16
+_CONFIRMATION_MARGIN, _FIRST_CONFIRMATION = 5.0, 16
 
 # An incident ends once the evidence has stayed this low for a while: a long while, since a faint change
 # comes and goes by chance, unless the events were seen to change once more.

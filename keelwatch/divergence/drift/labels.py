@@ -4,11 +4,13 @@ They are the only text that a detector holds, and they go into alerts, which can
 only once several conversations were given it, and is dropped when they have left the detector.
 """
 
+import functools
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from keelwatch.divergence import features as f
+from keelwatch.divergence.drift.units import conversations_of
 from keelwatch.divergence.features.choices import Choice
 
 Labels = Mapping[int, Choice]
@@ -25,11 +27,13 @@ def learnt(known: Labels, offered: Iterable[Choice], rows: bytes) -> Labels:
 
 
 def still_common(labels: Labels, rows: bytes) -> Labels:
-    codes, keys = f.choice_codes(rows), f.keys(rows)
+    codes, conversations = f.choice_codes(rows), functools.cache(lambda: conversations_of(rows)[0])
 
     def is_common(label: Choice) -> bool:
-        conversations = len(np.unique(keys[(codes == label.code).any(axis=1)]))
-        # A tool's name is no secret: every event's header has it.
-        return conversations >= (1 if label.kind == "tool" else FEWEST_CONVERSATIONS)
+        made = (codes == label.code).any(axis=1)
+        if label.kind == "tool":
+            # Its name is no secret: the header of every event that calls it has it.
+            return bool(made.any())
+        return made.sum() >= FEWEST_CONVERSATIONS and len(np.unique(conversations()[made])) >= FEWEST_CONVERSATIONS
 
     return {code: label for code, label in labels.items() if is_common(label)}

@@ -16,14 +16,22 @@ _UNNAMED_UNIT = 16
 
 def units_of(rows: bytes, numbers: Matrix, settled: int) -> NDArray[np.intp]:
     """Each row's unit, numbered in the order of their first rows. The first `settled` rows are in no window."""
-    _, groups, counts = np.unique(f.keys(rows), return_inverse=True, return_counts=True)
-    named = f.named(rows)
-    for group in np.flatnonzero(counts > _LONGEST_UNIT):
-        if _are_examples(numbers[own := groups == group]):
-            groups[own], named[own] = groups.max() + 1 + np.arange(counts[group]), False
+    groups, named = conversations_of(rows)
     if not named[:settled].all() and _neighbours_alike(numbers[:settled, : f.REQUEST.stop], named[:settled]):
         return np.arange(len(groups)) // _UNNAMED_UNIT
     return _numbered(groups)
+
+
+def conversations_of(rows: bytes) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """For each row, a number that it shares with its conversation or its repeats, and whether it has an id."""
+    _, groups, counts = np.unique(f.keys(rows), return_inverse=True, return_counts=True)
+    named = f.named(rows)
+    if counts.max(initial=0) > _LONGEST_UNIT:
+        numbers = f.unpack(rows)
+        for group in np.flatnonzero(counts > _LONGEST_UNIT):
+            if _are_examples(numbers[own := groups == group]):
+                groups[own], named[own] = groups.max() + 1 + np.arange(counts[group]), False
+    return groups, named
 
 
 def _are_examples(numbers: Matrix) -> bool:
