@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 from keelwatch.backoff import Backoff
 from keelwatch.divergence.llm import replies
 from keelwatch.divergence.llm.answers import ChatModel
-from keelwatch.divergence.llm.errors import CallFailure, ErrorCause, diagnose
+from keelwatch.divergence.llm.errors import ErrorCause, RequestFailure, diagnose
 from keelwatch.divergence.llm.replies import ChatReply, Completion, counting_tokens, without_thinking
 from keelwatch.endpoints import DEFAULT_TIMEOUT, Endpoint
 from keelwatch.errors import ConfigError, MissingExtraError
@@ -105,7 +105,7 @@ class ChatClient(ChatModel):
         quoted = "\n".join(str(message.get("content")) for message in reversed(body["messages"]))
         if "temperature" in self._refused:
             body.pop("temperature", None)
-        while isinstance(result := self._chat(body, quoted), CallFailure):
+        while isinstance(result := self._chat(body, quoted), RequestFailure):
             if ErrorCause.FILTERED in result.causes:
                 return ChatReply(text="", finish_reason="content_filter")
             if "temperature" in result.refused and body.pop("temperature", None) is not None:
@@ -121,13 +121,13 @@ class ChatClient(ChatModel):
     def refuses_temperature(self) -> bool:
         return "temperature" in self._refused
 
-    def _chat(self, body: Mapping[str, Any], quoted: str) -> ChatReply | CallFailure:
+    def _chat(self, body: Mapping[str, Any], quoted: str) -> ChatReply | RequestFailure:
         rest = {name: value for name, value in body.items() if name not in ("model", "messages")}
         create = partial(self._client.chat.completions.create, model=body["model"], messages=body["messages"])
         timeout = self._fixed_timeout or REASONING_TIMEOUT
         return _attempt(lambda: replies.read_chat(create(extra_body=rest, timeout=timeout)), "", quoted)
 
-    def _wait(self, retries: int, failure: CallFailure) -> None:
+    def _wait(self, retries: int, failure: RequestFailure) -> None:
         self._sleep(min(max(Backoff(FIRST_WAIT, LONGEST_WAIT).after(retries), failure.wait), LONGEST_WAIT))
 
     def _negotiate(self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int) -> Completion:
@@ -175,7 +175,7 @@ class ChatClient(ChatModel):
 
     def _call(
         self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int, used: set[str], timeout: float
-    ) -> Completion | CallFailure:
+    ) -> Completion | RequestFailure:
         if schema and "json_schema" not in used:
             system += f"\n\nAnswer with one JSON object that follows this schema: {json.dumps(schema)}"
         if self._is_openai:
@@ -188,7 +188,7 @@ class ChatClient(ChatModel):
         return _attempt(lambda: read(create(model=self.model, timeout=timeout, **arguments)), system, user)
 
 
-def _attempt(call: Callable[[], T], system: str, user: str) -> T | CallFailure:
+def _attempt(call: Callable[[], T], system: str, user: str) -> T | RequestFailure:
     token = _in_call.set(True)
     try:
         return call()

@@ -1,8 +1,8 @@
 """What a provider's error means: a content filter, a text that is too long, a refused option, or an outage.
 
-`diagnose` reads an error once, into a `CallFailure`. The status and the body's `code`, `type` and `param` come first.
-Anthropic, Gemini, most local servers and gateways that relay an error give no telling code, only a message, so this
-module also reads words.
+`diagnose` reads an error once, into a `RequestFailure`. The status and the body's `code`, `type` and `param` come
+first. Anthropic, Gemini, most local servers and gateways that relay an error give no telling code, only a message, so
+this module also reads words.
 """
 
 import re
@@ -107,7 +107,7 @@ _FEATURES = {
 
 
 @dataclass(frozen=True)
-class CallFailure:
+class RequestFailure:
     """One request that failed. It holds nothing of the error's body, which may quote the prompt or the key."""
 
     summary: str
@@ -138,7 +138,7 @@ class CallFailure:
         return kind(f"the service of {model} is unavailable: {self.summary}{hint}")
 
 
-def diagnose(error: Any, system: str, user: str) -> CallFailure:
+def diagnose(error: Any, system: str, user: str) -> RequestFailure:
     """Reads what a maker's client raised, or what the reading of its reply did."""
     kinds = {base.__name__ for base in type(error).__mro__}
     if isinstance(error, NotAReplyError):
@@ -148,11 +148,11 @@ def diagnose(error: Any, system: str, user: str) -> CallFailure:
         summary, status, body = f"HTTP {error.status_code}", error.status_code, error.body or error
         wait = float(after) if after.isdecimal() else 0
     elif "APITimeoutError" in kinds:
-        return CallFailure("it timed out", timed_out=True)
+        return RequestFailure("it timed out", timed_out=True)
     elif "APIConnectionError" in kinds:
-        return CallFailure("the connection failed")
+        return RequestFailure("the connection failed")
     else:
-        return CallFailure(f"its answer is not a chat reply ({type(error).__name__})", 200)
+        return RequestFailure(f"its answer is not a chat reply ({type(error).__name__})", 200)
 
     inner = body.get("error", body) if isinstance(body, dict) else None
     code, kind, param = (str(inner.get(name)) if isinstance(inner, dict) else "" for name in ("code", "type", "param"))
@@ -166,7 +166,7 @@ def diagnose(error: Any, system: str, user: str) -> CallFailure:
     if status in (400, 422, 500, 501) and ErrorCause.TOO_LONG not in causes:
         named = [param] if (param, code) == ("max_tokens", "unsupported_parameter") else _PARAMS.get(param, [])
         refused = named + [name for name, words in _FEATURES.items() if says(words)]
-    return CallFailure(summary, status, frozenset(causes), tuple(refused), wait)
+    return RequestFailure(summary, status, frozenset(causes), tuple(refused), wait)
 
 
 def _causes_in_words(says: Callable[[re.Pattern[str]], bool]) -> set[ErrorCause]:

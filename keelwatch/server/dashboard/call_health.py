@@ -12,7 +12,7 @@ from keelwatch.server.dashboard.words import BADGES
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 
 
-class Span(NamedTuple):
+class ChartPeriod(NamedTuple):
     """How far back a chart goes, and how much time each of its points stands for."""
 
     length: timedelta
@@ -21,16 +21,18 @@ class Span(NamedTuple):
 
 
 SPANS = {
-    "day": Span(timedelta(days=1), timedelta(minutes=30), "half hour"),
-    "week": Span(timedelta(days=7), timedelta(hours=3), "3 hours"),
-    "month": Span(timedelta(days=30), timedelta(hours=12), "12 hours"),
-    "year": Span(timedelta(days=365), timedelta(days=5), "5 days"),
+    "day": ChartPeriod(timedelta(days=1), timedelta(minutes=30), "half hour"),
+    "week": ChartPeriod(timedelta(days=7), timedelta(hours=3), "3 hours"),
+    "month": ChartPeriod(timedelta(days=30), timedelta(hours=12), "12 hours"),
+    "year": ChartPeriod(timedelta(days=365), timedelta(days=5), "5 days"),
 }
 
 _LINES = ("median_seconds", "p95_seconds", "mean_input_tokens", "mean_output_tokens")
 
 
-def health_tab(clickhouse: ClickHouse, scope: CallScope, span: Span | None, end: datetime | None) -> dict[str, Any]:
+def health_tab(
+    clickhouse: ClickHouse, scope: CallScope, span: ChartPeriod | None, end: datetime | None
+) -> dict[str, Any]:
     """Without a span, or an event for it to end at, it shows the latest calls."""
     health, span = CallHealth(clickhouse), span if end else None
     series = health.stretches(scope, end, span.length, span.stretch) if span and end else health.latest(scope)
@@ -47,7 +49,7 @@ def health_tab(clickhouse: ClickHouse, scope: CallScope, span: Span | None, end:
     }
 
 
-def _charts(scope: CallScope, series: CallSeries, span: Span | None) -> dict[str, Any]:
+def _charts(scope: CallScope, series: CallSeries, span: ChartPeriod | None) -> dict[str, Any]:
     """For static/call_charts.js. Nothing in it but the address comes from an app, since Plotly reads markup."""
     groups, counted, points = series.groups, 0, list[dict[str, Any]]()
     # Events that came with no time of their own have that of their batch, and would stand on one spot.
