@@ -12,6 +12,7 @@ from keelwatch.provenance.transcript import ERASED
 from keelwatch.queries.history import SealedHistory
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.records.base import PRODUCTION, Agent, Interaction
+from keelwatch.records.call_outcome import is_error
 from keelwatch.records.messages import read_message, without_answer
 from keelwatch.records.parts import Json
 from keelwatch.records.plain import canonical
@@ -63,7 +64,7 @@ class ExchangeSample:
         sql = (
             f"SELECT {', '.join(_Row._fields)} FROM scores WHERE {AGENT} AND environment = '{PRODUCTION}' "
             "AND purpose = 'live' AND tool_status IS NULL AND has_request AND (has_response OR notEmpty(tools)) "
-            "AND NOT has({unapproved:Array(String)}, ifNull(release, '')) "
+            "AND NOT has(faults, 'error') AND NOT has({unapproved:Array(String)}, ifNull(release, '')) "
             f"{'AND version = {version:String}' * bool(version)} {'AND step = {step:String}' * bool(step)} "
             f"ORDER BY received DESC, seq DESC LIMIT {WINDOW}"
         )
@@ -73,16 +74,18 @@ class ExchangeSample:
         return [_Row(*row) for row in rows]
 
     def _events(self, rows: Sequence[_Row]) -> Iterator[Json]:
-        """Those of which nothing is erased."""
+        """Those whose answer is whole, and of which nothing is erased."""
         for start in range(0, len(rows), _BATCH):
             batch = rows[start : start + _BATCH]
             records = SealedHistory(self._clickhouse).events([(*self._agent, row.id) for row in batch])
             offered = self._offered(batch)
             for row in batch:
                 record = records.get((*self._agent, row.id))
-                if record and record.text and ERASED not in record.text.request + record.text.details:
+                if not (record and record.text) or ERASED in record.text.request + record.text.details:
+                    continue
+                if not _broke_off(details := json.loads(record.text.details)):
                     tools = self._tools(self._releases.get(row.release or ""), offered.get((row.chain, row.seq)))
-                    yield _as_event(record, json.loads(record.text.details), row, tools)
+                    yield _as_event(record, details, row, tools)
 
     def _offered(self, rows: Sequence[_Row]) -> dict[tuple[str, int], dict[str, str]]:
         """The digests of the tools that each event was offered, by its place. Only its sealed record has them."""
@@ -128,6 +131,12 @@ def _spread(rows: Sequence[_Row]) -> list[_Row]:
         return turns[name]
 
     return sorted(sorted(rows, key=lambda row: hashlib.sha256(row.id.encode()).digest()), key=round_of)
+
+
+def _broke_off(details: Json) -> bool:
+    """Whether the call failed, or the app left its stream. An answer that ran out of tokens is the release's own."""
+    metadata = details.get("metadata") or {}
+    return is_error(metadata.get("error")) or metadata.get("incomplete") is True
 
 
 def _what_was_asked(event: Json) -> str:

@@ -27,6 +27,8 @@ def pipeline(tmp_path_factory):
         ask("repeat", "r2", request="subset", version="v2", tool_definitions=[LOOKUP])
         ask("gone", "r2", version="v2")
         ask("redacted", "r2", version="v2", messages=said("[erased]", "[erased]", "redacted"))
+        ask("broken", "r2", version="v2", response="It left", error="ReadTimeout")
+        ask("left", "r2", version="v2", response="It left", metadata={"incomplete": True})
         ask("swapped", "r3", version="v2")
         ask("staged", "r5", version="v2", environment="staging")
         ask("probed", "r2", version="v2", probe=True)
