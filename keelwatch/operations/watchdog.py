@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert, AlertKind
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incidents import RECOVERED, Incident
 from keelwatch.stream_agents.state.last_seen import HEARTBEAT
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES, stages_of
@@ -47,6 +47,9 @@ class Watchdog:
         for incident in current:
             if incident.kind == "model_drift" and not self._last_seen.on_model(incident.tenant, incident.model or ""):
                 self._raise(incident.resolving(f"no agent runs on {incident.model} any more"))
+            elif incident.has_outlived_its_parts(current):
+                # Two workers that end its last parts at once each see the other's as open.
+                self._raise(incident.resolving(RECOVERED))
         self._incidents.prune(now)
         with contextlib.suppress(UnavailableError):
             self._store.log.append(self._unsealed)

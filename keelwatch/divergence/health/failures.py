@@ -1,7 +1,8 @@
 """Failed model calls: a burst is a provider's outage, and failures that last are drift.
 
 Two CUSUMs tell them apart. That of bursts goes call by call. That of lasting failures goes by slots of time, and no
-slot may add more than a small part of the evidence, however many calls fail in it. So it takes over an hour.
+slot may add more than a small part of the evidence, however many calls fail in it. So it takes over an hour, and
+about two where an outage has been raised: that says the same, and may yet end by itself.
 """
 
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ class _Spell:
     evidence: float = 0.0
     recovery: Recovery | None = None
     """Set while its alert is open."""
+    had_outage: bool = False
 
     def open(self, calls: FaultTally) -> None:
         self.recovery = Recovery(FaultTally(calls.trials, calls.faults))
@@ -139,13 +141,14 @@ class FailureTest:
         if (spell := self.lasting) is None:
             return None
         self.slot.add(1, failed)
+        spell.had_outage |= self.in_outage
         if spell.recovery and spell.recovery.is_back(usual, faulty=failed):
             self.lasting = None
             return HealthSignal("resolved", ANSWERS_AGAIN, spell.began)
         if not failed or self.is_confirmed:
             return None
         evidence = spell.evidence + _bounded(self._evidence_in_slot(spell, usual), threshold)
-        if evidence <= threshold * (_SLOTS_TO_CONFIRM / _SLOTS_TO_OPEN if spell.recovery else 1):
+        if evidence <= threshold * (_SLOTS_TO_CONFIRM / _SLOTS_TO_OPEN if spell.recovery or spell.had_outage else 1):
             return None
         calls = FaultTally(spell.calls.trials + self.slot.trials, spell.calls.faults + self.slot.faults)
         change = f"{share_in_words(calls.share)} of model calls fail, was {share_in_words(self.usual.share)}"

@@ -1,13 +1,15 @@
 """Incidents as they stand: what their alerts and the operators' actions add up to."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Literal, get_args
 
 from pydantic import AwareDatetime, Field
 
 from keelwatch.divergence.drift.direction import accounts_for
-from keelwatch.divergence.health.suite import MEASURES
+from keelwatch.divergence.health.failures import FAILURES
+from keelwatch.divergence.health.suite import ANSWER_FAULTS, MEASURES
 from keelwatch.records.ages import happened, is_history
 from keelwatch.records.base import Agent, Model, Record, derive_id
 from keelwatch.records.findings import Alert, AlertKind, IncidentAction, Severity
@@ -17,6 +19,8 @@ from keelwatch.stream_agents.ports.state import Cached, State, Stored
 
 KEPT_RESOLVED = timedelta(days=7)
 """After this, a resolved incident is only in the history."""
+RECOVERED = "none of its agents has the fault any more"
+"""Why a model's incident of faults or failed calls is resolved."""
 
 # An agent's drift began with its model's unless it was raised this long before, or began this long after. The
 # second is the longer, since a provider rolls a change out slowly and an agent may work once a day.
@@ -128,6 +132,15 @@ class Incident(Model):
         # Incidents stored by version 0.1.0 have only words for it.
         ours, theirs = ({re.sub(r"[\d.,]+", "", change) for change in each.changes} for each in (self, drift))
         return theirs <= ours
+
+    def has_outlived_its_parts(self, incidents: Iterable["Incident"]) -> bool:
+        """Whether it is a model's drift of faults or failed calls, which none of these incidents shows any more.
+
+        Only its agents' own tests see those, so it need not wait for the model's pool to settle.
+        """
+        if self.kind != "model_drift" or self.direction.keys().isdisjoint((FAILURES, *ANSWER_FAULTS)):
+            return False
+        return not any(self.accounts_for(each) for each in incidents if not each.resolved)
 
     def _span(self) -> tuple[datetime, datetime]:
         """When its change began, and when it was raised."""

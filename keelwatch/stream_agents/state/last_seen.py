@@ -41,7 +41,9 @@ class LastSeenStore:
         """A write that loses a race is not repeated: the agent's next event does as well."""
         latest: dict[Agent, tuple[datetime, str | None]] = {}
         for event in events:
-            latest[event.agent] = event.received, event.model or latest.get(event.agent, (None, None))[1]
+            # A call that got no answer names the model that was asked for, which may be an alias.
+            model = event.model if event.has_response or event.tools else None
+            latest[event.agent] = event.received, model or latest.get(event.agent, (None, None))[1]
         due = {agent.key: (agent, *heard) for agent, heard in latest.items() if self._is_news(agent, *heard)}
         documents: dict[str, tuple[str, LastSeen | None]] = {}
         for key, (revision, before) in self.all.checkout(due).items():

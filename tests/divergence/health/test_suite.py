@@ -74,6 +74,12 @@ def test_an_outage_of_fifty_minutes_is_never_drift_and_is_not_learnt(every, shar
     assert feed.signals[0][2].change.endswith("model calls failed, the latest with HTTP 429")
 
 
+@pytest.mark.parametrize("every", [2, 60])
+def test_an_outage_of_a_hundred_minutes_is_no_drift_though_it_ends_in_fits(every):
+    feed = settled(every).give_all([FAILED] * (6000 // every) + [SOUND] * 4 + [FAILED] + [SOUND] * 400)
+    assert feed.steps() == OUTAGE
+
+
 def test_an_outage_ends_with_a_few_calls_or_with_one_that_comes_later():
     assert settled(0.01).give_all([FAILED] * 50 + [SOUND] * 3).steps() == OUTAGE
     assert settled(600).give_all([FAILED] * 5 + [SOUND]).steps() == OUTAGE

@@ -7,6 +7,7 @@ from keelwatch.records.base import Agent
 from keelwatch.records.decisions import CanaryReport
 from keelwatch.records.findings import BaselineAccepted, Score
 from keelwatch.stream_agents.stage import readable
+from keelwatch.stream_agents.state.last_seen import HEARTBEAT
 from tests.support.apps import BARE, FIRST, App
 from tests.support.stores import stepped
 
@@ -42,10 +43,25 @@ def test_an_outage_of_all_steps_is_one_warning_that_asks_for_no_probes_and_ends_
 
 def test_failures_that_last_become_a_drift_that_pages(pipeline):
     app = App("failing", every=timedelta(minutes=3))
-    pipeline.send(app.events(60, BARE) + app.events(45, BARE.but(**FAILING)))
+    pipeline.send(app.events(60, BARE) + app.events(46, BARE.but(**FAILING)))
     outage, drift = incidents(pipeline, app)
     assert outage.resolved and (drift.kind, drift.severity) == ("drift", "critical")
     assert drift.changes == ("100% of model calls fail, was none",)
+
+
+def test_failures_that_last_on_a_fleet_are_one_incident_of_the_served_model_that_ends_with_its_parts(pipeline):
+    apps, served = [App(f"fleet-{n}", every=timedelta(minutes=3)) for n in range(3)], BARE.but(model="boreas-0801")
+    pipeline.send([event for app in apps for event in app.events(60, served)])
+    failed = pipeline.take([e for app in apps for e in app.events(45, BARE.but(**FAILING | {"model": "boreas"}))])
+    pipeline.drain()
+    (whole,) = pipeline.store.incidents.of(Agent("default", ""))
+    assert (whole.kind, whole.model, whole.resolved) == ("model_drift", "boreas-0801", None)
+    assert whole.summary == "3 of the 3 agents on boreas-0801 drift together: 100% of model calls fail, was none"
+    pipeline.store.last_seen.note(each.model_copy(update={"received": each.received + HEARTBEAT}) for each in failed)
+    assert len(pipeline.store.last_seen.on_model("default", "boreas-0801")) == 3
+    for app, resolution in zip(apps, (None, None, "none of its agents has the fault any more"), strict=True):
+        pipeline.send(app.events(10, served))
+        assert pipeline.store.incidents.get("default", whole.id).resolution == resolution
 
 
 def test_a_fault_that_several_tests_see_is_one_incident_and_accepting_it_ends_it(pipeline):

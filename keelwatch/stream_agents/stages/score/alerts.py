@@ -169,7 +169,7 @@ def _alert(
     event, kind = scoring.cause, ALERT_OF[test]
     assert isinstance(event, Interaction)
     # A failed call names no model, or an alias. A drift with none is never grouped into its model's, which pages.
-    model = (release and release.model) or event.model if test in (OUTAGE, FAILURES) else event.model
+    model = (release.model if release else None) if test in (OUTAGE, FAILURES) else event.model
     fields: dict[str, Any] = {
         "summary": signal.summary,
         "began_id": signal.began_id,

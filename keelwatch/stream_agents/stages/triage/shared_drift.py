@@ -1,4 +1,4 @@
-"""Opens a model's incident when several of its agents have each raised the same drift.
+"""Opens a model's incident when several of its agents have each raised the same drift, and ends one of faults.
 
 It finds what the pools cannot: agents that are few, or spread too thinly over workers.
 """
@@ -11,13 +11,15 @@ from keelwatch.divergence.drift.direction import likeness, typical
 from keelwatch.divergence.drift.pool import FEWEST_AGENTS
 from keelwatch.records.base import Record, derive_id
 from keelwatch.records.findings import Alert
-from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident, Incidents
+from keelwatch.stream_agents.state.incidents import RECOVERED, AgentIncidents, Incident, Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
 # It takes this share of the agents that used the model within this time. Chance makes about 1 in 100.
 _SHARE, _ACTIVE = 0.2, timedelta(hours=24)
 # Of one batch's drifts. Each is compared with all that are open, and a shared one is a fifth of them at least.
 _MOST_TRIED = 25
+# A model's incident may be read only after its last part has ended.
+_MAY_END = (("drift", "resolved"), ("model_drift", "opened"))
 
 
 class SharedDriftFinder:
@@ -34,8 +36,7 @@ class SharedDriftFinder:
             if isinstance(record, Alert) and (record.alert, record.state) == ("drift", "opened") and record.model
             if not record.environment
         ]
-        by_agent = self._incidents.by_agent.current() | changed if causes else {}
-        current = [each for known in by_agent.values() for each in known.incidents.values() if not each.resolved]
+        current = self._open_incidents(changed) if causes else []
         for (tenant, model), now in {(cause.tenant, cause.model or ""): cause.received for cause in causes}.items():
             on_model = {each.id: each for each in current if (each.tenant, each.model) == (tenant, model)}
             active = sum(now - seen.last < _ACTIVE for seen in self._last_seen.on_model(tenant, model).values())
@@ -46,6 +47,16 @@ class SharedDriftFinder:
                     if len({part.agent_id for part in parts}) >= max(FEWEST_AGENTS, _SHARE * active):
                         taken.add(drift.from_history)
                         yield _opening(cause, whole, parts, active)
+
+    def end(self, records: Sequence[Record], changed: dict[str, AgentIncidents]) -> Iterator[Alert]:
+        """Resolves the models' incidents of faults whose last part these records have ended."""
+        if any(isinstance(record, Alert) and (record.alert, record.state) in _MAY_END for record in records):
+            current = self._open_incidents(changed)
+            yield from (each.resolving(RECOVERED) for each in current if each.has_outlived_its_parts(current))
+
+    def _open_incidents(self, changed: dict[str, AgentIncidents]) -> list[Incident]:
+        by_agent = self._incidents.by_agent.current() | changed
+        return [each for known in by_agent.values() for each in known.incidents.values() if not each.resolved]
 
 
 def _around(drift: Incident, others: Sequence[Incident]) -> tuple[Incident, list[Incident]]:
@@ -58,6 +69,8 @@ def _around(drift: Incident, others: Sequence[Incident]) -> tuple[Incident, list
 
 def _opening(cause: Alert, whole: Incident, parts: Sequence[Incident], active: int) -> Alert:
     incident, agents = derive_id("incident", "model_drift", cause.incident), sorted({each.agent_id for each in parts})
+    changes = max(parts, key=lambda part: likeness(whole.direction, part.direction)).changes
+    summary = f"{len(agents):,} of the {max(active, len(agents)):,} agents on {whole.model} drift together"
     return Alert.caused_by(
         cause,
         id=derive_id(incident, "opened"),
@@ -67,9 +80,9 @@ def _opening(cause: Alert, whole: Incident, parts: Sequence[Incident], active: i
         alert="model_drift",
         state="opened",
         incident=incident,
-        summary=f"{len(agents):,} of the {max(active, len(agents)):,} agents on {whole.model} drift together",
+        summary=f"{summary}: {'; '.join(changes)}" if changes else summary,
         began=whole.began,
-        changes=max(parts, key=lambda part: likeness(whole.direction, part.direction)).changes,
+        changes=changes,
         direction=whole.direction,
         model=whole.model,
         agents=agents,

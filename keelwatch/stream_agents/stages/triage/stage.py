@@ -45,7 +45,8 @@ class TriageStage(Stage):
                 for alert in self._follow(record, known):
                     known.take(alert)
                     alerts.append(alert)
-        alerts += self._shared_drift.find([r for _, r in offered], {key: d for key, (_, d) in by_agent.items()})
+        records, changed = [record for _, record in offered], {key: known for key, (_, known) in by_agent.items()}
+        alerts += [*self._shared_drift.find(records, changed), *self._shared_drift.end(records, changed)]
         # Most verdicts are good news, and an agent with no incident needs no document.
         kept = {key: (revision, known) for key, (revision, known) in by_agent.items() if revision or known.incidents}
         return BatchResult(alerts, save=lambda: self._incidents.by_agent.commit(kept))
