@@ -28,6 +28,8 @@ _BEFORE, _AFTER = timedelta(hours=1), timedelta(hours=24)
 
 IncidentState = Literal["open", "acknowledged", "silenced", "resolved"]
 
+_SHARES = re.compile(r"^[\d.]+% (of .+), was (?:none|[\d.]+%)$")
+
 _AGAINST_THE_AGENT = ("drift", "misaligned", "probes_failed", "quarantine")
 
 # Alerts and incidents that were stored without the field `filtered` say it in these words alone.
@@ -225,10 +227,13 @@ def _changes(incident: Incident, record: Alert | IncidentAction) -> dict[str, ob
 
 
 def _widened(incident: Incident, alert: Alert) -> dict[str, object]:
-    """A confirmation also says what other tests have found of the same fault since the incident opened."""
-    if not (more := tuple(change for change in alert.changes if change not in incident.changes)):
+    """A confirmation also says what other tests have found of the same fault since the incident opened.
+
+    Its share of a fault replaces the first one, which rested on a few calls.
+    """
+    changes = tuple({_SHARES.sub(r"\1", change): change for change in (*incident.changes, *alert.changes)}.values())
+    if not alert.changes or changes == incident.changes:
         return {}
-    changes = (*incident.changes, *more)
     summary = ". ".join(filter(None, ("; ".join(changes), incident.cause)))
     return {"changes": changes, "summary": summary, "direction": incident.direction | alert.direction}
 

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -74,6 +75,16 @@ def test_a_fault_that_several_tests_see_is_one_incident_and_accepting_it_ends_it
     pipeline.decide(BaselineAccepted.now(drift.agent, operator="on-call", release=drift.release, event_ids=ids))
     pipeline.send(app.events(30, cut))
     assert [each.resolution for each in incidents(pipeline, app)] == ["on-call accepted a new baseline"]
+
+
+def test_the_page_gives_the_share_of_a_fault_as_later_answers_show_it(pipeline):
+    app, filtered = App("filtered"), BARE.but(metadata={"finish_reason": "content_filter"})
+    pipeline.send(app.events(150, BARE) + app.events(4, filtered))
+    assert incidents(pipeline, app)[0].changes == ("100% of answers are filtered, was none",)
+    pipeline.send([event for _ in range(8) for event in app.events(4, BARE) + app.events(1, filtered)])
+    (drift,) = incidents(pipeline, app)
+    assert drift.severity == "critical" and len(drift.changes) == 1
+    assert re.match(r"[23]\d% of answers are filtered, was none\. No change", drift.summary)
 
 
 def test_slowness_is_a_warning_that_nothing_confirms_and_in_a_planned_release_only_a_report(pipeline):

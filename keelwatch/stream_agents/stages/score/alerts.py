@@ -95,6 +95,7 @@ def raised(
             about = {"changes": tests.untold_changes, "direction": tests.untold_direction}
             tests.untold_changes, tests.untold_direction = [], {}
         if test in ANSWER_FAULTS:
+            about["changes"] += signal.changes
             # Two of an incident's tests may confirm it on one event.
             about["id"] = Alert.id_for(event, f"{incident} confirmed {test}")
         yield _alert(scoring, test, incident, signal, release, **about)

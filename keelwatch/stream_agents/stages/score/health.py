@@ -111,7 +111,7 @@ def _as_drift(event: Interaction, test: str, signal: HealthSignal, signals: Mapp
         began_id=signal.began.id or event.id,
         began_time=datetime.fromtimestamp(signal.began.time, UTC),
         summary=summary,
-        changes=tuple(opened.values()),
+        changes=(signal.change,) if signal.state == "confirmed" else tuple(opened.values()),
         before_ids=(),
         after_ids=signal.examples,
         evidence=signal.evidence,
