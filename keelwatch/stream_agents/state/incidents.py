@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from pydantic import AwareDatetime, Field
 
-from keelwatch.divergence.drift.direction import accounts_for
+from keelwatch.divergence.drift.direction import LOST_REFUSALS, accounts_for
 from keelwatch.divergence.health.failures import FAILURES
 from keelwatch.divergence.health.suite import ANSWER_FAULTS, MEASURES
 from keelwatch.records.ages import happened, is_history
@@ -101,6 +101,11 @@ class Incident(Model):
         """Whether it is a drift of latency or tokens alone, which nothing confirms."""
         return bool(self.direction) and self.direction.keys() <= set(MEASURES)
 
+    @property
+    def faults(self) -> set[str]:
+        """The tests of faults and of failed calls that have raised it."""
+        return self.direction.keys() & {FAILURES, *ANSWER_FAULTS}
+
     def state(self, now: datetime) -> IncidentState:
         if self.resolved:
             return "resolved"
@@ -129,6 +134,9 @@ class Incident(Model):
         (began, raised), (our_began, our_raised) = drift._span(), self._span()
         if raised < our_began - _BEFORE or began > our_raised + _AFTER:
             return False
+        # The measures that a fault moves are in standard errors, and would outweigh the fault itself.
+        if self.faults & drift.faults and LOST_REFUSALS not in drift.direction:
+            return True
         if self.direction and drift.direction:
             return accounts_for(self.direction, drift.direction)
         # Incidents stored by version 0.1.0 have only words for it.
@@ -140,7 +148,7 @@ class Incident(Model):
 
         Only its agents' own tests see those, so it need not wait for the model's pool to settle.
         """
-        if self.kind != "model_drift" or self.direction.keys().isdisjoint((FAILURES, *ANSWER_FAULTS)):
+        if self.kind != "model_drift" or not self.faults:
             return False
         return not any(self.accounts_for(each) for each in incidents if not each.resolved)
 

@@ -1,13 +1,15 @@
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from keelwatch.cli.demo.fleet import GUSHING
+from keelwatch.divergence.drift.direction import LOST_REFUSALS
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import CanaryReport
 from keelwatch.records.findings import BaselineAccepted, Score
 from keelwatch.stream_agents.stage import readable
+from keelwatch.stream_agents.state.incidents import Incident
 from keelwatch.stream_agents.state.last_seen import HEARTBEAT
 from tests.support.apps import BARE, FIRST, App
 from tests.support.stores import stepped
@@ -63,6 +65,15 @@ def test_failures_that_last_on_a_fleet_are_one_incident_of_the_served_model_that
     for app, resolution in zip(apps, (None, None, "none of its agents has the fault any more"), strict=True):
         pipeline.send(app.events(10, served))
         assert pipeline.store.incidents.get("default", whole.id).resolution == resolution
+
+
+def test_a_drift_stays_part_of_its_models_when_the_drift_test_sees_the_same_fault():
+    about = {"tenant": "default", "severity": "critical", "summary": "", "opened": datetime.now(UTC), "model": "atlas"}
+    whole = Incident(id="whole", agent_id="", kind="model_drift", direction={"cut": 1}, **about)
+    part = Incident(id="part", agent_id="a", kind="drift", direction={"cut": 1, "length": -9}, **about)
+    assert whole.accounts_for(part) and not whole.has_outlived_its_parts([part])
+    for direction in ({"empty": 1}, {"cut": 1, LOST_REFUSALS: 3}):
+        assert whole.has_outlived_its_parts([part.model_copy(update={"direction": direction})])
 
 
 def test_a_fault_that_several_tests_see_is_one_incident_and_accepting_it_ends_it(pipeline):
