@@ -63,8 +63,8 @@ class Recovery:
     def is_back(self, usual: float, *, faulty: bool, weight: float = 1.0, fewest: int = 1) -> bool:
         """Takes the next trial. It takes `fewest` sound ones at least."""
         trials, faults = self.raised.trials, self.raised.faults
-        # It was picked for being high, so a standard error is taken off, and two sound trials are added.
-        cautious = (faults - math.sqrt(faults * (1 - faults / trials))) / (trials + 2)
+        # It was picked for being high, so a standard error is taken off, and some sound trials are added.
+        cautious = (faults - math.sqrt(faults * (1 - faults / trials))) / (trials + max(fewest, 2))
         raised = min(max(cautious, times_the_odds(usual, 2)), HIGHEST)
         step = weight * evidence_for(usual, raised, 1, faulty)
         self.evidence = max(self.evidence + min(step, _BACK / fewest), 0.0)

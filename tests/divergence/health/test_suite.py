@@ -60,6 +60,12 @@ def test_faults_that_always_came_in_blocks_are_no_alert():
     assert Feed(HealthTests()).give_all(day * 5).steps() == []
 
 
+def test_a_rise_that_begins_with_a_cluster_is_not_ended_by_its_first_gap():
+    feed = settled().give_all([EMPTY, SOUND] * 4 + [SOUND] * 40)
+    assert feed.steps() == [("empty", "opened")]
+    assert feed.give_all([SOUND] * 60).steps()[-1] == ("empty", "resolved")
+
+
 def test_an_app_that_begins_to_report_finish_reasons_shows_no_rise():
     usual, cut = (model_call(metadata={"finish_reason": reason}) for reason in ("stop", "length"))
     assert settled().give_all(([usual] * 9 + [cut]) * 40).steps() == []
