@@ -22,7 +22,7 @@ _CHANCE, _NOTABLE = 3.0, 7.0
 # How the false alarms are shared out: evidence gains the logarithm of its view's weight and of its window's. A change
 # that a narrow view or a short window can show soon passes any threshold, and a faint one needs the others. A window's
 # weight grows with its length, until it is 1 for so many events, or more if several events are one sample.
-_EVERYTHING_WEIGHT, _NARROW_WEIGHT, _LONG_WINDOW = 8.0, 1.5, 80
+_EVERYTHING_WEIGHT, _NARROW_WEIGHT, _LONG_WINDOW = 10.0, 1.0, 80
 _LEAK = 0.12
 """Matching is not perfect. The answers are allowed to move by this share of how far the requests did."""
 _MOST_CHECKS = 4

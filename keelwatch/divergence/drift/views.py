@@ -15,7 +15,7 @@ from keelwatch.divergence.features.conventions import NOT_MEASURED
 LAYOUT = slice(0, f.MANNERS.stop)
 ACTIONS = slice(f.CALLS.start, f.TOOLS.stop)
 
-_SHRINKAGE = 2.5
+_SHRINKAGE = 1.5
 _MOST_CHOICES, _FEWEST_TIMES = 48, 4
 
 
@@ -49,7 +49,7 @@ def views_of(rows: bytes, numbers: Matrix, circumstances: Circumstances) -> View
         (style[:, f.WORDING], 0.4),
         (style[:, f.EDGES], 0.2),
         (meaning, 0.2),
-        (_unusual(form, has_style, circumstances) if f.has_details(numbers).all() else form[:, :0], 0.2),
+        (_unusual(form, has_style, circumstances) if f.has_details(numbers).all() else form[:, :0], 0.15),
     )
     everything = np.hstack([_weighted(part, weight) for part, weight in weighted])
     return Views(everything, style[:, :1], style[:, f.REFUSAL], style[:, f.MANNERS], actions)
