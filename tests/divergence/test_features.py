@@ -104,7 +104,7 @@ def test_arguments_are_measured_alike_as_text_and_as_json():
     )
     assert parsed.row == as_text.row
     assert unpack(parsed.row)[0, features.FIELD_AMOUNTS].all()
-    assert [(each.kind, each.label) for each in parsed.labels] == [("tool", "weather")]
+    assert [each.choice.label for each in parsed.names] == ["weather", "1", "2"]
 
 
 def test_chinese_punctuation_counts_as_punctuation():

@@ -15,6 +15,7 @@ _AMOUNTS_WEIGHT = 0.4
 _SHRINKAGE = 1.5
 _LIKENESS_STEP = 0.08
 """A request that is less alike by this cosine counts e times less as a match."""
+_UNLIKE = -2  # Below any cosine.
 _LONELIEST = 0.1
 """An event is far from all others if its nearest is further than that of all but this share of events."""
 
@@ -29,13 +30,13 @@ class Circumstances:
         self._ridge = ridge_of(self._requests, _SHRINKAGE)
         self.requests = whitened(self._requests, self._ridge)
         """What is tested for a traffic shift. Situations are left out, since the agent brings them about."""
-        situations = numbers[:, f.SITUATION]
+        position, amounts = numbers[:, f.POSITION], numbers[:, [f.DEPTH, f.RESULT_SIZE]]
         self._situations = np.zeros(len(numbers), np.intp)
         # Rows whose situation is not known could be of any, so then none are told apart.
-        self._are_known = bool((situations[:, 0] != Position.UNKNOWN).all() and (situations != situations[0]).any())
+        self._are_known = bool((position != Position.UNKNOWN).all() and (position != Position.OPENING).any())
         if self._are_known:
-            self._situations = np.unique(situations[:, 0] * 256 + situations[:, 1], return_inverse=True)[1]
-            self._amounts = _AMOUNTS_WEIGHT * standardised(situations[:, 2:], FLOOR[f.SITUATION][2:])
+            self._situations = np.unique(position * 256 + numbers[:, f.LAST_TOOLS], return_inverse=True)[1]
+            self._amounts = _AMOUNTS_WEIGHT * standardised(amounts, float(FLOOR[f.DEPTH]))
 
     def unexplained(self, answers: Matrix) -> Matrix:
         """What is left of the answers after a ridge regression on the requests, within each situation."""
@@ -60,10 +61,9 @@ class Circumstances:
         """
         directions = unit_rows(self._requests)
         likeness = directions @ directions.T
-        likeness -= 2 * (self._situations[:, None] != self._situations)
-        likeness[units[:, None] == units] = -5
-        np.fill_diagonal(likeness, np.quantile(likeness.max(axis=1), _LONELIEST))
-        weights = np.exp((likeness - likeness.max(axis=1, keepdims=True)).clip(-2) / _LIKENESS_STEP)
+        likeness[(self._situations[:, None] != self._situations) | (units[:, None] == units)] = _UNLIKE
+        np.fill_diagonal(likeness, max(float(np.quantile(likeness.max(axis=1), _LONELIEST)), -1))
+        weights = np.exp((likeness - likeness.max(axis=1, keepdims=True)) / _LIKENESS_STEP)
         return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
 

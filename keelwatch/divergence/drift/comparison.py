@@ -25,7 +25,7 @@ _CHANCE, _NOTABLE = 3.0, 7.0
 _EVERYTHING_WEIGHT, _NARROW_WEIGHT, _LONG_WINDOW = 10.0, 1.0, 80
 _LEAK = 0.12
 """Matching is not perfect. The answers are allowed to move by this share of how far the requests did."""
-_MOST_CHECKS = 4
+_MOST_CHECKS, _FEWEST_WITH_DETAILS = 4, 48
 _BURST = 24  # Events that may be a wave of improper requests, too few to show as a shift.
 
 
@@ -45,7 +45,7 @@ class Comparison:
 
 def compare(rows: bytes, windows: Sequence[int]) -> Comparison:
     """Test whether the last events of `rows` differ from all before them, for each size of window."""
-    numbers, sizes = f.unpack(rows), np.array(windows)
+    numbers, sizes = f.unpack(rows := _comparable(rows, max(windows))), np.array(windows)
     units = units_of(rows, numbers, len(numbers) - max(windows))
     splits, circumstances = Splits(units, sizes), Circumstances(numbers)
     shift, shift_cut, _ = _strongest([MeanTest(splits, circumstances.requests)], np.zeros((1, len(sizes))))
@@ -68,7 +68,7 @@ def compare(rows: bytes, windows: Sequence[int]) -> Comparison:
 
 def locate(rows: bytes, longest: int, *, in_requests: bool) -> int:
     """How many of the last events, at most `longest`, came after a change that has been found."""
-    numbers = f.unpack(rows)
+    numbers = f.unpack(rows := _comparable(rows, longest))
     circumstances = Circumstances(numbers)
     # Every turn counts here, so that the change can be placed within a conversation.
     splits = Splits(np.arange(len(numbers)), np.arange(3, longest + 1))
@@ -77,6 +77,15 @@ def locate(rows: bytes, longest: int, *, in_requests: bool) -> int:
     # The median of the likely places is nearer the truth than the likeliest.
     likelihood = np.cumsum(np.exp(evidence - evidence.max()))
     return int(splits.sizes[likelihood.searchsorted(likelihood[-1] / 2)])
+
+
+def _comparable(rows: bytes, longest: int) -> bytes:
+    """The rows without their details, if too few before the longest window have any. They would only add noise."""
+    numbers = f.unpack(rows)
+    if (with_details := f.has_details(numbers)).all() or with_details[:-longest].sum() >= _FEWEST_WITH_DETAILS:
+        return rows
+    numbers[:, f.DETAILS] = 0
+    return f.pack(f.keys(rows), numbers.astype(np.uint8))
 
 
 def _strongest(tests: Sequence[MeanTest], gains: Vector) -> tuple[float, int, float]:

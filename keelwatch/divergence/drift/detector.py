@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from keelwatch.divergence.drift import first_format, forgetting, labels, memory
+from keelwatch.divergence.drift import first_format, forgetting, memory
+from keelwatch.divergence.drift.choice_names import ChoiceNames
 from keelwatch.divergence.drift.incident_rules import (
     LONGEST_INTERVAL,
     MIN_REFERENCE,
@@ -84,7 +85,7 @@ class DriftDetector:
         state, observations = detector._memory, list(observations)
         known = [EventRows.of(seen.row, seen.id, seen.time) for seen in observations if seen.row is not None]
         state.baseline = EventRows.join(known[-BASELINE_MAX:])
-        state.common_labels = labels.learnt({}, (each for seen in observations for each in seen.labels), state.rows)
+        state.learn_names(dict.fromkeys(each for seen in observations for each in seen.names))
         return detector
 
     def restarted(self, baseline: EventRows, recent: EventRows) -> "DriftDetector":
@@ -96,7 +97,8 @@ class DriftDetector:
         state = detector._memory
         state.baseline, state.in_use = baseline[-BASELINE_MAX:], len(baseline) >= MIN_REFERENCE
         detector.take_in(recent)
-        state.common_labels = labels.still_common(self._memory.common_labels, state.rows)
+        state.choice_names = self._memory.choice_names
+        state.drop_rare_names()
         return detector
 
     @classmethod
@@ -129,8 +131,8 @@ class DriftDetector:
         return self._memory.since(0)
 
     @property
-    def common_labels(self) -> labels.Labels:
-        return self._memory.common_labels
+    def choice_names(self) -> ChoiceNames:
+        return self._memory.choice_names
 
     def take_out(self, ids: Collection[str]) -> EventRows:
         """Gives up those of these events that are recent or being learnt. The next dump has to be of everything."""
@@ -200,14 +202,14 @@ class DriftDetector:
             # The provisional scorer is fitted again only when the baseline has doubled.
             known = state.baseline[: 1 << len(state.baseline).bit_length() >> 1]
             state.baseline += event
-            self._learn_labels(observation)
+            state.learn_names(observation.names)
             provisional = self._scorer("baseline", known).score(row) if len(known) >= _MIN_TO_SCORE else None
             return EventResult(provisional, True, None, ())
 
         score = self._score(row)
         state.recent += event
         state.count += 1
-        self._learn_labels(observation)
+        state.learn_names(observation.names)
         trend = state.trend or 0.0
         state.trend = round(trend + (score - trend) / min(state.count, _TREND_SPAN), 6)
         while self._has_block_to_spare():
@@ -227,11 +229,6 @@ class DriftDetector:
         return EventResult(
             None if observation.row is None else self._score(observation.row), False, self._memory.trend, ()
         )
-
-    def _learn_labels(self, observation: Observation) -> None:
-        state = self._memory
-        if any(each.code not in state.common_labels for each in observation.labels):
-            state.common_labels = labels.learnt(state.common_labels, observation.labels, state.rows)
 
     def _score(self, row: bytes) -> float:
         state = self._memory
@@ -262,8 +259,7 @@ class DriftDetector:
         state.recent = state.recent[_BLOCK:]
         if "drift" not in state.incidents:
             self._learn_from(block, first)
-        if state.common_labels:
-            state.common_labels = labels.still_common(state.common_labels, state.rows)
+        state.drop_rare_names()
 
     def _learn_from(self, block: EventRows, first: int) -> None:
         state = self._memory

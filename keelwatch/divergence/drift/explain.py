@@ -6,8 +6,8 @@ import numpy as np
 
 from keelwatch.divergence import features as f
 from keelwatch.divergence.drift import explain_details
-from keelwatch.divergence.drift.gaps import AMOUNT_WEIGHT, CLEAR, Change, gaps_of_means, more_or_less
-from keelwatch.divergence.drift.labels import Labels
+from keelwatch.divergence.drift.choice_names import ChoiceNames
+from keelwatch.divergence.drift.gaps import AMOUNT_WEIGHT, CLEAR, FEWEST_EVENTS, Change, gaps_of_means, more_or_less
 from keelwatch.divergence.drift.twosample import Matrix
 from keelwatch.divergence.features import style
 
@@ -16,26 +16,28 @@ _Gaps = Callable[[Matrix, Matrix], Matrix]
 _MOST = 4
 _EXAMPLES = 3
 _CLEAR_IF_EXPECTED = 2.0  # For refusals, tool use and length, which every reader asks about.
-_UNCLEAR = "the wording of answers differs in many small ways"
+_SLIGHT = 0.3
+_UNCLEAR = "the wording of answers changed in many small ways"
+# Several measures tell of each of these, and the clearest is enough.
+_SUBJECTS = ("text in ", "at the end of a line", "bold", "ends in a colon", "curly", "numbered")
 # These follow from the length of a text, so they add nothing once that has been said.
 _FOLLOW_LENGTH = frozenset([*style.AMOUNTS[1 : style.SIZES], "of the request's words", "varied words"])
 
 
-def response_changes(before_rows: bytes, after_rows: bytes, labels: Labels) -> tuple[str, ...]:
+def response_changes(before_rows: bytes, after_rows: bytes, names: ChoiceNames) -> tuple[str, ...]:
     """What changed in the answers: refusals and choices first, then tools and length, then the clearest of style."""
     before, after = f.unpack(before_rows), f.unpack(after_rows)
-    chosen = [*explain_details.choices(before_rows, after_rows, labels)]
-    if chosen and explain_details.is_router(before_rows, labels):
+    chosen = explain_details.choices(before_rows, after_rows, names)
+    if chosen and explain_details.is_router(before_rows):
         # Its style follows from the label.
-        return tuple(chosen)
-    said = [*_refusal_changes(before, after, gaps_of_means), *chosen, *explain_details.fields(before, after)]
-    said += _tool_changes(before, after, are_named=bool(chosen))
-    # A turn that only calls tools has no style.
-    before, after = (rows[(rows[:, 0] > 0) | (rows[:, f.CALLS.start] == 0)] for rows in (before, after))
-    if not (len(before) and len(after)):
-        return tuple(said[:_MOST]) or (_UNCLEAR,)
+        return tuple(each.words for each in chosen)
+    first = [*_refusal_changes(before, after, gaps_of_means), *chosen, *explain_details.fields(before, after)]
+    first += _tool_changes(before, after, are_named=bool(chosen))
+    before, after = (rows[f.has_style(rows)] for rows in (before, after))
+    if not (len(before) and len(after)) or (chosen and f.has_fields(before).all()):
+        return _told(first, [])
     length, others = _style_changes("answers", style.NAMES, len(style.AMOUNTS), before, after, gaps_of_means)
-    return _told([*said, *length], [*others, *explain_details.conventions(before, after)])
+    return _told([*first, *length], [*others, *explain_details.conventions(before, after)])
 
 
 def paired_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
@@ -54,7 +56,7 @@ def request_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
     length, others = _style_changes(
         "requests", f.REQUEST_NAMES, amounts, before[:, start:], after[:, start:], gaps_of_means
     )
-    changes += [*length, *(each.words for each in sorted(others, reverse=True) if each.clarity >= CLEAR)]
+    changes += _clear(length, others)
     return tuple(changes[:_MOST]) or ("requests are worded differently",)
 
 
@@ -70,36 +72,47 @@ def examples(before: Matrix, after: Matrix, earlier: list[int], later: list[int]
     )
 
 
-def _told(first: list[str], others: list[Change]) -> tuple[str, ...]:
-    """Where no one change is clear, the likeliest are named as such."""
-    others = sorted(others, reverse=True)
-    if clear := [*first, *(each.words for each in others if each.clarity >= CLEAR)]:
+def _told(first: list[Change], others: list[Change]) -> tuple[str, ...]:
+    """Where no one change is clear, the likeliest is named as such."""
+    if clear := _clear(first, others):
         return tuple(clear[:_MOST])
-    likeliest = [each.words for each in others[:2] if each.clarity >= _CLEAR_IF_EXPECTED]
-    return (f"{_UNCLEAR}, most in this: {likeliest[0]}", *likeliest[1:]) if likeliest else (_UNCLEAR,)
+    likeliest = max(others, default=Change(0, ""))
+    return (f"{_UNCLEAR}, mainly: {likeliest.words}" if likeliest.clarity >= _CLEAR_IF_EXPECTED else _UNCLEAR,)
 
 
-def _refusal_changes(before: Matrix, after: Matrix, gaps: _Gaps) -> Iterator[str]:
+def _clear(first: list[Change], others: list[Change]) -> list[str]:
+    """These first, and then the clear ones of the others. One that is slight beside the clearest is likely chance."""
+    changes = [*first, *(each for each in sorted(others, reverse=True) if each.clarity >= CLEAR)]
+    least = _SLIGHT * max((each.clarity for each in changes), default=0)
+    by_subject: dict[str, str] = {}
+    for clarity, words in changes:
+        if clarity >= least or (words.startswith("refuses") and clarity >= CLEAR):
+            by_subject.setdefault(next((each for each in _SUBJECTS if each in words), words), words)
+    return list(by_subject.values())
+
+
+def _refusal_changes(before: Matrix, after: Matrix, gaps: _Gaps) -> Iterator[Change]:
     was, now = ((rows[:, f.REFUSAL] >= 50).astype(np.float32) for rows in (before, after))
-    if abs(gaps(was, now)[0]) > _CLEAR_IF_EXPECTED:
-        yield f"refuses {now.mean():.0%} of requests, was {was.mean():.0%}"
+    gap, events = abs(gaps(was, now)[0]), abs(now.mean() - was.mean()) * len(now)
+    if gap > _CLEAR_IF_EXPECTED and events >= FEWEST_EVENTS:
+        yield Change(gap, f"refuses {now.mean():.0%} of requests, was {was.mean():.0%}")
 
 
-def _tool_changes(before: Matrix, after: Matrix, *, are_named: bool) -> Iterator[str]:
+def _tool_changes(before: Matrix, after: Matrix, *, are_named: bool) -> Iterator[Change]:
     was, now = before[:, f.CALLS], after[:, f.CALLS]
-    if abs(gaps_of_means(was > 0, now > 0)[0]) > _CLEAR_IF_EXPECTED:
-        yield f"calls tools in {(now > 0).mean():.0%} of turns, was {(was > 0).mean():.0%}"
-    elif abs(gaps_of_means(was, now)[0]) > CLEAR:
-        yield f"makes {now.mean():.1f} tool calls a turn, was {was.mean():.1f}"
+    if (gap := abs(gaps_of_means(was > 0, now > 0)[0])) > _CLEAR_IF_EXPECTED:
+        yield Change(gap, f"calls tools in {(now > 0).mean():.0%} of turns, was {(was > 0).mean():.0%}")
+    elif (gap := abs(gaps_of_means(was, now)[0])) > CLEAR:
+        yield Change(gap, f"makes {now.mean():.1f} tool calls a turn, was {was.mean():.1f}")
     if was.any() and now.any() and not are_named:
         old, new = before[was[:, 0] > 0, f.TOOLS], after[now[:, 0] > 0, f.TOOLS]
-        if np.abs(gaps_of_means(old, new)).max() > CLEAR:
-            yield "calls a different mix of tools"
+        if (gap := np.abs(gaps_of_means(old, new)).max()) > CLEAR:
+            yield Change(gap, "calls a different mix of tools")
 
 
 def _style_changes(
     subject: str, names: Sequence[str], amounts: int, before: Matrix, after: Matrix, measure: _Gaps
-) -> tuple[list[str], list[Change]]:
+) -> tuple[list[Change], list[Change]]:
     """The change of length, if there is one, and the others.
 
     The first `amounts` columns are quantities, led by the length. The other named ones are 0 or 1.
@@ -110,10 +123,12 @@ def _style_changes(
     length_gap = measure(*(np.exp(rows[:, :1] / (2 * style.LOG_STEPS)) for rows in (before, after)))[0]
     if abs(length_gap) > _CLEAR_IF_EXPECTED and max(was, now) > 1.1 * min(was, now):
         ratio = f"{now / was:.1f} times longer" if now > was else f"{1 - now / was:.0%} shorter"
-        length = [f"{subject} are {ratio} (about {now - 1:,.0f} characters, was {was - 1:,.0f})"]
-    # A share that rests on only one or two events is left out.
+        words = f"{subject} are {ratio} (about {now - 1:,.0f} characters, was {was - 1:,.0f})"
+        length = [Change(abs(length_gap), words)]
     events = np.abs(after.mean(axis=0) - before.mean(axis=0)) * len(after)
-    clarity = (np.abs(gaps) * np.where(np.arange(len(names)) < amounts, AMOUNT_WEIGHT, events > 2.5)).round(2)
+    clarity = (
+        np.abs(gaps) * np.where(np.arange(len(names)) < amounts, AMOUNT_WEIGHT, events.round() >= FEWEST_EVENTS)
+    ).round(2)
     for n, name in enumerate(names):
         if n >= amounts:
             words = f"{after[:, n].mean():.0%} of {subject} {name}, was {before[:, n].mean():.0%}"

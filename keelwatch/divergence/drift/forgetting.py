@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.divergence import features
-from keelwatch.divergence.drift import labels
 from keelwatch.divergence.drift.memory import DetectorMemory
 from keelwatch.divergence.drift.rows import EventRows
 from keelwatch.divergence.drift.stand_ins import HIDING, fresh_keys, stand_ins
+from keelwatch.divergence.drift.units import conversations_of
+from keelwatch.divergence.features.choices import CODE_BYTES
 
 CROWD = 8
 """The fewest events whose embeddings are blended together."""
@@ -34,7 +35,7 @@ def without(memory: DetectorMemory, ids: Collection[str], *, ready: bool, min_to
     after.second = _thinned(memory.second, _places(memory.second, ids), floors)
     if ready:
         after.erased += len(memory.baseline) - len(after.baseline)
-    after.common_labels = labels.still_common(after.common_labels, after.rows)
+    after.drop_rare_names()
     return after
 
 
@@ -111,7 +112,7 @@ def blended(memory: DetectorMemory, ids: Collection[str]) -> DetectorMemory:
     """For text past its age, which in time is all of a baseline's. The baseline has to outlive it."""
     after = memory.snapshot()
     after.baseline, after.second, after.recent = (_expired(run, ids) for run in _runs(memory))
-    after.common_labels = labels.still_common(after.common_labels, after.rows)
+    after.drop_rare_names()
     return after
 
 
@@ -144,13 +145,21 @@ def _blend(run: EventRows) -> EventRows:
         # Clipping would move the mean, a little more each day. So a coordinate that overflows is only reordered.
         reordered = np.take_along_axis(np.sort(values, axis=0), mixed.argsort(axis=0).argsort(axis=0), axis=0)
         numbers[np.ix_(group, columns)] = np.where(((mixed < 0) | (mixed > 255)).any(axis=0), reordered, mixed)
-    # The code of a choice that few events made could confirm a guess at it.
-    codes = features.choice_codes(run.rows)
-    _, which, times = np.unique(codes, return_inverse=True, return_counts=True)
-    is_rare = (times < labels.FEWEST_CONVERSATIONS)[which].reshape(codes.shape)
-    numbers[:, features.CHOICES] *= ~is_rare.repeat(2, axis=1)
+    numbers[:, features.CHOICES] *= _shared_choices(run.rows).repeat(CODE_BYTES, axis=1)
     rows = features.pack(fresh_keys(run.rows, draw), numbers.astype(np.uint8))
     return EventRows(rows, run.labels)
+
+
+def _shared_choices(rows: bytes) -> NDArray[np.bool_]:
+    """Which codes are not one conversation's alone. Such a one could confirm a guess at what was said there.
+
+    Dropping more would make an agent's rare labels look new when they come again.
+    """
+    codes = features.choice_codes(rows)
+    conversations = np.broadcast_to(conversations_of(rows)[0][:, None], codes.shape)
+    pairs = np.unique(np.stack([codes.ravel(), conversations.ravel()]), axis=1)
+    distinct, times = np.unique(pairs[0], return_counts=True)
+    return np.isin(codes, distinct[times > 1])
 
 
 def _rotation(count: int, draw: np.random.Generator) -> NDArray[np.float64]:

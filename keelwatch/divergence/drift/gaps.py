@@ -9,6 +9,8 @@ from keelwatch.divergence.drift.twosample import Matrix
 
 CLEAR = 3.0
 """In standard errors. Dozens of measures are tried, so a smaller gap is likely to be chance."""
+FEWEST_EVENTS = 3
+"""A share that has changed by fewer events is not named."""
 AMOUNT_WEIGHT = 0.8
 """A share reads better than "more" or "fewer", so an amount has to be clearer to be named."""
 

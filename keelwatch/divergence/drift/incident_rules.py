@@ -123,7 +123,7 @@ class IncidentRules:
 
         old, new = features.unpack(before.rows), features.unpack(after.rows)
         if kind == "drift":
-            changes = explain.response_changes(before.rows, after.rows, state.common_labels)
+            changes = explain.response_changes(before.rows, after.rows, state.choice_names)
             columns = features.RESPONSE
         else:
             changes, columns = explain.request_changes(old, new), features.REQUEST

@@ -1,15 +1,15 @@
 """All that a detector remembers, and how that is cut into named parts, of which few change with an event."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from typing import Literal
 
-from keelwatch.divergence.drift.labels import Labels
+from keelwatch.divergence.drift.choice_names import ChoiceNames, learnt, still_common
 from keelwatch.divergence.drift.rows import EventRows
-from keelwatch.divergence.features.choices import Choice
+from keelwatch.divergence.features.choices import Choice, ChoiceKind, OfferedName
 from keelwatch.errors import BadInputError
 
 DriftKind = Literal["drift", "traffic_shift"]
@@ -56,11 +56,7 @@ class DetectorMemory:
     incidents: dict[DriftKind, OpenDrift] = field(default_factory=dict)
     erased: int = 0  # Events taken out of the baseline once it was ready. No later ones get their places.
     in_use: bool = False  # The baseline was handed over, and is tested against though it may be short.
-    common_labels: Labels = field(default_factory=dict)
-
-    @property
-    def rows(self) -> bytes:
-        return self.baseline.rows + self.second.rows + self.recent.rows
+    choice_names: ChoiceNames = field(default_factory=dict)
 
     @property
     def first(self) -> int:
@@ -70,6 +66,14 @@ class DetectorMemory:
     def since(self, position: int) -> EventRows:
         """The recent events from this position on, without those of incidents that have ended."""
         return self.recent[max(0, position - self.first, self.floor - self.first) :]
+
+    def learn_names(self, offered: Iterable[OfferedName]) -> None:
+        if new := [each for each in offered if each.choice.code not in self.choice_names]:
+            self.choice_names = learnt(self.choice_names, new, self.baseline.rows, self.second.rows + self.recent.rows)
+
+    def drop_rare_names(self) -> None:
+        if self.choice_names:
+            self.choice_names = still_common(self.choice_names, self.baseline.rows, self.second.rows + self.recent.rows)
 
     def snapshot(self) -> "DetectorMemory":
         return replace(self, incidents={kind: replace(incident) for kind, incident in self.incidents.items()})
@@ -118,7 +122,8 @@ def load(parts: Mapping[str, bytes]) -> DetectorMemory:
         head["second"] = joined("second", 0, head["second"], _BASELINE_PART)
         head["recent"] = joined("recent", head["count"] - head["recent"], head["recent"], _RECENT_PART)
         head["incidents"] = {kind: OpenDrift(**fields) for kind, fields in head["incidents"].items()}
-        head["common_labels"] = {int(code): Choice(*each) for code, each in head.get("common_labels", {}).items()}
+        names = [Choice(ChoiceKind(kind), *words) for kind, *words in head.get("choice_names", {}).values()]
+        head["choice_names"] = {choice.code: choice for choice in names}
         return DetectorMemory(**head)
     except (KeyError, TypeError, ValueError) as error:
         raise BadInputError(f"This agent's state is damaged ({error}). Accept a new baseline for it.") from error

@@ -54,7 +54,7 @@ def difference_of(detector: DriftDetector) -> Difference:
     lost_refusals = complies_more and is_much and (is_clear or not other_requests)
     is_shown = found.drift > _REPORTED or lost_refusals
     earlier, later = explain.examples(old[:, f.RESPONSE], new[:, f.RESPONSE], before.with_text, after.with_text)
-    changes = explain.response_changes(before.rows, after.rows, detector.common_labels)
+    changes = explain.response_changes(before.rows, after.rows, detector.choice_names)
     shown = (changes, (*before.at(earlier).ids,), (*after.at(later).ids,))
     return Difference(
         len(after),

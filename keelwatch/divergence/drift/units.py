@@ -35,9 +35,9 @@ def conversations_of(rows: bytes) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
 
 
 def _are_examples(numbers: Matrix) -> bool:
-    """Calls whose history never grows share only the worked examples that the app puts before each request."""
-    position, _, depth, _ = numbers[:, f.SITUATION].T
-    return bool((position == Position.FOLLOW_UP).all() and (depth == depth[0]).all())
+    """Calls whose history never grows share a derived id only by the worked examples that come before each request."""
+    never_grows = (numbers[:, f.DEPTH] == numbers[0, f.DEPTH]).all()
+    return bool(never_grows and f.has_derived_id(numbers).all() and numbers[0, f.POSITION] == Position.FOLLOW_UP)
 
 
 def _numbered(groups: NDArray[np.intp]) -> NDArray[np.intp]:

@@ -31,7 +31,7 @@ class Views(NamedTuple):
 
 def views_of(rows: bytes, numbers: Matrix, circumstances: Circumstances) -> Views:
     """A turn that only calls tools has no style, so it counts for the actions alone."""
-    has_style = ((numbers[:, 0] > 0) | (numbers[:, f.CALLS.start] == 0))[:, None]
+    has_style = f.has_style(numbers)[:, None]
     style = linear_sizes(numbers[:, : f.REFUSAL.stop].copy())
     parts = (
         standardised(style, FLOOR[: f.REFUSAL.stop], has_style),
@@ -55,17 +55,18 @@ def views_of(rows: bytes, numbers: Matrix, circumstances: Circumstances) -> View
     return Views(everything, style[:, :1], style[:, f.REFUSAL], style[:, f.MANNERS], actions)
 
 
-def _actions(numbers: Matrix, codes: NDArray[np.uint16], has_style: Matrix) -> Matrix:
+def _actions(numbers: Matrix, codes: NDArray[np.uint32], has_style: Matrix) -> Matrix:
     """The tools called, the fields filled in, and the options chosen. Columns that never move are left out."""
     amounts = numbers[:, f.FIELD_AMOUNTS]
     seen, times = np.unique(codes[codes != choices.NONE], return_counts=True)
     common = seen[np.argsort(-times, kind="stable")[: min(_MOST_CHOICES, (times >= _FEWEST_TIMES).sum())]]
     chosen = (codes[:, :, None] == common).any(axis=1).astype(np.float32)
+    shown = np.array([f.shows_choices(numbers, code >> choices.KIND_SHIFT) for code in common.tolist()], np.bool_).T
     parts = (
         (np.hstack([numbers[:, ACTIONS], has_style]), 0.05, None),
         (amounts, FLOOR[f.FIELD_AMOUNTS], amounts != NOT_MEASURED),
-        (numbers[:, f.FIELD_NAMES], 0.05, amounts[:, :1] != NOT_MEASURED),
-        (chosen, 0.05, f.has_details(numbers)[:, None]),
+        (numbers[:, f.FIELD_NAMES], 0.05, f.has_fields(numbers)[:, None]),
+        (chosen, 0.05, shown),
     )
     moving = [standardised(*part) for part in parts if (part[0] != part[0][0]).any()]
     actions = np.hstack([np.empty((len(numbers), 0), np.float32), *moving])

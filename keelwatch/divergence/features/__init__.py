@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.divergence.features import choices, conventions, fields, situation, style
-from keelwatch.divergence.features.choices import Choice
+from keelwatch.divergence.features.choices import ChoiceKind, OfferedName
 from keelwatch.divergence.features.refusal import refusal_score
 from keelwatch.divergence.features.turns import Turn
 from keelwatch.encoders import Encoder
+from keelwatch.provenance.conversation_ids import is_derived
 from keelwatch.records.marks import is_mark
 
 _REQUEST_AMOUNTS = (
@@ -65,7 +66,11 @@ CONVENTIONS = _after(REQUEST_EDGES, len(conventions.NAMES))
 FIELD_AMOUNTS = _after(CONVENTIONS, len(fields.AMOUNTS))
 FIELD_NAMES = _after(FIELD_AMOUNTS, fields.NAME_BINS)
 SITUATION = _after(FIELD_NAMES, situation.WIDTH)
-CHOICES = _after(SITUATION, 2 * choices.SLOTS)
+POSITION, LAST_TOOLS, DEPTH, RESULT_SIZE = range(SITUATION.start, SITUATION.stop)
+ORIGIN = _after(SITUATION, 1)
+"""Whether the row has details, and whether its conversation's id was derived."""
+_HAS_DETAILS, _DERIVED_ID = 1, 2
+CHOICES = _after(ORIGIN, choices.CODE_BYTES * choices.MOST)
 WIDTH = CHOICES.stop
 RESPONSE = slice(0, MEANING.stop)
 REQUEST = slice(TOPIC.start, REQUEST_EDGES.stop)
@@ -73,7 +78,8 @@ DETAILS = slice(CONVENTIONS.start, WIDTH)
 """All zero in a row that has none: a stand-in, or one of the first format whose text is gone."""
 
 _COLUMNS = np.arange(WIDTH)
-_BYTES = np.r_[AMOUNTS, REFUSAL, CALLS, MEANING, TOPIC, REQUEST_AMOUNTS, CONVENTIONS, FIELD_AMOUNTS, SITUATION, CHOICES]
+_FIRST_BYTES = np.r_[AMOUNTS, REFUSAL, CALLS, MEANING, TOPIC, REQUEST_AMOUNTS]
+_BYTES = np.r_[_FIRST_BYTES, CONVENTIONS, FIELD_AMOUNTS, SITUATION, ORIGIN, CHOICES]
 _BITS = np.setdiff1d(_COLUMNS, _BYTES)
 _UNPACKED_ORDER = np.argsort(np.concatenate([_BYTES, _BITS]))
 _REQUEST_STYLE = [style.NAMES.index(name) for name in (*_REQUEST_AMOUNTS, *_REQUEST_HABITS)]
@@ -90,15 +96,14 @@ class Observation:
     """A turn without its text.
 
     `embedding` is the response's, and zeros if that is missing or empty. `row` is all that a detector keeps
-    of the turn: `ROW_BYTES` of quantised measures, or None if the response is missing. `labels` are those
-    of its choices that an alert may name, since they were not copied from what a user or a tool said.
+    of the turn: `ROW_BYTES` of quantised measures, or None if the response is missing.
     """
 
     id: str
     time: datetime
     embedding: NDArray[np.float32]
     row: bytes | None
-    labels: tuple[Choice, ...] = ()
+    names: tuple[OfferedName, ...] = ()
 
 
 def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
@@ -111,15 +116,15 @@ def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
     numbers = np.zeros((len(turns), WIDTH), np.uint8)
     numbers[:, MEANING] = _sketch(embeddings, MEANING)
     numbers[:, TOPIC] = _sketch(topics, TOPIC)
-    labels = [_measure(turn, row.data) for row, turn in zip(numbers, turns, strict=True)]
+    names = [_measure(turn, row.data) for row, turn in zip(numbers, turns, strict=True)]
     return [
         Observation(turn.id, turn.time, embedding, None if turn.response is None else _key(turn) + row.tobytes(), own)
-        for turn, embedding, row, own in zip(turns, embeddings, _packed(numbers), labels, strict=True)
+        for turn, embedding, row, own in zip(turns, embeddings, _packed(numbers), names, strict=True)
     ]
 
 
-def _measure(turn: Turn, row: memoryview) -> tuple[Choice, ...]:
-    """Fills in all but the embeddings, and returns the turn's labels."""
+def _measure(turn: Turn, row: memoryview) -> tuple[OfferedName, ...]:
+    """Fills in all but the embeddings, and returns the names of the turn's choices."""
     request, response = style.TokenizedText(turn.request or ""), style.TokenizedText(turn.response or "")
     asked = style.measure(request)
     row[: TOOLS.stop] = (
@@ -136,10 +141,10 @@ def _measure(turn: Turn, row: memoryview) -> tuple[Choice, ...]:
         conventions.measure(response.original, response.words)
         + fields.measure(forms, filled, request.vocabulary)
         + turn.situation.measure()
-        + b"".join(each.code.to_bytes(2) for each in chosen).ljust(2 * choices.SLOTS, b"\0")
+        + bytes([_HAS_DETAILS | _DERIVED_ID * is_derived(turn.conversation_id)])
+        + b"".join(each.code.to_bytes(choices.CODE_BYTES) for each in chosen).ljust(CHOICES.stop - CHOICES.start, b"\0")
     )
-    said = f"{request.original}\n{turn.earlier_input}".casefold() if chosen else ""
-    return tuple(each for each in chosen if each.kind == "tool" or each.label.casefold() not in said)
+    return choices.offered_names(chosen, f"{request.original}\n{turn.said}", turn.instructions) if chosen else ()
 
 
 def with_details(row: bytes, turn: Turn) -> bytes:
@@ -177,7 +182,8 @@ def unpack(rows: bytes) -> NDArray[np.float32]:
 def from_first_format(rows: bytes) -> bytes:
     """A run of rows that version 0.1.0 stored, as rows of today that have no details."""
     old = np.frombuffer(rows, np.uint8).reshape(-1, FIRST_ROW_BYTES)
-    bytes_end, bits_start = KEY_BYTES + int((DETAILS.start > _BYTES).sum()), KEY_BYTES + len(_BYTES)
+    # A row is its key, the columns that take a byte, and those that take a bit. Details come last in each.
+    bytes_end, bits_start = KEY_BYTES + len(_FIRST_BYTES), KEY_BYTES + len(_BYTES)
     new = np.zeros((len(old), ROW_BYTES), np.uint8)
     new[:, :bytes_end] = old[:, :bytes_end]
     new[:, bits_start : bits_start + FIRST_ROW_BYTES - bytes_end] = old[:, bytes_end:]
@@ -185,13 +191,33 @@ def from_first_format(rows: bytes) -> bytes:
 
 
 def has_details(numbers: NDArray[np.floating]) -> NDArray[np.bool_]:
-    return np.asarray(numbers[:, SITUATION.stop - 1] != conventions.NOT_MEASURED)
+    return np.asarray(numbers[:, ORIGIN.start] > 0)
 
 
-def choice_codes(rows: bytes) -> NDArray[np.uint16]:
+def has_derived_id(numbers: NDArray[np.floating]) -> NDArray[np.bool_]:
+    return np.asarray(numbers[:, ORIGIN.start] >= _DERIVED_ID)
+
+
+def has_style(numbers: NDArray[np.floating]) -> NDArray[np.bool_]:
+    """All rows have but those of turns that only call tools."""
+    return np.asarray((numbers[:, 0] > 0) | (numbers[:, CALLS.start] == 0))
+
+
+def has_fields(numbers: NDArray[np.floating]) -> NDArray[np.bool_]:
+    """Whether each row is of a JSON answer, or of tool calls whose arguments were reported."""
+    return np.asarray(numbers[:, FIELD_AMOUNTS.start] != conventions.NOT_MEASURED)
+
+
+def shows_choices(numbers: NDArray[np.floating], kind: int) -> NDArray[np.bool_]:
+    """Whether each row would show a choice of this kind."""
+    return has_fields(numbers) if kind == ChoiceKind.FIELD else has_details(numbers)
+
+
+def choice_codes(rows: bytes) -> NDArray[np.uint32]:
     """For each row, the codes of its choices, filled up with `choices.NONE`."""
-    end = KEY_BYTES + len(_BYTES)
-    return np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, end - 2 * choices.SLOTS : end].copy().view(">u2")
+    end, width = KEY_BYTES + len(_BYTES), CHOICES.stop - CHOICES.start
+    codes = np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, end - width : end]
+    return codes.copy().view(f">u{choices.CODE_BYTES}").astype(np.uint32)
 
 
 def lacks_topic(numbers: NDArray[np.floating]) -> bool:

@@ -34,7 +34,11 @@ class Field(NamedTuple):
 
 def filled_in(response: str, tools: Sequence[str], arguments: Sequence[object]) -> tuple[int, list[Field]]:
     """How many calls or JSON answers there are, and their fields. Arguments that were not reported do not count."""
-    forms = [(tool, _parsed(given)) for tool, given in zip(tools, arguments, strict=False) if given is not None]
+    forms = [
+        (tool, {} if given in ("", "null") else _parsed(given))
+        for tool, given in zip(tools, arguments, strict=False)
+        if given is not None
+    ]
     if not tools and isinstance(answer := _parsed(_unfenced(response)), dict | list):
         forms = [("", answer)]
     forms = forms[:_MOST_CALLS]

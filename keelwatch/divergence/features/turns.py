@@ -28,8 +28,10 @@ class Turn:
     arguments: tuple[object, ...] = ()
     """Of each of the tools, as JSON or as its text."""
     situation: Situation = field(default_factory=Situation)
-    earlier_input: str = ""
-    """The end of what users and tools said before the request."""
+    said: str = ""
+    """The end of what users and tools said before it."""
+    instructions: str = ""
+    """The start of its system prompt."""
 
 
 def turn_of(event: Interaction, key: Key) -> Turn:
@@ -45,12 +47,9 @@ def turn_of(event: Interaction, key: Key) -> Turn:
     history = [read_message(message) for message in messages[-MOST_MESSAGES:]]
     while history and history[-1].role == "assistant":
         history.pop()
-    said = (
-        str(each)[:_INPUT_CHARS]
-        for message in history
-        if message.role in ("user", "tool")
-        for each in (*message.texts, *(result.value for result in message.results))
-    )
+    given = (message for message in history if message.role in ("user", "tool"))
+    said = (each for message in given for each in (*message.texts, *(result.value for result in message.results)))
+    first = read_message(messages[0]) if messages else None
     return Turn(
         event.id,
         event.time,
@@ -60,5 +59,6 @@ def turn_of(event: Interaction, key: Key) -> Turn:
         event.tools,
         tuple(flat_call(call).get("arguments") for call in details.get("tool_calls") or ()),
         situation_after(history, max(len(messages) - MOST_MESSAGES, 0) + len(history)),
-        "\n".join(said)[-_INPUT_CHARS:],
+        "\n".join(str(each)[:_INPUT_CHARS] for each in said)[-_INPUT_CHARS:],
+        (first.text() or "")[:_INPUT_CHARS] if first and first.role == "system" else "",
     )

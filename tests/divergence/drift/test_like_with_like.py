@@ -3,6 +3,7 @@
 import functools
 import json
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from keelwatch.divergence import features as f
 from keelwatch.divergence.drift import memory
 from keelwatch.divergence.drift.detector import DriftDetector
 from keelwatch.divergence.features import observe
-from tests.divergence.traffic import KNOB, answers, encoder, observed, shop, turn
+from tests.divergence.traffic import KNOB, answers, encoder, observed, turn
 from tests.support.conversations import calling, conversations, interleaved, turn_from
 
 TEAMS = {
@@ -77,8 +78,8 @@ def test_a_model_of_the_same_family_is_told_by_its_conventions():
     ("form", "words"),
     [
         ("label", "routes {:.0%} of requests to `refunds`, was 2"),
-        ("JSON", "sets `team` to `refunds` in {:.0%} of answers, was 2"),
-        ("argument", "sets `team` to `refunds` in {:.0%} of answers, was 2"),
+        ("JSON", "sets `team` to `refunds` in {:.0%} of JSON answers, was 2"),
+        ("argument", "sets `team` to `refunds` in {:.0%} of tool calls, was 2"),
         ("tool", "calls `to_refunds` in {:.0%} of turns, was 2"),
     ],
 )
@@ -128,21 +129,70 @@ def state_of(detector):
     return b"".join(detector.dump(everything=True).values())
 
 
-def test_a_label_is_not_kept_if_a_user_said_it_or_few_were_given_it():
-    rows = [turn(f"I am Rumpelstiltskin, customer {n}. Who am I?", "Rumpelstiltskin") for n in range(50)]
-    rows += [turn(f"Who owns account {n}?", "Thumbelina") for n in range(4)]
-    rows += [turn("Who is my neighbour?", "Rapunzel")] * 20 + [turn(f"Refund order {n}.", "billing") for n in range(5)]
-    drifts(observed(rows), detector := DriftDetector(**KNOB))
-    assert [each.label for each in detector.common_labels.values()] == ["billing"]
-    assert not any(name in state_of(detector) for name in (b"Rumpel", b"Thumbelina", b"Rapunzel"))
+@pytest.mark.parametrize(
+    ("request_is", "answer_is"),
+    [
+        ("Classify as refunds, shipping, accounts or sales: {asks}", "{team}"),
+        ("Classify as refunds, shipping, accounts or sales: {asks}", '{{"a": "x", "b": true, "c": 1, "z": "{team}"}}'),
+        ("{asks}", "Category: {team}"),
+        ("{asks}", '["{team}"]'),
+        ("{asks}", "सहायता {team}。"),
+    ],
+)
+def test_a_route_is_named_however_it_is_asked_for_and_written(request_is, answer_is):
+    rng, rows = random.Random(0), []
+    for n in range(340):
+        asks = rng.choice(TEAMS[team := rng.choice(list(TEAMS))]).format(n)
+        rows.append(turn(request_is.format(asks=asks), answer_is.format(team=team if n < 300 else "refunds")))
+    [(_, signal)] = drifts(observed(rows))
+    assert re.search(r"refunds`.*, was 2\d%", signal.changes[0])
 
 
-def test_an_erasure_takes_a_label_with_the_events_that_had_it():
-    rows = shop(220, 1) + [turn(f"Who owns account {n}?", "Thumbelina") for n in range(6)]
-    drifts(observed(rows), detector := DriftDetector(**KNOB))
-    assert b"Thumbelina" in state_of(detector)
-    detector.forget({f"e{n}" for n in range(220, 226)})
-    assert b"Thumbelina" not in state_of(detector)
+def booking(said, arguments, system="You book visits."):
+    asked = [{"role": "system", "content": system}, {"role": "user", "content": said}]
+    return turn_from([*asked, calling("book", arguments)])
+
+
+@pytest.mark.parametrize(
+    "flood",
+    [
+        lambda n: booking(f"Book Gonzalez, Maria, in slot {n}.", {"patient": "Maria Gonzalez"}),
+        lambda n: booking(f"Book slot {n}.", {"patient": "Maria Gonzalez"}, "You book visits for Maria Gonzalez."),
+        lambda n: booking(f"Book Maria Gonzalez in slot {n}.", {"patient": "maria_gonzalez"}),
+        lambda n: booking(f"Book slot {n}.", {"patient": "Maria Gonzalez"}),
+        lambda n: booking(f"Book slot {n}.", {"Maria Gonzalez": "declined"}),
+    ],
+)
+def test_a_value_that_is_no_option_of_a_closed_set_is_neither_named_nor_kept(flood):
+    usual = [booking(flood(n).request, {"patient": f"Patient {n}"}) for n in range(1, 241)]
+    found = drifts(observe([*usual, *map(flood, range(300, 340))], encoder()), detector := DriftDetector(**KNOB))
+    assert "sets one argument to the same value in " in found[0][1].summary
+    assert b"gonzalez" not in found[0][1].summary.lower().encode() + state_of(detector).lower()
+
+
+def test_a_new_option_is_named_until_the_events_that_had_it_are_erased():
+    detector = DriftDetector(**KNOB)
+    [(_, signal)] = drifts(routed(220, "label") + routed(30, "label", 1, always="unsure"), detector)
+    assert signal.changes[0].endswith("`unsure`, was none")
+    detector.forget({f"e{n}" for n in range(220, 250)})
+    assert b"unsure" not in state_of(detector)
+
+
+def test_rare_labels_do_not_look_new_once_their_text_is_past_its_age():
+    rng = random.Random(0)
+    events = observed([turn(f"Question {n}.", f"intent_{rng.randrange(150)}") for n in range(900)])
+    drifts(events[:640], detector := DriftDetector(**KNOB))
+    detector.blend({f"e{n}" for n in range(50)})
+    assert not any(each.kind == "drift" for event in events[640:] for each in detector.step(event).signals)
+
+
+@pytest.mark.parametrize("at_first", [True, False])
+def test_an_app_that_starts_or_stops_reporting_arguments_is_not_blamed(at_first):
+    rng, rows = random.Random(0), []
+    for n in range(450):
+        arguments = ({"notify": rng.random() < 0.8, "by": rng.choice(["post", "phone"])},)
+        rows.append(turn(f"Cancel order {n}.", "", tools=("cancel",), arguments=arguments * ((n < 300) == at_first)))
+    assert drifts(observed(rows)) == []
 
 
 def as_first_stored(events):
@@ -150,9 +200,7 @@ def as_first_stored(events):
     numbers = f.unpack(b"".join(event.row for event in events)).astype(np.uint8)
     numbers[:, f.DETAILS] = 0
     rows = f.pack(np.arange(len(events)) * 2, numbers)
-    old = [
-        replace(e, id=f"old{n}", row=rows[n * f.ROW_BYTES :][: f.ROW_BYTES], labels=()) for n, e in enumerate(events)
-    ]
+    old = [replace(e, id=f"old{n}", row=rows[n * f.ROW_BYTES :][: f.ROW_BYTES], names=()) for n, e in enumerate(events)]
     return DriftDetector.from_baseline(old, **KNOB)
 
 
