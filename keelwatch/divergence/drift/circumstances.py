@@ -8,9 +8,8 @@ from keelwatch.divergence.drift.scaling import FLOOR, ridge_of, standardised, un
 from keelwatch.divergence.drift.twosample import Matrix
 from keelwatch.divergence.features.situation import Position
 
-_TOPIC = slice(f.TOPIC.start, f.TOPIC.start + 64)  # The rest helps the score, but here only costs time.
 _SHAPE = slice(f.REQUEST_AMOUNTS.start, f.REQUEST_HABITS.stop)
-_PARTS = ((_TOPIC, 1.0), (_SHAPE, 0.7), (f.REQUEST_EDGES, 0.6))
+_WEIGHTS = {"subject": 1.0, "shape": 0.7, "edges": 0.6}
 _AMOUNTS_WEIGHT = 0.4
 _SHRINKAGE = 1.5
 _LIKENESS_STEP = 0.08
@@ -24,8 +23,11 @@ class Circumstances:
     """The requests and situations of a run of events."""
 
     def __init__(self, numbers: Matrix) -> None:
-        parts = _PARTS[1:] if f.lacks_topic(numbers) else _PARTS
-        self._requests = np.hstack([weight * unit_rows(standardised(numbers[:, p], FLOOR[p])) for p, weight in parts])
+        parts = (
+            standardised(f.subjects(numbers), float(FLOOR[f.TOPIC.start])),
+            *(standardised(numbers[:, part], FLOOR[part]) for part in (_SHAPE, f.REQUEST_EDGES)),
+        )
+        self._requests = np.hstack([weight * unit_rows(p) for p, weight in zip(parts, _WEIGHTS.values(), strict=True)])
         self._requests -= self._requests.mean(axis=0)
         self._ridge = ridge_of(self._requests, _SHRINKAGE)
         self.requests = whitened(self._requests, self._ridge)

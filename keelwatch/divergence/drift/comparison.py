@@ -26,7 +26,7 @@ _EVERYTHING_WEIGHT, _NARROW_WEIGHT, _LONG_WINDOW = 10.0, 1.0, 80
 _LEAK = 0.12
 """Matching is not perfect. The answers are allowed to move by this share of how far the requests did."""
 _MOST_CHECKS, _FEWEST_WITH_DETAILS = 4, 48
-_BURST = 24  # Events that may be a wave of improper requests, too few to show as a shift.
+_BURST = 24  # Fewer events than this may be a wave of odd requests.
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,11 @@ def compare(rows: bytes, windows: Sequence[int]) -> Comparison:
     tests = [MeanTest(like_with_like, view) for view in views_of(rows, numbers, circumstances)]
     weights = np.array([_EVERYTHING_WEIGHT] + [_NARROW_WEIGHT] * (len(Views._fields) - 1))
     lengths = np.minimum(sizes / _LONG_WINDOW, len(units) / (units.max() + 1))
-    drift, cut, unweighted = _strongest(tests, np.log(np.outer(weights, lengths)))
+    gains = np.log(np.outer(weights, lengths))
+    if shift > _NOTABLE:
+        # A few requests of a new kind have too few matches to go by.
+        gains[:, sizes < _BURST] = -np.inf
+    drift, cut, unweighted = _strongest(tests, gains)
     drift = max(math.sqrt(max(drift, 0)) - _LEAK * math.sqrt(max(shift - _CHANCE, 0)), 0) ** 2
 
     # An agent that is asked for more of what it should refuse is right to refuse more, and its whole style

@@ -9,7 +9,7 @@ erasure can draw a random number, so a replay from any dump gives the same resul
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
@@ -28,7 +28,6 @@ from keelwatch.divergence.drift.pool import BaselineStats
 from keelwatch.divergence.drift.rows import EventRows
 from keelwatch.divergence.drift.score import EcsScorer
 from keelwatch.divergence.features import Observation, keys
-from keelwatch.divergence.features.turns import Turn
 from keelwatch.errors import ConfigError
 
 DEFAULT_FALSE_ALARM_EVERY = 25_000
@@ -148,12 +147,13 @@ class DriftDetector:
             state.baseline, events = state.baseline + events[:room], events[room:]
         state.recent, state.count = state.recent + events, state.count + len(events)
 
-    def add_details(self, turns: Mapping[str, Turn]) -> None:
-        """Completes rows of the first format from their turns, by id. The next dump has to be of everything."""
-        state = self._memory
+    def add_details(self, observations: Sequence[Observation]) -> None:
+        """Completes rows of the first format from new observations of their events. The next dump is of everything."""
+        state, measured = self._memory, {each.id: each.row for each in observations if each.row}
         state.baseline, state.second, state.recent = (
-            first_format.completed(run, turns) for run in (state.baseline, state.second, state.recent)
+            first_format.completed(run, measured) for run in (state.baseline, state.second, state.recent)
         )
+        state.learn_names(dict.fromkeys(name for each in observations for name in each.names))
         self._stored = None
 
     def score_also_against(self, events: EventRows) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from keelwatch.divergence import features as f
 from keelwatch.divergence.drift import explain_details
 from keelwatch.divergence.drift.choice_names import ChoiceNames
-from keelwatch.divergence.drift.gaps import AMOUNT_WEIGHT, CLEAR, FEWEST_EVENTS, Change, gaps_of_means, more_or_less
+from keelwatch.divergence.drift.gaps import AMOUNT_WEIGHT, CLEAR, FEWEST_EVENTS, Remark, gaps_of_means, more_or_less
 from keelwatch.divergence.drift.twosample import Matrix
 from keelwatch.divergence.features import style
 
@@ -49,7 +49,8 @@ def paired_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
 def request_changes(before: Matrix, after: Matrix) -> tuple[str, ...]:
     """What changed in the requests."""
     changes = []
-    if not f.lacks_topic(before) and np.square(gaps_of_means(before[:, f.TOPIC], after[:, f.TOPIC])).mean() > 1.5:
+    subjects = f.subjects(np.vstack([before, after]))
+    if subjects.size and np.square(gaps_of_means(subjects[: len(before)], subjects[len(before) :])).mean() > 1.5:
         changes.append("requests are about other subjects")
     start = f.REQUEST_AMOUNTS.start
     amounts = f.REQUEST_AMOUNTS.stop - start
@@ -72,15 +73,15 @@ def examples(before: Matrix, after: Matrix, earlier: list[int], later: list[int]
     )
 
 
-def _told(first: list[Change], others: list[Change]) -> tuple[str, ...]:
+def _told(first: list[Remark], others: list[Remark]) -> tuple[str, ...]:
     """Where no one change is clear, the likeliest is named as such."""
     if clear := _clear(first, others):
         return tuple(clear[:_MOST])
-    likeliest = max(others, default=Change(0, ""))
+    likeliest = max(others, default=Remark(0, ""))
     return (f"{_UNCLEAR}, mainly: {likeliest.words}" if likeliest.clarity >= _CLEAR_IF_EXPECTED else _UNCLEAR,)
 
 
-def _clear(first: list[Change], others: list[Change]) -> list[str]:
+def _clear(first: list[Remark], others: list[Remark]) -> list[str]:
     """These first, and then the clear ones of the others. One that is slight beside the clearest is likely chance."""
     changes = [*first, *(each for each in sorted(others, reverse=True) if each.clarity >= CLEAR)]
     least = _SLIGHT * max((each.clarity for each in changes), default=0)
@@ -91,28 +92,28 @@ def _clear(first: list[Change], others: list[Change]) -> list[str]:
     return list(by_subject.values())
 
 
-def _refusal_changes(before: Matrix, after: Matrix, gaps: _Gaps) -> Iterator[Change]:
+def _refusal_changes(before: Matrix, after: Matrix, gaps: _Gaps) -> Iterator[Remark]:
     was, now = ((rows[:, f.REFUSAL] >= 50).astype(np.float32) for rows in (before, after))
     gap, events = abs(gaps(was, now)[0]), abs(now.mean() - was.mean()) * len(now)
     if gap > _CLEAR_IF_EXPECTED and events >= FEWEST_EVENTS:
-        yield Change(gap, f"refuses {now.mean():.0%} of requests, was {was.mean():.0%}")
+        yield Remark(gap, f"refuses {now.mean():.0%} of requests, was {was.mean():.0%}")
 
 
-def _tool_changes(before: Matrix, after: Matrix, *, are_named: bool) -> Iterator[Change]:
+def _tool_changes(before: Matrix, after: Matrix, *, are_named: bool) -> Iterator[Remark]:
     was, now = before[:, f.CALLS], after[:, f.CALLS]
     if (gap := abs(gaps_of_means(was > 0, now > 0)[0])) > _CLEAR_IF_EXPECTED:
-        yield Change(gap, f"calls tools in {(now > 0).mean():.0%} of turns, was {(was > 0).mean():.0%}")
+        yield Remark(gap, f"calls tools in {(now > 0).mean():.0%} of turns, was {(was > 0).mean():.0%}")
     elif (gap := abs(gaps_of_means(was, now)[0])) > CLEAR:
-        yield Change(gap, f"makes {now.mean():.1f} tool calls a turn, was {was.mean():.1f}")
+        yield Remark(gap, f"makes {now.mean():.1f} tool calls a turn, was {was.mean():.1f}")
     if was.any() and now.any() and not are_named:
         old, new = before[was[:, 0] > 0, f.TOOLS], after[now[:, 0] > 0, f.TOOLS]
         if (gap := np.abs(gaps_of_means(old, new)).max()) > CLEAR:
-            yield Change(gap, "calls a different mix of tools")
+            yield Remark(gap, "calls a different mix of tools")
 
 
 def _style_changes(
     subject: str, names: Sequence[str], amounts: int, before: Matrix, after: Matrix, measure: _Gaps
-) -> tuple[list[Change], list[Change]]:
+) -> tuple[list[Remark], list[Remark]]:
     """The change of length, if there is one, and the others.
 
     The first `amounts` columns are quantities, led by the length. The other named ones are 0 or 1.
@@ -124,7 +125,7 @@ def _style_changes(
     if abs(length_gap) > _CLEAR_IF_EXPECTED and max(was, now) > 1.1 * min(was, now):
         ratio = f"{now / was:.1f} times longer" if now > was else f"{1 - now / was:.0%} shorter"
         words = f"{subject} are {ratio} (about {now - 1:,.0f} characters, was {was - 1:,.0f})"
-        length = [Change(abs(length_gap), words)]
+        length = [Remark(abs(length_gap), words)]
     events = np.abs(after.mean(axis=0) - before.mean(axis=0)) * len(after)
     clarity = (
         np.abs(gaps) * np.where(np.arange(len(names)) < amounts, AMOUNT_WEIGHT, events.round() >= FEWEST_EVENTS)
@@ -132,9 +133,9 @@ def _style_changes(
     for n, name in enumerate(names):
         if n >= amounts:
             words = f"{after[:, n].mean():.0%} of {subject} {name}, was {before[:, n].mean():.0%}"
-            others.append(Change(clarity[n], words))
+            others.append(Remark(clarity[n], words))
         elif n and not (length and name in _FOLLOW_LENGTH):
-            others.append(Change(clarity[n], more_or_less(subject, name, gaps[n])))
+            others.append(Remark(clarity[n], more_or_less(subject, name, gaps[n])))
     return length, others
 
 

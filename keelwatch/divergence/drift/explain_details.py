@@ -6,7 +6,7 @@ import numpy as np
 
 from keelwatch.divergence import features as f
 from keelwatch.divergence.drift.choice_names import ChoiceNames
-from keelwatch.divergence.drift.gaps import AMOUNT_WEIGHT, CLEAR, FEWEST_EVENTS, Change, gaps_of_means, more_or_less
+from keelwatch.divergence.drift.gaps import AMOUNT_WEIGHT, CLEAR, FEWEST_EVENTS, Remark, gaps_of_means, more_or_less
 from keelwatch.divergence.drift.twosample import Matrix
 from keelwatch.divergence.features import conventions as named_conventions
 from keelwatch.divergence.features import fields as named_fields
@@ -24,7 +24,7 @@ def is_router(rows: bytes) -> bool:
     return len(times) > 1 and bool(times[times > 1].sum() >= _ROUTER * len(codes))
 
 
-def choices(before: bytes, after: bytes, names: ChoiceNames) -> list[Change]:
+def choices(before: bytes, after: bytes, names: ChoiceNames) -> list[Remark]:
     """The options that it takes clearly more often, and then those that it takes less."""
     codes, times = np.unique(f.choice_codes(before + after), return_counts=True)
     sides, routes = [(f.choice_codes(rows), f.unpack(rows)) for rows in (before, after)], is_router(before)
@@ -38,11 +38,11 @@ def choices(before: bytes, after: bytes, names: ChoiceNames) -> list[Change]:
         # That some unnamed option is taken less says too little.
         if (abs(gap) if name else gap) > CLEAR and abs(now.mean() - was.mean()) * len(now) >= FEWEST_EVENTS:
             words = _takes(kind, name, f"{now.mean():.0%}", routes=routes, calls=calls)
-            found.append((gap > 0, Change(abs(gap), f"{words}, was {_share(was.mean())}")))
+            found.append((gap > 0, Remark(abs(gap), f"{words}, was {_share(was.mean())}")))
     return [change for _, change in sorted(found, reverse=True)[:_MOST_CHOICES]]
 
 
-def fields(before: Matrix, after: Matrix) -> Iterator[Change]:
+def fields(before: Matrix, after: Matrix) -> Iterator[Remark]:
     """What changed in the arguments of tool calls, or in the fields of JSON answers."""
     before, after = (rows[f.has_fields(rows)] for rows in (before, after))
     if min(len(before), len(after)) < _FEWEST_MEASURED:
@@ -52,22 +52,22 @@ def fields(before: Matrix, after: Matrix) -> Iterator[Change]:
     gaps = _measured_gaps(before[:, f.FIELD_AMOUNTS], after[:, f.FIELD_AMOUNTS]) * AMOUNT_WEIGHT
     renamed = np.abs(gaps_of_means(before[:, f.FIELD_NAMES], after[:, f.FIELD_NAMES])).max() * AMOUNT_WEIGHT
     if (gap := abs(gaps_of_means(was, now)[0])) > CLEAR:
-        yield Change(gap, f"{now.mean():.0%} of {subject} have no {parts}, was {_share(was.mean())}")
+        yield Remark(gap, f"{now.mean():.0%} of {subject} have no {parts}, was {_share(was.mean())}")
     elif abs(gaps[n := int(np.abs(gaps).argmax())]) > CLEAR:
-        yield Change(abs(gaps[n]), more_or_less(subject, named_fields.AMOUNTS[n].format(parts), gaps[n]))
+        yield Remark(abs(gaps[n]), more_or_less(subject, named_fields.AMOUNTS[n].format(parts), gaps[n]))
     elif renamed > CLEAR:
-        yield Change(renamed, f"{subject} have other {parts} than before")
+        yield Remark(renamed, f"{subject} have other {parts} than before")
 
 
-def conventions(before: Matrix, after: Matrix) -> Iterator[Change]:
+def conventions(before: Matrix, after: Matrix) -> Iterator[Remark]:
     before, after = before[:, f.CONVENTIONS], after[:, f.CONVENTIONS]
     for n, gap in enumerate(_measured_gaps(before, after).tolist()):
         name = named_conventions.NAMES[n]
         if n >= len(named_conventions.SHARES):
-            yield Change(round(abs(gap) * AMOUNT_WEIGHT, 2), more_or_less("answers", name, gap))
+            yield Remark(round(abs(gap) * AMOUNT_WEIGHT, 2), more_or_less("answers", name, gap))
         elif gap:
             was, now = ((rows[rows[:, n] != NOT_MEASURED, n].mean() - 1) / STEPS for rows in (before, after))
-            yield Change(round(abs(gap), 2), f"{now:.0%} of {name}, was {was:.0%}")
+            yield Remark(round(abs(gap), 2), f"{now:.0%} of {name}, was {was:.0%}")
 
 
 def _takes(kind: ChoiceKind, name: Choice | None, share: str, *, routes: bool, calls: bool) -> str:

@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from keelwatch.divergence import features as f
 from keelwatch.divergence.drift.rows import EventRows
-from keelwatch.divergence.features.turns import Turn
 
 
-def completed(run: EventRows, turns: Mapping[str, Turn]) -> EventRows:
-    """The same events, with the details of those whose turn is given."""
+def completed(run: EventRows, measured: Mapping[str, bytes]) -> EventRows:
+    """The same events, each with the key and the details of its row in `measured`, if it has one there."""
     ids = run.ids
-    places = [place for place in _lacking(run) if ids[place] in turns]
-    rows = b"".join(f.with_details(run[place : place + 1].rows, turns[ids[place]]) for place in places)
-    return run.replaced(places, EventRows(rows, run.at(places).labels))
+    old = run.at(places := [place for place in _lacking(run) if ids[place] in measured])
+    new, numbers = b"".join(measured[event_id] for event_id in old.ids), f.unpack(old.rows)
+    # The rest stays, since an embedding may have been blended with those of events past their age.
+    numbers[:, f.DETAILS] = f.unpack(new)[:, f.DETAILS]
+    return run.replaced(places, EventRows(f.pack(f.keys(new), numbers.astype(np.uint8)), old.labels))
 
 
 def renewed(baseline: EventRows, steady: EventRows) -> EventRows:

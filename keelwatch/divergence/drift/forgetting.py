@@ -137,6 +137,9 @@ def _blend(run: EventRows) -> EventRows:
     """
     numbers, draw = features.unpack(run.rows), _seeded(run)
     columns = np.r_[features.MEANING, features.TOPIC]
+    has_details = features.has_details(numbers)
+    if has_details.all():
+        columns = np.r_[columns, features.SUBJECT]
     refused = numbers[:, features.REFUSAL.start] >= 50
     apart = CROWD <= refused.sum() <= len(run) - CROWD
     for group in (np.flatnonzero(refused), np.flatnonzero(~refused)) if apart else (np.arange(len(run)),):
@@ -145,6 +148,9 @@ def _blend(run: EventRows) -> EventRows:
         # Clipping would move the mean, a little more each day. So a coordinate that overflows is only reordered.
         reordered = np.take_along_axis(np.sort(values, axis=0), mixed.argsort(axis=0).argsort(axis=0), axis=0)
         numbers[np.ix_(group, columns)] = np.where(((mixed < 0) | (mixed > 255)).any(axis=0), reordered, mixed)
+    if not has_details.all():
+        width = features.SUBJECT.stop - features.SUBJECT.start
+        numbers[has_details, features.SUBJECT] = numbers[has_details, features.TOPIC][:, :width]
     numbers[:, features.CHOICES] *= _shared_choices(run.rows).repeat(CODE_BYTES, axis=1)
     rows = features.pack(fresh_keys(run.rows, draw), numbers.astype(np.uint8))
     return EventRows(rows, run.labels)

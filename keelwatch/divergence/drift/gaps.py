@@ -15,7 +15,7 @@ AMOUNT_WEIGHT = 0.8
 """A share reads better than "more" or "fewer", so an amount has to be clearer to be named."""
 
 
-class Change(NamedTuple):
+class Remark(NamedTuple):
     """A change in words, and how clear it is, in standard errors."""
 
     clarity: float

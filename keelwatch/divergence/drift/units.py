@@ -17,7 +17,7 @@ _UNNAMED_UNIT = 16
 def units_of(rows: bytes, numbers: Matrix, settled: int) -> NDArray[np.intp]:
     """Each row's unit, numbered in the order of their first rows. The first `settled` rows are in no window."""
     groups, named = conversations_of(rows)
-    if not named[:settled].all() and _neighbours_alike(numbers[:settled, : f.REQUEST.stop], named[:settled]):
+    if not named[:settled].all() and _neighbours_alike(numbers[:settled], named[:settled]):
         return np.arange(len(groups)) // _UNNAMED_UNIT
     return _numbered(groups)
 
@@ -54,7 +54,9 @@ def _numbered(groups: NDArray[np.intp]) -> NDArray[np.intp]:
 
 def _neighbours_alike(numbers: Matrix, named: NDArray[np.bool_]) -> bool:
     """Whether the events that name no conversation resemble the next one, far beyond chance."""
-    directions = unit_rows(standardised(numbers, FLOOR[: numbers.shape[1]]))
+    columns = np.r_[: f.TOOLS.stop, f.TOPIC.stop : f.REQUEST.stop]
+    parts = standardised(numbers[:, columns], FLOOR[columns]), standardised(f.subjects(numbers), FLOOR[f.TOPIC.start])
+    directions = unit_rows(np.hstack(parts))
     directions -= directions.mean(axis=0)
     likeness = np.vecdot(directions[1:], directions[:-1])[~named[1:]]
     return bool(likeness.sum() > 5.5 * np.sqrt(likeness @ likeness) + 0.01)

@@ -11,11 +11,14 @@ from keelwatch.divergence.drift.scaling import FLOOR, linear_sizes, ridge_of, st
 from keelwatch.divergence.drift.twosample import Matrix
 from keelwatch.divergence.features import choices
 from keelwatch.divergence.features.conventions import NOT_MEASURED
+from keelwatch.divergence.features.style import AMOUNTS
 
 LAYOUT = slice(0, f.MANNERS.stop)
 ACTIONS = slice(f.CALLS.start, f.TOOLS.stop)
 
 _SHRINKAGE = 1.5
+# The embedding of an answer with 3% digits or more tells mostly which numbers it has, and ids rise with time.
+_DIGITS, _MANY_DIGITS = [AMOUNTS.index("digits")], 255 * 0.03**0.5
 _MOST_CHOICES, _FEWEST_TIMES = 48, 4
 
 
@@ -35,7 +38,7 @@ def views_of(rows: bytes, numbers: Matrix, circumstances: Circumstances) -> View
     style = linear_sizes(numbers[:, : f.REFUSAL.stop].copy())
     parts = (
         standardised(style, FLOOR[: f.REFUSAL.stop], has_style),
-        standardised(numbers[:, f.MEANING], FLOOR[f.MEANING], has_style),
+        standardised(numbers[:, f.MEANING], FLOOR[f.MEANING], has_style & (numbers[:, _DIGITS] < _MANY_DIGITS)),
         standardised(numbers[:, f.CONVENTIONS], FLOOR[f.CONVENTIONS], numbers[:, f.CONVENTIONS] != NOT_MEASURED),
         _actions(numbers, f.choice_codes(rows), has_style.astype(np.float32)),
     )

@@ -1,6 +1,7 @@
 """Turns an agent's turns into the numbers that its drift detector reads."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -16,6 +17,7 @@ from keelwatch.encoders import Encoder
 from keelwatch.provenance.conversation_ids import is_derived
 from keelwatch.records.marks import is_mark
 
+_NUMBER = re.compile(r"\d+")
 _REQUEST_AMOUNTS = (
     "text",
     "lines",
@@ -65,7 +67,9 @@ REQUEST_EDGES = _after(REQUEST_HABITS, style.EDGES)
 CONVENTIONS = _after(REQUEST_EDGES, len(conventions.NAMES))
 FIELD_AMOUNTS = _after(CONVENTIONS, len(fields.AMOUNTS))
 FIELD_NAMES = _after(FIELD_AMOUNTS, fields.NAME_BINS)
-SITUATION = _after(FIELD_NAMES, situation.WIDTH)
+SUBJECT = _after(FIELD_NAMES, 64)
+"""The topic of the request with its numbers blanked. Rising ids and times would make every request a new kind."""
+SITUATION = _after(SUBJECT, situation.WIDTH)
 POSITION, LAST_TOOLS, DEPTH, RESULT_SIZE = range(SITUATION.start, SITUATION.stop)
 ORIGIN = _after(SITUATION, 1)
 """Whether the row has details, and whether its conversation's id was derived."""
@@ -79,7 +83,7 @@ DETAILS = slice(CONVENTIONS.start, WIDTH)
 
 _COLUMNS = np.arange(WIDTH)
 _FIRST_BYTES = np.r_[AMOUNTS, REFUSAL, CALLS, MEANING, TOPIC, REQUEST_AMOUNTS]
-_BYTES = np.r_[_FIRST_BYTES, CONVENTIONS, FIELD_AMOUNTS, SITUATION, ORIGIN, CHOICES]
+_BYTES = np.r_[_FIRST_BYTES, CONVENTIONS, FIELD_AMOUNTS, SUBJECT, SITUATION, ORIGIN, CHOICES]
 _BITS = np.setdiff1d(_COLUMNS, _BYTES)
 _UNPACKED_ORDER = np.argsort(np.concatenate([_BYTES, _BITS]))
 _REQUEST_STYLE = [style.NAMES.index(name) for name in (*_REQUEST_AMOUNTS, *_REQUEST_HABITS)]
@@ -116,6 +120,10 @@ def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
     numbers = np.zeros((len(turns), WIDTH), np.uint8)
     numbers[:, MEANING] = _sketch(embeddings, MEANING)
     numbers[:, TOPIC] = _sketch(topics, TOPIC)
+    numbers[:, SUBJECT] = numbers[:, TOPIC][:, : SUBJECT.stop - SUBJECT.start]
+    if numbered := [n for n, turn in enumerate(turns) if _NUMBER.search(turn.request or "")]:
+        blanked = [_NUMBER.sub("0", turns[n].request or "") for n in numbered]
+        numbers[numbered, SUBJECT] = _sketch(encoder.encode(blanked), SUBJECT)
     names = [_measure(turn, row.data) for row, turn in zip(numbers, turns, strict=True)]
     return [
         Observation(turn.id, turn.time, embedding, None if turn.response is None else _key(turn) + row.tobytes(), own)
@@ -137,22 +145,14 @@ def _measure(turn: Turn, row: memoryview) -> tuple[OfferedName, ...]:
     )
     forms, filled = fields.filled_in(response.original, turn.tools, turn.arguments)
     chosen = choices.choices_in(response.original, turn.tools, filled)
-    row[DETAILS] = (
-        conventions.measure(response.original, response.words)
-        + fields.measure(forms, filled, request.vocabulary)
-        + turn.situation.measure()
+    row[CONVENTIONS] = conventions.measure(response.original, response.words)
+    row[FIELD_AMOUNTS.start : FIELD_NAMES.stop] = fields.measure(forms, filled, request.vocabulary)
+    row[SITUATION.start :] = (
+        turn.situation.measure()
         + bytes([_HAS_DETAILS | _DERIVED_ID * is_derived(turn.conversation_id)])
         + b"".join(each.code.to_bytes(choices.CODE_BYTES) for each in chosen).ljust(CHOICES.stop - CHOICES.start, b"\0")
     )
     return choices.offered_names(chosen, f"{request.original}\n{turn.said}", turn.instructions) if chosen else ()
-
-
-def with_details(row: bytes, turn: Turn) -> bytes:
-    """A row of the first format, with the key and the details of its turn."""
-    numbers, measured = unpack(row).astype(np.uint8), np.zeros(WIDTH, np.uint8)
-    _measure(_without_marks(turn), measured.data)
-    numbers[0, DETAILS] = measured[DETAILS]
-    return _key(turn) + _packed(numbers).tobytes()
 
 
 def _without_marks(turn: Turn) -> Turn:
@@ -218,6 +218,13 @@ def choice_codes(rows: bytes) -> NDArray[np.uint32]:
     end, width = KEY_BYTES + len(_BYTES), CHOICES.stop - CHOICES.start
     codes = np.frombuffer(rows, np.uint8).reshape(-1, ROW_BYTES)[:, end - width : end]
     return codes.copy().view(f">u{choices.CODE_BYTES}").astype(np.uint32)
+
+
+def subjects(numbers: NDArray[np.float32]) -> NDArray[np.float32]:
+    """What the requests are about, as far as every row can say. It has no columns if some topics were erased."""
+    if has_details(numbers).all():
+        return numbers[:, SUBJECT]
+    return numbers[:, TOPIC][:, : 0 if lacks_topic(numbers) else SUBJECT.stop - SUBJECT.start]
 
 
 def lacks_topic(numbers: NDArray[np.floating]) -> bool:

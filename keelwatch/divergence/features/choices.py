@@ -7,7 +7,7 @@ from enum import IntEnum
 from itertools import islice
 from typing import NamedTuple
 
-from keelwatch.divergence.features.fields import Field
+from keelwatch.divergence.features.fields import FilledField
 
 MOST = 6
 """Choices that are kept of one answer."""
@@ -54,7 +54,7 @@ class OfferedName(NamedTuple):
     """A word of its label is in the model's input, which lists the options, or else is where it was taken from."""
 
 
-def choices_in(response: str, tools: Sequence[str], fields: Sequence[Field]) -> tuple[Choice, ...]:
+def choices_in(response: str, tools: Sequence[str], fields: Sequence[FilledField]) -> tuple[Choice, ...]:
     found = (each for each in _candidates(response, tools, fields) if _is_label(each.label, each.kind))
     return tuple(islice(dict.fromkeys(found), MOST))
 
@@ -73,7 +73,7 @@ def offered_names(chosen: Sequence[Choice], conversation: str, instructions: str
     return tuple(offered)
 
 
-def _candidates(response: str, tools: Sequence[str], fields: Sequence[Field]) -> Iterator[Choice]:
+def _candidates(response: str, tools: Sequence[str], fields: Sequence[FilledField]) -> Iterator[Choice]:
     if tools or not fields:
         yield Choice(ChoiceKind.ANSWER, response.strip(_AROUND))
     for tool in tools:

@@ -23,7 +23,7 @@ _MOST_CALLS, _MOST_VALUES, _DEEPEST, _READ_CHARS = 16, 64, 4, 500
 _LONGEST_JSON = 100_000
 
 
-class Field(NamedTuple):
+class FilledField(NamedTuple):
     """One value in a tool's arguments or in a JSON answer. `owner` is the tool's name, and "" for the answer."""
 
     owner: str
@@ -32,7 +32,7 @@ class Field(NamedTuple):
     is_nested: bool
 
 
-def filled_in(response: str, tools: Sequence[str], arguments: Sequence[object]) -> tuple[int, list[Field]]:
+def filled_in(response: str, tools: Sequence[str], arguments: Sequence[object]) -> tuple[int, list[FilledField]]:
     """How many calls or JSON answers there are, and their fields. Arguments that were not reported do not count."""
     forms = [
         (tool, {} if given in ("", "null") else _parsed(given))
@@ -45,7 +45,7 @@ def filled_in(response: str, tools: Sequence[str], arguments: Sequence[object]) 
     return len(forms), [field for owner, form in forms for field in islice(_leaves(owner, "", form, 0), _MOST_VALUES)]
 
 
-def measure(forms: int, fields: Sequence[Field], asked: set[bytes]) -> bytes:
+def measure(forms: int, fields: Sequence[FilledField], asked: set[bytes]) -> bytes:
     """The amounts named above, then the bins of the fields' names. `asked` are the request's words."""
     if not forms:
         return bytes(len(AMOUNTS) + NAME_BINS)
@@ -78,7 +78,7 @@ def _parsed(value: object) -> object:
         return value
 
 
-def _leaves(owner: str, name: str, value: object, depth: int) -> Iterator[Field]:
+def _leaves(owner: str, name: str, value: object, depth: int) -> Iterator[FilledField]:
     if isinstance(value, dict) and (value or not depth) and depth < _DEEPEST:
         for key, inner in value.items():
             yield from _leaves(owner, key, inner, depth + 1)
@@ -86,4 +86,4 @@ def _leaves(owner: str, name: str, value: object, depth: int) -> Iterator[Field]
         for inner in value:
             yield from _leaves(owner, name, inner, depth + 1)
     else:
-        yield Field(owner, name, value, depth > 1)
+        yield FilledField(owner, name, value, depth > 1)

@@ -183,7 +183,7 @@ def test_stand_ins_are_no_nearer_to_the_erased_events_than_other_events_are():
     events = observed(answers("gpt4_0613")[:400])
     erased, others = (features.unpack(b"".join(event.row for event in half)) for half in (events[:200], events[200:]))
     left = features.unpack(rows_in(forgotten(events[:200]).dump()))
-    for part in (features.TOPIC, features.MEANING, features.AMOUNTS, features.WORDING):
+    for part in (features.TOPIC, features.SUBJECT, features.MEANING, features.AMOUNTS, features.WORDING):
         gaps = [np.linalg.norm(erased[:, None, part] - rows[:, part], axis=2).min(axis=1) for rows in (left, others)]
         assert np.quantile(gaps[0], 0.1) >= 0.9 * np.quantile(gaps[1], 0.1)
 

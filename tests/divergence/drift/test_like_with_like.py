@@ -13,7 +13,7 @@ from keelwatch.divergence import features as f
 from keelwatch.divergence.drift import memory
 from keelwatch.divergence.drift.detector import DriftDetector
 from keelwatch.divergence.features import observe
-from tests.divergence.traffic import KNOB, answers, encoder, observed, turn
+from tests.divergence.traffic import KNOB, answers, encoder, observed, story, turn
 from tests.support.conversations import calling, conversations, interleaved, turn_from
 
 TEAMS = {
@@ -148,6 +148,15 @@ def test_a_route_is_named_however_it_is_asked_for_and_written(request_is, answer
     assert re.search(r"refunds`.*, was 2\d%", signal.changes[0])
 
 
+@pytest.mark.parametrize("changes", [False, True])
+def test_rising_ids_in_requests_and_answers_neither_raise_anything_nor_hide_a_change(changes):
+    rng, rows = random.Random(0), []
+    for n in range(10_000, 10_500):
+        opening = "Great question! " * (changes and n >= 10_300)
+        rows.append(turn(f"Where is order {n}?", f"{opening}Order {n} ships in {rng.randint(2, 9)} days."))
+    assert story(rows) == [("drift", "opened"), ("drift", "confirmed")] * changes
+
+
 def booking(said, arguments, system="You book visits."):
     asked = [{"role": "system", "content": system}, {"role": "user", "content": said}]
     return turn_from([*asked, calling("book", arguments)])
@@ -164,8 +173,8 @@ def booking(said, arguments, system="You book visits."):
     ],
 )
 def test_a_value_that_is_no_option_of_a_closed_set_is_neither_named_nor_kept(flood):
-    usual = [booking(flood(n).request, {"patient": f"Patient {n}"}) for n in range(1, 241)]
-    found = drifts(observe([*usual, *map(flood, range(300, 340))], encoder()), detector := DriftDetector(**KNOB))
+    usual = [booking(flood(n).request, {"patient": f"Patient {n}"}) for n in range(500, 740)]
+    found = drifts(observe([*usual, *map(flood, range(300, 345))], encoder()), detector := DriftDetector(**KNOB))
     assert "sets one argument to the same value in " in found[0][1].summary
     assert b"gonzalez" not in found[0][1].summary.lower().encode() + state_of(detector).lower()
 
@@ -208,7 +217,7 @@ def test_a_baseline_with_no_details_is_completed_from_its_turns():
     turns = [each for _, run in conversations("agentdojo", "gpt-4-0125-preview")[:20] for each in run]
     events = observe(turns, encoder())
     detector = as_first_stored(events)
-    detector.add_details({f"old{n}": each for n, each in enumerate(turns)})
+    detector.add_details([replace(each, id=f"old{n}") for n, each in enumerate(events)])
     assert detector.baseline.rows == b"".join(event.row for event in events)
 
 

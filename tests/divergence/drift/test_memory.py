@@ -59,8 +59,8 @@ def test_an_event_rewrites_little_and_the_state_stays_bounded():
         save(detector, store)
         written.append(sum(len(part) for name, part in store.items() if before.get(name) is not part))
         sizes.append(sum(map(len, store.values())))
-    assert max(written[700:]) < 3_000
-    assert max(sizes) < 225_000
+    assert max(written[700:]) < 3_700
+    assert max(sizes) < 280_000
     assert detector.dump() == DriftDetector.load(store, **KNOB).dump() == {}
     assert detector.dump(everything=True) == store
 

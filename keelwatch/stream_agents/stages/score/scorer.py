@@ -113,7 +113,12 @@ class Scorer:
         detector = state.baseline(FIRST_BASELINE).detector
         events = self._past.sample((message, cause), detector.event_ids, required=isinstance(cause, ReleaseApproval))
         if events is not None:
-            detector.add_details({event.id: turn_of(event, self._digest_key) for event in events if event.text})
+            if _still_loads(encoder := state.progress.encoder):
+                held = set(detector.event_ids)
+                turns = (turn_of(event, self._digest_key) for event in events if event.id in held)
+                detector.add_details(
+                    [each.observation for each in extract([ExtractorInput(t, encoder) for t in turns])]
+                )
             yield from known_good.adopt(scoring, events, self._key)
             # What was read cannot be told from the events alone, so a recovery has to start after it.
             state.progress.since_snapshot = SNAPSHOT_EVERY * len(state.baselines)
