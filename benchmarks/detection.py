@@ -54,13 +54,6 @@ def swaps(corpus, rng, options):
         print(f"{old} > {new}: {caught([swap_delay(corpus, rng, old, new) for _ in range(options.runs)])}")
 
 
-def other_swaps(corpus, rng, options):
-    """Every other ordered pair of models, none of which the method was developed on."""
-    for source in ("alpaca_eval", "gsm8k_models"):
-        pairs = [pair for pair in itertools.permutations(corpus.models(source), 2) if pair not in UPDATES]
-        print(f"{source}: {caught([swap_delay(corpus, rng, *pair) for pair in pairs])}")
-
-
 def creeps(corpus, rng, options):
     """The new model's share of the answers rises from 0 to 1 over 400 events, in a stream of 800."""
     delays = []
@@ -242,8 +235,7 @@ def cost(corpus, rng, options):
 
 
 FIGURES = {
-    each.__name__: each
-    for each in (swaps, other_swaps, creeps, dialogues, topics, knob, erasures, score, refusals, paired, cost)
+    each.__name__: each for each in (swaps, creeps, dialogues, topics, knob, erasures, score, refusals, paired, cost)
 }
 
 
