@@ -5,9 +5,10 @@ counts only in the texts that give it an occasion, and is `NOT_MEASURED` in the 
 """
 
 import re
-import zlib
 from math import log1p, sqrt
 from statistics import fmean
+
+import numpy as np
 
 NOT_MEASURED = 0
 STEPS = 254
@@ -94,12 +95,12 @@ def measure(text: str, words: list[bytes]) -> bytes:
         text = text[:_HEAD] + text[-_TAIL:]
     lines = [line for line in text.split("\n") if line.strip()]
     found = _lists(text, lines) | _lines(text, lines) | _sentences(text) | _marks(text) | _words(text, words)
-    return bytes(stored(found.get(name)) for name in NAMES)
+    return bytes(map(stored, map(found.get, NAMES)))
 
 
 def stored(value: Measure) -> int:
     """The byte for a measure from 0 to 1."""
-    return NOT_MEASURED if value is None else 1 + round(STEPS * min(value, 1))
+    return NOT_MEASURED if value is None else 1 + round(STEPS * value) if value < 1 else 1 + STEPS
 
 
 def size(amount: float) -> float:
@@ -207,9 +208,11 @@ def _words(text: str, words: list[bytes]) -> dict[str, Measure]:
     if len(words) < 30:
         return {}
     raw, early, words = text.encode(errors="replace"), words[:200], words[:800]
+    # Every run of four bytes. How well the text compresses would say the same, but varies with the build of zlib.
+    runs = np.sort(np.ndarray(max(len(raw) - 3, 0), "<u4", raw, strides=(1,)))
     return {
-        "long words": sum(len(word) > 8 for word in early) / len(early),
+        "long words": len([word for word in early if len(word) > 8]) / len(early),
         "different words": len(set(early)) / len(early) if len(early) >= 100 else None,
         "repeated phrases": 1 - len(set(zip(words, words[1:], words[2:], strict=False))) / (len(words) - 2),
-        "text that does not repeat itself": len(zlib.compress(raw, 1, wbits=13)) / (len(raw) + 60),
+        "text that does not repeat itself": share(int(np.count_nonzero(runs[1:] != runs[:-1])), len(runs)),
     }
