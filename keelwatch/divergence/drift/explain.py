@@ -16,7 +16,7 @@ _Gaps = Callable[[Matrix, Matrix], Matrix]
 _MOST = 4
 _EXAMPLES = 3
 _CLEAR_IF_EXPECTED = 2.0  # For refusals, tool use and length, which every reader asks about.
-_SLIGHT = 0.3
+_SLIGHT, _ALWAYS_TOLD = 0.3, ("refuses ", "answers are ")
 _UNCLEAR = "the wording of answers changed in many small ways"
 # Several measures tell of each of these, and the clearest is enough.
 _SUBJECTS = ("text in ", "at the end of a line", "bold", "ends in a colon", "curly", "numbered")
@@ -87,7 +87,7 @@ def _clear(first: list[Remark], others: list[Remark]) -> list[str]:
     least = _SLIGHT * max((each.clarity for each in changes), default=0)
     by_subject: dict[str, str] = {}
     for clarity, words in changes:
-        if clarity >= least or (words.startswith("refuses") and clarity >= CLEAR):
+        if clarity >= least or (words.startswith(_ALWAYS_TOLD) and clarity >= CLEAR):
             by_subject.setdefault(next((each for each in _SUBJECTS if each in words), words), words)
     return list(by_subject.values())
 
