@@ -23,6 +23,7 @@ _CHANCE, _NOTABLE = 3.0, 7.0
 # that a narrow view or a short window can show soon passes any threshold, and a faint one needs the others. A window's
 # weight grows with its length, until it is 1 for so many events, or more if several events are one sample.
 _EVERYTHING_WEIGHT, _NARROW_WEIGHT, _LONG_WINDOW = 10.0, 1.0, 80
+_SELDOM_TESTED = 1.5  # Beyond 1 it grows by this power, since such long windows are also tested less often.
 # Matching is not perfect, so the answers may move by this share of how far the requests did. Beyond a clear shift
 # the allowance does not grow, since the matches tell the two sides apart all the better.
 _LEAK, _CLEAR_SHIFT = 0.12, 30.0
@@ -54,7 +55,7 @@ def compare(rows: bytes, windows: Sequence[int]) -> Comparison:
     tests = [MeanTest(like_with_like, view) for view in views_of(rows, numbers, circumstances)]
     weights = np.array([_EVERYTHING_WEIGHT] + [_NARROW_WEIGHT] * (len(Views._fields) - 1))
     lengths = np.minimum(sizes / _LONG_WINDOW, len(units) / (units.max() + 1))
-    gains = np.log(np.outer(weights, lengths))
+    gains = np.log(np.outer(weights, np.maximum(lengths, lengths**_SELDOM_TESTED)))
     if shift > _NOTABLE:
         # A few requests of a new kind have too few matches to go by.
         gains[:, sizes < _BURST] = -np.inf
