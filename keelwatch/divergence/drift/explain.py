@@ -83,7 +83,9 @@ def _told(first: list[Remark], others: list[Remark]) -> tuple[str, ...]:
 
 def _clear(first: list[Remark], others: list[Remark]) -> list[str]:
     """These first, and then the clear ones of the others. One that is slight beside the clearest is likely chance."""
-    changes = [*first, *(each for each in sorted(others, reverse=True) if each.clarity >= CLEAR)]
+    # Of those that are equally clear, the measures that are listed first are the plainest to see.
+    others = sorted(others, key=lambda each: -round(float(each.clarity), 1))
+    changes = [*first, *(each for each in others if each.clarity >= CLEAR)]
     least = _SLIGHT * max((each.clarity for each in changes), default=0)
     by_subject: dict[str, str] = {}
     for clarity, words in changes:
