@@ -56,6 +56,9 @@ def compare(rows: bytes, windows: Sequence[int]) -> Comparison:
     weights = np.array([_EVERYTHING_WEIGHT] + [_NARROW_WEIGHT] * (len(Views._fields) - 1))
     lengths = np.minimum(sizes / _LONG_WINDOW, len(units) / (units.max() + 1))
     gains = np.log(np.outer(weights, np.maximum(lengths, lengths**_SELDOM_TESTED)))
+    if not f.has_details(numbers).all():
+        # Stand-ins for erased events differ a little from real ones, which a long window would find.
+        gains = np.minimum(gains, 0)
     if shift > _NOTABLE:
         # A few requests of a new kind have too few matches to go by.
         gains[:, sizes < _BURST] = -np.inf
