@@ -7,7 +7,7 @@ import pytest
 
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
 from keelwatch.queries.user_sql import run_query
-from keelwatch.sinks.clickhouse.schema import migrate, migrations
+from keelwatch.sinks.clickhouse.schema import changed_view, migrate, migrations
 from tests.support.processes import until
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
@@ -142,6 +142,22 @@ def test_a_trickle_of_events_does_not_pile_up_parts(pipeline):
         pipeline.step("seal")
     most = "SELECT max(parts) FROM (SELECT count() AS parts FROM system.parts WHERE active GROUP BY table)"
     assert until(lambda: pipeline.value(most) < 20, "the parts to be merged")
+
+
+def test_a_process_that_is_overtaken_in_its_migrations_never_puts_an_older_view_back(pipeline, monkeypatch):
+    clickhouse, command = pipeline.store.clickhouse, pipeline.store.clickhouse.command
+    # It found none applied, and another process has since applied them all.
+    command("TRUNCATE TABLE migrations")
+    sql = "SELECT name, as_select FROM system.tables WHERE database = currentDatabase() AND engine = 'View' ORDER BY 1"
+    newest = clickhouse.rows(sql)
+
+    def watched(statement):
+        command(statement)
+        assert clickhouse.rows(sql) == newest
+
+    monkeypatch.setattr(clickhouse, "command", watched)
+    assert migrate(clickhouse) == list(migrations())
+    assert changed_view(clickhouse) is None
 
 
 def test_migrations_apply_once_can_be_repeated_and_refuse_a_newer_store(pipeline):

@@ -16,6 +16,7 @@ _DURABLE = (
     "max_suspicious_broken_parts_bytes = 1099511627776"
 )
 _VIEW = re.compile(r"^CREATE (?:VIEW IF NOT EXISTS|OR REPLACE VIEW) (\w+) AS\s(.*?);$", re.MULTILINE | re.DOTALL)
+_COMMENT = re.compile(r"^--.*$", re.MULTILINE)
 _FEED = re.compile(
     r"^(?:CREATE MATERIALIZED VIEW IF NOT EXISTS|ALTER TABLE) (\w+)_feed (?:TO \w+ AS|MODIFY QUERY)\s(.*?);$",
     re.MULTILINE | re.DOTALL,
@@ -32,7 +33,10 @@ def _filled_in(migration: str) -> str:
 
 
 def migrate(clickhouse: ClickHouse, *, up_to: float = math.inf) -> list[int]:
-    """Returns the numbers applied. Workers race here and may die midway, so each statement can run twice."""
+    """Returns the numbers applied. Workers race here and may die midway, so each statement can run twice.
+
+    Views are made last, and only in their newest form. A worker that lags behind would otherwise put an older one back.
+    """
     clickhouse.command(
         "CREATE TABLE IF NOT EXISTS migrations (number UInt32) ENGINE = ReplacingMergeTree ORDER BY number"
     )
@@ -41,11 +45,14 @@ def migrate(clickhouse: ClickHouse, *, up_to: float = math.inf) -> list[int]:
     if unknown := applied - known.keys():
         raise ConfigError(f"this store has schema {max(unknown)}, from a newer Keelwatch. Upgrade to open it")
     due = [number for number in known if number not in applied and number <= up_to]
+    if not due:
+        return due
     for number in due:
-        for statement in known[number].split(";\n"):
+        for statement in _COMMENT.sub("", _VIEW.sub("", known[number])).split(";\n"):
             if statement.strip():
                 clickhouse.command(statement)
-        clickhouse.insert("migrations", ["number"], [(number,)])
+    restore_views(clickhouse, up_to=up_to)
+    clickhouse.insert("migrations", ["number"], [(number,) for number in due])
     return due
 
 
@@ -70,8 +77,8 @@ def changed_view(clickhouse: ClickHouse) -> str | None:
     return next(changed, None)
 
 
-def restore_views(clickhouse: ClickHouse) -> None:
-    for name, query in _views().items():
+def restore_views(clickhouse: ClickHouse, *, up_to: float = math.inf) -> None:
+    for name, query in _views(up_to).items():
         clickhouse.command(f"CREATE OR REPLACE VIEW {name} AS {query}")
 
 
@@ -91,5 +98,7 @@ def feeds() -> dict[str, str]:
     return {table: query for migration in migrations().values() for table, query in _FEED.findall(migration)}
 
 
-def _views() -> dict[str, str]:
-    return {name: query for migration in migrations().values() for name, query in _VIEW.findall(migration)}
+def _views(up_to: float = math.inf) -> dict[str, str]:
+    """Each view's newest query, in the order in which they were first made."""
+    applicable = (migration for number, migration in migrations().items() if number <= up_to)
+    return {name: query for migration in applicable for name, query in _VIEW.findall(migration)}
