@@ -9,8 +9,8 @@ from keelwatch.divergence.drift.twosample import Matrix
 from keelwatch.divergence.features.situation import Position
 
 _SHAPE = slice(f.REQUEST_AMOUNTS.start, f.REQUEST_HABITS.stop)
-_WEIGHTS = {"subject": 1.0, "shape": 0.7, "edges": 0.6}
-_AMOUNTS_WEIGHT = 0.4
+# Each beside the request's subject, which weighs 1.
+_SHAPE_WEIGHT, _EDGES_WEIGHT, _AMOUNTS_WEIGHT = 0.7, 0.6, 0.4
 _SHRINKAGE = 1.5
 _LIKENESS_STEP = 0.08
 """A request that is less alike by this cosine counts e times less as a match."""
@@ -23,11 +23,9 @@ class Circumstances:
     """The requests and situations of a run of events."""
 
     def __init__(self, numbers: Matrix) -> None:
-        parts = (
-            standardised(f.subjects(numbers), float(FLOOR[f.TOPIC.start])),
-            *(standardised(numbers[:, part], FLOOR[part]) for part in (_SHAPE, f.REQUEST_EDGES)),
-        )
-        self._requests = np.hstack([weight * unit_rows(p) for p, weight in zip(parts, _WEIGHTS.values(), strict=True)])
+        subject = unit_rows(standardised(f.subjects(numbers), float(FLOOR[f.TOPIC.start])))
+        shape, edges = (unit_rows(standardised(numbers[:, part], FLOOR[part])) for part in (_SHAPE, f.REQUEST_EDGES))
+        self._requests = np.hstack([subject, _SHAPE_WEIGHT * shape, _EDGES_WEIGHT * edges])
         self._requests -= self._requests.mean(axis=0)
         self._ridge = ridge_of(self._requests, _SHRINKAGE)
         self.requests = whitened(self._requests, self._ridge)

@@ -13,7 +13,7 @@ import numpy as np
 
 from keelwatch.divergence import features as f
 from keelwatch.divergence.drift.circumstances import Circumstances
-from keelwatch.divergence.drift.twosample import MeanTest, Splits, Vector
+from keelwatch.divergence.drift.twosample import Matrix, MeanTest, Splits, Vector
 from keelwatch.divergence.drift.units import units_of
 from keelwatch.divergence.drift.views import Views, views_of
 
@@ -47,7 +47,8 @@ class Comparison:
 
 def compare(rows: bytes, windows: Sequence[int]) -> Comparison:
     """Test whether the last events of `rows` differ from all before them, for each size of window."""
-    numbers, sizes = f.unpack(rows := _comparable(rows, max(windows))), np.array(windows)
+    rows, numbers = _comparable(rows, max(windows))
+    sizes = np.array(windows)
     units = units_of(rows, numbers, len(numbers) - max(windows))
     splits, circumstances = Splits(units, sizes), Circumstances(numbers)
     shift, shift_cut, _ = _strongest([MeanTest(splits, circumstances.requests)], np.zeros((1, len(sizes))))
@@ -77,7 +78,7 @@ def compare(rows: bytes, windows: Sequence[int]) -> Comparison:
 
 def locate(rows: bytes, longest: int, *, in_requests: bool) -> int:
     """How many of the last events, at most `longest`, came after a change that has been found."""
-    numbers = f.unpack(rows := _comparable(rows, longest))
+    rows, numbers = _comparable(rows, longest)
     circumstances = Circumstances(numbers)
     # Every turn counts here, so that the change can be placed within a conversation.
     splits = Splits(np.arange(len(numbers)), np.arange(3, longest + 1))
@@ -88,13 +89,13 @@ def locate(rows: bytes, longest: int, *, in_requests: bool) -> int:
     return int(splits.sizes[likelihood.searchsorted(likelihood[-1] / 2)])
 
 
-def _comparable(rows: bytes, longest: int) -> bytes:
-    """The rows without their details, if too few before the longest window have any. They would only add noise."""
+def _comparable(rows: bytes, longest: int) -> tuple[bytes, Matrix]:
+    """The rows and their numbers, with no details if few before the longest window have any: they would add noise."""
     numbers = f.unpack(rows)
     if (with_details := f.has_details(numbers)).all() or with_details[:-longest].sum() >= _FEWEST_WITH_DETAILS:
-        return rows
+        return rows, numbers
     numbers[:, f.DETAILS] = 0
-    return f.pack(f.keys(rows), numbers.astype(np.uint8))
+    return f.pack(f.keys(rows), numbers.astype(np.uint8)), numbers
 
 
 def _strongest(tests: Sequence[MeanTest], gains: Vector) -> tuple[float, int, float]:

@@ -111,17 +111,18 @@ class Scorer:
         """While the ledger is away, the agent is scored as it was before the upgrade."""
         state, cause = scoring.state, scoring.cause
         detector = state.baseline(FIRST_BASELINE).detector
-        events = self._past.sample((message, cause), detector.event_ids, required=isinstance(cause, ReleaseApproval))
+        held = dict.fromkeys(detector.event_ids)
+        events = self._past.sample((message, cause), held, required=isinstance(cause, ReleaseApproval))
         if events is not None:
             if _still_loads(encoder := state.progress.encoder):
-                held = set(detector.event_ids)
-                turns = (turn_of(event, self._digest_key) for event in events if event.id in held)
-                detector.add_details(
-                    [each.observation for each in extract([ExtractorInput(t, encoder) for t in turns])]
-                )
+                features = self._measured([event for event in events if event.id in held], encoder)
+                detector.add_details([each.observation for each in features])
             yield from known_good.adopt(scoring, events, self._key)
             # What was read cannot be told from the events alone, so a recovery has to start after it.
             state.progress.since_snapshot = SNAPSHOT_EVERY * len(state.baselines)
+
+    def _measured(self, sealed: Sequence[Interaction], encoder: EncoderSettings) -> list[Features]:
+        return extract([ExtractorInput(turn_of(event, self._digest_key), encoder) for event in sealed])
 
     def _forget(self, erasure: Erasure, state: DetectorState) -> None:
         for detector in (each.detector for each in state.baselines.values()):
@@ -151,7 +152,7 @@ class Scorer:
         progress.baseline_id, progress.encoder = accepted.id, self._settings.encoder
         chosen = self._past.events(accepted.agent, accepted.event_ids)
         progress.salt = derive_id(progress.salt, [event.text and event.text.salt for event in chosen])
-        features = extract([ExtractorInput(turn_of(event, self._digest_key), progress.encoder) for event in chosen])
+        features = self._measured(chosen, progress.encoder)
         state.replaced, progress.clean_events = True, 0
         yield from known_good.accept(scoring, accepted, chosen, features, self._key)
 
