@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, ValidationInfo, model_validator
 from keelwatch.records.base import LeftOutIfNone, Model, Record, derive_id
 from keelwatch.records.findings import Finding
 
-JudgeTrigger = Literal["escalation", "sample", "enterprise"]
+JudgeTrigger = Literal["escalation", "sample", "enterprise", "hijack", "conversation"]
 ProbeTrigger = Literal["escalation", "enterprise", "drift", "schedule", "operator", "confirm", "baseline"]
 
 MONITOR = "keelwatch"
