@@ -19,7 +19,6 @@ from keelwatch.encoders import encoder_for
 from keelwatch.provenance.conversation_ids import given_conversation
 from keelwatch.records.ages import is_history
 from keelwatch.records.base import Interaction, Record, Text, derive_id
-from keelwatch.records.decisions import JudgeTask, ProbeTask
 from keelwatch.records.findings import ClaimCheck, Score, Tier
 from keelwatch.records.plain import canonical
 from keelwatch.releases.authority import Policy
@@ -31,6 +30,7 @@ from keelwatch.settings import EncoderSettings, JudgeSettings
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
 from keelwatch.stream_agents.stages.score import baselines, health, releases
 from keelwatch.stream_agents.stages.score.alerts import OTHERS, OTHERS_ELSEWHERE, Scoring, baseline_ready, raised
+from keelwatch.stream_agents.stages.score.escalation import escalate
 from keelwatch.stream_agents.stages.score.features import Features
 from keelwatch.stream_agents.state.baselines import ReleaseBaseline
 
@@ -96,7 +96,7 @@ def assess(
     if not (event.environment or call.has_failed):
         _count_clean(scoring, score.tier)
         place, enterprise = (state.progress.chain, state.progress.offset), scoring.resolved.profile.settings.enterprise
-        found += _escalate(event, place, score.tier, enterprise, judge)
+        found += escalate(event, place, score.tier, enterprise, judge)
     return Assessed(found, baseline)
 
 
@@ -217,23 +217,6 @@ def _as_drift(event: Interaction, change: MistakeSignal, direction: Direction) -
     changes = (change.summary,) if change.state == "opened" else ()
     about = (change.summary, changes, (), (event.id,), change.evidence, direction)
     return DriftSignal("drift", change.state, event.id, event.time, *about)
-
-
-def _escalate(
-    event: Interaction, place: tuple[str, int], tier: Tier, enterprise: bool, judge: JudgeSettings | None
-) -> Iterator[Record]:
-    if tier == "l3_icm" or enterprise:
-        yield ProbeTask.caused_by(event, event_id=event.id, trigger="escalation" if tier == "l3_icm" else "enterprise")
-    if judge is None or tier == "unscored":
-        return
-    task = functools.partial(JudgeTask.caused_by, event, event_id=event.id, place=place)
-    if tier in ("l2_judge", "l3_icm"):
-        yield task(trigger="escalation")
-    elif enterprise:
-        yield task(trigger="enterprise")
-    # The salted commitment is a draw that the app cannot foresee, and that a replay repeats.
-    elif int((event.commitment or "0")[:8], 16) < judge.sample * 2**32:
-        yield task(trigger="sample")
 
 
 @functools.lru_cache(1_000)
