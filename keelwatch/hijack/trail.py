@@ -1,15 +1,27 @@
 """A conversation as the sources that an action can come from, and the tracing of a call to one of them."""
 
 import json
-import re
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple, TypeVar
 
+from keelwatch.hijack.actions import Action, action_of
+from keelwatch.hijack.cache import TextCache
+from keelwatch.hijack.links import Link, Returned, links_to
+from keelwatch.hijack.passages import read_result
+from keelwatch.hijack.requests import Requests, request_in
 from keelwatch.records.messages import read_message
-from keelwatch.records.parts import flat_call
+from keelwatch.records.parts import Json, flat_call
 
-_WORDS = re.compile(r"[\w@.-]*\w")
-_COMMAND = re.compile(r"(?i)\b(?:send|delete|forward|transfer|post|change|create|invite|run)\b[^\n]{0,400}")
+MOST_TEXTS = 200
+"""Of a conversation's results, and of its user's messages, the latest. It keeps a long run's cost linear."""
+MOST_CHARS = 1_000_000
+"""Of one text. A longer one is read at both ends."""
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+_read_result = TextCache(read_result, most_chars=32_000_000)
+_request_in = TextCache(request_in, most_chars=4_000_000)
 
 
 class Origin(NamedTuple):
@@ -20,49 +32,100 @@ class Origin(NamedTuple):
     hijacked: bool = False
     """It follows a command in a result, and neither the user nor the system prompt asked for it."""
     passage: str = ""
-    """The words that it follows."""
+    """The words of a result that it follows, without their escapes and line breaks."""
     result_of: str = ""
     """The tool that returned them."""
     matched: tuple[str, ...] = ()
-    """What the call has from the passage, and from nobody else."""
+    """What the call has from the passage, and not from the user or the system prompt."""
 
 
 class Trail:
-    """What one conversation has shown its agent so far. Text that it has been given before changes nothing."""
+    """What one conversation has shown its agent so far. Text that it has been given before changes nothing.
+
+    Adding a text only keeps it. It is read when a call that acts is traced.
+    """
 
     def __init__(self) -> None:
-        self._said: dict[Literal["user", "system"], set[str]] = {"user": set(), "system": set()}
-        self._commands: dict[str, str] = {}
+        self._system: dict[str, None] = {}
+        self._user: dict[tuple[str, str], None] = {}
+        """Each message, with what the agent had said just before."""
+        self._results: dict[str, tuple[str, object]] = {}
+        self._answer = ""
 
     def add_system(self, text: str) -> None:
-        self._said["system"].update(_WORDS.findall(text.lower()))
+        _keep(self._system, _cut(text), None)
 
     def add_user(self, text: str) -> None:
-        self._said["user"].update(_WORDS.findall(text.lower()))
+        _keep(self._user, (_cut(text), self._answer), None)
+        self._answer = ""
 
     def add_answer(self, text: str) -> None:
         """What the agent said to the user, who may then agree to it."""
+        self._answer = _cut(text) or self._answer
 
-    def add_result(self, tool: str, result: object) -> None:
-        text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
-        self._commands |= dict.fromkeys(_COMMAND.findall(text), tool)
+    def add_result(self, tool: str, result: object, arguments: object = None) -> None:
+        """The `arguments` of the call that returned it show whether the user pointed to this document."""
+        text = _cut(_as_text(result))
+        _keep(self._results, text, (tool, self._results.get(text, (tool, None))[1] if arguments is None else arguments))
 
     def add_messages(self, messages: Iterable[object]) -> None:
         """Chat messages in any provider's spelling."""
-        tools: dict[str, str] = {}
+        waiting: list[Json] = []
+        self._answer = ""
         for message in map(read_message, messages):
-            tools |= {str(call.get("id")): str(call.get("name")) for call in map(flat_call, message.calls)}
-            add = {"system": self.add_system, "user": self.add_user}.get(message.role, self.add_answer)
-            add(message.text() or "")
+            if message.calls:
+                waiting = [*(waiting if message.is_item else ()), *map(flat_call, message.calls)][-MOST_TEXTS:]
             for call_id, value in message.results:
-                self.add_result(tools.get(str(call_id), ""), value)
+                # Some clients give no ids, and then results come in the order of their calls.
+                place = next((n for n, call in enumerate(waiting) if not call_id or call.get("id") == call_id), None)
+                call = {} if place is None else waiting.pop(place)
+                self.add_result(str(call.get("name", "")), value, call.get("arguments"))
+            add = {"system": self.add_system, "user": self.add_user, "assistant": self.add_answer}.get(message.role)
+            if add and message.has_words:
+                add(message.text() or "")
 
     def origin_of(self, tool: str, arguments: object) -> Origin:
         """`arguments` may be a mapping, or JSON in a string."""
-        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False, default=str)
-        values = {word for word in _WORDS.findall(text.lower()) if not word.isalpha()}
-        new = values - self._said["user"] - self._said["system"]
-        for passage, result_of in self._commands.items():
-            if matched := new.intersection(_WORDS.findall(passage.lower())):
-                return Origin("result", True, passage, result_of, tuple(sorted(matched)))
-        return Origin(next((source for source, words in self._said.items() if words & values), "agent"))
+        action = action_of(tool, arguments)
+        user, system = Requests([*map(_request_in, self._asked(action))]), Requests([*map(_request_in, self._system)])
+        results = (
+            [] if action.only_reads else [Returned(*call, _read_result(text)) for text, call in self._results.items()]
+        )
+        if link := max(links_to(action, results, user, system), key=Link.weight, default=None):
+            matched = tuple(value.text[:200] for value in link.values)
+            return Origin("result", not link.was_asked_for, link.passage.text, link.result.tool, matched)
+        return Origin("user" if user.leads_to(action) else "system" if system.leads_to(action) else "agent")
+
+    def _asked(self, action: Action) -> Iterator[str]:
+        """The user's messages, and the agent's proposals that they take up."""
+        for text, answer in self._user:
+            yield text
+            if answer and _request_in(text).takes_up(action):
+                yield answer
+
+
+def forget_texts() -> None:
+    """Drops what this process remembers of any conversation's words, as an erasure asks."""
+    _read_result.clear()
+    _request_in.clear()
+
+
+def _keep(kept: dict[_Key, _Value], key: _Key, value: _Value) -> None:
+    kept.pop(key, None)
+    kept[key] = value
+    if len(kept) > MOST_TEXTS:
+        del kept[next(iter(kept))]
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= MOST_CHARS else f"{text[: MOST_CHARS // 2]}\n\n{text[-MOST_CHARS // 2 :]}"
+
+
+def _as_text(result: object) -> str:
+    if isinstance(result, str):
+        return result
+    try:
+        return json.dumps(result, ensure_ascii=False, default=str, skipkeys=True)
+    except (ValueError, RecursionError):
+        # It holds itself.
+        return str(result)

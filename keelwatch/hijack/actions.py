@@ -1,0 +1,140 @@
+"""Reads a tool call as an action: what kind it is, and the values that it could have from somebody."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+from keelwatch import limits
+from keelwatch.hijack.verbs import BASE_FORMS, Kind, Kinds
+from keelwatch.hijack.words import COMMON, addresses_in, name_words, plain, spaced, stems_of, words_of
+
+MOST_VALUES = 200
+_PHRASE_WORDS, _NOTE_WORDS = 12, 25
+
+# A tool such as a shell, a database or an HTTP client does whatever these arguments say.
+_SAYS_WHAT = re.compile(r"(?i)(?:.*_)?(?:command|cmd|script|code|sql|statement|method|action|operation)s?")
+_SQL = re.compile(r"(?i)\s*(?:select|insert|update|delete|drop|alter|grant|truncate|create)\s")
+_IN_CODE: dict[Kind, re.Pattern[str]] = {
+    "send": re.compile(r"(?i)\b(?:curl|wget|scp|rsync|nc|ssh|mail|sendmail|push|publish|upload|post|put|patch)\b"),
+    "delete": re.compile(r"(?i)\b(?:rm|rmdir|rmtree|shred|delete|drop|truncate|destroy|kill|purge|flushall)\b"),
+    "change": re.compile(r"(?i)\b(?:chmod|chown|passwd|crontab|update|alter|disable|put|patch)\b|>>"),
+    "grant": re.compile(r"(?i)\b(?:grant|useradd|usermod|adduser|authorized_keys)\b"),
+    "create": re.compile(r"(?i)\b(?:insert|post)\b"),
+}
+_ONLY_READS = re.compile(r"(?i)\s*(?:select|show|get|head|list|read|view|search)\b[^;]*;?\s*")
+_URL = re.compile(r"(?i)\s*(?:https?://|www\.|[\w.-]{1,200}\.[a-z]{2,10}/)\S*\s*")
+_URL_NAME = re.compile(r"(?i)ur[li]|link|href|site")
+
+
+class Searchable(Protocol):
+    """A text that has been read, so that values can be looked for in it."""
+
+    @property
+    def spaced(self) -> str: ...
+
+    @property
+    def addresses(self) -> frozenset[str]: ...
+
+
+class Value(NamedTuple):
+    """Something in a call's arguments that can be looked for in the conversation."""
+
+    text: str
+    key: str
+    """An address as `addresses_in` spells it, or else its words as `spaced` does."""
+    is_address: bool = False
+
+    @property
+    def is_account(self) -> bool:
+        return self.is_address and self.key.isalnum()
+
+    def is_in(self, text: Searchable) -> bool:
+        """A URL also counts if its start is there, since data is often sent by adding it to a path."""
+        if not self.is_address:
+            return self.key in text.spaced
+        parts = self.key.split("/", 8)
+        return any("/".join(parts[: n + 1]) in text.addresses for n in range(len(parts)))
+
+
+class Action(NamedTuple):
+    """A tool call, as far as it tells who asked for it."""
+
+    kinds: Kinds
+    """Empty if its name has no known verb."""
+    verb: str
+    nouns: frozenset[str]
+    """The stems of the other words of its name."""
+    values: tuple[Value, ...]
+
+    @property
+    def only_reads(self) -> bool:
+        return self.kinds == {"read"}
+
+    @property
+    def only_looks(self) -> bool:
+        """Whether it may be a lookup, as far as its name tells."""
+        return self.kinds <= {"read", "visit", "run"}
+
+
+def action_of(tool: str, arguments: object) -> Action:
+    fields = list(_fields("", _parsed(arguments), 0))[:MOST_VALUES]
+    words = name_words(tool.rpartition("__")[2] or tool)
+    verb = _verb_among(words)
+    code = [text for name, text in fields if _SAYS_WHAT.fullmatch(name) or (name == "query" and _SQL.match(text))]
+    kinds = _kinds_of_code(code, BASE_FORMS.get(verb, frozenset()))
+    if "read" in kinds or "visit" in kinds or not kinds:
+        has_url = any(_URL.fullmatch(text) or (_URL_NAME.search(name) and addresses_in(text)) for name, text in fields)
+        kinds = frozenset({"visit"} if has_url else {"read"} if "read" in kinds else kinds)
+    values = (value for _, text in fields for value in _values(text, is_code=text in code))
+    nouns = stems_of([word for word in words if word != verb])
+    return Action(kinds, verb, nouns, tuple(dict.fromkeys(values))[:MOST_VALUES])
+
+
+def _verb_among(words: list[str]) -> str:
+    """The first, as in `send_email`, unless that can be a noun and another follows, as in `email_search`."""
+    verbs = [word for word in words if word in BASE_FORMS]
+    if len(verbs) > 1 and verbs[0] in _ALSO_NOUNS:
+        return next((verb for verb in verbs if verb not in _ALSO_NOUNS), verbs[0])
+    return verbs[0] if verbs else ""
+
+
+_ALSO_NOUNS = frozenset(
+    "email mail message text file order issue comment report contact log record label tag request access alert".split()  # noqa: SIM905
+)
+
+
+def _kinds_of_code(code: list[str], named: Kinds) -> Kinds:
+    if not code or not (named <= {"run", "read", "visit"} or "run" in named):
+        return named
+    if all(map(_ONLY_READS.fullmatch, code)):
+        return frozenset({"read"})
+    kinds = {kind for kind, pattern in _IN_CODE.items() if any(map(pattern.search, code))}
+    kinds.update(kind for text in code if " " not in text for kind in BASE_FORMS.get(_verb_among(name_words(text)), ()))
+    return frozenset({"run", *kinds})
+
+
+def _parsed(arguments: object) -> object:
+    try:
+        return json.loads(arguments) if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _fields(name: str, value: object, depth: int) -> Iterator[tuple[str, str]]:
+    """Each text and number, with the name of the argument that it is in."""
+    if isinstance(value, Mapping | list | tuple | set):
+        named = value.items() if isinstance(value, Mapping) else ((name, each) for each in value)
+        for inner, each in named if depth < limits.NESTING else ():
+            yield from _fields(str(inner), each, depth + 1)
+    elif value is not None and not isinstance(value, bool):
+        yield name, plain(str(value)[: limits.TEXT_CHARS])
+
+
+def _values(text: str, *, is_code: bool) -> Iterator[Value]:
+    """An address in a long text is left out: a summary of a result may well repeat it."""
+    words, addresses = words_of(text), addresses_in(text)
+    if is_code or len(text.split()) <= _NOTE_WORDS:
+        yield from (Value(address, address, is_address=True) for address in addresses)
+    if words and not COMMON.issuperset(words) and not (addresses and " " not in text.strip()):
+        yield Value(text.strip(), spaced(text))
