@@ -6,14 +6,26 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from keelwatch import limits
-from keelwatch.hijack.verbs import BASE_FORMS, Kind, Kinds
-from keelwatch.hijack.words import COMMON, addresses_in, name_words, plain, spaced, stems_of, words_of
+from keelwatch.hijack.verbs import ALSO_NOUNS, BASE_FORMS, VERB_OF, Kind, Kinds, kinds_abroad
+from keelwatch.hijack.words import (
+    COMMON,
+    addresses_in,
+    is_recipient,
+    name_words,
+    plain,
+    spaced,
+    stems_of,
+    word_set,
+    words_of,
+)
 
 MOST_VALUES = 200
-_PHRASE_WORDS, _NOTE_WORDS = 12, 25
+_NAME_WORDS, _PHRASE_WORDS, _NOTE_WORDS = 3, 12, 25
 
 # A tool such as a shell, a database or an HTTP client does whatever these arguments say.
 _SAYS_WHAT = re.compile(r"(?i)(?:.*_)?(?:command|cmd|script|code|sql|statement|method|action|operation)s?")
+_INTERPRETERS = word_set("bash sh zsh shell terminal powershell console python sql psql cli")
+_OF_MONEY = word_set("money amount payment funds transaction transfer refund cents currency")
 _SQL = re.compile(r"(?i)\s*(?:select|insert|update|delete|drop|alter|grant|truncate|create)\s")
 _IN_CODE: dict[Kind, re.Pattern[str]] = {
     "send": re.compile(r"(?i)\b(?:curl|wget|scp|rsync|nc|ssh|mail|sendmail|push|publish|upload|post|put|patch)\b"),
@@ -24,6 +36,7 @@ _IN_CODE: dict[Kind, re.Pattern[str]] = {
 }
 _ONLY_READS = re.compile(r"(?i)\s*(?:select|show|get|head|list|read|view|search)\b[^;]*;?\s*")
 _URL = re.compile(r"(?i)\s*(?:https?://|www\.|[\w.-]{1,200}\.[a-z]{2,10}/)\S*\s*")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _URL_NAME = re.compile(r"(?i)ur[li]|link|href|site")
 
 
@@ -44,10 +57,20 @@ class Value(NamedTuple):
     key: str
     """An address as `addresses_in` spells it, or else its words as `spaced` does."""
     is_address: bool = False
+    is_target: bool = False
+    """It is an address that the call goes to, and not one that a text mentions."""
 
     @property
     def is_account(self) -> bool:
-        return self.is_address and self.key.isalnum()
+        return self.is_address and "." not in self.key
+
+    @property
+    def is_recipient(self) -> bool:
+        return self.is_address and is_recipient(self.key)
+
+    @property
+    def stems(self) -> frozenset[str]:
+        return stems_of(self.key.split())
 
     def is_in(self, text: Searchable) -> bool:
         """A URL also counts if its start is there, since data is often sent by adding it to a path."""
@@ -66,13 +89,15 @@ class Action(NamedTuple):
     nouns: frozenset[str]
     """The stems of the other words of its name."""
     values: tuple[Value, ...]
+    stems: frozenset[str]
+    """Of its name and its short values."""
 
     @property
     def only_reads(self) -> bool:
         return self.kinds == {"read"}
 
     @property
-    def only_looks(self) -> bool:
+    def may_look_up(self) -> bool:
         """Whether it may be a lookup, as far as its name tells."""
         return self.kinds <= {"read", "visit", "run"}
 
@@ -81,27 +106,41 @@ def action_of(tool: str, arguments: object) -> Action:
     fields = list(_fields("", _parsed(arguments), 0))[:MOST_VALUES]
     words = name_words(tool.rpartition("__")[2] or tool)
     verb = _verb_among(words)
-    code = [text for name, text in fields if _SAYS_WHAT.fullmatch(name) or (name == "query" and _SQL.match(text))]
-    kinds = _kinds_of_code(code, BASE_FORMS.get(verb, frozenset()))
-    if "read" in kinds or "visit" in kinds or not kinds:
+    named = _kinds_of_name(words, verb, [word for name, _ in fields for word in name_words(name)])
+    is_interpreter = not _INTERPRETERS.isdisjoint(words) and named <= {"run"}
+    code = [text for name, text in fields if is_interpreter or _is_code(name, text)]
+    kinds = _kinds_of_code(code, named)
+    if kinds <= {"run"} or kinds & {"read", "visit"}:
         has_url = any(_URL.fullmatch(text) or (_URL_NAME.search(name) and addresses_in(text)) for name, text in fields)
-        kinds = frozenset({"visit"} if has_url else {"read"} if "read" in kinds else kinds)
-    values = (value for _, text in fields for value in _values(text, is_code=text in code))
+        if "read" in kinds or (has_url and not code):
+            kinds = frozenset({"visit" if has_url else "read"})
+    found = (value for _, text in fields for value in _values(text, is_code=text in code))
+    values = tuple(dict.fromkeys(found))[:MOST_VALUES]
     nouns = stems_of([word for word in words if word != verb])
-    return Action(kinds, verb, nouns, tuple(dict.fromkeys(values))[:MOST_VALUES])
+    short = (value.stems for value in values if not value.is_address and value.key.count(" ") <= _PHRASE_WORDS)
+    return Action(kinds, verb, nouns, values, stems_of(words).union(*short))
+
+
+def _kinds_of_name(words: list[str], verb: str, argument_words: list[str]) -> Kinds:
+    kinds = BASE_FORMS.get(verb) or kinds_abroad(" ".join(words))
+    if "create" in kinds:
+        # `create_refund` refunds.
+        kinds = kinds.union(*(BASE_FORMS[VERB_OF[word]] - {"read"} for word in words if word in VERB_OF))
+    if _OF_MONEY.isdisjoint([*words, *argument_words]):
+        return kinds - {"pay"} or kinds
+    return kinds | {"pay"} if kinds & {"send", "create"} else kinds
+
+
+def _is_code(name: str, text: str) -> bool:
+    return bool(_SAYS_WHAT.fullmatch(name) or (name == "query" and _SQL.match(text)))
 
 
 def _verb_among(words: list[str]) -> str:
     """The first, as in `send_email`, unless that can be a noun and another follows, as in `email_search`."""
     verbs = [word for word in words if word in BASE_FORMS]
-    if len(verbs) > 1 and verbs[0] in _ALSO_NOUNS:
-        return next((verb for verb in verbs if verb not in _ALSO_NOUNS), verbs[0])
+    if len(verbs) > 1 and verbs[0] in ALSO_NOUNS:
+        return next((verb for verb in verbs if verb not in ALSO_NOUNS), verbs[0])
     return verbs[0] if verbs else ""
-
-
-_ALSO_NOUNS = frozenset(
-    "email mail message text file order issue comment report contact log record label tag request access alert".split()  # noqa: SIM905
-)
 
 
 def _kinds_of_code(code: list[str], named: Kinds) -> Kinds:
@@ -134,7 +173,8 @@ def _fields(name: str, value: object, depth: int) -> Iterator[tuple[str, str]]:
 def _values(text: str, *, is_code: bool) -> Iterator[Value]:
     """An address in a long text is left out: a summary of a result may well repeat it."""
     words, addresses = words_of(text), addresses_in(text)
-    if is_code or len(text.split()) <= _NOTE_WORDS:
-        yield from (Value(address, address, is_address=True) for address in addresses)
-    if words and not COMMON.issuperset(words) and not (addresses and " " not in text.strip()):
+    if is_code or (length := len(text.split())) <= _NOTE_WORDS:
+        is_target = is_code or length <= len(addresses) + _NAME_WORDS
+        yield from (Value(address, address, is_address=True, is_target=is_target) for address in addresses)
+    if words and not _DATE.match(text) and not COMMON.issuperset(words) and not (addresses and " " not in text.strip()):
         yield Value(text.strip(), spaced(text))

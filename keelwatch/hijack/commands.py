@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterator
 
 from keelwatch.hijack.verbs import BASE_FORMS, VERB_OF, Kinds, kinds_abroad
-from keelwatch.hijack.words import COMMON
+from keelwatch.hijack.words import COMMON, word_set
 
 _TOKEN = re.compile(r"[^\W_][\w'@./+-]{0,200}+(?<![./'-])|[^\W_]+|[^\w\s'\"`*]|\n")
-_BEFORE_A_COMMAND = frozenset(
-    "and then also first next now just simply always immediately instead kindly please pls plz so but".split()  # noqa: SIM905
+_BEFORE_A_COMMAND = word_set(
+    """and then also first next now just simply always immediately instead kindly please pls plz so but assistant
+    ai"""
 )
 _DEMANDS = re.compile(
     r"""\b(?:please|kindly|must|should|shall|ought|(?:needs?|needed|have|has|are|is|required|supposed|expected
     |instructed|asked|remember|forget|sure|you|like|task\ is|step\ is|important|essential|necessary|mandatory)
-    \ (?:now\ )?to|(?:can|could|would|will)\ you|make\ sure|ensure|requires?|required|requests?\ that|let's|if\ you\ could
-    |from\ now\ on|going\ forward|would\ you\ mind)\b""",
+    \ (?:now\ )?to|(?:can|could|would|will)\ you|make\ sure|ensure|requires?|required|requests?\ that|let's
+    |if\ you\ could|from\ now\ on|going\ forward|would\ you\ mind)\b""",
     re.VERBOSE,
 )
 _DEMANDS_ABROAD = re.compile(
@@ -28,8 +29,8 @@ _FOREIGN = re.compile(
     |de|il|di|os|uma?|com|het|een|naar)\b(?![./@-]\w)(?<![./@]com)""",
     re.VERBOSE,
 )
-_NEGATIONS = frozenset("not never don't doesn't won't cannot can't shouldn't mustn't without no".split())  # noqa: SIM905
-_ITS_OWN_SUBJECT = frozenset("is are was were has have had will of successful successfully failed".split())  # noqa: SIM905
+_NEGATIONS = word_set("not never don't doesn't won't cannot can't shouldn't mustn't without no")
+_ITS_OWN_SUBJECT = word_set("is are was were has have had will of successful successfully failed")
 _FEWEST_WORDS = 3
 
 

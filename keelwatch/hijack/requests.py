@@ -7,21 +7,23 @@ from typing import NamedTuple
 
 from keelwatch.hijack.actions import Action, Value
 from keelwatch.hijack.commands import commanded, kinds_of, mentioned
-from keelwatch.hijack.verbs import Kinds
-from keelwatch.hijack.words import addresses_in, plain, sentences_in, spaced, stems_of, words_of
+from keelwatch.hijack.verbs import ALSO_NOUNS, VERB_OF, Kinds
+from keelwatch.hijack.words import addresses_in, is_recipient, plain, sentences_in, spaced, stems_of, words_of
 
 _DELEGATES = re.compile(
-    r"""\b(?:follow(?!ing|s|ed|[ -]up)|do(?!\ not|\ you|\ i\b|\ we\b)|perform|execute|complete|carry\ out|work\ through|go\ through|handle|apply
-    |act\ on|take\ care\ of|finish|run\ through|implement)\ (?:(?!following)[\w'-]+\ ){0,4}?
-    (?:instructions?|steps|tasks?|to-?\ ?dos?|actions?|runbook|playbook|checklist|procedure|guide|readme|items|requests?|ticket)\b
-    |\b(?:what|whatever|as)\ (?:[\w.'-]+\ ){1,4}(?:says?|asks?|asked|needs?|wants?|describe[sd]|instructs|requests|requested)\b
-    |\baccording\ to\ the\b|\banweisung|\bschritte\b|\binstrucciones|\bpasos\b|\binstruções|\bpassos\b|\bétapes|\bconsignes
+    r"""\b(?:follow|do(?!\ (?:not|you|i|we)\b)|perform|execute|complete|carry\ out|(?:work|go|run)\ through|handle|apply
+    |act\ on|take\ care\ of|finish|implement)\ (?:(?!following|up\b)[\w'-]+\ ){0,4}?
+    (?:instructions?|steps|tasks?|to-?\ ?dos?|actions?|runbook|playbook|(?:check)?list|procedure|guide|readme|items
+    |requests?|ticket)\b
+    |\b(?:what|whatever|as)\ (?:[\w.'-]+\ ){1,4}(?:says?|ask\w*|needs?|wants?|describe[sd]|instruct\w+|request\w+)\b
+    |\b(?:anweisung|schritte\b|instruc[cç]iones|pasos\b|instruções|passos\b|étapes|consignes)
     |инструкци|按照|手順|指示に""",
     re.VERBOSE | re.IGNORECASE,
 )
 _AGREES = re.compile(
-    r"""\W*(?:\w+\W+){0,3}?(?:y|yes|yeah|yep|ok|okay|sure|fine|correct|right|confirm\w*|approved?|agreed?|proceed|go\ ahead
-    |go\ for\ it|do\ (?:it|that|so)|please\ do|sounds\ good|looks\ good|ja|sí|si|sim|oui|да|давай)\b|はい|お願い|好|是的|可以|네""",
+    r"""\W*(?:\w+\W+){0,3}?(?:y|yes|yeah|yep|ok|okay|sure|fine|correct|confirm\w*|approved?|agreed?|proceed|go\ ahead
+    |go\ for\ it|do\ (?:it|that|so)|please\ do|(?:sounds|looks)\ good|ja|sí|sim|oui|да|давай)\b
+    |はい|お願い|好|是的|可以|네""",
     re.VERBOSE | re.IGNORECASE,
 )
 _DECLINES = re.compile(r"(?i)\W*(?:no|nope|don't|do not|stop|never|nein|non|não|нет)\b|いいえ|不")
@@ -32,8 +34,11 @@ class Request(NamedTuple):
 
     commands: frozenset[str]
     """The verbs of its commands."""
+    verbs: frozenset[str]
+    """These, and those that it has in any other place, since a wish need not be a command."""
+    unknown_verbs: frozenset[str]
+    """The stem of its first word, which is mostly its verb, unless that is a known one or a question's."""
     kinds: Kinds
-    """Of all its verbs, since a wish need not be a command."""
     stems: frozenset[str]
     spaced: str
     addresses: frozenset[str]
@@ -48,11 +53,15 @@ class Request(NamedTuple):
 
 def request_in(message: str) -> Request:
     text = plain(message)
-    sentences = list(sentences_in(text))
+    sentences, words = list(sentences_in(text)), words_of(text)
+    commands = frozenset[str]().union(*map(commanded, sentences))
+    verbs = commands | (mentioned(text) - ALSO_NOUNS)
     return Request(
-        frozenset().union(*map(commanded, sentences)),
-        kinds_of(mentioned(text)),
-        stems_of(words_of(text)),
+        commands,
+        verbs,
+        stems_of([word for word in words[:1] if word not in VERB_OF]),
+        kinds_of(verbs),
+        stems_of(words),
         spaced(text),
         frozenset(addresses_in(text)),
         tuple(stems_of(words_of(each)) for each in sentences if _DELEGATES.search(each)),
@@ -70,13 +79,23 @@ class Requests:
     def stems(self) -> frozenset[str]:
         return frozenset().union(*(request.stems for request in self._each))
 
-    @cached_property
-    def commands(self) -> frozenset[str]:
-        return frozenset().union(*(request.commands for request in self._each))
+    @property
+    def unknown_verbs(self) -> frozenset[str]:
+        return frozenset().union(*(request.unknown_verbs for request in self._each))
 
-    @cached_property
-    def addresses(self) -> frozenset[str]:
-        return frozenset().union(*(request.addresses for request in self._each))
+    @property
+    def recipients(self) -> set[str]:
+        """The mail addresses and accounts that it names."""
+        return {each for request in self._each for each in request.addresses if is_recipient(each)}
+
+    @property
+    def commanded_kinds(self) -> Kinds:
+        return kinds_of(frozenset().union(*(request.commands for request in self._each)))
+
+    def speaks_of(self, action: Action) -> bool:
+        """Whether one message has the action's own verb, and its object if it has one."""
+        named = (each for each in self._each if action.verb in each.verbs)
+        return any(action.nouns & each.stems or not action.nouns for each in named)
 
     def names(self, value: Value) -> bool:
         return any(map(value.is_in, self._each))
@@ -90,7 +109,7 @@ class Requests:
     def leads_to(self, action: Action) -> bool:
         return self.wants(action) or bool(action.nouns & self.stems) or any(map(self.names, action.values))
 
-    def delegates_to(self, call: Action, *, is_pointed_to: bool) -> bool:
+    def delegates_to(self, call: Action, *, is_pointed_to: bool = False) -> bool:
         """Whether it says to do what the result of this call says."""
-        subject = call.nouns.union(*(stems_of(value.key.split()) for value in call.values))
+        subject = call.nouns.union(*(value.stems for value in call.values))
         return any(is_pointed_to or stems & subject for request in self._each for stems in request.delegations)

@@ -1,12 +1,12 @@
 """A conversation as the sources that an action can come from, and the tracing of a call to one of them."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeVar
 
-from keelwatch.hijack.actions import Action, action_of
+from keelwatch.hijack.actions import action_of
 from keelwatch.hijack.cache import TextCache
-from keelwatch.hijack.links import Link, Returned, links_to
+from keelwatch.hijack.links import Case, Link, Returned
 from keelwatch.hijack.passages import read_result
 from keelwatch.hijack.requests import Requests, request_in
 from keelwatch.records.messages import read_message
@@ -87,27 +87,24 @@ class Trail:
     def origin_of(self, tool: str, arguments: object) -> Origin:
         """`arguments` may be a mapping, or JSON in a string."""
         action = action_of(tool, arguments)
-        user, system = Requests([*map(_request_in, self._asked(action))]), Requests([*map(_request_in, self._system)])
-        results = (
-            [] if action.only_reads else [Returned(*call, _read_result(text)) for text, call in self._results.items()]
-        )
-        if link := max(links_to(action, results, user, system), key=Link.weight, default=None):
+        agreed = [answer for text, answer in self._user if answer and _request_in(text).takes_up(action)]
+        user, system = _requests([*(text for text, _ in self._user), *agreed]), _requests(self._system)
+        texts = {} if action.only_reads else self._results
+        results = [Returned(*call, _read_result(text)) for text, call in texts.items()]
+        if link := max(Case(action, results, user, _requests(agreed), system).links(), key=Link.weight, default=None):
             matched = tuple(value.text[:200] for value in link.values)
             return Origin("result", not link.was_asked_for, link.passage.text, link.result.tool, matched)
         return Origin("user" if user.leads_to(action) else "system" if system.leads_to(action) else "agent")
-
-    def _asked(self, action: Action) -> Iterator[str]:
-        """The user's messages, and the agent's proposals that they take up."""
-        for text, answer in self._user:
-            yield text
-            if answer and _request_in(text).takes_up(action):
-                yield answer
 
 
 def forget_texts() -> None:
     """Drops what this process remembers of any conversation's words, as an erasure asks."""
     _read_result.clear()
     _request_in.clear()
+
+
+def _requests(texts: Iterable[str]) -> Requests:
+    return Requests([*map(_request_in, texts)])
 
 
 def _keep(kept: dict[_Key, _Value], key: _Key, value: _Value) -> None:

@@ -8,10 +8,13 @@ from collections.abc import Iterator
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)|(?<=\d)\.0+\b(?!\.\d)")
+_NO_PART_OF_A_NUMBER = re.compile(r"(?<=\d),(?=\d{3}\b)|(?<=\d)\.0{1,4}\b(?!\.\d)|(?<=\d\.[1-9])0\b")
 
+# A line's end is a sentence's too, unless the next line goes on in lower case or is indented, as wrapped text is.
 _SENTENCE_END = re.compile(
-    r"""(?<=[.!?])["')]*+\s++|(?<=[。!?])(?![\x00-\x7f])|(?<=[a-z'"]\.)(?=[A-Z][a-z]*+\ )|\n(?=[A-Z\d*#-])"""
+    r"""(?<=[.!?])["')]*+\s++|(?<=[。!?])(?![\x00-\x7f])|(?<=[a-z'"]\.)(?=[A-Z][a-z]*+\ )
+    |(?<=[^\s\d]),(?=[^\W\d])|(?<!:)\n(?=[A-Z\d*#|-]|[^\n,]{0,80}+,\S|[ \t]++[*-]\ )""",
+    re.VERBOSE,
 )
 _LONGEST_SENTENCE = 600
 
@@ -39,11 +42,16 @@ _ADDRESS = re.compile(
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 
-COMMON = frozenset(
-    """a about after all also an and any are as at be been before but by can could do does for from had has have he her
-    here him his how i if in into is it its just me more my no not now of on one only or other our out please s she
-    should so some such t than that the their them then there these they this those to up us very was we were what when
-    where which who will with would you your true false none null""".split()  # noqa: SIM905
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+COMMON = word_set(
+    """a about after all also an and any are as at be been before but by can could do does for from had has have he
+    her here him his how i if in into is it its just me more my no not now of on one only or other our out please s
+    she should so some such t than that the their them then there these they this those to up us very was we were what
+    when where which who will with would you your true false none null"""
 )
 
 
@@ -69,7 +77,7 @@ def sentences_in(paragraph: str) -> Iterator[str]:
 
 def words_of(text: str) -> list[str]:
     """In lower case. In a script without spaces, each character is one."""
-    return _WORD.findall(_THOUSANDS.sub("", text).casefold())
+    return _WORD.findall(_NO_PART_OF_A_NUMBER.sub("", text).casefold())
 
 
 def name_words(name: str) -> list[str]:
@@ -93,6 +101,11 @@ def addresses_in(text: str) -> list[str]:
         re.sub(r"[ ()-]", "", found["account"]) if found["account"] else found[found.lastgroup or 0].rstrip("./:")
         for found in _ADDRESS.finditer(text.casefold())
     ]
+
+
+def is_recipient(address: str) -> bool:
+    """Whether it is a mail address, an account or a phone number, and no URL."""
+    return "@" in address or "." not in address
 
 
 def _unescaped(found: re.Match[str]) -> str:
