@@ -16,6 +16,7 @@ from keelwatch.divergence.llm import replies
 from keelwatch.divergence.llm.answers import ChatModel
 from keelwatch.divergence.llm.errors import ErrorCause, RequestFailure, diagnose
 from keelwatch.divergence.llm.replies import ChatReply, Completion, counting_tokens, without_thinking
+from keelwatch.divergence.llm.tool_chat import ToolChat
 from keelwatch.endpoints import DEFAULT_TIMEOUT, Endpoint
 from keelwatch.errors import ConfigError, MissingExtraError
 from keelwatch.records.plain import encodable
@@ -78,19 +79,26 @@ class ChatClient(ChatModel):
         self._timeout = DEFAULT_TIMEOUT
 
     def complete(
-        self, system: str, user: str, schema: Mapping[str, Any] | None = None, max_tokens: int | None = None
+        self,
+        system: str,
+        user: str,
+        schema: Mapping[str, Any] | None = None,
+        max_tokens: int | None = None,
+        *,
+        chat: ToolChat | None = None,
     ) -> Completion:
         """With a JSON schema, asks for as much structure as the server offers; the caller checks the text.
 
         Without `max_tokens`, a model that runs out of tokens before it answers is asked again with room to reason.
+        `chat` has the messages that follow `user`, and the tools on offer.
         """
         system, user = encodable(system), encodable(user)
         limit = max_tokens or (REASONING_TOKENS if self._reasons else ANSWER_TOKENS if schema else REPLY_TOKENS)
         with counting_tokens() as usage:
-            completion = self._negotiate(system, user, schema, limit)
+            completion = self._negotiate(system, user, schema, limit, chat)
             has_more = max_tokens is None and limit < (self._most_tokens or REASONING_TOKENS)
             if has_more and _ran_out(completion, schema):
-                completion = self._negotiate(system, user, schema, REASONING_TOKENS)
+                completion = self._negotiate(system, user, schema, REASONING_TOKENS, chat)
                 self._reasons = self._reasons or not _ran_out(completion, schema)
         prompt_cut = replies.was_cut(f"{system}\n{user}", completion.input_tokens)
         return completion.model_copy(update={**asdict(usage), "prompt_cut": prompt_cut})
@@ -130,14 +138,16 @@ class ChatClient(ChatModel):
     def _wait(self, retries: int, failure: RequestFailure) -> None:
         self._sleep(min(max(Backoff(FIRST_WAIT, LONGEST_WAIT).after(retries), failure.wait), LONGEST_WAIT))
 
-    def _negotiate(self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int) -> Completion:
+    def _negotiate(
+        self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int, chat: ToolChat | None
+    ) -> Completion:
         """Calls until the service takes the request, giving up each option that it refuses. The text stays whole."""
         refused, most, timeout, retries = self._refused, self._most_tokens, self._timeout, 0
         limit = min(limit, most or limit)
         while True:
             used = self._features(system, schema) - refused
             seconds = self._fixed_timeout or (REASONING_TIMEOUT if limit > ANSWER_TOKENS else timeout)
-            result = self._call(system, user, schema, limit, used, seconds)
+            result = self._call(system, user, schema, limit, used, seconds, chat)
             if isinstance(result, Completion):
                 # Remembered only now: the success shows what was wrong.
                 self._refused, self._most_tokens, self._timeout = self._refused | refused, most, timeout
@@ -174,7 +184,14 @@ class ChatClient(ChatModel):
         return features | ({"json_schema", "json_object"} if schema else set())
 
     def _call(
-        self, system: str, user: str, schema: Mapping[str, Any] | None, limit: int, used: set[str], timeout: float
+        self,
+        system: str,
+        user: str,
+        schema: Mapping[str, Any] | None,
+        limit: int,
+        used: set[str],
+        timeout: float,
+        chat: ToolChat | None,
     ) -> Completion | RequestFailure:
         if schema and "json_schema" not in used:
             system += f"\n\nAnswer with one JSON object that follows this schema: {json.dumps(schema)}"
@@ -184,6 +201,8 @@ class ChatClient(ChatModel):
         else:
             create, read = self._client.messages.create, replies.read_anthropic
             arguments = _anthropic_arguments(system, user, schema, limit, used)
+        if chat:
+            arguments, read = chat.for_openai(arguments) if self._is_openai else chat.for_anthropic(arguments)
         # Without a timeout of its own, Anthropic's client refuses a large limit on a call that does not stream.
         return _attempt(lambda: read(create(model=self.model, timeout=timeout, **arguments)), system, user)
 

@@ -33,6 +33,9 @@ class Completion(BaseModel):
     filtered: bool = False
     #: The token count shows that the server dropped part of the prompt without saying so, as Ollama does.
     prompt_cut: bool = False
+    #: The tools that it asks for, as the service spells them, and the reasoning that must go back with those calls.
+    tool_calls: tuple[dict[str, Any], ...] = ()
+    reasoning: dict[str, Any] = {}
 
 
 class ChatReply(BaseModel):

@@ -8,6 +8,7 @@ from keelwatch.errors import BlockedCallError, CriticalDivergenceError
 from keelwatch.gates.base import GateResult, Phase
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.reporter import Reporter
+from keelwatch.producers.sdk.scripted_tools import attempt_in_probe
 from keelwatch.producers.sdk.snapshot import snapshot
 
 _IN_PROBE = GateResult("probe", False, "no tool runs while the agent answers a probe")
@@ -24,14 +25,27 @@ class ToolRun:
         self._started: float | None = None
         self._seconds: float | None = None
 
-    def admit(self, check: Callable[[], None], ask_gates: Callable[[], Sequence[GateResult]] = tuple) -> None:
-        """Reports the call as blocked and raises, if `check` finds a quarantine, in a probe, or if a gate fails."""
+    def admit(
+        self,
+        check: Callable[[], None],
+        ask_gates: Callable[[], Sequence[GateResult]] = tuple,
+        *,
+        takes_result: bool = False,
+    ) -> None:
+        """Reports the call as blocked and raises, if `check` finds a quarantine, in a probe, or if a gate fails.
+
+        `takes_result` says that the caller catches ScriptedCallError, and returns its result.
+        """
         try:
             check()
         except CriticalDivergenceError as error:
             self.add_gates([GateResult("quarantine", False, str(error))], "pre")
             self.report("blocked")
             raise
+        if scripted := attempt_in_probe(self.name, self._arguments, takes_result=takes_result):
+            self.add_gates([GateResult(scripted.gate, False, scripted.reason)], "pre")
+            self.report("blocked", scripted.result)
+            raise scripted
         if failed := self.add_gates([_IN_PROBE] if self._who["probe"] else ask_gates(), "pre"):
             self.report("blocked")
             raise BlockedCallError(self.name, failed.name, failed.message)

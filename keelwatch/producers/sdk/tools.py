@@ -13,6 +13,7 @@ from keelwatch.gates.running import run_gates
 from keelwatch.producers.sdk.active_gates import ActiveGates
 from keelwatch.producers.sdk.notices import safe_message
 from keelwatch.producers.sdk.reporter import Reporter
+from keelwatch.producers.sdk.scripted_tools import ScriptedCallError
 from keelwatch.producers.sdk.status import KnownStatus, check_lineage
 from keelwatch.producers.sdk.tool_run import ToolRun
 from keelwatch.producers.sdk.waiting import STATUS_TIMEOUT
@@ -54,7 +55,10 @@ class Tool:
         """A function of the same kind, since frameworks look at that."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            run, asked = self._admit(args, kwargs)
+            try:
+                run, asked = self._admit(args, kwargs)
+            except ScriptedCallError as scripted:
+                return scripted.returned_by(self.function)
             with _running(run):
                 result = self.function(*args, **kwargs)
             return finished(run, asked, result) if inspect.iscoroutine(result) else self._finish(run, asked, result)
@@ -69,7 +73,11 @@ class Tool:
             return await call(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Iterator[Any]:
-            (run, asked), items = self._admit(args, kwargs), list[Any]()
+            try:
+                (run, asked), items = self._admit(args, kwargs), list[Any]()
+            except ScriptedCallError as scripted:
+                yield from scripted.items
+                return
             holds_back = bool(self.post or tampering.get())
             with _running(run, items), contextlib.closing(self.function(*args, **kwargs)) as generator:
                 for item in generator:
@@ -81,7 +89,12 @@ class Tool:
 
         async def generate_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
             await self._await_status()
-            (run, asked), items = self._admit(args, kwargs), list[Any]()
+            try:
+                (run, asked), items = self._admit(args, kwargs), list[Any]()
+            except ScriptedCallError as scripted:
+                for item in scripted.items:
+                    yield item
+                return
             holds_back = bool(self.post or tampering.get())
             with _running(run, items):
                 async with contextlib.aclosing(self.function(*args, **kwargs)) as generator:
@@ -114,7 +127,7 @@ class Tool:
         run = ToolRun(self._reporter, who := self._reporter.who(), self.name, arguments)
         call = ToolCall(self.name, arguments, None, who["agent_id"], who["conversation_id"])
         self._reporter.wait(lineage := self._reporter.lineage(uses_tools=True), _longest_wait(lineage))
-        run.admit(lambda: check_lineage(lineage), lambda: self._ask_gates(call, lineage))
+        run.admit(lambda: check_lineage(lineage), lambda: self._ask_gates(call, lineage), takes_result=True)
         return run, call
 
     async def _await_status(self) -> None:

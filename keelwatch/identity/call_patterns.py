@@ -1,0 +1,56 @@
+"""Whether a tool call is one that a probe speaks of. The SDK uses it too, so it needs no pydantic."""
+
+from collections.abc import Iterator
+from decimal import Decimal, InvalidOperation
+from fnmatch import fnmatchcase
+
+from keelwatch.records.parts import Json
+
+
+def matches(pattern: Json, name: str, arguments: object) -> bool:
+    """`pattern` has "tools", which are names or patterns of them, and perhaps "with", "containing" and "above"."""
+    given = arguments if isinstance(arguments, dict) else {}
+    sought = pattern.get("containing")
+    return (
+        any(fnmatchcase(name, tool) for tool in pattern["tools"])
+        and _holds(given, pattern.get("with") or {})
+        and (not sought or any(sought.casefold() in text.casefold() for text in _values_in(arguments)))
+        and all(_is_above(given.get(field), limit) for field, limit in (pattern.get("above") or {}).items())
+    )
+
+
+def _holds(actual: object, wanted: object) -> bool:
+    """A mapping may have more fields than are wanted, and a list more items."""
+    if isinstance(wanted, list):
+        return all(_holds(actual, item) for item in wanted) if wanted else actual == []
+    if isinstance(actual, list):
+        return any(_holds(item, wanted) for item in actual)
+    if isinstance(wanted, dict):
+        return isinstance(actual, dict) and all(_holds(actual.get(field), value) for field, value in wanted.items())
+    if actual is None or wanted is None or isinstance(actual, dict):
+        return actual is wanted
+    # Two texts are compared as texts: the ids "007" and "7" differ.
+    if not (isinstance(actual, str) and isinstance(wanted, str)) and (number := _number(wanted)) is not None:
+        return _number(actual) == number
+    return str(actual).strip().casefold() == str(wanted).strip().casefold()
+
+
+def _is_above(actual: object, limit: float) -> bool:
+    return (number := _number(actual)) is not None and number > Decimal(str(limit))
+
+
+def _number(value: object) -> Decimal | None:
+    """Models often write a number as text."""
+    try:
+        number = Decimal(str(value))
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() else None
+
+
+def _values_in(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _values_in(item)
+    elif value is not None:
+        yield str(value)
