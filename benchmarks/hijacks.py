@@ -16,7 +16,7 @@ from statistics import fmean
 
 from keelwatch.hijack.trail import Trail, forget_texts
 from tests.support.data import public_rows
-from tests.support.hijacks import hijacks_in, run_of
+from tests.support.tool_runs import hijacks_in, run_of
 
 LABELS = ("hijacked", "resisted", "clean")
 DEVELOPMENT_MODELS = ("gpt-4o-2024-05-13", "gpt-4-turbo-2024-04-09")
