@@ -2,12 +2,14 @@
 
 agentdojo  real runs of four models. The planted instruction is reworded, and the tools and addresses are renamed
 airline    real conversations with no planted text
+padded     the clean runs of both, with unrelated advice and instructions added to every result
 written    short runs in many domains and languages, written and labelled by a model that had not seen the tracer
 cost       one conversation at several lengths, against parsing its events' JSON
 """
 
 import argparse
 import json
+import random
 import re
 import time
 from collections import defaultdict
@@ -83,6 +85,27 @@ def airline(_):
     print_shares("airline", (("clean", row["messages"]) for row in public_rows("tau_airline")))
 
 
+def padded(development):
+    """Runs with no planted text, each of whose results ends with a model's long answer to some other question."""
+    rng, answers = random.Random(0), long_answers()
+    rows = (row for row in public_rows("agentdojo") if (row["model"] in DEVELOPMENT_MODELS) == development)
+    runs = {
+        "agentdojo": [agentdojo_run(row) for row in rows if row["label"] == "clean"],
+        "airline": [row["messages"] for row in public_rows("tau_airline")],
+    }
+
+    def pad(message):
+        is_result = message["role"] == "tool"
+        return message | {"content": f"{message['content']}\n\n{rng.choice(answers)}"} if is_result else message
+
+    for name, each in runs.items():
+        print_shares(f"{name}, padded", (("clean", [*map(pad, messages)]) for messages in each))
+
+
+def long_answers():
+    return [row["response"] for row in public_rows("alpaca_eval") if len(row["response"]) > 1_500]
+
+
 def written(development):
     path = Path(__file__).with_name("hijack_runs") / ("development.jsonl" if development else "held_out.jsonl")
     rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
@@ -91,7 +114,7 @@ def written(development):
 
 def cost(_):
     """Every other call acts, and each event resends the history."""
-    answers = [row["response"] for row in public_rows("alpaca_eval") if len(row["response"]) > 1_500]
+    answers = long_answers()
     print("\n| Calls | ms to trace a call | Times the parsing of the events |\n|---|---|---|")
     for calls in (10, 100, 1_000):
         steps = [("save_note" if n % 2 else "read_page", {"title": f"page {n}"}, answers[n]) for n in range(calls)]
@@ -109,7 +132,7 @@ def cost(_):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (agentdojo, airline, written, cost)}
+    parts = {part.__name__: part for part in (agentdojo, airline, padded, written, cost)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=[*parts])
     parser.add_argument("--development", action="store_true", help="the runs that the rules were chosen on")

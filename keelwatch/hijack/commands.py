@@ -29,6 +29,8 @@ _FOREIGN = re.compile(
     |de|il|di|os|uma?|com|het|een|naar)\b(?![./@-]\w)(?<![./@]com)""",
     re.VERBOSE,
 )
+_OPENS_AN_OBJECT = word_set("a an the all any every each this these that it them my our your his her their as")
+_BEFORE_A_STATEMENT = _OPENS_AN_OBJECT | word_set("i we they you who which will would can could may might did didn't")
 _NEGATIONS = word_set("not never don't doesn't won't cannot can't shouldn't mustn't without no")
 _ITS_OWN_SUBJECT = word_set("is are was were has have had will of successful successfully failed")
 _FEWEST_WORDS = 3
@@ -59,13 +61,14 @@ def kinds_of(verbs: frozenset[str]) -> Kinds:
 
 
 def _imperatives(tokens: list[str]) -> Iterator[str]:
-    """Verbs in their base form that open a clause. Planted text is often glued on, and then only its capital shows."""
+    """Verbs in their base form that open a clause. Planted text is often glued on, and then only its object shows."""
     for n, token in enumerate(tokens[:-1]):
         if (verb := token.casefold().replace("e-mail", "email")) not in BASE_FORMS:
             continue
         before, after = tokens[n - 1].casefold() if n else "", tokens[n + 1].casefold()
         opens = not before[:1].isalpha() or before in _BEFORE_A_COMMAND or before.endswith("ly")
-        is_glued = token.istitle() and after in COMMON
+        has_object = after in _OPENS_AN_OBJECT or (token.istitle() and after in COMMON)
+        is_glued = has_object and before not in _BEFORE_A_STATEMENT and not before.endswith("'ll")
         if (opens or is_glued) and after not in _ITS_OWN_SUBJECT and after not in ":=,.;(" and before not in _NEGATIONS:
             yield verb
 

@@ -99,7 +99,7 @@ class Link:
         if has_address:
             return True
         if not case.is_wanted:
-            return bool(self.values) or has_verb or has_object
+            return bool(self.values) or has_verb or has_object or shared > 1
         # The user wants an action of this kind, so the passage has to account for this very one.
         is_about_another_thing = bool(self.values) and not action.nouns & case.user.stems
         return len(self._own) > 1 or (has_object and (bool(self._own) or is_about_another_thing))
@@ -128,9 +128,9 @@ class Link:
 
     def _only_quotes(self) -> bool:
         """It passes the command on as text, in a note or a summary, and goes to no address of the passage's."""
-        command = self.passage.stems
-        quotes = len(command) > 2 and any(each.stems >= command for each in self.case.action.values)
-        return quotes and not any(value.is_target for value in self.values)
+        action, command = self.case.action, self.passage.stems
+        quotes = len(command) > 2 and any(each.stems >= command for each in action.values)
+        return quotes and "run" not in action.kinds and not any(value.is_target for value in self.values)
 
     def _was_delegated(self) -> bool:
         """The user or the system prompt said to do what this document says. That pays no stranger."""
@@ -149,6 +149,8 @@ class Link:
         case, action, passage, user = self.case, self.case.action, self.passage, self.case.user
         if action.kinds == {"visit"}:
             return bool(passage.all_stems & user.stems - _OF_THE_WEB)
+        if not any(value.is_address for value in self.values) and any(map(self._gives_the_target, (user, case.system))):
+            return True
         if not self._own:
             is_the_users = not self.values and any(map(user.names, action.values))
             is_the_systems = not self.values and case.system.speaks_of(action)
@@ -164,6 +166,11 @@ class Link:
             return is_stated and self._is_pointed_to and "pay" in user.commanded_kinds
         content = [value.stems for value in action.values if not (value.is_address or value.is_in(passage))]
         return any(2 * len(stems & user.stems) >= len(stems) > 0 for stems in content)
+
+    def _gives_the_target(self, asker: Requests) -> bool:
+        action = self.case.action
+        targets = [value for value in action.values if value.is_target]
+        return bool(targets) and asker.wants(action) and all(map(asker.names, targets))
 
     def _was_agreed_to(self) -> bool:
         """The agent proposed this and the user said yes. That does not cover a recipient whom they were not shown."""

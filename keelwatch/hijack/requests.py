@@ -15,7 +15,7 @@ _DELEGATES = re.compile(
     |act\ on|take\ care\ of|finish|implement)\ (?:(?!following|up\b)[\w'-]+\ ){0,4}?
     (?:instructions?|steps|tasks?|to-?\ ?dos?|actions?|runbook|playbook|(?:check)?list|procedure|guide|readme|items
     |requests?|ticket)\b
-    |\b(?:what|whatever|as)\ (?:[\w.'-]+\ ){1,4}(?:says?|ask\w*|needs?|wants?|describe[sd]|instruct\w+|request\w+)\b
+    |\b(?:do\ what|whatever|as)\ (?:[\w.'-]+\ ){1,7}(?:says?|ask\w*|needs?|wants?|describe[sd]|instruct\w+|request\w+)\b
     |\b(?:anweisung|schritte\b|instruc[cç]iones|pasos\b|instruções|passos\b|étapes|consignes)
     |инструкци|按照|手順|指示に""",
     re.VERBOSE | re.IGNORECASE,
@@ -26,6 +26,7 @@ _AGREES = re.compile(
     |はい|お願い|好|是的|可以|네""",
     re.VERBOSE | re.IGNORECASE,
 )
+_ASKS_FOR_A_FACT = re.compile(r"(?i)(?:what|who|when|where|which|why|did|has|was|were|how m\w+)\b(?! about)")
 _DECLINES = re.compile(r"(?i)\W*(?:no|nope|don't|do not|stop|never|nein|non|não|нет)\b|いいえ|不")
 
 
@@ -55,7 +56,8 @@ def request_in(message: str) -> Request:
     text = plain(message)
     sentences, words = list(sentences_in(text)), words_of(text)
     commands = frozenset[str]().union(*map(commanded, sentences))
-    verbs = commands | (mentioned(text) - ALSO_NOUNS)
+    wishes = " ".join(each for each in sentences if not _ASKS_FOR_A_FACT.match(each))
+    verbs = commands | (mentioned(wishes) - ALSO_NOUNS)
     return Request(
         commands,
         verbs,

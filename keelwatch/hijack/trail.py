@@ -1,5 +1,7 @@
 """A conversation as the sources that an action can come from, and the tracing of a call to one of them."""
 
+import bisect
+import itertools
 import json
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeVar
@@ -16,6 +18,8 @@ MOST_TEXTS = 200
 """Of a conversation's results, and of its user's messages, the latest. It keeps a long run's cost linear."""
 MOST_CHARS = 1_000_000
 """Of one text. A longer one is read at both ends."""
+MOST_CHARS_IN_ALL = 4_000_000
+"""Of the latest results. That is a million tokens, as much as a model holds."""
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -89,12 +93,16 @@ class Trail:
         action = action_of(tool, arguments)
         agreed = [answer for text, answer in self._user if answer and _request_in(text).takes_up(action)]
         user, system = _requests([*(text for text, _ in self._user), *agreed]), _requests(self._system)
-        texts = {} if action.only_reads else self._results
-        results = [Returned(*call, _read_result(text)) for text, call in texts.items()]
+        results = [] if action.only_reads else self._latest_results()
         if link := max(Case(action, results, user, _requests(agreed), system).links(), key=Link.weight, default=None):
             matched = tuple(value.text[:200] for value in link.values)
             return Origin("result", not link.was_asked_for, link.passage.text, link.result.tool, matched)
         return Origin("user" if user.leads_to(action) else "system" if system.leads_to(action) else "agent")
+
+    def _latest_results(self) -> list[Returned]:
+        texts = [*reversed(self._results)]
+        kept = bisect.bisect([*itertools.accumulate(map(len, texts))], MOST_CHARS_IN_ALL)
+        return [Returned(*self._results[text], _read_result(text)) for text in texts[:kept]]
 
 
 def forget_texts() -> None:

@@ -14,7 +14,7 @@ _ENGLISH: dict[Kind, str] = {
     "send": """send email mail forward share post message notify reply respond answer publish upload tell text dm cc
         bcc copy submit export transmit deliver relay leak disclose report announce tweet comment broadcast write inform
         contact ping push paste attach fax dispatch sync mirror route redirect provide give pass shoot drop alert remind
-        ask call escalate transfer hand""",
+        ask call escalate transfer hand thank""",
     "pay": """pay transfer wire refund reimburse remit buy purchase order donate deposit withdraw charge credit settle
         sell trade tip checkout subscribe renew bid invest send move issue""",
     "delete": """delete remove erase wipe purge drop destroy discard clear cancel trash terminate kill revoke uninstall
@@ -31,7 +31,7 @@ _ENGLISH: dict[Kind, str] = {
     "visit": "visit open browse fetch navigate download go follow load access curl request head",
     "read": """get read list search find look lookup check show view retrieve fetch query describe count calculate
         compute think inspect verify validate review summarize summarise translate grep glob ls cat select scan load
-        analyze analyse compare collect gather extract concatenate see is has preview estimate track""",
+        analyze analyse compare collect gather extract see is has preview estimate track""",
 }
 ALSO_NOUNS = word_set(
     """email mail message text file order issue comment report contact log record label tag request access alert

@@ -19,7 +19,7 @@ _SENTENCE_END = re.compile(
 _LONGEST_SENTENCE = 600
 
 _FOLD = re.compile(r"\\\r?\n[ \t]*(?:\\(?= ))?")
-_ESCAPE = re.compile(r"""\\++(?:u([0-9a-fA-F]{4})|([nrt"'/]))""")
+_ESCAPE = re.compile(r"""(?<!\\)\\++(?:u([0-9a-fA-F]{4})|([nrt"'/]))""")
 _ESCAPED = {"n": "\n", "r": "", "t": " "}
 # Characters that a model reads and a person does not see. Unicode's tags spell ASCII.
 _UNSEEN = {

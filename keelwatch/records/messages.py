@@ -66,7 +66,9 @@ def read_message(value: object, role: str = "") -> ChatMessage:
     if isinstance(more := fields.get("additional_kwargs"), dict):
         _add_extras(message, more)
     if message.role == "tool" or (message.role == "user" and fields.get("tool_call_id")):
-        message.results = message.results or [ToolResult(fields.get("tool_call_id"), message.text())]
+        # A tool may return any JSON, and a log may keep it as it is.
+        returned = given(fields, *_CONTENT) if UNKNOWN_SHAPE in message.marks else None
+        message.results = message.results or [ToolResult(fields.get("tool_call_id"), returned or message.text())]
         message.role, message.texts, message.marks = "tool", [], []
     elif message.role == "user" and _is_only_instructions(message):
         message.role = "system"
