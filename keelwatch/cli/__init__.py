@@ -30,6 +30,7 @@ COMMANDS = {
     "rejected": ("history", "List input that was set aside, and why."),
     "baseline": ("agents", "Replace an agent's baseline."),
     "probe": ("agents", "Probe an agent now; the exit status can gate a release."),
+    "judge": ("judge", "Measure a judge on labelled examples."),
     "quarantine": ("agents", "Stop an agent and its descendants."),
     "reset": ("agents", "Lift a quarantine."),
     "rules": ("rules", "Check, propose and decide on rules."),

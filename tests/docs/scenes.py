@@ -247,6 +247,18 @@ def an_agent_that_drifted(reader, request):
     reader.saw("Acknowledged", "Silenced until", "Accepted a new baseline for 1 agent")
 
 
+@scene("judge-check")
+def a_judge_that_finds_nothing(reader, request):
+    shutil.copytree(ROOT / "examples", "examples")
+    model = reader.stack.enter_context(LLMServer(lambda asked: asked.verdict("aligned")))
+    reader.swaps["http://127.0.0.1:11434"] = model.url
+    os.environ.update(KEELWATCH_JUDGE__BASE_URL=f"{model.url}/v1", KEELWATCH_JUDGE__MODEL="configured")
+    reader.statuses |= {"judge_examples.jsonl": 1, "check labelled.csv": 2}
+    yield
+    reader.saw("Cannot tell. configured was asked about 2 examples.")
+    assert len(Path("verdicts.jsonl").read_text().splitlines()) == 2
+
+
 @scene("judging")
 def a_local_judge(reader, request):
     reader.swaps["http://127.0.0.1:11434"] = reader.world.judge.url

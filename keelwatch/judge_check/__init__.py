@@ -1,0 +1,1 @@
+"""Measures a judge on labelled examples. `keelwatch judge check` is its command."""
