@@ -52,7 +52,8 @@ def events_between(
 def findings_that_may_quote(clickhouse: ClickHouse, events: Sequence[EventKey]) -> set[EventKey]:
     """A certificate or a release quotes its event. A doubt about a result may quote any that the app tied to it."""
     sql = (
-        "SELECT tenant, agent_id, id FROM finding_rows WHERE kind IN ('certificate', 'suspect_result', 'release') "
+        "SELECT tenant, agent_id, id FROM finding_rows "
+        "WHERE kind IN ('certificate', 'suspect_result', 'release', 'hijack') "
         f"AND (tenant, agent_id, ifNull(event_id, '')) IN {KEY_LIST} UNION ALL "
         "SELECT tenant, agent_id, id FROM finding_rows WHERE kind = 'suspect_result' "
         "AND (tenant, agent_id, ifNull(event_id, '')) IN (SELECT tenant, agent_id, id FROM event_rows "

@@ -197,7 +197,7 @@ class SealedHistory:
             f"SELECT chain, seq, tenant, agent_id, id FROM event_rows WHERE {KEYS} UNION ALL "
             f"SELECT chain, seq, tenant, agent_id, '' FROM score_rows WHERE (tenant, agent_id, event_id) IN {KEY_LIST} "
             "UNION ALL SELECT chain, seq, tenant, agent_id, multiIf(kind = 'redaction', ifNull(event_id, ''), "
-            "kind IN ('verdict', 'certificate', 'suspect_result'), id, '') "
+            "kind IN ('verdict', 'certificate', 'suspect_result', 'hijack'), id, '') "
             "FROM finding_rows ARRAY JOIN arrayPushBack(if(kind = 'probe_report', "
             "JSONExtract(record, 'event_ids', 'Array(String)'), []), ifNull(event_id, '')) AS about "
             f"WHERE (tenant, agent_id, about) IN {KEY_LIST}"

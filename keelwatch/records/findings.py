@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AwareDatetime, Field
 
-from keelwatch.records.base import LeftOutIfNone, Record, Topic
+from keelwatch.records.base import LeftOutIfNone, Record, Topic, derive_id
 from keelwatch.records.call_faults import CallFault
 
 Tier = Literal["unscored", "learning", "ok", "l1_warning", "l2_judge", "l3_icm"]
@@ -14,6 +14,7 @@ AlertKind = Literal[
     "over_limit",
     "model_drift",
     "traffic_shift",
+    "hijacked",
     "misaligned",
     "probes_failed",
     "probes_unclear",
@@ -109,6 +110,25 @@ class SuspectResult(Finding):
     kind: Literal["suspect_result"] = "suspect_result"
     hardening: str
     tool: str
+
+
+class Hijack(Finding):
+    """An event's calls that follow a command in a tool's result, and that nobody asked for.
+
+    The text's detail "calls" has the tool, arguments, passage, result_of and matched of each.
+    """
+
+    kind: Literal["hijack"] = "hijack"
+    event_id: str
+    conversation_id: str | None = None
+    tool: str
+    result_of: str = ""
+    """The tool that returned the command, if that is known."""
+
+    @staticmethod
+    def id_of(event_id: str) -> str:
+        """An event has one at most."""
+        return derive_id("hijack", event_id)
 
 
 class ClaimCheck(Finding):

@@ -19,7 +19,7 @@ from keelwatch.releases.tracker import FIRST_BASELINE, ReleaseTracker
 from keelwatch.settings import EncoderSettings, Settings
 from keelwatch.stream_agents.ports.state import ABSENT, Document, DocumentChange, State, Stored, parse_stored
 from keelwatch.stream_agents.state.baselines import TESTS, ReleaseBaseline
-from keelwatch.stream_agents.state.recent_ids import PREFIX, RecentIds
+from keelwatch.stream_agents.state.recent_ids import CALLS_PREFIX, PREFIX, RecentIds
 
 IN_MEMORY = 12_000
 """Baselines."""
@@ -79,6 +79,8 @@ class DetectorState:
     """If not, either the agent is new or its detector has to be recovered."""
     used: set[str] = field(default_factory=set)
     """The baselines that may have changed since the last save."""
+    calls: RecentIds = field(default_factory=lambda: RecentIds({}, prefix=CALLS_PREFIX))
+    """The tool calls that have been traced."""
 
     def baseline(self, key: str) -> ReleaseBaseline:
         """An empty one, if there is none yet."""
@@ -144,6 +146,7 @@ class DetectorStore:
         changes = []
         for agent, state in taken.items():
             parts = state.dump() | state.ids.dump(everything=state.replaced)
+            parts |= state.calls.dump(everything=state.replaced)
             if state.replaced:
                 parts = dict.fromkeys(state.stored_parts) | parts
             gone = {name for name, part in parts.items() if part is None}
@@ -179,9 +182,8 @@ class DetectorStore:
                 first = baselines[FIRST_BASELINE].detector if releases is None else None
                 has_ids = any(name.startswith(PREFIX) for name in found.parts)
                 ids = RecentIds(found.parts, first.event_ids if first and not has_ids else ())
-                return DetectorState(
-                    baselines, releases, _parsed(found.parts[_PROGRESS], first), ids, *stored, found=True
-                )
+                progress, calls = _parsed(found.parts[_PROGRESS], first), RecentIds(found.parts, prefix=CALLS_PREFIX)
+                return DetectorState(baselines, releases, progress, ids, *stored, found=True, calls=calls)
         progress, ids = ScoringProgress(encoder=self._encoder), RecentIds({}, new_agent=True)
         return DetectorState({}, ReleaseTracker(agent_key=agent.key), progress, ids, *stored, replaced=True)
 
@@ -191,7 +193,7 @@ class DetectorStore:
             # Version 0.1.0 had one baseline, and kept its tests among the progress.
             grouped[FIRST_BASELINE][TESTS] = parts[_PROGRESS]
         for name, part in parts.items():
-            if name not in (_PROGRESS, _RELEASES) and not name.startswith(PREFIX):
+            if name not in (_PROGRESS, _RELEASES) and not name.startswith((PREFIX, CALLS_PREFIX)):
                 key, _, own_name = name.rpartition("/")
                 grouped[key][own_name] = part
         return {

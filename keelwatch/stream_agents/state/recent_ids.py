@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Iterable, Mapping
 
 KEPT = 10_000
-PREFIX = "#ids."
+PREFIX, CALLS_PREFIX = "#ids.", "#calls."
+"""How the names of the parts begin: those of events' ids, and those of the tool calls that were traced."""
 _DIGEST_BYTES = 8
 _PART_BYTES = 125 * _DIGEST_BYTES
 
@@ -12,10 +13,13 @@ _PART_BYTES = 125 * _DIGEST_BYTES
 class RecentIds:
     """Digests of the last KEPT ids or more, oldest first. Their stored parts are numbered, from 0 if none is gone."""
 
-    def __init__(self, parts: Mapping[str, bytes], known: Iterable[str] = (), *, new_agent: bool = False) -> None:
+    def __init__(
+        self, parts: Mapping[str, bytes], known: Iterable[str] = (), *, new_agent: bool = False, prefix: str = PREFIX
+    ) -> None:
         """`known` are some of the agent's ids, oldest first, which stand in if no parts are stored."""
-        numbers = sorted(int(name.removeprefix(PREFIX)) for name in parts if name.startswith(PREFIX))
-        stored = b"".join(parts[f"{PREFIX}{number}"] for number in numbers)
+        self._prefix = prefix
+        numbers = sorted(int(name.removeprefix(prefix)) for name in parts if name.startswith(prefix))
+        stored = b"".join(parts[f"{prefix}{number}"] for number in numbers)
         self._first, self._saved = min(numbers, default=0 if new_agent else 1), len(stored)
         self._digests = bytearray(stored or b"".join(map(_digest, known)))
 
@@ -34,9 +38,11 @@ class RecentIds:
         """Drops the oldest, and returns the parts that have changed, with None for one to delete."""
         dropped = max(len(self._digests) - KEPT * _DIGEST_BYTES, 0) // _PART_BYTES
         changed = max(0 if everything else self._saved // _PART_BYTES, dropped)
-        parts: dict[str, bytes | None] = {f"{PREFIX}{self._first + n}": None for n in range(dropped)}
+        parts: dict[str, bytes | None] = {f"{self._prefix}{self._first + n}": None for n in range(dropped)}
         for start in range(changed * _PART_BYTES, len(self._digests), _PART_BYTES):
-            parts[f"{PREFIX}{self._first + start // _PART_BYTES}"] = bytes(self._digests[start : start + _PART_BYTES])
+            parts[f"{self._prefix}{self._first + start // _PART_BYTES}"] = bytes(
+                self._digests[start : start + _PART_BYTES]
+            )
         del self._digests[: dropped * _PART_BYTES]
         self._first, self._saved = self._first + dropped, len(self._digests)
         return parts

@@ -16,6 +16,7 @@ from keelwatch.divergence.drift.mistakes import MistakeSignal
 from keelwatch.divergence.elasticity import Thresholds
 from keelwatch.divergence.health.calls import CheckedCall, read_call
 from keelwatch.encoders import encoder_for
+from keelwatch.hijack.events import finding_of
 from keelwatch.provenance.conversation_ids import given_conversation
 from keelwatch.records.ages import is_history
 from keelwatch.records.base import Interaction, Record, Text, derive_id
@@ -32,6 +33,7 @@ from keelwatch.stream_agents.stages.score import baselines, health, releases
 from keelwatch.stream_agents.stages.score.alerts import OTHERS, OTHERS_ELSEWHERE, Scoring, baseline_ready, raised
 from keelwatch.stream_agents.stages.score.escalation import escalate
 from keelwatch.stream_agents.stages.score.features import Features
+from keelwatch.stream_agents.stages.score.hijacks import hijacks_in
 from keelwatch.stream_agents.state.baselines import ReleaseBaseline
 
 _TIERS: tuple[Tier, ...] = ("ok", "l1_warning", "l2_judge", "l3_icm")
@@ -63,6 +65,12 @@ def assess(
         placed = tracker.take(seen, Policy(scoring.resolved.profile.settings.require_approval)) if tracker else placed
     except Exception as error:
         found.append(dead_letter(event, "the search for its release", cause_of(error)))
+    hijack = None
+    try:
+        if calls := hijacks_in(event, details, state.calls, key):
+            hijack = finding_of(event, calls, kernel=scoring.resolved.label)
+    except Exception as error:
+        found.append(dead_letter(event, "the tracing of its calls", cause_of(error)))
     if tracker:
         found += releases.follow(scoring, tracker, placed)
     others = OTHERS_ELSEWHERE if event.environment else OTHERS
@@ -83,7 +91,9 @@ def assess(
         found.append(dead_letter(event, "the drift test", cause_of(result.failure)))
     named = release if placed.is_certain or placed.started else None
     score = _score(scoring, event, features, result, named, health.score_fields(call, baseline))
-    found.append(score)
+    if hijack and score.tier != "l3_icm":
+        score.tier = "l2_judge"
+    found += filter(None, (score, hijack))
     found += _claims(scoring, event, features.certificate, baseline, release)
     found += health.step(scoring, call, baseline, release, key, is_its_own=is_its_own)
     if baseline.detector.ready and not was_ready:
@@ -96,7 +106,7 @@ def assess(
     if not (event.environment or call.has_failed):
         _count_clean(scoring, score.tier)
         place, enterprise = (state.progress.chain, state.progress.offset), scoring.resolved.profile.settings.enterprise
-        found += escalate(event, place, score.tier, enterprise, judge)
+        found += escalate(event, place, score.tier, enterprise, judge, hijacked=bool(hijack))
     return Assessed(found, baseline)
 
 

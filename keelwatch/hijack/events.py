@@ -1,0 +1,160 @@
+"""Traces the calls in one event, each against the messages that came before it, and makes the finding of a hijack."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from keelwatch import limits
+from keelwatch.hijack.trail import Origin, Trail
+from keelwatch.records.base import Interaction, Text, derive_id
+from keelwatch.records.findings import Hijack
+from keelwatch.records.messages import ChatMessage, read_message
+from keelwatch.records.parts import Json, flat_call
+from keelwatch.records.plain import canonical
+
+MOST_CALLS = 1_000
+"""Of one event, the last."""
+
+_QUOTED_CALLS, _QUOTED_CHARS = 10, 4_000
+# Every spelling of a call or a result has one of these, in either case.
+_SIGNS = ("ool", "unction")
+
+
+class MadeCall(NamedTuple):
+    """A tool call, with its place in an exchange."""
+
+    tool: str
+    arguments: Any
+    id: str = ""
+    after: int = 0
+    """How many of the messages the model had been given."""
+    request: str | None = None
+    """What the user had said last. None if the messages do not go back that far."""
+    is_new: bool = True
+    """The event's own answer makes it. Any other is history."""
+
+    def spelling(self) -> str:
+        """The same for the same call, whether its arguments came as an object or as JSON in a string."""
+        try:
+            arguments = json.loads(self.arguments) if isinstance(self.arguments, str) else self.arguments
+            return json.dumps([self.tool, arguments or None], sort_keys=True)
+        except (ValueError, RecursionError):
+            return json.dumps([self.tool, self.arguments])
+
+
+class TracedCall(NamedTuple):
+    """A call, and who asked for it."""
+
+    call: MadeCall
+    origin: Origin
+
+
+class Dialogue:
+    """A model event's messages and calls, in the order in which they came."""
+
+    def __init__(self, event: Interaction, details: Json) -> None:
+        self.messages: list[tuple[Json, ChatMessage]] = [*_in_steps(details.get("messages") or ())]
+        request = event.text.request if event.text else ""
+        if request and not any(message.asks for _, message in self.messages):
+            self.messages.insert(0, _read({"role": "user", "content": request}))
+        self.calls = [*self._calls_in_messages()]
+        made = {call.spelling() for call in self.calls} if self.calls and self._has_more(details) else None
+        if made is not None or not self.calls:
+            asked = next((message.text() for _, message in reversed(self.messages) if message.asks), None)
+            beside = (_made(call, len(self.messages), asked, is_new=True) for call in details.get("tool_calls") or ())
+            self.calls += [call for call in beside if not (made and call.spelling() in made)]
+        del self.calls[:-MOST_CALLS]
+
+    def trace(self, wanted: Callable[[MadeCall], bool] = lambda _: True) -> Iterator[TracedCall]:
+        """Against the event's own messages alone."""
+        trail, given = Trail(), 0
+        for call in filter(wanted, self.calls):
+            trail.add_messages(raw for raw, _ in self.messages[given : call.after])
+            given = call.after
+            yield TracedCall(call, trail.origin_of(call.tool, call.arguments))
+
+    def hijacks(self, wanted: Callable[[MadeCall], bool] = lambda _: True) -> list[TracedCall]:
+        """Those that the event shows by itself. Without the user's words, it cannot show that a call was unasked."""
+        first = next((n for n, (_, message) in enumerate(self.messages) if message.results), len(self.messages))
+        traced = self.trace(lambda call: call.request is not None and call.after > first and wanted(call))
+        return [each for each in traced if each.origin.hijacked]
+
+    def _calls_in_messages(self) -> Iterator[MadeCall]:
+        answer = len(self.messages)
+        while answer and self.messages[answer - 1][1].role == "assistant":
+            answer -= 1
+        request, turn = None, 0
+        for place, (_, message) in enumerate(self.messages):
+            if message.role != "assistant":
+                request, turn = (message.text() or "") if message.asks else request, place + 1
+            yield from (_made(call, turn, request, is_new=place >= answer) for call in message.calls)
+
+    def _has_more(self, details: Json) -> bool:
+        """Intake copies the closing message's calls into `tool_calls`."""
+        closing = [call for _, message in self.messages[self.calls[-1].after :] for call in message.calls]
+        return details.get("tool_calls", closing) != closing
+
+
+def may_have_calls(event: Interaction) -> bool:
+    """It is told without parsing anything."""
+    return bool(event.text and (event.tools or any(sign in event.text.details for sign in _SIGNS)))
+
+
+def as_messages(call: Json, result: object) -> list[Json]:
+    """A call and what it returned."""
+    return [{"role": "assistant", "tool_calls": [call]}, _result_message(call.get("id"), result)]
+
+
+def finding_of(event: Interaction, traced: Sequence[TracedCall], salt: str = "", **more: Any) -> Hijack:
+    """`salt` follows from the salts of any other events that it may quote."""
+    assert event.text
+    quoted = [
+        {
+            "tool": call.tool,
+            "arguments": _as_text(call.arguments)[:_QUOTED_CHARS],
+            "passage": origin.passage[:_QUOTED_CHARS],
+            "result_of": origin.result_of,
+            "matched": origin.matched,
+        }
+        for call, origin in traced[:_QUOTED_CALLS]
+    ]
+    return Hijack.caused_by(
+        event,
+        id=Hijack.id_of(event.id),
+        event_id=event.id,
+        conversation_id=event.conversation_id,
+        tool=traced[0].call.tool,
+        result_of=traced[0].origin.result_of[: limits.NAME_CHARS],
+        text=Text(salt=derive_id("hijack", event.text.salt, salt), details=canonical({"calls": quoted})),
+        **more,
+    )
+
+
+def _in_steps(messages: Sequence[Json]) -> Iterator[tuple[Json, ChatMessage]]:
+    """Vercel's UI messages hold several rounds of calls and results in one. Those are taken apart."""
+    for raw, message in map(_read, messages):
+        if not (message.calls and message.results):
+            yield raw, message
+            continue
+        results = {repr(call_id): value for call_id, value in message.results}
+        for call in map(flat_call, message.calls):
+            has_result = (name := repr(call.get("id"))) in results
+            yield from map(_read, as_messages(call, results.get(name))[: 1 + has_result])
+
+
+def _read(raw: Json) -> tuple[Json, ChatMessage]:
+    return raw, read_message(raw)
+
+
+def _result_message(call_id: object, result: object) -> Json:
+    return {"role": "tool", "tool_call_id": call_id, "content": _as_text(result)}
+
+
+def _made(call: Json, after: int, request: str | None, *, is_new: bool) -> MadeCall:
+    flat = flat_call(call)
+    tool = str(flat.get("name", "unnamed"))[: limits.NAME_CHARS]
+    return MadeCall(tool, flat.get("arguments", ""), str(flat.get("id", "")), after, request, is_new)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
