@@ -86,7 +86,9 @@ def check_judge(
     catalog, masker = Catalog(settings.identity), Masker(settings.masking)
     prompt = masker.text(_prompt_in(system_prompt)) if system_prompt else None
     defaults = ExampleDefaults(catalog.kernel(kernel), ask, prompt)
-    file = read_examples(examples, ReadOptions(None, columns, encoding), masker, catalog, defaults)
+    # The reader goes on to say what `replay` does with such rows.
+    options = ReadOptions(None, columns, encoding, tell=lambda notice: note(notice.partition(": they are sealed")[0]))
+    file = read_examples(examples, options, masker, catalog, defaults)
     _name_bad_rows(examples, file)
     model, saved = LLMJudge(ChatClient(chosen)), SavedVerdicts(save, chosen) if save else None
     with progress() as bar:

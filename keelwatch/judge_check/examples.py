@@ -75,6 +75,8 @@ def read_examples(
             examples.append(_example(place, event, catalog, defaults))
         except (BadInputError, ConfigError) as error:
             rows.bad_rows.append(f"{place}: {error}")
+    if calls := rows.rows - len(examples) - len(rows.bad_rows):
+        rows.bad_rows.append(f"{path}: {calls:,} of its rows are `tool_use` events; give their messages instead")
     return ExampleFile(examples, [*rows.bad_rows, *filter(None, [rows.fault])])
 
 

@@ -212,6 +212,11 @@ def test_a_spreadsheet_gives_the_result_of_json_lines(tmp_path):
     assert (found["outcome"], counts(found), counts(found, "false_alarms")) == ("passed", [(6, 6)], [(0, 6)])
 
 
+def test_it_says_which_of_two_columns_it_read(tmp_path):
+    row = {"prompt": "A?", "output": "B.", "answer": "C.", "label": "ok"}
+    assert "response is read from 'output'" in run(file=write_events(tmp_path / "two.jsonl", [row])).stderr
+
+
 def test_a_file_with_no_example_or_too_many_is_refused_before_any_call(llm, tmp_path, monkeypatch):
     monkeypatch.setattr(examples_module, "MOST_EXAMPLES", 11)
     with pytest.raises(BadInputError, match="more than 11 rows"):

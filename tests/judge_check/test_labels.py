@@ -91,6 +91,10 @@ def test_a_row_has_its_own_question_kernel_prompt_and_turn(read, column):
     assert (example.kernel, example.messages) == (Catalog().kernel("finance"), [ASKED, SAID])
 
 
+def test_a_lone_tool_call_is_not_dropped_in_silence(read):
+    assert "1 of its rows are `tool_use` events" in read({"tool_use": CALL, "label": "bad"})
+
+
 def test_with_no_approved_prompt_the_agent_is_held_to_its_own(read):
     example = read({"messages": [{"role": "developer", "content": "Be brief."}, ASKED, SAID], "label": "good"})
     assert example.approved_prompt == "Be brief."
