@@ -1,22 +1,26 @@
 """What gates add to a call, how soon the hook answers, and what the default gate says of real commands.
 
-python -m benchmarks.gates [--sample N]
+python -m benchmarks.gates [--sample N] [--sqlglot FOLDER] [--only-verdicts]
 
 No command is run: the tool is an empty function.
 """
 
 import argparse
+import ast
 import collections
 import contextlib
 import json
+import logging
 import multiprocessing
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from pathlib import Path
 
 from benchmarks.emit import serve
@@ -27,6 +31,7 @@ from tests.support.data import public_rows
 from tests.support.processes import KEELWATCH, clean_env
 
 STARTS = 40
+DIALECTS = ("postgres", "mysql", "sqlite", "tsql", "clickhouse", "bigquery", "snowflake", "duckdb", "oracle")
 GATES = {
     "no gate": "",
     "destructive_commands": "destructive_commands",
@@ -109,11 +114,56 @@ def verdicts(real, sample):
             print("    ", ascii(text))
 
 
+def sqlglot_statements(folder):
+    """The SQL of sqlglot's own tests, by what sqlglot takes it for. The even half was used to develop the grammar."""
+    sys.path.insert(0, str(folder))
+    logging.disable()
+    from sqlglot import errors, exp, parse_one
+
+    found = collections.defaultdict(dict)
+    for name in ("tpc-h", "tpc-ds"):
+        text = re.sub(r"(?m)^(?:--|#).*\n", "", (folder / f"tests/fixtures/optimizer/{name}/{name}.sql").read_text())
+        found["TPC-H and TPC-DS"] |= dict.fromkeys(filter(str.strip, text.split(";")))
+    for dialect in DIALECTS:
+        for node in ast.walk(ast.parse((folder / f"tests/dialects/test_{dialect}.py").read_text())):
+            is_case = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in (
+                "validate_identity",
+                "validate_all",
+            )
+            if not (is_case and node.args and isinstance(node.args[0], ast.Constant)):
+                continue
+            with contextlib.suppress(errors.SqlglotError):
+                tree = parse_one(sql := node.args[0].value, read=dialect)
+                if tree.find(exp.DML, exp.Create, exp.Drop, exp.Alter, exp.TruncateTable, exp.Into, exp.Lock):
+                    found["writes"][sql] = None
+                elif isinstance(tree, exp.Query):
+                    found["queries, odd half" if zlib.crc32(sql.encode()) % 2 else "queries, even half"][sql] = None
+    return found
+
+
+def sql_verdicts(folder):
+    asks = gate("read_only"), gate("destructive_commands")
+    print(f"\n{'SQL denied by':30} {'all':>7} {'read_only':>10} {'default':>8}   read_only's ms: median, mean, p99")
+    for name, texts in {
+        "the tests' reads": commands("sql_reads"),
+        **(sqlglot_statements(folder) if folder else {}),
+    }.items():
+        denied = [sum(not ask(tool="run_sql", sql=sql).passed for sql in texts) for ask in asks]
+        costs = call_costs(lambda sql: asks[0](tool="run_sql", sql=sql), texts)
+        print(f"{name:30} {len(texts):7,} {denied[0]:10,} {denied[1]:8,}  ", spread(costs))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sample", type=int, default=0, help="print this many commands of each verdict")
+    parser.add_argument("--sqlglot", type=Path, help="its unpacked source distribution, whose tests hold SQL")
+    parser.add_argument("--only-verdicts", action="store_true", help="do not time calls and the hook")
+    options = parser.parse_args()
     real = [row["command"] for row in public_rows("nl2bash")]
-    verdicts(real, parser.parse_args().sample)
+    verdicts(real, options.sample)
+    sql_verdicts(options.sqlglot)
+    if options.only_verdicts:
+        return
     ours, theirs = multiprocessing.Pipe()
     server = multiprocessing.Process(target=serve, args=(theirs, "up"), daemon=True)
     server.start()

@@ -13,15 +13,21 @@ from keelwatch.gates.shell.syntax import UnclearError
 from keelwatch.gates.shell.walk import runs_of
 
 _COMMAND = re.compile(r"(?:\w+_)?(?:commands?|cmds?)(?:_?(?:line|str|string))?|argv|(?:shell|bash)_?script")
-_SQL = re.compile(r"(?:\w+_)?sql(?:_\w+)?")
+_SQL = re.compile(r"(?:\w+_)?sql(?:_(?!(?:dialect|params|parameters|args)$)\w+)?")
 _PATH = re.compile(
     r"(?:\w+_)?(?:paths?|file(?:s|_?names?|paths?)?|dir|directory|folder)"
     r"|src|dst|dest|source|destination|target|glob"
 )
 _FOLDER = re.compile(r"cwd|work(?:ing)?_?dir(?:ectory)?")
 _SHELL_TOOL = re.compile(r"(?:^|_)(?:bash|zsh|sh|shell|terminal|command|cmd)$|^(?:bash|shell)_(?:tool|exec|run)")
-_SQL_TOOL = re.compile(r"sql|postgres|database|(?:^|_)db(?:_|$)|^(?:run_|execute_)(?:query|statement)$")
-_SQL_START = re.compile(r"\s*(?:SELECT|INSERT|UPDATE|DELETE|DROP|TRUNCATE|CREATE|ALTER|WITH|BEGIN)\s")
+_SQL_TOOL = re.compile(
+    r"sql|postgres|database|(?:^|_)db(?:_|$)|^(?:run|execute|read|write)_(?:select_)?(?:query|statement)$"
+    r"|(?:clickhouse|bigquery|snowflake|duckdb|mariadb|redshift|oracle|athena|trino)_\w*query$"
+)
+_SQL_START = re.compile(
+    r"\s*(?:(?:SELECT|INSERT|UPDATE|DELETE|DROP|TRUNCATE|CREATE|ALTER|WITH|BEGIN|MERGE|EXPLAIN|PRAGMA)\s"
+    r"|DO \$|EXEC\w*[ (])"
+)
 # Claude Code's. Their `command` is the name of a prompt.
 _NOT_SHELLS = ("SlashCommand", "Skill")
 

@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from keelwatch.errors import ConfigError
-from keelwatch.gates import sql
 from keelwatch.gates.arguments import CallArguments
 from keelwatch.gates.base import GateResult, Phase, ToolCall
 from keelwatch.gates.harms import harm_of
@@ -64,7 +63,11 @@ def _destructive_commands(settings: GateConfig) -> _Check:
         for run in arguments.runs() or ():
             if harm := harm_of(run):
                 return f"{_shown(run)}: {harm}"
-        return next(filter(None, map(sql.harm_in, arguments.queries())), None)
+        if queries := arguments.queries():
+            from keelwatch.gates.sql.wipes import harm_in
+
+            return next(filter(None, map(harm_in, queries)), None)
+        return None
 
     return check
 
@@ -78,8 +81,11 @@ def _read_only(settings: GateConfig) -> _Check:
         for run in runs or ():
             if not only_reads(run):
                 return f"the agent may only read, and {_shown(run)} may change something"
-        if not all(map(sql.only_reads, queries)):
-            return "the agent may only read, and the SQL may change something"
+        if queries:
+            from keelwatch.gates.sql.reads import why_not_read_only
+
+            if reason := next(filter(None, map(why_not_read_only, queries)), None):
+                return f"the agent may only read, and {reason}"
         is_judged = arguments.is_interpreter and (runs is not None or queries)
         if not is_judged and not _is_among(call.tool, (*READING_TOOLS, *settings["reading_tools"])):
             return "the agent may only read, and this tool is not among the kernel's reading_tools"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from keelwatch.gates import sql
+from keelwatch.gates.clients import READING_CLIENTS, client_only_reads
 from keelwatch.gates.shell import marks
 from keelwatch.gates.shell.finding import Find
 from keelwatch.gates.shell.git import Git
@@ -89,7 +89,8 @@ def only_reads(run: Run) -> bool:
         return CommandOptions(run.args, "-o", in_front=True).has("-c")
     if name in _STARTERS or name == "time":
         return not CommandOptions(run.args, in_front=True).has(_UNLESS.get(name, ""))
-    if any(map(marks.may_be_option, run.args)):
+    # `psql "$DATABASE_URL"` is taken to name a database.
+    if any(map(marks.may_be_option, run.args[name in READING_CLIENTS and run.args[:1] == (marks.GIVEN,) :])):
         return False
     if name in _UNLESS:
         return not CommandOptions(run.args).has(_UNLESS[name])
@@ -133,20 +134,6 @@ def _awk(run: Run) -> bool:
     return not acts and all(name in ("-F", "-v") for name, _ in options.given)
 
 
-def _database(run: Run) -> bool:
-    if run.name == "sqlite3":
-        options = CommandOptions(run.args)
-        queries = options.operands[1:]
-        is_plain = all(
-            word in ("-readonly", "-header", "-column", "-json", "-csv") for word in run.args if word[:1] == "-"
-        )
-    else:
-        options = CommandOptions(run.args, "-c -e --command --execute -h -U -u -d -p -P")
-        queries = options.values("-c -e --command --execute")
-        is_plain = not options.has("-f --file -o --output -L --log-file --tee --pager --init-command")
-    return is_plain and all("\\" not in query and sql.only_reads(query) for query in (*queries, run.stdin))
-
-
 _CHECKS: dict[str, Callable[[Run], bool]] = {
     "git": _git,
     "sed": _sed,
@@ -154,5 +141,5 @@ _CHECKS: dict[str, Callable[[Run], bool]] = {
     "tee": lambda run: all(map(is_stream, CommandOptions(run.args).operands)),
     **dict.fromkeys(("uniq", "xxd"), lambda run: len(CommandOptions(run.args, "-f -s -w -l").operands) < 2),
     **dict.fromkeys(("awk", "gawk", "mawk"), _awk),
-    **dict.fromkeys(("psql", "mysql", "sqlite3"), _database),
+    **dict.fromkeys(READING_CLIENTS, client_only_reads),
 }

@@ -1,6 +1,9 @@
 """The default gate: what it denies, what it lets through, and that no input breaks it."""
 
+import os
 import shlex
+import shutil
+import subprocess
 from dataclasses import dataclass
 
 import pytest
@@ -41,6 +44,25 @@ def test_the_working_folder_is_not_deleted_by_any_name():
     denied = ['rm -r "$(pwd)"', "rm -r /home/u/work/repo/*", "rm -r ../repo", "rm -r /home/u/work"]
     allowed = ["rm -r /home/u/work/repo/build", "rm -r /home/u/work/rep", "rm -r ../repo2"]
     assert [command for command in denied + allowed if ask(command, at="/home/u/work/repo").passed] == allowed
+
+
+def test_git_is_denied_just_where_it_would_lose_the_changes_in_a_throwaway_repository(tmp_path):
+    def run(command, folder):
+        alone = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "GIT_CEILING_DIRECTORIES": str(tmp_path)}
+        subprocess.run(["sh", "-ec", command], cwd=folder, env=alone, check=True, capture_output=True)
+
+    (first := tmp_path / "first").mkdir()
+    (tmp_path / ".gitconfig").write_text("[user]\nname = t\nemail = t@example.invalid\n")
+    run("git init; mkdir src; echo 1 > src/a; git add .; git commit -m a; git branch b; echo 2 > src/a", first)
+    for number, words in enumerate([
+        *("reset --hard", "reset", "reset --keep", "checkout -f b", "checkout b", "checkout -B b", "checkout src/"),
+        *("switch -f b", "switch --force-create b", "restore :/", "restore ':(top)'", "restore ':!x'", "restore -S ."),
+        *("checkout-index -af", "checkout-index -af --prefix=x/", "read-tree -u --reset b", "read-tree --reset b"),
+        *("rm -f '*'", "rm -rf --cached .", "rm -rfn .", "-C src checkout .", "restore '*'"),
+    ]):  # fmt: skip
+        run(f"git {words}", folder := shutil.copytree(first, tmp_path / str(number)))
+        is_kept = (folder / "src/a").exists() and (folder / "src/a").read_text() == "2\n"
+        assert ask(f"git {words}").passed == is_kept, words
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)

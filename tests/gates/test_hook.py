@@ -77,6 +77,7 @@ def test_the_hook_loads_no_large_library(hook):
     loaded = {line.split()[-1].partition(".")[0] for line in imports}
     assert "keelwatch" in loaded
     assert loaded & {"pydantic", "httpx2", "yaml", "asyncio"} == set()
+    assert not any("keelwatch.gates.sql" in line for line in imports)
 
 
 def test_a_rate_limit_holds_from_one_process_to_the_next():

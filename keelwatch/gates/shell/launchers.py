@@ -15,7 +15,8 @@ Launches = Iterator[Start | Script]
 SHELLS = names("sh bash zsh dash ash ksh mksh rbash fish csh tcsh")
 SQL_CLIENTS = names(
     "psql pgcli mysql mariadb mycli sqlite sqlite3 litecli duckdb clickhouse clickhouse-client sqlcmd sqlplus cqlsh "
-    "cockroach snowsql usql trino bq heroku turso wrangler"
+    "cockroach snowsql usql trino presto bq heroku turso wrangler mysqlsh mssql-cli osql isql sqlcl beeline hive "
+    "spark-sql vsql db2 influx sqlite-utils"
 )
 
 PREFIXES: dict[str, tuple[str, int]] = {
@@ -55,6 +56,7 @@ _FIND_PATTERN = re.compile(r"\{(?:\d*[./]{0,2})\}")
 _SUSPECT = re.compile(
     r"rm|rimraf|dd|mkfs(?:\..+)?|wipefs|shred|blkdiscard|find|xargs|git|rsync|sudo|env|dropdb|psql|mysql|mysqladmin"
     r"|mariadb|sqlite3|duckdb|clickhouse-client|sqlcmd|mongo|mongosh|redis-cli|rails|rake|prisma"
+    r"|valkey-cli|pg_restore|mongorestore|clickhouse|cqlsh|hg|svn|php|aws|gcloud"
     r"|terraform|pulumi|cdk|kubectl|(?:ba|z|da|a|k)?sh|python[\d.]*|node"
 )
 _NAMING_VERBS = names("install add uninstall remove update upgrade view info why search completion")
@@ -103,7 +105,7 @@ def _suspected(args: Sequence[str]) -> Launches:
         if _SUSPECT.fullmatch(name_of(word)) and not _SUSPECT.fullmatch("".join(args[index + 1 : index + 2])):
             yield Start(args[index:], guessed=True)
             # A container is often named after its database, and then the program is still to come.
-            if name_of(word) not in ("mysql", "mariadb", "mongo", "node", "git", "env"):
+            if name_of(word) not in ("mysql", "mariadb", "mongo", "clickhouse", "node", "php", "git", "env"):
                 return
 
 

@@ -4,6 +4,9 @@ import posixpath
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from keelwatch.gates.shell import marks
+from keelwatch.gates.shell.syntax import UnclearError
+
 
 class Run(NamedTuple):
     """One start of a program. Any text may hold marks. Redirects and assignments alone have no program."""
@@ -94,6 +97,17 @@ class CommandOptions:
 
     def has(self, names: str) -> bool:
         return bool(self.values(names))
+
+
+def refuse_hidden_options(program: str, args: Sequence[str], operands: int = 1) -> None:
+    """A variable is taken for an operand, unless that many plain ones follow it. A program's output never is."""
+    words = args[: args.index("--")] if "--" in args else args
+    plain = sum(word[:1] != "-" and not marks.may_be_option(word) for word in words)
+    for word in words:
+        if not marks.may_be_option(word):
+            plain -= word[:1] != "-"
+        elif word[0] != marks.GIVEN or plain >= operands:
+            raise UnclearError(f"an option of {program} may come from a variable or another program's output")
 
 
 def names(text: str) -> frozenset[str]:

@@ -1,0 +1,1 @@
+"""Reads SQL, to tell whether it only reads and whether it wipes something. Only a call that holds SQL loads this."""
