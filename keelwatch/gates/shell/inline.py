@@ -25,7 +25,7 @@ _OPTIONS = {
     "php": ("-r", "-d -S"),
 }
 """Those that give code, and the others that take a value."""
-_WORTH_PARSING = re.compile("rmtree|remove_tree|system|popen|subprocess|exec|eval|spawn")
+_WORTH_PARSING = re.compile("rmtree|remove_tree|system|popen|subprocess|exec|eval|spawn|drop_|flush")
 _STRING = r"""(?P<quote>["'`])(?P<text>(?:\\.|(?!(?P=quote))[^\\])*+)(?:(?P=quote)|\\?\Z)"""
 _CALLS = (
     r"(?P<tree>\b(?:rm_rf|rm_r|rmtree|remove_tree|remove_dir|rimraf)\s*[(\"'$]|\b(?:rm|rmdir|remove)(?:Sync)?['\"\]]*\s*\("

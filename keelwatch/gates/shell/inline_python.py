@@ -36,6 +36,8 @@ def _in_call(function: str, first: ast.expr, run: Run, *, has_shell: bool) -> It
     method = function.rpartition(".")[2]
     if method in ("rmtree", "remove_tree"):
         yield DELETE_TREE
+    elif method in ("drop_all", "drop_database", "flushall", "flushdb"):
+        yield Start(("dropdb",), "", guessed=True)
     elif method in ("execute", "executescript", "exec_driver_sql"):
         query = _text(first.args[0] if isinstance(first, ast.Call) and first.args else first)
         yield Start(("psql", "-c", query.replace(marks.GIVEN, "x")), "", guessed=True)

@@ -53,11 +53,18 @@ def effect_of(statement: Statement) -> str | None:
     """Found by its tokens alone, so that it holds for a statement that cannot be parsed too."""
     keys = ["", *(token.key for token in statement), "", ""]
     has_settings = False
+    opened = [""]
     for index, token in enumerate(statement):
         before, key, after, then = keys[index : index + 4]
-        if key == "INTO" and before not in (".", "AS", "[") and after != "]":
+        if key in ("(", "["):
+            opened.append(key)
+        elif key in (")", "]") and opened[-1]:
+            opened.pop()
+        # No clause stands directly in an array's brackets, so there these words are part of another dialect's name.
+        is_clause = opened[-1] != "["
+        if key == "INTO" and is_clause and before not in (".", "AS"):
             return "it writes into a table, a variable or a file"
-        if (
+        if is_clause and (
             (key == "FOR" and (after in ("UPDATE", "SHARE") or (after, then) in (("NO", "KEY"), ("KEY", "SHARE"))))
             or (key, after, then) == ("LOCK", "IN", "SHARE")
             or key in _LOCKS
@@ -66,7 +73,8 @@ def effect_of(statement: Statement) -> str | None:
         if (key, after, then) in (("NEXT", "VALUE", "FOR"), ("NEXTVAL", "FOR", then)):
             return "it advances a sequence"
         has_settings |= key == "SETTINGS"
-        if has_settings and content_of(token).lower() in ("readonly", "allow_ddl"):
+        is_setting = has_settings and before in ("SETTINGS", ",") and after == "="
+        if is_setting and content_of(token).lower() in ("readonly", "allow_ddl"):
             return "it changes what the session may do"
         if key == "/*!" or (key, after, then) == ("U", "&", NAME):
             return "it has code in a comment, or escapes in a name"

@@ -134,6 +134,9 @@ class ExpressionReader(CallReader):
             self.take("NOT")
             self.take("DISTINCT", "FROM")
             return True
+        if self.take("OPERATOR", "("):
+            self.take("PG_CATALOG", ".")
+            return self.take_any(SIGNS) and self.take(")")
         if self.peek() == "GLOBAL" and self.peek(1) in ("IN", "NOT"):
             self.at += 1
         if self.peek() == "NOT" and (self.peek(1) in _MATCHES or self.peek(1) == "SIMILAR"):
