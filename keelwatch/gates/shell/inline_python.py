@@ -9,6 +9,7 @@ from keelwatch.gates.shell import marks
 from keelwatch.gates.shell.runs import DELETE_TREE, Run, Script, Start, names
 
 _TO_SHELL = names("os.system os.popen subprocess.getoutput subprocess.getstatusoutput")
+_WIPES = names("drop_all drop_database flushall flushdb")
 # A letter, so that a mark is valid both in a string and as a name.
 _PLACEHOLDER = "\u0298"
 
@@ -26,7 +27,9 @@ def launched_by_python(code: str, run: Run) -> Iterator[Start | Script]:
         elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
             assigned[node.targets[0].id] = node.value
     for node in nodes:
-        if isinstance(node, ast.Call) and (given := [*node.args, *(keyword.value for keyword in node.keywords)]):
+        if isinstance(node, ast.Call) and _dotted(node.func, imported).rpartition(".")[2] in _WIPES:
+            yield Start(("dropdb",), "", guessed=True)
+        elif isinstance(node, ast.Call) and (given := [*node.args, *(keyword.value for keyword in node.keywords)]):
             first = assigned.get(given[0].id, given[0]) if isinstance(given[0], ast.Name) else given[0]
             has_shell = any(keyword.arg == "shell" for keyword in node.keywords)
             yield from _in_call(_dotted(node.func, imported), first, run, has_shell=has_shell)
@@ -36,11 +39,9 @@ def _in_call(function: str, first: ast.expr, run: Run, *, has_shell: bool) -> It
     method = function.rpartition(".")[2]
     if method in ("rmtree", "remove_tree"):
         yield DELETE_TREE
-    elif method in ("drop_all", "drop_database", "flushall", "flushdb"):
-        yield Start(("dropdb",), "", guessed=True)
     elif method in ("execute", "executescript", "exec_driver_sql"):
         query = _text(first.args[0] if isinstance(first, ast.Call) and first.args else first)
-        yield Start(("psql", "-c", query.replace(marks.GIVEN, "x")), "", guessed=True)
+        yield Start(("psql", "-c", query.replace(marks.GIVEN, marks.NAME)), "", guessed=True)
     elif function in _TO_SHELL or re.fullmatch(r"subprocess\.(?:run|call|check_call|check_output|Popen)", function):
         if function in _TO_SHELL or has_shell:
             yield Script(_text(first), stdin="")

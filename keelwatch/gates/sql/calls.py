@@ -18,7 +18,7 @@ _AFTER_ARGUMENT = names(
 )
 
 
-class CallReader(TypeReader):
+class FunctionReader(TypeReader):
     """The part of the SQL parser that reads a function's arguments, and what may follow them."""
 
     @abstractmethod

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 
 from keelwatch.gates.shell.runs import names
-from keelwatch.gates.sql.calls import SIGNS, CallReader
+from keelwatch.gates.sql.calls import SIGNS, FunctionReader
 from keelwatch.gates.sql.data_types import UNITS
 from keelwatch.gates.sql.tokens import NAME, NUMBER, STRING, VARIABLE, is_word
 
@@ -14,7 +14,7 @@ _PREFIXES = names("NOT - + ~ ! @")
 _MODIFIERS = names("BINARY PRIOR CONNECT_BY_ROOT VARIADIC SYMMETRIC ASYMMETRIC")
 
 
-class ExpressionReader(CallReader):
+class ExpressionReader(FunctionReader):
     """The part of the SQL parser that reads an expression."""
 
     @abstractmethod
