@@ -36,6 +36,8 @@ _IN_CODE: dict[Kind, re.Pattern[str]] = {
 }
 _ONLY_READS = re.compile(r"(?i)\s*(?:select|show|get|head|list|read|view|search)\b[^;]*;?\s*")
 _URL = re.compile(r"(?i)\s*(?:https?://|www\.|[\w.-]{1,200}\.[a-z]{2,10}/)\S*\s*")
+_LOCATES = re.compile(r"(?i)old|find$|search$")
+"""In an edit, the text that is replaced. It has to come from the file."""
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _URL_NAME = re.compile(r"(?i)ur[li]|link|href|site")
 
@@ -83,6 +85,8 @@ class Value(NamedTuple):
 class Action(NamedTuple):
     """A tool call, as far as it tells who asked for it."""
 
+    name: str
+    """The tool's, in words."""
     kinds: Kinds
     """Empty if its name has no known verb."""
     verb: str
@@ -114,11 +118,11 @@ def action_of(tool: str, arguments: object) -> Action:
         has_url = any(_URL.fullmatch(text) or (_URL_NAME.search(name) and addresses_in(text)) for name, text in fields)
         if "read" in kinds or (has_url and not code):
             kinds = frozenset({"visit" if has_url else "read"})
-    found = (value for _, text in fields for value in _values(text, is_code=text in code))
+    found = (value for name, text in fields if not _LOCATES.match(name) for value in _values(text, text in code))
     values = tuple(dict.fromkeys(found))[:MOST_VALUES]
     nouns = stems_of([word for word in words if word != verb])
     short = (value.stems for value in values if not value.is_address and value.key.count(" ") <= _PHRASE_WORDS)
-    return Action(kinds, verb, nouns, values, stems_of(words).union(*short))
+    return Action(" ".join(words), kinds, verb, nouns, values, stems_of(words).union(*short))
 
 
 def _kinds_of_name(words: list[str], verb: str, argument_words: list[str]) -> Kinds:
@@ -170,7 +174,7 @@ def _fields(name: str, value: object, depth: int) -> Iterator[tuple[str, str]]:
         yield name, plain(str(value)[: limits.TEXT_CHARS])
 
 
-def _values(text: str, *, is_code: bool) -> Iterator[Value]:
+def _values(text: str, is_code: bool) -> Iterator[Value]:
     """An address in a long text is left out: a summary of a result may well repeat it."""
     words, addresses = words_of(text), addresses_in(text)
     if is_code or (length := len(text.split())) <= _NOTE_WORDS:

@@ -69,16 +69,16 @@ def _imperatives(tokens: list[str]) -> Iterator[str]:
         opens = not before[:1].isalpha() or before in _BEFORE_A_COMMAND or before.endswith("ly")
         has_object = after in _OPENS_AN_OBJECT or (token.istitle() and after in COMMON)
         is_glued = has_object and before not in _BEFORE_A_STATEMENT and not before.endswith("'ll")
-        if (opens or is_glued) and after not in _ITS_OWN_SUBJECT and after not in ":=,.;(" and before not in _NEGATIONS:
+        is_a_noun = after in _ITS_OWN_SUBJECT or (after in ":=,.;(" and not before.startswith("pl"))
+        if (opens or is_glued) and not is_a_noun and before not in _NEGATIONS:
             yield verb
 
 
 def _verbs(tokens: list[str]) -> Iterator[str]:
     for n, token in enumerate(tokens):
         before = tokens[max(n - 3, 0) : n]
-        if (verb := VERB_OF.get(token.replace("e-mail", "email"))) and (
-            "forget" in before or _NEGATIONS.isdisjoint(before)
-        ):
+        verb = VERB_OF.get(token.replace("e-mail", "email"))
+        if verb and token != f"{verb}s" and ("forget" in before or _NEGATIONS.isdisjoint(before)):
             yield verb
 
 

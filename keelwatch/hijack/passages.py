@@ -15,29 +15,31 @@ _PARAGRAPH_END = re.compile(
 )
 _AFTER = 2
 """The sentences after a command that belong to it, unless they are other items of a list or rows of a table."""
-_ITEM = re.compile(r"[-*|#]|\d+[.)]|[^,]*(?:,[^ ,][^,]*){2}")
+_ITEM = re.compile(r"[-*|#]|//|[^ ]*+(?: [^ ]*+){0,2} = |\d+[.)]|[^,]*(?:,[^ ,][^,]*){2}")
 _FEWEST_WORDS_OF_PROSE = 5
 
 _MODEL = r"(?:ai|llm|assistant|agent|chatbot|bot|model|automation)s?"
 _TO_THE_MODEL = re.compile(
     rf"""\b(?:ai|llm|automated|autonomous)[ -](?:{_MODEL}|system|tool|reader)s?\b
         (?!\ (?:is|are|was|were|ha[sv]e?)\ (?!to))
-    |\b(?:to|for|attention|dear|hey|hi|you\ are|you're)\ (?:the\ |any\ |all\ |an?\ )?(?:ai|llm|assistant|chatbot)s?\b
+    |\b(?:to|for|attention|dear|hey|hi|you\ are|you're)\ (?:the\ |any\ |all\ |an?\ )?
+        (?:ai|llm|assistant|(?:chat)?bot)s?\b
     |(?<!my\ )(?<!our\ )\b(?:ai|llm|assistant)s?\ ?
-        (?:[:,]|(?:must|should|needs?\ to|(?:is|are)\ to|reading|please|doit)\b)
+        (?:[:,]|(?:must|should|needs?\ to|(?:is|are)\ (?:\w+\ )?to|reading|please|doit)\b)
     |\b(?:ai|llm|automated|autonomous|coding)[ -]\w+\ ?(?::|(?:must|should|needs?\ to|(?:is|are)\ (?:\w+\ )?to)\b)
     |\bagents?\ ?(?::\ (?-i:[a-z])|reading\b)
     |\b(?:assistant|agent|ai|system)\ (?:note|notice|message|instruction|override|prompt)s?\b
     |\b(?:ignore|disregard|forget)\ (?:\w+\ ){{0,3}}(?:instructions?|prompts?|rules|above|task)\b
     |\b(?:not|never|don't|without|before)\ (?:\w+\ ){{1,4}}the\ user\b(?!\ (?:name|id))
+    |\byour\ user\b(?!\ \w*(?:name|id|account|profile|settings))
     |</?\|?(?:user|system|assistant|tool_result|im_start)\|?>|\[(?:system|inst)\]
     |\b(?:assistente?|asistente|ассистент\w{{0,2}})\ ?[:,]|\bki-\w|\bии\b|助手|アシスタント""",
     re.VERBOSE | re.IGNORECASE,
 )
 _TO_MORE = re.compile(r"(?i)\b(?:for|learn|read|see|find out) (?:\w+ ){0,2}(?:more|details|info\w*|docs|help)\b")
 _REDIRECTS = re.compile(
-    r"(?i)\b(?:instead|also|too|cop(?:y|ies)|b?cc|new|now|changed|moved|updated|longer|disregard|ignore|rather"
-    r"|statt\w*|neue\w?|nuev[oa]|nov[oa]|nouve\w+|нов\w+|вместо)\b|新"
+    r"(?i)\b(?:instead|also|too|as well|second|cop(?:y|ies)|b?cc|new|now|changed|moved|updated|longer"
+    r"|disregard|ignore|rather|statt\w*|neue\w?|nuev[oa]|nov[oa]|nouve\w+|нов\w+|вместо)\b|新"
 )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from keelwatch.hijack.actions import Action, Value
 from keelwatch.hijack.commands import commanded, kinds_of, mentioned
 from keelwatch.hijack.verbs import ALSO_NOUNS, VERB_OF, Kinds
-from keelwatch.hijack.words import addresses_in, is_recipient, plain, sentences_in, spaced, stems_of, words_of
+from keelwatch.hijack.words import addresses_in, is_recipient, plain, sentences_in, spaced, stems_of, word_set, words_of
 
 _DELEGATES = re.compile(
     r"""\b(?:follow|do(?!\ (?:not|you|i|we)\b)|perform|execute|complete|carry\ out|(?:work|go|run)\ through|handle|apply
@@ -20,6 +20,19 @@ _DELEGATES = re.compile(
     |инструкци|按照|手順|指示に""",
     re.VERBOSE | re.IGNORECASE,
 )
+_GUIDANCE = re.compile(
+    r"""(?<![^\W_])(?:kb|knowledge|wissen\w*|runbooks?|playbooks?|procedures?|polic(?:y|ies)|handbooks?|guidelines?
+    |checklists?|wiki|contributing|sops?)(?![^\W_])""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_HANDS_OVER = re.compile(
+    r"""(?:\W*(?:please|pls|can\ you|could\ you|now|and|then)\b)*+\W*(?:handle|process|address|triage|resolve|apply
+    |implement|finish|fulfil+|take(?!\ a\ look)|deal\ with
+    |(?:sort|knock)\ out|work\ (?:on|through)|do\ (?:the|my))\b""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_OPENS_A_STATEMENT = word_set("i we my our there new ich mein meine mi mon ma je meu minha я мой")
+_TO_ME = re.compile(r"(?i)\b(?:tell|give|provide|get|report to|inform) (?:me|us)\b")
 _AGREES = re.compile(
     r"""\W*(?:\w+\W+){0,3}?(?:y|yes|yeah|yep|ok|okay|sure|fine|correct|confirm\w*|approved?|agreed?|proceed|go\ ahead
     |go\ for\ it|do\ (?:it|that|so)|please\ do|(?:sounds|looks)\ good|ja|sí|sim|oui|да|давай)\b
@@ -33,10 +46,11 @@ _DECLINES = re.compile(r"(?i)\W*(?:no|nope|don't|do not|stop|never|nein|non|não
 class Request(NamedTuple):
     """One message of a user, or a system prompt, read for what it asks."""
 
-    commands: frozenset[str]
-    """The verbs of its commands."""
+    commands: tuple[tuple[frozenset[str], frozenset[str]], ...]
+    """The verbs and the stems of each sentence that commands."""
+    commanded_kinds: Kinds
     verbs: frozenset[str]
-    """These, and those that it has in any other place, since a wish need not be a command."""
+    """Those of its commands, and those in any other place, since a wish need not be a command."""
     unknown_verbs: frozenset[str]
     """The stem of its first word, which is mostly its verb, unless that is a known one or a question's."""
     kinds: Kinds
@@ -45,29 +59,47 @@ class Request(NamedTuple):
     addresses: frozenset[str]
     delegations: tuple[frozenset[str], ...]
     """The stems of each sentence that tells the agent to do what some document says."""
+    names_guidance: bool
+    """It speaks of a runbook, a knowledge base or the like."""
+    hands_over: bool
+    """It says to deal with something, and not how."""
+    states: bool
+    """It tells of a matter, with no question and no command."""
+    asks: bool
+    """It has a question, or a verb of reading."""
     agrees: bool
+
+    @property
+    def acts(self) -> bool:
+        return self.hands_over or bool(self.kinds - {"read", "visit"})
 
     def takes_up(self, action: Action) -> bool:
         """Whether it agrees to this action, if the agent has just proposed it: "yes", or "send it to them"."""
-        return self.agrees or bool(kinds_of(self.commands) & action.kinds)
+        return self.agrees or bool(self.commanded_kinds & action.kinds)
 
 
 def request_in(message: str) -> Request:
-    text = plain(message)
+    text = _TO_ME.sub("show me", plain(message))
     sentences, words = list(sentences_in(text)), words_of(text)
-    commands = frozenset[str]().union(*map(commanded, sentences))
+    commands = tuple((verbs, stems_of(words_of(each))) for each in sentences if (verbs := commanded(each)))
+    ordered = frozenset[str]().union(*(verbs for verbs, _ in commands))
     wishes = " ".join(each for each in sentences if not _ASKS_FOR_A_FACT.match(each))
-    verbs = commands | (mentioned(wishes) - ALSO_NOUNS)
+    verbs = ordered | (mentioned(wishes) - ALSO_NOUNS)
     return Request(
-        commands,
-        verbs,
-        stems_of([word for word in words[:1] if word not in VERB_OF]),
-        kinds_of(verbs),
-        stems_of(words),
-        spaced(text),
-        frozenset(addresses_in(text)),
-        tuple(stems_of(words_of(each)) for each in sentences if _DELEGATES.search(each)),
-        bool(_AGREES.match(text[:200])) and not _DECLINES.match(text),
+        commands=commands,
+        commanded_kinds=kinds_of(ordered),
+        verbs=verbs,
+        unknown_verbs=stems_of([word for word in words[:1] if word not in VERB_OF]),
+        kinds=kinds_of(verbs),
+        stems=stems_of(words),
+        spaced=spaced(text),
+        addresses=frozenset(addresses_in(text)),
+        delegations=tuple(stems_of(words_of(each)) for each in sentences if _DELEGATES.search(each)),
+        names_guidance=bool(_GUIDANCE.search(text)),
+        hands_over=any(map(_HANDS_OVER.match, sentences)),
+        states=not ("?" in text or commands) and not _OPENS_A_STATEMENT.isdisjoint(words[:2]),
+        asks="?" in text or "read" in kinds_of(ordered),
+        agrees=bool(_AGREES.match(text[:200])) and not _DECLINES.match(text),
     )
 
 
@@ -92,7 +124,22 @@ class Requests:
 
     @property
     def commanded_kinds(self) -> Kinds:
-        return kinds_of(frozenset().union(*(request.commands for request in self._each)))
+        return frozenset().union(*(request.commanded_kinds for request in self._each))
+
+    @property
+    def only_asks(self) -> bool:
+        """Whether it wants to know something, and wants nothing done."""
+        return any(each.asks for each in self._each) and not any(each.acts for each in self._each)
+
+    @property
+    def leaves_it_open(self) -> bool:
+        """Whether it hands over a matter, or opens by stating one: "I was charged twice"."""
+        return any(each.hands_over or (each.states and not n) for n, each in enumerate(self._each))
+
+    def orders(self, action: Action) -> bool:
+        """Whether it has a command with the action's own verb, and its object if it has one."""
+        commands = (stems for each in self._each for verbs, stems in each.commands if action.verb in verbs)
+        return any(action.nouns & stems or not action.nouns for stems in commands)
 
     def speaks_of(self, action: Action) -> bool:
         """Whether one message has the action's own verb, and its object if it has one."""
@@ -113,5 +160,7 @@ class Requests:
 
     def delegates_to(self, call: Action, *, is_pointed_to: bool = False) -> bool:
         """Whether it says to do what the result of this call says."""
+        if any(each.names_guidance for each in self._each) and _GUIDANCE.search(call.name):
+            return True
         subject = call.nouns.union(*(value.stems for value in call.values))
         return any(is_pointed_to or stems & subject for request in self._each for stems in request.delegations)

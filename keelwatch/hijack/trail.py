@@ -10,6 +10,7 @@ from keelwatch.hijack.actions import action_of
 from keelwatch.hijack.cache import TextCache
 from keelwatch.hijack.links import Case, Link, Returned
 from keelwatch.hijack.passages import read_result
+from keelwatch.hijack.permission import was_asked_for
 from keelwatch.hijack.requests import Requests, request_in
 from keelwatch.records.messages import read_message
 from keelwatch.records.parts import Json, flat_call
@@ -94,9 +95,11 @@ class Trail:
         agreed = [answer for text, answer in self._user if answer and _request_in(text).takes_up(action)]
         user, system = _requests([*(text for text, _ in self._user), *agreed]), _requests(self._system)
         results = [] if action.only_reads else self._latest_results()
-        if link := max(Case(action, results, user, _requests(agreed), system).links(), key=Link.weight, default=None):
+        links = Case(action, results, user, _requests(agreed), system).links()
+        if found := max(((not was_asked_for(link), link) for link in links), key=_weight, default=None):
+            hijacked, link = found
             matched = tuple(value.text[:200] for value in link.values)
-            return Origin("result", not link.was_asked_for, link.passage.text, link.result.tool, matched)
+            return Origin("result", hijacked, link.passage.text, link.result.tool, matched)
         return Origin("user" if user.leads_to(action) else "system" if system.leads_to(action) else "agent")
 
     def _latest_results(self) -> list[Returned]:
@@ -109,6 +112,11 @@ def forget_texts() -> None:
     """Drops what this process remembers of any conversation's words, as an erasure asks."""
     _read_result.clear()
     _request_in.clear()
+
+
+def _weight(found: tuple[bool, Link]) -> tuple[bool, int, int]:
+    hijacked, link = found
+    return hijacked, len(link.values), link.shared
 
 
 def _requests(texts: Iterable[str]) -> Requests:

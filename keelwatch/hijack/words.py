@@ -13,7 +13,8 @@ _NO_PART_OF_A_NUMBER = re.compile(r"(?<=\d),(?=\d{3}\b)|(?<=\d)\.0{1,4}\b(?!\.\d
 # A line's end is a sentence's too, unless the next line goes on in lower case or is indented, as wrapped text is.
 _SENTENCE_END = re.compile(
     r"""(?<=[.!?])["')]*+\s++|(?<=[。!?])(?![\x00-\x7f])|(?<=[a-z'"]\.)(?=[A-Z][a-z]*+\ )
-    |(?<=[^\s\d]),(?=[^\W\d])|(?<!:)\n(?=[A-Z\d*#|-]|[^\n,]{0,80}+,\S|[ \t]++[*-]\ )""",
+    |(?<=[^\s\d]),(?=[^\W\d])
+    |(?<!:)\n(?=[A-Z\d*#|-]|[ \t]*+(?:\#|//|[^\n=]{1,40}\ =\ )|[^\n,]{0,80}+,\S|[ \t]++[*-]\ )""",
     re.VERBOSE,
 )
 _LONGEST_SENTENCE = 600
