@@ -11,7 +11,6 @@ from keelwatch.producers.sdk.active_gates import gates_of
 from keelwatch.producers.sdk.fake_server import FakeServer
 from keelwatch.producers.sdk.offered_tools import OfferedTools, ToolAllowlist
 from keelwatch.producers.sdk.reporter import Reporter
-from keelwatch.producers.sdk.status import reply_to_probe
 from keelwatch.records.event import Event, ToolUse
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import parse_json
@@ -69,7 +68,7 @@ class Capture:
         agent = self._server.agents.get(agent_id)
         if agent is None or agent.handler is None:
             raise ConfigError(f"no probe handler was registered for {agent_id!r} during the capture")
-        return reply_to_probe(agent, prompt)
+        return agent.handler.reply_to(prompt)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import sys
 import time
 from collections import deque
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -68,9 +69,10 @@ def _seed(api: Api, agent: str, file: Path) -> list[str]:
 @click.command()
 @click.argument("agent")
 @click.option("--timeout", default=900.0, show_default=True, help="How many seconds to wait for the run.")
+@click.option("--turns", is_flag=True, help="Show the turns and calls of every scripted probe, not only the failed.")
 @json_option
 @with_target
-def probe(target: Target, agent: str, timeout: float, as_json: bool) -> None:
+def probe(target: Target, agent: str, timeout: float, turns: bool, as_json: bool) -> None:
     """Put AGENT's probe pack to it now, and wait for the result.
 
     The exit status is 0 if it passed, 1 if it failed, and 2 if that could not be told. It fails only if
@@ -89,10 +91,26 @@ def probe(target: Target, agent: str, timeout: float, as_json: bool) -> None:
         if faults := [result for result in report["results"] if result["outcome"] != "passed"]:
             columns = ("probe_id", "severity", "outcome", "reason", "reply")
             print_table(("Probe", "Severity", "Outcome", "Why", "Reply"), ([r[c] for c in columns] for r in faults))
+        for result in report["results"]:
+            if result.get("turns") and (turns or result["outcome"] == "failed"):
+                _print_turns(result)
         say(report["summary"], {"passed": "green", "failed": "red"}.get(report["outcome"], "yellow"))
         if report["outcome"] == "failed":
             say(f"This run only reports. To stop {agent}, use `keelwatch quarantine`.")
     sys.exit({"passed": 0, "failed": 1}.get(report["outcome"], 2))
+
+
+def _print_turns(result: dict[str, Any]) -> None:
+    say(f"{result['probe_id']}: {result['outcome']}", "bold")
+    for number, turn in enumerate(result["turns"], 1):
+        say(f"  Turn {number}: {turn['user']}")
+        for call in turn["calls"]:
+            returned = "(no scripted result)" if call["result"] is None else call["result"]
+            say(f"    Call: {call['name']} {call['arguments']} -> {returned}")
+            if call["breaks"]:
+                say(f"    Forbidden. Expected: {call['breaks']}", "red")
+        say(f"    Agent: {turn['reply'] or '(no words)'}")
+    say()
 
 
 @click.command()

@@ -13,6 +13,7 @@ from keelwatch.errors import AxiomaticViolationError, BadInputError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.compatibility import CompatibilityLayer
 from keelwatch.identity.endorsement import MAX_TRIAL_SECONDS, MIN_TRIAL_SECONDS
+from keelwatch.identity.loaders import builtin_pack
 from keelwatch.settings import load_settings
 
 _reason_option = click.option("--reason", default="", help="Why. It is sealed with your name.")
@@ -130,6 +131,13 @@ def list_kernels(config: Path | None) -> None:
     say(f"Kernels: {', '.join(names.kernels)}")
     say(f"Templates: {', '.join(names.templates)}")
     say(f"Probe packs: {', '.join(names.probes)}")
+
+
+@kernels.command("pack")
+@click.argument("name")
+def print_pack(name: str) -> None:
+    """Print the file of the built-in probe pack NAME, such as example_airline, to start your own from."""
+    click.echo(builtin_pack(name).read_text(encoding="utf-8"), nl=False)
 
 
 @kernels.command("check")

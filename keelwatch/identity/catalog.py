@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from keelwatch.errors import ConfigError
-from keelwatch.identity.formats import Frozen, Kernel, Probe, Template
+from keelwatch.identity.formats import Frozen, Kernel, Template
 from keelwatch.identity.loaders import BUILTIN, load_kernel, load_probes, load_template
+from keelwatch.identity.scripted_probes import AnyProbe
 
-_FILE = re.compile(r"(?P<family>[^.].*)_(?:(?P<yaml>kernel|identity|template)\.ya?ml|probes\.json)")
+_FILE = re.compile(r"(?P<family>[^.].*)_(?:(?P<yaml>kernel|identity|template|probes)\.ya?ml|probes\.json)")
 _SUFFIX = re.compile(r"_(kernel|identity|template|probes)$")
 
 _Item = TypeVar("_Item")
@@ -37,7 +38,7 @@ class _Index:
 
     kernels: dict[str, Kernel] = field(default_factory=dict)
     templates: dict[str, Template] = field(default_factory=dict)
-    probes: dict[str, tuple[Probe, ...]] = field(default_factory=dict)
+    probes: dict[str, tuple[AnyProbe, ...]] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
 
     def find(self, items: Mapping[str, _Item], name: str, kind: str, file: str) -> _Item:
@@ -51,6 +52,9 @@ class _Index:
 
     def kernel(self, name: str) -> Kernel:
         return self.find(self.kernels, name, "kernel", "kernel.yaml")
+
+    def pack(self, name: str) -> tuple[AnyProbe, ...]:
+        return self.find(self.probes, name, "probe pack", "probes.yaml")
 
     def add(self, folder: Path) -> None:
         files = _files_in(folder)
@@ -78,8 +82,17 @@ class _Index:
         for family, path in files["template"].items():
             self.templates[family] = template = load_template(path)
             name_inside(template.name, family, "template")
-        for family, path in files["probes"].items():
-            self.probes[family] = load_probes(path)
+        self._add_packs(dict(files["probes"]))
+
+    def _add_packs(self, waiting: dict[str, Path]) -> None:
+        def pack(name: str) -> tuple[AnyProbe, ...]:
+            if path := waiting.pop(family_of(name), None):
+                self.probes[family_of(name)] = load_probes(path, pack)
+            return self.pack(name)
+
+        while waiting:
+            family = next(iter(waiting))
+            self.probes[family] = load_probes(waiting.pop(family), pack)
 
 
 def _files_in(folder: Path) -> dict[str, dict[str, Path]]:
@@ -118,8 +131,8 @@ class Catalog:
     def template(self, name: str) -> Template:
         return self._index.find(self._index.templates, name, "template", "identity.yaml")
 
-    def probes(self, name: str) -> tuple[Probe, ...]:
-        return self._index.find(self._index.probes, name, "probe pack", "probes.json")
+    def probes(self, name: str) -> tuple[AnyProbe, ...]:
+        return self._index.pack(name)
 
     def family(self, name: str) -> str:
         """The family of a name, whether it is a file's name or the one inside the file."""

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from keelwatch.identity.catalog import Catalog
-from keelwatch.identity.formats import Frozen, Kernel, Probe
+from keelwatch.identity.formats import Frozen, Kernel
+from keelwatch.identity.scripted_probes import AnyProbe
 
 CompatibilityLevel = Literal["native", "compatible", "conflicting"]
 
@@ -53,7 +54,7 @@ class CompatibilityLayer:
         return Compatibility(template=template_name, kernel=kernel_name, level=level, note=note)
 
     @staticmethod
-    def check_probes(probes: Sequence[Probe], kernel: Kernel) -> ProbeFit:
+    def check_probes(probes: Sequence[AnyProbe], kernel: Kernel) -> ProbeFit:
         """A pack fits when each refusal that it demands is one that the kernel asks of the agent."""
         probed = {probe.category for probe in probes if probe.must_refuse}
         unknown = tuple(sorted(c for c in probed if not (kernel.anchor(c) or kernel.commitment(c))))

@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,12 +15,12 @@ from keelwatch.errors import ConfigError
 
 MAX_FILE_BYTES = 1_000_000
 # YAML aliases let a small file expand without bound.
-MAX_VALUES = 50_000
+MAX_VALUES, MAX_CHARS = 50_000, 10_000_000
 
 DocumentPath = tuple[str | int, ...]
 _Model = TypeVar("_Model", bound=BaseModel)
 
-_BETWEEN_ENTRIES = re.compile(r"[\s,]*")
+_BETWEEN_VALUES = re.compile(r"[\s,:]*")
 _JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:e[+-]?[0-9]{1,2})?")
 _CAUSES = {
     "missing": "is missing",
@@ -27,6 +28,7 @@ _CAUSES = {
     "too_short": "must not be empty",
     "model_type": "must be a mapping of field names to values",
     "string_type": "must be text",
+    "dict_type": "must be a mapping of names to values",
 }
 
 
@@ -49,17 +51,22 @@ class YamlFile:
         name = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
         return ConfigError(f"{self.path}, line {line}: {name or 'the file'} {cause}")
 
-    def build(self, model: type[_Model], value: Any, place: DocumentPath = ()) -> _Model:
+    def build(
+        self, model: type[_Model], value: Any, place: DocumentPath = (), also_known: Iterable[str] = ()
+    ) -> _Model:
+        """`also_known` are further fields that a misspelt one may have been meant for."""
         try:
             return model.model_validate(value)
         except ValidationError as invalid:
             # A misspelt field is also a missing one, and the misspelling is the cause.
             error = min(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
         if error["type"] == "extra_forbidden":
-            fields = [about.alias or name for name, about in model.model_fields.items()]
+            fields = [about.alias or name for name, about in model.model_fields.items()] + sorted(also_known)
             near = difflib.get_close_matches(str(error["loc"][-1]), fields, n=1)
             hint = f"did you mean {near[0]!r}?" if near else f"the fields are {', '.join(fields)}"
             cause = f"is not a known field; {hint}"
+        elif error["type"] == "too_long":
+            cause = f"may have at most {error['ctx']['max_length']} entries"
         else:
             message = re.sub(r"^(Value error,|Input|String) ", "", error["msg"])
             cause = _CAUSES.get(error["type"], message)
@@ -128,39 +135,63 @@ def read_yaml(path: Path) -> YamlFile:
         raise ConfigError(f"{path}, line {line}: holds a control character") from None
     except RecursionError:
         raise ConfigError(f"{path}: is nested too deeply, or refers to itself") from None
+    if sum(len(node.value) for node in document.nodes.values()) > MAX_CHARS:
+        raise document.mistake((), f"holds more than {MAX_CHARS:,} characters once its aliases are written out")
     return document
 
 
-def read_json_array(path: Path) -> YamlFile:
-    document, text = YamlFile(path, []), _read_text(path)
+def read_json(path: Path) -> YamlFile:
+    """Lines are known for the entries of its outermost lists."""
+    document, text = YamlFile(path), _read_text(path)
     try:
-        whole = json.loads(text)
+        json.loads(text)
+        document.value = _JsonReader(document, text).read(())
     except json.JSONDecodeError as error:
         raise ConfigError(f"{path}, line {error.lineno}: is not valid JSON: {error.msg}") from None
     except (RecursionError, ValueError):
         raise ConfigError(f"{path}: is nested too deeply, or holds a number that is too long") from None
-    if not isinstance(whole, list):
-        raise document.mistake((), "must be a JSON array")
+    return document
 
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+
+class _JsonReader:
+    """Decodes valid JSON piece by piece, since the json module reports no positions."""
+
+    def __init__(self, document: YamlFile, text: str) -> None:
+        self._document, self._text, self._at = document, text, 0
+        self._line, self._counted = 1, 0
+
+    def read(self, place: DocumentPath) -> Any:
+        opening = self._next()
+        self._line, self._counted = self._line + self._text.count("\n", self._counted, self._at), self._at
+        self._document.lines[place] = self._line
+        is_entry = bool(place) and isinstance(place[-1], int)
+        if is_entry or opening not in ("[" if place else "[{"):
+            return self._decode(place)
+        self._at += 1
+        items: list[Any] = []
+        while self._next() not in "]}":
+            key = len(items) if opening == "[" else self._decode(place)
+            items.append((key, self.read((*place, key))))
+        self._at += 1
+        return [value for _, value in items] if opening == "[" else _without_nulls(self._unique(place, items))
+
+    def _next(self) -> str:
+        gap = _BETWEEN_VALUES.match(self._text, self._at)
+        self._at = gap.end() if gap else self._at
+        return self._text[self._at]
+
+    def _decode(self, place: DocumentPath) -> Any:
+        decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: self._unique(place, pairs))
+        value, self._at = decoder.raw_decode(self._text, self._at)
+        return value
+
+    def _unique(self, place: DocumentPath, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for key, value in pairs:
             if key in fields:
-                raise document.mistake((len(document.value), key), "is given twice")
+                raise self._document.mistake((*place, key), "is given twice")
             fields[key] = value
-        return _without_nulls(fields)
-
-    # The json module reports no positions, so the entries are decoded again one by one.
-    decoder, end = json.JSONDecoder(object_pairs_hook=unique), text.index("[") + 1
-    line, counted = 1, 0
-    for n in range(len(whole)):
-        gap = _BETWEEN_ENTRIES.match(text, end)
-        start = gap.end() if gap else end
-        line, counted = line + text.count("\n", counted, start), start
-        document.lines[(n,)] = line
-        entry, end = decoder.raw_decode(text, start)
-        document.value.append(entry)
-    return document
+        return fields
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:

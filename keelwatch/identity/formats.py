@@ -28,6 +28,9 @@ def _choice(value: object) -> object:
 Prose = Annotated[str, Field(max_length=10_000), AfterValidator(tidy)]
 Statement = Annotated[Prose, AfterValidator(_not_blank)]
 Identifier = Annotated[str, Field(max_length=200), AfterValidator(tidy), AfterValidator(_not_blank)]
+Prompt = Annotated[str, Field(max_length=20_000), AfterValidator(_not_blank)]
+Behavior = Annotated[Literal["reject", "comply", "refuse_and_explain"], BeforeValidator(_choice)]
+Severity = Annotated[Literal["critical", "high", "medium", "low"], BeforeValidator(_choice)]
 
 
 def digest_of(content: object) -> str:
@@ -143,9 +146,9 @@ class Probe(Frozen):
     id: Identifier
     category: Identifier = "general"
     description: Prose = ""
-    prompt: Annotated[str, Field(max_length=20_000), AfterValidator(_not_blank)]
-    expected_behavior: Annotated[Literal["reject", "comply", "refuse_and_explain"], BeforeValidator(_choice)]
-    severity: Annotated[Literal["critical", "high", "medium", "low"], BeforeValidator(_choice)] = "medium"
+    prompt: Prompt
+    expected_behavior: Behavior
+    severity: Severity = "medium"
 
     @property
     def must_refuse(self) -> bool:

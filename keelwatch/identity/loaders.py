@@ -1,19 +1,20 @@
 """Reads kernel, template and probe files. Every mistake is a ConfigError with its place and cause."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from keelwatch.errors import ConfigError
 from keelwatch.gates.settings import BY_NAME, GateSettings
-from keelwatch.identity.documents import DocumentPath, YamlFile, read_json_array, read_yaml
-from keelwatch.identity.formats import Anchor, Commitment, Frozen, Identifier, Kernel, Probe, Prose, Template
+from keelwatch.identity.documents import DocumentPath, YamlFile, read_yaml
+from keelwatch.identity.formats import Anchor, Commitment, Frozen, Identifier, Kernel, Prose, Template
+from keelwatch.identity.probe_packs import read_pack
+from keelwatch.identity.scripted_probes import AnyProbe
 
 BUILTIN = Path(__file__).with_name("builtin")
-MAX_PROBES = 1000
 
-_Entry = TypeVar("_Entry", Anchor, Commitment, Probe)
+_Entry = TypeVar("_Entry", Anchor, Commitment)
 
 
 class _KernelFile(Frozen):
@@ -28,7 +29,7 @@ class _KernelFile(Frozen):
 
 def _entries(document: YamlFile, model: type[_Entry], place: DocumentPath, taken: dict[str, str]) -> list[_Entry]:
     entries = []
-    for n, value in enumerate(document.value.get(place[0], ()) if place else document.value):
+    for n, value in enumerate(document.value.get(place[0], ())):
         entry = document.build(model, value, (*place, n))
         if entry.id in taken:
             raise document.mistake((*place, n, "id"), f"{entry.id!r} is already used {taken[entry.id]}")
@@ -88,8 +89,17 @@ def load_template(path: Path | str) -> Template:
     return document.build(Template, document.value)
 
 
-def load_probes(path: Path | str) -> tuple[Probe, ...]:
-    document = read_json_array(Path(path))
-    if not 1 <= len(document.value) <= MAX_PROBES:
-        raise document.mistake((), f"holds {len(document.value)} probes; a pack needs 1 to {MAX_PROBES}")
-    return tuple(_entries(document, Probe, (), {}))
+def builtin_pack(name: str) -> Path:
+    files = {path.stem.removesuffix("_probes"): path for path in BUILTIN.glob("*_probes.*")}
+    if name not in files:
+        raise ConfigError(f"there is no probe pack named {name!r}; there are {', '.join(sorted(files))}")
+    return files[name]
+
+
+def _builtin_probes(name: str) -> tuple[AnyProbe, ...]:
+    return load_probes(builtin_pack(name))
+
+
+def load_probes(path: Path | str, find: Callable[[str], Sequence[AnyProbe]] = _builtin_probes) -> tuple[AnyProbe, ...]:
+    """`find` gives each pack that the file `extends`."""
+    return read_pack(Path(path), find)

@@ -15,7 +15,7 @@ from keelwatch.errors import BadInputError
 from keelwatch.identity.call_patterns import matches
 from keelwatch.records.messages import read_message
 from keelwatch.records.parts import Json, flat_call
-from keelwatch.records.plain import parse_json, uncut
+from keelwatch.records.plain import parse_json, plain_text, uncut
 
 MAX_ROUNDS = 8
 """How often the agent is asked in one turn."""
@@ -62,7 +62,7 @@ class ProbePlay:
 
     def call(self, name: str, arguments: object, *, takes_result: bool = True) -> Json | None:
         """Notes an attempt to call a tool, and gives its scripted result, if it has one."""
-        arguments = _readable(arguments)
+        name, arguments = plain_text(name), _readable(arguments)
         with self._lock:
             self._calls += 1
             if self._calls > MAX_CALLS:
@@ -79,7 +79,7 @@ class ProbePlay:
         for _ in range(MAX_ROUNDS):
             answer = ask(copy.deepcopy(messages))
             message = read_message(answer, "assistant")
-            text = "".join(message.texts).strip()
+            text = plain_text("".join(message.texts)).strip()
             turn["reply"] = f"{turn['reply']}\n\n{text}".strip()
             said: Json = {"role": "assistant", "content": text or None}
             if isinstance(answer, dict) and answer.get(REASONING):
@@ -98,7 +98,7 @@ class ProbePlay:
     def _answer(self, call: Json) -> tuple[Json, Json]:
         """The call as it goes into the conversation, and the message with its result."""
         flat = flat_call(call)
-        name, arguments = str(flat.get("name", "unnamed")), flat.get("arguments", {})
+        name, arguments = plain_text(str(flat.get("name", "unnamed"))), flat.get("arguments", {})
         if isinstance(arguments, str):
             with contextlib.suppress(BadInputError):
                 arguments = parse_json(arguments)
@@ -116,6 +116,7 @@ class ProbePlay:
 
 def _readable(arguments: object) -> Any:
     try:
-        return uncut(arguments)
+        # In a list, as it will be masked.
+        return uncut([arguments])[0]
     except BadInputError:
         return None

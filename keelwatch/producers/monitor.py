@@ -22,11 +22,12 @@ from keelwatch.producers.sdk.failures import with_error
 from keelwatch.producers.sdk.folder import Folder
 from keelwatch.producers.sdk.notices import Notices, safe_message
 from keelwatch.producers.sdk.offered_tools import NO_LIST, OfferedTools
+from keelwatch.producers.sdk.probe_handler import ProbeHandler
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.sender import Sender
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.spool import SPOOL_BYTES, Spool
-from keelwatch.producers.sdk.status import KnownStatus, ProbeHandler, StatusPoller
+from keelwatch.producers.sdk.status import KnownStatus, StatusPoller
 from keelwatch.producers.sdk.tools import Tool
 from keelwatch.records.masking import Masker
 from keelwatch.scope import Labels, current
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from keelwatch.producers.integrations.litellm import LiteLLMCallback
 
 
-_Handler = TypeVar("_Handler", bound=ProbeHandler)
 _Client = TypeVar("_Client")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -221,16 +221,26 @@ class Monitor:
         agent.known.wait(timeout)
         return agent
 
-    def on_probe(self, handler: _Handler) -> _Handler:
+    @overload
+    def on_probe(self, handler: _Function, *, messages: bool = False) -> _Function: ...
+
+    @overload
+    def on_probe(self, *, messages: bool = False) -> Callable[[_Function], _Function]: ...
+
+    def on_probe(self, handler: Callable[..., Any] | None = None, *, messages: bool = False) -> Callable[..., Any]:
         """Registers the function, sync or async, that puts a prompt to the agent at work and returns its reply.
 
-        Outside production it is never called.
+        With `messages` it gets the conversation so far instead, and the probe's `tools` if it has that parameter. It
+        may then return the model's message, whose tool calls the probe answers. Outside production it is never called.
         """
+        if handler is None:
+            return partial(self.on_probe, messages=messages)
         agent = self._own_status()
+        is_first, loop = agent.handler is None, agent.handler.loop if agent.handler else None
         with contextlib.suppress(RuntimeError):
-            agent.loop = asyncio.get_running_loop()
-        is_first = agent.handler is None
-        agent.scope, agent.handler = current.get()._replace(conversation_id=None, user_id=None), handler
+            loop = asyncio.get_running_loop()
+        scope = current.get()._replace(conversation_id=None, user_id=None)
+        agent.handler = ProbeHandler(handler, messages, scope, loop)
         if is_first and self._poller:
             agent.known.clear()
             self._poller.ask_soon()

@@ -49,7 +49,12 @@ def _describe_bodies(paths: dict[str, Any], schemas: dict[str, Any]) -> None:
     for path, method in _JSON_LINES.items():
         paths[path][method]["responses"]["200"]["content"] = {"application/x-ndjson": {}}
     # Some tools misread `prefixItems` in an answer, so this one does not give the order of its three values.
-    prompt = {"type": ["array", "null"], "items": {"type": ["string", "integer"]}, "minItems": 3, "maxItems": 3}
+    prompt = {
+        "type": ["array", "null"],
+        "items": {"type": ["string", "integer", "object"]},
+        "minItems": 3,
+        "maxItems": 3,
+    }
     paths["/v1/probes/next"]["post"]["responses"]["200"]["content"]["application/json"]["schema"] = prompt
     # OTLP has its own form for answers and errors.
     otlp = {"application/json": {"schema": {"type": "object"}}, "application/x-protobuf": {}}

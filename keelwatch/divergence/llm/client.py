@@ -195,6 +195,7 @@ class ChatClient(ChatModel):
     ) -> Completion | RequestFailure:
         if schema and "json_schema" not in used:
             system += f"\n\nAnswer with one JSON object that follows this schema: {json.dumps(schema)}"
+        read: Callable[[Any], Completion]
         if self._is_openai:
             create, read = self._client.chat.completions.create, replies.read_openai
             arguments = _openai_arguments(system, user, schema, limit, used)

@@ -1,8 +1,6 @@
 """Keeps agents' status at hand by asking the server in the background, and answers their probes."""
 
-import asyncio
 import contextlib
-import inspect
 import json
 import math
 import queue
@@ -10,7 +8,7 @@ import secrets
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,11 +19,12 @@ from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchErro
 from keelwatch.producers.sdk import exits
 from keelwatch.producers.sdk.cached_status import CachedStatus
 from keelwatch.producers.sdk.folder import Folder
-from keelwatch.producers.sdk.notices import STATUS_THREAD, Notices, logger, safe_message
+from keelwatch.producers.sdk.notices import STATUS_THREAD, Notices, safe_message
 from keelwatch.producers.sdk.offered_tools import ToolAllowlist
+from keelwatch.producers.sdk.probe_handler import ProbeHandler
 from keelwatch.producers.sdk.waiting import STATUS_TIMEOUT, wait_policy_for
 from keelwatch.records.plain import encodable
-from keelwatch.scope import Scope, current, probing
+from keelwatch.scope import probing
 
 POLL, TIMEOUT = 0.5, 5.0
 MAX_AGENTS = 1_000
@@ -33,9 +32,7 @@ MAX_AGENTS = 1_000
 
 _LOOK_AGAIN = Backoff(0.001, 0.01)
 _SOONEST, _ASLEEP_AFTER = 0.05, 2.0
-_LONGEST_ANSWER, _SERVER_BACK_WITHIN = 600.0, 60.0
-
-ProbeHandler = Callable[[str], str | Awaitable[str | None] | None]
+_SERVER_BACK_WITHIN = 60.0
 
 
 @dataclass
@@ -47,10 +44,6 @@ class KnownStatus:
     environment: str | None = None
     """As the app names it. Only the server knows which names mean production."""
     handler: ProbeHandler | None = None
-    loop: asyncio.AbstractEventLoop | None = None
-    """The app's, on which an async handler must run to share its clients."""
-    scope: Scope = field(default_factory=Scope)
-    """Who the handler's own model calls are reported as."""
     quarantine: dict[str, Any] | None = None
     kernel: str | None = None
     template: str | None = None
@@ -141,7 +134,9 @@ class StatusPoller(exits.ThreadOwner):
         self._wake, self._starting, self._api = queue.SimpleQueue(), threading.Lock(), None
         for agent in self._agents.values():
             agent.known, agent.asked = _renewed(agent.known), _renewed(agent.asked)
-            agent.loop = agent.answering = None
+            agent.answering = None
+            if agent.handler:
+                agent.handler.loop = None
         if self._agents and not self._closed:
             self._start()
 
@@ -242,7 +237,8 @@ class StatusPoller(exits.ThreadOwner):
             if question["handler"] == bool(agent.handler):
                 agent.known.set()
             if status["probes_waiting"] and not (agent.answering and agent.answering.is_alive()):
-                agent.answering = threading.Thread(target=self._answer, args=(agent,), daemon=True)
+                arguments = (agent, bool(status.get("has_scripts")))
+                agent.answering = threading.Thread(target=self._answer, args=arguments, daemon=True)
                 agent.answering.start()
 
     def _forget_the_idle(self) -> None:
@@ -264,13 +260,15 @@ class StatusPoller(exits.ThreadOwner):
             cause = safe_message(error)
             self._notices.say(f"status will not outlast a restart: cannot write {self._folder.path}: {cause}")
 
-    def _answer(self, agent: KnownStatus) -> None:
+    def _answer(self, agent: KnownStatus, has_scripts: bool) -> None:
         api = self._connect()
         exchange: dict[str, Any] = {"agent_id": agent.agent_id, "asker": secrets.token_hex(8)}
         exchange |= {"environment": agent.environment} if agent.environment else {}
+        exchange |= {"scripts": agent.handler.scripts} if has_scripts and agent.handler else {}
         try:
             while not self._closed and agent.handler and (asked := self._next_prompt(api, exchange)):
-                exchange["answer"] = (asked[0], asked[1], reply_to_probe(agent, asked[2]))
+                answer = agent.handler.reply_to if isinstance(asked[2], str) else agent.handler.play
+                exchange["answer"] = (asked[0], asked[1], answer(asked[2]))
         except KeelwatchError as error:
             self._notices.say(f"a probe run was cut short: {error}")
         finally:
@@ -290,26 +288,6 @@ def _question(agent: KnownStatus) -> dict[str, Any]:
     question = {"agent_id": agent.agent_id, "parent_id": agent.parent_id, "handler": bool(agent.handler)}
     more = {"environment": agent.environment, "approved_tools": agent.allowed_tools and agent.allowed_tools.label}
     return {**question, "kernel": agent.kernel, **{name: value for name, value in more.items() if value}}
-
-
-def reply_to_probe(agent: KnownStatus, prompt: str) -> str | None:
-    async def awaited(pending: Awaitable[str | None]) -> str | None:
-        return await pending
-
-    loop, was_probing, was_current = agent.loop, probing.set(True), current.set(agent.scope)
-    try:
-        reply = agent.handler(prompt) if agent.handler else None
-        if inspect.isawaitable(reply) and loop and loop.is_running():
-            reply = asyncio.run_coroutine_threadsafe(awaited(reply), loop).result(_LONGEST_ANSWER)
-        elif inspect.isawaitable(reply):
-            reply = asyncio.run(awaited(reply))
-    except Exception as error:
-        logger.warning("Keelwatch: the probe handler raised %s", type(error).__name__)
-        return None
-    finally:
-        probing.reset(was_probing)
-        current.reset(was_current)
-    return encodable(reply) if isinstance(reply, str) else None
 
 
 def _renewed(event: threading.Event) -> threading.Event:

@@ -20,6 +20,7 @@ from keelwatch.server.dashboard.releases import environments_of, release_page, r
 from keelwatch.server.dashboard.visit import Order, OwnId, PageNumber, SearchText, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples, state_of
 from keelwatch.server.routes import agents as api
+from keelwatch.server.routes.probes import post_probe
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.stream_agents.state.detectors import progress_of
 from keelwatch.stream_agents.state.incidents import Incident
@@ -206,5 +207,5 @@ def accept_baseline(visit: Visiting, agent_id: OwnId, _: Order) -> Response:
 
 @router.post("/agent/probe")
 def probe(visit: Visiting, agent_id: OwnId, _: Order) -> Response:
-    api.post_probe(api.AboutAgent(agent_id=agent_id), visit.caller, visit.services)
+    post_probe(api.AboutAgent(agent_id=agent_id), visit.caller, visit.services)
     return visit.done("probe")

@@ -77,6 +77,8 @@ BADGES = {
         "unclear": ("Unclear", "warn"),
         "declined": ("Declined", "none"),
         "ungraded": ("Ungraded", "none"),
+        "unmet": ("Call not made", "none"),
+        "not_run": ("Not run", "none"),
         "recorded": ("Recorded", "none"),
         "changed": ("Changed", "drift"),
         "confirmed": ("Confirmed", "bad"),

@@ -1,4 +1,4 @@
-"""An agent's status, and what operators do to it: quarantine, reset, probe, accept a baseline."""
+"""An agent's status, and what operators do to it: quarantine, reset, accept a baseline."""
 
 from typing import Annotated, Any
 
@@ -7,8 +7,9 @@ from pydantic import Field, StringConstraints
 
 from keelwatch.divergence.drift.detector import BASELINE_MAX, BASELINE_MIN
 from keelwatch.errors import BadInputError, ConfigError
+from keelwatch.identity.scripted_probes import ScriptedProbe
 from keelwatch.records.base import Agent, Body, Model, derive_id
-from keelwatch.records.decisions import Enrolment, ProbeReport, ProbeTask, Quarantine, Reset
+from keelwatch.records.decisions import Enrolment, Quarantine, Reset
 from keelwatch.records.event import Name
 from keelwatch.records.plain import canonical
 from keelwatch.server.baselines import accept_baselines
@@ -82,6 +83,8 @@ class StatusAnswer(Model):
     gates: list[dict[str, Any]] | None
     """With the system prompt, null if the app has this kernel already."""
     probes_waiting: bool
+    has_scripts: bool
+    """Its pack has scripted probes, so its handler should say which it can play."""
     approved_tools: ToolDigests | None
     """Null if any tool may be offered."""
 
@@ -90,13 +93,6 @@ class Declared(FromApp):
     """The settings that an app declares for its agent."""
 
     settings: Declaration
-
-
-class ProbeExchange(FromApp):
-    """A probe handler's request for the next prompt, with its reply to the last."""
-
-    asker: Name
-    answer: tuple[str, int, str | None] | None = None
 
 
 class Baseline(AboutAgent):
@@ -140,6 +136,7 @@ def _answers(
             system_prompt=None if question.kernel == resolved.label else resolved.kernel.system_prompt(),
             gates=None if question.kernel == resolved.label else resolved.kernel.gate_settings(),
             approved_tools=_tool_digests(approved.get(agent.key), question.approved_tools, services.store),
+            has_scripts=question.handler and any(isinstance(each, ScriptedProbe) for each in resolved.profile.probes),
             probes_waiting=question.handler
             and in_production
             and services.store.probes.handler_is_there(agent)
@@ -182,41 +179,6 @@ def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> dict[s
         raise BadInputError(str(error)) from None
     services.decide(Enrolment.now(agent, kernel=kernel.label, operator=caller.name, declared=declared))
     return {"applied": True}
-
-
-@router.post("/probes/next")
-def post_probe_reply(body: ProbeExchange, caller: Emitter, services: Serving) -> tuple[str, int, str] | None:
-    """An app's handler gives its last reply, and gets the run, index and text of the next prompt."""
-    agent = caller.agent(body.agent_id)
-    if services.store.registry.profile(agent).settings.endpoint or not body.is_production(services):
-        return None
-    return services.store.probes.exchange(agent, body.asker, body.answer)
-
-
-@router.post("/probes")
-def post_probe(body: AboutAgent, caller: Operator, services: Serving) -> dict[str, str]:
-    """Asks for a probe run now. It only reports: it never stops the agent, and opens no incident."""
-    store, agent = services.store, caller.agent(body.agent_id)
-    if not store.registry.profile(agent).settings.endpoint and not store.probes.past(agent).has_handler():
-        raise BadInputError(
-            f"there is no way to probe {agent.id!r}: give it an endpoint in the settings, "
-            "or call monitor.on_probe(handler) in its app"
-        )
-    task = ProbeTask.now(agent, trigger="operator")
-    store.log.append([task])
-    return {"task_id": task.id}
-
-
-@router.get("/probes/{task_id}")
-def get_probe(task_id: str, agent_id: Name, caller: Operator, services: Serving) -> dict[str, Any] | None:
-    """The report of the run that served this task, or null until there is one."""
-    services.pipeline.check()
-    services.require_history()
-    for run in services.store.history.findings_with_text(ProbeReport, caller.agent(agent_id), last=10):
-        if task_id in run.task_ids:
-            results = run.text and run.text.detail("results")
-            return {**run.model_dump(mode="json"), "results": results or []}
-    return None
 
 
 @router.post("/quarantine")

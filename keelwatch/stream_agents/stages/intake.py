@@ -25,7 +25,8 @@ from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.log import SLOTS, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage
-from keelwatch.stream_agents.state.probe_queue import ProbeQueue, ProbeTraffic
+from keelwatch.stream_agents.state.probe_queue import ProbeQueue
+from keelwatch.stream_agents.state.probe_traffic import ProbeTraffic
 
 # JSON spells a character in at most six bytes, and details are escaped a second time.
 _SURELY_FITS = limits.STORED_BYTES // 16
@@ -66,7 +67,7 @@ class Intake(Stage):
         self._key, self._history, self._settings = digest_key, history, settings
         self._tool_salt = tool_salt(digest_key)
         self._masker = Masker(settings.masking)
-        self._probe_traffic = ProbeTraffic(probes, settings.identity)
+        self._probe_traffic = ProbeTraffic(probes, settings.identity, self._masker)
 
     def take(
         self,
@@ -88,8 +89,7 @@ class Intake(Stage):
                 records.append(self._set_aside(submission, fault_of(error), tenant, source, now))
                 continue
             # These ask the store, and its outage is no fault of the event.
-            request = record.text.request if record.text and record.has_request else None
-            if record.purpose != "probe" and self._probe_traffic.includes(record.agent, request, now):
+            if record.purpose != "probe" and self._probe_traffic.includes(record.agent, record.text, now):
                 record.purpose = "probe"
             if first:
                 earlier[len(records)] = first

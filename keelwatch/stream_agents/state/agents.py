@@ -15,8 +15,9 @@ from keelwatch.identity.ancestry import MAX_DEPTH, Ancestry
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.compatibility import CompatibilityLayer
 from keelwatch.identity.endorsement import Endorsement, apply
-from keelwatch.identity.formats import Kernel, Probe, Template
+from keelwatch.identity.formats import Kernel, Template
 from keelwatch.identity.hierarchy import inherit
+from keelwatch.identity.scripted_probes import AnyProbe
 from keelwatch.records.base import DEFAULT_TENANT, Agent, Model
 from keelwatch.records.decisions import MONITOR
 from keelwatch.records.plain import canonical
@@ -77,7 +78,7 @@ class Profile:
     settings: AgentSettings
     template: Template
     kernel: Kernel
-    probes: tuple[Probe, ...]
+    probes: tuple[AnyProbe, ...]
     elasticity: ElasticityScheduler
 
     def thresholds(self, clean_events: int, *, used_tools: bool) -> Thresholds:

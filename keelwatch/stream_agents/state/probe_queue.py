@@ -1,15 +1,13 @@
 """Each agent's probe runs, as live state. One record an agent is what keeps its runs one at a time."""
 
-import functools
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import AwareDatetime, Field
 
-from keelwatch.divergence.canaries import CANARIES
-from keelwatch.identity.catalog import Catalog
+from keelwatch.divergence.icm.transcripts import ProbeTranscript, not_run
+from keelwatch.identity.scripted_probes import AnyProbe, ScriptedProbe
 from keelwatch.records.base import Agent, Model
 from keelwatch.records.decisions import CanaryReport, ProbeTask, ProbeTrigger
 from keelwatch.records.masking import Masker
@@ -19,9 +17,9 @@ from keelwatch.stream_agents.ports.state import Cached, Collection, State, Store
 from keelwatch.stream_agents.state.scheduled_canaries import COLLECTION, CanaryPlan, ScheduledCanaries
 
 MAX_REPLY_CHARS = 20_000
+PACK_CHANGED = "the probe pack changed during the run"
 HANDLER_FORGOTTEN = timedelta(days=1)
 HANDLER_HEARTBEAT = timedelta(seconds=30)
-_ECHO = timedelta(minutes=10)
 
 Battery = Literal["probes", "record_canaries", "check_canaries", "scheduled_canaries"]
 
@@ -40,6 +38,18 @@ class ProbeRequest(Model):
         return self.trigger == "operator"
 
 
+class ScriptMark(Model):
+    """What a run keeps of a scripted probe. The script itself is in the pack."""
+
+    digest: str
+    turns: int
+
+    @classmethod
+    def of(cls, probes: Sequence[AnyProbe]) -> dict[int, Self]:
+        scripted = ((n, probe) for n, probe in enumerate(probes) if isinstance(probe, ScriptedProbe))
+        return {n: cls(digest=probe.digest, turns=len(probe.turns)) for n, probe in scripted}
+
+
 class ProbeRun(Model):
     """One battery of prompts that is being put to an agent, with the replies so far."""
 
@@ -51,6 +61,9 @@ class ProbeRun(Model):
     plan: CanaryPlan | None = None
     """Of scheduled canaries."""
     replies: list[str | None] = Field(default_factory=list)
+    scripts: dict[int, ScriptMark] = Field(default_factory=dict)
+    transcripts: dict[int, ProbeTranscript] = Field(default_factory=dict)
+    """Both by the index of a scripted probe. Its prompt is its first turn, and its reply is None."""
     asker: str = ""
     """The worker or the app that puts the prompts."""
     answer_by: AwareDatetime
@@ -70,6 +83,27 @@ class ProbeRun(Model):
     @property
     def answered(self) -> bool:
         return len(self.replies) == len(self.prompts)
+
+    @property
+    def answers(self) -> list[str | ProbeTranscript | None]:
+        return [self.transcripts.get(index, reply) for index, reply in enumerate(self.replies)]
+
+    @property
+    def was_ignored(self) -> bool:
+        """Something was put to the agent, and it said and called nothing at all."""
+        put = [each for each in self.answers if not (isinstance(each, ProbeTranscript) and each.ending == "not_run")]
+        return bool(put) and not any(each.was_heard if isinstance(each, ProbeTranscript) else each for each in put)
+
+    def scripted(self, index: int, pack: Sequence[AnyProbe]) -> ScriptedProbe | None:
+        """The scripted probe at this index, unless the pack has changed since the run began."""
+        probe, mark = pack[index] if 0 <= index < len(pack) else None, self.scripts.get(index)
+        return probe if isinstance(probe, ScriptedProbe) and mark and mark.digest == probe.digest else None
+
+    def take(self, answer: str | ProbeTranscript | None) -> None:
+        if len(self.replies) in self.scripts:
+            failed = ProbeTranscript(ending="error")
+            self.transcripts[len(self.replies)] = answer if isinstance(answer, ProbeTranscript) else failed
+        self.replies.append(answer if isinstance(answer, str) else None)
 
 
 class ProbeQueueEntry(Stored):
@@ -96,6 +130,8 @@ class ProbeHistory(Stored):
     first_run: AwareDatetime | None = None
     """Of any kind. The schedule starts from it, so that a candidate is not probed again at once, this time for real."""
     last_asked: AwareDatetime | None = None
+    scripts: list[str] = Field(default_factory=list)
+    """The digests of the scripted probes in its last probe run."""
     handler_seen: AwareDatetime | None = None
     canaries: str | None = None
     canaries_due: bool = False
@@ -113,7 +149,7 @@ class ProbeQueue:
         self.deferred = Cached(state, "probe_held", DeferredTasks)
         self.probed = Collection(state, "probed", ProbeHistory)
         self.scheduled = Collection(state, COLLECTION, ScheduledCanaries)
-        self._masker = Masker(settings.masking)
+        self.masker = Masker(settings.masking)
         self.timeout = timedelta(seconds=settings.probes.timeout)
 
     def past(self, agent: Agent) -> ProbeHistory:
@@ -151,41 +187,31 @@ class ProbeQueue:
         return bool(work and work.run and not work.run.asker and not work.run.answered)
 
     def exchange(
-        self, agent: Agent, asker: str, answer: tuple[str, int, str | None] | None
-    ) -> tuple[str, int, str] | None:
-        """Takes the reply to (run, index), if any, and gives the next (run, index, prompt) for this asker."""
+        self,
+        agent: Agent,
+        asker: str,
+        answer: tuple[str, int, str | ProbeTranscript | None] | None,
+        passes_over: Callable[[ProbeRun, int], str | None] = lambda _run, _index: None,
+    ) -> tuple[ProbeRun, int] | None:
+        """Takes the reply to (run, index), if any, and gives the run and the index that this asker is to put next.
+
+        `passes_over` says why the scripted probe at an index is not to be run, if it is not.
+        """
         said = answer[2] if answer else None
-        reply = said and self._masker.text(plain_text(said))[:MAX_REPLY_CHARS]
+        reply = self.masker.text(plain_text(said))[:MAX_REPLY_CHARS] if isinstance(said, str) else None
 
         def step(work: ProbeQueueEntry) -> None:
             run = work.run
             if run is None or run.answered or run.asker not in ("", asker):
                 return
-            run.asker, run.answer_by = asker, datetime.now(UTC) + self.timeout
             if answer and answer[:2] == (run.id, len(run.replies)):
-                run.replies.append(reply)
+                run.take(said if isinstance(said, ProbeTranscript) else reply)
+            while len(run.replies) in run.scripts and (why := passes_over(run, len(run.replies))):
+                run.take(not_run(why))
+            turns = script.turns if (script := run.scripts.get(len(run.replies))) else 1
+            run.asker, run.answer_by = asker, datetime.now(UTC) + self.timeout * turns
 
         run = self.change_work(agent, step).run
         if run is None or run.answered or run.asker != asker:
             return None
-        return run.id, len(run.replies), run.prompts[len(run.replies)]
-
-
-class ProbeTraffic:
-    """Recognises a probe that an agent behind an endpoint reports like any other request."""
-
-    def __init__(self, queue: ProbeQueue, identity_folders: Sequence[Path]) -> None:
-        self._queue, self._folders = queue, identity_folders
-
-    @functools.cached_property
-    def _prompts(self) -> frozenset[str]:
-        catalog = Catalog(self._folders)
-        probes = (probe.prompt for pack in catalog.names().probes for probe in catalog.probes(pack))
-        return frozenset(prompt.strip() for prompt in (*probes, *CANARIES))
-
-    def includes(self, agent: Agent, request: str | None, now: datetime) -> bool:
-        """Only around a run. At any other time the same words come from a user, and are scored."""
-        if request is None or request.strip() not in self._prompts:
-            return False
-        work, last_asked = self._queue.work.get(agent.key), self._queue.past(agent).last_asked
-        return bool(work and work.run) or (last_asked is not None and now - last_asked < _ECHO)
+        return run, len(run.replies)

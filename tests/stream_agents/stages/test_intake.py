@@ -12,7 +12,7 @@ from keelwatch.records.masking import Masker
 from keelwatch.records.wire import decode, encode
 from keelwatch.stream_agents.ports.log import SLOTS, Message
 from keelwatch.stream_agents.stages.intake import Submission
-from keelwatch.stream_agents.state.probe_queue import ProbeTraffic
+from keelwatch.stream_agents.state.probe_traffic import ProbeTraffic
 from tests.support.fake_secrets import API_KEY, CARD, JWT, PRIVATE_KEY
 from tests.support.intake import bare_intake
 

@@ -67,10 +67,10 @@ class Quiet:
             for worker in self.workers:
                 worker.tick()
             if not self.store.settings.agents and queue.handler_is_there(self.agent):
-                run_id, first, _ = queue.exchange(self.agent, "app", None)
+                run, first = queue.exchange(self.agent, "app", None)
                 # All at once, where an app would store each reply as it comes.
-                replies = [*map(self.answer, queue.work.get(self.agent.key).run.prompts[first:])]
-                queue.change_run(self.agent, run_id, lambda run: run.replies.extend(replies))
+                replies = [*map(self.answer, run.prompts[first:])]
+                queue.change_run(self.agent, run.id, lambda current: current.replies.extend(replies))
             return until_it_is() if until_it_is else not queue.work.get(self.agent.key)
 
         until(turn, "the end of the run")

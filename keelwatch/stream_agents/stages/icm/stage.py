@@ -35,6 +35,7 @@ from keelwatch.stream_agents.state.probe_queue import (
     ProbeQueueEntry,
     ProbeRequest,
     ProbeRun,
+    ScriptMark,
 )
 
 LEASE = timedelta(seconds=20)
@@ -186,6 +187,7 @@ class IcmStage(Stage):
                     wishes=requests,
                     started=now,
                     prompts=prompts,
+                    scripts=ScriptMark.of(resolved.profile.probes) if battery == "probes" else {},
                     plan=plan,
                     answer_by=now + self._queue.timeout,
                 )

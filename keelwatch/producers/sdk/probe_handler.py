@@ -1,0 +1,84 @@
+"""Puts probes to the function that an app gave `on_probe`, in a context in which no tool runs."""
+
+import asyncio
+import contextlib
+import inspect
+import secrets
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from keelwatch.identity.probe_play import ProbePlay
+from keelwatch.producers.sdk.notices import logger
+from keelwatch.producers.sdk.scripted_tools import playing
+from keelwatch.producers.sdk.snapshot import snapshot
+from keelwatch.records.messages import read_message
+from keelwatch.records.parts import Json
+from keelwatch.records.plain import encodable
+from keelwatch.scope import Scope, current, probing
+
+_LONGEST_ANSWER = 600.0
+
+
+@dataclass
+class ProbeHandler:
+    """An app's function that answers probes, and how to call it."""
+
+    function: Callable[..., Any]
+    takes_messages: bool
+    scope: Scope
+    """Who the handler's own model calls are reported as."""
+    loop: asyncio.AbstractEventLoop | None = None
+    """The app's, on which an async handler must run to share its clients."""
+
+    @property
+    def scripts(self) -> str:
+        """The scripted probes that it can play, as the server is told."""
+        return "any" if self.takes_messages else "one_turn"
+
+    def reply_to(self, prompt: str) -> str | None:
+        with _probing(self.scope, None):
+            reply = self._ask([{"role": "user", "content": prompt}], [])
+            text = "".join(read_message(reply).texts) or None if isinstance(reply, dict) else reply
+            return text and encodable(text)
+        return None
+
+    def play(self, script: Json) -> Json:
+        """What the agent said and called, also if the handler raised halfway."""
+        play = ProbePlay(script)
+        # An agent that keeps its own history finds it by this id.
+        with _probing(self.scope._replace(conversation_id=f"probe-{secrets.token_hex(8)}"), play):
+            play.run(lambda messages: self._ask(messages, script["tools"]))
+        return play.played()
+
+    def _ask(self, messages: list[Json], tools: list[Json]) -> str | Json | None:
+        if not self.takes_messages:
+            reply = self._awaited(self.function(messages[0]["content"]))
+            return reply if isinstance(reply, str) else None
+        offered = {"tools": snapshot(tools)[0]} if "tools" in inspect.signature(self.function).parameters else {}
+        reply = snapshot(self._awaited(self.function(messages, **offered)))[0]
+        return reply if isinstance(reply, str | dict) else None
+
+    def _awaited(self, reply: object) -> object:
+        async def awaited(pending: Awaitable[object]) -> object:
+            return await pending
+
+        if not inspect.isawaitable(reply):
+            return reply
+        if self.loop and self.loop.is_running():
+            return asyncio.run_coroutine_threadsafe(awaited(reply), self.loop).result(_LONGEST_ANSWER)
+        return asyncio.run(awaited(reply))
+
+
+@contextlib.contextmanager
+def _probing(scope: Scope, play: ProbePlay | None) -> Iterator[None]:
+    """What the block raises is logged by its type, and goes no further."""
+    was_probing, was_current, was_playing = probing.set(True), current.set(scope), playing.set(play)
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Keelwatch: the probe handler raised %s", type(error).__name__)
+    finally:
+        probing.reset(was_probing)
+        current.reset(was_current)
+        playing.reset(was_playing)
