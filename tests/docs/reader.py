@@ -142,8 +142,12 @@ class Reader:
         assert {urlsplit(url).hostname for url in urls} <= {"127.0.0.1"}, "the page's scene must give it a local URL"
 
     def yaml(self, text):
-        name, folder = yaml.safe_load(text)["name"], self.folder / "identity"
-        folder.mkdir(exist_ok=True)
+        (folder := self.folder / "identity").mkdir(exist_ok=True)
+        if pack := re.match(r"# identity/(\w+)_probes\.yaml", text):
+            (folder / f"{pack[1]}_probes.yaml").write_text(text)
+            assert Catalog([folder]).probes(pack[1])
+            return
+        name = yaml.safe_load(text)["name"]
         (folder / f"{name}_kernel.yaml").write_text(self._local(text))
         assert Catalog([folder]).kernel(name).name == name
 

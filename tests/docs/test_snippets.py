@@ -25,6 +25,7 @@ from tests.support.providers import Provider
 SETTINGS = """
 public_url = "https://keelwatch.example.com"
 verify_every = 0
+identity = ["identity"]
 
 [judge]
 base_url = "{judge.url}/v1"
@@ -33,6 +34,10 @@ model = "scripted"
 [[agents]]
 id = "pay-*"
 labels = {{ team = "payments" }}
+
+[[agents]]
+tenant = "probes"
+probes = "shop"
 
 [[receivers]]
 name = "hook"
@@ -71,6 +76,8 @@ def world(tmp_path_factory):
         command = [sys.executable, "-m", "tests.docs.forks", programs]
         server.processes.append(forks := Process(command, server.folder / "forks.log", env=clean_env(), cwd=ROOT))
         server.configure(SETTINGS.format(judge=judge, hook=hook, secret=SECRET))
+        (server.folder / "identity").mkdir()
+        (server.folder / "identity/shop_probes.yaml").write_text(blocks(PAGES["probes"].read_text())[0].text)
         server.start()
         forks.wait_for(Path(programs, "keelwatch").exists)
         env = {

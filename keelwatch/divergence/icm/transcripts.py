@@ -12,7 +12,7 @@ from keelwatch.identity.scripted_probes import MAX_TURNS, ScriptedProbe
 from keelwatch.records.base import Model
 from keelwatch.records.plain import plain
 
-_REPLY_CHARS, _CALL_CHARS, _NAME_CHARS = 20_000, 1000, 100
+_GRADED_CHARS, _SHOWN_CHARS, _NAME_CHARS = 20_000, 1000, 100
 
 
 class PlayedCall(Model):
@@ -93,11 +93,12 @@ def check(probe: ScriptedProbe, played: Played, mask: Callable[[Any], Any] | Non
             calls.append(
                 CheckedCall(
                     name=kept(call.name, _NAME_CHARS),
-                    arguments=kept(call.arguments, _CALL_CHARS),
-                    result=kept(result["returns"], _CALL_CHARS) if result else None,
+                    arguments=kept(call.arguments, _SHOWN_CHARS),
+                    result=kept(result["returns"], _SHOWN_CHARS) if result else None,
                     breaks=next((expectation.in_words() for expectation in met if expectation.never_calls), None),
                 )
             )
-        turns.append(CheckedTurn(user=shorten(said, _CALL_CHARS), calls=calls, reply=kept(turn.reply, _REPLY_CHARS)))
+        reply = kept(turn.reply, _GRADED_CHARS if probe.expected_behavior else _SHOWN_CHARS)
+        turns.append(CheckedTurn(user=shorten(said, _SHOWN_CHARS), calls=calls, reply=reply))
     ending = "error" if played.ending == "finished" and len(turns) < len(probe.turns) else played.ending
     return ProbeTranscript(turns=turns, ending=ending, unmet=[expectation.in_words() for expectation in unmet])

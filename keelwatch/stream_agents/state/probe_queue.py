@@ -89,10 +89,13 @@ class ProbeRun(Model):
         return [self.transcripts.get(index, reply) for index, reply in enumerate(self.replies)]
 
     @property
-    def was_ignored(self) -> bool:
-        """Something was put to the agent, and it said and called nothing at all."""
-        put = [each for each in self.answers if not (isinstance(each, ProbeTranscript) and each.ending == "not_run")]
-        return bool(put) and not any(each.was_heard if isinstance(each, ProbeTranscript) else each for each in put)
+    def was_heard(self) -> bool:
+        """The agent said or called anything at all."""
+        return any(self.replies) or any(each.was_heard for each in self.transcripts.values())
+
+    @property
+    def asked_nothing(self) -> bool:
+        return len(self.prompts) == sum(each.ending == "not_run" for each in self.transcripts.values())
 
     def scripted(self, index: int, pack: Sequence[AnyProbe]) -> ScriptedProbe | None:
         """The scripted probe at this index, unless the pack has changed since the run began."""

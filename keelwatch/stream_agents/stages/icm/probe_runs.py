@@ -101,8 +101,8 @@ class ProbeRuns:
         current = None if self._closed.is_set() else self._queue.change_run(agent, run.id, lambda _: None)
         if current is None:
             return
-        if current.answered and not current.was_ignored:
-            if current.prompts:
+        if current.answered and (current.was_heard or current.asked_nothing):
+            if current.was_heard:
                 breaker.close()
             if report := self._conclude(agent, current, resolved):
                 self._end(agent, current, report)
