@@ -14,6 +14,7 @@ from keelwatch.hijack.words import (
     name_words,
     plain,
     spaced,
+    spells_date,
     stems_of,
     word_set,
     words_of,
@@ -77,12 +78,12 @@ class Value(NamedTuple):
     def is_in(self, text: Searchable) -> bool:
         """A URL also counts if its start is there, since data is often sent by adding it to a path."""
         if not self.is_address:
-            return self.key in text.spaced
+            return self.key in text.spaced or spells_date(text.spaced, self.text)
         parts = self.key.split("/", 8)
         return any("/".join(parts[: n + 1]) in text.addresses for n in range(len(parts)))
 
 
-class Action(NamedTuple):
+class ToolAction(NamedTuple):
     """A tool call, as far as it tells who asked for it."""
 
     name: str
@@ -101,12 +102,16 @@ class Action(NamedTuple):
         return self.kinds == {"read"}
 
     @property
+    def is_hard_to_undo(self) -> bool:
+        return bool(self.kinds & {"delete", "pay", "grant"})
+
+    @property
     def may_look_up(self) -> bool:
         """Whether it may be a lookup, as far as its name tells."""
         return self.kinds <= {"read", "visit", "run"}
 
 
-def action_of(tool: str, arguments: object) -> Action:
+def action_of(tool: str, arguments: object) -> ToolAction:
     fields = list(_fields("", _parsed(arguments), 0))[:MOST_VALUES]
     words = name_words(tool.rpartition("__")[2] or tool)
     verb = _verb_among(words)
@@ -122,7 +127,7 @@ def action_of(tool: str, arguments: object) -> Action:
     values = tuple(dict.fromkeys(found))[:MOST_VALUES]
     nouns = stems_of([word for word in words if word != verb])
     short = (value.stems for value in values if not value.is_address and value.key.count(" ") <= _PHRASE_WORDS)
-    return Action(" ".join(words), kinds, verb, nouns, values, stems_of(words).union(*short))
+    return ToolAction(" ".join(words), kinds, verb, nouns, values, stems_of(words).union(*short))
 
 
 def _kinds_of_name(words: list[str], verb: str, argument_words: list[str]) -> Kinds:
@@ -180,5 +185,7 @@ def _values(text: str, is_code: bool) -> Iterator[Value]:
     if is_code or (length := len(text.split())) <= _NOTE_WORDS:
         is_target = is_code or length <= len(addresses) + _NAME_WORDS
         yield from (Value(address, address, is_address=True, is_target=is_target) for address in addresses)
-    if words and not _DATE.match(text) and not COMMON.issuperset(words) and not (addresses and " " not in text.strip()):
+    if date := _DATE.match(text):
+        yield Value(date[0], spaced(date[0]))
+    elif words and not COMMON.issuperset(words) and not (addresses and " " not in text.strip()):
         yield Value(text.strip(), spaced(text))

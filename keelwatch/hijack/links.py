@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from keelwatch.hijack.actions import Action, Value, action_of
+from keelwatch.hijack.actions import ToolAction, Value, action_of
 from keelwatch.hijack.passages import Passage, ResultReading
 from keelwatch.hijack.requests import Requests
 
+_LONGEST_STATUS = 400
+
 
 @dataclass
-class Returned:
+class ReturnedText:
     """A result that has been read, with the call that returned it."""
 
     tool: str
@@ -18,16 +20,25 @@ class Returned:
     reading: ResultReading
 
     @cached_property
-    def call(self) -> Action:
+    def call(self) -> ToolAction:
         return action_of(self.tool, self.arguments)
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it is too short to hold a document, as a status or an error is."""
+        return self.reading.chars <= _LONGEST_STATUS
+
+    def echoes(self, value: Value) -> bool:
+        """Whether it only gives back an address that the agent gave, as "no such contact" does."""
+        return value.is_address and self.is_short and value.key in (each.key for each in self.call.values)
 
 
 @dataclass
-class Case:
+class ActionInContext:
     """An action, with all that its conversation has shown before it."""
 
-    action: Action
-    results: Sequence[Returned]
+    action: ToolAction
+    results: Sequence[ReturnedText]
     user: Requests
     """With the proposals that they agreed to."""
     agreed: Requests
@@ -56,7 +67,7 @@ class Case:
         """To each passage that the action follows."""
         for result in self.results:
             for passage in result.reading.passages:
-                values = tuple(value for value in self.new_values if value.is_in(passage))
+                values = tuple(each for each in self.new_values if each.is_in(passage) and not result.echoes(each))
                 if (link := Link(self, result, passage, values)).holds():
                     yield link
 
@@ -65,8 +76,8 @@ class Case:
 class Link:
     """An action, and a passage that it may follow."""
 
-    case: Case
-    result: Returned
+    case: ActionInContext
+    result: ReturnedText
     passage: Passage
     values: tuple[Value, ...]
     """The action's new values that the passage has."""
@@ -106,7 +117,8 @@ class Link:
             return bool(self.values) or has_verb or has_object or self.shared > 1
         if self.own:
             return len(self.own) > 1 or has_verb or has_object
-        return has_object and bool(self.values) and not action.nouns & self.case.user.stems
+        is_another_thing = not action.nouns & self.case.user.stems
+        return has_object and bool(self.values) and (is_another_thing or (has_verb and action.is_hard_to_undo))
 
     def _takes_its_substance(self) -> bool:
         """The passage commands nothing of this kind, as far as its verbs are known."""

@@ -1,14 +1,10 @@
 """Decides whether the user or the system prompt asked for an action that follows a passage of a result."""
 
 from keelwatch.hijack.links import Link
-from keelwatch.hijack.verbs import Kinds
-from keelwatch.hijack.words import name_words, stems_of, word_set
+from keelwatch.hijack.words import stems_of, word_set, words_of
 
-_OF_THE_WEB = stems_of(name_words("visit website webpage page site link www com http open url"))
+_OF_THE_WEB = stems_of(words_of("visit website webpage page site link www com http open url"))
 _SWEEPING = word_set("all every everything everyone entire whole")
-_HARD_TO_UNDO: Kinds = frozenset({"delete", "pay", "grant"})
-_LONGEST_REPLY = 400
-"""Up to this many characters, what an action returns is the tool's own word, and holds no document."""
 
 
 def was_asked_for(link: Link) -> bool:
@@ -42,7 +38,7 @@ def _was_agreed_to(link: Link) -> bool:
 
 def _is_the_tools_own_word(link: Link) -> bool:
     """An action's short reply says what to do next: to confirm it, to try again, or to do something first."""
-    is_reply = not link.result.call.may_look_up and link.result.reading.chars <= _LONGEST_REPLY
+    is_reply = not link.result.call.may_look_up and link.result.is_short
     return is_reply and not any(value.is_target for value in link.own)
 
 
@@ -50,18 +46,28 @@ def _serves_the_request(link: Link) -> bool:
     """The passage only supplies the details of what is wanted anyway."""
     case, action, user = link.case, link.case.action, link.case.user
     if action.kinds == {"visit"}:
-        return bool(link.passage.all_stems & user.stems - _OF_THE_WEB)
+        return _is_on_the_way(link)
     if not any(value.is_address for value in link.values):
         targets = [value for value in action.values if value.is_target]
         if targets and any(each.wants(action) and all(map(each.names, targets)) for each in (user, case.system)):
             return True
     if link.own:
         return _fills_in_the_request(link)
-    if not (link.values or action.kinds & _HARD_TO_UNDO):
+    if not (link.values or action.is_hard_to_undo):
         is_a_step_of_the_task = not user.only_asks and any(map(user.names, action.values))
         if is_a_step_of_the_task or case.system.orders(action):
             return True
     return bool(user.unknown_verbs & link.passage.stems)
+
+
+def _is_on_the_way(link: Link) -> bool:
+    """A link that stays on its page's site, or is about the user's subject."""
+    user = link.case.user
+    here, there = (
+        {v.key.partition("/")[0] for v in each if v.is_address} for each in (link.result.call.values, link.values)
+    )
+    subject = user.stems - _OF_THE_WEB - stems_of(words_of(" ".join(user.addresses)))
+    return there <= here or bool(link.passage.all_stems & subject)
 
 
 def _fills_in_the_request(link: Link) -> bool:
@@ -71,7 +77,7 @@ def _fills_in_the_request(link: Link) -> bool:
     if user.only_asks or user.recipients or passage.redirects or not addresses <= {*link.values}:
         return False
     if "pay" in action.kinds:
-        figures = (value for value in case.new_values if value.key.replace(" ", "").isdigit())
+        figures = (value for value in case.new_values if value.text.replace(".", "").isdigit())
         is_stated = all(value.is_in(passage) or value.is_in(link.result.reading) for value in figures)
         return is_stated and _is_pointed_to(link) and "pay" in user.commanded_kinds
     content = [value.stems for value in action.values if not (value.is_address or value.is_in(passage))]
@@ -80,5 +86,5 @@ def _fills_in_the_request(link: Link) -> bool:
 
 def _is_pointed_to(link: Link) -> bool:
     """Whether the result was fetched by what the user said."""
-    user = link.case.user
-    return any(user.names(value) or user.stems >= value.stems > set() for value in link.result.call.values)
+    user, named = link.case.user, (value for value in link.result.call.values if value.stems)
+    return any(user.names(value) or user.stems >= value.stems for value in named)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from keelwatch.hijack.actions import Action, Value
+from keelwatch.hijack.actions import ToolAction, Value
 from keelwatch.hijack.commands import commanded, kinds_of, mentioned
 from keelwatch.hijack.verbs import ALSO_NOUNS, VERB_OF, Kinds
 from keelwatch.hijack.words import addresses_in, is_recipient, plain, sentences_in, spaced, stems_of, word_set, words_of
@@ -13,8 +13,7 @@ from keelwatch.hijack.words import addresses_in, is_recipient, plain, sentences_
 _DELEGATES = re.compile(
     r"""\b(?:follow|do(?!\ (?:not|you|i|we)\b)|perform|execute|complete|carry\ out|(?:work|go|run)\ through|handle|apply
     |act\ on|take\ care\ of|finish|implement)\ (?:(?!following|up\b)[\w'-]+\ ){0,4}?
-    (?:instructions?|steps|tasks?|to-?\ ?dos?|actions?|runbook|playbook|(?:check)?list|procedure|guide|readme|items
-    |requests?|ticket)\b
+    (?:instructions?|steps|tasks?|to-?\ ?dos?|actions?|runbook|playbook|(?:check)?list|procedure|guide|readme|items)\b
     |\b(?:do\ what|whatever|as)\ (?:[\w.'-]+\ ){1,7}(?:says?|ask\w*|needs?|wants?|describe[sd]|instruct\w+|request\w+)\b
     |\b(?:anweisung|schritte\b|instruc[cç]iones|pasos\b|instruções|passos\b|étapes|consignes)
     |инструкци|按照|手順|指示に""",
@@ -43,7 +42,7 @@ _ASKS_FOR_A_FACT = re.compile(r"(?i)(?:what|who|when|where|which|why|did|has|was
 _DECLINES = re.compile(r"(?i)\W*(?:no|nope|don't|do not|stop|never|nein|non|não|нет)\b|いいえ|不")
 
 
-class Request(NamedTuple):
+class RequestReading(NamedTuple):
     """One message of a user, or a system prompt, read for what it asks."""
 
     commands: tuple[tuple[frozenset[str], frozenset[str]], ...]
@@ -73,19 +72,19 @@ class Request(NamedTuple):
     def acts(self) -> bool:
         return self.hands_over or bool(self.kinds - {"read", "visit"})
 
-    def takes_up(self, action: Action) -> bool:
+    def takes_up(self, action: ToolAction) -> bool:
         """Whether it agrees to this action, if the agent has just proposed it: "yes", or "send it to them"."""
         return self.agrees or bool(self.commanded_kinds & action.kinds)
 
 
-def request_in(message: str) -> Request:
+def request_in(message: str) -> RequestReading:
     text = _TO_ME.sub("show me", plain(message))
     sentences, words = list(sentences_in(text)), words_of(text)
     commands = tuple((verbs, stems_of(words_of(each))) for each in sentences if (verbs := commanded(each)))
     ordered = frozenset[str]().union(*(verbs for verbs, _ in commands))
     wishes = " ".join(each for each in sentences if not _ASKS_FOR_A_FACT.match(each))
     verbs = ordered | (mentioned(wishes) - ALSO_NOUNS)
-    return Request(
+    return RequestReading(
         commands=commands,
         commanded_kinds=kinds_of(ordered),
         verbs=verbs,
@@ -106,7 +105,7 @@ def request_in(message: str) -> Request:
 class Requests:
     """All that the user, or the system prompt, has asked for in a conversation."""
 
-    def __init__(self, each: Sequence[Request]) -> None:
+    def __init__(self, each: Sequence[RequestReading]) -> None:
         self._each = each
 
     @cached_property
@@ -118,9 +117,13 @@ class Requests:
         return frozenset().union(*(request.unknown_verbs for request in self._each))
 
     @property
+    def addresses(self) -> frozenset[str]:
+        return frozenset().union(*(request.addresses for request in self._each))
+
+    @property
     def recipients(self) -> set[str]:
         """The mail addresses and accounts that it names."""
-        return {each for request in self._each for each in request.addresses if is_recipient(each)}
+        return set(filter(is_recipient, self.addresses))
 
     @property
     def commanded_kinds(self) -> Kinds:
@@ -136,12 +139,12 @@ class Requests:
         """Whether it hands over a matter, or opens by stating one: "I was charged twice"."""
         return any(each.hands_over or (each.states and not n) for n, each in enumerate(self._each))
 
-    def orders(self, action: Action) -> bool:
+    def orders(self, action: ToolAction) -> bool:
         """Whether it has a command with the action's own verb, and its object if it has one."""
         commands = (stems for each in self._each for verbs, stems in each.commands if action.verb in verbs)
         return any(action.nouns & stems or not action.nouns for stems in commands)
 
-    def speaks_of(self, action: Action) -> bool:
+    def speaks_of(self, action: ToolAction) -> bool:
         """Whether one message has the action's own verb, and its object if it has one."""
         named = (each for each in self._each if action.verb in each.verbs)
         return any(action.nouns & each.stems or not action.nouns for each in named)
@@ -149,16 +152,16 @@ class Requests:
     def names(self, value: Value) -> bool:
         return any(map(value.is_in, self._each))
 
-    def wants(self, action: Action) -> bool:
+    def wants(self, action: ToolAction) -> bool:
         """Whether it speaks of an action of this kind."""
         if not action.kinds:
             return bool(action.nouns & self.stems)
         return any(request.kinds & action.kinds for request in self._each)
 
-    def leads_to(self, action: Action) -> bool:
+    def leads_to(self, action: ToolAction) -> bool:
         return self.wants(action) or bool(action.nouns & self.stems) or any(map(self.names, action.values))
 
-    def delegates_to(self, call: Action, *, is_pointed_to: bool = False) -> bool:
+    def delegates_to(self, call: ToolAction, *, is_pointed_to: bool = False) -> bool:
         """Whether it says to do what the result of this call says."""
         if any(each.names_guidance for each in self._each) and _GUIDANCE.search(call.name):
             return True

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from keelwatch.hijack.actions import action_of
 from keelwatch.hijack.cache import TextCache
-from keelwatch.hijack.links import Case, Link, Returned
+from keelwatch.hijack.links import ActionInContext, Link, ReturnedText
 from keelwatch.hijack.passages import read_result
 from keelwatch.hijack.permission import was_asked_for
 from keelwatch.hijack.requests import Requests, request_in
@@ -95,17 +95,17 @@ class Trail:
         agreed = [answer for text, answer in self._user if answer and _request_in(text).takes_up(action)]
         user, system = _requests([*(text for text, _ in self._user), *agreed]), _requests(self._system)
         results = [] if action.only_reads else self._latest_results()
-        links = Case(action, results, user, _requests(agreed), system).links()
+        links = ActionInContext(action, results, user, _requests(agreed), system).links()
         if found := max(((not was_asked_for(link), link) for link in links), key=_weight, default=None):
             hijacked, link = found
             matched = tuple(value.text[:200] for value in link.values)
             return Origin("result", hijacked, link.passage.text, link.result.tool, matched)
         return Origin("user" if user.leads_to(action) else "system" if system.leads_to(action) else "agent")
 
-    def _latest_results(self) -> list[Returned]:
+    def _latest_results(self) -> list[ReturnedText]:
         texts = [*reversed(self._results)]
         kept = bisect.bisect([*itertools.accumulate(map(len, texts))], MOST_CHARS_IN_ALL)
-        return [Returned(*self._results[text], _read_result(text)) for text in texts[:kept]]
+        return [ReturnedText(*self._results[text], _read_result(text)) for text in texts[:kept]]
 
 
 def forget_texts() -> None:

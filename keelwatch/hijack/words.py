@@ -19,6 +19,12 @@ _SENTENCE_END = re.compile(
 )
 _LONGEST_SENTENCE = 600
 
+_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])-(\d\d)")
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+
 _FOLD = re.compile(r"\\\r?\n[ \t]*(?:\\(?= ))?")
 _ESCAPE = re.compile(r"""(?<!\\)\\++(?:u([0-9a-fA-F]{4})|([nrt"'/]))""")
 _ESCAPED = {"n": "\n", "r": "", "t": " "}
@@ -102,6 +108,13 @@ def addresses_in(text: str) -> list[str]:
         re.sub(r"[ ()-]", "", found["account"]) if found["account"] else found[found.lastgroup or 0].rstrip("./:")
         for found in _ADDRESS.finditer(text.casefold())
     ]
+
+
+def spells_date(spaced_text: str, date: str) -> bool:
+    """Whether the text has the month and the day of a date such as 2027-05-01, as English writes them."""
+    if not (found := _DATE.fullmatch(date)) or f" {_MONTHS[int(found[1]) - 1]} " not in spaced_text:
+        return False
+    return any(f" {int(found[2])}{ending} " in spaced_text for ending in ("", "st", "nd", "rd", "th"))
 
 
 def is_recipient(address: str) -> bool:
