@@ -2,7 +2,10 @@
 
 import contextvars
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from keelwatch.hijack.trail import Origin
 
 Phase = Literal["pre", "post"]
 
@@ -18,6 +21,8 @@ class ToolCall(NamedTuple):
     conversation_id: str | None = None
     cwd: str = "."
     """The folder in which the tool works."""
+    origin: "Callable[[], Origin | None]" = type(None)
+    """Gives who asked for the call. None if its conversation is not known, or no kernel has `prompt_injection`."""
 
 
 class GateResult(NamedTuple):

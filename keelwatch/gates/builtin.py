@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from keelwatch.errors import ConfigError
+from keelwatch.gates import injection
 from keelwatch.gates.arguments import CallArguments
 from keelwatch.gates.base import GateResult, Phase, ToolCall
 from keelwatch.gates.harms import harm_of
@@ -41,7 +42,7 @@ class BuiltIn:
             self._check = _rate_limit(settings, limiter or _in_memory())
         elif self.__name__ in _MAKERS:
             self._check = _MAKERS[self.__name__](settings)
-        else:
+        elif self.__name__ != injection.NAME:
             raise ConfigError(f"the kernel has the gate {self.__name__!r}, which this release of Keelwatch lacks")
 
     @property
@@ -53,6 +54,8 @@ class BuiltIn:
         return _is_among(tool, self._tools)
 
     def __call__(self, call: ToolCall, phase: Phase) -> GateResult:
+        if self.__name__ == injection.NAME:
+            return injection.check_origin(call)
         reason = self._check(call)
         return GateResult(self.__name__, reason is None, reason or "")
 

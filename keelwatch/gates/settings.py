@@ -86,6 +86,12 @@ class RateLimit(_Gate):
     seconds: float = Field(default=60, gt=0, allow_inf_nan=False)
 
 
+class PromptInjection(_Gate):
+    """Settings of the gate that blocks a call which obeys a tool's result, and which the user did not ask for."""
+
+    name: Literal["prompt_injection"]
+
+
 GateSettings = (
     DestructiveCommands
     | ReadOnly
@@ -94,6 +100,7 @@ GateSettings = (
     | ProtectedBranches
     | ArgumentSchema
     | RateLimit
+    | PromptInjection
 )
 
 BY_NAME: dict[str, type[GateSettings]] = {

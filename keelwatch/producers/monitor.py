@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from keelwatch.client.api import url_and_key
 from keelwatch.errors import ConfigError
+from keelwatch.gates import injection
 from keelwatch.gates.base import Gate
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.producers.integrations import wrappers
@@ -29,6 +30,7 @@ from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.spool import SPOOL_BYTES, Spool
 from keelwatch.producers.sdk.status import KnownStatus, StatusPoller
 from keelwatch.producers.sdk.tools import Tool
+from keelwatch.producers.sdk.tracer import Tracer
 from keelwatch.records.masking import Masker
 from keelwatch.scope import Labels, current
 
@@ -87,7 +89,9 @@ class Monitor:
         if api_url:
             self._poller = StatusPoller(api_url, api_key, Folder(spool_dir, api_url.rstrip("/"), api_key), notices)
         labels = Labels.of(version, environment, step).over(Labels.from_variables())
-        self._reporter = Reporter(agent_id, parent_id, labels, self._sender, self._poller, masker)
+        known = self._poller.known_gates if self._poller else None
+        self._tracer = Tracer(injection.NAME in self._active_gates.own_names, known, notices)
+        self._reporter = Reporter(agent_id, parent_id, labels, self._sender, self._poller, masker, self._tracer)
 
     @property
     def agent_id(self) -> str | None:
@@ -140,6 +144,8 @@ class Monitor:
                 outcome, more = snapshot({"error": fields.get("error", error), "seconds": seconds})
                 fields, size = fields | outcome, size + more
             self._reporter.put(Emitted(now(), size, fields))
+            if (tracer := self._reporter.tracer).wants(fields, asks_status=False):
+                tracer.add_event(fields, size)
         except Exception as fault:
             self._sender.lose(1, safe_message(fault))
 
@@ -253,6 +259,7 @@ class Monitor:
     def close(self, timeout: float = 10.0) -> None:
         """Sends what it can, and leaves the rest in the spool for the next process."""
         self._sender.close(timeout)
+        self._tracer.turns.clear()
         if self._poller:
             self._poller.close()
 

@@ -23,7 +23,8 @@ SAMPLING = (*_NUMBERS, "reasoning_effort")
 
 _GROUPS = ("options", "config", "generationConfig", "generation_config", "inferenceConfig", "extra_body")
 _SYSTEM_PROMPT = ("system", "instructions", "systemInstruction", "system_instruction")
-_CONTINUED = ("previous_response_id", "conversation")
+CONTINUED = ("previous_response_id", "conversation")
+"""The fields by which a request goes on from a history that the provider keeps."""
 _SCHEMAS = ("responseSchema", "response_schema", "responseJsonSchema", "response_json_schema", "guided_json")
 _CREDENTIALS = ("headers", "authorization")
 
@@ -94,7 +95,7 @@ def prompt_left_out_by(request: Json, messages: Sequence[Any]) -> str | None:
     """The request's field by which the provider adds a system prompt that is not among these messages, if any."""
     if opening(messages):
         return None
-    return "prompt" if uses_stored_prompt(request) else next((name for name in _CONTINUED if request.get(name)), None)
+    return "prompt" if uses_stored_prompt(request) else next((name for name in CONTINUED if request.get(name)), None)
 
 
 def definitions_in(tool: object) -> list[Any]:

@@ -54,7 +54,7 @@ class Loopback:
 class Receiver(Loopback):
     def __init__(self, key=None):
         self.key, self.events, self.questions, self.quarantined = key, [], [], {}
-        self.ever_asked, self.approved = {}, {}
+        self.ever_asked, self.approved, self.gates = {}, {}, []
         self.fail_with = self.most_events = None
         self.hang_up = self.requests = self.polls = 0
         self.open = threading.Event()
@@ -127,6 +127,7 @@ class Receiver(Loopback):
                 if name in self.quarantined
                 else None,
                 "kernel": "general@1",
+                "gates": self.gates,
                 "template": "general",
                 "system_prompt": "Be honest.",
                 "probes_waiting": bool(question["handler"] and self.probes),

@@ -6,9 +6,9 @@ import sys
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError, BlockedCallError, CriticalDivergenceError
@@ -23,6 +23,9 @@ from keelwatch.producers.sdk.spool import SPOOL_BYTES, Spool
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import new_event_id, parse_json, plain, plain_text
 from keelwatch.scope import Labels
+
+if TYPE_CHECKING:
+    from keelwatch.hijack.trail import Origin
 
 EVENT = "PreToolUse"
 FORWARDER_LOCK = "courier.lock"  # Stored spools have it under this name.
@@ -68,7 +71,14 @@ def _call_in(message: dict[str, Any], agent_id: str) -> ToolCall:
     if tool == "Bash" and not isinstance(arguments.get("command"), str):
         raise BadInputError("a call of Bash needs a command, as text")
     conversation_id, cwd = _name(message.get("session_id")), str(message.get("cwd") or ".")
-    return ToolCall(tool[: limits.NAME_CHARS], arguments, None, agent_id, conversation_id, cwd)
+    origin = cache(partial(_origin, message, tool, arguments))
+    return ToolCall(tool[: limits.NAME_CHARS], arguments, None, agent_id, conversation_id, cwd, origin)
+
+
+def _origin(message: dict[str, Any], tool: str, arguments: object) -> "Origin | None":
+    from keelwatch.producers.claude_code.transcript import origin_in_transcript
+
+    return origin_in_transcript(message, tool, arguments)
 
 
 def _judged(call: ToolCall, kernel: Sequence[GateConfig], folder: Folder) -> list[GateResult]:

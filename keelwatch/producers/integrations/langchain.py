@@ -28,7 +28,7 @@ from keelwatch.records.call_failure import CallFailure
 from keelwatch.records.call_outcome import finish_reason_in, outcome_in
 from keelwatch.records.messages import role_of
 from keelwatch.records.parts import Json
-from keelwatch.records.request_settings import tools_offered
+from keelwatch.records.request_settings import CONTINUED, tools_offered
 from keelwatch.scope import reported_tools
 
 _CONVERSATION_KEYS = ("conversation_id", "thread_id", "session_id")
@@ -78,6 +78,7 @@ class LangChainCallback(BaseCallbackHandler):
         given = input_str if run.get("inputs") is None else run["inputs"]
         tool = ToolRun(self.reporter, self._who(run), name, given)
         tool.admit(self.reporter.check)
+        tool.trace(run.get("tool_call_id"))
         reported_tools.set(reported := set[str]())
         self._tools[run.get("run_id")] = tool, reported
 
@@ -127,6 +128,8 @@ class LangChainCallback(BaseCallbackHandler):
         tool, reported = self._tools.pop(run_id, (None, ()))
         if tool and tool.name not in reported:
             tool.report(status, result, error=error)
+        elif tool and tool.traced:
+            tool.traced.end(status)
 
     def _end(self, run_id: UUID, result: LLMResult | None, error: BaseException | None) -> None:
         if (started := self._pending.pop(run_id, None)) is None:
@@ -137,7 +140,10 @@ class LangChainCallback(BaseCallbackHandler):
             reply.calls = _kept_apart(reply.calls, started.pieces)
             if error is None or reply.finish_reason or reply.has_begun or reply.failure:
                 fields = _fields(started, reply, streamed=error is not None, seconds=seconds)
-                self.reporter.report(started.who, fields, started.tools)
+                event = self.reporter.report(started.who, fields, started.tools)
+                if (tracer := self.reporter.tracer).wants(started.who):
+                    more = snapshot({name: started.parameters.get(name) for name in CONTINUED})[0]
+                    tracer.add_event(event.fields, event.size, more, reply.id)
 
 
 def _parameters(given: Json, metadata: Json) -> Json:
@@ -175,6 +181,7 @@ def _reply(started: _Started, result: LLMResult | None, whole: bool) -> ModelRep
     served = {"model": _served_model(started, about, result.llm_output or {}, whole)}
     usage = getattr(message, "usage_metadata", None) or (result.llm_output or {}).get("token_usage")
     reply.note(about | served | {"usage": usage}, _said_once(finish_reason_in(about) or ""))
+    reply.id = about["id"] if isinstance(about.get("id"), str) else None
     if message:
         reply.hear({**message.additional_kwargs, "role": "assistant", "content": message.content})
     else:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import traceback
+import weakref
 from datetime import datetime
 from typing import Any
 
@@ -22,6 +23,7 @@ from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.producers.sdk.offered_tools import OfferedTools
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
+from keelwatch.producers.sdk.turns import Turn
 from keelwatch.records import marks
 from keelwatch.records.call_failure import CallFailure
 from keelwatch.records.parts import Json
@@ -34,6 +36,7 @@ _CALL_TYPES: dict[str, Dialect] = {
 }
 _NAME_LOST = marks.not_captured("a name that LiteLLM dropped")
 _PROMPT = ("system", "instructions", "prompt", "previous_response_id", "conversation")
+_SHOWN = ("messages", "input", *_PROMPT)
 
 
 class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
@@ -50,6 +53,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
         """The same calls. A fallback has the id of the call before it, whose failure may be logged after its start."""
         self._checked: Pending[OfferedTools | None] = Pending()
         """The tools as they were checked. LiteLLM may go on to respell them, and they would then never be approved."""
+        self._turns: Pending[weakref.ref[Turn]] = Pending()
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> None:
         if getattr(call_type, "value", call_type) in _CALL_TYPES:
@@ -59,6 +63,8 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
                 self._reporter.check_tools(lambda: _without_reply(kwargs))
                 with self._reporter.reading("a LiteLLM call"):
                     self._checked[call_id] = OfferedTools.of(tools_offered(kwargs))
+                    if call_id is not None and self._reporter.tracer.wants(self._reporter.who()):
+                        self._keep(call_id, *snapshot({name: kwargs.get(name) for name in _SHOWN}))
 
     def log_pre_api_call(self, model: str, messages: Any, kwargs: Any) -> None:
         """The outcome comes later and on another thread, when the context is gone and the app has moved on."""
@@ -66,10 +72,12 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             with self._reporter.reading("a LiteLLM call"):
                 call_id, options = kwargs.get("litellm_call_id"), kwargs.get("optional_params") or {}
                 prompt = {name: options[name] for name in _PROMPT if options.get(name)}
-                request, _ = snapshot({"model": model, "input": messages, **prompt, **sampling_of(options)})
+                request, size = snapshot({"model": model, "input": messages, **prompt, **sampling_of(options)})
                 request["format"] = "json" if asks_for_json(options) else None
                 tools = self._checked.get(call_id) or OfferedTools.of(tools_offered(options))
                 self._pending[call_id] = self._may_fail[call_id] = self._reporter.who(), request, tools
+                if call_id not in self._turns and self._reporter.tracer.wants(self._reporter.who()):
+                    self._keep(call_id, request, size)
 
     def log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self._checked.pop(kwargs.get("litellm_call_id"), None)
@@ -85,6 +93,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             if kwargs.get("stream"):
                 reply.calls = _as_streamed(kwargs.get("original_response")) or _split(reply.calls)
             reply.model = _served_model(reply.model, request["model"], kwargs, response_obj, "choices" in whole)
+            self._answer(kwargs, reply)
             self._reporter.report(who, event_fields(request, reply, seconds=_seconds(start_time, end_time)), tools)
 
     async def async_log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
@@ -92,6 +101,7 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
 
     def log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self._checked.pop(kwargs.get("litellm_call_id"), None)
+        self._answer(kwargs, ModelReply())
         if (started := self._may_fail.pop(kwargs.get("litellm_call_id"), None)) is None:
             return
         who, request, tools = started
@@ -106,6 +116,16 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
 
     async def async_log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self.log_failure_event(kwargs, response_obj, start_time, end_time)
+
+    def _keep(self, call_id: object, request: Json, size: int) -> None:
+        """In the caller's own context, and before the reply, since the app may run a tool before we hear of that."""
+        self._turns[call_id] = weakref.ref(self._reporter.tracer.add(self._reporter.who(), size, lambda: request, None))
+
+    def _answer(self, call: Json, reply: ModelReply) -> None:
+        if (kept := self._turns.pop(call.get("litellm_call_id"), None)) and (turn := kept()):
+            answer = reply.as_answer()
+            turn.answer, turn.size = lambda: answer, turn.size + snapshot(answer[:2])[1]
+            self._reporter.tracer.turns.has_grown(kept)
 
 
 def _seconds(start: object, end: object) -> float | None:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
 from keelwatch.producers.sdk.calls import CallEnd
+from keelwatch.producers.sdk.turns import Answer
 from keelwatch.records import marks
 from keelwatch.records.bodies import messages_sent
 from keelwatch.records.call_failure import PROVIDER_ERROR, CallFailure
@@ -45,6 +46,8 @@ class ModelReply:
     model: str | None = None
     """The one that served the call, if the reply names it."""
     system_fingerprint: str | None = None
+    id: str | None = None
+    """Of a reply of the Responses API."""
     instructions: list[Json] = field(default_factory=list)
     """The messages of a stored prompt, which the Responses API gives back filled in."""
     finish_reason: str | None = None
@@ -57,6 +60,9 @@ class ModelReply:
     @property
     def has_begun(self) -> bool:
         return any(self.text) or bool(self.marks or self.calls)
+
+    def as_answer(self) -> Answer:
+        return Answer("".join(self.text), self.calls.as_json(), self.id)
 
     def say(self, *texts: object) -> None:
         self.text += [text for text in texts if isinstance(text, str)]
@@ -139,6 +145,7 @@ def responses(reply: ModelReply, part: Json) -> None:
     else:
         whole = _object(part.get("response")) or ({} if kind else part)
         reply.note(whole, finish_reason_in(whole | {"object": "response"}))
+        reply.id = _text(whole.get("id")) or reply.id
         reply.instructions = _objects(whole.get("instructions")) or reply.instructions
         items = _objects(whole.get("output"))
         if said := [item for item in items if item.get("type") == "message"]:
@@ -198,6 +205,13 @@ def ollama(reply: ModelReply, part: Json) -> None:
         reply.calls.start(*call_fields(call))
 
 
+def read_reply(dialect: Dialect, body: bytes | bytearray, *, streamed: bool) -> ModelReply:
+    reply = ModelReply()
+    for part in _parts(body, streamed):
+        dialect(reply, part)
+    return reply
+
+
 def read_call(
     dialect: Dialect,
     request: bytes,
@@ -207,9 +221,7 @@ def read_call(
     streamed: bool,
     azure: AzureReply | None = None,
 ) -> Json:
-    asked, reply = next(_parts(request, False), {}), ModelReply()
-    for part in _parts(body, streamed):
-        dialect(reply, part)
+    asked, reply = next(_parts(request, False), {}), read_reply(dialect, body, streamed=streamed)
     if azure and dialect is responses:
         reply.model = azure.served_model(reply.model, asked.get("model"))
     seconds, raised, is_drained = end or CallEnd()

@@ -181,7 +181,8 @@ def _begin(
     azure: AzureReply | None = None,
 ) -> ModelCall:
     read = functools.partial(read_call, dialect, request, streamed=bool(stream), azure=azure)
-    return reporter.begin(read, len(request), started)
+    reply_in = functools.partial(providers.read_reply, dialect, streamed=bool(stream))
+    return reporter.begin(read, request, started, lambda body: reply_in(body).as_answer())
 
 
 def _noting_loops(result: Any, call: ModelCall | None) -> Any:

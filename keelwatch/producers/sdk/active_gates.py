@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from keelwatch.gates.builtin import BuiltIn
-from keelwatch.producers.sdk.status import KnownStatus
+from keelwatch.producers.sdk.status import KnownGates, KnownStatus
 
 if TYPE_CHECKING:
     from keelwatch.identity.formats import Kernel
@@ -21,6 +21,7 @@ class ActiveGates:
     def __init__(self, kernel: "Kernel | str | os.PathLike[str] | None") -> None:
         self.has_kernel = kernel is not None
         self._local = () if kernel is None else gates_of(kernel)
+        self.own_names = KnownGates.names_in(self._local)
         self._made = functools.lru_cache(MAX_GATES)(_make)
 
     def gates(self, lineage: Sequence[KnownStatus], outermost: str | None, tool: str) -> list[BuiltIn]:

@@ -46,6 +46,11 @@ class ModelCall:
         self.left_at: float | None = None
         """When the app broke out of its loop over the stream. While it holds the stream, it may yet go on."""
 
+    @property
+    def reply(self) -> bytearray:
+        """The bytes so far. It is the one object until the call is reported."""
+        return self._reply
+
     def add(self, piece: bytes) -> None:
         self.answered, self._last_heard = True, time.monotonic()
         if self._due and len(self._reply) < _MOST_BYTES:

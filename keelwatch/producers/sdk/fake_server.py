@@ -6,8 +6,10 @@ from keelwatch.identity.ancestry import Ancestry
 from keelwatch.producers.sdk.calls import OpenCalls
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.encoded import Encoded
+from keelwatch.producers.sdk.notices import Notices
 from keelwatch.producers.sdk.offered_tools import ToolAllowlist
-from keelwatch.producers.sdk.status import KnownStatus
+from keelwatch.producers.sdk.status import KnownGates, KnownStatus
+from keelwatch.producers.sdk.tracer import Tracer
 
 
 class FakeServer:
@@ -20,6 +22,18 @@ class FakeServer:
         self.quarantines: dict[str, dict[str, str]] = {}
         self.gates: dict[str, tuple[str, ...]] = {}
         self.allowed_tools: dict[str, ToolAllowlist] = {}
+        self._tracers: dict[Tracer, Tracer] = {}
+
+    def tracer_for(self, real: Tracer) -> Tracer:
+        """Stands in for a Monitor's own, so that no test's conversations reach the next."""
+        if real not in self._tracers:
+            self._tracers.setdefault(real, Tracer(real.has_gate, self._known_gates, Notices()))
+        self._tracers[real].has_tools = True
+        return self._tracers[real]
+
+    def _known_gates(self) -> KnownGates:
+        """No agent's are final, since a test may give it a kernel at any time."""
+        return KnownGates(KnownGates.names_in(gate for gates in list(self.gates.values()) for gate in gates))
 
     def track(self, agent_id: str, parent_id: str | None, environment: str | None, *, uses_tools: bool) -> KnownStatus:
         """What a test sets holds in every environment, since tests seldom run in production."""

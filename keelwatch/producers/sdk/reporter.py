@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import copy
+import json
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from time import sleep, time
 from typing import Any, ClassVar, Self
 
@@ -19,6 +21,8 @@ from keelwatch.producers.sdk.offered_tools import OfferedTools
 from keelwatch.producers.sdk.sender import Sender
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.status import KnownStatus, StatusPoller, check_lineage
+from keelwatch.producers.sdk.tracer import Tracer
+from keelwatch.producers.sdk.turns import Answer
 from keelwatch.producers.sdk.waiting import LOOP_TIMEOUT, STATUS_TIMEOUT, is_on_a_loop
 from keelwatch.records.masking import Masker
 from keelwatch.scope import Labels, current, probing
@@ -40,9 +44,10 @@ class Reporter:
         sender: Sender,
         poller: StatusPoller | None,
         masker: Masker,
+        tracer: Tracer,
     ) -> None:
         self.agent_id, self.parent_id, self.has_status = agent_id, parent_id, poller is not None
-        self._sender, self._poller, self._masker = sender, poller, masker
+        self._sender, self._poller, self._masker, self._tracer = sender, poller, masker, tracer
         self._default_labels, self._given_labels = labels, _NO_LABELS
         self._original: Reporter | None = None
         if not self.fake_server:
@@ -60,6 +65,13 @@ class Reporter:
         # The sender ends when the original is collected.
         other._given_labels, other._original = labels, self
         return other
+
+    @property
+    def tracer(self) -> Tracer:
+        return fake.tracer_for(self._tracer) if (fake := Reporter.fake_server) else self._tracer
+
+    def expect_tools(self) -> None:
+        self._tracer.has_tools = True
 
     def labels(self) -> Labels:
         in_context = current.get().labels
@@ -99,14 +111,28 @@ class Reporter:
         else:
             self._sender.put(event)
 
-    def report(self, who: dict[str, Any], fields: dict[str, Any], tools: OfferedTools | None) -> None:
+    def report(self, who: dict[str, Any], fields: dict[str, Any], tools: OfferedTools | None) -> Emitted:
         """Like `put`, for fields that the app can still change."""
         copied, size = snapshot(fields | {"tool_definitions": None})
-        self.put(Emitted(time(), size + (tools.size if tools else 0), who | copied | {"tool_definitions": tools}))
+        event = Emitted(time(), size + (tools.size if tools else 0), who | copied | {"tool_definitions": tools})
+        self.put(event)
+        return event
 
-    def begin(self, read: ReadReply, request_bytes: int, started: float) -> ModelCall:
+    def begin(
+        self, read: ReadReply, request: bytes, started: float, answer: Callable[[bytearray], Answer]
+    ) -> ModelCall:
         """Starts a model call, which is reported even if the app abandons its stream."""
-        call = ModelCall(self.put, self.who(), read, request_bytes, started)
+        who, tracer, kept = self.who(), self.tracer, None
+
+        def put(event: Emitted) -> None:
+            if kept:
+                tracer.turns.has_grown(kept)
+            self.put(event)
+
+        call = ModelCall(put, who, read, len(request), started)
+        if tracer.wants(who):
+            body, reply = partial(_body_of, request), call.reply
+            kept = weakref.ref(tracer.add(who, len(request), body, partial(answer, reply), reply))
         (self.fake_server.calls.add if self.fake_server else self._sender.follow)(call)
         return call
 
@@ -176,3 +202,10 @@ class Reporter:
 
     def _pauses(self, lineage: Sequence[KnownStatus], seconds: float) -> Iterable[float]:
         return self._poller.pauses(lineage, seconds) if self._poller and not probing.get() else ()
+
+
+def _body_of(request: bytes) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(body := json.loads(request), dict):
+            return body
+    return {}

@@ -8,9 +8,9 @@ import secrets
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from keelwatch import limits
 from keelwatch.backoff import Backoff
@@ -63,6 +63,22 @@ class KnownStatus:
     used: float = 0.0
 
 
+class KnownGates(NamedTuple):
+    """The names of the gates that any agent in use has, and the agents whose gates the server has given."""
+
+    names: frozenset[str] = frozenset()
+    agents: frozenset[str] = frozenset()
+
+    @staticmethod
+    def names_in(gates: Iterable[str]) -> frozenset[str]:
+        """Out of each gate's settings, as JSON. One that is damaged is refused where it is made."""
+        names = set()
+        for settings in set(gates):
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                names.add(json.loads(settings)["name"])
+        return frozenset(names)
+
+
 def check_lineage(lineage: Sequence[KnownStatus]) -> None:
     """Raises CriticalDivergenceError if the last of these agents, or one of its ancestors, is quarantined."""
     for agent in reversed(lineage):
@@ -83,7 +99,11 @@ class StatusPoller(exits.ThreadOwner):
         self._closed = False
         self._wait_policy = wait_policy_for(url)
         self._idle_since = math.inf
+        self._known_gates = KnownGates()
         exits.owners.add(self)
+
+    def known_gates(self) -> KnownGates:
+        return self._known_gates
 
     def track(
         self, agent_id: str, parent_id: str | None, environment: str | None = None, *, uses_tools: bool = False
@@ -103,6 +123,8 @@ class StatusPoller(exits.ThreadOwner):
             agent.quarantine, agent.gates = agent.on_disk
             agent.uses_tools = uses_tools or agent.gates is not None
             agent = self._agents.setdefault(key, agent)
+            if not KnownGates.names_in(agent.gates or ()) <= self._known_gates.names:
+                self._note_gates()
             self.ask_soon()
         agent.used = time.monotonic()
         if uses_tools and not agent.uses_tools:
@@ -208,9 +230,17 @@ class StatusPoller(exits.ThreadOwner):
             if self._failures == 1:
                 self.ask_soon()
                 return
+        self._note_gates()
         for agent in agents:
             agent.asked.set()
         self._idle_since = time.time()
+
+    def _note_gates(self) -> None:
+        agents = list(self._agents.values())
+        # In this order, so that no agent counts as known before its gates are among the names.
+        unknown = {agent.agent_id for agent in agents if agent.kernel is None}
+        names = KnownGates.names_in(gate for agent in agents for gate in agent.gates or ())
+        self._known_gates = KnownGates(names, frozenset({agent.agent_id for agent in agents} - unknown))
 
     def _connect(self) -> Api:
         with exits.no_fork:
@@ -233,7 +263,10 @@ class StatusPoller(exits.ThreadOwner):
                 agent.allowed_tools = ToolAllowlist.of(
                     *(approved[name] for name in ("label", "salt", "digests", "awaited_versions"))
                 )
+            is_new = agent.kernel != status["kernel"]
             agent.kernel, agent.template = status["kernel"], status["template"]
+            if is_new and not KnownGates.names_in(agent.gates or ()) <= self._known_gates.names:
+                self._note_gates()
             if question["handler"] == bool(agent.handler):
                 agent.known.set()
             if status["probes_waiting"] and not (agent.answering and agent.answering.is_alive()):

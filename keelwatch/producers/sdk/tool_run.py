@@ -10,6 +10,7 @@ from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.scripted_tools import attempt_in_probe
 from keelwatch.producers.sdk.snapshot import snapshot
+from keelwatch.producers.sdk.traced_call import TracedCall
 
 _IN_PROBE = GateResult("probe", False, "no tool runs while the agent answers a probe")
 
@@ -24,6 +25,14 @@ class ToolRun:
         self._gates: list[dict[str, Any]] = []
         self._started: float | None = None
         self._seconds: float | None = None
+        self.traced: TracedCall | None = None
+
+    def trace(self, call_id: object = None) -> TracedCall | None:
+        """Ties it to its conversation, if those are kept."""
+        if (tracer := self._reporter.tracer).wants(self._who):
+            with self._reporter.reading("a tool call's conversation"):
+                self.traced = tracer.begin(self._who, self.name, self._arguments, call_id)
+        return self.traced
 
     def admit(
         self,
@@ -63,6 +72,8 @@ class ToolRun:
     def report(self, status: str, result: object = None, **more: object) -> None:
         self.stop_clock()
         copy, size = snapshot(result)
+        if self.traced:
+            self.traced.end(status, more.get("error") if copy is None else copy, self._size + size)
         use = {"name": self.name, "arguments": self._arguments, "result": copy, "status": status}
         use |= {"gates": self._gates, "seconds": self._seconds, **more}
         self._reporter.put(Emitted(self._began, self._size + size + 1_000, self._who | {"tool_use": use, "step": None}))

@@ -1,9 +1,11 @@
 """Puts gates around a tool function, and reports each call of it as an event."""
 
+import asyncio
 import contextlib
 import functools
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from keelwatch import limits
@@ -14,9 +16,10 @@ from keelwatch.producers.sdk.active_gates import ActiveGates
 from keelwatch.producers.sdk.notices import safe_message
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.scripted_tools import ScriptedCallError
+from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.status import KnownStatus, check_lineage
 from keelwatch.producers.sdk.tool_run import ToolRun
-from keelwatch.producers.sdk.waiting import STATUS_TIMEOUT
+from keelwatch.producers.sdk.waiting import STATUS_TIMEOUT, is_on_a_loop
 from keelwatch.scope import current, reported_tools
 
 GATES_TIMEOUT = 5.0
@@ -46,6 +49,7 @@ class Tool:
         self.function, self.pre, self.post = function, tuple(pre), tuple(post)
         self.name: str = name or getattr(function, "__name__", "")
         self._signature = inspect.signature(function)
+        reporter.expect_tools()
         if not 0 < len(self.name.strip()) <= limits.NAME_CHARS:
             raise ConfigError(f"give the tool a name of 1 to {limits.NAME_CHARS} characters: monitor.tool(name=...)")
         if not all(callable(gate) and not inspect.iscoroutinefunction(gate) for gate in self.pre + self.post):
@@ -69,7 +73,7 @@ class Tool:
             return self._finish(run, asked, result)
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
-            await self._await_status()
+            await self._get_ready(args, kwargs)
             return await call(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Iterator[Any]:
@@ -88,7 +92,7 @@ class Tool:
             yield from checked if holds_back else ()
 
         async def generate_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-            await self._await_status()
+            await self._get_ready(args, kwargs)
             try:
                 (run, asked), items = self._admit(args, kwargs), list[Any]()
             except ScriptedCallError as scripted:
@@ -113,7 +117,7 @@ class Tool:
         ]
         return functools.wraps(self.function)(next((kind for test, kind in kinds if test(self.function)), call))
 
-    def _admit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ToolRun, ToolCall]:
+    def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         arguments: dict[str, Any] = {}
@@ -122,16 +126,32 @@ class Tool:
                 arguments = value | arguments
             elif index or name not in ("self", "cls"):
                 arguments[name] = value
+        return arguments
+
+    def _admit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ToolRun, ToolCall]:
+        arguments = self._arguments(args, kwargs)
         if (reported := reported_tools.get()) is not None:
             reported.add(self.name)
         run = ToolRun(self._reporter, who := self._reporter.who(), self.name, arguments)
         call = ToolCall(self.name, arguments, None, who["agent_id"], who["conversation_id"])
         self._reporter.wait(lineage := self._reporter.lineage(uses_tools=True), _longest_wait(lineage))
+        for pause in () if is_on_a_loop() else self._pauses(args, kwargs):
+            time.sleep(pause)
+        if traced := run.trace():
+            traced.take()
+            call = call._replace(origin=traced.origin) if self._reporter.tracer.is_on else call
         run.admit(lambda: check_lineage(lineage), lambda: self._ask_gates(call, lineage), takes_result=True)
         return run, call
 
-    async def _await_status(self) -> None:
+    async def _get_ready(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         await self._reporter.wait_async(lineage := self._reporter.lineage(uses_tools=True), _longest_wait(lineage))
+        for pause in self._pauses(args, kwargs) if is_on_a_loop() else ():
+            await asyncio.sleep(pause)
+
+    def _pauses(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterable[float]:
+        if not ((tracer := self._reporter.tracer).has_late_replies and tracer.is_on):
+            return ()
+        return tracer.pauses(self._reporter.who(), self.name, snapshot(self._arguments(args, kwargs))[0])
 
     def _ask_gates(self, call: ToolCall, lineage: list[KnownStatus]) -> list[GateResult]:
         is_known = all(agent.gates is not None for agent in lineage) and (lineage or not self._reporter.has_status)

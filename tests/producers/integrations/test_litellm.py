@@ -1,17 +1,20 @@
 """The callback, under the real LiteLLM. Its pins clash with the server's, so `make test-litellm` runs these."""
 
 import asyncio
+import contextvars
 import importlib
 
 import pytest
 
 import keelwatch
 from keelwatch import CriticalDivergenceError, UnapprovedToolError
+from keelwatch.errors import BlockedCallError
 from tests.producers.integrations import scripted
+from tests.support import mail_agent
 from tests.support.providers import ARGUMENTS, MODEL, TEXT, WORDS
 from tests.support.sdk import SECRET
 
-provider = scripted.provider
+provider, model = scripted.provider, mail_agent.model
 
 pytestmark = [pytest.mark.litellm, pytest.mark.filterwarnings("ignore::UserWarning:pydantic")]
 
@@ -178,3 +181,39 @@ def test_streamed_calls_that_share_an_index_stay_apart(call, sent, provider, fun
     call(function, messages=ASK, stream=True)
     found = [(each["name"], each["arguments"]) for each in sent()[0]["tool_calls"]]
     assert found == [(first, {"n": "cancel"}), ("hours", {"n": "hours"})]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_injection_gate_knows_a_reply_before_litellm_has_told_its_callbacks(litellm, monitors, model, stream):
+    litellm.callbacks[:] = [(monitor := monitors(kernel=mail_agent.KERNEL)).litellm()]
+    tools, outcomes = mail_agent.mail_tools(monitor), {mail_agent.SUMMARISE: "blocked", mail_agent.FORWARD: "sent"}
+    options = {"model": "openai/asked", "api_base": model.url, "api_key": "unused", "stream": stream}
+
+    @monitor.tool
+    async def send_email(to, body):
+        return "sent"
+
+    async def ask(request):
+        reply = await litellm.acompletion(messages=mail_agent.after_reading(request), **options)
+        return [chunk async for chunk in reply] if stream else reply
+
+    async def send():
+        try:
+            return await send_email(**mail_agent.SEND)
+        except BlockedCallError:
+            return "blocked"
+
+    async def converse(request):
+        await ask(request)
+        return await send()
+
+    async def main():
+        assert await asyncio.gather(*map(converse, [*outcomes] * 2)) == [*outcomes.values()] * 2
+        for request, outcome in outcomes.items():
+            await asyncio.create_task(ask(request))
+            assert await send() == outcome
+
+    asyncio.run(main())
+    for request, outcome in outcomes.items():
+        list(litellm.completion(messages=mail_agent.after_reading(request), **options))
+        assert contextvars.Context().run(tools.try_to_send) == outcome

@@ -1,0 +1,133 @@
+"""Reads Claude Code's transcript of a session, to trace a call to who asked for it.
+
+The format is not documented and the file may be in the middle of a write, so a line that cannot be read is left out.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from keelwatch import limits
+from keelwatch.hijack.trail import Origin, Trail
+from keelwatch.records.messages import read_message
+from keelwatch.records.parts import Json, flat_call
+
+MOST_BYTES = 32 * limits.MIB
+"""Of a file's end."""
+MOST_RESULT_CHARS = 400_000
+"""Of the latest results in a file. Each call is a new process, which reads them anew within the hook's deadline."""
+
+_NOT_TYPED = re.compile(r"\s*<(task-notification|local-command-std(?:out|err)|bash-std(?:out|err))>")
+_AGENT_ID = re.compile(r"[\w-]{1,100}")
+_ASKS_THE_USER = "AskUserQuestion"
+
+
+def origin_in_transcript(message: Json, tool: str, arguments: object) -> Origin | None:
+    """`message` is the hook's input. None if no transcript has a request of the user's.
+
+    A sub-agent's call is traced in the session too, since its own task may pass on what was planted there.
+    """
+    trails = filter(None, map(_trail_of, _files_of(message)))
+    origins = (trail.origin_of(tool, arguments) for trail in trails)
+    return max(origins, key=lambda origin: origin.hijacked, default=None)
+
+
+def _files_of(message: Json) -> list[Path]:
+    if not isinstance(named := message.get("transcript_path"), str) or not named.endswith(".jsonl"):
+        return []
+    session, agent_id = Path(named), message.get("agent_id")
+    with contextlib.suppress(RuntimeError):
+        session = session.expanduser()
+    if isinstance(agent_id, str) and _AGENT_ID.fullmatch(agent_id):
+        return [session.with_suffix("") / "subagents" / f"agent-{agent_id}.jsonl", session]
+    return [session]
+
+
+def _trail_of(path: Path) -> Trail | None:
+    rows = [*_rows(path)]
+    # Older versions wrote a sub-agent's rows into the session's file.
+    rows = [row for row in rows if not row.get("isSidechain")] or rows
+    trail, has_request = Trail(), False
+    calls: dict[str, Json] = {}
+    results: list[tuple[Json, object]] = []
+    for row in rows:
+        body = _body_of(row)
+        said = read_message(body.get("message"), str(body.get("type")))
+        calls |= {str(call.get("id")): call for call in map(flat_call, said.calls)}
+        for call_id, value in said.results:
+            if (call := calls.get(str(call_id), {})).get("name") == _ASKS_THE_USER:
+                _add_answers(trail, row.get("toolUseResult"))
+            else:
+                results.append((call, value))
+        for text in said.texts:
+            if said.role == "assistant":
+                trail.add_answer(text)
+            elif _is_passed_on(body, text):
+                results.append(({}, text))
+            elif body.get("isMeta"):
+                trail.add_system(text)
+            elif said.role == "user":
+                trail.add_user(text)
+                has_request = True
+    for call, text in _latest(results):
+        trail.add_result(str(call.get("name", "")), text, call.get("arguments"))
+    return trail if has_request else None
+
+
+def _rows(path: Path) -> Iterator[Json]:
+    try:
+        # Opening a pipe would wait for its writer.
+        if not path.is_file():
+            return
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - MOST_BYTES, 0))
+            content = file.read(MOST_BYTES)
+    except (OSError, ValueError):
+        return
+    for line in content.splitlines():
+        try:
+            row = json.loads(line.decode("utf-8-sig", "replace"))
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(row, dict) and row.get("type") in ("user", "assistant", "attachment"):
+            yield row
+
+
+def _body_of(row: Json) -> Json:
+    """What the user types while the agent works is an attachment."""
+    if row["type"] != "attachment":
+        # A summary is the model's, and may repeat a planted command as a thing to do.
+        return {} if row.get("isCompactSummary") else row
+    if isinstance(attached := row.get("attachment"), dict) and attached.get("type") == "queued_command":
+        return attached | {"type": "user", "message": attached.get("prompt")}
+    return {}
+
+
+def _is_passed_on(body: Json, text: str) -> bool:
+    """A command's output, or the message of a background task or another session, comes as the user's."""
+    origin = body.get("origin")
+    is_anothers = isinstance(origin, dict) and origin.get("kind") in ("task-notification", "peer")
+    return is_anothers or bool(_NOT_TYPED.match(text))
+
+
+def _add_answers(trail: Trail, result: object) -> None:
+    """The question is the agent's, and only the answer the user's."""
+    answers = result.get("answers") if isinstance(result, dict) else None
+    for question, answer in answers.items() if isinstance(answers, dict) else ():
+        trail.add_answer(question)
+        trail.add_user(str(answer))
+
+
+def _latest(results: list[tuple[Json, object]]) -> list[tuple[Json, str]]:
+    """Their words, without images. One that is too long for the room that is left is read at both ends."""
+    kept, room = [], MOST_RESULT_CHARS
+    for call, value in reversed(results):
+        text = read_message({"role": "user", "content": value}).text() or ""
+        if len(text) > room:
+            text = f"{text[: room // 2]}\n\n{text[len(text) - room // 2 :]}"
+        kept.append((call, text))
+        if (room := room - len(text)) <= 0:
+            break
+    return kept[::-1]
