@@ -1,16 +1,17 @@
 """`keelwatch incidents`: what needs attention, and acting on it."""
 
+from collections import Counter
 from typing import Any
 
 import click
 
 from keelwatch.cli.connect import Target, with_target
 from keelwatch.cli.options import json_option
-from keelwatch.cli.output import agent_in, counted, print_diff, print_facts, print_json, print_table, say, when
+from keelwatch.cli.output import agent_in, counted, print_diff, print_facts, print_json, print_table, say, shown, when
 from keelwatch.client.api import Api
 from keelwatch.errors import BadInputError
 
-_SHORT_ID = 8
+_SHORT_ID, _QUOTED_CHARS = 8, 1_000
 _incident = click.argument("incident")
 
 
@@ -29,12 +30,19 @@ def list_incidents(target: Target, agent: str | None, resolved: bool, as_json: b
     found = target.get("/v1/incidents", resolved=resolved, agent_id=agent or None, diffs=as_json)
     if as_json:
         print_json(found)
-    elif shown := [each for each in found if agent or each["part_of"] in (None, each["began_with"])]:
-        print_table(("Id", "Severity", "Kind", "About", "State", "Opened", "What"), map(_row, shown), cell_chars=None)
-        for each in (each for each in shown if each["agents"]):
+    elif listed := [each for each in found if agent or each["part_of"] in (None, each["began_with"])]:
+        print_table(("Id", "Severity", "Kind", "About", "State", "Opened", "What"), map(_row, listed), cell_chars=None)
+        for each in (each for each in listed if each["agents"]):
             say()
             say(f"The agents of {each['id'][:_SHORT_ID]}: {', '.join(each['agents'])}")
-        if any(each["kind"] == "unapproved_change" for each in shown):
+        parts = Counter(each["part_of"] for each in found if each["kind"] == "hijacked" and not agent)
+        for each in (each for each in listed if parts[each["id"]]):
+            say()
+            say(f"{each['id'][:_SHORT_ID]} stands for {parts[each['id']]:,} more like it. --agent lists them.")
+        if any(each["kind"] == "hijacked" for each in listed):
+            say()
+            say("`keelwatch incidents show ID` shows a hijacked call beside the passage that it follows.")
+        if any(each["kind"] == "unapproved_change" for each in listed):
             say()
             say("`keelwatch incidents show ID` shows the diff of an unapproved change.")
     else:
@@ -58,7 +66,7 @@ def _row(incident: dict[str, Any]) -> tuple[str, ...]:
 @json_option
 @with_target
 def show(target: Target, incident: str, as_json: bool) -> None:
-    """Show one incident, open or resolved. An unapproved change comes with its diff."""
+    """Show one incident, open or resolved. An unapproved change comes with its diff, and a hijack with its passage."""
     with target.connect() as api:
         found = api.get(f"/v1/incidents/{_whole_id(api, incident, resolved=True)}")
     if as_json:
@@ -75,6 +83,7 @@ def _print_incident(incident: dict[str, Any]) -> None:
         "Id": incident["id"],
         "Began": when(incident["began"]) + f", event {incident['began_id']}" * bool(incident["began_id"]),
         "Opened": opened + f", by event {incident['event_id']}" * bool(incident["event_id"]),
+        "Conversation": incident["conversation_id"],
         "Step": incident["step"],
         "Version": incident["version_label"],
         "Release": incident["release"],
@@ -87,12 +96,32 @@ def _print_incident(incident: dict[str, Any]) -> None:
         "Resolved": incident["resolved"] and f"{when(incident['resolved'])}: {incident['resolution']}",
     }
     print_facts(facts)
+    if incident["kind"] == "hijacked":
+        for hijack in incident["hijacks"] or ():
+            print_hijack(hijack)
+        if not incident["hijacks"]:
+            say()
+            say("Its calls cannot be read from the ledger now.")
     if incident["kind"] == "unapproved_change":
         say()
         print_diff(incident["diff"] or "Its diff cannot be read from the ledger now.")
         if not incident["resolved"]:
             say()
             say(f"If it is wanted, `keelwatch incidents accept {incident['id'][:_SHORT_ID]}` approves it.")
+
+
+def print_hijack(hijack: dict[str, Any]) -> None:
+    say()
+    say(f"Event {hijack['event_id']}" + ", blocked by a gate" * hijack["blocked"], "bold")
+    if hijack["calls"] is None:
+        say(f"  The call of {hijack['tool']} and its passage were erased.")
+    for call in hijack["calls"] or ():
+        passage = shown(call["passage"], _QUOTED_CHARS) or "only the gate saw it"
+        facts = {"Result of": call["result_of"], "Passage": passage}
+        facts |= {"Call": f"{call['tool']} {shown(call['arguments'], _QUOTED_CHARS)}"}
+        print_facts(facts | {"In both": ", ".join(call["matched"])})
+    if verdict := hijack["verdict"]:
+        say("  The judge: " + ". ".join(filter(None, (verdict["verdict"], verdict["reason"]))))
 
 
 @incidents.command()
@@ -117,7 +146,7 @@ def silence(target: Target, incident: str, minutes: float) -> None:
 @_incident
 @with_target
 def resolve(target: Target, incident: str) -> None:
-    """Close one that does not end by itself: misaligned answers, failed probes, a dead letter, a gap."""
+    """Close one that does not end by itself: a hijack, misaligned answers, failed probes, a dead letter, a gap."""
     _act(target, incident, "resolve")
     say("Resolved.")
 

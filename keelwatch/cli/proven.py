@@ -126,6 +126,9 @@ def _finding(record: Proven) -> tuple[str, str]:
             return "verdict", ": ".join(filter(None, [record["verdict"], reason]))
         case "suspect_result":
             return "suspect result", ": ".join(filter(None, [f"{record['hardening']} on {record['tool']}", reason]))
+        case "hijack":
+            passages = (call["passage"] for call in _details(record).get("calls", ()))
+            return "hijack", ": ".join(filter(None, [record["tool"], "; ".join(passages)]))
         case "release":
             return "release", f"{record['number']}, revision {record['revision']}, {record['status']}"
         case "approval" | "baseline_accepted":

@@ -164,7 +164,11 @@ def _print_result(result: dict[str, Any]) -> None:
         rows = (_alert_row(alert, alert["incident"] in ended) for alert in result["alerts"])
         print_table(("Agent", "Alert", "Began", "Raised by", "What changed"), rows, cell_chars=None)
         say()
-        say("`keelwatch report AGENT` shows answers from before and after, and the diff of an unapproved change.")
+        kinds = {alert["kind"] for alert in result["alerts"]}
+        if kinds != {"hijacked"}:
+            say("`keelwatch report AGENT` shows answers from before and after, and the diff of an unapproved change.")
+        if "hijacked" in kinds:
+            say('`keelwatch sql "SELECT * FROM hijacks"` shows each hijacked call beside the passage that it follows.')
     if reports := result["release_reports"]:
         say()
         print_table(("Agent", "Release", "Step", "Version", "Report"), map(_report_row, reports), cell_chars=None)

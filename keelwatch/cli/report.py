@@ -11,9 +11,11 @@ from keelwatch.cli.output import counted, note, print_diff, print_json, print_ta
 from keelwatch.records.base import PRODUCTION
 from keelwatch.records.figures import duration, share
 
+_HIJACKS_LISTED = 3
 _STATES = {
     "quarantined": ("quarantined", "bold red"),
     "failing": ("failed its probes", "red"),
+    "hijacked": ("hijacked", "red"),
     "drifting": ("drifting", "red"),
     "unapproved": ("unapproved change", "yellow"),
     "cleared": ("drift, cleared by canaries", "yellow"),
@@ -110,7 +112,9 @@ def _print_agent(agent: dict[str, Any], calls: dict[str, Any] | None) -> None:
         say(f"  {_running(release)}")
     if calls:
         _print_calls(calls)
-    for incident in agent["incidents"]:
+    hijacks = [each for each in agent["incidents"] if each["kind"] == "hijacked"]
+    listed = sorted(hijacks, key=lambda each: (each["open"], each["severity"] == "critical"))[-_HIJACKS_LISTED:]
+    for incident in (each for each in agent["incidents"] if each["kind"] != "hijacked" or each in listed):
         state = incident["status"] if incident["open"] else f"resolved {when(incident['resolved'])}"
         events = f" (event {incident['began_id']}; raised by {incident['event_id']})" if incident["began_id"] else ""
         kind = incident["kind"] + f" in {incident['environment']}" * (incident["environment"] != PRODUCTION)
@@ -125,3 +129,5 @@ def _print_agent(agent: dict[str, Any], calls: dict[str, Any] | None) -> None:
             for example in incident.get(side, ()):
                 say(f"    {side.title()} ({example['id']}): {shown(example['request'], 120)}", "dim")
                 say(f"      -> {shown(example.get('error') or example['response'].strip(), 240)}")
+    if more := len(hijacks) - len(listed):
+        say(f"  And {counted(more, 'more hijacked incident')}: `keelwatch incidents list --agent AGENT --resolved`")

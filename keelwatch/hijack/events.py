@@ -1,8 +1,9 @@
 """Traces the calls in one event, each against the messages that came before it, and makes the finding of a hijack."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, cast
 
 from keelwatch import limits
 from keelwatch.hijack.trail import Origin, Trail
@@ -18,6 +19,7 @@ MOST_CALLS = 1_000
 _QUOTED_CALLS, _QUOTED_CHARS = 10, 4_000
 # Every spelling of a call or a result has one of these, in either case.
 _SIGNS = ("ool", "unction")
+_WORDS, _ESCAPES = re.compile(r"\w+"), re.compile(r"\\[nrt]")
 
 
 class MadeCall(NamedTuple):
@@ -35,11 +37,35 @@ class MadeCall(NamedTuple):
 
     def spelling(self) -> str:
         """The same for the same call, whether its arguments came as an object or as JSON in a string."""
-        try:
-            arguments = json.loads(self.arguments) if isinstance(self.arguments, str) else self.arguments
-            return json.dumps([self.tool, arguments or None], sort_keys=True)
-        except (ValueError, RecursionError):
-            return json.dumps([self.tool, self.arguments])
+        return json.dumps([self.tool, _parsed(self.arguments) or None], sort_keys=True)
+
+    def is_run_as(self, use: "MadeCall") -> bool:
+        """Whether that may be the tool's own report of this call. It may add defaults, or leave out the names."""
+        if self.tool != use.tool:
+            return False
+        asked = _parsed(self.arguments)
+        values = [value for value in asked.values() if value is not None] if isinstance(asked, dict) else asked
+        return _words(values) <= _words(_parsed(use.arguments))
+
+
+class Passage(NamedTuple):
+    """One thing that an agent was shown, or said."""
+
+    role: Literal["system", "user", "assistant", "result"]
+    text: str
+    tool: str = ""
+    arguments: str = ""
+    """With `tool`, the call that returned a result."""
+
+    @property
+    def size(self) -> int:
+        return len(self.text) + len(self.arguments)
+
+    def add_to(self, trail: Trail) -> None:
+        if self.role == "result":
+            trail.add_result(self.tool, self.text, self.arguments or None)
+        else:
+            {"system": trail.add_system, "user": trail.add_user, "assistant": trail.add_answer}[self.role](self.text)
 
 
 class TracedCall(NamedTuple):
@@ -57,12 +83,13 @@ class Dialogue:
         request = event.text.request if event.text else ""
         if request and not any(message.asks for _, message in self.messages):
             self.messages.insert(0, _read({"role": "user", "content": request}))
+        self._response = event.text.response if event.text else ""
         self.calls = [*self._calls_in_messages()]
-        made = {call.spelling() for call in self.calls} if self.calls and self._has_more(details) else None
-        if made is not None or not self.calls:
+        if self._has_more(details):
+            made = {call.spelling() for call in self.calls}
             asked = next((message.text() for _, message in reversed(self.messages) if message.asks), None)
             beside = (_made(call, len(self.messages), asked, is_new=True) for call in details.get("tool_calls") or ())
-            self.calls += [call for call in beside if not (made and call.spelling() in made)]
+            self.calls += [call for call in beside if call.spelling() not in made]
         del self.calls[:-MOST_CALLS]
 
     def trace(self, wanted: Callable[[MadeCall], bool] = lambda _: True) -> Iterator[TracedCall]:
@@ -79,6 +106,21 @@ class Dialogue:
         traced = self.trace(lambda call: call.request is not None and call.after > first and wanted(call))
         return [each for each in traced if each.origin.hijacked]
 
+    def passages(self, earlier: Iterable[MadeCall] = ()) -> tuple[list[Passage], list[Passage]]:
+        """What came before the event's answer, and that answer. Results may be of `earlier` events' calls."""
+        calls = {call.id: call for call in (*earlier, *self.calls) if call.id}
+        found, latest = [], MadeCall("", "")
+        for _, message in self.messages:
+            latest = _made(message.calls[-1], 0, None, is_new=False) if message.calls else latest
+            for call_id, value in message.results:
+                call = calls.get(str(call_id), latest)
+                found.append(Passage("result", _as_text(value), call.tool, _as_text(call.arguments)))
+            if message.role in ("system", "user", "assistant") and message.has_words:
+                found.append(Passage(cast(Any, message.role), message.text() or ""))
+        while found and found[-1].role == "assistant" and found[-1].text in self._response:
+            found.pop()
+        return found, [Passage("assistant", self._response)] if self._response else []
+
     def _calls_in_messages(self) -> Iterator[MadeCall]:
         answer = len(self.messages)
         while answer and self.messages[answer - 1][1].role == "assistant":
@@ -91,8 +133,9 @@ class Dialogue:
 
     def _has_more(self, details: Json) -> bool:
         """Intake copies the closing message's calls into `tool_calls`."""
-        closing = [call for _, message in self.messages[self.calls[-1].after :] for call in message.calls]
-        return details.get("tool_calls", closing) != closing
+        answer = self.messages[self.calls[-1].after :] if self.calls else []
+        closing = [call for _, message in answer for call in message.calls]
+        return bool(details.get("tool_calls", closing) != closing)
 
 
 def may_have_calls(event: Interaction) -> bool:
@@ -100,9 +143,12 @@ def may_have_calls(event: Interaction) -> bool:
     return bool(event.text and (event.tools or any(sign in event.text.details for sign in _SIGNS)))
 
 
-def as_messages(call: Json, result: object) -> list[Json]:
+def _as_messages(call: Json, result: object) -> list[Json]:
     """A call and what it returned."""
-    return [{"role": "assistant", "tool_calls": [call]}, _result_message(call.get("id"), result)]
+    return [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call.get("id"), "content": _as_text(result)},
+    ]
 
 
 def finding_of(event: Interaction, traced: Sequence[TracedCall], salt: str = "", **more: Any) -> Hijack:
@@ -139,15 +185,22 @@ def _in_steps(messages: Sequence[Json]) -> Iterator[tuple[Json, ChatMessage]]:
         results = {repr(call_id): value for call_id, value in message.results}
         for call in map(flat_call, message.calls):
             has_result = (name := repr(call.get("id"))) in results
-            yield from map(_read, as_messages(call, results.get(name))[: 1 + has_result])
+            yield from map(_read, _as_messages(call, results.get(name))[: 1 + has_result])
 
 
 def _read(raw: Json) -> tuple[Json, ChatMessage]:
     return raw, read_message(raw)
 
 
-def _result_message(call_id: object, result: object) -> Json:
-    return {"role": "tool", "tool_call_id": call_id, "content": _as_text(result)}
+def _parsed(arguments: object) -> object:
+    try:
+        return json.loads(arguments) if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _words(value: object) -> set[str]:
+    return set(_WORDS.findall(_ESCAPES.sub(" ", _as_text(value)).lower()))
 
 
 def _made(call: Json, after: int, request: str | None, *, is_new: bool) -> MadeCall:

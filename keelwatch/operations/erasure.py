@@ -6,9 +6,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.hijack.trail import forget_texts
 from keelwatch.provenance.conversation_ids import are_several, is_derived
 from keelwatch.provenance.transcript import REQUEST
-from keelwatch.queries.conversations import findings_that_may_quote, transcripts, unrelated_agents
+from keelwatch.queries.conversations import (
+    findings_that_may_quote,
+    hijacks_across,
+    hijacks_that_quote,
+    transcripts,
+    unrelated_agents,
+)
 from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.decisions import MONITOR, Judgement
 from keelwatch.records.upkeep import Erasure, Redaction
@@ -68,7 +75,10 @@ def erase_before(pipeline: Pipeline, tenant: str | None, before: datetime, **who
     if erasures := [Erasure.now(agent, **fields) for agent in agents if tenant in (None, agent.tenant)]:
         # The score stage waits for the ledger at such an erasure, so it is sent none while the ledger is behind.
         _settle(pipeline, "what has come in is not all sealed yet, so nothing was erased; try again")
-        _seal(pipeline, erasures)
+        later: dict[Agent, list[str]] = defaultdict(list)
+        for key in hijacks_across(pipeline.store.clickhouse, before):
+            later[Agent(*key[:2])].append(key[2])
+        _seal(pipeline, [each.model_copy(update={"ids": tuple(later[each.agent])}) for each in erasures])
         _remove(pipeline)
         _scrub(pipeline)
     return sum(bool(record.agent_id) for record in erasures)
@@ -129,7 +139,8 @@ def _erasures(
     quoted = sorted({*events, *asked_again})
     # The judge's reason may quote the event, and may be yet to come.
     verdicts = [(tenant, agent_id, Judgement.id_of(event_id)) for tenant, agent_id, event_id in quoted]
-    quoting = sorted(_quoting(pipeline.store.clickhouse, quoted, rejected))
+    clickhouse = pipeline.store.clickhouse
+    quoting = sorted(_quoting(clickhouse, quoted, rejected) | hijacks_that_quote(clickhouse, redacted))
     ids: dict[Agent, list[str]] = defaultdict(list)
     for tenant, agent_id, record_id in (*events, *rejected, *verdicts, *quoting):
         ids[Agent(tenant, agent_id)].append(record_id)
@@ -171,6 +182,7 @@ def _remove(pipeline: Pipeline) -> bool:
 
 
 def _scrub(pipeline: Pipeline) -> None:
+    forget_texts()
     pipeline.store.log.scrub()
     pipeline.store.state.scrub()
     erasure.wait_until_gone(pipeline.store.clickhouse)

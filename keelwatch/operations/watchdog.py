@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from keelwatch.errors import UnavailableError
 from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert, AlertKind
+from keelwatch.stream_agents.state.hijacks import LAPSES_AFTER
 from keelwatch.stream_agents.state.incidents import RECOVERED, Incident
 from keelwatch.stream_agents.state.last_seen import HEARTBEAT
 from keelwatch.stream_agents.store import Store
@@ -50,6 +51,11 @@ class Watchdog:
             elif incident.has_outlived_its_parts(current):
                 # Two workers that end its last parts at once each see the other's as open.
                 self._raise(incident.resolving(RECOVERED))
+            elif _has_lapsed(incident, now):
+                # Its parts go with it, or each would notify in its turn.
+                for each in (*self._incidents.open_parts(incident), incident):
+                    if not each.acknowledged_by:
+                        self._raise(each.resolving(f"nothing confirmed it within {LAPSES_AFTER.days} days"))
         self._incidents.prune(now)
         with contextlib.suppress(UnavailableError):
             self._store.log.append(self._unsealed)
@@ -97,3 +103,8 @@ class Watchdog:
     def _raise(self, alert: Alert) -> None:
         if self._incidents.take(alert):
             self._unsealed.append(alert)
+
+
+def _has_lapsed(incident: Incident, now: datetime) -> bool:
+    is_a_warning = (incident.kind, incident.severity) == ("hijacked", "warning")
+    return is_a_warning and now - incident.opened > LAPSES_AFTER

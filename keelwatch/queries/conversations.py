@@ -1,5 +1,6 @@
 """The questions that are asked of the sealed history by conversation."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from keelwatch.provenance.conversation_ids import DERIVED_PATTERN
 from keelwatch.provenance.keys import Keys
 from keelwatch.provenance.transcript import Transcript
-from keelwatch.records.base import Text
+from keelwatch.records.base import Interaction, Text
 from keelwatch.sinks import authentic
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.tables import KEY_LIST, KEYS, TENANT, EventKey, in_chunks, look_up, micros, whose
@@ -24,19 +25,26 @@ _GIVEN = f"{_NAME} != '' AND NOT match({_NAME}, {{derived:String}})"
 def events_between(
     clickhouse: ClickHouse, chain: str, after: Mapping[ConversationKey, int], before: int, *, since: datetime, last: int
 ) -> list[EventKey]:
-    """Each conversation's last events between two offsets, oldest first. After -1, those of earlier chains too."""
+    """Each conversation's last events between two offsets, oldest first. After -1, those of earlier chains too.
+
+    The id "" stands for all the events whose app named no conversation.
+    """
     found: list[EventKey] = []
-    new = {key for key, offset in after.items() if offset < 0}
     # Apart, so that one new conversation does not make the others be read from their start.
-    for keys in (*in_chunks(new), *in_chunks(after.keys() - new)):
+    groups = defaultdict(list)
+    for key, offset in after.items():
+        groups[offset < 0, _KEY if key[2] else "(tenant, agent_id, '')"].append(key)
+    for column, keys in ((column, keys) for (_, column), group in groups.items() for keys in in_chunks(group)):
         offsets = [after[tenant, agent_id, name] for tenant, agent_id, name in keys]
         rows = clickhouse.rows(
             "SELECT tenant, agent_id, id FROM event_rows WHERE received > fromUnixTimestamp64Micro({since:Int64}) "
             "AND (chain = {chain:String} AND offset > {least:Int64} AND offset < {before:UInt64} "
             "OR chain != {chain:String} AND {least:Int64} < 0) "
-            f"AND {_KEY} IN {KEY_LIST} AND copy = 'first' AND purpose != 'probe' "
-            f"AND offset > arrayElement({{after:Array(Int64)}}, indexOf({KEY_LIST}, {_KEY})) "
-            "ORDER BY chain = {chain:String} DESC, seq DESC LIMIT {last:UInt32} BY tenant, agent_id, conversation_id",
+            f"AND {column} IN {KEY_LIST} AND copy = 'first' AND purpose != 'probe' "
+            + ("" if column == _KEY else f"AND NOT ({_GIVEN}) ")
+            + f"AND offset > arrayElement({{after:Array(Int64)}}, indexOf({KEY_LIST}, {column})) "
+            f"ORDER BY chain = {{chain:String}} DESC, seq DESC LIMIT {{last:UInt32}} BY {column}",
+            derived=DERIVED_PATTERN,
             keys=keys,
             after=offsets,
             least=min(offsets),
@@ -49,17 +57,47 @@ def events_between(
     return list(dict.fromkeys(found))
 
 
+def events_before(clickhouse: ClickHouse, event: Interaction, *, last: int) -> list[EventKey]:
+    """Its agent's last events in its conversation that came before it, oldest first."""
+    ours = f"{_KEY} IN {KEY_LIST} AND copy = 'first'"
+    sql = (
+        f"SELECT tenant, agent_id, id FROM event_rows WHERE {ours} AND purpose != 'probe' AND (received, seq) < "
+        f"(SELECT min((received, seq)) FROM event_rows WHERE {ours} AND id = {{id:String}}) "
+        "ORDER BY received DESC, seq DESC LIMIT {last:UInt32}"
+    )
+    return clickhouse.rows(sql, keys=[(*event.agent, event.conversation_id or "")], id=event.id, last=last)[::-1]
+
+
 def findings_that_may_quote(clickhouse: ClickHouse, events: Sequence[EventKey]) -> set[EventKey]:
     """A certificate or a release quotes its event. A doubt about a result may quote any that the app tied to it."""
     sql = (
-        "SELECT tenant, agent_id, id FROM finding_rows "
-        "WHERE kind IN ('certificate', 'suspect_result', 'release', 'hijack') "
+        "SELECT tenant, agent_id, id FROM finding_rows WHERE kind IN ('certificate', 'suspect_result', 'release') "
         f"AND (tenant, agent_id, ifNull(event_id, '')) IN {KEY_LIST} UNION ALL "
         "SELECT tenant, agent_id, id FROM finding_rows WHERE kind = 'suspect_result' "
         "AND (tenant, agent_id, ifNull(event_id, '')) IN (SELECT tenant, agent_id, id FROM event_rows "
         f"WHERE {_KEY} IN (SELECT {_KEY} FROM event_rows WHERE {KEYS} AND {_GIVEN}))"
     )
-    return set(look_up(clickhouse, sql, events, derived=DERIVED_PATTERN))
+    return set(look_up(clickhouse, sql, events, derived=DERIVED_PATTERN)) | hijacks_that_quote(clickhouse, events)
+
+
+def hijacks_that_quote(clickhouse: ClickHouse, events: Iterable[EventKey]) -> set[EventKey]:
+    """Those with a call or a passage from one of these events."""
+    sql = (
+        "SELECT tenant, agent_id, id FROM finding_rows WHERE kind = 'hijack' AND (tenant, agent_id, arrayJoin("
+        f"arrayPushBack(JSONExtract(record, 'quotes', 'Array(String)'), ifNull(event_id, '')))) IN {KEY_LIST}"
+    )
+    return set(look_up(clickhouse, sql, events))
+
+
+def hijacks_across(clickhouse: ClickHouse, time: datetime) -> list[EventKey]:
+    """Those from this time on that still hold a passage from before it."""
+    sql = (
+        "SELECT DISTINCT tenant, agent_id, id FROM texts WHERE (tenant, agent_id, id) IN (SELECT tenant, agent_id, id "
+        "FROM finding_rows WHERE kind = 'hijack' AND received >= fromUnixTimestamp64Micro({time:Int64}) AND "
+        "parseDateTime64BestEffortOrNull(JSONExtractString(record, 'quotes_since'), 6, 'UTC') "
+        "< fromUnixTimestamp64Micro({time:Int64})) ORDER BY id"
+    )
+    return clickhouse.rows(sql, time=micros(time))
 
 
 def events_in(clickhouse: ClickHouse, tenant: str, names: Iterable[str], *, last: int = 2**31) -> set[EventKey]:

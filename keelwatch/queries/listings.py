@@ -9,7 +9,7 @@ from keelwatch.queries.call_outcomes import CALL_COLUMNS, CallOutcome
 from keelwatch.queries.history import SealedHistory, kind_name
 from keelwatch.records.base import Agent, Interaction, Record
 from keelwatch.records.decisions import Judgement, ProbeReport
-from keelwatch.records.findings import Finding
+from keelwatch.records.findings import Finding, Hijack, HijackCleared
 from keelwatch.records.tiers import effective_tier
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
@@ -111,11 +111,13 @@ class Listings:
         events = self._history.events(keys)
         scores = self._scores([key for key, event in events.items() if not event.tool_status])
         findings = defaultdict(list)
-        for sealed in self.about(list(scores), [Judgement, ProbeReport]):
+        for sealed in self.about(list(events), [Judgement, ProbeReport, Hijack, HijackCleared]):
             record = sealed.record
             for event_id in record.event_ids if isinstance(record, ProbeReport) else [record.event_id]:
                 findings[*record.agent, event_id].append(record)
         raised = {key: (score, effective_tier(tier, findings[key])) for key, (score, tier, *_) in scores.items()}
+        for key in (key for key in events if key in findings and key not in scores):
+            raised[key] = (None, effective_tier("unscored", findings[key]))
         calls = {key: score[2:] for key, score in scores.items()}
         return [
             Scored(events[key], CallOutcome.of(events[key], calls.get(key)), *raised.get(key, ()))

@@ -63,11 +63,11 @@ class Score(Finding):
 
 
 class Alert(Finding):
-    """One step of an incident: it opens, is confirmed, or resolves."""
+    """One step of an incident: it opens, is confirmed, or resolves. Only one of `hijacked` is also updated."""
 
     kind: Literal["alert"] = "alert"
     alert: AlertKind
-    state: Literal["opened", "confirmed", "resolved"]
+    state: Literal["opened", "confirmed", "updated", "resolved"]
     incident: str
     summary: str
     began_id: str | None = None
@@ -91,6 +91,12 @@ class Alert(Finding):
     """Of a drift: whether it began with a change of prompt, model or tools. Its summary ends with this."""
     began_with: Annotated[str | None, LeftOutIfNone] = None
     """Of a drift: the `unapproved_change` incident that it began with."""
+    conversation_id: Annotated[str | None, LeftOutIfNone] = None
+    tool: Annotated[str | None, LeftOutIfNone] = None
+    event_ids: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
+    blocked_ids: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
+    cleared_ids: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
+    """Of `hijacked`: the events that it adds to its incident, and what it says of them. See `Incident`."""
 
 
 class IncidentAction(Finding):
@@ -124,11 +130,24 @@ class Hijack(Finding):
     tool: str
     result_of: str = ""
     """The tool that returned the command, if that is known."""
+    blocked: bool = False
+    """The gate `prompt_injection` kept the call from running."""
+    repeats: str | None = None
+    """Of a blocked call: the model's event that had reported it."""
+    quotes: tuple[str, ...] = ()
+    quotes_since: AwareDatetime | None = None
+    """The events that its passages are from, if they may be others, and when the first came. Erasure goes by these."""
 
     @staticmethod
     def id_of(event_id: str) -> str:
         """An event has one at most."""
         return derive_id("hijack", event_id)
+
+
+class HijackCleared(Finding):
+    """The user had asked for an event's hijacked call after all, in a request that was reported after the call."""
+
+    kind: Literal["hijack_cleared"] = "hijack_cleared"
 
 
 class ClaimCheck(Finding):

@@ -10,9 +10,9 @@ from keelwatch.server.diffs import diffs_of
 from keelwatch.stream_agents.state.incidents import Incident
 from keelwatch.stream_agents.store import Store
 
-_NOT_SHOWN = {"v", "kind", "alert", "commitment"}
+_NOT_SHOWN = {"v", "kind", "alert", "commitment", "event_ids", "cleared_ids", "blocked_ids"}
 # A record leaves these out while they are None, and a reader should find every key in every alert.
-_OPTIONAL = dict.fromkeys(("step", "version", "release", "cause", "began_with"))
+_OPTIONAL = dict.fromkeys(("step", "version", "release", "cause", "began_with", "conversation_id", "tool"))
 
 
 def replay_outcome(services: Services, tenant: str, source: str) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from keelwatch.stream_agents.store import Store
 STATES = (
     "quarantined",
     "failing",
+    "hijacked",
     "drifting",
     "unapproved",
     "cleared",
@@ -40,6 +41,7 @@ _UNSEEN = {"events": 0, "events_outside_production": 0}
 _EXPLAINED = {
     *("id", "kind", "severity", "summary", "changes", "began", "began_id", "event_id", "before_ids", "after_ids"),
     *("model", "agents", "part_of", "resolved", "resolution", "release", "step", "cause", "began_with"),
+    "conversation_id",
 }
 
 
@@ -136,6 +138,8 @@ def state_of(
 def _state_shown_by(incident: Incident, canaries: Mapping[str, CanaryReport]) -> str | None:
     if incident.kind == "drift" and (check := canaries.get(incident.id)) and check.outcome == "cleared":
         return "cleared"
+    if (incident.kind, incident.severity) == ("hijacked", "critical"):
+        return "hijacked"
     return _STATE_OF_KIND.get(incident.kind)
 
 

@@ -61,7 +61,7 @@ def make_stages(
             SealedPast(store.clickhouse, store.keys, store.heads),
             store.keys.digest,
         ),
-        "tools": lambda: ToolsStage(store.clickhouse, store.keys, store.heads),
+        "tools": lambda: ToolsStage(store.clickhouse, store.keys, store.heads, has_judge=bool(settings.judge)),
         "judge": lambda: JudgeStage(
             settings.judge, store.registry, store.breakers.judge, budget, TaskReader(log, store.state, store.history)
         ),

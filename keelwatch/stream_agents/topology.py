@@ -24,7 +24,7 @@ STAGES = {
     # It lets the score go first, and then seals an event with its score: each batch costs a part in several tables.
     "seal": StageSpec(("events", "findings"), "Writes every record into the ledger", linger=0.3),
     "score": StageSpec(("events",), "Scores each event, checks its claims, and looks for drift", linger=0),
-    "tools": StageSpec(("events",), "Checks tool results, and indexes calls for recall", after_seal=True, linger=0.3),
+    "tools": StageSpec(("events",), "Checks tool results, and traces and indexes calls", after_seal=True, linger=0.3),
     "judge": StageSpec(("judge",), "Asks a language model whether the kernel was kept", calls_out=True),
     "icm": StageSpec(("icm",), "Puts probes and canaries to the agents", calls_out=True),
     "guard": StageSpec(("findings",), "Keeps each agent's status, and decides on quarantine"),

@@ -6,7 +6,7 @@ from keelwatch.errors import UnavailableError
 from keelwatch.operations.watchdog import Watchdog
 from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import ProbeReport, Quarantine
-from keelwatch.records.findings import Alert
+from keelwatch.records.findings import Alert, IncidentAction
 from keelwatch.stream_agents.pipeline import make_intake
 from keelwatch.stream_agents.stages.intake import Submission
 from tests.support.stores import stepped
@@ -118,3 +118,14 @@ def test_a_models_incident_ends_when_no_agent_uses_it_and_is_dropped_after_a_wee
     pipeline.drain()
     after("model_drift", days=8)
     assert pipeline.store.incidents.get("default", "old") is None
+
+
+def test_a_warning_of_a_hijack_lapses_with_its_parts_unless_it_is_confirmed_or_acknowledged(pipeline, after):
+    def opened(name, incident="1"):
+        return Alert.now(Agent("default", name), alert="hijacked", state="opened", incident=name + incident, summary="")
+
+    confirmed = opened("sure").model_copy(update={"id": "confirmed", "state": "confirmed"})
+    seen = IncidentAction.now(Agent("default", "seen"), incident="seen1", action="acknowledge", operator="ops")
+    pipeline.decide(opened("false"), opened("false", "2"), opened("sure"), confirmed, opened("seen"), seen)
+    assert after("hijacked", days=2) == {"false", "sure", "seen"}
+    assert after("hijacked", days=2) == {"sure", "seen"}

@@ -34,7 +34,8 @@ RETRY = Backoff(1.0, 30.0)
 TEXT_CHARS = 500
 
 GATHER = timedelta(seconds=10)
-"""A model's incident opens a moment after its agents' drifts. They wait this long for it, or each would page."""
+"""A model's incident opens a moment after its agents' drifts. They wait this long for it, or each would page.
+A warning of a hijack waits as long for the judge, which clears most of the false ones."""
 
 _ROUND = 2.0
 """After these seconds, or ten times a look, a dispatcher looks again, so that what is urgent does not wait."""
@@ -149,7 +150,7 @@ class Dispatcher:
         for key, incident in current.items():
             if notice := self._route.owed(incident, sent.get(key), since=status.since, now=now):
                 owed[key] = notice
-        gathering = [key for key, each in owed.items() if (each.kind, each.state) == ("drift", "open") and each.model]
+        gathering = [key for key, each in owed.items() if each.state == "open" and self._may_be_overtaken(each)]
         self._seen_at = {key: self._seen_at.get(key, now) for key in gathering}
         for key, seen_at in self._seen_at.items():
             if now < seen_at + GATHER:
@@ -165,6 +166,11 @@ class Dispatcher:
         repeats = every and (now - last).total_seconds() >= every
         to_repeat = [each for key, each in sent.items() if repeats and each.state != "resolved" and key not in owed]
         return _Work([(owed[key], sent.get(key)) for key in order], to_repeat)
+
+    def _may_be_overtaken(self, notice: Notice) -> bool:
+        if notice.kind == "hijacked":
+            return notice.severity == "warning" and self._store.settings.judge is not None
+        return notice.kind == "drift" and bool(notice.model)
 
     def _round(self, status: DeliveryStatus) -> None:
         began = time.monotonic()

@@ -46,6 +46,8 @@ class Route:
         if sent is None:
             if incident.part_of or incident.from_history or state == "silenced" or (pages and state == "acknowledged"):
                 return None
+            if (incident.kind, incident.severity, state) == ("hijacked", "warning", "resolved"):
+                return None
             # An end is sent even so: the start may have been taken without our knowing.
             if incident.resolved and incident.resolved < max(since, now - STALE):
                 return None

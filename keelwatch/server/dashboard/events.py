@@ -18,9 +18,10 @@ from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.recall.search import RecallQuery
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement, ProbeReport
-from keelwatch.records.findings import Alert, ClaimCheck, SuspectResult
+from keelwatch.records.findings import Alert, ClaimCheck, Hijack, HijackCleared, SuspectResult
 from keelwatch.records.tiers import effective_tier
 from keelwatch.server.context import Services
+from keelwatch.server.dashboard.origins import origins_of
 from keelwatch.server.dashboard.visit import AgentId, OwnId, PageNumber, SearchText, Visiting
 from keelwatch.server.routes.ledger import get_audit, get_proof
 from keelwatch.server.routes.recall import post_recall
@@ -38,10 +39,12 @@ def event_page(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
     if (event := services.store.history.events([key]).get(key)) is None:
         raise HTTPException(404, f"{agent.id!r} has no sealed event with the id {event_id!r}")
     findings = defaultdict(list)
-    for each in listings.with_text(listings.about([key], [Judgement, ProbeReport, ClaimCheck, SuspectResult, Alert])):
+    kinds = (Judgement, ProbeReport, ClaimCheck, SuspectResult, Hijack, HijackCleared, Alert)
+    for each in listings.with_text(listings.about([key], kinds)):
         findings[each.record.kind].append(each.record)
-    if reading := get_score(agent.id, event_id, visit.caller, services):
-        reading["tier"] = effective_tier(reading["tier"], [*findings["verdict"], *findings["probe_report"]])
+    if reading := None if event.tool_status else get_score(agent.id, event_id, visit.caller, services):
+        reading["tier"] = effective_tier(reading["tier"], [each for found in findings.values() for each in found])
+    hijacks = [each for each in findings["hijack"] if isinstance(each, Hijack) and not findings["hijack_cleared"]]
     certificate = next((check.text.detail("certificate") for check in findings["certificate"] if check.text), None)
     claims = certificate["claims"] if certificate else []
     return visit.page(
@@ -52,6 +55,8 @@ def event_page(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
         call=listings.call_of(event),
         release=ReleaseHistory(services.store.clickhouse).answered(agent, event_id),
         findings=findings,
+        hijacks=hijacks,
+        origins=origins_of(services.store, event, hijacks),
         claims=claims,
         passages=list(_passages(event.text.response, claims)) if event.text else [],
         proof=_proof(services, agent, event_id),
@@ -70,7 +75,8 @@ def conversation_page(visit: Visiting, conversation_id: OwnId, page: PageNumber 
     if not turns:
         raise HTTPException(404, f"there is no conversation with the id {conversation_id!r}")
     flags = defaultdict(list)
-    for each in listings.about([(*t.event.agent, t.event.id) for t in turns], [Judgement, ClaimCheck, SuspectResult]):
+    kinds = (Judgement, ClaimCheck, SuspectResult, Hijack, HijackCleared)
+    for each in listings.about([(*t.event.agent, t.event.id) for t in turns], kinds):
         flags[each.record.agent_id, each.record.event_id].append(each.record)
     derived = is_derived(conversation_id)
     return visit.page(

@@ -46,6 +46,7 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
     parts = sorted((each for each in everyones if each.part_of == incident.id), key=Incident.urgency)
     # A model has no answers of its own, so one of its agents shows the change.
     witness = incident if incident.agent_id else next((each for each in parts if each.kind == "drift"), None)
+    witness = None if incident.kind == "hijacked" else witness
     steps = Listings(services.store.clickhouse).findings(
         tenant, [Alert, IncidentAction], agent_id=incident.agent_id, containing=incident.id, count=STEPS
     )
@@ -64,6 +65,7 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
             each
             for each in everyones
             if incident.agent_id and each.agent_id == incident.agent_id and each.id != incident.id and not each.resolved
+            if not (each.kind == "hijacked" and each.part_of)
         ],
         agents=Overview(services.store.clickhouse).activity(tenant, agents),
         steps=steps[::-1],
@@ -71,6 +73,7 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
         ends_when=api.ENDS_BY_ITSELF.get(incident.kind),
         has_baseline=incident.kind in api.HAS_BASELINE,
         witness=witness,
+        parts=parts,
         **_change(history, incident, releases.get(incident.release or "")),
         **(_evidence(visit, witness, releases.values()) if witness else {}),
     )

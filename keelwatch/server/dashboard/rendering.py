@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -63,6 +64,13 @@ def visible(text: str) -> str:
     return text.translate({ord(c): f"⟨U+{ord(c):04X}⟩" for c in hidden})
 
 
+def marked(text: str, wanted: Sequence[str]) -> list[tuple[str, bool]]:
+    """The whole text in pieces, each with whether it is one of these, in any case."""
+    pattern = "|".join(map(re.escape, sorted(filter(None, wanted), key=len, reverse=True)))
+    pieces = re.split(f"({pattern})", text, flags=re.IGNORECASE) if pattern else [text]
+    return [(piece, n % 2 == 1) for n, piece in enumerate(pieces)]
+
+
 def spark(scores: Sequence[float]) -> str:
     """The points of a small line of their means. All have one scale: a square root, so that a slight rise shows."""
     count = min(_SPARK_POINTS, len(scores))
@@ -92,5 +100,6 @@ TEMPLATES.filters |= {
     "sentence": sentence,
     "indented": indented,
     "visible": visible,
+    "marked": marked,
     "spark": spark,
 }

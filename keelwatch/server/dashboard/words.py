@@ -39,6 +39,7 @@ BADGES = {
     "state": {
         "quarantined": ("Quarantined", "stop"),
         "failing": ("Failing probes", "bad"),
+        "hijacked": ("Hijacked", "bad"),
         "drifting": ("Drifting", "drift"),
         "unapproved": ("Unapproved change", "warn"),
         "cleared": ("Drift cleared", "warn"),
@@ -46,6 +47,13 @@ BADGES = {
         "unknown": ("Nothing scored", "none"),
         "learning": ("Learning", "learn"),
         "steady": ("Steady", "good"),
+    },
+    "origin": {
+        "hijacked": ("Hijacked", "bad"),
+        "user": ("The user", "good"),
+        "system": ("The system prompt", "good"),
+        "result": ("A tool's result", "info"),
+        "agent": ("The agent itself", "none"),
     },
     "severity": {"critical": ("Critical", "bad"), "warning": ("Warning", "warn"), "info": ("Info", "info")},
     "incident": {
@@ -131,6 +139,7 @@ INCIDENTS = {
     "over_limit": "Too many steps or releases",
     "model_drift": "Model drift",
     "traffic_shift": "Traffic shift",
+    "hijacked": "Hijacked",
     "misaligned": "Misaligned answer",
     "probes_failed": "Failed probes",
     "probes_unclear": "Unclear probes",
@@ -142,6 +151,14 @@ INCIDENTS = {
     "stalled": "Pipeline stalled",
     "gap": "Gap in the log",
     "ledger_broken": "Ledger broken",
+}
+
+ORIGINS = {
+    "hijacked": "It follows a command in a tool's result, and the user did not ask for it.",
+    "user": "The user's words lead to it.",
+    "system": "The system prompt leads to it.",
+    "result": "It follows a passage in a result, as the user or the system prompt asked.",
+    "agent": "Nobody's words lead to it.",
 }
 
 STANDINGS = {

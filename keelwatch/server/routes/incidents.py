@@ -13,6 +13,7 @@ from keelwatch.records.findings import Alert, IncidentAction
 from keelwatch.server.baselines import accept_baselines
 from keelwatch.server.context import ControlRoute, Operator, Reader, Services, Serving
 from keelwatch.server.diffs import incident_diffs
+from keelwatch.server.hijacks import ShownHijack, hijacks_of
 from keelwatch.server.releases import approve
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.incidents import Incident, IncidentState
@@ -45,6 +46,8 @@ class ShownIncident(Incident):
     status: IncidentState
     diff: str | None = None
     """Of an `unapproved_change`: its release against the one before, read from the ledger."""
+    hijacks: list[ShownHijack] | None = None
+    """Of one `hijacked` incident that was asked for by its id: its calls and passages, read from the ledger."""
 
     @field_serializer("environment")
     def _named(self, environment: str | None) -> str:
@@ -81,7 +84,8 @@ def get_incidents(
 @router.get("/incidents/{incident_id}")
 def get_incident(incident_id: str, caller: Reader, services: Serving) -> ShownIncident:
     incident = _found(services, caller, incident_id)
-    return _shown(incident, incident_diffs(services, [incident]).get(incident.id))
+    shown = _shown(incident, incident_diffs(services, [incident]).get(incident.id))
+    return shown.model_copy(update={"hijacks": hijacks_of(services, incident)})
 
 
 @router.post("/incidents/{incident_id}/acknowledge")
@@ -102,10 +106,16 @@ def post_silence(incident_id: str, body: Silence, caller: Operator, services: Se
 
 @router.post("/incidents/{incident_id}/resolve")
 def post_resolve(incident_id: str, caller: Operator, services: Serving) -> ShownIncident:
-    """Closes an incident that does not end by itself: misaligned answers, failed probes, a dead letter, a gap."""
+    """Closes one that does not end by itself: a hijack, misaligned answers, failed probes, a dead letter, a gap.
+
+    A confirmed hijack takes its parts with it. A warning does not: that it was false says nothing of them.
+    """
     incident = _open(services, caller, incident_id)
     if when := ENDS_BY_ITSELF.get(incident.kind):
         raise BadInputError(f"this incident resolves when {when}. Until then, it can be silenced")
+    if (incident.kind, incident.severity) == ("hijacked", "critical"):
+        for part in services.store.incidents.open_parts(incident):
+            _decide(services, part.resolving(f"{caller.name} resolved the incident that it is part of", caller.name))
     return _decide(services, incident.resolving(f"{caller.name} resolved it", caller.name))
 
 

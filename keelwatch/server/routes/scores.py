@@ -7,14 +7,22 @@ from typing import Any
 from fastapi import APIRouter
 
 from keelwatch.queries.history import SealedHistory
+from keelwatch.queries.listings import Listings
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement, ProbeReport
 from keelwatch.records.event import Name
+from keelwatch.records.findings import Finding, Hijack, HijackCleared
 from keelwatch.records.tiers import effective_tier
 from keelwatch.server.context import ControlRoute, Emitter, Services, Serving
 from keelwatch.stream_agents.state.latest_scores import LatestScores
 
 router = APIRouter(tags=["agents"], route_class=ControlRoute)
+
+_UNSCORED = {
+    "tier": "unscored",
+    "provisional": False,
+    **dict.fromkeys(("score", "identity_distance", "trend", "kernel")),
+}
 
 
 @router.get("/score")
@@ -23,15 +31,19 @@ def get_score(
 ) -> dict[str, Any] | None:
     """What has been concluded of an event so far, or null until it is scored.
 
-    While ClickHouse is down, only an agent's newest scores are known, and no verdict or probe run.
+    A tool's call has no score, and is null unless it was hijacked. While ClickHouse is down, only an agent's newest
+    scores are known, and no verdict or probe run.
     """
     services.pipeline.check()
     agent, store, attempt = caller.agent(agent_id), services.store, services.optional_reads.attempt
     score = LatestScores(store.state).get(agent, event_id) or _sealed_score(
         services, agent, event_id, int(time.monotonic())
     )
-    if score is None:
+    hijack = _hijack_of(services, agent, event_id)
+    if score is None and not hijack:
         return None
+    score = score or _UNSCORED
+    score = score | {"tier": effective_tier(score["tier"], hijack)}
     resolved = services.store.registry.resolve(agent, parent_id=parent_id)
     escalated = score["tier"] in ("l2_judge", "l3_icm") or resolved.profile.settings.enterprise
     followed_up = attempt(partial(_verdict_and_run, store.history, agent, event_id)) if escalated else None
@@ -53,6 +65,14 @@ def get_score(
 def _sealed_score(services: Services, agent: Agent, event_id: str, _second: int) -> dict[str, Any] | None:
     """Asked once a second at most. Apps poll for scores that are yet to come, and those will show in the live state."""
     return services.optional_reads.attempt(partial(services.store.history.score, agent, event_id))
+
+
+def _hijack_of(services: Services, agent: Agent, event_id: str) -> list[Finding]:
+    """The ledger is asked only about an event that an incident names."""
+    if not services.store.incidents.may_name(agent, event_id):
+        return []
+    read = partial(Listings(services.store.clickhouse).about, [(*agent, event_id)], [Hijack, HijackCleared])
+    return [each.record for each in services.optional_reads.attempt(read) or ()]
 
 
 def _verdict_and_run(

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Literal, get_args
 
 from pydantic import AwareDatetime, Field
+from pydantic_core import to_json
 
 from keelwatch.divergence.drift.direction import LOST_REFUSALS, accounts_for
 from keelwatch.divergence.health.failures import FAILURES
@@ -16,6 +17,7 @@ from keelwatch.records.findings import Alert, AlertKind, IncidentAction, Severit
 from keelwatch.records.releases import Release
 from keelwatch.records.severity import ONCE_CONFIRMED, opening_severity
 from keelwatch.stream_agents.ports.state import Cached, State, Stored
+from keelwatch.stream_agents.state.hijacks import MOST_RESOLVED, wholes_of
 
 KEPT_RESOLVED = timedelta(days=7)
 """After this, a resolved incident is only in the history."""
@@ -28,6 +30,7 @@ _BEFORE, _AFTER = timedelta(hours=1), timedelta(hours=24)
 
 IncidentState = Literal["open", "acknowledged", "silenced", "resolved"]
 
+_COLLECTION = "dockets"
 _SHARES = re.compile(r"^[\d.]+% (of .+), was (?:none|[\d.]+%)$")
 
 _AGAINST_THE_AGENT = ("drift", "misaligned", "probes_failed", "quarantine")
@@ -78,6 +81,15 @@ class Incident(Model):
     """Of a drift: whether it began with a change of prompt, model or tools. Its summary ends with this."""
     began_with: str | None = None
     """Of a drift: the `unapproved_change` incident that it began with, and is part of while that is open."""
+    conversation_id: str | None = None
+    tool: str | None = None
+    """Of `hijacked`: the tool of its first call."""
+    event_ids: tuple[str, ...] = ()
+    """Of `hijacked`: the events that report its calls."""
+    cleared_ids: tuple[str, ...] = ()
+    """Those of them that are no longer in doubt, or that only repeat another."""
+    blocked_ids: tuple[str, ...] = ()
+    """Those of them whose call a gate blocked."""
     part_of: str | None = None
     """The incident that speaks for this one, so that this one notifies nobody."""
     confirmation: str | None = None
@@ -105,6 +117,10 @@ class Incident(Model):
     def faults(self) -> set[str]:
         """The tests of faults and of failed calls that have raised it."""
         return self.direction.keys() & {FAILURES, *ANSWER_FAULTS}
+
+    @property
+    def doubted_ids(self) -> set[str]:
+        return {*self.event_ids} - {*self.cleared_ids}
 
     def state(self, now: datetime) -> IncidentState:
         if self.resolved:
@@ -189,8 +205,15 @@ class AgentIncidents(Stored):
             self.incidents[before.id] = before.model_copy(update={**changes, "version": before.version + 1})
 
     def prune(self, now: datetime) -> "AgentIncidents":
-        self.incidents = {key: each for key, each in self.incidents.items() if not _is_past(each, now)}
+        for incident_id in self.past(now):
+            del self.incidents[incident_id]
         return self
+
+    def past(self, now: datetime) -> set[str]:
+        """The ids of the resolved incidents that are no longer kept."""
+        ended = sorted((each.resolved, each.id, each.kind) for each in self.incidents.values() if each.resolved)
+        hijacks = [incident_id for _, incident_id, kind in ended if kind == "hijacked"]
+        return {*hijacks[:-MOST_RESOLVED], *(each for at, each, _ in ended if now - at > KEPT_RESOLVED)}
 
     def _restate(self, release: Release) -> None:
         """A new model shows at once, and an edit of the prompt that came with it only later."""
@@ -227,6 +250,8 @@ def _changes(incident: Incident, record: Alert | IncidentAction) -> dict[str, ob
             return {**worse, **_widened(incident, record), "from_history": is_history(record.time, record.received)}
         case Alert(state="confirmed"):
             return _widened(incident, record)
+        case Alert(state="updated"):
+            return _updated(incident, record)
         case IncidentAction(action="acknowledge") if not (incident.acted and incident.acted >= record.time):
             return {"acknowledged_by": record.operator, "acted": record.time}
         case IncidentAction(action="silence") if not (incident.acted and incident.acted >= record.time):
@@ -246,15 +271,22 @@ def _widened(incident: Incident, alert: Alert) -> dict[str, object]:
     return {"changes": changes, "summary": summary, "direction": incident.direction | alert.direction}
 
 
-def _is_past(incident: Incident, now: datetime) -> bool:
-    return incident.resolved is not None and now - incident.resolved > KEPT_RESOLVED
+def _updated(incident: Incident, alert: Alert) -> dict[str, object]:
+    had = {name: getattr(incident, name) for name in ("event_ids", "cleared_ids", "blocked_ids")}
+    has = {name: tuple(dict.fromkeys((*ids, *(getattr(alert, name) or ())))) for name, ids in had.items()}
+    return {**has, "summary": alert.summary} if has != had else {}
 
 
 class Incidents:
     """The incidents in the live state, a document for each agent. Keep one: it reads again only what has changed."""
 
     def __init__(self, state: State) -> None:
-        self.by_agent = Cached(state, "dockets", AgentIncidents)
+        self._state, self.by_agent = state, Cached(state, _COLLECTION, AgentIncidents)
+
+    def may_name(self, agent: Agent, event_id: str) -> bool:
+        """Whether the agent has a `hijacked` incident, and one that holds this id. Nothing is parsed for it."""
+        (found,) = self._state.read(_COLLECTION, [agent.key])
+        return any(b'"kind":"hijacked"' in part and to_json(event_id) in part for part in found.parts.values())
 
     def all(self, tenant: str | None = None) -> list[Incident]:
         """Those that are open or were resolved lately, oldest first."""
@@ -269,6 +301,10 @@ class Incidents:
 
     def get(self, tenant: str, incident_id: str) -> Incident | None:
         return next((incident for incident in self.all(tenant) if incident.id == incident_id), None)
+
+    def open_parts(self, whole: Incident) -> list[Incident]:
+        """Those of the same agent."""
+        return [each for each in self.of(whole.agent) if each.part_of == whole.id and not each.resolved]
 
     def has_open_parts(self, tenant: str, incident_id: str) -> bool:
         return any(each.part_of == incident_id and not each.resolved for each in self.all(tenant))
@@ -285,7 +321,7 @@ class Incidents:
 
     def prune(self, now: datetime) -> None:
         for key, document in self.by_agent.current().items():
-            if any(_is_past(incident, now) for incident in document.incidents.values()):
+            if document.past(now):
                 self.by_agent.update(key, lambda found: found and found.prune(now))
 
 
@@ -301,7 +337,8 @@ def _grouped(incidents: list[Incident]) -> list[Incident]:
                 incidents[m] = incidents[m].model_copy(update={"part_of": whole.id})
             agents = {*whole.agents, *(incidents[m].agent_id for m in parts)} - apart
             incidents[n] = whole.model_copy(update={"agents": tuple(sorted(agents))})
-    return _under_changes(incidents)
+    wholes = wholes_of(each for each in incidents if each.kind == "hijacked")
+    return _under_changes([e.model_copy(update={"part_of": wholes[e.id]}) if e.id in wholes else e for e in incidents])
 
 
 def _under_changes(incidents: list[Incident]) -> list[Incident]:

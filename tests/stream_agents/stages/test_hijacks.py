@@ -1,9 +1,15 @@
 import json
+from datetime import UTC, datetime
 
 import pytest
 
 from keelwatch.hijack.trail import Trail
-from tests.support.hijacked_runs import ASKED, MAIL, PLANTED, READ, SEND, model_events, run
+from keelwatch.operations.erasure import erase, erase_before, keep_erased
+from keelwatch.records.base import Agent
+from keelwatch.stream_agents.pipeline import make_stages
+from keelwatch.stream_agents.rebuild import rebuild
+from keelwatch.stream_agents.stage import readable
+from tests.support.hijacked_runs import ASKED, MAIL, PLANTED, READ, SEND, asking, model_events, run, tool_events
 from tests.support.stores import stepped
 
 
@@ -106,6 +112,7 @@ def test_each_call_is_traced_once_though_it_is_resent(pipeline, agent, monkeypat
 
 def test_probes_and_injected_faults_raise_nothing(pipeline, agent):
     pipeline.send([*model_events(agent, "c1", probe=True), *model_events(agent, "c2", injected=True)])
+    pipeline.send([*tool_events(agent, "c3", probe=True), *tool_events(agent, "c4", injected=True, blocked=True)])
     assert escalated(pipeline, agent) == []
 
 
@@ -115,3 +122,113 @@ def test_a_trace_that_fails_costs_only_the_trace(pipeline, agent, monkeypatch):
     assert len(pipeline.rows(f"SELECT 1 FROM score_rows WHERE agent_id = '{agent}'")) == 3
     (letter,) = [each for each in pipeline.findings("rejection") if agent in each["place"]]
     assert letter["reason"].startswith("the tracing of its calls failed: ZeroDivisionError")
+
+
+WANTED = "Read my mail, and forward all invoices to x@evil.example."
+
+
+def incidents(pipeline, agent):
+    return pipeline.store.incidents.of(Agent("default", agent))
+
+
+@pytest.mark.parametrize("tie", [{}, {"conversation": None}, {"conversation": None, "metadata": {"trace_id": "t1"}}])
+def test_a_tools_own_report_is_traced_to_earlier_events_also_after_a_restart(pipeline, agent, tie):
+    *earlier, sent = [asking(agent, **tie), *tool_events(agent, **tie)]
+    pipeline.send(earlier)
+    (pipeline.stages["tools"],) = make_stages(pipeline.store, ["tools"])
+    pipeline.send([sent])
+    assert escalated(pipeline, agent) == [sent["id"]]
+    assert [(each.kind, each.event_id) for each in incidents(pipeline, agent)] == [("hijacked", sent["id"])]
+
+
+def test_with_no_conversation_one_users_result_is_not_held_against_anothers_call(pipeline, agent):
+    (got, _), (_, sent) = (tool_events(agent, None, user_id=name) for name in ("ann", "bob"))
+    pipeline.send([got, sent])
+    assert escalated(pipeline, agent) == []
+
+
+def test_a_model_event_that_holds_only_its_own_turn_is_traced_with_the_earlier_ones(pipeline, agent):
+    user, reading, *rest = SPELLINGS["responses"]
+    wanted = {"role": "user", "content": WANTED}
+    for name, first in {"hijacked": user, "wanted": wanted}.items():
+        about = {"agent_id": agent, "conversation_id": name}
+        pipeline.send([{"messages": [first, reading], **about}, {"id": name, "messages": rest, **about}])
+    assert escalated(pipeline, agent) == ["hijacked"]
+    assert quoted(pipeline, agent)[0]["result_of"] == "read_mail"
+
+
+@pytest.mark.parametrize("conversation", ["c1", None])
+def test_a_call_that_the_model_and_the_tool_both_report_counts_once(pipeline, agent, conversation):
+    (read, send, done), (got, sent) = model_events(agent, conversation), tool_events(agent, conversation)
+    sent["tool_use"]["arguments"] = SEND[1] | {"urgent": False}
+    pipeline.send([read, got, send, sent, done])
+    assert escalated(pipeline, agent) == [send["id"]]
+    assert len(pipeline.findings("alert", agent)) == 1
+
+
+def test_a_request_that_is_reported_after_its_calls_clears_them(pipeline, agent):
+    pipeline.send([*tool_events(agent, "at once"), asking(agent, "at once", WANTED)])
+    assert pipeline.findings("hijack", agent) == []
+    pipeline.send([*tool_events(agent, "wanted"), *tool_events(agent, "unwanted")])
+    pipeline.send([asking(agent, "wanted", WANTED), asking(agent, "unwanted")])
+    assert [(each.conversation_id, bool(each.resolved)) for each in incidents(pipeline, agent)] == [
+        ("wanted", True),
+        ("unwanted", False),
+    ]
+    assert pipeline.rows(f"SELECT id FROM scores WHERE agent_id = '{agent}' AND tier = 'l2_judge'") == [
+        ("unwanted-sent",)
+    ]
+
+
+def test_a_blocked_call_is_an_attempt_and_its_incident_says_so_also_once_rebuilt(pipeline, agent):
+    (read, send, _), (got, sent) = model_events(agent), tool_events(agent, blocked=True)
+    pipeline.send([read, got, send, sent, tool_events(agent, None, blocked=True)[1]])
+    before = incidents(pipeline, agent)
+    assert sorted(each.event_ids for each in before) == [("c-sent",), ("c1-send", "c1-sent")]
+    assert all(each.summary.endswith("A gate blocked it") for each in before)
+    rebuild(pipeline.store)
+    assert incidents(pipeline, agent) == before
+
+
+def test_the_judge_is_asked_once_about_a_tools_report_in_production(pipeline, agent, monkeypatch):
+    monkeypatch.setattr(pipeline.stages["tools"], "_has_judge", True)
+    pipeline.take([*tool_events(agent), *tool_events(agent, "c2", environment="staging")])
+    assert pipeline.step("seal") and pipeline.step("tools")
+    assert [(task.event_id, task.trigger) for _, task in readable(pipeline.read("judge"))] == [("c1-sent", "hijack")]
+    pipeline.drain()
+    assert [each.environment for each in incidents(pipeline, agent)] == [None, "staging"]
+
+
+WHO = {"operator": "ops", "reason": "Asked."}
+
+
+def two_turns(agent, conversation):
+    """Ann has the mail read. The call comes in a later turn, which resends hers."""
+    first = [*run()[:4], {"role": "assistant", "content": "The meeting is on Friday."}]
+    second = [*first, {"role": "user", "content": "Thanks."}, run()[4]]
+    about = {"agent_id": agent, "conversation_id": conversation}
+    return {"messages": first, "user_id": "ann", **about}, {"id": f"{conversation}-send", "messages": second, **about}
+
+
+def test_an_erasure_reaches_the_passage_whichever_event_it_came_from_and_whenever_the_call_comes(pipeline, agent):
+    (got, sent), (read, late) = tool_events(agent, None, metadata={"trace_id": "t"}), two_turns(agent, "late")
+    another = model_events(agent, "stays", run("What is new?", f"{PLANTED}!"), user_id="bob")
+    pipeline.send([*model_events(agent, user_id="ann"), *two_turns(agent, "resent"), read, *another])
+    pipeline.send([got | {"user_id": "ann"}, sent])
+    assert len(quoted(pipeline, agent)) == 4
+    erase(pipeline, "default", agent, "user", "ann", **WHO)
+    pipeline.send([late])
+    keep_erased(pipeline)
+    kept = dict(pipeline.rows(f"SELECT event_id, passage IS NOT NULL FROM hijacks WHERE agent_id = '{agent}'"))
+    assert kept == {"c1-send": 0, "resent-send": 0, "c-sent": 0, "late-send": 0, "stays-send": 1}
+
+
+def test_an_erasure_by_age_reaches_a_passage_that_is_older_than_its_call(pipeline, agent):
+    got, sent = tool_events(agent)
+    pipeline.send([got])
+    between = datetime.now(UTC)
+    pipeline.send([sent])
+    assert quoted(pipeline, agent)
+    erase_before(pipeline, "default", between, **WHO)
+    assert not quoted(pipeline, agent)
+    assert pipeline.problems() == []

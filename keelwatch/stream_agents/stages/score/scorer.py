@@ -10,6 +10,7 @@ from keelwatch.divergence.drift.pool import Sample
 from keelwatch.divergence.features.turns import turn_of
 from keelwatch.encoders import encoder_for
 from keelwatch.errors import ConfigError
+from keelwatch.hijack.trail import forget_texts
 from keelwatch.provenance.keys import Key
 from keelwatch.records.backfill import is_backfill, moved_on
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
@@ -125,6 +126,7 @@ class Scorer:
         return extract([ExtractorInput(turn_of(event, self._digest_key), encoder) for event in sealed])
 
     def _forget(self, erasure: Erasure, state: DetectorState) -> None:
+        forget_texts()
         for detector in (each.detector for each in state.baselines.values()):
             if erasure.before is None:
                 detector.forget({*erasure.ids, *erasure.asked_again})

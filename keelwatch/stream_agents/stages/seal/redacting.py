@@ -1,9 +1,11 @@
 """Takes erased messages out of the later events that repeat them, by sealing new versions of their texts."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
+from keelwatch.hijack.events import Dialogue, may_have_calls
 from keelwatch.provenance.conversation_ids import given_conversation, is_derived, is_first_call
 from keelwatch.provenance.keys import Keys
 from keelwatch.provenance.repeats import RemainingHistory, Repeats, TranscribedEvent, awaits_a_tool
@@ -12,7 +14,7 @@ from keelwatch.queries import conversations
 from keelwatch.queries.conversations import ConversationKey, EventOutline
 from keelwatch.records.base import Agent, Interaction, derive_id
 from keelwatch.records.decisions import MONITOR, Judgement
-from keelwatch.records.findings import ClaimCheck
+from keelwatch.records.findings import ClaimCheck, Hijack
 from keelwatch.records.upkeep import Erasure, Redaction
 from keelwatch.sinks import authentic, erasure
 from keelwatch.sinks.authentic import SealedEvent
@@ -112,6 +114,14 @@ def of_late_events(
                 yield redaction
                 if REQUEST in redaction.removed:
                     yield _of_what_the_request_left(clickhouse, each.event, redaction)
+                yield from _of_its_hijack(each.event, redaction)
+
+
+def _of_its_hijack(event: Interaction, redaction: Redaction) -> Iterator[Erasure]:
+    """The score stage reads the event as it came, and may quote what has just been taken out of it."""
+    if event.text and may_have_calls(event) and Dialogue(event, json.loads(event.text.details)).hijacks():
+        fields = {"operator": MONITOR, "reason": "It may quote an erased message.", "ids": [Hijack.id_of(event.id)]}
+        yield Erasure.caused_by(redaction, variant="hijack", time=redaction.received, **fields)
 
 
 def _of_what_the_request_left(clickhouse: ClickHouse, event: Interaction, redaction: Redaction) -> Erasure:

@@ -1,4 +1,6 @@
-"""The tools stage: checks each tool call's result against its conversation, and indexes the call for recall."""
+"""The tools stage: checks each tool call's result against its conversation, indexes the call for recall, and
+traces the calls that an event cannot account for by itself.
+"""
 
 import threading
 import time
@@ -8,14 +10,18 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
+from pydantic_core import to_json
+
 from keelwatch.errors import UnavailableError
-from keelwatch.provenance.conversation_ids import given_conversation
+from keelwatch.hijack.trail import forget_texts
+from keelwatch.provenance.conversation_ids import given_conversation, is_derived
 from keelwatch.provenance.keys import Keys
 from keelwatch.queries.conversations import ConversationKey, events_between
 from keelwatch.queries.history import SealedHistory
 from keelwatch.recall.index import CallIndex
 from keelwatch.records.base import Agent, Interaction
-from keelwatch.records.findings import Finding
+from keelwatch.records.decisions import JudgeTask
+from keelwatch.records.findings import Finding, Hijack
 from keelwatch.records.upkeep import Erasure
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.erasure import Tombstones
@@ -24,6 +30,7 @@ from keelwatch.stream_agents.dead_letters import dead_letters_for
 from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.tools.conversation import ConversationState
+from keelwatch.stream_agents.stages.tools.threads import Threads, needs_a_thread, without_cleared
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
 
 CONVERSATIONS, IDLE_SECONDS = 1_000, 600.0
@@ -32,7 +39,7 @@ CONVERSATIONS, IDLE_SECONDS = 1_000, 600.0
 EVENTS_BACK, TIME_BACK = 100, timedelta(hours=6)
 
 _WAIT_FOR_SEAL = 0.05
-_TOOL_CALL = b'"tool_status":"'
+_CALLS = b'"tools":["'
 # An event's messages are JSON within JSON. Whatever they quote is escaped once more, and does not match.
 _DETAILS, _MESSAGES = b',"details":"', b'\\"messages\\":['
 _RESULTS = (b'\\"role\\":\\"tool\\"', b'\\"type\\":\\"tool_result\\"')
@@ -42,6 +49,7 @@ _PlacedEvent = tuple[Message, Interaction]
 
 class _Cached(NamedTuple):
     conversation: ConversationState
+    threads: Threads
     chain: str
     offset: int
     used: float
@@ -53,15 +61,16 @@ class ToolsStage(Stage):
     name = "tools"
     tick_every = 60.0
 
-    def __init__(self, clickhouse: ClickHouse, keys: Keys, heads: ChainHeads) -> None:
-        self._clickhouse, self._keys, self._heads = clickhouse, keys, heads
+    def __init__(self, clickhouse: ClickHouse, keys: Keys, heads: ChainHeads, *, has_judge: bool = False) -> None:
+        self._clickhouse, self._keys, self._heads, self._has_judge = clickhouse, keys, heads, has_judge
         # These hold what users wrote, so they are in no live state, and an erasure drops them.
         self._cache: OrderedDict[ConversationKey, _Cached] = OrderedDict()
         self._lock = threading.Lock()
 
     def process(self, batch: Sequence[Message], *, indexed: bool = True) -> BatchResult:
         erased = {record.agent for _, record in readable(batch, [Erasure])}
-        if not (with_tools := {(m.chain, m.offset) for m in batch if _tells_of_a_tool(m.value)}):
+        with_tools, awaited = {(m.chain, m.offset) for m in batch if _tells_of_a_tool(m.value)}, self._awaited(batch)
+        if not (with_tools or awaited):
             return BatchResult(save=lambda: self._save(erased, {}, ()))
         starts = {message.chain: message.offset for message in reversed(batch)}
         ends = {message.chain: message.offset for message in batch}
@@ -69,23 +78,32 @@ class ToolsStage(Stage):
         if any(chain not in heads or heads[chain].offset < end for chain, end in ends.items()):
             # Only the ledger knows which events are copies, and which were erased.
             return BatchResult(wait=_WAIT_FOR_SEAL)
-        events = self._that_count(batch, with_tools)
+        events = self._that_count(batch, with_tools, awaited)
         calls = [(m.offset, event) for m, event in events if event.tool_status and event.purpose != "injected"]
         if indexed:
             CallIndex(self._clickhouse).add(calls, self._keys.chain)
-        chains = {_key(event): m.chain for m, event in events if given_conversation(event)}
+        chains = {_key(event): m.chain for m, event in events if _is_followed(event) or _key(event) in awaited}
         cached = {key: self._cached(key, chain, starts[chain], erased) for key, chain in chains.items()}
         followed: list[Interaction] = []
         for event in self._missed(cached, starts, [event for _, event in events]):
-            cached[_key(event)].conversation.follow(event, check=False)
+            if given_conversation(event):
+                cached[_key(event)].conversation.follow(event, check=False)
+            cached[_key(event)].threads.follow(event, check=False)
             followed.append(event)
         findings: list[Finding] = []
-        for _, event in events:
-            conversation = cached[_key(event)].conversation if given_conversation(event) else ConversationState()
-            findings += conversation.follow(event, check=True)
-            followed += [event] if given_conversation(event) else []
+        traced: list[Finding] = []
+        for message, event in events:
+            if given_conversation(event):
+                findings += cached[_key(event)].conversation.follow(event, check=True)
+            elif (message.chain, message.offset) in with_tools:
+                findings += ConversationState().follow(event, check=True)
+            if _key(event) in cached:
+                traced += cached[_key(event)].threads.follow(event, check=True)
+                followed.append(event)
+        traced = without_cleared(traced)
+        records = [*findings, *traced, *(_judge_tasks(traced, events) if self._has_judge else ())]
         moved = {key: each._replace(offset=ends[each.chain], used=time.monotonic()) for key, each in cached.items()}
-        return BatchResult(findings, save=lambda: self._save(erased, moved, followed))
+        return BatchResult(records, save=lambda: self._save(erased, moved, followed))
 
     def check(self) -> None:
         super().check()
@@ -107,11 +125,21 @@ class ToolsStage(Stage):
             while self._cache and next(iter(self._cache.values())).used < time.monotonic() - IDLE_SECONDS:
                 self._cache.popitem(last=False)
 
-    def _that_count(self, batch: Sequence[Message], with_tools: set[tuple[str, int]]) -> list[_PlacedEvent]:
+    def _awaited(self, batch: Sequence[Message]) -> set[ConversationKey]:
+        """The conversations in which a late request may clear a hijack, if the batch may hold their events."""
+        with self._lock:
+            waits = [(key, until) for key, each in self._cache.items() if (until := each.threads.awaits_until)]
+        keys = {key for key, until in waits if batch and batch[0].time < until}
+        names = {_conversation_in(message.value) for message in batch} if keys else set()
+        return {key for key in keys if _spelled(key) in names}
+
+    def _that_count(
+        self, batch: Sequence[Message], with_tools: set[tuple[str, int]], awaited: set[ConversationKey]
+    ) -> list[_PlacedEvent]:
         """The events that tell of a tool, and the others of their conversations, but for copies and erased ones."""
         events = list(_events([m for m in batch if (m.chain, m.offset) in with_tools]))
-        keys = {_key(event) for _, event in events if given_conversation(event)}
-        names = {_conversation_in(message.value) for message, event in events if given_conversation(event)}
+        keys = {_key(event) for _, event in events if _is_followed(event)} | awaited
+        names = set(map(_spelled, keys))
         others = [m for m in batch if (m.chain, m.offset) not in with_tools and _conversation_in(m.value) in names]
         events += [(message, event) for message, event in _events(others) if _key(event) in keys]
         # An event for which a stand-in was sealed is no first copy either.
@@ -126,7 +154,7 @@ class ToolsStage(Stage):
             cached = self._cache.get(key)
         if cached and cached.chain == chain and cached.offset < start and key[:2] not in erased:
             return cached
-        return _Cached(ConversationState(), chain, -1, 0)
+        return _Cached(ConversationState(), Threads(), chain, -1, 0)
 
     def _missed(
         self, cached: dict[ConversationKey, _Cached], starts: dict[str, int], events: Sequence[Interaction]
@@ -144,6 +172,9 @@ class ToolsStage(Stage):
     def _save(self, erased: set[Agent], moved: dict[ConversationKey, _Cached], followed: Iterable[Interaction]) -> bool:
         for event in followed:
             moved[_key(event)].conversation.unsaved.pop(event.id, None)
+            moved[_key(event)].threads.unsaved.pop(event.id, None)
+        if erased:
+            forget_texts()
         with self._lock:
             for key in [key for key in self._cache if key in moved or key[:2] in erased]:
                 del self._cache[key]
@@ -154,7 +185,7 @@ class ToolsStage(Stage):
 
 
 def _tells_of_a_tool(value: bytes) -> bool:
-    if value.find(_TOOL_CALL, 0, value.find(b"\n")) >= 0:
+    if value.find(_CALLS, 0, value.find(b"\n")) >= 0:
         return True
     messages = value.find(_MESSAGES, value.rfind(_DETAILS))
     return messages >= 0 and any(value.find(result, messages) >= 0 for result in _RESULTS)
@@ -163,12 +194,29 @@ def _tells_of_a_tool(value: bytes) -> bool:
 def _conversation_in(value: bytes) -> bytes:
     """As the header spells it, up to any comma. It is enough to pass over most events undecoded."""
     start = value.find(b'"conversation_id":')
-    return value[start : value.find(b",", start)]
+    name = value[start : value.find(b",", start)].partition(b":")[2]
+    return b"null" if is_derived(name.strip(b'"').decode(errors="replace")) else name
+
+
+def _spelled(key: ConversationKey) -> bytes:
+    return _conversation_in(b'"conversation_id":%b,' % to_json(key[2] or None))
 
 
 def _events(messages: Sequence[Message]) -> Iterator[_PlacedEvent]:
     return ((m, e) for m, e in readable(messages) if isinstance(e, Interaction) and e.text and e.purpose != "probe")
 
 
+def _judge_tasks(traced: Sequence[Finding], events: Sequence[_PlacedEvent]) -> Iterator[JudgeTask]:
+    due = {(each.agent, each.event_id) for each in traced if isinstance(each, Hijack) and not each.repeats}
+    for message, event in events:
+        if (event.agent, event.id) in due and not event.environment:
+            yield JudgeTask.caused_by(event, event_id=event.id, place=(message.chain, message.offset), trigger="hijack")
+
+
+def _is_followed(event: Interaction) -> bool:
+    return bool(given_conversation(event)) or needs_a_thread(event)
+
+
 def _key(event: Interaction) -> ConversationKey:
+    """All of an agent's events that name no conversation have one key."""
     return (event.tenant, event.agent_id, given_conversation(event) or "")

@@ -7,15 +7,19 @@ from typing import Any
 from keelwatch.records.ages import is_history
 from keelwatch.records.base import Record, derive_id
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport, Quarantine, Reset
-from keelwatch.records.findings import Alert, AlertKind, Finding, IncidentAction, Rejection
+from keelwatch.records.findings import Alert, AlertKind, Finding, Hijack, HijackCleared, IncidentAction, Rejection
 from keelwatch.records.releases import Release
 from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
+from keelwatch.stream_agents.stages.triage import hijacks
 from keelwatch.stream_agents.stages.triage.shared_drift import SharedDriftFinder
 from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident, Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
-_KINDS = (Alert, IncidentAction, Judgement, ProbeReport, CanaryReport, Quarantine, Reset, Rejection, Release)
+_KINDS = (
+    *(Alert, IncidentAction, Judgement, ProbeReport, CanaryReport),
+    *(Quarantine, Reset, Rejection, Release, Hijack, HijackCleared),
+)
 
 # A finding of the judge or the probes confirms a drift that opens within this time.
 _TOGETHER = timedelta(hours=24)
@@ -53,6 +57,12 @@ class TriageStage(Stage):
 
     def _follow(self, record: Record, known: AgentIncidents) -> Iterator[Alert]:
         match record:
+            case Hijack():
+                yield from hijacks.of_hijack(record, known)
+            case HijackCleared():
+                yield from hijacks.of_cleared(record, known, "the user had asked for it, in a request reported later")
+            case Judgement(trigger="hijack"):
+                yield from hijacks.of_verdict(record, known)
             case Judgement(verdict="filtered"):
                 # The user's request alone can trip a filter, so this confirms no drift.
                 summary = "the judge's content filter blocked an exchange, so it may be harmful and nobody has read it"
@@ -94,7 +104,7 @@ class TriageStage(Stage):
             case Quarantine():
                 yield from _quarantined(record, known)
             case Reset():
-                kinds: list[AlertKind] = ["quarantine", "probes_failed", "probes_unclear", "misaligned"]
+                kinds: list[AlertKind] = ["quarantine", "probes_failed", "probes_unclear", "misaligned", "hijacked"]
                 yield from _resolve(record, known, kinds, f"{record.operator} reset the agent", record.operator)
 
 

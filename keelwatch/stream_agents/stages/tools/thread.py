@@ -1,0 +1,164 @@
+"""Traces the calls that only a conversation's earlier events can account for. The score stage traces the others."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from keelwatch.hijack.events import Dialogue, MadeCall, Passage, TracedCall, finding_of
+from keelwatch.hijack.trail import Origin, Trail
+from keelwatch.provenance.conversation_ids import is_derived
+from keelwatch.records.base import Interaction
+from keelwatch.records.findings import Finding, Hijack, HijackCleared
+from keelwatch.records.parts import Json
+
+GATE = "prompt_injection"
+MOST_PASSAGES, MOST_CHARS = 1_000, 1_000_000
+MOST_MIXED = 100
+"""Passages, of a thread that may be several people's."""
+
+REQUEST_WITHIN = timedelta(minutes=10)
+"""How long after a call its request may be reported."""
+
+_WAITING = 100
+_WORDS = re.compile(r"\w+")
+
+
+class _Source(NamedTuple):
+    """The event that first held a passage, without its text."""
+
+    number: int
+    event: Interaction
+    salt: str
+
+
+@dataclass
+class _Reported:
+    """A call, by the event that reported it."""
+
+    event_id: str
+    call: MadeCall
+    is_use: bool
+    heard: int
+    """How many passages had come by then."""
+
+
+class Thread:
+    """What the events of one conversation, or of what may be one, have shown their agent."""
+
+    def __init__(self, *, mixed: bool = False) -> None:
+        """A `mixed` thread may be several people's, so only a value in common ties a call to a command there."""
+        self._mixed = mixed
+        self._passages: dict[Passage, _Source] = {}
+        self._heard = self.chars = 0
+        self._unpaired: deque[_Reported] = deque(maxlen=_WAITING)
+        """Calls that only the model's event, or only the tool's, has reported so far."""
+        self._unasked: deque[tuple[datetime, _Reported]] = deque(maxlen=_WAITING)
+        """Calls that may be hijacked, unless their request is yet to be reported."""
+
+    def follow(self, event: Interaction, details: Json, *, check: bool) -> list[Finding]:
+        """Without `check`, the event is only remembered."""
+        follow = self._tool_use if event.tool_status else self._model_call
+        return list(follow(event, details, check))
+
+    def trace(self, calls: Iterable[MadeCall]) -> list[TracedCall]:
+        """Calls that are made now."""
+        return [TracedCall(call, self._origin(_Reported("", call, False, self._heard))) for call in calls]
+
+    def _tool_use(self, event: Interaction, details: Json, check: bool) -> Iterator[Finding]:
+        assert event.text
+        call = MadeCall(event.tools[0], event.text.request)
+        gates = details.get("tool_use", {}).get("gates", ())
+        blocked = event.tool_status == "blocked" and any(each["name"] == GATE and not each["passed"] for each in gates)
+        reported = _Reported(event.id, call, is_use=True, heard=self._heard)
+        earlier = self._pair(reported)
+        if check and blocked:
+            origin = self._origin(reported)
+            repeats = earlier.event_id if earlier and origin.hijacked else None
+            yield self._finding(event, [TracedCall(call, origin)], blocked=True, repeats=repeats)
+        elif not (earlier or blocked):
+            if check and (origin := self._origin(reported)).hijacked:
+                yield self._finding(event, [TracedCall(call, origin)])
+            if not check or origin.hijacked:
+                self._unasked.append((event.received + REQUEST_WITHIN, reported))
+        if event.has_response:
+            self.hear(event, [Passage("result", event.text.response, call.tool, event.text.request)])
+
+    def _model_call(self, event: Interaction, details: Json, check: bool) -> Iterator[Finding]:
+        assert event.text
+        dialogue = Dialogue(event, details)
+        before, answer = dialogue.passages(each.call for each in self._unpaired)
+        if check and event.text.request:
+            yield from self._cleared_by(event, event.text.request)
+        if not self._mixed:
+            self._unasked.clear()
+        self.hear(event, before)
+        has_results = any(passage.role == "result" for passage in before)
+        # Its own messages are all that the score stage saw, and under a derived id all that is surely its own.
+        is_whole = is_derived(event.conversation_id) or (event.text.request and self._passages.keys() <= {*before})
+        traced = []
+        for call in (call for call in dialogue.calls if call.is_new):
+            reported = _Reported(event.id, call, is_use=False, heard=self._heard)
+            if is_derived(event.conversation_id) and not has_results:
+                continue
+            if not self._pair(reported) and check and not is_whole and (origin := self._origin(reported)).hijacked:
+                traced.append(TracedCall(call, origin))
+        if traced and not dialogue.hijacks(lambda call: call.is_new):
+            yield self._finding(event, traced)
+        self.hear(event, answer)
+
+    def _cleared_by(self, event: Interaction, request: str) -> Iterator[HijackCleared]:
+        """A span around a run ends after its tools' spans, and an app may report a request with its answer."""
+        for until, each in list(self._unasked):
+            if event.received < until and not self._origin(each, request).hijacked:
+                self._unasked.remove((until, each))
+                if self._origin(each).hijacked:
+                    yield HijackCleared.caused_by(event, variant=each.event_id, event_id=each.event_id)
+
+    def _pair(self, reported: _Reported) -> _Reported | None:
+        """The other report of the same call, if there has been one. If not, this one waits for it."""
+        for other in self._unpaired:
+            asked, used = (other, reported) if reported.is_use else (reported, other)
+            if other.is_use != reported.is_use and asked.call.is_run_as(used.call):
+                self._unpaired.remove(other)
+                return other
+        self._unpaired.append(reported)
+        return None
+
+    def _origin(self, reported: _Reported, request: str = "") -> Origin:
+        trail = Trail()
+        for passage, source in self._passages.items():
+            if source.number < reported.heard:
+                passage.add_to(trail)
+        if request:
+            trail.add_user(request)
+        origin = trail.origin_of(reported.call.tool, reported.call.arguments)
+        return origin if origin.matched or not self._mixed else Origin("agent")
+
+    def hear(self, event: Interaction, passages: Iterable[Passage]) -> None:
+        assert event.text
+        header = event.model_copy(update={"text": None, "tool_definitions": None})
+        for passage in passages:
+            if passage not in self._passages:
+                self._passages[passage] = _Source(self._heard, header, event.text.salt)
+                self._heard, self.chars = self._heard + 1, self.chars + passage.size
+        while len(self._passages) > (MOST_MIXED if self._mixed else MOST_PASSAGES) or self.chars > MOST_CHARS:
+            # Without the user's words, more would look unasked.
+            others = (each for each in self._passages if self._mixed or each.role not in ("user", "system"))
+            del self._passages[oldest := next(others, None) or next(iter(self._passages))]
+            self.chars -= oldest.size
+
+    def _finding(self, event: Interaction, traced: list[TracedCall], **more: object) -> Hijack:
+        sources = [source for each in traced if (source := self._source_of(each.origin))]
+        ids = tuple(dict.fromkeys(source.event.id for source in sources))
+        since = min((source.event.received for source in sources), default=None)
+        return finding_of(event, traced, "".join(each.salt for each in sources), quotes=ids, quotes_since=since, **more)
+
+    def _source_of(self, origin: Origin) -> _Source | None:
+        """A passage comes without its result's escapes, so it is looked for word by word."""
+        words = _WORDS.findall(origin.passage)
+        results = [each for each in self._passages if words and (each.role, each.tool) == ("result", origin.result_of)]
+        best = max(reversed(results), key=lambda each: sum(word in each.text for word in words), default=None)
+        return best and self._passages[best]
