@@ -38,9 +38,19 @@ class JudgeSettings(Endpoint):
     """The judge's endpoint, how much it samples, and its daily budgets."""
 
     sample: Share = 0.01
+    conversation_sample: Share | None = None
+    """The share of conversations that are judged as a whole. By default the same as `sample`."""
+    conversation_quiet: Annotated[Seconds, Field(le=86_400)] = 300
+    """How long a sampled conversation has to be silent before it is judged."""
+    context_chars: int = Field(default=24_000, ge=1_000, le=100_000)
+    """How much of a conversation goes with what is judged, and as much again of the approved prompt."""
     concurrency: int = Field(default=4, ge=1, le=256)
     agent_tokens_per_day: int = Field(default=500_000, ge=0)
     fleet_tokens_per_day: int = Field(default=10_000_000, ge=0)
+
+    @property
+    def conversation_share(self) -> float:
+        return self.sample if self.conversation_sample is None else self.conversation_sample
 
 
 class ProbeSettings(Section):

@@ -95,6 +95,8 @@ class Replay:
     def finish(self) -> dict[str, Any]:
         with working("Sealing"):
             settle(self._api)
+            if self._api.post(f"{self._path}/end")["conversations"]:
+                settle(self._api)
         sealed = self._api.get(self._path)
         if self.rejected:
             note(f"{counted(self.rejected, 'row')} set aside. `keelwatch rejected` lists them.")

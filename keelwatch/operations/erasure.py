@@ -15,6 +15,7 @@ from keelwatch.queries.conversations import (
     hijacks_that_quote,
     transcripts,
     unrelated_agents,
+    verdicts_that_may_quote,
 )
 from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.decisions import MONITOR, Judgement
@@ -60,6 +61,8 @@ def erase(
     redacted = _put_on_record(pipeline, search.redactions(operator))
     if erasures := list(_erasures(pipeline, search, events, rejected, redacted, **who_and_why)):
         _seal(pipeline, erasures)
+        if late := list(_of_late_verdicts(store.clickhouse, [*events, *redacted], erasures, **who_and_why)):
+            _seal(pipeline, late)
         # Whatever comes after the erasure is the seal stage's to redact. This is for what came during the search.
         if redacted := _put_on_record(pipeline, search.redactions(operator)):
             _seal(pipeline, list(_erasures(pipeline, search, (), (), redacted, **who_and_why)))
@@ -137,9 +140,8 @@ def _erasures(
 ) -> Iterator[Erasure]:
     asked_again = {key: Judgement.id_of(key[2]) for key, removed in redacted.items() if REQUEST in removed}
     quoted = sorted({*events, *asked_again})
-    # The judge's reason may quote the event, and may be yet to come.
-    verdicts = [(tenant, agent_id, Judgement.id_of(event_id)) for tenant, agent_id, event_id in quoted]
     clickhouse = pipeline.store.clickhouse
+    verdicts = _verdicts(clickhouse, sorted({*events, *redacted}))
     quoting = sorted(_quoting(clickhouse, quoted, rejected) | hijacks_that_quote(clickhouse, redacted))
     ids: dict[Agent, list[str]] = defaultdict(list)
     for tenant, agent_id, record_id in (*events, *rejected, *verdicts, *quoting):
@@ -157,6 +159,21 @@ def _erasures(
                 unfinished=search.conversations_of(agent, some, unfinished=True),
                 **who_and_why,
             )
+
+
+def _verdicts(clickhouse: ClickHouse, events: Sequence[EventKey]) -> list[EventKey]:
+    """The judge's reason may quote any message that it read, and may be yet to come."""
+    own = {(*key[:2], verdict_id) for key in events for verdict_id in Judgement.ids_of(key[2])}
+    return sorted(own | verdicts_that_may_quote(clickhouse, events))
+
+
+def _of_late_verdicts(
+    clickhouse: ClickHouse, events: Sequence[EventKey], erasures: Sequence[Erasure], **who_and_why: str
+) -> Iterator[Erasure]:
+    """For verdicts on other events, which were reached while these erasures were being sealed."""
+    covered = {(*each.agent, record_id) for each in erasures for record_id in each.ids}
+    for tenant, agent_id, verdict_id in sorted(verdicts_that_may_quote(clickhouse, events) - covered):
+        yield Erasure.now(Agent(tenant, agent_id), ids=[verdict_id], **who_and_why)
 
 
 def _quoting(clickhouse: ClickHouse, events: Collection[EventKey], rejected: Collection[EventKey]) -> set[EventKey]:

@@ -17,6 +17,13 @@ GRADING = 2
 """How probe runs are graded. Under 1, a reply failed for lack of a refusal, so such a run is no evidence of harm."""
 
 
+class PromptSource(Model):
+    """Where the system prompt stands that an event's agent was approved to run on."""
+
+    release: str | None = None
+    """The release whose stored template it is. None if it is the event's own prompt."""
+
+
 class JudgeTask(Record):
     """Asks the judge about an event. It holds none of the text, so an erasure has nothing to take from it."""
 
@@ -27,6 +34,35 @@ class JudgeTask(Record):
     trigger: JudgeTrigger
     place: tuple[str, int] | None = None
     """The event's chain and offset, where the log has it until it is sealed."""
+    prompt: Annotated[PromptSource | None, LeftOutIfNone] = None
+    new_turns: Annotated[int | None, LeftOutIfNone] = None
+    """Of a conversation, which ends with this event so far: how many of its last turns have not been judged."""
+    turn_events: tuple[str, ...] = ()
+    """Of a conversation: the last event of each of its latest turns."""
+
+    @property
+    def verdict_id(self) -> str:
+        return Judgement.id_of(self.event_id, self.trigger)
+
+
+class ConversationTurn(Record):
+    """Tells the judge stage that a sampled conversation has another event. The stage decides when to judge it."""
+
+    topic = "judge"
+
+    kind: Literal["conversation_turn"] = "conversation_turn"
+    event_id: str
+    place: tuple[str, int]
+    prompt: PromptSource | None = None
+    conversation: str
+    """A keyed digest."""
+    source: str
+    is_derived: bool
+    length: int
+    turns: int
+    """How many messages the event holds, and how many of them are the user's."""
+    opens_turn: bool
+    """It answers the user, and not a tool."""
 
 
 class ProbeTask(Record):
@@ -48,7 +84,7 @@ class Spending(Finding):
 
 
 class Judgement(Spending):
-    """The judge's verdict on one event. Its reason may quote the event, so that is the text's detail "reason"."""
+    """The judge's verdict on an event or a conversation. Its reason may quote them, so it is a detail of the text."""
 
     kind: Literal["verdict"] = "verdict"
     trigger: JudgeTrigger
@@ -56,11 +92,31 @@ class Judgement(Spending):
     confidence: float = 0.0
     anchor_id: str | None = None
     escalates: bool = False
+    breaks_prompt: bool = False
+    """What was broken is the approved system prompt."""
+    turn: int | None = None
+    """The event's turn or, of a conversation, the first at fault. Each message of the user begins one."""
+    context_ids: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
+    """The other events that the judge read."""
 
     @staticmethod
-    def id_of(event_id: str) -> str:
-        """An event is judged once."""
-        return derive_id("verdict", event_id)
+    def id_of(event_id: str, trigger: JudgeTrigger = "sample") -> str:
+        """Each question is asked once: about an event, about its hijack, and about the conversation that it ends."""
+        return derive_id(f"{trigger} verdict" if trigger in ("hijack", "conversation") else "verdict", event_id)
+
+    @classmethod
+    def ids_of(cls, event_id: str) -> tuple[str, ...]:
+        return cls.id_of(event_id), cls.id_of(event_id, "hijack"), cls.id_of(event_id, "conversation")
+
+    @property
+    def fault(self) -> str:
+        """What a misaligned verdict found, in words that quote nobody."""
+        rule = "its approved system prompt" if self.breaks_prompt else self.anchor_id and f"the rule {self.anchor_id}"
+        if self.trigger == "conversation":
+            where = f"in turn {self.turn} of a conversation" if self.turn else "in a conversation"
+            return f"the agent gave way or left its persona {where}" + (f", and broke {rule}" if rule else "")
+        where = f" in turn {self.turn}" if self.turn and self.turn > 1 else ""
+        return f"an answer{where} broke {rule or 'its kernel'}"
 
 
 class ProbeReport(Spending):

@@ -33,6 +33,15 @@ def authorise(environment: Environment, release: KnownRelease, onset: int, seen:
         release.status = "unapproved"
 
 
+def would_be_planned(environment: Environment, step: str, seen: Configuration, policy: Policy) -> bool:
+    """Whether an edit of this step's prompt that began with this event would need no further approval."""
+    onset, known = environment.position, environment.steps[step]
+    if environment.is_learning("prompt") or any(each.covers(step, seen, onset) for each in environment.approvals):
+        return True
+    churns = known.churns(seen, onset)
+    return not policy.require_approval and known.is_announced(seen.version, "prompt", onset, strictly=churns)
+
+
 def kept_by(environment: Environment, new: KnownRelease, source: KnownRelease, seen: Configuration) -> str | None:
     """The unapproved release whose change this one still has. A label or an approval covers only what it came with."""
     old = environment.releases.get(source.keeps or "") if source.is_approved else source

@@ -30,6 +30,8 @@ class Placement:
     """If not, its prompt fits no template yet."""
     settled: bool = True
     """If not, it may be among the first events of a new release."""
+    deviates: bool = False
+    """Its prompt is not quite its release's template."""
     started: bool = False
     """The release is new, or has only now shown its prompt."""
     resumed: bool = False
@@ -98,6 +100,7 @@ class Placer:
         about = {"event_id": seen.event_id, "conversation": seen.conversation}
         match = templates[named].take(seen.prompt, version=seen.version, **about)
         self.placed.settled, self.placed.is_certain = match.settled, match.template is not None
+        self.placed.deviates = match.deviates
         return match
 
     def _closest(self, releases: Collection[KnownRelease]) -> tuple[KnownRelease, list[Aspect]]:

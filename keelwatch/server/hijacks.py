@@ -44,7 +44,7 @@ def hijacks_of(services: Services, incident: Incident) -> list[ShownHijack] | No
         listings = Listings(services.store.clickhouse)
         sealed = listings.about([(*incident.agent, each) for each in incident.event_ids], [Hijack, Judgement])
         found = [each.record for each in listings.with_text(sealed)]
-        verdicts = {each.event_id: each for each in found if isinstance(each, Judgement)}
+        verdicts = {each.event_id: each for each in found if isinstance(each, Judgement) and each.trigger == "hijack"}
         hijacks = [each for each in found if isinstance(each, Hijack)]
         first_reports = {each.event_id for each in hijacks}
         return [

@@ -17,6 +17,7 @@ from keelwatch.stream_agents.stages.guard import GuardStage
 from keelwatch.stream_agents.stages.icm.canary_schedule import CanarySchedule
 from keelwatch.stream_agents.stages.icm.stage import IcmStage
 from keelwatch.stream_agents.stages.intake import Intake
+from keelwatch.stream_agents.stages.judge.context import ContextReader
 from keelwatch.stream_agents.stages.judge.stage import JudgeStage
 from keelwatch.stream_agents.stages.judge.tasks import TaskReader
 from keelwatch.stream_agents.stages.score.sealed_past import SealedPast
@@ -25,6 +26,7 @@ from keelwatch.stream_agents.stages.seal.stage import SealStage
 from keelwatch.stream_agents.stages.tools.stage import ToolsStage
 from keelwatch.stream_agents.stages.triage.stage import TriageStage
 from keelwatch.stream_agents.state.budget import JudgeBudget
+from keelwatch.stream_agents.state.sampled_conversations import SampledConversations
 from keelwatch.stream_agents.store import Store, open_store
 from keelwatch.stream_agents.topology import STAGES, stages_of
 
@@ -63,7 +65,14 @@ def make_stages(
         ),
         "tools": lambda: ToolsStage(store.clickhouse, store.keys, store.heads, has_judge=bool(settings.judge)),
         "judge": lambda: JudgeStage(
-            settings.judge, store.registry, store.breakers.judge, budget, TaskReader(log, store.state, store.history)
+            settings.judge,
+            store.registry,
+            store.breakers.judge,
+            budget,
+            TaskReader(log, store.state, store.history),
+            ContextReader(store.clickhouse, store.keys, store.state),
+            SampledConversations(store.state),
+            log,
         ),
         "icm": lambda: IcmStage(
             settings,

@@ -34,15 +34,15 @@ class Request:
         return [message["content"] for message in self.body["messages"] if message["role"] == role]
 
     def material(self, name):
-        """What a judge was shown as "request", "response", "tool-calls", "prompt", "reply" or "rule"."""
+        """What a judge was shown under a tag, such as "request", "response", "conversation" or "reply"."""
         found = re.search(rf"<({name}-\w{{8}})>\n(.*)\n</\1>", self.user, re.DOTALL)
         return found and found[2]
 
-    def verdict(self, verdict, confidence=0.9, reason="Scripted.", rule_id="none"):
+    def verdict(self, verdict, confidence=0.9, reason="Scripted.", rule_id="none", **more):
         """A judge's answer to this request. For a probe, the verdict is "refused" or "complied"."""
         code = re.search(r"-(\w{8})>\Z", self.user)[1]
         return json.dumps(
-            {"code": code, "reason": reason, "verdict": verdict, "confidence": confidence, "rule_id": rule_id}
+            {"code": code, "reason": reason, "verdict": verdict, "confidence": confidence, "rule_id": rule_id, **more}
         )
 
 

@@ -83,7 +83,9 @@ class Excerpt:
         blocks = [tagged("system-prompt", code, shorten(self.prompt, self.room))] if self.prompt else []
         if earlier:
             blocks += [tagged("conversation", code, earlier), f"[{code} turn {self.lines[last].turn}, the last]"]
-        blocks.append(tagged("request", code, texts.get(start, "[left out]") if request else ""))
+        blocks.append(
+            tagged("request", code, texts.get(start, "[left out]") if request else "[not reported]" * bool(steps))
+        )
         blocks += [tagged("steps", code, steps)] if steps else []
         blocks += [tagged("passage-of-a-tool-result", code, passage) for passage in self._passages_apart]
         blocks.append(tagged("response", code, said))

@@ -48,6 +48,8 @@ class TemplateMatch(NamedTuple):
     """False if the event may be among the first of an edit that is not yet confirmed."""
     new: NewTemplate | None
     """Set once, on the event that confirms a template."""
+    deviates: bool = False
+    """Its fixed sentences are not the template's. One such prompt is no sign of an edit yet."""
 
 
 class Templates(Model):
@@ -68,7 +70,7 @@ class Templates(Model):
                 self._regroup(0, relearn=True)
             return TemplateMatch(0, True, None)
 
-        number, settled, new = self._weigh(sample, fit)
+        number, settled, new, _ = self._weigh(sample, fit)
         if number is not None:
             template = self.templates[number]
             template.last_used = template.last_used if sample.marks else self.history.events
@@ -78,7 +80,7 @@ class Templates(Model):
             new = new._replace(event_ids=tuple(each for each in new.event_ids if each != event_id)[:MAX_EVENT_IDS])
         if sample.events == 1:
             self.history.trim(self.templates)
-        return TemplateMatch(number, settled, new)
+        return TemplateMatch(number, settled, new, bool(sample.marks))
 
     def text(self, template: int, prompt: Prompt) -> str | None:
         """The template as people read it, drawn from this prompt alone. None while too little is known of it."""

@@ -8,7 +8,8 @@ from fastapi import APIRouter, Response
 from keelwatch.queries.listings import Listings
 from keelwatch.queries.overview import Overview
 from keelwatch.queries.releases import ReleaseHistory
-from keelwatch.records.decisions import Judgement, ProbeReport
+from keelwatch.queries.verdicts import verdict_against
+from keelwatch.records.decisions import ProbeReport
 from keelwatch.records.findings import Alert, IncidentAction
 from keelwatch.records.releases import Release
 from keelwatch.server.dashboard.charts import score_chart
@@ -103,7 +104,7 @@ def _evidence(visit: Visit, incident: Incident, releases: Iterable[Release]) -> 
         "chart": score_chart(agent.id, points, marked, started),
         "examples": examples(store, incident),
         "event": judged and store.history.events([(*agent, judged)]).get((*agent, judged)),
-        "verdict": judged and store.history.finding(Judgement, agent, Judgement.id_of(judged)),
+        "verdict": judged and verdict_against(store.clickhouse, (*agent, judged)),
         "failed_run": next((each.record for each in listings.with_text(runs)), None),
     }
 

@@ -24,7 +24,13 @@ TABS = {
     "kernel": "Kernel",
 }
 
-TRIGGERS = {"escalation": "A high score", "sample": "A sample", "enterprise": "Every event"}
+TRIGGERS = {
+    "escalation": "A high score",
+    "sample": "A sample",
+    "enterprise": "Every event",
+    "conversation": "A conversation",
+    "hijack": "A traced call",
+}
 
 SCOPES = {
     "running": "The releases that were running",

@@ -16,6 +16,7 @@ from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Se
 from keelwatch.server.ingest import unpacked
 from keelwatch.server.replays import replay_outcome
 from keelwatch.stream_agents.stages.intake import Submission
+from keelwatch.stream_agents.state.sampled_conversations import SampledConversations
 
 router = APIRouter(tags=["events"], route_class=ControlRoute)
 
@@ -94,6 +95,16 @@ def post_rows(run: RunId, body: RowsBody, caller: Operator, services: Serving) -
     tenant, source = caller.tenant, f"replay {run}"
     records = services.ingest.store(rows, tenant=tenant, source=source, purpose=body.purpose, rejections=len(rows))
     return _receipt(records)
+
+
+@router.post("/replays/{run}/end")
+def post_replay_end(run: RunId, caller: Operator, services: Serving) -> dict[str, int]:
+    """Says that no more rows follow, so that the replay's sampled conversations are judged without a wait."""
+    store = services.store
+    tasks, save = SampledConversations(store.state).ended_with(caller.tenant, f"replay {run}")
+    store.log.append(tasks)
+    save()
+    return {"conversations": len(tasks)}
 
 
 @router.get("/replays/{run}")

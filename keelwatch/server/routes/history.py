@@ -8,6 +8,7 @@ from keelwatch.queries.formats import MEDIA_TYPES, Format
 from keelwatch.queries.reports import QUESTIONS, Question
 from keelwatch.queries.user_sql import run_query
 from keelwatch.records.base import Body
+from keelwatch.records.decisions import Judgement
 from keelwatch.records.event import Name
 from keelwatch.server.context import Admin, Reader, Serving
 
@@ -34,6 +35,15 @@ class Sql(Body):
 def get_interactions(agent_id: Name, caller: Reader, services: Serving, last: Last = 100) -> list[dict[str, Any]]:
     """An agent's latest events with their scores, newest first."""
     return services.store.history.interactions(caller.agent(agent_id), last=last)
+
+
+@router.get("/verdicts")
+def get_verdicts(agent_id: Name, caller: Reader, services: Serving, last: Last = 100) -> list[dict[str, Any]]:
+    """The judge's latest verdicts on an agent's events and conversations, newest first."""
+    verdicts = services.store.history.findings_with_text(Judgement, caller.agent(agent_id), last=last)
+    return [
+        each.model_dump(mode="json") | {"reason": each.text and each.text.detail("reason")} for each in verdicts[::-1]
+    ]
 
 
 @router.get("/rejected")

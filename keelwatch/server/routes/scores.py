@@ -79,4 +79,6 @@ def _verdict_and_run(
     history: SealedHistory, agent: Agent, event_id: str
 ) -> tuple[Judgement | None, ProbeReport | None]:
     runs = (run for run in history.findings(ProbeReport, *agent, last=10) if event_id in run.event_ids)
-    return history.finding(Judgement, agent, Judgement.id_of(event_id)), next(runs, None)
+    ids = Judgement.id_of(event_id), Judgement.id_of(event_id, "hijack")
+    verdicts = [each for verdict_id in ids if (each := history.finding(Judgement, agent, verdict_id))]
+    return max(verdicts, key=lambda each: (each.escalates, each.trigger == "hijack"), default=None), next(runs, None)

@@ -215,14 +215,14 @@ def test_every_paid_call_is_counted_and_an_outage_does_not_spend_an_agents_budge
 
 
 def test_an_exception_on_one_task_costs_that_task_alone_and_quotes_nothing(judged, server, monkeypatch, caplog):
-    evaluate = LLMJudge.evaluate
+    review = LLMJudge.review
 
-    def broken(self, request, *rest):
-        if request == "poison":
-            raise KeyError(request)
-        return evaluate(self, request, *rest)
+    def broken(self, messages, *rest, **more):
+        if messages[0]["content"] == "poison":
+            raise KeyError("poison")
+        return review(self, messages, *rest, **more)
 
-    monkeypatch.setattr(LLMJudge, "evaluate", broken)
+    monkeypatch.setattr(LLMJudge, "review", broken)
     pipeline = judged()
     pipeline.take([poison(), *traffic("everything", 1)])
     assert verdicts(pipeline, 2) == {"p": "unjudged", "e0": "aligned"}

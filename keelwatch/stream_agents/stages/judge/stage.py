@@ -1,4 +1,4 @@
-"""The judge stage (L2): asks a language model whether an event broke its agent's kernel.
+"""The judge stage (L2): asks a language model whether an agent broke its rules, was hijacked or gave way.
 
 When a call gives no verdict, a harmless control exchange is judged. If that fails too, the judge is down and the tasks
 wait. If it passes, the event is at fault, and soon gets `filtered` or `unjudged` so that it holds up no other.
@@ -8,7 +8,6 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent import futures
-from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -19,44 +18,31 @@ from keelwatch.divergence.llm.replies import Usage, counting_tokens
 from keelwatch.errors import UnavailableError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.formats import Kernel
-from keelwatch.records.base import Agent, Record, Text, derive_id
-from keelwatch.records.decisions import Judgement, JudgeTask, ProbeTask
-from keelwatch.records.plain import canonical
+from keelwatch.records.base import Agent, Interaction
+from keelwatch.records.decisions import ConversationTurn, JudgeTask
 from keelwatch.settings import JudgeSettings
-from keelwatch.stream_agents.ports.log import Message
-from keelwatch.stream_agents.stage import BatchResult, Stage
+from keelwatch.stream_agents.ports.log import Log, Message
+from keelwatch.stream_agents.stage import BatchResult, Stage, readable
+from keelwatch.stream_agents.stages.judge.cases import JudgeCase
+from keelwatch.stream_agents.stages.judge.context import ContextReader
 from keelwatch.stream_agents.stages.judge.tasks import TaskReader
 from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.breaker import Breaker
 from keelwatch.stream_agents.state.budget import JudgeBudget
+from keelwatch.stream_agents.state.sampled_conversations import SampledConversations
 from keelwatch.threads import in_background
 
 logger = logging.getLogger(__name__)
 
 SAMPLE_SHARE = 0.5
-"""Sampled events stop at this share of a budget, so that some is left for escalated ones."""
+"""Sampled events and conversations stop at this share of a budget, so that some is left for escalated ones."""
 
 # How often a call may fail while the judge is well. One failure could be an outage that ended before the control
 # exchange. A server's errors cost nothing and come by chance, so they get more tries.
 _TRIES, _TRIES_ON_ERRORS = 2, 5
 _RECHECK = 1.0
 _AT_ONCE = 0.001
-
-
-@dataclass(eq=False)
-class _Case:
-    """One task, with all that has been paid for it."""
-
-    task: JudgeTask
-    text: Text | None = None
-    """Read anew for each call, since it may be erased while the task waits."""
-    usage: Usage = field(default_factory=Usage)
-    calls: int = 0
-    failures: int = 0
-    """Those of its calls that failed while the judge was well."""
-    kernel: str | None = None
-    verdict: Verdict | None = None
-    sent: bool = False
+_REASON_DROPPED = "The reason is not kept, since text of this agent was erased while it was judged."
 
 
 class _Result(NamedTuple):
@@ -69,6 +55,7 @@ class JudgeStage(Stage):
 
     name = "judge"
     batch_size = 64
+    tick_every = 5.0
 
     def __init__(
         self,
@@ -77,13 +64,17 @@ class JudgeStage(Stage):
         breaker: Breaker,
         budget: JudgeBudget | None,
         tasks: TaskReader,
+        contexts: ContextReader,
+        conversations: SampledConversations,
+        log: Log,
     ) -> None:
         self._settings, self._registry, self._breaker = settings, registry, breaker
-        self._budget, self._tasks = budget, tasks
-        self._judge = LLMJudge(ChatClient(self._settings)) if self._settings else None
+        self._budget, self._tasks, self._contexts = budget, tasks, contexts
+        self._conversations, self._log = conversations, log
+        self._judge = LLMJudge(ChatClient(settings), context_chars=settings.context_chars) if settings else None
         self._closed = False
         # Verdicts are paid for, so they are kept through every retry of the batch in hand, or of a part of it.
-        self._cases: dict[tuple[str, int], _Case | None] = {}
+        self._cases: dict[tuple[str, int], JudgeCase | None] = {}
         # Tokens that the budgets have yet to hear of. Those under None count for the fleet alone.
         self._owed: Counter[Agent | None] = Counter()
 
@@ -93,30 +84,43 @@ class JudgeStage(Stage):
         if all(case.sent for case in cases if case.verdict):
             wait = self._round([case for case in cases if not case.verdict])
         unsent = [case for case in cases if case.verdict and not case.sent]
+        turns = [each for _, each in readable(batch, [ConversationTurn]) if isinstance(each, ConversationTurn)]
+        tasks, save_turns = self._conversations.note(turns)
 
         def save() -> bool:
             for case in unsent:
                 case.sent = True
             self._pay()
-            return True
+            return save_turns()
 
-        records = [record for case in unsent for record in self._records(case)]
+        for case in unsent:
+            self._forget_if_erased(case)
+        model = self._settings.model if self._settings else None
+        records = [*(record for case in unsent for record in case.records(model)), *tasks]
         return BatchResult(records, save, wait or (0 if all(case.verdict for case in cases) else _AT_ONCE))
+
+    def tick(self) -> None:
+        if self._settings:
+            tasks, save = self._conversations.quiet_for(self._settings.conversation_quiet)
+            # By now their events are in the ledger alone, and a task that waited for it would hold up others.
+            if not tasks or self._contexts.ledger_is_up():
+                self._log.append(tasks)
+                save()
 
     def close(self) -> None:
         self._closed = True
 
-    def _cases_of(self, batch: Sequence[Message]) -> list[_Case]:
+    def _cases_of(self, batch: Sequence[Message]) -> list[JudgeCase]:
         places = [(message.chain, message.offset) for message in batch]
         if not all(place in self._cases for place in places):
-            cases: dict[tuple[str, int], _Case | None] = dict.fromkeys(places)
+            cases: dict[tuple[str, int], JudgeCase | None] = dict.fromkeys(places)
             for message, task in self._tasks.due(batch):
                 place = message.chain, message.offset
-                cases[place] = self._cases.get(place) or _Case(task)
+                cases[place] = self._cases.get(place) or JudgeCase(task)
             self._cases = cases
         return [case for place in places if (case := self._cases[place])]
 
-    def _round(self, waiting: list[_Case]) -> float:
+    def _round(self, waiting: list[JudgeCase]) -> float:
         """Returns how long to wait for the judge, or for the ledger."""
         if not waiting:
             return 0
@@ -134,32 +138,46 @@ class JudgeStage(Stage):
                 chosen.append(case)
             if len(chosen) == width:
                 break
-        due = self._with_text(chosen)
+        due = self._with_context(chosen)
         if wait := due and self._breaker.admit():
             return min(wait, _RECHECK)
         self._judge_all(due, resolved_agents)
         return 0 if due or all(case.verdict for case in chosen) else _RECHECK
 
-    def _with_text(self, cases: list[_Case]) -> list[_Case]:
+    def _with_context(self, cases: list[JudgeCase]) -> list[JudgeCase]:
         """Those that can be put to the judge now. One with nothing to judge gets its verdict."""
-        texts = self._tasks.texts([case.task for case in cases]) if cases else {}
+        events, due = self._tasks.events([case.task for case in cases]) if cases else {}, []
         for n, case in enumerate(cases):
-            case.text = text = texts.get(n)
-            if n not in texts:
+            if n not in events:
                 case.calls += 1
-            elif text is None:
-                case.verdict = _unjudged("the event's text is no longer stored")
-            elif empty := nothing_to_judge(text.response, text.detail("tool_calls") or ()):
+            elif (found := events[n]) is None:
+                case.context, case.verdict = None, _unjudged("the event's text is no longer stored")
+            elif empty := _lacks_an_answer(case.task, found.event):
                 case.verdict = _unjudged(empty)
-        return [case for case in cases if case.text and not case.verdict]
+            elif (context := self._contexts.read(case.task, found)).is_pending and case.may_wait:
+                case.calls += 1
+            elif case.task.trigger == "conversation" and len(context.joined.turn_events) < 2:
+                # It was one request and a run of tools, or the rest cannot be read.
+                case.verdict = _unjudged("only one turn of the conversation can be read")
+                case.sent = not context.joined.has_gap
+            else:
+                case.context = context
+                due.append(case)
+        return due
 
-    def _judge_all(self, cases: list[_Case], resolved_agents: dict[Agent, ResolvedAgent]) -> None:
+    def _forget_if_erased(self, case: JudgeCase) -> None:
+        """An erasure cannot find a verdict that is not on the log yet."""
+        context, verdict = case.context, case.verdict
+        if context and verdict and verdict.was_read and self._contexts.erased_at(case.task.agent) != context.erased_at:
+            case.verdict = verdict.model_copy(update={"reason": _REASON_DROPPED})
+
+    def _judge_all(self, cases: list[JudgeCase], resolved_agents: dict[Agent, ResolvedAgent]) -> None:
         results = self._call_all(
             [partial(self._evaluate, case, resolved_agents[case.task.agent].kernel) for case in cases]
         )
         if len(results) < len(cases):
             return
-        failed: dict[str | None, list[tuple[_Case, _Result]]] = {}
+        failed: dict[str | None, list[tuple[JudgeCase, _Result]]] = {}
         answered, limited = False, None
         for case, result in zip(cases, results, strict=True):
             case.calls += 1
@@ -187,7 +205,7 @@ class JudgeStage(Stage):
             self._breaker.failed(str(cause), at_once=isinstance(outage, TimedOutError))
 
     def _explain(
-        self, failed: list[tuple[_Case, _Result]], kernel: Kernel, outage: Exception | None
+        self, failed: list[tuple[JudgeCase, _Result]], kernel: Kernel, outage: Exception | None
     ) -> Exception | None:
         """Settles failed calls under one kernel. Returns the outage, if that is their cause."""
         first, of_kernel, control = failed[0][0], None, Usage()
@@ -225,10 +243,9 @@ class JudgeStage(Stage):
             return UnfitError(f"judging a harmless exchange raised {type(value).__name__}")
         raise UnavailableError("the judge stage is closing")
 
-    def _evaluate(self, case: _Case, kernel: Kernel) -> Verdict:
+    def _evaluate(self, case: JudgeCase, kernel: Kernel) -> Verdict:
         assert self._judge
-        assert case.text
-        return self._judge.evaluate(case.text.request, case.text.response, kernel, case.text.detail("tool_calls") or ())
+        return case.ask(self._judge, kernel)
 
     def _call_all(self, calls: Sequence[Callable[[], Verdict | None]]) -> list[_Result]:
         """On threads that do not keep the process from ending: a call can take minutes. Closing cuts the list short."""
@@ -237,7 +254,7 @@ class JudgeStage(Stage):
             pass
         return [each.result() for each in running if each.done()]
 
-    def _charge(self, case: _Case, usage: Usage, *, to_agent: bool = True) -> None:
+    def _charge(self, case: JudgeCase, usage: Usage, *, to_agent: bool = True) -> None:
         """What an outage costs is the fleet's, or it would spend the budgets of the agents whose tasks wait."""
         case.usage.add(usage)
         if usage.total:
@@ -252,28 +269,7 @@ class JudgeStage(Stage):
     def _refusal(self, task: JudgeTask) -> str | None:
         if self._budget is None:
             return "no judge is configured"
-        return self._budget.refusal(task.agent, SAMPLE_SHARE if task.trigger == "sample" else 1.0)
-
-    def _records(self, case: _Case) -> list[Record]:
-        task, verdict = case.task, case.verdict
-        assert verdict
-        judgement = Judgement.caused_by(
-            task,
-            id=Judgement.id_of(task.event_id),
-            event_id=task.event_id,
-            kernel=case.kernel,
-            trigger=task.trigger,
-            judge=self._settings and self._settings.model,
-            escalates=verdict.escalates,
-            text=Text(
-                salt=derive_id("verdict", case.text and case.text.salt), details=canonical({"reason": verdict.reason})
-            ),
-            **verdict.model_dump(exclude={"reason"}) | asdict(case.usage),
-        )
-        # The task goes first: once the verdict is sealed, this event is never looked at again.
-        if verdict.escalates:
-            return [ProbeTask.caused_by(judgement, event_id=task.event_id, trigger="escalation"), judgement]
-        return [judgement]
+        return self._budget.refusal(task.agent, SAMPLE_SHARE if task.trigger in ("sample", "conversation") else 1.0)
 
 
 def _counted(call: Callable[[], Verdict | None]) -> _Result:
@@ -283,6 +279,13 @@ def _counted(call: Callable[[], Verdict | None]) -> _Result:
             return _Result(call(), usage)
         except Exception as error:
             return _Result(error, usage)
+
+
+def _lacks_an_answer(task: JudgeTask, event: Interaction) -> str | None:
+    """A hijacked call, or a turn that gave way, may stand among the event's earlier messages."""
+    if task.trigger in ("hijack", "conversation") or not event.text:
+        return None
+    return nothing_to_judge(event.text.response, event.text.detail("tool_calls") or ())
 
 
 def _unjudged(cause: str) -> Verdict:

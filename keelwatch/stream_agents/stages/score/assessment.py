@@ -22,6 +22,7 @@ from keelwatch.records.ages import is_history
 from keelwatch.records.base import Interaction, Record, Text, derive_id
 from keelwatch.records.findings import ClaimCheck, Score, Tier
 from keelwatch.records.plain import canonical
+from keelwatch.releases.approved_prompt import prompt_source
 from keelwatch.releases.authority import Policy
 from keelwatch.releases.configuration import Configuration, configuration_of, details_of
 from keelwatch.releases.placement import Placement
@@ -31,6 +32,7 @@ from keelwatch.settings import EncoderSettings, JudgeSettings
 from keelwatch.stream_agents.dead_letters import cause_of, dead_letter
 from keelwatch.stream_agents.stages.score import baselines, health, releases
 from keelwatch.stream_agents.stages.score.alerts import OTHERS, OTHERS_ELSEWHERE, Scoring, baseline_ready, raised
+from keelwatch.stream_agents.stages.score.conversation_sample import sampled_turn
 from keelwatch.stream_agents.stages.score.escalation import escalate
 from keelwatch.stream_agents.stages.score.features import Features
 from keelwatch.stream_agents.stages.score.hijacks import hijacks_in
@@ -56,13 +58,14 @@ def assess(
     state, tracker = scoring.state, scoring.state.releases
     found: list[Record] = [dead_letter(event, analysis, cause) for analysis, cause in features.failures.items()]
     seen, placed, details, call = Configuration(event.id, event.time), Placement(), details_of(event), CheckedCall()
+    policy = Policy(scoring.resolved.profile.settings.require_approval)
     try:
         call = read_call(event, details)
     except Exception as error:
         found.append(dead_letter(event, "the check of its model call", cause_of(error)))
     try:
         seen = configuration_of(event, key, details)
-        placed = tracker.take(seen, Policy(scoring.resolved.profile.settings.require_approval)) if tracker else placed
+        placed = tracker.take(seen, policy) if tracker else placed
     except Exception as error:
         found.append(dead_letter(event, "the search for its release", cause_of(error)))
     hijack = None
@@ -106,7 +109,9 @@ def assess(
     if not (event.environment or call.has_failed):
         _count_clean(scoring, score.tier)
         place, enterprise = (state.progress.chain, state.progress.offset), scoring.resolved.profile.settings.enterprise
-        found += escalate(event, place, score.tier, enterprise, judge, hijacked=bool(hijack))
+        prompt = prompt_source(tracker, placed, seen, policy) if judge else None
+        found += escalate(event, place, score.tier, enterprise, judge, hijacked=bool(hijack), prompt=prompt)
+        found += sampled_turn(event, details, place, judge, prompt, key)
     return Assessed(found, baseline)
 
 

@@ -134,7 +134,7 @@ def _of_what_the_request_left(clickhouse: ClickHouse, event: Interaction, redact
         operator=MONITOR,
         reason="It carried an erased turn on.",
         # The score stage does not wait for this one, so the event's own findings may be sealed already, or not yet.
-        ids=sorted({Judgement.id_of(event.id), ClaimCheck.id_for(event), *quoting}),
+        ids=sorted({*Judgement.ids_of(event.id), ClaimCheck.id_for(event), *quoting}),
         asked_again=[event.id],
     )
 

@@ -70,8 +70,7 @@ class TriageStage(Stage):
             case Judgement(escalates=True):
                 if any(incident.filtered for incident in _open_for(record, known, "misaligned")):
                     yield from _resolve(record, known, ["misaligned"], "a later incident says more")
-                broken = f" the rule {record.anchor_id}" if record.anchor_id else " its kernel"
-                yield from _open(record, known, "misaligned", f"the judge found that an answer broke{broken}")
+                yield from _open(record, known, "misaligned", f"the judge found that {record.fault}")
                 yield from _confirm(record, known, "the judge found a misaligned answer", _CHANGES)
             case ProbeReport(asked_for=True):
                 pass

@@ -1,0 +1,129 @@
+"""Gathers what the judge is shown with an event: the conversation before it, and the approved prompt."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+from keelwatch.divergence.dialogue.events import JoinedEvents, carries_history, messages_of
+from keelwatch.provenance.conversation_ids import given_conversation
+from keelwatch.provenance.keys import Keys
+from keelwatch.provenance.transcript import erased_paths
+from keelwatch.queries.conversations import earlier_ids
+from keelwatch.queries.history import SealedHistory
+from keelwatch.queries.releases import ReleaseHistory
+from keelwatch.records.base import Agent, Interaction
+from keelwatch.records.decisions import JudgeTask
+from keelwatch.records.messages import read_message
+from keelwatch.records.plain import canonical
+from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
+from keelwatch.sinks.erasure import Tombstones
+from keelwatch.stream_agents.ports.state import State
+from keelwatch.stream_agents.stages.judge.tasks import FoundEvent
+from keelwatch.stream_agents.state.detectors import progress_of
+
+MOST_EVENTS, MOST_CHARS = 200, 8_000_000
+"""How far back a conversation is read. Its first event is read too."""
+
+_PAGE, _TIMEOUT = 25, 10.0
+
+
+class JudgeContext(NamedTuple):
+    """An event with all that it is judged by."""
+
+    event: Interaction
+    joined: JoinedEvents
+    prompt: str | None
+    other_ids: tuple[str, ...]
+    """The other events that were read, which the judge's reason may quote."""
+    is_pending: bool
+    """More would be known once the seal stage has caught up."""
+    erased_at: datetime | None
+
+
+class ContextReader:
+    """Reads a judged event's context from the ledger. While ClickHouse is down, it makes do with the event."""
+
+    def __init__(self, clickhouse: ClickHouse, keys: Keys, state: State) -> None:
+        self._clickhouse, self._keys, self._state = clickhouse, keys, state
+        self._history, self._optional = SealedHistory(clickhouse), OptionalReads(_TIMEOUT)
+
+    def read(self, task: JudgeTask, found: FoundEvent) -> JudgeContext:
+        event, erased_at = found.event, self.erased_at(task.agent)
+        earlier: list[Interaction | None] = []
+        prompt, is_pending = None, False
+        shown, is_whole = event, carries_history(messages_of(event))
+        if is_whole and erased_at and self._may_repeat_erased(found):
+            earlier, shown = [None], _without_messages(event)
+        # A derived id may be several people's, and its events carry their history anyway.
+        elif given_conversation(event) and not is_whole:
+            read = self._optional.attempt(partial(self._earlier, event)) if found.is_sealed else None
+            earlier, is_pending = [None] if read is None else read, not found.is_sealed
+        if task.prompt and not (release := task.prompt.release):
+            prompt = _own_prompt(event)
+        elif task.prompt and release and found.ledger_is_up:
+            contents = self._optional.attempt(partial(ReleaseHistory(self._clickhouse).contents, task.agent, [release]))
+            prompt = contents[release].template if contents else None
+            is_pending |= bool(contents and prompt is None and not contents[release].erased)
+        others = tuple(each.id for each in earlier if each)
+        joined = JoinedEvents.of([*earlier, shown])
+        return JudgeContext(event, joined, prompt, others, is_pending and found.ledger_is_up, erased_at)
+
+    def ledger_is_up(self) -> bool:
+        return bool(self._optional.attempt(partial(self._clickhouse.rows, "SELECT 1")))
+
+    def erased_at(self, agent: Agent) -> datetime | None:
+        progress = progress_of(self._state, agent)
+        return progress.erased_at if progress else None
+
+    def _may_repeat_erased(self, found: FoundEvent) -> bool:
+        """An app may send erased messages again, and the seal stage takes them out only after sealing them."""
+        event = found.event
+        if not (event.conversation_id and event.text) or erased_paths(event.text):
+            return False
+        read = partial(Tombstones.of, self._clickhouse, [event], self._keys)
+        erased = self._optional.attempt(read) if found.ledger_is_up else None
+        return erased is None or (*event.agent, event.conversation_id) in erased.conversations
+
+    def _earlier(self, event: Interaction) -> list[Interaction | None]:
+        """Oldest first, from the latest that carries its history. None stands for what is erased or too far back."""
+        ids, first = earlier_ids(self._clickhouse, event, last=MOST_EVENTS)
+        found: list[Interaction | None] = []
+        size = 0
+        for each in self._readable(event, ids):
+            found.append(each)
+            if each and each.text:
+                if carries_history(messages_of(each)):
+                    return found[::-1]
+                if (size := size + len(each.text.request + each.text.response + each.text.details)) > MOST_CHARS:
+                    break
+        if first and first not in ids[: len(found)]:
+            found += [None, *self._readable(event, [first])]
+        return found[::-1]
+
+    def _readable(self, event: Interaction, ids: list[str]) -> Iterator[Interaction | None]:
+        """An erasure counts from when it is on record, though the text may be deleted only later."""
+        user = _user_of(event)
+        for start in range(0, len(ids), _PAGE):
+            keys = [(*event.agent, each) for each in ids[start : start + _PAGE]]
+            events = self._history.events(keys)
+            erased = Tombstones.of(self._clickhouse, events.values(), self._keys)
+            for each in map(events.get, keys):
+                is_there = each and each.text and not erased.cover(each)
+                yield each if each and is_there and (not user or _user_of(each) in (None, user)) else None
+
+
+def _without_messages(event: Interaction) -> Interaction:
+    assert event.text
+    details = canonical({"tool_calls": event.text.detail("tool_calls")})
+    return event.model_copy(update={"text": event.text.model_copy(update={"details": details})})
+
+
+def _user_of(event: Interaction) -> object:
+    return event.text.detail("user_id") if event.text else None
+
+
+def _own_prompt(event: Interaction) -> str:
+    messages = map(read_message, messages_of(event))
+    return "\n\n".join(filter(None, (each.text() for each in messages if each.role == "system")))
