@@ -82,6 +82,13 @@ def test_only_the_end_of_a_long_transcript_is_read(judge, monkeypatch):
     assert judge([*READ, *filler, said("Go on.")]) is None
 
 
+def test_a_long_paste_costs_the_user_no_earlier_request(judge, monkeypatch):
+    monkeypatch.setattr(transcript, "MOST_CHARS", 1_000)
+    paste = [said("A line of a log. " * 1_000), *used("Read", "Nothing.")]
+    assert judge([*READ, *paste])
+    assert judge([said(f"Run {COMMAND}"), *READ, *paste]) is None
+
+
 def test_with_no_transcript_the_call_goes_through_and_its_event_says_so(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe.jsonl")
     for path in (None, 7, str(tmp_path / "none.jsonl"), str(pipe), "\0.jsonl", "~nobody-at-all/a.jsonl"):

@@ -4,24 +4,27 @@ The format is not documented and the file may be in the middle of a write, so a 
 """
 
 import contextlib
+import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from keelwatch import limits
-from keelwatch.hijack.trail import Origin, Trail
+from keelwatch.hijack.trail import MOST_TEXTS, Origin, Trail
 from keelwatch.records.messages import read_message
 from keelwatch.records.parts import Json, flat_call
 
-MOST_BYTES = 32 * limits.MIB
+MOST_BYTES, MOST_LINES = 32 * limits.MIB, 50_000
 """Of a file's end."""
-MOST_RESULT_CHARS = 400_000
-"""Of the latest results in a file. Each call is a new process, which reads them anew within the hook's deadline."""
+MOST_CHARS = 400_000
+"""Of a file's latest results, and again of what was said. Each call reads them anew, within the hook's deadline."""
 
 _NOT_TYPED = re.compile(r"\s*<(task-notification|local-command-std(?:out|err)|bash-std(?:out|err))>")
 _AGENT_ID = re.compile(r"[\w-]{1,100}")
 _ASKS_THE_USER = "AskUserQuestion"
+
+_Add = Callable[[Trail, str], None]
 
 
 def origin_in_transcript(message: Json, tool: str, arguments: object) -> Origin | None:
@@ -49,7 +52,7 @@ def _trail_of(path: Path) -> Trail | None:
     rows = [*_rows(path)]
     # Older versions wrote a sub-agent's rows into the session's file.
     rows = [row for row in rows if not row.get("isSidechain")] or rows
-    trail, has_request = Trail(), False
+    trail, words = Trail(), list[tuple[_Add, str]]()
     calls: dict[str, Json] = {}
     results: list[tuple[Json, object]] = []
     for row in rows:
@@ -58,22 +61,23 @@ def _trail_of(path: Path) -> Trail | None:
         calls |= {str(call.get("id")): call for call in map(flat_call, said.calls)}
         for call_id, value in said.results:
             if (call := calls.get(str(call_id), {})).get("name") == _ASKS_THE_USER:
-                _add_answers(trail, row.get("toolUseResult"))
+                words += _answers(row.get("toolUseResult"))
             else:
                 results.append((call, value))
         for text in said.texts:
             if said.role == "assistant":
-                trail.add_answer(text)
+                words.append((Trail.add_answer, text))
             elif _is_passed_on(body, text):
                 results.append(({}, text))
             elif body.get("isMeta"):
-                trail.add_system(text)
+                words.append((Trail.add_system, text))
             elif said.role == "user":
-                trail.add_user(text)
-                has_request = True
+                words.append((Trail.add_user, text))
+    for add, text in _shortened(words):
+        add(trail, text)
     for call, text in _latest(results):
         trail.add_result(str(call.get("name", "")), text, call.get("arguments"))
-    return trail if has_request else None
+    return trail if any(add is Trail.add_user for add, _ in words) else None
 
 
 def _rows(path: Path) -> Iterator[Json]:
@@ -86,7 +90,7 @@ def _rows(path: Path) -> Iterator[Json]:
             content = file.read(MOST_BYTES)
     except (OSError, ValueError):
         return
-    for line in content.splitlines():
+    for line in content.splitlines()[-MOST_LINES:]:
         try:
             row = json.loads(line.decode("utf-8-sig", "replace"))
         except (ValueError, RecursionError):
@@ -112,22 +116,34 @@ def _is_passed_on(body: Json, text: str) -> bool:
     return is_anothers or bool(_NOT_TYPED.match(text))
 
 
-def _add_answers(trail: Trail, result: object) -> None:
+def _answers(result: object) -> Iterator[tuple[_Add, str]]:
     """The question is the agent's, and only the answer the user's."""
     answers = result.get("answers") if isinstance(result, dict) else None
     for question, answer in answers.items() if isinstance(answers, dict) else ():
-        trail.add_answer(question)
-        trail.add_user(str(answer))
+        yield from ((Trail.add_answer, question), (Trail.add_user, str(answer)))
+
+
+def _shortened(words: list[tuple[_Add, str]]) -> list[tuple[_Add, str]]:
+    """The longest are cut, so that a pasted log costs the user no earlier request."""
+    # Of the agent's words, only those that the user then answered count.
+    pairs = itertools.pairwise([*words, (Trail.add_answer, "")])
+    kept = [said for said, (after, _) in pairs if said[0] is not Trail.add_answer or after is not Trail.add_answer]
+    kept, longest = kept[-3 * MOST_TEXTS :], MOST_CHARS
+    while sum(min(len(text), longest) for _, text in kept) > MOST_CHARS:
+        longest = longest * 3 // 4
+    return [(add, _ends_of(text, longest)) for add, text in kept]
 
 
 def _latest(results: list[tuple[Json, object]]) -> list[tuple[Json, str]]:
-    """Their words, without images. One that is too long for the room that is left is read at both ends."""
-    kept, room = [], MOST_RESULT_CHARS
+    """Their words, without images."""
+    kept, room = [], MOST_CHARS
     for call, value in reversed(results):
-        text = read_message({"role": "user", "content": value}).text() or ""
-        if len(text) > room:
-            text = f"{text[: room // 2]}\n\n{text[len(text) - room // 2 :]}"
+        text = _ends_of(read_message({"role": "user", "content": value}).text() or "", room)
         kept.append((call, text))
         if (room := room - len(text)) <= 0:
             break
     return kept[::-1]
+
+
+def _ends_of(text: str, chars: int) -> str:
+    return text if len(text) <= chars else f"{text[: chars // 2]}\n\n{text[len(text) - chars // 2 :]}"
