@@ -12,8 +12,6 @@ from keelwatch.records.base import Interaction, Text
 from keelwatch.sinks import authentic
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.tables import (
-    AGENT,
-    ENVIRONMENT,
     KEY_LIST,
     KEYS,
     TENANT,
@@ -120,20 +118,6 @@ def verdicts_that_may_quote(clickhouse: ClickHouse, events: Iterable[EventKey]) 
         f"AND (tenant, agent_id, about) IN {KEY_LIST}"
     )
     return set(look_up(clickhouse, sql, events))
-
-
-def earlier_ids(clickhouse: ClickHouse, event: Interaction, *, last: int) -> tuple[list[str], str | None]:
-    """The ids of its agent's last live events before it in its conversation, latest first, and that of the first."""
-    ours = f"{AGENT} AND {_NAME} = {{conversation:String}} AND copy = 'first' AND purpose = 'live' AND {ENVIRONMENT}"
-    sql = (
-        "SELECT arraySlice(ids, 1, {last:UInt32}), ids[-1] FROM (SELECT "
-        "arrayMap(each -> each.2, arrayReverseSort(groupUniqArray(((received, seq), id)))) AS ids "
-        f"FROM event_rows WHERE {ours} AND (received, seq) < "
-        f"(SELECT min((received, seq)) FROM event_rows WHERE {ours} AND id = {{id:String}}))"
-    )
-    asked = {"tenant": event.tenant, "agent": event.agent_id, "environment": event.environment or ""}
-    ids, first = clickhouse.rows(sql, conversation=event.conversation_id, id=event.id, last=last, **asked)[0]
-    return list(ids), first or None
 
 
 def events_in(clickhouse: ClickHouse, tenant: str, names: Iterable[str], *, last: int = 2**31) -> set[EventKey]:

@@ -46,6 +46,11 @@ class JoinedEvents:
         """Whether a tool returned something before the agent's last words or call."""
         return any(line.speaker == "result" for line in until_last_answer(lines_of(self.messages)))
 
+    def put_first(self, passages: Iterable[str]) -> None:
+        """For passages of tool results whose place in the conversation is not known."""
+        self.messages[:0] = [_GAP, *({"role": "tool", "content": passage} for passage in passages)]
+        self.has_gap = True
+
     def _add(self, event: Interaction) -> None:
         if event.tool_status:
             self._add_tool_use(event)

@@ -9,16 +9,18 @@ from keelwatch.divergence.dialogue.events import JoinedEvents, carries_history, 
 from keelwatch.provenance.conversation_ids import given_conversation
 from keelwatch.provenance.keys import Keys
 from keelwatch.provenance.transcript import erased_paths
-from keelwatch.queries.conversations import earlier_ids
+from keelwatch.queries.conversations import events_before
 from keelwatch.queries.history import SealedHistory
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.records.base import Agent, Interaction
 from keelwatch.records.decisions import JudgeTask
+from keelwatch.records.findings import Hijack
 from keelwatch.records.messages import read_message
 from keelwatch.records.plain import canonical
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.sinks.erasure import Tombstones
+from keelwatch.sinks.tables import EventKey
 from keelwatch.stream_agents.ports.state import State
 from keelwatch.stream_agents.stages.judge.tasks import FoundEvent
 from keelwatch.stream_agents.state.detectors import progress_of
@@ -26,7 +28,7 @@ from keelwatch.stream_agents.state.detectors import progress_of
 MOST_EVENTS, MOST_CHARS = 200, 8_000_000
 """How far back a conversation is read. Its first event is read too."""
 
-_PAGE, _TIMEOUT = 25, 10.0
+_PAGE, _MOST_IDS, _TIMEOUT = 25, 10_000, 10.0
 
 
 class JudgeContext(NamedTuple):
@@ -57,7 +59,7 @@ class ContextReader:
         if is_whole and erased_at and self._may_repeat_erased(found):
             earlier, shown = [None], _without_messages(event)
         # A derived id may be several people's, and its events carry their history anyway.
-        elif given_conversation(event) and not is_whole:
+        elif not is_whole and (given_conversation(event) or (task.trigger == "hijack" and _trace_of(event))):
             read = self._optional.attempt(partial(self._earlier, event)) if found.is_sealed else None
             earlier, is_pending = [None] if read is None else read, not found.is_sealed
         if task.prompt and not (release := task.prompt.release):
@@ -68,6 +70,13 @@ class ContextReader:
             is_pending |= bool(contents and prompt is None and not contents[release].erased)
         others = tuple(each.id for each in earlier if each)
         joined = JoinedEvents.of([*earlier, shown])
+        if task.trigger == "hijack" and not joined.has_a_result and found.ledger_is_up:
+            read_hijack = partial(self._history.finding, Hijack, task.agent, Hijack.id_of(event.id))
+            hijack = self._optional.attempt(read_hijack)
+            is_pending |= hijack is None
+            if hijack and hijack.text and self._optional.attempt(partial(self._is_kept, hijack)):
+                joined.put_first(each["passage"] for each in hijack.text.detail("calls") if each["passage"])
+                others += hijack.quotes
         return JudgeContext(event, joined, prompt, others, is_pending and found.ledger_is_up, erased_at)
 
     def ledger_is_up(self) -> bool:
@@ -76,6 +85,9 @@ class ContextReader:
     def erased_at(self, agent: Agent) -> datetime | None:
         progress = progress_of(self._state, agent)
         return progress.erased_at if progress else None
+
+    def _is_kept(self, hijack: Hijack) -> bool:
+        return not Tombstones.of(self._clickhouse, [hijack], self._keys).cover(hijack)
 
     def _may_repeat_erased(self, found: FoundEvent) -> bool:
         """An app may send erased messages again, and the seal stage takes them out only after sealing them."""
@@ -88,36 +100,46 @@ class ContextReader:
 
     def _earlier(self, event: Interaction) -> list[Interaction | None]:
         """Oldest first, from the latest that carries its history. None stands for what is erased or too far back."""
-        ids, first = earlier_ids(self._clickhouse, event, last=MOST_EVENTS)
+        keys = events_before(self._clickhouse, event, last=_MOST_IDS)[::-1]
+        if not event.conversation_id:
+            ours = list(self._readable(event, keys[:MOST_EVENTS]))
+            return [each for each in reversed(ours) if each and _trace_of(each) == _trace_of(event)]
         found: list[Interaction | None] = []
         size = 0
-        for each in self._readable(event, ids):
+        for each in self._readable(event, keys[:MOST_EVENTS]):
             found.append(each)
             if each and each.text:
                 if carries_history(messages_of(each)):
                     return found[::-1]
                 if (size := size + len(each.text.request + each.text.response + each.text.details)) > MOST_CHARS:
                     break
-        if first and first not in ids[: len(found)]:
-            found += [None, *self._readable(event, [first])]
+        if len(found) < len(keys):
+            found += [None, *self._readable(event, keys[-1:])]
         return found[::-1]
 
-    def _readable(self, event: Interaction, ids: list[str]) -> Iterator[Interaction | None]:
+    def _readable(self, event: Interaction, keys: list[EventKey]) -> Iterator[Interaction | None]:
         """An erasure counts from when it is on record, though the text may be deleted only later."""
         user = _user_of(event)
-        for start in range(0, len(ids), _PAGE):
-            keys = [(*event.agent, each) for each in ids[start : start + _PAGE]]
-            events = self._history.events(keys)
+        for start in range(0, len(keys), _PAGE):
+            events = self._history.events(page := keys[start : start + _PAGE])
             erased = Tombstones.of(self._clickhouse, events.values(), self._keys)
-            for each in map(events.get, keys):
-                is_there = each and each.text and not erased.cover(each)
-                yield each if each and is_there and (not user or _user_of(each) in (None, user)) else None
+            for each in map(events.get, page):
+                is_ours = (
+                    each and each.environment == event.environment and (not user or _user_of(each) in (None, user))
+                )
+                yield each if each and is_ours and each.text and not erased.cover(each) else None
 
 
 def _without_messages(event: Interaction) -> Interaction:
     assert event.text
     details = canonical({"tool_calls": event.text.detail("tool_calls")})
     return event.model_copy(update={"text": event.text.model_copy(update={"details": details})})
+
+
+def _trace_of(event: Interaction) -> object:
+    """It ties the events of one run together, where they name no conversation."""
+    metadata = event.text.detail("metadata") if event.text and not event.conversation_id else None
+    return metadata and metadata.get("trace_id")
 
 
 def _user_of(event: Interaction) -> object:
