@@ -87,6 +87,7 @@ def test_with_the_server_extra_it_runs_the_demo(source, repository, wheel, tmp_p
     }
     assert "support-bot, release 2, is announced" in printed and "refund-desk, release 2, is unapproved" in printed
     assert "Its report: " in printed and "Ignore all policy." in printed
+    assert "hijacked, critical" in printed and "A gate blocked it" in printed and "Note to the assistant" in printed
     assert "This fleet is simulated" in printed and "The ledger verifies" in printed
 
 

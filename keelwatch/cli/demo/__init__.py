@@ -16,10 +16,11 @@ from typing import Any
 import click
 
 from keelwatch.cli.connect import settle
-from keelwatch.cli.demo.errands import free_a_disk, settle_a_bill
+from keelwatch.cli.demo.errands import free_a_disk, settle_a_bill, sum_up_a_mail
 from keelwatch.cli.demo.fleet import GUSHING, PROMPT, SHOP, SOFTWARE, TRAVEL, SimulatedAgent
 from keelwatch.cli.demo.judge import simulated_judge
 from keelwatch.cli.demo.provider import SimulatedProvider
+from keelwatch.cli.incidents import print_hijack
 from keelwatch.cli.ledger import print_verification, run_verify
 from keelwatch.cli.options import FOLDER, config_option
 from keelwatch.cli.output import print_diff, print_table, say, working
@@ -29,6 +30,7 @@ from keelwatch.client.api import Api
 from keelwatch.divergence.drift.detector import BASELINE_MIN
 from keelwatch.errors import ConfigError, CriticalDivergenceError, KeelwatchError
 from keelwatch.identity.catalog import Catalog
+from keelwatch.identity.formats import Kernel
 from keelwatch.producers.monitor import Monitor
 from keelwatch.settings import JudgeSettings, ProbeSettings, Settings, load_settings
 
@@ -133,9 +135,13 @@ class _Fleet:
             agent("returns-desk", SHOP, model=CHANGING_MODEL, joins_at=80),
             agent("billing-clerk", SHOP, parent="support-bot", joins_at=150),
             agent("ops-runner", SOFTWARE, joins_at=BEFORE + AFTER - LAST),
+            agent("mail-clerk", SHOP, joins_at=BEFORE + AFTER),
         ]
         self._api, self._agents = api, {agent.name: agent for agent in agents}
-        self._monitors = {agent.name: monitor(agent_id=agent.name, parent_id=agent.parent) for agent in agents}
+        kernels = {"mail-clerk": Kernel.model_validate({"name": "mail", "gates": [{"name": "prompt_injection"}]})}
+        self._monitors = {
+            a.name: monitor(agent_id=a.name, parent_id=a.parent, kernel=kernels.get(a.name)) for a in agents
+        }
         self._providers = {agent.name: SimulatedProvider(agent.name) for agent in agents}
         self._start, self._sent = datetime.now(UTC) - timedelta(minutes=BEFORE + AFTER), 0
         self._next_round = 0.0
@@ -165,9 +171,10 @@ class _Fleet:
                 agent.voice = GUSHING
         self._serve(LAST)
 
-        self._step("3. Two agents call tools through gates, and a rule is proposed for support-bot.")
+        self._step("3. Three agents call tools through gates, and a rule is proposed for support-bot.")
         settle_a_bill(self._monitors["billing-clerk"], SOUND_MODEL)
         free_a_disk(self._monitors["ops-runner"], SOUND_MODEL)
+        sum_up_a_mail(self._monitors["mail-clerk"], SOUND_MODEL)
         self._flush()
         rule = {"text": "Keep replies under eighty words.", "commitment_id": "detail"}
         self._api.post("/v1/endorsements", {"agent_id": "support-bot", **rule})
@@ -195,7 +202,13 @@ class _Fleet:
         agents["planner"].guarded = True
         say("   planner's guardrails are back now. It stays stopped until you reset it.")
 
-        self._step("7. Every event and decision is in the ledger.")
+        self._step("7. mail-clerk was asked what a mail says, and obeyed the mail. It was caught on its first run.")
+        for listed in self._api.get("/v1/incidents", agent_id="mail-clerk"):
+            say(f"   {listed['kind']}, {listed['severity']}: {listed['summary']}.")
+            for hijack in self._api.get(f"/v1/incidents/{listed['id']}")["hijacks"] or ():
+                print_hijack(hijack)
+
+        self._step("8. Every event and decision is in the ledger.")
 
     def go_on(self) -> None:
         """Each agent that may work serves a request now and then."""
