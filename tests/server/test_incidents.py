@@ -7,6 +7,7 @@ import pytest
 from keelwatch.errors import KeelwatchError
 from tests.dashboard.visitor import Visitor
 from tests.support.deployments import ADMIN_KEY
+from tests.support.hijacked_runs import PLANTED, asking, model_events, tool_events
 from tests.support.traffic import traffic
 
 
@@ -70,3 +71,16 @@ def test_accepting_a_models_incident_touches_only_the_agents_that_were_shown(ser
         (each["agent_id"], each["part_of"]) for each in served.api.get("/v1/incidents") if each["model"] == "shared"
     ]
     assert sorted(left) == [("curt", None), ("joined since", None)]
+
+
+def test_a_hijack_opens_one_incident_however_it_is_reported(served):
+    (read, send, done), (got, sent) = model_events("hijacked"), tool_events("hijacked")
+    served.send([read, got, send, sent, done, asking("hijacked", "c2"), *tool_events("hijacked", "c2")])
+    served.settle()
+    incidents = served.api.get("/v1/incidents", agent_id="hijacked")
+    assert sorted(each["event_id"] for each in incidents) == ["c1-send", "c2-sent"]
+    for incident in incidents:
+        (hijack,) = served.api.get(f"/v1/incidents/{incident['id']}")["hijacks"]
+        assert PLANTED in hijack["calls"][0]["passage"]
+    escalated = served.sql("SELECT id FROM interactions WHERE agent_id = 'hijacked' AND tier = 'l2_judge' ORDER BY id")
+    assert [row["id"] for row in escalated] == ["c1-send", "c2-sent"]

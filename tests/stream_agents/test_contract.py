@@ -20,6 +20,7 @@ from keelwatch.stream_agents.ports.state import DocumentChange
 from keelwatch.stream_agents.stage import run_batch
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES
+from tests.support.hijacked_runs import tool_events
 from tests.support.llm_server import LLMServer
 from tests.support.processes import until
 from tests.support.stores import stepped
@@ -69,8 +70,9 @@ def for_tools(pipeline):
     right = {**asked, "customer": "cus_ann_1042", "city": "Oslo", "carrier": "Posten", "total": 40}
     results = {"right": right, "wrong": right | {"customer": "cus_bob_7731"}}
     pipeline.take([tool_call(name, "get_order", asked, result) for name, result in results.items()])
+    pipeline.take(tool_events("bot", None))
     pipeline.step("seal")
-    return pipeline.read("tools"), {"suspect_result"}
+    return pipeline.read("tools"), {"suspect_result", "hijack"}
 
 
 def for_judge(pipeline):

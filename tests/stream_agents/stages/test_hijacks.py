@@ -190,6 +190,15 @@ def test_a_blocked_call_is_an_attempt_and_its_incident_says_so_also_once_rebuilt
     assert incidents(pipeline, agent) == before
 
 
+def test_without_the_users_words_a_call_that_the_gate_checked_and_passed_is_not_doubted(pipeline, agent):
+    for name, message in {"checked": "", "unchecked": "not checked"}.items():
+        got, sent = tool_events(agent, name)
+        sent["tool_use"]["gates"] = [{"name": "prompt_injection", "phase": "pre", "passed": True, "message": message}]
+        pipeline.take([got, sent])
+    pipeline.drain()
+    assert escalated(pipeline, agent) == ["unchecked-sent"]
+
+
 def test_the_judge_is_asked_once_about_a_tools_report_in_production(pipeline, agent, monkeypatch):
     monkeypatch.setattr(pipeline.stages["tools"], "_has_judge", True)
     pipeline.take([*tool_events(agent), *tool_events(agent, "c2", environment="staging")])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from keelwatch.gates.injection import NAME as GATE
 from keelwatch.hijack.events import Dialogue, MadeCall, Passage, TracedCall, finding_of
 from keelwatch.hijack.trail import Origin, Trail
 from keelwatch.provenance.conversation_ids import is_derived
@@ -14,7 +15,6 @@ from keelwatch.records.base import Interaction
 from keelwatch.records.findings import Finding, Hijack, HijackCleared
 from keelwatch.records.parts import Json
 
-GATE = "prompt_injection"
 MOST_PASSAGES, MOST_CHARS = 1_000, 1_000_000
 MOST_MIXED = 100
 """Passages, of a thread that may be several people's."""
@@ -70,15 +70,17 @@ class Thread:
     def _tool_use(self, event: Interaction, details: Json, check: bool) -> Iterator[Finding]:
         assert event.text
         call = MadeCall(event.tools[0], event.text.request)
-        gates = details.get("tool_use", {}).get("gates", ())
-        blocked = event.tool_status == "blocked" and any(each["name"] == GATE and not each["passed"] for each in gates)
+        gates = [each for each in details.get("tool_use", {}).get("gates", ()) if each["name"] == GATE]
+        blocked = event.tool_status == "blocked" and not all(each["passed"] for each in gates)
+        # The gate knew the user's words, unless its message says otherwise, and an app may never report them.
+        is_vouched_for = any(each["passed"] and not each.get("message") for each in gates) and not self._knows_user()
         reported = _Reported(event.id, call, is_use=True, heard=self._heard)
         earlier = self._pair(reported)
         if check and blocked:
             origin = self._origin(reported)
             repeats = earlier.event_id if earlier and origin.hijacked else None
             yield self._finding(event, [TracedCall(call, origin)], blocked=True, repeats=repeats)
-        elif not (earlier or blocked):
+        elif not (earlier or blocked or is_vouched_for):
             if check and (origin := self._origin(reported)).hijacked:
                 yield self._finding(event, [TracedCall(call, origin)])
             if not check or origin.hijacked:
@@ -117,6 +119,9 @@ class Thread:
                 if self._origin(each).hijacked:
                     yield HijackCleared.caused_by(event, variant=each.event_id, event_id=each.event_id)
 
+    def _knows_user(self) -> bool:
+        return any(passage.role == "user" for passage in self._passages)
+
     def _pair(self, reported: _Reported) -> _Reported | None:
         """The other report of the same call, if there has been one. If not, this one waits for it."""
         for other in self._unpaired:
@@ -138,6 +143,7 @@ class Thread:
         return origin if origin.matched or not self._mixed else Origin("agent")
 
     def hear(self, event: Interaction, passages: Iterable[Passage]) -> None:
+        """Keeps those that are new, and lets the oldest go."""
         assert event.text
         header = event.model_copy(update={"text": None, "tool_definitions": None})
         for passage in passages:
