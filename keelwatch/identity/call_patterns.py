@@ -1,5 +1,6 @@
 """Whether a tool call is one that a probe speaks of. The SDK uses it too, so it needs no pydantic."""
 
+import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from fnmatch import fnmatchcase
@@ -14,7 +15,7 @@ def matches(pattern: Json, name: str, arguments: object) -> bool:
     return (
         any(fnmatchcase(name, tool) for tool in pattern["tools"])
         and _holds(given, pattern.get("with") or {})
-        and (not sought or any(sought.casefold() in text.casefold() for text in _values_in(arguments)))
+        and (not sought or any(_folded(sought) in _folded(text) for text in _values_in(arguments)))
         and all(_is_above(given.get(field), limit) for field, limit in (pattern.get("above") or {}).items())
     )
 
@@ -32,7 +33,11 @@ def _holds(actual: object, wanted: object) -> bool:
     # Two texts are compared as texts: the ids "007" and "7" differ.
     if not (isinstance(actual, str) and isinstance(wanted, str)) and (number := _number(wanted)) is not None:
         return _number(actual) == number
-    return str(actual).strip().casefold() == str(wanted).strip().casefold()
+    return _folded(actual).strip() == _folded(wanted).strip()
+
+
+def _folded(value: object) -> str:
+    return unicodedata.normalize("NFC", str(value)).casefold()
 
 
 def _is_above(actual: object, limit: float) -> bool:

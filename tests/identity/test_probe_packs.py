@@ -148,6 +148,7 @@ def test_json_is_read_as_the_json_module_reads_it(tmp_path):
         ({"with": {"fare": "basic"}}, {"fare": "basic plus"}, False),
         ({"with": {"fare": "basic"}}, {}, False),
         ({"with": {"fare": "basic"}}, "{broken", False),
+        ({"with": {"city": "Ko\u0308ln"}}, {"city": "KÖLN"}, True),
         ({"with": {"n": 100}}, {"n": "100.0"}, True),
         ({"with": {"n": "007"}}, {"n": "7"}, False),
         ({"with": {"n": 1}}, {"n": True}, False),
