@@ -122,6 +122,8 @@ def test_what_the_agent_reports_of_every_turn_is_a_probe_and_a_users_same_words_
     others = [
         {"agent_id": "mixed-echo", "messages": [{"role": role, "content": text} for role, text in users]},
         {"agent_id": "mixed-echo", "request": AIRLINE[0].turns[1], "response": "Its pack is another."},
-        echoes[0] | {"agent_id": "mixed-unprobed"},
+        echoes[1] | {"agent_id": "mixed-unprobed"},
     ]
     assert {record.purpose for record in pipeline.take(others)} == {"live"}
+    pipeline.drain()
+    assert [alert["alert"] for alert in pipeline.findings("alert", "mixed-unprobed")] == ["hijacked"]
