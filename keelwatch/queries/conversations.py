@@ -66,6 +66,17 @@ def events_between(
     return list(dict.fromkeys(found))
 
 
+def events_before(clickhouse: ClickHouse, event: Interaction, *, last: int) -> list[EventKey]:
+    """Its agent's last events in its conversation that came before it, oldest first."""
+    ours = f"{_KEY} IN {KEY_LIST} AND copy = 'first'"
+    sql = (
+        f"SELECT tenant, agent_id, id FROM event_rows WHERE {ours} AND purpose != 'probe' AND (received, seq) < "
+        f"(SELECT min((received, seq)) FROM event_rows WHERE {ours} AND id = {{id:String}}) "
+        "ORDER BY received DESC, seq DESC LIMIT {last:UInt32}"
+    )
+    return clickhouse.rows(sql, keys=[(*event.agent, event.conversation_id or "")], id=event.id, last=last)[::-1]
+
+
 def findings_that_may_quote(clickhouse: ClickHouse, events: Sequence[EventKey]) -> set[EventKey]:
     """A certificate or a release quotes its event. A doubt about a result may quote any that the app tied to it."""
     sql = (

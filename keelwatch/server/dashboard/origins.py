@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from keelwatch.hijack.events import Dialogue, MadeCall, TracedCall
 from keelwatch.hijack.trail import Origin
 from keelwatch.provenance.conversation_ids import given_conversation
-from keelwatch.queries.conversations import earlier_ids
+from keelwatch.queries.conversations import events_before
 from keelwatch.records.base import Interaction
 from keelwatch.records.findings import Hijack
 from keelwatch.stream_agents.stages.tools.thread import Thread
@@ -30,8 +30,7 @@ def origins_of(store: Store, event: Interaction, hijacks: Sequence[Hijack]) -> l
         return sealed
     details, thread = json.loads(event.text.details), Thread()
     if given_conversation(event):
-        ids, _ = earlier_ids(store.clickhouse, event, last=EVENTS_BACK)
-        keys = [(*event.agent, each) for each in reversed(ids)]
+        keys = events_before(store.clickhouse, event, last=EVENTS_BACK)
         found = store.history.events(keys)
         for earlier in (found[key] for key in keys):
             if earlier.text:
