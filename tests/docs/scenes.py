@@ -263,7 +263,7 @@ def a_misspelt_field(reader, request):
 def an_agent_that_drifted(reader, request):
     reader.send(drifted("support-bot"))
     yield
-    (incident,) = reader.api.get("/v1/incidents", resolved=True)
+    (incident,) = reader.api.get("/v1/incidents", resolved=True, agent_id="support-bot")
     assert (incident["kind"], incident["status"]) == ("drift", "resolved")
     reader.saw("Acknowledged", "Silenced until", "Accepted a new baseline for 1 agent")
 

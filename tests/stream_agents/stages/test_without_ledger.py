@@ -16,6 +16,7 @@ from keelwatch.stream_agents.pipeline import make_intake
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.stages.intake import Submission
 from keelwatch.stream_agents.state import latest_scores, recent_ids
+from tests.support.hijacked_runs import model_events
 from tests.support.llm_server import LLMServer
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
@@ -196,3 +197,11 @@ def test_while_a_read_hangs_no_other_is_tried():
     thawed.set()
     reads._failed.result()
     assert reads.attempt(lambda: "back") == "back"
+
+
+def test_a_hijack_that_an_events_own_messages_show_opens_its_incident_in_an_outage(pipeline):
+    with outage(pipeline):
+        pipeline.take(model_events("misled"))
+        assert pipeline.step("score") and pipeline.step("triage")
+        assert [each.event_id for each in pipeline.store.incidents.of(Agent("default", "misled"))] == ["c1-send"]
+    pipeline.drain()
