@@ -56,7 +56,7 @@ def print_report(result: dict[str, Any]) -> None:
     for agent in result["agents"]:
         calls = agent["model_calls"] if is_alone else None
         has_news = any(map(agent.get, ("incidents", "quarantine", "dropped", "releases")))
-        if calls or has_news or agent["state"] == "failing":
+        if calls or has_news or (is_alone and agent["probes"]) or agent["state"] == "failing":
             _print_agent(agent, calls)
 
 
