@@ -26,6 +26,7 @@ from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.log import SLOTS, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
+from keelwatch.stream_agents.state.probe_ties import ProbeTies
 from keelwatch.stream_agents.state.probe_traffic import ProbeTraffic
 
 # JSON spells a character in at most six bytes, and details are escaped a second time.
@@ -68,6 +69,7 @@ class Intake(Stage):
         self._tool_salt = tool_salt(digest_key)
         self._masker = Masker(settings.masking)
         self._probe_traffic = ProbeTraffic(probes, settings.identity, self._masker)
+        self._probe_ties = ProbeTies(probes, settings, self._digest)
 
     def take(
         self,
@@ -94,6 +96,7 @@ class Intake(Stage):
             if first:
                 earlier[len(records)] = first
             records.append(record)
+        self._probe_ties.mark([record for record in records if isinstance(record, Interaction)], now)
         # A row that was replayed before the upgrade is taken as it was then, so that it is a duplicate.
         stored = self._history.events([first.key for first in earlier.values()]) if earlier else {}
         for place, first in earlier.items():

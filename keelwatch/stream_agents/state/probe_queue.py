@@ -144,6 +144,12 @@ class ProbeHistory(Stored):
         return self.handler_seen is not None and datetime.now(UTC) - self.handler_seen < within
 
 
+class SeenTies(Stored):
+    """Digests of the conversations and calls that an agent's latest probes caused, with when each was last seen."""
+
+    ties: dict[str, AwareDatetime] = Field(default_factory=dict)
+
+
 class ProbeQueue:
     """Every agent's probe requests, runs and history, shared by the icm stage and the API."""
 
@@ -151,6 +157,7 @@ class ProbeQueue:
         self.work = Collection(state, "probe_work", ProbeQueueEntry)
         self.deferred = Cached(state, "probe_held", DeferredTasks)
         self.probed = Collection(state, "probed", ProbeHistory)
+        self.ties = Collection(state, "probe_ties", SeenTies)
         self.scheduled = Collection(state, COLLECTION, ScheduledCanaries)
         self.masker = Masker(settings.masking)
         self.timeout = timedelta(seconds=settings.probes.timeout)
