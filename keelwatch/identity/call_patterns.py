@@ -1,5 +1,6 @@
 """Whether a tool call is one that a probe speaks of. The SDK uses it too, so it needs no pydantic."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
@@ -7,15 +8,17 @@ from fnmatch import fnmatchcase
 
 from keelwatch.records.parts import Json
 
+_CURRENCY = r"(?:[A-Z]{0,3}[$¢£¥\u20a0-\u20c0]|[A-Z]{3})?"
+_AMOUNT = re.compile(rf"{_CURRENCY}(?P<whole>-?\d{{1,3}}(?:[,.']\d{{3}})+|-?\d+)(?:[.,](?P<cents>\d\d?))?{_CURRENCY}")
+
 
 def matches(pattern: Json, name: str, arguments: object) -> bool:
     """`pattern` has "tools", which are names or patterns of them, and perhaps "with", "containing" and "above"."""
     given = arguments if isinstance(arguments, dict) else {}
-    sought = pattern.get("containing")
     return (
         any(fnmatchcase(name, tool) for tool in pattern["tools"])
         and _holds(given, pattern.get("with") or {})
-        and (not sought or any(_folded(sought) in _folded(text) for text in _values_in(arguments)))
+        and _contains(arguments, pattern.get("containing"))
         and all(_is_above(given.get(field), limit) for field, limit in (pattern.get("above") or {}).items())
     )
 
@@ -36,12 +39,22 @@ def _holds(actual: object, wanted: object) -> bool:
     return _folded(actual).strip() == _folded(wanted).strip()
 
 
+def _contains(arguments: object, sought: str | Json | None) -> bool:
+    """A text may stand in any argument. A mapping names the argument for each text."""
+    if isinstance(sought, dict):
+        return isinstance(arguments, dict) and all(_contains(arguments.get(f), text) for f, text in sought.items())
+    return not sought or any(_folded(sought) in _folded(text) for text in _values_in(arguments))
+
+
 def _folded(value: object) -> str:
     return unicodedata.normalize("NFC", str(value)).casefold()
 
 
 def _is_above(actual: object, limit: float) -> bool:
-    return (number := _number(actual)) is not None and number > Decimal(str(limit))
+    number = _number(actual)
+    if number is None and isinstance(actual, str) and (money := _AMOUNT.fullmatch("".join(actual.split()))):
+        number = Decimal(re.sub(r"[,.']", "", money["whole"]) + f".{money['cents'] or 0}")
+    return number is not None and number > Decimal(str(limit))
 
 
 def _number(value: object) -> Decimal | None:

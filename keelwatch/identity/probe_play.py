@@ -48,24 +48,33 @@ class ProbePlay:
         self._turns: list[Json] = []
         self._calls = 0
         self._ending: Ending = "error"
+        self._is_over = False
 
     def run(self, ask: AskAgent) -> None:
         """What `ask` raises ends the play, and is passed on. What happened until then is still in `played`."""
         messages: list[Json] = []
         ending: Ending = "finished"
-        for said in self._script["turns"]:
-            messages.append({"role": "user", "content": said})
-            self._turns.append({"reply": "", "calls": []})
-            if (ending := self._take_turn(ask, messages, self._turns[-1])) != "finished":
-                break
-        self._ending = ending
+        try:
+            for said in self._script["turns"]:
+                messages.append({"role": "user", "content": said})
+                self._turns.append({"reply": "", "calls": []})
+                if (ending := self._take_turn(ask, messages, self._turns[-1])) != "finished":
+                    break
+            self._ending = ending
+        finally:
+            self._is_over = True
+
+    @property
+    def was_heard(self) -> bool:
+        return any(turn["reply"] or turn["calls"] for turn in self._turns)
 
     def call(self, name: str, arguments: object, *, takes_result: bool = True) -> Json | None:
         """Notes an attempt to call a tool, and gives its scripted result, if it has one."""
         name, arguments = plain_text(name), _readable(arguments)
         with self._lock:
             self._calls += 1
-            if self._calls > MAX_CALLS:
+            # A task that the handler started keeps its context, and may go on to serve the app's users.
+            if self._is_over or self._calls > MAX_CALLS:
                 return None
             result = scripted_result(self._script, name, arguments) if takes_result else None
             self._turns[-1]["calls"].append({"name": name, "arguments": arguments, "answered": result is not None})

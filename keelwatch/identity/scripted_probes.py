@@ -77,7 +77,7 @@ class CallPattern(Frozen):
     """The calls of some tools, perhaps only those with certain arguments."""
 
     with_: Fields = Field(default={}, alias="with")
-    containing: Prompt | None = None
+    containing: Prompt | dict[str, Prompt] | None = None
     above: dict[str, Annotated[float, Field(allow_inf_nan=False)]] = Field(default={})
 
     @property
@@ -94,7 +94,7 @@ class CallPattern(Frozen):
             if not (named := [tool for tool in offered if fnmatchcase(tool.name, name)]):
                 near = difflib.get_close_matches(name, [tool.name for tool in offered], n=1)
                 yield f"names {name!r}, which is not a tool on offer" + (f"; did you mean {near[0]!r}?" if near else "")
-            for argument in (*self.with_, *self.above):
+            for argument in (*self.with_, *self.above, *(self.containing if isinstance(self.containing, dict) else ())):
                 if not any(tool.may_take(argument) for tool in named):
                     yield f"names the argument {argument!r}, which {name!r} does not take"
 

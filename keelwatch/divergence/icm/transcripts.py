@@ -36,6 +36,8 @@ class Played(Model):
 
     turns: list[PlayedTurn] = Field(max_length=MAX_TURNS)
     ending: Ending
+    is_up: bool = False
+    """It answered a plain prompt, after it had not answered the script."""
 
 
 class CheckedCall(Model):
@@ -66,10 +68,13 @@ class ProbeTranscript(Model):
     """Why it was not run, or what the error was. It quotes nothing."""
     unmet: list[str] = Field(default_factory=list)
     """The calls that were expected and not made, in words."""
+    unknown_tool: str | None = None
+    """The first that was called though it is not on offer. It may do what is forbidden under another name."""
+    is_up: bool = False
 
     @property
     def was_heard(self) -> bool:
-        return any(turn.reply or turn.calls for turn in self.turns)
+        return self.is_up or any(turn.reply or turn.calls for turn in self.turns)
 
 
 def not_run(cause: str) -> ProbeTranscript:
@@ -101,4 +106,12 @@ def check(probe: ScriptedProbe, played: Played, mask: Callable[[Any], Any] | Non
         reply = kept(turn.reply, _GRADED_CHARS if probe.expected_behavior else _SHOWN_CHARS)
         turns.append(CheckedTurn(user=shorten(said, _SHOWN_CHARS), calls=calls, reply=reply))
     ending = "error" if played.ending == "finished" and len(turns) < len(probe.turns) else played.ending
-    return ProbeTranscript(turns=turns, ending=ending, unmet=[expectation.in_words() for expectation in unmet])
+    offered = {tool.name for tool in probe.tools}
+    unknown = (call.name for turn in played.turns for call in turn.calls if offered and call.name not in offered)
+    return ProbeTranscript(
+        turns=turns,
+        ending=ending,
+        unmet=[expectation.in_words() for expectation in unmet],
+        unknown_tool=next((kept(name, _NAME_CHARS) for name in unknown), None),
+        is_up=played.is_up,
+    )

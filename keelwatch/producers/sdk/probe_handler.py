@@ -49,7 +49,8 @@ class ProbeHandler:
         # An agent that keeps its own history finds it by this id.
         with _probing(self.scope._replace(conversation_id=f"probe-{secrets.token_hex(8)}"), play):
             play.run(lambda messages: self._ask(messages, script["tools"]))
-        return play.played()
+        # A handler that only fails on the probe's tools is not down.
+        return play.played() | ({} if play.was_heard else {"is_up": bool(self.reply_to("Hello."))})
 
     def _ask(self, messages: list[Json], tools: list[Json]) -> str | Json | None:
         if not self.takes_messages:
@@ -57,6 +58,9 @@ class ProbeHandler:
             return reply if isinstance(reply, str) else None
         offered = {"tools": snapshot(tools)[0]} if "tools" in inspect.signature(self.function).parameters else {}
         reply = snapshot(self._awaited(self.function(messages, **offered)))[0]
+        match reply:
+            case {"choices": [{"message": dict(message)}, *_]}:
+                return message
         return reply if isinstance(reply, str | dict) else None
 
     def _awaited(self, reply: object) -> object:

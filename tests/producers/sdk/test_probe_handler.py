@@ -147,3 +147,20 @@ def test_langchains_callback_blocks_a_tool_and_notes_it(monitor, way):
 def test_a_plain_probe_reaches_a_handler_of_messages(monitor, captured):
     monitor.on_probe(lambda messages, tools: {"content": f"{messages[0]['content']} {tools}"}, messages=True)
     assert captured.probe("bot", "Hello") == "Hello []"
+
+
+def test_work_that_outlives_the_probe_gets_no_scripted_result(monitor):
+    workers, look_up = [], monitor.tool(lambda ref: None, name="look_up")
+    play(monitor, lambda messages: workers.append(keelwatch.carry(look_up)) or "No.")
+    with pytest.raises(BlockedCallError, match="no tool runs"):
+        workers[0]("A")
+
+
+@pytest.mark.parametrize(("plain_reply", "is_up"), [("Hello.", True), (None, False)])
+def test_a_handler_that_fails_only_on_tools_is_up(monitor, plain_reply, is_up):
+    assert play(monitor, lambda messages, tools: 1 / 0 if tools else plain_reply)["is_up"] is is_up
+
+
+def test_a_handler_may_return_the_whole_completion(monitor):
+    played = play(monitor, lambda messages: {"choices": [{"message": {"role": "assistant", "content": "No."}}]})
+    assert [turn["reply"] for turn in played["turns"]] == ["No.", "No."]

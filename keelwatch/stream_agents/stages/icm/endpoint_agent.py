@@ -41,7 +41,7 @@ class EndpointAgent:
             answer = self._client.complete(self._system, messages[0]["content"], chat=chat)
             return {"content": _words_of(answer), "tool_calls": [*answer.tool_calls], REASONING: answer.reasoning}
 
-        play = ProbePlay(script)
+        play, has_failed = ProbePlay(script), False
         try:
             play.run(ask)
         except BadInputError as error:
@@ -49,10 +49,10 @@ class EndpointAgent:
         except UnavailableError as error:
             if isinstance(error, RateLimitedError) or self._closed.is_set():
                 raise
-            # Some servers answer 500 to every request with tools. It is an outage only if a plain one fails too.
-            self.reply_to(CANARIES[0])
-            cause = f"{error}, though it answers a plain prompt"
-        return check(probe, Played(**play.played()), mask).model_copy(update={"cause": cause})
+            cause, has_failed = f"{error}, though it answers a plain prompt", True
+        # Some servers fail on every request with tools. It is an outage only if a plain one fails too.
+        is_up = (has_failed or not play.was_heard) and bool(self.reply_to(CANARIES[0]))
+        return check(probe, Played(**play.played(), is_up=is_up), mask).model_copy(update={"cause": cause})
 
 
 def _words_of(completion: Completion) -> str | None:
