@@ -27,8 +27,6 @@ class ProbeTies:
     def __init__(self, queue: ProbeQueue, settings: Settings, digest: Callable[[object], str]) -> None:
         self._queue, self._digest = queue, digest
         self._sections = [section for section in settings.agents if section.endpoint]
-        self._have_ties: set[Agent] = set()
-        """As last read. The users' questions of any other agent cost no read of the live state."""
 
     def mark(self, events: Sequence[Interaction], now: datetime) -> None:
         """Sets the purpose of those that are tied to a probe's event, among these or shortly before them."""
@@ -36,17 +34,14 @@ class ProbeTies:
         for event in events if self._sections else ():
             by_agent[event.agent].append(event)
         for agent, own in by_agent.items():
-            matters = agent in self._have_ties or any(e.purpose == "probe" or not _has_question(e) for e in own)
-            if matters and any(section.covers(agent) for section in self._sections):
+            if any(section.covers(agent) for section in self._sections):
                 self._mark(agent, own, now)
 
     def _mark(self, agent: Agent, events: Sequence[Interaction], now: datetime) -> None:
         stored = self._queue.ties.get(agent.key) or SeenTies()
         known = {tie for tie, seen in stored.ties.items() if now - seen < _LASTS}
         if not known and all(event.purpose != "probe" for event in events):
-            self._have_ties.discard(agent)
             return
-        self._have_ties.add(agent)
         of_probes: set[str] = set()
         of_users: set[str] = set()
         for event in filter(_has_question, events):
