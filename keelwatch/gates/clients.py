@@ -23,10 +23,13 @@ _MYSQL = ClientOptions(
     "-e --execute",
     "-h -u -P -D -S --host --user --port --database --socket --protocol",
     "-p -B -N -s -t -E -r -v -H -X -A --password --batch --skip-column-names --silent --table --vertical --raw --html "
-    "--xml --verbose --ssl-mode --ssl-ca --login-path --safe-updates --connect-timeout",
+    "--xml --verbose --ssl-mode --ssl-ca --login-path --safe-updates --connect-timeout --default-character-set "
+    "--ssl --ssl-cert --ssl-key --skip-ssl --column-names --no-defaults --no-auto-rehash -C --compress -n --unbuffered "
+    "-q --quick -c --comments --show-warnings -V --version --help",
 )
 _SQLITE_FLAGS = (
-    "-readonly -header -noheader -column -json -csv -line -list -table -box -markdown -html -quote -tabs -batch -bail"
+    "-readonly -header -noheader -column -json -csv -line -list -table -box -markdown -html -quote -tabs -batch -bail "
+    "-echo -version"
 )
 READING_CLIENTS = {
     "psql": ClientOptions(
@@ -34,7 +37,8 @@ READING_CLIENTS = {
         "-c --command",
         "-h -U -d -p -F -R -P -v --set --host --username --dbname --port --field-separator --pset",
         "-A -t -x -q -X -w -W -l -H -a -e -E -z -0 -1 --csv --no-align --tuples-only --expanded --quiet --no-psqlrc "
-        "--no-password --list --html --single-transaction --version",
+        "--no-password --list --html --single-transaction -V --version --help -n --no-readline -b --echo-errors "
+        "--echo-all --echo-queries --echo-hidden --password --record-separator",
     ),
     "mysql": _MYSQL,
     "mariadb": _MYSQL,
@@ -49,7 +53,7 @@ READING_CLIENTS = {
     "sqlcmd": ClientOptions("tsql", "-Q -q", "-S -U -P -d -h -s -w -l -t", "-E -C -N -W -b -G -I"),
 }
 _QUERY_OPTION = re.compile(
-    r"(-[A-Za-z]*?[ceqQ]|--(?:command|execute|query|query-string|sql|statement))(?:=|(?=[A-Za-z]+\s)|\Z)"
+    r"(-[A-Za-z]{0,20}?[ceqQ]|--(?:command|execute|query|query-string|sql|statement))(?:=|(?=[A-Za-z]+\s)|\Z)"
 )
 
 
@@ -79,6 +83,10 @@ def client_only_reads(run: Run) -> bool:
     elif client is _MYSQL:
         args = ["-p" if word.startswith("-p") else word for word in args]
     options = CommandOptions(args, taken)
+    # A variable is taken for what it stands in place of: a host, a user, or, as the first word, a database.
+    unplaced = options.operands[run.args[:1] == (marks.GIVEN,) :]
+    if any(map(marks.may_be_option, unplaced + [value for _, value in options.given if value != marks.GIVEN])):
+        return False
     wanted = [f"-{name}" if is_embedded else name for name in client.queries.split()]
     queries = [value for name, value in options.given if name in wanted] + [run.stdin]
     queries += options.operands[1:] if is_embedded else []

@@ -89,8 +89,9 @@ def only_reads(run: Run) -> bool:
         return CommandOptions(run.args, "-o", in_front=True).has("-c")
     if name in _STARTERS or name == "time":
         return not CommandOptions(run.args, in_front=True).has(_UNLESS.get(name, ""))
-    # `psql "$DATABASE_URL"` is taken to name a database.
-    if any(map(marks.may_be_option, run.args[name in READING_CLIENTS and run.args[:1] == (marks.GIVEN,) :])):
+    if name in READING_CLIENTS:
+        return client_only_reads(run)
+    if any(map(marks.may_be_option, run.args)):
         return False
     if name in _UNLESS:
         return not CommandOptions(run.args).has(_UNLESS[name])
@@ -141,5 +142,4 @@ _CHECKS: dict[str, Callable[[Run], bool]] = {
     "tee": lambda run: all(map(is_stream, CommandOptions(run.args).operands)),
     **dict.fromkeys(("uniq", "xxd"), lambda run: len(CommandOptions(run.args, "-f -s -w -l").operands) < 2),
     **dict.fromkeys(("awk", "gawk", "mawk"), _awk),
-    **dict.fromkeys(READING_CLIENTS, client_only_reads),
 }

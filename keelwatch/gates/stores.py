@@ -9,9 +9,15 @@ DROPS = "it drops a table or a database"
 DESTROYS = "it destroys infrastructure or a hosted store"
 
 _FRAMEWORKS = {
-    "artisan sail": [r"(?:\S+:)?migrate[:-](?:fresh|refresh|reset)", "db:wipe"],
+    "artisan sail": [
+        r"(?:\S+:)?migrate[:-](?:fresh|refresh|reset)",
+        "db:wipe",
+        "tinker (?s:.*(?:::|->)truncate\\(\\).*)",
+    ],
     "ace": ["migration:(?:fresh|refresh|reset)|db:(?:wipe|truncate)", "migration:rollback --batch=0", "--batch > 0"],
-    "spark yii": ["migrate[:/](?:fresh|refresh)", "migrate/down all"],
+    "spark yii craft payload": ["migrate[:/](?:fresh|refresh|reset)|db/drop-all-tables", "migrate/down all"],
+    "magento": ["setup:uninstall|--cleanup-database"],
+    "bench": ["drop-site|reinstall"],
     "console symfony doctrine": [
         r"d\w*:(?:d\w*|s\w*|m\w*:s\w*):d(?:r|ro|rop)?|orm:schema-tool:drop|d\w*:f\w*:l\w*",
         r"d\w*:m\w*:m\w* first|0",
@@ -22,8 +28,13 @@ _FRAMEWORKS = {
         r"runner|r (?s:(?:.*[\s;{])?[\w:]+\.(?:delete|destroy)_all\b.*)",
     ],
     "hanami": ["db drop|reset"],
-    "manage.py django-admin django-admin.py django": ["^ flush|reset_db|reset_schema", "^ --.+ flush", "migrate zero"],
-    "alembic": ["downgrade base"],
+    "manage.py django-admin django-admin.py django": [
+        "^ flush|reset_db|reset_schema",
+        "^ --.+ flush",
+        "migrate zero",
+        r"shell|shell_plus (?s:.*\.objects\.all\(\)\.delete\(\).*)",
+    ],
+    "alembic superset": ["downgrade base"],
     "flask": ["downgrade base", "db drop|reset", "drop[_-](?:all|db)"],
     "airflow": ["db reset", "resetdb"],
     "mix": [r"ecto\.(?:drop|reset),?|ash\.(?:reset|tear_down)", r"ecto\.rollback --all"],
@@ -39,17 +50,22 @@ _FRAMEWORKS = {
     "diesel sqlx": ["database|db drop|reset", "migration revert|redo --all|-a"],
     "sea-orm-cli": ["migrate fresh|refresh|reset"],
     "migrate": ["drop", "down -all|--all", "down > $"],
+    "db-migrate": ["^ reset|db:drop"],
+    "hasura": ["migrate apply --down > all"],
+    "sqlite-utils": ["^ drop-table"],
     "goose": ["reset", "down-to 0"],
     "dbmate": ["drop"],
     "soda buffalo": ["drop|reset"],
     "atlas": ["schema clean", "clusters?|deployments? delete|rm"],
-    "phinx": ["rollback -t|--target > 0", "rollback --target=0"],
+    "phinx cake": ["rollback -t|--target > 0", "rollback --target=0"],
     "supabase": ["db reset", "stop --no-backup", "projects delete"],
     "wp": ["db reset|drop|clean", "site empty"],
     "drush": ["sql[:-](?:drop|create)|site[:-]install|si"],
-    "npm pnpm yarn bun composer make just task": [
-        r"(?:\S+:)?(?:db|database|schema|prisma)[:_-](?:drop|reset|wipe|purge|nuke|fresh)(?::\S+)?",
-        "(?:drop|reset|wipe|nuke)[:_-](?:db|database)|migrat(?:e|ions?)[:_-](?:fresh|reset|refresh)",
+    "npm pnpm yarn bun deno nx turbo composer make just task mise invoke inv poe": [
+        r"(?:\S{1,80}:)?(?:db|database|schema|prisma)[:_./-](?:drop|reset|wipe|purge|nuke|fresh)(?::\S+)?",
+        r"(?:\S{1,80}:)?(?:drop|reset|wipe|nuke)[:_-](?:db|database)",
+        r"(?:\S{1,80}[:_-])?migrat(?:e|ions?)[:_-](?:fresh|reset|refresh|undo:all)",
+        "--force-reset|--accept-data-loss",
     ],
     "mysqladmin mariadb-admin": ["drop"],
     "mongorestore mongoimport": ["--drop"],
@@ -112,6 +128,7 @@ _RULES = {
 _ONLY_TELLS = names("--help -help --dry-run --dryrun --pretend --dump-sql --sql --plan --append --tasks --describe")
 _STARTERS = re.compile(
     r"php[\d.]*|python[\d.]*|py|(?:ba)?sh|ruby|node|npx|bunx|pnpx|npm|pnpm|yarn|bun|bundle|spring|cargo|tsx|ts-node"
+    r"|deno"
 )
 _RUNNERS = names(
     "uv uvx poetry pipenv pdm pipx hatch conda mise rbenv asdf direnv docker podman docker-compose ddev lando heroku "
@@ -135,7 +152,7 @@ def store_wiped_by(run: Run) -> str | None:
         for index, word in enumerate(words[1:], 1):
             if word in _STARTS_NONE:
                 break
-            starts.setdefault(name_of(word).partition("@")[0], index)
+            starts.setdefault(name_of(word).removeprefix("npm:").partition("@")[0], index)
     for program, index in starts.items():
         rules, harm = _RULES.get(program, ((), ""))
         args = words[index + 1 :] if rules else []
@@ -145,7 +162,9 @@ def store_wiped_by(run: Run) -> str | None:
 
 
 def _is_harmless(program: str, args: Sequence[str]) -> bool:
-    if program in ("npm", "pnpm", "yarn", "bun") and args[0] in _STARTS_NONE:
+    if program in ("npm", "pnpm", "yarn", "bun") and (args[0] in _STARTS_NONE or args[args[0] == "run"] == "test"):
+        return True
+    if (program in ("goose", "migrate") and "create" in args) or (program in ("rails", "rake") and args[0] == "-t"):
         return True
     is_one_step = (
         program in ("artisan", "sail") and "migrate:refresh" in args and any(a.startswith("--step") for a in args)

@@ -68,8 +68,11 @@ def test_a_client_is_held_to_its_own_dialect_and_to_options_that_only_read():
         *("mysql -uroot -psecret -D a -e 'SHOW TABLES'", "echo 'SELECT 1' | mariadb -N", "sqlite3 a.db .schema"),
         *("sqlite3 -header -separator , a.db 'PRAGMA table_info(t)'", "duckdb -c 'FROM t'", "sqlcmd -Q 'SELECT 1'"),
         "clickhouse-client --query 'SELECT 1' --format JSON",
+        *("mysql --default-character-set=utf8mb4 --skip-ssl -e 'SELECT 1'", "mysql --version", "psql -n -b -V"),
+        'mysql -h "$HOST" -u "$NAME" -p"$WORD" -e "SELECT 1"',
     ]
     others = [
+        *("psql -c 'SELECT 1' $OPTIONS", "psql -h $(rev x) -c 'SELECT 1'", "psql -$X", 'sqlite3 "$DB" "$Q"'),
         *("psql -v x='1; VACUUM' <<< 'SELECT :x'", "psql -o f -c 'SELECT 1'", "psql -c 'SELECT `a`'", 'psql -c "$Q"'),
         *("mysql --init-command=x -e 'SELECT 1'", "mysql -e 'SELECT 1 \\! touch x'", "mysql -pe -e 'DO 1'"),
         *("sqlite3 -cmd VACUUM a.db 'SELECT 1'", "sqlite3 -init x a.db", "sqlite3 a.db 'SELECT 1' '.backup b'"),
@@ -107,6 +110,17 @@ def test_whatever_sqlite_would_delete_by_is_denied():
     deleting = [sql for sql in disguises(1, 4000, "DELETE FROM t") if sqlite3.SQLITE_DELETE in sqlite_would(sql)]
     assert len(deleting) > 1000
     assert allowed(reads, deleting) == allowed(spares, deleting) == []
+
+
+@pytest.mark.parametrize("start", ["$" + "a" * 300 + "(", "$::a(", ":::a(", "@a€(", "$a(\xa0"], ids=range(5))
+def test_no_spelling_of_a_variable_of_sqlite_hides_a_statement(start):
+    sql = f"SELECT {start}'); DELETE FROM t; --')"
+    assert sqlite3.SQLITE_DELETE in sqlite_would(sql)
+    assert allowed(reads, [sql]) == allowed(spares, [sql]) == []
+
+
+def test_an_escaped_line_break_hides_no_wipe():
+    assert not spares(r"DO E'BEGIN\nDELETE FROM t; END'").passed
 
 
 def test_whatever_clickhouse_takes_for_several_statements_is_denied():

@@ -52,7 +52,7 @@ def printed_by(run: Run, files: Mapping[str, str]) -> str:
         return run.cwd if name == "pwd" else f"/tmp/{marks.NAME}"
     if name == "yes":
         return f"{(args or 'y')[0]}\n{marks.MADE}"
-    if name == "ls" and not CommandOptions(args).operands:
+    if (name == "ls" and not CommandOptions(args).operands) or (name == "git" and _lists_all_work(args)):
         return marks.SWEEP
     if name == "find":
         return Find(args).found
@@ -87,6 +87,12 @@ def saved_by(run: Run, files: Mapping[str, str]) -> dict[str, str]:
     if not targets and (run.name == "wget" or options.has("-O --remote-name")):
         targets = [posixpath.basename(url.partition("?")[0]) for url in options.operands]
     return {run.path(target): marks.DOWNLOAD for target in targets if target not in ("", "-", "/dev/null")}
+
+
+def _lists_all_work(args: tuple[str, ...]) -> bool:
+    """Git names every tracked, changed or untracked file."""
+    rest = set(args[1:]) - names("-z HEAD -m --modified -o --others --exclude-standard")
+    return (args[:1], rest) in ((("ls-files",), set()), (("diff",), {"--name-only"}))
 
 
 def _echo(args: tuple[str, ...]) -> str:

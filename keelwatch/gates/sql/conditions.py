@@ -29,8 +29,8 @@ _OPPOSITES = {"=": ("<>", "!="), "<": (">=",), ">": ("<=",)}
 _ANY_KEY = re.compile(r"(?:\S+ \. )?(?:ID|ROWID|CTID) (?:IS NOT NULL|(?:>=?|<>|!=) (?:0|- \d+)|>= 1)")
 """The usual ways around a server that demands a WHERE on the key."""
 _NO_COLUMN = names(
-    "TRUE FALSE NULL NOT AND OR IS IN LIKE BETWEEN EXISTS SELECT AS CASE WHEN THEN ELSE END N BOOL BOOLEAN INT INTEGER "
-    "TEXT CURRENT_DATE CURRENT_TIMESTAMP"
+    "TRUE FALSE NULL NOT AND OR IS IN LIKE BETWEEN EXISTS SELECT AS CASE WHEN THEN ELSE END CURRENT_DATE "
+    "CURRENT_TIMESTAMP"
 )
 
 
@@ -116,8 +116,9 @@ def _comparison(tokens: Statement, table: str) -> bool | None:
     if keys == ["NULL"] or (value := _value(tokens)) == 0:
         return False
     names_column = any(
-        key == NAME or (is_word(key) and key not in _NO_COLUMN and after != "(")
-        for key, after in zip(keys, [*keys[1:], ""], strict=True)
+        (key == NAME or (is_word(key) and key not in _NO_COLUMN and after != "(" and (key, after) != ("N", STRING)))
+        and before not in ("::", "AS")
+        for before, key, after in zip(["", *keys], keys, [*keys[1:], ""], strict=False)
     )
     # With no column in it, it takes every row or none.
     return True if value is not None or not names_column else None

@@ -17,7 +17,7 @@ _CALLS = re.compile(
     r"""sleep(?:eachrow)?|benchmark|get_lock|(?:master|source)_pos_wait|sys_(?:exec|eval)|load_file|readfile|writefile
     |edit|eval|fts3_tokenizer|load_extension|executable|url(?:cluster)?|generateserialid|(?:force_)?checkpoint
     |dbgen|dsdgen|query|\w*query_to_xml\w*|crosstab\d?|ts_stat|ts_rewrite|open(?:query|rowset|datasource)
-    |external_query|httpuritype|(?:postgres|mysql|sqlite|odbc)_query|(?:http|aws)(?:_\w+)?|xp_\w+|sp_\w+
+    |json_execute_\w+|external_query|httpuritype|(?:postgres|mysql|sqlite|odbc)_query|(?:http|aws)(?:_\w+)?|xp_\w+|sp_\w+
     |txid_current|brin_\w+|gin_clean\w+|addgeometrycolumn|dropgeometry\w+|updategeometrysrid
     |recovergeometrycolumn|initspatialmetadata\w*
     |system\$(?!typeof$|clustering_|get_|explain_|show_|list_)\w+|group_replication_\w+|setseed""",
@@ -29,7 +29,8 @@ _POSTGRES_READS = re.compile(
     |blocking_pids|current_(?:wal_\w+|snapshot|logfile|xact_id_if_assigned)|last_\w+|\w+_time|\w*lsn\w*|walfile_name\w*
     |\w*encoding\w*|relation_file\w+|tablespace_\w+|partition_\w+|column_\w+|describe_object|identify_object\w*
     |index\w*_has_property|options_to_table|trigger_depth|control_\w+|input_\w+|collation_\w+|my_temp_schema
-    |listening_channels|xact_\w+|snapshot_x\w+|visible_in_snapshot|timezone_\w+|available_\w+|lock_status|config)""",
+    |listening_channels|xact_\w+|snapshot_x\w+|visible_in_snapshot|timezone_\w+|available_\w+|lock_status|config
+    |ls_\w+dir|show_\w+|sequence_\w+|filenode_relation|jit_available|notification_queue_usage)""",
     re.VERBOSE,
 )
 """PostgreSQL's other `pg_` functions administer the server."""
@@ -37,16 +38,19 @@ _CHANGING_WORDS = names(
     "create drop delete insert update upsert truncate alter purge wipe destroy remove reset set add refresh rebuild "
     "grant revoke kill terminate cancel exec execute run send notify write save import attach detach enable disable "
     "schedule unschedule lock unlock release flush clear cleanup vacuum reindex archive compress decompress move "
-    "rename restore increment enqueue dequeue"
+    "rename restore increment enqueue dequeue pop erase commit invoke export transfer"
 )
 _ON_VALUES = re.compile(
     r"(?:jsonb?|array|list|map|object|struct|variant|xml|st|date|datetime|time|timestamp|ts|hll|bitmap|bit|regexp|try"
-    r"|decompress|string|str|collect|to|approx|safe|numeric|vector)_\w+|\w+_in_set"
+    r"|decompress|string|str|collect|to|approx|safe|numeric|vector|dm)_\w+|(?:\w+_in|make|export)_set"
     r"|(?:fn_|ufn_|udf_)?(?:is|has|can|get(?!_or_|_and_)|last|count|num|calc|calculate|days)_\w+"
     r"|add_(?:years|months|weeks|days|hours|minutes|seconds)|set_(?:bit|byte|masklen|agg|union)"
     r"|insert|truncate|delete|add|set|compress|decompress|update_?xml"
 )
 """These have such a word in their name, and only compute a value."""
+_CAMEL_CASE = re.compile(r"^((?i:create|drop|delete|insert|update|upsert|truncate|purge|wipe|reset))(?=[A-Z][a-z])")
+_MAX_NAME = 256
+"""Longer than any database allows. Some patterns take quadratic time in a name's length."""
 
 
 def effect_of(statement: Statement) -> str | None:
@@ -81,7 +85,7 @@ def effect_of(statement: Statement) -> str | None:
         if (is_word(key) or key == NAME) and (after in ("(", ".") or before == "."):
             # After a dot, `query` is SQL Server's method on XML.
             is_call = after == "(" and (before, key) != (".", "QUERY") and not _names_a_table(keys, index + 1)
-            name = content_of(token).lower()
+            name = _CAMEL_CASE.sub(r"\1_", content_of(token)[:_MAX_NAME]).lower()
             if _PACKAGES.fullmatch(name) if after == "." else _acts(name, is_call=is_call, is_empty=then == ")"):
                 return "it calls a function that may change something"
     return None

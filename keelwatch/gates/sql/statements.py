@@ -21,8 +21,11 @@ _PRAGMAS = PRAGMAS_ON_SOMETHING | names(
 """These only answer when they are given no value. SQLite takes a value in parentheses as it does one after `=`."""
 _HARMLESS_SETTINGS = names("SEARCH_PATH STATEMENT_TIMEOUT LOCK_TIMEOUT MAX_EXECUTION_TIME TIMEZONE TIME_ZONE")
 _CATALOG_PROCEDURES = re.compile(
-    r"sp_(?:help(?:text|index|db|constraint|trigger|file)?|columns|tables|databases|[pf]keys|who2?|stored_procedures)"
+    r"sp_(?:help(?:text|index|db|constraint|trigger|file)?|columns|tables|databases|[pf]keys|who2?|stored_procedures"
+    r"|spaceused)"
 )
+_NEED_NO_SEMICOLON = names("SELECT WITH SET DECLARE USE")
+"""In SQL Server."""
 _EXPLAIN_WORDS = names(
     "ANALYZE ANALYSE VERBOSE QUERY PLAN FOR EXTENDED FORMATTED PARTITIONS COST CODEGEN AST SYNTAX TREE PIPELINE "
     "ESTIMATE USING TABULAR JSON TEXT"
@@ -38,6 +41,12 @@ class StatementReader(QueryReader):
 
     def read(self, *, in_transaction: bool) -> None:
         """It may end only a transaction that its own text began, since another may hold the app's writes."""
+        self._statement(in_transaction=in_transaction)
+        while self.tokens[0].key in _NEED_NO_SEMICOLON and self.peek() in _NEED_NO_SEMICOLON:
+            self._statement(in_transaction=False)
+        self.expect(not self.peek())
+
+    def _statement(self, *, in_transaction: bool) -> None:
         if self.take("SHOW"):
             self.take("CREATE")
             self._subject()
@@ -68,10 +77,6 @@ class StatementReader(QueryReader):
         else:
             self.query()
         self.take("\\", "G")
-        # SQL Server needs no semicolon after these.
-        if self.tokens[0].key in ("SET", "DECLARE", "USE") and self.peek() in ("SELECT", "WITH"):
-            self.query()
-        self.expect(not self.peek())
 
     def _subject(self) -> None:
         """What is shown or described. Each database has its own words for that, and none of them changes anything."""
@@ -116,9 +121,12 @@ class StatementReader(QueryReader):
 
     def _setting(self) -> None:
         self.take_any(("SESSION", "LOCAL"))
-        if self.take("TRANSACTION"):
+        if self.take("TRANSACTION") or self.take("CHARACTERISTICS", "AS", "TRANSACTION"):
             self.skip(_TRANSACTION_WORDS)
-        elif self.take("NOCOUNT"):
+        elif self.take("NAMES"):
+            # In some other encodings a backslash can be half of a letter.
+            self.expect(content_of(self.word()).lower() in ("utf8", "utf8mb4"))
+        elif self.take("NOCOUNT") or self.take("STATISTICS", "IO") or self.take("STATISTICS", "TIME"):
             self.expect(self.take_any(("ON", "OFF")))
         elif self.take("TIME", "ZONE"):
             self.word()

@@ -54,6 +54,7 @@ def _quoted(quote: str, *, backslash: bool) -> str:
 
 
 _ESCAPED = _quoted("'", backslash=True)
+_WIDE_LETTER = r"[^\0-#%-/:-@\[-^`{-\x7f]"
 _RULES = {
     "triples": ("'''|\"\"\"", STRING, r"(?P<three>'''|\"\"\")(?:(?:[^\\]|\\.)*?(?P=three)|(?P<open>))"),
     "escapes": (r"\\", STRING, _ESCAPED),
@@ -74,7 +75,11 @@ _RULES = {
         r"[nN]?[qQ]'(?:\[.*?\]'|\{.*?\}'|\(.*?\)'|<.*?>'|(?P<mark>[^\s\[{(<]).*?(?P=mark)'|(?P<open>))",
     ),
     "curly_quotes": ("[‘“]", STRING, "(?:‘[^’]*+(?:’|(?P<open>))|“[^”]*+(?:”|(?P<open>)))"),
-    "tcl_variables": (r"[$@:#][\w$:]{1,99}+\(", VARIABLE, r"(?<!:)[$@:#][\w$]++(?:::[\w$]*+)*+\([^\s)]*+\)?"),
+    "tcl_variables": (
+        r"[$@:#][^\0- $@:#(]*+\(",
+        VARIABLE,
+        rf"(?<!:)[$@:#](?:::)*+{_WIDE_LETTER}(?:{_WIDE_LETTER}|::)*+(?:\([^\t-\r )]*+\)?)?",
+    ),
     "hashes": ("#", "", r"#[^\n]*+"),
     "spaced_hashes": ("#", "", r"#[ !][^\n]*+"),
     "slashes": ("//", "", r"//[^\n]*+"),
@@ -82,7 +87,7 @@ _RULES = {
     "conditional_comments": (r"/\*M?!", "/*!", r"/\*M?!\d*+"),
     "nested_comments": (r"/\*", "/*", r"/\*"),
     # Every character outside ASCII is a letter to these, even a space.
-    "wide_words": (r"[^\0-\x7f]", "word", r"[^\0-@\[-^`{-\x7f][^\0-#%-/:-@\[-^`{-\x7f]*+"),
+    "wide_words": (r"[^\0-\x7f]", "word", rf"[^\0-@\[-^`{{-\x7f]{_WIDE_LETTER}*+"),
     "hash_words": ("[#@]", "word", r"(?:#|[^\W\d])[\w$#@]*+"),
     "no_backticks": ("`", INVALID, "`"),
     "no_dollars": (r"\$\w*+\$", INVALID, r"\$(?!\d)\w*+\$"),
@@ -214,6 +219,9 @@ def _statements(sql: str, way: Sequence[str]) -> list[Statement]:
             if not (at := _end_of_comment(sql, at)):
                 statements[-1].append(SqlToken(OPEN_COMMENT, text, found.start()))
                 break
+        elif key == "-" and not statements[-1]:
+            # No statement starts with a minus, so MySQL either skips this line or stops at it.
+            at = sql.find("\n", at) + 1 or len(sql)
         elif text == ";":
             statements.append([])
         elif key == "/*!":

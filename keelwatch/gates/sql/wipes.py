@@ -33,7 +33,9 @@ MAX_WRITE_DEPTH = 4
 _DROPS = "it drops a table or a database"
 _DELETES = "it deletes every row of a table"
 _OVERWRITES = "it overwrites every row of a table"
-_WORTH_READING = re.compile(r"(?i)(?<![a-z_])(?:drop|truncate|delete|update|replace|exec|execute|prepare)(?![a-z_])")
+_WORTH_READING = re.compile(
+    r"(?i)(?:(?<![a-z_])|\\[nrt])(?:drop|truncate|delete|update|replace|exec|execute|prepare)(?![a-z_])"
+)
 _PLACEHOLDER = re.compile(r"%(?:\d\$)?[IsL]")
 _CLIENT_LINE = re.compile(
     r"(?im)^[\ufeff \t]*+(?:\\[a-z]|\.(?:mode|headers?|open|bail|echo|timer|print|output|changes) ).*"
@@ -44,9 +46,10 @@ _STORES = names("TABLE TABLES DATABASE SCHEMA KEYSPACE OWNED TABLESPACE CATALOG 
 _BESIDE_KIND = names("FOREIGN EXTERNAL PLUGGABLE ICEBERG DYNAMIC TRANSIENT IF EXISTS")
 _RUNS_TEXT = re.compile(
     r"(?:EXEC|EXECUTE|PREPARE|GEXEC|SP_EXECUTESQL|SP_MSFOREACH\w+) (?!ON$|FUNCTION$|PROCEDURE$).*"
-    r"|(?:DBLINK\w*|OPENQUERY|\w+_EXECUTE|EXEC(?:UTE)?_\w+) \("
+    r"|(?:DBLINK\w*|OPENQUERY|SCHEDULE|\w+_EXECUTE|EXEC(?:UTE)?_\w+) \("
 )
 """A token's key, and the next one's."""
+_BEFORE_MESSAGE = names("RAISE NOTICE INFO WARNING EXCEPTION PRINT")
 _BEFORE_STATEMENT = names("( ) BEGIN ATOMIC THEN ELSE LOOP DO REPEAT AS ANALYZE ANALYSE VERBOSE ROW BATCH") | {""}
 _BEFORE_NO_STATEMENT = names(". ON FOR OF OR AFTER BEFORE KEY GRANT REVOKE DENY , SHOW SELECT DISTINCT")
 """After these the word is an event, a right or a column."""
@@ -76,7 +79,7 @@ def harm_in(sql: str, dialect: str | None = None, wrappings: int = 0) -> str | N
             anywhere = dialect is not None or reading.is_batch
             harm = _harm_of(statement, anywhere=anywhere)
             is_cut = dialect is None and _OPERATOR_OR_COMMENT.match(sql, statement[-1].at + len(statement[-1].text))
-            if harm and not (harm == _OVERWRITES and is_cut):
+            if harm and not (harm == _OVERWRITES and (is_cut or (is_valid and _splits_a_string(statement)))):
                 return harm
         executed |= dict.fromkeys(_executed(reading))
     if sum(map(len, executed)) > 4 * len(sql):
@@ -90,9 +93,25 @@ def _ended(line: re.Match[str]) -> str:
 
 def _is_misread(statement: Statement) -> bool:
     """It is in another dialect's quotes, and no database would run it as it is read here."""
-    return is_refused(statement) or any(
-        (first.key, second.key) == ("\\", STRING) or (second.key == "[" and first.key in ("FROM", "SET", "UPDATE", "."))
+    is_comment = statement[0].key == "#"
+    return (
+        is_comment
+        or is_refused(statement)
+        or any(
+            (first.key, second.key) == ("\\", STRING)
+            or (second.key == "[" and first.key in ("FROM", "SET", "UPDATE", "."))
+            for first, second in pairwise(statement)
+        )
+    )
+
+
+def _splits_a_string(statement: Statement) -> bool:
+    """As a dialect without such quotes does with `'it\\'s; so'` and `$$a; b$$`, which cuts a WHERE off."""
+    return any(
+        (first.key == STRING and first.text.endswith("\\'") and is_word(second.key))
+        or (first.key == "$" and second.text[0] == "$")
         for first, second in pairwise(statement)
+        if second.at == first.at + len(first.text)
     )
 
 
@@ -111,12 +130,14 @@ def _executed(reading: SqlReading) -> Iterator[str]:
             continue
         text, is_joined = "", False
         joiners = ("||", "+", ",") if any(token.key == "CONCAT" for token in statement) else ("||", "+")
-        for token in statement:
+        for before, token in pairwise([statement[0], *statement]):
+            if before.key in _BEFORE_MESSAGE and token.key == STRING:
+                continue
             if token.key == STRING or (token.key == NAME and token.text[0] == '"'):
                 if not is_joined and text:
                     yield text
                     text = ""
-                text += _PLACEHOLDER.sub(marks.GIVEN, re.sub(r"\\[nt]", " ", content_of(token)))
+                text += _PLACEHOLDER.sub(marks.GIVEN, re.sub(r"\\[nrt]", " ", content_of(token)))
                 is_joined = False
             elif token.key in joiners:
                 is_joined = True
@@ -138,6 +159,8 @@ def _harm_of(statement: Statement, *, anywhere: bool) -> str | None:
         if key == "REPLACE" and keys[1:3] == ["CREATE", "OR"] and after in ("DATABASE", "SCHEMA"):
             return _DROPS
         if key not in ("DROP", "TRUNCATE", "DELETE", "UPDATE") or (before == "AS" and keys[1] in ("SELECT", "WITH")):
+            continue
+        if keys[index - 1 : index + 3] == ["ON", "COMMIT", "DELETE", "ROWS"]:
             continue
         # As in `SET NOCOUNT ON`.
         starts = before in _BEFORE_STATEMENT or (before == "ON" and keys[1] == "SET")
