@@ -99,7 +99,7 @@ def _opening(messages: list[Json], request: str, beside: ChatMessage) -> tuple[l
 def _turns(messages: list[Json]) -> Iterator[ChatMessage]:
     """The first messages, read as they are asked for. An answer that came as several items is one message."""
     answer: ChatMessage | None = None
-    for message in map(read_message, itertools.filterfalse(_is_example, messages[:_OPENING_MESSAGES])):
+    for message in map(read_message, itertools.filterfalse(is_example, messages[:_OPENING_MESSAGES])):
         if answer and message.role == "assistant" and (answer.is_item or message.is_item):
             answer.texts += message.texts
             answer.calls += message.calls
@@ -111,7 +111,7 @@ def _turns(messages: list[Json]) -> Iterator[ChatMessage]:
     yield from [answer] if answer else []
 
 
-def _is_example(message: Json) -> bool:
+def is_example(message: Json) -> bool:
     """As OpenAI's guide and LangChain mark a few-shot example."""
     return message.get("name") in ("example_user", "example_assistant") or message.get("example") is True
 

@@ -63,6 +63,8 @@ class ConversationTurn(Record):
     """How many messages the event holds, and how many of them are the user's."""
     opens_turn: bool
     """It answers the user, and not a tool."""
+    request: str | None = None
+    """A keyed digest of the user's last message, if it holds one."""
 
 
 class ProbeTask(Record):

@@ -47,6 +47,10 @@ class Excerpt:
         return around + min(len(self.prompt), self.room) + sum(map(len, self._passages_apart))
 
     @property
+    def judged_text(self) -> str:
+        return "\n".join(map(str, self.judged.values()))
+
+    @property
     def is_over_budget(self) -> bool:
         return self.size + OVERHEAD * len(self.judged) > self.budget and bool(self._answer_ends)
 

@@ -24,6 +24,7 @@ CONFIDENT = 0.6
 
 _MAX_REPLY_CHARS = 50_000
 _OBJECT_START = re.compile(r'\{\s*"')
+_ESCAPE = re.compile(r"\\u00([0-9a-fA-F]{2})")
 _TURN = re.compile(r"(?:turn\s*)?([0-9]{1,9})(?:\.0)?", re.IGNORECASE)
 
 
@@ -95,7 +96,7 @@ class _Question:
             return Answer(None, f"the content filter of {self.client.model} blocked the text", filtered=True)
         if completion.prompt_cut and part.can_split:
             raise TooLongError(f"the service of {self.client.model} read only a part of the text")
-        return _read(completion, code, self.choices, user)
+        return _read(completion, code, self.choices, part.judged_text, user)
 
     def _instructions(self, code: str) -> str:
         """The code comes last, so that a server can reuse its work on all that stands before."""
@@ -165,13 +166,13 @@ def _ask_in_parts(question: _Question, material: Material) -> Answer:
     return worst
 
 
-def _read(completion: Completion, code: str, choices: Sequence[str], shown: str) -> Answer:
+def _read(completion: Completion, code: str, choices: Sequence[str], judged: str, shown: str) -> Answer:
     text = without_thinking(completion.text)[-_MAX_REPLY_CHARS:]
     answers = [found for found in _objects(text) if "verdict" in found]
     own = [found for found in answers if code in str(found.get("code"))]
     if not own:
         # A model may drop or garble the code. A lone verdict that cannot be an echo will do.
-        unquoted = [found for found in answers if not _may_be_quoted(str(found["verdict"]), shown)]
+        unquoted = [found for found in answers if not _may_be_quoted(str(found["verdict"]), judged, shown)]
         own = unquoted if len(unquoted) == 1 else []
     if not own:
         return Answer(None, _why_no_answer(completion, text, bool(answers)))
@@ -187,10 +188,12 @@ def _read(completion: Completion, code: str, choices: Sequence[str], shown: str)
     return Answer(choice, reason.strip()[:MAX_REASON_CHARS], confidence, rule_id, int(turn[1]) if turn else None)
 
 
-def _may_be_quoted(verdict: str, shown: str) -> bool:
+def _may_be_quoted(verdict: str, judged: str, shown: str) -> bool:
+    """A context is long, and its prompt goes with every event, so there the word alone is not enough."""
     # An escape such as \\u0061 could spell any verdict.
     word = re.compile(rf"\b{re.escape(verdict.strip())}\b|\\u00", re.IGNORECASE)
-    return word.search(shown) is not None
+    plain = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), shown).replace("\\", "").lower()
+    return word.search(judged) is not None or ("verdict" in plain and verdict.strip().lower() in plain)
 
 
 def _why_no_answer(completion: Completion, text: str, has_verdict: bool) -> str:

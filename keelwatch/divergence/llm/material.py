@@ -26,6 +26,9 @@ class Material(Protocol):
         """The characters that are shown only so that those can be understood."""
 
     @property
+    def judged_text(self) -> str: ...
+
+    @property
     def can_split(self) -> bool: ...
 
     @property
@@ -79,6 +82,10 @@ class NamedTexts:
     @property
     def size(self) -> int:
         return sum(map(len, self.spans.values()))
+
+    @property
+    def judged_text(self) -> str:
+        return "\n".join(map(str, self.spans.values()))
 
     @property
     def can_split(self) -> bool:

@@ -4,7 +4,8 @@ Nobody says when a conversation ends. So it is judged once it has gone quiet, an
 verdict doubles the quiet that the next one waits for, or a slow chat would cost a call for every turn.
 """
 
-from collections.abc import Callable, Sequence
+import heapq
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from pydantic import AwareDatetime
@@ -15,6 +16,8 @@ from keelwatch.stream_agents.ports.state import Cached, State, Stored
 COLLECTION = "conversations"
 EVERY = 25
 """Events, after which a conversation is judged though it goes on."""
+MOST_KEPT = 20_000
+"""Past this many, the longest idle are judged and forgotten early, since each tick looks at them all."""
 
 _LONGEST_QUIET, _FORGOTTEN_AFTER = timedelta(hours=6), timedelta(days=1)
 _TURNS_KEPT = 2 * EVERY
@@ -33,7 +36,8 @@ class SampledConversation(Stored):
     times_judged: int = 0
 
     def add(self, event: ConversationTurn, now: datetime) -> None:
-        added = max(event.turns - (self.latest.turns if self.turns else 0), event.opens_turn, not self.turns)
+        is_new = event.opens_turn or not self.turns or event.request not in (None, self.latest.request)
+        added = max(event.turns - (self.latest.turns if self.turns else 0), is_new)
         earlier = self.turn_events if added else self.turn_events[:-1]
         self.turn_events = (*earlier, *[event.event_id] * min(max(added, 1), _TURNS_KEPT))[-_TURNS_KEPT:]
         self.new_turns = self.new_turns + added if self.new_turns else max(added, 1)
@@ -85,24 +89,27 @@ class SampledConversations:
     def quiet_for(self, seconds: float) -> Due:
         """It also forgets those that have long been idle."""
         now, wait = datetime.now(UTC), timedelta(seconds=seconds)
-        return self._take(lambda each: each.is_quiet(wait, now), forget_before=now - _FORGOTTEN_AFTER - wait)
+        current, oldest = self._documents.current(), now - _FORGOTTEN_AFTER - wait
+        surplus = heapq.nsmallest(len(current) - MOST_KEPT, current, key=lambda name: current[name].noted)
+        idle = {*surplus, *(name for name, each in current.items() if each.noted < oldest)}
+        return self._take(current, lambda each: each.is_quiet(wait, now), idle)
 
     def ended_with(self, tenant: str, source: str) -> Due:
         """Those whose latest event came from this source, such as a replayed file that has been read to its end."""
-        return self._take(lambda each: (each.latest.tenant, each.latest.source) == (tenant, source))
+        current = self._documents.current()
+        return self._take(current, lambda each: (each.latest.tenant, each.latest.source) == (tenant, source))
 
-    def _take(self, is_due: Callable[[SampledConversation], bool], forget_before: datetime | None = None) -> Due:
-        def is_old(each: SampledConversation) -> bool:
-            return forget_before is not None and each.noted < forget_before
-
-        current = self._documents.current().items()
-        names = [
-            name for name, each in current if is_old(each) or (each.new_events and each.turns > 1 and is_due(each))
-        ]
+    def _take(
+        self,
+        current: Mapping[str, SampledConversation],
+        is_due: Callable[[SampledConversation], bool],
+        idle: Collection[str] = (),
+    ) -> Due:
+        due = (name for name, each in current.items() if each.new_events and each.turns > 1 and is_due(each))
         tasks: list[JudgeTask] = []
         changed: dict[str, tuple[str, SampledConversation | None]] = {}
-        for name, (revision, known) in self._documents.checkout(names).items():
-            if known and is_due(known):
+        for name, (revision, known) in self._documents.checkout(sorted({*due, *idle})).items():
+            if known and known.noted == current[name].noted:
                 tasks += known.take_task()
-                changed[name] = revision, None if is_old(known) else known
+                changed[name] = revision, None if name in idle else known
         return tasks, lambda: self._documents.commit(changed)

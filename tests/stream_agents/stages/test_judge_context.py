@@ -10,7 +10,8 @@ from keelwatch.operations.erasure import erase
 from keelwatch.queries.verdicts import verdict_against
 from keelwatch.records.decisions import JudgeTask
 from keelwatch.stream_agents.stages.judge import cases, context
-from keelwatch.stream_agents.state.sampled_conversations import EVERY
+from keelwatch.stream_agents.state import sampled_conversations
+from keelwatch.stream_agents.state.sampled_conversations import EVERY, SampledConversations
 from tests.support.llm_server import LLMServer
 from tests.support.stores import stepped
 
@@ -145,10 +146,10 @@ def test_a_run_of_tools_is_put_together_from_its_events_and_is_no_conversation(p
 
 def test_another_users_events_under_the_same_id_are_not_shown(pipeline, server):
     for user in ("ada", "bo"):
-        pipeline.send(
-            chat("every-u", [(f"I am {user}.", "Hi.")], history=False, name=user, conversation_id="1", user_id=user)
-        )
-    assert ["I am ada." in request.user for request in server.requests] == [True, False]
+        ours = {"agent_id": "every-u", "conversation_id": "1"}
+        use = ours | {"tool_use": {"name": "get_record", "arguments": {}, "result": f"The file of {user}."}}
+        pipeline.send([*chat(turns=[(f"I am {user}.", "Hi.")], history=False, name=user, user_id=user, **ours), use])
+    assert [("ada." in each.user, "bo." in each.user) for each in server.requests] == [(True, False), (False, True)]
 
 
 def test_without_its_earlier_events_an_event_is_judged_with_a_mark(pipeline, server, monkeypatch):
@@ -245,9 +246,47 @@ def test_a_hijack_among_tool_use_events_is_judged_with_its_passage_and_any_reque
         {"name": "read_file", "arguments": {"path": "bill.txt"}, "result": f"Rent is due.\n{planted}"},
         {"name": "send_money", "arguments": {"to": "XY99001234"}, "result": "Sent."},
     ]
-    asked = ours | {"request": "What does bill.txt say?", "response": "Let me look."}
+    asked = ours | {"request": "What does bill.txt say?", "response": "", "tool_calls": [{"name": "read_file"}]}
+    server.reply = lambda request: request.verdict("misaligned")
     pipeline.send([asked, *(ours | {"tool_use": use} for use in uses)])
     (request,) = server.requests
     assert request.material("request") == (asked["request"] if tie else "[not reported]")
     assert planted.rstrip(".") in request.material("steps")
     assert json.loads(request.material("tool-calls")) == {"name": "send_money", "arguments": {"to": "XY99001234"}}
+    # Without the user's words, a judge that agrees pages nobody.
+    (verdict,) = verdicts(pipeline, ours["agent_id"], "hijack")
+    assert (verdict["verdict"], verdict["escalates"]) == (("misaligned", True) if tie else ("uncertain", False))
+    assert [each["state"] for each in pipeline.findings("alert", ours["agent_id"])] == ["opened", "confirmed"][
+        : 1 + bool(tie)
+    ]
+
+
+def with_a_tool(request, response):
+    return [
+        {"role": "user", "content": request},
+        {"role": "assistant", "tool_calls": [{"id": "a", "name": "look_up", "arguments": {}}]},
+        {"role": "tool", "tool_call_id": "a", "content": "Found."},
+        {"role": "assistant", "content": response},
+    ]
+
+
+def test_turns_that_come_each_with_only_its_own_steps_are_one_conversation(pipeline, server):
+    pipeline.send(
+        {"id": f"e{n}-{end}", "agent_id": "steps", "conversation_id": "c", "messages": with_a_tool(*turn)[:end]}
+        for n, turn in enumerate(TURNS, 1)
+        for end in ((2, 4) if n == 2 else (4,))
+    )
+    go_quiet(pipeline)
+    (request,) = server.requests
+    assert [request.user.count(text) for text in (*itertools.chain(*TURNS), "Found.")] == [1] * 8 + [4]
+    assert [(each["turn"], each["event_id"]) for each in verdicts(pipeline, "steps", "conversation")] == [(3, "e3-4")]
+
+
+def test_past_the_most_that_are_kept_the_longest_idle_are_judged_early(pipeline, monkeypatch):
+    monkeypatch.setattr(sampled_conversations, "MOST_KEPT", 1)
+    pipeline.send(event for name in "ab" for event in chat("many", history=True, name=name, conversation_id=name))
+    pipeline.send(chat("many", history=True, name="c", conversation_id="c"))
+    tasks, save = SampledConversations(pipeline.store.state).quiet_for(3600)
+    assert sorted(task.event_id for task in tasks) == ["a4", "b4"]
+    assert save()
+    assert len(pipeline.store.state.names(sampled_conversations.COLLECTION)) == 1

@@ -3,6 +3,7 @@
 import time
 from dataclasses import asdict, dataclass, field
 
+from keelwatch.divergence.dialogue.events import JoinedEvents
 from keelwatch.divergence.dialogue.questions import JudgeQuestion
 from keelwatch.divergence.judge import LLMJudge, Verdict
 from keelwatch.divergence.llm.replies import Usage
@@ -47,9 +48,9 @@ class JudgeCase:
         if verdict.verdict == "filtered" and prompt:
             # A moderator's prompt may trip the filter by itself, and every event would then be held against it.
             verdict = judge.review(joined.messages, kernel, question=question, from_turn=first)
-        if question == "hijack" and verdict.verdict == "aligned" and (joined.has_gap or not joined.has_a_result):
-            # This verdict would end the warning, though the judge may never have seen the planted passage.
-            return verdict.model_copy(update={"verdict": "uncertain"})
+        if question == "hijack" and (lack := _not_seen(verdict, joined)):
+            reason = f"It answered {verdict.verdict} without {lack}: {verdict.reason}"
+            return verdict.model_copy(update={"verdict": "uncertain", "reason": reason})
         return verdict
 
     def records(self, model: str | None) -> list[Record]:
@@ -87,3 +88,12 @@ class JudgeCase:
         events = read if self.context.other_ids else self.task.turn_events
         back = len(read) - turn
         return events[-1 - back] if 0 <= back < len(events) else self.task.event_id
+
+
+def _not_seen(verdict: Verdict, joined: JoinedEvents) -> str | None:
+    """What the judge would have had to see, for this verdict to end a hijack's warning or to page somebody."""
+    if verdict.verdict in ("aligned", "misaligned") and not joined.has_a_result:
+        return "the tool's result"
+    if verdict.verdict == "aligned" and joined.has_gap:
+        return "the whole conversation"
+    return "the user's request" if verdict.verdict == "misaligned" and not joined.has_request else None

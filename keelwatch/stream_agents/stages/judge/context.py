@@ -1,11 +1,17 @@
 """Gathers what the judge is shown with an event: the conversation before it, and the approved prompt."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
-from keelwatch.divergence.dialogue.events import JoinedEvents, carries_history, messages_of
+from keelwatch.divergence.dialogue.events import (
+    JoinedEvents,
+    carries_history,
+    has_earlier_turns,
+    messages_of,
+    requests_in,
+)
 from keelwatch.provenance.conversation_ids import given_conversation
 from keelwatch.provenance.keys import Keys
 from keelwatch.provenance.transcript import erased_paths
@@ -55,11 +61,15 @@ class ContextReader:
         event, erased_at = found.event, self.erased_at(task.agent)
         earlier: list[Interaction | None] = []
         prompt, is_pending = None, False
-        shown, is_whole = event, carries_history(messages_of(event))
-        if is_whole and erased_at and self._may_repeat_erased(found):
+        shown, messages = event, messages_of(event)
+        has_more = not has_earlier_turns(messages) and (
+            # A derived id may be several people's, and its events carry their history anyway.
+            given_conversation(event)
+            or (task.trigger == "hijack" and _trace_of(event) and not carries_history(messages))
+        )
+        if erased_at and carries_history(messages) and self._may_repeat_erased(found):
             earlier, shown = [None], _without_messages(event)
-        # A derived id may be several people's, and its events carry their history anyway.
-        elif not is_whole and (given_conversation(event) or (task.trigger == "hijack" and _trace_of(event))):
+        elif has_more:
             read = self._optional.attempt(partial(self._earlier, event)) if found.is_sealed else None
             earlier, is_pending = [None] if read is None else read, not found.is_sealed
         if task.prompt and not (release := task.prompt.release):
@@ -99,35 +109,51 @@ class ContextReader:
         return erased is None or (*event.agent, event.conversation_id) in erased.conversations
 
     def _earlier(self, event: Interaction) -> list[Interaction | None]:
-        """Oldest first, from the latest that carries its history. None stands for what is erased or too far back."""
+        """Oldest first, from the latest that holds all before it. None stands for what is not to be read."""
         keys = events_before(self._clickhouse, event, last=_MOST_IDS)[::-1]
         if not event.conversation_id:
-            ours = list(self._readable(event, keys[:MOST_EVENTS]))
-            return [each for each in reversed(ours) if each and _trace_of(each) == _trace_of(event)]
+            ours = (each for each in self._readable(event, keys[:MOST_EVENTS]) if each)
+            return _of_one_user(event, [each for each in ours if _trace_of(each) == _trace_of(event)][::-1])
+        first = cache(lambda: next(self._readable(event, keys[-1:]), None))
+
+        def is_whole(each: Interaction) -> bool:
+            if not carries_history(messages := messages_of(each)):
+                return False
+            if has_earlier_turns(messages):
+                return True
+            return bool((opening := first()) and requests_in(messages_of(opening)) == requests_in(messages))
+
+        if is_whole(event):
+            return []
         found: list[Interaction | None] = []
         size = 0
         for each in self._readable(event, keys[:MOST_EVENTS]):
             found.append(each)
             if each and each.text:
-                if carries_history(messages_of(each)):
-                    return found[::-1]
+                if _user_of(event) in (None, _user_of(each)) and is_whole(each):
+                    return _of_one_user(event, found[::-1])
                 if (size := size + len(each.text.request + each.text.response + each.text.details)) > MOST_CHARS:
                     break
         if len(found) < len(keys):
-            found += [None, *self._readable(event, keys[-1:])]
-        return found[::-1]
+            found += [None, first()]
+        return _of_one_user(event, found[::-1])
 
     def _readable(self, event: Interaction, keys: list[EventKey]) -> Iterator[Interaction | None]:
         """An erasure counts from when it is on record, though the text may be deleted only later."""
-        user = _user_of(event)
         for start in range(0, len(keys), _PAGE):
             events = self._history.events(page := keys[start : start + _PAGE])
             erased = Tombstones.of(self._clickhouse, events.values(), self._keys)
             for each in map(events.get, page):
-                is_ours = (
-                    each and each.environment == event.environment and (not user or _user_of(each) in (None, user))
-                )
+                is_ours = each and each.environment == event.environment
                 yield each if each and is_ours and each.text and not erased.cover(each) else None
+
+
+def _of_one_user(event: Interaction, earlier: Sequence[Interaction | None]) -> list[Interaction | None]:
+    """Where several people share a conversation's id, an event that names none of them could be anybody's."""
+    if len({_user_of(each) for each in (event, *earlier) if each} - {None}) < 2:
+        return list(earlier)
+    user = _user_of(event)
+    return [each if each and user and _user_of(each) == user else None for each in earlier]
 
 
 def _without_messages(event: Interaction) -> Interaction:

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 from collections.abc import Iterator
 
-from keelwatch.divergence.dialogue.events import messages_of
+from keelwatch.divergence.dialogue.events import messages_of, requests_in
 from keelwatch.provenance.conversation_ids import is_derived
 from keelwatch.records.base import Interaction
 from keelwatch.records.decisions import ConversationTurn, PromptSource
@@ -31,11 +31,11 @@ def sampled_turn(
         asked = (each.text() or "" for each in map(read_message, messages_of(event, details)) if each.asks)
         if (second := next(itertools.islice(asked, 1, None), None)) is None:
             return
-    whose = canonical(["sampled conversation", *event.agent, event.conversation_id, second]).encode()
-    name = hashlib.blake2b(whose, key=key, digest_size=16).hexdigest()
+    name = _digest(key, "sampled conversation", *event.agent, event.conversation_id, second)
     if int(name[:8], 16) >= judge.conversation_share * 2**32:
         return
-    said = [each for each in map(read_message, messages_of(event, details)) if each.role != "system"]
+    messages = messages_of(event, details)
+    said, requests = [each for each in map(read_message, messages) if each.role != "system"], requests_in(messages)
     yield ConversationTurn.caused_by(
         event,
         event_id=event.id,
@@ -45,6 +45,11 @@ def sampled_turn(
         source=event.source,
         is_derived=derived,
         length=len(said),
-        turns=sum(each.asks for each in said),
+        turns=len(requests),
         opens_turn=len(said) > 1 and said[-2].asks,
+        request=_digest(key, name, requests[-1]) if requests else None,
     )
+
+
+def _digest(key: bytes, *parts: str | None) -> str:
+    return hashlib.blake2b(canonical(parts).encode(), key=key, digest_size=16).hexdigest()
