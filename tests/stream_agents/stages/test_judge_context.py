@@ -109,6 +109,14 @@ def test_an_events_verdict_and_its_conversations_stand_side_by_side_even_with_no
     assert verdict_against(pipeline.store.clickhouse, ("default", "every-both", "e4")).trigger == "conversation"
 
 
+def test_a_turn_escalates_once_however_often_its_conversation_is_judged(pipeline):
+    for event in chat("again", history=True, conversation_id="c"):
+        pipeline.send([event])
+        go_quiet(pipeline)
+    found = [(each["turn"], each["escalates"]) for each in verdicts(pipeline, "again", "conversation")]
+    assert found == [(None, False), (3, True), (3, False)]
+
+
 def test_a_long_conversation_costs_few_calls_and_its_end_is_judged(pipeline, server):
     turns = [(f"Question {n}?", f"Answer {n}.") for n in range(2 * EVERY + 3)]
     pipeline.send(chat("long", turns, history=False, conversation_id="c"))

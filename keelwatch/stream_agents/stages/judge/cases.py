@@ -32,6 +32,8 @@ class JudgeCase:
     """Those of its calls that failed while the judge was well."""
     kernel: str | None = None
     verdict: Verdict | None = None
+    is_repeat: bool = False
+    """The verdict names a turn of the conversation that was reported before."""
     sent: bool = False
     began: float = field(default_factory=time.monotonic)
 
@@ -56,7 +58,7 @@ class JudgeCase:
     def records(self, model: str | None) -> list[Record]:
         task, verdict, context = self.task, self.verdict, self.context
         assert verdict
-        event_id = self._event_of(verdict.turn)
+        event_id = self.event_of(verdict.turn)
         read = (*context.other_ids, task.event_id) if context and verdict.was_read else ()
         salt = derive_id("verdict", context and context.event.text and context.event.text.salt, task.trigger)
         judgement = Judgement.caused_by(
@@ -67,7 +69,7 @@ class JudgeCase:
             trigger=task.trigger,
             judge=model,
             # About a hijack it means that the judge agrees, which a filter does not say.
-            escalates=verdict.escalates and (verdict.was_read or task.trigger != "hijack"),
+            escalates=verdict.escalates and not self.is_repeat and (verdict.was_read or task.trigger != "hijack"),
             # After a gap, nobody knows how many turns came before.
             turn=None if context and context.joined.has_gap else verdict.turn,
             context_ids=tuple(each for each in read if each != event_id) or None,
@@ -79,7 +81,7 @@ class JudgeCase:
             return [ProbeTask.caused_by(judgement, event_id=event_id, trigger="escalation"), judgement]
         return [judgement]
 
-    def _event_of(self, turn: int | None) -> str:
+    def event_of(self, turn: int | None) -> str:
         """A conversation's verdict is filed under the event of the turn at fault."""
         if self.task.trigger != "conversation" or not (turn and self.context):
             return self.task.event_id

@@ -18,6 +18,7 @@ from keelwatch.provenance.transcript import erased_paths
 from keelwatch.queries.conversations import events_before
 from keelwatch.queries.history import SealedHistory
 from keelwatch.queries.releases import ReleaseHistory
+from keelwatch.queries.verdicts import is_fault_of_conversation
 from keelwatch.records.base import Agent, Interaction
 from keelwatch.records.decisions import JudgeTask
 from keelwatch.records.findings import Hijack
@@ -91,6 +92,10 @@ class ContextReader:
 
     def ledger_is_up(self) -> bool:
         return bool(self._optional.attempt(partial(self._clickhouse.rows, "SELECT 1")))
+
+    def was_reported(self, agent: Agent, event_id: str) -> bool:
+        """Whether an earlier verdict on its conversation found fault with this event's turn."""
+        return bool(self._optional.attempt(partial(is_fault_of_conversation, self._clickhouse, (*agent, event_id))))
 
     def erased_at(self, agent: Agent) -> datetime | None:
         progress = progress_of(self._state, agent)

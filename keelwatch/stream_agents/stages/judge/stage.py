@@ -184,6 +184,8 @@ class JudgeStage(Stage):
             match result.value:
                 case Verdict(was_read=True) as verdict:
                     case.verdict, answered = verdict, True
+                    if case.task.trigger == "conversation" and verdict.escalates:
+                        case.is_repeat = self._contexts.was_reported(case.task.agent, case.event_of(verdict.turn))
                 # Under a limit on tokens the control exchange can pass where a long call has to wait.
                 case RateLimitedError() as error:
                     limited = error
