@@ -92,7 +92,9 @@ def effect_of(statement: Statement) -> str | None:
 
 
 def _names_a_table(keys: list[str], at: int) -> bool:
-    """As `totals` does in `WITH totals(a, b) AS (`, and in `AS totals(a, b)`."""
+    """As `totals` does in `WITH totals(a, b) AS (`, in `AS totals(a, b)`, and in `FROM totals (NOLOCK)`."""
+    if keys[at + 2 : at + 4] == ["NOLOCK", ")"]:
+        return keys[at - 1] in ("FROM", "JOIN") or keys[at - 2 : at] == ["DBO", "."]
     if keys[at - 1] in ("AS", ")"):
         return keys[at - 1] == "AS" and keys[at - 2] == ")"
     end = at + 1

@@ -89,7 +89,9 @@ class StatementReader(QueryReader):
             elif self.take("CHARACTER", "SET") or self.take_any((NAME, STRING, NUMBER, ".", ",", "*", "-", "@", "=")):
                 continue
             elif not self.parameter():
-                self.expect(is_word(self.peek()) and self.peek() not in VERBS)
+                self.expect(
+                    is_word(self.peek()) and (self.peek() not in VERBS or self.peek(-1) in ("FROM", "TABLE", "."))
+                )
                 self.word()
 
     def _explained(self) -> None:

@@ -194,10 +194,14 @@ def content_of(token: SqlToken) -> str:
 
 def _breaks_a_batch(statement: Statement) -> bool:
     """To SQL Server a `#` is a name. After a table or a value it is an alias, which a comment's prose cannot follow."""
-    keys = ["", *(token.key for token in statement), ""]
+    keys = ["", *(token.key for token in statement), "", "", ""]
     if "#" not in keys or is_refused(statement):
         return is_refused(statement)
-    before, _, after = keys[keys.index("#") - 1 : keys.index("#") + 2]
+    before, _, after, then, last = keys[keys.index("#") - 1 : keys.index("#") + 4]
+    if not before:
+        # It would be a procedure and its argument, which only a statement or a label can follow.
+        is_prose = all(key.isalpha() and key not in _TSQL_KEYWORDS for key in (after, then))
+        return is_prose and last != ":" and then not in ("ADD", "DISABLE", "ENABLE", "GET", "MOVE", "SEND", "RECEIVE")
     is_alias = before in (NAME, STRING, NUMBER, ")") or (is_word(before) and before not in _TSQL_KEYWORDS)
     return is_alias and after.isalpha() and after not in _TSQL_KEYWORDS and "TOP" not in keys
 
