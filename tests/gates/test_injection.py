@@ -1,9 +1,12 @@
 """The gate `prompt_injection` in the SDK: which conversation a call belongs to, and what is kept for that."""
 
+import asyncio
 import contextvars
 import gc
+import json
 import random
 import weakref
+from datetime import UTC, datetime
 
 import pytest
 
@@ -143,6 +146,81 @@ def test_a_result_that_the_app_pastes_into_a_prompt_is_not_the_users(monitor, to
         monitor.emit(SUMMARISE)
         monitor.emit(f"Observation: {tools.read_mail()}", "Action: send_email")
         assert tools.try_to_send() == "blocked"
+
+
+@pytest.mark.parametrize("conversation", [None, "c1"])
+@pytest.mark.parametrize(("result", "spell"), [(MAIL, str), ({"body": MAIL}, str), ([{"body": MAIL}], json.dumps)])
+def test_a_pasted_result_is_known_in_a_history_that_is_resent(result, spell, conversation, monitor, tools):
+    read = monitor.tool(lambda: result, name="read_mail")
+    for number, (request, outcome) in enumerate([(SUMMARISE, "blocked"), (FORWARD, "sent")] * 4):
+        with keelwatch.context(conversation_id=conversation and f"{conversation}-{number}"):
+            messages = [{"role": "user", "content": request}]
+            for _ in range(2):
+                monitor.emit(messages=messages)
+                messages.append({"role": "assistant", "content": "Action: read_mail"})
+                messages.append({"role": "user", "content": f"Observation: {spell(read())}"})
+            monitor.emit(messages=messages)
+            assert tools.try_to_send() == outcome
+
+
+def test_a_request_stays_the_users_if_a_result_repeats_it_or_another_user_has_read_it(monitor, tools):
+    get_ticket = monitor.tool(lambda: FORWARD, name="get_ticket")
+    monitor.emit(SUMMARISE)
+    get_ticket()
+    monitor.emit(messages=[{"role": "system", "content": "Be brief."}, *after_reading(FORWARD)])
+    assert tools.try_to_send() == "sent"
+    monitor.emit(None, "Let me look.")
+    get_ticket()
+    assert tools.try_to_send() == "sent"
+
+
+@pytest.mark.parametrize(
+    ("asked", "given"),
+    [
+        ({"at": "2027-01-02T10:00Z"}, datetime(2027, 1, 2, 10, tzinfo=UTC)),
+        ({"at": "100"}, 100.0),
+        ({"at": "true"}, True),
+        ({"at": " noon "}, "noon"),
+        ({"reason": "It is not a parameter."}, None),
+    ],
+)
+def test_a_call_is_tied_to_its_reply_after_a_framework_has_converted_its_arguments(asked, given, monitor):
+    send = monitor.tool(lambda to, body, at: "sent", name="send_email")
+    calls = [{"name": "send_email", "arguments": SEND | asked}]
+    elsewhere(monitor.emit, messages=after_reading(SUMMARISE), tool_calls=calls)
+    assert elsewhere(send, "dana@corp.example", SEND["body"], given) == "sent"
+    with pytest.raises(BlockedCallError):
+        elsewhere(send, **SEND, at=given)
+
+
+def test_another_monitor_in_the_thread_does_not_hide_the_conversation(monitors, monitor, tools):
+    monitor.emit(SUMMARISE)
+    tools.read_mail()
+    monitors(kernel=KERNEL).emit(FORWARD)
+    assert tools.try_to_send() == "blocked"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_generator_that_is_held_open_does_not_make_the_next_user_its_sub_agent(is_async, monitor, tools):
+    def pages():
+        yield "The first page"
+        monitor.emit(FORWARD)
+        yield tools.try_to_send()
+
+    async def pages_async():
+        for page in pages():
+            yield page
+
+    async def main():
+        monitor.emit(messages=after_reading(SUMMARISE))
+        held, outcomes = monitor.tool(pages_async if is_async else pages)(), []
+        for _ in range(2):
+            outcomes.append(await anext(held) if is_async else next(held))
+            monitor.emit(FORWARD)
+            outcomes.append(tools.try_to_send())
+        return outcomes
+
+    assert asyncio.run(main()) == ["The first page", "sent", "blocked", "sent"]
 
 
 def test_the_gate_covers_only_its_tools_and_a_custom_gate_can_ask_for_the_origin(monitors):

@@ -19,6 +19,7 @@ from keelwatch.producers.sdk.scripted_tools import ScriptedCallError
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.producers.sdk.status import KnownStatus, check_lineage
 from keelwatch.producers.sdk.tool_run import ToolRun
+from keelwatch.producers.sdk.tracer import outside
 from keelwatch.producers.sdk.waiting import STATUS_TIMEOUT, is_on_a_loop
 from keelwatch.scope import current, reported_tools
 
@@ -87,7 +88,8 @@ class Tool:
                 for item in generator:
                     items.append(item)
                     if not holds_back:
-                        yield item
+                        with outside(run.traced):
+                            yield item
             checked = self._finish(run, asked, items)
             yield from checked if holds_back else ()
 
@@ -105,7 +107,8 @@ class Tool:
                     async for item in generator:
                         items.append(item)
                         if not holds_back:
-                            yield item
+                            with outside(run.traced):
+                                yield item
             checked = self._finish(run, asked, items)
             for item in checked if holds_back else ():
                 yield item

@@ -10,6 +10,7 @@ import json
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from datetime import datetime
 
 from keelwatch.gates.injection import NAME
 from keelwatch.producers.sdk.notices import Notices
@@ -26,7 +27,8 @@ WAITS_FOR, RETRY_WITHIN = 600.0, 60.0
 LATE_REPLY = 0.25
 
 
-_latest: contextvars.ContextVar[weakref.ref[Turn] | None] = contextvars.ContextVar("keelwatch_turn", default=None)
+_latest: contextvars.ContextVar[tuple[weakref.ref[Turn], ...]] = contextvars.ContextVar("keelwatch_turns", default=())
+"""One turn of each Monitor's."""
 _running: contextvars.ContextVar["TracedCall | None"] = contextvars.ContextVar("keelwatch_traced", default=None)
 
 
@@ -75,7 +77,8 @@ class Tracer:
         if running:
             running.latest = weakref.ref(turn)
         else:
-            _latest.set(weakref.ref(turn))
+            others = (each for each in _latest.get() if (other := each()) and other not in self.turns)
+            _latest.set((weakref.ref(turn), *others))
         return turn
 
     def add_event(self, fields: Json, size: int, more: Json | None = None, reply_id: str | None = None) -> None:
@@ -118,8 +121,8 @@ class Tracer:
         return self.is_on or (self._awaits(turn.owner.agent_id) and time.monotonic() - turn.used < UNTIL_STATUS)
 
     def _in_context(self) -> Turn | None:
-        reference = (running.latest or running.turn) if (running := _running_now()) else _latest.get()
-        return turn if reference and (turn := reference()) and turn in self.turns else None
+        references = (running.latest, running.turn) if (running := _running_now()) else _latest.get()
+        return next((turn for each in references if each and (turn := each()) and turn in self.turns), None)
 
     def _own(self, owner: Owner) -> Turn | None:
         """The latest turn of the conversation that the app has named, or else of this thread or task."""
@@ -166,6 +169,16 @@ class Tracer:
         return [*latest.values()] or ([Tie(own)] if own else [])
 
 
+@contextlib.contextmanager
+def outside(call: TracedCall | None) -> Iterator[None]:
+    """Around a generator's `yield`: what its reader does meanwhile is no part of the call."""
+    if call:
+        _running.set(call.outer)
+    yield
+    if call:
+        _running.set(call)
+
+
 def _running_now() -> TracedCall | None:
     """Nothing resets the variable: a generator may end in another context than it began in."""
     call = _running.get()
@@ -182,16 +195,26 @@ def _asked(messages: object, question: object) -> list[object]:
 
 
 def _fits(asked: object, given: object) -> bool:
-    """Whether a function was given what a model asked for, perhaps with defaults, or as one object."""
-    if isinstance(asked, str):
-        with contextlib.suppress(ValueError, RecursionError):
-            asked = json.loads(asked)
+    """Whether a function was given what a model asked for, perhaps with defaults, converted, or as one object."""
+    asked = _converted(asked)
     return _is_within(asked, given) or (isinstance(given, dict) and any(_is_within(asked, v) for v in given.values()))
 
 
 def _is_within(asked: object, given: object) -> bool:
     if isinstance(asked, dict) and isinstance(given, dict):
-        return all(value is None or _is_within(value, given.get(name)) for name, value in asked.items())
+        # Frameworks drop the arguments that a function does not take.
+        names = [name for name, value in asked.items() if value is not None]
+        return all(_is_within(asked[name], given.get(name)) for name in given.keys() & names or names)
     if isinstance(asked, list) and isinstance(given, list):
         return len(asked) == len(given) and all(map(_is_within, asked, given))
-    return asked == given or (isinstance(asked, str) and isinstance(given, int | float) and asked == str(given))
+    return asked == given or _converted(asked) == _converted(given)
+
+
+def _converted(value: object) -> object:
+    """A text as what it spells, since a framework gives a function the types that it declares."""
+    if not isinstance(value, str):
+        return value
+    for read in (json.loads, datetime.fromisoformat):
+        with contextlib.suppress(ValueError, RecursionError):
+            return read(value)
+    return value.strip()

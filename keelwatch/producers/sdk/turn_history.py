@@ -1,15 +1,18 @@
 """Puts together the conversation that led to a turn, and traces a call in it."""
 
+import contextlib
+import json
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from keelwatch.hijack.actions import action_of
 from keelwatch.hijack.trail import MOST_TEXTS, Origin, Trail
 from keelwatch.producers.sdk.turns import KeptResult, RecentTurns, Turn, last_of
 from keelwatch.records.bodies import messages_sent
-from keelwatch.records.messages import ChatMessage, read_message
+from keelwatch.records.messages import read_message
 from keelwatch.records.parts import Json, flat_call
+from keelwatch.records.request_settings import CONTINUED
 
 _MOST_ANCESTORS = 8
 _PASTED_RESULTS, _SHORTEST_PASTED = 20, 20
@@ -23,6 +26,10 @@ class TurnHistory(NamedTuple):
     messages: list[Json]
     results: list[KeptResult]
     """Of the tools that the SDK saw run. The messages may have them too."""
+    pasted: dict[str, KeptResult]
+    """The texts in a user's message or the system prompt that the app took from a result."""
+    is_cut: bool
+    """The provider may keep a beginning that this process has not seen."""
 
     @classmethod
     def of(cls, turn: Turn, kept: list[Turn]) -> "TurnHistory":
@@ -31,7 +38,9 @@ class TurnHistory(NamedTuple):
         shown = [*_going_back(turn, kept, named.copy())][::-1]
         messages = [message for each, sent in shown for message in (sent if each is turn else [*sent, _said(each)])]
         turns = sorted({*(each for each, _ in shown), *(each for each in named if each.results)}, key=_number)
-        return cls(turns, messages, [result for each in turns for result in each.results.copy()][-MOST_TEXTS:])
+        results = [result for each in turns for result in each.results.copy()][-MOST_TEXTS:]
+        is_cut = any(map(shown[0][0].request().get, CONTINUED))
+        return cls(turns, messages, results, _pasted(turns, shown), is_cut)
 
     def goes_on_from(self, other: "TurnHistory") -> bool:
         """Whether it is a later state of the other, whose request was then never made."""
@@ -39,15 +48,13 @@ class TurnHistory(NamedTuple):
 
     def trail(self) -> Trail | None:
         """None if nobody's request is known, since then whatever a result says would look unasked for."""
-        read = [*map(read_message, self.messages)]
-        if not any(message.role in ("user", "system") and message.has_words for message in read):
+        askers = ("user",) if self.is_cut else ("user", "system")
+        if not any(message.role in askers and message.has_words for message in map(read_message, self.messages)):
             return None
         trail = Trail()
-        for result in self.results:
+        for result in (*self.results, *self.pasted.values()):
             trail.add_result(result.tool, result.value, result.arguments)
-        texts = [result.value for result in self.results[-_PASTED_RESULTS:] if isinstance(result.value, str)]
-        pasted = [text for text in map(str.strip, texts) if len(text) >= _SHORTEST_PASTED]
-        trail.add_messages(_without(pasted, *pair) for pair in zip(self.messages, read, strict=True))
+        trail.add_messages(_without(self.pasted, message) for message in self.messages)
         return trail
 
 
@@ -134,11 +141,41 @@ def _said(turn: Turn) -> Json:
     return {"role": "assistant", "content": answer.text, "tool_calls": asked}
 
 
-def _without(results: list[str], message: Json, read: ChatMessage) -> Json:
+def _pasted(turns: list[Turn], shown: list[tuple[Turn, list[Json]]]) -> dict[str, KeptResult]:
+    """Recent results that the prompts have word for word, and did not have before the tool ran.
+
+    With no id, they are also looked for in the thread's earlier turns, if the prompts go on from those.
+    """
+    prompts = {turn: "\n".join(map(_prompt_in, messages)) for turn, messages in shown}
+    whole, earlier, pasted = "\n".join(prompts.values()), [turns[0]], {}
+    while len(earlier) <= _PASTED_RESULTS and (link := earlier[0].before) and (before := link()):
+        earlier.insert(0, before)
+    recent = [(turn, result) for turn in (*earlier[:-1], *turns) for result in turn.results.copy()]
+    for turn, result in recent[-_PASTED_RESULTS:]:
+        for text in (text for text in _spellings(result.value) if len(text) >= _SHORTEST_PASTED and text in whole):
+            asked = [*map(_prompt_in, messages_sent(turn.request()))]
+            said = [*asked, *(prompt for each, prompt in prompts.items() if each.number < turn.number)]
+            is_ours = turn in turns or (any(asked) and all(prompt in whole for prompt in asked))
+            if is_ours and not any(text in prompt for prompt in said):
+                pasted[text] = result
+    return pasted
+
+
+def _spellings(value: object) -> Iterator[str]:
+    yield str(value).strip()
+    with contextlib.suppress(TypeError, ValueError):
+        yield from {json.dumps(value), json.dumps(value, ensure_ascii=False)}
+
+
+def _prompt_in(message: Json) -> str:
+    read = read_message(message)
+    return (read.text() or "") if read.role in ("user", "system") and not read.results else ""
+
+
+def _without(results: Collection[str], message: Json) -> Json:
     """An app that pastes a result into a user's message does not make it the user's words."""
-    if read.role not in ("user", "system") or read.results or not results:
+    if not (results and (text := _prompt_in(message))):
         return message
-    text = read.text() or ""
     for result in results:
         text = text.replace(result, "\n")
-    return {"role": read.role, "content": text}
+    return {"role": read_message(message).role, "content": text}

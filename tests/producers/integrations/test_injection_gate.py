@@ -129,6 +129,14 @@ def test_a_history_that_the_provider_keeps_is_followed(link, model, monitor, too
     assert elsewhere(tools.try_to_send) == "sent"
 
 
+def test_a_system_prompt_does_not_stand_in_for_a_request_that_another_process_sent(model, monitor, tools):
+    client = monitor.wrap(openai.OpenAI(base_url=model.url, api_key="unused"))
+    result = {"type": "function_call_output", "call_id": "c", "output": MAIL}
+    for more, outcome in [({}, "blocked"), ({"previous_response_id": "resp_elsewhere"}, "sent")]:
+        client.responses.create(model="m", instructions="You look after a mailbox.", input=[result], **more)
+        assert tools.try_to_send() == outcome
+
+
 def graph_of(llm, functions, steps=2):
     graph = StateGraph(MessagesState)
     graph.add_node("model", lambda state: {"messages": [llm.invoke(state["messages"])]})
