@@ -7,6 +7,8 @@ from tests.support.needs import SKIPPED
 
 # As the command does. Idle threads of the matrix library spin, and take the cores from other tests.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Logfire's plugin would have every process that the tests start import Logfire.
+os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 
 RUNTIMES = ["embedded", pytest.param("cluster", marks=pytest.mark.cluster)]
 
