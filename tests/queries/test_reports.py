@@ -44,7 +44,7 @@ VIEWS = {
     f"acknowledged acknowledged_by silenced_until resolved resolution {RAISED}",
     "alerts": f"time tenant agent_id kind state event_id began summary incident {RAISED}",
     "verdicts": "time tenant agent_id event_id verdict confidence escalates anchor_id reason trigger kernel judge "
-    "input_tokens output_tokens environment",
+    "input_tokens output_tokens environment turn breaks_prompt",
     "probe_runs": "id time tenant agent_id outcome health risk summary triggers event_ids kernel input_tokens "
     "output_tokens environment",
     "certificates": "time tenant agent_id event_id verified refuted refused certificate environment",
