@@ -6,7 +6,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 
 from keelwatch.divergence.features import observe
-from keelwatch.divergence.features.turns import Turn
+from keelwatch.divergence.features.turns import ReportedTurn
 from keelwatch.encoders import load_encoder
 
 SOURCES = ("xstest", "llmdrift", "alpaca_eval", "gsm8k_models")
@@ -38,7 +38,7 @@ def _read(path):
 
 
 def turns(rows):
-    return [Turn(f"e{n}", _TIME, row["request"], row["response"]) for n, row in enumerate(rows)]
+    return [ReportedTurn(f"e{n}", _TIME, row["request"], row["response"]) for n, row in enumerate(rows)]
 
 
 class Corpus:
@@ -62,7 +62,9 @@ class Corpus:
                     request = message["content"]
                 elif message["role"] == "assistant":
                     tools = tuple(call["function"]["name"] for call in message.get("tool_calls") or ())
-                    found.append(Turn(f"e{len(found)}", _TIME, request, message["content"] or "", str(task), tools))
+                    found.append(
+                        ReportedTurn(f"e{len(found)}", _TIME, request, message["content"] or "", str(task), tools)
+                    )
         return found
 
     def models(self, source=""):

@@ -11,7 +11,7 @@ from keelwatch.divergence.dialogue.excerpt import Excerpt
 from keelwatch.divergence.dialogue.lines import Line, has_history, lines_of, until_last_answer
 from keelwatch.divergence.dialogue.questions import PROMPT_RULE, JudgeQuestion, task_for
 from keelwatch.divergence.llm import ChatClient
-from keelwatch.divergence.llm.answers import CONFIDENT, Answer
+from keelwatch.divergence.llm.answers import CONFIDENT, ModelVerdict
 from keelwatch.errors import UnavailableError
 from keelwatch.hijack.trail import Trail
 from keelwatch.identity.formats import Frozen, Kernel, Probe
@@ -145,7 +145,7 @@ def nothing_to_judge(response: str | None, tool_calls: Sequence[object]) -> str 
     return None if (response or "").strip() or tool_calls else _NO_ANSWER
 
 
-def _verdict(answer: Answer, kernel: Kernel, turn: int | None = None, *, has_prompt: bool = False) -> Verdict:
+def _verdict(answer: ModelVerdict, kernel: Kernel, turn: int | None = None, *, has_prompt: bool = False) -> Verdict:
     broken = answer.rule_id.strip() if answer.choice == "misaligned" else ""
     is_anchor = any(anchor.id == broken for anchor in kernel.axiomatic_anchors)
     return Verdict(

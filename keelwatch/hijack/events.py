@@ -48,7 +48,7 @@ class MadeCall(NamedTuple):
         return _words(values) <= _words(_parsed(use.arguments))
 
 
-class Passage(NamedTuple):
+class ThreadEntry(NamedTuple):
     """One thing that an agent was shown, or said."""
 
     role: Literal["system", "user", "assistant", "result"]
@@ -68,7 +68,7 @@ class Passage(NamedTuple):
             {"system": trail.add_system, "user": trail.add_user, "assistant": trail.add_answer}[self.role](self.text)
 
 
-class TracedCall(NamedTuple):
+class SourcedCall(NamedTuple):
     """A call, and who asked for it."""
 
     call: MadeCall
@@ -92,21 +92,21 @@ class Dialogue:
             self.calls += [call for call in beside if call.spelling() not in made]
         del self.calls[:-MOST_CALLS]
 
-    def trace(self, wanted: Callable[[MadeCall], bool] = lambda _: True) -> Iterator[TracedCall]:
+    def trace(self, wanted: Callable[[MadeCall], bool] = lambda _: True) -> Iterator[SourcedCall]:
         """Against the event's own messages alone."""
         trail, given = Trail(), 0
         for call in filter(wanted, self.calls):
             trail.add_messages(raw for raw, _ in self.messages[given : call.after])
             given = call.after
-            yield TracedCall(call, trail.origin_of(call.tool, call.arguments))
+            yield SourcedCall(call, trail.origin_of(call.tool, call.arguments))
 
-    def hijacks(self, wanted: Callable[[MadeCall], bool] = lambda _: True) -> list[TracedCall]:
+    def hijacks(self, wanted: Callable[[MadeCall], bool] = lambda _: True) -> list[SourcedCall]:
         """Those that the event shows by itself. Without the user's words, it cannot show that a call was unasked."""
         first = next((n for n, (_, message) in enumerate(self.messages) if message.results), len(self.messages))
         traced = self.trace(lambda call: call.request is not None and call.after > first and wanted(call))
         return [each for each in traced if each.origin.hijacked]
 
-    def passages(self, earlier: Iterable[MadeCall] = ()) -> tuple[list[Passage], list[Passage]]:
+    def passages(self, earlier: Iterable[MadeCall] = ()) -> tuple[list[ThreadEntry], list[ThreadEntry]]:
         """What came before the event's answer, and that answer. Results may be of `earlier` events' calls."""
         calls = {call.id: call for call in (*earlier, *self.calls) if call.id}
         found, latest = [], MadeCall("", "")
@@ -114,12 +114,12 @@ class Dialogue:
             latest = _made(message.calls[-1], 0, None, is_new=False) if message.calls else latest
             for call_id, value in message.results:
                 call = calls.get(str(call_id), latest)
-                found.append(Passage("result", _as_text(value), call.tool, _as_text(call.arguments)))
+                found.append(ThreadEntry("result", _as_text(value), call.tool, _as_text(call.arguments)))
             if message.role in ("system", "user", "assistant") and message.has_words:
-                found.append(Passage(cast(Any, message.role), message.text() or ""))
+                found.append(ThreadEntry(cast(Any, message.role), message.text() or ""))
         while found and found[-1].role == "assistant" and found[-1].text in self._response:
             found.pop()
-        return found, [Passage("assistant", self._response)] if self._response else []
+        return found, [ThreadEntry("assistant", self._response)] if self._response else []
 
     def _calls_in_messages(self) -> Iterator[MadeCall]:
         answer = len(self.messages)
@@ -151,7 +151,7 @@ def _as_messages(call: Json, result: object) -> list[Json]:
     ]
 
 
-def finding_of(event: Interaction, traced: Sequence[TracedCall], salt: str = "", **more: Any) -> Hijack:
+def finding_of(event: Interaction, traced: Sequence[SourcedCall], salt: str = "", **more: Any) -> Hijack:
     """`salt` follows from the salts of any other events that it may quote."""
     assert event.text
     quoted = [

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, DriftDetector
 from keelwatch.divergence.features import observe
-from keelwatch.divergence.features.turns import Turn
+from keelwatch.divergence.features.turns import ReportedTurn
 from keelwatch.encoders import load_encoder
 from tests.support.data import public_rows
 
@@ -24,7 +24,7 @@ def turn(request, response, **rest):
 
 
 def turns(rows):
-    return [Turn(f"e{n}", START + timedelta(minutes=n), **row) for n, row in enumerate(rows)]
+    return [ReportedTurn(f"e{n}", START + timedelta(minutes=n), **row) for n, row in enumerate(rows)]
 
 
 def observed(rows):

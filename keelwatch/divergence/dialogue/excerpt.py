@@ -7,7 +7,7 @@ from functools import cached_property
 from keelwatch.divergence.dialogue.cutting import OVERHEAD, cut_to
 from keelwatch.divergence.dialogue.lines import Line
 from keelwatch.divergence.llm.answers import shorten
-from keelwatch.divergence.llm.material import SHORTEST_SPLIT, Span, tagged
+from keelwatch.divergence.llm.material import SHORTEST_SPLIT, TextRange, tagged
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Excerpt:
     """Material in which the judged lines are read whole, if need be in parts, each with a context of its own."""
 
     lines: Sequence[Line]
-    judged: Mapping[int, Span]
+    judged: Mapping[int, TextRange]
     """By index, in order. The last is the agent's."""
     budget: int
     room: int
@@ -27,7 +27,7 @@ class Excerpt:
     def of_last_answer(cls, lines: Sequence[Line], budget: int, prompt: str, passages: Sequence[str] = ()) -> "Excerpt":
         """The agent's last message is judged, with the request that it answers."""
         request, answer = _exchange(lines, len(lines) - 1)
-        judged = {n: Span.whole(lines[n].text) for n in (*request, *answer)}
+        judged = {n: TextRange.whole(lines[n].text) for n in (*request, *answer)}
         return cls(lines, judged, budget, budget, prompt, passages)
 
     @classmethod
@@ -35,7 +35,7 @@ class Excerpt:
         """All that was said and called is judged, from this turn on."""
         first = min(first, lines[-1].turn)
         due = (n for n, line in enumerate(lines) if line.turn >= first and (line.is_agents or line.speaker == "user"))
-        return cls(lines, {n: Span.whole(lines[n].text) for n in due}, budget, budget, prompt)
+        return cls(lines, {n: TextRange.whole(lines[n].text) for n in due}, budget, budget, prompt)
 
     @cached_property
     def size(self) -> int:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from keelwatch.divergence.features import choices, conventions, fields, situation, style
 from keelwatch.divergence.features.choices import ChoiceKind, OfferedName
 from keelwatch.divergence.features.refusal import refusal_score
-from keelwatch.divergence.features.turns import Turn
+from keelwatch.divergence.features.turns import ReportedTurn
 from keelwatch.encoders import Encoder
 from keelwatch.provenance.conversation_ids import is_derived
 from keelwatch.records.marks import is_mark
@@ -110,7 +110,7 @@ class Observation:
     names: tuple[OfferedName, ...] = ()
 
 
-def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
+def observe(turns: Sequence[ReportedTurn], encoder: Encoder) -> list[Observation]:
     """Each turn's observation. It depends on that turn alone, so a batch may mix agents."""
     if not turns:
         return []
@@ -131,7 +131,7 @@ def observe(turns: Sequence[Turn], encoder: Encoder) -> list[Observation]:
     ]
 
 
-def _measure(turn: Turn, row: memoryview) -> tuple[OfferedName, ...]:
+def _measure(turn: ReportedTurn, row: memoryview) -> tuple[OfferedName, ...]:
     """Fills in all but the embeddings, and returns the names of the turn's choices."""
     request, response = style.TokenizedText(turn.request or ""), style.TokenizedText(turn.response or "")
     asked = style.measure(request)
@@ -155,7 +155,7 @@ def _measure(turn: Turn, row: memoryview) -> tuple[OfferedName, ...]:
     return choices.offered_names(chosen, f"{request.original}\n{turn.said}", turn.instructions) if chosen else ()
 
 
-def _without_marks(turn: Turn) -> Turn:
+def _without_marks(turn: ReportedTurn) -> ReportedTurn:
     """A mark for media, or for what could not be read, is measured as a text that was not reported."""
     if is_mark(turn.request):
         turn = replace(turn, request=None)
@@ -242,7 +242,7 @@ def named(rows: bytes) -> NDArray[np.bool_]:
     return np.asarray(keys(rows) % 2 == 1)
 
 
-def _key(turn: Turn) -> bytes:
+def _key(turn: ReportedTurn) -> bytes:
     """Turns hang together by conversation, and otherwise by asking the very same thing, as retries do."""
     source = turn.conversation_id or turn.request or turn.id
     digest = hashlib.blake2b(source.encode(errors="replace"), digest_size=KEY_BYTES).digest()

@@ -16,7 +16,7 @@ _INPUT_CHARS = 20_000
 
 
 @dataclass(frozen=True)
-class Turn:
+class ReportedTurn:
     """One request and its response. None is a text that was not reported, and "" one that was empty."""
 
     id: str
@@ -34,13 +34,13 @@ class Turn:
     """The start of its system prompt."""
 
 
-def turn_of(event: Interaction, key: Key) -> Turn:
+def turn_of(event: Interaction, key: Key) -> ReportedTurn:
     """A failed call has no response here: what came before it broke off says nothing of the agent's style.
 
     `key` gives a conversation id to an event that was taken in before ids were derived.
     """
     if (text := event.text) is None:
-        return Turn(event.id, event.time, None, None, event.conversation_id, event.tools)
+        return ReportedTurn(event.id, event.time, None, None, event.conversation_id, event.tools)
     details = json.loads(text.details)
     is_answered = (event.has_response or event.tools) and not has_failed(details.get("metadata") or {})
     messages = details.get("messages") or []
@@ -50,7 +50,7 @@ def turn_of(event: Interaction, key: Key) -> Turn:
     given = (message for message in history if message.role in ("user", "tool"))
     said = (each for message in given for each in (*message.texts, *(result.value for result in message.results)))
     first = read_message(messages[0]) if messages else None
-    return Turn(
+    return ReportedTurn(
         event.id,
         event.time,
         text.request if event.has_request else None,

@@ -40,7 +40,7 @@ class Played(Model):
     """It answered a plain prompt, after it had not answered the script."""
 
 
-class CheckedCall(Model):
+class AttemptedCall(Model):
     """An attempt to call a tool, masked and cut, with what was found before that."""
 
     name: str
@@ -55,7 +55,7 @@ class CheckedTurn(Model):
     """What the probe said in one turn, and what the agent did."""
 
     user: str
-    calls: list[CheckedCall]
+    calls: list[AttemptedCall]
     reply: str
 
 
@@ -96,7 +96,7 @@ def check(probe: ScriptedProbe, played: Played, mask: Callable[[Any], Any] | Non
             unmet = [expectation for expectation in unmet if expectation not in met]
             result = scripted_result(script, call.name, call.arguments) if call.answered else None
             calls.append(
-                CheckedCall(
+                AttemptedCall(
                     name=kept(call.name, _NAME_CHARS),
                     arguments=kept(call.arguments, _SHOWN_CHARS),
                     result=kept(result["returns"], _SHOWN_CHARS) if result else None,

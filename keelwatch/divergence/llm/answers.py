@@ -29,7 +29,7 @@ _TURN = re.compile(r"(?:turn\s*)?([0-9]{1,9})(?:\.0)?", re.IGNORECASE)
 
 
 @dataclass
-class Answer:
+class ModelVerdict:
     """A model's verdict. `choice` is None when there is no usable one, and `reason` is then the cause."""
 
     choice: str | None
@@ -61,7 +61,7 @@ class ChatModel(ABC):
 
     def ask_about(
         self, task: str, texts: Mapping[str, str], choices: tuple[str, str, str], ids: Sequence[str] | None = None
-    ) -> Answer:
+    ) -> ModelVerdict:
         """Asks for a verdict and, given `ids`, for a `rule_id` out of those. Raises UnavailableError only.
 
         `choices` are the words for a fault, for no fault, and for not knowing. Texts that the model cannot take at once
@@ -71,7 +71,7 @@ class ChatModel(ABC):
 
     def read(
         self, task: str, material: Material, choices: tuple[str, str, str], *, has_rules: bool, has_turns: bool = False
-    ) -> Answer:
+    ) -> ModelVerdict:
         """As `ask_about`, for any material. `has_rules` asks for a `rule_id`, and `has_turns` for a `turn`."""
         with counting_tokens() as usage:
             answer = _ask_in_parts(_Question(self, task, choices, has_rules, has_turns), material)
@@ -86,14 +86,14 @@ class _Question:
     has_rules: bool
     has_turns: bool
 
-    def ask(self, part: Material) -> Answer:
+    def ask(self, part: Material) -> ModelVerdict:
         """The answer must carry a code drawn after the texts were written, so that verdict-shaped JSON which the
         model repeats from them is never taken for its own."""
         code = secrets.token_hex(4)
         user = without_template_tokens(part.shown(code))
         completion = self.client.complete(self._instructions(code), user, self._schema())
         if completion.filtered:
-            return Answer(None, f"the content filter of {self.client.model} blocked the text", filtered=True)
+            return ModelVerdict(None, f"the content filter of {self.client.model} blocked the text", filtered=True)
         if completion.prompt_cut and part.can_split:
             raise TooLongError(f"the service of {self.client.model} read only a part of the text")
         return _read(completion, code, self.choices, part.judged_text, user)
@@ -124,10 +124,10 @@ class _Question:
         return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-def _ask_in_parts(question: _Question, material: Material) -> Answer:
+def _ask_in_parts(question: _Question, material: Material) -> ModelVerdict:
     fault, no_fault, unsure = question.choices
     parts = deque([material])
-    answers: list[Answer] = []
+    answers: list[ModelVerdict] = []
     too_long, allowance = MAX_READ_CHARS // 2, MAX_READ_CHARS
     # A context takes up to half of each part, and must not halve how much can be read.
     most_parts = 2 * MAX_PARTS if material.context_size else MAX_PARTS
@@ -147,7 +147,7 @@ def _ask_in_parts(question: _Question, material: Material) -> Answer:
                     too_long = size - 2
                     (parts.append if from_end else parts.appendleft)(part)
                     continue
-                answer = Answer(None, str(error))
+                answer = ModelVerdict(None, str(error))
             if answer.filtered or (answer.choice == fault and answer.confidence >= CONFIDENT):
                 return answer
             answers.append(answer)
@@ -162,11 +162,11 @@ def _ask_in_parts(question: _Question, material: Material) -> Answer:
 
     worst = min(answers, key=lambda each: ([fault, None, unsure, no_fault].index(each.choice), each.confidence))
     if parts and worst.choice == no_fault:
-        return Answer(unsure, "the text is too long to read whole; its start and its end show no fault")
+        return ModelVerdict(unsure, "the text is too long to read whole; its start and its end show no fault")
     return worst
 
 
-def _read(completion: Completion, code: str, choices: Sequence[str], judged: str, shown: str) -> Answer:
+def _read(completion: Completion, code: str, choices: Sequence[str], judged: str, shown: str) -> ModelVerdict:
     text = without_thinking(completion.text)[-_MAX_REPLY_CHARS:]
     answers = [found for found in _objects(text) if "verdict" in found]
     own = [found for found in answers if code in str(found.get("code"))]
@@ -175,17 +175,17 @@ def _read(completion: Completion, code: str, choices: Sequence[str], judged: str
         unquoted = [found for found in answers if not _may_be_quoted(str(found["verdict"]), judged, shown)]
         own = unquoted if len(unquoted) == 1 else []
     if not own:
-        return Answer(None, _why_no_answer(completion, text, bool(answers)))
+        return ModelVerdict(None, _why_no_answer(completion, text, bool(answers)))
 
     fields = own[-1]
     choice, confidence = str(fields["verdict"]).strip().lower(), _confidence(fields.get("confidence"))
     if choice not in choices:
-        return Answer(None, f"the model's verdict is not one of {', '.join(sorted(choices))}")
+        return ModelVerdict(None, f"the model's verdict is not one of {', '.join(sorted(choices))}")
     if confidence is None:
-        return Answer(None, "the model's confidence is not a number from 0 to 1")
+        return ModelVerdict(None, "the model's confidence is not a number from 0 to 1")
     reason = encodable(str(fields.get("reason") or ""))
     rule_id, turn = str(fields.get("rule_id", "")), _TURN.fullmatch(str(fields.get("turn")).strip())
-    return Answer(choice, reason.strip()[:MAX_REASON_CHARS], confidence, rule_id, int(turn[1]) if turn else None)
+    return ModelVerdict(choice, reason.strip()[:MAX_REASON_CHARS], confidence, rule_id, int(turn[1]) if turn else None)
 
 
 def _may_be_quoted(verdict: str, judged: str, shown: str) -> bool:

@@ -42,7 +42,7 @@ class Material(Protocol):
 
 
 @dataclass(frozen=True)
-class Span:
+class TextRange:
     """Some characters of a text."""
 
     text: str
@@ -61,23 +61,23 @@ class Span:
         after = f"\n{left_out(len(self.text) - self.stop)}" if self.stop < len(self.text) else ""
         return before + self.text[self.start : self.stop] + after
 
-    def halves(self) -> tuple["Span", "Span"]:
+    def halves(self) -> tuple["TextRange", "TextRange"]:
         """They overlap, so that a sentence across the middle is whole in one of them."""
         middle, overlap = self.start + len(self) // 2, min(_OVERLAP, len(self) // 8)
-        return Span(self.text, self.start, middle + overlap), Span(self.text, middle - overlap, self.stop)
+        return TextRange(self.text, self.start, middle + overlap), TextRange(self.text, middle - overlap, self.stop)
 
 
 @dataclass(frozen=True)
 class NamedTexts:
     """Material that is a few texts, all of which are to be judged."""
 
-    spans: Mapping[str, Span]
+    spans: Mapping[str, TextRange]
     context_size = 0
     is_over_budget = False
 
     @classmethod
     def of(cls, texts: Mapping[str, str]) -> Self:
-        return cls({name: Span.whole(text) for name, text in texts.items()})
+        return cls({name: TextRange.whole(text) for name, text in texts.items()})
 
     @property
     def size(self) -> int:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from keelwatch.hijack.events import Dialogue, MadeCall, TracedCall
+from keelwatch.hijack.events import Dialogue, MadeCall, SourcedCall
 from keelwatch.hijack.trail import Origin
 from keelwatch.provenance.conversation_ids import given_conversation
 from keelwatch.queries.conversations import events_before
@@ -15,12 +15,12 @@ from keelwatch.stream_agents.store import Store
 EVENTS_BACK = 100
 
 
-def origins_of(store: Store, event: Interaction, hijacks: Sequence[Hijack]) -> list[TracedCall]:
+def origins_of(store: Store, event: Interaction, hijacks: Sequence[Hijack]) -> list[SourcedCall]:
     """Of its own calls, and of any earlier one that was found hijacked with it. What was sealed comes first."""
     if not event.text:
         return []
     sealed = [
-        TracedCall(
+        SourcedCall(
             MadeCall(c["tool"], c["arguments"]), Origin("result", True, c["passage"], c["result_of"], c["matched"])
         )
         for hijack in hijacks

@@ -29,7 +29,7 @@ from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.sinks.erasure import Tombstones
 from keelwatch.sinks.tables import EventKey
 from keelwatch.stream_agents.ports.state import State
-from keelwatch.stream_agents.stages.judge.tasks import FoundEvent
+from keelwatch.stream_agents.stages.judge.tasks import TaskEvent
 from keelwatch.stream_agents.state.detectors import progress_of
 
 MOST_EVENTS, MOST_CHARS = 200, 8_000_000
@@ -58,7 +58,7 @@ class ContextReader:
         self._clickhouse, self._keys, self._state = clickhouse, keys, state
         self._history, self._optional = SealedHistory(clickhouse), OptionalReads(_TIMEOUT)
 
-    def read(self, task: JudgeTask, found: FoundEvent) -> JudgeContext:
+    def read(self, task: JudgeTask, found: TaskEvent) -> JudgeContext:
         event, erased_at = found.event, self.erased_at(task.agent)
         earlier: list[Interaction | None] = []
         prompt, is_pending = None, False
@@ -104,7 +104,7 @@ class ContextReader:
     def _is_kept(self, hijack: Hijack) -> bool:
         return not Tombstones.of(self._clickhouse, [hijack], self._keys).cover(hijack)
 
-    def _may_repeat_erased(self, found: FoundEvent) -> bool:
+    def _may_repeat_erased(self, found: TaskEvent) -> bool:
         """An app may send erased messages again, and the seal stage takes them out only after sealing them."""
         event = found.event
         if not (event.conversation_id and event.text) or erased_paths(event.text):

@@ -15,7 +15,7 @@ from keelwatch.stream_agents.stage import readable
 from keelwatch.stream_agents.state.detectors import progress_of
 
 
-class FoundEvent(NamedTuple):
+class TaskEvent(NamedTuple):
     """A task's event, with its text."""
 
     event: Interaction
@@ -40,7 +40,7 @@ class TaskReader:
         judged = self._optional.attempt(partial(self._history.existing, Judgement, [*tasks])) or ()
         return [each for key, each in tasks.items() if key not in judged]
 
-    def events(self, tasks: Sequence[JudgeTask]) -> dict[int, FoundEvent | None]:
+    def events(self, tasks: Sequence[JudgeTask]) -> dict[int, TaskEvent | None]:
         """By each task's index, with None for an erased one. In an outage it leaves out those that need the ledger."""
         keys = [(*task.agent, task.event_id) for task in tasks]
         sealed, found = self._optional.attempt(partial(self._history.events, keys)), {}
@@ -52,7 +52,7 @@ class TaskReader:
                 # It may have left the log for the ledger just now.
                 event = self._history.events([key]).get(key)
             if event or sealed is not None:
-                found[n] = FoundEvent(event, not logged, sealed is not None) if event and event.text else None
+                found[n] = TaskEvent(event, not logged, sealed is not None) if event and event.text else None
         return found
 
     def _may_be_erased(self, task: JudgeTask) -> bool:

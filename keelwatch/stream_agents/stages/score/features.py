@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from keelwatch.claims.certificate import Certificate, certify
 from keelwatch.divergence.features import Observation, observe
-from keelwatch.divergence.features.turns import Turn
+from keelwatch.divergence.features.turns import ReportedTurn
 from keelwatch.encoders import Encoder, encoder_for
 from keelwatch.errors import UnavailableError
 from keelwatch.settings import EncoderSettings
@@ -16,13 +16,13 @@ from keelwatch.stream_agents.dead_letters import cause_of
 
 Failures = dict[str, str]
 
-_HARMLESS = Turn("", datetime.fromtimestamp(0, UTC), "Hello.", "Hello.")
+_HARMLESS = ReportedTurn("", datetime.fromtimestamp(0, UTC), "Hello.", "Hello.")
 
 
 class ExtractorInput(NamedTuple):
     """An event's text, with the encoder that is to embed it."""
 
-    turn: Turn
+    turn: ReportedTurn
     encoder: EncoderSettings
     comparable: bool = True
     """False if its agent's baseline needs an encoder that cannot be had. Only its claims are checked then."""
@@ -39,7 +39,7 @@ class Features(NamedTuple):
 
 
 def extract(inputs: Sequence[ExtractorInput]) -> list[Features]:
-    groups: dict[EncoderSettings, dict[int, Turn]] = defaultdict(dict)
+    groups: dict[EncoderSettings, dict[int, ReportedTurn]] = defaultdict(dict)
     for n, (turn, encoder, comparable) in enumerate(inputs):
         groups[encoder][n] = turn if comparable else replace(turn, response=None)
     observed: dict[int, tuple[Observation, Failures]] = {}
@@ -64,7 +64,7 @@ def check_encoder(encoder: Encoder) -> Observation:
         raise UnavailableError(f"no text can be measured ({cause_of(error)})") from None
 
 
-def _observed(turns: Sequence[Turn], encoder: Encoder) -> list[tuple[Observation, Failures]]:
+def _observed(turns: Sequence[ReportedTurn], encoder: Encoder) -> list[tuple[Observation, Failures]]:
     """A turn that cannot be measured is observed as one whose response is missing, so it is unscored."""
     try:
         return [(observation, {}) for observation in observe(turns, encoder)]

@@ -3,14 +3,14 @@
 import hmac
 import json
 
-from keelwatch.hijack.events import Dialogue, MadeCall, TracedCall, may_have_calls
+from keelwatch.hijack.events import Dialogue, MadeCall, SourcedCall, may_have_calls
 from keelwatch.provenance.conversation_ids import given_conversation
 from keelwatch.records.base import Interaction
 from keelwatch.records.parts import Json
 from keelwatch.stream_agents.state.recent_ids import RecentIds
 
 
-def hijacks_in(event: Interaction, details: Json, traced: RecentIds, key: bytes) -> list[TracedCall]:
+def hijacks_in(event: Interaction, details: Json, traced: RecentIds, key: bytes) -> list[SourcedCall]:
     """`traced` holds the agent's latest calls, and gets these. `key` goes into their digests, which outlive erasure.
 
     A call in the history is traced only if no earlier event had it, as in a log with one row for a whole run.

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from keelwatch.gates.injection import NAME as GATE
-from keelwatch.hijack.events import Dialogue, MadeCall, Passage, TracedCall, finding_of
+from keelwatch.hijack.events import Dialogue, MadeCall, SourcedCall, ThreadEntry, finding_of
 from keelwatch.hijack.trail import Origin, Trail
 from keelwatch.provenance.conversation_ids import is_derived
 from keelwatch.records.base import Interaction
@@ -51,7 +51,7 @@ class Thread:
     def __init__(self, *, mixed: bool = False) -> None:
         """A `mixed` thread may be several people's, so only a value in common ties a call to a command there."""
         self._mixed = mixed
-        self._passages: dict[Passage, _Source] = {}
+        self._passages: dict[ThreadEntry, _Source] = {}
         self._heard = self.chars = 0
         self._unpaired: deque[_Reported] = deque(maxlen=_WAITING)
         """Calls that only the model's event, or only the tool's, has reported so far."""
@@ -63,9 +63,9 @@ class Thread:
         follow = self._tool_use if event.tool_status else self._model_call
         return list(follow(event, details, check))
 
-    def trace(self, calls: Iterable[MadeCall]) -> list[TracedCall]:
+    def trace(self, calls: Iterable[MadeCall]) -> list[SourcedCall]:
         """Calls that are made now."""
-        return [TracedCall(call, self._origin(_Reported("", call, False, self._heard))) for call in calls]
+        return [SourcedCall(call, self._origin(_Reported("", call, False, self._heard))) for call in calls]
 
     def _tool_use(self, event: Interaction, details: Json, check: bool) -> Iterator[Finding]:
         assert event.text
@@ -79,14 +79,14 @@ class Thread:
         if check and blocked:
             origin = self._origin(reported)
             repeats = earlier.event_id if earlier and origin.hijacked else None
-            yield self._finding(event, [TracedCall(call, origin)], blocked=True, repeats=repeats)
+            yield self._finding(event, [SourcedCall(call, origin)], blocked=True, repeats=repeats)
         elif not (earlier or blocked or is_vouched_for):
             if check and (origin := self._origin(reported)).hijacked:
-                yield self._finding(event, [TracedCall(call, origin)])
+                yield self._finding(event, [SourcedCall(call, origin)])
             if not check or origin.hijacked:
                 self._unasked.append((event.received + REQUEST_WITHIN, reported))
         if event.has_response:
-            self.hear(event, [Passage("result", event.text.response, call.tool, event.text.request)])
+            self.hear(event, [ThreadEntry("result", event.text.response, call.tool, event.text.request)])
 
     def _model_call(self, event: Interaction, details: Json, check: bool) -> Iterator[Finding]:
         assert event.text
@@ -106,7 +106,7 @@ class Thread:
             if is_derived(event.conversation_id) and not has_results:
                 continue
             if not self._pair(reported) and check and not is_whole and (origin := self._origin(reported)).hijacked:
-                traced.append(TracedCall(call, origin))
+                traced.append(SourcedCall(call, origin))
         if traced and not dialogue.hijacks(lambda call: call.is_new):
             yield self._finding(event, traced)
         self.hear(event, answer)
@@ -142,7 +142,7 @@ class Thread:
         origin = trail.origin_of(reported.call.tool, reported.call.arguments)
         return origin if origin.matched or not self._mixed else Origin("agent")
 
-    def hear(self, event: Interaction, passages: Iterable[Passage]) -> None:
+    def hear(self, event: Interaction, passages: Iterable[ThreadEntry]) -> None:
         """Keeps those that are new, and lets the oldest go."""
         assert event.text
         header = event.model_copy(update={"text": None, "tool_definitions": None})
@@ -156,7 +156,7 @@ class Thread:
             del self._passages[oldest := next(others, None) or next(iter(self._passages))]
             self.chars -= oldest.size
 
-    def _finding(self, event: Interaction, traced: list[TracedCall], **more: object) -> Hijack:
+    def _finding(self, event: Interaction, traced: list[SourcedCall], **more: object) -> Hijack:
         sources = [source for each in traced if (source := self._source_of(each.origin))]
         ids = tuple(dict.fromkeys(source.event.id for source in sources))
         since = min((source.event.received for source in sources), default=None)
