@@ -17,6 +17,7 @@ from keelwatch.errors import ConfigError
 from keelwatch.producers.integrations import providers, streams
 from keelwatch.producers.integrations.providers import SERVED_MODEL_HEADER, AzureReply, Dialect, read_call
 from keelwatch.producers.sdk.calls import ModelCall
+from keelwatch.producers.sdk.framework_call import as_framework
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.records.call_failure import refusal_in
 
@@ -68,6 +69,21 @@ def _dialect_of(options: Any) -> Dialect | None:
     return _dialect(getattr(options, "method", None), getattr(options, "url", None))
 
 
+def _check(reporter: Reporter) -> None:
+    with as_framework(reporter):
+        reporter.check(blocks_anyway=True)
+
+
+async def _check_async(reporter: Reporter) -> None:
+    with as_framework(reporter):
+        await reporter.check_async()
+
+
+def _check_tools(reporter: Reporter, dialect: Dialect, body: Callable[[], bytes]) -> None:
+    with as_framework(reporter):
+        reporter.check_tools(lambda: read_call(dialect, body(), b"", streamed=False))
+
+
 def _hook_api_client(client: Any) -> None:
     request, build, process = client.request, client._build_request, client._process_response
     is_azure = any("Azure" in kind.__name__ for kind in type(client).__mro__)
@@ -78,14 +94,14 @@ def _hook_api_client(client: Any) -> None:
     def checked(*args: Any, **kwargs: Any) -> Any:
         if not is_model_call(args, kwargs):
             return request(*args, **kwargs)
-        client._keelwatch.check(blocks_anyway=True)
+        _check(client._keelwatch)
         with _reporting_failure(client._keelwatch):
             return request(*args, **kwargs)
 
     async def checked_async(*args: Any, **kwargs: Any) -> Any:
         if not is_model_call(args, kwargs):
             return await request(*args, **kwargs)
-        await client._keelwatch.check_async()
+        await _check_async(client._keelwatch)
         with _reporting_failure(client._keelwatch):
             return await request(*args, **kwargs)
 
@@ -93,7 +109,7 @@ def _hook_api_client(client: Any) -> None:
         """The tools are checked in the very bytes that would be sent, of which the event is made too."""
         outgoing = build(options, *args, **kwargs)
         if dialect := _dialect_of(options):
-            client._keelwatch.check_tools(lambda: read_call(dialect, outgoing.content, b"", streamed=False))
+            _check_tools(client._keelwatch, dialect, lambda: outgoing.content)
             if attempts := _attempts.get():
                 with client._keelwatch.reading("a wrapped client's call"):
                     attempts.sent = dialect, outgoing.content
@@ -205,13 +221,13 @@ def _hook_ollama(client: Any) -> None:
             call = _begin(client._keelwatch, dialect, body, time.monotonic(), kwargs.get("stream"))
             call.answered = False
         if call:
-            client._keelwatch.check_tools(lambda: read_call(dialect, body, b"", streamed=False))
+            _check_tools(client._keelwatch, dialect, lambda: body)
         return call
 
     def observed(*args: Any, **kwargs: Any) -> Any:
         call = None
         if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
-            client._keelwatch.check(blocks_anyway=True)
+            _check(client._keelwatch)
             call = begin(dialect, kwargs)
         with _ending_on_error(call):
             return _observe_ollama(request(*args, **kwargs), call)
@@ -219,7 +235,7 @@ def _hook_ollama(client: Any) -> None:
     async def observed_async(*args: Any, **kwargs: Any) -> Any:
         call = None
         if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
-            await client._keelwatch.check_async()
+            await _check_async(client._keelwatch)
             call = begin(dialect, kwargs)
         with _ending_on_error(call):
             return _observe_ollama(await request(*args, **kwargs), call)

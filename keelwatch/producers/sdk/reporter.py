@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Self
 
 from keelwatch.errors import UnapprovedToolError
 from keelwatch.gates.base import tampering
-from keelwatch.producers.sdk.calls import ModelCall, ReadReply
+from keelwatch.producers.sdk import framework_call
+from keelwatch.producers.sdk.calls import CallEnd, ModelCall, ReadReply
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.failures import with_error
 from keelwatch.producers.sdk.fake_server import FakeServer
@@ -121,15 +122,23 @@ class Reporter:
     def begin(
         self, read: ReadReply, request: bytes, started: float, answer: Callable[[bytearray], Answer]
     ) -> ModelCall:
-        """Starts a model call, which is reported even if the app abandons its stream."""
-        who, tracer, kept = self.who(), self.tracer, None
+        """Starts a model call, which is reported even if the app abandons its stream.
+
+        If a framework's hook has seen it start, it is that hook's agent's, and the hook does not report it.
+        """
+        hooked, tracer, kept = framework_call.take(self, request), self.tracer, None
+        with hooked.at_work() if hooked else contextlib.nullcontext():
+            who = self.who()
+
+        def read_all(reply: bytearray, end: CallEnd) -> dict[str, Any]:
+            return hooked.with_metadata(read(reply, end)) if hooked else read(reply, end)
 
         def put(event: Emitted) -> None:
             if kept:
                 tracer.turns.has_grown(kept)
             self.put(event)
 
-        call = ModelCall(put, who, read, len(request), started)
+        call = ModelCall(put, who, read_all, len(request), started)
         if tracer.wants(who):
             body, reply = partial(_body_of, request), call.reply
             kept = weakref.ref(tracer.add(who, len(request), body, partial(answer, reply), reply))
