@@ -1,11 +1,13 @@
-"""One call of a tool, as `monitor.tool` and LangChain's callback report it."""
+"""One call of a tool, as `monitor.tool` and the frameworks' hooks report it."""
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from keelwatch.errors import BlockedCallError, CriticalDivergenceError
-from keelwatch.gates.base import GateResult, Phase
+from keelwatch.errors import BlockedCallError, CriticalDivergenceError, RejectedResultError
+from keelwatch.gates.base import Gate, GateResult, Phase, ToolCall, tampering
+from keelwatch.gates.running import run_gates
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.scripted_tools import attempt_in_probe
@@ -26,6 +28,7 @@ class ToolRun:
         self._started: float | None = None
         self._seconds: float | None = None
         self.traced: TracedCall | None = None
+        self.is_over = False
 
     def trace(self, call_id: object = None) -> TracedCall | None:
         """Ties it to its conversation, if those are kept."""
@@ -45,6 +48,7 @@ class ToolRun:
 
         `takes_result` says that the caller catches ScriptedCallError, and returns its result.
         """
+        self._started = None
         try:
             check()
         except CriticalDivergenceError as error:
@@ -69,7 +73,23 @@ class ToolRun:
         self._gates += [result._asdict() | {"phase": phase} for result in results]
         return results[-1] if results and not results[-1].passed else None
 
+    def finish(self, call: ToolCall, post: Sequence[Gate] = ()) -> Any:
+        """Reports the call's result and gives it, or an injected fault's. Raises if one of the gates rejects it."""
+        self.stop_clock()
+        fault = None
+        if (tamper := tampering.get()) and (tampered := tamper(call)):
+            call, fault = call._replace(result=tampered.result), tampered.fault
+        failed = self.add_gates(run_gates(post, call, "post"), "post")
+        self.report("failed" if failed else "validated", call.result, fault=fault)
+        if failed:
+            raise RejectedResultError(call.tool, failed.name, failed.message)
+        return call.result
+
     def report(self, status: str, result: object = None, **more: object) -> None:
+        """Only the first time, since a framework and a decorator may both see the call end."""
+        if self.is_over:
+            return
+        self.is_over = True
         self.stop_clock()
         copy, size = snapshot(result)
         if self.traced:
@@ -77,3 +97,10 @@ class ToolRun:
         use = {"name": self.name, "arguments": self._arguments, "result": copy, "status": status}
         use |= {"gates": self._gates, "seconds": self._seconds, **more}
         self._reporter.put(Emitted(self._began, self._size + size + 1_000, self._who | {"tool_use": use, "step": None}))
+
+
+def described(error: BaseException) -> str:
+    """An app's exception, as an event has it."""
+    with contextlib.suppress(Exception):
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    return type(error).__name__

@@ -9,27 +9,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from typing import Any
 
 from keelwatch import limits
-from keelwatch.errors import ConfigError, RejectedResultError
-from keelwatch.gates.base import Gate, GateResult, ToolCall, tampering
-from keelwatch.gates.running import run_gates
+from keelwatch.errors import ConfigError
+from keelwatch.gates.base import Gate, ToolCall, tampering
 from keelwatch.producers.sdk.active_gates import ActiveGates
-from keelwatch.producers.sdk.notices import safe_message
+from keelwatch.producers.sdk.gated_call import GatedCall, take_over, wait_for_gates, wait_for_gates_async
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.scripted_tools import ScriptedCallError
 from keelwatch.producers.sdk.snapshot import snapshot
-from keelwatch.producers.sdk.status import KnownStatus, check_lineage
-from keelwatch.producers.sdk.tool_run import ToolRun
+from keelwatch.producers.sdk.tool_run import ToolRun, described
 from keelwatch.producers.sdk.tracer import outside
-from keelwatch.producers.sdk.waiting import STATUS_TIMEOUT, is_on_a_loop
-from keelwatch.scope import current, reported_tools
-
-GATES_TIMEOUT = 5.0
-"""How long an agent's first call waits for its status while its gates are not known."""
-
-_NO_STATUS = (
-    "the agent's gates are not known, because the server has never given its status. "
-    "Check the server and the agent_id, or give the Monitor a kernel"
-)
+from keelwatch.producers.sdk.waiting import is_on_a_loop
+from keelwatch.scope import reported_tools
 
 
 class Tool:
@@ -135,19 +125,15 @@ class Tool:
         arguments = self._arguments(args, kwargs)
         if (reported := reported_tools.get()) is not None:
             reported.add(self.name)
-        run = ToolRun(self._reporter, who := self._reporter.who(), self.name, arguments)
-        call = ToolCall(self.name, arguments, None, who["agent_id"], who["conversation_id"])
-        self._reporter.wait(lineage := self._reporter.lineage(uses_tools=True), _longest_wait(lineage))
+        gated = take_over(self._built_in, {self.name, getattr(self.function, "__name__", self.name)})
+        gated = gated or GatedCall(self._reporter, self._built_in, self.name, arguments)
+        wait_for_gates(self._reporter)
         for pause in () if is_on_a_loop() else self._pauses(args, kwargs):
             time.sleep(pause)
-        if traced := run.trace():
-            traced.take()
-            call = call._replace(origin=traced.origin) if self._reporter.tracer.is_on else call
-        run.admit(lambda: check_lineage(lineage), lambda: self._ask_gates(call, lineage), takes_result=True)
-        return run, call
+        return gated.run, gated.admit_as(self.name, arguments, self.pre, takes_result=True, needs_status=True)
 
     async def _get_ready(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        await self._reporter.wait_async(lineage := self._reporter.lineage(uses_tools=True), _longest_wait(lineage))
+        await wait_for_gates_async(self._reporter)
         for pause in self._pauses(args, kwargs) if is_on_a_loop() else ():
             await asyncio.sleep(pause)
 
@@ -156,32 +142,8 @@ class Tool:
             return ()
         return tracer.pauses(self._reporter.who(), self.name, snapshot(self._arguments(args, kwargs))[0])
 
-    def _ask_gates(self, call: ToolCall, lineage: list[KnownStatus]) -> list[GateResult]:
-        is_known = all(agent.gates is not None for agent in lineage) and (lineage or not self._reporter.has_status)
-        if not (is_known or self._built_in.has_kernel):
-            return [GateResult("status", False, _NO_STATUS)]
-        try:
-            outermost = next(iter(current.get().lineage), self._reporter.agent_id)
-            built_in = self._built_in.gates(lineage, outermost, self.name)
-        except Exception as error:
-            return [GateResult("kernel", False, f"its gates cannot be made: {safe_message(error)}")]
-        first, last = ([gate for gate in built_in if gate.counts_calls is counts] for counts in (False, True))
-        return run_gates([*first, *self.pre, *last], call, "pre")
-
     def _finish(self, run: ToolRun, call: ToolCall, result: Any) -> Any:
-        run.stop_clock()
-        call, fault = call._replace(result=result), None
-        if (tamper := tampering.get()) and (tampered := tamper(call)):
-            call, fault = call._replace(result=tampered.result), tampered.fault
-        failed = run.add_gates(run_gates(self.post, call, "post"), "post")
-        run.report("failed" if failed else "validated", call.result, fault=fault)
-        if failed:
-            raise RejectedResultError(self.name, failed.name, failed.message)
-        return call.result
-
-
-def _longest_wait(lineage: list[KnownStatus]) -> float:
-    return GATES_TIMEOUT if any(agent.gates is None for agent in lineage) else STATUS_TIMEOUT
+        return run.finish(call._replace(result=result), self.post)
 
 
 @contextlib.contextmanager
@@ -195,10 +157,3 @@ def _running(run: ToolRun, items: list[Any] | None = None) -> Iterator[None]:
     except BaseException as error:
         run.report("failed", items, error=described(error))
         raise
-
-
-def described(error: BaseException) -> str:
-    """An app's exception, as an event has it."""
-    with contextlib.suppress(Exception):
-        return f"{type(error).__name__}: {error}".removesuffix(": ")
-    return type(error).__name__

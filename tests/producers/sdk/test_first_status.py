@@ -16,7 +16,7 @@ from langchain_core.tools import tool
 import keelwatch
 from keelwatch import CriticalDivergenceError
 from keelwatch.errors import BlockedCallError
-from keelwatch.producers.sdk import reporter, tools, waiting
+from keelwatch.producers.sdk import gated_call, reporter, waiting
 from tests.support.processes import until
 from tests.support.receiver import Receiver
 
@@ -103,7 +103,7 @@ def test_an_async_call_lets_the_loop_run_while_it_waits_and_is_stopped(monitor, 
 
 
 def test_a_gated_tool_waits_for_a_server_that_hangs_once_for_all_agents(monitor, receiver, slept, monkeypatch):
-    monkeypatch.setattr(tools, "GATES_TIMEOUT", 0.1)
+    monkeypatch.setattr(gated_call, "GATES_TIMEOUT", 0.1)
     receiver.answering.clear()
     waits = []
     for name in ("first", "second"):
