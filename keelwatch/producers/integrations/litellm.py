@@ -1,5 +1,6 @@
 """Reports the model calls that go through LiteLLM. Importing this module needs litellm."""
 
+import base64
 import contextlib
 import json
 import traceback
@@ -20,6 +21,7 @@ from keelwatch.producers.integrations.providers import (
     event_fields,
 )
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
+from keelwatch.producers.sdk.framework_call import FrameworkCall, as_framework
 from keelwatch.producers.sdk.offered_tools import OfferedTools
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
@@ -48,15 +50,17 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
     def __init__(self, reporter: Reporter) -> None:
         super().__init__()
         self._reporter = reporter
-        self._pending: Pending[tuple[Json, Json, OfferedTools | None]] = Pending()
-        self._may_fail: Pending[tuple[Json, Json, OfferedTools | None]] = Pending()
+        self._pending: Pending[tuple[FrameworkCall, Json, OfferedTools | None]] = Pending()
+        self._may_fail: Pending[tuple[FrameworkCall, Json, OfferedTools | None]] = Pending()
         """The same calls. A fallback has the id of the call before it, whose failure may be logged after its start."""
         self._checked: Pending[OfferedTools | None] = Pending()
         """The tools as they were checked. LiteLLM may go on to respell them, and they would then never be approved."""
         self._turns: Pending[weakref.ref[Turn]] = Pending()
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> None:
-        if getattr(call_type, "value", call_type) in _CALL_TYPES:
+        if getattr(call_type, "value", call_type) not in _CALL_TYPES:
+            return
+        with as_framework(self._reporter):
             await self._reporter.check_async()
             # A call that LiteLLM turns into one of another API comes here twice.
             if (call_id := kwargs.get("litellm_call_id")) is None or call_id not in self._checked:
@@ -64,7 +68,9 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
                 with self._reporter.reading("a LiteLLM call"):
                     self._checked[call_id] = OfferedTools.of(tools_offered(kwargs))
                     if call_id is not None and self._reporter.tracer.wants(self._reporter.who()):
-                        self._keep(call_id, *snapshot({name: kwargs.get(name) for name in _SHOWN}))
+                        self._keep(
+                            self._reporter.who(), call_id, *snapshot({name: kwargs.get(name) for name in _SHOWN})
+                        )
 
     def log_pre_api_call(self, model: str, messages: Any, kwargs: Any) -> None:
         """The outcome comes later and on another thread, when the context is gone and the app has moved on."""
@@ -73,18 +79,23 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
                 call_id, options = kwargs.get("litellm_call_id"), kwargs.get("optional_params") or {}
                 prompt = {name: options[name] for name in _PROMPT if options.get(name)}
                 request, size = snapshot({"model": model, "input": messages, **prompt, **sampling_of(options)})
+                if isinstance(previous := request.get("previous_response_id"), str):
+                    request["previous_response_id"] = _providers_id(previous)
                 request["format"] = "json" if asks_for_json(options) else None
                 tools = self._checked.get(call_id) or OfferedTools.of(tools_offered(options))
-                self._pending[call_id] = self._may_fail[call_id] = self._reporter.who(), request, tools
-                if call_id not in self._turns and self._reporter.tracer.wants(self._reporter.who()):
-                    self._keep(call_id, request, size)
+                if (before := self._pending.get(call_id)) is not None:
+                    before[0].close()
+                call = FrameworkCall(self._reporter, self._reporter.who(), "litellm", package="litellm").open()
+                self._pending[call_id] = self._may_fail[call_id] = call, request, tools
+                if call_id not in self._turns and self._reporter.tracer.wants(call.who):
+                    self._keep(call.who, call_id, request, size)
 
     def log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self._checked.pop(kwargs.get("litellm_call_id"), None)
         self._may_fail.pop(kwargs.get("litellm_call_id"), None)
         if (started := self._pending.pop(kwargs.get("litellm_call_id"), None)) is None:
             return
-        who, request, tools = started
+        call, request, tools = started
         with self._reporter.reading("a LiteLLM call"):
             reply = ModelReply()
             whole = response_obj if isinstance(response_obj, dict) else response_obj.model_dump(warnings=False)
@@ -93,8 +104,11 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             if kwargs.get("stream"):
                 reply.calls = _as_streamed(kwargs.get("original_response")) or _split(reply.calls)
             reply.model = _served_model(reply.model, request["model"], kwargs, response_obj, "choices" in whole)
+            reply.id = reply.id and _providers_id(reply.id)
             self._answer(kwargs, reply)
-            self._reporter.report(who, event_fields(request, reply, seconds=_seconds(start_time, end_time)), tools)
+            if call.end():
+                fields = event_fields(request, reply, seconds=_seconds(start_time, end_time))
+                self._reporter.report(call.who, call.with_metadata(fields), tools)
 
     async def async_log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self.log_success_event(kwargs, response_obj, start_time, end_time)
@@ -104,28 +118,36 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
         self._answer(kwargs, ModelReply())
         if (started := self._may_fail.pop(kwargs.get("litellm_call_id"), None)) is None:
             return
-        who, request, tools = started
+        call, request, tools = started
         with self._reporter.reading("a LiteLLM call"):
             reply, error = ModelReply(), kwargs["exception"]
             for chunk in _chunks_before(error, kwargs.get("original_response")):
                 providers.chat_completions(reply, chunk.model_dump(warnings=False) | {"model": None})
             reply.failure = CallFailure.of(error)
-            if reply.failure or reply.has_begun:
+            if call.end() and (reply.failure or reply.has_begun):
                 fields = event_fields(request, reply, streamed=True, seconds=_seconds(start_time, end_time))
-                self._reporter.report(who, fields, tools)
+                self._reporter.report(call.who, call.with_metadata(fields), tools)
 
     async def async_log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self.log_failure_event(kwargs, response_obj, start_time, end_time)
 
-    def _keep(self, call_id: object, request: Json, size: int) -> None:
+    def _keep(self, who: Json, call_id: object, request: Json, size: int) -> None:
         """In the caller's own context, and before the reply, since the app may run a tool before we hear of that."""
-        self._turns[call_id] = weakref.ref(self._reporter.tracer.add(self._reporter.who(), size, lambda: request, None))
+        self._turns[call_id] = weakref.ref(self._reporter.tracer.add(who, size, lambda: request, None))
 
     def _answer(self, call: Json, reply: ModelReply) -> None:
         if (kept := self._turns.pop(call.get("litellm_call_id"), None)) and (turn := kept()):
             answer = reply.as_answer()
             turn.answer, turn.size = lambda: answer, turn.size + snapshot(answer[:2])[1]
             self._reporter.tracer.turns.has_grown(kept)
+
+
+def _providers_id(given: str) -> str:
+    """LiteLLM packs a response's id together with its route, and unpacks it for the request that continues it."""
+    with contextlib.suppress(ValueError):
+        if (packed := base64.b64decode(given.removeprefix("resp_")).decode()).startswith("litellm:"):
+            return packed.partition(";response_id:")[2] or given
+    return given
 
 
 def _seconds(start: object, end: object) -> float | None:

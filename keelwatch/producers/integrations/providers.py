@@ -47,7 +47,7 @@ class ModelReply:
     """The one that served the call, if the reply names it."""
     system_fingerprint: str | None = None
     id: str | None = None
-    """Of a reply of the Responses API."""
+    """The provider's, by which the server knows other reports of the same call."""
     instructions: list[Json] = field(default_factory=list)
     """The messages of a stored prompt, which the Responses API gives back filled in."""
     finish_reason: str | None = None
@@ -104,6 +104,7 @@ Dialect = Callable[[ModelReply, Json], None]
 
 def chat_completions(reply: ModelReply, part: Json) -> None:
     reply.note(part)
+    reply.id = reply.id or _text(part.get("id")) or None
     for choice in [choice for choice in _objects(part.get("choices")) if not choice.get("index")][:1]:
         reply.note({"error": choice.get("error")}, choice.get("finish_reason"))
         reply.say(choice.get("text"))
@@ -184,6 +185,7 @@ def _called(item: Json) -> tuple[object, object, object]:
 def anthropic_messages(reply: ModelReply, part: Json) -> None:
     message, delta = _object(part.get("message")) or part, _object(part.get("delta"))
     reply.note(message, message.get("stop_reason") or delta.get("stop_reason"))
+    reply.id = reply.id or _text(message.get("id")) or None
     place, content = part.get("index"), message.get("content")
     for block in [*(content if isinstance(content, list) else [content]), part.get("content_block")]:
         if isinstance(block, dict) and _text(block.get("type")).endswith("tool_use"):
@@ -258,6 +260,9 @@ def event_fields(
         "system_fingerprint": known.system_fingerprint,
         "requested_model": None if known.model else _text(request.get("model")) or None,
         "cut_by": prompt_left_out_by(request, messages),
+        "response_id": known.id,
+        "previous_response_id": _text(request.get("previous_response_id")) or None,
+        "provider_conversation": _text(_object(stored := request.get("conversation")).get("id") or stored) or None,
     }
     text = "".join(known.text)
     if known.marks and not text.strip():

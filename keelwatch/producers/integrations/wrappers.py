@@ -198,7 +198,8 @@ def _begin(
 ) -> ModelCall:
     read = functools.partial(read_call, dialect, request, streamed=bool(stream), azure=azure)
     reply_in = functools.partial(providers.read_reply, dialect, streamed=bool(stream))
-    return reporter.begin(read, request, started, lambda body: reply_in(body).as_answer())
+    is_response = dialect is providers.responses
+    return reporter.begin(read, request, started, lambda body: reply_in(body).as_answer(), is_response=is_response)
 
 
 def _noting_loops(result: Any, call: ModelCall | None) -> Any:

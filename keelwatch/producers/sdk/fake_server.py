@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from keelwatch.identity.ancestry import Ancestry
 from keelwatch.producers.sdk.calls import OpenCalls
+from keelwatch.producers.sdk.continuations import Continuations
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.encoded import Encoded
 from keelwatch.producers.sdk.notices import Notices
@@ -17,7 +18,7 @@ class FakeServer:
 
     def __init__(self) -> None:
         self.emitted: list[tuple[Emitted, Callable[[Emitted], Encoded]]] = []
-        self.calls = OpenCalls()
+        self.calls, self.continuations = OpenCalls(), Continuations()
         self.agents: dict[str, KnownStatus] = {}
         self.quarantines: dict[str, dict[str, str]] = {}
         self.gates: dict[str, tuple[str, ...]] = {}

@@ -14,6 +14,7 @@ from keelwatch.errors import UnapprovedToolError
 from keelwatch.gates.base import tampering
 from keelwatch.producers.sdk import framework_call
 from keelwatch.producers.sdk.calls import CallEnd, ModelCall, ReadReply
+from keelwatch.producers.sdk.continuations import Continuations, OpenResponse
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.failures import with_error
 from keelwatch.producers.sdk.fake_server import FakeServer
@@ -51,6 +52,7 @@ class Reporter:
         self._sender, self._poller, self._masker, self._tracer = sender, poller, masker, tracer
         self._default_labels, self._given_labels = labels, _NO_LABELS
         self._original: Reporter | None = None
+        self._continuations = Continuations()
         if not self.fake_server:
             sender.resume()
         # Not with the Monitor, since an app may keep only the client that it wrapped.
@@ -70,6 +72,10 @@ class Reporter:
     @property
     def tracer(self) -> Tracer:
         return fake.tracer_for(self._tracer) if (fake := Reporter.fake_server) else self._tracer
+
+    @property
+    def continuations(self) -> Continuations:
+        return fake.continuations if (fake := Reporter.fake_server) else self._continuations
 
     def expect_tools(self) -> None:
         self._tracer.has_tools = True
@@ -115,23 +121,37 @@ class Reporter:
     def report(self, who: dict[str, Any], fields: dict[str, Any], tools: OfferedTools | None) -> Emitted:
         """Like `put`, for fields that the app can still change."""
         copied, size = snapshot(fields | {"tool_definitions": None})
+        if isinstance(metadata := copied.get("metadata"), dict):
+            # A hook does not say which API was called, but the ids of the Responses API do.
+            is_kept = str(metadata.get("response_id")).startswith("resp_")
+            copied |= self.continuations.added_to(who, copied, is_kept=is_kept)
         event = Emitted(time(), size + (tools.size if tools else 0), who | copied | {"tool_definitions": tools})
         self.put(event)
         return event
 
     def begin(
-        self, read: ReadReply, request: bytes, started: float, answer: Callable[[bytearray], Answer]
+        self,
+        read: ReadReply,
+        request: bytes,
+        started: float,
+        answer: Callable[[bytearray], Answer],
+        *,
+        is_response: bool = False,
     ) -> ModelCall:
         """Starts a model call, which is reported even if the app abandons its stream.
 
         If a framework's hook has seen it start, it is that hook's agent's, and the hook does not report it.
+        `is_response` says that it is of the Responses API.
         """
         hooked, tracer, kept = framework_call.take(self, request), self.tracer, None
         with hooked.at_work() if hooked else contextlib.nullcontext():
             who = self.who()
 
+        continuations, response = self.continuations, None
+
         def read_all(reply: bytearray, end: CallEnd) -> dict[str, Any]:
-            return hooked.with_metadata(read(reply, end)) if hooked else read(reply, end)
+            fields = hooked.with_metadata(read(reply, end)) if hooked else read(reply, end)
+            return fields | continuations.added_to_open(response, fields) if response else fields
 
         def put(event: Emitted) -> None:
             if kept:
@@ -139,6 +159,10 @@ class Reporter:
             self.put(event)
 
         call = ModelCall(put, who, read_all, len(request), started)
+        if is_response:
+            continuations.follow(
+                response := OpenResponse(who, request, call.reply, partial(read, call.reply, CallEnd()))
+            )
         if tracer.wants(who):
             body, reply = partial(_body_of, request), call.reply
             kept = weakref.ref(tracer.add(who, len(request), body, partial(answer, reply), reply))

@@ -66,6 +66,7 @@ def test_a_model_call_is_one_event(model, config, sent, way):
     assert (event["request"], event["response"]) == ("Hello?", TEXT)
     assert event["messages"] == [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello?"}]
     assert event["tool_calls"] == [{"id": "call-1", "name": "weather", "arguments": ARGUMENTS}]
+    assert event["metadata"].pop("response_id", "c1") == "c1"
     assert event["metadata"] == {"finish_reason": "tool_calls", "input_tokens": 7, "output_tokens": 3}
     assert event["seconds"] > 0
 

@@ -1,8 +1,10 @@
 """The callback, under the real LiteLLM. Its pins clash with the server's, so `make test-litellm` runs these."""
 
 import asyncio
+import contextlib
 import contextvars
 import importlib
+import threading
 
 import pytest
 
@@ -129,6 +131,7 @@ def test_an_embedding_is_no_event(call, sent):
     call("embedding", events=0, input=["text"])
     call("completion", messages=ASK, response_format={"type": "json_object"})
     (event,) = sent()
+    assert event["metadata"].pop("response_id") == "c1"
     assert event["metadata"] == {"finish_reason": "stop", "input_tokens": 7, "output_tokens": 3, "json_output": True}
     assert event["seconds"] > 0
 
@@ -217,3 +220,58 @@ def test_the_injection_gate_knows_a_reply_before_litellm_has_told_its_callbacks(
     for request, outcome in outcomes.items():
         list(litellm.completion(messages=mail_agent.after_reading(request), **options))
         assert contextvars.Context().run(tools.try_to_send) == outcome
+
+
+@pytest.mark.parametrize("function", ["completion", "acompletion"])
+@pytest.mark.parametrize("outcome", ["whole", "streamed", "failed"])
+def test_a_call_through_a_wrapped_client_is_one_event(
+    litellm, call, monitor, provider, receiver, sent, function, outcome
+):
+    import openai
+
+    heard = threading.Event()
+
+    class Last(litellm.integrations.custom_logger.CustomLogger):
+        def log_success_event(self, *_, **__):
+            heard.set()
+
+        async def async_log_success_event(self, *_, **__):
+            heard.set()
+
+        log_failure_event, async_log_failure_event = log_success_event, async_log_success_event
+
+    litellm.callbacks.append(Last())
+    receiver.wait_for = lambda _: heard.wait(30)
+    kind = openai.OpenAI if function == "completion" else openai.AsyncOpenAI
+    client = monitor.wrap(kind(base_url=provider.url, api_key="unused"))
+    provider.fail_with = 400 if outcome == "failed" else None
+    with keelwatch.context("booker", conversation_id="c1"), contextlib.suppress(litellm.BadRequestError):
+        call(function, messages=ASK, client=client, stream=outcome == "streamed")
+    assert heard.is_set()
+    events = [(event["agent_id"], event["conversation_id"], "error" in event) for event in sent()]
+    assert events == [("booker", "c1", outcome == "failed")]
+
+
+def test_the_apps_own_call_while_litellms_stream_is_open_is_another_event(litellm, monitor, provider, receiver):
+    import openai
+
+    stream = litellm.completion(
+        model="openai/asked", api_base=provider.url, api_key="unused", messages=ASK, stream=True
+    )
+    monitor.wrap(openai.OpenAI(base_url=provider.url, api_key="unused")).chat.completions.create(
+        model="m", messages=ASK
+    )
+    list(stream)
+    receiver.wait_for(2)
+    assert [event["response"] for event in receiver.events] == [TEXT, TEXT]
+
+
+def test_a_chain_of_responses_is_one_conversation_with_its_request(litellm, provider, receiver):
+    asked = {"model": "openai/asked", "api_base": provider.url, "api_key": "unused"}
+    provider.script = [lambda body, own=own: body | {"id": own} for own in ("resp_1", "resp_2")]
+    first = litellm.responses(input="Oslo?", tools=[{"type": "function", "name": "weather", "parameters": {}}], **asked)
+    receiver.wait_for(1)
+    result = [{"type": "function_call_output", "call_id": "call-1", "output": "Rain."}]
+    litellm.responses(input=result, previous_response_id=first.id, **asked)
+    receiver.wait_for(2)
+    assert [(event["conversation_id"], event["request"]) for event in receiver.events] == [("resp_1", "Oslo?")] * 2

@@ -114,6 +114,7 @@ def test_the_app_sees_what_it_would_have_seen_and_one_event_tells_it_all(
     call = {"name": "weather", "arguments": ARGUMENTS} | ({} if api.maker is ollama else {"id": "call-1"})
     assert event.get("tool_calls") == (api.tools and [call])
     assert event["metadata"].pop("finish_reason") and event["seconds"] > 0 and "error" not in event
+    assert event["metadata"].pop("response_id", None) in ((None,) if api.maker is ollama else ("c1", "r1", "m1"))
     assert event["metadata"] == {"input_tokens": 7, "output_tokens": 3}
 
 
