@@ -1,23 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TYPESCRIPT := sdks/typescript
 # Many images set it, and then each process compiles the tests, the last release and fresh installs again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test bench lint test-quick test-transformers test-litellm test-oldest-clickhouse services
+.PHONY: demo quick test bench lint lint-python lint-typescript typescript test-quick test-transformers test-litellm test-oldest-clickhouse services
 
 demo: $(VENV)/.server
 	$(BIN)/keelwatch demo
 
 quick: $(VENV)/.dev
-	$(MAKE) --no-print-directory --jobs 2 lint test-quick
+	$(MAKE) --no-print-directory --jobs 2 lint-python test-quick
 
 # Three workers fill two cores, since many of these tests wait for a thread.
 test-quick: $(VENV)/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -p tests.support.quick -r fE --numprocesses 3 --dist loadfile $(ARGS)
 
 # Three workers again: these tests wait for a fifth of their time.
-test: $(VENV)/.dev services
+test: $(VENV)/.dev services typescript
 	$(BIN)/python -m compileall -q keelwatch
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not litellm and not transformers" $(ARGS)
 
@@ -26,11 +27,28 @@ bench: $(VENV)/.dev services .venv-transformers/.ready .venv-ct-toolkit/.ready
 	$(BIN)/python -m compileall -q keelwatch
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
-lint: $(VENV)/.dev
+lint: lint-python lint-typescript
+
+lint-python: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+ifneq ($(shell command -v npm),)
+lint-typescript: typescript
+	cd $(TYPESCRIPT) && npm run --silent lint
+
+# The SDK in dist/, and its tests and examples in build/, where pytest runs them.
+typescript: $(TYPESCRIPT)/node_modules/.package-lock.json
+	cd $(TYPESCRIPT) && node build.js && node_modules/.bin/tsc --noCheck
+else
+lint-typescript typescript:
+	@echo "The TypeScript SDK is left out: it needs Node 20 or later, with npm." >&2; test -z "$$CI"
+endif
+
+$(TYPESCRIPT)/node_modules/.package-lock.json: $(TYPESCRIPT)/package-lock.json
+	cd $(TYPESCRIPT) && npm ci --ignore-scripts --loglevel=error
 
 # In an environment of its own, which keeps torch out of the other targets.
 test-transformers: .venv-transformers/.ready

@@ -1,0 +1,1 @@
+export { CriticalDivergenceError, UnapprovedToolError } from "./errors.js";
