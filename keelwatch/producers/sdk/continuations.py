@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from keelwatch import limits
 from keelwatch.producers.sdk import exits
-from keelwatch.records.messages import read_message
+from keelwatch.records.messages import ChatMessage, read_message
 from keelwatch.records.parts import Json, flat_call
 
 MOST_LINKS, MOST_CHARS = 20_000, 4 * limits.MIB
@@ -137,7 +137,7 @@ def _key(names: tuple[object, ...]) -> bytes:
 
 def _opening_of(fields: Json) -> tuple[list[object], bool]:
     """The user's first words with the first answer, and whether that answer is among the messages."""
-    asked, answers = None, []
+    asked, answers = None, list[ChatMessage]()
     for message in map(read_message, fields.get("messages") or ()):
         if answers and message.role != "assistant":
             break

@@ -6,18 +6,22 @@ import json
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
 from keelwatch.records.parts import Json
 from keelwatch.scope import Labels, context, current
-
-if TYPE_CHECKING:
-    from keelwatch.producers.sdk.reporter import Reporter
 
 _MOST_OPEN = 1_024
 _LINES_COMPARED = 4
 
 _open: contextvars.ContextVar[tuple["FrameworkCall", ...]] = contextvars.ContextVar("keelwatch_calls", default=())
+
+
+class _Reporter(Protocol):
+    """A Reporter. Those of one Monitor share their tracer."""
+
+    @property
+    def tracer(self) -> object: ...
 
 
 class FrameworkCall:
@@ -40,7 +44,7 @@ class FrameworkCall:
 
     def __init__(
         self,
-        reporter: "Reporter",
+        reporter: _Reporter,
         who: Json,
         framework: str,
         *,
@@ -138,14 +142,14 @@ class FrameworkCall:
         )
 
 
-def take(reporter: "Reporter", request: bytes) -> FrameworkCall | None:
+def take(reporter: _Reporter, request: bytes) -> FrameworkCall | None:
     """For a wrapper that is going to report this request: the hook's call that it is, which will not report it."""
     if call := _likeliest(_open_for(reporter.tracer), request):
         call._note_reported()
     return call
 
 
-def as_framework(reporter: "Reporter") -> contextlib.AbstractContextManager[None]:
+def as_framework(reporter: _Reporter) -> contextlib.AbstractContextManager[None]:
     """For a wrapper's checks: inside the block, the agent at work is that of the hook's call, if there is one."""
     calls = _open_for(reporter.tracer)
     return calls[-1].at_work() if calls else contextlib.nullcontext()
