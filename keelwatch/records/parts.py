@@ -90,7 +90,7 @@ class Content:
         elif kind in _CALLS:
             self.calls.append(part if part.get("type") == "tool_use" else flat_call(fields))
         elif tool_kind(kind) == "result":
-            self.results.append(ToolResult(_call_id(fields), given(fields, "response", "result", "output", "content")))
+            self.results.append(ToolResult(_call_id(fields), _returned(fields)))
         elif kind.startswith(("tool", "dynamictool")) and ("toolCallId" in fields or "toolInvocation" in fields):
             self._add_invocation(part)
         elif kind in _UNSPOKEN or kind.endswith(_PROVIDERS_OWN) or _is_ui_only(part):
@@ -160,6 +160,13 @@ def are_parts(value: list[Any]) -> bool:
     content.add(value)
     is_known = UNKNOWN_SHAPE not in content.marks and any(isinstance(part, dict) for part in value)
     return is_known and bool(content.texts or content.marks or content.calls or content.results)
+
+
+def _returned(result: Json) -> Any:
+    """Vercel wraps a tool's output in an object that states its type."""
+    value = given(result, "response", "result", "output", "content")
+    is_wrapped = "toolCallId" in result and isinstance(value, dict) and value.keys() == {"type", "value"}
+    return value["value"] if is_wrapped else value
 
 
 def _call_id(fields: Json) -> Any:

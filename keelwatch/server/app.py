@@ -1,5 +1,7 @@
 """The HTTP API: its routes, the check of every caller, and what errors look like."""
 
+import base64
+import contextlib
 from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
@@ -35,6 +37,7 @@ from keelwatch.server.spec import completed
 
 _OPEN = {"/healthz", "/openapi.json"}
 _KEYED = ("/v1/", "/metrics")
+_LANGFUSE = "/api/public/otel/v1/traces"
 
 
 def create_app(services: Services) -> FastAPI:
@@ -103,6 +106,8 @@ class AuthMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _OPEN:
             return await self._app(scope, receive, send)
+        if scope["path"] == _LANGFUSE:
+            scope = _as_an_otlp_export(scope)
         if not scope["path"].startswith(_KEYED):
             return await self._dashboard(scope, receive, send)
         request = Request(scope)
@@ -126,6 +131,16 @@ class AuthMiddleware:
             return message
 
         return await self._app(scope, bounded, send)
+
+
+def _as_an_otlp_export(scope: Scope) -> Scope:
+    """The Langfuse SDKs post to a path of their own, with their secret key as the password of Basic authentication."""
+    headers = dict(scope["headers"])
+    scheme, _, credentials = headers.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() == b"basic":
+        with contextlib.suppress(ValueError):
+            headers[b"authorization"] = b"Bearer " + base64.b64decode(credentials).partition(b":")[2]
+    return {**scope, "path": "/v1/traces", "raw_path": b"/v1/traces", "headers": list(headers.items())}
 
 
 def _explained(_: Request, error: Exception) -> JSONResponse:

@@ -15,7 +15,7 @@ from pathlib import Path
 import uvicorn
 
 from keelwatch.client.api import Api
-from keelwatch.errors import ConfigError, KeelwatchError, StoreBusyError
+from keelwatch.errors import ConfigError, KeelwatchError, StoreBusyError, UnavailableError
 from keelwatch.provenance.keys import write_once
 from keelwatch.server.app import create_app
 from keelwatch.server.context import Services
@@ -67,7 +67,7 @@ def host(
         served = Host(url, services.store.api_keys.temporary_admin_key(local_user()), services, made)
         opened.enter_context(_serving(services, listener))
         if shared:
-            opened.enter_context(upkeep(services.pipeline))
+            opened.enter_context(upkeep(services.pipeline, services.ingest.late_names))
         if shared and address_file:
             write_once(address_file, json.dumps({"url": served.url, "key": served.key}))
             opened.callback(address_file.unlink, missing_ok=True)
@@ -106,6 +106,10 @@ def host_or_join(
             if settings.kafka or not is_claimed(settings.data):
                 with contextlib.suppress(StoreBusyError):
                     hosted = opened.enter_context(host(settings, calls_out=calls_out, shared=shared))
+            if hosted and not settings.kafka:
+                # No server is running that would.
+                with contextlib.suppress(UnavailableError):
+                    hosted.services.ingest.late_names.sweep()
             if server := hosted or server_of(settings.data):
                 yield opened.enter_context(contextlib.closing(Api(server.url, server.key))), hosted
                 return

@@ -16,6 +16,7 @@ from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.producers.otlp import CallReader
 from keelwatch.records.base import Interaction, Purpose
 from keelwatch.records.findings import Rejection
+from keelwatch.server.late_names import LateNames
 from keelwatch.stream_agents.pipeline import Pipeline, make_intake
 from keelwatch.stream_agents.ports.log import RecordTooLargeError
 from keelwatch.stream_agents.stages.intake import Submission
@@ -65,6 +66,7 @@ class Ingest:
         stages = ("score", "seal") if pipeline.runner else ("score",)
         self.pressure = Pressure(lambda: max(map(pipeline.backlog, stages)))
         self.calls = CallReader()
+        self.late_names = LateNames(pipeline.store, lambda held, tenant: self.store(held, tenant=tenant, source="otlp"))
         self._reported: set[tuple[str, str]] = set()
 
     def unreported(self, tenant: str, warnings: Iterable[str]) -> list[str]:

@@ -1,4 +1,7 @@
-"""What a server does in the background: the watchdog, notifications, verifying, retention and checkpoints."""
+"""What a server does in the background: the watchdog, notifications, verifying, retention and checkpoints.
+
+It also stores the OTLP calls that have waited long enough for their names.
+"""
 
 import contextlib
 import logging
@@ -12,6 +15,7 @@ from keelwatch.operations import watchdog
 from keelwatch.operations.audit import verify
 from keelwatch.operations.erasure import keep_erased
 from keelwatch.operations.notifications.dispatcher import LOOK_EVERY, open_dispatchers
+from keelwatch.server.late_names import LateNames
 from keelwatch.sinks.checkpoints import post_checkpoint
 from keelwatch.stream_agents.pipeline import Pipeline
 from keelwatch.stream_agents.store import Store
@@ -22,13 +26,16 @@ REST = 200
 """After verifying the whole ledger, only new entries are verified for this many times as long."""
 
 _ERASE_EVERY, _SEND_EVERY, _PAUSE = 300.0, 2.0, 0.05
+_SWEEP_AFTER, _SWEEP_EVERY = 15.0, 1.0
 
 
 @contextlib.contextmanager
-def upkeep(pipeline: Pipeline) -> Iterator[None]:
+def upkeep(pipeline: Pipeline, late_names: LateNames) -> Iterator[None]:
     stopping, settings = threading.Event(), pipeline.store.settings
     tasks: list[tuple[Callable[[], None], float, float]] = [(lambda: keep_erased(pipeline), 5, _ERASE_EVERY)]
     tasks.append((watchdog.Watchdog(pipeline.store), watchdog.EVERY, watchdog.EVERY))
+    # Not at once: exporters that found the server down are about to send the spans that are waited for.
+    tasks.append((late_names.sweep, _SWEEP_AFTER, _SWEEP_EVERY))
     if settings.verify_every:
         tasks.append((_Verifier(pipeline, stopping), min(settings.verify_every, 10), settings.verify_every))
     if webhook := settings.checkpoint_webhook:

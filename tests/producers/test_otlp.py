@@ -194,9 +194,9 @@ def test_hidden_content_is_absent_and_not_text():
 
 def test_calls_without_content_are_counted_until_their_agent_sends_some():
     reader, bare = CallReader(), read_export(traces(span(5, chat(None, None)), span(6, {"http.method": "GET"})))
-    assert reader.read(bare) == ([], {"shop": 1})
+    assert reader.read(bare)[:2] == ([], {("shop", "library", ()): 1})
     reader.read(read_export(logs(PROMPT, CHOICE)))
-    assert reader.read(bare) == ([], {})
+    assert reader.read(bare)[:2] == ([], {})
 
 
 def test_one_tenant_never_sees_anothers_prompt():

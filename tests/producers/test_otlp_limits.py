@@ -40,6 +40,16 @@ def traced(work, instrumentor=None, **limits):
     return MessageToDict(encode_spans(exporter.get_finished_spans()))
 
 
+def traced_with_bodies(work, **limits):
+    """Cut to 128 attributes with the bodies among them. Which ones an SDK keeps differs between its releases."""
+    export = traced(work, OpenInference, max_span_attributes=10_000, **limits)
+    for each in export["resourceSpans"][0]["scopeSpans"][0]["spans"]:
+        last = ("input.", "output.", "openinference.")
+        attributes = sorted(each["attributes"], key=lambda attribute: attribute["key"].startswith(last))
+        each |= {"attributes": attributes[-128:], "droppedAttributesCount": len(attributes[:-128])}
+    return export
+
+
 def read(export):
     """Each event, with the limit that its notice names."""
     events = []
@@ -68,8 +78,14 @@ LENGTHS = [3, 55, 57, 58, 59, 60, 61, 62, 71, 200]
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize("api", ["chat", "responses"])
 def test_openinference_is_read_from_the_bodies_that_survive(chat, api, stream):
-    export = traced(lambda _: [chat(history(n), api, stream=stream) for n in LENGTHS], OpenInference)
+    export = traced_with_bodies(lambda _: [chat(history(n), api, stream=stream) for n in LENGTHS])
     assert read(export) == [(f"message {n}", TEXT, None) for n in LENGTHS]
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_openinference_keeps_its_last_question_and_answer_under_the_default_limit(chat, api):
+    export = traced(lambda _: [chat(history(n), api) for n in LENGTHS], OpenInference)
+    assert [event[:2] for event in read(export)] == [(f"message {n}", TEXT) for n in LENGTHS]
 
 
 def test_the_tool_calls_of_a_long_chat_survive_too(chat):
@@ -84,7 +100,7 @@ def test_audio_which_openinference_leaves_out_of_its_messages_is_marked(chat):
 
 def test_with_the_bodies_cut_too_no_older_question_is_taken(chat):
     export = traced(lambda _: chat(history(71)), OpenInference, max_attribute_length=200)
-    assert read(export) == [(None, None, losses.ATTRIBUTE_COUNT)]
+    assert read(export) in ([(*said, losses.ATTRIBUTE_COUNT)] for said in ((None, None), ("message 71", TEXT)))
 
 
 def test_a_text_that_the_length_limit_cut_says_so(chat):

@@ -156,7 +156,7 @@ def test_a_failure_with_no_content_is_an_event_unless_the_agent_has_capture_off(
     assert told(SUCCESS, BROKEN) == told(SUCCESS, logs(record(1, "gen_ai.user.message")), BROKEN) == []
     reader = CallReader()
     reader.read(read_export(BROKEN))
-    assert reader.read(read_export(SUCCESS)).silent == {"shop": 1}
+    assert reader.read(read_export(SUCCESS)).silent == {("shop", "library", ()): 1}
 
 
 @pytest.mark.parametrize("nested", [True, False], ids=["nested", "siblings"])

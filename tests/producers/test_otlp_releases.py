@@ -11,7 +11,7 @@ from keelwatch.producers.otlp import CallReader, losses, read_export
 from keelwatch.records.event import Event
 from keelwatch.records.request_settings import SAMPLING, opening
 from keelwatch.records.tool_definitions import by_name
-from tests.producers.test_otlp_limits import chat, history, traced
+from tests.producers.test_otlp_limits import chat, history, traced, traced_with_bodies
 from tests.support import otlp
 from tests.support.data import ROOT
 from tests.support.providers import MODEL
@@ -50,7 +50,7 @@ def test_openinference_gives_it_all_for_both_of_openais_apis(chat, length):
         chat(history(length), "responses", instructions="Be brief.", tools=flat, temperature=0.5)
         chat(history(length), "responses", previous_response_id="r0")
 
-    *whole, continued = map(release, events(traced(work, OpenInference)))
+    *whole, continued = map(release, events(traced_with_bodies(work)))
     assert whole == [WHOLE, WHOLE]
     assert continued == ("previous_response_id", MODEL, {}, {})
 

@@ -14,7 +14,8 @@ from keelwatch.producers.files.formats import Source
 from keelwatch.producers.files.origins import Origins, undoing
 from keelwatch.producers.files.release_columns import SHARED, Cells
 from keelwatch.producers.files.rows import RawRow, ReadOptions, bad, too_large
-from keelwatch.producers.otlp import CallReader, is_export, no_content, read_export
+from keelwatch.producers.otlp import is_export, read_export
+from keelwatch.producers.otlp.spooled import SpooledExports
 from keelwatch.records.messages import UNKNOWN_ROLE, answer_in, are_messages, latest_first, question_in
 from keelwatch.records.parts import UNKNOWN_SHAPE, Json
 from keelwatch.records.plain import canonical, plain_text, shortened, uncut
@@ -67,8 +68,7 @@ class _Events:
     """Turns what a file holds into events: a row into one, and an export or a wrapped list into many."""
 
     def __init__(self, options: ReadOptions) -> None:
-        self._options, self._columns, self._calls = options, Columns(options), CallReader(options.agent)
-        self._silent: Counter[str] = Counter()
+        self._options, self._columns, self._exports = options, Columns(options), SpooledExports(options.agent)
         self._notices: Counter[str] = Counter()
 
     def of(self, source: Source) -> Iterator[RawRow]:
@@ -77,11 +77,9 @@ class _Events:
             for event in self._within(raw):
                 taken, faults = taken + (not event.fault), faults + bool(event.fault)
                 yield event
-        # Only now, since the content may follow in log records.
-        for agent, count in self._silent.items():
-            if not self._calls.has_content(agent):
-                faults += 1
-                yield bad("", "", f"{count:,} {no_content(agent)}")
+        for event in self._exported_events():
+            taken, faults = taken + (not event.fault), faults + bool(event.fault)
+            yield event
         for notice, count in self._notices.items():
             self._options.tell(f"{count:,} {notice}")
         if not taken and not faults:
@@ -135,12 +133,13 @@ class _Events:
 
     def _exported(self, at: str, document: Json) -> Iterator[RawRow]:
         try:
-            found, silent = self._calls.read(read_export(document))
+            self._exports.add(at, read_export(document))
         except BadInputError as error:
             yield bad(at, "", str(error))
-            return
-        self._silent += silent
-        for place, event, _, fault, notice, exchange in found:
+
+    def _exported_events(self) -> Iterator[RawRow]:
+        """At the file's end, since any of its exports may name the calls of any other."""
+        for at, (place, event, _, fault, notice, exchange, *_) in self._exports.events():
             self._notices.update([plain_text(notice)] if notice else [])
             try:
                 content, exchange = uncut(event), uncut(exchange)
@@ -149,6 +148,8 @@ class _Events:
             place = f"{at}, {place}"
             row = bad(place, "", fault) if fault else _sendable(place, content, len(canonical(content)))
             yield row._replace(exchange=exchange)
+        for notice, count in self._exports.unread().items():
+            yield bad("", "", plain_text(f"{count:,} {notice}"))
 
 
 def _notice_of(event: Json) -> str | None:

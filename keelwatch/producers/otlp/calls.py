@@ -6,23 +6,27 @@ of its span, and reading an export again gives the same events: the ledger count
 
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from keelwatch import limits
 from keelwatch.errors import fault_of
-from keelwatch.producers.otlp import dialects, losses
+from keelwatch.producers.otlp import dialects, losses, unread, vendors
 from keelwatch.producers.otlp.exchange import LOST, Exchange, first
 from keelwatch.producers.otlp.logged import LoggedAnswer, LoggedCall, LoggedPrompt
+from keelwatch.producers.otlp.names import CallSite, SpanNode, name_in, names_in, node_of
 from keelwatch.producers.otlp.outcomes import TOKENS, outcome_of, with_outcome
 from keelwatch.producers.otlp.releases import labels_of, with_release
-from keelwatch.producers.otlp.traces import ENTRY_BYTES, RecentTrace, SeenCall, SpanNode
+from keelwatch.producers.otlp.traces import ENTRY_BYTES, RecentTrace, SeenCall
+from keelwatch.producers.otlp.unread import UnreadCall
+from keelwatch.producers.otlp.vendors import common
 from keelwatch.producers.otlp.wire import Export, LogRecord, Span
 from keelwatch.records.messages import without_answer
 from keelwatch.records.parts import Json
 from keelwatch.records.plain import canonical
+from keelwatch.records.tool_definitions import by_name
 
 MEMORY_BYTES = 64 * limits.MIB
 """About how much is remembered. The trace that was heard of longest ago goes first."""
@@ -30,24 +34,12 @@ MEMORY_BYTES = 64 * limits.MIB
 _AGENTS = 10_000
 _UNNAMED = "unknown_service"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_AGENT = ("gen_ai.agent.id", "gen_ai.agent.name", "agent.name")
-_CONVERSATION = ("gen_ai.conversation.id", "session.id")
-_USER = ("user.id", "enduser.id")
 _METADATA = {
     "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system"),
     "response_id": ("gen_ai.response.id",),
     **TOKENS,
     "error": ("error.type",),
 }
-
-
-def no_content(agent_id: str) -> str:
-    return (
-        f"model calls of {agent_id!r} came without content, so there is nothing to score. Turn capture on in the app: "
-        "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true (span_only with the latest GenAI conventions), "
-        "TRACELOOP_TRACE_CONTENT=true, or no OPENINFERENCE_HIDE_ variable. If the instrumentation puts content in "
-        "log records, export logs to /v1/logs too"
-    )
 
 
 class FoundEvent(NamedTuple):
@@ -61,41 +53,67 @@ class FoundEvent(NamedTuple):
     """What the operator should change in the app, though the event was made."""
     exchange: Json | None = None
     """The event without what its call ran on, and how it ended."""
+    site: CallSite | None = None
+    """By which spans that come later can name it. None if none can."""
+    hints: "CallHints | None" = None
+
+
+class CallHints(NamedTuple):
+    """What a call shows of whether a span above it will name it."""
+
+    kind: str
+    """The same for calls that the same code made."""
+    is_of_a_run: bool
+    """It is a step of an agent's run, which may last minutes."""
+    is_delegate: bool
 
 
 class ExportEvents(NamedTuple):
     """What one export gave."""
 
     found: list[FoundEvent]
-    silent: Counter[str]
-    """How many calls had no content, for each agent that has never sent any."""
+    silent: Counter[UnreadCall]
+    """How many model calls made no event. Those with no content count until their sender has sent some."""
+    nodes: dict[str, dict[str, SpanNode]]
+    """By trace: the export's spans, and those above them that were known."""
 
 
 class CallReader:
     """A reader of exports that remembers recent traces, and is safe to share between threads.
 
-    `agent` stands in where telemetry names neither an agent nor a service.
+    `agent` stands in where telemetry names neither an agent nor a service. With `knows_all`, it is given all
+    the spans that a trace will ever have, so those around a call may stand in for a missing parent.
     """
 
-    def __init__(self, agent: str | None = None) -> None:
-        self._agent = agent
+    def __init__(self, agent: str | None = None, *, knows_all: bool = False) -> None:
+        self._agent, self._knows_all = agent, knows_all
         self._traces: OrderedDict[tuple[str, str], RecentTrace] = OrderedDict()
-        self._heard: set[tuple[str, str]] = set()
+        self._heard: set[tuple[str, str, str | None]] = set()
+        """The tenant, agent and scope of calls that had content."""
         self._bare_senders: set[tuple[str, str]] = set()
         """The agents whose spans have no content even if the call succeeds."""
         self._size = 0
         self._lock = threading.Lock()
 
-    def has_content(self, agent_id: str, tenant: str = "") -> bool:
-        return (tenant, agent_id) in self._heard
+    def is_explained(self, call: UnreadCall, tenant: str = "") -> bool:
+        """Whether such calls have had content since, on their spans or in log records."""
+        senders = ((tenant, call.agent_id, scope) for scope in (call.scope, None))
+        return not call.attributes and any(sender in self._heard for sender in senders)
 
-    def read(self, export: Export, tenant: str = "") -> ExportEvents:
+    def remembers(self, trace_id: str, tenant: str = "") -> bool:
+        return (tenant, trace_id) in self._traces
+
+    def read(
+        self, export: Export, tenant: str = "", known: Mapping[str, Mapping[str, SpanNode]] | None = None
+    ) -> ExportEvents:
+        """`known` has the spans of its traces that came some other way, by trace."""
         with self._lock:
-            ids = {span.trace_id for span in export.spans} | {log.trace_id for log in export.logs}
-            traces = {trace_id: self._traces.pop((tenant, trace_id), RecentTrace()) for trace_id in ids}
+            traces = {trace_id: self._traces.pop((tenant, trace_id), RecentTrace()) for trace_id in export.trace_ids()}
             self._size -= sum(trace.size for trace in traces.values())
-            reading = _Reading(traces, self._agent, tenant, self._bare_senders)
+            reading = _Reading(traces, self._agent, tenant, self._bare_senders, self._knows_all)
             try:
+                for trace_id in traces.keys() & (known or {}):
+                    traces[trace_id].learn((known or {})[trace_id])
                 found = [FoundEvent(place, None, fault=fault) for place, fault in export.faults]
                 found += [*reading.spans(export.spans), *reading.logs(export.logs), *reading.failures()]
             finally:
@@ -103,9 +121,9 @@ class CallReader:
             for agents in (self._heard, self._bare_senders):
                 if len(agents) > _AGENTS:
                     agents.clear()
-            self._heard.update((tenant, name) for name in reading.heard)
-            silent = {name: count for name, count in reading.silent.items() if not self.has_content(name, tenant)}
-            return ExportEvents(found, Counter(silent))
+            self._heard.update((tenant, *sender) for sender in reading.heard)
+            silent = Counter(call for call in reading.unread() if not self.is_explained(call, tenant))
+            return ExportEvents(found, silent, reading.nodes(export))
 
     def _remember(self, tenant: str, traces: dict[str, RecentTrace]) -> None:
         for trace_id, trace in traces.items():
@@ -120,23 +138,53 @@ class _Reading:
     """One export, read against what is remembered of its traces."""
 
     def __init__(
-        self, traces: dict[str, RecentTrace], agent: str | None, tenant: str, bare_senders: set[tuple[str, str]]
+        self,
+        traces: dict[str, RecentTrace],
+        agent: str | None,
+        tenant: str,
+        bare_senders: set[tuple[str, str]],
+        knows_all: bool,
     ) -> None:
         self._traces, self._agent, self._tenant, self._bare_senders = traces, agent, tenant, bare_senders
+        self._knows_all = knows_all
         self._touched: dict[tuple[str, str], None] = {}
-        self.heard: set[str] = set()
-        self.silent: Counter[str] = Counter()
+        self.heard: set[tuple[str, str | None]] = set()
+        self._unread: list[tuple[Span, tuple[str, ...]]] = []
 
-    def spans(self, spans: list[Span]) -> Iterator[FoundEvent]:
-        for span in spans:
-            if span.span_id:
-                trace = self._traces[span.trace_id]
-                trace.size += ENTRY_BYTES * (span.span_id not in trace.nodes)
-                trace.nodes[span.span_id] = _node(span.parent_id, span.attributes)
-        # Inner spans come first, as they are nearest to what the model said.
-        ordered = sorted(spans, key=lambda s: (s.end, -len(self._traces[s.trace_id].lineage(s.span_id))))
-        for span in ordered:
+    def spans(self, given: list[Span]) -> Iterator[FoundEvent]:
+        spans: list[Span] = []
+        for span in given:
+            try:
+                span = vendors.translated(span)
+                self._traces[span.trace_id].learn({span.span_id: node_of(span)} if span.span_id else {})
+                spans.append(span)
+            except Exception as error:
+                yield FoundEvent(_place(span), None, fault=fault_of(error))
+        for span in sorted(spans, key=self._turn_of):
             yield from _alone(span, self._span(span))
+
+    def _turn_of(self, span: Span) -> tuple[int, bool, int]:
+        """Inner spans come first, as they are nearest to what the model said. A tool follows the call that asked."""
+        outline = self._traces[span.trace_id].outline
+        asked_until = outline.end_of_the_asking(span.span_id)
+        return max(span.end, asked_until), asked_until >= span.end, -len(outline.lineage(span.span_id))
+
+    def unread(self) -> Iterator[UnreadCall]:
+        """The model calls that no event stands for. Only the whole export shows that."""
+        for span, attributes in self._unread:
+            trace = self._traces[span.trace_id]
+            call = SeenCall(span.span_id, False, span.scope, span.start, span.end, None, None, {})
+            is_wrapped = any(node.has_messages for node in trace.outline.above(span.span_id)[1:])
+            if not (is_wrapped or span.span_id in trace.taken or trace.repeats(call, wraps=True)):
+                yield UnreadCall(self._names(span, trace)["agent_id"], span.scope, attributes)
+
+    def nodes(self, export: Export) -> dict[str, dict[str, SpanNode]]:
+        found: dict[str, dict[str, SpanNode]] = {}
+        for trace_id, span_id in dict.fromkeys((of.trace_id, of.span_id) for of in export.records()):
+            nodes, known = found.setdefault(trace_id, {}), self._traces[trace_id].outline.nodes
+            while span_id in known and span_id not in nodes:
+                nodes[span_id], span_id = known[span_id], known[span_id].parent_id
+        return found
 
     def logs(self, logs: list[LogRecord]) -> Iterator[FoundEvent]:
         copies: Counter[int] = Counter()
@@ -154,11 +202,13 @@ class _Reading:
         kind = dialects.span_kind(span.attributes)
         if kind == "tool":
             yield from self._tool(span)
-        elif kind != "other":
+        elif kind not in ("other", "opening"):
             if (exchange := dialects.exchange_of(span)).has_content:
                 yield from self._call(span, exchange, outcome_of(span), wraps=kind == "agent")
             elif kind == "model":
                 yield from self._bare_span(span)
+            elif kind is None and unread.looks_like_a_call(span.attributes):
+                self._count_as_silent(span)
 
     def _bare_span(self, span: Span) -> Iterator[FoundEvent]:
         """A model call's span with no content. That is in log records, or was not captured."""
@@ -175,14 +225,13 @@ class _Reading:
             trace.size += 0 if said.failed_span else ENTRY_BYTES + len(repr(span))
             said.failed_span = span
         else:
-            self._bare_senders.add(self._sender_of(span))
+            if not unread.content_in(span):
+                self._bare_senders.add(self._sender_of(span))
             self._count_as_silent(span)
 
     def _count_as_silent(self, span: Span) -> None:
-        trace = self._traces[span.trace_id]
-        call = SeenCall(span.span_id, False, span.scope, span.start, span.end, None, None, self._names(span, trace))
-        if not (span.failed or span.span_id in trace.taken or trace.repeats(call, wraps=True)):
-            self.silent[call.names["agent_id"]] += 1
+        if not span.failed or dialects.span_kind(span.attributes) is None:
+            self._unread.append((span, unread.content_in(span)))
 
     def _failure(self, span: Span, said: LoggedCall) -> Iterator[FoundEvent]:
         """Without a prompt, an agent that has capture off would have events only of its failures."""
@@ -260,14 +309,19 @@ class _Reading:
             if trace.repeats(call, wraps=wraps):
                 return
             trace.take(key, call)
-        if exchange.has_content:
-            self.heard.add(names["agent_id"])
+        if exchange.has_more_than_names:
+            self.heard.add((names["agent_id"], None if from_logs else span.scope))
         event_id = f"{span.trace_id}-{key}" if span.span_id else None
         limit = exchange.cut_by or exchange.prompt_cut_by
-        notice = limit and losses.notice(names["agent_id"], limit)
+        notice = (
+            losses.notice(names["agent_id"], limit) if limit else unread.half_notice(names["agent_id"], span, exchange)
+        )
         event = {"id": event_id, **names, **_event(span, exchange)}
         full = with_release(with_outcome(event, outcome), span, dialects.attributes_of(span), exchange)
-        yield FoundEvent(_place(span), full, origin=str(span.start), notice=notice, exchange=event)
+        offered = sorted(by_name(full["tool_definitions"] or []))
+        is_of_a_run = bool(tools) or any(message["role"] == "tool" for message in exchange.asked[-1:])
+        site, hints = self._site_and_hints(span, offered, is_of_a_run)
+        yield FoundEvent(_place(span), full, str(span.start), None, notice, event, site, hints)
 
     def _tool(self, span: Span) -> Iterator[FoundEvent]:
         trace, use = self._traces[span.trace_id], dialects.tool_use_of(span)
@@ -284,21 +338,26 @@ class _Reading:
             trace.take(span.span_id, call, of_model=False)
         event = {"id": f"{span.trace_id}-{span.span_id}" if span.span_id else None, **call.names, "tool_use": use}
         event |= _about(span)
-        yield FoundEvent(_place(span), event | labels_of(span), origin=str(span.start), exchange=event)
+        site, hints = self._site_and_hints(span, use["name"], is_of_a_run=True)
+        yield FoundEvent(_place(span), event | labels_of(span), str(span.start), None, None, event, site, hints)
 
-    def _names(self, span: Span, trace: RecentTrace) -> Json:
-        known = (trace.nodes.get(span_id) for span_id in trace.lineage(span.span_id))
-        nodes = [_node("", span.attributes), *filter(None, known), _node("", span.resource)]
-        agents = list(dict.fromkeys(node.agent for node in nodes if node.agent))
-        service = _name(span.resource, "service.name") or _UNNAMED
+    def _site_and_hints(self, span: Span, tools: object, is_of_a_run: bool) -> tuple[CallSite | None, CallHints | None]:
+        if not (span.trace_id and span.span_id):
+            return None, None
+        site, attributes = self._site(span), span.attributes
+        kind = canonical([site.service, span.scope, site.own.agent, tools])
+        is_of_a_run = is_of_a_run or bool(attributes.get(common.NAMED_ABOVE))
+        return site, CallHints(kind, is_of_a_run, bool(attributes.get(common.IS_DELEGATE)))
+
+    def _site(self, span: Span) -> CallSite:
+        service = name_in(span.resource, "service.name") or _UNNAMED
         if self._agent and service.startswith(_UNNAMED):
             service = self._agent
-        return {
-            "agent_id": agents[0] if agents else service,
-            "parent_id": agents[1] if len(agents) > 1 else None,
-            "conversation_id": next((node.conversation for node in nodes if node.conversation), None),
-            "user_id": next((node.user for node in nodes if node.user), None),
-        }
+        own = names_in(span.attributes)._replace(start=span.start, end=span.end)
+        return CallSite(span.trace_id, span.span_id, own, names_in(span.resource), service)
+
+    def _names(self, span: Span, trace: RecentTrace) -> Json:
+        return trace.outline.names_of(self._site(span), guess=self._knows_all)._asdict()
 
 
 def _alone(of: Span | LogRecord, found: Iterator[FoundEvent]) -> Iterator[FoundEvent]:
@@ -307,16 +366,6 @@ def _alone(of: Span | LogRecord, found: Iterator[FoundEvent]) -> Iterator[FoundE
         yield from found
     except Exception as error:
         yield FoundEvent(_place(of), None, fault=fault_of(error))
-
-
-def _name(attributes: Json, *names: str) -> str | None:
-    """One character too long is enough for intake to refuse it."""
-    value = first(attributes, *names)
-    return None if value is None else str(value).strip()[: limits.NAME_CHARS + 1] or None
-
-
-def _node(parent_id: str, attributes: Json) -> SpanNode:
-    return SpanNode(parent_id, *(_name(attributes, *names) for names in (_AGENT, _CONVERSATION, _USER)))
 
 
 def _span_of(log: LogRecord, attributes: Json) -> Span:
@@ -337,7 +386,7 @@ def _event(span: Span, exchange: Exchange) -> Json:
         "request": exchange.request,
         "response": exchange.response,
         "messages": messages if exchange.request is not None and len(exchange.asked) > 1 else None,
-        "model": _name(span.attributes, "gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
+        "model": name_in(span.attributes, "gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
         "tool_calls": exchange.tool_calls or None,
         **_about(span, exchange.cut_by),
     }

@@ -1,10 +1,11 @@
 """What was said in a model call, out of any dialect's attributes, as OpenAI-style messages."""
 
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 
 from keelwatch.producers.otlp import losses
 from keelwatch.producers.otlp.exchange import LOST, Exchange, first, flat_answer, flat_messages, structured
 from keelwatch.producers.otlp.indexed import indexed_exchange
+from keelwatch.producers.otlp.vendors import common
 from keelwatch.producers.otlp.wire import LogRecord, Span
 from keelwatch.records.parts import Json
 from keelwatch.records.request_settings import opening
@@ -13,20 +14,24 @@ DETAILS = "gen_ai.client.inference.operation.details"
 CHOICE = "gen_ai.choice"
 ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
-SpanKind = Literal["model", "agent", "tool", "other"]
+SpanKind = Literal["model", "agent", "tool", "opening", "other"]
+"""An opening is the start of a model call that another span tells whole."""
 
+_KINDS = get_args(SpanKind)
 _OPERATIONS: dict[str, SpanKind] = {
     **dict.fromkeys(("chat", "completion", "text_completion", "generate_content", "llm"), "model"),
     **dict.fromkeys(("invoke_agent", "invoke_workflow", "agent"), "agent"),
     **dict.fromkeys(("execute_tool", "tool"), "tool"),
 }
-_NOT_EXCHANGES = {"embedding", "embeddings", "rerank", "reranker", "retrieval", "retriever"}
+_NOT_EXCHANGES = {"embedding", "embeddings", "rerank", "reranker", "retrieval", "retriever", "create_agent"}
 _ARGUMENTS = ("gen_ai.tool.call.arguments", "input.value", "gcp.vertex.agent.tool_call_args")
 _RESULT = ("gen_ai.tool.call.result", "output.value", "gcp.vertex.agent.tool_response")
 
 
 def span_kind(attributes: Json) -> SpanKind | None:
     """None where the attributes do not say."""
+    if (stated := attributes.get(common.KIND)) in _KINDS:
+        return cast(SpanKind, stated)
     operation = str(first(attributes, "gen_ai.operation.name", "openinference.span.kind", "llm.request.type")).lower()
     if operation in _NOT_EXCHANGES:
         return "other"
@@ -35,6 +40,14 @@ def span_kind(attributes: Json) -> SpanKind | None:
     if "gen_ai.tool.name" in attributes:
         return "tool"
     return "model" if "gen_ai.request.model" in attributes else None
+
+
+def has_messages(span: Span) -> bool:
+    """Whether it has attributes or events for them. They are not read, which costs far more."""
+    has_events = any(log.name in (DETAILS, CHOICE) for log in span.logs)
+    return (
+        bool(first(span.attributes, common.ASKED, common.ANSWERED)) or has_events or losses.is_indexed(span.attributes)
+    )
 
 
 def exchange_of(span: Span) -> Exchange:

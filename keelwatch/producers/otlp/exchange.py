@@ -44,6 +44,12 @@ class Exchange:
         return self.response is not None or bool(self.tool_calls)
 
     @property
+    def has_more_than_names(self) -> bool:
+        """With capture off, some instrumentations still name the tools that were called."""
+        has_arguments = any("arguments" in call for call in self.tool_calls)
+        return has_arguments or any(half is not None for half in (self.request, self.response, self.cut_by))
+
+    @property
     def has_content(self) -> bool:
         return self.answered or self.request is not None or self.cut_by is not None
 

@@ -4,7 +4,7 @@ import re
 
 from keelwatch.errors import CriticalDivergenceError, UnapprovedToolError
 from keelwatch.producers.otlp import dialects
-from keelwatch.producers.otlp.exchange import first, object_in
+from keelwatch.producers.otlp.exchange import first, object_in, structured
 from keelwatch.producers.otlp.wire import Span
 from keelwatch.records.call_failure import PROVIDER_ERROR, CallFailure, bounded_error, error_status
 from keelwatch.records.call_outcome import is_filtered_reason, outcome_in
@@ -30,7 +30,7 @@ _STOPPED_BY_THE_APP = {"CancelledError", "GeneratorExit", "KeyboardInterrupt", "
 _STOPPED_BY_KEELWATCH = {CriticalDivergenceError.__name__, UnapprovedToolError.__name__}
 _STOPPED_BY_THE_PARSER = {"LengthFinishReasonError": "length", "ContentFilterFinishReasonError": "content_filter"}
 _NAMED_KIND = re.compile(r"([\w.]{1,200}(?:Error|Exception|Exit|Interrupt))(?::\s*|$)")
-_NAMED_STATUS = re.compile(r"(?:(?:error|status) code:? |^)([45][0-9][0-9])\b", re.IGNORECASE)
+_NAMED_STATUS = re.compile(r"(?:(?:error|status)[ _]code:? |^)([45][0-9][0-9])\b", re.IGNORECASE)
 _NAMED_CODE = re.compile(r"""["']code["']: ?["']([A-Za-z][\w.-]{0,63})["']""")
 
 
@@ -68,7 +68,7 @@ def _of_the_reply(span: Span, attributes: Json) -> Json:
     request = object_in(attributes.get("llm.invocation_parameters"))
     metadata = outcome_in(object_in(attributes.get("output.value")))
     metadata |= {name: count for name, keys in TOKENS.items() if (count := first(attributes, *keys)) is not None}
-    reason = first(attributes, *_FINISH_REASON)
+    reason = structured(first(attributes, *_FINISH_REASON))
     reason = next(iter(reason), None) if isinstance(reason, list) else reason
     reason = reason or metadata.pop("finish_reason", None) or dialects.finish_reason_of(span)
     is_streamed = first(attributes, *STREAMED) or request.get("stream")

@@ -19,7 +19,7 @@ from keelwatch.records.request_settings import (
 )
 
 _LABELS = {
-    "version": ("service.version",),
+    "version": ("service.version", "langfuse.release"),
     "environment": ("deployment.environment.name", "deployment.environment"),
 }
 _STEP = "keelwatch.step"
@@ -50,6 +50,7 @@ def with_release(event: Json, span: Span, attributes: Json, exchange: Exchange) 
     tools = None if sampling is None else _tools(attributes, parameters, request, has_lost)
     added = {
         **(sampling or {}),
+        "response_id": event["metadata"].get("response_id") or _id_of(reply),
         "system_fingerprint": first(attributes, *_FINGERPRINT) or reply.get("system_fingerprint"),
         "cut_by": exchange.cut_by or exchange.prompt_cut_by or prompt_left_out_by(request | parameters, exchange.asked),
     }
@@ -65,6 +66,11 @@ def with_release(event: Json, span: Span, attributes: Json, exchange: Exchange) 
         "tool_definitions": tools,
         "metadata": event["metadata"] | {name: value for name, value in added.items() if value not in (None, "")},
     }
+
+
+def _id_of(reply: Json) -> object:
+    """Of a whole reply, and not of one message in it."""
+    return reply.get("id") if "model" in reply and isinstance(reply.get("id"), str) else None
 
 
 def _sampling(attributes: Json, parameters: Json, request: Json, has_lost: bool) -> Json | None:

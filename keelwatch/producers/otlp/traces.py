@@ -1,26 +1,18 @@
 """What is remembered of a trace between exports, to tell whether a span repeats a call that has its event."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from keelwatch.producers.otlp.logged import LoggedCall
+from keelwatch.producers.otlp.names import Outline, SpanNode
 from keelwatch.records.parts import Json
 
 ENTRY_BYTES = 1_000
 """About how much memory one remembered thing takes, beside its texts."""
 
-_DEEPEST = 128
 _COMPARED = 16
-
-
-class SpanNode(NamedTuple):
-    """What a span passes on to those below it."""
-
-    parent_id: str
-    agent: str | None
-    conversation: str | None
-    user: str | None
 
 
 class SeenCall(NamedTuple):
@@ -46,25 +38,24 @@ class SeenCall(NamedTuple):
 class RecentTrace:
     """The spans and calls of one trace so far."""
 
-    nodes: dict[str, SpanNode] = field(default_factory=dict)
+    outline: Outline = field(default_factory=Outline)
     taken: dict[str, SeenCall] = field(default_factory=dict)
     latest: dict[int | None, list[SeenCall]] = field(default_factory=lambda: defaultdict(list))
     """The last calls with each request's or answer's hash, and under None the last model calls of all."""
     said: dict[str, LoggedCall] = field(default_factory=lambda: defaultdict(LoggedCall))
     size: int = 0
 
-    def lineage(self, span_id: str) -> list[str]:
-        """The span and its ancestors, as far as they are known."""
-        ids = [span_id]
-        while (node := self.nodes.get(ids[-1])) and node.parent_id and len(ids) < _DEEPEST:
-            ids.append(node.parent_id)
-        return ids
+    def learn(self, nodes: Mapping[str, SpanNode]) -> None:
+        self.size += ENTRY_BYTES * sum(span_id not in self.outline.nodes for span_id in nodes)
+        self.outline.update(nodes)
 
     def repeats(self, call: SeenCall, *, wraps: bool) -> bool:
         """`wraps` is for a span that only stands for a call if none is found below it."""
-        above = self.lineage(call.span_id)
+        if wraps and self.outline.has_messages_below(call.span_id):
+            return True
+        above = self.outline.lineage(call.span_id)
         for other in (other for key in {None, call.asked, call.answered} for other in self.latest.get(key, ())):
-            below = other.span_id != call.span_id and call.span_id in self.lineage(other.span_id)
+            below = other.span_id != call.span_id and call.span_id in self.outline.lineage(other.span_id)
             same_request = call.asked is not None and call.asked == other.asked
             same_answer = call.answered is not None and call.answered == other.answered
             same_failure = call.has_failed and other.has_failed and (same_request or None in (call.asked, other.asked))

@@ -13,6 +13,7 @@ from keelwatch.records.parts import Json
 _SPANS = ("resourceSpans", "resource_spans", "batches")
 _LOGS = ("resourceLogs", "resource_logs")
 _LATEST = 2**64
+_REMOTE_PARENT = 0x200
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,11 @@ class Span:
     status_message: str = ""
     succeeded: bool = False
     """Its status says so. That of most spans says nothing."""
+    name: str = ""
+    has_remote_parent: bool = False
+    """Its parent is in another process, as far as the exporter says."""
+    is_top: bool = False
+    """Its tracer exports nothing above it, though it may have a parent."""
 
 
 @dataclass
@@ -64,6 +70,12 @@ class Export:
 
     def __len__(self) -> int:
         return len(self.spans) + len(self.logs) + len(self.faults)
+
+    def records(self) -> list[Span | LogRecord]:
+        return [*self.spans, *self.logs]
+
+    def trace_ids(self) -> set[str]:
+        return {record.trace_id for record in self.records()}
 
 
 class TooManySpansError(BadInputError):
@@ -131,6 +143,8 @@ def _span(span: object, resource: Json, scope: str) -> Span:
         dropped_events=_count(_get(span, "droppedEventsCount", "dropped_events_count")),
         status_message=str(_get(status, "message") or ""),
         succeeded=_get(status, "code") in (1, "STATUS_CODE_OK"),
+        name=str(_get(span, "name") or ""),
+        has_remote_parent=bool(_count(_get(span, "flags")) & _REMOTE_PARENT),
     )
 
 
@@ -178,6 +192,7 @@ def _jaeger_span(span: object, processes: Json) -> Span:
         dropped_events=_count(attributes.get("otel.dropped_events_count")),
         status_message=str(attributes.get("otel.status_description") or ""),
         succeeded=attributes.get("otel.status_code") == "OK",
+        name=str(_get(span, "operationName") or ""),
     )
 
 

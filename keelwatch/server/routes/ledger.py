@@ -128,13 +128,15 @@ def post_erase(body: Erase, caller: Admin, services: Serving) -> dict[str, int]:
     tenant = body.tenant or caller.tenant
     who_and_why = {"operator": caller.name, "reason": services.masked(body.reason)}
     if body.scope and body.value and body.older_than_days is None:
-        count = erase(
-            services.pipeline, tenant, body.agent_id, body.scope, body.value, all_agents=body.all_agents, **who_and_why
-        )
+        what = (tenant, body.agent_id, body.scope, body.value)
+        services.ingest.late_names.before_erasing(*what)
+        count = erase(services.pipeline, *what, all_agents=body.all_agents, **who_and_why)
+        services.ingest.late_names.after_erasing(*what)
         return {"events": count}
     if body.older_than_days is None or body.scope or body.value or body.agent_id:
         raise BadInputError("give a scope with its value, or else an age, which covers every agent")
     before = datetime.now(UTC) - timedelta(days=body.older_than_days)
+    services.ingest.late_names.before_erasing_older(tenant, before)
     return {"agents": erase_before(services.pipeline, tenant, before, **who_and_why)}
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from keelwatch.errors import BadInputError, UnavailableError
-from keelwatch.producers.otlp import no_content, read_export
+from keelwatch.producers.otlp import read_export
 from keelwatch.producers.otlp.protobuf import OtlpSignal, decode_request, encode_response, encode_status
 from keelwatch.producers.otlp.wire import TooManySpansError
 from keelwatch.records.findings import Rejection
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 router = APIRouter(tags=["otlp"])
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
+_LOGGED = 20
 
 
 @router.post("/traces")
@@ -52,15 +53,17 @@ async def _export(signal: OtlpSignal, request: Request, caller: Emitter, ingest:
             kept = b"" if binary or "content-encoding" in request.headers else body
             ingest.store([Submission(sender, kept, fault=str(error))], tenant=caller.tenant, source="otlp")
             raise
-        found, silent = ingest.calls.read(export, caller.tenant)
+        known = ingest.late_names.known(caller.tenant, export.trace_ids())
+        read, silent, nodes = ingest.calls.read(export, caller.tenant, known)
+        found = ingest.late_names.admit(caller.tenant, read, nodes, known, sender)
         submissions = [Submission(f"{sender}, {f.place}", f.content or "", f.origin, f.fault) for f in found]
-        advice = dict.fromkeys([*map(no_content, silent), *(f.notice for f in found)])
+        advice = dict.fromkeys([*(call.notice for call in silent), *(f.notice for f in read)])
         notices = [plain_text(text) for text in advice if text]
         unreported = ingest.unreported(caller.tenant, notices)
         submissions += [Submission(f"OTLP, key {caller.name}", "", fault=notice) for notice in unreported]
         records = ingest.store(submissions, tenant=caller.tenant, source="otlp")[: len(found)]
         ingest.mark_reported(caller.tenant, unreported)
-        for notice in unreported[:3]:
+        for notice in unreported[:_LOGGED]:
             logger.warning("%s", notice)
         faults = [f"{f.place}: {r.reason}" for f, r in zip(found, records, strict=True) if isinstance(r, Rejection)]
         if not (faults or notices):

@@ -52,6 +52,8 @@ class Submission(NamedTuple):
     """For its text, in the place of a random one."""
     undo: Json | None = None
     """Of a file's row: leads back to it as the first release read it."""
+    tool_digests: dict[str, str] | None = None
+    """Of its tools as they were sent, if it was masked before it came here."""
 
 
 class _Earlier(NamedTuple):
@@ -171,6 +173,7 @@ class Intake(Stage):
         record.conversation_id = conversation_of(record, self._key, details)
         if event.tool_definitions is not None:
             record.tool_definitions, record.tool_digests = self._tools(event.tool_definitions, value)
+            record.tool_digests = submission.tool_digests or record.tool_digests
         if (
             len(text.details) + len(record.tool_definitions or "") > _SURELY_FITS
             and len(encode(record)) > limits.STORED_BYTES
