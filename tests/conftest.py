@@ -9,6 +9,8 @@ from tests.support.needs import SKIPPED
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Logfire's plugin would have every process that the tests start import Logfire.
 os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+# Pydantic AI would ask its makers' host for the latest version.
+os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
 
 RUNTIMES = ["embedded", pytest.param("cluster", marks=pytest.mark.cluster)]
 

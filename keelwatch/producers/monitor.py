@@ -78,7 +78,7 @@ class Monitor:
             folder = Folder(spool_dir, url, security.username, str(security.cert_file))
         else:
             security, api_url, folder = None, api_url or url, Folder(spool_dir, url, api_key)
-        self._active_gates = ActiveGates(kernel)
+        self._active_gates, self._frameworks = ActiveGates(kernel), contextlib.ExitStack()
         masker = masker or Masker.from_environment()
         encode = partial(encode_event, masker=masker)
         transports.preload(url)
@@ -204,6 +204,18 @@ class Monitor:
 
         return LiteLLMCallback(self._labelled(version, environment, step))
 
+    def openai_agents(self, *, version: str | None = None, environment: str | None = None) -> None:
+        """Watches every run of the OpenAI Agents SDK in this process, until `close`. A later call takes its place."""
+        from keelwatch.producers.integrations.openai_agents.runner import install
+
+        self._frameworks.callback(install(self._labelled(version, environment, None), self._active_gates).remove)
+
+    def pydantic_ai(self, *, version: str | None = None, environment: str | None = None) -> None:
+        """Watches every run of Pydantic AI in this process, until `close`. A later call takes its place."""
+        from keelwatch.producers.integrations.pydantic_ai.capability import install
+
+        self._frameworks.callback(install(self._labelled(version, environment, None), self._active_gates).remove)
+
     @property
     def dropped(self) -> int:
         """How many events this process could not hold, or had refused."""
@@ -258,6 +270,7 @@ class Monitor:
 
     def close(self, timeout: float = 10.0) -> None:
         """Sends what it can, and leaves the rest in the spool for the next process."""
+        self._frameworks.close()
         self._sender.close(timeout)
         self._tracer.turns.clear()
         if self._poller:

@@ -1,0 +1,62 @@
+"""Makes a framework's handoffs and delegations into lineages, with no agent among its own ancestors."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from keelwatch import limits
+from keelwatch.producers.integrations.pending import Pending
+from keelwatch.scope import Scope, current
+
+
+class KnownParents:
+    """The parents that agents have had in this process.
+
+    A conversation often goes on at the agent that answered last, which may then hand back to the one it came from. That
+    must not make each the other's parent, or the quarantine of one would stop all.
+    """
+
+    def __init__(self) -> None:
+        self._parents: Pending[frozenset[str]] = Pending()
+        self._lock = threading.Lock()
+
+    def enter(self, scope: Scope, name: str) -> Scope:
+        """The scope in which this agent takes over from the one at work."""
+        name, lineage = name.strip()[: limits.NAME_CHARS], scope.lineage
+        if lineage[-1:] == (name,):
+            return scope
+        if name in lineage:
+            lineage = lineage[: lineage.index(name) + 1]
+        else:
+            with self._lock:
+                while lineage and self._descends(lineage[-1], name):
+                    lineage = lineage[:-1]
+            if lineage:
+                self.add(name, lineage[-1])
+            lineage = (*lineage, name)
+        labels = scope.labels._replace(step=None) if scope.lineage else scope.labels
+        return scope._replace(lineage=lineage, labels=labels)
+
+    def add(self, child: str, parent: str) -> None:
+        """Unless the opposite is known."""
+        with self._lock:
+            if not self._descends(parent, child):
+                self._parents[child] = self._parents.pop(child, frozenset()) | {parent}
+
+    def _descends(self, agent: str, ancestor: str) -> bool:
+        seen, generation = set[str](), {agent}
+        while generation and ancestor not in generation:
+            seen |= generation
+            generation = {parent for each in generation for parent in self._parents.get(each, ())} - seen
+        return bool(generation)
+
+
+@contextlib.contextmanager
+def at_work(scope: Scope) -> Iterator[None]:
+    token = current.set(scope)
+    try:
+        yield
+    finally:
+        # A coroutine that the app abandons is closed in the collector's context.
+        with contextlib.suppress(ValueError):
+            current.reset(token)

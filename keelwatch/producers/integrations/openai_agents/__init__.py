@@ -1,0 +1,1 @@
+"""Watches every run of the OpenAI Agents SDK. Importing its modules needs openai-agents."""
