@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.data import ROOT
+from tests.support.planned_model import PlannedModel, plan
 from tests.support.providers import TEXT
 from tests.support.sdk import provider, receiver
 
@@ -23,9 +24,11 @@ def run(receiver, provider):
         **dict.fromkeys(("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"), "True"),
     }
 
-    def run(*arguments, status=0):
+    def run(*arguments, status=0, **more):
         command = [sys.executable, *arguments]
-        done = subprocess.run(command, cwd=ROOT / "examples", env=env, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            command, cwd=ROOT / "examples", env=env | more, capture_output=True, text=True, timeout=120
+        )
         assert done.returncode == status, done.stdout + done.stderr
         return done
 
@@ -47,6 +50,22 @@ def test_an_integration_prints_its_answer_and_reports_it(run, receiver, name):
     assert [(event["agent_id"], event["request"], event["response"]) for event in receiver.events] == [
         ("support-bot", "Where is my order?", TEXT)
     ]
+
+
+@pytest.mark.parametrize("name", ["openai_agents_sdk", "pydantic_ai_agent"])
+def test_a_frameworks_agents_have_their_names_parents_and_tools(run, receiver, name):
+    with PlannedModel() as model:
+        model.plans = {
+            "Hand the customer to the right agent.": plan("transfer_to_orders"),
+            "Ask the right agent for the customer.": plan(("ask_orders", {"question": "Where is A17?"})),
+            "Answer questions about orders.": plan(("find_order", {"number": "A17"})),
+        }
+        assert run(f"{name}.py", OPENAI_BASE_URL=model.url, OPENAI_AGENTS_DISABLE_TRACING="1").stdout.strip() == TEXT
+    assert {(event["agent_id"], event.get("parent_id"), event["conversation_id"]) for event in receiver.events} == {
+        ("triage", None, "c1"),
+        ("orders", "triage", "c1"),
+    }
+    assert receiver.events[2]["tool_use"]["result"] == "A17 ships today."
 
 
 def test_a_quarantine_stops_the_ollama_example(run, receiver, provider):

@@ -106,6 +106,20 @@ def claims(reader, request):
     assert reader.values[-1]["counts"]["verified"] == 1
 
 
+@scene("frameworks")
+def frameworks(reader, request):
+    import agents
+
+    # It would send its traces to OpenAI.
+    agents.set_trace_processors([])
+    try:
+        yield
+    finally:
+        reader.names["monitor"].close()
+    for agent_id in ("triage", "orders"):
+        assert until(lambda: exchanges(reader, agent_id)) == [("Where is my order?", TEXT)]  # noqa: B023
+
+
 @scene("cluster")
 def real_services(reader, request):
     cluster, worker_port = request.getfixturevalue("cluster"), free_port()

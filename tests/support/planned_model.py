@@ -23,12 +23,15 @@ class PlannedModel(Provider):
         self._numbers, self._stored = itertools.count(), {}
         self.change = lambda body: body
         """Of a whole reply."""
+        self.plans = {}
+        """By the system prompt that they stand for."""
         super().__init__()
 
     def answer(self, path, headers, body):
         number, messages = next(self._numbers), messages_sent(body)
         history = self._stored.get(body.get("previous_response_id"), []) + messages
-        name, arguments = _next_call(messages[0], history)
+        prompt = read_message(messages[0]).text() or ""
+        name, arguments = _next_call(self.plans.get(prompt, prompt), history)
         text = json.dumps(arguments)
         swaps = [(ARGUMENTS, arguments), ("".join(PIECES), text), (PIECES[0], text[:1]), (PIECES[1], text[1:])]
         swaps += [("weather", name), ("call-1", f"call-{number}"), ("r1", f"resp_{number}"), ("c1", f"chat-{number}")]
@@ -61,6 +64,6 @@ def _next_call(prompt, history):
     made = set()
     for message in map(read_message, history):
         made = set() if message.asks else made | {flat_call(call).get("name") for call in message.calls}
-    steps = re.findall(r"^Step (\w+)$", read_message(prompt).text() or "", re.MULTILINE)
+    steps = re.findall(r"^Step (\w+)$", prompt, re.MULTILINE)
     planned = [json.loads(bytes.fromhex(step)) for step in steps]
     return next((call for call in planned if call[0] not in made), (None, None))

@@ -16,6 +16,7 @@ from typing import Any
 from keelwatch.errors import ConfigError
 from keelwatch.producers.integrations import providers, streams
 from keelwatch.producers.integrations.providers import SERVED_MODEL_HEADER, AzureReply, Dialect, read_call
+from keelwatch.producers.integrations.unhooked import notice_framework
 from keelwatch.producers.sdk.calls import ModelCall
 from keelwatch.producers.sdk.framework_call import as_framework
 from keelwatch.producers.sdk.reporter import Reporter
@@ -109,6 +110,7 @@ def _hook_api_client(client: Any) -> None:
         """The tools are checked in the very bytes that would be sent, of which the event is made too."""
         outgoing = build(options, *args, **kwargs)
         if dialect := _dialect_of(options):
+            notice_framework(outgoing.headers.get("user-agent", ""))
             _check_tools(client._keelwatch, dialect, lambda: outgoing.content)
             if attempts := _attempts.get():
                 with client._keelwatch.reading("a wrapped client's call"):

@@ -9,6 +9,8 @@ import pytest
 import keelwatch
 from keelwatch import CriticalDivergenceError, GateResult, Monitor, UnapprovedToolError
 from keelwatch.identity.scripted_probes import ScriptedProbe
+from keelwatch.producers.integrations import unhooked
+from keelwatch.producers.sdk.notices import Notices
 from tests.producers.integrations import agent_apps
 from tests.producers.integrations.agent_apps import AgentsApp, PydanticApp, kernel_with, trail
 from tests.producers.integrations.scripted import after_first_word, refusing_url, with_choice
@@ -291,6 +293,20 @@ def test_tools_run_while_keelwatch_has_never_answered(unwatched, monitors):
     with refusing_url() as url:
         getattr(monitors(url), unwatched.watch)()
         assert (unwatched.run(unwatched.agent("clerk", "pay", tools=[pay])), ran) == (TEXT, [True])
+
+
+def test_a_client_that_is_only_wrapped_says_once_that_its_agents_count_as_one(
+    unwatched, monitor, captured, caplog, monkeypatch
+):
+    monkeypatch.setattr(unhooked, "_notices", Notices())
+    monitor.wrap(unwatched.client)
+    with keelwatch.context("named"):
+        unwatched.run(unwatched.agent("clerk"))
+    assert "monitor." not in caplog.text
+    for name in ("clerk", "booker"):
+        unwatched.run(unwatched.agent(name))
+    assert trail(captured) == [("named", None), ("bot", None), ("bot", None)]
+    assert caplog.text.count(f"Call monitor.{unwatched.watch}()") == 1
 
 
 def test_a_later_monitor_takes_over_and_a_closed_one_watches_nothing(app, monitor, monitors, captured):

@@ -7,7 +7,6 @@ class are hooked in place. Outside a watched run they do what they did.
 import asyncio
 import contextlib
 import contextvars
-
 import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -21,8 +20,8 @@ from agents.models.openai_responses import Converter
 from keelwatch.producers.integrations.hooked_call import HookedCall
 from keelwatch.producers.integrations.known_parents import at_work
 from keelwatch.producers.integrations.openai_agents.run import WatchedRun, running
-from keelwatch.producers.integrations.providers import ModelReply, chat_completions, responses
 from keelwatch.producers.integrations.patching import hook
+from keelwatch.producers.integrations.providers import ModelReply, chat_completions, responses
 from keelwatch.records.parts import Json
 
 _ARGUMENTS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")

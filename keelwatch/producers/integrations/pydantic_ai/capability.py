@@ -4,7 +4,6 @@ import contextlib
 import contextvars
 import copy
 import importlib.metadata
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
