@@ -35,6 +35,9 @@ class AgentsWatch:
 class WatchedRun:
     """One call of a Runner's method. Its tasks share it, since the SDK runs each hook in a copy of the context."""
 
+    scope: Scope
+    _first: Scope
+
     def __init__(self, watch: AgentsWatch, agent: Agent[Any], given: object, options: Mapping[str, Any]) -> None:
         self.watch, self.reporter = watch, watch.reporter
         self.question: str | None = None
@@ -79,9 +82,10 @@ class WatchedRun:
         """The history may show that this agent gave the conversation away in an earlier run, of another process."""
         with self.reporter.reading("an Agents SDK handoff"):
             for each in agent.handoffs:
-                is_agent = not isinstance(each, Handoff)
-                tool = Handoff.default_tool_name(each) if is_agent else each.tool_name
-                child = each.name if is_agent else each.agent_name
+                if isinstance(each, Handoff):
+                    tool, child = each.tool_name, each.agent_name
+                else:
+                    tool, child = Handoff.default_tool_name(each), each.name
                 if tool in self._earlier_calls and child == self._first.lineage[-1]:
                     self.watch.parents.add(child, self._name_of(agent))
         self.turn_to(agent)

@@ -66,7 +66,7 @@ class WatchCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> "WatchCapability":
         outer, run = current.get(), copy.copy(self)
-        scope = self.parents.enter(outer, self._name_of(ctx.agent and ctx.agent.name, outer))
+        scope = self.parents.enter(outer, self._name_of(ctx.agent.name if ctx.agent else None, outer))
         conversation_id, user_id = outer.conversation_id or ctx.conversation_id, outer.user_id or ctx.user_id
         run.scope, run.stops = scope._replace(conversation_id=conversation_id, user_id=user_id), []
         return run
