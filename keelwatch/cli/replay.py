@@ -1,8 +1,10 @@
 """`keelwatch replay`: runs files of events through the pipeline."""
 
+import contextlib
 import secrets
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,7 +19,7 @@ from keelwatch.cli.options import EXISTING_FILE, json_option
 from keelwatch.cli.output import agent_in, counted, note, print_json, print_table, progress, say, when, working
 from keelwatch.cli.reading import encoding_option, map_option
 from keelwatch.client.api import Api
-from keelwatch.producers.files import FileRow, Read, ReadOptions, read_rows
+from keelwatch.producers.files import FileRow, History, Read, ReadOptions, read_history, read_rows
 
 CHUNK_ROWS, CHUNK_BYTES = 2_000, 4 * limits.MIB
 AHEAD = 120
@@ -45,6 +47,9 @@ def replay(target: Target, files: tuple[Path, ...], as_json: bool, **reading: An
     agent, and a request and a response or chat messages. Columns such as prompt, input, completion,
     output and timestamp are recognised.
 
+    Exports of Langfuse, LangSmith and Phoenix, OpenAI's batch files, ShareGPT and Claude Code's transcripts need
+    no options. Name all files of an export at once: they are joined, and sent oldest first.
+
     A bad row is named and set aside, the rest goes on, and the exit status is 1. An event that the store
     has already counts as a duplicate, so it is safe to replay a file again.
     """
@@ -66,16 +71,25 @@ class Replay:
         self._api, self._purpose = api, purpose
         self._path = f"/v1/replays/{secrets.token_hex(8)}"
         self._advice: set[str] = set()
+        self._passed_over: Counter[str] = Counter()
         self.rejected = 0
 
     def send_files(self, files: Sequence[Path], options: ReadOptions | None = None) -> None:
-        with progress() as bar:
+        options = options or ReadOptions()
+        tell = partial(_note_about, files[0] if len(files) == 1 else "The export")
+        with progress() as bar, contextlib.closing(History(replace(options, tell=tell))) as history:
             for path in files:
                 task = bar.add_task(path.name, total=path.stat().st_size or None)
-                of_file = replace(options or ReadOptions(), tell=partial(_note_about, path))
-                for chunk in chunks(read_rows(path, of_file)):
+                of_file = replace(options, tell=partial(_note_about, path))
+                for chunk in chunks(read_rows(path, of_file, history)):
                     self.send(chunk)
                     bar.update(task, completed=chunk[-1].position)
+                bar.update(task, completed=path.stat().st_size)
+            task = bar.add_task("Oldest first", total=None, visible=bool(history.rows))
+            for chunk in chunks(read_history(history)):
+                self.send(chunk)
+                bar.update(task, completed=chunk[-1].position, total=history.found)
+            self._passed_over += history.passed_over
 
     def send(self, chunk: Sequence[Read]) -> list[str]:
         """The ids of the events that were taken."""
@@ -118,6 +132,8 @@ class Replay:
             "rejected": self.rejected,
             "duplicates": sealed["duplicates"] + sealed["conflicts"],
             "conflicts": sealed["conflicts"],
+            "passed_over": self._passed_over.total(),
+            "passed_over_kinds": dict(self._passed_over.most_common()),
             "alerts": [alert for alert in alerts if alert["state"] == "opened"],
             "resolved": [alert for alert in alerts if alert["state"] == "resolved"],
             "release_reports": sealed["release_reports"],
@@ -138,7 +154,7 @@ def _advice_on(rejected: FileRow) -> Iterator[str]:
         yield "If the texts are under other names, give --map request=COLUMN --map response=COLUMN."
 
 
-def _note_about(path: Path, text: str) -> None:
+def _note_about(path: Path | str, text: str) -> None:
     note(f"{path}: {text}")
 
 
@@ -160,6 +176,9 @@ def _print_result(result: dict[str, Any]) -> None:
         f"{counted(result['events'], 'new event')} sealed, {counted(result['duplicates'], 'duplicate')}, "
         f"{result['rejected']:,} rejected, {counted(len(result['alerts']), 'alert')}."
     )
+    if result["passed_over"]:
+        listed = ", ".join(f"{count:,} {kind}" for kind, count in result["passed_over_kinds"].items())
+        say(f"{result['passed_over']:,} passed over, as no call of a model or a tool: {listed}.")
     if result["alerts"]:
         ended = {alert["incident"] for alert in result["resolved"]}
         say()

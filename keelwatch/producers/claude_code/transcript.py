@@ -1,4 +1,4 @@
-"""Reads Claude Code's transcript of a session, to trace a call to who asked for it.
+"""Reads Claude Code's transcript of a session, to trace a call to who asked for it. `replay` reads rows here too.
 
 The format is not documented and the file may be in the middle of a write, so a line that cannot be read is left out.
 """
@@ -21,6 +21,9 @@ MOST_CHARS = 400_000
 """Of a file's latest results, and again of what was said. Each call reads them anew, within the hook's deadline."""
 
 _NOT_TYPED = re.compile(r"\s*<(task-notification|local-command-std(?:out|err)|bash-std(?:out|err))>")
+_BESIDE_A_REQUEST = re.compile(r"\s*(<(system-reminder|ide_\w+|local-command-caveat)>|\[Request interrupted by user)")
+_REMINDER_END = "</system-reminder>"
+_COMMAND = re.compile(r"<command-name>([^<]*)</command-name>")
 _AGENT_ID = re.compile(r"[\w-]{1,100}")
 _ASKS_THE_USER = "AskUserQuestion"
 
@@ -56,7 +59,7 @@ def _trail_of(path: Path) -> Trail | None:
     calls: dict[str, Json] = {}
     results: list[tuple[Json, object]] = []
     for row in rows:
-        body = _body_of(row)
+        body = body_of(row)
         said = read_message(body.get("message"), str(body.get("type")))
         calls |= {str(call.get("id")): call for call in map(flat_call, said.calls)}
         for call_id, value in said.results:
@@ -99,7 +102,7 @@ def _rows(path: Path) -> Iterator[Json]:
             yield row
 
 
-def _body_of(row: Json) -> Json:
+def body_of(row: Json) -> Json:
     """What the user types while the agent works is an attachment."""
     if row["type"] != "attachment":
         # A summary is the model's, and may repeat a planted command as a thing to do.
@@ -107,6 +110,21 @@ def _body_of(row: Json) -> Json:
     if isinstance(attached := row.get("attachment"), dict) and attached.get("type") == "queued_command":
         return attached | {"type": "user", "message": attached.get("prompt")}
     return {}
+
+
+def request_in(body: Json) -> str | None:
+    """What the user typed, in a row's body. None for a row that Claude Code wrote in the user's name."""
+    if body.get("type") != "user" or body.get("isMeta"):
+        return None
+    said = read_message(body.get("message"), "user")
+    texts = (
+        text.rpartition(_REMINDER_END)[2].lstrip() if _BESIDE_A_REQUEST.match(text) else text for text in said.texts
+    )
+    said.texts = [text for text in texts if text and not (_BESIDE_A_REQUEST.match(text) or _is_passed_on(body, text))]
+    text = said.text()
+    if text and text.lstrip().startswith("<command-") and (command := _COMMAND.search(text)):
+        return f"{command[1]} {text.partition('<command-args>')[2].partition('</command-args>')[0]}".strip()
+    return text
 
 
 def _is_passed_on(body: Json, text: str) -> bool:

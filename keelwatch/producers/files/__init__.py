@@ -11,6 +11,7 @@ from keelwatch import limits
 from keelwatch.errors import BadInputError, ConfigError, fault_of
 from keelwatch.producers.files.columns import FIELDS, Columns
 from keelwatch.producers.files.formats import Source
+from keelwatch.producers.files.history import History
 from keelwatch.producers.files.origins import Origins, undoing
 from keelwatch.producers.files.release_columns import SHARED, Cells
 from keelwatch.producers.files.rows import RawRow, ReadOptions, bad, too_large
@@ -20,7 +21,7 @@ from keelwatch.records.messages import UNKNOWN_ROLE, answer_in, are_messages, la
 from keelwatch.records.parts import UNKNOWN_SHAPE, Json
 from keelwatch.records.plain import canonical, plain_text, shortened, uncut
 
-__all__ = ["FIELDS", "FileRow", "Read", "ReadOptions", "read_rows"]
+__all__ = ["FIELDS", "FileRow", "History", "Read", "ReadOptions", "read_history", "read_rows"]
 
 _LARGE = limits.BODY_BYTES // 16
 
@@ -47,13 +48,22 @@ class Read(NamedTuple):
     """How many of the file's bytes have been read."""
 
 
-def read_rows(path: Path, options: ReadOptions | None = None) -> Iterator[Read]:
-    """A row that cannot be read comes with its fault. Raises ConfigError only if the file cannot be opened or read."""
+def read_rows(path: Path, options: ReadOptions | None = None, history: History | None = None) -> Iterator[Read]:
+    """A row that cannot be read comes with its fault. Raises ConfigError only if the file cannot be opened or read.
+
+    `history` keeps the rows of other tools' exports, to join them with those of other files. `read_history` ends that.
+    """
     options = options or ReadOptions()
+    if history is None:
+        with contextlib.closing(History(options)) as own:
+            yield from read_rows(path, options, own)
+            yield from read_history(own)
+        return
     try:
         with path.open("rb") as file, contextlib.closing(Origins()) as origins:
             source, name = Source(path, file), plain_text(str(path))
-            for at, content, size, fault, inherited, exchange in _Events(options).of(source):
+            history.begin(name)
+            for at, content, size, fault, inherited, exchange in _Events(options, history).of(source):
                 origin = undo = None
                 if not fault and isinstance(content, dict) and exchange is not None:
                     origin = origins.of(exchange, inherited)
@@ -64,15 +74,34 @@ def read_rows(path: Path, options: ReadOptions | None = None) -> Iterator[Read]:
         raise ConfigError(f"{path}: {error.strerror}") from None
 
 
+def read_history(history: History) -> Iterator[Read]:
+    """The events of the exports that `history` has kept, oldest first. A position is a count of events."""
+    with contextlib.closing(Origins()) as origins:
+        for number, (place, content, size, fault, *_) in enumerate(map(_imported, history.events()), 1):
+            origin = origins.of(content) if isinstance(content, dict) and not content.get("id") else None
+            yield Read(FileRow(place, content, origin, fault), size, number)
+
+
+def _imported(raw: RawRow) -> RawRow:
+    if raw.fault:
+        return raw
+    try:
+        event = uncut(raw.value)
+    except BadInputError as error:
+        return bad(raw.at, "", str(error))
+    return _sendable(raw.at, event, len(canonical(event)))._replace(exchange=event)
+
+
 class _Events:
     """Turns what a file holds into events: a row into one, and an export or a wrapped list into many."""
 
-    def __init__(self, options: ReadOptions) -> None:
+    def __init__(self, options: ReadOptions, history: History) -> None:
         self._options, self._columns, self._exports = options, Columns(options), SpooledExports(options.agent)
+        self._history = history
         self._notices: Counter[str] = Counter()
 
     def of(self, source: Source) -> Iterator[RawRow]:
-        taken = faults = 0
+        taken, faults, before = 0, 0, self._history.rows
         for raw in source.read(self._options, self._columns):
             for event in self._within(raw):
                 taken, faults = taken + (not event.fault), faults + bool(event.fault)
@@ -82,9 +111,10 @@ class _Events:
             yield event
         for notice, count in self._notices.items():
             self._options.tell(f"{count:,} {notice}")
+        taken += self._history.rows - before
         if not taken and not faults:
             self._options.tell("it holds no events")
-        for column in sorted(self._columns.never_seen) if taken else ():
+        for column in sorted(self._columns.never_seen - self._history.mapped) if taken else ():
             self._options.tell(f"--map names the column {column!r}, which no row has")
 
     def _within(self, raw: RawRow) -> Iterator[RawRow]:
@@ -92,6 +122,8 @@ class _Events:
             yield raw
         elif is_export(raw.value):
             yield from self._exported(raw.at, raw.value)
+        elif (imported := self._history.take(raw)) is not None:
+            yield from map(_imported, imported)
         elif (rows := self._wrapped(raw.value)) is not None:
             shared = self._columns.shared(raw.value)
             cells = {field: cell for field, cell in self._columns.release_cells(raw.value).items() if field in SHARED}

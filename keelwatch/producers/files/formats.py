@@ -14,7 +14,7 @@ from typing import IO, Any, Literal
 
 from keelwatch.errors import BadInputError
 from keelwatch.producers.files.columns import Columns
-from keelwatch.producers.files.json_text import read_documents, read_lines
+from keelwatch.producers.files.json_text import PAGE, read_documents, read_lines
 from keelwatch.producers.files.rows import RawRow, ReadOptions, bad, wrong_encoding
 from keelwatch.producers.files.tables import read_csv, read_parquet
 
@@ -69,7 +69,7 @@ class Source:
             if magic.startswith(start):
                 raise BadInputError(f"it is {what}")
         if magic.startswith(b"PAR1"):
-            return read_parquet(self._seekable(stream, opened), columns, self._note_share)
+            return read_parquet(self._seekable(stream, opened), options, columns, self._note_share)
         text = io.TextIOWrapper(stream, options.encoding, errors="surrogateescape", newline="")
         opened.callback(text.detach)
         first = line = text.readline(_HEAD)
@@ -103,7 +103,8 @@ def _layout(line: str, suffix: str) -> Literal["lines", "documents", "csv"]:
         return "csv"
     if line.startswith("{"):
         continued = line == "{" or (not named_lines and line.endswith((",", "[", "{")))
-        return "documents" if continued else "lines"
+        is_long_page = len(line) >= _HEAD - 2 and not named_lines and PAGE.match(line)
+        return "documents" if continued or is_long_page else "lines"
     if not line or (named_lines and re.match(r'\[\s*\{\s*"(role|content)"', line)):
         return "lines"
     if suffix == ".json" or re.match(r"\[\s*(\{|\]$|$)", line):

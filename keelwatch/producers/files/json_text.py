@@ -7,6 +7,8 @@ from typing import TextIO
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
+from keelwatch.producers.files.history.frames import PAGES
+from keelwatch.producers.files.history.readers import reader_of
 from keelwatch.producers.files.rows import RawRow, ReadOptions, bad, encoding_fault, too_large
 from keelwatch.records.plain import has_too_many_values, parse_json
 
@@ -17,7 +19,9 @@ _BLANK = " \t\r\n\ufeff\x1a\x1e"
 _NOT_BLANK = re.compile(f"[^{_BLANK},]")
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[\[\]{},]|\n[ \t]*+(?=\{)')
-_HOLDS_A_LIST = re.compile(r'\s*\{\s*"(?!messages")\w+"\s*:\s*\[')
+_HOLDS_A_LIST = re.compile(r'\s*\{\s*"(?:(?!messages")\w+"\s*:\s*\[|trace"\s*:\s*\{)')
+PAGE = re.compile(rf'\{{\s*"(?:{"|".join(PAGES)})"\s*:\s*(?=\[\s*\{{)')
+"""How an API's page of rows begins."""
 
 
 def read_lines(first: str, text: TextIO, options: ReadOptions) -> Iterator[RawRow]:
@@ -60,7 +64,8 @@ def _limit(start: str) -> int:
 def read_documents(first: str, text: TextIO, options: ReadOptions) -> Iterator[RawRow]:
     window = _Window(first, text)
     while start := window.skip_blanks():
-        if start != "[":
+        is_page = start == "{" and window.enter_page(options)
+        if start != "[" and not is_page:
             yield window.value(options, limits.BODY_BYTES)
             continue
         window.advance(window.at + 1)
@@ -71,6 +76,8 @@ def read_documents(first: str, text: TextIO, options: ReadOptions) -> Iterator[R
             yield item._replace(at=f"{item.at} (item {count})")
         if start:
             window.advance(window.at + 1)
+            if is_page:
+                window.leave_page()
         elif not window.ended_in_a_value:
             yield bad(f":{window.line}", "", "the file ends before its array does; was it cut short?")
 
@@ -99,6 +106,28 @@ class _Window:
         self._indent = self._buffer[line_start : found.start()] if line_start >= 0 else None
         self.advance(found.start())
         return found[0]
+
+    def enter_page(self, options: ReadOptions) -> bool:
+        """Goes on to the array, if this object is a page of another tool's export. That may be of any size."""
+        if len(self._buffer) - self.at < _BLOCK:
+            self._read_more()
+        if not (opening := PAGE.match(self._buffer, self.at)):
+            return False
+        skipped = opening.end() - self.at
+        while True:
+            try:
+                first, _ = self._decoder.raw_decode(self._buffer, self._buffer.index("{", self.at + skipped))
+                break
+            except (ValueError, RecursionError):
+                if len(self._buffer) - self.at > limits.EVENT_BYTES or not self._read_more():
+                    return False
+        if is_page := reader_of(first, options) is not None:
+            self.advance(self.at + skipped)
+        return is_page
+
+    def leave_page(self) -> None:
+        self._indent = None
+        self._skip_value(depth=1)
 
     def value(self, options: ReadOptions, limit: int) -> RawRow:
         at = f":{self.line}"
@@ -149,9 +178,8 @@ class _Window:
                 return token.end(), 0
         return None, depth
 
-    def _skip_value(self) -> str:
+    def _skip_value(self, depth: int = 0) -> str:
         """Passes a value that is too large to hold. Returns what to add to the fault."""
-        depth = 0
         while True:
             # Backslashes at the end wait for what they escape.
             until = len(self._buffer.rstrip("\\"))

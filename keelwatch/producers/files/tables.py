@@ -10,6 +10,7 @@ from typing import IO, Any, TextIO
 from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.producers.files.columns import Columns
+from keelwatch.producers.files.history.readers import reader_of
 from keelwatch.producers.files.json_text import bounded_lines
 from keelwatch.producers.files.rows import NULLS, RawRow, ReadOptions, bad, encoding_fault, too_large
 from keelwatch.records.plain import canonical, parse_json, uncut
@@ -23,10 +24,11 @@ _PARQUET_ROWS = 128
 def read_csv(first: str, text: TextIO, options: ReadOptions, columns: Columns) -> Iterator[RawRow]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.EVENT_BYTES))
     lines = _Lines(first, text)
-    header, dialect = _header(lines, columns)
-    fields = {column: field for field, column in columns.of_table(header).items()}
+    header, dialect = _header(lines, columns, options)
+    fields = {column: field for field, column in _fields_of(header, columns, options).items()}
     # Spreadsheets leave out the empty cells at a row's end, but a row without its texts was cut short.
     needed = 1 + max((n for n, name in enumerate(header) if fields.get(name) in ("request", "response")), default=0)
+    needed = needed if fields else len(header) - 1
     rows = csv.reader(lines, strict=True, **dialect)
     while True:
         start, lines.row = lines.number + 1, []
@@ -48,9 +50,18 @@ def read_csv(first: str, text: TextIO, options: ReadOptions, columns: Columns) -
             yield bad(at, source, fault)
             continue
         try:
-            yield RawRow(at, _typed(dict(zip(header, cells, strict=False)), fields), len(source))
+            row = dict(zip(header, cells + [""] * (len(header) - len(cells)), strict=False))
+            is_exported = reader_of(row, options) is not None
+            yield RawRow(
+                at, row if is_exported else _typed(dict(zip(header, cells, strict=False)), fields), len(source)
+            )
         except BadInputError as error:
             yield bad(at, source, str(error))
+
+
+def _fields_of(header: list[str], columns: Columns, options: ReadOptions) -> dict[str, str]:
+    """Each field's column. None for another tool's export, which has a reader of its own."""
+    return {} if reader_of(dict.fromkeys(header), options) else columns.of_table(header)
 
 
 class _Lines:
@@ -85,15 +96,17 @@ class _Lines:
         return overran
 
 
-def _header(lines: _Lines, columns: Columns) -> tuple[list[str], dict[str, Any]]:
+def _header(lines: _Lines, columns: Columns, options: ReadOptions) -> tuple[list[str], dict[str, Any]]:
     """The first line that names an exchange's columns. Titles may stand above it."""
     widest: list[str] = []
     try:
         for line in itertools.islice(lines, _TITLE_LINES):
             for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
                 header = _named(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-                if columns.has_an_exchange(header):
-                    if twice := [name for name, count in Counter(header).items() if count > 1]:
+                is_export = reader_of(dict.fromkeys(header), options)
+                if is_export or columns.has_an_exchange(header):
+                    # pandas writes an index that is a column too a second time.
+                    if not is_export and (twice := [name for name, count in Counter(header).items() if count > 1]):
                         raise BadInputError(f"the header has the column {twice[0]!r} twice")
                     return header, {"delimiter": delimiter, "skipinitialspace": f"{delimiter} " in line}
                 if len(header) > len(widest) and lines.number <= 3 and all(map(_looks_like_a_name, header)):
@@ -141,7 +154,9 @@ def _typed(row: dict[str, str], fields: dict[str, str]) -> dict[str, Any]:
     return {name: value for name, value in typed.items() if value != "" or not has_messages}
 
 
-def read_parquet(file: IO[bytes], columns: Columns, done: Callable[[float], None]) -> Iterator[RawRow]:
+def read_parquet(
+    file: IO[bytes], options: ReadOptions, columns: Columns, done: Callable[[float], None]
+) -> Iterator[RawRow]:
     """`done` is told what share of the rows has been read."""
     import pyarrow
     from pyarrow import parquet
@@ -149,7 +164,7 @@ def read_parquet(file: IO[bytes], columns: Columns, done: Callable[[float], None
     number = 0
     try:
         table = parquet.ParquetFile(file, buffer_size=limits.MIB, pre_buffer=False)
-        columns.of_table(table.schema_arrow.names)
+        _fields_of(table.schema_arrow.names, columns, options)
         for batch in table.iter_batches(_PARQUET_ROWS, use_threads=False):
             done((number + len(batch)) / table.metadata.num_rows)
             try:
