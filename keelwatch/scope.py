@@ -49,7 +49,41 @@ class Scope(NamedTuple):
 
 _NOBODY = Scope()
 
-current = contextvars.ContextVar("keelwatch_scope", default=_NOBODY)
+
+class LentScope(Scope):
+    """A scope that holds in a context, and in its copies, until `end` is called from any context at all.
+
+    A framework may tell of a task's start in the app's own context, and of its end in a copy, which cannot reset it.
+    """
+
+    before, is_over = _NOBODY, False
+
+    @classmethod
+    def begin(cls, scope: Scope) -> "LentScope":
+        lent = cls(*scope)
+        lent.before = current.get()
+        current.set(lent)
+        return lent
+
+    def end(self) -> None:
+        self.is_over = True
+
+
+class _CurrentScope:
+    """A context variable that passes over the lent scopes which have ended."""
+
+    def __init__(self) -> None:
+        self._variable = contextvars.ContextVar("keelwatch_scope", default=_NOBODY)
+        self.set, self.reset = self._variable.set, self._variable.reset
+
+    def get(self) -> Scope:
+        scope = self._variable.get()
+        while type(scope) is LentScope and scope.is_over:
+            scope = scope.before
+        return scope
+
+
+current = _CurrentScope()
 
 probing = contextvars.ContextVar("keelwatch_probing", default=False)
 """True while a handler answers a probe. Such calls pass a quarantine, and stay out of baselines."""

@@ -14,7 +14,7 @@ from keelwatch.errors import ConfigError
 from keelwatch.gates import injection
 from keelwatch.gates.base import Gate
 from keelwatch.kafka_security import KafkaSecurity
-from keelwatch.producers.integrations import wrappers
+from keelwatch.producers.integrations import genai, wrappers
 from keelwatch.producers.integrations.providers import event_fields
 from keelwatch.producers.sdk import transports
 from keelwatch.producers.sdk.active_gates import ActiveGates
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 
 _Client = TypeVar("_Client")
+_Graph = TypeVar("_Graph")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -152,12 +153,12 @@ class Monitor:
     def wrap(
         self, client: _Client, *, version: str | None = None, environment: str | None = None, step: str | None = None
     ) -> _Client:
-        """The same OpenAI, Anthropic or Ollama client, now reporting each model call.
+        """The same OpenAI, Anthropic, Google or Ollama client, now reporting each model call.
 
         While the agent is quarantined, a model call raises CriticalDivergenceError instead. One that offers a tool
         which needs approval raises its subclass UnapprovedToolError. The labels hold for every call of this client.
         """
-        wrappers.wrap(client, self._labelled(version, environment, step))
+        (genai if genai.is_client(client) else wrappers).wrap(client, self._labelled(version, environment, step))
         return client
 
     @overload
@@ -191,10 +192,27 @@ class Monitor:
     def langchain(
         self, *, version: str | None = None, environment: str | None = None, step: str | None = None
     ) -> "LangChainCallback":
-        """A callback for LangChain and LangGraph."""
+        """A callback for LangChain, which reports every call as the agent at work. For a graph, see `langgraph`."""
         from keelwatch.producers.integrations.langchain import LangChainCallback
 
         return LangChainCallback(self._labelled(version, environment, step))
+
+    def langgraph(
+        self,
+        graph: _Graph,
+        *,
+        agents: Collection[str] = (),
+        version: str | None = None,
+        environment: str | None = None,
+    ) -> _Graph:
+        """The same compiled graph, now reporting each of its agents by name, and gating their tools.
+
+        A node that only calls a model is a step of its graph's agent, unless `agents` has the node's name.
+        """
+        from keelwatch.producers.integrations import langgraph
+
+        langgraph.watch(graph, self._labelled(version, environment, None), self._active_gates, agents)
+        return graph
 
     def litellm(
         self, *, version: str | None = None, environment: str | None = None, step: str | None = None

@@ -35,7 +35,7 @@ class CallFailure(NamedTuple):
         failure = cls(type(error).__name__)
         with contextlib.suppress(Exception):
             failure = failure._replace(message=str(error))
-            told = cls.in_reply(getattr(error, "body", None))
+            told = cls.in_reply(getattr(error, "body", None) or getattr(error, "details", None))
             response, code = getattr(error, "response", None), getattr(error, "code", None)
             statuses = (getattr(error, "status_code", None), getattr(response, "status_code", None), code)
             status = next(filter(None, map(error_status, statuses)), told.status)

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
-from keelwatch import limits
+from keelwatch.producers.integrations import langchain_tools
+from keelwatch.producers.integrations.langchain_tools import ReportedTool, StartedTool
 from keelwatch.producers.integrations.langchain_waiting import AwaitingStatus
 from keelwatch.producers.integrations.pending import Pending
 from keelwatch.producers.integrations.providers import (
@@ -20,16 +21,16 @@ from keelwatch.producers.integrations.providers import (
     responses,
 )
 from keelwatch.producers.integrations.streamed_calls import StreamedCalls
+from keelwatch.producers.sdk.framework_call import FrameworkCall
 from keelwatch.producers.sdk.offered_tools import OfferedTools
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
-from keelwatch.producers.sdk.tool_run import ToolRun
+from keelwatch.records import marks
 from keelwatch.records.call_failure import CallFailure
 from keelwatch.records.call_outcome import finish_reason_in, outcome_in
-from keelwatch.records.messages import role_of
+from keelwatch.records.messages import read_message, role_of
 from keelwatch.records.parts import Json
 from keelwatch.records.request_settings import CONTINUED, tools_offered
-from keelwatch.scope import reported_tools
 
 _CONVERSATION_KEYS = ("conversation_id", "thread_id", "session_id")
 _NAME_THEIR_MODEL = ("openai", "azure", "anthropic")
@@ -51,6 +52,11 @@ class _Started(NamedTuple):
     """Its stream's text. LangChain drops it if a stream breaks inside `invoke`."""
     at: float
 
+    @property
+    def more(self) -> Json:
+        """What the event's metadata gains."""
+        return {"langgraph_node": node} if (node := self.metadata.get("langgraph_node")) else {}
+
 
 class LangChainCallback(BaseCallbackHandler):
     """A LangChain handler that reports each call of a model or a tool, and stops both in a quarantine."""
@@ -61,8 +67,10 @@ class LangChainCallback(BaseCallbackHandler):
 
     def __init__(self, reporter: Reporter) -> None:
         self.reporter = reporter
-        self._pending: Pending[_Started] = Pending()
-        self._tools: Pending[tuple[ToolRun, set[str]]] = Pending()
+        self._pending: Pending[tuple[_Started, FrameworkCall]] = Pending()
+
+    async def wait_for_status(self, run: Json, *, is_tool: bool) -> None:
+        await self.reporter.wait_async(self.reporter.lineage())
 
     @AwaitingStatus
     def on_chat_model_start(self, serialized: Json, messages: list[list[BaseMessage]], **run: Any) -> None:
@@ -74,24 +82,24 @@ class LangChainCallback(BaseCallbackHandler):
 
     @AwaitingStatus
     def on_tool_start(self, serialized: Json, input_str: str, **run: Any) -> None:
-        name = str((serialized or {}).get("name") or run.get("name") or "unnamed")[: limits.NAME_CHARS]
-        given = input_str if run.get("inputs") is None else run["inputs"]
-        tool = ToolRun(self.reporter, self._who(run), name, given)
-        tool.admit(self.reporter.check)
-        tool.trace(run.get("tool_call_id"))
-        reported_tools.set(reported := set[str]())
-        self._tools[run.get("run_id")] = tool, reported
+        name = str((serialized or {}).get("name") or run.get("name") or "unnamed")
+        self._start_tool(name, input_str if run.get("inputs") is None else run["inputs"], run)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **run: Any) -> None:
-        status, result = (output.status, output.content) if isinstance(output, ToolMessage) else (None, output)
-        self._finish(run_id, "failed" if status == "error" else "validated", result)
+        if tool := self._tools.pop(run_id, None):
+            with self.reporter.reading("a LangChain tool's result"):
+                langchain_tools.returned(tool, output)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
-        self._finish(run_id, "failed", None, type(error).__name__)
+        if tool := self._tools.pop(run_id, None):
+            with self.reporter.reading("a LangChain tool's result"):
+                langchain_tools.raised(tool, error)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **run: Any) -> None:
-        if (started := self._pending.get(run_id)) is None:
+        if (pending := self._pending.get(run_id)) is None:
             return
+        started, call = pending
+        call.close()
         if isinstance(text := getattr(chunk, "text", token), str):
             started.words.append(text)
         pieces = getattr(getattr(chunk, "message", None), "tool_call_chunks", None)
@@ -116,23 +124,30 @@ class LangChainCallback(BaseCallbackHandler):
             started = _Started(self._who(run), asked, parameters, metadata, tools, version, [], [], time.monotonic())
         if started:
             self.reporter.check_tools(lambda: _fields(started, None), started.who)
-            self._pending[run.get("run_id")] = started
+            with self.reporter.reading("a LangChain call"):
+                last = asked if isinstance(asked, str) else asked and read_message(_message(asked[-1])).text()
+                known = {"metadata": started.more, "asked": last or None, "run_id": run.get("run_id")}
+                call = FrameworkCall(self.reporter, started.who, "langchain", **known)
+                self._pending[run.get("run_id")] = started, call.open()
+
+    @property
+    def _tools(self) -> Pending[StartedTool]:
+        return langchain_tools.started_under(self.reporter)
+
+    def _start_tool(self, name: str, arguments: object, run: Json) -> None:
+        if run.get("run_id") not in self._tools:
+            tool = ReportedTool(self.reporter, self._who(run), name, arguments, run.get("tool_call_id"))
+            self._tools[run.get("run_id")] = tool
 
     def _who(self, run: Json) -> Json:
-        who, metadata = self.reporter.who(), run.get("metadata") or {}
-        named = (metadata.get(key) for key in _CONVERSATION_KEYS)
-        who["conversation_id"] = who["conversation_id"] or next((name for name in named if name is not None), None)
-        return who
-
-    def _finish(self, run_id: UUID, status: str, result: object, error: str | None = None) -> None:
-        tool, reported = self._tools.pop(run_id, (None, ()))
-        if tool and tool.name not in reported:
-            tool.report(status, result, error=error)
-        elif tool and tool.traced:
-            tool.traced.end(status)
+        who = self.reporter.who()
+        return who | {"conversation_id": who["conversation_id"] or conversation_of(run)}
 
     def _end(self, run_id: UUID, result: LLMResult | None, error: BaseException | None) -> None:
-        if (started := self._pending.pop(run_id, None)) is None:
+        if (pending := self._pending.pop(run_id, None)) is None:
+            return
+        started, call = pending
+        if not call.end(left_early=error is not None and not isinstance(error, Exception)):
             return
         with self.reporter.reading("a LangChain call"):
             seconds = time.monotonic() - started.at
@@ -140,10 +155,15 @@ class LangChainCallback(BaseCallbackHandler):
             reply.calls = _kept_apart(reply.calls, started.pieces)
             if error is None or reply.finish_reason or reply.has_begun or reply.failure:
                 fields = _fields(started, reply, streamed=error is not None, seconds=seconds)
-                event = self.reporter.report(started.who, fields, started.tools)
-                if (tracer := self.reporter.tracer).wants(started.who):
+                event = self.reporter.report(call.who, call.with_metadata(fields), started.tools)
+                if (tracer := self.reporter.tracer).wants(call.who):
                     more = snapshot({name: started.parameters.get(name) for name in CONTINUED})[0]
                     tracer.add_event(event.fields, event.size, more, reply.id)
+
+
+def conversation_of(run: Json) -> Any:
+    named = map((run.get("metadata") or {}).get, _CONVERSATION_KEYS)
+    return next((name for name in named if name is not None), None)
 
 
 def _parameters(given: Json, metadata: Json) -> Json:
@@ -160,14 +180,14 @@ def _fields(
     asked = started.asked
     messages = asked if isinstance(asked, str) else [_message(message) for message in asked]
     fields = event_fields(started.parameters | {"input": messages}, reply, streamed=streamed, seconds=seconds)
-    if node := started.metadata.get("langgraph_node"):
-        fields["metadata"] = {**(fields["metadata"] or {}), "langgraph_node": node}
-    return fields
+    return fields | {"metadata": (fields["metadata"] or {}) | started.more or None}
 
 
 def _message(message: BaseMessage) -> Json:
     role = getattr(message, "role", None) or role_of({"type": message.type, "content": None}) or message.type
     extras = {name: value for name in ("tool_calls", "tool_call_id") if (value := getattr(message, name, None))}
+    if isinstance(audio := message.additional_kwargs.get("audio"), dict):
+        extras["audio"] = {"transcript": audio.get("transcript")}
     return {"role": role, "content": message.content, **extras}
 
 
@@ -188,6 +208,9 @@ def _reply(started: _Started, result: LLMResult | None, whole: bool) -> ModelRep
         reply.say(generation.text)
     for call in [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]:
         reply.calls.start(*call_fields(call))
+    if whole and not reply.has_begun and "audio" in str(started.parameters.get("modalities")):
+        # LangChain drops the sound and the transcript of OpenAI's streams. The answer was not empty.
+        reply.marks.append(marks.media("audio"))
     return reply
 
 

@@ -24,7 +24,7 @@ class AwaitingStatus:
             return hook
 
         async def awaiting(*args: Any, **kwargs: Any) -> None:
-            await handler.reporter.wait_async(handler.reporter.lineage())
+            await handler.wait_for_status(kwargs, is_tool=hook.__name__ == "on_tool_start")
             hook(*args, **kwargs)
 
         return awaiting

@@ -111,6 +111,9 @@ def chat_completions(reply: ModelReply, part: Json) -> None:
         delta, message = _object(choice.get("delta")), _object(choice.get("message"))
         if delta:
             reply.hear(delta)
+            if _object(delta.get("audio")).get("expires_at"):
+                # A spoken stream ends with this, and may give no finish reason.
+                reply.finish_reason = reply.finish_reason or "stop"
             for call in _chat_calls(delta):
                 reply.calls.add(call.get("index"), *call_fields(call))
         # Some streams end with the whole message once more.
@@ -133,7 +136,7 @@ def call_fields(call: Json) -> tuple[object, object, object]:
 
 def responses(reply: ModelReply, part: Json) -> None:
     kind, place = part.get("type"), part.get("output_index")
-    if kind in ("response.output_text.delta", "response.refusal.delta"):
+    if kind in ("response.output_text.delta", "response.refusal.delta", "response.audio.transcript.delta"):
         reply.say(part.get("delta"))
         reply.is_refusal |= kind == "response.refusal.delta"
     elif kind == "error":

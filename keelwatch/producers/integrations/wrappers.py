@@ -55,7 +55,9 @@ def wrap(client: Any, reporter: Reporter) -> None:
         elif "ollama" in makers and hasattr(client, "_request"):
             _hook_ollama(client)
         else:
-            raise ConfigError(f"wrap() takes an OpenAI, Anthropic or Ollama client, not {type(client).__name__}")
+            raise ConfigError(
+                f"wrap() takes an OpenAI, Anthropic, Google or Ollama client, not {type(client).__name__}"
+            )
     client._keelwatch = reporter
 
 

@@ -93,9 +93,7 @@ class GatedCall:
 
     def withdraw(self) -> None:
         """The framework puts the call off, and will make it anew. It is not reported."""
-        self.run.is_over = True
-        if self.run.traced:
-            self.run.traced.end("blocked")
+        self.run.withdraw()
 
     def take(self, built_in: ActiveGates, names: Collection[str]) -> bool:
         """True once, for the same Monitor's function of one of these names."""

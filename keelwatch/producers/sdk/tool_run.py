@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from keelwatch.errors import BlockedCallError, CriticalDivergenceError, RejectedResultError
 from keelwatch.gates.base import Gate, GateResult, Phase, ToolCall, tampering
@@ -64,6 +64,12 @@ class ToolRun:
             raise BlockedCallError(self.name, failed.name, failed.message)
         self._started = time.perf_counter()
 
+    def withdraw(self) -> None:
+        """The framework puts the call off, and will make it anew. It is not reported."""
+        self.is_over = True
+        if self.traced:
+            self.traced.end("blocked")
+
     def stop_clock(self) -> None:
         if self._started is not None and self._seconds is None:
             self._seconds = time.perf_counter() - self._started
@@ -104,3 +110,9 @@ def described(error: BaseException) -> str:
     with contextlib.suppress(Exception):
         return f"{type(error).__name__}: {error}".removesuffix(": ")
     return type(error).__name__
+
+
+def signal_in(error: BaseException) -> Literal["handoff", "pause"] | None:
+    """What LangGraph means by an exception that is no failure. A paused call is made anew when its run is resumed."""
+    kinds = {kind.__name__ for kind in type(error).__mro__ if kind.__module__ == "langgraph.errors"}
+    return "handoff" if "ParentCommand" in kinds else "pause" if "GraphBubbleUp" in kinds else None

@@ -16,7 +16,7 @@ from keelwatch.producers.sdk.gated_call import GatedCall, take_over, wait_for_ga
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.scripted_tools import ScriptedCallError
 from keelwatch.producers.sdk.snapshot import snapshot
-from keelwatch.producers.sdk.tool_run import ToolRun, described
+from keelwatch.producers.sdk.tool_run import ToolRun, described, signal_in
 from keelwatch.producers.sdk.tracer import outside
 from keelwatch.producers.sdk.waiting import is_on_a_loop
 from keelwatch.scope import reported_tools
@@ -155,5 +155,7 @@ def _running(run: ToolRun, items: list[Any] | None = None) -> Iterator[None]:
         run.report("validated", items)
         raise
     except BaseException as error:
-        run.report("failed", items, error=described(error))
+        if (signal := signal_in(error)) == "pause":
+            run.withdraw()
+        run.report("validated" if signal else "failed", items, error=None if signal else described(error))
         raise
