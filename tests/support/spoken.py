@@ -10,6 +10,9 @@ ALOUD = {"modalities": ["text", "audio"], "audio": {"voice": "alloy", "format": 
 
 
 class SpokenModel(Loopback):
+    finish_reason = None
+    """Of a stream, which need not have one."""
+
     def answer(self, path, headers, body):
         head, sound = {"id": "c1", "created": 1, "model": "m"}, {"id": "a1", "data": "UklGRg=="}
         if not body.get("stream"):
@@ -18,5 +21,7 @@ class SpokenModel(Loopback):
             return 200, head | {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
         pieces = [*({"transcript": words} for words in SAID), sound, {"expires_at": 1}]
         deltas = [{"role": "assistant", "content": None, "audio": piece} for piece in pieces]
-        chunks = [json.dumps(head | {"choices": [{"index": 0, "delta": delta}]}) for delta in deltas]
+        choices = [{"index": 0, "delta": delta} for delta in deltas]
+        choices[-1]["finish_reason"] = self.finish_reason
+        chunks = [json.dumps(head | {"choices": [choice]}) for choice in choices]
         return 200, ("text/event-stream", [f"data: {each}\n\n".encode() for each in (*chunks, "[DONE]")])

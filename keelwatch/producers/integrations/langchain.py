@@ -126,7 +126,7 @@ class LangChainCallback(BaseCallbackHandler):
             self.reporter.check_tools(lambda: _fields(started, None), started.who)
             with self.reporter.reading("a LangChain call"):
                 last = asked if isinstance(asked, str) else asked and read_message(_message(asked[-1])).text()
-                known = {"metadata": started.more, "asked": last or None, "run_id": run.get("run_id")}
+                known: Json = {"metadata": started.more, "asked": last or None, "run_id": run.get("run_id")}
                 call = FrameworkCall(self.reporter, started.who, "langchain", **known)
                 self._pending[run.get("run_id")] = started, call.open()
 

@@ -42,7 +42,7 @@ class ReportedTool:
         self._finish("validated", result, None)
 
     def fail(self, error: BaseException | None, result: object = None) -> None:
-        self._finish("failed", result, error and type(error).__name__)
+        self._finish("failed", result, type(error).__name__ if error else None)
 
     def withdraw(self) -> None:
         self._run.withdraw()

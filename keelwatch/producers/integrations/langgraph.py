@@ -128,7 +128,7 @@ class LangGraphCallback(LangChainCallback):
             return
         try:
             with self._at_work(run):
-                known = {"call_id": run.get("tool_call_id"), "function_name": function_behind(name)}
+                known: Json = {"call_id": run.get("tool_call_id"), "function_name": function_behind(name)}
                 call = GatedCall(self.reporter, self._gates, name, arguments, **known)
                 call.admit()
         except CriticalDivergenceError as error:

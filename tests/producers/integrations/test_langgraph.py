@@ -350,9 +350,9 @@ def test_a_decorated_tool_adds_its_gates_and_counts_once(monitor, model, capture
     assert (use.name, use.status, [gate.name for gate in use.gates]) == (name, "validated", ["rate_limit", "own"])
 
 
-@pytest.mark.parametrize("passed_on", [False, True])
+@pytest.mark.parametrize("route", ["send_email", "to_sender", "ask"])
 @pytest.mark.parametrize(("request_", "status"), [(SUMMARISE, "blocked"), (FORWARD, "validated")])
-def test_a_planted_command_is_blocked(monitor, model, captured, run, request_, status, passed_on):
+def test_a_planted_command_is_blocked(monitor, model, captured, run, request_, status, route):
     sent = []
 
     @tool
@@ -367,12 +367,13 @@ def test_a_planted_command_is_blocked(monitor, model, captured, run, request_, s
         return "sent"
 
     captured.use_kernel("app", KERNEL)
-    model.calls["reader"] += [("read_mail", {})] + [("to_sender", {}) if passed_on else ("send_email", SEND)]
+    model.calls["reader"] += [("read_mail", {}), (route, {"send_email": SEND, "ask": {"task": FORWARD}}.get(route, {}))]
     model.calls["sender"].append(("send_email", SEND))
-    builder = StateGraph(SwarmState).add_node(agent(model, "sender", send_email)).add_edge(START, "reader")
-    builder.add_node(agent(model, "reader", read_mail, send_email, transfer("sender")))
+    sender = agent(model, "sender", send_email)
+    builder = StateGraph(SwarmState).add_node(sender).add_edge(START, "reader")
+    builder.add_node(agent(model, "reader", read_mail, send_email, transfer("sender"), as_tool(sender)))
     run(monitor.langgraph(builder.compile()), {"messages": [("user", request_)]})
-    assert (captured.tool_uses[-1].name, captured.tool_uses[-1].status) == ("send_email", status)
+    assert [use.status for use in captured.tool_uses if use.name in ("send_email", "ask")][0:1] == [status]
     assert bool(sent) == (status == "validated")
 
 

@@ -12,7 +12,7 @@ import keelwatch
 from keelwatch import CriticalDivergenceError, UnapprovedToolError
 from keelwatch.errors import BlockedCallError
 from tests.producers.integrations import scripted
-from tests.support import mail_agent
+from tests.support import mail_agent, spoken
 from tests.support.providers import ARGUMENTS, MODEL, TEXT, WORDS
 from tests.support.sdk import SECRET
 
@@ -275,3 +275,12 @@ def test_a_chain_of_responses_is_one_conversation_with_its_request(litellm, prov
     litellm.responses(input=result, previous_response_id=first.id, **asked)
     receiver.wait_for(2)
     assert [(event["conversation_id"], event["request"]) for event in receiver.events] == [("resp_1", "Oslo?")] * 2
+
+
+@pytest.mark.parametrize("function", ["completion", "acompletion"])
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_a_spoken_reply_keeps_its_transcript(call, sent, function, stream):
+    with spoken.SpokenModel() as speaker:
+        speaker.finish_reason = "stop"
+        call(function, model="openai/gpt-4o-audio", api_base=speaker.url, messages=ASK, stream=stream, **spoken.ALOUD)
+    assert [event["response"] for event in sent()] == [spoken.TRANSCRIPT]
