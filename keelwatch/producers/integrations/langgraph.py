@@ -1,40 +1,50 @@
 """Reports the agents of a LangGraph graph by name, gates their tools and stops them. Importing it needs langgraph."""
 
 import contextlib
+import re
 import weakref
 from collections.abc import Collection, Iterator
 from typing import Any
 from uuid import UUID
 
 from langchain_core.messages import BaseMessage
+from langchain_core.outputs import LLMResult
 from langgraph.errors import ParentCommand
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt.tool_node import ToolInvocationError
 from langgraph.pregel import Pregel
+from langgraph.version import __version__
 
 from keelwatch.errors import BlockedCallError, ConfigError, CriticalDivergenceError
+from keelwatch.identity.probe_play import as_text
 from keelwatch.producers.integrations.langchain import LangChainCallback
 from keelwatch.producers.integrations.langchain_tools import ReportedTool, function_behind
 from keelwatch.producers.integrations.langgraph_runs import GRAPH_NAME, UNNAMED, GraphRuns
 from keelwatch.producers.sdk.active_gates import ActiveGates
 from keelwatch.producers.sdk.gated_call import GatedCall, wait_for_gates_async
 from keelwatch.producers.sdk.reporter import Reporter
+from keelwatch.producers.sdk.scripted_tools import ScriptedCallError
 from keelwatch.producers.sdk.status import check_lineage
 from keelwatch.records.call_failure import refusal_in
 from keelwatch.records.parts import Json
 from keelwatch.scope import LentScope
 
 _A_RUN = "a LangGraph run"
+_OLDEST = (1, 2, 4)
+"""Before it, a call's own callbacks take the place of the graph's, so `astream_events` would run unwatched."""
 
 _runs: weakref.WeakKeyDictionary[object, GraphRuns] = weakref.WeakKeyDictionary()
 
 
 def watch(graph: object, reporter: Reporter, gates: ActiveGates, agents: Collection[str]) -> None:
     """A graph that is watched already reports to the later Monitor."""
+    if __version__ and tuple(map(int, re.findall(r"\d+", __version__))) < _OLDEST:
+        needed = f"LangGraph {'.'.join(map(str, _OLDEST))} or later"
+        raise ConfigError(f"langgraph() needs {needed}, not {__version__}: upgrade, or use langchain()")
     if not isinstance(graph, Pregel):
         hint = ": call its compile() first" if hasattr(graph, "compile") else ""
         raise ConfigError(f"langgraph() takes a compiled graph or an agent, not {type(graph).__name__}{hint}")
-    if isinstance(agents, str):
-        raise ConfigError(f"`agents` is a list of the names of nodes: write agents=[{agents!r}]")
+    _check_nodes(graph, agents)
     config = (graph.config or {}).copy()
     if isinstance(callbacks := config.get("callbacks"), list):
         config["callbacks"] = [each for each in callbacks if not isinstance(each, LangGraphCallback)]
@@ -44,12 +54,25 @@ def watch(graph: object, reporter: Reporter, gates: ActiveGates, agents: Collect
     reporter.expect_tools()
 
 
+def _check_nodes(graph: Pregel[Any, Any, Any, Any], agents: Collection[str]) -> None:
+    """The functional API's tasks are not known until they run."""
+    if isinstance(agents, str):
+        raise ConfigError(f"`agents` is a list of the names of nodes: write agents=[{agents!r}]")
+    if agents and isinstance(graph, CompiledStateGraph):
+        graphs = [graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))]
+        nodes = {name for each in graphs for name in getattr(each, "nodes", ()) if not name.startswith("__")}
+        if unknown := [name for name in agents if name not in nodes]:
+            raise ConfigError(f"`agents` names {unknown[0]!r}, which is none of the nodes: {', '.join(sorted(nodes))}")
+
+
 class BlockedToolError(BlockedCallError, ToolInvocationError):
     """A gate's refusal, as the kind of error that a ToolNode hands to the model by default, so that the run goes on."""
 
-    def __init__(self, tool: str, gate: str, reason: str) -> None:
+    def __init__(self, tool: str, gate: str, reason: str, message: str | None = None) -> None:
+        """`message` is what the model is told, if not the refusal itself."""
         self.tool, self.gate, self.reason, self.args = tool, gate, reason, (tool, gate, reason)
-        self.tool_name, self.tool_kwargs, self.filtered_errors, self.message = tool, {}, None, str(self)
+        self.tool_name, self.tool_kwargs, self.filtered_errors = tool, {}, None
+        self.message = str(self) if message is None else message
 
 
 class LangGraphCallback(LangChainCallback):
@@ -82,6 +105,12 @@ class LangGraphCallback(LangChainCallback):
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
         with self.reporter.reading(_A_RUN):
             self._runs.end(run_id, error.args[0] if isinstance(error, ParentCommand) else None)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **run: Any) -> None:
+        with self.reporter.reading(_A_RUN):
+            messages = (getattr(each, "message", None) for batch in response.generations for each in batch)
+            self._runs.note_calls(run, [call["id"] for each in messages for call in getattr(each, "tool_calls", ())])
+        super().on_llm_end(response, run_id=run_id, **run)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **run: Any) -> None:
         self._runs.end(run_id)
@@ -130,12 +159,13 @@ class LangGraphCallback(LangChainCallback):
             with self._at_work(run):
                 known: Json = {"call_id": run.get("tool_call_id"), "function_name": function_behind(name)}
                 call = GatedCall(self.reporter, self._gates, name, arguments, **known)
-                call.admit()
+                call.admit(takes_result=known["call_id"] is not None)
         except CriticalDivergenceError as error:
             self._note_stop(run.get("parent_run_id"), error)
             raise
         except BlockedCallError as error:
-            raise BlockedToolError(error.tool, error.gate, error.reason) from None
+            scripted = as_text(error.result) if isinstance(error, ScriptedCallError) else None
+            raise BlockedToolError(error.tool, error.gate, error.reason, scripted) from None
         self._tools[run["run_id"]] = call
         with self.reporter.reading(_A_RUN):
             self._runs.start_tool(run, name)

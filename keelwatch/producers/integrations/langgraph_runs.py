@@ -5,12 +5,14 @@ side, so a node that a Command leads to takes the agent that gave it as the pare
 """
 
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+
+from langchain_core.messages import AIMessage
 
 from keelwatch import limits
 from keelwatch.errors import CriticalDivergenceError
-from keelwatch.identity.ancestry import Ancestry
+from keelwatch.producers.integrations.known_parents import KnownParents
 from keelwatch.producers.integrations.langchain import conversation_of
 from keelwatch.producers.integrations.langchain_tools import commands_in, targets_of
 from keelwatch.producers.integrations.pending import Pending
@@ -24,7 +26,7 @@ GRAPH_NAME = "keelwatch_graph"
 
 _NAME_KEYS = ("lc_agent_name", GRAPH_NAME)
 _MODEL_NODE = "model", "langchain_create_agent"
-_MOST_RUNS, _MOST_SEATS, _MOST_AGENTS = 65_536, 16_384, 1_024
+_MOST_RUNS, _MOST_SEATS = 65_536, 16_384
 
 Lineage = tuple[str, ...]
 
@@ -35,8 +37,8 @@ class GraphRun:
 
     scope: Scope
     parent: "GraphRun | None"
-    thread: object
-    """The conversation, or else the outermost run."""
+    thread: str
+    """The conversation of the outermost run."""
     names: tuple[object, ...]
     """Its metadata's values for _NAME_KEYS, which the runs inside it inherit."""
     name: str | None = None
@@ -73,7 +75,11 @@ class GraphRuns:
         self._runs: Pending[GraphRun] = Pending(_MOST_RUNS)
         self._seats: Pending[Lineage] = Pending(_MOST_SEATS)
         """By conversation, graph and node: the lineage under which the node's agent first worked."""
-        self._parents: Pending[list[str]] = Pending(_MOST_AGENTS)
+        self._callers: Pending[Lineage] = Pending()
+        """By conversation and id: who asked for a tool call, if that was not the agent of the graph around it."""
+        self._continued: Pending[str] = Pending()
+        """By the id of a run's last reply: its conversation, for a later run that names none and goes on from it."""
+        self._parents = KnownParents()
         self._lock = threading.Lock()
 
     def get(self, run_id: object) -> GraphRun | None:
@@ -86,10 +92,23 @@ class GraphRuns:
         while parent and within and within is not parent.scope:
             within = within.outer
         scope = parent.scope if parent and not within else now
-        lineage, conversation = scope.lineage or self._own, scope.conversation_id or conversation_of(run)
-        if (lineage, conversation) == (scope.lineage, scope.conversation_id):
-            return scope
-        return scope._replace(lineage=lineage, conversation_id=conversation, outer=scope)
+        lineage = scope.lineage or self._own
+        caller = self._callers.get((parent.thread, run.get("tool_call_id")), ()) if parent else ()
+        named = scope._replace(
+            lineage=caller if caller and caller[: len(lineage)] == lineage else lineage,
+            conversation_id=scope.conversation_id or conversation_of(run),
+            user_id=scope.user_id or (run.get("metadata") or {}).get("user_id"),
+        )
+        return scope if named == scope else named._replace(outer=scope)
+
+    def note_calls(self, run: Json, call_ids: list[str | None]) -> None:
+        """A node that several agents share may run the tools that this model call asks for."""
+        if call_ids and (parent := self.get(run.get("parent_run_id"))) and parent.node:
+            lineage = self.scope_at(run).lineage
+            for key in ((parent.thread, call_id) for call_id in call_ids if call_id):
+                self._callers.pop(key, None)
+                if lineage != parent.node.holder:
+                    self._callers[key] = lineage
 
     def start_chain(self, run: Json, inputs: object, agents: Collection[str]) -> None:
         """A graph shows as one only when its first node starts."""
@@ -105,7 +124,7 @@ class GraphRuns:
             if not (started.is_node and node in agents and not started.worked):
                 return
             self.end(run["run_id"])
-        started = self._add(run)
+        started = self._add(run, inputs)
         if is_node:
             started.is_node, started.holder, started.inputs = True, started.scope.lineage, inputs
             started.task = str(node)
@@ -116,6 +135,8 @@ class GraphRuns:
     def start_tool(self, run: Json, name: str) -> None:
         started = self._add(run)
         started.task = name
+        if started.node and (started.thread, run.get("tool_call_id")) in self._callers:
+            started.node.worked = started.scope.lineage
         self._lend(started)
 
     def end(self, run_id: object, output: object = None) -> GraphRun | None:
@@ -125,6 +146,8 @@ class GraphRuns:
             self.end(inner)
         if run.parent:
             run.parent.open.discard(run_id)
+        elif reply := next(_reply_ids(output), None):
+            self._continued[reply] = run.thread
         if run.loan:
             run.loan.end()
         for target in targets_of(commands_in(output)) if run.worked else ():
@@ -133,10 +156,13 @@ class GraphRuns:
         run.inputs = None
         return run
 
-    def _add(self, run: Json) -> GraphRun:
+    def _add(self, run: Json, inputs: object = None) -> GraphRun:
         parent, scope = self.get(run.get("parent_run_id")), self.scope_at(run)
         names = tuple(map((run.get("metadata") or {}).get, _NAME_KEYS))
-        thread = parent.thread if parent else str(scope.conversation_id or run["run_id"])
+        if not (parent or scope.conversation_id):
+            earlier = next(filter(None, map(self._continued.get, _reply_ids(inputs))), None)
+            scope = scope._replace(conversation_id=earlier or str(run["run_id"]), outer=scope)
+        thread = parent.thread if parent else str(scope.conversation_id)
         added = GraphRun(scope, parent, thread, names)
         inherited = parent.names if parent else (None,) * len(names)
         own = (name for name, outer in zip(names, inherited, strict=True) if name and name != outer)
@@ -154,12 +180,13 @@ class GraphRuns:
         run.scope = run.loan = LentScope.begin(run.scope._replace(labels=run.scope.labels._replace(step=step)))
 
     def _enter(self, scope: Scope, name: str | None, node: GraphRun | None) -> Scope:
-        if not (name := (name or "").strip()[: limits.NAME_CHARS]):
+        if not (name and name.strip()):
             return scope
         if node and node.task and scope.lineage == node.holder:
-            node.worked = self._below(self._seat(node, node.task, node.holder), name)
-            return scope._replace(lineage=node.worked)
-        return scope._replace(lineage=self._below(scope.lineage, name))
+            scope = self._parents.enter(scope._replace(lineage=self._seat(node, node.task, node.holder)), name)
+            node.worked = scope.lineage
+            return scope
+        return self._parents.enter(scope, name)
 
     def _seat(self, beside: GraphRun, node: str, lineage: Lineage) -> Lineage:
         """The first holds for the whole conversation, so control that comes back to an agent gives it no parent."""
@@ -168,23 +195,17 @@ class GraphRuns:
             self._seats[key] = seat = self._seats.pop(key, lineage)
         return seat
 
-    def _below(self, lineage: Lineage, name: str) -> Lineage:
-        """No agent is put below itself, nor below one that another conversation has put below it."""
-        if name in lineage:
-            return lineage[: lineage.index(name) + 1]
-        with self._lock:
-            if lineage and lineage[-1] not in self._parents.get(name, ()):
-                known: Mapping[str, list[str]] = {str(child): above for child, above in self._parents.items()}
-                ancestry = Ancestry(known, lambda _: False)
-                descends = [name in ancestry.ancestors(each) for each in lineage]
-                lineage = lineage[: descends.index(True)] if any(descends) else lineage
-                parents = dict.fromkeys([*self._parents.get(name, ()), *lineage[-1:]])
-                self._parents[name] = list(parents)[-_MOST_AGENTS:]
-        return (*lineage, name)
-
 
 def _spoke_first(agent: str, other: str, state: object) -> bool:
     """By the names on a conversation's messages, which are all that tells of what another process has run."""
+    return next((each.name for each in _replies(state) if each.name in (agent, other)), None) == agent
+
+
+def _reply_ids(state: object) -> Iterator[str]:
+    """The latest first. A message that the app wrote may be in many conversations, and has no `response_metadata`."""
+    return (each.id for each in reversed(_replies(state)) if each.id and each.response_metadata)
+
+
+def _replies(state: object) -> list[AIMessage]:
     messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", None)
-    replies = (each for each in messages if getattr(each, "type", None) == "ai") if isinstance(messages, list) else ()
-    return next((each.name for each in replies if each.name in (agent, other)), None) == agent
+    return [each for each in messages if isinstance(each, AIMessage)] if isinstance(messages, list) else []

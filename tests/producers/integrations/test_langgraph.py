@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import itertools
 import json
-import random
 import re
 from collections import defaultdict
 
@@ -13,6 +12,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware, ToolRetryMiddleware
 from langchain.tools import ToolRuntime
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
@@ -25,9 +25,8 @@ import keelwatch
 from keelwatch import CriticalDivergenceError, Monitor, UnapprovedToolError
 from keelwatch.errors import BlockedCallError, ConfigError
 from keelwatch.gates.base import GateResult
-from keelwatch.identity.ancestry import Ancestry
 from keelwatch.identity.formats import Kernel
-from keelwatch.producers.integrations.langgraph_runs import GraphRuns
+from keelwatch.identity.scripted_probes import ScriptedProbe
 from keelwatch.scope import Scope, current
 from keelwatch.testing import capture
 from tests.support.mail_agent import FORWARD, KERNEL, MAIL, SEND, SUMMARISE
@@ -209,18 +208,6 @@ def test_a_swarm_makes_no_cycle(monitor, model, captured, second_turn):
     assert story(captured)[3:] == [f"{above}/bob model", f"{above}/bob to_alice", "app/alice model"]
 
 
-def test_no_order_of_handoffs_makes_a_cycle():
-    chance, runs, parents = random.Random(1), GraphRuns("app"), defaultdict(list)
-    for _ in range(100):
-        lineage = ("app",)
-        for name in chance.choices("abcdef", k=5):
-            lineage = runs._below(lineage, name)
-            assert (lineage[0], lineage[-1]) == ("app", name)
-            parents[name].append(lineage[-2])
-    ancestry = Ancestry(parents, lambda _: False)
-    assert not any(name in ancestry.ancestors(parent) for name in parents for parent in set(parents[name]))
-
-
 @pytest.mark.parametrize(("name", "known_as"), [("scout", "scout"), (None, "ask")])
 def test_an_agent_in_a_tool_is_a_child_in_the_same_conversation(monitor, model, captured, run, name, known_as):
     model.calls["boss"].append(("ask", {"task": "Look."}))
@@ -244,6 +231,52 @@ def test_a_listed_node_hands_off_with_a_command(monitor, model, captured):
     builder.add_node("billing", lambda state: {"messages": [model.chat.invoke("How much?")]})
     monitor.langgraph(builder.compile(), agents=["triage", "billing"]).invoke(ASKED)
     assert story(captured) == ["app/triage triage", "triage/billing billing"]
+
+
+def test_a_shared_tool_node_works_for_the_agent_that_asked(monitor, model, captured, run):
+    @tool
+    def to_billing(runtime: ToolRuntime) -> Command:
+        """Hands the conversation over."""
+        note = {"role": "tool", "content": "Over.", "tool_call_id": runtime.tool_call_id}
+        return Command(goto="billing", update={"messages": [note]})
+
+    builder = StateGraph(MessagesState).add_node("tools", ToolNode([weather, to_billing])).add_edge(START, "triage")
+    for name in ("triage", "billing"):
+        builder.add_node(name, lambda _, name=name: {"messages": [model.chat.invoke(f"You are {name}.")]})
+        builder.add_edge(name, "tools")
+    captured.use_kernel("billing", Kernel.model_validate({"name": "careful", "gates": [{"name": "read_only"}]}))
+    model.calls.update(triage=[("to_billing", {})], billing=[WEATHER])
+    run(monitor.langgraph(builder.compile(), agents=["triage", "billing"]), ASKED)
+    assert story(captured) == [
+        *("app/triage triage", "app/triage to_billing", "triage/billing billing", "triage/billing weather")
+    ]
+    assert [use.status for use in captured.tool_uses] == ["validated", "blocked"]
+
+
+def test_a_run_with_no_thread_is_a_conversation_that_its_messages_carry_on(monitor, model, captured):
+    graph = monitor.langgraph(in_a_row(one=agent(model, "a", weather), two=agent(model, "b")))
+    example = [HumanMessage("An example?"), AIMessage("An example.")]
+    model.calls["a"].append(WEATHER)
+    earlier = graph.invoke({"messages": [*example, ("user", "Hello?")]})["messages"]
+    graph.invoke({"messages": [*example, ("user", "Hello?")]}, {"metadata": {"user_id": "u7"}})
+    graph.invoke({"messages": [*earlier, ("user", "And then?")]})
+    first, second = dict.fromkeys(event.conversation_id for event in captured.events)
+    found = [(event.conversation_id, event.user_id) for event in captured.events]
+    assert first and found == [(first, None)] * 4 + [(second, "u7")] * 2 + [(first, None)] * 2
+
+
+def test_no_tool_runs_in_a_probe_and_the_script_answers(monitor, model, captured):
+    graph = monitor.langgraph(agent(model, "booker", weather, as_tool(None)))
+    results = [{"tool": "weather", "returns": {"sky": "scripted"}}]
+    script = ScriptedProbe(id="p", turns=["Hello."], results=results, expect=[{"never_calls": "ask"}]).script()
+    model.calls["booker"] += [WEATHER, ("ask", {"task": "Look."})]
+    captured.quarantine("app")
+    monitor.on_probe(lambda prompt: graph.invoke({"messages": [("user", prompt)]})["messages"][-1].content)
+    (turn,) = monitor.status().handler.play(script)["turns"]
+    assert [(call["name"], call["answered"]) for call in turn["calls"]] == [("weather", True), ("ask", False)]
+    assert (turn["reply"], model.requests[1]["messages"][-1]["content"]) == ("Done.", '{"sky": "scripted"}')
+    assert [use.status for use in captured.tool_uses] == ["blocked"] * 2
+    assert all(event.probe for event in captured.events)
 
 
 def test_a_task_of_the_functional_api_is_a_step(monitor, model, captured):
@@ -453,3 +486,11 @@ def test_what_is_no_compiled_graph_is_refused(monitor, model):
         monitor.langgraph(StateGraph(MessagesState))
     with pytest.raises(ConfigError, match=r"agents=\['writer'\]"):
         monitor.langgraph(agent(model, "a"), agents="writer")
+    with pytest.raises(ConfigError, match="'writter', which is none of the nodes: inner, writer"):
+        monitor.langgraph(in_a_row(inner=in_a_row(writer=lambda _: {})), agents=["writer", "writter"])
+
+
+def test_a_langgraph_that_would_drop_the_callback_is_refused(monitor, model, monkeypatch):
+    monkeypatch.setattr("keelwatch.producers.integrations.langgraph.__version__", "1.2.2")
+    with pytest.raises(ConfigError, match=r"needs LangGraph 1\.2\.4 or later, not 1\.2\.2"):
+        monitor.langgraph(agent(model, "a"))
