@@ -1,4 +1,4 @@
-"""Reports the model calls of a LangGraph graph. Any LangChain runnable takes the same `config`."""
+"""Reports a graph's model calls as those of one agent. Any LangChain runnable takes the same `config`."""
 
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.data import ROOT
+from tests.support.gemini import Gemini
 from tests.support.planned_model import PlannedModel, plan
 from tests.support.providers import TEXT
 from tests.support.sdk import provider, receiver
@@ -52,7 +53,7 @@ def test_an_integration_prints_its_answer_and_reports_it(run, receiver, name):
     ]
 
 
-@pytest.mark.parametrize("name", ["openai_agents_sdk", "pydantic_ai_agent"])
+@pytest.mark.parametrize("name", ["openai_agents_sdk", "pydantic_ai_agent", "langgraph_agents"])
 def test_a_frameworks_agents_have_their_names_parents_and_tools(run, receiver, name):
     with PlannedModel() as model:
         model.plans = {
@@ -60,12 +61,20 @@ def test_a_frameworks_agents_have_their_names_parents_and_tools(run, receiver, n
             "Ask the right agent for the customer.": plan(("ask_orders", {"question": "Where is A17?"})),
             "Answer questions about orders.": plan(("find_order", {"number": "A17"})),
         }
-        assert run(f"{name}.py", OPENAI_BASE_URL=model.url, OPENAI_AGENTS_DISABLE_TRACING="1").stdout.strip() == TEXT
+        urls = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), model.url)
+        assert run(f"{name}.py", **urls, OPENAI_AGENTS_DISABLE_TRACING="1").stdout.strip() == TEXT
     assert {(event["agent_id"], event.get("parent_id"), event["conversation_id"]) for event in receiver.events} == {
         ("triage", None, "c1"),
         ("orders", "triage", "c1"),
     }
-    assert receiver.events[2]["tool_use"]["result"] == "A17 ships today."
+    assert "A17 ships today." in [event["tool_use"]["result"] for event in receiver.events if "tool_use" in event]
+
+
+def test_googles_client_prints_its_answer_and_reports_it(run, receiver):
+    with Gemini() as model:
+        google = {"GOOGLE_GEMINI_BASE_URL": model.url, "GOOGLE_API_KEY": "unused", "GOOGLE_GENAI_USE_VERTEXAI": "0"}
+        assert run("wrap_genai.py", **google).stdout.strip() == TEXT
+    assert [(event["agent_id"], event["response"]) for event in receiver.events] == [("support-bot", TEXT)]
 
 
 def test_a_quarantine_stops_the_ollama_example(run, receiver, provider):

@@ -112,11 +112,12 @@ def frameworks(reader, request):
 
     # It would send its traces to OpenAI.
     agents.set_trace_processors([])
+    os.environ.update(dict.fromkeys(("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2"), "false"))
     try:
         yield
     finally:
         reader.names["monitor"].close()
-    for agent_id in ("triage", "orders"):
+    for agent_id in ("triage", "orders", "booker", "writer"):
         assert until(lambda: exchanges(reader, agent_id)) == [("Where is my order?", TEXT)]  # noqa: B023
 
 

@@ -85,11 +85,16 @@ def returned(tool: StartedTool, output: object) -> None:
         updates = (command.update for command in commands)
         lists = (each for update in updates for each in (update.values() if isinstance(update, dict) else [update]))
         last = (each[-1] for each in lists if isinstance(each, list) and each)
-        output = next((each for each in last if isinstance(each, ToolMessage)), {"goto": targets_of(commands)})
+        output = next(filter(_is_result, last), {"content": {"goto": targets_of(commands)}})
+        output = output.get("content") if isinstance(output, dict) else output
     if isinstance(output, ToolMessage) and output.status == "error":
         tool.fail(None, output.content)
     else:
         tool.end(output.content if isinstance(output, ToolMessage) else output)
+
+
+def _is_result(message: object) -> bool:
+    return isinstance(message, ToolMessage) or (isinstance(message, dict) and message.get("role") == "tool")
 
 
 def raised(tool: StartedTool, error: BaseException) -> None:

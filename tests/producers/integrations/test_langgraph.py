@@ -190,7 +190,7 @@ def test_a_supervisor_is_the_parent_of_its_workers(monitor, model, captured, run
         *("app/boss agent", "app/boss to_b", "boss/b model", "app/boss agent"),
     ]
     assert {use.status for use in captured.tool_uses} == {"validated"}
-    assert "Hello?" not in repr(captured.tool_uses)
+    assert [use.result for use in captured.tool_uses] == [{"goto": ["a"]} if send else "Over to a.", "Over to b."]
 
 
 @pytest.mark.parametrize("second_turn", ["same process", "another process", "another conversation"])
