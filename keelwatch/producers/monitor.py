@@ -15,6 +15,7 @@ from keelwatch.gates import injection
 from keelwatch.gates.base import Gate
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.producers.integrations import genai, wrappers
+from keelwatch.producers.integrations.patching import relying_on
 from keelwatch.producers.integrations.providers import event_fields
 from keelwatch.producers.sdk import transports
 from keelwatch.producers.sdk.active_gates import ActiveGates
@@ -224,15 +225,17 @@ class Monitor:
 
     def openai_agents(self, *, version: str | None = None, environment: str | None = None) -> None:
         """Watches every run of the OpenAI Agents SDK in this process, until `close`. A later call takes its place."""
-        from keelwatch.producers.integrations.openai_agents.runner import install
+        with relying_on("openai-agents", tested="0.30"):
+            from keelwatch.producers.integrations.openai_agents.runner import install
 
-        self._frameworks.callback(install(self._labelled(version, environment, None), self._active_gates).remove)
+            self._frameworks.callback(install(self._labelled(version, environment, None), self._active_gates).remove)
 
     def pydantic_ai(self, *, version: str | None = None, environment: str | None = None) -> None:
         """Watches every run of Pydantic AI in this process, until `close`. A later call takes its place."""
-        from keelwatch.producers.integrations.pydantic_ai.capability import install
+        with relying_on("pydantic-ai-slim", tested="2.85"):
+            from keelwatch.producers.integrations.pydantic_ai.capability import install
 
-        self._frameworks.callback(install(self._labelled(version, environment, None), self._active_gates).remove)
+            self._frameworks.callback(install(self._labelled(version, environment, None), self._active_gates).remove)
 
     @property
     def dropped(self) -> int:

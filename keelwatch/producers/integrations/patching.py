@@ -1,9 +1,13 @@
 """Hooks a framework's function in place, where the framework has no hook of its own for it."""
 
+import contextlib
 import functools
+import importlib.metadata
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+from keelwatch.errors import ConfigError
 
 _HOOKED = "_keelwatch_hook"
 
@@ -18,3 +22,16 @@ def hook(owner: object, name: str, wrap: Callable[[Callable[..., Any]], Callable
     if (hooked := wrap(function)) is not function:
         setattr(functools.update_wrapper(hooked, function), _HOOKED, True)
         setattr(owner, name, classmethod(hooked) if isinstance(found, classmethod) else hooked)
+
+
+@contextlib.contextmanager
+def relying_on(package: str, *, tested: str) -> Iterator[None]:
+    """Raises ConfigError if the package is missing, or lacks something that the block imports or hooks."""
+    try:
+        yield
+    except (ImportError, AttributeError) as error:
+        try:
+            found = f"cannot watch {package} {importlib.metadata.version(package)} ({error})"
+        except importlib.metadata.PackageNotFoundError:
+            found = f"cannot watch {package}, which is not installed"
+        raise ConfigError(f"Keelwatch {found}. It is tested with {tested}") from error

@@ -8,6 +8,7 @@ import pytest
 
 import keelwatch
 from keelwatch import CriticalDivergenceError, GateResult, Monitor, UnapprovedToolError
+from keelwatch.errors import ConfigError
 from keelwatch.identity.scripted_probes import ScriptedProbe
 from keelwatch.producers.integrations import unhooked
 from keelwatch.producers.sdk.notices import Notices
@@ -307,6 +308,15 @@ def test_a_client_that_is_only_wrapped_says_once_that_its_agents_count_as_one(
         unwatched.run(unwatched.agent(name))
     assert trail(captured) == [("named", None), ("bot", None), ("bot", None)]
     assert caplog.text.count(f"Call monitor.{unwatched.watch}()") == 1
+
+
+def test_a_release_that_lacks_a_hook_is_named_and_its_runs_go_on(unwatched, monitor, captured, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr("agents.run_internal.tool_actions.ShellAction")
+        patch.delattr("pydantic_ai.Agent._bind_run_capabilities")
+        with pytest.raises(ConfigError, match=r"cannot watch (openai-agents|pydantic-ai-slim) \d.* It is tested with"):
+            getattr(monitor, unwatched.watch)()
+    assert (unwatched.run(unwatched.agent("clerk", OSLO, tools=[weather])), captured.events) == (TEXT, [])
 
 
 def test_a_later_monitor_takes_over_and_a_closed_one_watches_nothing(app, monitor, monitors, captured):

@@ -7,7 +7,9 @@ import threading
 import agents
 import pytest
 from agents import RunConfig, Runner
+from agents.mcp import MCPServer
 from agents.models.openai_provider import OpenAIProvider
+from mcp.types import CallToolResult, TextContent, Tool
 from openai.types.responses import Response
 
 import keelwatch
@@ -183,6 +185,25 @@ def test_the_sdks_own_timeout_is_a_failed_call(app, model, captured):
         app.run(app.agent("clerk", settings={"timeout": 0.05}))
     over.set()
     assert [event.error.partition(":")[0] for event in captured.events] == ["TimeoutError"]
+
+
+def test_an_mcp_servers_tool_is_gated_and_its_error_is_a_failure(app, captured):
+    class Files(MCPServer):
+        name, connect, cleanup, list_prompts, get_prompt = "files", None, None, None, None
+
+        async def list_tools(self, *_):
+            return [Tool(name=name, input_schema={"type": "object"}) for name in ("read", "stat", "wipe")]
+
+        async def call_tool(self, tool_name, *_, **__):
+            return CallToolResult(content=[TextContent(type="text", text=tool_name)], is_error=tool_name == "stat")
+
+    captured.use_kernel("ops", kernel_with("protected_paths", paths=[".env"]))
+    app.run(app.agent("ops", "read", "stat", ("wipe", {"path": ".env"}), mcp_servers=[Files()]))
+    assert [(use.status, use.result and use.result["text"]) for use in captured.tool_uses] == [
+        ("validated", "read"),
+        ("failed", "stat"),
+        ("blocked", None),
+    ]
 
 
 class _Editor:

@@ -1,20 +1,34 @@
 """What is particular to Pydantic AI: inferred names, output functions, capabilities, toolsets and other models."""
 
 import asyncio
+from dataclasses import dataclass
 
 import anthropic
 import pytest
-from pydantic_ai import Agent, ApprovalRequired, BinaryContent, DeferredToolRequests, FunctionToolset, RunContext
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    BinaryContent,
+    DeferredToolRequests,
+    FunctionToolset,
+    ModelRetry,
+    RunContext,
+)
 from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.messages import DataCapabilityPart, ToolResultSource
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.test import TestModel as Canned
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from keelwatch import CriticalDivergenceError
+from keelwatch.producers.integrations.pydantic_ai import capability
+from keelwatch.producers.sdk.notices import Notices
 from tests.producers.integrations import agent_apps
 from tests.producers.integrations.agent_apps import PydanticApp, kernel_with, trail
 from tests.producers.integrations.scripted import refusing_url
+from tests.support.mail_agent import MAIL, SEND, SUMMARISE
+from tests.support.planned_model import plan
 from tests.support.providers import MODEL, TEXT
 
 model, captured = agent_apps.model, agent_apps.captured
@@ -41,6 +55,58 @@ def test_an_agent_with_no_name_has_its_variables_or_the_monitors_or_its_tools(ap
         ("joke_agent", None),
     ]
     assert (captured.events[-1].conversation_id, captured.events[-1].user_id) == ("c1", "u1")
+
+
+def test_two_agents_with_no_name_are_told_that_they_count_as_one(app, captured, caplog, monkeypatch):
+    monkeypatch.setattr(capability, "_notices", Notices())
+    team = [Agent(Canned()), Agent(Canned())]
+    for _ in range(2):
+        team[0].run_sync("Hello.")
+    assert "count as one" not in caplog.text
+    team[1].run_sync("Hello.")
+    assert "agents with no name count as one, 'bot'" in caplog.text
+    assert trail(captured) == [("bot", None)] * 3
+
+
+@pytest.mark.parametrize("how", ["async", "streamed"])
+def test_a_validators_feedback_is_not_the_users_request(app, model, captured, how):
+    clerk = app.agent("clerk")
+
+    @clerk.output_validator
+    def twice(output: str) -> str:
+        if len(model.requests) < 2:
+            raise ModelRetry("Say it again.")
+        return output
+
+    app.run(clerk, how=how)
+    assert "Say it again." in model.requests[1]["messages"][-1]["content"]
+    assert [(event.request, event.response) for event in captured.events] == [("Hello.", TEXT)] * 2
+
+
+def test_data_that_is_added_in_the_users_voice_cannot_ask_for_a_call(app, model, captured):
+    @dataclass(kw_only=True)
+    class Retrieved(DataCapabilityPart[str], namespace="tested", name="retrieved"):
+        pass
+
+    def look(ctx: RunContext) -> str:
+        ctx.enqueue(Retrieved(content=MAIL, source=ToolResultSource(tool_name="look")))
+        return "Attached."
+
+    def send_email(to: str, body: str) -> str:
+        raise AssertionError(to)
+
+    answer, plans = model.answer, iter([plan("look"), plan(("send_email", SEND)), plan()])
+
+    def in_turn(*request):
+        model.plans = {plan(): next(plans)}
+        return answer(*request)
+
+    model.answer = in_turn
+    captured.use_kernel("mailer", kernel_with("prompt_injection"))
+    app.run(app.agent("mailer", tools=[look, send_email]), SUMMARISE)
+    assert [message["role"] for message in model.requests[1]["messages"] if "invoices" in str(message)] == ["user"]
+    assert [event.request for event in captured.events if not event.tool_use] == [SUMMARISE] * 3
+    assert [(use.name, use.status) for use in captured.tool_uses] == [("look", "validated"), ("send_email", "blocked")]
 
 
 def test_an_output_function_hands_off_to_a_child(app, captured):

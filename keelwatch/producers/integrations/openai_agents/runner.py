@@ -1,6 +1,5 @@
 """Puts itself in front of the Agents SDK's runner, so that every run is watched, nested ones too."""
 
-import importlib.metadata
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -8,7 +7,6 @@ from agents import Agent, RunHooks
 from agents.lifecycle import RunHooksBase
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
-from keelwatch.errors import ConfigError
 from keelwatch.producers.integrations.known_parents import at_work
 from keelwatch.producers.integrations.openai_agents import models, tools
 from keelwatch.producers.integrations.openai_agents.run import AgentsWatch, WatchedRun
@@ -77,12 +75,8 @@ class _Hooks(RunHooksBase[Any, Agent[Any]]):
 
 def install(reporter: Reporter, gates: ActiveGates) -> WatchingRunner:
     """In the place of an earlier Monitor's."""
-    try:
-        tools.hook_all()
-    except AttributeError as error:
-        version = importlib.metadata.version("openai-agents")
-        message = f"Keelwatch cannot gate the tools of openai-agents {version} ({error}). It is tested with 0.30"
-        raise ConfigError(message) from None
+    tools.hook_all()
+    models.hook_all()
     if isinstance(earlier := get_default_agent_runner(), WatchingRunner):
         earlier.remove()
     reporter.expect_tools()

@@ -17,6 +17,7 @@ from typing import Any
 
 import agents.tool
 from agents import AgentsException, LocalShellTool
+from agents.mcp.util import MCPUtil
 from agents.run_internal import tool_actions, tool_execution
 
 from keelwatch.errors import CriticalDivergenceError, GateError, UnapprovedToolError
@@ -42,6 +43,8 @@ class _Invocation:
 
     error: BaseException | None = None
     """What it raised, if the SDK has made a message of that."""
+    is_error: bool = False
+    """An MCP server has marked its result so."""
 
 
 _invoking: contextvars.ContextVar[_Invocation | None] = contextvars.ContextVar("keelwatch_invoking", default=None)
@@ -73,6 +76,9 @@ def _function_tools(invoke: Callable[..., Any]) -> Callable[..., Any]:
         if invocation.error or result.is_sdk_generated_error:
             call.fail(invocation.error or TimeoutError(), result.output)
             return result
+        if invocation.is_error:
+            call.fail(None, result.output)
+            return result
         return type(result)(call.end(result.output))
 
     async def hooked(**given: Any) -> Any:
@@ -100,6 +106,16 @@ def _failures(describe: Callable[..., Any]) -> Callable[..., Any]:
                 # With no message for it, the SDK lets it through.
                 return None
         return await describe(**given)
+
+    return hooked
+
+
+def _mcp_results(extract: Callable[..., Any]) -> Callable[..., Any]:
+    async def hooked(kind: type, **given: Any) -> Any:
+        if invocation := running.get() and _invoking.get():
+            # Its name in versions 2 and 1 of the package mcp.
+            invocation.is_error = any(getattr(given.get("result"), name, False) for name in ("is_error", "isError"))
+        return await extract(kind, **given)
 
     return hooked
 
@@ -206,6 +222,7 @@ def hook_all() -> None:
     """Raises AttributeError if this release of the SDK runs its tools in another way."""
     hook(tool_execution, "_invoke_function_tool_with_metadata", _function_tools)
     hook(agents.tool, "maybe_invoke_function_tool_failure_error_function", _failures)
+    hook(MCPUtil, "_extract_custom_data", _mcp_results)
     hook(tool_actions.ComputerAction, "_execute_action_and_capture", _computer)
     for action, field in (
         (tool_actions.ShellAction, "shell_tool"),

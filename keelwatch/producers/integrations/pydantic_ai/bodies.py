@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_ai.messages import (
     BaseToolCallPart,
     BaseToolReturnPart,
+    InstructionCapabilityPart,
     InstructionPart,
     ModelMessage,
     ModelRequest,
@@ -69,7 +70,28 @@ def _messages(message: ModelMessage) -> Iterator[Json]:
         elif part.part_kind == "system-prompt":
             yield {"role": "system", "content": content}
         elif part.part_kind == "user-prompt":
-            yield {"role": "user", "content": content if isinstance(content, str) else [*map(_shown, content or ())]}
+            yield {"role": "user", "content": _content(content)}
+        elif isinstance(message, ModelRequest):
+            yield from _added(part)
+
+
+def _added(part: Any) -> Iterator[Json]:
+    """What else a request holds. A validator's feedback quotes the model, so no role fits it: it is left out."""
+    content = getattr(part, "content", None)
+    if part.part_kind == "speech":
+        yield {"role": "user", "content": part.transcript or [{"type": "audio"}]}
+    elif part.part_kind == "compaction" and content:
+        yield {"role": "assistant", "content": content}
+    elif part.part_kind in ("capability", "instruction-delta") and content:
+        instructs = part.part_kind == "instruction-delta" or isinstance(part, InstructionCapabilityPart)
+        role = "system" if instructs and part.source.authority != "none" else "tool"
+        yield {"role": role, "content": _content(content)}
+
+
+def _content(content: Any) -> object:
+    if isinstance(content, str):
+        return content
+    return [*map(_shown, content if isinstance(content, Sequence) else [content])]
 
 
 def _said(response: ModelResponse) -> list[Json]:

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 import copy
-import importlib.metadata
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -14,7 +14,7 @@ from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed
 from pydantic_ai.messages import ToolReturn
 from pydantic_ai.models import Model, StreamedResponse
 
-from keelwatch.errors import ConfigError, CriticalDivergenceError, GateError
+from keelwatch.errors import CriticalDivergenceError, GateError
 from keelwatch.producers.integrations.known_parents import KnownParents, at_work
 from keelwatch.producers.integrations.patching import hook
 from keelwatch.producers.integrations.pydantic_ai.model import WatchedModel
@@ -52,6 +52,8 @@ class WatchCapability(AbstractCapability[Any]):
     reporter: Reporter
     gates: ActiveGates
     parents: KnownParents = field(default_factory=KnownParents)
+    nameless: weakref.WeakValueDictionary[str, object] = field(default_factory=weakref.WeakValueDictionary)
+    """The first agent with no name of its own that each id has stood for."""
     scope: Scope = field(default_factory=Scope)
     """Of the run, in the copy that serves it."""
     stops: list[CriticalDivergenceError] = field(default_factory=list)
@@ -66,7 +68,7 @@ class WatchCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> "WatchCapability":
         outer, run = current.get(), copy.copy(self)
-        scope = self.parents.enter(outer, self._name_of(ctx.agent.name if ctx.agent else None, outer))
+        scope = self.parents.enter(outer, self._name_of(ctx.agent, outer))
         conversation_id, user_id = outer.conversation_id or ctx.conversation_id, outer.user_id or ctx.user_id
         run.scope, run.stops = scope._replace(conversation_id=conversation_id, user_id=user_id), []
         return run
@@ -143,13 +145,18 @@ class WatchCapability(AbstractCapability[Any]):
         with at_work(self.scope):
             await self.reporter.check_async()
 
-    def _name_of(self, name: str | None, outer: Scope) -> str:
-        if name and name.strip() not in ("", _NO_NAME):
-            return name
+    def _name_of(self, agent: Agent[Any, Any] | None, outer: Scope) -> str:
+        if agent and agent.name and agent.name.strip() not in ("", _NO_NAME):
+            return agent.name
         if (execution := _executing.get()) and execution.scope.lineage == outer.lineage:
             # A tool has started it, and it is not the agent whose tool that is.
             return f"{outer.lineage[-1]}.{execution.tool}"
-        return str(next(reversed(outer.lineage), None) or self.reporter.agent_id or _NO_NAME)
+        if outer.lineage:
+            return outer.lineage[-1]
+        name = str(self.reporter.agent_id or _NO_NAME)
+        if agent and self.nameless.setdefault(name, agent) is not agent:
+            _notices.say(f"several Pydantic AI agents with no name count as one, {name!r}. Write Agent(..., name=...)")
+        return name
 
 
 def _function_name(tool: object) -> str | None:
@@ -178,13 +185,10 @@ def _for_every_run(bind: Callable[..., Any]) -> Callable[..., Any]:
 
 def install(reporter: Reporter, gates: ActiveGates) -> WatchCapability:
     """In the place of an earlier Monitor's. Pydantic AI has no setting that gives a capability to every agent."""
-    try:
-        _ = Agent._effective_root_capability, AbstractCapability._durable_container_spec
-        _ = AbstractCapability.get_wrapper_model, StreamedResponse._get_event_iterator
-        hook(Agent, "_bind_run_capabilities", _for_every_run)
-    except AttributeError as error:
-        version = importlib.metadata.version("pydantic-ai-slim")
-        raise ConfigError(f"Keelwatch cannot watch pydantic-ai {version} ({error}). It is tested with 2.85") from None
+    # A release that lacks one of these must fail here, and not in the app's run.
+    _ = Agent._effective_root_capability, AbstractCapability._durable_container_spec
+    _ = AbstractCapability.get_wrapper_model, StreamedResponse._get_event_iterator
+    hook(Agent, "_bind_run_capabilities", _for_every_run)
     reporter.expect_tools()
     WatchCapability.installed = WatchCapability(reporter, gates)
     return WatchCapability.installed

@@ -24,6 +24,16 @@ class WatchedModel(WrapperModel):
     def __init__(self, wrapped: Model, reporter: Reporter, scope: Scope) -> None:
         super().__init__(wrapped)
         self._reporter, self._scope = reporter, scope
+        self._written: list[ModelMessage] = []
+        self._prepared: list[ModelMessage] = []
+
+    def prepare_messages(self, messages: list[ModelMessage], *args: Any, **kwargs: Any) -> list[ModelMessage]:
+        """It puts a validator's feedback and a capability's data in the user's voice, so the history is kept as it was.
+
+        Otherwise they would be taken for the request, and for words that can ask for a tool's call.
+        """
+        self._written, self._prepared = messages, super().prepare_messages(messages, *args, **kwargs)
+        return self._prepared
 
     async def request(
         self,
@@ -82,11 +92,19 @@ class WatchedModel(WrapperModel):
         streamed: bool,
     ) -> HookedCall:
         def read() -> dict[str, Any]:
-            return request_body(self.model_name, messages, {**(self.settings or {}), **(settings or {})}, parameters)
+            # A continuation, or a capability's own call of this model, has other messages than were prepared.
+            written = self._written if _end_alike(messages, self._prepared) else messages
+            return request_body(self.model_name, written, {**(self.settings or {}), **(settings or {})}, parameters)
 
         call = HookedCall(self._reporter, "pydantic_ai", read, streamed=streamed)
         await call.admit(_clients_of(self.wrapped))
         return call
+
+
+def _end_alike(sent: list[ModelMessage], prepared: list[ModelMessage]) -> bool:
+    """By identity. Requests that follow one another are merged in between, which may change their parts' order."""
+    ends = prepared[-1].parts[-1:] if prepared else ()
+    return any(part is end for end in ends for message in sent[-1:] for part in message.parts)
 
 
 def _note_errors(stream: StreamedResponse, raised: list[BaseException]) -> None:
