@@ -225,14 +225,14 @@ class Monitor:
 
     def openai_agents(self, *, version: str | None = None, environment: str | None = None) -> None:
         """Watches every run of the OpenAI Agents SDK in this process, until `close`. A later call takes its place."""
-        with relying_on("openai-agents", tested="0.30"):
+        with relying_on("openai-agents", oldest="0.20", newest="0.30"):
             from keelwatch.producers.integrations.openai_agents.runner import install
 
             self._frameworks.callback(install(self._labelled(version, environment, None), self._active_gates).remove)
 
     def pydantic_ai(self, *, version: str | None = None, environment: str | None = None) -> None:
         """Watches every run of Pydantic AI in this process, until `close`. A later call takes its place."""
-        with relying_on("pydantic-ai-slim", tested="2.85"):
+        with relying_on("pydantic-ai-slim", oldest="2.80", newest="2.85"):
             from keelwatch.producers.integrations.pydantic_ai.capability import install
 
             self._frameworks.callback(install(self._labelled(version, environment, None), self._active_gates).remove)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.metadata
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,13 +26,23 @@ def hook(owner: object, name: str, wrap: Callable[[Callable[..., Any]], Callable
 
 
 @contextlib.contextmanager
-def relying_on(package: str, *, tested: str) -> Iterator[None]:
-    """Raises ConfigError if the package is missing, or lacks something that the block imports or hooks."""
+def relying_on(package: str, *, oldest: str, newest: str) -> Iterator[None]:
+    """Raises ConfigError if the package is missing or too old, or lacks something that the block imports or hooks.
+
+    An older release than was tried may take the hooks, and then fail in the app's run.
+    """
+    known = f"It works with releases {oldest} to {newest}"
+    try:
+        version = importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        raise ConfigError(f"Keelwatch cannot watch {package}, which is not installed. {known}") from None
+    if _numbers(version) < _numbers(oldest):
+        raise ConfigError(f"Keelwatch cannot watch {package} {version}. {known}: upgrade it, or wrap its client")
     try:
         yield
     except (ImportError, AttributeError) as error:
-        try:
-            found = f"cannot watch {package} {importlib.metadata.version(package)} ({error})"
-        except importlib.metadata.PackageNotFoundError:
-            found = f"cannot watch {package}, which is not installed"
-        raise ConfigError(f"Keelwatch {found}. It is tested with {tested}") from error
+        raise ConfigError(f"Keelwatch cannot watch {package} {version} ({error}). {known}") from error
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]

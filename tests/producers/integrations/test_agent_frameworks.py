@@ -314,9 +314,15 @@ def test_a_release_that_lacks_a_hook_is_named_and_its_runs_go_on(unwatched, moni
     with monkeypatch.context() as patch:
         patch.delattr("agents.run_internal.tool_actions.ShellAction")
         patch.delattr("pydantic_ai.Agent._bind_run_capabilities")
-        with pytest.raises(ConfigError, match=r"cannot watch (openai-agents|pydantic-ai-slim) \d.* It is tested with"):
+        with pytest.raises(ConfigError, match=r"cannot watch (openai-agents|pydantic-ai-slim) \d.* It works with"):
             getattr(monitor, unwatched.watch)()
     assert (unwatched.run(unwatched.agent("clerk", OSLO, tools=[weather])), captured.events) == (TEXT, [])
+
+
+def test_a_release_that_is_too_old_is_refused(unwatched, monitor, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "0.9.1")
+    with pytest.raises(ConfigError, match=r"0\.9\.1\. It works with releases .*: upgrade it"):
+        getattr(monitor, unwatched.watch)()
 
 
 def test_a_later_monitor_takes_over_and_a_closed_one_watches_nothing(app, monitor, monitors, captured):

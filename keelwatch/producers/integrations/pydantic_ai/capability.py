@@ -69,7 +69,8 @@ class WatchCapability(AbstractCapability[Any]):
     async def for_run(self, ctx: RunContext[Any]) -> "WatchCapability":
         outer, run = current.get(), copy.copy(self)
         scope = self.parents.enter(outer, self._name_of(ctx.agent, outer))
-        conversation_id, user_id = outer.conversation_id or ctx.conversation_id, outer.user_id or ctx.user_id
+        conversation_id = outer.conversation_id or ctx.conversation_id
+        user_id = outer.user_id or getattr(ctx, "user_id", None)  # Release 2.80 has none.
         run.scope, run.stops = scope._replace(conversation_id=conversation_id, user_id=user_id), []
         return run
 
