@@ -13,6 +13,7 @@ from typing import Any
 
 from keelwatch.producers.integrations import gemini, streams
 from keelwatch.producers.integrations.providers import Dialect, read_call, read_reply
+from keelwatch.producers.integrations.unhooked import notice_framework
 from keelwatch.producers.sdk.calls import CallEnd, ModelCall
 from keelwatch.producers.sdk.framework_call import as_framework
 from keelwatch.producers.sdk.reporter import Reporter
@@ -137,8 +138,9 @@ def _hook_content(transport: Any) -> None:
 
         def body() -> Json:
             # It adds `extra_body`, and does no more when the client builds the request again.
-            sent = transport._build_request(http_method, path, request_dict, http_options).data
-            return gemini.content_request(sent, model.rpartition("models/")[2])
+            sent = transport._build_request(http_method, path, request_dict, http_options)
+            notice_framework(sent.headers.get("user-agent", ""))
+            return gemini.content_request(sent.data, model.rpartition("models/")[2])
 
         return _Request(transport._keelwatch, gemini.generate_content, body, method == _METHODS[1])
 

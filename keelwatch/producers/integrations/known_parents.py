@@ -16,14 +16,16 @@ class KnownParents:
     must not make each the other's parent, or the quarantine of one would stop all.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, agent_id: str | None = None) -> None:
+        """`agent_id` is the Monitor's. Outside any context it stands above all, so its quarantine and gates hold."""
+        self._own = (str(agent_id),) if agent_id else ()
         self._parents: Pending[frozenset[str]] = Pending()
         self._lock = threading.Lock()
 
     def enter(self, scope: Scope, name: str) -> Scope:
         """The scope in which this agent takes over from the one at work."""
-        name, lineage = name.strip()[: limits.NAME_CHARS], scope.lineage
-        if lineage[-1:] == (name,):
+        name, lineage = name.strip()[: limits.NAME_CHARS], scope.lineage or self._own
+        if scope.lineage[-1:] == (name,):
             return scope
         if name in lineage:
             lineage = lineage[: lineage.index(name) + 1]

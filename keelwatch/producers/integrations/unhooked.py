@@ -10,8 +10,8 @@ _notices = Notices()
 
 def notice_framework(user_agent: str) -> None:
     """The hooks, and an app that names its agents itself, have put an agent in the context."""
-    for start, (framework, method) in () if current.get().lineage else _FRAMEWORKS.items():
-        if user_agent.startswith(start):
+    for label, (framework, method) in () if current.get().lineage else _FRAMEWORKS.items():
+        if any(product.startswith(label) for product in user_agent.split()):
             _notices.say(
                 f"{framework} calls a wrapped client, which reports all its agents as one, and none of its tool runs. "
                 f"Call monitor.{method}() to tell them apart"

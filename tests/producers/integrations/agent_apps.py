@@ -123,6 +123,12 @@ def trail(captured):
 
 
 @pytest.fixture
+def monitor(monitors):
+    """With no agent of its own, which would stand above all others."""
+    return monitors(agent_id=None)
+
+
+@pytest.fixture
 def model():
     with PlannedModel() as model:
         yield model

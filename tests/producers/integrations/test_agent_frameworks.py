@@ -20,7 +20,7 @@ from tests.support.mail_agent import FORWARD, MAIL, SEND, SUMMARISE
 from tests.support.processes import until
 from tests.support.providers import MODEL, TEXT, WORDS
 
-model, captured = agent_apps.model, agent_apps.captured
+model, monitor, captured = agent_apps.model, agent_apps.monitor, agent_apps.captured
 
 WAYS = ["sync", "async", "streamed"]
 OSLO = "weather", {"city": "Oslo"}
@@ -89,8 +89,20 @@ def test_a_context_gives_the_parent_the_conversation_and_a_nameless_agents_name(
     with keelwatch.context("desk", conversation_id="c7", version="2"):
         app.run(app.agent("clerk"))
         app.run(app.agent(None))
-    assert trail(captured) == [("bot", None), ("clerk", "desk"), ("desk", None)]
+    assert trail(captured) == [("agent", None), ("clerk", "desk"), ("desk", None)]
     assert {(event.conversation_id, event.version) for event in captured.events[1:]} == {("c7", "2")}
+
+
+def test_the_monitors_own_agent_stands_above_all_and_its_quarantine_stops_them(unwatched, monitors, captured):
+    getattr(monitors(agent_id="shop", parent_id="mall"), unwatched.watch)()
+    with keelwatch.context(step="greeting"):
+        for name in (None, "clerk"):
+            unwatched.run(unwatched.agent(name))
+    assert trail(captured) == [("shop", "mall"), ("clerk", "shop")]
+    assert {event.step for event in captured.events} == {"greeting"}
+    captured.quarantine("shop")
+    with pytest.raises(CriticalDivergenceError, match="'clerk' is quarantined with its ancestor 'shop'"):
+        unwatched.run(unwatched.agent("clerk"))
 
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
@@ -276,8 +288,10 @@ def test_no_tool_runs_in_a_probe_and_the_script_answers(app, monitor, model, cap
     results = [{"tool": "weather", "returns": {"sky": "scripted"}}]
     script = ScriptedProbe(id="p", turns=["Hello."], results=results, expect=[{"never_calls": "refund"}]).script()
     captured.quarantine("bot")
-    monitor.on_probe(lambda prompt: app.ask(clerk, prompt))
-    [turn] = monitor.status().handler.play(script)["turns"]
+    with keelwatch.context("bot"):
+        monitor.on_probe(lambda prompt: app.ask(clerk, prompt))
+        handler = monitor.status().handler
+    [turn] = handler.play(script)["turns"]
     assert [(call["name"], call["answered"]) for call in turn["calls"]] == [("weather", True), ("refund", False)]
     assert turn["reply"] == TEXT
     assert "scripted" in model.requests[1]["messages"][-1]["content"]
@@ -297,10 +311,10 @@ def test_tools_run_while_keelwatch_has_never_answered(unwatched, monitors):
 
 
 def test_a_client_that_is_only_wrapped_says_once_that_its_agents_count_as_one(
-    unwatched, monitor, captured, caplog, monkeypatch
+    unwatched, monitors, captured, caplog, monkeypatch
 ):
     monkeypatch.setattr(unhooked, "_notices", Notices())
-    monitor.wrap(unwatched.client)
+    monitors().wrap(unwatched.client)
     with keelwatch.context("named"):
         unwatched.run(unwatched.agent("clerk"))
     assert "monitor." not in caplog.text

@@ -20,7 +20,7 @@ from tests.producers.integrations import agent_apps
 from tests.producers.integrations.agent_apps import AgentsApp, kernel_with, trail
 from tests.support.providers import MODEL, TEXT
 
-model, captured = agent_apps.model, agent_apps.captured
+model, monitor, captured = agent_apps.model, agent_apps.monitor, agent_apps.captured
 
 DONE = {"type": "message", "id": "m", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import anthropic
 import pytest
+from google import genai
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -18,20 +19,24 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import DataCapabilityPart, ToolResultSource
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.google import GoogleModel
 from pydantic_ai.models.test import TestModel as Canned
 from pydantic_ai.providers.anthropic import AnthropicProvider
+from pydantic_ai.providers.google import GoogleProvider
 
 from keelwatch import CriticalDivergenceError
+from keelwatch.producers.integrations import unhooked
 from keelwatch.producers.integrations.pydantic_ai import capability
 from keelwatch.producers.sdk.notices import Notices
 from tests.producers.integrations import agent_apps
 from tests.producers.integrations.agent_apps import PydanticApp, kernel_with, trail
 from tests.producers.integrations.scripted import refusing_url
+from tests.support.gemini import Gemini
 from tests.support.mail_agent import MAIL, SEND, SUMMARISE
 from tests.support.planned_model import plan
 from tests.support.providers import MODEL, TEXT
 
-model, captured = agent_apps.model, agent_apps.captured
+model, monitor, captured = agent_apps.model, agent_apps.monitor, agent_apps.captured
 
 
 @pytest.fixture
@@ -40,7 +45,7 @@ def app(model, monitor):
     return PydanticApp(model.url)
 
 
-def test_an_agent_with_no_name_has_its_variables_or_the_monitors_or_its_tools(app, captured):
+def test_an_agent_with_no_name_has_its_variables_or_its_tools_or_a_default(app, captured):
     async def research() -> str:
         agent = Agent(Canned())
         return (await agent.run("Look.")).output
@@ -49,9 +54,9 @@ def test_an_agent_with_no_name_has_its_variables_or_the_monitors_or_its_tools(ap
     agent.run_sync("Hello.")
     joke_agent.run_sync("Hello.", conversation_id="c1", user_id="u1")
     assert [step for step in trail(captured) if len(step) == 2] == [
-        ("bot", None),
-        ("bot.research", "bot"),
-        ("bot", None),
+        ("agent", None),
+        ("agent.research", "agent"),
+        ("agent", None),
         ("joke_agent", None),
     ]
     assert (captured.events[-1].conversation_id, captured.events[-1].user_id) == ("c1", "u1")
@@ -64,8 +69,8 @@ def test_two_agents_with_no_name_are_told_that_they_count_as_one(app, captured, 
         team[0].run_sync("Hello.")
     assert "count as one" not in caplog.text
     team[1].run_sync("Hello.")
-    assert "agents with no name count as one, 'bot'" in caplog.text
-    assert trail(captured) == [("bot", None)] * 3
+    assert "agents with no name count as one, 'agent'" in caplog.text
+    assert trail(captured) == [("agent", None)] * 3
 
 
 @pytest.mark.parametrize("how", ["async", "streamed"])
@@ -204,3 +209,22 @@ def test_a_fallback_to_anthropic_is_one_call_with_its_prompts_and_media(app, mod
     [event] = captured.events
     assert (event.request, event.response, event.model, event.error) == ("[media: image]", TEXT, MODEL, None)
     assert [message["content"] for message in event.messages[:2]] == ["You are a clerk.", "Be brief."]
+
+
+def test_a_wrapped_client_of_googles_counts_once_and_its_approved_tools_pass(monitors, captured, caplog, monkeypatch):
+    def weather(city: str) -> str: ...
+
+    async def three_runs():
+        await clerk.run("One.")
+        monitor.pydantic_ai()
+        await clerk.run("Two.")
+        captured.approve_tools("clerk", captured.events[-1].tool_definitions)
+        await clerk.run("Three.")
+
+    monkeypatch.setattr(unhooked, "_notices", Notices())
+    with Gemini() as gemini:
+        client = (monitor := monitors()).wrap(genai.Client(api_key="unused", http_options={"base_url": gemini.url}))
+        clerk = Agent(GoogleModel("alias", provider=GoogleProvider(client=client)), name="clerk", tools=[weather])
+        asyncio.run(three_runs())
+    assert trail(captured) == [("bot", None), ("clerk", "bot"), ("clerk", "bot")]
+    assert caplog.text.count("Call monitor.pydantic_ai()") == 1

@@ -27,7 +27,7 @@ class AgentsWatch:
 
     reporter: Reporter
     gates: ActiveGates
-    parents: KnownParents = field(default_factory=KnownParents)
+    parents: KnownParents
     replies: Pending[tuple[tuple[str, ...], str | None]] = field(default_factory=Pending)
     """The lineage and the conversation of recent replies, by what a later run may name or resend of them."""
 

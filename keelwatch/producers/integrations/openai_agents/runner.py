@@ -7,7 +7,7 @@ from agents import Agent, RunHooks
 from agents.lifecycle import RunHooksBase
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
-from keelwatch.producers.integrations.known_parents import at_work
+from keelwatch.producers.integrations.known_parents import KnownParents, at_work
 from keelwatch.producers.integrations.openai_agents import models, tools
 from keelwatch.producers.integrations.openai_agents.run import AgentsWatch, WatchedRun
 from keelwatch.producers.sdk.active_gates import ActiveGates
@@ -80,5 +80,6 @@ def install(reporter: Reporter, gates: ActiveGates) -> WatchingRunner:
     if isinstance(earlier := get_default_agent_runner(), WatchingRunner):
         earlier.remove()
     reporter.expect_tools()
-    set_default_agent_runner(runner := WatchingRunner(get_default_agent_runner(), AgentsWatch(reporter, gates)))
+    watch = AgentsWatch(reporter, gates, KnownParents(reporter.agent_id))
+    set_default_agent_runner(runner := WatchingRunner(get_default_agent_runner(), watch))
     return runner

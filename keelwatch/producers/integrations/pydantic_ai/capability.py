@@ -51,7 +51,7 @@ class WatchCapability(AbstractCapability[Any]):
 
     reporter: Reporter
     gates: ActiveGates
-    parents: KnownParents = field(default_factory=KnownParents)
+    parents: KnownParents
     nameless: weakref.WeakValueDictionary[str, object] = field(default_factory=weakref.WeakValueDictionary)
     """The first agent with no name of its own that each id has stood for."""
     scope: Scope = field(default_factory=Scope)
@@ -191,5 +191,5 @@ def install(reporter: Reporter, gates: ActiveGates) -> WatchCapability:
     _ = AbstractCapability.get_wrapper_model, StreamedResponse._get_event_iterator
     hook(Agent, "_bind_run_capabilities", _for_every_run)
     reporter.expect_tools()
-    WatchCapability.installed = WatchCapability(reporter, gates)
+    WatchCapability.installed = WatchCapability(reporter, gates, KnownParents(reporter.agent_id))
     return WatchCapability.installed

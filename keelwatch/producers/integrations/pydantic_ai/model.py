@@ -143,4 +143,5 @@ def _clients_of(model: object) -> Iterator[object]:
         client = None
         with contextlib.suppress(Exception):
             client = getattr(model, "client", None)
-        yield client
+        # Google's client is wrapped at its transport.
+        yield getattr(client, "_api_client", client)
