@@ -281,6 +281,7 @@ def test_a_chain_of_responses_is_one_conversation_with_its_request(litellm, prov
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 def test_a_spoken_reply_keeps_its_transcript(call, sent, function, stream):
     with spoken.SpokenModel() as speaker:
-        speaker.finish_reason = "stop"
+        # LiteLLM cannot join a stream whose first chunk has audio, and then tells no callback of its end.
+        speaker.opening, speaker.finish_reason = [{"content": ""}], "stop"
         call(function, model="openai/gpt-4o-audio", api_base=speaker.url, messages=ASK, stream=stream, **spoken.ALOUD)
     assert [event["response"] for event in sent()] == [spoken.TRANSCRIPT]
