@@ -30,7 +30,7 @@ from keelwatch.stream_agents.store import Store
 
 MOST_BYTES, MOST_WAITING = 256 * limits.MIB, 10_000
 """Of all held events, and of the traces that have any. Past either, a new call does not wait."""
-_EXPIRE_EVERY = 60.0
+_EXPIRE_EVERY, _TRACES_AT_ONCE = 60.0, 256
 
 Change = Callable[[str, WaitingTrace], None]
 
@@ -181,11 +181,17 @@ class LateNames:
         return traces, freed, deadlines
 
     def _release(self, traces: Mapping[str, WaitingTrace]) -> None:
+        """Many traces at a time, since each write waits for the disk."""
+        names = [name for name, trace in traces.items() if not trace.calls or len(trace.waiting()) < len(trace.calls)]
+        for start in range(0, len(names), _TRACES_AT_ONCE):
+            self._store_named({name: traces[name] for name in names[start : start + _TRACES_AT_ONCE]})
+
+    def _store_named(self, traces: Mapping[str, WaitingTrace]) -> None:
         """One whose call was forgotten has the names that it came with."""
-        for name, trace in traces.items():
-            if trace.calls and len(trace.waiting()) == len(trace.calls):
-                continue
-            held, places = self._traces.held(name), {event_id: n for n, event_id in enumerate(trace.calls)}
+        by_tenant: dict[str, list[Submission]] = defaultdict(list)
+        stored: dict[str, list[str]] = {}
+        for (name, trace), held in zip(traces.items(), self._traces.held(list(traces)), strict=True):
+            places = {event_id: n for n, event_id in enumerate(trace.calls)}
             due = sorted(held.keys() - trace.waiting().keys(), key=lambda event_id: places.get(event_id, -1))
             submissions = [
                 Submission(held[i].place, self._named(held[i].content, trace.calls.get(i)), tool_digests=digests)
@@ -193,16 +199,27 @@ class LateNames:
                 for digests in [held[i].tool_digests]
             ]
             if submissions:
-                self._store_events(submissions, name.partition("/")[0])
-                self._traces.drop(name, due)
+                by_tenant[name.partition("/")[0]] += submissions
+                stored[name] = due
+        for tenant, submissions in by_tenant.items():
+            self._store_events(submissions, tenant)
+        self._traces.drop(stored)
+        if any(self._is_erased(i, traces[name].calls.get(i)) for name, ids in stored.items() for i in ids):
+            # Its erasure is over, and the state's files still have the text.
+            self._state.scrub()
 
     def _named(self, content: Json, call: TracedCall | None) -> Json:
         if not (call and call.names):
             return content
-        if call.is_erased or (call.erasures and set(call.erasures) & self._erasures_of(content["id"], call.names)):
+        if self._is_erased(content["id"], call):
             names = call.names._replace(user_id=None)._asdict()
             return {"id": content["id"], "time": content["time"], **names, "request": None, "response": None}
         return content | call.names._asdict()
+
+    def _is_erased(self, event_id: str, call: TracedCall | None) -> bool:
+        if not (call and call.names and call.erasures):
+            return False
+        return call.is_erased or not self._erasures_of(event_id, call.names).isdisjoint(call.erasures)
 
     def _masked(self, place: str, content: Json) -> HeldEvent | None:
         """None for one that intake will refuse, which its exporter is told at once."""

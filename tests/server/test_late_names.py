@@ -7,7 +7,7 @@ import random
 import pytest
 
 from keelwatch.producers.otlp import CallReader, read_export, waiting
-from keelwatch.producers.otlp.waiting import LONGEST_SECONDS, ON_TRUST, QUIET_SECONDS
+from keelwatch.producers.otlp.waiting import LONGEST_SECONDS, ON_TRUST, QUIET_AFTER_A_GAIN, QUIET_SECONDS
 from keelwatch.records.base import Interaction
 from keelwatch.server import late_names
 from keelwatch.server.late_names import LateNames
@@ -145,11 +145,20 @@ def test_calls_that_never_gain_stop_waiting_until_one_would_have(servers):
     servers.send(*map(call, range(1, ON_TRUST + 1)))
     assert len(servers.wait(QUIET_SECONDS)) == ON_TRUST
     assert len(servers.send(call(50))) == ON_TRUST + 1
+    servers.wait(QUIET_AFTER_A_GAIN)
     servers.send(span(9, AGENT, trace=f"{50:032x}"))
     servers.records.clear()
     assert servers.send(call(51)) == servers.wait(600) == []
     # Its conversation never came from above, so the root is not waited for.
     assert servers.send(span(9, AGENT, parent=10, trace=f"{51:032x}")) == [("refunds", None)]
+
+
+def test_where_parents_come_soon_a_lost_one_is_not_waited_for_long(servers):
+    servers.send(span(1, chat(), parent=9))
+    servers.send(span(9, AGENT))
+    servers.send(span(1, chat(), parent=9, trace="cd" * 16))
+    assert servers.wait(QUIET_AFTER_A_GAIN - 1) == [("refunds", None)]
+    assert servers.wait(1) == [("refunds", None), ("shop", None)]
 
 
 def test_a_call_in_log_records_waits_for_its_span(servers):
@@ -188,6 +197,17 @@ def test_an_erasure_covers_a_call_that_turns_out_to_be_the_users(servers):
     servers.send(span(9, USER), span(9, {"user.id": "bob"}, trace="cd" * 16))
     said = sorted((each.text.request, each.text.detail("user_id")) for each in servers.records[1:])
     assert said == [("", None), ("Hello?", "bob")]
+
+
+def test_no_file_keeps_the_text_of_a_call_that_was_erased_while_it_waited(servers, store):
+    def is_on_disk():
+        return any(b"Zebras?" in path.read_bytes() for path in (store.settings.data / "live").glob("state.db*"))
+
+    servers.send(span(1, chat("Zebras?"), parent=9))
+    servers.start().after_erasing(servers.tenant, None, "conversation", "chat-1")
+    assert is_on_disk()
+    servers.send(span(9, CONVERSATION))
+    assert not is_on_disk()
 
 
 def test_what_waits_is_bounded_and_a_trace_is_forgotten(servers, monkeypatch):

@@ -1,7 +1,7 @@
 """Decides how long a call waits for the spans above it, which end later and may name it. No I/O, and no clock.
 
 A call waits only for a name that it lacks and that calls of its kind are expected to get from above. What is expected
-is learnt: a kind that never gains from waiting stops, and one that has gained waits as long as a run may take.
+is learnt: a kind that never gains from waiting stops, and one whose names were slow to come waits longer.
 """
 
 from collections.abc import Mapping, MutableMapping
@@ -13,7 +13,9 @@ from keelwatch.records.base import Model
 
 QUIET_SECONDS = 20.0
 """With no sign of a run, a call waits until its trace has been quiet for this long: four default batches."""
+QUIET_AFTER_A_GAIN = 60.0
 LONGEST_SECONDS = 900.0
+"""For a step of a run, and for a kind whose names once took half of QUIET_AFTER_A_GAIN to come."""
 MOST_SPANS, MOST_CALLS = 5_000, 2_000
 """Of one trace."""
 MOST_BYTES = 32 * 1024 * 1024
@@ -24,6 +26,8 @@ ON_TRUST, AFTER_A_GAIN = 20, 200
 
 Patience = dict[str, int]
 """For one kind of call: by field, for how many more calls it is waited for. Empty for a kind that is new."""
+_SLOW = "slow"
+"""Stands among its fields once a name was slow to come."""
 
 
 class TracedCall(Model):
@@ -90,6 +94,8 @@ class WaitingTrace(Model):
             for field in sorted(found.known() - set(call.gained) - call.own):
                 call.gained.append(field)
                 learnt[field] = AFTER_A_GAIN
+                if now - call.arrived > QUIET_AFTER_A_GAIN / 2:
+                    learnt[_SLOW] = 1
             is_late = False
             if call.names is None:
                 deadline = 0.0 if is_whole else self._deadline(call, found, outline, learnt)
@@ -122,9 +128,10 @@ class WaitingTrace(Model):
         has_gained = any(learnt.get(field, 0) > ON_TRUST for field in lacking)
         # Another service's spans may go elsewhere, and so may the span of a call that came as log records.
         is_local = bool(above) and not above[-1].has_remote_parent
-        if (is_local and (has_gained or call.is_of_a_run or call.is_delegate)) or (has_gained and not above):
+        may_come = is_local or (has_gained and not above)
+        if may_come and (call.is_of_a_run or call.is_delegate or _SLOW in learnt):
             return latest
-        return min(latest, self.heard + QUIET_SECONDS)
+        return min(latest, self.heard + (QUIET_AFTER_A_GAIN if may_come and has_gained else QUIET_SECONDS))
 
     def _trim(self, outline: Outline) -> None:
         """The oldest go first, but not what a waiting call needs."""

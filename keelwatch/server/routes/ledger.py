@@ -130,7 +130,9 @@ def post_erase(body: Erase, caller: Admin, services: Serving) -> dict[str, int]:
     if body.scope and body.value and body.older_than_days is None:
         what = (tenant, body.agent_id, body.scope, body.value)
         services.ingest.late_names.before_erasing(*what)
-        count = erase(services.pipeline, *what, all_agents=body.all_agents, **who_and_why)
+        count = erase(
+            services.pipeline, tenant, body.agent_id, body.scope, body.value, all_agents=body.all_agents, **who_and_why
+        )
         services.ingest.late_names.after_erasing(*what)
         return {"events": count}
     if body.older_than_days is None or body.scope or body.value or body.agent_id:

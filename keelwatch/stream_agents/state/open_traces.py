@@ -83,17 +83,19 @@ class OpenTraces:
             written = self._state.write(_HELD, [DocumentChange(name, at, due[name]) for name, at in revisions])
             due = {name: due[name] for name, done in zip(names, written, strict=True) if not done}
 
-    def held(self, name: str) -> dict[str, HeldEvent]:
-        (document,) = self._state.read(_HELD, [name])
-        return {event_id: parse_stored(HeldEvent, value) for event_id, value in document.parts.items()}
+    def held(self, names: Sequence[str]) -> list[dict[str, HeldEvent]]:
+        documents = self._state.read(_HELD, names)
+        return [{i: parse_stored(HeldEvent, value) for i, value in each.parts.items()} for each in documents]
 
-    def drop(self, name: str, event_ids: Iterable[str]) -> None:
-        gone = dict.fromkeys(event_ids)
-        while True:
-            (document,) = self._state.read(_HELD, [name])
-            change = DocumentChange(name, document.revision, gone if document.parts.keys() - gone else None)
-            if all(self._state.write(_HELD, [change])):
-                return
+    def drop(self, event_ids: Mapping[str, Sequence[str]]) -> None:
+        """By trace. A document goes with its last event."""
+        names = list(event_ids)
+        while names:
+            changes = []
+            for name, document in zip(names, self._state.read(_HELD, names), strict=True):
+                gone = dict.fromkeys(event_ids[name])
+                changes.append(DocumentChange(name, document.revision, gone if document.parts.keys() - gone else None))
+            names = [name for name, done in zip(names, self._state.write(_HELD, changes), strict=True) if not done]
 
     def patience(self, kinds: Iterable[str]) -> dict[str, Patience]:
         """A kind is `tenant/digest`."""
