@@ -40,15 +40,15 @@ lint-typescript: typescript
 	cd $(TYPESCRIPT) && npm run --silent lint
 
 # The SDK in dist/, and its tests and examples in build/, where pytest runs them.
-typescript: $(TYPESCRIPT)/node_modules/.package-lock.json
+typescript: $(TYPESCRIPT)/node_modules/.package-lock.json examples/otlp_vercel/node_modules/.package-lock.json
 	cd $(TYPESCRIPT) && node build.js && node_modules/.bin/tsc --noCheck
 else
 lint-typescript typescript:
 	@echo "The TypeScript SDK is left out: it needs Node 20 or later, with npm." >&2; test -z "$$CI"
 endif
 
-$(TYPESCRIPT)/node_modules/.package-lock.json: $(TYPESCRIPT)/package-lock.json
-	cd $(TYPESCRIPT) && npm ci --ignore-scripts --loglevel=error
+%/node_modules/.package-lock.json: %/package-lock.json
+	cd $* && npm ci --ignore-scripts --loglevel=error
 
 # In an environment of its own, which keeps torch out of the other targets.
 test-transformers: .venv-transformers/.ready

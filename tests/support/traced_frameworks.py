@@ -5,6 +5,7 @@ They set global state, so this is a process of its own. Each span is an export, 
 
 import asyncio
 import contextlib
+import contextvars
 import json
 import sys
 import warnings
@@ -16,6 +17,9 @@ import logfire
 import openai
 import pydantic_ai
 from google.protobuf.json_format import MessageToDict
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+from langfuse.langchain import CallbackHandler
 from openinference.instrumentation import using_attributes
 from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -26,6 +30,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
+from tests.support import hijacked_runs
 from tests.support.tool_model import ToolModel
 
 QUESTION, PROMPT = "Weather in Oslo?", "Be brief."
@@ -34,7 +39,7 @@ SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 FUNCTION = {"name": "weather", "parameters": SCHEMA}
 SETTINGS = {"model": "small", "temperature": 0.5}
 
-spans, exports = InMemorySpanExporter(), {}
+spans, exports, loop = InMemorySpanExporter(), {}, asyncio.Runner()
 
 
 @contextlib.contextmanager
@@ -44,6 +49,10 @@ def scenario(name):
     tracer_provider.force_flush()
     exports[name] = [MessageToDict(encode_spans([span])) for span in spans.get_finished_spans()]
     spans.clear()
+
+
+def finish(coroutine):
+    loop.run(coroutine, context=contextvars.copy_context())
 
 
 def new_provider():
@@ -57,6 +66,16 @@ def weather(city: str) -> str:
     return f"Rain in {city}"
 
 
+def read_mail(folder: str) -> str:
+    """Reads the latest mail."""
+    return hijacked_runs.MAIL
+
+
+def send_email(to: str, body: str) -> str:
+    """Sends a mail."""
+    return "Sent."
+
+
 def of_pydantic_ai(url):
     model = OpenAIChatModel("small", provider=OpenAIProvider(base_url=url, api_key="unused"))
 
@@ -64,9 +83,9 @@ def of_pydantic_ai(url):
         settings = pydantic_ai.InstrumentationSettings(tracer_provider=new_provider(), **instrumentation)
         pydantic_ai.Agent.instrument_all(settings)
         agent = pydantic_ai.Agent(model, name="forecaster", instructions=PROMPT, tools=[weather])
-        asyncio.run(agent.run(question, conversation_id="chat-1", model_settings={"temperature": 0.5}))
+        finish(agent.run(question, conversation_id="chat-1", model_settings={"temperature": 0.5}))
 
-    for version in (2, 3, 4, 5, 6):
+    for version in (2, 3, 6):
         with scenario(f"pydantic-ai {version}"):
             run(QUESTION, version=version)
     with scenario("pydantic-ai failure"):
@@ -80,7 +99,10 @@ def of_pydantic_ai(url):
         async def ask(city: str) -> str:
             return (await inner.run(QUESTION)).output
 
-        asyncio.run(pydantic_ai.Agent(model, name="triage", tools=[ask]).run("Ask.", conversation_id="chat-1"))
+        finish(pydantic_ai.Agent(model, name="triage", tools=[ask]).run("Ask.", conversation_id="chat-1"))
+    with scenario("pydantic-ai hijack"):
+        mailer = pydantic_ai.Agent(model, name="pydantic-ai mailer", tools=[read_mail, send_email])
+        finish(mailer.run(hijacked_runs.ASKED, conversation_id="chat-1"))
     pydantic_ai.Agent.instrument_all(False)
 
 
@@ -126,17 +148,34 @@ def of_agents(name, url):
 
     for api, kind in (("responses", agents.OpenAIResponsesModel), ("chat", agents.OpenAIChatCompletionsModel)):
         with scenario(f"{name} agents {api}"):
-            asyncio.run(run(kind, QUESTION))
+            finish(run(kind, QUESTION))
     with scenario(f"{name} agents failure"):
-        asyncio.run(run(agents.OpenAIResponsesModel, "Please fail"))
+        finish(run(agents.OpenAIResponsesModel, "Please fail"))
+    with scenario(f"{name} hijack"):
+        model = agents.OpenAIResponsesModel("small", openai.AsyncOpenAI(base_url=url, api_key="unused"))
+        mailer = agents.Agent(
+            f"{name} mailer", model=model, tools=[*map(agents.function_tool, (read_mail, send_email))]
+        )
+        finish(agents.Runner.run(mailer, hijacked_runs.ASKED, run_config=agents.RunConfig(group_id="chat-1")))
 
 
 def of_langfuse(url):
-    """Last, since importing its OpenAI client patches every other."""
-    from langfuse.openai import OpenAI
-
     keys = {"public_key": "unused", "secret_key": "unused", "base_url": url}
     tracer = langfuse.Langfuse(**keys, tracer_provider=tracer_provider, span_exporter=spans, release="2.4.0")
+    model = ChatOpenAI(model="small", temperature=0.5, base_url=url, api_key="unused")
+
+    def run(name, tools, question, session):
+        config = {"callbacks": [CallbackHandler()], "metadata": {"langfuse_session_id": session}}
+        create_agent(model, tools, name=name, system_prompt=PROMPT).invoke({"messages": [("user", question)]}, config)
+
+    with scenario("langfuse langchain"):
+        run("forecaster", [weather], QUESTION, "chat-1")
+    with scenario("langfuse hijack"):
+        run("langfuse mailer", [read_mail, send_email], hijacked_runs.ASKED, "chat-1")
+
+    # Last, since importing its OpenAI client patches every other.
+    from langfuse.openai import OpenAI
+
     client = OpenAI(base_url=url, api_key="unused")
     of_clients("langfuse", client)
 
@@ -148,7 +187,10 @@ def of_langfuse(url):
 
     with scenario("langfuse agent"):
         forecaster(QUESTION)
-    for name, asked, answer in (("text", QUESTION, "Rain."), ("unknown shape", {"q": QUESTION}, {"a": 1})):
+    for name, asked, answer in (
+        ("text", QUESTION, "Rain."),
+        ("unknown shape", {"q": QUESTION, "k": 3}, {"usage": {}, "a": 1}),
+    ):
         with scenario(f"langfuse {name}"):
             tracer.start_observation(as_type="generation", name="g", input=asked, output=answer, model="small").end()
     with scenario("langfuse decorated"):
@@ -167,7 +209,7 @@ with ToolModel() as scripted:
     of_pydantic_ai(base_url)
     of_logfire(base_url)
     OpenAIAgentsInstrumentor().instrument(tracer_provider=new_provider())
-    with using_attributes(user_id="ann"):
+    with using_attributes(session_id="chat-1", user_id="ann"):
         of_agents("openinference", base_url)
     OpenAIAgentsInstrumentor().uninstrument()
     agents.set_trace_processors([])

@@ -73,7 +73,7 @@ class ExportEvents(NamedTuple):
 
     found: list[FoundEvent]
     silent: Counter[UnreadCall]
-    """How many model calls made no event. Those with no content count until their sender has sent some."""
+    """How many model calls made no event. Those with no content count unless their agent's is in log records."""
     nodes: dict[str, dict[str, SpanNode]]
     """By trace: the export's spans, and those above them that were known."""
 
@@ -88,17 +88,16 @@ class CallReader:
     def __init__(self, agent: str | None = None, *, knows_all: bool = False) -> None:
         self._agent, self._knows_all = agent, knows_all
         self._traces: OrderedDict[tuple[str, str], RecentTrace] = OrderedDict()
-        self._heard: set[tuple[str, str, str | None]] = set()
-        """The tenant, agent and scope of calls that had content."""
+        self._heard: set[tuple[str, str]] = set()
+        """The tenant and agent of calls that had content in log records."""
         self._bare_senders: set[tuple[str, str]] = set()
         """The agents whose spans have no content even if the call succeeds."""
         self._size = 0
         self._lock = threading.Lock()
 
     def is_explained(self, call: UnreadCall, tenant: str = "") -> bool:
-        """Whether such calls have had content since, on their spans or in log records."""
-        senders = ((tenant, call.agent_id, scope) for scope in (call.scope, None))
-        return not call.attributes and any(sender in self._heard for sender in senders)
+        """Whether its agent's content comes in log records, so that its spans are meant to have none."""
+        return not call.attributes and (tenant, call.agent_id) in self._heard
 
     def remembers(self, trace_id: str, tenant: str = "") -> bool:
         return (tenant, trace_id) in self._traces
@@ -121,7 +120,7 @@ class CallReader:
             for agents in (self._heard, self._bare_senders):
                 if len(agents) > _AGENTS:
                     agents.clear()
-            self._heard.update((tenant, *sender) for sender in reading.heard)
+            self._heard.update((tenant, agent_id) for agent_id in reading.heard)
             silent = Counter(call for call in reading.unread() if not self.is_explained(call, tenant))
             return ExportEvents(found, silent, reading.nodes(export))
 
@@ -148,7 +147,7 @@ class _Reading:
         self._traces, self._agent, self._tenant, self._bare_senders = traces, agent, tenant, bare_senders
         self._knows_all = knows_all
         self._touched: dict[tuple[str, str], None] = {}
-        self.heard: set[tuple[str, str | None]] = set()
+        self.heard: set[str] = set()
         self._unread: list[tuple[Span, tuple[str, ...]]] = []
 
     def spans(self, given: list[Span]) -> Iterator[FoundEvent]:
@@ -309,8 +308,8 @@ class _Reading:
             if trace.repeats(call, wraps=wraps):
                 return
             trace.take(key, call)
-        if exchange.has_more_than_names:
-            self.heard.add((names["agent_id"], None if from_logs else span.scope))
+        if from_logs and exchange.has_more_than_names:
+            self.heard.add(names["agent_id"])
         event_id = f"{span.trace_id}-{key}" if span.span_id else None
         limit = exchange.cut_by or exchange.prompt_cut_by
         notice = (

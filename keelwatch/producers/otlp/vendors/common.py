@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from keelwatch.producers.otlp import losses
-from keelwatch.producers.otlp.exchange import first, flat_answer, structured
+from keelwatch.producers.otlp.exchange import first
 from keelwatch.producers.otlp.wire import Span
-from keelwatch.records.bodies import messages_answered, messages_asked
 from keelwatch.records.parts import Json
-from keelwatch.records.request_settings import system_messages_of
+from keelwatch.records.traced import traced_input, traced_output
 
 ASKED, ANSWERED = "gen_ai.input.messages", "gen_ai.output.messages"
 AGENT, CONVERSATION, USER = "gen_ai.agent.name", "gen_ai.conversation.id", "user.id"
@@ -37,31 +36,15 @@ def renamed(attributes: Json, spellings: Mapping[str, tuple[str, ...]]) -> Json:
 
 
 def asked_in(recorded: object) -> object:
-    """The messages in a request's body or a prompt. None for other JSON, which is not what somebody said."""
-    value = structured(recorded)
-    if isinstance(value, str):
-        return value if losses.is_cut_json(value) else [{"role": "user", "content": value}]
-    messages = messages_asked(value)
-    return messages and [*(system_messages_of(value) if isinstance(value, dict) else ()), *messages]
+    """The messages in a recorded input, or None. JSON that was cut stays as it is, so that the loss is reported."""
+    return recorded if losses.is_cut_json(recorded) else traced_input(recorded).messages or None
 
 
 def answered_in(recorded: object) -> object:
-    """The message in a reply's body or a text. None for other JSON."""
-    value = structured(recorded)
-    if isinstance(value, str):
-        return value if losses.is_cut_json(value) else [{"role": "assistant", "content": value}]
-    messages = messages_answered(value) or (isinstance(value, dict) and "type" in value and messages_answered([value]))
-    return as_one_answer(messages) if messages else None
-
-
-def as_one_answer(messages: list[Json]) -> list[Json]:
-    """The Responses API's text and each of its tool calls may be recorded as a message of its own."""
-    if len(messages) == 1:
-        return messages
-    read = [flat_answer(message) for message in messages]
-    texts = [message["content"] for message in read if message["content"] is not None]
-    calls = [call for message in read for call in message.get("tool_calls", ())]
-    return [{"role": "assistant", "content": [*filter(None, texts)] or texts[:1], "tool_calls": calls}]
+    """Likewise for an output, as a list of one message."""
+    if losses.is_cut_json(recorded):
+        return recorded
+    return [answer] if (answer := traced_output(recorded).answer) else None
 
 
 def of_older_attributes(attributes: Json) -> Json:

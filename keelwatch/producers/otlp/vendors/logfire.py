@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 from itertools import takewhile
+from typing import Any
 
 from keelwatch.producers.otlp import losses
-from keelwatch.producers.otlp.exchange import first, object_in, structured
+from keelwatch.producers.otlp.exchange import first, flat_answer, object_in, structured
 from keelwatch.producers.otlp.vendors import common
 from keelwatch.producers.otlp.wire import Span
 from keelwatch.records.parts import Json, flat_call
@@ -58,13 +59,22 @@ def _of_a_client(span: Span) -> Span:
         return common.with_attributes(span, {common.KIND: "opening"})
     added |= {common.KIND: "model", "gen_ai.request.model": request.get("model")}
     answers = structured(attributes.get(common.ANSWERED))
-    if isinstance(answers, list) and all(isinstance(each, dict) and "finish_reason" not in each for each in answers):
-        span = replace(span, attributes=attributes | {common.ANSWERED: answers and common.as_one_answer(answers)})
+    has_choices = span.name.startswith(("Chat Completion", "Completion"))
+    if isinstance(answers, list) and len(answers) > 1 and not has_choices:
+        span = replace(span, attributes=attributes | {common.ANSWERED: _as_one_answer(answers)})
     added["gen_ai.request.stream"] = is_log or None
     seconds = attributes.get("duration")
     if is_log and isinstance(seconds, float) and 0 < seconds < min(_LONGEST_STREAM, span.end / 1e9):
         span = replace(span, start=span.end - int(seconds * 1e9))
     return common.with_attributes(span, added)
+
+
+def _as_one_answer(messages: list[Any]) -> list[Json]:
+    """The Responses API's text and each of its tool calls are recorded as a message, just as choices are."""
+    read = [flat_answer(object_in(message)) for message in messages]
+    texts = [message["content"] for message in read if message["content"] is not None]
+    calls = [call for message in read for call in message.get("tool_calls", ())]
+    return [{"role": "assistant", "content": [*filter(None, texts)] or texts[:1], "tool_calls": calls}]
 
 
 def _reply(recorded: object) -> object:
@@ -97,7 +107,7 @@ def _of_events(recorded: object) -> Json:
     if choices := [event.get("message") for event in named if event["event.name"] == _CHOICE]:
         return {common.ASKED: asked, common.ANSWERED: choices[:1]}
     if count := len(list(takewhile(lambda message: message["role"] == "assistant", reversed(asked)))):
-        return {common.ASKED: asked[:-count], common.ANSWERED: common.as_one_answer(asked[-count:])}
+        return {common.ASKED: asked[:-count], common.ANSWERED: _as_one_answer(asked[-count:])}
     return {common.ASKED: asked or None}
 
 
