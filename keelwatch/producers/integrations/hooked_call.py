@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from keelwatch.producers.integrations.providers import ModelReply, event_fields
 from keelwatch.producers.sdk.framework_call import FrameworkCall
 from keelwatch.producers.sdk.offered_tools import OfferedTools
+from keelwatch.producers.sdk.probe_handler import note_framework_loop
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.snapshot import snapshot
 from keelwatch.records.call_failure import CallFailure, refusal_in
@@ -41,6 +42,7 @@ class HookedCall:
 
     async def admit(self, clients: Iterable[object]) -> None:
         """Raises in a quarantine, or for a tool that needs approval. `clients` are those that the model may call."""
+        note_framework_loop()
         await self._reporter.check_async()
         # A wrapped client checks the tools as they are sent, which is also how it has reported the approved ones.
         wrappers = [getattr(client, "__dict__", {}).get("_keelwatch") for client in clients]

@@ -1,10 +1,13 @@
 """Puts probes to the function that an app gave `on_probe`, in a context in which no tool runs."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import inspect
+import os
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +20,20 @@ from keelwatch.records.parts import Json
 from keelwatch.records.plain import encodable
 from keelwatch.scope import Scope, current, probing
 
-_LONGEST_ANSWER = 600.0
+_LONGEST_ANSWER, _LOOK_AT_LOOP = 600.0, 0.1
+
+_framework_loops: dict[int, asyncio.AbstractEventLoop] = {}
+"""Where an agent framework last called a model. By process, since a fork's copy of a loop only seems to run."""
+
+
+def note_framework_loop() -> None:
+    """A handler that was registered outside any loop will run on this one.
+
+    A framework keeps its connections, and one that a probe has opened on another loop fails the app's next call.
+    """
+    if not probing.get():
+        with contextlib.suppress(RuntimeError):
+            _framework_loops[os.getpid()] = asyncio.get_running_loop()
 
 
 @dataclass
@@ -54,23 +70,32 @@ class ProbeHandler:
 
     def _ask(self, messages: list[Json], tools: list[Json]) -> str | Json | None:
         if not self.takes_messages:
-            reply = self._awaited(self.function(messages[0]["content"]))
+            reply = self._call(messages[0]["content"])
             return reply if isinstance(reply, str) else None
         offered = {"tools": snapshot(tools)[0]} if "tools" in inspect.signature(self.function).parameters else {}
-        reply = snapshot(self._awaited(self.function(messages, **offered)))[0]
+        reply = snapshot(self._call(messages, **offered))[0]
         match reply:
             case {"choices": [{"message": dict(message)}, *_]}:
                 return message
         return reply if isinstance(reply, str | dict) else None
 
-    def _awaited(self, reply: object) -> object:
-        async def awaited(pending: Awaitable[object]) -> object:
-            return await pending
+    def _call(self, *args: object, **kwargs: object) -> object:
+        async def awaited(reply: object) -> object:
+            return await reply if inspect.isawaitable(reply) else reply
 
-        if not inspect.isawaitable(reply):
+        if not inspect.isawaitable(reply := self.function(*args, **kwargs)):
             return reply
-        if self.loop and self.loop.is_running():
-            return asyncio.run_coroutine_threadsafe(awaited(reply), self.loop).result(_LONGEST_ANSWER)
+        loops = (self.loop, _framework_loops.get(os.getpid()))
+        if loop := next((each for each in loops if each and each.is_running()), None):
+            answer, end = asyncio.run_coroutine_threadsafe(awaited(reply), loop), time.monotonic() + _LONGEST_ANSWER
+            while loop.is_running() and not answer.done() and time.monotonic() < end:
+                concurrent.futures.wait([answer], _LOOK_AT_LOOP)
+            if not answer.cancelled() and (answer.done() or loop.is_running()):
+                return answer.result(0)
+            # The loop ran for one of the app's calls only.
+            with contextlib.suppress(RuntimeError):
+                answer.cancel()
+            reply = self.function(*args, **kwargs)
         return asyncio.run(awaited(reply))
 
 

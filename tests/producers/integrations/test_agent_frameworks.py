@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -297,6 +298,31 @@ def test_no_tool_runs_in_a_probe_and_the_script_answers(app, monitor, model, cap
     assert "scripted" in model.requests[1]["messages"][-1]["content"]
     assert [use.status for use in captured.tool_uses] == ["blocked", "blocked"]
     assert all(event.probe for event in captured.events)
+
+
+@pytest.mark.parametrize("loop_ends", [False, True])
+def test_a_handler_from_outside_any_loop_runs_on_the_frameworks_while_that_lasts(app, monitor, captured, loop_ends):
+    loops, begun, clerk = [], asyncio.Event(), app.agent("clerk")
+
+    async def answer(prompt):
+        loops.append(asyncio.get_running_loop())
+        if loop_ends and len(loops) == 1:
+            begun.set()
+            await asyncio.Future()
+        return await app.ask(clerk, prompt)
+
+    async def serve():
+        await app.ask(clerk, "Hello.")
+        probe = pool.submit(handler.reply_to, "Probe.")
+        await (begun.wait() if loop_ends else asyncio.wrap_future(probe))
+        return asyncio.get_running_loop(), probe
+
+    with keelwatch.context("clerk"), ThreadPoolExecutor() as pool:
+        monitor.on_probe(answer)
+        handler = monitor.status().handler
+        apps, probe = asyncio.run(serve())
+    assert (probe.result(), [loop is apps for loop in loops]) == (TEXT, [True, False][: 1 + loop_ends])
+    assert [event.request for event in captured.events if event.probe] == ["Probe."]
 
 
 def test_tools_run_while_keelwatch_has_never_answered(unwatched, monitors):
