@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TYPESCRIPT := sdks/typescript
+# Where `infra/fetch-services.sh node` puts Node on a machine that lacks it.
+export PATH := $(CURDIR)/.services/node/bin:$(PATH)
 # Many images set it, and then each process compiles the tests, the last release and fresh installs again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -35,7 +37,7 @@ lint-python: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-ifneq ($(shell command -v npm),)
+ifneq ($(shell PATH="$(PATH)" command -v npm),)
 lint-typescript: typescript
 	cd $(TYPESCRIPT) && npm run --silent lint
 
@@ -44,7 +46,7 @@ typescript: $(TYPESCRIPT)/node_modules/.package-lock.json examples/otlp_vercel/n
 	cd $(TYPESCRIPT) && node build.js && node_modules/.bin/tsc --noCheck
 else
 lint-typescript typescript:
-	@echo "The TypeScript SDK is left out: it needs Node 20 or later, with npm." >&2; test -z "$$CI"
+	@echo "The TypeScript SDK is left out: it needs Node 20 or later, with npm: bash infra/fetch-services.sh node" >&2; test -z "$$CI"
 endif
 
 %/node_modules/.package-lock.json: %/package-lock.json

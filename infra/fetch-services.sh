@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Fetches what the tests run as plain processes: Kafka, Redis, docker-compose, Alertmanager, promtool and Chromium.
+# With the argument `node`, it fetches Node instead, which the TypeScript SDK needs before anything is built.
 # They go into .services/ where they can, and otherwise come from Debian, which needs root.
 # What cannot be had is named, and its tests are skipped. In CI that is a failure.
 set -uo pipefail
@@ -47,6 +48,31 @@ fetch_kafka() {
     mvn --quiet --batch-mode --file infra/kafka/pom.xml dependency:copy-dependencies \
         -DincludeScope=runtime -DoutputDirectory="$services/kafka" && cp infra/kafka/pom.xml "$services/kafka/"
 }
+
+has_node() {
+    command -v npm >/dev/null && node -e 'process.exit(parseInt(process.versions.node) >= 20 ? 0 : 1)' 2>/dev/null
+}
+
+# Not by `have`, since the one on PATH may be too old.
+fetch_node() {
+    PATH="$services/node/bin:$PATH"
+    has_node && return
+    echo "Fetching Node"
+    if command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$services/node" --channel conda-forge "nodejs>=20" >&2
+        hash -r
+    fi
+    if ! has_node && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+        from_debian npm >&2
+    fi
+    has_node
+}
+
+if [ "${1:-}" = node ]; then
+    fetch_node && exit
+    echo "Could not get Node 20 or later with npm (needs them on PATH, micromamba, or root on Debian 13)" >&2
+    exit 1
+fi
 
 fetch_kafka || lacking+=("Kafka (needs Java 17 and Maven, or micromamba)")
 have redis-server redis-server redis-server || lacking+=("Redis (needs redis-server, or micromamba)")
