@@ -19,6 +19,7 @@ from keelwatch.identity.catalog import Catalog
 from keelwatch.settings import load_settings
 from tests.docs.manual import PAGES, blocks, commands, shows_json, shows_text
 from tests.docs.stand_ins import DIAGRAMS, NOT_RUN
+from tests.support import node
 from tests.support.deployments import ADMIN_KEY, healthy
 from tests.support.processes import KEELWATCH, Process, until
 
@@ -99,6 +100,11 @@ class Reader:
             exec(compile(self._local(text), f"a block of {self.page}", "exec"), self.names)
         self._note(output.getvalue())
 
+    def js(self, text):
+        """A program of its own, in the SDK's folder, where it finds the packages."""
+        keelwatch = {"KEELWATCH_URL": self.url, "KEELWATCH_API_KEY": self.key}
+        self._note(node.run("node", "--input-type=module", "--eval", self._local(text), **keelwatch).stdout)
+
     def sh(self, text):
         for command in commands(text):
             bare = re.sub(r"\s+#.*", "", command)
@@ -168,7 +174,7 @@ class Reader:
             assert shows_text(self._local(text), self.printed), self.printed
 
 
-_TAGS = {tag: getattr(Reader, tag) for tag in ("python", "sh", "toml", "yaml", "sql", "json", "text")}
+_TAGS = {tag: getattr(Reader, tag) for tag in ("python", "js", "sh", "toml", "yaml", "sql", "json", "text")}
 
 
 async def _tools_of(**entry):

@@ -430,3 +430,11 @@ def a_long_answer_and_a_short_one(reader, request):
     batch = [Message("events", "events/0/0", n, event.received, encode(event)) for n, event in enumerate(events)]
     (found,) = reader.names["LengthStage"]().process(batch).records
     assert (found.kind, found.event_id, found.characters) == ("long_answer", events[0].id, 15_000)
+
+
+@scene("typescript")
+def a_node_app(reader, request):
+    yield
+    assert exchanges(reader, "support-bot") == [("Where is my order?", TEXT), ("Can I return it?", "Yes, for 30 days.")]
+    booked = "SELECT parent_id, conversation_id FROM interactions WHERE tenant = 'typescript' AND agent_id = 'booker'"
+    assert reader.world.server.sql(booked) == [{"parent_id": "planner", "conversation_id": "c1"}]
