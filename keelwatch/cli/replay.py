@@ -178,7 +178,7 @@ def _print_result(result: dict[str, Any]) -> None:
     )
     if result["passed_over"]:
         listed = ", ".join(f"{count:,} {kind}" for kind, count in result["passed_over_kinds"].items())
-        say(f"{result['passed_over']:,} passed over, as no call of a model or a tool: {listed}.")
+        say(f"{result['passed_over']:,} passed over: {listed}.")
     if result["alerts"]:
         ended = {alert["incident"] for alert in result["resolved"]}
         say()

@@ -16,7 +16,7 @@ _OPENS = re.compile(r'\s*[\[{"]')
 _PRINTED = re.compile(r"""[\[\s(]*\{\s*'|\[[\[(]*'""")
 _OF_MESSAGES = re.compile(
     r"""[\[\s"\\]*\{\s*\\*["'](?:role|messages?|choices|candidates|contents?|parts|generations|lc|args|model)\\*["']\s*:"""
-    r"""|[\[\s]*\{\s*"id":\s*"(?:chatcmpl|resp|msg)"""
+    r"""|[\[\s]*\{\s*"(?:id|index|object|type|text|prompt|input|output)":"""
     r"""|\[?(?:[A-Z]\w*(?:Message|Completion|Response|Result|Output)\(\w+=|<[\w.]+ object at 0x|role=['"<])"""
 )
 

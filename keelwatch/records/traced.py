@@ -2,7 +2,8 @@
 
 A tracer records whatever the traced function took and returned: a body, messages, a framework's objects, or a text.
 This takes off those wrappings, and leaves bodies and messages to `bodies` and `messages`. A wrapping that is not known
-gives no message, so that it is never taken for what somebody said.
+gives no message, so that it is never taken for what somebody said. An output with no sign of a wrapping is the model's
+own JSON.
 """
 
 import json
@@ -15,23 +16,29 @@ from keelwatch.records.dumps import decoded, decoded_object, is_broken_dump
 from keelwatch.records.messages import answer_in, are_messages, is_message, latest_first, read_message, role_of
 from keelwatch.records.parts import HIDDEN, Json, are_parts, given
 from keelwatch.records.request_settings import opening, system_messages_of
+from keelwatch.records.traced_messages import SPEAKER, are_plainly_parts, is_call, respelled, unpacked
 
 _DEEPEST = 6
 _ASKED = (
     *("messages", "contents", "input", "prompt", "prompts", "question", "query", "user_input", "user_message"),
-    *("user_prompt", "message", "text", "request", "llm_request", "body", "inputs", "kwargs", "args"),
+    *("user_prompt", "message", "text", "request", "llm_request", "body", "inputs", "items", "kwargs", "args"),
 )
-_SPEAKER = re.compile(r"^(system|developer|user|human|assistant|ai|tool): ", re.IGNORECASE | re.MULTILINE)
-_LANGCHAIN_CLASS = re.compile(r"(Human|AI|System|Tool|Function)Message(?:Chunk)?")
-_RETURNED = ("output", "outputs", "completion", "text", "content")
+_RETURNED = ("output", "outputs", "completion", "text", "content", "response", "result", "generated_text")
 """Under these, alone, a tracer puts what a function returned."""
-_BESIDE_FIGURES = (*_RETURNED, "response", "result", "message", "messages", "generated_text", "answer")
+_BESIDE_FIGURES = (*_RETURNED, "message", "messages", "replies", "answer")
 _FIGURES = {
     *("usage", "usage_metadata", "usageMetadata", "finish_reason", "finishReason", "stop_reason", "done_reason"),
     *("choices", "candidates", "generations", "tool_calls", "toolCalls", "additional_kwargs", "response_metadata"),
-    *("done", "raw", "llm_output"),
+    *("done", "raw", "llm_output", "stopReason", "token_usage", "replies", "providerMetadata"),
 }
 """An object with one of these is a reply, and not a model's answer in JSON."""
+_WRAPPING = re.compile(
+    r"""[{ ]\\*"(?:[\w.]*role\\*": ?\\*"(?:assistant|model|user|system|tool)|type\\*": ?\\*"(?:ai|human|tool_use)"""
+    r"""|tool_?calls|finish_?reason|\w*_tokens|embeddings?|delta|candidates|gen_ai\.[\w.]+)\\*["]""",
+    re.IGNORECASE,
+)
+"""The signs of a reply, at any depth of some JSON."""
+_LEFT_OUT = (HIDDEN, "<truncated due to size exceeding limit>")
 
 
 class TracedInput(NamedTuple):
@@ -57,6 +64,8 @@ def traced_input(value: object) -> TracedInput:
     # Langfuse's LangChain callback lists the tools on offer among the messages.
     if offered := [message["content"] for message in messages if _is_a_definition(message)]:
         messages, body = [m for m in messages if not _is_a_definition(m)], body | {"tools": offered}
+    # A provider's own body has each text as it was sent.
+    messages = messages if "model" in body else [*map(unpacked, messages)]
     config = decoded_object(body.get("config"))
     if messages and not opening(messages):
         prompt = system_messages_of(body) or system_messages_of(config)
@@ -91,7 +100,7 @@ def traced_result(value: object) -> tuple[Any, Json | None]:
     value = decoded(value)
     if isinstance(value, dict) and value.keys() == {"output"}:
         value = decoded(value["output"])
-    message = _message(value) if isinstance(value, dict) else None
+    message = respelled(value) if isinstance(value, dict) else None
     if isinstance(message, dict) and "content" in message and role_of(message) == "tool":
         return decoded(message["content"]), message
     return value, None
@@ -99,7 +108,7 @@ def traced_result(value: object) -> tuple[Any, Json | None]:
 
 def _asked(given_value: object, depth: int) -> TracedInput:
     value = decoded(given_value)
-    if depth > _DEEPEST or value == HIDDEN:
+    if depth > _DEEPEST or value in _LEFT_OUT:
         return TracedInput([], {})
     if isinstance(value, str):
         return TracedInput(_in_prompt(value), {})
@@ -107,11 +116,13 @@ def _asked(given_value: object, depth: int) -> TracedInput:
         return _in_list(value, depth)
     if not isinstance(value, dict):
         return TracedInput([], {})
-    if is_message(message := _message(value)):
+    if is_message(message := respelled(value)):
         return TracedInput([message], {})
+    if value and all(map(str.isdecimal, value)):
+        return _in_list([*value.values()], depth)
     for name in _ASKED:
         inner = value.get(name)
-        if isinstance(inner, str) and name != "messages" and not are_messages(decoded(inner)):
+        if isinstance(inner, str) and name != "messages" and not _holds_messages(decoded(inner)):
             # Here even JSON is what the model was asked.
             return TracedInput(_in_prompt(inner), value)
         # Of a function's arguments, the question mostly follows the object and the instructions.
@@ -123,8 +134,12 @@ def _asked(given_value: object, depth: int) -> TracedInput:
     return _asked(only, depth + 1) if isinstance(only, str) or are_messages(only) else TracedInput([], value)
 
 
+def _holds_messages(value: object) -> bool:
+    return are_messages(given(value, "messages", "contents") if isinstance(value, dict) else value)
+
+
 def _in_list(items: list[Any], depth: int) -> TracedInput:
-    messages = [*map(_message, items)]
+    messages = [*map(respelled, items)]
     if are_messages(messages) or (items and all(isinstance(m, dict) and read_message(m).is_item for m in messages)):
         return TracedInput(messages, {})
     if len(items) == 1 and (found := _asked(items[0], depth + 1)).messages:
@@ -137,26 +152,11 @@ def _in_prompt(text: str) -> list[Json]:
     """Some tracers write a chat as lines that each begin with the speaker."""
     if not text.strip() or is_broken_dump(text):
         return []
-    before, *pieces = _SPEAKER.split(text)
+    before, *pieces = SPEAKER.split(text)
     turns = zip(pieces[::2], pieces[1::2], strict=True)
     messages = [{"role": role.lower(), "content": said.removesuffix("\n")} for role, said in turns]
     is_chat = not before and any(read_message(message).asks for message in messages)
     return messages if is_chat else [{"role": "user", "content": text}]
-
-
-def _message(item: Any) -> Any:
-    """A message as `read_message` knows it. Anything else is returned as it is."""
-    if isinstance(item, str) and item.startswith("{") and is_message(inner := decoded(item)):
-        item = inner
-    if isinstance(item, list) and len(item) == 2 and isinstance(item[0], str) and _SPEAKER.fullmatch(f"{item[0]}: "):
-        return {"role": item[0], "content": item[1]}
-    if not isinstance(item, dict) or item.get("role"):
-        return item
-    if isinstance(fields := item.get("kwargs"), dict) and isinstance(path := item.get("id"), list) and path:
-        # LangChain for JavaScript, and older ones for Python, tell the role by the class alone.
-        named = _LANGCHAIN_CLASS.fullmatch(str(path[-1]))
-        return {"content": "", **fields, "type": named[1].lower()} if named else fields
-    return _message(item["message"]) if is_message(item.get("message")) else item
 
 
 def _is_a_definition(message: Json) -> bool:
@@ -169,33 +169,62 @@ def _is_a_definition(message: Json) -> bool:
 
 def _answered(given_value: object, facts: Json, is_json: bool, depth: int) -> list[Json] | None:
     value = decoded(given_value)
-    if value in (None, HIDDEN, [], {}) or depth > _DEEPEST:
+    if value in (None, "null", [], {}, *_LEFT_OUT) or depth > _DEEPEST:
         return None
     if isinstance(value, str):
         if is_broken_dump(value) and not is_json:
             return None
         # Within a reply, quotes around a text are the model's.
-        return [{"role": "assistant", "content": given_value if depth and isinstance(given_value, str) else value}]
+        said = given_value if depth and isinstance(given_value, str) else value.removeprefix("assistant: ")
+        return [{"role": "assistant", "content": said}]
     if isinstance(value, dict):
         value = _first_generation(value, facts)
-        if isinstance(message := _message(value), dict) and is_message(message):
+        if isinstance(message := respelled(value), dict) and _is_spoken(message):
             _note(value, facts)
-            return [message] if read_message(message, "assistant").role == "assistant" else None
-        if is_reply := not _FIGURES.isdisjoint(value):
-            _note(value, facts)
-        if is_reply or (not is_json and len(value) == 1 and value.keys() <= {*_RETURNED, "messages"}):
+            return _as_answer([message], is_json)
+        if _is_a_reply(value, is_json):
+            # Beside a text alone, a field named "model" or "id" need not be the provider's.
+            _note(value if len(value) > 1 else {}, facts)
             return _in_reply(value, facts, is_json, depth)
-        if value.keys() == {"output"}:
-            return _answered(value["output"], facts, is_json, depth + 1)
-        if value.get("type") in ("function_call", "tool_call", "tool_use", "text") and are_parts([value]):
-            return [{"role": "assistant", "content": [value]}]
-        if value.get("object") == "response" or is_message(value.get("content")):
-            _note(value, facts)
-            return _in_reply(value, facts, is_json, depth)
-    elif isinstance(value, list) and (messages := _listed_answer(value)):
+    if isinstance(value, dict | list) and (messages := _listed_answer(value, facts, is_json)):
         return messages
-    text = given_value if isinstance(given_value, str) and given_value[:1] != '"' else None
-    return [{"role": "assistant", "content": text or json.dumps(value, ensure_ascii=False)}]
+    dumped = json.dumps(value, ensure_ascii=False)
+    if not is_json and (_WRAPPING.search(dumped) or _is_no_answer(value)):
+        return _as_answer(_buried(value, 0)[-1:], is_json)
+    is_verbatim = isinstance(given_value, str) and given_value[:1] != '"'
+    return [{"role": "assistant", "content": given_value if is_verbatim else dumped}]
+
+
+def _is_spoken(fields: Json) -> bool:
+    """A model's own JSON may have a field named "role"."""
+    return is_message(fields) and read_message(fields, "assistant").has_known_role
+
+
+def _as_answer(messages: list[Json], is_json: bool) -> list[Json] | None:
+    messages = [{"role": "assistant", **m} if "parts" in m and "kind" not in m else m for m in messages]
+    return (messages if is_json else [*map(unpacked, messages)]) or None
+
+
+def _is_a_reply(value: Json, is_json: bool) -> bool:
+    if not _FIGURES.isdisjoint(value) or value.get("object") == "response" or is_message(value.get("content")):
+        return True
+    filled = {name for name, field in value.items() if field not in (None, [], {})}
+    return value.keys() == {"output"} or (not is_json and len(filled) == 1 and filled <= {*_RETURNED, "messages"})
+
+
+def _is_no_answer(value: object) -> bool:
+    """A vector, or a reply that has only its figures."""
+    if isinstance(value, dict):
+        return value.keys() >= {"id", "model"}
+    return isinstance(value, list) and all(isinstance(item, float) for item in value)
+
+
+def _buried(value: object, depth: int) -> list[Json]:
+    """The messages within a wrapping that is not known."""
+    if isinstance(message := respelled(value), dict) and role_of(message) and _is_spoken(message):
+        return [message]
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return [found for item in inner for found in _buried(item, depth + 1)] if depth < _DEEPEST else []
 
 
 def _in_reply(reply: Json, facts: Json, is_json: bool, depth: int) -> list[Json] | None:
@@ -207,20 +236,36 @@ def _in_reply(reply: Json, facts: Json, is_json: bool, depth: int) -> list[Json]
     inner, calls = given(reply, *_BESIDE_FIGURES), given(reply, "tool_calls", "toolCalls")
     if calls:
         return [{"role": "assistant", "content": inner, "tool_calls": decoded(calls)}]
+    inner = inner[0] if "replies" in reply and isinstance(inner, list) and inner else inner
     return _answered(inner, facts, is_json, depth + 1)
 
 
-def _listed_answer(items: list[Any]) -> list[Json] | None:
-    messages = [*map(_message, items)]
-    if all(isinstance(item, dict) and "function" in item for item in items):
+def _listed_answer(value: Json | list[Any], facts: Json, is_json: bool) -> list[Json] | None:
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, dict) for item in items):
+        messages = [*map(respelled, items)]
+        return messages if are_messages(messages) else None
+    if all(map(is_call, items)):
         return [{"role": "assistant", "tool_calls": items}]
-    if are_messages(messages):
-        are_choices = all("finish_reason" in item or "index" in item for item in items if isinstance(item, dict))
-        return [{"role": "assistant", **m} if "parts" in m and "kind" not in m else m for m in messages][
-            : 1 if are_choices else None
-        ]
-    is_typed = all(isinstance(item, dict) and not item.keys().isdisjoint(("type", "toolCallId")) for item in items)
-    return messages_answered(items) if is_typed else None
+    if all(isinstance(given(item, "choices", "candidates"), list) for item in items):
+        return _joined(items, facts)
+    messages = [*map(respelled, items)]
+    if are_messages(messages) and any(map(_is_spoken, messages)):
+        are_choices = all("finish_reason" in item or "index" in item for item in items)
+        return _as_answer(messages[: 1 if are_choices else None], is_json)
+    if all(not item.keys().isdisjoint(("type", "toolCallId")) for item in items):
+        return messages_answered(items)
+    return [{"role": "assistant", "content": items}] if not is_json and are_plainly_parts(items) else None
+
+
+def _joined(chunks: list[Json], facts: Json) -> list[Json] | None:
+    """The words of a stream that was recorded chunk by chunk. None if it has calls, which come in fragments."""
+    firsts = (decoded_object(next(iter(given(chunk, "choices", "candidates")), None)) for chunk in chunks)
+    pieces = [read_message(given(first, "delta", "message", "content") or {}, "assistant") for first in firsts]
+    for chunk in reversed(chunks):
+        _note(chunk, facts)
+    text = "".join(text for piece in pieces for text in piece.texts)
+    return [{"role": "assistant", "content": text}] if text and not any(piece.calls for piece in pieces) else None
 
 
 def _first_generation(value: Json, facts: Json) -> Json:
@@ -232,7 +277,7 @@ def _first_generation(value: Json, facts: Json) -> Json:
         return value
     for part in (generation.get("generation_info"), generation.get("generationInfo"), value.get("llm_output")):
         _note(decoded_object(part), facts)
-    message = _message(generation.get("message"))
+    message = respelled(generation.get("message"))
     if isinstance(message, dict) and is_message(message):
         return message
     return {"role": "assistant", "content": generation.get("text")}

@@ -66,6 +66,7 @@ def pieces(row: ExportRow) -> Iterator[Piece | str]:
         facts=_tokens(row) | {name: metadata[name] for name in ("finish_reason", "response_id") if name in metadata},
         attributes=attributes,
         resource=resource,
+        scope=row.within(_taken_from(metadata, "scope")).name("name") or "",
         metadata=metadata,
         names={
             "conversation_id": row.name("sessionId", "traceSessionId"),

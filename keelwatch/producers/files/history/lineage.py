@@ -1,16 +1,14 @@
 """The spans of one trace as a tree, which tells whose each call is."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from keelwatch.producers.files.history.observations import MODEL, TOOL, TRACE, SpanHead
+from keelwatch.producers.files.history.observations import MODEL, TOOL, TRACE, SpanHead, lasting_name
 from keelwatch.producers.files.history.spill import Kept
 from keelwatch.records.parts import Json
 
 _DEEPEST = 256
 _INHERITED = ("conversation_id", "user_id", "version", "environment")
-_OF_ONE_RUN = re.compile(r"[\s:#/_-]*(?:[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d[\d:T.-]{4,}\d)", re.IGNORECASE)
 
 
 class SpanTree:
@@ -28,7 +26,7 @@ class SpanTree:
             *(head.trace_name for head in heads),
             *(head.name for head in heads if not head.parent_id),
         )
-        self._unnamed = agent or next(filter(None, (_OF_ONE_RUN.sub("", n[:200]).strip() for n in names if n)), service)
+        self._unnamed = agent or next(filter(None, (lasting_name(n) for n in names if n)), service)
         self._callers = {next(self._agents(kept), None) for kept in self.spans if kept.head.kind == MODEL}
         self._callers |= {head.names.get("agent_id") for head in heads}
         self.nested: dict[int, list[Kept]] = defaultdict(list)

@@ -39,9 +39,10 @@ class Conversations:
     @staticmethod
     def fits(row: ExportRow) -> bool:
         first = next(iter(_turns_of(row)), None)
+        is_one_exchange = "messages" in row.options.columns or row.has_any("response", "output")
         if isinstance(first, dict):
-            return "from" in first or ("role" in first and not row.has_any("messages", "items", "response", "output"))
-        return row.has("conversations") and not row.has_any("response", "output")
+            return "from" in first or ("role" in first and not (is_one_exchange or row.has_any("messages", "items")))
+        return row.has("conversations") and not is_one_exchange
 
     def events(self, row: ExportRow, agent: str | None) -> Iterator[tuple[int, Json | str]]:
         """Each with the number of its turn. A text says what was passed over."""

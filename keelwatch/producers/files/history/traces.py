@@ -17,7 +17,6 @@ from keelwatch.records.parts import Json, flat_call
 from keelwatch.records.traced import traced_input, traced_output, traced_result
 
 SAME_CALL = "another span of the same call"
-_NO_CONTENT = "model call without content"
 _UNREAD = "of its model calls have an input or an output of an unknown shape, which is kept in the metadata"
 _COMPARED = 8
 
@@ -79,6 +78,7 @@ class TraceReading:
 
     def _model(self, outermost: Kept) -> Iterator[Outcome]:
         calls: list[_Call] = []
+        within: dict[int, list[_Call]] = defaultdict(list)
         # The innermost come first, as they are nearest to what the model said.
         for kept in reversed([outermost, *self._tree.nested.get(outermost.number, ())]):
             try:
@@ -88,13 +88,15 @@ class TraceReading:
             except Exception as error:
                 yield Outcome(kept, fault=fault_of(error))
                 continue
-            inner = [call for call in calls if any(up.number == kept.number for up in self._tree.above(call.kept))]
+            inner = within[kept.number]
             if not (seen.end or seen.output or seen.error is not None or (event and _is_answered(event))):
                 yield Outcome(kept, passed_over="unfinished model call")
             elif event is None:
-                yield Outcome(kept, passed_over=SAME_CALL if inner else _NO_CONTENT)
+                yield Outcome(kept, passed_over=SAME_CALL if inner else _why_unread(seen))
             elif all(_are_different(event, call.event) for call in inner):
                 calls.append(_Call(kept, event))
+                for up in self._tree.above(kept):
+                    within[up.number].append(calls[-1])
             else:
                 if len(inner) == 1:
                     inner[0].event.update(_merged(inner[0].event, event))
@@ -107,6 +109,7 @@ class TraceReading:
         # Tracers that do not know of each other make siblings.
         for other, earlier in self._recent:
             is_same = all(event.get(name) == earlier.get(name) for name in ("request", "response", "error"))
+            is_same &= _is_answered(event) or bool(event.get("error"))
             is_at_once = kept.head.start < other.head.end and other.head.name != kept.head.name
             if is_same and is_at_once and _tools_of(event) == _tools_of(earlier) and _may_be_one(event, earlier):
                 return Outcome(kept, passed_over=SAME_CALL)
@@ -173,6 +176,10 @@ class TraceReading:
         return Outcome(kept, {"id": seen.event_id or seen.id, **names, **event}, kept.head.start)
 
 
+def _why_unread(seen: Observation) -> str:
+    return "model call of an unknown shape" if seen.input or seen.output else "model call without content"
+
+
 def _tools_of(event: Json) -> list[str]:
     return [str(flat_call(call).get("name")) for call in event.get("tool_calls") or ()]
 
@@ -204,5 +211,8 @@ def _merged(inner: Json, outer: Json) -> Json:
     merged |= {"error": best.get("error"), "messages": best["messages"]}
     if _is_answered(best) or best.get("error"):
         merged |= {name: best[name] for name in ("response", "tool_calls", *["model"] * bool(best.get("error")))}
+    # One may have only the alias that was asked for, which would look like a change of model.
+    if merged["model"] and (other["model"] or "").startswith(merged["model"]):
+        merged["model"] = other["model"]
     dropped = ("input", "output", "cut_by", "http_status", "incomplete")
     return merged | {"metadata": {k: v for k, v in other["metadata"].items() if k not in dropped} | best["metadata"]}
