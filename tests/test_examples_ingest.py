@@ -48,6 +48,14 @@ def test_the_replay_example_stores_its_rows(server):
     assert responses(server, "csv-bot")[2] == "To most countries.\nDelivery takes about a week."
 
 
+def test_the_import_example_stores_the_calls_of_its_trace(server):
+    assert "2 passed over: 1 trace, 1 agent" in run(server, "sh", EXAMPLES / "import_history.sh")
+    assert responses(server, "order-desk")[-1] == "It has shipped."
+    assert server.sql("SELECT tools FROM interactions WHERE agent_id = 'order-desk' AND tool_status = 'validated'") == [
+        {"tools": ["find_order"]}
+    ]
+
+
 def test_the_otlp_example_reports_its_call(server):
     with LLMServer("It ships today.") as llm:
         run(

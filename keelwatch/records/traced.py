@@ -213,9 +213,9 @@ def _is_a_reply(value: Json, is_json: bool) -> bool:
 
 
 def _is_no_answer(value: object) -> bool:
-    """A vector, or a reply that has only its figures."""
+    """A vector, or a reply that has only its figures or an error."""
     if isinstance(value, dict):
-        return value.keys() >= {"id", "model"}
+        return value.keys() >= {"id", "model"} or isinstance(value.get("error"), dict)
     return isinstance(value, list) and all(isinstance(item, float) for item in value)
 
 

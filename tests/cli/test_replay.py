@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from keelwatch.cli.replay import replay
+from tests.support import imports
 from tests.support.deployments import ADMIN_KEY, Deployment, write_events
 from tests.support.fake_secrets import API_KEY
 from tests.support.otlp import chat, span, traces
@@ -94,3 +95,20 @@ def test_a_wrong_option_is_refused_before_anything_is_read(run, option, value, c
     result = run(__file__, option, value)
     assert result.exit_code == 2
     assert cause in result.stderr
+
+
+def test_the_exports_of_other_tools_need_no_options_and_a_second_replay_adds_nothing(run, server, tmp_path):
+    chat = imports.conversation(("human", "Q"), ("gpt", "A"))
+    session = [imports.transcript_line(1, "user", "Q"), imports.transcript_line(2, "assistant", "A")]
+    spans = [imports.observation(1, "SPAN", name="imported"), imports.observation(2, parent=1, input=f"Use {API_KEY}")]
+    exports = ([chat, chat], session, spans, [imports.batch_result("a", "A")], [imports.batch_request("a", "Q")])
+    files = [imports.write_lines(tmp_path / f"{n}.jsonl", rows) for n, rows in enumerate(exports)]
+    first = run(*files)
+    assert (counts(first), json.loads(first.stdout)["passed_over_kinds"]) == ((0, 5, 0, 0), {"span": 1})
+    again = run(*reversed(files))
+    assert (counts(again), json.loads(again.stdout)["conflicts"]) == ((0, 0, 5, 0), 0)
+    imports.write_lines(files[1], [*session, imports.transcript_line(3, "assistant", "More")])
+    assert counts(run(files[1])) == (0, 1, 1, 0)
+    (row,) = server.sql("SELECT request FROM interactions WHERE agent_id = 'imported'")
+    assert row["request"].startswith("Use ")
+    assert API_KEY not in row["request"]

@@ -1,6 +1,6 @@
-"""Runs one small app under the real LangSmith and Langfuse SDKs, and writes what each recorded to a folder.
+"""Runs one small app under the real LangSmith, OpenInference and Langfuse SDKs, and saves what each recorded.
 
-    python -m tests.support.traced_history FOLDER
+    python -m tests.support.traced_history FOLDER [--spans]
 
 Nothing leaves the process but the calls of a scripted loopback model. The services cannot run here, so their part is
 done by `_runs` and `_observation`, and checked by the models with which their own clients read a reply.
@@ -20,6 +20,7 @@ from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langsmith import schemas, wrappers
 from langsmith._internal._serde import dumps_json
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tests.support.providers import Provider
 
@@ -93,10 +94,37 @@ def _runs(model):
     return [schemas.Run(**run | {"attachments": {}}).model_dump(mode="json") for run in reversed(runs.values())]
 
 
+def _spans(model):
+    """As an OTLP export, which is what Phoenix is sent."""
+    from openinference.instrumentation import OITracer, TraceConfig, using_attributes
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+    from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracer = OITracer(provider.get_tracer("app"), TraceConfig())
+    OpenAIInstrumentor().instrument(tracer_provider=provider)
+
+    @tracer.tool
+    def find_order(number):
+        return {"status": "packed"}
+
+    @tracer.chain
+    def work():
+        run_clients(model, openai_client(model))
+        find_order(7)
+
+    with using_attributes(session_id="session-1", user_id="ada", metadata={"version": "2.4.0"}):
+        tracer.agent(name="desk")(lambda: work())()
+    OpenAIInstrumentor().uninstrument()
+    return encode_spans(exporter.get_finished_spans()).SerializeToString()
+
+
 def _observations(model):
     import langfuse
     from langfuse.langchain import CallbackHandler
-    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
     exporter = InMemorySpanExporter()
     client = langfuse.Langfuse(public_key="pk", secret_key="sk", base_url=model.url, span_exporter=exporter)
@@ -155,5 +183,7 @@ def _observation(span):
 
 if __name__ == "__main__":
     with Provider() as provider:
+        if "--spans" in sys.argv:
+            Path(sys.argv[1], "spans.pb").write_bytes(_spans(provider))
         for name, record in (("runs", _runs), ("observations", _observations)):
             Path(sys.argv[1], f"{name}.json").write_text(json.dumps(record(provider)))

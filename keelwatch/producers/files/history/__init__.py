@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
-from keelwatch.errors import BadInputError, fault_of
+from keelwatch.errors import BadInputError, ConfigError, fault_of
 from keelwatch.producers.files.history import claude_code, langfuse, langsmith, phoenix
 from keelwatch.producers.files.history.batches import BatchLines
 from keelwatch.producers.files.history.cells import ExportRow, name_in
@@ -116,6 +116,8 @@ class History:
                 waiting += reversed([(f"{place[:200]} (span {n})", item) for n, item in enumerate(inner, 1)])
                 if row:
                     yield from self._row(reader, place, row)
+            except ConfigError:
+                raise
             except Exception as error:
                 yield bad(place, _excerpt(value), fault_of(error))
 

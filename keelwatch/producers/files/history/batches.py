@@ -76,7 +76,8 @@ class BatchLines:
             return Outcome(kept, passed_over="embedding" if is_embedding else "batch result of another API")
         time, error = kept.head.time or self._first, error or body.get("error")
         has_failed = bool(error or status)
-        seen = Observation("", "", start=time, input=request, output=body, error="" if has_failed else None)
+        seen = Observation("", "", start=time, input=request)
+        seen.output, seen.error = (None, "") if has_failed else (body, None)
         if not (event := model_event(seen)):
             raise BadInputError("its response has neither an answer nor an error")
         if has_failed:

@@ -42,7 +42,8 @@ def model_event(seen: Observation) -> Json | None:
     settings = decoded_object(attributes.get("llm.invocation_parameters")) | seen.settings | asked.body
     settings.pop("stream", None)
     is_json = asks_for_json(settings) or attributes.get("gen_ai.output.type") == "json"
-    answered = traced_output(seen.output, is_json=is_json)
+    # Some tracers record the error as the output too.
+    answered = traced_output(None if decoded(seen.output) == seen.error else seen.output, is_json=is_json)
 
     if asked.messages and (told.request is None or told.cut_by):
         prompt = [] if opening(asked.messages) else system_messages_of(decoded_object(seen.output))

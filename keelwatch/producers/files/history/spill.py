@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from keelwatch.errors import ConfigError
 from keelwatch.records.parts import Json
 
 
@@ -61,11 +62,9 @@ class Spill:
         """False if it takes the place of an earlier copy."""
         names = (reader, _bytes(piece.group), piece.key and _bytes(piece.key))
         values = (pickle.dumps((place, piece.head, mapped)), pickle.dumps(piece.body))
-        if self._database.execute("INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?, ?)", names + values).rowcount:
+        if self._write("INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?, ?)", names + values).rowcount:
             return True
-        self._database.execute(
-            "UPDATE pieces SET kept = ?, body = ? WHERE reader = ? AND part = ? AND key = ?", values + names
-        )
+        self._write("UPDATE pieces SET kept = ?, body = ? WHERE reader = ? AND part = ? AND key = ?", values + names)
         return False
 
     def groups(self) -> Iterator[tuple[str, list[Kept]]]:
@@ -82,13 +81,19 @@ class Spill:
         """False if its agent has one with that id already."""
         key = _bytes(repr((event["agent_id"], event["id"]))) if event.get("id") else None
         row = (time // 1000 or None, key, pickle.dumps((place, event)))
-        return bool(self._database.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?)", row).rowcount)
+        return bool(self._write("INSERT OR IGNORE INTO events VALUES (?, ?, ?)", row).rowcount)
 
     def events(self) -> Iterator[tuple[str, Json]]:
         """Oldest first. Those with no time come last, since they get the time of their arrival."""
         for condition in ("IS NOT NULL", "IS NULL"):
             for (event,) in self._database.execute(f"SELECT event FROM events WHERE time {condition} ORDER BY time"):
                 yield pickle.loads(event)
+
+    def _write(self, statement: str, values: tuple[Any, ...]) -> sqlite3.Cursor:
+        try:
+            return self._database.execute(statement, values)
+        except sqlite3.OperationalError as error:
+            raise ConfigError(f"the export needs temporary space ({error}). Set TMPDIR to a folder with room") from None
 
 
 def _bytes(text: str) -> bytes:
