@@ -22,6 +22,7 @@ from keelwatch.records.base import Agent, Interaction, Text
 from keelwatch.records.wire import encode
 from keelwatch.stream_agents.ports.log import Message
 from tests.docs.manual import shows_text
+from tests.support import imports
 from tests.support.apps import EDIT, FIRST, PROMPT, App
 from tests.support.comparing import REFUSAL, rows
 from tests.support.data import ROOT
@@ -58,6 +59,16 @@ def inbox_at(reader, variable):
 
 def exchanges(reader, agent_id):
     return [(event["request"], event["response"]) for event in reader.events(agent_id)]
+
+
+@scene("importing")
+def exports_of_other_tools(reader, request):
+    shutil.copy(ROOT / "examples" / "import_history.json", "trace.json")
+    imports.write_lines(Path("batch_input.jsonl"), [imports.batch_request("a", "Is it late?")])
+    imports.write_lines(Path("batch_output.jsonl"), [imports.batch_result("a", "No.")])
+    yield
+    assert exchanges(reader, "order-desk")[-1] == ("Where is order 7?", "It has shipped.")
+    assert exchanges(reader, "classifier") == [("Is it late?", "No.")]
 
 
 @scene("README")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from keelwatch.records.parts import UNKNOWN_SHAPE
 from tests.support.imports import batch_request, batch_result, conversation, imported, write_lines
 from tests.support.imports import transcript_line as line
 
@@ -129,6 +130,11 @@ def test_a_transcript_follows_its_branches_and_its_sub_agents(read):
     assert found.outline() == [("Search", "Found"), ("First", "A")]
     assert found.column("agent_id") == ["claude-code-subagent", "claude-code"]
     assert found.column("parent_id") == ["claude-code", None]
+
+
+def test_a_reply_of_an_unknown_shape_is_not_an_empty_one(read):
+    found = read([line(1, "user", "Q"), line(2, "assistant", [{"type": "song", "lines": 3}])])
+    assert found.outline() == [("Q", UNKNOWN_SHAPE)]
 
 
 def test_an_error_of_the_api_in_a_transcript_is_a_failed_call(read):

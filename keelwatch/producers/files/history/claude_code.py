@@ -147,6 +147,7 @@ class SessionReading:
         read = [read_message(self._load(kept)["message"], "assistant") for kept in lines]
         # Some versions write the blocks so far again with each new one.
         texts = dict.fromkeys(text for message in read for text in message.texts)
+        texts = texts or dict.fromkeys(mark for message in read for mark in message.marks)
         calls = {repr(call.get("id")): call for message in read for call in map(flat_call, message.calls)}
         return {
             "role": "assistant",

@@ -33,7 +33,9 @@ def fits(row: ExportRow) -> bool:
 def pieces(row: ExportRow) -> Iterator[Piece | str]:
     row = _from_otlp(row) if _is_otlp(row) else row
     context = row.within(row.object("context"))
-    columns = {name.removeprefix(_PREFIX): cell for name, cell in row.fields.items() if name.startswith(_PREFIX)}
+    # A spreadsheet may have changed the case of the header. Phoenix's own names have small letters there.
+    cells = {name if name.startswith(_PREFIX) else name.lower(): cell for name, cell in row.fields.items()}
+    columns = {name.removeprefix(_PREFIX): cell for name, cell in cells.items() if name.startswith(_PREFIX)}
     given = row.object("attributes") | columns
     metadata = decoded_object(given.pop("metadata", None))
     attributes: Json = {}
