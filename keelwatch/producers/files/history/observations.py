@@ -90,8 +90,8 @@ class Observation:
         own = self.attributes if attributes is None else attributes
         # What Langfuse's own attributes say is in its columns.
         own = {name: value for name, value in own.items() if not name.startswith("langfuse.")}
-        facts = (self.start, self.end, self.error is not None, own, self.logs, {}, self.scope)
-        return vendors.translated(Span("", "", "", *facts, status_message=self.failure, name=self.name))
+        facts = (self.start, self.end, self.error is not None, own, self.logs)
+        return vendors.translated(Span("", "", "", *facts, {}, self.scope, status_message=self.failure, name=self.name))
 
     @property
     def failure(self) -> str:

@@ -38,10 +38,13 @@ class Conversations:
 
     @staticmethod
     def fits(row: ExportRow) -> bool:
-        first = next(iter(_turns_of(row)), None)
+        turns = _turns_of(row)
+        if any(isinstance(turn, dict) and "from" in turn for turn in turns[:2]):
+            return True
+        first = next(iter(turns), None)
         is_one_exchange = "messages" in row.options.columns or row.has_any("response", "output")
         if isinstance(first, dict):
-            return "from" in first or ("role" in first and not (is_one_exchange or row.has_any("messages", "items")))
+            return "role" in first and not (is_one_exchange or row.has_any("messages", "items"))
         return row.has("conversations") and not is_one_exchange
 
     def events(self, row: ExportRow, agent: str | None) -> Iterator[tuple[int, Json | str]]:
