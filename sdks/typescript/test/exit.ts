@@ -39,6 +39,18 @@ describe("a short process", () => {
     assert.deepEqual(await Promise.all(apps), Array(2).fill([0, lost]));
   });
 
+  test("goes on sending for as long as a slow server takes events", async (t) => {
+    const run = async (ending: string) => {
+      const { receiver } = await setUp(t);
+      // Three pauses are longer than the wait for a server that takes nothing.
+      const busy = { status: 429, headers: { "retry-after": "1.1" }, reply: {} };
+      receiver.fail = () => ([2, 4, 6].includes(receiver.batches.length) ? busy : undefined);
+      await app(receiver, `for (let n = 0; n < 2000; n++) monitor.emit("a", "No."); ${ending}`);
+      return receiver.events.length;
+    };
+    assert.deepEqual(await Promise.all(["", "process.exit()"].map(run)), [2000, 2000]);
+  });
+
   test("is not held open by its status or its probe handler", async (t) => {
     const { receiver } = await setUp(t);
     assert.deepEqual(await app(receiver, "monitor.onProbe(() => 'No.'); monitor.check()"), [0, ""]);

@@ -6,7 +6,8 @@ import { MIB } from "../limits.js";
 import type { Api } from "./api.js";
 import type { Sender } from "./sender.js";
 
-const EXIT_MS = 3_000;
+/** Sending goes on while the server takes some events in each round. */
+const [ROUND_MS, ROUNDS] = [3_000, 10];
 const [BATCH_EVENTS, BATCH_CHARS] = [500, MIB / 2];
 
 /** It is text, since a bundler would rename what a function of ours refers to, and leave a file of ours behind. */
@@ -45,19 +46,22 @@ export function deliverAtExit(destination: Destination): void {
 /** The app has nothing left to do, so the event loop is still there to send with. */
 function whenIdle(): void {
   ModelCall.endAll();
-  for (const { api, sender } of destinations.filter(({ sender }) => sender.waiting)) {
-    void sender.flush(EXIT_MS).then((isSent) => {
-      if (isSent) return;
-      giveUp(sender, sender.takeAll().length);
-      api.abortAll();
-    });
+  for (const destination of destinations.filter(({ sender }) => sender.waiting)) void drain(destination);
+}
+
+async function drain({ api, sender }: Destination): Promise<void> {
+  for (let round = 0, waiting = Infinity; round < ROUNDS && sender.waiting < waiting; round++) {
+    waiting = sender.waiting;
+    if (await sender.flush(ROUND_MS)) return;
   }
+  giveUp(sender, sender.takeAll().length);
+  api.abortAll();
 }
 
 /** After `process.exit` or an uncaught error the event loop is gone. Another thread sends, while this one blocks. */
 function atOnce(): void {
   ModelCall.endAll();
-  const deadline = Date.now() + EXIT_MS;
+  const started = Date.now();
   const lastSends = destinations
     .filter(({ sender }) => sender.waiting)
     .map(({ api, sender }) => {
@@ -65,7 +69,10 @@ function atOnce(): void {
       return { sender, count: events.length, state: sendOnAnotherThread(api, events) };
     });
   for (const { sender, count, state } of lastSends) {
-    if (state) Atomics.wait(state, 0, 0, Math.max(deadline - Date.now(), 0));
+    for (let round = 1, sent = -1; state && round <= ROUNDS && Atomics.load(state, 1) > sent; round++) {
+      sent = round > 1 ? Atomics.load(state, 1) : 0;
+      Atomics.wait(state, 0, 0, Math.max(started + round * ROUND_MS - Date.now(), 0));
+    }
     giveUp(sender, count - (state ? Atomics.load(state, 1) : 0));
   }
 }
