@@ -83,6 +83,14 @@ def test_a_quarantine_stops_the_ollama_example(run, receiver, provider):
     assert provider.requests == []
 
 
+def test_a_run_on_the_responses_api_is_one_conversation_whose_answer_has_its_question(run, receiver):
+    assert run("wrap_openai_responses.py").stdout.strip() == TEXT
+    asking, tool, answer = receiver.events
+    assert {event["conversation_id"] for event in receiver.events} == {"r1"}
+    assert tool["tool_use"]["result"] == "Rain in Oslo."
+    assert answer["request"] == asking["request"] == "Do I need an umbrella in Oslo?"
+
+
 def test_emit(run, receiver):
     run("emit.py")
     assert [(event["response"], event["metadata"]) for event in receiver.events] == [

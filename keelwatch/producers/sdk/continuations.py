@@ -4,8 +4,11 @@ A chain of `previous_response_id` is named after its first response. Nothing sho
 so each gets that name, until its agent is seen to resend its history instead: the server names those conversations.
 """
 
+import contextlib
+import contextvars
 import hashlib
 import itertools
+import json
 import re
 import threading
 import weakref
@@ -21,6 +24,7 @@ from keelwatch.records.parts import Json, flat_call
 MOST_LINKS, MOST_CHARS = 20_000, 4 * limits.MIB
 
 _CONTINUES = ("previous_response_id", "provider_conversation")
+_WHOSE = ("agent_id", "user_id")
 _numbers = itertools.count()
 # Within a string, the quotes would be escaped.
 _NOT_STORED = re.compile(rb'"store":\s*false')
@@ -40,6 +44,12 @@ class OpenResponse:
         """`read` gives the event's fields so far."""
         self.who, self.request, self.reply, self.read, self.number = who, request, reply, read, next(_numbers)
         self.added: Json | None = None
+        self.tools: list[object] = []
+        """The names of those that it asked for, once `added` is set."""
+
+
+latest_response: contextvars.ContextVar[OpenResponse | None] = contextvars.ContextVar("keelwatch_reply", default=None)
+"""The last wrapped call of this thread or task, if it was of the Responses API."""
 
 
 class Continuations(exits.ThreadOwner):
@@ -63,7 +73,21 @@ class Continuations(exits.ThreadOwner):
                 self._open.pop(id(call), None)
                 self._catch_up(fields.get("metadata") or {}, call)
                 call.added = self.added_to(call.who, fields, is_kept=not _NOT_STORED.search(call.request))
+                call.tools = [flat_call(each).get("name") for each in fields.get("tool_calls") or ()]
             return call.added
+
+    def added_to_run(self, who: Json, tool: str, arguments: object, latest: OpenResponse | None) -> Json:
+        """A tool's run is in the conversation of the response that asked for it, or it could not be traced.
+
+        That is the `latest` of its own thread or task, or else the only one that asked for this very call.
+        """
+        with self._lock:
+            conversation = None
+            if latest and all(latest.who[name] == who[name] for name in (*_WHOSE, "conversation_id")):
+                added = self.added_to_open(latest, latest.read()) if latest.added is None else latest.added
+                conversation = added.get("conversation_id") if tool in latest.tools else None
+            asker = self._links.pop(_key(_run_of(who, tool, arguments)), _Link()) if self._links else _Link()
+            return {"conversation_id": conversation or asker.conversation_id}
 
     def added_to(self, who: Json, fields: Json, *, is_kept: bool) -> Json:
         """The fields that this call's event lacks. It notes the call, so ask once for each.
@@ -89,6 +113,9 @@ class Continuations(exits.ThreadOwner):
             for kind, name in (("response", own), ("conversation", stored)) if own else ():
                 if name:
                     self._put(_Link(conversation, request if fields.get("tool_calls") else None), kind, name)
+            for call in map(flat_call, fields.get("tool_calls") or ()) if not who["conversation_id"] else ():
+                other = self._get(*(run := _run_of(who, call.get("name"), call.get("arguments"))))
+                self._put(_Link(None if other and other.conversation_id != conversation else conversation), *run)
         return {"conversation_id": conversation, "request": request}
 
     def _without_link(self, who: Json, fields: Json, own: object) -> object:
@@ -133,6 +160,12 @@ class Continuations(exits.ThreadOwner):
 
 def _key(names: tuple[object, ...]) -> bytes:
     return hashlib.blake2b(ascii(names).encode(), digest_size=16).digest()
+
+
+def _run_of(who: Json, tool: object, arguments: object) -> tuple[object, ...]:
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        arguments = json.dumps(json.loads(arguments) if isinstance(arguments, str) else arguments, sort_keys=True)
+    return "run", *(who[name] for name in _WHOSE), tool, arguments
 
 
 def _opening_of(fields: Json) -> tuple[list[object], bool]:

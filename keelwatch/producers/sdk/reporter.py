@@ -14,7 +14,7 @@ from keelwatch.errors import UnapprovedToolError
 from keelwatch.gates.base import tampering
 from keelwatch.producers.sdk import framework_call
 from keelwatch.producers.sdk.calls import CallEnd, ModelCall, ReadReply
-from keelwatch.producers.sdk.continuations import Continuations, OpenResponse
+from keelwatch.producers.sdk.continuations import Continuations, OpenResponse, latest_response
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.failures import with_error
 from keelwatch.producers.sdk.fake_server import FakeServer
@@ -163,6 +163,7 @@ class Reporter:
             continuations.follow(
                 response := OpenResponse(who, request, call.reply, partial(read, call.reply, CallEnd()))
             )
+        latest_response.set(response)
         if tracer.wants(who):
             body, reply = partial(_body_of, request), call.reply
             kept = weakref.ref(tracer.add(who, len(request), body, partial(answer, reply), reply))

@@ -3,11 +3,13 @@
 import contextlib
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from keelwatch.errors import BlockedCallError, CriticalDivergenceError, RejectedResultError
 from keelwatch.gates.base import Gate, GateResult, Phase, ToolCall, tampering
 from keelwatch.gates.running import run_gates
+from keelwatch.producers.sdk.continuations import latest_response
 from keelwatch.producers.sdk.emitted import Emitted
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.scripted_tools import attempt_in_probe
@@ -27,6 +29,7 @@ class ToolRun:
         self._gates: list[dict[str, Any]] = []
         self._started: float | None = None
         self._seconds: float | None = None
+        self._after = latest_response.get()
         self.traced: TracedCall | None = None
         self.is_over = False
 
@@ -102,7 +105,12 @@ class ToolRun:
             self.traced.end(status, more.get("error") if copy is None else copy, self._size + size)
         use = {"name": self.name, "arguments": self._arguments, "result": copy, "status": status}
         use |= {"gates": self._gates, "seconds": self._seconds, **more}
-        self._reporter.put(Emitted(self._began, self._size + size + 1_000, self._who | {"tool_use": use, "step": None}))
+        fields, rest = self._who | {"tool_use": use, "step": None}, None
+        if not self._who["conversation_id"]:
+            rest = partial(
+                self._reporter.continuations.added_to_run, self._who, self.name, self._arguments, self._after
+            )
+        self._reporter.put(Emitted(self._began, self._size + size + 1_000, fields, rest))
 
 
 def described(error: BaseException) -> str:

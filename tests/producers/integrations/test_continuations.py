@@ -1,6 +1,7 @@
 """The Responses API, where the provider keeps the history."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -94,6 +95,19 @@ def test_a_response_may_be_continued_while_its_stream_is_still_open(client, ask,
             ask(RESULT, previous_response_id=event.response.id)
             assert seen()[-1] == (first, "Oslo?")
     assert seen() == [(first, "Hello."), (first, "Oslo?"), (first, "Oslo?")]
+
+
+def test_a_tools_run_is_in_the_conversation_that_asked_for_it(monitor, ask, sent):
+    weather, clock = (monitor.tool(lambda city: "Rain.", name=name) for name in ("weather", "clock"))
+    with ThreadPoolExecutor(1) as pool:
+        first = ask("Oslo?", tools=TOOLS)
+        pool.submit(weather, city="Oslo").result()
+        ask("Oslo?", tools=TOOLS)
+        third = ask("Oslo?", tools=TOOLS)
+        # Two conversations now wait for this call, and only this thread shows whose it is.
+        pool.submit(weather, city="Oslo").result()
+    weather(city="Oslo"), clock(city="Oslo")
+    assert [event.get("conversation_id") for event in sent() if "tool_use" in event] == [first, None, third, None]
 
 
 def test_a_failed_call_and_its_retry_both_have_the_request(ask, seen, provider):
