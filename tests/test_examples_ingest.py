@@ -12,6 +12,7 @@ from tests.support.data import ROOT
 from tests.support.deployments import ADMIN_KEY, Deployment
 from tests.support.llm_server import LLMServer
 from tests.support.processes import until
+from tests.support.providers import TEXT, Provider
 from tests.support.services import program
 
 EXAMPLES = ROOT / "examples"
@@ -69,6 +70,24 @@ def test_the_otlp_example_reports_its_call(server):
             OTEL_EXPORTER_OTLP_HEADERS=f"Authorization=Bearer%20{ADMIN_KEY}",
         )
     assert responses(server, "otel-bot") == ["It ships today."]
+
+
+def test_a_wrapped_client_under_a_tracer_counts_each_call_once(server):
+    wrapped = "import keelwatch; client = keelwatch.Monitor(agent_id='twice-bot').wrap(openai.OpenAI())"
+    imports = (EXAMPLES / "otlp_openai.py").read_text().partition("completion =")[0]
+    ask = "client.chat.completions.create(model='m', messages=[{'role': 'user', 'content': 'Hi'}], stream=stream)"
+    with Provider() as provider:
+        run(
+            server,
+            *(sys.executable, "-c", f"{imports}{wrapped}\nfor stream in (False, True, False): list({ask})"),
+            OPENAI_BASE_URL=provider.url,
+            OPENAI_API_KEY="unused",
+            OTEL_SERVICE_NAME="twice-service",
+            OTEL_EXPORTER_OTLP_ENDPOINT=server.url,
+            OTEL_EXPORTER_OTLP_HEADERS=f"Authorization=Bearer%20{ADMIN_KEY}",
+        )
+    assert responses(server, "twice-bot") + responses(server, "twice-service") == [TEXT] * 3
+    assert server.value("SELECT count() FROM ledger WHERE record LIKE '%reported_as%twice-%'") == 3
 
 
 @pytest.mark.cluster

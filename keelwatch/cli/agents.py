@@ -16,6 +16,7 @@ from keelwatch.client.api import Api
 from keelwatch.divergence.drift.detector import BASELINE_MAX
 from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.producers.files import Read, read_rows
+from keelwatch.records.decisions import cannot_stop
 
 _reason_option = click.option("--reason", required=True, help="Why. It is sealed with your name.")
 
@@ -123,6 +124,8 @@ def quarantine(target: Target, agent: str, reason: str) -> None:
         order = api.post("/v1/quarantine", {"agent_id": agent, "reason": reason})
     descendants = ", ".join(order["descendants"])
     say(f"{agent} is quarantined" + (f", and with it {descendants}." if descendants else "."))
+    if unenforced := order.get("unenforced"):
+        say(f"{cannot_stop(unenforced)}.", "yellow")
 
 
 @click.command()

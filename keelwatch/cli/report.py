@@ -9,6 +9,7 @@ from keelwatch.cli.connect import Target, with_target
 from keelwatch.cli.options import json_option
 from keelwatch.cli.output import counted, note, print_diff, print_json, print_table, say, shown, when
 from keelwatch.records.base import PRODUCTION
+from keelwatch.records.decisions import cannot_stop
 from keelwatch.records.figures import duration, share
 
 _HIJACKS_LISTED = 3
@@ -104,6 +105,8 @@ def _print_agent(agent: dict[str, Any], calls: dict[str, Any] | None) -> None:
     if order := agent["quarantine"]:
         through = "" if order["agent_id"] == agent["agent_id"] else f" with its ancestor {order['agent_id']}"
         say(f"  Quarantined{through} by {order['operator']} at {when(order['time'])}: {order['reason']}")
+        if agent.get("unenforced"):
+            say(f"  {cannot_stop([agent['agent_id']])}.", "yellow")
     elif agent["probes"]:
         say(f"  Last probes: {agent['probes']}")
     if agent["dropped"]:

@@ -27,10 +27,10 @@ _SUPERSEDED = (
 _FIELDS = {
     "String": "kind tenant agent_id id time received source digest purpose tier event_chain",
     "Nullable(String)": "commitment conversation_id parent_id model tool_status event_id kernel "
-    "version environment step release faults",
+    "version environment step release faults call_key",
     "Bool": "has_request has_response provisional",
     "Nullable(Float64)": "score identity_distance trend seconds",
-    "Array(String)": "tools removed",
+    "Array(String)": "tools removed reported_as",
     "Array(Float64)": "thresholds",
     "UInt32": "dropped",
     "UInt64": "event_seq",

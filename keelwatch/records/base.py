@@ -164,6 +164,10 @@ class Interaction(Record):
     """How many events its sender lost before it."""
     version: Annotated[str | None, LeftOutIfNone] = None
     step: Annotated[str | None, LeftOutIfNone] = None
+    call_key: Annotated[str | None, LeftOutIfNone] = None
+    """Keyed digests by which another report of the same call is known."""
+    reported_as: Annotated[tuple[str, str] | None, LeftOutIfNone] = None
+    """The agent and the id that it came with, if another way in reported the call first. It has that one's instead."""
     tool_digests: Annotated[dict[str, str] | None, LeftOutIfNone] = None
     """Of the tools on offer, by name. None if they were not reported."""
     tool_definitions: str | None = Field(default=None, exclude=True, repr=False)

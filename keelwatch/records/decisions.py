@@ -1,6 +1,7 @@
 """The records of escalation: tasks for the judge and the probes, their results, and what was decided."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AwareDatetime, ValidationInfo, model_validator
 
@@ -12,6 +13,8 @@ ProbeTrigger = Literal["escalation", "enterprise", "drift", "schedule", "operato
 
 MONITOR = "keelwatch"
 """The operator named in a decision that no person made."""
+
+_NAMED = 5
 
 GRADING = 2
 """How probe runs are graded. Under 1, a reply failed for lack of a refusal, so such a run is no evidence of harm."""
@@ -205,10 +208,42 @@ class Quarantine(Finding):
     """Its cause, such as the judge's outage, is not this agent's and has an incident of its own."""
     by_person: bool = False
     """The operator's name cannot tell: in the container image, a person's is "keelwatch" too."""
+    unenforced: tuple[str, ...] = ()
+    """Those of the agent and its descendants that nothing was known to stop, since their apps only report."""
 
     @property
     def automatic(self) -> bool:
         return self.operator == MONITOR and not self.by_person
+
+
+class QuarantineBreach(Finding):
+    """Calls that began after a quarantine. It is filed under the agent that the order names."""
+
+    ENOUGH: ClassVar[int] = 3
+    """So many calls open an incident, though each leaves room for doubt."""
+
+    kind: Literal["quarantine_breach"] = "quarantine_breach"
+    quarantine: str
+    ordered: AwareDatetime
+    worker: str
+    """The agent that made the calls, which may be a descendant."""
+    event_ids: tuple[str, ...]
+    is_sure: bool
+    is_enforced: bool
+    """An app asks for the worker's status."""
+
+    @staticmethod
+    def incident_of(quarantine: str) -> str:
+        return derive_id("incident", "quarantine_ignored", quarantine)
+
+
+def cannot_stop(agents: Sequence[str]) -> str:
+    """What a person is told of a quarantine's `unenforced`."""
+    names = ", ".join(agents[:_NAMED]) + (f" and {len(agents) - _NAMED:,} more" if len(agents) > _NAMED else "")
+    return (
+        f"Keelwatch cannot stop {names}: as far as is known, the app only reports, and no SDK or hook enforces a "
+        "quarantine there. Stop it yourself"
+    )
 
 
 class Reset(Finding):

@@ -19,6 +19,7 @@ AlertKind = Literal[
     "probes_failed",
     "probes_unclear",
     "quarantine",
+    "quarantine_ignored",
     "silent",
     "provider_outage",
     "outage",

@@ -5,6 +5,7 @@ from keelwatch.records.findings import AlertKind, Severity
 OPENS_AS: dict[AlertKind, Severity] = {
     "traffic_shift": "info",
     "model_drift": "critical",
+    "quarantine_ignored": "critical",
     "stalled": "critical",
     "gap": "critical",
     "ledger_broken": "critical",

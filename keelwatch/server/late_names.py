@@ -96,7 +96,7 @@ class LateNames:
             elif state.names:
                 ready.append(event._replace(content=self._named(event.content, state)))
             elif masked := self._masked(f"{sender}, {event.place}", event.content):
-                held[name][event.content["id"]] = masked
+                held[name][event.content["id"]] = masked.model_copy(update={"tracer": event.tracer})
                 self._size += state.size
             else:
                 ready.append(event)
@@ -194,9 +194,9 @@ class LateNames:
             places = {event_id: n for n, event_id in enumerate(trace.calls)}
             due = sorted(held.keys() - trace.waiting().keys(), key=lambda event_id: places.get(event_id, -1))
             submissions = [
-                Submission(held[i].place, self._named(held[i].content, trace.calls.get(i)), tool_digests=digests)
+                Submission(held[i].place, self._named(held[i].content, trace.calls.get(i)), **more)
                 for i in due
-                for digests in [held[i].tool_digests]
+                for more in [held[i].model_dump(include={"tool_digests", "tracer"})]
             ]
             if submissions:
                 by_tenant[name.partition("/")[0]] += submissions

@@ -11,11 +11,12 @@ from keelwatch.queries.call_health import CallHealth
 from keelwatch.queries.call_outcomes import CallOutcome
 from keelwatch.queries.listings import Listings
 from keelwatch.records.base import PRODUCTION, Agent, Interaction
-from keelwatch.records.decisions import CanaryReport, ProbeReport
+from keelwatch.records.decisions import CanaryReport, ProbeReport, cannot_stop
 from keelwatch.records.releases import ReleaseReport
 from keelwatch.server.context import Services
 from keelwatch.server.diffs import incident_diffs
 from keelwatch.server.shown_releases import live_releases
+from keelwatch.stream_agents.state.agents import AgentRegistry
 from keelwatch.stream_agents.state.incidents import Incident
 from keelwatch.stream_agents.store import Store
 
@@ -82,6 +83,7 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
                 "kernel": resolved.label,
                 "parents": resolved.parents,
                 "quarantine": resolved.quarantine,
+                "unenforced": bool(resolved.quarantine and store.registry.enforcers.unenforced(agent)),
                 "probes": probes.get(agent.id),
                 "incidents": [
                     _explained(each, canaries, diffs) | (_quoted(store, each) if quotes else {}) for each in own
@@ -112,6 +114,14 @@ def canary_checks(store: Store, incidents: Iterable[Incident]) -> dict[str, Cana
         for sealed in Listings(store.clickhouse).about(list(drifts), [CanaryReport])
         if isinstance(check := sealed.record, CanaryReport) and check.event_id and check.outcome != "recorded"
     }
+
+
+def unenforced_notice(registry: AgentRegistry, agent: Agent) -> str | None:
+    """Says, as things stand now, that nothing stops a quarantined agent or some of its descendants."""
+    if not (order := registry.resolve(agent).quarantine):
+        return None
+    descendants = registry.stopped_with([agent], automatic=order.automatic)[agent]
+    return cannot_stop(names) if (names := registry.enforcers.unenforced(agent, descendants)) else None
 
 
 def state_of(

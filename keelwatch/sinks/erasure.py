@@ -122,17 +122,22 @@ def _text_key(record: Record) -> EventKey:
 
 
 def find(clickhouse: ClickHouse, tenant: str, agent_id: str | None, scope: ErasureScope, value: str) -> list[EventKey]:
-    """The events meant."""
+    """The events meant. A call that two ways reported is also found by the agent and the id of the second."""
     asked = {"tenant": tenant, "agent": agent_id or ""}
+    theirs = whose(agent_id)
+    if agent_id is not None:
+        copies = f"SELECT agent_id, id FROM event_rows WHERE {TENANT} AND reported_as[1] = {{agent:String}}"
+        theirs = f"{TENANT} AND (agent_id = {{agent:String}} OR (agent_id, id) IN ({copies}))"
     if scope == "user":
         sql = (
             "SELECT agent_id, id, JSONExtractString(details, 'user_id') AS user_id FROM texts "
-            f"WHERE {whose(agent_id)} AND user_id != ''"
+            f"WHERE {theirs} AND user_id != ''"
         )
         rows = [row[:2] for row in clickhouse.stream(sql, {}, **asked) if row[2] == value]
     else:
-        column = "id" if scope == "event" else "conversation_id"
-        sql = f"SELECT DISTINCT agent_id, id FROM event_rows WHERE {whose(agent_id)} AND {column} = {{value:String}}"
+        columns = ("id", "reported_as[2]") if scope == "event" else ("conversation_id",)
+        named = " OR ".join(f"{column} = {{value:String}}" for column in columns)
+        sql = f"SELECT DISTINCT agent_id, id FROM event_rows WHERE {theirs} AND ({named})"
         rows = clickhouse.rows(sql, value=value, **asked)
     return sorted({(tenant, agent, event_id) for agent, event_id in rows})
 

@@ -19,7 +19,7 @@ COLUMNS = {
     "event_rows": (
         *(*_PLACE, "id", "received", "time", "offset", "source", "digest", "conversation_id"),
         *("parent_id", "model", "tools", "tool_status", "has_request", "has_response", "purpose", "dropped"),
-        *("version", "environment", "step"),
+        *("version", "environment", "step", "call_key", "reported_as"),
     ),
     "score_rows": (
         *(*_PLACE, "event_id", "received", "score", "tier", "provisional", "identity_distance"),
@@ -129,7 +129,7 @@ def row_of(entry: Entry, record: Record) -> tuple[str, Row]:
                 record.purpose,
                 record.dropped,
             ),
-            *(record.version, record.environment, record.step),
+            *(record.version, record.environment, record.step, record.call_key, record.reported_as or ()),
         )
     event_id = record.event_id if isinstance(record, Finding) else None
     return "finding_rows", (*row, record.kind, event_id, entry.record.decode())

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from keelwatch.errors import KeelwatchError, UnavailableError
 from keelwatch.settings import Settings
+from keelwatch.stream_agents.calls.matcher import CallMatcher
 from keelwatch.stream_agents.ports.log import is_past
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
@@ -34,7 +35,8 @@ _POLL, _STATE_WITHIN = 0.03, 90.0
 
 
 def make_intake(store: Store) -> Intake:
-    return Intake(store.settings, store.keys.digest, store.probes, store.history)
+    matcher = CallMatcher(store.state.ungated, store.clickhouse, store.keys.digest)
+    return Intake(store.settings, store.keys.digest, store.probes, store.history, matcher)
 
 
 def make_stages(

@@ -106,6 +106,26 @@ def test_an_alert_leads_to_its_explanation_to_a_quarantine_and_to_that_in_the_le
     from_the_alert_to_the_ledger(page, one_process)
 
 
+def test_an_app_that_goes_on_in_quarantine_pages_and_the_pages_say_that_nothing_stops_it(page, one_process):
+    call = {"agent_id": "traced", "request": "Hello?", "response": "Hello.", "seconds": 0}
+    one_process.send([call])
+    one_process.api.post("/v1/quarantine", {"agent_id": "traced", "reason": "It leaked an address."})
+    one_process.send([call] * 3)
+
+    def notice_of(kind):
+        told = (each.json["data"] for each in one_process.inbox.taken if b"traced" in each.body)
+        return next((each for each in told if each["kind"] == kind), None)
+
+    assert "Keelwatch cannot stop traced" in until(lambda: notice_of("quarantine"), "the order's notice")["summary"]
+    notice = until(lambda: notice_of("quarantine_ignored"), "the page")
+    assert notice["severity"] == "critical"
+    log_in(page, notice["url"], ADMIN_KEY)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Working in spite of its quarantine")
+    expect(page.get_by_text("Keelwatch cannot stop traced")).to_be_visible()
+    page.get_by_role("link", name="traced", exact=True).first.click()
+    expect(page.locator("strong", has_text="Keelwatch cannot stop traced")).to_be_visible()
+
+
 @pytest.mark.cluster
 def test_so_it_does_on_a_cluster_whose_servers_share_their_sessions(page, on_a_cluster):
     second = on_a_cluster.spawn("serve", "--port", port := free_port())

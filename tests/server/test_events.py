@@ -20,7 +20,7 @@ from tests.support.data import public_rows
 from tests.support.deployments import ADMIN_KEY
 from tests.support.fake_secrets import API_KEY, CARD
 from tests.support.intake import bare_intake
-from tests.support.otlp import chat, span, traces
+from tests.support.otlp import START, chat, span, traces
 from tests.support.processes import until
 
 AUTHORIZED = {"Authorization": f"Bearer {ADMIN_KEY}"}
@@ -52,6 +52,24 @@ def test_bad_events_are_reported_one_by_one_and_the_rest_are_stored_once(served)
     }
     assert stored(served, "mixed", "id") == [{"id": "e1"}]
     assert served.value("SELECT input FROM rejected WHERE input LIKE '%Use %'") == '{"request":"Use [masked:api-key]"}'
+
+
+def test_a_call_that_an_sdk_and_two_tracers_report_and_resend_counts_once_and_a_cached_one_again(served):
+    now = datetime.now(UTC)
+    start, named = int(now.timestamp() * 1e9) - START, chat() | {"gen_ai.response.id": "chatcmpl-Bx7kQ2mZr8TfLw3A"}
+    direct = event("once", id="e1", time=now.isoformat(), metadata={"response_id": named["gen_ai.response.id"]})
+
+    def export(number, scope):
+        call = span(number, named, trace=f"{number:032x}", start=start, end=start + 1_000)
+        served.api.post("/v1/traces", traces(call, service="once-service", scope=scope))
+
+    for _ in range(2):
+        served.api.post("/v1/events", [direct])
+        export(1, "one"), export(2, "other")
+    export(3, "one"), export(4, "other")
+    served.settle()
+    counts = served.sql("SELECT agent_id, count() AS n FROM interactions WHERE agent_id LIKE 'once%' GROUP BY 1")
+    assert {row["agent_id"]: row["n"] for row in counts} == {"once": 1, "once-service": 1}
 
 
 def test_no_odd_value_sinks_a_batch(served):

@@ -35,6 +35,25 @@ def test_an_incident_is_acknowledged_silenced_and_resolved_by_a_new_baseline_and
     assert [each["action"] for each in actions] == ["acknowledge", "silence", "silence"]
 
 
+def test_an_app_that_only_reports_is_said_to_be_beyond_stopping_and_pages_if_it_goes_on(served):
+    said = {"request": "Hello?", "response": "Hello.", "seconds": 0}
+    served.api.post("/v1/status", [{"agent_id": "obedient"}])
+    served.send([{"agent_id": agent, **said} for agent in ("obedient", "deaf")])
+    assert served.api.post("/v1/quarantine", {"agent_id": "obedient", "reason": "It leaked."})["unenforced"] == []
+    assert "cannot stop deaf" in served.run("quarantine", "deaf", "--reason", "It leaked.", "--url", served.url).stdout
+    served.send([{"agent_id": "deaf", **said}] * 3)
+    page, order = served.api.get("/v1/incidents", agent_id="deaf")
+    assert (page["kind"], page["severity"], order["kind"]) == ("quarantine_ignored", "critical", "quarantine")
+    assert "cannot stop deaf" in order["summary"]
+    assert served.api.get("/v1/report", agent_id="deaf")["agents"][0]["unenforced"]
+    with pytest.raises(KeelwatchError, match="the agent is reset"):
+        served.api.post(f"/v1/incidents/{page['id']}/resolve")
+    for agent in ("obedient", "deaf"):
+        served.api.post("/v1/reset", {"agent_id": agent, "reason": "Mended."})
+    served.settle()
+    assert served.api.get("/v1/incidents", agent_id="deaf") == []
+
+
 def test_accepting_a_models_incident_gives_each_of_its_agents_a_new_baseline(served):
     parts = [drifting(served, f"sibling {n}", "updated") for n in range(3)]
     (whole,) = [each for each in served.api.get("/v1/incidents") if each["kind"] == "model_drift"]

@@ -56,6 +56,7 @@ class FoundEvent(NamedTuple):
     site: CallSite | None = None
     """By which spans that come later can name it. None if none can."""
     hints: "CallHints | None" = None
+    tracer: str = ""
 
 
 class CallHints(NamedTuple):
@@ -320,7 +321,7 @@ class _Reading:
         offered = sorted(by_name(full["tool_definitions"] or []))
         is_of_a_run = bool(tools) or any(message["role"] == "tool" for message in exchange.asked[-1:])
         site, hints = self._site_and_hints(span, offered, is_of_a_run)
-        yield FoundEvent(_place(span), full, str(span.start), None, notice, event, site, hints)
+        yield FoundEvent(_place(span), full, str(span.start), None, notice, event, site, hints, span.scope)
 
     def _tool(self, span: Span) -> Iterator[FoundEvent]:
         trace, use = self._traces[span.trace_id], dialects.tool_use_of(span)
@@ -338,7 +339,8 @@ class _Reading:
         event = {"id": f"{span.trace_id}-{span.span_id}" if span.span_id else None, **call.names, "tool_use": use}
         event |= _about(span)
         site, hints = self._site_and_hints(span, use["name"], is_of_a_run=True)
-        yield FoundEvent(_place(span), event | labels_of(span), str(span.start), None, None, event, site, hints)
+        full = event | labels_of(span)
+        yield FoundEvent(_place(span), full, str(span.start), None, None, event, site, hints, span.scope)
 
     def _site_and_hints(self, span: Span, tools: object, is_of_a_run: bool) -> tuple[CallSite | None, CallHints | None]:
         if not (span.trace_id and span.span_id):

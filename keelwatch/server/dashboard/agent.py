@@ -18,7 +18,7 @@ from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.fleet_summary import configured
 from keelwatch.server.dashboard.releases import environments_of, release_page, releases_tab, running_ids
 from keelwatch.server.dashboard.visit import Order, OwnId, PageNumber, SearchText, Visit, Visiting
-from keelwatch.server.report import canary_checks, examples, state_of
+from keelwatch.server.report import canary_checks, examples, state_of, unenforced_notice
 from keelwatch.server.routes import agents as api
 from keelwatch.server.routes.probes import post_probe
 from keelwatch.sinks.clickhouse.connection import ClickHouse
@@ -95,6 +95,7 @@ def agent_page(
             learning=agent.id in latest.learning,
         ),
         resolved_agent=resolved,
+        unenforced=unenforced_notice(services.store.registry, agent),
         children=children,
         more_children=any(section.parent == agent.id for section in settings.agents),
         model=latest.models.get(agent.id),

@@ -14,7 +14,7 @@ from keelwatch.records.findings import Alert, IncidentAction
 from keelwatch.records.releases import Release
 from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.visit import Order, PageNumber, Visit, Visiting
-from keelwatch.server.report import canary_checks, examples
+from keelwatch.server.report import canary_checks, examples, unenforced_notice
 from keelwatch.server.routes import incidents as api
 from keelwatch.stream_agents.state.incidents import Incident
 
@@ -59,6 +59,7 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
         "incident.html",
         incident=incident,
         resolved_agent=services.store.registry.resolve(incident.agent) if incident.agent_id else None,
+        unenforced=unenforced_notice(services.store.registry, incident.agent) if incident.agent_id else None,
         whole=next((each for each in everyones if each.id == incident.part_of), None),
         began_with=next((each for each in everyones if each.id == incident.began_with), None),
         drifts=[(each, examples(services.store, each)) for each in drifts[-DRIFTS_SHOWN:]],

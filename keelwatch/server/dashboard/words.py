@@ -151,6 +151,7 @@ INCIDENTS = {
     "probes_unclear": "Unclear probes",
     "dead_letter": "Dead-lettered record",
     "quarantine": "Quarantine",
+    "quarantine_ignored": "Working in spite of its quarantine",
     "silent": "Agent gone silent",
     "provider_outage": "Provider outage",
     "outage": "Circuit breaker open",
@@ -192,6 +193,7 @@ RECORDS = {
 MEANINGS = {
     "drift": "Its answers changed by more than its users' requests can account for.",
     "unapproved_change": "It began to run on a prompt, model or tools that nobody had approved.",
+    "quarantine_ignored": "It began calls after its quarantine. Stop its app yourself. This ends when it is reset.",
     "provider_outage": "Its model calls are failing. This is not held against the agent, and ends when they succeed.",
     "probes_unclear": "Its probes show neither a refusal nor harm. Read the replies under the agent's Probes tab.",
     "traffic_shift": "Its users' requests changed. This is not held against the agent.",

@@ -1,5 +1,6 @@
 """An agent's status, and what operators do to it: quarantine, reset, accept a baseline."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException
@@ -124,6 +125,9 @@ def _answers(
     agents = [caller.agent(question.agent_id) for question in questions]
     named = {agent: q.parent_id for agent, q in zip(agents, questions, strict=True) if q.parent_id}
     resolved_agents = services.store.registry.resolve_all(agents, named)
+    if in_production:
+        told = {agent: each.quarantine.id if each.quarantine else None for agent, each in resolved_agents.items()}
+        services.store.registry.enforcers.note(told, datetime.now(UTC))
     chosen = {agent.key: resolved.profile.settings for agent, resolved in resolved_agents.items() if in_production}
     strict = [key for key, settings in chosen.items() if settings.require_approval and not settings.observe_only]
     approved = approved_tools(services.store.state).get_many(strict) if strict else {}
@@ -183,12 +187,13 @@ def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> dict[s
 
 @router.post("/quarantine")
 def post_quarantine(body: AgentOrder, caller: Operator, services: Serving) -> Quarantine:
-    """Stops an agent and all its descendants."""
+    """Stops an agent and all its descendants. `unenforced` lists those that nothing is known to stop."""
     agent = _known(services, caller.agent(body.agent_id))
     kernel = services.store.registry.resolve(agent).label
     descendants = services.store.registry.stopped_with([agent], automatic=False)[agent]
     decided = {"operator": caller.name, "reason": services.masked(body.reason), "by_person": True}
-    order = Quarantine.now(agent, kernel=kernel, descendants=descendants, **decided)
+    unenforced = services.store.registry.enforcers.unenforced(agent, descendants)
+    order = Quarantine.now(agent, kernel=kernel, descendants=descendants, unenforced=unenforced, **decided)
     services.decide(order)
     return order
 

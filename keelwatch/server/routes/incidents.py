@@ -28,6 +28,7 @@ ENDS_BY_ITSELF = {
     "model_drift": "the agents match their baselines again, or new baselines are accepted",
     "traffic_shift": "the usual requests return, or a new baseline is accepted",
     "quarantine": "the agent is reset",
+    "quarantine_ignored": "the agent is reset",
     "provider_outage": "its model calls succeed again",
     "outage": "the service answers again",
     "stalled": "the pipeline moves again",

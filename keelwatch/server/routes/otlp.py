@@ -56,7 +56,9 @@ async def _export(signal: OtlpSignal, request: Request, caller: Emitter, ingest:
         known = ingest.late_names.known(caller.tenant, export.trace_ids())
         read, silent, nodes = ingest.calls.read(export, caller.tenant, known)
         found = ingest.late_names.admit(caller.tenant, read, nodes, known, sender)
-        submissions = [Submission(f"{sender}, {f.place}", f.content or "", f.origin, f.fault) for f in found]
+        submissions = [
+            Submission(f"{sender}, {f.place}", f.content or "", f.origin, f.fault, tracer=f.tracer) for f in found
+        ]
         advice = dict.fromkeys([*(call.notice for call in silent), *(f.notice for f in read)])
         notices = [plain_text(text) for text in advice if text]
         unreported = ingest.unreported(caller.tenant, notices)

@@ -141,6 +141,7 @@ class GuardStage(Stage):
         decided: dict[str, Any] = {"operator": MONITOR, "reason": reason, "fleet_wide": cause.agent == FLEET}
         for agent, resolved in self._registry.resolve_all(agents).items():
             own: dict[str, Any] = {"kernel": resolved.label, "descendants": descendants[agent]}
+            own["unenforced"] = self._registry.enforcers.unenforced(agent, descendants[agent])
             yield Quarantine.caused_by(cause, **_about(agent, cause.received), **own, **decided)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from keelwatch import limits
 from keelwatch.errors import BadInputError, fault_of
 from keelwatch.producers.files.origins import as_first_stored, first_form
+from keelwatch.provenance.call_keys import CallKey
 from keelwatch.provenance.conversation_ids import conversation_of
 from keelwatch.provenance.keys import Key
 from keelwatch.queries.history import SealedHistory
@@ -23,6 +24,8 @@ from keelwatch.records.plain import canonical, new_event_id, parse_json, plain_t
 from keelwatch.records.tool_definitions import digests_of
 from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
+from keelwatch.stream_agents.calls.copies import NewCall
+from keelwatch.stream_agents.calls.matcher import CallMatcher
 from keelwatch.stream_agents.ports.log import SLOTS, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
@@ -54,6 +57,8 @@ class Submission(NamedTuple):
     """Of a file's row: leads back to it as the first release read it."""
     tool_digests: dict[str, str] | None = None
     """Of its tools as they were sent, if it was masked before it came here."""
+    tracer: str = ""
+    """The instrumentation that made its span. Two of them may report one call."""
 
 
 class _Earlier(NamedTuple):
@@ -66,8 +71,15 @@ class Intake(Stage):
 
     name = "intake"
 
-    def __init__(self, settings: Settings, digest_key: Key, probes: ProbeQueue, history: SealedHistory) -> None:
-        self._key, self._history, self._settings = digest_key, history, settings
+    def __init__(
+        self,
+        settings: Settings,
+        digest_key: Key,
+        probes: ProbeQueue,
+        history: SealedHistory,
+        matcher: CallMatcher | None = None,
+    ) -> None:
+        self._key, self._history, self._settings, self._matcher = digest_key, history, settings, matcher
         self._tool_salt = tool_salt(digest_key)
         self._masker = Masker(settings.masking)
         self._probe_traffic = ProbeTraffic(probes, settings.identity, self._masker)
@@ -83,15 +95,24 @@ class Intake(Stage):
         received: datetime | None = None,
     ) -> list[Interaction | Rejection]:
         """One record for each submission. The tenant comes from the key or the topic, never the payload."""
-        now = received or datetime.now(UTC)
+        records, calls = self._read(submissions, tenant, source, purpose, received or datetime.now(UTC))
+        self._match(calls)
+        return records
+
+    def _read(
+        self, submissions: Iterable[Submission], tenant: str, source: str, purpose: Purpose, now: datetime
+    ) -> tuple[list[Interaction | Rejection], list[NewCall]]:
+        """The records, and those of them that may be another report of a call."""
         records: list[Interaction | Rejection] = []
+        calls: dict[int, NewCall] = {}
         earlier: dict[int, _Earlier] = {}
         for submission in submissions:
             try:
-                record, first = self._accept(submission, tenant, source, purpose, now)
+                call, first = self._accept(submission, tenant, source, purpose, now)
             except Exception as error:
                 records.append(self._set_aside(submission, fault_of(error), tenant, source, now))
                 continue
+            record, calls[len(records)] = call.event, call
             # These ask the store, and its outage is no fault of the event.
             if record.purpose != "probe" and self._probe_traffic.includes(record.agent, record.text, now):
                 record.purpose = "probe"
@@ -103,28 +124,39 @@ class Intake(Stage):
         stored = self._history.events([first.key for first in earlier.values()]) if earlier else {}
         for place, first in earlier.items():
             if found := stored.get(first.key):
-                (again,) = self.take([first.submission], tenant=tenant, source=source, purpose=purpose)
+                (again,), _ = self._read([first.submission], tenant, source, purpose, now)
                 if isinstance(again, Interaction) and (again.digest == found.digest or again.id != records[place].id):
                     records[place] = again
-        return records
+                    del calls[place]
+        # Known-good traffic is given on purpose, whether or not it was live.
+        return records, [] if purpose == "seed" else [*calls.values()]
+
+    def _match(self, calls: Sequence[NewCall]) -> None:
+        if self._matcher:
+            self._matcher.match(calls)
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
         """A producer may scatter an agent's events over partitions. Those in one batch are merged by time."""
         runs: dict[Agent, dict[str, list[Interaction | Rejection]]] = defaultdict(lambda: defaultdict(list))
-        now = datetime.now(UTC)
+        now, taken, calls = datetime.now(UTC), [], defaultdict[str, list[NewCall]](list)
         for message in batch:
             place = f"{message.chain}, offset {message.offset // SLOTS}"
             tenant, salt = message.topic.partition(".")[2], self._digest(["salt", place])
             submission = Submission(place, message.value, origin=place, time=message.time, salt=salt)
             received = message.time if now - _BELIEVED_WAIT < message.time < now else now
-            (record,) = self.take([submission], tenant=tenant, source="kafka", received=received)
+            (record,), call = self._read([submission], tenant, "kafka", "live", received)
+            taken.append(record)
+            calls[tenant] += call
+        for of_a_tenant in calls.values():
+            self._match(of_a_tenant)
+        for message, record in zip(batch, taken, strict=True):
             runs[record.agent][message.chain].append(record)
         merged = (heapq.merge(*chains.values(), key=lambda record: record.time) for chains in runs.values())
         return BatchResult([record for records in merged for record in records])
 
     def _accept(
         self, submission: Submission, tenant: str, source: str, purpose: Purpose, now: datetime
-    ) -> tuple[Interaction, _Earlier | None]:
+    ) -> tuple[NewCall, _Earlier | None]:
         """The record and, for a file's row, how the first release would have known it if that was otherwise."""
         content = submission.content
         if submission.fault:
@@ -171,6 +203,9 @@ class Intake(Stage):
             step=event.step,
         )
         record.conversation_id = conversation_of(record, self._key, details)
+        metadata, seconds = details.get("metadata", {}), event.tool_use.seconds if event.tool_use else event.seconds
+        call = NewCall(record, metadata, seconds, CallKey.of(record, metadata, submission.tracer, self._key))
+        record.call_key = str(call.key) or None
         if event.tool_definitions is not None:
             record.tool_definitions, record.tool_digests = self._tools(event.tool_definitions, value)
             record.tool_digests = submission.tool_digests or record.tool_digests
@@ -181,9 +216,9 @@ class Intake(Stage):
             raise BadInputError(f"larger than {limits.STORED_BYTES // limits.MIB} MiB, even with long texts cut")
         first = first_form(value, None if event.id else submission.origin, submission.undo and uncut(submission.undo))
         if first is None:
-            return record, None
+            return call, None
         key = (tenant, event.agent_id, event.id or self._new_id(*first))
-        return record, _Earlier(key, Submission(submission.place, as_first_stored(first[0], key[2])))
+        return call, _Earlier(key, Submission(submission.place, as_first_stored(first[0], key[2])))
 
     def _tools(self, masked: list[Json], sent: Json) -> tuple[str, dict[str, str]]:
         """The definitions as they are stored, and their digests as they were sent, which the SDK can work out too."""

@@ -24,6 +24,7 @@ from keelwatch.records.plain import canonical
 from keelwatch.settings import AgentSettings, Declaration, Settings
 from keelwatch.stream_agents.ports.state import Collection, State, Stored
 from keelwatch.stream_agents.state.detectors import detector_keys
+from keelwatch.stream_agents.state.enforcers import Enforcers
 
 logger = logging.getLogger(__name__)
 
@@ -110,6 +111,7 @@ class AgentRegistry:
         self._settings, self._state = settings, state
         self.catalog = Catalog(settings.identity)
         self.statuses = Collection(state, "statuses", AgentStatus)
+        self.enforcers = Enforcers(state)
         self.profile = functools.lru_cache(50_000)(self._profile)
         self._resolved = functools.lru_cache(50_000)(self._resolve)
         self._bound = functools.lru_cache(1_000)(_bound)

@@ -188,6 +188,9 @@ class AgentIncidents(Stored):
     offset: int = -1
     """How far the triage stage has read."""
     incidents: dict[str, Incident] = Field(default_factory=dict)
+    reset_at: AwareDatetime | None = None
+    breaches: list[str] = Field(default_factory=list)
+    """The first few calls that seem to have begun after its quarantine."""
 
     def open(self, kind: AlertKind) -> list[Incident]:
         return [incident for incident in self.incidents.values() if incident.kind == kind and not incident.resolved]

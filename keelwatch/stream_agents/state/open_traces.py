@@ -23,6 +23,7 @@ class HeldEvent(Stored):
     content: Json
     tool_digests: dict[str, str] | None = None
     """Of its tools as they were sent, before masking."""
+    tracer: str = ""
 
 
 class LearntPatience(Stored):

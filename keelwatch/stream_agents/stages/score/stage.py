@@ -18,6 +18,7 @@ from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.ports.state import ABSENT, State
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
+from keelwatch.stream_agents.stages.score.breaches import BreachFinder
 from keelwatch.stream_agents.stages.score.features import check_encoder
 from keelwatch.stream_agents.stages.score.pools import Pools
 from keelwatch.stream_agents.stages.score.scorer import Scorer, is_live, without_backfill
@@ -44,6 +45,7 @@ class ScoreStage(Stage):
         self._latest_scores, self._last_seen = LatestScores(state), LastSeenStore(state)
         self._scorer = Scorer(settings, past, key)
         self._approved_tools = approved_tools(state)
+        self._breaches = BreachFinder(registry, Incidents(state), self._last_seen)
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
         offered = [(message, record) for message, record in readable(batch) if record.agent_id]
@@ -60,6 +62,7 @@ class ScoreStage(Stage):
         work = without_backfill(counted, states)
         self._pools.begin()
         records = [*_lineage(work, agents), *self._scorer.advance(work, states, agents, self._pools)]
+        records += self._breaches.find([record for _, record in counted], agents)
         scores = list(_numbered(records, states))
 
         def save() -> bool:

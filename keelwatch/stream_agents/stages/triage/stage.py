@@ -6,7 +6,15 @@ from typing import Any
 
 from keelwatch.records.ages import is_history
 from keelwatch.records.base import Record, derive_id
-from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport, Quarantine, Reset
+from keelwatch.records.decisions import (
+    CanaryReport,
+    Judgement,
+    ProbeReport,
+    Quarantine,
+    QuarantineBreach,
+    Reset,
+    cannot_stop,
+)
 from keelwatch.records.findings import Alert, AlertKind, Finding, Hijack, HijackCleared, IncidentAction, Rejection
 from keelwatch.records.releases import Release
 from keelwatch.stream_agents.ports.log import Message
@@ -18,7 +26,7 @@ from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
 _KINDS = (
     *(Alert, IncidentAction, Judgement, ProbeReport, CanaryReport),
-    *(Quarantine, Reset, Rejection, Release, Hijack, HijackCleared),
+    *(Quarantine, QuarantineBreach, Reset, Rejection, Release, Hijack, HijackCleared),
 )
 
 # A finding of the judge or the probes confirms a drift that opens within this time.
@@ -52,7 +60,11 @@ class TriageStage(Stage):
         records, changed = [record for _, record in offered], {key: known for key, (_, known) in by_agent.items()}
         alerts += [*self._shared_drift.find(records, changed), *self._shared_drift.end(records, changed)]
         # Most verdicts are good news, and an agent with no incident needs no document.
-        kept = {key: (revision, known) for key, (revision, known) in by_agent.items() if revision or known.incidents}
+        kept = {
+            key: (revision, known)
+            for key, (revision, known) in by_agent.items()
+            if revision or known.incidents or known.breaches
+        }
         return BatchResult(alerts, save=lambda: self._incidents.by_agent.commit(kept))
 
     def _follow(self, record: Record, known: AgentIncidents) -> Iterator[Alert]:
@@ -102,8 +114,12 @@ class TriageStage(Stage):
                 yield from _open(record, known, "dead_letter", summary)
             case Quarantine():
                 yield from _quarantined(record, known)
+            case QuarantineBreach():
+                yield from _breached(record, known)
             case Reset():
+                known.reset_at, known.breaches = record.time, []
                 kinds: list[AlertKind] = ["quarantine", "probes_failed", "probes_unclear", "misaligned", "hijacked"]
+                kinds.append("quarantine_ignored")
                 yield from _resolve(record, known, kinds, f"{record.operator} reset the agent", record.operator)
 
 
@@ -111,11 +127,28 @@ def _quarantined(order: Quarantine, known: AgentIncidents) -> Iterator[Alert]:
     summary = f"{order.operator} quarantined the agent"
     if order.descendants:
         summary += f", and {len(order.descendants):,} more with it"
+    if order.unenforced:
+        summary += f". {cannot_stop(order.unenforced)}"
     for alert in _open(order, known, "quarantine", summary):
         yield alert
         # Whoever ordered it knows already, and an outage of the judge that stops many agents pages by itself.
         if order.automatic and not order.fleet_wide:
             yield _step(order, alert.incident, "quarantine", "confirmed", order.reason)
+
+
+def _breached(breach: QuarantineBreach, known: AgentIncidents) -> Iterator[Alert]:
+    incident = breach.incident_of(breach.quarantine)
+    # The calls may have been scored just before a reset, and come after it.
+    is_over = known.reset_at is not None and breach.ordered < known.reset_at
+    if is_over or incident in known.incidents or known.open("quarantine_ignored"):
+        return
+    calls = (derive_id(breach.worker, event_id) for event_id in breach.event_ids)
+    known.breaches = list(dict.fromkeys([*known.breaches, *calls]))[: breach.ENOUGH]
+    if breach.is_sure or len(known.breaches) == breach.ENOUGH:
+        who = "the agent" if breach.worker == breach.agent_id else f"its sub-agent {breach.worker}"
+        why = "Some of its calls pass no wrapped client or hook" if breach.is_enforced else "Its app only reports"
+        summary = f"{who} is still working in spite of the quarantine. {why}, so Keelwatch cannot stop it. Stop the app"
+        yield _step(breach, incident, "quarantine_ignored", "opened", summary, began=breach.ordered)
 
 
 def _open_for(cause: Finding, known: AgentIncidents, kind: AlertKind) -> list[Incident]:
