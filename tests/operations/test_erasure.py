@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from keelwatch.divergence import features
-from keelwatch.divergence.features.turns import Turn
+from keelwatch.divergence.features.turns import ReportedTurn
 from keelwatch.encoders import load_encoder
 from keelwatch.operations.erasure import erase, erase_before, keep_erased
 from keelwatch.records.base import Agent, Text
@@ -34,7 +34,7 @@ def private(n, agent_id="a"):
 
 
 def row_of(event):
-    turn = Turn(event["id"], datetime.now(UTC), event["request"], event["response"])
+    turn = ReportedTurn(event["id"], datetime.now(UTC), event["request"], event["response"])
     return features.observe([turn], load_encoder("static"))[0].row[features.KEY_BYTES :]
 
 
