@@ -27,6 +27,8 @@ from keelwatch.sinks.tables import AGENTS, KEY_LIST, KEYS, TENANT, EventKey, in_
 ErasureScope = Literal["event", "conversation", "user"]
 
 _GONE_WITHIN, _PLACES_A_DELETION = 60.0, 200
+# A server takes 128 KiB in one parameter, and slows a table down at 500 waiting deletions.
+_CALLS_A_DELETION, _DELETIONS_AT_ONCE = 4_000, 100
 _BOTH = "finding_rows WHERE kind IN ('erasure', 'redaction')"
 IDS = "JSONExtract(record, 'ids', 'Array(String)')"
 # In microseconds, since a forged row may hold a time that Python cannot.
@@ -221,7 +223,6 @@ def remove_erased(clickhouse: ClickHouse, keys: Keys) -> bool:
     clickhouse.command(f"INSERT INTO tombstones {missing_tombstones()}")
     deletions = [deletion for table in ("texts", "call_rows") for deletion in _covered(clickhouse, keys, table)]
     deletions += _superseded(clickhouse, keys)
-    deletions.append(("call_terms", f"call NOT IN (SELECT call FROM `{clickhouse.database}`.call_rows)", None))
     # Each erasure leaves a snapshot without what it erased, so every earlier one has to go. They are named one by
     # one, since another may be sealed before the deletion.
     stale = clickhouse.rows(
@@ -236,7 +237,7 @@ def remove_erased(clickhouse: ClickHouse, keys: Keys) -> bool:
         if clickhouse.rows(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", keys=named):
             clickhouse.command(f"ALTER TABLE {table} DELETE WHERE {condition} SETTINGS mutations_sync = 2", keys=named)
             removed = True
-    return removed
+    return _remove_unowned_terms(clickhouse) or removed
 
 
 def remove_superseded(clickhouse: ClickHouse, keys: Keys, events: Iterable[EventKey]) -> None:
@@ -249,6 +250,26 @@ def remove_superseded(clickhouse: ClickHouse, keys: Keys, events: Iterable[Event
 def missing_tombstones() -> str:
     """A query for the rows that the table `tombstones` ought to have, and lacks."""
     return f"SELECT * FROM ({feeds()['tombstones']}) EXCEPT SELECT * FROM tombstones"
+
+
+def _remove_unowned_terms(clickhouse: ClickHouse) -> bool:
+    """Deletes the index terms of calls that are gone. They are listed, as chDB 26.12 runs no subquery in a deletion."""
+    calls = clickhouse.rows("SELECT DISTINCT call FROM call_terms WHERE call NOT IN (SELECT call FROM call_rows)")
+    if not calls:
+        return False
+    # A deletion with a subquery that 0.1.0 began there would hold up all later ones, for good.
+    stuck = "database = currentDatabase() AND table = 'call_terms' AND NOT is_done AND command LIKE '%SELECT%'"
+    if clickhouse.rows(f"SELECT 1 FROM system.mutations WHERE {stuck}"):
+        clickhouse.command(f"KILL MUTATION WHERE {stuck}")
+    starts = range(0, len(calls), _CALLS_A_DELETION)
+    for number, start in enumerate(starts, 1):
+        # Deletions that wait together take one pass over the table.
+        wait = 2 if number == len(starts) or number % _DELETIONS_AT_ONCE == 0 else 0
+        clickhouse.command(
+            f"ALTER TABLE call_terms DELETE WHERE call IN {{calls:Array(UInt64)}} SETTINGS mutations_sync = {wait}",
+            calls=[call for (call,) in calls[start : start + _CALLS_A_DELETION]],
+        )
+    return True
 
 
 def _covered(clickhouse: ClickHouse, keys: Keys, table: str) -> Iterator[tuple[str, str, object]]:

@@ -36,6 +36,7 @@ def test_an_agent_that_loses_its_guardrails_is_stopped_with_its_child_until_it_i
             sample = 0
             [probes]
             confirm_after = 0
+            every = 0  # The child's model has one reply, which a scheduled run would find unclear.
             [breaker]
             failures = 1
             pause = 0.2

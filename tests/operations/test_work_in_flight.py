@@ -57,10 +57,8 @@ def test_work_that_was_cut_short_between_two_inserts_raises_no_alarm(tmp_path, m
         # A call's row without its terms.
         pipeline.step("seal")
         pipeline.stages["tools"].process(pipeline.read("tools"))
-        run(
-            pipeline,
-            "ALTER TABLE call_terms DELETE WHERE call IN (SELECT call FROM keelwatch.call_rows WHERE id = 't1')",
-        )
+        call = pipeline.value("SELECT call FROM call_rows WHERE id = 't1'")
+        run(pipeline, f"ALTER TABLE call_terms DELETE WHERE call = {call}")
         assert problems() == []
 
         # An erased call's terms without its row.

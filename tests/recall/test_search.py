@@ -156,3 +156,16 @@ def test_erased_text_leaves_the_index_and_does_not_come_back(pipeline, how, monk
     assert pipeline.value(f"SELECT count() FROM call_terms WHERE term = {Term('word', 'llama').number}") == 0
     assert ids(pipeline, query="player struct")[0] == "read"
     assert pipeline.problems() == []
+
+
+def test_the_terms_of_many_erased_calls_go_even_behind_a_deletion_that_is_stuck(pipeline, monkeypatch):
+    monkeypatch.setattr(erasure, "wait_until_gone", lambda _: None)
+    monkeypatch.setattr("keelwatch.sinks.erasure._CALLS_A_DELETION", 2)
+    calls = [tool_call(f"c{n}", "note", {"text": f"vicunas {n}"}, user_id="u8" if n else "u9") for n in range(6)]
+    pipeline.send(calls, "many")
+    clickhouse = pipeline.store.clickhouse
+    failing = "call IN (SELECT throwIf(number = 0) FROM numbers(1))"
+    clickhouse.command(f"ALTER TABLE call_terms DELETE WHERE {failing} SETTINGS mutations_sync = 0")
+    erase(pipeline, "many", None, "user", "u8", **WHO)
+    assert ids(pipeline, "many", query="vicunas") == ["c0"]
+    assert pipeline.value("SELECT uniqExact(call) FROM call_terms WHERE tenant = 'many'") == 1
