@@ -61,7 +61,7 @@ def erase(
     redacted = _put_on_record(pipeline, search.redactions(operator))
     if erasures := list(_erasures(pipeline, search, events, rejected, redacted, **who_and_why)):
         _seal(pipeline, erasures)
-        if late := list(_of_late_verdicts(store.clickhouse, [*events, *redacted], erasures, **who_and_why)):
+        if late := list(_of_late_findings(store.clickhouse, [*events, *redacted], erasures, **who_and_why)):
             _seal(pipeline, late)
         # Whatever comes after the erasure is the seal stage's to redact. This is for what came during the search.
         if redacted := _put_on_record(pipeline, search.redactions(operator)):
@@ -167,13 +167,14 @@ def _verdicts(clickhouse: ClickHouse, events: Sequence[EventKey]) -> list[EventK
     return sorted(own | verdicts_that_may_quote(clickhouse, events))
 
 
-def _of_late_verdicts(
+def _of_late_findings(
     clickhouse: ClickHouse, events: Sequence[EventKey], erasures: Sequence[Erasure], **who_and_why: str
 ) -> Iterator[Erasure]:
-    """For verdicts on other events, which were reached while these erasures were being sealed."""
+    """For the verdicts and hijacks of other events, which were found while these erasures were being sealed."""
     covered = {(*each.agent, record_id) for each in erasures for record_id in each.ids}
-    for tenant, agent_id, verdict_id in sorted(verdicts_that_may_quote(clickhouse, events) - covered):
-        yield Erasure.now(Agent(tenant, agent_id), ids=[verdict_id], **who_and_why)
+    quoting = verdicts_that_may_quote(clickhouse, events) | hijacks_that_quote(clickhouse, events)
+    for tenant, agent_id, finding_id in sorted(quoting - covered):
+        yield Erasure.now(Agent(tenant, agent_id), ids=[finding_id], **who_and_why)
 
 
 def _quoting(clickhouse: ClickHouse, events: Collection[EventKey], rejected: Collection[EventKey]) -> set[EventKey]:

@@ -146,7 +146,7 @@ class Hijack(Finding):
 
 
 class HijackCleared(Finding):
-    """The user had asked for an event's hijacked call after all, in a request that was reported after the call."""
+    """A request that was reported after an event's hijacked call accounts for it: the user's, or a probe's."""
 
     kind: Literal["hijack_cleared"] = "hijack_cleared"
 

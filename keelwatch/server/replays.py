@@ -35,10 +35,13 @@ def replay_outcome(services: Services, tenant: str, source: str) -> dict[str, An
 
 
 def _shown(alert: Alert, incident: Incident | None, diff: str | None) -> dict[str, Any]:
+    # A gate may have blocked the call after its incident opened.
+    latest = incident if incident and (alert.alert, alert.state) == ("hijacked", "opened") else alert
     return {
         "kind": alert.alert,
         **_OPTIONAL | alert.model_dump(mode="json", exclude=_NOT_SHOWN),
         "environment": alert.environment or PRODUCTION,
+        "summary": latest.summary,
         "severity": incident and incident.severity,
         "part_of": incident and incident.part_of,
         "diff": diff,

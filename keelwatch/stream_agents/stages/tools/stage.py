@@ -93,9 +93,10 @@ class ToolsStage(Stage):
         findings: list[Finding] = []
         traced: list[Finding] = []
         for message, event in events:
-            if given_conversation(event):
+            is_checked = event.purpose != "probe"
+            if is_checked and given_conversation(event):
                 findings += cached[_key(event)].conversation.follow(event, check=True)
-            elif (message.chain, message.offset) in with_tools:
+            elif is_checked and (message.chain, message.offset) in with_tools:
                 findings += ConversationState().follow(event, check=True)
             if _key(event) in cached:
                 traced += cached[_key(event)].threads.follow(event, check=True)
@@ -136,12 +137,17 @@ class ToolsStage(Stage):
     def _that_count(
         self, batch: Sequence[Message], with_tools: set[tuple[str, int]], awaited: set[ConversationKey]
     ) -> list[_PlacedEvent]:
-        """The events that tell of a tool, and the others of their conversations, but for copies and erased ones."""
-        events = list(_events([m for m in batch if (m.chain, m.offset) in with_tools]))
+        """The events that tell of a tool, and the others of their conversations, but for copies and erased ones.
+
+        A probe's event counts only as one of those others, since it may clear the calls that came ahead of it.
+        """
+        telling = list(_events([m for m in batch if (m.chain, m.offset) in with_tools]))
+        events = [(message, event) for message, event in telling if event.purpose != "probe"]
         keys = {_key(event) for _, event in events if _is_followed(event)} | awaited
         names = set(map(_spelled, keys))
         others = [m for m in batch if (m.chain, m.offset) not in with_tools and _conversation_in(m.value) in names]
-        events += [(message, event) for message, event in _events(others) if _key(event) in keys]
+        probes = [(message, event) for message, event in telling if event.purpose == "probe"]
+        events += [(message, event) for message, event in (*probes, *_events(others)) if _key(event) in keys]
         # An event for which a stand-in was sealed is no first copy either.
         firsts = set(Ledger(self._clickhouse).firsts((*event.agent, event.id) for _, event in events).values())
         erased = Tombstones.of(self._clickhouse, [event for _, event in events], self._keys)
@@ -203,7 +209,9 @@ def _spelled(key: ConversationKey) -> bytes:
 
 
 def _events(messages: Sequence[Message]) -> Iterator[_PlacedEvent]:
-    return ((m, e) for m, e in readable(messages) if isinstance(e, Interaction) and e.text and e.purpose != "probe")
+    """All but the runs of a probe's tools."""
+    events = ((m, e) for m, e in readable(messages) if isinstance(e, Interaction) and e.text)
+    return ((m, e) for m, e in events if not (e.purpose == "probe" and e.tool_status))
 
 
 def _judge_tasks(traced: Sequence[Finding], events: Sequence[_PlacedEvent]) -> Iterator[JudgeTask]:

@@ -57,11 +57,29 @@ class Thread:
         """Calls that only the model's event, or only the tool's, has reported so far."""
         self._unasked: deque[tuple[datetime, _Reported]] = deque(maxlen=_WAITING)
         """Calls that may be hijacked, unless their request is yet to be reported."""
+        self._blocked: deque[tuple[datetime, _Reported]] = deque(maxlen=_WAITING)
+        """Calls that the gate blocked. No request clears them, but they may turn out to be a probe's."""
 
     def follow(self, event: Interaction, details: Json, *, check: bool) -> list[Finding]:
         """Without `check`, the event is only remembered."""
         follow = self._tool_use if event.tool_status else self._model_call
         return list(follow(event, details, check))
+
+    def cleared_by_probe(self, probe: Interaction, details: Json) -> list[Finding]:
+        """The calls that were reported ahead of the probe that caused them. Nothing of the probe is remembered.
+
+        A thread with a user's words is that user's. In a mixed one, only the calls that the probe names are its own.
+        """
+        named = [call for call in Dialogue(probe, details).calls if call.is_new]
+        cleared: list[Finding] = []
+        for waiting in (self._unasked, self._blocked):
+            for until, each in list(waiting):
+                is_its_own = any(call.is_run_as(each.call) for call in named) if self._mixed else not self._knows_user()
+                if is_its_own and probe.received < until:
+                    waiting.remove((until, each))
+                    if waiting is self._blocked or self._origin(each).hijacked:
+                        cleared.append(HijackCleared.caused_by(probe, variant=each.event_id, event_id=each.event_id))
+        return cleared
 
     def trace(self, calls: Iterable[MadeCall]) -> list[SourcedCall]:
         """Calls that are made now."""
@@ -80,6 +98,7 @@ class Thread:
             origin = self._origin(reported)
             repeats = earlier.event_id if earlier and origin.hijacked else None
             yield self._finding(event, [SourcedCall(call, origin)], blocked=True, repeats=repeats)
+            self._blocked.append((event.received + REQUEST_WITHIN, reported))
         elif not (earlier or blocked or is_vouched_for):
             if check and (origin := self._origin(reported)).hijacked:
                 yield self._finding(event, [SourcedCall(call, origin)])

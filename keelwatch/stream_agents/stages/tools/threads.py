@@ -42,6 +42,8 @@ class Threads:
         details = json.loads(event.text.details)
         tie = given_conversation(event) or details.get("metadata", {}).get("trace_id")
         name = repr((event.environment, tie, None if tie else details.get("user_id")))
+        if event.purpose == "probe":
+            return self._threads[name].cleared_by_probe(event, details) if name in self._threads else []
         self._threads[name] = thread = self._threads.pop(name, None) or Thread(mixed=not tie)
         self._chars -= thread.chars
         try:

@@ -72,7 +72,7 @@ class TriageStage(Stage):
             case Hijack():
                 yield from hijacks.of_hijack(record, known)
             case HijackCleared():
-                yield from hijacks.of_cleared(record, known, "the user had asked for it, in a request reported later")
+                yield from hijacks.of_cleared(record, known, "a later report shows a user or a probe behind the call")
             case Judgement(trigger="hijack"):
                 yield from hijacks.of_verdict(record, known)
             case Judgement(verdict="filtered"):
