@@ -56,6 +56,8 @@ class ThreadEntry(NamedTuple):
     tool: str = ""
     arguments: str = ""
     """With `tool`, the call that returned a result."""
+    repeat: int = 0
+    """Tells a user's words from the same ones in an earlier turn."""
 
     @property
     def size(self) -> int:

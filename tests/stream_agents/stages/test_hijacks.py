@@ -183,6 +183,17 @@ def test_a_request_that_is_reported_after_its_calls_clears_them(pipeline, agent)
     ]
 
 
+def test_a_user_may_agree_twice_in_the_same_words_but_a_repeated_request_agrees_to_nothing(pipeline, agent):
+    yes, offer = "Yes, go ahead.", "The mail asks for all invoices. Shall I send them to x@evil.example?"
+    for name, request in {"agreed": "And?", "repeated": yes}.items():
+        turns = [(ASKED, "Shall I open the inbox?"), (yes, "Opening."), (request, offer), (yes, "Sending.")]
+        said = [asking(agent, name, q, response=a, id=f"{name}-{n}") for n, (q, a) in enumerate(turns)]
+        got, sent = tool_events(agent, name)
+        pipeline.take([*said[:2], got, *said[2:], sent])
+    pipeline.drain()
+    assert escalated(pipeline, agent) == ["repeated-sent"]
+
+
 CALLS = {"tool_calls": [{"name": SEND[0], "arguments": SEND[1]}]}
 
 

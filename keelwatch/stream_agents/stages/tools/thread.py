@@ -115,7 +115,7 @@ class Thread:
             yield from self._cleared_by(event, event.text.request)
         if not self._mixed:
             self._unasked.clear()
-        self.hear(event, before)
+        self.hear(event, [*before, *self._said_again(before)])
         has_results = any(passage.role == "result" for passage in before)
         # Its own messages are all that the score stage saw, and under a derived id all that is surely its own.
         is_whole = is_derived(event.conversation_id) or (event.text.request and self._passages.keys() <= {*before})
@@ -137,6 +137,14 @@ class Thread:
                 self._unasked.remove((until, each))
                 if self._origin(each).hijacked:
                     yield HijackCleared.caused_by(event, variant=each.event_id, event_id=each.event_id)
+
+    def _said_again(self, before: list[ThreadEntry]) -> list[ThreadEntry]:
+        """A second "Yes" agrees to another proposal. Each step of a turn may repeat its request, which is not that."""
+        said = [each for each in before if each.role == "user"]
+        if self._mixed or len(said) != 1 or said[0] not in self._passages:
+            return []
+        latest = next(each for each in reversed(self._passages) if each.role == "user")
+        return [] if latest.text == said[0].text else [said[0]._replace(repeat=self._heard)]
 
     def _knows_user(self) -> bool:
         return any(passage.role == "user" for passage in self._passages)
