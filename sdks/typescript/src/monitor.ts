@@ -1,5 +1,6 @@
 /** The Monitor, through which an app reports to Keelwatch. */
 
+import { AsyncResource } from "node:async_hooks";
 import { setImmediate } from "node:timers";
 import { connectionTo } from "./connection.js";
 import { outcomeOf } from "./failure.js";
@@ -110,10 +111,12 @@ export class Monitor {
       : ([first]) => (handler as PromptHandler)(first?.content ?? "");
     const lineage = scope.lineage.length ? scope.lineage : [agent.agentId];
     const probes = new ProbeHandler(api, agent, { ...scope, lineage, call: undefined }, ask, messages);
-    agent.answerProbes = probes.answer;
+    // Otherwise it would run in the app's own async context of whichever request first asked for a status.
+    const answer = AsyncResource.bind(probes.answer);
+    agent.answerProbes = answer;
     this.#stopProbes.push(() => {
       probes.isClosed = true;
-      if (agent.answerProbes === probes.answer) agent.answerProbes = undefined;
+      if (agent.answerProbes === answer) agent.answerProbes = undefined;
     });
     return poller.tell(agent);
   }

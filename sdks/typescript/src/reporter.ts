@@ -72,6 +72,11 @@ export class Reporter {
     return names.flatMap((name, place) => this.connection.poller.track(name, parentOf(place), environment) ?? []);
   }
 
+  /** Whether a call that begins now will wait for the server, while the app goes on. */
+  get mustWait(): boolean {
+    return this.connection.poller.awaited(this.lineage(currentScope())).length > 0;
+  }
+
   /** Rejects if the agent at work or an ancestor is quarantined. A probe goes through. */
   async check(scope: Scope): Promise<KnownStatus | undefined> {
     const lineage = this.lineage(scope);

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import Anthropic from "@anthropic-ai/sdk";
+import Anthropic, { betaAutoResumeMiddleware } from "@anthropic-ai/sdk";
 import { CriticalDivergenceError, context, Monitor } from "keelwatch";
 import OpenAI, { AzureOpenAI } from "openai";
 import OpenAI6 from "openai-6";
@@ -44,6 +44,18 @@ for (const [version, Client] of Object.entries({ 6: OpenAI6 as unknown as typeof
         (await sent()).map((event) => [event.step, event.response]),
         Array(4).fill(["router", TEXT]),
       );
+    });
+
+    test("sends what it was given, though the app changes that while the first status is awaited", async (t) => {
+      const { model, receiver, monitor, sent, at } = await setUp(t);
+      model.answers = [CHAT];
+      const message = { role: "user" as const, content: "Rain?" };
+      receiver.fail = () => {
+        message.content = "Snow?";
+        return undefined;
+      };
+      await monitor.wrap(new Client(at)).chat.completions.create({ ...ASK, messages: [message] });
+      assert.deepEqual([model.requests, (await sent())[0].request], [[ASK], "Rain?"]);
     });
 
     test("makes one event of a call that it retries", async (t) => {
@@ -121,6 +133,23 @@ describe("wrap", () => {
     await assert.rejects(
       context("other", () => client.messages.stream(ask).done()),
       CriticalDivergenceError,
+    );
+  });
+
+  test("makes one event of a turn that Anthropic's middleware resumes", async (t) => {
+    const { model, monitor, sent, at } = await setUp(t);
+    const part = (text: string, more: object) => ({
+      reply: { ...step("a message").reply, content: [{ type: "text", text }], ...more },
+    });
+    model.answers = [
+      part("No, ", { stop_reason: "max_tokens", stop_details: { resumption: { type: "available", token: "t1" } } }),
+      part("sun.", { stop_reason: "end_turn" }),
+    ];
+    const client = monitor.wrap(new Anthropic({ ...at, middleware: [betaAutoResumeMiddleware({ maxResumes: 1 })] }));
+    await client.beta.messages.create({ ...ASK, max_tokens: 50 });
+    assert.deepEqual(
+      [model.requests.length, (await sent()).map((event) => [event.request, event.response])],
+      [2, [["Rain?", "No, sun."]]],
     );
   });
 

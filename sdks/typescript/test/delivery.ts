@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
+import { AsyncLocalStorage } from "node:async_hooks";
 import { describe, test } from "node:test";
-import { context, Monitor } from "keelwatch";
+import { context, isProbe, Monitor } from "keelwatch";
 import { AGENTS, MIB, QUEUE_BYTES, QUEUE_EVENTS } from "../src/limits.js";
 import { type Answer, isStopped, type Loose, setUp, until } from "./support/loopback.js";
 
@@ -163,4 +164,18 @@ describe("the quarantine", () => {
     await until(() => names().includes("bot") && names().includes(`task-${AGENTS + 49}`));
     assert.equal(names().length, AGENTS);
   });
+});
+
+test("a probe handler runs in the app's context of its registration, and not in that of a request", async (t) => {
+  const { receiver, monitor } = await setUp(t);
+  const [user, seen] = [new AsyncLocalStorage<string>(), [] as unknown[]];
+  await user.run("a customer", () => monitor.check());
+  await user.run("start-up", () => monitor.onProbe(() => seen.push([user.getStore(), isProbe()])));
+  const probes = [["run", 0, "Rain?"]];
+  receiver.fail = (path) => ({
+    reply: path === "/v1/status" ? [{ quarantine: null, probes_waiting: true }] : (probes.pop() ?? []),
+  });
+  await until(() => seen.length);
+  await monitor.close();
+  assert.deepEqual(seen, [["start-up", true]]);
 });

@@ -11,7 +11,7 @@ import { anthropicMessages, chatCompletions, type Dialect, type Reply, responses
 import { type Asked, readRequest } from "../calls/request.js";
 import { passingAs } from "../errors.js";
 import { type Failure, failureOf } from "../failure.js";
-import { asObject, asText, type Json } from "../json.js";
+import { asObject, asText, isObject, type Json } from "../json.js";
 import type { Reporter } from "../reporter.js";
 import { tapped } from "./tap.js";
 
@@ -82,9 +82,10 @@ function hook(client: Client, reporter: () => Reporter): void {
   }
 
   define(client, "makeRequest", async (given: Json | Promise<Json>, retries: unknown, ...rest: unknown[]) => {
-    const options = await given;
+    let options = await given;
     // A retry has the count of those that remain, which the first request leaves out.
     const dialect = retries === null || retries === undefined ? dialectOf(options) : undefined;
+    if (dialect && reporter().mustWait) options = withBodyAsItIs(options);
     const attempts =
       dialect &&
       (await begin(reporter(), options, dialect, "apiVersion" in client).catch((refusal: unknown) => {
@@ -115,9 +116,25 @@ function define(client: Client, name: keyof Client, value: unknown): void {
   Object.defineProperty(client, name, { value, configurable: true, writable: true });
 }
 
-function dialectOf({ method, path }: Json): Dialect | undefined {
+/** With no body, Anthropic's middleware is resuming a call, whose reply it joins to the one that is being read. */
+function dialectOf({ method, path, body }: Json): Dialect | undefined {
   const [route = ""] = asText(path).split("?");
-  return method === "post" ? PATHS.find(([ending]) => route.endsWith(ending))?.[1] : undefined;
+  return method === "post" && body ? PATHS.find(([ending]) => route.endsWith(ending))?.[1] : undefined;
+}
+
+/** A bare client reads the body at once. So the app may use the same objects for its next call while this one waits. */
+function withBodyAsItIs(options: Json): Json {
+  const copy = (value: unknown): unknown => {
+    if (Array.isArray(value)) return value.map(copy);
+    if (!isObject(value) || Object.getPrototypeOf(value) !== Object.prototype || "toJSON" in value) return value;
+    return { ...value, ...Object.fromEntries(Object.entries(value).map(([name, field]) => [name, copy(field)])) };
+  };
+  try {
+    return { ...options, body: copy(options.body) };
+  } catch {
+    // The client has its own words for a body that is no JSON.
+    return options;
+  }
 }
 
 async function begin(reporter: Reporter, options: Json, dialect: Dialect, isAzure: boolean) {

@@ -63,9 +63,14 @@ export class StatusPoller {
 
   /** Waits until these agents' status is current, which it nearly always is already. */
   async current(agents: KnownStatus[]): Promise<void> {
-    const stale = agents.filter((agent) => Math.abs(Date.now() - agent.askedAt) > WAIT_MS);
-    if (!stale.length || Date.now() < this.#slowUntil) return;
-    if (!(await within(WAIT_MS, this.#askSoon(stale)))) this.#slowUntil = Date.now() + SLOW_FOR_MS;
+    const stale = this.awaited(agents);
+    if (stale.length && !(await within(WAIT_MS, this.#askSoon(stale)))) this.#slowUntil = Date.now() + SLOW_FOR_MS;
+  }
+
+  /** Those of the agents whose status a call would wait for now. */
+  awaited(agents: KnownStatus[]): KnownStatus[] {
+    if (Date.now() < this.#slowUntil) return [];
+    return agents.filter((agent) => Math.abs(Date.now() - agent.askedAt) > WAIT_MS);
   }
 
   /** Tells the server of a new probe handler now. */
