@@ -8,6 +8,9 @@ from keelwatch import limits
 from keelwatch.producers.integrations.pending import Pending
 from keelwatch.scope import Scope, current
 
+MOST_PARENTS = 64
+"""The latest are kept of each agent. An app may run one agent under a new parent for each task."""
+
 
 class KnownParents:
     """The parents that agents have had in this process.
@@ -19,7 +22,7 @@ class KnownParents:
     def __init__(self, agent_id: str | None = None) -> None:
         """`agent_id` is the Monitor's. Outside any context it stands above all, so its quarantine and gates hold."""
         self._own = (str(agent_id),) if agent_id else ()
-        self._parents: Pending[frozenset[str]] = Pending()
+        self._parents: Pending[tuple[str, ...]] = Pending()
         self._lock = threading.Lock()
 
     def enter(self, scope: Scope, name: str) -> Scope:
@@ -43,7 +46,8 @@ class KnownParents:
         """Unless the opposite is known."""
         with self._lock:
             if not self._descends(parent, child):
-                self._parents[child] = self._parents.pop(child, frozenset()) | {parent}
+                others = (each for each in self._parents.pop(child, ()) if each != parent)
+                self._parents[child] = (*others, parent)[-MOST_PARENTS:]
 
     def _descends(self, agent: str, ancestor: str) -> bool:
         seen, generation = set[str](), {agent}

@@ -14,7 +14,7 @@ from openai.types.responses import Response
 
 import keelwatch
 from keelwatch import CriticalDivergenceError
-from keelwatch.producers.integrations.known_parents import KnownParents
+from keelwatch.producers.integrations.known_parents import MOST_PARENTS, KnownParents
 from keelwatch.scope import Scope
 from tests.producers.integrations import agent_apps
 from tests.producers.integrations.agent_apps import AgentsApp, kernel_with, trail
@@ -84,6 +84,15 @@ def test_no_order_of_handoffs_makes_a_cycle():
         roots = {parent for parent, _ in edges} - {child for _, child in edges}
         assert roots
         edges = {edge for edge in edges if edge[0] not in roots}
+
+
+def test_an_agent_with_a_new_parent_for_each_task_remembers_only_the_latest():
+    parents = KnownParents()
+    for task in range(2 * MOST_PARENTS):
+        for parent in ("triage", f"task-{task}"):
+            parents.enter(Scope((parent,)), "billing")
+    assert parents.enter(Scope(("billing",)), "triage").lineage == ("triage",)
+    assert parents.enter(Scope(("billing",)), "task-0").lineage == ("billing", "task-0")
 
 
 def test_a_quarantined_agent_hands_nothing_back(app, model, captured):
