@@ -34,6 +34,14 @@ _REPLY_FIELDS = {"choices", "candidates", "object", "message", "toolCallId"}
 _ABSENT: Any = object()
 
 
+@functools.lru_cache(maxsize=256)
+def names_an_exchange(names: tuple[str, ...]) -> bool:
+    """Whether they name a request and a response. `input` with `output` does not tell, since any span has those."""
+    bare = {*map(bare_name, names)}
+    sides = ({*map(bare_name, (field, *_USUAL[field]))} for field in ("request", "response"))
+    return all(bare & side for side in sides) and not bare >= {"input", "output"}
+
+
 class Columns:
     """The mapping from a file's column names to an event's fields."""
 

@@ -46,6 +46,11 @@ def test_a_result_gets_no_request_that_may_be_another_batchs(read):
     assert "custom_id more than once" in found.notes[0]
 
 
+def test_a_conversation_that_repeats_its_first_turn_in_columns_is_read_whole(read):
+    turns = [("human", "Q1"), ("gpt", "A1"), ("human", "Q2"), ("gpt", "A2")]
+    assert read([conversation(*turns, instruction="Q1", response="A1")]).outline() == [("Q1", "A1"), ("Q2", "A2")]
+
+
 def test_each_answer_of_a_conversation_is_an_exchange(read):
     turns = [
         ("system", "Be brief."),

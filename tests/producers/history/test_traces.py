@@ -123,3 +123,20 @@ def test_each_span_is_an_event_or_is_counted_whatever_the_order_and_the_parents(
     assert found.column("id") == [row["id"] for row in rows if row["type"] in ("GENERATION", "TOOL")]
     assert len(found.events) + sum(found.passed_over.values()) == len(rows)
     assert read(*random.sample(rows, len(rows))).events == found.events
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"id": "1", "timestamp": "2026-01-05T10:00:00Z", "observations": ["It rains."]},
+        {"id": "1", "type": "AGENT", "trace_id": "t"},
+        {"run_type": "nightly", "inputs": 3},
+        {"span_id": "1", "span_kind": "SERVER", "start_time": "2026-01-05T10:00:00Z"},
+        {"items": [{"from": "Oslo", "to": "Rome"}]},
+        {"conversations": 2},
+        {"spans": [observation(1)]},
+    ],
+)
+def test_a_row_with_a_question_and_an_answer_is_no_export_whatever_else_it_has(read, own):
+    found = read({"agent": "bot", "question": "Why?", "answer": "Because.", **own})
+    assert (found.outline(), found.column("agent_id"), found.faults) == ([("Why?", "Because.")], ["bot"], [])

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from keelwatch.errors import BadInputError, ConfigError, fault_of
+from keelwatch.producers.files.columns import names_an_exchange
 from keelwatch.producers.files.history import claude_code, langfuse, langsmith, phoenix
 from keelwatch.producers.files.history.batches import BatchLines
 from keelwatch.producers.files.history.cells import ExportRow, name_in
@@ -73,7 +74,8 @@ class History:
         reader = reader_of(raw.value, self._options)
         # A table in JSON has the fields of a row, and a page of Langfuse's may look like a trace.
         is_framed = reader is None or all(isinstance(value, dict) for value in raw.value.values())
-        if is_framed and "request" not in raw.value and (rows := rows_in(raw.value, self._fits)) is not None:
+        is_event = "request" in raw.value or (reader is None and names_an_exchange(tuple(raw.value)))
+        if is_framed and not is_event and (rows := rows_in(raw.value, self._fits)) is not None:
             known = next(filter(None, (reader_of(row, self._options) for row in rows)), "langfuse")
             return (
                 found

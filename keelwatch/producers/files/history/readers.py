@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+from keelwatch.producers.files.columns import names_an_exchange
 from keelwatch.producers.files.history import claude_code, langfuse, langsmith, phoenix
 from keelwatch.producers.files.history.batches import BatchLines
 from keelwatch.producers.files.history.cells import ExportRow
@@ -29,6 +30,9 @@ def reader_of(value: object, options: ReadOptions) -> str | None:
         return None
     row = ExportRow(value, options)
     name = next((name for name, fits in _FITS.items() if fits(row)), None)
+    # An app's own log may have such fields as `type` or `observations` too.
+    if names_an_exchange(tuple(value)) and not (name == "batch" or Conversations.has_said_turns(row)):
+        return None
     return name if name == "sharegpt" or "messages" not in options.columns else None
 
 

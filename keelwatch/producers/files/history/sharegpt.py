@@ -47,6 +47,11 @@ class Conversations:
             return "role" in first and not (is_one_exchange or row.has_any("messages", "items"))
         return row.has("conversations") and not is_one_exchange
 
+    @staticmethod
+    def has_said_turns(row: ExportRow) -> bool:
+        """Some data sets repeat the first turn in columns of its own."""
+        return any(isinstance(turn, dict) and turn.keys() >= {"from", "value"} for turn in _turns_of(row)[:2])
+
     def events(self, row: ExportRow, agent: str | None) -> Iterator[tuple[int, Json | str]]:
         """Each with the number of its turn. A text says what was passed over."""
         listed = [*_turns_of(row), *filter(None, [row.object("chosen")])]
