@@ -4,6 +4,7 @@ import contextlib
 import json
 from typing import NamedTuple, Self
 
+from keelwatch import limits
 from keelwatch.provenance.keys import Key
 from keelwatch.records.base import Interaction
 from keelwatch.records.marks import is_mark
@@ -62,9 +63,9 @@ def response_key(response_id: str, key: Key) -> str:
 
 
 def name_in(metadata: Json, field: str) -> str:
-    """Empty unless it is a text of the app's own, and no mask's or other mark."""
+    """Empty unless it is a text of the app's own that fits in a name, and no mask's or other mark."""
     name = metadata.get(field)
-    return name if isinstance(name, str) and not name.startswith("[") else ""
+    return name if isinstance(name, str) and len(name) <= limits.NAME_CHARS and not name.startswith("[") else ""
 
 
 def _digest(key: Key, *parts: str) -> str:

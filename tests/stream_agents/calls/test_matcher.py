@@ -249,3 +249,9 @@ def test_an_erasure_by_the_second_reports_names_takes_both_texts_and_the_request
     assert pipeline.value(f"SELECT count() FROM texts WHERE tenant = '{fleet.tenant}' AND request != ''") == 0
     (later,) = fleet.take("sdk", fleet.call("bot", "resp_2", 1, {"previous_response_id": "resp_1"}, request=None))
     assert (later.has_request, later.text.request) == (False, "")
+
+
+@pytest.mark.parametrize("link", ["previous_response_id", "provider_conversation"])
+def test_metadata_that_is_too_long_for_a_name_names_no_conversation(fleet, link):
+    (event,) = fleet.take("sdk", fleet.call(metadata={link: "The whole chat so far. " * 20}))
+    assert event.conversation_id is None
