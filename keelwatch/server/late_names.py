@@ -20,7 +20,7 @@ from keelwatch.provenance.conversation_ids import is_derived
 from keelwatch.records.event import Event
 from keelwatch.records.masking import Masker
 from keelwatch.records.parts import Json
-from keelwatch.records.plain import canonical, plain_text, shortened, uncut
+from keelwatch.records.plain import canonical, encodable, plain_text, shortened, uncut
 from keelwatch.records.tool_definitions import digests_of
 from keelwatch.sinks.erasure import ErasureScope
 from keelwatch.stream_agents.ports.state import ABSENT
@@ -96,7 +96,7 @@ class LateNames:
             elif state.names:
                 ready.append(event._replace(content=self._named(event.content, state)))
             elif masked := self._masked(f"{sender}, {event.place}", event.content):
-                held[name][event.content["id"]] = masked.model_copy(update={"tracer": event.tracer})
+                held[name][event.content["id"]] = masked.model_copy(update={"tracer": encodable(event.tracer)})
                 self._size += state.size
             else:
                 ready.append(event)
@@ -142,8 +142,10 @@ class LateNames:
                 trace.forget_user(value, self._erasure(agent_id, scope, value))
 
         names = self._traces.names() if scope == "user" else self._traces.waiting()
-        traces, freed, _ = self._update([name for name in names if name.startswith(f"{tenant}/")], self._clock(), note)
-        self._release({name: traces[name] for name in freed})
+        own = [name for name in names if name.startswith(f"{tenant}/")]
+        for start in range(0, len(own), _TRACES_AT_ONCE):
+            traces, freed, _ = self._update(own[start : start + _TRACES_AT_ONCE], self._clock(), note)
+            self._release({name: traces[name] for name in freed})
         self._state.scrub()
 
     def _release_now(self, tenant: str, is_meant: Callable[[str, Names, TracedCall], bool]) -> None:

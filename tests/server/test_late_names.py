@@ -13,7 +13,7 @@ from keelwatch.server import late_names
 from keelwatch.server.late_names import LateNames
 from keelwatch.stream_agents.pipeline import make_intake
 from keelwatch.stream_agents.stages.intake import Submission
-from keelwatch.stream_agents.state.open_traces import KEPT_SECONDS
+from keelwatch.stream_agents.state.open_traces import KEPT_SECONDS, OpenTraces
 from tests.support.fake_secrets import API_KEY
 from tests.support.otlp import chat, logs, record, span, traces
 from tests.support.stores import stepped
@@ -225,3 +225,21 @@ def test_another_tenants_span_names_nothing(servers, store):
     servers.send(span(1, chat(), parent=9))
     Servers(store).send(span(9, AGENT))
     assert servers.wait(QUIET_SECONDS) == [("shop", None)]
+
+
+def test_a_tracers_name_that_is_no_unicode_does_not_fail_its_export(servers):
+    export = traces(span(1, chat(), parent=9))
+    export["resourceSpans"][0]["scopeSpans"][0]["scope"] = {"name": "tracer\ud800"}
+    assert servers.send(export=export) == []
+    assert servers.send(span(9, AGENT)) == [("refunds", None)]
+
+
+def test_a_user_is_forgotten_a_few_traces_at_a_time(servers, monkeypatch):
+    for n in range(1, 6):
+        servers.send(span(9, AGENT | USER, parent=10, trace=f"{n:032x}"))
+    monkeypatch.setattr(late_names, "_TRACES_AT_ONCE", 2)
+    sizes, checkout = [], OpenTraces.checkout
+    monkeypatch.setattr(OpenTraces, "checkout", lambda self, names: sizes.append(len(names)) or checkout(self, names))
+    assert '"ann"' in servers.held()
+    servers.start().after_erasing(servers.tenant, None, "user", "ann")
+    assert '"ann"' not in servers.held() and max(sizes) == 2
