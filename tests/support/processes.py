@@ -12,7 +12,9 @@ KEELWATCH = str(Path(sys.executable).with_name("keelwatch"))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """It is left in TIME_WAIT, so that the system gives it to nobody else while its server starts."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
         return listener.getsockname()[1]
 
 
