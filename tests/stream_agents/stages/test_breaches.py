@@ -10,6 +10,7 @@ from keelwatch.records.decisions import Quarantine, QuarantineBreach, Reset
 from keelwatch.stream_agents.pipeline import make_intake
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
 from keelwatch.stream_agents.stages.intake import Submission
+from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 from tests.support.stores import stepped
 
 LOOKUP = {"name": "lookup", "seconds": 0.1}
@@ -18,7 +19,8 @@ NO_TEXT = {"request": None, "response": None}
 
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
-    with stepped(tmp_path_factory.mktemp("breaches")) as pipeline:
+    probed = {"id": "probed", "endpoint": {"base_url": "http://127.0.0.1:9/v1", "model": "agent"}}
+    with stepped(tmp_path_factory.mktemp("breaches"), agents=[probed]) as pipeline:
         yield pipeline
         assert pipeline.problems() == []
 
@@ -127,6 +129,14 @@ def test_a_new_sub_agents_work_is_filed_under_the_quarantined_agent(app):
     app.quarantine()
     (incident,) = app.calls(time=30, arrives=32, agent_id="helper", parent_id=app.agent.id).pages()
     assert incident.summary.startswith("its sub-agent helper is still working")
+
+
+def test_what_a_probe_makes_a_sub_agent_do_pages_nobody(pipeline):
+    (app := App(pipeline, "probed")).quarantine()
+    ProbeQueue(pipeline.store.state, pipeline.store.settings).remember(app.agent, last_asked=app.at(60))
+    delegate = {"agent_id": "delegate", "parent_id": "probed"}
+    assert app.calls(time=50, arrives=65, **delegate).pages() == []
+    assert len(app.calls(time=80, arrives=82, **delegate).pages()) == 1
 
 
 def test_the_incident_outlasts_a_rebuild_opens_once_and_ends_with_the_reset(app, pipeline):

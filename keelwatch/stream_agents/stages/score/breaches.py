@@ -1,8 +1,8 @@
 """Finds the calls that an agent began although it was quarantined."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, Self
 
 from keelwatch.records.ages import EARLIEST, happened
@@ -12,6 +12,7 @@ from keelwatch.records.decisions import QuarantineBreach
 from keelwatch.stream_agents.state.agents import ActiveQuarantine, AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
+from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 
 _TO_HEAR = timedelta(seconds=5)
 """Each process of an app asks for itself, so some hear of a quarantine later than the first."""
@@ -48,8 +49,10 @@ class _Start(NamedTuple):
 class BreachFinder:
     """Holds an agent's live calls in production against the quarantine that binds it, its own or an ancestor's."""
 
-    def __init__(self, registry: AgentRegistry, incidents: Incidents, last_seen: LastSeenStore) -> None:
-        self._registry, self._incidents, self._last_seen = registry, incidents, last_seen
+    def __init__(
+        self, registry: AgentRegistry, incidents: Incidents, last_seen: LastSeenStore, probes: ProbeQueue
+    ) -> None:
+        self._registry, self._incidents, self._last_seen, self._probes = registry, incidents, last_seen, probes
 
     def find(self, records: Sequence[Record], agents: Mapping[Agent, ResolvedAgent]) -> Iterator[QuarantineBreach]:
         events = [each for each in records if isinstance(each, Interaction) and _is_work(each)]
@@ -62,14 +65,26 @@ class BreachFinder:
                 by_agent[event.agent].append(event)
         for agent, own in by_agent.items():
             if (order := agents[agent].quarantine) and not self._is_reported(agent, order):
-                yield from self._breach(agent, order, own)
+                probed = self._probed_until(agent.tenant, {agent.id, order.agent_id, *agents[agent].parents})
+                yield from self._breach(agent, order, own, probed)
+
+    def _probed_until(self, tenant: str, agent_ids: Iterable[str]) -> datetime:
+        """A probe through an endpoint sets an agent and its sub-agents to work, in words that may not show it."""
+        ends = [EARLIEST]
+        for agent in (Agent(tenant, agent_id) for agent_id in agent_ids):
+            if self._registry.profile(agent).settings.endpoint:
+                work = self._probes.work.get(agent.key)
+                ends.append(datetime.now(UTC) if work and work.run else self._probes.past(agent).last_asked or EARLIEST)
+        return max(ends)
 
     def _is_reported(self, agent: Agent, order: ActiveQuarantine) -> bool:
         known = self._incidents.by_agent.get(Agent(agent.tenant, order.agent_id).key)
         incident = QuarantineBreach.incident_of(order.id)
         return known is not None and (incident in known.incidents or bool(known.open("quarantine_ignored")))
 
-    def _breach(self, agent: Agent, order: ActiveQuarantine, events: list[Interaction]) -> Iterator[QuarantineBreach]:
+    def _breach(
+        self, agent: Agent, order: ActiveQuarantine, events: list[Interaction], probed: datetime
+    ) -> Iterator[QuarantineBreach]:
         """One call of an app that asks for its status is not enough: a new process may go by what it knew before."""
         enforcer, since = self._registry.enforcers.all.get(agent.key), order.time
         if is_enforced := not self._registry.enforcers.unenforced(agent):
@@ -79,6 +94,7 @@ class BreachFinder:
                 # An app that was cut off may send its spool before it hears of the order, and stops.
                 events = [each for each in events if each.source == "otlp" or each.received - each.time < _AT_ONCE]
             since += _TO_HEAR
+        since = max(since, probed)
         ahead = self._last_seen.clock_ahead(agent, events)
         starts = [(event, _Start.of(event, ahead)) for event in events]
         if likely := [event for event, start in starts if start.likely > since]:

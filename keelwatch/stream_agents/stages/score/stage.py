@@ -29,6 +29,7 @@ from keelwatch.stream_agents.state.detectors import DetectorState, DetectorStore
 from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 from keelwatch.stream_agents.state.latest_scores import LatestScores
+from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 from keelwatch.stream_agents.state.recent_ids import KEPT, RecentIds
 
 _WAIT_FOR_SEAL = BatchResult(wait=0.1)
@@ -45,7 +46,7 @@ class ScoreStage(Stage):
         self._latest_scores, self._last_seen = LatestScores(state), LastSeenStore(state)
         self._scorer = Scorer(settings, past, key)
         self._approved_tools = approved_tools(state)
-        self._breaches = BreachFinder(registry, Incidents(state), self._last_seen)
+        self._breaches = BreachFinder(registry, Incidents(state), self._last_seen, ProbeQueue(state, settings))
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
         offered = [(message, record) for message, record in readable(batch) if record.agent_id]
