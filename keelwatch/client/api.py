@@ -4,12 +4,11 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from http.client import HTTPResponse
 from typing import Any, Self
 from urllib.parse import quote, urlencode, urlsplit
 
-import httpcore2
-
-from keelwatch.client.connections import NO_ANSWER, pool_for
+from keelwatch.client.connections import NO_ANSWER, ConnectionPool, chunks_of
 from keelwatch.errors import (
     AxiomaticViolationError,
     BadInputError,
@@ -23,7 +22,7 @@ DEFAULT_URL = "http://127.0.0.1:8750"
 QueryValue = str | int | Sequence[str] | None
 
 _JSON = {"Content-Type": "application/json"}
-_IN_A_PATH, _CONNECT_WITHIN = "/%:@?=&", 5
+_IN_A_PATH = "/%:@?=&"
 
 
 def url_and_key(url: str | None, key: str | None) -> tuple[str, str]:
@@ -45,8 +44,8 @@ class Api:
                 raise ValueError
             self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
             host = urlsplit(self.url).netloc.encode("idna").decode()
-            self._base = f"{parts.scheme}://{host}{quote(parts.path.rstrip('/'), safe=_IN_A_PATH)}"
-            self._pool = pool_for(urlsplit(self._base))
+            self._base = quote(parts.path.rstrip("/"), safe=_IN_A_PATH)
+            self._pool = ConnectionPool(urlsplit(f"{parts.scheme}://{host}"))
         except (ValueError, TypeError):
             raise ConfigError("the server's URL must look like http://HOST:8750") from None
         self._timeout, self._headers = timeout, {"Host": host, "User-Agent": "keelwatch"}
@@ -76,7 +75,7 @@ class Api:
         method, content = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
         with self._response(method, path, query, content, None) as response:
             line = bytearray()
-            for chunk in response.iter_stream():
+            for chunk in chunks_of(response):
                 *ends, rest = chunk.split(b"\n")
                 for end in ends:
                     yield (line + end).decode(errors="replace")
@@ -95,21 +94,18 @@ class Api:
     @contextlib.contextmanager
     def _response(
         self, method: str, path: str, query: Mapping[str, QueryValue], content: bytes | None, timeout: float | None
-    ) -> Iterator[httpcore2.Response]:
-        url = f"{self._base}{quote(path, safe=_IN_A_PATH)}?{_encoded(query)}".removesuffix("?")
+    ) -> Iterator[HTTPResponse]:
+        target = f"{self._base}{quote(path, safe=_IN_A_PATH)}?{_encoded(query)}".removesuffix("?")
         headers = self._headers if content is None else self._headers | _JSON
-        limits = {"timeout": {"connect": _CONNECT_WITHIN, "read": timeout, "write": timeout, "pool": timeout}}
         try:
-            with self._pool.stream(
-                method, url, headers=[*headers.items()], content=content, extensions=limits
-            ) as response:
+            with self._pool.request(method, target, headers, content, timeout) as response:
                 if not 200 <= response.status < 300:
                     raise self._error(response)
                 yield response
         except NO_ANSWER as error:
             raise UnavailableError(f"no answer from Keelwatch at {self.url} ({type(error).__name__})") from None
 
-    def _error(self, response: httpcore2.Response) -> KeelwatchError:
+    def _error(self, response: HTTPResponse) -> KeelwatchError:
         status = response.status
         try:
             body = json.loads(response.read())

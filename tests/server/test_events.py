@@ -13,9 +13,12 @@ from fastapi.testclient import TestClient
 
 from keelwatch import limits
 from keelwatch.errors import UnavailableError
+from keelwatch.provenance.keys import Key
 from keelwatch.records.event import event_schema
 from keelwatch.server import ingest
 from keelwatch.server.app import create_app
+from keelwatch.settings import Settings
+from keelwatch.stream_agents.runtime.embedded.state import SqliteState
 from tests.support.data import public_rows
 from tests.support.deployments import ADMIN_KEY
 from tests.support.fake_secrets import API_KEY, CARD
@@ -186,11 +189,13 @@ class Log:
 
 
 @pytest.mark.parametrize(("path", "body"), [("events", [event("a")]), ("traces", traces(span(1, chat())))])
-def test_senders_are_told_to_wait_while_the_log_is_down_or_the_stages_are_behind(path, body, monkeypatch):
+def test_senders_are_told_to_wait_while_the_log_is_down_or_the_stages_are_behind(path, body, monkeypatch, tmp_path):
     monkeypatch.setattr(ingest, "LOOK_EVERY", 0)
     log, caller = Log(), SimpleNamespace(name="app", tenant="default", may=lambda _: True)
     monkeypatch.setattr(ingest, "make_intake", lambda _: bare_intake())
     store = SimpleNamespace(log=log, api_keys=SimpleNamespace(owner_of=lambda _: caller))
+    store.state, store.keys = SqliteState(tmp_path / "state.db"), SimpleNamespace(digest=Key(b"k"))
+    store.settings = Settings()
     pipeline = SimpleNamespace(store=store, runner=None, check=lambda: None, backlog=lambda _: log.waiting)
     services = SimpleNamespace(store=store, ingest=ingest.Ingest(pipeline), promptly=asyncio.to_thread)
     monkeypatch.setattr("keelwatch.server.app.add_dashboard", lambda *_: None)

@@ -37,7 +37,7 @@ def is_kafka(url: str) -> bool:
 
 def preload(url: str) -> None:
     """Imports now what a thread would import later: a child forked during an import waits for it for ever."""
-    for name in ("encodings.idna", "httpcore2", "truststore", *(["aiokafka"] if is_kafka(url) else [])):
+    for name in ("encodings.idna", *(["aiokafka"] if is_kafka(url) else [])):
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
 

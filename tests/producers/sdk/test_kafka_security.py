@@ -1,16 +1,12 @@
 """The SDK, the server and the workers against a real broker that demands TLS, a certificate and a password."""
 
-import ipaddress
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from keelwatch import KafkaSecurity, Monitor
+from tests.support.certificates import certificate
 from tests.support.data import ROOT
 from tests.support.deployments import Deployment
 from tests.support.processes import free_port, until
@@ -18,22 +14,6 @@ from tests.support.sdk import SECRET, warnings_in
 from tests.support.services import PASSWORD, SERVICES, Kafka, program
 
 pytestmark = pytest.mark.cluster
-
-
-def certificate(folder, name):
-    """One that signs itself, and its key."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-    signed = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (folder / f"{name}.crt").write_bytes(signed.public_bytes(pem))
-    (folder / f"{name}.key").write_bytes(private + signed.public_bytes(pem))
-    return folder / f"{name}.crt", folder / f"{name}.key"
 
 
 @pytest.fixture(scope="module")
