@@ -1,4 +1,5 @@
 -- A verdict names its turn. A conversation's verdict raises the tier of that turn's event, which keeps its own verdict.
+-- A hijack raises its event's tier too, also where the event has no score or was scored before it was found.
 
 CREATE OR REPLACE VIEW scores AS
 SELECT

@@ -1,4 +1,5 @@
 -- A `hijacked` incident has its latest summary, which says whether a gate blocked the call.
+-- The view is also made again because `quarantine_ignored` opens as critical.
 CREATE OR REPLACE VIEW incidents AS
 WITH {opening_severity} AS opens_as, if(confirmed IS NULL, opens_as, {confirmed_severity}) AS by_the_rules
 SELECT
