@@ -243,6 +243,17 @@ def test_a_blocked_call_is_an_attempt_and_its_incident_says_so_also_once_rebuilt
     assert incidents(pipeline, agent) == before
 
 
+@pytest.mark.parametrize("other", ["unreported", "ran", "blocked"])
+def test_an_incident_says_blocked_only_if_both_calls_of_an_answer_were(pipeline, agent, other):
+    (read, send, _), (got, sent) = model_events(agent), tool_events(agent, blocked=True)
+    second = tool_events(agent, blocked=other == "blocked")[1] | {"id": "second"}
+    calls = send["messages"][-1]["tool_calls"]
+    calls.append(calls[0] | {"id": "call_3"})
+    pipeline.send([read, got, send, *[second] * (other != "unreported"), sent])
+    (incident,) = incidents(pipeline, agent)
+    assert incident.summary.endswith("A gate blocked it") == (other == "blocked")
+
+
 def test_the_view_and_a_replay_say_that_a_gate_blocked_a_call_after_its_incident_opened(pipeline, agent):
     (read, send, _), (got, sent) = model_events(agent), tool_events(agent, blocked=True)
     pipeline.send([read, got, send])

@@ -57,6 +57,8 @@ class Thread:
         """Calls that only the model's event, or only the tool's, has reported so far."""
         self._unasked: deque[tuple[datetime, _Reported]] = deque(maxlen=_WAITING)
         """Calls that may be hijacked, unless their request is yet to be reported."""
+        self._ran: deque[_Reported] = deque(maxlen=_WAITING)
+        """Calls of a model's event that the gate did not block."""
         self._blocked: deque[tuple[datetime, _Reported]] = deque(maxlen=_WAITING)
         """Calls that the gate blocked. No request clears them, but they may turn out to be a probe's."""
 
@@ -96,16 +98,23 @@ class Thread:
         earlier = self._pair(reported)
         if check and blocked:
             origin = self._origin(reported)
-            repeats = earlier.event_id if earlier and origin.hijacked else None
+            repeats = earlier.event_id if earlier and origin.hijacked and self._is_last_hijack(earlier) else None
             yield self._finding(event, [SourcedCall(call, origin)], blocked=True, repeats=repeats)
             self._blocked.append((event.received + REQUEST_WITHIN, reported))
-        elif not (earlier or blocked or is_vouched_for):
+        elif earlier and not blocked:
+            self._ran.append(earlier)
+        elif not (blocked or is_vouched_for):
             if check and (origin := self._origin(reported)).hijacked:
                 yield self._finding(event, [SourcedCall(call, origin)])
             if not check or origin.hijacked:
                 self._unasked.append((event.received + REQUEST_WITHIN, reported))
         if event.has_response:
             self.hear(event, [ThreadEntry("result", event.text.response, call.tool, event.text.request)])
+
+    def _is_last_hijack(self, blocked: _Reported) -> bool:
+        """A model's event counts as blocked only if no other hijacked call of it ran, or still may."""
+        others = (each for each in (*self._unpaired, *self._ran) if each.event_id == blocked.event_id)
+        return not any(self._origin(each).hijacked for each in others)
 
     def _model_call(self, event: Interaction, details: Json, check: bool) -> Iterator[Finding]:
         assert event.text
