@@ -1,10 +1,11 @@
 """Who is at work: the agent, its ancestors, the conversation, the user and the labels, for everything in a block."""
 
+import contextlib
 import contextvars
 import enum
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, ParamSpec, TypeVar
 
 _Arguments = ParamSpec("_Arguments")
@@ -48,6 +49,7 @@ class Scope(NamedTuple):
 
 
 _NOBODY = Scope()
+_Value = TypeVar("_Value")
 
 
 class LentScope(Scope):
@@ -73,11 +75,11 @@ class _CurrentScope:
     """A context variable that passes over the lent scopes which have ended."""
 
     def __init__(self) -> None:
-        self._variable = contextvars.ContextVar("keelwatch_scope", default=_NOBODY)
-        self.set, self.reset = self._variable.set, self._variable.reset
+        self.variable = contextvars.ContextVar("keelwatch_scope", default=_NOBODY)
+        self.set, self.reset = self.variable.set, self.variable.reset
 
     def get(self) -> Scope:
-        scope = self._variable.get()
+        scope = self.variable.get()
         while type(scope) is LentScope and scope.is_over:
             scope = scope.before
         return scope
@@ -93,6 +95,23 @@ reported_tools: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar
 
 The callback puts a new set here as a tool starts. Frameworks copy the context, and the copies share the set.
 """
+
+
+@contextlib.contextmanager
+def holding(variable: contextvars.ContextVar[_Value], value: _Value) -> Iterator[None]:
+    """Gives a context variable this value inside the block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        # A coroutine that the app abandons is closed in the collector's context.
+        with contextlib.suppress(ValueError):
+            variable.reset(token)
+
+
+def at_work(scope: Scope) -> contextlib.AbstractContextManager[None]:
+    """Makes this the current scope inside the block."""
+    return holding(current.variable, scope)
 
 
 class context:  # noqa: N801

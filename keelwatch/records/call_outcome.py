@@ -5,7 +5,7 @@ The keys are listed under "Failed calls" in docs/events.md. Any value may come, 
 
 import re
 
-from keelwatch.records.parts import Json, given
+from keelwatch.records.parts import Json, as_object, given
 
 # Gateways pass on Gemini's and Bedrock's own reasons, alone or after "content_filter: ".
 _FILTERED = re.compile(r"filter|safety|prohibited|blocklist|spii|recitation|guardrail|sensitive|refusal|moderat")
@@ -35,7 +35,7 @@ def is_filtered_reason(finish_reason: object) -> bool:
 
 def finish_reason_in(part: Json) -> str | None:
     """Of a reply, or one of its choices. The Responses API has a status, and beside it why a reply is incomplete."""
-    reason = _object(part.get("incomplete_details")).get("reason")
+    reason = as_object(part.get("incomplete_details")).get("reason")
     reason = reason or given(part, "finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
     if not reason and (part.get("object") == "response" or "output" in part) and part.get("status") not in _UNFINISHED:
         reason = part.get("status")
@@ -60,14 +60,10 @@ def is_refusal(message: Json) -> bool:
 def outcome_in(reply: Json) -> Json:
     """The finish reason, the token counts and `filtered`, as far as the whole body of a reply tells them."""
     choices, output = given(reply, "choices", "candidates"), reply.get("output")
-    choice = _object(choices[0]) if isinstance(choices, list) and choices else reply
+    choice = as_object(choices[0]) if isinstance(choices, list) and choices else reply
     reason = finish_reason_in(choice)
     messages = [choice.get("message"), *(output if isinstance(output, list) else ())]
-    is_filtered = is_filtered_reason(reason) or any(is_refusal(_object(message)) for message in messages)
+    is_filtered = is_filtered_reason(reason) or any(is_refusal(as_object(message)) for message in messages)
     found = {"finish_reason": reason, "filtered": is_filtered}
-    usage = _object(given(reply, "usage", "usageMetadata")) or reply
+    usage = as_object(given(reply, "usage", "usageMetadata")) or reply
     return {name: value for name, value in found.items() if value} | tokens_in(usage)
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}

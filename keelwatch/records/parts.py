@@ -130,6 +130,16 @@ def tool_kind(stated: object) -> Literal["call", "result"] | None:
     return "result" if kind in _RESULTS or kind.endswith("calloutput") else None
 
 
+def as_object(value: object) -> Json:
+    """The value if it is a JSON object, or else an empty one."""
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Json]:
+    """The JSON objects in a list. Anything else has none."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def given(fields: Json, *names: str) -> Any:
     """The first of these fields that is not null."""
     return next((fields[name] for name in names if fields.get(name) is not None), None)

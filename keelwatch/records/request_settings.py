@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from keelwatch.records.messages import read_message
-from keelwatch.records.parts import Json, given
+from keelwatch.records.parts import Json, as_object, given
 
 _NUMBERS = {
     "temperature": "temperature",
@@ -32,11 +32,11 @@ _CREDENTIALS = ("headers", "authorization")
 def sampling_of(request: Json) -> Json:
     """The settings that the request sets, under the names in SAMPLING."""
     found: Json = {}
-    for group in (request, *(_object(request.get(name)) for name in _GROUPS)):
+    for group in (request, *(as_object(request.get(name)) for name in _GROUPS)):
         for name, other in _NUMBERS.items():
             if (value := _number(group.get(name, group.get(other)))) is not None:
                 found[name] = value
-        nested = _object(group.get("reasoning")) | _object(group.get("output_config"))
+        nested = as_object(group.get("reasoning")) | as_object(group.get("output_config"))
         effort = given(group, "reasoning_effort", "reasoningEffort") or nested.get("effort")
         if effort and isinstance(effort, str):
             found["reasoning_effort"] = effort
@@ -45,7 +45,7 @@ def sampling_of(request: Json) -> Json:
 
 def asks_for_json(request: Json) -> bool:
     """Whether the request binds the answer to be JSON. Words in a prompt do not count."""
-    for group in (request, *(_object(request.get(name)) for name in (*_GROUPS, "text", "output_config"))):
+    for group in (request, *(as_object(request.get(name)) for name in (*_GROUPS, "text", "output_config"))):
         formats = (group.get(name) for name in ("response_format", "output_format", "format"))
         media_type = given(group, "responseMimeType", "response_mime_type")
         if any(map(_is_json_format, formats)) or media_type == "application/json" or any(map(group.get, _SCHEMAS)):
@@ -62,8 +62,8 @@ def _is_json_format(value: object) -> bool:
 
 def tools_offered(request: Json) -> list[Any] | None:
     """Each tool's definition. None if they are not known: a stored prompt has its own, and an iterator is the app's."""
-    request = request | _object(request.get("extra_body"))
-    listed = request.get("tools") or _object(request.get("toolConfig")).get("tools") or []
+    request = request | as_object(request.get("extra_body"))
+    listed = request.get("tools") or as_object(request.get("toolConfig")).get("tools") or []
     functions = request.get("functions") or []
     if not (isinstance(listed, list | tuple) and isinstance(functions, list | tuple)):
         return None
@@ -88,7 +88,7 @@ def opening(messages: Sequence[Any]) -> list[Any]:
 
 def uses_stored_prompt(request: Json) -> bool:
     """Whether it names a prompt that the provider keeps, as the Responses API can."""
-    return "id" in _object(request.get("prompt"))
+    return "id" in as_object(request.get("prompt"))
 
 
 def prompt_left_out_by(request: Json, messages: Sequence[Any]) -> str | None:
@@ -117,7 +117,3 @@ def _number(value: object) -> float | None:
             number = float(value)
             return int(number) if number == int(number) else number
     return None
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}

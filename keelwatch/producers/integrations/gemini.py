@@ -8,7 +8,7 @@ from typing import Any
 
 from keelwatch.producers.integrations.providers import ModelReply, call_fields
 from keelwatch.records.call_failure import CallFailure
-from keelwatch.records.parts import Content, Json, given
+from keelwatch.records.parts import Content, Json, as_object, as_objects, given
 
 CACHED = "cached_content"
 """The field of a request in the common spelling that names a cache, which may hold the prompt and the tools."""
@@ -24,14 +24,14 @@ _DEEPEST = 32
 
 def content_request(body: Json, model: str) -> Json:
     """The body of a `generateContent` call, whose URL names the model."""
-    system, settings = Content(), _object(body.get("generationConfig"))
+    system, settings = Content(), as_object(body.get("generationConfig"))
     system.add(body.get("systemInstruction"))
-    thinking = _object(settings.get("thinkingConfig"))
+    thinking = as_object(settings.get("thinkingConfig"))
     return {
         "model": model,
         "system": system.text(),
         "messages": _readable(body.get("contents")),
-        "tools": [each for tool in _objects(body.get("tools")) for each in _definitions(tool)],
+        "tools": [each for tool in as_objects(body.get("tools")) for each in _definitions(tool)],
         "generationConfig": settings,
         "reasoning_effort": _lower(given(thinking, "thinkingLevel", "thinking_level")),
         CACHED: body.get("cachedContent"),
@@ -39,11 +39,11 @@ def content_request(body: Json, model: str) -> Json:
 
 
 def interaction_request(body: Json) -> Json:
-    settings, asked = _object(body.get("generation_config")), body.get("input")
+    settings, asked = as_object(body.get("generation_config")), body.get("input")
     steps = [asked] if isinstance(asked, dict) else asked
-    formats = _objects(wanted if isinstance(wanted := body.get("response_format"), list) else [wanted])
+    formats = as_objects(wanted if isinstance(wanted := body.get("response_format"), list) else [wanted])
     is_json = any(each.get("mime_type") == "application/json" or "properties" in each for each in formats)
-    tools = _objects(body.get("tools"))
+    tools = as_objects(body.get("tools"))
     return {
         "model": given(body, "model", "agent"),
         "system": body.get("system_instruction"),
@@ -60,16 +60,16 @@ def interaction_request(body: Json) -> Json:
 
 def generate_content(reply: ModelReply, part: Json) -> None:
     about = {"model": part.get("modelVersion"), "usage": part.get("usageMetadata"), "error": part.get("error")}
-    blocked = _object(part.get("promptFeedback")).get("blockReason")
+    blocked = as_object(part.get("promptFeedback")).get("blockReason")
     reply.note(about, blocked)
     reply.is_refusal |= bool(blocked)
     reply.id = part["responseId"] if isinstance(part.get("responseId"), str) else reply.id
-    for candidate in [each for each in _objects(part.get("candidates")) if not each.get("index")][:1]:
+    for candidate in [each for each in as_objects(part.get("candidates")) if not each.get("index")][:1]:
         reply.note({}, candidate.get("finishReason"))
-        for piece in _objects(_object(candidate.get("content")).get("parts")):
+        for piece in as_objects(as_object(candidate.get("content")).get("parts")):
             if isinstance(call := piece.get("functionCall"), dict):
                 _add_call(reply, call)
-            elif isinstance(spoken := _object(piece.get("audioTranscription")).get("text"), str):
+            elif isinstance(spoken := as_object(piece.get("audioTranscription")).get("text"), str):
                 reply.say(spoken)
             elif not (piece.get("toolCall") or piece.get("toolResponse")):
                 reply.hear({"content": [piece]})
@@ -78,22 +78,24 @@ def generate_content(reply: ModelReply, part: Json) -> None:
 def interactions(reply: ModelReply, part: Json) -> None:
     kind, place = part.get("event_type"), part.get("index")
     if kind == "step.start":
-        _add_step(reply, _object(part.get("step")), place)
+        _add_step(reply, as_object(part.get("step")), place)
     elif kind == "step.delta":
-        delta = _object(part.get("delta"))
+        delta = as_object(part.get("delta"))
         if delta.get("type") == "arguments_delta":
             (reply.calls.at(place) or reply.calls.start(place=place)).add(delta.get("arguments"))
         elif delta.get("type") in ("text", "image", "audio", "video", "document"):
             reply.hear({"content": [delta]})
     else:
-        whole = _object(part.get("interaction")) or part
-        usage, status = _object(whole.get("usage")), whole.get("status")
+        whole = as_object(part.get("interaction")) or part
+        usage, status = as_object(whole.get("usage")), whole.get("status")
         counts = {name: usage.get(f"total_{name}") for name in ("input_tokens", "output_tokens")}
-        error = whole.get("error") or (next(iter(_objects(whole.get("errors"))), None) if status == "failed" else None)
+        error = whole.get("error") or (
+            next(iter(as_objects(whole.get("errors"))), None) if status == "failed" else None
+        )
         about = {"model": whole.get("model"), "usage": counts, "error": error}
         reply.note(about, None if status in _UNFINISHED else status)
         reply.id = whole["id"] if isinstance(whole.get("id"), str) else reply.id
-        for step in () if reply.has_begun else _after_the_input(_objects(whole.get("steps"))):
+        for step in () if reply.has_begun else _after_the_input(as_objects(whole.get("steps"))):
             _add_step(reply, step, None)
 
 
@@ -114,7 +116,7 @@ def _add_step(reply: ModelReply, step: Json, place: object) -> None:
 def _add_call(reply: ModelReply, piece: Json) -> None:
     """Vertex can stream a call's arguments: a piece with no name then sets values by their JSON path."""
     call = reply.calls.start(*call_fields(piece)) if piece.get("name") else reply.calls.at(None)
-    for argument in _objects(piece.get("partialArgs")) if call else ():
+    for argument in as_objects(piece.get("partialArgs")) if call else ():
         steps = _PATH_STEP.findall(str(argument.get("jsonPath")))
         path = [int(index) if index else name or quoted for name, index, quoted in steps]
         if call and 0 < len(path) <= _DEEPEST:
@@ -126,7 +128,7 @@ def _with_value(within: Any, path: list[str | int], value: object) -> Any:
     if not path:
         return within + value if isinstance(within, str) and isinstance(value, str) else value
     if isinstance(step := path[0], str):
-        fields = _object(within)
+        fields = as_object(within)
         fields[step] = _with_value(fields.get(step), path[1:], value)
         return fields
     items = within if isinstance(within, list) else []
@@ -166,7 +168,7 @@ def _definitions(tool: Json) -> list[Any]:
     own = [
         {"type": name, "settings": _without_credentials(value)} for name, value in tool.items() if name not in _DECLARED
     ]
-    return [*_objects(given(tool, *_DECLARED)), *own]
+    return [*as_objects(given(tool, *_DECLARED)), *own]
 
 
 def _without_credentials(value: object) -> object:
@@ -178,11 +180,3 @@ def _without_credentials(value: object) -> object:
 
 def _lower(value: object) -> str | None:
     return value.lower() if isinstance(value, str) else None
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def _objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -14,6 +14,7 @@ from typing import Any
 from keelwatch.producers.integrations import gemini, streams
 from keelwatch.producers.integrations.providers import Dialect, read_call, read_reply
 from keelwatch.producers.integrations.unhooked import notice_framework
+from keelwatch.producers.integrations.wrappers import check_quarantine, check_quarantine_async
 from keelwatch.producers.sdk.calls import CallEnd, ModelCall
 from keelwatch.producers.sdk.framework_call import as_framework
 from keelwatch.producers.sdk.reporter import Reporter
@@ -52,13 +53,11 @@ class _Request:
 
     def begin(self) -> None:
         """Raises in a quarantine, or if a tool needs approval."""
-        with as_framework(self._reporter):
-            self._reporter.check(blocks_anyway=True)
+        check_quarantine(self._reporter)
         self._admit()
 
     async def begin_async(self) -> None:
-        with as_framework(self._reporter):
-            await self._reporter.check_async()
+        await check_quarantine_async(self._reporter)
         self._admit()
 
     @contextlib.contextmanager

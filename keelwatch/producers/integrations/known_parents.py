@@ -1,12 +1,10 @@
 """Makes a framework's handoffs and delegations into lineages, with no agent among its own ancestors."""
 
-import contextlib
 import threading
-from collections.abc import Iterator
 
 from keelwatch import limits
 from keelwatch.producers.integrations.pending import Pending
-from keelwatch.scope import Scope, current
+from keelwatch.scope import Scope
 
 MOST_PARENTS = 64
 """The latest are kept of each agent. An app may run one agent under a new parent for each task."""
@@ -55,14 +53,3 @@ class KnownParents:
             seen |= generation
             generation = {parent for each in generation for parent in self._parents.get(each, ())} - seen
         return bool(generation)
-
-
-@contextlib.contextmanager
-def at_work(scope: Scope) -> Iterator[None]:
-    token = current.set(scope)
-    try:
-        yield
-    finally:
-        # A coroutine that the app abandons is closed in the collector's context.
-        with contextlib.suppress(ValueError):
-            current.reset(token)

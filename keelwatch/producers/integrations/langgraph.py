@@ -1,7 +1,6 @@
 """Reports the agents of a LangGraph graph by name, gates their tools and stops them. Importing it needs langgraph."""
 
 import contextlib
-import re
 import weakref
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -20,6 +19,7 @@ from keelwatch.identity.probe_play import as_text
 from keelwatch.producers.integrations.langchain import LangChainCallback
 from keelwatch.producers.integrations.langchain_tools import ReportedTool, function_behind
 from keelwatch.producers.integrations.langgraph_runs import GRAPH_NAME, UNNAMED, GraphRuns
+from keelwatch.producers.integrations.patching import version_numbers
 from keelwatch.producers.sdk.active_gates import ActiveGates
 from keelwatch.producers.sdk.gated_call import GatedCall, wait_for_gates_async
 from keelwatch.producers.sdk.reporter import Reporter
@@ -30,7 +30,7 @@ from keelwatch.records.parts import Json
 from keelwatch.scope import LentScope
 
 _A_RUN = "a LangGraph run"
-_OLDEST = (1, 2, 4)
+_OLDEST = "1.2.4"
 """Before it, a call's own callbacks take the place of the graph's, so `astream_events` would run unwatched."""
 
 _runs: weakref.WeakKeyDictionary[object, GraphRuns] = weakref.WeakKeyDictionary()
@@ -38,8 +38,8 @@ _runs: weakref.WeakKeyDictionary[object, GraphRuns] = weakref.WeakKeyDictionary(
 
 def watch(graph: object, reporter: Reporter, gates: ActiveGates, agents: Collection[str]) -> None:
     """A graph that is watched already reports to the later Monitor."""
-    if __version__ and tuple(map(int, re.findall(r"\d+", __version__))) < _OLDEST:
-        needed = f"LangGraph {'.'.join(map(str, _OLDEST))} or later"
+    if __version__ and version_numbers(__version__) < version_numbers(_OLDEST):
+        needed = f"LangGraph {_OLDEST} or later"
         raise ConfigError(f"langgraph() needs {needed}, not {__version__}: upgrade, or use langchain()")
     if not isinstance(graph, Pregel):
         hint = ": call its compile() first" if hasattr(graph, "compile") else ""

@@ -36,7 +36,7 @@ def relying_on(package: str, *, oldest: str, newest: str) -> Iterator[None]:
         version = importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         raise ConfigError(f"Keelwatch cannot watch {package}, which is not installed. {known}") from None
-    if _numbers(version) < _numbers(oldest):
+    if version_numbers(version) < version_numbers(oldest):
         raise ConfigError(f"Keelwatch cannot watch {package} {version}. {known}: upgrade it, or wrap its client")
     try:
         yield
@@ -44,5 +44,5 @@ def relying_on(package: str, *, oldest: str, newest: str) -> Iterator[None]:
         raise ConfigError(f"Keelwatch cannot watch {package} {version} ({error}). {known}") from error
 
 
-def _numbers(version: str) -> list[int]:
+def version_numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)]

@@ -19,7 +19,7 @@ from keelwatch.records.bodies import messages_sent
 from keelwatch.records.call_failure import PROVIDER_ERROR, CallFailure
 from keelwatch.records.call_outcome import finish_reason_in, is_error, is_filtered_reason, is_refusal, tokens_in
 from keelwatch.records.messages import latest_first, question_in, read_message, without_answer
-from keelwatch.records.parts import Json, flat_call
+from keelwatch.records.parts import Json, as_object, as_objects, flat_call
 from keelwatch.records.request_settings import (
     asks_for_json,
     opening,
@@ -78,7 +78,7 @@ class ModelReply:
         self.model = _text(part.get("model")) or self.model
         self.system_fingerprint = _text(part.get("system_fingerprint")) or self.system_fingerprint
         self.finish_reason = _text(finish_reason) or self.finish_reason
-        self.usage |= {name: count for name, count in _object(part.get("usage")).items() if isinstance(count, int)}
+        self.usage |= {name: count for name, count in as_object(part.get("usage")).items() if isinstance(count, int)}
         if is_error(part.get("error")):
             self.failure = CallFailure.in_reply(part)
         elif finish_reason in _FAILED and not self.failure:
@@ -105,13 +105,13 @@ Dialect = Callable[[ModelReply, Json], None]
 def chat_completions(reply: ModelReply, part: Json) -> None:
     reply.note(part)
     reply.id = reply.id or _text(part.get("id")) or None
-    for choice in [choice for choice in _objects(part.get("choices")) if not choice.get("index")][:1]:
+    for choice in [choice for choice in as_objects(part.get("choices")) if not choice.get("index")][:1]:
         reply.note({"error": choice.get("error")}, choice.get("finish_reason"))
         reply.say(choice.get("text"))
-        delta, message = _object(choice.get("delta")), _object(choice.get("message"))
+        delta, message = as_object(choice.get("delta")), as_object(choice.get("message"))
         if delta:
             reply.hear(delta)
-            if _object(delta.get("audio")).get("expires_at"):
+            if as_object(delta.get("audio")).get("expires_at"):
                 # A spoken stream ends with this, and may give no finish reason.
                 reply.finish_reason = reply.finish_reason or "stop"
             for call in _chat_calls(delta):
@@ -124,8 +124,8 @@ def chat_completions(reply: ModelReply, part: Json) -> None:
 
 
 def _chat_calls(message: Json) -> list[Json]:
-    function = _object(message.get("function_call"))
-    return _objects(message.get("tool_calls")) or [{"index": "function_call", "function": function}] * bool(function)
+    function = as_object(message.get("function_call"))
+    return as_objects(message.get("tool_calls")) or [{"index": "function_call", "function": function}] * bool(function)
 
 
 def call_fields(call: Json) -> tuple[object, object, object]:
@@ -145,13 +145,13 @@ def responses(reply: ModelReply, part: Json) -> None:
         call = reply.calls.at(place, part.get("item_id")) or reply.calls.start(place=place)
         call.add(part.get("delta"))
     elif kind in ("response.output_item.added", "response.output_item.done"):
-        _tool_item(reply, place, _object(part.get("item")), is_done=kind.endswith("done"))
+        _tool_item(reply, place, as_object(part.get("item")), is_done=kind.endswith("done"))
     else:
-        whole = _object(part.get("response")) or ({} if kind else part)
+        whole = as_object(part.get("response")) or ({} if kind else part)
         reply.note(whole, finish_reason_in(whole | {"object": "response"}))
         reply.id = _text(whole.get("id")) or reply.id
-        reply.instructions = _objects(whole.get("instructions")) or reply.instructions
-        items = _objects(whole.get("output"))
+        reply.instructions = as_objects(whole.get("instructions")) or reply.instructions
+        items = as_objects(whole.get("output"))
         if said := [item for item in items if item.get("type") == "message"]:
             reply.text = []
             for item in said:
@@ -186,7 +186,7 @@ def _called(item: Json) -> tuple[object, object, object]:
 
 
 def anthropic_messages(reply: ModelReply, part: Json) -> None:
-    message, delta = _object(part.get("message")) or part, _object(part.get("delta"))
+    message, delta = as_object(part.get("message")) or part, as_object(part.get("delta"))
     reply.note(message, message.get("stop_reason") or delta.get("stop_reason"))
     reply.id = reply.id or _text(message.get("id")) or None
     place, content = part.get("index"), message.get("content")
@@ -201,7 +201,7 @@ def anthropic_messages(reply: ModelReply, part: Json) -> None:
 
 
 def ollama(reply: ModelReply, part: Json) -> None:
-    message = _object(part.get("message"))
+    message = as_object(part.get("message"))
     reply.note({**part, "usage": part}, part.get("done") and (part.get("done_reason") or "stop"))
     reply.hear(message)
     reply.say(part.get("response"))
@@ -265,7 +265,7 @@ def event_fields(
         "cut_by": prompt_left_out_by(request, messages),
         "response_id": known.id,
         "previous_response_id": _text(request.get("previous_response_id")) or None,
-        "provider_conversation": _text(_object(stored := request.get("conversation")).get("id") or stored) or None,
+        "provider_conversation": _text(as_object(stored := request.get("conversation")).get("id") or stored) or None,
     }
     text = "".join(known.text)
     if known.marks and not text.strip():
@@ -319,11 +319,3 @@ def _lines(body: bytes) -> Iterator[bytes]:
 
 def _text(value: object) -> str:
     return value if isinstance(value, str) else ""
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def _objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -72,12 +72,13 @@ def _dialect_of(options: Any) -> Dialect | None:
     return _dialect(getattr(options, "method", None), getattr(options, "url", None))
 
 
-def _check(reporter: Reporter) -> None:
+def check_quarantine(reporter: Reporter) -> None:
+    """Before a wrapped client's call, which is of a framework's agent if a hook has seen it start."""
     with as_framework(reporter):
         reporter.check(blocks_anyway=True)
 
 
-async def _check_async(reporter: Reporter) -> None:
+async def check_quarantine_async(reporter: Reporter) -> None:
     with as_framework(reporter):
         await reporter.check_async()
 
@@ -97,14 +98,14 @@ def _hook_api_client(client: Any) -> None:
     def checked(*args: Any, **kwargs: Any) -> Any:
         if not is_model_call(args, kwargs):
             return request(*args, **kwargs)
-        _check(client._keelwatch)
+        check_quarantine(client._keelwatch)
         with _reporting_failure(client._keelwatch):
             return request(*args, **kwargs)
 
     async def checked_async(*args: Any, **kwargs: Any) -> Any:
         if not is_model_call(args, kwargs):
             return await request(*args, **kwargs)
-        await _check_async(client._keelwatch)
+        await check_quarantine_async(client._keelwatch)
         with _reporting_failure(client._keelwatch):
             return await request(*args, **kwargs)
 
@@ -232,7 +233,7 @@ def _hook_ollama(client: Any) -> None:
     def observed(*args: Any, **kwargs: Any) -> Any:
         call = None
         if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
-            _check(client._keelwatch)
+            check_quarantine(client._keelwatch)
             call = begin(dialect, kwargs)
         with _ending_on_error(call):
             return _observe_ollama(request(*args, **kwargs), call)
@@ -240,7 +241,7 @@ def _hook_ollama(client: Any) -> None:
     async def observed_async(*args: Any, **kwargs: Any) -> Any:
         call = None
         if len(args) > 2 and (dialect := _dialect(args[1], args[2])):
-            await _check_async(client._keelwatch)
+            await check_quarantine_async(client._keelwatch)
             call = begin(dialect, kwargs)
         with _ending_on_error(call):
             return _observe_ollama(await request(*args, **kwargs), call)

@@ -8,22 +8,21 @@ import threading
 from collections import Counter, OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from keelwatch import limits
 from keelwatch.errors import fault_of
 from keelwatch.producers.otlp import dialects, losses, unread, vendors
-from keelwatch.producers.otlp.exchange import LOST, Exchange, first
+from keelwatch.producers.otlp.event_fields import exchange_fields, time_and_metadata
+from keelwatch.producers.otlp.exchange import Exchange
 from keelwatch.producers.otlp.logged import LoggedAnswer, LoggedCall, LoggedPrompt
 from keelwatch.producers.otlp.names import CallSite, SpanNode, name_in, names_in, node_of
-from keelwatch.producers.otlp.outcomes import TOKENS, outcome_of, with_outcome
+from keelwatch.producers.otlp.outcomes import outcome_of, with_outcome
 from keelwatch.producers.otlp.releases import labels_of, with_release
 from keelwatch.producers.otlp.traces import ENTRY_BYTES, RecentTrace, SeenCall
 from keelwatch.producers.otlp.unread import UnreadCall
 from keelwatch.producers.otlp.vendors import common
 from keelwatch.producers.otlp.wire import Export, LogRecord, Span
-from keelwatch.records.messages import without_answer
 from keelwatch.records.parts import Json
 from keelwatch.records.plain import canonical
 from keelwatch.records.tool_definitions import by_name
@@ -33,13 +32,6 @@ MEMORY_BYTES = 64 * limits.MIB
 
 _AGENTS = 10_000
 _UNNAMED = "unknown_service"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_METADATA = {
-    "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system"),
-    "response_id": ("gen_ai.response.id",),
-    **TOKENS,
-    "error": ("error.type",),
-}
 
 
 class FoundEvent(NamedTuple):
@@ -316,7 +308,7 @@ class _Reading:
         notice = (
             losses.notice(names["agent_id"], limit) if limit else unread.half_notice(names["agent_id"], span, exchange)
         )
-        event = {"id": event_id, **names, **_event(span, exchange)}
+        event = {"id": event_id, **names, **exchange_fields(span, exchange)}
         full = with_release(with_outcome(event, outcome), span, dialects.attributes_of(span), exchange)
         offered = sorted(by_name(full["tool_definitions"] or []))
         is_of_a_run = bool(tools) or any(message["role"] == "tool" for message in exchange.asked[-1:])
@@ -337,7 +329,7 @@ class _Reading:
                 return
             trace.take(span.span_id, call, of_model=False)
         event = {"id": f"{span.trace_id}-{span.span_id}" if span.span_id else None, **call.names, "tool_use": use}
-        event |= _about(span)
+        event |= time_and_metadata(span)
         site, hints = self._site_and_hints(span, use["name"], is_of_a_run=True)
         full = event | labels_of(span)
         yield FoundEvent(_place(span), full, str(span.start), None, None, event, site, hints, span.scope)
@@ -375,28 +367,3 @@ def _span_of(log: LogRecord, attributes: Json) -> Span:
 
 def _place(span: Span | LogRecord) -> str:
     return f"trace {span.trace_id or '(none)'}, span {span.span_id or '(none)'}"
-
-
-def _event(span: Span, exchange: Exchange) -> Json:
-    messages = [message for message in exchange.asked if message is not LOST]
-    if exchange.answer and exchange.response is not None:
-        messages.append(exchange.answer)
-    else:
-        messages = without_answer(messages)
-    return {
-        "request": exchange.request,
-        "response": exchange.response,
-        "messages": messages if exchange.request is not None and len(exchange.asked) > 1 else None,
-        "model": name_in(span.attributes, "gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
-        "tool_calls": exchange.tool_calls or None,
-        **_about(span, exchange.cut_by),
-    }
-
-
-def _about(span: Span, cut_by: str | None = None) -> Json:
-    metadata = {name: first(span.attributes, *names) for name, names in _METADATA.items()}
-    metadata |= {"trace_id": span.trace_id, "service": span.resource.get("service.name"), "cut_by": cut_by}
-    return {
-        "time": (_EPOCH + timedelta(microseconds=span.start // 1000)).isoformat() if span.start else None,
-        "metadata": {name: value for name, value in metadata.items() if value not in (None, "")},
-    }

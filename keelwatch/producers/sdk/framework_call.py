@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Protocol, Self
 
 from keelwatch.records.parts import Json
-from keelwatch.scope import Labels, context, current
+from keelwatch.scope import Labels, at_work, context, current
 
 _MOST_OPEN = 1_024
 _LINES_COMPARED = 4
@@ -111,17 +111,12 @@ class FrameworkCall:
         """Inside the block, the call's agent is the one at work."""
         who = self.who
         labels = Labels(who["version"], who["environment"], who["step"])
-        token = current.set(self._scope)
-        try:
+        with at_work(self._scope):
             if who["agent_id"] and self._scope.lineage[-1:] != (str(who["agent_id"]),):
                 context(who["agent_id"], parent_id=who["parent_id"]).__enter__()
             named = current.get()._replace(conversation_id=who["conversation_id"], user_id=who["user_id"])
             current.set(named._replace(labels=labels))
             yield
-        finally:
-            # A coroutine that the app abandons is closed in the collector's context.
-            with contextlib.suppress(ValueError):
-                current.reset(token)
 
     def _may_be_inside(self, other: "FrameworkCall") -> bool:
         return other._framework != self._framework or (self._run_id is not None and other._run_id == self._run_id)

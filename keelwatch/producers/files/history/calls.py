@@ -3,10 +3,11 @@
 import re
 
 from keelwatch.errors import BadInputError
-from keelwatch.producers.files.history.cells import name_in, written_time
+from keelwatch.producers.files.history.cells import name_in
 from keelwatch.producers.files.history.observations import Observation
 from keelwatch.producers.otlp import CallReader, Export
 from keelwatch.producers.otlp.dialects import exchange_of, tool_use_of
+from keelwatch.producers.otlp.event_fields import written_time
 from keelwatch.producers.otlp.vendors import common
 from keelwatch.records.call_failure import bounded_error
 from keelwatch.records.dumps import decoded, decoded_object

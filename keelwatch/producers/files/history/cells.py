@@ -1,16 +1,15 @@
 """A row of another tool's export, whose fields are the same in camelCase and snake_case, typed or as a table's text."""
 
 import functools
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from keelwatch.errors import BadInputError
 from keelwatch.producers.files.rows import NULLS, ReadOptions, as_name, bare_name
 from keelwatch.producers.files.times import time_of
+from keelwatch.producers.otlp.event_fields import EPOCH
 from keelwatch.records.dumps import decoded, decoded_object
 from keelwatch.records.parts import Json
-
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _bare = functools.lru_cache(maxsize=4096)(bare_name)
 
@@ -76,7 +75,3 @@ def name_in(value: object) -> str | None:
     """Some exports write even a name as JSON, with its quotes."""
     name = as_name(decoded(value) if isinstance(value, str) and value.startswith('"') else value)
     return name if isinstance(name, str) else None
-
-
-def written_time(nanoseconds: int) -> str | None:
-    return (EPOCH + timedelta(microseconds=nanoseconds // 1000)).isoformat() if nanoseconds else None

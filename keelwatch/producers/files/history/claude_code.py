@@ -7,8 +7,9 @@ from typing import NamedTuple
 from keelwatch.errors import BadInputError, fault_of
 from keelwatch.producers.claude_code.process import AGENT
 from keelwatch.producers.claude_code.transcript import body_of, request_in
-from keelwatch.producers.files.history.cells import ExportRow, written_time
+from keelwatch.producers.files.history.cells import ExportRow
 from keelwatch.producers.files.history.spill import Kept, Outcome, Piece
+from keelwatch.producers.otlp.event_fields import written_time
 from keelwatch.records.call_failure import CallFailure, bounded_error, error_status
 from keelwatch.records.call_outcome import outcome_in
 from keelwatch.records.dumps import decoded_object

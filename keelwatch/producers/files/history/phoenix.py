@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from keelwatch.errors import BadInputError
-from keelwatch.producers.files.history.cells import ExportRow, is_empty, name_in, written_time
+from keelwatch.producers.files.history.cells import ExportRow, is_empty, name_in
 from keelwatch.producers.files.history.observations import MODEL, Observation
 from keelwatch.producers.files.history.spill import Piece
+from keelwatch.producers.otlp.event_fields import written_time
 from keelwatch.producers.otlp.wire import LogRecord, read_export
 from keelwatch.records.dumps import decoded, decoded_object
 from keelwatch.records.parts import Json

@@ -8,7 +8,8 @@ from typing import Any
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
-from keelwatch.producers.files.history.cells import ExportRow, written_time
+from keelwatch.producers.files.history.cells import ExportRow
+from keelwatch.producers.otlp.event_fields import written_time
 from keelwatch.records.dumps import decoded, decoded_object
 from keelwatch.records.messages import ChatMessage, read_message
 from keelwatch.records.parts import Json, flat_call, given

@@ -18,11 +18,11 @@ from agents.models.fake_id import FAKE_RESPONSES_ID
 from agents.models.openai_responses import Converter
 
 from keelwatch.producers.integrations.hooked_call import HookedCall
-from keelwatch.producers.integrations.known_parents import at_work
 from keelwatch.producers.integrations.openai_agents.run import WatchedRun, running
 from keelwatch.producers.integrations.patching import hook
 from keelwatch.producers.integrations.providers import ModelReply, chat_completions, responses
 from keelwatch.records.parts import Json
+from keelwatch.scope import at_work, holding
 
 _ARGUMENTS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
 _SETTINGS = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "extra_body")
@@ -56,13 +56,8 @@ class _Call:
     @contextlib.contextmanager
     def inside(self) -> Iterator[None]:
         """Around each step of the model, which the SDK may take in another task than the last."""
-        token = _calling.set(self)
-        try:
-            with at_work(self._scope):
-                yield
-        finally:
-            with contextlib.suppress(ValueError):
-                _calling.reset(token)
+        with holding(_calling, self), at_work(self._scope):
+            yield
 
     def hear_provider(self, part: object) -> None:
         with self.run.reporter.reading(_WHAT):

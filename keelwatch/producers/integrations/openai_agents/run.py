@@ -11,12 +11,12 @@ from agents import Agent, Handoff, RunState, get_current_trace
 from agents.models.fake_id import FAKE_RESPONSES_ID
 
 from keelwatch.errors import CriticalDivergenceError
-from keelwatch.producers.integrations.known_parents import KnownParents, at_work
+from keelwatch.producers.integrations.known_parents import KnownParents
 from keelwatch.producers.integrations.pending import Pending
 from keelwatch.producers.sdk.active_gates import ActiveGates
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.records.messages import latest_first, question_in
-from keelwatch.scope import Scope, current
+from keelwatch.scope import Scope, at_work, current, holding
 
 running: contextvars.ContextVar["WatchedRun | None"] = contextvars.ContextVar("keelwatch_agents_run", default=None)
 
@@ -65,13 +65,8 @@ class WatchedRun:
 
     @contextlib.contextmanager
     def begun(self) -> Iterator[None]:
-        token = running.set(self)
-        try:
-            with at_work(self._first):
-                yield
-        finally:
-            with contextlib.suppress(ValueError):
-                running.reset(token)
+        with holding(running, self), at_work(self._first):
+            yield
 
     def turn_to(self, agent: Any) -> Scope:
         if agent is not None:

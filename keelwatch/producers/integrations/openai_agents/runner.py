@@ -7,11 +7,12 @@ from agents import Agent, RunHooks
 from agents.lifecycle import RunHooksBase
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
-from keelwatch.producers.integrations.known_parents import KnownParents, at_work
+from keelwatch.producers.integrations.known_parents import KnownParents
 from keelwatch.producers.integrations.openai_agents import models, tools
 from keelwatch.producers.integrations.openai_agents.run import AgentsWatch, WatchedRun
 from keelwatch.producers.sdk.active_gates import ActiveGates
 from keelwatch.producers.sdk.reporter import Reporter
+from keelwatch.scope import at_work
 
 
 class WatchingRunner(AgentRunner):

@@ -22,11 +22,11 @@ from agents.run_internal import tool_actions, tool_execution
 
 from keelwatch.errors import CriticalDivergenceError, GateError, UnapprovedToolError
 from keelwatch.identity.probe_play import as_text
-from keelwatch.producers.integrations.known_parents import at_work
 from keelwatch.producers.integrations.openai_agents.run import WatchedRun, running
 from keelwatch.producers.integrations.patching import hook
 from keelwatch.producers.sdk.gated_call import GatedCall, wait_for_gates_async
 from keelwatch.producers.sdk.scripted_tools import ScriptedCallError
+from keelwatch.scope import at_work
 
 
 class _RunStoppedError(CriticalDivergenceError, AgentsException):

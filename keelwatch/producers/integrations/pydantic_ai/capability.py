@@ -15,7 +15,7 @@ from pydantic_ai.messages import ToolReturn
 from pydantic_ai.models import Model, StreamedResponse
 
 from keelwatch.errors import CriticalDivergenceError, GateError
-from keelwatch.producers.integrations.known_parents import KnownParents, at_work
+from keelwatch.producers.integrations.known_parents import KnownParents
 from keelwatch.producers.integrations.patching import hook
 from keelwatch.producers.integrations.pydantic_ai.model import WatchedModel
 from keelwatch.producers.sdk.active_gates import ActiveGates
@@ -23,7 +23,7 @@ from keelwatch.producers.sdk.gated_call import GatedCall, wait_for_gates_async
 from keelwatch.producers.sdk.notices import Notices
 from keelwatch.producers.sdk.reporter import Reporter
 from keelwatch.producers.sdk.scripted_tools import ScriptedCallError
-from keelwatch.scope import Scope, current
+from keelwatch.scope import Scope, at_work, current
 
 _NO_NAME = "agent"
 """Pydantic AI names an agent after its variable, and this is what most are called."""

@@ -10,10 +10,9 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
 from keelwatch.producers.integrations.hooked_call import HookedCall
-from keelwatch.producers.integrations.known_parents import at_work
 from keelwatch.producers.integrations.pydantic_ai.bodies import read_response, request_body
 from keelwatch.producers.sdk.reporter import Reporter
-from keelwatch.scope import Scope
+from keelwatch.scope import Scope, at_work
 
 _WHAT = "a Pydantic AI model call"
 
