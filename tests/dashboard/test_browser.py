@@ -1,47 +1,23 @@
 """The dashboard in Chromium."""
 
 import json
-import shutil
 from urllib.parse import urlencode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.dashboard.browsing import log_in
 from tests.dashboard.deploys import PROMPT, App
 from tests.dashboard.visitor import Visitor
 from tests.support.deployments import ADMIN_KEY, Deployment, healthy
 from tests.support.inbox import SECRET, Inbox
-from tests.support.needs import missing
 from tests.support.processes import free_port, until
 from tests.support.releases import tool
 from tests.support.tool_calls import tool_call
 from tests.support.traffic import traffic
 
-QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-sync"]
 MARKUP = "</script><img src=x class=planted>'\"{{7*7}}"
 ODD_NAME = f"../a/b?c=d&e#f 你好\n{MARKUP}"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    if not (path := shutil.which("chromium")):
-        missing("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-component-update"])
-
-
-@pytest.fixture
-def page(chromium):
-    """It fails the test if a script fails, the policy blocks anything, or another host is asked."""
-    with chromium.new_context(color_scheme="light") as context:
-        page, faults = context.new_page(), []
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", faults.append)
-        page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
-        yield page
-    assert faults == []
 
 
 def with_a_receiver(deployment):
@@ -63,13 +39,6 @@ def one_process(tmp_path_factory):
 @pytest.fixture
 def on_a_cluster(cluster):
     yield from with_a_receiver(cluster)
-
-
-def log_in(page, address, key):
-    page.goto(address)
-    page.get_by_label("API key").fill(key)
-    page.get_by_role("button", name="Log in").click()
-    expect(page.get_by_role("navigation", name="Sections")).to_be_visible()
 
 
 def from_the_alert_to_the_ledger(page, deployment):
