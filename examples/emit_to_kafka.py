@@ -1,5 +1,6 @@
 """Reports straight to Kafka: python emit_to_kafka.py kafka://HOST:9092
 
+It needs the extra `kafka`.
 TLS and SASL come from the KEELWATCH_KAFKA_SECURITY__* variables, or from `kafka_security=KafkaSecurity(...)`.
 """
 

@@ -17,6 +17,7 @@ _EXTRAS = {
         ("chdb", "clickhouse_connect", "pydantic_settings"),
         "serve, replay, keelwatch.toml and the checks of services",
     ),
+    "kafka": (("aiokafka",), "an app that emits straight to Kafka"),
     "mcp": (("mcp",), "keelwatch mcp"),
     "conjecture": (("gplearn",), "conjecture"),
     "transformers": (("sentence_transformers",), "the transformers encoder"),
@@ -99,8 +100,9 @@ def _server(url: str, key: str | None) -> CheckResult:
 
 
 def _topic(url: str, security: KafkaSecurity) -> CheckResult:
-    from keelwatch.producers.sdk.transports import DEFAULT_TOPIC
+    from keelwatch.producers.sdk.transports import DEFAULT_TOPIC, require_kafka
 
+    require_kafka()
     servers, _, topic = url.removeprefix("kafka://").partition("/")
     _, topics = asyncio.run(_look_at_kafka(servers, security))
     if (topic := topic or DEFAULT_TOPIC) not in topics:

@@ -7,11 +7,12 @@ import selectors
 import ssl
 from collections import deque
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any, Protocol
 
 from keelwatch import limits
 from keelwatch.client.api import Api
-from keelwatch.errors import BadInputError, ConfigError, UnavailableError
+from keelwatch.errors import BadInputError, ConfigError, MissingExtraError, UnavailableError
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.producers.sdk.encoded import Encoded
 
@@ -33,6 +34,11 @@ class Transport(Protocol):
 
 def is_kafka(url: str) -> bool:
     return url.startswith("kafka://")
+
+
+def require_kafka() -> None:
+    if not find_spec("aiokafka"):
+        raise MissingExtraError("a kafka:// URL", "kafka")
 
 
 def preload(url: str) -> None:
@@ -76,6 +82,7 @@ class KafkaTransport:
     """A transport to kafka://HOST:PORT[,HOST:PORT...][/TOPIC], for one thread, which also runs its event loop."""
 
     def __init__(self, url: str, security: KafkaSecurity) -> None:
+        require_kafka()
         servers, _, topic = url.removeprefix("kafka://").partition("/")
         if not servers or "@" in url:
             raise ConfigError("a Kafka URL must look like kafka://HOST:9092; credentials go in kafka_security")
