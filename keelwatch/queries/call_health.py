@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Self, get_args
 
 from keelwatch.queries.history import HAPPENED
+from keelwatch.queries.paging import Page, PageCursor, SortOrder
 from keelwatch.queries.selection import Sql
 from keelwatch.records.base import Agent
 from keelwatch.records.call_faults import CallFault
@@ -39,6 +40,7 @@ _NEWEST_FIRST = "received DESC, seq DESC"
 # A score is stored again when its batch is replayed, and sealed again when its stage is.
 _ONCE = "LIMIT 1 BY sipHash64(event_id)"
 _MOST_COPIES = 10
+_BY_FIRST_COPY = SortOrder({"toUnixTimestamp64Micro(first.1)": "Int64", "first.2": "UInt64", "event_id": "String"})
 _MOST_GROUPS, _SMALLEST_GROUP = 40, 5
 
 # The step as the view `scores` has it, at a small part of the cost of that view's joins: the one of the last release
@@ -104,15 +106,15 @@ class CallScope(NamedTuple):
     environment: str | None = None
     step: str | None = None
 
-    def rows(self, condition: str = "true", *, latest: int | None = None, skip: int = 0) -> Sql:
+    def rows(self, condition: str = "true", *, latest: int | None = None, once: bool = True) -> Sql:
         """A query for each of their scores that meets the condition, once. `latest` keeps the newest so many."""
         where = f"{AGENT} AND {ENVIRONMENT} AND {_IN_STEP if self.step else 'true'} AND {condition}"
         sql = f"SELECT event_id, {_COLUMNS} FROM score_rows WHERE {where}"
         if latest:
             # The engine finds a bounded number of rows without sorting them all, but not if it must drop copies too.
-            newest = f"{sql} ORDER BY {_NEWEST_FIRST} LIMIT {(skip + latest) * _MOST_COPIES}"
-            sql = f"SELECT * FROM ({newest}) ORDER BY {_NEWEST_FIRST} {_ONCE} LIMIT {latest} OFFSET {skip}"
-        else:
+            newest = f"{sql} ORDER BY {_NEWEST_FIRST} LIMIT {latest * _MOST_COPIES}"
+            sql = f"SELECT * FROM ({newest}) ORDER BY {_NEWEST_FIRST} {_ONCE} LIMIT {latest}"
+        elif once:
             sql += f" {_ONCE}"
         whom = {"tenant": self.agent.tenant, "agent": self.agent.id}
         return sql, {**whom, "environment": self.environment or "", "step": self.step or ""}
@@ -157,14 +159,16 @@ class CallHealth:
         return {row["agent_id"]: CallFigures.of_row(row) for row in rows}
 
     def with_fault(
-        self, scope: CallScope, fault: CallFault | None, *, until: datetime | None, skip: int, count: int
-    ) -> list[str]:
+        self, scope: CallScope, fault: CallFault | None, *, until: datetime | None, cursor: PageCursor | None, size: int
+    ) -> Page[str]:
         """The ids of events with this fault or with any, newest first. `until` counts to the millisecond."""
         condition = "has(faults, {fault:String})" if fault else "notEmpty(faults)"
         if until:
             condition += f" AND time < {_time(micros(until) + 1_000)}"
-        rows, parameters = scope.rows(condition, latest=count, skip=skip)
-        return [row[0] for row in self._clickhouse.rows(rows, fault=fault or "", **parameters)]
+        rows, parameters = scope.rows(condition, once=False)
+        source = f"(SELECT event_id, min((received, seq)) AS first FROM ({rows}) GROUP BY event_id) WHERE true"
+        page = _BY_FIRST_COPY.page(self._clickhouse, "event_id", source, cursor, size, fault=fault or "", **parameters)
+        return page.holding(event_id for (event_id,) in page.rows)
 
     def _series(self, rows: str, part: str, millis: str, parameters: dict[str, object]) -> CallSeries | None:
         """None if there are no rows. ROLLUP adds a row for the whole, which a quantile cannot be put together for."""

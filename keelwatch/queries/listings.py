@@ -7,13 +7,14 @@ from typing import Literal, cast
 
 from keelwatch.queries.call_outcomes import CALL_COLUMNS, CallOutcome
 from keelwatch.queries.history import SealedHistory, kind_name
+from keelwatch.queries.paging import Page, PageCursor, SortOrder
 from keelwatch.records.base import Agent, Interaction, Record
 from keelwatch.records.decisions import Judgement, ProbeReport
 from keelwatch.records.findings import Finding, Hijack, HijackCleared
 from keelwatch.records.tiers import effective_tier
 from keelwatch.records.wire import decode_header
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
-from keelwatch.sinks.tables import AGENT, KEY_LIST, EventKey, look_up, whose
+from keelwatch.sinks.tables import AGENT, KEY_LIST, KEYS, EventKey, look_up, whose
 
 Sort = Literal["exchanges", "calls", "validated", "blocked", "failed"]
 
@@ -21,6 +22,11 @@ _SORTS = {"exchanges": "tool_status IS NULL", "calls": "tool_status IS NOT NULL"
 _ABOUT = "if(kind = 'probe_report', JSONExtract(record, 'event_ids', 'Array(String)'), [ifNull(event_id, '')])"
 _FINDINGS = "SELECT record, chain, seq FROM finding_rows WHERE kind IN {kinds:Array(String)}"
 _NEWEST = "ORDER BY received DESC, seq DESC LIMIT {count:UInt32} OFFSET {skip:UInt32}"
+_ARRIVAL = {"toUnixTimestamp64Micro(received)": "Int64", "seq": "UInt64", "chain": "String"}
+
+NEWEST_FIRST = SortOrder(_ARRIVAL)
+"""Of a table's rows, by their arrival. An app's clock can put none of them among those that were read."""
+_AS_THEY_HAPPENED = SortOrder({"toUnixTimestamp64Micro(time)": "Int64", **_ARRIVAL}, descending=False)
 
 
 @dataclass(frozen=True)
@@ -48,21 +54,35 @@ class Listings:
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse, self._history = clickhouse, SealedHistory(clickhouse)
 
-    def events(self, agent: Agent, sort: Sort, *, skip: int, count: int) -> list[Scored]:
+    def events(self, agent: Agent, sort: Sort, cursor: PageCursor | None, size: int) -> Page[Scored]:
         """Newest first."""
-        where = _SORTS.get(sort, "tool_status = {sort:String}")
-        sql = f"SELECT id FROM event_rows WHERE {AGENT} AND copy = 'first' AND {where} {_NEWEST}"
-        rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, sort=sort, skip=skip, count=count)
-        return self.scored([(*agent, event_id) for (event_id,) in rows])
+        source = f"event_rows WHERE {AGENT} AND copy = 'first' AND {_SORTS.get(sort, 'tool_status = {sort:String}')}"
+        asked = {"tenant": agent.tenant, "agent": agent.id, "sort": sort}
+        page = NEWEST_FIRST.page(self._clickhouse, "id", source, cursor, size, **asked)
+        return page.holding(self.scored([(*agent, event_id) for (event_id,) in page.rows]))
 
-    def conversation(self, tenant: str, conversation_id: str, *, skip: int, count: int) -> list[Scored]:
+    def conversation(self, tenant: str, conversation_id: str, cursor: PageCursor | None, size: int) -> Page[Scored]:
         """Of every agent that took part, oldest first."""
-        sql = (
-            "SELECT agent_id, id FROM event_rows WHERE tenant = {tenant:String} AND conversation_id = {id:String} "
-            "AND copy = 'first' ORDER BY time, received, seq LIMIT {count:UInt32} OFFSET {skip:UInt32}"
+        source = "event_rows WHERE tenant = {tenant:String} AND conversation_id = {id:String} AND copy = 'first'"
+        asked = {"tenant": tenant, "id": conversation_id}
+        page = _AS_THEY_HAPPENED.page(self._clickhouse, "agent_id, id", source, cursor, size, **asked)
+        return page.holding(self.scored([(tenant, agent_id, event_id) for agent_id, event_id in page.rows]))
+
+    def findings_of(
+        self, agent: Agent, kinds: Sequence[type[Record]], cursor: PageCursor | None, size: int
+    ) -> Page[Sealed]:
+        """Newest first, without their text. One that was sealed twice stands where its first copy does."""
+        source = (
+            "(SELECT id, first.1 AS received, first.2 AS seq, first.3 AS chain FROM ("
+            "SELECT id, min((received, seq, toString(chain))) AS first FROM finding_rows "
+            f"WHERE {AGENT} AND kind IN {{kinds:Array(String)}} GROUP BY kind, id)) WHERE true"
         )
-        rows = self._clickhouse.rows(sql, tenant=tenant, id=conversation_id, skip=skip, count=count)
-        return self.scored([(tenant, agent_id, event_id) for agent_id, event_id in rows])
+        asked = {"tenant": agent.tenant, "agent": agent.id, "kinds": [*map(kind_name, kinds)]}
+        page = NEWEST_FIRST.page(self._clickhouse, "id, chain, seq", source, cursor, size, **asked)
+        keys = [(*agent, row[0]) for row in page.rows]
+        rows = look_up(self._clickhouse, f"{_FINDINGS} AND {KEYS}", keys, kinds=asked["kinds"])
+        copies = {row[1:]: row for row in rows}
+        return page.holding(_sealed([copies[row[1:]] for row in page.rows]))
 
     def findings(
         self,

@@ -80,7 +80,8 @@ def test_the_fleet_is_worst_first_with_the_reports_states_and_can_be_searched(ho
 def test_long_lists_come_a_page_at_a_time_and_skip_nothing(tenant):
     tenant.call("/v1/events", [*(e for n in range(60) for e in traffic(f"a{n:02}", 1)), *traffic("z", 30)])
     assert [name for page in (1, 2) for name, _ in tenant.listed(page=page)] == [*(f"a{n:02}" for n in range(60)), "z"]
-    pages = [tenant.visitor.get("/agent", params={"id": "z", "tab": "events", "page": n}).text for n in (1, 2)]
+    pages = [tenant.visitor.get("/agent", params={"id": "z", "tab": "events"}).text]
+    pages += [tenant.visitor.get(re.search('rel="next" href="(.*?)"', pages[0])[1].replace("&amp;", "&")).text]
     assert re.findall(r"&amp;id=e(\d+)", "".join(pages)) == [str(n) for n in reversed(range(30))]
     assert ['rel="next"' in page for page in pages] == [True, False]
 

@@ -99,10 +99,11 @@ def test_a_step_has_the_calls_that_the_view_gives_it(pipeline, health):
 
 
 def test_a_fault_leads_to_its_events(health):
-    def listed(fault, scope=BOT, until=None, skip=0):
-        return health.with_fault(scope, fault, until=until, skip=skip, count=3)
+    def listed(fault, scope=BOT, until=None, cursor=None):
+        return health.with_fault(scope, fault, until=until, cursor=cursor, size=3).rows
 
-    assert listed(None) + listed(None, skip=3) == ["e53", "e52", "e51", "e50"]
+    second = health.with_fault(BOT, None, until=None, cursor=None, size=3).next
+    assert listed(None) + listed(None, cursor=second) == ["e53", "e52", "e51", "e50"]
     assert listed("cut") == listed("cut", BOT._replace(step="router")) == ["e53"]
     assert listed("error", until=NOON + timedelta(minutes=51)) == ["e51", "e50"]
     assert listed("empty") == [] and listed("empty", BOT._replace(environment="staging")) == ["e54"]

@@ -29,7 +29,7 @@ def test_the_view_and_the_dashboard_give_an_event_the_same_effective_tier(tmp_pa
             findings += [ProbeReport.now(bot, outcome=each, started="2026-01-01T00:00Z", **run) for each in outcomes]
         pipeline.log.append(findings)
         pipeline.step("seal")
-        listed = Listings(pipeline.store.clickhouse).events(bot, "exchanges", skip=0, count=len(cases))
+        listed = Listings(pipeline.store.clickhouse).events(bot, "exchanges", None, len(cases)).rows
         in_view = pipeline.rows("SELECT id, tier FROM scores ORDER BY seq")
         assert changed_view(pipeline.store.clickhouse) is None
     assert [(each.event.id, each.tier) for each in reversed(listed)] == in_view

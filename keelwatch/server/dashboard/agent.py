@@ -8,6 +8,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from keelwatch.queries.call_health import CallHealth, CallScope
 from keelwatch.queries.listings import Listings
 from keelwatch.queries.overview import Activity, Overview, Point
+from keelwatch.queries.paging import PageCursor
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.records.base import PRODUCTION, Agent, Record
 from keelwatch.records.call_faults import CallFault
@@ -17,7 +18,7 @@ from keelwatch.server.dashboard.call_health import SPANS, health_tab
 from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.fleet_summary import configured
 from keelwatch.server.dashboard.releases import environments_of, release_page, releases_tab, running_ids
-from keelwatch.server.dashboard.visit import Order, OwnId, PageNumber, SearchText, Visit, Visiting
+from keelwatch.server.dashboard.visit import Cursor, Order, OwnId, SearchText, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples, state_of, unenforced_notice
 from keelwatch.server.routes import agents as api
 from keelwatch.server.routes.probes import post_probe
@@ -45,6 +46,7 @@ Millis = Annotated[int | None, Query(gt=-(10**13), lt=10**14)]
 def agent_page(
     visit: Visiting,
     agent_id: OwnId,
+    cursor: Cursor,
     tab: Tab = "overview",
     span: ChartSpan = "latest",
     only: Only = "calls",
@@ -53,7 +55,6 @@ def agent_page(
     release: SearchText = "",
     fault: Literal["any", CallFault] | None = None,
     until: Millis = None,
-    page: PageNumber = 1,
 ) -> Response:
     services, agent = visit.services, visit.caller.agent(agent_id)
     overview, resolved = Overview(services.store.clickhouse), services.store.registry.resolve(agent)
@@ -75,14 +76,14 @@ def agent_page(
         end = _last_event(overview, agent, activity, scope.environment) if period else None
         shown = health_tab(services.store.clickhouse, scope, period, end)
     elif tab == "events" and fault:
-        shown = _with_fault(services.store.clickhouse, scope, None if fault == "any" else fault, until, page)
+        shown = _with_fault(services.store.clickhouse, scope, None if fault == "any" else fault, until, cursor)
     elif tab == "releases" and release:
         template, shown = "agent_release.html", release_page(visit, agent, release)
     elif tab == "releases":
         length = period.length if period else None
-        shown = releases_tab(visit, agent, environment=environment, step=step, span=length, page=page)
+        shown = releases_tab(visit, agent, environment=environment, step=step, span=length, cursor=cursor)
     else:
-        shown = _listing(Listings(services.store.clickhouse), agent, tab, only, page)
+        shown = _listing(Listings(services.store.clickhouse), agent, tab, only, cursor)
     return visit.page(
         template,
         agent_id=agent.id,
@@ -107,7 +108,6 @@ def agent_page(
         only=only,
         fault=fault,
         environment=environment,
-        page=page,
         **shown,
     )
 
@@ -160,31 +160,29 @@ def _time(millis: int) -> datetime:
 
 
 def _with_fault(
-    clickhouse: ClickHouse, scope: CallScope, fault: CallFault | None, millis: int | None, page: int
+    clickhouse: ClickHouse, scope: CallScope, fault: CallFault | None, millis: int | None, cursor: PageCursor | None
 ) -> dict[str, Any]:
     until = None if millis is None else _time(millis)
-    ids = CallHealth(clickhouse).with_fault(scope, fault, until=until, skip=(page - 1) * PAGE, count=PAGE + 1)
+    page = CallHealth(clickhouse).with_fault(scope, fault, until=until, cursor=cursor, size=PAGE)
     return {
-        "rows": Listings(clickhouse).scored([(*scope.agent, event_id) for event_id in ids[:PAGE]]),
-        "more": len(ids) > PAGE,
+        "rows": Listings(clickhouse).scored([(*scope.agent, event_id) for event_id in page.rows]),
+        "page": page,
         "charted": scope.environment or PRODUCTION,
         "step": scope.step,
         "until": until,
     }
 
 
-def _listing(listings: Listings, agent: Agent, tab: Tab, only: Only, page: int) -> dict[str, Any]:
+def _listing(listings: Listings, agent: Agent, tab: Tab, only: Only, cursor: PageCursor | None) -> dict[str, Any]:
     if tab == "kernel":
         return {}
-    size = PROBE_RUNS if tab == "probes" else PAGE
-    part: dict[str, Any] = {"skip": (page - 1) * size, "count": size + 1}
     if tab in ("events", "calls"):
-        events = listings.events(agent, only if tab == "calls" else "exchanges", **part)
-        calls = [(*agent, each.event.id) for each in events if each.event.tool_status]
+        events = listings.events(agent, only if tab == "calls" else "exchanges", cursor, PAGE)
+        calls = [(*agent, each.event.id) for each in events.rows if each.event.tool_status]
         suspect = {each.record.event_id for each in listings.about(calls, [SuspectResult])}
-        return {"rows": events[:size], "more": len(events) > size, "suspect": suspect}
-    found = listings.findings(agent.tenant, FINDINGS[tab], agent_id=agent.id, **part)
-    return {"rows": [each.record for each in listings.with_text(found[:size])], "more": len(found) > size}
+        return {"rows": events.rows, "page": events, "suspect": suspect}
+    found = listings.findings_of(agent, FINDINGS[tab], cursor, PROBE_RUNS if tab == "probes" else PAGE)
+    return {"rows": [each.record for each in listings.with_text(found.rows)], "page": found}
 
 
 @router.post("/agent/quarantine")

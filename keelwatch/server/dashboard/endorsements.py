@@ -3,7 +3,8 @@
 from fastapi import APIRouter, Response
 
 from keelwatch.identity.endorsement import MIN_TRIAL_SECONDS
-from keelwatch.server.dashboard.visit import AgentId, Order, PageNumber, Visiting
+from keelwatch.queries.paging import page_of
+from keelwatch.server.dashboard.visit import AgentId, Cursor, Order, Visiting
 from keelwatch.server.routes import rules as api
 
 router = APIRouter()
@@ -12,11 +13,12 @@ PAGE = 25
 
 
 @router.get("/endorsements")
-def endorsements_page(visit: Visiting, decided: bool = False, page: PageNumber = 1) -> Response:
+def endorsements_page(visit: Visiting, cursor: Cursor, decided: bool = False) -> Response:
     found = api.get_endorsements(visit.caller, visit.services)
     waiting = [each for each in found if each.decision in ("pending", "staged")]
-    listed = [each for each in reversed(found) if each.decision in ("approved", "rejected")] if decided else waiting
-    shown = listed[(page - 1) * PAGE : page * PAGE]
+    listed = [each for each in found if each.decision in ("approved", "rejected")] if decided else waiting
+    page = page_of(listed, lambda e: (e.proposed_at.timestamp(), e.agent_id, e.id), cursor, PAGE, descending=decided)
+    shown = page.rows
     resolved_agents = visit.services.store.registry.resolve_all(visit.caller.agent(each.agent_id) for each in shown)
     return visit.page(
         "endorsements.html",
@@ -26,7 +28,6 @@ def endorsements_page(visit: Visiting, decided: bool = False, page: PageNumber =
         decided=decided,
         trial_minutes=MIN_TRIAL_SECONDS // 60,
         page=page,
-        more=page * PAGE < len(listed),
     )
 
 

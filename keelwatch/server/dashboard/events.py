@@ -22,7 +22,7 @@ from keelwatch.records.findings import Alert, ClaimCheck, Hijack, HijackCleared,
 from keelwatch.records.tiers import effective_tier
 from keelwatch.server.context import Services
 from keelwatch.server.dashboard.origins import origins_of
-from keelwatch.server.dashboard.visit import AgentId, OwnId, PageNumber, SearchText, Visiting
+from keelwatch.server.dashboard.visit import AgentId, Cursor, OwnId, SearchText, Visiting
 from keelwatch.server.routes.ledger import get_audit, get_proof
 from keelwatch.server.routes.recall import post_recall
 from keelwatch.server.routes.scores import get_score
@@ -69,10 +69,10 @@ def proof_file(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
 
 
 @router.get("/conversation")
-def conversation_page(visit: Visiting, conversation_id: OwnId, page: PageNumber = 1) -> Response:
+def conversation_page(visit: Visiting, conversation_id: OwnId, cursor: Cursor) -> Response:
     listings = Listings(visit.services.store.clickhouse)
-    turns = listings.conversation(visit.caller.tenant, conversation_id, skip=(page - 1) * PAGE, count=PAGE + 1)
-    if not turns:
+    page = listings.conversation(visit.caller.tenant, conversation_id, cursor, PAGE)
+    if not (turns := page.rows):
         raise HTTPException(404, f"there is no conversation with the id {conversation_id!r}")
     flags = defaultdict(list)
     kinds = (Judgement, ClaimCheck, SuspectResult, Hijack, HijackCleared)
@@ -84,10 +84,9 @@ def conversation_page(visit: Visiting, conversation_id: OwnId, page: PageNumber 
         conversation_id=conversation_id,
         derived=derived,
         several=derived and are_several(Transcript.of(turn.event.text) for turn in turns if turn.event.text),
-        turns=turns[:PAGE],
+        turns=turns,
         flags=flags,
         page=page,
-        more=len(turns) > PAGE,
     )
 
 

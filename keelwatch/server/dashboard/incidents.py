@@ -7,13 +7,14 @@ from fastapi import APIRouter, Response
 
 from keelwatch.queries.listings import Listings
 from keelwatch.queries.overview import Overview
+from keelwatch.queries.paging import page_of
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.queries.verdicts import verdict_against
 from keelwatch.records.decisions import ProbeReport
 from keelwatch.records.findings import Alert, IncidentAction
 from keelwatch.records.releases import Release
 from keelwatch.server.dashboard.charts import score_chart
-from keelwatch.server.dashboard.visit import Order, PageNumber, Visit, Visiting
+from keelwatch.server.dashboard.visit import Cursor, Order, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples, unenforced_notice
 from keelwatch.server.routes import incidents as api
 from keelwatch.stream_agents.state.incidents import Incident
@@ -25,18 +26,20 @@ POINTS_BEFORE, POINTS_AFTER = 400, 300
 
 
 @router.get("/incidents")
-def incidents_page(visit: Visiting, resolved: bool = False, page: PageNumber = 1) -> Response:
+def incidents_page(visit: Visiting, cursor: Cursor, resolved: bool = False) -> Response:
     # The incident of a model or of an unapproved change speaks for its parts, and lists them on its own page.
-    listed = sorted((each for each in visit.incidents if not each.part_of), key=Incident.urgency)
-    ended = sorted((each for each in listed if each.resolved), key=lambda each: each.resolved or each.opened)[::-1]
-    shown = ended if resolved else [each for each in listed if not each.resolved]
+    listed = [each for each in visit.incidents if not each.part_of]
+    ended = [each for each in listed if each.resolved]
+    if resolved:
+        page = page_of(ended, lambda each: (-(each.resolved or each.opened).timestamp(), each.id), cursor, PAGE)
+    else:
+        page = page_of((e for e in listed if not e.resolved), lambda each: (*each.urgency(), each.id), cursor, PAGE)
     return visit.page(
         "incidents.html",
-        incidents=shown[(page - 1) * PAGE : page * PAGE],
+        incidents=page.rows,
         counts=(len(listed) - len(ended), len(ended)),
         resolved=resolved,
         page=page,
-        more=page * PAGE < len(shown),
     )
 
 

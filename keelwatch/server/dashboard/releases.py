@@ -8,6 +8,7 @@ from fastapi import APIRouter, HTTPException, Response
 
 from keelwatch.divergence.drift.detector import BASELINE_MIN
 from keelwatch.errors import BadInputError
+from keelwatch.queries.paging import PageCursor, page_of
 from keelwatch.queries.release_runs import ReleaseRuns
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.records.base import PRODUCTION, Agent, Body
@@ -47,7 +48,7 @@ def running_ids(visit: Visit, agent: Agent) -> set[str]:
 
 
 def releases_tab(
-    visit: Visit, agent: Agent, *, environment: str, step: str, span: timedelta | None, page: int
+    visit: Visit, agent: Agent, *, environment: str, step: str, span: timedelta | None, cursor: PageCursor | None
 ) -> dict[str, Any]:
     """An empty `environment` or `step` is all of them."""
     store = visit.services.store
@@ -58,6 +59,7 @@ def releases_tab(
         if (not environment or each.release.environment == store.settings.environment_of(environment))
         and step in ("", each.release.step)
     ]
+    page = page_of(chosen, lambda each: (each.release.number, each.release.release), cursor, PAGE, descending=True)
     return {
         "environments": environments_of(each.release for each in summaries),
         "step": step,
@@ -65,8 +67,8 @@ def releases_tab(
         "matching": len(chosen),
         "timeline": timeline_of(runs, agent, chosen, span),
         "most_lanes": LANES,
-        "rows": chosen[(page - 1) * PAGE : page * PAGE],
-        "more": page * PAGE < len(chosen),
+        "rows": page.rows,
+        "page": page,
         "running": running_ids(visit, agent),
     }
 

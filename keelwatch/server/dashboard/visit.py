@@ -10,6 +10,7 @@ from fastapi import Depends, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from keelwatch import limits
+from keelwatch.queries.paging import CURSOR_CHARS, PageCursor
 from keelwatch.server.context import Services, Serving
 from keelwatch.server.dashboard.rendering import TEMPLATES
 from keelwatch.server.sessions import Session
@@ -24,6 +25,14 @@ OwnId = Annotated[str, Query(alias="id", min_length=1, max_length=limits.NAME_CH
 AgentId = Annotated[str, Query(alias="agent", min_length=1, max_length=limits.NAME_CHARS)]
 SearchText = Annotated[str, Query(max_length=limits.NAME_CHARS)]
 PageNumber = Annotated[int, Query(ge=1, le=2_000)]
+
+
+async def _cursor(page: Annotated[str, Query(max_length=CURSOR_CHARS)] = "") -> PageCursor | None:
+    return PageCursor.parse(page)
+
+
+Cursor = Annotated[PageCursor | None, Depends(_cursor)]
+"""Where in a list the page begins. The macro `cursor_pager` links to the pages beside it."""
 
 
 class LoginNeededError(Exception):
