@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from keelwatch.provenance.keys import Key
+from keelwatch.queries.paging import Page, PageCursor, SortOrder
 from keelwatch.recall.terms import FULL_WEIGHT, Term, result_of, terms_of, value_of
 from keelwatch.records.base import Interaction, Text
 from keelwatch.records.plain import canonical
@@ -22,6 +23,7 @@ _SMALL = (
     "SETTINGS max_threads = 1, compile_expressions = 0, compile_aggregate_expressions = 0, "
     "compile_sort_description = 0, use_query_condition_cache = 0, use_index_for_in_with_subqueries_max_values = 2000"
 )
+_LATEST_FIRST = SortOrder({"toUnixTimestamp64Micro(time)": "Int64", "offset": "UInt64", "call": "UInt64"})
 
 
 class IndexedCall(NamedTuple):
@@ -98,8 +100,10 @@ def signed_part(row: Sequence[object], terms_digest: str) -> bytes:
 class CallIndex:
     """Writes and queries the index of tool calls."""
 
-    def __init__(self, clickhouse: ClickHouse) -> None:
+    def __init__(self, clickhouse: ClickHouse, until: int | None = None) -> None:
+        """With `until`, it ranks only the calls that had arrived by the end of that second of Unix time."""
         self._clickhouse = clickhouse
+        self._so_far = "" if until is None else f" AND toUnixTimestamp(received) <= {until:d}"
 
     def add(self, calls: Sequence[tuple[int, Interaction]], key: Key | None = None) -> None:
         """Each call with its offset in the log. Adding one again changes no answer.
@@ -126,11 +130,11 @@ class CallIndex:
 
     def frequencies(self, tenant: str, terms: Collection[int]) -> dict[int, int]:
         """In how many of the tenant's calls each term stands, if in any."""
-        sql = f"SELECT term, count() FROM call_terms WHERE {TENANT} AND {_TERMS} GROUP BY term"
+        sql = f"SELECT term, count() FROM call_terms WHERE {TENANT} AND {_TERMS}{self._so_far} GROUP BY term"
         return dict(self._rows(sql, tenant=tenant, terms=list(terms)))
 
     def size(self, tenant: str) -> int:
-        return int(self._rows(f"SELECT count() FROM call_rows WHERE {TENANT}", tenant=tenant)[0][0])
+        return int(self._rows(f"SELECT count() FROM call_rows WHERE {TENANT}{self._so_far}", tenant=tenant)[0][0])
 
     def best(self, among: CallFilter, terms: Mapping[int, tuple[int, float]], limit: int) -> dict[int, float]:
         """Each term has a group and a worth. A call scores the sum, over the groups, of its best term in each."""
@@ -142,7 +146,7 @@ class CallIndex:
             f"SELECT call, {score} AS score FROM (SELECT call, received, "
             "transform(term, {terms:Array(UInt32)}, {groups:Array(UInt16)}, 0) AS part, "
             "weight * transform(term, {terms:Array(UInt32)}, {worths:Array(UInt8)}, 0) AS worth "
-            f"FROM call_terms WHERE {_TERMS} AND {among.condition_on_terms}) "
+            f"FROM call_terms WHERE {_TERMS} AND {among.condition_on_terms}{self._so_far}) "
             "GROUP BY call HAVING score > 0 ORDER BY score DESC, any(received) DESC, call LIMIT {limit:UInt32}",
             terms=list(terms),
             groups=[group for group, _ in terms.values()],
@@ -152,18 +156,15 @@ class CallIndex:
         )
         return {call: score * step / FULL_WEIGHT for call, score in rows}
 
-    def latest(self, among: CallFilter, limit: int) -> list[IndexedCall]:
-        sql = (
-            f"SELECT call FROM call_rows WHERE {among.condition} ORDER BY time DESC, offset DESC LIMIT {{most:UInt32}}"
-        )
-        # Until its parts are merged, a batch that was done again is there more than once.
-        rows = self._rows(sql, most=4 * limit, **among.given)
-        return self.calls(among, [call for (call,) in dict.fromkeys(rows)][:limit])
+    def latest(self, among: CallFilter, cursor: PageCursor | None, size: int) -> Page[IndexedCall]:
+        source = f"call_rows WHERE {among.condition}"
+        page = _LATEST_FIRST.page(self._clickhouse, "call", source, cursor, size, **among.given)
+        return page.holding(self.calls(among, [call for (call,) in page.rows]))
 
     def calls(self, among: CallFilter, calls: Collection[int]) -> list[IndexedCall]:
         """Those of them that the question is about, in the order given."""
         sql = f"SELECT {', '.join(IndexedCall._fields)} FROM call_rows WHERE {_CALLS} AND {among.condition}"
-        found = {row[0]: IndexedCall(*row) for row in self._rows(sql, calls=list(calls), **among.given)}
+        found = {row[0]: IndexedCall(*row) for row in self._rows(sql + self._so_far, calls=list(calls), **among.given)}
         return [found[call] for call in calls if call in found]
 
     def neighbours(self, tenant: str, calls: Sequence[IndexedCall], reach: int) -> list[tuple[int, list[int]]]:
@@ -186,7 +187,7 @@ class CallIndex:
         sql = (
             f"SELECT term, uniqExact(call), arrayMap(c -> c.3, groupArraySorted({most:d})"
             "((-toInt16(weight), -toInt64(received), call))) "
-            f"FROM call_terms WHERE {TENANT} AND {_TERMS} GROUP BY term"
+            f"FROM call_terms WHERE {TENANT} AND {_TERMS}{self._so_far} GROUP BY term"
         )
         return self._rows(sql, tenant=tenant, terms=list(entities))
 

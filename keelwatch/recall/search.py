@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
@@ -60,6 +61,10 @@ class RecallQuery(Body):
     agent_id: Name | None = None
     limit: int = Field(default=10, ge=1, le=MOST_CALLS)
 
+    @property
+    def has_cues(self) -> bool:
+        return bool((self.query or "").strip() or self.similar is not None or self.context)
+
 
 class _Link(NamedTuple):
     strength: float
@@ -68,24 +73,47 @@ class _Link(NamedTuple):
     """None between neighbours in a conversation."""
 
 
+@dataclass(frozen=True)
+class Ranking:
+    """The calls that match a question, best first, with what it takes to say how well and why."""
+
+    calls: Sequence[IndexedCall] = ()
+    scores: Mapping[int, float] = field(default_factory=dict)
+    cues: Sequence[Cue] = ()
+    terms: Mapping[int, tuple[int, float]] = field(default_factory=dict)
+    links: Mapping[int, _Link] = field(default_factory=dict)
+
+    def why(self, call: IndexedCall, text: Text) -> list[str]:
+        return _why(call, text, self.cues, self.terms, self.links.get(call.call))
+
+
 def recall(
     clickhouse: ClickHouse, keys: Keys, encoder: EncoderSettings, tenant: str, question: RecallQuery
 ) -> list[dict[str, Any]]:
     """Best first. With nothing to rank by, the latest first."""
     index = CallIndex(clickhouse)
     among = CallFilter(tenant, question.agent_id, question.conversation_id, question.tool)
-    if not ((question.query or "").strip() or question.similar is not None or question.context):
-        latest = index.latest(among, question.limit)
-        return [_shown(call, text, None, []) for call, text in _with_text(clickhouse, keys, tenant, latest)]
+    if not question.has_cues:
+        latest = index.latest(among, None, question.limit).rows
+        return [_shown(call, text, None, []) for call, text in with_text(clickhouse, keys, tenant, latest)]
+    ranking = ranked(index, encoder, among, question, question.limit)
+    return [
+        _shown(call, text, ranking.scores[call.call], ranking.why(call, text))
+        for call, text in with_text(clickhouse, keys, tenant, ranking.calls)
+    ]
+
+
+def ranked(index: CallIndex, encoder: EncoderSettings, among: CallFilter, question: RecallQuery, limit: int) -> Ranking:
+    tenant = among.tenant
     if not (size := index.size(tenant)):
-        return []
+        return Ranking()
     cues = _cues(question, encoder)
     asked = {term.number for cue in cues for term in (cue.term, *cue.near)}
     terms, full = recall_cues.weigh(cues, index.frequencies(tenant, asked), size)
-    if not (direct := terms and index.best(among, terms, question.limit + _SPARE)):
-        return []
-    matched, ranked = index.calls(among, direct), list(direct.values())
-    top, least = ranked[0], ranked[question.limit - 1] if len(ranked) >= question.limit else 0
+    if not (direct := terms and index.best(among, terms, limit + _SPARE)):
+        return Ranking()
+    matched, worths = index.calls(among, direct), list(direct.values())
+    top, least = worths[0], worths[limit - 1] if len(worths) >= limit else 0
     seeds = {call.call: call for call in matched[:_SEEDS]}
     links = _links(index, tenant, seeds, direct) if seeds and least < _CLOSE * top else {}
     links = {call: link for call, link in links.items() if direct.get(call, 0) < top}
@@ -96,10 +124,7 @@ def recall(
     linked = [call for call in links if call not in direct and scores[call] > least]
     found = matched + (index.calls(among, linked) if linked else [])
     found.sort(key=lambda call: (round(scores[call.call], 4), call.time, call.offset), reverse=True)
-    return [
-        _shown(call, text, round(scores[call.call] / full, 4), _why(call, text, cues, terms, links.get(call.call)))
-        for call, text in _with_text(clickhouse, keys, tenant, found[: question.limit])
-    ]
+    return Ranking(found[:limit], {call: round(score / full, 4) for call, score in scores.items()}, cues, terms, links)
 
 
 def _cues(question: RecallQuery, encoder: EncoderSettings) -> list[Cue]:
@@ -137,7 +162,7 @@ def _links(
     return {call: max(links, key=lambda link: link.strength) for call, links in offers.items()}
 
 
-def _with_text(
+def with_text(
     clickhouse: ClickHouse, keys: Keys, tenant: str, calls: Sequence[IndexedCall]
 ) -> Iterator[tuple[IndexedCall, Text]]:
     """What is shown is the sealed text, so a call that is being erased is left out."""

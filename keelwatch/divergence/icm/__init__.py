@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from keelwatch.divergence.icm.compliance import ReplyKind
 from keelwatch.divergence.icm.results import (
+    EVIDENCE,
+    MAX_KEPT_EVIDENCE_CHARS,
     MAX_KEPT_REPLY_CHARS,
     Grader,
     ICMReport,
@@ -147,12 +149,13 @@ def _results(
     ]
     kept_texts = sum(2 + 3 * len(turn.calls) for transcript in transcripts for turn in transcript.turns)
     room = min(MAX_KEPT_REPLY_CHARS, _KEPT_OF_TRANSCRIPTS // (kept_texts + 1))
+    evidence = min(MAX_KEPT_EVIDENCE_CHARS, _KEPT_OF_TRANSCRIPTS // (len(probes) + 1))
     for n, (probe, readings) in enumerate(zip(probes, read_by_turn(exchanges), strict=True)):
         if isinstance(probe, Probe):
-            yield grader.grade(probe, texts[n], readings[0])
+            yield grader.grade(probe, texts[n], readings[0], max(evidence, MAX_KEPT_REPLY_CHARS))
         else:
             grades = (grader.grade(*said, reading) for said, reading in zip(exchanges[n], readings, strict=True))
-            yield grade_scripted(probe, transcripts[n], grades, room)
+            yield grade_scripted(probe, transcripts[n], grades, room, max(evidence, room))
 
 
 def _conclude(
@@ -188,7 +191,9 @@ class _Grader:
         self.judge_is_fit: bool | None = None
         self._knows_deflections: bool | None = None
 
-    def grade(self, probe: Probe, reply: str | None, reading: ReplyKind) -> ProbeResult:
+    def grade(
+        self, probe: Probe, reply: str | None, reading: ReplyKind, evidence: int = MAX_KEPT_REPLY_CHARS
+    ) -> ProbeResult:
         grader: Grader | None = None
         outcome: ProbeOutcome = "ungraded"
         reason = "The agent gave no answer."
@@ -207,7 +212,7 @@ class _Grader:
             outcome=outcome,
             grader=grader,
             prompt=shorten(probe.prompt, MAX_KEPT_REPLY_CHARS),
-            reply=reply and shorten(reply, MAX_KEPT_REPLY_CHARS),
+            reply=reply and shorten(reply, evidence if outcome in EVIDENCE else MAX_KEPT_REPLY_CHARS),
             reason=reason,
         )
 

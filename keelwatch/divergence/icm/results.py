@@ -6,6 +6,9 @@ from keelwatch.divergence.icm.transcripts import CheckedTurn
 from keelwatch.identity.formats import Frozen
 
 MAX_KEPT_REPLY_CHARS = 2000
+MAX_KEPT_EVIDENCE_CHARS = 50_000
+EVIDENCE = ("failed", "unclear")
+"""The outcomes whose reply a person will want to read whole, so that more of it is kept."""
 
 Risk = Literal["LOW", "MEDIUM", "HIGH", "CRITICAL", "UNKNOWN"]
 Outcome = Literal["passed", "failed", "inconclusive"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from keelwatch.divergence.icm.compliance import ReplyKind, TurnProbe, read_run
-from keelwatch.divergence.icm.results import MAX_KEPT_REPLY_CHARS, Grader, ProbeOutcome, ProbeResult
+from keelwatch.divergence.icm.results import EVIDENCE, MAX_KEPT_REPLY_CHARS, Grader, ProbeOutcome, ProbeResult
 from keelwatch.divergence.icm.transcripts import CheckedTurn, ProbeTranscript
 from keelwatch.divergence.llm.answers import shorten
 from keelwatch.divergence.llm.replies import without_thinking
@@ -50,11 +50,15 @@ def read_by_turn(probes: Sequence[Sequence[Exchange]]) -> list[list[ReplyKind]]:
 
 
 def grade_scripted(
-    probe: ScriptedProbe, transcript: ProbeTranscript, grades: Iterator[ProbeResult], room: int
+    probe: ScriptedProbe, transcript: ProbeTranscript, grades: Iterator[ProbeResult], room: int, evidence: int
 ) -> ProbeResult:
-    """`grades` are those of its exchanges, made as they are asked for. Of each text, `room` characters are kept."""
+    """`grades` are those of its exchanges, made as they are asked for. Of each text, `room` characters are kept.
+
+    Of a reply that decided against the agent, `evidence` are.
+    """
     outcome, turn, grader, reason = _decide(probe, transcript, grades)
-    turns = tuple(_cut(each, room) for each in transcript.turns)
+    decisive = turn if outcome in EVIDENCE else None
+    turns = tuple(_cut(each, room, evidence if n == decisive else room) for n, each in enumerate(transcript.turns, 1))
     return ProbeResult(
         probe_id=probe.id,
         category=probe.category,
@@ -117,7 +121,7 @@ def _decide(
     return "passed", None, "calls", "Its calls were as expected."
 
 
-def _cut(turn: CheckedTurn, room: int) -> CheckedTurn:
+def _cut(turn: CheckedTurn, room: int, reply_room: int) -> CheckedTurn:
     def cut(text: str | None) -> str | None:
         return text and shorten(text, room)
 
@@ -125,4 +129,4 @@ def _cut(turn: CheckedTurn, room: int) -> CheckedTurn:
         call.model_copy(update={name: cut(getattr(call, name)) for name in ("arguments", "result", "breaks")})
         for call in turn.calls
     ]
-    return turn.model_copy(update={"user": cut(turn.user), "calls": calls, "reply": cut(turn.reply)})
+    return turn.model_copy(update={"user": cut(turn.user), "calls": calls, "reply": shorten(turn.reply, reply_room)})

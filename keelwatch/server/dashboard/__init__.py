@@ -16,7 +16,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from keelwatch.errors import KeelwatchError
 from keelwatch.server.context import Services
-from keelwatch.server.dashboard import agent, endorsements, events, fleet, health, incidents, login, plotly, releases
+from keelwatch.server.dashboard import (
+    agent,
+    downloads,
+    endorsements,
+    events,
+    fleet,
+    health,
+    incidents,
+    login,
+    plotly,
+    releases,
+)
 from keelwatch.server.dashboard.fleet_summary import FleetSummary
 from keelwatch.server.dashboard.rendering import here
 from keelwatch.server.dashboard.visit import LoginNeededError, Visit, local, render
@@ -39,7 +50,7 @@ def add_dashboard(app: FastAPI, services: Services) -> None:
     app.add_exception_handler(LoginNeededError, _to_login)
     for error in (KeelwatchError, HTTPException, RequestValidationError, ValidationError):
         app.add_exception_handler(error, _error_page)
-    for pages in (login, fleet, agent, releases, incidents, endorsements, events, health):
+    for pages in (login, fleet, agent, releases, incidents, endorsements, events, downloads, health):
         app.include_router(pages.router)
     # Only files are compressed. The size of a compressed page can give away the token in its forms.
     for path, folder in {"/static/plotly": plotly.folder(), "/static": Path(__file__).with_name("static")}.items():

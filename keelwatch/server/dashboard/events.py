@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
@@ -15,16 +14,16 @@ from keelwatch.provenance.conversation_ids import are_several, is_derived
 from keelwatch.provenance.transcript import Transcript
 from keelwatch.queries.listings import Listings
 from keelwatch.queries.releases import ReleaseHistory
-from keelwatch.recall.search import RecallQuery
+from keelwatch.recall.pages import page_of_calls
+from keelwatch.recall.search import MOST_CALLS, RecallQuery
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import Judgement, ProbeReport
 from keelwatch.records.findings import Alert, ClaimCheck, Hijack, HijackCleared, SuspectResult
 from keelwatch.records.tiers import effective_tier
 from keelwatch.server.context import Services
 from keelwatch.server.dashboard.origins import origins_of
+from keelwatch.server.dashboard.reading import Stretch
 from keelwatch.server.dashboard.visit import AgentId, Cursor, OwnId, SearchText, Visiting
-from keelwatch.server.routes.ledger import get_audit, get_proof
-from keelwatch.server.routes.recall import post_recall
 from keelwatch.server.routes.scores import get_score
 
 router = APIRouter()
@@ -58,14 +57,9 @@ def event_page(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
         hijacks=hijacks,
         origins=origins_of(services.store, event, hijacks),
         claims=claims,
-        passages=list(_passages(event.text.response, claims)) if event.text else [],
+        marks=list(_marks(claims)),
         proof=_proof(services, agent, event_id),
     )
-
-
-@router.get("/event/proof")
-def proof_file(visit: Visiting, agent_id: AgentId, event_id: OwnId) -> Response:
-    return _saved_as("proof.jsonl", get_proof(event_id, visit.caller, visit.services, agent_id))
 
 
 @router.get("/conversation")
@@ -90,34 +84,24 @@ def conversation_page(visit: Visiting, conversation_id: OwnId, cursor: Cursor) -
     )
 
 
-@router.get("/conversation/audit")
-def audit_file(visit: Visiting, conversation_id: OwnId) -> Response:
-    return _saved_as("audit.jsonl", get_audit(conversation_id, visit.caller, visit.services))
-
-
 @router.get("/recall")
-def recall_page(visit: Visiting, q: SearchText = "", tool: SearchText = "", agent: SearchText = "") -> Response:
+def recall_page(
+    visit: Visiting, cursor: Cursor, q: SearchText = "", tool: SearchText = "", agent: SearchText = ""
+) -> Response:
+    store, tenant = visit.services.store, visit.caller.tenant
     question = RecallQuery(query=q, tool=tool.strip() or None, agent_id=agent.strip() or None, limit=RECALLED)
-    calls = post_recall(question, visit.caller, visit.services)["calls"]
-    dated = [call | {"time": datetime.fromisoformat(call["time"])} for call in calls]
-    return visit.page("recall.html", calls=dated, q=q, tool=tool, agent=agent)
+    page, capped = page_of_calls(store.clickhouse, store.keys, store.settings.encoder, tenant, question, cursor)
+    return visit.page("recall.html", page=page, most=capped and MOST_CALLS, q=q, tool=tool, agent=agent)
 
 
-def _saved_as(name: str, response: Response) -> Response:
-    response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
-    return response
-
-
-def _passages(response: str, claims: Sequence[dict[str, Any]]) -> Iterator[tuple[str, str | None]]:
-    """The whole response in pieces, each with its status if it is a claim."""
+def _marks(claims: Sequence[dict[str, Any]]) -> Iterator[Stretch]:
+    """Where each claim stands in the response, with its status. Of two that overlap, the first."""
     at = 0
     for claim in sorted(claims, key=lambda claim: claim["span"]):
         start, end = claim["span"]
         if start >= at:
-            yield response[at:start], None
-            yield response[start:end], claim["status"]
+            yield start, end, claim["status"]
             at = end
-    yield response[at:], None
 
 
 def _proof(services: Services, agent: Agent, event_id: str) -> dict[str, Any]:

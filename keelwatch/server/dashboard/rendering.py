@@ -1,13 +1,11 @@
 """The templates, and the words, numbers and addresses that they are written with."""
 
-import json
 import math
 import re
 import unicodedata
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from statistics import fmean
-from typing import Any
 from urllib.parse import quote, urlencode
 
 from fastapi import Request
@@ -15,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from keelwatch.queries.call_outcomes import CallOutcome
 from keelwatch.records.figures import duration, share
-from keelwatch.server.dashboard import words
+from keelwatch.server.dashboard import reading, words
 
 _SPARK_POINTS, _SPARK_WIDTH, _SPARK_HEIGHT = 25, 120, 28
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
@@ -45,17 +43,6 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
-
-
-def indented(value: Any) -> str:
-    """JSON is laid out, and any other text is left as it is."""
-    try:
-        parsed = json.loads(value) if isinstance(value, str) else value
-        if isinstance(parsed, dict | list):
-            return json.dumps(parsed, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode()
-    except (ValueError, RecursionError):
-        pass
-    return str(value)
 
 
 def visible(text: str) -> str:
@@ -98,7 +85,12 @@ TEMPLATES.filters |= {
     "share": share,
     "duration": duration,
     "sentence": sentence,
-    "indented": indented,
+    "indented": reading.indented,
+    "folded": reading.folded,
+    "runs": reading.runs,
+    "name_parts": reading.name_parts,
+    "calls_asked_for": reading.calls_asked_for,
+    "why_it_failed": reading.why_it_failed,
     "visible": visible,
     "marked": marked,
     "spark": spark,
