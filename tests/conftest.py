@@ -1,8 +1,11 @@
+import contextlib
 import gc
 import os
 
 import pytest
 
+from tests.support import processes
+from tests.support.forks import ForkServer
 from tests.support.needs import SKIPPED
 
 # As the command does. Idle threads of the matrix library spin, and take the cores from other tests.
@@ -21,6 +24,17 @@ def _no_ambient_settings(monkeypatch, tmp_path_factory):
         if name.startswith("KEELWATCH_") and not name.startswith("KEELWATCH_TEST_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("KEELWATCH_SPOOL_DIR", str(tmp_path_factory.mktemp("spool")))
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    with contextlib.closing(ForkServer()) as server:
+        yield server
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _forks(fork_server, request):
+    processes.fork_server = None if request.node.get_closest_marker("no_forks") else fork_server
 
 
 def _service(kind, tmp_path_factory):

@@ -15,6 +15,8 @@ from tests.support.processes import until
 from tests.support.services import ClickHouse, Redis
 from tests.support.traffic import traffic
 
+pytestmark = pytest.mark.no_forks
+
 SEED = 0
 
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -15,11 +14,9 @@ from keelwatch.divergence.features.refusal import is_refusal
 from tests.docs.manual import PAGES, blocks, commands, inline_code, shows_json, shows_text
 from tests.docs.reader import Reader
 from tests.docs.scenes import SCENES
-from tests.support.data import ROOT
 from tests.support.deployments import Deployment
 from tests.support.inbox import SECRET, Inbox
 from tests.support.llm_server import LLMServer
-from tests.support.processes import Process, clean_env
 from tests.support.providers import Provider
 
 SETTINGS = """
@@ -64,24 +61,19 @@ def judging(request):
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory):
+def world(tmp_path_factory, fork_server):
     with (
         LLMServer(judging) as judge,
         Provider() as model,
         Inbox() as hook,
         Deployment(tmp_path_factory.mktemp("manual")) as server,
-        # The path of a socket has to be short.
-        tempfile.TemporaryDirectory() as programs,
     ):
-        command = [sys.executable, "-m", "tests.docs.forks", programs]
-        server.processes.append(forks := Process(command, server.folder / "forks.log", env=clean_env(), cwd=ROOT))
         server.configure(SETTINGS.format(judge=judge, hook=hook, secret=SECRET))
         (server.folder / "identity").mkdir()
         (server.folder / "identity/shop_probes.yaml").write_text(blocks(PAGES["probes"].read_text())[0].text)
         server.start()
-        forks.wait_for(Path(programs, "keelwatch").exists)
         env = {
-            "PATH": os.pathsep.join([programs, str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PATH": os.pathsep.join([str(fork_server.folder), str(Path(sys.executable).parent), os.environ["PATH"]]),
             "NO_PROXY": "127.0.0.1",
             "no_proxy": "127.0.0.1",
             **dict.fromkeys(("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "OLLAMA_HOST"), model.url),

@@ -2,12 +2,11 @@
 
 import json
 import secrets
-import subprocess
 
 import httpx2
 
 from keelwatch.client.api import Api
-from tests.support.processes import KEELWATCH, Process, clean_env, free_port, listening, until
+from tests.support.processes import KEELWATCH, Process, clean_env, free_port, listening, run_keelwatch, until
 
 ADMIN_KEY = "the-first-admin-key"
 
@@ -48,8 +47,7 @@ class Deployment:
         (self.folder / "keelwatch.toml").write_text(toml)
 
     def run(self, *arguments, status=0, **env):
-        command = [KEELWATCH, *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, env=self.env | env, cwd=self.folder, timeout=240)
+        done = run_keelwatch(*arguments, env=self.env | env, cwd=self.folder)
         assert status is None or done.returncode == status, f"{done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 

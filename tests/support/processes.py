@@ -5,10 +5,15 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+from tests.support.forks import Fork
+
 KEELWATCH = str(Path(sys.executable).with_name("keelwatch"))
+fork_server = None
+"""Set while pytest runs, but for tests that are marked `no_forks`. Benchmarks start new interpreters."""
 
 
 def free_port():
@@ -40,6 +45,26 @@ def clean_env(**extra):
     return {name: value for name, value in os.environ.items() if not name.startswith("KEELWATCH_")} | extra
 
 
+def _started(command, *, stdout, stderr, env, cwd):
+    command, env = [str(part) for part in command], dict(os.environ if env is None else env)
+    if command[0] == KEELWATCH and fork_server and fork_server.suits(env):
+        return Fork(fork_server, command[1:], stdout=stdout, stderr=stderr, env=env, cwd=cwd)
+    return subprocess.Popen(command, stdout=stdout, stderr=stderr, stdin=subprocess.DEVNULL, env=env, cwd=cwd)
+
+
+def run_keelwatch(*arguments, env, cwd=None):
+    """Runs the command to its end, and gives its status and output."""
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        popen = _started([KEELWATCH, *arguments], stdout=stdout, stderr=stderr, env=env, cwd=cwd)
+        try:
+            status = popen.wait(240)
+        finally:
+            popen.kill()
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
+
+
 class Process:
     """Its output goes to a log file, which a failure shows."""
 
@@ -49,9 +74,7 @@ class Process:
 
     def start(self):
         with self.log.open("ab") as log:
-            self.popen = subprocess.Popen(
-                self.command, stdout=log, stderr=log, stdin=subprocess.DEVNULL, env=self._env, cwd=self._cwd
-            )
+            self.popen = _started(self.command, stdout=log, stderr=log, env=self._env, cwd=self._cwd)
 
     @property
     def output(self):
