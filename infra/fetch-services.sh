@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Fetches what the tests run as plain processes: Kafka, Redis, docker-compose, Alertmanager, promtool and Chromium.
+# Fetches what the tests run as plain processes: Kafka, Redis, SeaweedFS, docker-compose, Helm, etcd,
+# kube-apiserver, Alertmanager, promtool and Chromium.
 # With the argument `node`, it fetches Node instead, which the TypeScript SDK needs before anything is built.
 # They go into .services/ where they can, and otherwise come from Debian, which needs root.
 # What cannot be had is named, and its tests are skipped. In CI that is a failure.
@@ -76,6 +77,7 @@ fi
 
 fetch_kafka || lacking+=("Kafka (needs Java 17 and Maven, or micromamba)")
 have redis-server redis-server redis-server || lacking+=("Redis (needs redis-server, or micromamba)")
+have weed seaweedfs "" || lacking+=("SeaweedFS (needs weed on PATH, or micromamba)")
 have docker-compose docker-compose "" || lacking+=("docker-compose (needs it on PATH, or micromamba)")
 command -v alertmanager >/dev/null || have prometheus-alertmanager "" prometheus-alertmanager ||
     lacking+=("Alertmanager (needs it on PATH, or root on Debian)")

@@ -46,6 +46,10 @@ class StoreBusyError(UnavailableError):
     """Another process holds the embedded store. Go through its server, or wait for it to end."""
 
 
+class StorageError(UnavailableError):
+    """The folder or the bucket for checkpoints cannot be used. Go on sealing, and sign later."""
+
+
 class CriticalDivergenceError(KeelwatchError):
     """The agent is quarantined, and stays so until an operator resets it."""
 

@@ -73,6 +73,30 @@ class BreakerSettings(Section):
     pause: Annotated[Seconds, Field(gt=0)] = 15
 
 
+class BucketSettings(Section):
+    """The S3-compatible storage that checkpoints go to. Without a key, AWS's usual sources of credentials are used."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    name: str = Field(pattern=r"^[A-Za-z0-9_.-]+$")
+    prefix: str | None = Field(default=None, pattern=r"^/?[A-Za-z0-9_-][A-Za-z0-9_./-]*$")
+    """By default the namespace."""
+    endpoint: str | None = Field(default=None, pattern=r"^https?://[^@\s]+$")
+    region: str | None = None
+    addressing: Literal["auto", "path", "virtual"] = "auto"
+    ca_file: Path | None = None
+    access_key_id: str | None = None
+    secret_access_key: SecretStr | None = None
+    every: Annotated[Seconds, Field(le=3_600)] = 30
+    """Between a busy chain's checkpoints. Each is an object that stays."""
+
+    @model_validator(mode="after")
+    def _key_is_whole(self) -> Self:
+        if bool(self.access_key_id) != bool(self.secret_access_key):
+            raise ValueError("access_key_id and secret_access_key go together")
+        return self
+
+
 class Declaration(Section):
     """The settings that an app may also declare for its own agent."""
 
@@ -115,7 +139,10 @@ class Settings(Section):
 
     data: Path = Path("keelwatch-data")
     keys_dir: Path | None = None
+    keys_read_only: bool = False
+    """The keys are given, as in a mounted secret. Keelwatch makes and changes none."""
     checkpoints_dir: Path | None = None
+    checkpoint_bucket: BucketSettings | None = None
     checkpoint_webhook: SecretStr | None = None
     verify_every: Seconds = 60
     stalled_after: Annotated[Seconds, Field(gt=0)] = 120

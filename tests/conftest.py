@@ -14,6 +14,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 # Pydantic AI would ask its makers' host for the latest version.
 os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+# botocore would ask a cloud's metadata service for credentials.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 RUNTIMES = ["embedded", pytest.param("cluster", marks=pytest.mark.cluster)]
 
@@ -59,6 +61,11 @@ def redis(tmp_path_factory):
 @pytest.fixture(scope="session")
 def clickhouse(tmp_path_factory):
     yield from _service("ClickHouse", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    yield from _service("SeaweedFS", tmp_path_factory)
 
 
 def _deployment(runtime, folder, request):

@@ -1,11 +1,16 @@
 """`keelwatch keys`: API keys, and the keys that sign the ledger."""
 
+from pathlib import Path
+
 import click
 
 from keelwatch.cli.connect import Target, with_target
 from keelwatch.cli.options import json_option
 from keelwatch.cli.output import note, print_json, print_table, say, when
+from keelwatch.errors import ConfigError
 from keelwatch.records.base import DEFAULT_TENANT
+
+_KEYS_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.group()
@@ -65,3 +70,37 @@ def rotate(target: Target) -> None:
     """
     with target.deciding() as api:
         click.echo(api.post("/v1/rotate")["key"])
+
+
+@keys.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+def generate(folder: Path) -> None:
+    """Make a new store's keys and its first admin key in FOLDER, for a read-only secret. Prints the public key."""
+    from keelwatch.provenance.keys import Keys
+    from keelwatch.stream_agents.state.api_keys import write_admin_key
+
+    if any(folder.glob("*.key")):
+        raise ConfigError(f"{folder} holds keys already. Name a new folder, or rotate them with `keelwatch keys stage`")
+    click.echo(Keys(folder, create=True).signer.public)
+    note(f"The first admin key is in {write_admin_key(folder)}. Back the folder up: the ledger needs these keys.")
+
+
+@keys.command()
+@click.argument("folder", type=_KEYS_FOLDER)
+def stage(folder: Path) -> None:
+    """Begin to rotate read-only keys: add new ones to FOLDER, which verify and do not yet sign."""
+    from keelwatch.provenance.keys import Keys
+
+    Keys(folder, create=False).stage()
+    say("Staged. Once every process has these files, run `keelwatch keys promote`.")
+
+
+@keys.command()
+@click.argument("folder", type=_KEYS_FOLDER)
+def promote(folder: Path) -> None:
+    """Finish that rotation: the staged keys in FOLDER sign, and the old signing key goes. Prints the public key."""
+    from keelwatch.provenance.keys import Keys
+
+    (rotated := Keys(folder, create=False)).promote()
+    click.echo(rotated.signer.public)
+    note("Give every process these files in place of the old ones.")

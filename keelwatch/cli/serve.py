@@ -54,7 +54,8 @@ def _serve(settings: Settings) -> None:
         _warn_of_topics(served.services.store)
         keys = served.services.store.api_keys
         if made := served.admin_key_file:
-            note(f"Made the first admin key. To use it: export KEELWATCH_API_KEY=$(cat {made})")
+            how = "Took" if settings.keys_read_only else "Made"
+            note(f"{how} the first admin key. To use it: export KEELWATCH_API_KEY=$(cat {made})")
         elif settings.api_key and not keys.owner_of(settings.api_key.get_secret_value().strip()):
             note("KEELWATCH_API_KEY is not a key of this store. `keelwatch keys create` makes one.")
         where = "on a cluster" if settings.kafka else f"with its store in {settings.data}"

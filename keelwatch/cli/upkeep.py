@@ -84,7 +84,7 @@ def restore(file: Path, data: Path | None, config: Path | None) -> None:
         raise ConfigError("this restores an embedded store, and the settings name a cluster")
     with working("Restoring"):
         made = backups.restore(file, settings.data, settings.namespace)
-        own_folders = settings.model_copy(update={"keys_dir": None, "checkpoints_dir": None})
+        own_folders = settings.model_copy(update=dict.fromkeys(("keys_dir", "checkpoints_dir", "checkpoint_bucket")))
         with open_pipeline(own_folders, calls_out=False) as pipeline:
             pipeline.store.log.append([Restoration.now(FLEET, operator=local_user(), backup_time=made)])
             pipeline.settle(600)

@@ -5,9 +5,11 @@ import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from keelwatch.errors import BadInputError, BrokenLedgerError, UnavailableError
 from keelwatch.operations.verify_chain import Audit, Auditor, TableCursor, chain_rows
+from keelwatch.operations.verify_checkpoints import check_history
 from keelwatch.operations.verify_index import Finished
 from keelwatch.operations.verify_tables import last_rows
 from keelwatch.provenance import bundles, merkle
@@ -53,6 +55,8 @@ def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> I
         problems.append(f"the view {view} was redefined or dropped; `keelwatch rebuild` puts it back")
     for progress in auditor.run([*own.values(), *heads, *map(Checkpoint.parse, kept)], starts, written, indexed):
         if progress.done:
+            if not progress.problems:
+                yield from (replace(progress, done=False) for _ in check_history(store, progress, starts))
             progress.problems += problems
             progress.warnings += warnings
             _remember(verified, auditor, progress)

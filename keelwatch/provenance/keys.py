@@ -30,6 +30,8 @@ class Keys:
     """A store's secret keys, in generations. A rotation adds one.
 
     Generation N has chain-N.key for entries and signing-N.key for checkpoints. digest.key stays: ids derive from it.
+    A generation is first staged, with its chain key in next-chain-N.key: it then verifies, and does not yet sign. So
+    processes that each have a copy of the folder can all learn of it before any uses it.
     """
 
     def __init__(self, folder: Path, *, create: bool) -> None:
@@ -50,33 +52,60 @@ class Keys:
 
     @property
     def signer(self) -> Signer:
-        return Signer(_secret(self._path("signing", self.generation)))
+        generation = self.generation
+        try:
+            return Signer(_secret(self._path("signing", generation)))
+        except ConfigError:
+            if self.generation == generation:
+                raise
+            return self.signer
+
+    @property
+    def is_staged(self) -> bool:
+        return self._path("next-chain", self.generation + 1).exists()
 
     @property
     def handovers(self) -> list[str]:
-        return [(self._folder / f"handover-{n}.note").read_text("utf-8") for n in range(2, self.generation + 1)]
+        return [_read(self._handover(n)) for n in range(2, self.generation + 1)]
 
     @property
     def trust(self) -> Trust:
-        return Trust(self.signer.public, self.handovers)
+        staged = self._handover(self.generation + 1)
+        return Trust(self.signer.public, [*self.handovers, *([_read(staged)] if staged.exists() else [])])
 
     def knows(self, key_id: str) -> Key | None:
         for key in self._chain_keys:
             if key.id == key_id:
                 return key
-        return next((key for key in self._current() if key.id == key_id), None)
+        staged = []
+        # Before the others are looked for, since it may become one of them at any moment.
+        with contextlib.suppress(ConfigError):
+            staged.append(Key(_secret(self._path("next-chain", self.generation + 1))))
+        return next((key for key in (*staged, *self._current()) if key.id == key_id), None)
 
     def made(self, key_id: str, data: bytes, mac: str) -> bool:
         key = self.knows(key_id)
         return key is not None and compare_digest(key.sign(data).encode(), mac.encode())
 
     def rotate(self) -> None:
+        self.stage()
+        self.promote()
+
+    def stage(self) -> None:
+        """Makes the next generation, unless it is there."""
+        new, signer = self.generation + 1, self.signer
+        write_once(path := self._path("signing", new), secrets.token_hex(32))
+        write_once(self._handover(new), signer.hand_over(Signer(_secret(path))).rstrip("\n"))
+        write_once(self._path("next-chain", new), secrets.token_hex(32))
+
+    def promote(self) -> None:
         """Old chain keys stay, to verify old entries. The old signing key goes: its handover vouches for the new."""
-        old, signer = self.generation, self.signer
-        write_once(path := self._path("signing", old + 1), secrets.token_hex(32))
-        write_once(self._folder / f"handover-{old + 1}.note", signer.hand_over(Signer(_secret(path))).rstrip("\n"))
-        # Last, because this file is what makes the generation count.
-        write_once(self._path("chain", old + 1), secrets.token_hex(32))
+        old = self.generation
+        if not (staged := self._path("next-chain", old + 1)).exists():
+            raise ConfigError(f"no new keys are staged in {self._folder}: run `keelwatch keys stage` first")
+        # This file is what makes the generation count.
+        write_once(self._path("chain", old + 1), _secret(staged).hex())
+        staged.unlink(missing_ok=True)
         self._path("signing", old).unlink(missing_ok=True)
 
     def _current(self) -> list[Key]:
@@ -89,17 +118,25 @@ class Keys:
     def _path(self, use: str, generation: int) -> Path:
         return self._folder / f"{use}-{generation}.key"
 
+    def _handover(self, generation: int) -> Path:
+        return self._folder / f"handover-{generation}.note"
 
-def _secret(path: Path) -> bytes:
+
+def _read(path: Path) -> str:
     try:
-        secret = bytes.fromhex(path.read_text("ascii"))
+        return path.read_text("utf-8", errors="replace")
     except FileNotFoundError:
         raise ConfigError(
-            f"the key {path} is missing, and this store was made with it. Restore the file, or set "
-            "keys_dir to the folder that holds it"
+            f"the key {path} is missing. Restore the file, or set keys_dir to the folder that holds it. "
+            "For a new store whose keys are read-only, `keelwatch keys generate` makes them"
         ) from None
     except OSError as error:
         raise ConfigError(f"cannot read the key {path}: {error.strerror}") from None
+
+
+def _secret(path: Path) -> bytes:
+    try:
+        secret = bytes.fromhex(_read(path))
     except ValueError:
         secret = b""
     if len(secret) != 32:

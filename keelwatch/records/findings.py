@@ -27,6 +27,7 @@ AlertKind = Literal[
     "gap",
     "dead_letter",
     "ledger_broken",
+    "checkpoints_unsaved",
 ]
 Severity = Literal["info", "warning", "critical"]
 

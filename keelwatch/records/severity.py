@@ -9,6 +9,7 @@ OPENS_AS: dict[AlertKind, Severity] = {
     "stalled": "critical",
     "gap": "critical",
     "ledger_broken": "critical",
+    "checkpoints_unsaved": "critical",
 }
 WITHOUT_AGENT_OPENS_AS: dict[AlertKind, Severity] = {"outage": "critical"}
 """An outage of no one agent's is the judge's."""

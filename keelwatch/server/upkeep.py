@@ -15,6 +15,7 @@ from keelwatch.operations import watchdog
 from keelwatch.operations.audit import verify
 from keelwatch.operations.erasure import keep_erased
 from keelwatch.operations.notifications.dispatcher import LOOK_EVERY, open_dispatchers
+from keelwatch.operations.rotations import RotationSealer
 from keelwatch.server.late_names import LateNames
 from keelwatch.sinks.checkpoints import post_checkpoint
 from keelwatch.stream_agents.pipeline import Pipeline
@@ -39,7 +40,10 @@ def upkeep(pipeline: Pipeline, late_names: LateNames) -> Iterator[None]:
     if settings.verify_every:
         tasks.append((_Verifier(pipeline, stopping), min(settings.verify_every, 10), settings.verify_every))
     if webhook := settings.checkpoint_webhook:
-        tasks.append((partial(_send_checkpoints, pipeline.store, webhook.get_secret_value(), sent={}), 0, _SEND_EVERY))
+        every = max(_SEND_EVERY, settings.checkpoint_bucket.every if settings.checkpoint_bucket else 0)
+        tasks.append((partial(_send_checkpoints, pipeline.store, webhook.get_secret_value(), sent={}), 0, every))
+    if settings.keys_read_only:
+        tasks.append((RotationSealer(pipeline.store), 0, _SEND_EVERY))
     with open_dispatchers(pipeline.store, stopping) as one_for_each_receiver:
         tasks += [(dispatcher, 0, LOOK_EVERY) for dispatcher in one_for_each_receiver]
         threads = [threading.Thread(target=_repeat, args=(*task, stopping), daemon=True) for task in tasks]

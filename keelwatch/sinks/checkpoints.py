@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from keelwatch.errors import UnavailableError
+from keelwatch.errors import StorageError, UnavailableError
 from keelwatch.provenance.keys import sync_folder
 from keelwatch.sinks.notifiers.base import UndeliveredError, new_client, request
 
@@ -41,9 +41,9 @@ class CheckpointFolder:
         except Timeout:
             yield False
         except OSError as error:
-            raise UnavailableError(f"cannot write checkpoints to {self._folder}: {error.strerror}") from None
+            raise StorageError(f"cannot write checkpoints to {self._folder}: {error.strerror}") from None
 
-    def replace(self, chain: str, note: str) -> None:
+    def keep(self, chain: str, note: str) -> None:
         """Only with the chain's lock."""
         draft = self._path(chain).with_suffix(".draft")
         with draft.open("w", encoding="utf-8") as file:

@@ -26,7 +26,9 @@ from keelwatch.stream_agents.stages.score.stage import ScoreStage
 from keelwatch.stream_agents.stages.seal.stage import SealStage
 from keelwatch.stream_agents.stages.tools.stage import ToolsStage
 from keelwatch.stream_agents.stages.triage.stage import TriageStage
+from keelwatch.stream_agents.state.alarm import StorageAlarm
 from keelwatch.stream_agents.state.budget import JudgeBudget
+from keelwatch.stream_agents.state.checkpoint_rounds import CheckpointRounds
 from keelwatch.stream_agents.state.sampled_conversations import SampledConversations
 from keelwatch.stream_agents.store import Store, open_store
 from keelwatch.stream_agents.topology import STAGES, stages_of
@@ -54,7 +56,7 @@ def make_stages(
             store.clickhouse,
             store.keys,
             store.heads,
-            store.checkpoints,
+            sign=CheckpointRounds(store.checkpoints, store.state, StorageAlarm(log, store.state), settings),
             rebuild=lambda: rebuild_if_lost(store),
             scrub=log.scrub,
         ),

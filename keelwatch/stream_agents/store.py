@@ -45,7 +45,7 @@ class Store:
         self.heads, self.verified = ChainHeads(state, keys), ChainHeads(state, keys, "verified")
         self.incidents, self.last_seen = Incidents(state), LastSeenStore(state)
         self.breakers, self.alarm = Breakers(log, state, settings.breaker), LedgerAlarm(log, state)
-        self.checkpoints = Checkpoints(settings.checkpoints_folder, self.heads, self.ledger, keys, self.alarm)
+        self.checkpoints = Checkpoints(settings, self.heads, self.ledger, keys, self.alarm)
         self.probes, self.api_keys = ProbeQueue(state, settings), ApiKeys(log, state, settings, keys)
 
     @functools.cached_property
@@ -143,12 +143,12 @@ def _keys(settings: Settings, identity: Collection[StoreIdentity], clickhouse: C
     """A process with keys of its own would sign entries that nobody else can verify, so it is refused."""
     founded = identity.get("founding")
     signed_with = [] if founded else clickhouse.rows("SELECT key_id FROM ledger LIMIT 1000")
-    keys = Keys(settings.keys_folder, create=not (founded or signed_with))
+    keys = Keys(settings.keys_folder, create=not (founded or signed_with or settings.keys_read_only))
     ours = StoreIdentity(digest_key=keys.digest.id)
     strange = signed_with and not any(keys.knows(key_id) for (key_id,) in set(signed_with))
     if strange or identity.update("founding", lambda found: found or ours) != ours:
         raise ConfigError(
             f"the keys in {settings.keys_folder} are not the ones that this store was made with. "
-            "Every process of a deployment needs the same keys_dir"
+            "Every process of a deployment needs the same keys"
         )
     return keys

@@ -13,7 +13,7 @@ import pytest
 from tests.support import data, deployments, processes, services
 
 SLOW_MARKS = {"slow", "cluster", "install", "litellm", "transformers"}
-SLOW_FIXTURES = {"kafka", "redis", "clickhouse", "chromium", "minilm"}
+SLOW_FIXTURES = {"kafka", "redis", "clickhouse", "s3", "chromium", "minilm"}
 """The last is the ONNX model, which takes seconds to embed the examples of a kernel's rules."""
 
 _PYTHON_PROGRAMS = str(Path(sys.executable).parent)

@@ -1,6 +1,8 @@
 """Real services, run as plain processes on loopback: Kafka and Redis with the settings in docker-compose.yml."""
 
+import json
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -66,6 +68,58 @@ class Redis:
 
     def wait(self):
         self.process.wait_for(lambda: listening(self.port))
+
+
+class SeaweedFS:
+    """S3-compatible storage. Its user `keelwatch` may list, read and add objects, and may delete none."""
+
+    def __init__(self, folder):
+        import botocore.session
+
+        parts = ("master", "volume", "filer", "s3")
+        ports = {f"{part}.{name}": free_port() for part in parts for name in ("port", "port.grpc")}
+        self.port = ports["s3.port"]
+        self.url = f"http://127.0.0.1:{self.port}"
+        users = [
+            {"name": name, "credentials": [{"accessKey": name, "secretKey": PASSWORD}], "actions": actions}
+            for name, actions in (("owner", ["Admin"]), ("keelwatch", ["List", "Read", "Write"]))
+        ]
+        (folder / "s3.json").write_text(json.dumps({"identities": users}))
+        command = [
+            *(program("weed"), "-logtostderr", "server", "-s3", f"-dir={folder}", "-s3.config=s3.json"),
+            *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none"),
+            *("-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"),
+            *("-volume.max=1000", "-master.volumeSizeLimitMB=8", "-volume.minFreeSpace=0"),
+            *(f"-{name}={port}" for name, port in ports.items()),
+        ]
+        self.process = Process(command, folder / "weed.log", cwd=folder)
+        self.owner = botocore.session.Session().create_client(
+            "s3", "us-east-1", endpoint_url=self.url, aws_access_key_id="owner", aws_secret_access_key=PASSWORD
+        )
+        self.process.wait_for(lambda: listening(self.port))
+
+    def bucket(self, *, versioned=False, locked=False):
+        """The settings of a new one."""
+        name = f"test-{secrets.token_hex(4)}"
+        self.owner.create_bucket(Bucket=name, **({"ObjectLockEnabledForBucket": True} if locked else {}))
+        if versioned:
+            self.owner.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
+        if locked:
+            lock = {"ObjectLockEnabled": "Enabled", "Rule": {"DefaultRetention": {"Mode": "COMPLIANCE", "Days": 1}}}
+            self.owner.put_object_lock_configuration(Bucket=name, ObjectLockConfiguration=lock)
+        no_deleting = {
+            "Effect": "Deny",
+            "Principal": "arn:aws:iam::*:user/keelwatch",
+            "Action": ["s3:DeleteObject", "s3:DeleteObjectVersion"],
+            "Resource": f"arn:aws:s3:::{name}/*",
+        }
+        policy = json.dumps({"Version": "2012-10-17", "Statement": [no_deleting]})
+        self.owner.put_bucket_policy(Bucket=name, Policy=policy)
+        credentials = {"access_key_id": "keelwatch", "secret_access_key": PASSWORD}
+        return {"name": name, "endpoint": self.url, "region": "us-east-1", **credentials}
+
+    def versions(self, bucket):
+        return self.owner.list_object_versions(Bucket=bucket["name"]).get("Versions", [])
 
 
 class Alertmanager:

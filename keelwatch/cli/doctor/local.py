@@ -32,7 +32,8 @@ def local_checks(settings: Settings) -> list[Check]:
     if not settings.kafka:
         advice = "Check the folder and its server's log. `keelwatch restore` brings back a backup."
         checks.append(Check("store", partial(_store, settings), advice))
-    if settings.keys_folder.exists() or (not settings.kafka and (settings.data / "clickhouse").exists()):
+    given = settings.keys_read_only or settings.keys_folder.exists()
+    if given or (not settings.kafka and (settings.data / "clickhouse").exists()):
         checks.append(Check("keys", partial(_keys, settings), "Check keys_dir, and who may read it."))
     return checks
 
@@ -106,7 +107,9 @@ def _existing(settings: Settings) -> CheckResult:
 
 def _keys(settings: Settings) -> CheckResult:
     folder = settings.keys_folder
-    if not (settings.data / "clickhouse").exists() and not any(folder.iterdir()):
+    if not (settings.keys_read_only or (settings.data / "clickhouse").exists() or any(folder.iterdir())):
         return CheckResult("skipped", f"none yet in {folder}")
-    Keys(folder, create=False).trust  # noqa: B018 - it reads the signing key and the handovers
-    return CheckResult("ok", f"the ledger's keys in {folder} can be read")
+    keys = Keys(folder, create=False)
+    keys.trust  # noqa: B018 - it reads the signing key and the handovers
+    staged = ", and the next is staged" * keys.is_staged
+    return CheckResult("ok", f"the ledger's keys in {folder} can be read: generation {keys.generation}{staged}")

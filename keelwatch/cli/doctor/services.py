@@ -16,8 +16,9 @@ from keelwatch.cli.doctor.plain import kafka_check, url_check
 from keelwatch.divergence.judge import LLMJudge
 from keelwatch.divergence.llm import ChatClient
 from keelwatch.endpoints import Endpoint
-from keelwatch.errors import ConfigError
+from keelwatch.errors import ConfigError, StorageError
 from keelwatch.identity.catalog import Catalog
+from keelwatch.provenance.keys import Keys
 from keelwatch.receivers import Receiver
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.cluster.log import review_topics
@@ -47,6 +48,9 @@ def service_checks(settings: Settings) -> list[Check]:
         if agent.endpoint
     ]
     checks += [Check(f"receiver {each.name}", partial(_receiver, each), _HOOK_ADVICE) for each in settings.receivers]
+    if settings.checkpoint_bucket:
+        advice = "Check [checkpoint_bucket], that the bucket exists, and that its key may list and read versions."
+        checks.append(Check("checkpoint bucket", partial(_bucket, settings), advice))
     if webhook := settings.checkpoint_webhook:
         checks.append(Check("checkpoint webhook", partial(_reach, webhook.get_secret_value()), _HOOK_ADVICE))
     return checks
@@ -117,6 +121,32 @@ def _clickhouse(url: str) -> CheckResult:
     except ClickHouseError as error:
         name = getattr(error, "name", None)
         raise ConfigError(f"it refused the user or the query ({name})" if name else "it does not answer") from None
+
+
+def _bucket(settings: Settings) -> CheckResult:
+    """It writes nothing, since a locked object could never be taken out again."""
+    from keelwatch.sinks.checkpoint_bucket import CheckpointBucket
+
+    assert settings.checkpoint_bucket
+    bucket = CheckpointBucket(settings.checkpoint_bucket, settings.namespace)
+    notes = bucket.notes()
+    if notes and (settings.keys_folder / "digest.key").exists():
+        trust = Keys(settings.keys_folder, create=False).trust
+        if strange := [chain for chain, note in notes.items() if not trust.once_vouched_for(note)]:
+            detail = f"the checkpoint of {strange[0]} is damaged, or signed with another store's key"
+            return CheckResult("failed", detail, "Give each deployment a prefix of its own. Run `keelwatch verify`.")
+    found = f"it can be read, and has checkpoints of {len(notes)} chains"
+    try:
+        versioned, locked = bucket.protection()
+    except StorageError as error:
+        advice = "Allow s3:GetBucketVersioning and s3:GetBucketObjectLockConfiguration, or check both by hand."
+        return CheckResult("warning", f"{found}; {error}", advice)
+    if not versioned:
+        return CheckResult("warning", f"{found}; a deleted one would leave no trace", "Turn on versioning.")
+    if not locked:
+        advice = "Turn on Object Lock, with a default retention."
+        return CheckResult("warning", f"{found}; whoever may delete versions can remove them", advice)
+    return CheckResult("ok", f"{found}; it keeps versions, and locks them")
 
 
 def _judge(endpoint: Endpoint | None) -> CheckResult:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from fastapi import APIRouter, Response
 
+from keelwatch.errors import StorageError
 from keelwatch.queries.listings import Listings, Sealed
 from keelwatch.records.base import FLEET, Record
 from keelwatch.records.decisions import EndorsementStep, Enrolment, Quarantine, Reset, RuleRefused
@@ -52,7 +53,10 @@ def ledger_page(visit: Visiting, q: SearchText = "", page: PageNumber = 1) -> Re
         count=PAGE + 1,
     )
     heads, verified = store.heads.get(), store.verified.get()
-    signed, _ = store.checkpoints.kept()
+    try:
+        signed, _ = store.checkpoints.kept()
+    except StorageError:
+        signed = {}
     chains = [
         (chain, head.seq, signed[chain].size if chain in signed else 0, verified[chain].seq if chain in verified else 0)
         for chain, head in sorted(heads.items())

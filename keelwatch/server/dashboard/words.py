@@ -158,6 +158,7 @@ INCIDENTS = {
     "stalled": "Pipeline stalled",
     "gap": "Gap in the log",
     "ledger_broken": "Ledger broken",
+    "checkpoints_unsaved": "Checkpoints not saved",
 }
 
 ORIGINS = {

@@ -33,6 +33,7 @@ ENDS_BY_ITSELF = {
     "outage": "the service answers again",
     "stalled": "the pipeline moves again",
     "ledger_broken": "the ledger verifies again",
+    "checkpoints_unsaved": "checkpoints are saved again",
 }
 """To resolve one of these by hand would hide a condition that still holds. It can be silenced."""
 

@@ -111,6 +111,8 @@ def get_public_key(_: Reader, services: Serving) -> dict[str, str]:
 def post_rotate(caller: Admin, services: Serving) -> dict[str, str]:
     """Replaces the keys that sign entries and checkpoints."""
     store = services.store
+    if store.settings.keys_read_only:
+        raise BadInputError("the keys are read-only: rotate them with `keelwatch keys stage` and `keys promote`")
     store.keys.rotate()
     key = str(store.keys.signer.public)
     store.log.append([KeyRotation.now(FLEET, operator=caller.name, public_key=key)])

@@ -1,11 +1,12 @@
 """An incident of Keelwatch itself, which any process may raise and which is announced once."""
 
 from datetime import UTC, datetime
+from typing import ClassVar
 
 from pydantic import AwareDatetime
 
 from keelwatch.records.base import FLEET, derive_id
-from keelwatch.records.findings import Alert
+from keelwatch.records.findings import Alert, AlertKind
 from keelwatch.stream_agents.ports.log import Log
 from keelwatch.stream_agents.ports.state import Collection, State, Stored
 
@@ -17,10 +18,12 @@ class AlarmState(Stored):
     announced: bool = False
 
 
-class LedgerAlarm:
-    """Opens an incident when the ledger does not verify, and resolves it when it does again."""
+class Alarm:
+    """Opens an incident when something is wrong with Keelwatch itself, and resolves it when that is over."""
 
-    KIND = "ledger_broken"
+    KIND: ClassVar[AlertKind]
+    WRONG: ClassVar[str]
+    WELL: ClassVar[str]
 
     def __init__(self, log: Log, state: State) -> None:
         self._log, self._alarms = log, Collection(state, "alarms", AlarmState)
@@ -28,15 +31,27 @@ class LedgerAlarm:
     def sound(self, problem: str) -> None:
         raised = self._alarms.update(self.KIND, lambda found: found or AlarmState(since=datetime.now(UTC)))
         if raised and not raised.announced:
-            self._announce(raised, "opened", f"the ledger does not verify: {problem}")
+            self._announce(raised, "opened", f"{self.WRONG}: {problem}")
             self._alarms.update(self.KIND, lambda found: found and AlarmState(since=found.since, announced=True))
 
     def clear(self) -> None:
         if raised := self._alarms.get(self.KIND):
-            self._announce(raised, "resolved", "the ledger verifies again")
+            self._announce(raised, "resolved", self.WELL)
             self._alarms.update(self.KIND, lambda _: None)
 
     def _announce(self, raised: AlarmState, state: str, summary: str) -> None:
         incident = derive_id(self.KIND, raised.since.isoformat())
         fields = {"alert": self.KIND, "state": state, "incident": incident, "began": raised.since}
         self._log.append([Alert.now(FLEET, id=derive_id(incident, state), summary=summary, **fields)])
+
+
+class LedgerAlarm(Alarm):
+    """The alarm for a ledger that does not verify."""
+
+    KIND, WRONG, WELL = "ledger_broken", "the ledger does not verify", "the ledger verifies again"
+
+
+class StorageAlarm(Alarm):
+    """The alarm for a folder or a bucket that takes no checkpoints."""
+
+    KIND, WRONG, WELL = "checkpoints_unsaved", "new entries get no checkpoint", "checkpoints are saved again"

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime
 
-from keelwatch.errors import BadInputError
+from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.provenance.keys import Keys, write_once
 from keelwatch.records.base import DEFAULT_TENANT, Agent
 from keelwatch.records.decisions import MONITOR
@@ -18,6 +18,7 @@ from keelwatch.stream_agents.ports.state import Collection, State, Stored
 
 Role = Literal["emit", "read", "operate", "admin"]
 
+_ADMIN_KEY = "admin.key"
 _INCLUDES: dict[Role, set[Role]] = {
     "emit": {"emit"},
     "read": {"read"},
@@ -99,8 +100,9 @@ class ApiKeys:
         if settings.api_key:
             key = settings.api_key.get_secret_value()
         else:
-            write_once(path := settings.keys_folder / "admin.key", _new_key())
-            key = path.read_text("ascii")
+            if settings.keys_read_only and not (settings.keys_folder / _ADMIN_KEY).exists():
+                raise ConfigError(f"{settings.keys_folder} has no {_ADMIN_KEY}: add it, or set KEELWATCH_API_KEY")
+            key = (path := write_admin_key(settings.keys_folder)).read_text("ascii")
         self._change(DEFAULT_TENANT, operator=MONITOR, digest=self.digest(key), name="admin", role="admin")
         return path
 
@@ -114,6 +116,12 @@ class ApiKeys:
         change = ApiKeyChange.now(Agent(tenant, ""), **fields)
         self._log.append([change])
         self._keys.update(change.digest, lambda _: Caller.of(change))
+
+
+def write_admin_key(folder: Path) -> Path:
+    """The file with a store's first admin key, which is made unless it is there."""
+    write_once(path := folder / _ADMIN_KEY, _new_key())
+    return path
 
 
 def _new_key() -> str:

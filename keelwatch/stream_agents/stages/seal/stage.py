@@ -24,7 +24,6 @@ from keelwatch.stream_agents.ports.log import SLOTS, Message, place_of
 from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.stages.seal import redacting
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
-from keelwatch.stream_agents.state.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -47,13 +46,13 @@ class SealStage(Stage):
         clickhouse: ClickHouse,
         keys: Keys,
         heads: ChainHeads,
-        checkpoints: Checkpoints,
         *,
+        sign: Callable[[], None],
         rebuild: Callable[[], None],
         scrub: Callable[[], None],
     ) -> None:
         self._clickhouse, self._ledger, self._keys = clickhouse, Ledger(clickhouse), keys
-        self._heads, self._checkpoints, self._rebuild, self._scrub = heads, checkpoints, rebuild, scrub
+        self._heads, self._sign, self._rebuild, self._scrub = heads, sign, rebuild, scrub
         self._redacted: deque[EventKey] = deque()
         """Events whose older texts the next tick deletes."""
 
@@ -112,7 +111,7 @@ class SealStage(Stage):
     def tick(self) -> None:
         # This is the one stage that can work without the live state, so it is the one that brings it back.
         self._rebuild()
-        self._checkpoints.sign()
+        self._sign()
         if redacted := [self._redacted.popleft() for _ in range(len(self._redacted))]:
             # If this fails, or the process ends first, the server's upkeep does it.
             remove_superseded(self._clickhouse, self._keys, redacted)
