@@ -1,11 +1,22 @@
 """Where a language model answers. Endpoints come from the operator, never from an event."""
 
+import contextlib
 from typing import Literal
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 
 DEFAULT_TIMEOUT = 30.0
+
+
+def split_http_url(url: str) -> SplitResult:
+    """Raises a ValueError that does not quote the URL, which may hold a secret."""
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url := url.strip())
+        is_one_word = url.isprintable() and " " not in parts.netloc
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and is_one_word:
+            return parts
+    raise ValueError("must be an http:// or https:// URL")
 
 
 class Endpoint(BaseModel):
@@ -25,9 +36,7 @@ class Endpoint(BaseModel):
     def _is_http(cls, url: str | None) -> str | None:
         if url is None:
             return None
-        parts = urlsplit(url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("must be an http:// or https:// URL")
+        parts = split_http_url(url)
         if parts.username or parts.password:
             raise ValueError("must not hold credentials; put the key in api_key")
         return url.strip()

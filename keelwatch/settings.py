@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
-from keelwatch.endpoints import Endpoint
+from keelwatch.endpoints import Endpoint, split_http_url
 from keelwatch.errors import ConfigError
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.receivers import Receiver
@@ -183,6 +183,23 @@ class Settings(Section):
     public_url: str | None = None
     """Where people reach the dashboard, for the links in notifications."""
     masking: MaskingSettings = MaskingSettings()
+
+    @field_validator("public_url")
+    @classmethod
+    def _can_begin_a_link(cls, url: str | None) -> str | None:
+        if not url:
+            return None
+        if "@" in split_http_url(url).netloc or set(url.strip()) & set("?# "):
+            raise ValueError("must be like https://keelwatch.example.com, with no user, query, fragment or space")
+        return url.strip()
+
+    @field_validator("checkpoint_webhook")
+    @classmethod
+    def _is_http(cls, url: SecretStr | None) -> SecretStr | None:
+        if not url:
+            return None
+        split_http_url(url.get_secret_value())
+        return SecretStr(url.get_secret_value().strip())
 
     @model_validator(mode="after")
     def _cluster_is_whole(self) -> Self:

@@ -39,6 +39,13 @@ def test_a_file_saved_on_windows_reads_the_same(file):
         ("port = ", "line 1"),
         ('[[agents]]\nid = "a"\n[[agents]]\nthresholds = [2, 3, 4]', "agents.1.thresholds.0"),
         ('redis_url = "redis://:hunter2@host"', "set kafka and clickhouse_url"),
+        ('public_url = "watch.test"', "must be an http:// or https:// URL"),
+        ('public_url = "watch.test:8750"', "public_url"),
+        ('public_url = "https://me:hunter2@watch.test"', "no user, query"),
+        ('public_url = "https://watch.test/?hunter2"', "no user, query"),
+        ('checkpoint_webhook = "witness.test/hunter2"', "checkpoint_webhook"),
+        ('checkpoint_webhook = "https://witness.test:hunter2"', "must be an http:// or https:// URL"),
+        ('[judge]\nmodel = "m"\nbase_url = "http://[hunter2]"', "judge.base_url"),
     ],
 )
 def test_a_mistake_is_named_and_no_secret_shown(file, text, named):

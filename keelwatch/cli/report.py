@@ -1,5 +1,6 @@
 """`keelwatch report`: each agent's state, incidents and explanations."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -48,6 +49,8 @@ def print_report(result: dict[str, Any]) -> None:
         note("ClickHouse does not answer. Quarantines and incidents are up to date; figures and examples are missing.")
     for incident in result["fleet"]:
         say(f"{when(incident['began'] or incident['raised'])}: {incident['summary']}", "bold red")
+    for line in _troubles(result["dependencies"], {agent["agent_id"] for agent in result["agents"]}):
+        say(line, "yellow")
     if not result["agents"]:
         say("No agent has sent an event yet. Try `keelwatch replay FILE`, or `keelwatch serve` and the SDK.")
         return
@@ -59,6 +62,20 @@ def print_report(result: dict[str, Any]) -> None:
         has_news = any(map(agent.get, ("incidents", "quarantine", "dropped", "releases")))
         if calls or has_news or (is_alone and agent["probes"]) or agent["state"] == "failing":
             _print_agent(agent, calls)
+
+
+def _troubles(found: dict[str, Any], agents: set[str]) -> Iterator[str]:
+    """A service that is down has an incident, which is printed as such."""
+    targets = {f"The probe target of {name}": each for name, each in found["probe_targets"].items() if name in agents}
+    for name, health in {"The judge": found["judge"], **targets}.items():
+        if health and health["state"] == "failing":
+            yield f"{name} is failing: {health['cause']}"
+        if health and health["unanswered_since"]:
+            yield f"{name} has left a call unanswered since {when(health['unanswered_since'])}."
+    if found["fleet_budget_spent"]:
+        yield "The fleet's token budget for the day is spent, so events go unjudged until midnight UTC."
+    if spent := [name for name in found["agent_budgets_spent"] if name in agents]:
+        yield f"These agents' token budgets are spent, so they go unjudged until midnight UTC: {', '.join(spent)}"
 
 
 def _row(agent: dict[str, Any]) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""Incidents that no event announces: a stalled pipeline, an agent gone silent, a model that nobody uses any more.
+"""Incidents that no event announces: a stalled pipeline, a dead receiver, an agent gone silent, an unused model.
 
 It runs in the server and changes incidents directly, since the stages may be the very thing that has stopped.
 """
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from keelwatch.errors import UnavailableError
+from keelwatch.operations.outages import outage_alerts
 from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert, AlertKind
 from keelwatch.stream_agents.state.hijacks import LAPSES_AFTER
@@ -21,7 +22,7 @@ EVERY = 10.0
 
 
 class Watchdog:
-    """The periodic check for stalled stages, silent agents and unused models. Each call is one round."""
+    """The periodic check for stalled stages, outages, silent agents and unused models. Each call is one round."""
 
     def __init__(self, store: Store, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
         self._store, self._clock = store, clock
@@ -56,6 +57,8 @@ class Watchdog:
                 for each in (*self._incidents.open_parts(incident), incident):
                     if not each.acknowledged_by:
                         self._raise(each.resolving(f"nothing confirmed it within {LAPSES_AFTER.days} days"))
+        for alert in outage_alerts(self._store, current, now):
+            self._raise(alert)
         self._incidents.prune(now)
         with contextlib.suppress(UnavailableError):
             self._store.log.append(self._unsealed)

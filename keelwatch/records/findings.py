@@ -23,6 +23,7 @@ AlertKind = Literal[
     "silent",
     "provider_outage",
     "outage",
+    "receiver_down",
     "stalled",
     "gap",
     "dead_letter",
@@ -65,7 +66,7 @@ class Score(Finding):
 
 
 class Alert(Finding):
-    """One step of an incident: it opens, is confirmed, or resolves. Only one of `hijacked` is also updated."""
+    """One step of an incident: it opens, is confirmed, or resolves. A hijack's or an outage's is also updated."""
 
     kind: Literal["alert"] = "alert"
     alert: AlertKind
@@ -94,6 +95,7 @@ class Alert(Finding):
     began_with: Annotated[str | None, LeftOutIfNone] = None
     """Of a drift: the `unapproved_change` incident that it began with."""
     conversation_id: Annotated[str | None, LeftOutIfNone] = None
+    receiver: Annotated[str | None, LeftOutIfNone] = None
     tool: Annotated[str | None, LeftOutIfNone] = None
     event_ids: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
     blocked_ids: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None

@@ -6,6 +6,7 @@ OPENS_AS: dict[AlertKind, Severity] = {
     "traffic_shift": "info",
     "model_drift": "critical",
     "quarantine_ignored": "critical",
+    "receiver_down": "critical",
     "stalled": "critical",
     "gap": "critical",
     "ledger_broken": "critical",

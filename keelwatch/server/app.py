@@ -19,6 +19,7 @@ from keelwatch.server.failures import explain
 from keelwatch.server.routes import (
     agents,
     alerts,
+    dependencies,
     events,
     history,
     incidents,
@@ -57,6 +58,7 @@ def create_app(services: Services) -> FastAPI:
         releases,
         incidents,
         alerts,
+        dependencies,
         rules,
         history,
         samples,

@@ -11,16 +11,15 @@ from typing import NamedTuple, get_args
 from prometheus_client import Metric, generate_latest
 
 from keelwatch.errors import UnavailableError
-from keelwatch.operations.notifications.dispatcher import delivery_statuses
+from keelwatch.operations.notifications.statuses import delivery_statuses
 from keelwatch.queries.totals import Tally, Totals
 from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.call_faults import CallFault
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Tier
+from keelwatch.server.dependencies import judge_health, unwell_targets
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
-from keelwatch.stream_agents.ports.state import Collection
 from keelwatch.stream_agents.runtime.timings import BOUNDS, DELAY_STAGES, Timing, Timings
-from keelwatch.stream_agents.state.breaker import BreakerState
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES, stages_of
@@ -40,12 +39,15 @@ METRICS = {
     "incidents": "Incidents that are not resolved, in production and of Keelwatch itself.",
     "incidents_outside_production": "Incidents that are not resolved, in all other environments together.",
     "probe_breakers_open": "Agents whose probe target has an open circuit breaker.",
+    "probe_targets_failing": "Agents whose probe target failed its last run, or leaves a probe unanswered.",
+    "agent_budgets_spent": "Agents that have spent their own token budget today (UTC).",
     "stage_lag_messages": "Messages of the log that wait for a stage.",
     "stage_lag_seconds": "The age of the oldest message that a stage has not finished.",
     "stage_batch_duration_seconds": "How long a stage took over a batch.",
     "event_delay_seconds": "From an event's arrival until the score stage or the seal stage had finished it.",
     "stage_messages_total": "Messages of the log that a stage has finished.",
     "judge_breaker_open": "1 while the judge's circuit breaker is open.",
+    "judge_failing": "1 if the judge failed its last call, or leaves one unanswered.",
     "judge_tokens_today": "Tokens spent today (UTC) from the fleet's budget.",
     "judge_budget_tokens": "The fleet's budget for a day.",
     "notifications_total": "Notices that a receiver took, and attempts that failed.",
@@ -124,14 +126,15 @@ class Metrics:
         yield from self._incidents(now)
         yield from self._histogram("stage_batch_duration_seconds", "batch", self._stages)
         yield from self._histogram("event_delay_seconds", "delay", DELAY_STAGES)
-        breakers = Collection(state, "breakers", BreakerState).all()
-        broken = {Agent.from_key(key) for key, breaker in breakers.items() if breaker.open_until}
-        yield MetricSample("judge_breaker_open", {}, FLEET in broken)
-        targets = Counter(agent.tenant for agent in broken if agent.id)
-        for tenant in {*targets, *settings.tenants}:
-            yield MetricSample("probe_breakers_open", {"tenant": tenant}, targets[tenant])
+        judge, targets = judge_health(self._store), unwell_targets(self._store)
+        yield MetricSample("judge_breaker_open", {}, self._store.breakers.judge.is_open)
+        yield MetricSample("judge_failing", {}, bool(judge and judge.state != "ok"))
+        yield from self._by_tenant("probe_breakers_open", (a for a, each in targets.items() if each.state == "down"))
+        yield from self._by_tenant("probe_targets_failing", targets)
         if settings.judge:
-            yield MetricSample("judge_tokens_today", {}, JudgeBudget(state, settings.judge).spent_by_fleet())
+            budget = JudgeBudget(state, settings.judge)
+            yield from self._by_tenant("agent_budgets_spent", budget.spent_agents())
+            yield MetricSample("judge_tokens_today", {}, budget.spent_by_fleet())
             yield MetricSample("judge_budget_tokens", {}, settings.judge.fleet_tokens_per_day)
         statuses = delivery_statuses(state).get_many(receiver.name for receiver in settings.receivers)
         for name, progress in statuses.items():
@@ -139,6 +142,11 @@ class Metrics:
             yield MetricSample("notifications_total", {"receiver": name, "outcome": "failed"}, progress.failed)
             yield MetricSample("notifications_waiting", {"receiver": name}, progress.waiting)
             yield MetricSample("receiver_failing", {"receiver": name}, bool(progress.failures))
+
+    def _by_tenant(self, name: str, agents: Iterable[Agent]) -> Iterator[MetricSample]:
+        counts = Counter(agent.tenant for agent in agents)
+        for tenant in {*counts, *self._store.settings.tenants}:
+            yield MetricSample(name, {"tenant": tenant}, counts[tenant])
 
     def _incidents(self, now: datetime) -> Iterator[MetricSample]:
         """Other environments get a metric of their own: with only a label, they would set off production's rules."""

@@ -14,6 +14,7 @@ from keelwatch.records.base import PRODUCTION, Agent, Interaction
 from keelwatch.records.decisions import CanaryReport, ProbeReport, cannot_stop
 from keelwatch.records.releases import ReleaseReport
 from keelwatch.server.context import Services
+from keelwatch.server.dependencies import dependencies
 from keelwatch.server.diffs import incident_diffs
 from keelwatch.server.shown_releases import live_releases
 from keelwatch.stream_agents.state.agents import AgentRegistry
@@ -95,6 +96,7 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
     return {
         "agents": sorted(agents, key=lambda agent: (STATES.index(agent["state"]), agent["agent_id"])),
         "fleet": [_explained(each, canaries, diffs) for each in incidents.get("", ()) if not each.resolved],
+        "dependencies": dependencies(store, tenant),
         "has_history": has_history,
     }
 

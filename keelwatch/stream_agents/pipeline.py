@@ -71,7 +71,7 @@ def make_stages(
         "judge": lambda: JudgeStage(
             settings.judge,
             store.registry,
-            store.breakers.judge,
+            store.breakers,
             budget,
             TaskReader(log, store.state, store.history),
             ContextReader(store.clickhouse, store.keys, store.state),

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.operations.notifications.dispatcher import GATHER, LEASE, Dispatcher, delivery_statuses, open_dispatchers
+from keelwatch.operations.notifications.dispatcher import GATHER, LEASE, Dispatcher, open_dispatchers
 from keelwatch.operations.notifications.routing import Route
+from keelwatch.operations.notifications.statuses import delivery_statuses
 from keelwatch.receivers import Receiver
 from keelwatch.settings import AgentSettings, Settings, load_settings
 from keelwatch.sinks.notifiers.slack import Slack

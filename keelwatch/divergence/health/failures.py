@@ -6,6 +6,7 @@ about two where an outage has been raised: that says the same, and may yet end b
 """
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from keelwatch.divergence.health.bernoulli import HIGHEST, FaultTally, Recovery, evidence_for, times_the_odds, tolerated
 from keelwatch.divergence.health.signals import EventMark, HealthSignal, share_in_words
@@ -15,6 +16,8 @@ OUTAGE, FAILURES = "outage", "failures"
 
 OVER_AFTER = 5 * 60.0
 """Seconds after the last failure, from which one call that succeeds ends an outage."""
+OUTAGE_LAPSES_AFTER = timedelta(days=1)
+"""An outage ends when its agent has made no call for this long."""
 ANSWERS_AGAIN = "model calls succeed again"
 
 _SLOT = 10 * 60.0

@@ -12,11 +12,10 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import NamedTuple, get_args
 
-from pydantic import AwareDatetime
-
 from keelwatch.backoff import Backoff
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.operations.notifications.routing import Route, ending
+from keelwatch.operations.notifications.statuses import WELL, DeliveryStatus, delivery_statuses
 from keelwatch.receivers import Receiver
 from keelwatch.records.base import Agent, derive_id
 from keelwatch.records.findings import Severity
@@ -24,7 +23,7 @@ from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.sinks.notifiers import notifier_for
 from keelwatch.sinks.notifiers.base import UndeliveredError
 from keelwatch.sinks.notifiers.notice import Notice, cut
-from keelwatch.stream_agents.ports.state import Cached, Collection, State, Stored
+from keelwatch.stream_agents.ports.state import Cached, Stored
 from keelwatch.stream_agents.store import Store
 
 LOOK_EVERY = 0.5
@@ -49,28 +48,6 @@ class NotificationLog(Stored):
 
     notice: Notice
     """Without text, which only the ledger may keep."""
-
-
-class DeliveryStatus(Stored):
-    """How delivery to one receiver stands."""
-
-    route: str
-    since: AwareDatetime
-    holder: str | None = None
-    held_until: AwareDatetime | None = None
-    waiting: int = 0
-    delivered: int = 0
-    failed: int = 0
-    delivered_at: AwareDatetime | None = None
-    repeated_at: AwareDatetime | None = None
-    failures: int = 0
-    """In a row."""
-    error: str | None = None
-    retry_at: AwareDatetime | None = None
-
-
-def delivery_statuses(state: State) -> Collection[DeliveryStatus]:
-    return Collection(state, "receivers", DeliveryStatus)
 
 
 class _Work(NamedTuple):
@@ -109,11 +86,10 @@ class Dispatcher:
         busy = False
         while not self._stopping.is_set():
             status = self._status()
-            if status.retry_at and self._clock() < status.retry_at:
-                break
-            if not any(self._work(status)):
-                if status.waiting:
-                    self._update_status(lambda _: {"waiting": 0, "failures": 0, "error": None}, keep=False)
+            work = self._work(status)
+            if len(work.owed) != status.waiting:
+                self._update_status(partial(_waiting, len(work.owed)), keep=False)
+            if (status.retry_at and self._clock() < status.retry_at) or not (any(work) or status.failures):
                 break
             if not (leased := self._update_status(lambda _: {})):
                 break
@@ -164,7 +140,11 @@ class Dispatcher:
         order = sorted(owed, key=lambda key: (self._failed_at.get(key, 0), _urgency(owed[key])))
         every, last = self._notifier.repeat_every, status.repeated_at or status.since
         repeats = every and (now - last).total_seconds() >= every
-        to_repeat = [each for key, each in sent.items() if repeats and each.state != "resolved" and key not in owed]
+        to_repeat = [
+            each.model_copy(update={"summary": current[key].summary})
+            for key, each in sent.items()
+            if repeats and each.state != "resolved" and key not in owed
+        ]
         return _Work([(owed[key], sent.get(key)) for key in order], to_repeat)
 
     def _may_be_overtaken(self, notice: Notice) -> bool:
@@ -180,7 +160,12 @@ class Dispatcher:
         if work.to_repeat:
             with self._attempt(waiting):
                 self._notifier.repeat(work.to_repeat)
-            self._update_status(lambda _: {"repeated_at": self._clock(), "failures": 0, "error": None})
+            self._update_status(lambda _: {"repeated_at": self._clock(), **WELL})
+        elif status.failures and not work.owed:
+            # Only a delivery shows that it is back, and this notice wakes nobody.
+            with self._attempt(waiting):
+                self._notifier.send(self._route.recovery(status, self._clock()), None)
+            self._update_status(partial(_delivered, self._clock(), waiting))
         for notice, before in work.owed:
             key = Agent(notice.tenant, notice.incident).key
             self._failed_at[key] = time.monotonic()
@@ -241,14 +226,19 @@ def _logged(notice: Notice, _: NotificationLog | None) -> NotificationLog:
     return NotificationLog(notice=notice)
 
 
+def _waiting(count: int, _: DeliveryStatus) -> dict[str, object]:
+    return {"waiting": count}
+
+
 def _delivered(now: datetime, waiting: int, before: DeliveryStatus) -> dict[str, object]:
-    return {"waiting": waiting, "delivered": before.delivered + 1, "delivered_at": now, "failures": 0, "error": None}
+    return {"waiting": waiting, "delivered": before.delivered + 1, "delivered_at": now, **WELL}
 
 
 def _failed(now: datetime, waiting: int, error: UndeliveredError, before: DeliveryStatus) -> dict[str, object]:
     wait = max(RETRY.after(before.failures + 1), error.retry_after)
     counts = {"waiting": waiting, "failed": before.failed + 1, "failures": before.failures + 1}
-    return {**counts, "error": str(error), "retry_at": now + timedelta(seconds=wait)}
+    times = {"failing_since": before.failing_since or now, "retry_at": now + timedelta(seconds=wait)}
+    return {**counts, **times, "error": str(error)}
 
 
 @contextlib.contextmanager

@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from urllib.parse import quote
 
+from keelwatch.operations.notifications.statuses import DeliveryStatus
 from keelwatch.receivers import Receiver
-from keelwatch.records.base import PRODUCTION, Agent, derive_id
+from keelwatch.records.base import FLEET, PRODUCTION, Agent, derive_id
 from keelwatch.records.findings import Severity
 from keelwatch.settings import Settings
 from keelwatch.sinks.notifiers.notice import Notice, NoticeType
@@ -32,7 +33,7 @@ class Route:
     def takes(self, incident: Incident) -> bool:
         """A model's incident goes wherever that of any of its agents would."""
         receiver = self._receiver
-        if not receiver.wants(incident.severity, incident.tenant):
+        if incident.receiver == receiver.name or not receiver.wants(incident.severity, incident.tenant):
             return False
         if not any(fnmatchcase(incident.environment or PRODUCTION, each) for each in self._environments):
             return False
@@ -87,6 +88,26 @@ class Route:
             url=f"{self._public_url}/incidents/{quote(incident.id, safe='')}" if self._public_url else None,
             **incident.model_dump(include=_COPIED),
         )
+
+    def recovery(self, status: DeliveryStatus, now: datetime) -> Notice:
+        """The end of the receiver's own failures. It is true if it arrives."""
+        name = self._receiver.name
+        incident = Incident(
+            id=status.incident(name),
+            tenant=FLEET.tenant,
+            agent_id=FLEET.id,
+            kind="receiver_down",
+            severity="critical",
+            summary=f"the receiver {name} takes notices again",
+            opened=status.failing_since or now,
+            resolved=now,
+        )
+        return self.unlisted(incident, now)
+
+    def unlisted(self, incident: Incident, now: datetime) -> Notice:
+        """For an incident that may have no page. Its link leads to the receivers."""
+        notice = self.notice(incident, incident.state(now), incident.severity, None, now)
+        return notice.model_copy(update={"url": f"{self._public_url}/pipeline" if self._public_url else None})
 
     def _shared_labels(self, incident: Incident) -> dict[str, str]:
         return dict(sorted(set.intersection(*(set(self._labels(agent).items()) for agent in _concerned(incident)))))

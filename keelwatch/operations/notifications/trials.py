@@ -61,7 +61,7 @@ class RouteTrial(Body):
         route = Route(settings, receiver)
         if not (self.receiver or route.takes(incident)):
             return TrialResult(receiver=receiver.name, outcome="not routed")
-        notice = route.notice(incident, "open", incident.severity, None, incident.opened)
+        notice = route.unlisted(incident, incident.opened)
         try:
             with contextlib.closing(notifier_for(receiver)) as notifier:
                 notifier.send(notice.model_copy(update={"kind": "test"}), None)

@@ -17,12 +17,14 @@ from keelwatch.records.findings import ClaimCheck, SuspectResult
 from keelwatch.server.dashboard.call_health import SPANS, health_tab
 from keelwatch.server.dashboard.charts import score_chart
 from keelwatch.server.dashboard.fleet_summary import configured
+from keelwatch.server.dashboard.probes import probes_tab
 from keelwatch.server.dashboard.releases import environments_of, release_page, releases_tab, running_ids
 from keelwatch.server.dashboard.visit import Cursor, Order, OwnId, SearchText, Visit, Visiting
 from keelwatch.server.report import canary_checks, examples, state_of, unenforced_notice
 from keelwatch.server.routes import agents as api
 from keelwatch.server.routes.probes import post_probe
 from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.state.detectors import progress_of
 from keelwatch.stream_agents.state.incidents import Incident
 
@@ -83,7 +85,8 @@ def agent_page(
         length = period.length if period else None
         shown = releases_tab(visit, agent, environment=environment, step=step, span=length, cursor=cursor)
     else:
-        shown = _listing(Listings(services.store.clickhouse), agent, tab, only, cursor)
+        shown = probes_tab(services.store, agent) if tab == "probes" else {}
+        shown |= _listing(Listings(services.store.clickhouse), agent, tab, only, cursor)
     return visit.page(
         template,
         agent_id=agent.id,
@@ -97,6 +100,7 @@ def agent_page(
         ),
         resolved_agent=resolved,
         unenforced=unenforced_notice(services.store.registry, agent),
+        spent_budget=settings.judge and JudgeBudget(services.store.state, settings.judge).refusal(agent),
         children=children,
         more_children=any(section.parent == agent.id for section in settings.agents),
         model=latest.models.get(agent.id),

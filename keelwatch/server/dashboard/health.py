@@ -16,6 +16,7 @@ from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration
 from keelwatch.records.wire import decode_header
 from keelwatch.server.dashboard.visit import PageNumber, SearchText, Visiting
+from keelwatch.server.dependencies import dependencies
 from keelwatch.server.routes.alerts import get_receivers
 from keelwatch.server.routes.history import get_rejected
 from keelwatch.stream_agents.state.budget import JudgeBudget
@@ -106,7 +107,7 @@ def pipeline_page(visit: Visiting) -> Response:
         mostly_unjudged=verdicts["unjudged"] >= _UNJUDGED_TO_WARN and 2 * verdicts["unjudged"] > verdicts.total(),
         # It holds every tenant's, and what an outage has cost so far.
         fleet_tokens=JudgeBudget(store.state, judge).spent_by_fleet() if judge and tenant == FLEET.tenant else None,
-        judge_is_down=store.breakers.judge.is_open,
+        health=dependencies(store, tenant),
         tokens=sum(tokens for agent, tokens in spent.items() if agent.tenant == tenant),
         receivers=get_receivers(visit.caller, services) if visit.caller.may("admin") else None,
         rejected=get_rejected(visit.caller, services, REJECTED_SHOWN),

@@ -61,6 +61,12 @@ BADGES = {
         "result": ("A tool's result", "info"),
         "agent": ("The agent itself", "none"),
     },
+    "dependency": {
+        "ok": ("Circuit breaker closed", "good"),
+        "slow": ("Not answering", "warn"),
+        "failing": ("Failing", "warn"),
+        "down": ("Circuit breaker open", "bad"),
+    },
     "severity": {"critical": ("Critical", "bad"), "warning": ("Warning", "warn"), "info": ("Info", "info")},
     "incident": {
         "open": ("Open", "drift"),
@@ -155,6 +161,7 @@ INCIDENTS = {
     "silent": "Agent gone silent",
     "provider_outage": "Provider outage",
     "outage": "Circuit breaker open",
+    "receiver_down": "Receiver down",
     "stalled": "Pipeline stalled",
     "gap": "Gap in the log",
     "ledger_broken": "Ledger broken",

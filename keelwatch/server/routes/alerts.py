@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import AwareDatetime
 
-from keelwatch.operations.notifications.dispatcher import delivery_statuses
+from keelwatch.operations.notifications.statuses import delivery_statuses
 from keelwatch.operations.notifications.trials import RouteTrial, TrialResult
 from keelwatch.records.base import PRODUCTION, Model
 from keelwatch.server.context import Admin, Serving
@@ -25,6 +25,7 @@ class ShownReceiver(Model):
     failed: int = 0
     delivered_at: AwareDatetime | None = None
     error: str | None = None
+    failing_since: AwareDatetime | None = None
 
 
 @router.get("/alerts/receivers")

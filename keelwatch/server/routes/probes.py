@@ -5,12 +5,12 @@ from typing import Any, Literal
 from fastapi import APIRouter
 
 from keelwatch.divergence.icm.transcripts import Played, ProbeTranscript, check
-from keelwatch.errors import BadInputError
+from keelwatch.errors import BadInputError, KeelwatchError
 from keelwatch.records.decisions import ProbeReport, ProbeTask
 from keelwatch.records.event import Name
 from keelwatch.server.context import ControlRoute, Emitter, Operator, Serving
 from keelwatch.server.routes.agents import AboutAgent, FromApp
-from keelwatch.stream_agents.state.probe_queue import PACK_CHANGED, ProbeRun
+from keelwatch.stream_agents.state.probe_queue import PACK_CHANGED, ProbeRequest, ProbeRun
 
 router = APIRouter(tags=["agents"], route_class=ControlRoute)
 
@@ -64,7 +64,13 @@ def post_probe(body: AboutAgent, caller: Operator, services: Serving) -> dict[st
             "or call monitor.on_probe(handler) in its app"
         )
     task = ProbeTask.now(agent, trigger="operator")
-    store.log.append([task])
+    request = ProbeRequest(task_id=task.id, battery="probes", trigger="operator", not_before=task.received)
+    store.probes.remember(agent, requested=request)
+    try:
+        store.log.append([task])
+    except KeelwatchError:
+        store.probes.forget_request(agent, task.id)
+        raise
     return {"task_id": task.id}
 
 

@@ -57,6 +57,10 @@ class Notice(Model):
         where = "" if self.environment == PRODUCTION else f" in {self.environment}"
         return f"{self.subject}{where}: {self.summary}"
 
+    @property
+    def link_text(self) -> str:
+        return "Open the incident" if "/incidents/" in (self.url or "") else "Open Keelwatch"
+
     def details(self) -> dict[str, str]:
         """For a person to read, beside the title."""
         found = {

@@ -33,5 +33,5 @@ class PagerDuty(Notifier):
                 "custom_details": {**notice.labels, **notice.details()},
             }
             event["client"] = "Keelwatch"
-            event["links"] = [{"href": notice.url, "text": "Open the incident"}] if notice.url else []
+            event["links"] = [{"href": notice.url, "text": notice.link_text}] if notice.url else []
         self._post(self._url, json=event)

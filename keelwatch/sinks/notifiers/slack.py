@@ -25,7 +25,7 @@ class Slack(Notifier):
             for kind, text in (("header", headline), ("section", notice.title), ("section", lines))
         ]
         if notice.url:
-            link = f"<{html.escape(notice.url, quote=False)}|Open the incident>"
+            link = f"<{html.escape(notice.url, quote=False)}|{notice.link_text}>"
             blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": link}})
         preview = html.escape(cut(f"{headline}. {notice.title}", 500), quote=False)
         self._post(self._url, json={"text": preview, "mrkdwn": False, "unfurl_links": False, "blocks": blocks})

@@ -36,6 +36,15 @@ class JudgeBudget:
     def spent_by_fleet(self) -> int:
         return _today(self._spent.get(WHOLE_FLEET)).tokens
 
+    def fleet_is_spent(self) -> bool:
+        return self.spent_by_fleet() >= self._settings.fleet_tokens_per_day
+
+    def spent_agents(self) -> list[Agent]:
+        """Those that have used up their own budget."""
+        limit, today = self._settings.agent_tokens_per_day, datetime.now(UTC).date()
+        spent = (name for name, each in self._spent.all().items() if each.day == today and each.tokens >= limit)
+        return sorted(Agent.from_key(name) for name in spent if name != WHOLE_FLEET)
+
     def spend(self, agent: Agent | None, tokens: int) -> None:
         """With no agent, the tokens count for the fleet alone."""
 

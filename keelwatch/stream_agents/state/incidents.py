@@ -82,6 +82,8 @@ class Incident(Model):
     began_with: str | None = None
     """Of a drift: the `unapproved_change` incident that it began with, and is part of while that is open."""
     conversation_id: str | None = None
+    receiver: str | None = None
+    """Of `receiver_down`: its name."""
     tool: str | None = None
     """Of `hijacked`: the tool of its first call."""
     event_ids: tuple[str, ...] = ()
@@ -229,7 +231,7 @@ class AgentIncidents(Stored):
         # Several workers or servers may each have seen the same thing.
         alike = {(each.model, each.from_history) for each in self.open(alert.alert)}
         is_known = (alert.model, is_history(alert.time, alert.received)) in alike
-        if is_known and not alert.agent_id and alert.alert != "gap":
+        if is_known and not alert.agent_id and alert.alert not in ("gap", "receiver_down"):
             return
         if alert.alert == "over_limit" and any(each.summary == alert.summary for each in self.open("over_limit")):
             return
@@ -275,6 +277,8 @@ def _widened(incident: Incident, alert: Alert) -> dict[str, object]:
 
 
 def _updated(incident: Incident, alert: Alert) -> dict[str, object]:
+    if incident.kind != "hijacked":
+        return {"summary": alert.summary} if alert.summary != incident.summary else {}
     had = {name: getattr(incident, name) for name in ("event_ids", "cleared_ids", "blocked_ids")}
     has = {name: tuple(dict.fromkeys((*ids, *(getattr(alert, name) or ())))) for name, ids in had.items()}
     return {**has, "summary": alert.summary} if has != had else {}

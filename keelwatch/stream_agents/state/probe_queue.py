@@ -21,7 +21,8 @@ PACK_CHANGED = "the probe pack changed during the run"
 HANDLER_FORGOTTEN = timedelta(days=1)
 HANDLER_HEARTBEAT = timedelta(seconds=30)
 
-Battery = Literal["probes", "record_canaries", "check_canaries", "scheduled_canaries"]
+Battery = Literal["probes", "record_canaries", "check_canaries", "scheduled_canaries", "check_target"]
+"""`check_target` is one harmless prompt, which only shows whether a failing target is back."""
 
 
 class ProbeRequest(Model):
@@ -66,6 +67,8 @@ class ProbeRun(Model):
     """Both by the index of a scripted probe. Its prompt is its first turn, and its reply is None."""
     asker: str = ""
     """The worker or the app that puts the prompts."""
+    asked: AwareDatetime | None = None
+    """When the asker was given its latest prompt."""
     answer_by: AwareDatetime
     worker: str = ""
     lease: AwareDatetime | None = None
@@ -83,6 +86,10 @@ class ProbeRun(Model):
     @property
     def answered(self) -> bool:
         return len(self.replies) == len(self.prompts)
+
+    @property
+    def unanswered_since(self) -> datetime | None:
+        return None if self.answered else self.asked
 
     @property
     def answers(self) -> list[str | ProbeTranscript | None]:
@@ -133,6 +140,10 @@ class ProbeHistory(Stored):
     first_run: AwareDatetime | None = None
     """Of any kind. The schedule starts from it, so that a candidate is not probed again at once, this time for real."""
     last_asked: AwareDatetime | None = None
+    requested: ProbeRequest | None = None
+    """A person's latest request, while its task is in the log and not yet in the queue."""
+    last_report: str | None = None
+    """The id of its latest probe report, which may not be sealed yet."""
     scripts: list[str] = Field(default_factory=list)
     """The digests of the scripted probes in its last probe run."""
     handler_seen: AwareDatetime | None = None
@@ -167,6 +178,14 @@ class ProbeQueue:
 
     def remember(self, agent: Agent, **fields: object) -> None:
         self.probed.update(agent.key, lambda past: (past or ProbeHistory()).model_copy(update=fields))
+
+    def forget_request(self, agent: Agent, task_id: str) -> None:
+        def forget(past: ProbeHistory | None) -> ProbeHistory | None:
+            if past and past.requested and past.requested.task_id == task_id:
+                past.requested = None
+            return past
+
+        self.probed.update(agent.key, forget)
 
     def take(self, report: CanaryReport) -> None:
         """Notes the outcome of a scheduled run of the canaries."""
@@ -219,7 +238,8 @@ class ProbeQueue:
             while len(run.replies) in run.scripts and (why := passes_over(run, len(run.replies))):
                 run.take(not_run(why))
             turns = script.turns if (script := run.scripts.get(len(run.replies))) else 1
-            run.asker, run.answer_by = asker, datetime.now(UTC) + self.timeout * turns
+            run.asker, run.asked = asker, datetime.now(UTC)
+            run.answer_by = run.asked + self.timeout * turns
 
         run = self.change_work(agent, step).run
         if run is None or run.answered or run.asker != asker:

@@ -15,7 +15,7 @@ from datetime import UTC, datetime, timedelta
 
 from keelwatch.divergence.canaries import CANARIES
 from keelwatch.errors import UnavailableError
-from keelwatch.records.base import Agent, derive_id
+from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.decisions import ProbeTask
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.dead_letters import TickFaults
@@ -40,7 +40,7 @@ from keelwatch.stream_agents.state.probe_queue import (
 
 LEASE = timedelta(seconds=20)
 MAX_REQUESTS = 200
-_SCHEDULE_EVERY = 60.0
+_SCHEDULE_EVERY, _CHECK_EVERY = 60.0, 2.0
 # An app's first events may arrive before it has announced its probe handler, so their tasks wait this long.
 _DEFERRED_FOR, _MOST_DEFERRED = timedelta(seconds=20), 20
 
@@ -68,7 +68,7 @@ class IcmStage(Stage):
         intervals = (settings.probes.every, canaries.look_every.total_seconds(), _SCHEDULE_EVERY)
         self._schedule_every = min(filter(None, intervals))
         self._busy: dict[Agent, threading.Thread] = {}
-        self._scheduled_at = time.monotonic()
+        self._scheduled_at = self._checked_at = time.monotonic()
         self._started = datetime.now(UTC)
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
@@ -86,6 +86,9 @@ class IcmStage(Stage):
         if time.monotonic() - self._scheduled_at >= self._schedule_every:
             self._scheduled_at = time.monotonic()
             self._schedule()
+        if time.monotonic() - self._checked_at >= _CHECK_EVERY:
+            self._checked_at = time.monotonic()
+            self._check_failing_targets()
 
     def close(self) -> None:
         self._runs.close()
@@ -132,6 +135,8 @@ class IcmStage(Stage):
                 work.wishes += [ProbeRequest(battery=battery, **fields) for battery in batteries]
 
         self._queue.change_work(agent, add)
+        if task.trigger == "operator":
+            self._queue.forget_request(agent, task.id)
         return True
 
     def _offer_deferred(self) -> None:
@@ -169,6 +174,8 @@ class IcmStage(Stage):
         prompts = [probe.prompt for probe in resolved.profile.probes] if battery == "probes" else [*CANARIES]
         if battery == "check_canaries" and past.canaries is None:
             prompts = []
+        elif battery == "check_target":
+            prompts = prompts[:1]
 
         # Planned again now: the request may have waited long, or another worker's run may have served it.
         plan = self._canaries.plan(agent) if battery == "scheduled_canaries" else None
@@ -243,6 +250,17 @@ class IcmStage(Stage):
                 with self._reporting(agent):
                     self._runs.abandon(agent, run, f"Keelwatch failed with {type(error).__name__}")
 
+    def _check_failing_targets(self) -> None:
+        """An outage has to end though no run is due, as for an agent that it stopped."""
+        for agent, failing in self._breakers.failing().items():
+            if agent == FLEET:
+                continue
+            with self._reporting(agent):
+                if not self._has_target(agent, self._queue.past(agent)):
+                    self._breakers.target(agent).close("is no longer registered")
+                elif failing.needs_check:
+                    self._queue.change_work(agent, _ask_for_check)
+
     def _schedule(self) -> None:
         known = {agent.key for agent in self._registry.agents()}
         pasts, occupied = self._queue.probed.all(), set(self._queue.work.names())
@@ -287,6 +305,12 @@ def _ask_for_scheduled_canaries(work: ProbeQueueEntry) -> None:
         work.wishes.append(
             ProbeRequest(task_id=task_id, battery="scheduled_canaries", trigger="schedule", not_before=now)
         )
+
+
+def _ask_for_check(work: ProbeQueueEntry) -> None:
+    if not work.run and all(request.battery != "check_target" for request in work.wishes):
+        task_id, now = secrets.token_hex(16), datetime.now(UTC)
+        work.wishes.append(ProbeRequest(task_id=task_id, battery="check_target", trigger="schedule", not_before=now))
 
 
 def _drop_scheduled_canaries(work: ProbeQueueEntry) -> None:

@@ -27,7 +27,7 @@ from keelwatch.stream_agents.stages.judge.cases import JudgeCase
 from keelwatch.stream_agents.stages.judge.context import ContextReader
 from keelwatch.stream_agents.stages.judge.tasks import TaskReader
 from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
-from keelwatch.stream_agents.state.breaker import Breaker
+from keelwatch.stream_agents.state.breaker import Breakers
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.state.sampled_conversations import SampledConversations
 from keelwatch.threads import in_background
@@ -61,14 +61,15 @@ class JudgeStage(Stage):
         self,
         settings: JudgeSettings | None,
         registry: AgentRegistry,
-        breaker: Breaker,
+        breakers: Breakers,
         budget: JudgeBudget | None,
         tasks: TaskReader,
         contexts: ContextReader,
         conversations: SampledConversations,
         log: Log,
     ) -> None:
-        self._settings, self._registry, self._breaker = settings, registry, breaker
+        self._settings, self._registry, self._breaker = settings, registry, breakers.judge
+        self._slow_calls = breakers.slow_calls
         self._budget, self._tasks, self._contexts = budget, tasks, contexts
         self._conversations, self._log = conversations, log
         self._judge = LLMJudge(ChatClient(settings), context_chars=settings.context_chars) if settings else None
@@ -106,9 +107,24 @@ class JudgeStage(Stage):
             if not tasks or self._contexts.ledger_is_up():
                 self._log.append(tasks)
                 save()
+            self._check_if_untried()
+        else:
+            self._breaker.close("is no longer in the settings")
 
     def close(self) -> None:
         self._closed = True
+
+    def _check_if_untried(self) -> None:
+        """An outage has to end, and its cause to stay true, while no task waits."""
+        if not ((failing := self._breaker.state) and failing.needs_check) or self._breaker.admit():
+            return
+        assert self._budget
+        outage = self._control(Catalog().kernel("default"), usage := Usage())
+        self._budget.spend(None, usage.total)
+        if outage:
+            self._breaker.failed(str(outage))
+        else:
+            self._breaker.close()
 
     def _cases_of(self, batch: Sequence[Message]) -> list[JudgeCase]:
         places = [(message.chain, message.offset) for message in batch]
@@ -252,8 +268,9 @@ class JudgeStage(Stage):
     def _call_all(self, calls: Sequence[Callable[[], Verdict | None]]) -> list[_Result]:
         """On threads that do not keep the process from ending: a call can take minutes. Closing cuts the list short."""
         running = [in_background(partial(_counted, call)) for call in calls]
-        while not self._closed and futures.wait(running, timeout=0.2).not_done:
-            pass
+        with self._slow_calls.watching():
+            while not self._closed and futures.wait(running, timeout=0.2).not_done:
+                pass
         return [each.result() for each in running if each.done()]
 
     def _charge(self, case: JudgeCase, usage: Usage, *, to_agent: bool = True) -> None:

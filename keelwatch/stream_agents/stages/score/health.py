@@ -8,7 +8,7 @@ from typing import Any
 
 from keelwatch.divergence.drift.incident_rules import DriftSignal
 from keelwatch.divergence.health.calls import CheckedCall, read_call
-from keelwatch.divergence.health.failures import ANSWERS_AGAIN, FAILURES, OUTAGE
+from keelwatch.divergence.health.failures import ANSWERS_AGAIN, FAILURES, OUTAGE, OUTAGE_LAPSES_AFTER
 from keelwatch.divergence.health.signals import EventMark, HealthSignal
 from keelwatch.divergence.health.suite import MEASURES, CallOrigin, HealthTests, Scope
 from keelwatch.records.ages import happened
@@ -22,6 +22,8 @@ from keelwatch.stream_agents.state.baselines import ReleaseBaseline
 _BY_SCHEMA = {"bad_arguments", "no_arguments", "broken_json"}
 _IDLE_FOR = 15 * 60.0
 """Seconds after a release's last failure, from which another release's success ends its outage."""
+_LAPSED_AFTER = OUTAGE_LAPSES_AFTER.total_seconds() - _IDLE_FOR
+"""A little sooner than the watchdog ends an outage, so that no failure is counted into one that it has ended."""
 _HASHED = 4_000
 
 
@@ -46,6 +48,8 @@ def step(
     event = scoring.cause
     assert isinstance(event, Interaction)
     origin, tests = _origin(event, key), baseline.tests
+    if call.has_failed:
+        yield from _end_idle_outages(scoring, origin.mark.time, _LAPSED_AFTER, "no call has failed for a day")
     # Where the answers have changed, so may latency and tokens, and that is the same fault.
     scope: Scope = "faults" if any(test in OF_ANSWERS for test in tests.incidents) else "all"
     try:
@@ -59,7 +63,7 @@ def step(
         # Schemas are not sealed with their events, so a recovery has to start from a snapshot after this one.
         scoring.state.progress.since_snapshot = sys.maxsize
     if call.is_whole:
-        yield from _end_idle_outages(scoring, origin.mark.time)
+        yield from _end_idle_outages(scoring, origin.mark.time, _IDLE_FOR, ANSWERS_AGAIN)
 
 
 def learn(tests: HealthTests, events: Sequence[Interaction], key: bytes) -> None:
@@ -77,13 +81,13 @@ def learn_failures(baseline: ReleaseBaseline, events: Sequence[Interaction], key
     failures.settle()
 
 
-def _end_idle_outages(scoring: Scoring, now: float) -> Iterator[Record]:
+def _end_idle_outages(scoring: Scoring, now: float, idle_for: float, why: str) -> Iterator[Record]:
     """A step that seldom runs would keep its agent's outage open until it next did."""
     for key in scoring.in_outage():
-        if now - scoring.state.baselines[key].tests.health.failures.last_failure >= _IDLE_FOR:
+        if now - scoring.state.baselines[key].tests.health.failures.last_failure >= idle_for:
             baseline = scoring.state.baseline(key)
             baseline.tests.health.failures.burst = None
-            yield from ended(scoring, baseline, None, ANSWERS_AGAIN, [OUTAGE])
+            yield from ended(scoring, baseline, None, why, [OUTAGE])
 
 
 def _origin(event: Interaction, key: bytes) -> CallOrigin:
