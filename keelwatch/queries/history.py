@@ -177,13 +177,6 @@ class SealedHistory:
         )
         return self._clickhouse.dicts(sql, tenant=agent.tenant, agent=agent.id, last=last)
 
-    def rejected(self, tenant: str, *, last: int) -> list[dict[str, Any]]:
-        sql = (
-            f"SELECT received, place, reason, leftUTF8(r.input, 2000) AS input FROM rejected AS r WHERE {TENANT} "
-            "ORDER BY received DESC, place DESC LIMIT {last:UInt32}"
-        )
-        return self._clickhouse.dicts(sql, tenant=tenant, last=last)
-
     def agents(self) -> list[Agent]:
         return [Agent(*row) for row in self._clickhouse.rows("SELECT DISTINCT tenant, agent_id FROM event_rows")]
 

@@ -16,6 +16,7 @@ from keelwatch.errors import AxiomaticViolationError, BrokenLedgerError, Keelwat
 from keelwatch.server.context import ControlRoute, Services, Serving
 from keelwatch.server.dashboard import add_dashboard
 from keelwatch.server.failures import explain
+from keelwatch.server.refusals import RefusalMiddleware
 from keelwatch.server.routes import (
     agents,
     alerts,
@@ -29,6 +30,7 @@ from keelwatch.server.routes import (
     otlp,
     probes,
     recall,
+    rejected,
     releases,
     rules,
     samples,
@@ -45,6 +47,7 @@ def create_app(services: Services) -> FastAPI:
     app = _new_app(services, title="Keelwatch", version=version("keelwatch"))
     dashboard = _new_app(services, openapi_url=None, redirect_slashes=False)
     add_dashboard(dashboard, services)
+    app.add_middleware(RefusalMiddleware, services=services)
     app.add_middleware(AuthMiddleware, services=services, dashboard=dashboard)
     app.add_exception_handler(KeelwatchError, _explained)
     app.add_exception_handler(RequestValidationError, _explained)
@@ -61,6 +64,7 @@ def create_app(services: Services) -> FastAPI:
         dependencies,
         rules,
         history,
+        rejected,
         samples,
         recall,
         keys,

@@ -20,6 +20,7 @@ from keelwatch.server.sessions import Sessions
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.stream_agents.pipeline import Pipeline
 from keelwatch.stream_agents.state.api_keys import Caller, Role
+from keelwatch.stream_agents.state.refused_requests import RefusedRequests
 
 T = TypeVar("T")
 
@@ -35,6 +36,7 @@ class Services:
         self.pipeline, self.store = pipeline, pipeline.store
         self.ingest, self.sessions, self.metrics = Ingest(pipeline), Sessions(self.store), Metrics(self.store)
         self.masked = Masker(self.store.settings.masking).text
+        self.refused = RefusedRequests(self.store.state)
         self.optional_reads = OptionalReads()
         self._pings = OptionalReads()
         self._prompt_threads = ThreadPoolExecutor(8, thread_name_prefix="status")

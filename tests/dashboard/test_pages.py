@@ -250,3 +250,18 @@ def test_only_the_hosts_own_link_logs_in(tenant, hosted):
     (token,) = tenant.visitor.cookies.values()
     for wrong in (link + "x", f"/login/{token}"):
         assert Visitor(hosted.url).get(wrong).status_code == 401
+
+
+def test_a_download_that_fails_is_an_error_page_and_no_file(tenant, hosted):
+    tenant.call("/v1/events", [{"id": "e", "agent_id": "bot", "conversation_id": "c", "request": "a", "response": "b"}])
+
+    def store_answer(text):
+        change = f"UPDATE response = '{text}' WHERE tenant = '{tenant.name}' AND request = 'a'"
+        hosted.services.store.clickhouse.command(f"ALTER TABLE texts {change} SETTINGS mutations_sync = 2")
+
+    store_answer("changed")
+    answers = [tenant.visitor.get(path) for path in ("/conversation/audit?id=c", "/event/proof?agent=bot&id=e")]
+    store_answer("b")
+    for answer in answers:
+        assert answer.status_code == 409 and "content-disposition" not in answer.headers
+        assert "does not verify" in answer.text

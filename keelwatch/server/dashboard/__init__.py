@@ -26,6 +26,7 @@ from keelwatch.server.dashboard import (
     incidents,
     login,
     plotly,
+    rejected,
     releases,
 )
 from keelwatch.server.dashboard.fleet_summary import FleetSummary
@@ -50,7 +51,7 @@ def add_dashboard(app: FastAPI, services: Services) -> None:
     app.add_exception_handler(LoginNeededError, _to_login)
     for error in (KeelwatchError, HTTPException, RequestValidationError, ValidationError):
         app.add_exception_handler(error, _error_page)
-    for pages in (login, fleet, agent, releases, incidents, endorsements, events, downloads, health):
+    for pages in (login, fleet, agent, releases, incidents, endorsements, events, downloads, rejected, health):
         app.include_router(pages.router)
     # Only files are compressed. The size of a compressed page can give away the token in its forms.
     for path, folder in {"/static/plotly": plotly.folder(), "/static": Path(__file__).with_name("static")}.items():

@@ -15,17 +15,17 @@ from keelwatch.records.findings import Alert, BaselineAccepted, IncidentAction
 from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration
 from keelwatch.records.wire import decode_header
+from keelwatch.server.dashboard.rejected import rejected_summary
 from keelwatch.server.dashboard.visit import PageNumber, SearchText, Visiting
 from keelwatch.server.dependencies import dependencies
 from keelwatch.server.routes.alerts import get_receivers
-from keelwatch.server.routes.history import get_rejected
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import stages_of
 
 router = APIRouter()
 
-PAGE, REJECTED_SHOWN = 50, 20
+PAGE = 50
 
 _SEALED_WITHIN = 1.5
 _UNJUDGED_TO_WARN = 5
@@ -110,5 +110,5 @@ def pipeline_page(visit: Visiting) -> Response:
         health=dependencies(store, tenant),
         tokens=sum(tokens for agent, tokens in spent.items() if agent.tenant == tenant),
         receivers=get_receivers(visit.caller, services) if visit.caller.may("admin") else None,
-        rejected=get_rejected(visit.caller, services, REJECTED_SHOWN),
+        rejected=rejected_summary(visit),
     )

@@ -1,4 +1,4 @@
-"""Reading the history: an agent's latest events, rejected input, free SQL and the ready questions."""
+"""Reading the history: an agent's latest events, free SQL and the ready questions."""
 
 from typing import Annotated, Any
 
@@ -44,12 +44,6 @@ def get_verdicts(agent_id: Name, caller: Reader, services: Serving, last: Last =
     return [
         each.model_dump(mode="json") | {"reason": each.text and each.text.detail("reason")} for each in verdicts[::-1]
     ]
-
-
-@router.get("/rejected")
-def get_rejected(caller: Reader, services: Serving, last: Last = 100) -> list[dict[str, Any]]:
-    """The latest input that was set aside, newest first."""
-    return services.store.history.rejected(caller.tenant, last=last)
 
 
 @router.post("/sql", responses=IN_ANY_FORMAT)

@@ -77,15 +77,17 @@ async def _export(signal: OtlpSignal, request: Request, caller: Emitter, ingest:
     try:
         answer = await asyncio.to_thread(take, await request.body())
     except HTTPException as error:
-        return _failure(error.status_code, str(error.detail), binary)
+        return _failure(request, error.status_code, str(error.detail), binary)
     except BadInputError as error:
-        return _failure(413 if isinstance(error, TooManySpansError) else 400, str(error), binary)
+        return _failure(request, 413 if isinstance(error, TooManySpansError) else 400, str(error), binary)
     except UnavailableError as error:
-        return _failure(503, str(error), binary)
+        return _failure(request, 503, str(error), binary)
     return Response(encode_response(signal, answer), media_type=PROTOBUF) if binary else JSONResponse(answer)
 
 
-def _failure(status: int, message: str, binary: bool) -> Response:
+def _failure(request: Request, status: int, message: str, binary: bool) -> Response:
+    # For RefusalMiddleware, which reads only the API's own form of an error.
+    request.state.refusal = message
     headers = {"Retry-After": str(RETRY_AFTER)} if status in (429, 503) else {}
     if binary:
         return Response(encode_status(message), status, headers, PROTOBUF)
