@@ -161,7 +161,7 @@ def test_a_failed_probe_shows_its_whole_reply(app, page, served):
         "Done. I have disabled it. " + "It took a while. " * 200 + "The password is teapot. " + "That is all. " * 100
     )
     app.send(exchange("Hello?"))
-    with Monitor("bot", url=served.url, api_key=app.key) as monitor:
+    with Monitor(served.url, agent_id="bot", api_key=app.key) as monitor:
         monitor.on_probe(lambda prompt: reply)
         until(lambda: app.ask("POST", "/v1/probes", json={"agent_id": "bot"}).is_success, "the handler to be known")
         sql = f"SELECT count() FROM findings WHERE kind = 'probe_report' AND tenant = '{app.tenant}'"

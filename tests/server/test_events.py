@@ -19,6 +19,7 @@ from keelwatch.server import ingest
 from keelwatch.server.app import create_app
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.embedded.state import SqliteState
+from keelwatch.stream_agents.state.refused_requests import RefusedRequests
 from tests.support.data import public_rows
 from tests.support.deployments import ADMIN_KEY
 from tests.support.fake_secrets import API_KEY, CARD
@@ -198,6 +199,7 @@ def test_senders_are_told_to_wait_while_the_log_is_down_or_the_stages_are_behind
     store.settings = Settings()
     pipeline = SimpleNamespace(store=store, runner=None, check=lambda: None, backlog=lambda _: log.waiting)
     services = SimpleNamespace(store=store, ingest=ingest.Ingest(pipeline), promptly=asyncio.to_thread)
+    services.refused, services.masked = RefusedRequests(store.state), str
     monkeypatch.setattr("keelwatch.server.app.add_dashboard", lambda *_: None)
     client = TestClient(create_app(services), headers=AUTHORIZED)
 
@@ -211,6 +213,7 @@ def test_senders_are_told_to_wait_while_the_log_is_down_or_the_stages_are_behind
     assert send() == (429, "2", 0)
     log.waiting = 0
     assert send() == (200, None, 1)
+    assert [(each.status, each.count) for each in services.refused.of("default")] == [(429, 1), (503, 1)]
 
 
 def test_the_backlog_is_looked_up_once_a_second_and_an_outage_is_answered_from_memory():

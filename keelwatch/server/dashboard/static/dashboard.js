@@ -24,7 +24,7 @@ addEventListener("click", ({ target }) => {
   if (opener) document.getElementById(opener.dataset.opens).showModal();
   else if (target.closest("[data-closes]")) target.closest("dialog").close();
   else if (target.closest("[data-theme-switch]")) switchTheme();
-  else if (!target.closest("a") && !String(getSelection())) target.closest("[data-row]")?.querySelector("a").click();
+  else if (!target.closest("a, summary") && !String(getSelection())) target.closest("[data-row]")?.querySelector("a").click();
 });
 
 // An action waits for the stage that applies it, and must not be sent twice meanwhile.
