@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from keelwatch.operations.verify_sql import END_OF_CHAIN, LAST_ROLLED_UP, UNCOMPILED, chain_ends
+from keelwatch.queries.history import HAPPENED
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.erasure import missing_tombstones
 from keelwatch.sinks.tables import AGENTS, IN_PRODUCTION, PACKED_SCORE, RECENT, in_chunks
@@ -15,9 +16,10 @@ _TRIES = 4
 _COMPARED = {
     "event_rollups": (
         f"max({LAST_ROLLED_UP}), toString((groupBitmapMerge(seqs), groupBitmapMerge(other_seqs), max(last_received), "
-        "argMaxMerge(last_time), argMaxMerge(last_model))), groupUniqArrayArray(CAST(parents AS Array(String)))",
+        "max(last_happened), argMaxMerge(last_time), argMaxMerge(last_model))), "
+        "groupUniqArrayArray(CAST(parents AS Array(String)))",
         f"max(seq), toString((groupBitmapIf(seq, ({IN_PRODUCTION}) AS counts), groupBitmapIf(seq, NOT counts), "
-        "maxIf(received, counts), argMaxIf(time, seq, counts), "
+        f"maxIf(received, counts), maxIf({HAPPENED}, counts), argMaxIf(time, seq, counts), "
         "argMaxIf(CAST(ifNull(model, '') AS String), if(model IS NULL, 0, seq), counts))), "
         "groupUniqArrayIf(parent_id, counts)",
         "event_rows WHERE copy = 'first' AND",

@@ -140,8 +140,9 @@ class CallHealth:
     def stretches(self, scope: CallScope, end: datetime, span: timedelta, width: timedelta) -> CallSeries | None:
         """The time before `end`, by the app's clock, in stretches of this width."""
         first, last, millis = micros(end - span), micros(end), width // timedelta(milliseconds=1)
-        rows, parameters = scope.rows(f"time BETWEEN {_time(first)} AND {_time(last)}")
-        return self._series(rows, f"intDiv(toUnixTimestamp64Milli(time), {millis})", f"part * {millis}", parameters)
+        rows, parameters = scope.rows(f"{HAPPENED} BETWEEN {_time(first)} AND {_time(last)}")
+        part = f"intDiv(toUnixTimestamp64Milli({HAPPENED}), {millis})"
+        return self._series(rows, part, f"part * {millis}", parameters)
 
     def latest_by_agent(self, tenant: str, agent_id: str | None) -> dict[str, CallFigures]:
         """Of each agent's latest events in production. An agent none of whose calls was checked is left out."""
@@ -164,7 +165,7 @@ class CallHealth:
         """The ids of events with this fault or with any, newest first. `until` counts to the millisecond."""
         condition = "has(faults, {fault:String})" if fault else "notEmpty(faults)"
         if until:
-            condition += f" AND time < {_time(micros(until) + 1_000)}"
+            condition += f" AND {HAPPENED} < {_time(micros(until) + 1_000)}"
         rows, parameters = scope.rows(condition, once=False)
         source = f"(SELECT event_id, min((received, seq)) AS first FROM ({rows}) GROUP BY event_id) WHERE true"
         page = _BY_FIRST_COPY.page(self._clickhouse, "event_id", source, cursor, size, fault=fault or "", **parameters)
@@ -173,7 +174,7 @@ class CallHealth:
     def _series(self, rows: str, part: str, millis: str, parameters: dict[str, object]) -> CallSeries | None:
         """None if there are no rows. ROLLUP adds a row for the whole, which a quantile cannot be put together for."""
         found = self._clickhouse.dicts(
-            f"SELECT {millis} AS millis, toUnixTimestamp64Milli(max(time)) AS last_millis, {_FIGURES} "
+            f"SELECT {millis} AS millis, toUnixTimestamp64Milli(max({HAPPENED})) AS last_millis, {_FIGURES} "
             f"FROM (SELECT *, {part} AS part FROM ({rows})) GROUP BY ROLLUP(part) ORDER BY grouping(part), part",
             **parameters,
         )

@@ -109,13 +109,14 @@ class Overview:
         found = {name: Activity() for name in agent_ids}
         agents = [Agent(tenant, name) for name in found]
         sql = (
-            "SELECT agent_id, groupBitmapMerge(seqs), groupBitmapMerge(other_seqs), argMaxMerge(last_time) "
+            "SELECT agent_id, groupBitmapMerge(seqs), groupBitmapMerge(other_seqs), max(last_happened) "
             f"FROM event_rollups WHERE {AGENTS} GROUP BY agent_id, chain ORDER BY max(last_received)"
         )
         for name, events, others, last_event in look_up(self._clickhouse, sql, agents):
             found[name].events += events
             found[name].events_outside_production += others
-            found[name].last_event = last_event if events else None
+            if events:
+                found[name].last_event = max(last_event, found[name].last_event or last_event)
         for name, scores in self._recent(agents).items():
             found[name].scores = scores
         return found

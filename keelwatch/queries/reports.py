@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema
 from keelwatch.errors import BadInputError
 from keelwatch.queries.call_health import MEASURES as CALL_MEASURES
 from keelwatch.queries.formats import SETTINGS, Format, fetch
+from keelwatch.queries.history import HAPPENED
 from keelwatch.queries.selection import Label, Selection, Sql, grouped, is_release
 from keelwatch.records.base import PRODUCTION, Model
 from keelwatch.records.event import Name
@@ -146,14 +147,14 @@ class Drifting(_OverTime):
         source, keys = grouped(rows, self.by, "agent_id")
         # A score from before the baseline was ready is a guess, and is not held against the agent.
         latest = (
-            f"groupArraySortedIf({RECENT})((-toUnixTimestamp64Micro(time), -toInt64(seq), ifNull(score, 0)), "
+            f"groupArraySortedIf({RECENT})((-toUnixTimestamp64Micro({HAPPENED}), -toInt64(seq), ifNull(score, 0)), "
             "score IS NOT NULL AND NOT provisional)"
         )
         sql = f"""
             WITH {latest} AS latest
             SELECT {keys}, if(empty(latest), NULL, round(arrayAvg(each -> each.3, latest), 4)) AS recent_score,
-                argMax(trend, (time, seq)) AS last_trend, {_MEASURES},
-                argMax(model, (time, seq)) AS last_model, max(time) AS last_event
+                argMax(trend, ({HAPPENED}, seq)) AS last_trend, {_MEASURES},
+                argMax(model, ({HAPPENED}, seq)) AS last_model, max({HAPPENED}) AS last_event
             FROM {source} GROUP BY {keys}
             ORDER BY recent_score DESC NULLS LAST, {keys} LIMIT {self.limit}"""
         return sql, parameters
@@ -179,7 +180,7 @@ class Compare(_OverTime):
         source, keys = grouped(rows, self.by)
         about = "environment, step" if self.by == "release" else "uniqExact(agent_id) AS agents"
         sql = f"""
-            SELECT {keys}, {about}, {_MEASURES}, min(time) AS first_event, max(time) AS last_event
+            SELECT {keys}, {about}, {_MEASURES}, min({HAPPENED}) AS first_event, max({HAPPENED}) AS last_event
             FROM {source} GROUP BY ALL ORDER BY first_event, {keys}"""
         return sql, parameters
 

@@ -253,7 +253,7 @@ class Placer:
         is_planned = placed.started and release.status in ("announced", "approved") and not seen.environment
         if is_planned or seen.time - release.began > _SLOTS_CHANGE_WITHIN:
             self.environment.confirm_template(release)
-        release.last, release.step_last, release.seen = position, step.events, seen.time
+        release.last, release.step_last, release.seen = position, step.events, max(release.seen, seen.time)
         placed.resumed, release.runs = not release.runs, True
         for approval in self.environment.approvals:
             approval.note_tools(seen)
