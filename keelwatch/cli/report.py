@@ -21,6 +21,7 @@ _STATES = {
     "drifting": ("drifting", "red"),
     "unapproved": ("unapproved change", "yellow"),
     "cleared": ("drift, cleared by canaries", "yellow"),
+    "silent": ("silent", "yellow"),
     "traffic_shift": ("users changed", "yellow"),
     "unknown": ("nothing scored", "dim"),
     "learning": ("learning", "dim"),
@@ -126,6 +127,8 @@ def _print_agent(agent: dict[str, Any], calls: dict[str, Any] | None) -> None:
             say(f"  {cannot_stop([agent['agent_id']])}.", "yellow")
     elif agent["probes"]:
         say(f"  Last probes: {agent['probes']}")
+    if steps := agent.get("learning_steps"):
+        say(f"  No drift is reported until a baseline is ready for: {', '.join(steps)}")
     if agent["dropped"]:
         say(f"  Its app could not send {counted(agent['dropped'], 'event')}.", "yellow")
     for release in agent.get("releases", ()):

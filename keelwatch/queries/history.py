@@ -123,16 +123,14 @@ class SealedHistory:
             f"maxOrNullIf({HAPPENED}, counts) AS last_event FROM event_rows AS e FINAL "
             f"WHERE {where} AND copy = 'first' GROUP BY agent_id"
         )
-        unscored = {"score": None, "trend": None, "learning": True}
-        agents = {row.pop("agent_id"): row | unscored for row in self._clickhouse.dicts(sql, **asked)}
-        for agent, score, trend, learning in self._clickhouse.rows(
-            "SELECT agent_id, avg(score), argMax(trend, (received, seq)), argMax(provisional, (received, seq)) "
-            f"FROM (SELECT * FROM score_rows FINAL WHERE {where} AND {IN_PRODUCTION} ORDER BY received DESC, seq DESC "
-            f"LIMIT {RECENT} BY agent_id) GROUP BY agent_id",
+        agents = {row.pop("agent_id"): row | {"score": None} for row in self._clickhouse.dicts(sql, **asked)}
+        for agent, score in self._clickhouse.rows(
+            f"SELECT agent_id, avg(score) FROM (SELECT * FROM score_rows FINAL WHERE {where} AND {IN_PRODUCTION} "
+            f"ORDER BY received DESC, seq DESC LIMIT {RECENT} BY agent_id) GROUP BY agent_id",
             **asked,
         ):
             if agent in agents:
-                agents[agent] |= {"score": score, "trend": trend, "learning": learning}
+                agents[agent]["score"] = score
         return agents
 
     def outcome_of(self, tenant: str, source: str) -> tuple[dict[str, int], list[Alert]]:

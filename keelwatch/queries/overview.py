@@ -1,31 +1,25 @@
-"""How agents stand and how their scores ran, read at a cost that hardly grows with the history."""
+"""How agents stand, read at a cost that hardly grows with the history."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from datetime import datetime
 
 from keelwatch.records.base import Agent
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.tables import (
-    AGENT,
     AGENTS,
-    ENVIRONMENT,
     IN_PRODUCTION,
     PACKED_SCORE,
     RECENT,
     look_up,
-    micros,
     whose,
 )
 
 # As migrations/0004_rollups.sql packs `recent`.
 _PLACES, _NO_SCORE = 100_000, 99_999
-
-_POINT = "event_id, toUnixTimestamp64Milli(time), score, trend, l1, l2, l3, release"
 
 
 @dataclass(frozen=True)
@@ -55,21 +49,8 @@ class Activity:
         return sum(self.scores) / len(self.scores) if self.scores else None
 
 
-class Point(NamedTuple):
-    """An event's score or, with no id, the highest of a stretch of time."""
-
-    event_id: str | None
-    millis: int
-    score: float | None
-    trend: float | None
-    l1: float
-    l2: float
-    l3: float
-    release: str | None = None
-
-
 class Overview:
-    """The queries behind the dashboard's figures and charts."""
+    """The queries behind the dashboard's figures."""
 
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
@@ -120,47 +101,6 @@ class Overview:
         for name, scores in self._recent(agents).items():
             found[name].scores = scores
         return found
-
-    def points(self, agent: Agent, *, last: int, environment: str | None = None) -> list[Point]:
-        """Its latest scores in one environment, oldest first."""
-        return self._points(agent, environment, "true", "DESC", last)[::-1]
-
-    def points_around(self, agent: Agent, event_id: str, *, before: int, after: int) -> list[Point]:
-        """In the event's environment."""
-        sql = f"SELECT received, seq, environment FROM score_rows WHERE {AGENT} AND event_id = {{id:String}} LIMIT 1"
-        found = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, id=event_id)
-        if not found:
-            return []
-        received, seq, environment = found[0]
-        place = f"(fromUnixTimestamp64Micro({micros(received)}), {seq})"
-        earlier = self._points(agent, environment, f"(received, seq) <= {place}", "DESC", before)
-        return earlier[::-1] + self._points(agent, environment, f"(received, seq) > {place}", "ASC", after)
-
-    def stretches(
-        self, agent: Agent, end: datetime, span: timedelta, *, count: int, environment: str | None = None
-    ) -> list[Point]:
-        """The time before `end`, by the app's clock, in equal stretches. Those with no event are left out."""
-        rows = self._clickhouse.rows(
-            "SELECT NULL, intDiv(toUnixTimestamp64Milli(time), {width:Int64}) * {width:Int64} AS start, max(score), "
-            f"avg(trend), max(l1), max(l2), max(l3) FROM score_rows WHERE {AGENT} AND {ENVIRONMENT} "
-            "AND time BETWEEN fromUnixTimestamp64Micro({first:Int64}) AND fromUnixTimestamp64Micro({last:Int64}) "
-            "GROUP BY start ORDER BY start",
-            tenant=agent.tenant,
-            agent=agent.id,
-            environment=environment or "",
-            width=span // count // timedelta(milliseconds=1),
-            first=micros(end - span),
-            last=micros(end),
-        )
-        return [Point(*row) for row in rows]
-
-    def _points(self, agent: Agent, environment: str | None, where: str, order: str, count: int) -> list[Point]:
-        sql = (
-            f"SELECT {_POINT} FROM score_rows WHERE {AGENT} AND {ENVIRONMENT} AND {where} "
-            f"ORDER BY received {order}, seq {order} LIMIT 1 BY chain, seq LIMIT {count}"
-        )
-        rows = self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id, environment=environment or "")
-        return list({row[0]: Point(*row) for row in rows}.values())
 
     def _recent(self, agents: Iterable[Agent]) -> dict[str, tuple[float, ...]]:
         sql = (

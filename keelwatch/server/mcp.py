@@ -95,7 +95,7 @@ def _add_fleet(server: MCPServer, url: str, key: str) -> None:
 
     @server.tool(annotations=_READS)
     def agent_status(agent_id: str) -> dict[str, Any]:
-        """An agent's state (steady, learning, drifting, quarantined, ...), with its quarantine and incidents."""
+        """An agent's state (steady, learning, silent, drifting, ...), with its quarantine and incidents."""
         with connected() as api:
             return dict(api.get("/v1/report", agent_id=agent_id)["agents"][0])
 

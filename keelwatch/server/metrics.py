@@ -1,5 +1,6 @@
 """Prometheus metrics. All are read from what the deployment stores, so any server gives those of every worker."""
 
+import contextlib
 import math
 import threading
 import time
@@ -17,7 +18,9 @@ from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.call_faults import CallFault
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Tier
+from keelwatch.server.agent_states import STATES
 from keelwatch.server.dependencies import judge_health, unwell_targets
+from keelwatch.server.fleet_summary import FleetSummary
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.stream_agents.runtime.timings import BOUNDS, DELAY_STAGES, Timing, Timings
 from keelwatch.stream_agents.state.budget import JudgeBudget
@@ -36,6 +39,7 @@ METRICS = {
     "model_call_tokens_total": "Tokens of agents' model calls, as far as their apps report them.",
     "verdicts_total": "Verdicts of the judge on events in production.",
     "judge_tokens_total": "Tokens that the judge spent on verdicts and on grading probes.",
+    "agents": "Agents in each state, as the fleet page and the report give it.",
     "incidents": "Incidents that are not resolved, in production and of Keelwatch itself.",
     "incidents_outside_production": "Incidents that are not resolved, in all other environments together.",
     "probe_breakers_open": "Agents whose probe target has an open circuit breaker.",
@@ -86,6 +90,7 @@ class Metrics:
 
     def __init__(self, store: Store) -> None:
         self._store, self._totals = store, Totals(store.clickhouse)
+        self._fleet = FleetSummary(store)
         self._stages = stages_of(cluster=bool(store.settings.kafka))
         self._pings, self._counting, self._read_at = OptionalReads(), threading.Lock(), -math.inf
         self._samples: list[MetricSample] = []
@@ -168,6 +173,12 @@ class Metrics:
             yield MetricSample(name, {"stage": stage}, counts[-1], "_count")
             yield MetricSample(name, {"stage": stage}, histograms.seconds(timing, stage), "_sum")
 
+    def _agents(self, tenant: str) -> Iterator[MetricSample]:
+        # The live state may be what is down, and `service_up` must not blame the history for that.
+        with contextlib.suppress(UnavailableError):
+            counts = Counter(self._fleet.take(tenant, self._store.incidents.all(tenant)).states.values())
+            yield from (MetricSample("agents", {"state": state, "tenant": tenant}, counts[state]) for state in STATES)
+
     def _sealed(self) -> Iterator[MetricSample]:
         # With nothing new to count, this is the only sign that ClickHouse is down.
         if not self._pings.attempt(self._store.clickhouse.ping):
@@ -176,6 +187,7 @@ class Metrics:
             self._totals.advance({chain: head.seq for chain, head in self._store.heads.get().items()})
             counts = self._totals.counts.copy()
         for tenant in {*(tally.tenant for tally in counts), *self._store.settings.tenants}:
+            yield from self._agents(tenant)
             for what, (name, label, sorts) in _TOTALS.items():
                 for sort in sorts:
                     labels = {"tenant": tenant, label: sort} if label else {"tenant": tenant}

@@ -1,7 +1,6 @@
 """Puts together, for each agent, its state and the incidents behind it."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -9,10 +8,10 @@ from typing import Any
 from keelwatch.errors import BadInputError
 from keelwatch.queries.call_health import CallHealth
 from keelwatch.queries.call_outcomes import CallOutcome
-from keelwatch.queries.listings import Listings
 from keelwatch.records.base import PRODUCTION, Agent, Interaction
 from keelwatch.records.decisions import CanaryReport, ProbeReport, cannot_stop
 from keelwatch.records.releases import ReleaseReport
+from keelwatch.server.agent_states import STATES, AgentSignals, by_agent, canary_checks
 from keelwatch.server.context import Services
 from keelwatch.server.dependencies import dependencies
 from keelwatch.server.diffs import incident_diffs
@@ -21,24 +20,9 @@ from keelwatch.stream_agents.state.agents import AgentRegistry
 from keelwatch.stream_agents.state.incidents import Incident
 from keelwatch.stream_agents.store import Store
 
-STATES = (
-    "quarantined",
-    "failing",
-    "hijacked",
-    "drifting",
-    "unapproved",
-    "cleared",
-    "traffic_shift",
-    "unknown",
-    "learning",
-    "steady",
-)
-"""Worst first."""
-
 EXAMPLE_CHARS = 600
 
-_STATE_OF_KIND = {"drift": "drifting", "unapproved_change": "unapproved", "traffic_shift": "traffic_shift"}
-_FIGURES = ("events", "events_outside_production", "dropped", "last_event", "score", "trend")
+_FIGURES = ("events", "events_outside_production", "dropped", "last_event", "score")
 _UNSEEN = {"events": 0, "events_outside_production": 0}
 _EXPLAINED = {
     *("id", "kind", "severity", "summary", "changes", "began", "began_id", "event_id", "before_ids", "after_ids"),
@@ -64,22 +48,18 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
     runs = store.history.findings(ProbeReport, tenant, agent_id, last=1) if has_history else []
     probes, quotes = {run.agent_id: run.summary for run in runs}, agent_id and has_history
     diffs = incident_diffs(services, sorted(found, key=Incident.urgency)) if quotes else {}
+    signals = AgentSignals.read(store, tenant, agent_id, has_history=has_history)
     agents: list[dict[str, Any]] = []
     for agent, resolved in resolved_agents.items():
         seen, own = activity.get(agent.id, _UNSEEN if has_history else {}), incidents.get(agent.id, ())
-        state = state_of(
-            own,
-            canaries,
-            quarantined=resolved.quarantine is not None,
-            failing=resolved.status.bad_runs > 0,
-            scored=seen.get("score") is not None,
-            learning=seen.get("learning", True),
-        )
+        readiness = signals.readiness.get(agent.id)
         agents.append(
             {
                 "agent_id": agent.id,
-                "state": state,
+                "state": signals.state_of(agent.id, resolved, own, canaries),
+                "learning_steps": readiness.learning if readiness else (),
                 **{name: seen.get(name) for name in _FIGURES},
+                "trend": signals.trends.get(agent.id),
                 "model_calls": asdict(calls[agent.id]) if agent.id in calls else None,
                 "kernel": resolved.label,
                 "parents": resolved.parents,
@@ -101,58 +81,12 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
     }
 
 
-def by_agent(incidents: Iterable[Incident]) -> dict[str, list[Incident]]:
-    grouped = defaultdict(list)
-    for incident in incidents:
-        grouped[incident.agent_id].append(incident)
-    return grouped
-
-
-def canary_checks(store: Store, incidents: Iterable[Incident]) -> dict[str, CanaryReport]:
-    """What the canaries last said of each drift, by its incident's id."""
-    drifts = {(*each.agent, each.event_id): each.id for each in incidents if each.kind == "drift" and each.event_id}
-    return {
-        drifts[*check.agent, check.event_id]: check
-        for sealed in Listings(store.clickhouse).about(list(drifts), [CanaryReport])
-        if isinstance(check := sealed.record, CanaryReport) and check.event_id and check.outcome != "recorded"
-    }
-
-
 def unenforced_notice(registry: AgentRegistry, agent: Agent) -> str | None:
     """Says, as things stand now, that nothing stops a quarantined agent or some of its descendants."""
     if not (order := registry.resolve(agent).quarantine):
         return None
     descendants = registry.stopped_with([agent], automatic=order.automatic)[agent]
     return cannot_stop(names) if (names := registry.enforcers.unenforced(agent, descendants)) else None
-
-
-def state_of(
-    incidents: Sequence[Incident],
-    canaries: Mapping[str, CanaryReport],
-    quarantined: bool,
-    failing: bool,
-    scored: bool,
-    learning: bool,
-) -> str:
-    """One of STATES. Only incidents in production count."""
-    if quarantined:
-        return "quarantined"
-    if failing:
-        return "failing"
-    current = (each for each in incidents if not each.resolved and each.environment is None)
-    if shown := {state for each in current if (state := _state_shown_by(each, canaries))}:
-        return min(shown, key=STATES.index)
-    if not scored:
-        return "unknown"
-    return "learning" if learning else "steady"
-
-
-def _state_shown_by(incident: Incident, canaries: Mapping[str, CanaryReport]) -> str | None:
-    if incident.kind == "drift" and (check := canaries.get(incident.id)) and check.outcome == "cleared":
-        return "cleared"
-    if (incident.kind, incident.severity) == ("hijacked", "critical"):
-        return "hijacked"
-    return _STATE_OF_KIND.get(incident.kind)
 
 
 def examples(store: Store, incident: Incident | ReleaseReport) -> dict[str, list[Interaction] | None]:

@@ -28,6 +28,7 @@ from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
+from keelwatch.stream_agents.state.readiness import ReadinessStore
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class Store:
         self.ledger, self.history = Ledger(clickhouse), SealedHistory(clickhouse)
         self.heads, self.verified = ChainHeads(state, keys), ChainHeads(state, keys, "verified")
         self.incidents, self.last_seen = Incidents(state), LastSeenStore(state)
+        self.readiness = ReadinessStore(state)
         self.breakers, self.alarm = Breakers(log, state, settings.breaker), LedgerAlarm(log, state)
         self.checkpoints = Checkpoints(settings, self.heads, self.ledger, keys, self.alarm)
         self.probes, self.api_keys = ProbeQueue(state, settings), ApiKeys(log, state, settings, keys)

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 from keelwatch.queries.overview import Overview
+from keelwatch.queries.score_points import ScorePoints
 from keelwatch.records.ages import happened
 from keelwatch.records.base import Agent
 from tests.support.stores import stepped
@@ -17,18 +18,18 @@ def test_the_rollups_say_what_the_rows_do_also_after_a_replay_and_in_a_new_epoch
         pipeline.send([event | {"model": "new"} for event in events[220:]])
         assert pipeline.value("SELECT uniqExact(chain) FROM event_rows") == 2
 
-        overview = Overview(clickhouse)
+        overview, scores = Overview(clickhouse), ScorePoints(clickhouse, Agent("default", "bot"))
         activity, latest = overview.activity("default", ["bot"])["bot"], overview.latest("default")
         rows = pipeline.rows("SELECT score, trend, time FROM interactions ORDER BY toUInt32(substring(id, 2))")
         assert (activity.events, activity.last_event) == (230, rows[-1][2])
         assert list(activity.scores) == [score for score, _, _ in rows[-200:]]
         assert (latest.models, latest.trends, latest.learning) == ({"bot": "new"}, {"bot": rows[-1][1]}, set())
-        assert [point.score for point in overview.points(Agent("default", "bot"), last=500)] == [r[0] for r in rows]
+        assert [point.score for point in scores.latest(500)] == [r[0] for r in rows]
 
         def shown():
             return (
                 overview.activity("default", ["bot"]),
-                overview.points(Agent("default", "bot"), last=50),
+                scores.latest(50),
                 pipeline.store.history.activity("default", "bot"),
             )
 

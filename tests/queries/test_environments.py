@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from keelwatch.queries.overview import Activity, Overview
+from keelwatch.queries.score_points import Onset, ScorePoints
 from keelwatch.records.base import Agent
 from keelwatch.records.findings import Alert
 from keelwatch.records.releases import ReleaseApproval, ReleaseReport
@@ -22,22 +23,22 @@ def pipeline(tmp_path_factory):
 
 
 def figures(store):
-    overview = Overview(store.clickhouse)
+    overview, scores = Overview(store.clickhouse), ScorePoints(store.clickhouse, BOT)
     shown, reported = overview.activity(BOT.tenant, [BOT.id])[BOT.id], store.history.activity(*BOT)[BOT.id]
     return (
         (shown.events, shown.last_event, shown.scores),
         reported | {"events_outside_production": None},
         overview.latest(*BOT),
         overview.children(Agent("default", "boss")),
-        overview.points(BOT, last=10),
-        overview.points_around(BOT, "p1", before=5, after=5),
-        overview.stretches(BOT, SOON, timedelta(days=2), count=2),
+        scores.latest(10),
+        scores.since(Onset("p1", SOON), margin=5, most=10, keep=()),
+        scores.stretches(SOON, timedelta(days=2), count=2),
         store.history.latest_event_ids(BOT, releases=["r1", "r2"], since_id=None, last=10),
     )
 
 
 def test_staging_moves_no_figure_of_production(pipeline):
-    store, overview = pipeline.store, Overview(pipeline.store.clickhouse)
+    store, staging = pipeline.store, ScorePoints(pipeline.store.clickhouse, BOT, "staging")
     answer(pipeline, ["p1", "p2"], "r1", model="m1", version="v1", environment="Prod")
     before = figures(store)
     staged = {"score": 0.9, "provisional": True, "model": "m2", "parent_id": "boss", "dropped": 3}
@@ -46,8 +47,9 @@ def test_staging_moves_no_figure_of_production(pipeline):
     assert figures(store) == before
     refill_derived_tables(store.clickhouse)
     assert figures(store) == before
-    assert [point.event_id for point in overview.points_around(BOT, "s0", before=5, after=1)] == ["s0", "s1"]
-    assert [point.score for point in overview.points(BOT, last=1, environment="staging")] == [0.9]
+    around = staging.since(Onset("s0", SOON), until_id="s0", margin=1, most=10, keep=())
+    assert [point.event_id for point in around] == ["s0", "s1"]
+    assert [point.score for point in staging.latest(1)] == [0.9]
 
 
 def test_an_agent_seen_only_in_staging_is_listed_with_its_events(pipeline):

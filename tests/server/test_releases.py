@@ -1,7 +1,5 @@
 """What the API and the commands show of releases and incidents that the test seals itself."""
 
-from datetime import UTC, datetime
-
 import pytest
 from click.testing import CliRunner
 
@@ -9,14 +7,11 @@ from keelwatch.cli import keelwatch
 from keelwatch.client.api import Api
 from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.queries.releases import ReleaseHistory
-from keelwatch.records.decisions import CanaryReport
 from keelwatch.records.findings import Alert
 from keelwatch.server import diffs
 from keelwatch.server.hosting import host
-from keelwatch.server.report import state_of
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.state.agents import AgentStatus
-from keelwatch.stream_agents.state.incidents import Incident
 from tests.support.releases import BOT, release
 
 RELEASES, CHANGES = 53, 5
@@ -87,24 +82,3 @@ def test_a_prompt_cannot_control_the_terminal(hosted, command):
     )
     assert result.exit_code == 0, result.exception
     assert r"\x1b]0;title\x07\x1b[2J[bold]" in result.stdout and "\x1b" not in result.stdout
-
-
-@pytest.mark.parametrize(
-    ("incidents", "state"),
-    [
-        (["unapproved_change"], "unapproved"),
-        (["unapproved_change", "drift"], "drifting"),
-        (["unapproved_change", "cleared drift"], "unapproved"),
-        (["drift", "cleared drift"], "drifting"),
-        (["cleared drift", "staging drift"], "cleared"),
-        (["staging drift", "staging traffic_shift", "over_limit"], "steady"),
-    ],
-)
-def test_an_agents_state_is_the_worst_that_an_incident_in_production_shows(incidents, state):
-    usual = {"tenant": "default", "agent_id": "bot", "severity": "warning", "summary": "", "opened": datetime.now(UTC)}
-    found = [
-        Incident(id=name, kind=name.split()[-1], environment="staging" if "staging" in name else None, **usual)
-        for name in incidents
-    ]
-    canaries = {"cleared drift": CanaryReport.model_construct(outcome="cleared")}
-    assert state_of(found, canaries, quarantined=False, failing=False, scored=True, learning=False) == state

@@ -121,6 +121,11 @@ class DriftDetector:
         return self._memory.in_use or len(self._memory.baseline) + self._memory.erased >= BASELINE_MIN
 
     @property
+    def trend(self) -> float | None:
+        """The moving average of the scores against this baseline. None until there is one."""
+        return self._memory.trend
+
+    @property
     def baseline(self) -> EventRows:
         return self._memory.baseline
 

@@ -29,10 +29,10 @@ from keelwatch.server.dashboard import (
     rejected,
     releases,
 )
-from keelwatch.server.dashboard.fleet_summary import FleetSummary
 from keelwatch.server.dashboard.rendering import here
 from keelwatch.server.dashboard.visit import LoginNeededError, Visit, local, render
 from keelwatch.server.failures import explain
+from keelwatch.server.fleet_summary import FleetSummary
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' {styles}; img-src 'self'; connect-src 'self'; "

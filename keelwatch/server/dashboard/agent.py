@@ -7,20 +7,22 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from keelwatch.queries.call_health import CallHealth, CallScope
 from keelwatch.queries.listings import Listings
-from keelwatch.queries.overview import Activity, Overview, Point
+from keelwatch.queries.overview import Overview
 from keelwatch.queries.paging import PageCursor
 from keelwatch.queries.releases import ReleaseHistory
+from keelwatch.queries.score_points import ScorePoints
 from keelwatch.records.base import PRODUCTION, Agent, Record
 from keelwatch.records.call_faults import CallFault
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport
 from keelwatch.records.findings import ClaimCheck, SuspectResult
+from keelwatch.server.agent_states import AgentSignals, canary_checks
 from keelwatch.server.dashboard.call_health import SPANS, health_tab
-from keelwatch.server.dashboard.charts import score_chart
-from keelwatch.server.dashboard.fleet_summary import configured
+from keelwatch.server.dashboard.charts import latest_chart, span_chart
 from keelwatch.server.dashboard.probes import probes_tab
 from keelwatch.server.dashboard.releases import environments_of, release_page, releases_tab, running_ids
 from keelwatch.server.dashboard.visit import Cursor, Order, OwnId, SearchText, Visit, Visiting
-from keelwatch.server.report import canary_checks, examples, state_of, unenforced_notice
+from keelwatch.server.fleet_summary import configured
+from keelwatch.server.report import examples, unenforced_notice
 from keelwatch.server.routes import agents as api
 from keelwatch.server.routes.probes import post_probe
 from keelwatch.sinks.clickhouse.connection import ClickHouse
@@ -31,7 +33,6 @@ from keelwatch.stream_agents.state.incidents import Incident
 router = APIRouter()
 
 PAGE, PROBE_RUNS = 25, 10
-POINTS, STRETCHES = 1_000, 400
 FINDINGS: dict[str, list[type[Record]]] = {
     "verdicts": [Judgement],
     "claims": [ClaimCheck],
@@ -60,10 +61,10 @@ def agent_page(
 ) -> Response:
     services, agent = visit.services, visit.caller.agent(agent_id)
     overview, resolved = Overview(services.store.clickhouse), services.store.registry.resolve(agent)
-    latest, settings = overview.latest(*agent), services.store.settings
+    signals, settings = AgentSignals.read(services.store, *agent), services.store.settings
     children = overview.children(agent)
     named = children or resolved.status.applied or agent.id in configured(settings, agent.tenant)
-    if not (named or latest.models or progress_of(services.store.state, agent)):
+    if not (named or signals.models or progress_of(services.store.state, agent)):
         raise HTTPException(404, f"there is no agent named {agent.id!r}")
     activity = overview.activity(agent.tenant, [agent.id])[agent.id]
     own = [each for each in visit.incidents if each.agent_id == agent.id]
@@ -73,9 +74,9 @@ def agent_page(
     shown: dict[str, Any]
     if tab == "overview":
         shared = [each for each in visit.incidents if agent.id in each.agents]
-        shown = _overview(visit, agent, activity, [*own, *shared], span, scope.environment)
+        shown = _overview(visit, agent, [*own, *shared], span, scope.environment)
     elif tab == "health":
-        end = _last_event(overview, agent, activity, scope.environment) if period else None
+        end = ScorePoints(services.store.clickhouse, agent, scope.environment).last_time() if period else None
         shown = health_tab(services.store.clickhouse, scope, period, end)
     elif tab == "events" and fault:
         shown = _with_fault(services.store.clickhouse, scope, None if fault == "any" else fault, until, cursor)
@@ -90,21 +91,15 @@ def agent_page(
     return visit.page(
         template,
         agent_id=agent.id,
-        state=state_of(
-            own,
-            canaries,
-            quarantined=resolved.quarantine is not None,
-            failing=resolved.status.bad_runs > 0,
-            scored=agent.id in latest.scored,
-            learning=agent.id in latest.learning,
-        ),
+        state=signals.state_of(agent.id, resolved, own, canaries),
+        readiness=signals.readiness.get(agent.id),
         resolved_agent=resolved,
         unenforced=unenforced_notice(services.store.registry, agent),
         spent_budget=settings.judge and JudgeBudget(services.store.state, settings.judge).refusal(agent),
         children=children,
         more_children=any(section.parent == agent.id for section in settings.agents),
-        model=latest.models.get(agent.id),
-        trend=latest.trends.get(agent.id),
+        model=signals.models.get(agent.id),
+        trend=signals.trends.get(agent.id),
         activity=activity,
         canaries=canaries,
         tab=tab,
@@ -117,10 +112,10 @@ def agent_page(
 
 
 def _overview(
-    visit: Visit, agent: Agent, activity: Activity, incidents: list[Incident], span: ChartSpan, environment: str | None
+    visit: Visit, agent: Agent, incidents: list[Incident], span: ChartSpan, environment: str | None
 ) -> dict[str, Any]:
     clickhouse = visit.services.store.clickhouse
-    points = _points(Overview(clickhouse), agent, activity, span, environment)
+    scores = ScorePoints(clickhouse, agent, environment)
     incidents.sort(key=Incident.urgency)
     charted = [each for each in incidents if each.environment == environment]
     change = next(
@@ -129,8 +124,12 @@ def _overview(
     releases = ReleaseHistory(clickhouse).latest(agent).values()
     here, running = [each for each in releases if each.environment == environment], running_ids(visit, agent)
     runs = Listings(clickhouse).findings(agent.tenant, [ProbeReport], agent_id=agent.id, count=1)
+    if span == "latest":
+        chart = latest_chart(scores, agent.id, charted, here)
+    else:
+        chart = span_chart(scores, agent.id, SPANS[span].length, charted, here)
     return {
-        "chart": score_chart(agent.id, points, charted, here),
+        "chart": chart,
         "calls": CallHealth(clickhouse).latest_total(CallScope(agent, environment)),
         "environments": environments_of(releases),
         "charted": environment or PRODUCTION,
@@ -142,21 +141,6 @@ def _overview(
         "examples": change and examples(visit.services.store, change),
         "last_run": runs[0].record if runs else None,
     }
-
-
-def _points(
-    overview: Overview, agent: Agent, activity: Activity, span: ChartSpan, environment: str | None
-) -> list[Point]:
-    if span == "latest" or not (end := _last_event(overview, agent, activity, environment)):
-        return overview.points(agent, last=POINTS, environment=environment)
-    return overview.stretches(agent, end, SPANS[span].length, count=STRETCHES, environment=environment)
-
-
-def _last_event(overview: Overview, agent: Agent, activity: Activity, environment: str | None) -> datetime | None:
-    if not environment:
-        return activity.last_event
-    newest = overview.points(agent, last=1, environment=environment)
-    return _time(newest[0].millis + 1) if newest else None
 
 
 def _time(millis: int) -> datetime:

@@ -1,19 +1,23 @@
 """The fleet, worst first."""
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from fastapi import APIRouter, Response
 
 from keelwatch.queries.overview import Overview
-from keelwatch.server.dashboard.fleet_summary import FleetSummary
 from keelwatch.server.dashboard.visit import PageNumber, SearchText, Visiting
+from keelwatch.server.fleet_summary import FleetSummary
 from keelwatch.stream_agents.state.incidents import Incident
 
 router = APIRouter()
 
 PAGE, URGENT = 50, 3
+
+_HANDLED = ("open", "acknowledged", "silenced")
 
 
 @router.get("/")
@@ -28,12 +32,17 @@ def fleet_page(
         for name, its_state in fleet.states.items()
         if (not state or its_state == state)
         and (not parent or parent in fleet.ancestry.parents.get(name, ()))
-        and (not sought or sought in name.casefold() or sought in fleet.latest.models.get(name, "").casefold())
+        and (not sought or sought in name.casefold() or sought in fleet.signals.models.get(name, "").casefold())
     ]
     current = [incident for incident in visit.incidents if not incident.resolved and not incident.environment]
+    urgent = _by_urgency(current)
+    address = (visit.services.store.settings.public_url or str(visit.request.base_url)).rstrip("/")
     return visit.page(
         "fleet.html",
-        urgent=_most_urgent(current),
+        urgent=urgent[:URGENT],
+        more_urgent=len(urgent[URGENT:]),
+        address=address,
+        events_address=shlex.quote(f"{address}/v1/events"),
         drifting_models={each.model: each.id for each in current if each.kind == "model_drift"},
         fleet=fleet,
         counts=Counter(fleet.states.values()),
@@ -47,10 +56,16 @@ def fleet_page(
     )
 
 
-def _most_urgent(current: Sequence[Incident]) -> list[Incident]:
-    """One for each agent, so that one agent's incidents do not hide another's."""
+def _by_urgency(current: Sequence[Incident]) -> list[Incident]:
+    """One for each agent, so that one agent's incidents do not hide another's. What nobody has handled comes first."""
+    now = datetime.now(UTC)
+
+    def order(incident: Incident) -> tuple[object, ...]:
+        # An agent in quarantine does no work until a person acts, so it leads among those of its severity.
+        rank = incident.severity != "critical", incident.kind != "quarantine"
+        return _HANDLED.index(incident.state(now)), rank, incident.urgency()
+
     firsts: dict[str, Incident] = {}
-    pressing = (each for each in current if each.severity != "info" and not each.part_of)
-    for incident in sorted(pressing, key=Incident.urgency):
+    for incident in sorted((each for each in current if each.severity != "info" and not each.part_of), key=order):
         firsts.setdefault(incident.agent_id or incident.id, incident)
-    return list(firsts.values())[:URGENT]
+    return list(firsts.values())

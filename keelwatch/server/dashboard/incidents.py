@@ -9,20 +9,21 @@ from keelwatch.queries.listings import Listings
 from keelwatch.queries.overview import Overview
 from keelwatch.queries.paging import page_of
 from keelwatch.queries.releases import ReleaseHistory
+from keelwatch.queries.score_points import ScorePoints
 from keelwatch.queries.verdicts import verdict_against
 from keelwatch.records.decisions import ProbeReport
 from keelwatch.records.findings import Alert, IncidentAction
 from keelwatch.records.releases import Release
-from keelwatch.server.dashboard.charts import score_chart
+from keelwatch.server.agent_states import canary_checks
+from keelwatch.server.dashboard.charts import incident_chart
 from keelwatch.server.dashboard.visit import Cursor, Order, Visit, Visiting
-from keelwatch.server.report import canary_checks, examples, unenforced_notice
+from keelwatch.server.report import examples, unenforced_notice
 from keelwatch.server.routes import incidents as api
 from keelwatch.stream_agents.state.incidents import Incident
 
 router = APIRouter()
 
 PAGE, AGENTS_SHOWN, STEPS, DRIFTS_SHOWN = 50, 50, 50, 3
-POINTS_BEFORE, POINTS_AFTER = 400, 300
 
 
 @router.get("/incidents")
@@ -94,9 +95,7 @@ def _change(history: ReleaseHistory, incident: Incident, release: Release | None
 
 def _evidence(visit: Visit, incident: Incident, releases: Iterable[Release]) -> dict[str, Any]:
     store, agent, event_id = visit.services.store, incident.agent, incident.event_id
-    overview, listings = Overview(store.clickhouse), Listings(store.clickhouse)
-    points = overview.points_around(agent, event_id, before=POINTS_BEFORE, after=POINTS_AFTER) if event_id else []
-    points = points or overview.points(agent, last=POINTS_BEFORE, environment=incident.environment)
+    scores, listings = ScorePoints(store.clickhouse, agent, incident.environment), Listings(store.clickhouse)
     marked = (each for each in visit.incidents if (each.agent_id, each.environment) == (agent.id, incident.environment))
     started = (each for each in releases if each.environment == incident.environment)
     judged = event_id if incident.kind == "misaligned" else None
@@ -105,7 +104,7 @@ def _evidence(visit: Visit, incident: Incident, releases: Iterable[Release]) -> 
     # A run that a person asked for may have been of another build, and led to nothing.
     runs = [each for each in failed if isinstance(each.record, ProbeReport) and not each.record.asked_for][:1]
     return {
-        "chart": score_chart(agent.id, points, marked, started),
+        "chart": incident_chart(scores, incident, [*marked], [*started]),
         "examples": examples(store, incident),
         "event": judged and store.history.events([(*agent, judged)]).get((*agent, judged)),
         "verdict": judged and verdict_against(store.clickhouse, (*agent, judged)),

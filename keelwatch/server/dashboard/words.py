@@ -49,6 +49,7 @@ BADGES = {
         "drifting": ("Drifting", "drift"),
         "unapproved": ("Unapproved change", "warn"),
         "cleared": ("Drift cleared", "warn"),
+        "silent": ("Silent", "warn"),
         "traffic_shift": ("Users changed", "info"),
         "unknown": ("Nothing scored", "none"),
         "learning": ("Learning", "learn"),

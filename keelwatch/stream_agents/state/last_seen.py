@@ -12,6 +12,7 @@ HEARTBEAT = timedelta(seconds=30)
 """An agent's document is written no more often than this."""
 
 _ESTABLISHED_BEATS, _SHORTEST_SILENCE, _PAUSES = 100, timedelta(minutes=15), 3
+_LONG_GONE = timedelta(days=1)
 _HALF_LIFE, _REMEMBERED = timedelta(days=30), 50_000
 _SKEW_KEPT, _MOST_SKEW = timedelta(hours=1), timedelta(days=1)
 
@@ -32,6 +33,10 @@ class LastSeen(Stored):
     def allowed_pause(self) -> timedelta | None:
         """None for an agent that has not been at work long enough to be missed, such as one from a replayed file."""
         return max(_SHORTEST_SILENCE, _PAUSES * self.longest_pause) if self.beats >= _ESTABLISHED_BEATS else None
+
+    def is_long_gone(self, now: datetime) -> bool:
+        """Whether an agent that is too new to be missed has been away for longer than any habit of its explains."""
+        return self.beats < _ESTABLISHED_BEATS and now - self.last > max(_LONG_GONE, _PAUSES * self.longest_pause)
 
     def ahead_at(self, now: datetime) -> timedelta:
         """A clock may have been put right since."""

@@ -11,7 +11,7 @@ from keelwatch.records.decisions import MONITOR, EndorsementStep, Enrolment, Jud
 from keelwatch.records.findings import Alert
 from keelwatch.records.wire import decode_header
 from keelwatch.server.context import Services
-from keelwatch.server.dashboard.fleet_summary import FleetSummary
+from keelwatch.server.fleet_summary import FleetSummary
 from keelwatch.server.report import report
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.rebuild import rebuild, rebuild_if_lost

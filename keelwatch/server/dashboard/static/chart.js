@@ -3,7 +3,9 @@
 
 const chart = document.querySelector("[data-chart]");
 const data = JSON.parse(chart.dataset.chart);
-const span = data.x.at(-1) - data.x[0] || 1;
+const places = [...data.x, ...[...data.marks, ...data.releases].map(({ x }) => x)];
+const [first, last] = [Math.min(...places), Math.max(...places)];
+const span = last - first || (data.byTime ? 3_600_000 : 1);
 const TONES = { critical: "bad", warning: "drift", info: "info" };
 const LABEL_ROWS = 3;
 const RELEASE_TONES = ["info", "warn"];
@@ -48,7 +50,7 @@ function releases() {
   const [planned, unapproved] = RELEASE_TONES.map((tone) => colour("--mark", tone));
   const room = (NUMBER_WIDTH / (chart.clientWidth - 54)) * span;
   const numbered = data.releases
-    .map((each, n) => ({ ...each, text: (data.releases[n + 1]?.x ?? data.x.at(-1)) - each.x > room ? each.number : "" }))
+    .map((each, n) => ({ ...each, text: (data.releases[n + 1]?.x ?? last) - each.x > room ? each.number : "" }))
     // Drawn last, so that no other hides them.
     .sort((one, other) => one.unapproved - other.unapproved);
   return {
@@ -82,7 +84,7 @@ function labels() {
   return data.marks.map((mark) => {
     const near = ((mark.label.length * 6.5 + 12) / (chart.clientWidth - 54)) * span;
     const change = mark.tone === "change";
-    const left = change ? mark.x - data.x[0] > near : data.x.at(-1) - mark.x < near;
+    const left = change ? mark.x - first > near : last - mark.x < near;
     const start = left ? mark.x - near : mark.x;
     const free = rows.findIndex((end) => end <= start);
     const row = free < 0 ? Math.min(rows.length, LABEL_ROWS - 1) : free;
@@ -102,7 +104,7 @@ function draw() {
   const layout = {
     margin: { l: 42, r: 12, t: 32 + Math.max(0, ...annotations.map(({ yshift }) => yshift)), b: 40 },
     xaxis: {
-      type: data.byTime ? "date" : "linear", range: [data.x[0] - span / 200, data.x.at(-1) + span / 200].map(place),
+      type: data.byTime ? "date" : "linear", range: [first - span / 200, last + span / 200].map(place),
       anchor: STRIP ? "y2" : "y",
     },
     yaxis: { domain: [STRIP, 1], range: [0, highest * 1.06], tickformat: ".1f" },
@@ -119,7 +121,7 @@ draw().then(() => {
   chart.on("plotly_clickannotation", ({ index }) => location.assign(data.marks[index].href));
   chart.on("plotly_click", ({ points: [{ data: trace, pointIndex, customdata }] }) => {
     if (trace.name === "releases") location.assign(customdata);
-    else if (data.ids) location.assign(`${data.eventUrl}&id=${encodeURIComponent(data.ids[pointIndex])}`);
+    else location.assign(`${data.eventUrl}&id=${encodeURIComponent(data.ids[pointIndex])}`);
   });
 });
 onThemeChange(draw);

@@ -1,7 +1,6 @@
-// The theme, dialogs, keyboard shortcuts, and keeping lists fresh. It runs before the first paint.
+// The theme, dialogs and keyboard shortcuts. It runs before the first paint.
 "use strict";
 
-const REFRESH_MS = 10_000;
 const root = document.documentElement;
 const all = (selector) => [...document.querySelectorAll(selector)];
 
@@ -55,19 +54,6 @@ addEventListener("keydown", (event) => {
   }
 });
 
-async function refresh() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(REFRESH_MS) }).catch(() => null);
-  if (response?.redirected) return location.reload();
-  document.getElementById("stale").hidden = Boolean(response?.ok);
-  if (!response?.ok) return;
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-  for (const id of ["main", "sections"]) {
-    const part = document.getElementById(id);
-    const inUse = part.querySelector(":focus") || String(getSelection());
-    if (!inUse) part.replaceChildren(...fresh.getElementById(id).childNodes);
-  }
-}
-
 addEventListener("DOMContentLoaded", () => {
   // So that a reload does not say again what was done.
   const address = new URL(location);
@@ -75,5 +61,9 @@ addEventListener("DOMContentLoaded", () => {
     address.searchParams.delete("done");
     history.replaceState(null, "", address);
   }
-  if (document.querySelector("[data-live]")) setInterval(() => document.hidden || refresh(), REFRESH_MS);
+  // On a narrow screen the tab that is open may lie beyond the edge.
+  for (const chosen of all(":is(.tabs, .segments) [aria-current]")) {
+    const strip = chosen.parentElement;
+    strip.scrollLeft = chosen.offsetLeft - strip.offsetLeft - (strip.clientWidth - chosen.offsetWidth) / 2;
+  }
 });

@@ -30,6 +30,7 @@ from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 from keelwatch.stream_agents.state.latest_scores import LatestScores
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
+from keelwatch.stream_agents.state.readiness import ReadinessStore
 from keelwatch.stream_agents.state.recent_ids import KEPT, RecentIds
 
 _WAIT_FOR_SEAL = BatchResult(wait=0.1)
@@ -45,7 +46,7 @@ class ScoreStage(Stage):
         self._detectors, self._pools = DetectorStore(state, settings), Pools(Incidents(state))
         self._latest_scores, self._last_seen = LatestScores(state), LastSeenStore(state)
         self._scorer = Scorer(settings, past, key)
-        self._approved_tools = approved_tools(state)
+        self._approved_tools, self._readiness = approved_tools(state), ReadinessStore(state)
         self._breaches = BreachFinder(registry, Incidents(state), self._last_seen, ProbeQueue(state, settings))
 
     def process(self, batch: Sequence[Message]) -> BatchResult:
@@ -71,6 +72,7 @@ class ScoreStage(Stage):
             # Whether or not the save succeeds: a retry leaves out the agents that it did save.
             self._latest_scores.add(scores)
             self._publish_tools(states, agents)
+            self._readiness.publish(states)
             if saved := self._detectors.save(states):
                 self._pools.commit()
             return saved

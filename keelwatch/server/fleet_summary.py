@@ -4,14 +4,12 @@
 here, since that many would set off a full garbage collection within the request.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from keelwatch.identity.ancestry import Ancestry
-from keelwatch.queries.overview import Latest, Overview
 from keelwatch.records.base import DEFAULT_TENANT, Agent
-from keelwatch.server.report import STATES, by_agent, canary_checks, state_of
+from keelwatch.server.agent_states import STATES, AgentSignals, by_agent, canary_checks, documents_of
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.state import Cached, Stored
 from keelwatch.stream_agents.state.agents import ActiveQuarantine
@@ -35,25 +33,22 @@ class Fleet:
 
     states: dict[str, str]
     """Worst first, and those that a quarantine stops right after the agent that it is for."""
-    latest: Latest
+    signals: AgentSignals
     ancestry: Ancestry[str]
     stopped_by: dict[str, str]
     """Each agent that is stopped, with the nearest whose quarantine does it."""
 
 
 class FleetSummary:
-    """Ranks a tenant's agents for the fleet page. Keep one: it reads again only the statuses that have changed."""
+    """Ranks a tenant's agents by their states. Keep one: it reads again only the statuses that have changed."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._statuses = store, Cached(store.state, "statuses", _ShortStatus)
 
     def take(self, tenant: str, incidents: Sequence[Incident]) -> Fleet:
-        store, registry, prefix = self._store, self._store.registry, Agent(tenant, "").key
-        latest = Overview(store.clickhouse).latest(tenant)
-        statuses = {
-            key[len(prefix) :]: status for key, status in self._statuses.current().items() if key.startswith(prefix)
-        }
-        names = {*latest.models, *statuses, *configured(store.settings, tenant)}
+        store, registry = self._store, self._store.registry
+        signals, statuses = AgentSignals.read(store, tenant), documents_of(self._statuses, tenant)
+        names = {*signals.models, *statuses, *configured(store.settings, tenant)}
         parents = {name: status.parents for name, status in statuses.items() if status.parents}
         if any(section.parent for section in store.settings.agents):
             for name in names:
@@ -64,16 +59,14 @@ class FleetSummary:
         failing = {name for name, status in statuses.items() if status.bad_runs}
         current = [incident for incident in incidents if not incident.resolved]
         theirs, canaries = by_agent(current), canary_checks(store, current)
-        # Most agents have no incident, and so are in one of a few states.
-        state_without = functools.cache(functools.partial(state_of, (), canaries))
         ranked = []
         for name in {*names, *ancestry.children} - {""}:
-            signs = name in stopped, name in failing, name in latest.scored, name in latest.learning
-            state = state_of(theirs[name], canaries, *signs) if name in theirs else state_without(*signs)
+            own = theirs.get(name, ())
+            state = signals.state(name, own, canaries, quarantined=name in stopped, failing=name in failing)
             lead = stopped.get(name, name)
-            ranked.append((_RANKS[state], -latest.trends.get(lead, 0), lead, lead != name, name))
+            ranked.append((_RANKS[state], -signals.trends.get(lead, 0), lead, lead != name, name))
         ranked.sort()
-        return Fleet({each[-1]: STATES[each[0]] for each in ranked}, latest, ancestry, stopped)
+        return Fleet({each[-1]: STATES[each[0]] for each in ranked}, signals, ancestry, stopped)
 
 
 def configured(settings: Settings, tenant: str) -> set[str]:
