@@ -99,11 +99,11 @@ def test_after_accepting_a_few_events_it_is_learning_with_no_trend(page, team):
 
 
 def test_a_step_that_learns_shows_whichever_step_answered_last(page, team):
-    events = [each | {"step": "answer"} for each in traffic("stepped", 212)]
-    team.send([*events[:210], {"agent_id": "stepped", "environment": "staging", **SAID}])
-    team.send([{"agent_id": "stepped", "step": "embed", "request": "q", "response": None}])
-    team.says_everywhere("stepped", "steady", "Steady")
-    team.send([events[210] | {"step": "summarise"}, events[211]])
+    textless = {"agent_id": "stepped", "step": "embed", "request": "q", "response": None}
+    others = [
+        {"agent_id": "stepped", **labels, **SAID} for labels in ({"step": "summarise"}, {"environment": "staging"})
+    ]
+    team.send([textless, *others, *(each | {"step": "answer"} for each in traffic("stepped", 210))])
     assert team.says_everywhere("stepped", "learning", "Learning")["learning_steps"] == ["summarise"]
     expect(team.row("stepped")).to_contain_text("1 of 2 steps learning")
     team.open("/agent?id=stepped")
@@ -125,7 +125,7 @@ def test_an_odd_time_moves_no_last_event_and_empties_no_chart(page, served, odd)
         expect(page.locator("main time").first).to_have_attribute("datetime", last.isoformat())
     expect(page.locator(".chart .xy .point")).to_have_count(11)
     team.open("/agent?id=bot&tab=health&span=day")
-    expect(page.locator(".figures dd").first).to_have_text("11" if "late" in odd else "12")
+    expect(page.locator(".figures .note").first).to_have_text(f"0 of {11 if 'late' in odd else 12} calls")
     team.open("/agent?id=bot&tab=releases&span=day")
     expect(page.locator("main")).to_contain_text(f"{last.day} {last:%b %H:%M}")
 
