@@ -103,6 +103,7 @@ def test_what_judges_an_agent_counts_production_alone(hosted):
     assert hosted.services.pipeline.settle(60)
     assert {name: value for name, value in scrape(api).items() if value} == {
         "events_total staged": 1,
+        "agents unapproved staged": 1,
         "judge_tokens_total input staged": 9,
         "incidents unapproved_change warning open staged": 1,
         "incidents_outside_production unapproved_change warning open staged": 1,
