@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from keelwatch.operations.verify_sql import END_OF_CHAIN, LAST_ROLLED_UP, UNCOMPILED, chain_ends
+from keelwatch.operations.verify_sql import END_OF_CHAIN, LAST_ROLLED_UP, chain_ends
 from keelwatch.queries.history import HAPPENED
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.erasure import missing_tombstones
-from keelwatch.sinks.tables import AGENTS, IN_PRODUCTION, PACKED_SCORE, RECENT, in_chunks
+from keelwatch.sinks.tables import AGENTS, IN_PRODUCTION, PACKED_SCORE, RECENT, UNCOMPILED, in_chunks
 
 # As in migrations/0004_rollups.sql.
 _MOST_PARENTS = 256

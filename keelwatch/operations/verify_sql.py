@@ -14,8 +14,6 @@ ERASED = f"SELECT tenant, agent_id, arrayJoin({IDS}) {ON_RECORD} 'erasure'"
 EXPIRED = f"SELECT tenant, agent_id, max({BEFORE}) AS before {ON_RECORD} 'erasure' GROUP BY ALL"
 LAST_ROLLED_UP = "greatest(bitmapMax(seqs), bitmapMax(other_seqs))"
 """The last entry that a row of `event_rollups` covers."""
-UNCOMPILED = "compile_expressions = 0, compile_aggregate_expressions = 0, compile_sort_description = 0"
-"""For a query that takes less time than compiling it would."""
 SPILL = f"max_bytes_before_external_group_by = {128 * limits.MIB}, max_bytes_ratio_before_external_group_by = 0"
 
 

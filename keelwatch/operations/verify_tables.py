@@ -7,9 +7,9 @@ Their key is drawn for each check, so no row can have been made to match one.
 import secrets
 from collections.abc import Mapping
 
-from keelwatch.operations.verify_sql import ERASED, EXPIRED, LAST_ROLLED_UP, ON_RECORD, SPILL, UNCOMPILED, chain_ends
+from keelwatch.operations.verify_sql import ERASED, EXPIRED, LAST_ROLLED_UP, ON_RECORD, SPILL, chain_ends
 from keelwatch.sinks.clickhouse.connection import ClickHouse
-from keelwatch.sinks.tables import COLUMNS, EARLIEST, LATEST, SEALED_TEXTS, TEXT_PLACE, micros
+from keelwatch.sinks.tables import COLUMNS, EARLIEST, LATEST, SEALED_TEXTS, TEXT_PLACE, UNCOMPILED, micros
 
 CHECKED = {
     **COLUMNS,
