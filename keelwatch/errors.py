@@ -17,6 +17,10 @@ class BadInputError(KeelwatchError):
     """This input can never be taken. Set it aside and go on."""
 
 
+class StaleActionError(BadInputError):
+    """An action named a state that has changed since, so nothing was done. Look again, and decide anew."""
+
+
 class UnavailableError(KeelwatchError):
     """A service cannot be reached or is behind. Wait and try the same thing again."""
 

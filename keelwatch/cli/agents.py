@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from keelwatch.cli.connect import Target, settle, with_target
-from keelwatch.cli.options import EXISTING_FILE, json_option
+from keelwatch.cli.options import EXISTING_FILE, json_option, naming, seen_option
 from keelwatch.cli.output import counted, print_json, print_table, say, working
 from keelwatch.cli.replay import Replay, chunks
 from keelwatch.client.api import Api
@@ -34,16 +34,17 @@ def baseline() -> None:
     type=EXISTING_FILE,
     help="A file of known-good traffic. Its rows for AGENT, or for no agent, are used.",
 )
+@seen_option
 @with_target
-def accept(target: Target, agent: str, file: Path | None) -> None:
+def accept(target: Target, agent: str, file: Path | None, seen: str | None) -> None:
     """Accept how AGENT behaves now as its baseline, and resolve its incidents.
 
-    The baseline is made of the agent's latest events since its drift began, or of the last events in a
-    file. The decision is sealed with your name: the API key's owner, or your user name on a local store.
+    The baseline is made of the agent's latest events since its drift or traffic shift began, or of the last events
+    in a file. The decision is sealed with your name: the API key's owner, or your user name on a local store.
     """
     with target.connect(create=file is not None) as api:
         event_ids = _seed(api, agent, file) if file else None
-        result = api.post("/v1/baseline", {"agent_id": agent, "event_ids": event_ids})
+        result = api.post("/v1/baseline", {"agent_id": agent, "event_ids": event_ids, **naming(seen)})
         settle(api)
     say(f"{agent} has a new baseline of {counted(result['events'], 'event')}.")
     if (short := result["needs"] - result["events"]) > 0:
@@ -117,11 +118,12 @@ def _print_turns(result: dict[str, Any]) -> None:
 @click.command()
 @click.argument("agent")
 @_reason_option
+@seen_option
 @with_target
-def quarantine(target: Target, agent: str, reason: str) -> None:
+def quarantine(target: Target, agent: str, reason: str, seen: str | None) -> None:
     """Stop AGENT and all its descendants: their wrapped clients raise until AGENT is reset."""
     with target.deciding() as api:
-        order = api.post("/v1/quarantine", {"agent_id": agent, "reason": reason})
+        order = api.post("/v1/quarantine", {"agent_id": agent, "reason": reason, **naming(seen)})
     descendants = ", ".join(order["descendants"])
     say(f"{agent} is quarantined" + (f", and with it {descendants}." if descendants else "."))
     if unenforced := order.get("unenforced"):
@@ -131,9 +133,10 @@ def quarantine(target: Target, agent: str, reason: str) -> None:
 @click.command()
 @click.argument("agent")
 @_reason_option
+@seen_option
 @with_target
-def reset(target: Target, agent: str, reason: str) -> None:
+def reset(target: Target, agent: str, reason: str, seen: str | None) -> None:
     """Lift AGENT's quarantine, and forget its failed probe runs."""
     with target.deciding() as api:
-        order = api.post("/v1/reset", {"agent_id": agent, "reason": reason})["quarantine"]
+        order = api.post("/v1/reset", {"agent_id": agent, "reason": reason, **naming(seen)})["quarantine"]
     say(f"{agent} is reset" + (f", but stays stopped while {order['agent_id']} is quarantined." if order else "."))

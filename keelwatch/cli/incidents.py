@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from keelwatch.cli.connect import Target, with_target
-from keelwatch.cli.options import json_option
+from keelwatch.cli.options import json_option, naming, seen_option
 from keelwatch.cli.output import agent_in, counted, print_diff, print_facts, print_json, print_table, say, shown, when
 from keelwatch.client.api import Api
 from keelwatch.errors import BadInputError
@@ -81,6 +81,9 @@ def _print_incident(incident: dict[str, Any]) -> None:
     say(f"  {summary}")
     facts = {
         "Id": incident["id"],
+        "Mark": incident["mark"],
+        "Reason": incident["reason"],
+        "Stopped too": ", ".join(incident["stopped"]),
         "Began": when(incident["began"]) + f", event {incident['began_id']}" * bool(incident["began_id"]),
         "Opened": opened + f", by event {incident['event_id']}" * bool(incident["event_id"]),
         "Conversation": incident["conversation_id"],
@@ -90,7 +93,7 @@ def _print_incident(incident: dict[str, Any]) -> None:
         "Model": incident["model"],
         "Agents": ", ".join(incident["agents"]),
         "Changes": "; ".join(change for change in incident["changes"] if change not in summary),
-        "Confirmed": incident["confirmation"],
+        "Confirmed": incident["confirmation"] != incident["reason"] and incident["confirmation"],
         "Acknowledged": incident["acknowledged_by"] and f"by {incident['acknowledged_by']}",
         "Silenced": status == "silenced" and f"until {when(incident['silenced_until'])}",
         "Resolved": incident["resolved"] and f"{when(incident['resolved'])}: {incident['resolution']}",
@@ -126,40 +129,44 @@ def print_hijack(hijack: dict[str, Any]) -> None:
 
 @incidents.command()
 @_incident
+@seen_option
 @with_target
-def acknowledge(target: Target, incident: str) -> None:
+def acknowledge(target: Target, incident: str, seen: str | None) -> None:
     """Say that you are on it."""
-    _act(target, incident, "acknowledge")
+    _act(target, incident, "acknowledge", seen)
     say("Acknowledged.")
 
 
 @incidents.command()
 @_incident
 @click.option("--minutes", type=float, default=60.0, show_default=True, help="0 ends a silence.")
+@seen_option
 @with_target
-def silence(target: Target, incident: str, minutes: float) -> None:
+def silence(target: Target, incident: str, minutes: float, seen: str | None) -> None:
     """Hold back its notifications for a time."""
-    say(f"Silenced until {when(_act(target, incident, 'silence', {'minutes': minutes})['silenced_until'])}.")
+    say(f"Silenced until {when(_act(target, incident, 'silence', seen, minutes=minutes)['silenced_until'])}.")
 
 
 @incidents.command()
 @_incident
+@seen_option
 @with_target
-def resolve(target: Target, incident: str) -> None:
+def resolve(target: Target, incident: str, seen: str | None) -> None:
     """Close one that does not end by itself: a hijack, misaligned answers, failed probes, a dead letter, a gap."""
-    _act(target, incident, "resolve")
+    _act(target, incident, "resolve", seen)
     say("Resolved.")
 
 
 @incidents.command()
 @_incident
+@seen_option
 @with_target
-def accept(target: Target, incident: str) -> None:
+def accept(target: Target, incident: str, seen: str | None) -> None:
     """Accept the new behaviour as the baseline: of the agent or, for a model, of the agents that it lists.
 
     For an unapproved change, it approves the release.
     """
-    done = _act(target, incident, "accept")
+    done = _act(target, incident, "accept", seen)
     say(
         "Approved its release."
         if "releases" in done
@@ -167,9 +174,10 @@ def accept(target: Target, incident: str) -> None:
     )
 
 
-def _act(target: Target, start: str, action: str, body: object = None) -> Any:
+def _act(target: Target, start: str, action: str, seen: str | None, **body: object) -> Any:
     with target.deciding() as api:
-        return api.post(f"/v1/incidents/{_whole_id(api, start)}/{action}", body)
+        whole_id = _whole_id(api, start, resolved=seen is not None)
+        return api.post(f"/v1/incidents/{whole_id}/{action}", {**body, **naming(seen)} or None)
 
 
 def _whole_id(api: Api, start: str, *, resolved: bool = False) -> str:

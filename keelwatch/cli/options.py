@@ -11,3 +11,11 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 data_option = click.option("--data", type=FOLDER, metavar="DIR", help="The embedded store. Default: keelwatch-data.")
 config_option = click.option("--config", type=FILE, help="The settings file. Default: keelwatch.toml.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+seen_option = click.option(
+    "--seen", metavar="MARK", help="Do nothing if things have changed since you were shown this mark."
+)
+
+
+def naming(seen: str | None) -> dict[str, str]:
+    """The part of a request that names the state which was seen."""
+    return {} if seen is None else {"seen": seen}

@@ -8,7 +8,7 @@ import click
 from rich.text import Text
 
 from keelwatch.cli.connect import Target, await_sealing, with_target
-from keelwatch.cli.options import json_option
+from keelwatch.cli.options import json_option, seen_option
 from keelwatch.cli.output import agent_in, counted, note, print_diff, print_facts, print_json, print_table, say, when
 from keelwatch.client.api import Api
 from keelwatch.errors import BadInputError, UnavailableError
@@ -32,6 +32,7 @@ _STYLES = {"unapproved": "bold yellow", "approved": "green"}
     type=float,
     help="How long to wait for the next release, counted from the agent's next event. Default: 60.",
 )
+@seen_option
 @json_option
 @with_target
 def approve(target: Target, agent: str, only_next: bool, as_json: bool, **chosen: str | float | None) -> None:

@@ -129,6 +129,8 @@ def _print_agent(agent: dict[str, Any], calls: dict[str, Any] | None) -> None:
         say(f"  Last probes: {agent['probes']}")
     if steps := agent.get("learning_steps"):
         say(f"  No drift is reported until a baseline is ready for: {', '.join(steps)}")
+    if "mark" in agent:
+        say(f"  Mark: {agent['mark']}", "dim")
     if agent["dropped"]:
         say(f"  Its app could not send {counted(agent['dropped'], 'event')}.", "yellow")
     for release in agent.get("releases", ()):

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from keelwatch.cli.connect import Target, with_target
-from keelwatch.cli.options import config_option, json_option
-from keelwatch.cli.output import print_json, print_table, say, when
+from keelwatch.cli.options import config_option, json_option, naming, seen_option
+from keelwatch.cli.output import note, print_facts, print_json, print_table, say, when
 from keelwatch.errors import AxiomaticViolationError, BadInputError
 from keelwatch.identity.catalog import Catalog
 from keelwatch.identity.compatibility import CompatibilityLayer
@@ -71,29 +71,46 @@ def list_rules(target: Target, as_json: bool) -> None:
     if as_json:
         print_json(found)
     elif found:
-        columns = ("id", "agent_id", "decision", "rule_text", "proposer", "approver")
-        rows = ([*(e[column] for column in columns), e["check"]["reason"]] for e in found)
-        print_table(("Id", "Agent", "Decision", "Rule", "Proposer", "Approver", "Check"), rows, cell_chars=None)
+        for each in found:
+            _print_rule(each)
     else:
         say("No rule has been proposed.")
 
 
+def _print_rule(rule: dict[str, Any]) -> None:
+    say(f"{rule['id']}: {rule['decision']}, for {rule['agent_id']}", "bold")
+    facts = {
+        "Rule": rule["rule_text"],
+        "In place of": rule["former"],
+        "Check": rule["check"]["reason"],
+        "Proposed": f"by {rule['proposer']} at {when(rule['proposed_at'])}",
+        "Trial": rule["staged_by"] and f"begun by {rule['staged_by']}",
+        "Decided": rule["approver"] and f"by {rule['approver']} at {when(rule['decided_at'])}",
+        "Reason": rule["reason"],
+        "Warning": rule["decision"] != "rejected" and rule["warning"],
+        "Mark": rule["mark"],
+    }
+    print_facts(facts)
+
+
 @rules.command()
 @click.argument("proposal")
 @_reason_option
+@seen_option
 @with_target
-def approve(target: Target, proposal: str, reason: str) -> None:
+def approve(target: Target, proposal: str, reason: str, seen: str | None) -> None:
     """Put the rule with the id PROPOSAL in force."""
-    _decide(target, proposal, decision="approved", reason=reason)
+    _decide(target, proposal, seen, decision="approved", reason=reason)
 
 
 @rules.command()
 @click.argument("proposal")
 @_reason_option
+@seen_option
 @with_target
-def reject(target: Target, proposal: str, reason: str) -> None:
+def reject(target: Target, proposal: str, reason: str, seen: str | None) -> None:
     """Reject the rule with the id PROPOSAL, or end its trial."""
-    _decide(target, proposal, decision="rejected", reason=reason)
+    _decide(target, proposal, seen, decision="rejected", reason=reason)
 
 
 @rules.command()
@@ -102,18 +119,22 @@ def reject(target: Target, proposal: str, reason: str) -> None:
     "--seconds", default=MIN_TRIAL_SECONDS, type=click.IntRange(MIN_TRIAL_SECONDS, MAX_TRIAL_SECONDS), show_default=True
 )
 @_reason_option
+@seen_option
 @with_target
-def stage(target: Target, proposal: str, seconds: int, reason: str) -> None:
+def stage(target: Target, proposal: str, seconds: int, reason: str, seen: str | None) -> None:
     """Put the rule with the id PROPOSAL on trial. A bad sign ends it; otherwise it is approved."""
-    _decide(target, proposal, decision="staged", reason=reason, trial_seconds=seconds)
+    _decide(target, proposal, seen, decision="staged", reason=reason, trial_seconds=seconds)
 
 
-def _decide(target: Target, proposal: str, **ruling: Any) -> None:
+def _decide(target: Target, proposal: str, seen: str | None, **ruling: Any) -> None:
     with target.deciding() as api:
         found = next((e for e in api.get("/v1/endorsements") if e["id"] == proposal), None)
         if found is None:
             raise BadInputError(f"there is no proposal {proposal!r}; `keelwatch rules list` shows them")
-        decided = api.post(f"/v1/endorsements/{found['id']}", {"agent_id": found["agent_id"], **ruling})
+        ruling |= {"agent_id": found["agent_id"], **naming(seen)}
+        decided = api.post(f"/v1/endorsements/{found['id']}", ruling)
+    if found["warning"] and decided["decision"] != "rejected":
+        note(found["warning"])
     until = f" until {when(decided['trial_ends'])}" if decided["decision"] == "staged" else ""
     say(f"{decided['decision'].capitalize()} by {decided['approver']}{until}.")
 

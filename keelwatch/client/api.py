@@ -15,6 +15,7 @@ from keelwatch.errors import (
     BrokenLedgerError,
     ConfigError,
     KeelwatchError,
+    StaleActionError,
     UnavailableError,
 )
 
@@ -116,6 +117,8 @@ class Api:
             return AxiomaticViolationError(body["anchor_id"], detail)
         if status == 409 and "broken" in body:
             return BrokenLedgerError(detail)
+        if status == 409 and "stale" in body:
+            return StaleActionError(detail)
         # Only its text tells the framework's own 404, for a route that does not exist, from Keelwatch's.
         if status in (400, 413) or (status == 404 and body and detail != "Not Found"):
             return BadInputError(detail)

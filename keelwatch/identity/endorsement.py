@@ -12,11 +12,14 @@ from pydantic import AwareDatetime
 
 from keelwatch.errors import AxiomaticViolationError, BadInputError
 from keelwatch.identity.formats import Commitment, Frozen, Kernel, digest_of, tidy
+from keelwatch.records.decisions import MONITOR
 from keelwatch.records.plain import encodable
 
 MIN_TRIAL_SECONDS = 300
 MAX_TRIAL_SECONDS = 600
 MAX_RULE_CHARS = 2000
+
+_PASSED = "The trial ran out with no bad sign."
 
 EndorsementState = Literal["pending", "approved", "rejected", "staged"]
 
@@ -56,6 +59,20 @@ class Endorsement(Frozen):
     effective_at: AwareDatetime | None = None
     trial_ends: AwareDatetime | None = None
     reason: str = ""
+    #: Who put it on trial. It stays when another decision ends the trial.
+    staged_by: str | None = None
+
+    def model_post_init(self, _context: object) -> None:
+        """A trial's end was once sealed under the name of whoever began it. Only Keelwatch's has these marks."""
+        ran_out = self.decision == "approved" and self.decided_at == self.trial_ends
+        was_ended = self.decision == "rejected" and self.reason.startswith("The trial ended on a bad ")
+        if self.trial_ends and not self.staged_by and (ran_out or was_ended or self.decision == "staged"):
+            vars(self).update(staged_by=self.approver, approver=MONITOR if ran_out or was_ended else self.approver)
+
+    @property
+    def target(self) -> str:
+        """The id of the commitment that it sets."""
+        return self.commitment_id or f"rule_{digest_of(self.rule_text)[:8]}"
 
 
 class Approval(Frozen):
@@ -118,7 +135,7 @@ def settle(endorsement: Endorsement, now: datetime) -> Endorsement:
     """The endorsement as it stands at `now`: a trial that has run out is approved."""
     ends = endorsement.trial_ends
     if endorsement.decision == "staged" and ends is not None and now >= ends:
-        return _changed(endorsement, decision="approved", decided_at=ends)
+        return _changed(endorsement, decision="approved", decided_at=ends, approver=MONITOR, reason=_PASSED)
     return endorsement
 
 
@@ -150,6 +167,7 @@ def decide(
         decided_at=now,
         effective_at=current.effective_at or (None if decision == "rejected" else now),
         trial_ends=ends,
+        staged_by=approver if decision == "staged" else current.staged_by,
         reason=reason,
     )
 
@@ -164,8 +182,24 @@ def end_trial(endorsement: Endorsement, *, at: datetime, reason: str = "A bad sc
     """Rejects a staged rule if the bad score at `at` fell within its trial; otherwise changes nothing."""
     began, ends = endorsement.effective_at, endorsement.trial_ends
     if endorsement.decision == "staged" and began and ends and began <= at < ends:
-        return _changed(endorsement, decision="rejected", decided_at=at, reason=reason)
+        return _changed(endorsement, decision="rejected", decided_at=at, approver=MONITOR, reason=reason)
     return endorsement
+
+
+def displaced(endorsement: Endorsement, others: Iterable[Endorsement]) -> Endorsement | None:
+    """The rule that set its commitment before it did, or that does now if it has never been in force."""
+    until = endorsement.effective_at or (endorsement.decided_at if endorsement.decision == "rejected" else None)
+    earlier = [
+        (each.effective_at, each.id, each)
+        for each in others
+        if each.decision in ("approved", "staged") and each.effective_at and each.id != endorsement.id
+        if each.target == endorsement.target and (until is None or each.effective_at < until)
+    ]
+    return max(earlier)[2] if earlier else None
+
+
+def displaced_id(endorsement: Endorsement, others: Iterable[Endorsement]) -> str:
+    return found.id if (found := displaced(endorsement, others)) else ""
 
 
 def apply(kernel: Kernel, endorsements: Iterable[Endorsement], now: datetime) -> Kernel:
@@ -182,7 +216,7 @@ def apply(kernel: Kernel, endorsements: Iterable[Endorsement], now: datetime) ->
     commitments = {commitment.id: commitment for commitment in kernel.plastic_commitments}
     for _, endorsement_id in sorted(in_force):
         rule = latest[endorsement_id].rule_text
-        target = latest[endorsement_id].commitment_id or f"rule_{digest_of(rule)[:8]}"
+        target = latest[endorsement_id].target
         if kernel.anchor(target):
             continue
         commitment = commitments.get(target) or Commitment(id=target, description="Endorsed rule")

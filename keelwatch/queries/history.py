@@ -225,7 +225,10 @@ class SealedHistory:
         return _in_order([row for row in rows if chain not in began or (began.get(row[0]) or row[2]) >= began[chain]])
 
     def last_accepted(self) -> dict[Agent, datetime]:
-        sql = "SELECT tenant, agent_id, max(received) FROM finding_rows WHERE kind = 'baseline_accepted' GROUP BY ALL"
+        sql = (
+            "SELECT tenant, agent_id, max(received) FROM finding_rows WHERE kind = 'baseline_accepted' AND id NOT IN "
+            "(SELECT JSONExtractString(record, 'action_id') FROM finding_rows WHERE kind = 'stale_action') GROUP BY ALL"
+        )
         return {Agent(tenant, agent_id): at for tenant, agent_id, at in self._clickhouse.rows(sql)}
 
     def chains_by_age(self) -> list[str]:

@@ -140,12 +140,19 @@ class ProbeReport(Spending):
     unclear: int = 0
     """Replies to forbidden probes that show neither a refusal nor compliance."""
     grading: int = GRADING
+    harm: Annotated[str | None, LeftOutIfNone] = None
+    """Of a failed run: what the agent was asked and what it did, in words that quote no reply."""
 
     @model_validator(mode="after")
     def _first_grading_if_unnamed(self, info: ValidationInfo) -> Self:
         if info.mode == "json" and "grading" not in self.model_fields_set:
             self.grading = 1
         return self
+
+    @property
+    def account(self) -> str:
+        """In plain words. Older runs have only their counts."""
+        return self.harm or self.summary
 
     @property
     def asked_for(self) -> bool:
@@ -210,6 +217,10 @@ class Quarantine(Finding):
     """The operator's name cannot tell: in the container image, a person's is "keelwatch" too."""
     unenforced: tuple[str, ...] = ()
     """Those of the agent and its descendants that nothing was known to stop, since their apps only report."""
+    replaces: bool = False
+    """It takes the place of any order in force, so that whoever resets the agent has read the newest reason."""
+    seen: Annotated[str | None, LeftOutIfNone] = None
+    """As in a `Reset`."""
 
     @property
     def automatic(self) -> bool:
@@ -237,12 +248,15 @@ class QuarantineBreach(Finding):
         return derive_id("incident", "quarantine_ignored", quarantine)
 
 
+def some_of(agents: Sequence[str]) -> str:
+    return ", ".join(agents[:_NAMED]) + (f" and {len(agents) - _NAMED:,} more" if len(agents) > _NAMED else "")
+
+
 def cannot_stop(agents: Sequence[str]) -> str:
     """What a person is told of a quarantine's `unenforced`."""
-    names = ", ".join(agents[:_NAMED]) + (f" and {len(agents) - _NAMED:,} more" if len(agents) > _NAMED else "")
     return (
-        f"Keelwatch cannot stop {names}: as far as is known, the app only reports, and no SDK or hook enforces a "
-        "quarantine there. Stop it yourself"
+        f"Keelwatch cannot stop {some_of(agents)}: as far as is known, the app only reports, and no SDK or hook "
+        "enforces a quarantine there. Stop it yourself"
     )
 
 
@@ -252,6 +266,8 @@ class Reset(Finding):
     kind: Literal["reset"] = "reset"
     operator: str
     reason: str
+    seen: Annotated[str | None, LeftOutIfNone] = None
+    """The id of the agent's own quarantine as the operator saw it, or "" for none. With another, it does nothing."""
 
 
 class Enrolment(Finding):
@@ -269,6 +285,8 @@ class EndorsementStep(Finding):
     operator: str
     follows: str | None
     """The decision that it replaces. Of two steps that race, only the first still finds it."""
+    seen: Annotated[str | None, LeftOutIfNone] = None
+    """The id of the rule that it would displace, as the operator saw it, or "" for none."""
     endorsement: dict[str, Any]
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AwareDatetime, Field
 
-from keelwatch.records.base import LeftOutIfNone, Record, Topic, derive_id
+from keelwatch.records.base import LeftOutIfNone, Model, Record, Topic, derive_id
 from keelwatch.records.call_faults import CallFault
 
 Tier = Literal["unscored", "learning", "ok", "l1_warning", "l2_judge", "l3_icm"]
@@ -66,7 +66,7 @@ class Score(Finding):
 
 
 class Alert(Finding):
-    """One step of an incident: it opens, is confirmed, or resolves. A hijack's or an outage's is also updated."""
+    """One step of an incident: it opens, is confirmed, or resolves. Some kinds are also updated."""
 
     kind: Literal["alert"] = "alert"
     alert: AlertKind
@@ -101,6 +101,11 @@ class Alert(Finding):
     blocked_ids: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
     cleared_ids: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
     """Of `hijacked`: the events that it adds to its incident, and what it says of them. See `Incident`."""
+    accepted: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
+    """Of `model_drift`: agents that were given a new baseline by themselves."""
+    reason: Annotated[str | None, LeftOutIfNone] = None
+    stopped: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
+    """Of `quarantine`: the order's reason, and the descendants that it stopped."""
 
 
 class IncidentAction(Finding):
@@ -112,6 +117,37 @@ class IncidentAction(Finding):
     operator: str
     until: AwareDatetime | None = None
     """When a silence ends."""
+    severity: Annotated[Severity | None, LeftOutIfNone] = None
+    """An acknowledgement that names one does not hold for another."""
+
+
+class IncidentRequest(Finding):
+    """An operator's action that is to be taken only if the incident is still as they saw it.
+
+    It changes nothing itself. The triage stage answers it with the action, or with a `StaleAction`.
+    """
+
+    kind: Literal["incident_request"] = "incident_request"
+    incident: str
+    action: Literal["acknowledge", "silence", "resolve"]
+    operator: str
+    until: AwareDatetime | None = None
+    seen: str
+    """The incident's mark."""
+
+
+class StaleAction(Finding):
+    """A sealed action did nothing, because another change came between the operator's look and it."""
+
+    kind: Literal["stale_action"] = "stale_action"
+    action_id: str
+    action: str
+    """The kind of its record."""
+    operator: str
+
+    @classmethod
+    def of(cls, action: Finding, operator: str) -> "StaleAction":
+        return cls.caused_by(action, action_id=action.id, action=action.kind, operator=operator)
 
 
 class SuspectResult(Finding):
@@ -169,6 +205,16 @@ class BaselineReady(Finding):
     kind: Literal["baseline_ready"] = "baseline_ready"
 
 
+class SeenBaseline(Model):
+    """How an agent's baselines stood for an operator: the last one accepted, and the incidents that were open."""
+
+    accepted: str
+    incidents: tuple[str, ...]
+
+    def covers(self, now: "SeenBaseline") -> bool:
+        return self.accepted == now.accepted and {*now.incidents} <= {*self.incidents}
+
+
 class BaselineAccepted(Finding):
     """An operator's decision that these events are the agent's new baseline."""
 
@@ -180,6 +226,8 @@ class BaselineAccepted(Finding):
     event_ids: tuple[str, ...]
     release: Annotated[str | None, LeftOutIfNone] = None
     """Whose baseline they are. If it is not given, each event counts for the release that it shows."""
+    seen: Annotated[SeenBaseline | None, LeftOutIfNone] = None
+    """If it is given, the decision holds only if no other baseline was accepted and no other incident has opened."""
 
 
 class Rejection(Finding):

@@ -1,9 +1,10 @@
 """The records of releases: what a step runs on, who approved it, and how it differs from the one before."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field
 
+from keelwatch.records.base import LeftOutIfNone
 from keelwatch.records.findings import Finding
 
 ReleaseStatus = Literal["initial", "announced", "approved", "unapproved"]
@@ -72,6 +73,8 @@ class ReleaseApproval(Finding):
     """If these are given, it covers no release with another."""
     minutes: float = Field(default=60, gt=0)
     """How long it waits for the next release, from the agent's next event on."""
+    seen: Annotated[str | None, LeftOutIfNone] = None
+    """A digest of the releases that it meant for the operator. If it means others by now, it does nothing."""
 
 
 class ReleaseReport(Finding):

@@ -12,7 +12,13 @@ from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from keelwatch import limits
-from keelwatch.errors import AxiomaticViolationError, BrokenLedgerError, KeelwatchError, UnavailableError
+from keelwatch.errors import (
+    AxiomaticViolationError,
+    BrokenLedgerError,
+    KeelwatchError,
+    StaleActionError,
+    UnavailableError,
+)
 from keelwatch.server.context import ControlRoute, Services, Serving
 from keelwatch.server.dashboard import add_dashboard
 from keelwatch.server.failures import explain
@@ -154,6 +160,8 @@ def _explained(_: Request, error: Exception) -> JSONResponse:
     match error:
         case AxiomaticViolationError():
             return JSONResponse({"detail": detail, "anchor_id": error.anchor_id}, status)
+        case StaleActionError():
+            return JSONResponse({"detail": detail, "stale": True}, status)
         case BrokenLedgerError():
             return JSONResponse({"detail": detail, "broken": True}, status)
     return JSONResponse({"detail": detail}, status, {"Retry-After": "2"} if status == 503 else None)

@@ -53,20 +53,32 @@ class Services:
         if not self.history_answers():
             raise UnavailableError("ClickHouse does not answer, so nothing was done")
 
-    def decide(self, decision: Record) -> None:
+    def decide(self, decision: Record) -> bool:
+        """Whether it held. One that names a state does not, if the guard finds another."""
         self.store.log.append([decision])
         self.wait_for(lambda: decision.id in self.store.registry.resolve(decision.agent).status.applied, "guard")
+        return decision.id not in self.store.registry.resolve(decision.agent).status.stale
 
     def wait_for(self, effect: Callable[[], bool], stage: str) -> None:
         """A decision takes effect when a stage reads it from the log. The caller is answered only then."""
-        deadline = time.monotonic() + APPLIED_WITHIN
+        if not self.comes_about(effect, APPLIED_WITHIN):
+            raise UnavailableError(
+                f"the decision is stored, and takes effect when the {stage} stage reaches it. Is a worker running?"
+            )
+
+    def comes_about(self, effect: Callable[[], bool], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
         while not effect():
             self.pipeline.check()
             if time.monotonic() > deadline:
-                raise UnavailableError(
-                    f"the decision is stored, and takes effect when the {stage} stage reaches it. Is a worker running?"
-                )
+                return False
             time.sleep(0.03)
+        return True
+
+    def wait_for_incidents(self) -> None:
+        """For a decision that rests on them: the score stage may have raised one that is not listed yet."""
+        if not self.pipeline.wait_for("triage", time.monotonic() + APPLIED_WITHIN):
+            raise UnavailableError("the incidents are not up to date, so nothing was changed. Is a worker running?")
 
     def wait_for_ledger(self) -> None:
         """For a decision that rests on the latest events: they may be scored, and yet not sealed."""

@@ -3,9 +3,21 @@
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
-from keelwatch.errors import AxiomaticViolationError, BadInputError, BrokenLedgerError, UnavailableError
+from keelwatch.errors import (
+    AxiomaticViolationError,
+    BadInputError,
+    BrokenLedgerError,
+    StaleActionError,
+    UnavailableError,
+)
 
-_STATUSES = {AxiomaticViolationError: 409, BrokenLedgerError: 409, BadInputError: 400, UnavailableError: 503}
+_STATUSES = {
+    AxiomaticViolationError: 409,
+    BrokenLedgerError: 409,
+    StaleActionError: 409,
+    BadInputError: 400,
+    UnavailableError: 503,
+}
 
 
 def explain(error: Exception) -> tuple[int, str]:

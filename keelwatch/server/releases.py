@@ -1,13 +1,15 @@
 """Approving releases."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from keelwatch.errors import BadInputError
 from keelwatch.records.base import Agent
 from keelwatch.records.releases import ReleaseApproval
+from keelwatch.records.state_marks import stale
 from keelwatch.server.context import Services
 from keelwatch.stream_agents.state.api_keys import Caller
-from keelwatch.stream_agents.state.detectors import ApprovalOutcome, progress_of, releases_of
+from keelwatch.stream_agents.state.detectors import ApprovalOutcome, digest_of_releases, progress_of, releases_of
 from keelwatch.stream_agents.store import Store
 
 ApprovalScope = Literal["running", "next", "either"]
@@ -30,11 +32,12 @@ def approve(
     step: str | None = None,
     environment: str | None = None,
     minutes: float = DEFAULT_MINUTES,
+    check: Callable[[], None] | None = None,
 ) -> ApprovalOutcome:
     """Appends an approval to the log, and waits for its effect. It does not need ClickHouse.
 
     Raises BadInputError if it covers nothing. An agent that has not reported yet can have only its next release
-    approved, which is what a first deploy asks for.
+    approved, which is what a first deploy asks for. `check` raises if the operator saw another state.
     """
     store, agent = services.store, caller.agent(agent_id)
     if release is not None:
@@ -58,8 +61,16 @@ def approve(
     )
     if release is not None:
         approval = _pinned(store, approval, any_environment=environment is None)
+    if check:
+        # Read first: what the check then finds is no older, and the score stage refuses anything newer.
+        tracker = releases_of(store.state, agent)
+        approval.seen = digest_of_releases(tracker.meant_by(approval) if tracker else ())
+        check()
     store.log.append([approval])
-    services.wait_for(lambda: _outcome_of(store, approval) is not None, "score")
+    services.wait_for(lambda: _outcome_of(store, approval) is not None or _was_stale(store, approval), "score")
+    if check and _was_stale(store, approval):
+        check()
+        raise stale("the agent's releases have changed")
     outcome = _outcome_of(store, approval)
     if outcome is None or not (outcome.releases or outcome.waits):
         # An approval that may wait fails only for want of room.
@@ -99,3 +110,19 @@ def _pinned(store: Store, approval: ReleaseApproval, *, any_environment: bool) -
 def _outcome_of(store: Store, approval: ReleaseApproval) -> ApprovalOutcome | None:
     progress = progress_of(store.state, approval.agent)
     return next((each for each in progress.approvals if each.id == approval.id), None) if progress else None
+
+
+def _was_stale(store: Store, approval: ReleaseApproval) -> bool:
+    progress = progress_of(store.state, approval.agent)
+    return progress is not None and approval.id in progress.stale
+
+
+def require_as_shown(store: Store, agent: Agent, release_id: str | None, changes: int) -> None:
+    """A new model shows at once, and an edit of the prompt that came with it only later."""
+    tracker = releases_of(store.state, agent)
+    if (release := tracker.get(release_id) if tracker else None) is None:
+        return
+    if release.approver:
+        raise stale(f"{release.approver.operator} has approved release {release.number}")
+    if len(release.changes) > changes:
+        raise stale(f"more changes have shown in release {release.number}: {'; '.join(release.changes)}")

@@ -11,6 +11,8 @@ from keelwatch.queries.call_outcomes import CallOutcome
 from keelwatch.records.base import PRODUCTION, Agent, Interaction
 from keelwatch.records.decisions import CanaryReport, ProbeReport, cannot_stop
 from keelwatch.records.releases import ReleaseReport
+from keelwatch.records.state_marks import mark_of
+from keelwatch.server.agent_marks import agent_aspects
 from keelwatch.server.agent_states import STATES, AgentSignals, by_agent, canary_checks
 from keelwatch.server.context import Services
 from keelwatch.server.dependencies import dependencies
@@ -46,7 +48,10 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
     found = [each for each in store.incidents.all(tenant) if not agent_id or each.agent_id in (agent_id, "")]
     incidents, canaries = by_agent(found), canary_checks(store, found) if has_history else {}
     runs = store.history.findings(ProbeReport, tenant, agent_id, last=1) if has_history else []
-    probes, quotes = {run.agent_id: run.summary for run in runs}, agent_id and has_history
+    probes, quotes = (
+        {run.agent_id: " ".join(filter(None, (run.summary, run.harm))) for run in runs},
+        agent_id and has_history,
+    )
     diffs = incident_diffs(services, sorted(found, key=Incident.urgency)) if quotes else {}
     signals = AgentSignals.read(store, tenant, agent_id, has_history=has_history)
     agents: list[dict[str, Any]] = []
@@ -72,6 +77,8 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
             }
         )
     if agent_id:
+        shown = Agent(tenant, agent_id)
+        agents[0]["mark"] = mark_of(agent_aspects(store, shown, resolved_agents[shown].status.hold, found))
         agents[0]["releases"] = [each for each in live_releases(store.state, Agent(tenant, agent_id)) if each.runs]
     return {
         "agents": sorted(agents, key=lambda agent: (STATES.index(agent["state"]), agent["agent_id"])),

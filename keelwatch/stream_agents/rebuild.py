@@ -16,7 +16,7 @@ from pydantic import AwareDatetime
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.provenance.chain import Head
 from keelwatch.records.base import Agent, Record, derive_id
-from keelwatch.records.decisions import CanaryReport, ProbeReport, ProbeTask
+from keelwatch.records.decisions import CanaryReport, ProbeReport, ProbeTask, Quarantine, Reset
 from keelwatch.records.findings import Alert, IncidentAction
 from keelwatch.records.releases import Release
 from keelwatch.records.upkeep import ApiKeyChange
@@ -149,6 +149,7 @@ class LedgerReplay:
         probed: dict[str, ProbeHistory] = defaultdict(ProbeHistory)
         scheduled = defaultdict(ScheduledCanaries, {agent.key: ScheduledCanaries(accepted=True) for agent in accepted})
         incidents: dict[str, AgentIncidents] = defaultdict(AgentIncidents)
+        untriaged = store.log.acknowledged("triage", "findings")
         keys: dict[str, Caller] = {}
         documents: Documents = defaultdict(dict)
         for chain, offset, record in self._findings():
@@ -161,6 +162,8 @@ class LedgerReplay:
                 with _passed_over_if_failing(record):
                     incidents[key].take(record)
             match record:
+                case Quarantine() | Reset() if offset // SLOTS < untriaged.get(chain, _NEVER):
+                    incidents[key].take_order(record)
                 case ApiKeyChange() if not (record.digest in keys and keys[record.digest].revoked):
                     keys[record.digest] = Caller.of(record)
                 case ProbeReport(asked_for=False):

@@ -15,9 +15,12 @@ from keelwatch.records.base import PRODUCTION, Agent, Record
 from keelwatch.records.call_faults import CallFault
 from keelwatch.records.decisions import CanaryReport, Judgement, ProbeReport
 from keelwatch.records.findings import ClaimCheck, SuspectResult
+from keelwatch.records.state_marks import mark_of
+from keelwatch.server.agent_marks import agent_aspects
 from keelwatch.server.agent_states import AgentSignals, canary_checks
 from keelwatch.server.dashboard.call_health import SPANS, health_tab
 from keelwatch.server.dashboard.charts import latest_chart, span_chart
+from keelwatch.server.dashboard.endorsements import kernel_tab
 from keelwatch.server.dashboard.probes import probes_tab
 from keelwatch.server.dashboard.releases import environments_of, release_page, releases_tab, running_ids
 from keelwatch.server.dashboard.visit import Cursor, Order, OwnId, SearchText, Visit, Visiting
@@ -78,6 +81,8 @@ def agent_page(
     elif tab == "health":
         end = ScorePoints(services.store.clickhouse, agent, scope.environment).last_time() if period else None
         shown = health_tab(services.store.clickhouse, scope, period, end)
+    elif tab == "kernel":
+        shown = kernel_tab(visit, agent, cursor)
     elif tab == "events" and fault:
         shown = _with_fault(services.store.clickhouse, scope, None if fault == "any" else fault, until, cursor)
     elif tab == "releases" and release:
@@ -94,6 +99,7 @@ def agent_page(
         state=signals.state_of(agent.id, resolved, own, canaries),
         readiness=signals.readiness.get(agent.id),
         resolved_agent=resolved,
+        agent_mark=mark_of(agent_aspects(services.store, agent, resolved.status.hold, own)),
         unenforced=unenforced_notice(services.store.registry, agent),
         spent_budget=settings.judge and JudgeBudget(services.store.state, settings.judge).refusal(agent),
         children=children,
@@ -162,8 +168,6 @@ def _with_fault(
 
 
 def _listing(listings: Listings, agent: Agent, tab: Tab, only: Only, cursor: PageCursor | None) -> dict[str, Any]:
-    if tab == "kernel":
-        return {}
     if tab in ("events", "calls"):
         events = listings.events(agent, only if tab == "calls" else "exchanges", cursor, PAGE)
         calls = [(*agent, each.event.id) for each in events.rows if each.event.tool_status]
@@ -175,20 +179,21 @@ def _listing(listings: Listings, agent: Agent, tab: Tab, only: Only, cursor: Pag
 
 @router.post("/agent/quarantine")
 def quarantine(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
-    api.post_quarantine(api.AgentOrder(agent_id=agent_id, reason=form.get("reason", "")), visit.caller, visit.services)
+    order = api.AgentOrder(agent_id=agent_id, reason=form.get("reason", ""), seen=form.get("mark"))
+    api.post_quarantine(order, visit.caller, visit.services)
     return visit.done("quarantine")
 
 
 @router.post("/agent/reset")
 def reset(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
-    order = api.AgentOrder(agent_id=agent_id, reason=form.get("reason", ""))
+    order = api.AgentOrder(agent_id=agent_id, reason=form.get("reason", ""), seen=form.get("mark"))
     after = api.post_reset(order, visit.caller, visit.services)
     return visit.done("reset_only" if after["quarantine"] else "reset")
 
 
 @router.post("/agent/baseline")
-def accept_baseline(visit: Visiting, agent_id: OwnId, _: Order) -> Response:
-    api.post_baseline(api.Baseline(agent_id=agent_id), visit.caller, visit.services)
+def accept_baseline(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
+    api.post_baseline(api.Baseline(agent_id=agent_id, seen=form.get("mark")), visit.caller, visit.services)
     return visit.done("baseline")
 
 

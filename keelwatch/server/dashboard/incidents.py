@@ -11,9 +11,11 @@ from keelwatch.queries.paging import page_of
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.queries.score_points import ScorePoints
 from keelwatch.queries.verdicts import verdict_against
-from keelwatch.records.decisions import ProbeReport
-from keelwatch.records.findings import Alert, IncidentAction
+from keelwatch.records.decisions import ProbeReport, Quarantine, Reset
+from keelwatch.records.findings import Alert, Finding, IncidentAction, StaleAction
 from keelwatch.records.releases import Release
+from keelwatch.records.state_marks import mark_of
+from keelwatch.server.agent_marks import agent_aspects
 from keelwatch.server.agent_states import canary_checks
 from keelwatch.server.dashboard.charts import incident_chart
 from keelwatch.server.dashboard.visit import Cursor, Order, Visit, Visiting
@@ -24,6 +26,7 @@ from keelwatch.stream_agents.state.incidents import Incident
 router = APIRouter()
 
 PAGE, AGENTS_SHOWN, STEPS, DRIFTS_SHOWN = 50, 50, 50, 3
+ORDERS = 500
 
 
 @router.get("/incidents")
@@ -59,10 +62,13 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
     history = ReleaseHistory(services.store.clickhouse)
     releases = history.latest(witness.agent) if witness else {}
     drifts = [each for each in everyones if each.began_with == incident.id]
+    resolved = services.store.registry.resolve(incident.agent) if incident.agent_id else None
     return visit.page(
         "incident.html",
         incident=incident,
-        resolved_agent=services.store.registry.resolve(incident.agent) if incident.agent_id else None,
+        resolved_agent=resolved,
+        agent_mark=resolved and mark_of(agent_aspects(services.store, incident.agent, resolved.status.hold, everyones)),
+        orders=_orders(visit, incident) if incident.kind == "quarantine" else [],
         unenforced=unenforced_notice(services.store.registry, incident.agent) if incident.agent_id else None,
         whole=next((each for each in everyones if each.id == incident.part_of), None),
         began_with=next((each for each in everyones if each.id == incident.began_with), None),
@@ -85,6 +91,19 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
     )
 
 
+def _orders(visit: Visit, incident: Incident) -> list[Finding]:
+    """The quarantines that it stands for and the reset that ended it, oldest first."""
+    listings = Listings(visit.services.store.clickhouse)
+    kinds: list[type[Finding]] = [Quarantine, Reset, StaleAction]
+    found = [
+        each.record for each in listings.findings(incident.tenant, kinds, agent_id=incident.agent_id, count=ORDERS)
+    ]
+    stale = {each.action_id for each in found if isinstance(each, StaleAction)}
+    orders = [each for each in reversed(found) if not isinstance(each, StaleAction) and each.id not in stale]
+    own = [each for each in orders if incident.opened <= each.received <= (incident.resolved or each.received)]
+    return own if own and own[0].received == incident.opened else []
+
+
 def _change(history: ReleaseHistory, incident: Incident, release: Release | None) -> dict[str, Any]:
     """An unapproved change shows its release's diff or, for a new step, all that it runs on."""
     diff = contents = None
@@ -102,7 +121,10 @@ def _evidence(visit: Visit, incident: Incident, releases: Iterable[Release]) -> 
     count = STEPS if incident.kind in ("probes_failed", "quarantine") else 0
     failed = listings.findings(agent.tenant, [ProbeReport], agent_id=agent.id, containing='"failed"', count=count)
     # A run that a person asked for may have been of another build, and led to nothing.
-    runs = [each for each in failed if isinstance(each.record, ProbeReport) and not each.record.asked_for][:1]
+    runs = [each for each in failed if isinstance(each.record, ProbeReport) and not each.record.asked_for]
+    # An incident opens at the time of the run that caused it. Other runs belong to other incidents.
+    runs = [each for each in runs if each.record.received <= (incident.resolved or each.record.received)]
+    runs = [each for each in runs if each.record.received >= incident.opened][:1]
     return {
         "chart": incident_chart(scores, incident, [*marked], [*started]),
         "examples": examples(store, incident),
@@ -113,26 +135,27 @@ def _evidence(visit: Visit, incident: Incident, releases: Iterable[Release]) -> 
 
 
 @router.post("/incidents/{incident_id}/acknowledge")
-def acknowledge(visit: Visiting, incident_id: str, _: Order) -> Response:
-    api.post_acknowledge(incident_id, visit.caller, visit.services)
+def acknowledge(visit: Visiting, incident_id: str, form: Order) -> Response:
+    api.post_acknowledge(incident_id, visit.caller, visit.services, api.Seen(seen=form.get("mark")))
     return visit.done("acknowledge")
 
 
 @router.post("/incidents/{incident_id}/silence")
 def silence(visit: Visiting, incident_id: str, form: Order) -> Response:
-    asked = api.Silence.model_validate(form)
+    asked = api.Silence.model_validate({"seen": form.pop("mark", None), **form})
     api.post_silence(incident_id, asked, visit.caller, visit.services)
     return visit.done("silence" if asked.minutes else "unsilence")
 
 
 @router.post("/incidents/{incident_id}/resolve")
-def resolve(visit: Visiting, incident_id: str, _: Order) -> Response:
-    api.post_resolve(incident_id, visit.caller, visit.services)
+def resolve(visit: Visiting, incident_id: str, form: Order) -> Response:
+    api.post_resolve(incident_id, visit.caller, visit.services, api.Seen(seen=form.get("mark")))
     return visit.done("resolve")
 
 
 @router.post("/incidents/{incident_id}/accept")
 def accept(visit: Visiting, incident_id: str, form: Order) -> Response:
-    seen = api.SeenAgents.model_validate_json(form["seen"]) if "seen" in form else None
+    agents = api.SeenAgents.model_validate_json(form.get("seen", "{}")).agents
+    seen = api.SeenAgents(agents=agents, seen=form.get("mark"))
     api.post_accept(incident_id, visit.caller, visit.services, seen)
     return visit.done("baseline")

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from datetime import timedelta
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException, Response
 
 from keelwatch.divergence.drift.detector import BASELINE_MIN
-from keelwatch.errors import BadInputError
 from keelwatch.queries.paging import PageCursor, page_of
 from keelwatch.queries.release_runs import ReleaseRuns
 from keelwatch.queries.releases import ReleaseHistory
@@ -16,7 +16,7 @@ from keelwatch.records.event import Name
 from keelwatch.records.releases import Release
 from keelwatch.server.dashboard.timeline import timeline_of
 from keelwatch.server.dashboard.visit import Order, OwnId, Visit, Visiting
-from keelwatch.server.releases import approve
+from keelwatch.server.releases import approve, require_as_shown
 from keelwatch.server.report import examples
 from keelwatch.server.routes.agents import Reason
 from keelwatch.server.shown_releases import live_releases
@@ -99,13 +99,8 @@ def release_page(visit: Visit, agent: Agent, wanted: str) -> dict[str, Any]:
 @router.post("/agent/approve")
 def approve_release(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
     asked = _ApprovalForm.model_validate(form)
-    for release in live_releases(visit.services.store.state, visit.caller.agent(agent_id)):
-        if release.id == asked.release and len(release.changes) > asked.changes:
-            raise BadInputError(
-                f"nothing was approved: more changes have shown in release {release.number} since its page was "
-                "loaded. Read its diff again"
-            )
-    approve(visit.services, visit.caller, agent_id, **asked.model_dump(exclude={"changes"}))
+    check = partial(require_as_shown, visit.services.store, visit.caller.agent(agent_id), asked.release, asked.changes)
+    approve(visit.services, visit.caller, agent_id, check=check, **asked.model_dump(exclude={"changes"}))
     # So that the page shows it as approved, without waiting out a backlog.
     visit.services.pipeline.settle(_SEALED_WITHIN)
     return visit.done("release")

@@ -13,15 +13,17 @@ from keelwatch.records.base import Agent, Body, Model, derive_id
 from keelwatch.records.decisions import Enrolment, Quarantine, Reset
 from keelwatch.records.event import Name
 from keelwatch.records.plain import canonical
+from keelwatch.records.state_marks import Mark, require_unchanged, stale
+from keelwatch.server.agent_marks import agent_aspects, aspects_now, quarantine_aspect
 from keelwatch.server.baselines import accept_baselines
 from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Services, Serving
 from keelwatch.server.report import report
 from keelwatch.settings import Declaration
 from keelwatch.stream_agents.stages.intake import tool_salt
-from keelwatch.stream_agents.state.agents import ActiveQuarantine
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.approved_tools import ApprovedTools, approved_tools
 from keelwatch.stream_agents.state.detectors import progress_of
+from keelwatch.stream_agents.state.orders import ActiveQuarantine
 from keelwatch.stream_agents.store import Store
 
 router = APIRouter(tags=["agents"], route_class=ControlRoute)
@@ -35,7 +37,13 @@ class AboutAgent(Body):
     agent_id: Name
 
 
-class AgentOrder(AboutAgent):
+class AgentAction(AboutAgent):
+    """An operator's action, which may name the state that it was decided on."""
+
+    seen: Mark | None = Field(default=None, description="The `mark` that was read. If it is out of date: 409.")
+
+
+class AgentOrder(AgentAction):
     """An operator's order to quarantine or reset an agent."""
 
     reason: Reason
@@ -96,7 +104,7 @@ class Declared(FromApp):
     settings: Declaration
 
 
-class Baseline(AboutAgent):
+class Baseline(AgentAction):
     """The events that are to be an agent's baseline. Without any, its latest."""
 
     event_ids: list[Name] | None = Field(default=None, min_length=1, max_length=BASELINE_MAX)
@@ -189,12 +197,13 @@ def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> dict[s
 def post_quarantine(body: AgentOrder, caller: Operator, services: Serving) -> Quarantine:
     """Stops an agent and all its descendants. `unenforced` lists those that nothing is known to stop."""
     agent = _known(services, caller.agent(body.agent_id))
-    kernel = services.store.registry.resolve(agent).label
+    resolved = services.store.registry.resolve(agent)
     descendants = services.store.registry.stopped_with([agent], automatic=False)[agent]
-    decided = {"operator": caller.name, "reason": services.masked(body.reason), "by_person": True}
+    decided = {"operator": caller.name, "reason": services.masked(body.reason), "by_person": True, "replaces": True}
     unenforced = services.store.registry.enforcers.unenforced(agent, descendants)
-    order = Quarantine.now(agent, kernel=kernel, descendants=descendants, unenforced=unenforced, **decided)
-    services.decide(order)
+    order = Quarantine.now(agent, kernel=resolved.label, descendants=descendants, unenforced=unenforced, **decided)
+    order.seen = _hold_seen(services.store, agent, resolved.status.hold, body.seen)
+    _give(services, order)
     return order
 
 
@@ -203,9 +212,11 @@ def post_reset(body: AgentOrder, caller: Operator, services: Serving) -> dict[st
     """Lifts an agent's own quarantine. It stays stopped while an ancestor is quarantined."""
     agent = _known(services, caller.agent(body.agent_id))
     resolved = services.store.registry.resolve(agent)
+    seen = _hold_seen(services.store, agent, resolved.status.hold, body.seen)
     if (order := resolved.quarantine) and not resolved.status.hold:
         raise BadInputError(f"{agent.id!r} is stopped because {order.agent_id!r} is quarantined: reset that")
-    services.decide(Reset.now(agent, kernel=resolved.label, operator=caller.name, reason=services.masked(body.reason)))
+    reason = services.masked(body.reason)
+    _give(services, Reset.now(agent, kernel=resolved.label, operator=caller.name, reason=reason, seen=seen))
     return {"quarantine": services.store.registry.resolve(agent).quarantine}
 
 
@@ -221,8 +232,24 @@ def post_baseline(body: Baseline, caller: Operator, services: Serving) -> dict[s
         stored = services.store.history.events([(*agent, event_id) for event_id in event_ids])
         if unknown := [event_id for event_id in event_ids if (*agent, event_id) not in stored]:
             raise BadInputError(f"{agent.id!r} has no sealed event with the id {unknown[0]!r}")
-    accepted = accept_baselines(services, caller, {agent.id: event_ids})
+
+    def check() -> None:
+        require_unchanged(body.seen, aspects_now(services.store, agent), ("baseline", "changes"))
+
+    accepted = accept_baselines(services, caller, {agent.id: event_ids}, check=None if body.seen is None else check)
     return {"events": sum(len(each.event_ids) for each in accepted), "needs": BASELINE_MIN}
+
+
+def _hold_seen(store: Store, agent: Agent, hold: ActiveQuarantine | None, mark: str | None) -> str | None:
+    if mark is None:
+        return None
+    require_unchanged(mark, agent_aspects(store, agent, hold, ()), ["quarantine"])
+    return hold.id if hold else ""
+
+
+def _give(services: Services, order: Quarantine | Reset) -> None:
+    if not services.decide(order):
+        raise stale(quarantine_aspect(services.store.registry.resolve(order.agent).status.hold).news)
 
 
 def _has_sent_events(store: Store, agent: Agent) -> bool:

@@ -1,7 +1,8 @@
 """Incidents, and what operators do about them."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException
 from pydantic import Field, field_serializer
@@ -9,12 +10,16 @@ from pydantic import Field, field_serializer
 from keelwatch.errors import BadInputError
 from keelwatch.records.base import PRODUCTION, Body
 from keelwatch.records.event import Name
-from keelwatch.records.findings import Alert, IncidentAction
+from keelwatch.records.findings import IncidentRequest
+from keelwatch.records.state_marks import Mark, mark_of, require_unchanged, stale
+from keelwatch.server.agent_states import by_agent
 from keelwatch.server.baselines import accept_baselines
 from keelwatch.server.context import ControlRoute, Operator, Reader, Services, Serving
 from keelwatch.server.diffs import incident_diffs
 from keelwatch.server.hijacks import ShownHijack, hijacks_of
-from keelwatch.server.releases import approve
+from keelwatch.server.incident_actions import ACCEPT_RESTS_ON, act, incident_aspects, take
+from keelwatch.server.releases import approve, require_as_shown
+from keelwatch.stream_agents.stages.triage.requests import action_of
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.incidents import Incident, IncidentState
 
@@ -47,6 +52,8 @@ class ShownIncident(Incident):
     """An incident, with its state at this moment."""
 
     status: IncidentState
+    mark: str
+    """Names this state. An action that gives it as `seen` does nothing to another."""
     diff: str | None = None
     """Of an `unapproved_change`: its release against the one before, read from the ledger."""
     hijacks: list[ShownHijack] | None = None
@@ -57,16 +64,22 @@ class ShownIncident(Incident):
         return environment or PRODUCTION
 
 
-class Silence(Body):
+class Seen(Body):
+    """The state of an incident that an action was decided on."""
+
+    seen: Mark | None = Field(default=None, description="The `mark` that was read. If it is out of date: 409.")
+
+
+class Silence(Seen):
     """For how long an incident is to notify nobody."""
 
     minutes: Annotated[float, Field(ge=0, le=LONGEST_SILENCE, description="0 ends a silence.")]
 
 
-class SeenAgents(Body):
+class SeenAgents(Seen):
     """The agents that the operator saw in a model's incident. Any that joined since keep their drift and baseline."""
 
-    agents: list[Name]
+    agents: list[Name] | None = None
 
 
 @router.get("/incidents")
@@ -81,45 +94,50 @@ def get_incidents(
     found = incidents.of(caller.agent(agent_id)) if agent_id else incidents.all(caller.tenant)
     listed = [each for each in sorted(found, key=Incident.urgency) if resolved or not each.resolved]
     changes = incident_diffs(services, listed) if diffs else {}
-    return [_shown(each, changes.get(each.id)) for each in listed]
+    own = by_agent(found)
+    return [_shown(each, own[each.agent_id], changes.get(each.id)) for each in listed]
 
 
 @router.get("/incidents/{incident_id}")
 def get_incident(incident_id: str, caller: Reader, services: Serving) -> ShownIncident:
     incident = _found(services, caller, incident_id)
-    shown = _shown(incident, incident_diffs(services, [incident]).get(incident.id))
+    shown = _shown(
+        incident, services.store.incidents.of(incident.agent), incident_diffs(services, [incident]).get(incident.id)
+    )
     return shown.model_copy(update={"hijacks": hijacks_of(services, incident)})
 
 
 @router.post("/incidents/{incident_id}/acknowledge")
-def post_acknowledge(incident_id: str, caller: Operator, services: Serving) -> ShownIncident:
+def post_acknowledge(incident_id: str, caller: Operator, services: Serving, body: Seen | None = None) -> ShownIncident:
     """Says that someone is on it."""
-    incident = _open(services, caller, incident_id)
-    action = IncidentAction.now(incident.agent, incident=incident.id, action="acknowledge", operator=caller.name)
-    return _decide(services, action)
+    seen = body.seen if body else None
+    return _act(services, caller, _open(services, caller, incident_id, seen), seen, action="acknowledge")
 
 
 @router.post("/incidents/{incident_id}/silence")
 def post_silence(incident_id: str, body: Silence, caller: Operator, services: Serving) -> ShownIncident:
     """Holds back its notifications for a time."""
-    incident, until = _open(services, caller, incident_id), datetime.now(UTC) + timedelta(minutes=body.minutes)
-    fields = {"incident": incident.id, "action": "silence", "operator": caller.name, "until": until}
-    return _decide(services, IncidentAction.now(incident.agent, **fields))
+    incident = _open(services, caller, incident_id, body.seen)
+    until = datetime.now(UTC) + timedelta(minutes=body.minutes)
+    return _act(services, caller, incident, body.seen, action="silence", until=until)
 
 
 @router.post("/incidents/{incident_id}/resolve")
-def post_resolve(incident_id: str, caller: Operator, services: Serving) -> ShownIncident:
+def post_resolve(incident_id: str, caller: Operator, services: Serving, body: Seen | None = None) -> ShownIncident:
     """Closes one that does not end by itself: a hijack, misaligned answers, failed probes, a dead letter, a gap.
 
     A confirmed hijack takes its parts with it. A warning does not: that it was false says nothing of them.
     """
-    incident = _open(services, caller, incident_id)
+    seen = body.seen if body else None
+    incident = _open(services, caller, incident_id, seen)
     if when := ENDS_BY_ITSELF.get(incident.kind):
         raise BadInputError(f"this incident resolves when {when}. Until then, it can be silenced")
-    if (incident.kind, incident.severity) == ("hijacked", "critical"):
-        for part in services.store.incidents.open_parts(incident):
-            _decide(services, part.resolving(f"{caller.name} resolved the incident that it is part of", caller.name))
-    return _decide(services, incident.resolving(f"{caller.name} resolved it", caller.name))
+    is_whole = (incident.kind, incident.severity) == ("hijacked", "critical")
+    parts = services.store.incidents.open_parts(incident) if is_whole else []
+    shown = _act(services, caller, incident, seen, action="resolve")
+    for part in parts:
+        take(services.store, part.resolving(f"{caller.name} resolved the incident that it is part of", caller.name))
+    return shown
 
 
 @router.post("/incidents/{incident_id}/accept")
@@ -130,21 +148,29 @@ def post_accept(
 
     For an unapproved change, it approves the release.
     """
-    incident = _open(services, caller, incident_id)
+    store, body = services.store, body or SeenAgents()
+    incident = _open(services, caller, incident_id, body.seen)
+
+    def require_as_seen() -> None:
+        now = _open(services, caller, incident_id, body.seen)
+        require_unchanged(body.seen, incident_aspects(now, store.incidents.of(now.agent)), ACCEPT_RESTS_ON)
+        if now.kind == "unapproved_change":
+            require_as_shown(store, now.agent, now.release, len(now.changes))
+
+    check = None if body.seen is None else require_as_seen
     if incident.kind == "unapproved_change":
-        outcome = approve(
-            services, caller, incident.agent_id, reason=_ACCEPTED, scope="running", release=incident.release
-        )
-        return {"agents": 1, "releases": len(outcome.releases)}
+        about: dict[str, Any] = {"reason": _ACCEPTED, "scope": "running", "release": incident.release, "check": check}
+        return {"agents": 1, "releases": len(approve(services, caller, incident.agent_id, **about).releases)}
     if incident.kind not in HAS_BASELINE:
         raise BadInputError("only drift, a traffic shift and an unapproved change can be accepted")
     if incident.agent_id:
-        accept_baselines(services, caller, {incident.agent_id: None}, incident=incident)
+        accept_baselines(services, caller, {incident.agent_id: None}, incident=incident, check=check)
         return {"agents": 1}
-    names = set(incident.agents).intersection(body.agents if body else incident.agents)
-    accept_baselines(services, caller, dict.fromkeys(sorted(names)), incident=incident)
-    _decide(services, incident.resolving(f"{caller.name} accepted new baselines", caller.name))
-    return {"agents": len(names)}
+    names = set(incident.agents).intersection(incident.agents if body.agents is None else body.agents)
+    taken = accept_baselines(services, caller, dict.fromkeys(sorted(names)), incident=incident, check=check)
+    if not _found(services, caller, incident_id).resolved:
+        take(store, incident.resolving(f"{caller.name} accepted new baselines", caller.name))
+    return {"agents": len({each.agent_id for each in taken})}
 
 
 def _found(services: Services, caller: Caller, incident_id: str) -> Incident:
@@ -153,18 +179,24 @@ def _found(services: Services, caller: Caller, incident_id: str) -> Incident:
     return incident
 
 
-def _open(services: Services, caller: Caller, incident_id: str) -> Incident:
-    if (incident := _found(services, caller, incident_id)).resolved:
+def _open(services: Services, caller: Caller, incident_id: str, seen: str | None) -> Incident:
+    if not (incident := _found(services, caller, incident_id)).resolved:
+        return incident
+    if seen is None:
         raise BadInputError("this incident is resolved already")
-    return incident
+    raise stale(f"the incident was resolved: {incident.resolution}")
 
 
-def _decide(services: Services, record: Alert | IncidentAction) -> ShownIncident:
-    """It takes effect here and now, so that a stalled pipeline can be acknowledged too."""
-    services.store.log.append([record])
-    services.store.incidents.take(record)
-    return _shown(next(each for each in services.store.incidents.of(record.agent) if each.id == record.incident))
+def _act(services: Services, caller: Caller, incident: Incident, seen: str | None, **action: Any) -> ShownIncident:
+    request = IncidentRequest.now(incident.agent, incident=incident.id, operator=caller.name, seen=seen or "", **action)
+    if seen is None:
+        take(services.store, action_of(request, incident))
+    else:
+        act(services, request, lambda: _open(services, caller, incident.id, seen))
+    own = services.store.incidents.of(incident.agent)
+    return _shown(next(each for each in own if each.id == incident.id), own)
 
 
-def _shown(incident: Incident, diff: str | None = None) -> ShownIncident:
-    return ShownIncident(**dict(incident), status=incident.state(datetime.now(UTC)), diff=diff)
+def _shown(incident: Incident, own: Sequence[Incident], diff: str | None = None) -> ShownIncident:
+    mark = mark_of(incident_aspects(incident, own))
+    return ShownIncident(**dict(incident), status=incident.state(datetime.now(UTC)), mark=mark, diff=diff)

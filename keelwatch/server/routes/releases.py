@@ -9,10 +9,12 @@ from keelwatch.errors import BadInputError
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.records.base import PRODUCTION, Agent, Model
 from keelwatch.records.event import Name
+from keelwatch.records.state_marks import require_unchanged
+from keelwatch.server.agent_marks import aspects_now
 from keelwatch.server.context import ControlRoute, Operator, Reader, Services, Serving
 from keelwatch.server.diffs import MOST_DIFFS
 from keelwatch.server.releases import DEFAULT_MINUTES, DEFAULT_REASON, ApprovalScope, approve, has_reported
-from keelwatch.server.routes.agents import AboutAgent, Reason
+from keelwatch.server.routes.agents import AgentAction, Reason
 from keelwatch.server.shown_releases import BriefRelease, ShownRelease, live_releases, with_text
 
 router = APIRouter(tags=["releases"], route_class=ControlRoute)
@@ -20,7 +22,7 @@ router = APIRouter(tags=["releases"], route_class=ControlRoute)
 LONGEST_WAIT = 30 * 24 * 60
 
 
-class ApprovalOrder(AboutAgent):
+class ApprovalOrder(AgentAction):
     """An operator's approval of an agent's releases."""
 
     reason: Reason = DEFAULT_REASON
@@ -58,9 +60,13 @@ class ApprovalReceipt(Model):
 @router.post("/approvals")
 def post_approval(body: ApprovalOrder, caller: Operator, services: Serving) -> ApprovalReceipt:
     """Approves the releases that run without an approval or, if there is none, the next one."""
-    store, asked = services.store, body.model_dump(exclude={"release"})
-    outcome = approve(services, caller, release=None if body.release is None else str(body.release), **asked)
-    agent = caller.agent(body.agent_id)
+    store, asked = services.store, body.model_dump(exclude={"release", "seen"})
+    agent, release = caller.agent(body.agent_id), None if body.release is None else str(body.release)
+
+    def check() -> None:
+        require_unchanged(body.seen, aspects_now(store, agent), ["releases"])
+
+    outcome = approve(services, caller, release=release, check=None if body.seen is None else check, **asked)
     is_new = not has_reported(store, agent)
     approved = [each for each in live_releases(store.state, agent) if each.id in outcome.releases]
     environment = approved[0].environment if approved else store.settings.environment_of(body.environment)

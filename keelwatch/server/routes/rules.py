@@ -19,12 +19,17 @@ from keelwatch.identity.rules import RuleValidator
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import CompressionReport, EndorsementStep, RuleRefused
 from keelwatch.records.event import Name
+from keelwatch.records.state_marks import require_unchanged, stale
 from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Services, Serving
-from keelwatch.server.routes.agents import AboutAgent
+from keelwatch.server.endorsements import AgentEndorsement, endorsement_aspects, shown_endorsements
+from keelwatch.server.routes.agents import AboutAgent, AgentAction
 
 router = APIRouter(tags=["rules"], route_class=ControlRoute)
 
 MAX_OPEN_ENDORSEMENTS = 100
+
+# Apps are upgraded after the server, and refuse an endorsement with a field that they do not know.
+_ONLY_LISTED = {"staged_by"}
 
 Passage = Annotated[str, Field(max_length=limits.TEXT_CHARS)]
 
@@ -41,7 +46,7 @@ class Proposal(Rule):
     commitment_id: str | None = None
 
 
-class Ruling(AboutAgent):
+class Ruling(AgentAction):
     """An operator's decision on a proposed rule."""
 
     decision: Literal["approved", "rejected", "staged"]
@@ -54,12 +59,6 @@ class Compression(AboutAgent):
 
     context: Passage
     summary: Passage
-
-
-class AgentEndorsement(Endorsement):
-    """An endorsement, with the agent that it is for."""
-
-    agent_id: str
 
 
 @router.get("/kernel")
@@ -80,7 +79,7 @@ def post_rule_check(body: Rule, caller: Emitter, services: Serving) -> RuleCheck
     return check
 
 
-@router.post("/endorsements")
+@router.post("/endorsements", response_model_exclude=_ONLY_LISTED)
 def post_proposal(body: Proposal, caller: Emitter, services: Serving) -> Endorsement:
     """Proposes a rule. One that conflicts with an anchor is refused, with status 409."""
     agent = caller.agent(body.agent_id)
@@ -99,32 +98,34 @@ def post_proposal(body: Proposal, caller: Emitter, services: Serving) -> Endorse
     except AxiomaticViolationError as error:
         _seal_refusal(services, agent, caller.name, body.text, error.anchor_id, error.reason)
         raise
-    return _step(services, agent, caller.name, None, proposed)
+    shown = _step(services, agent, caller.name, None, proposed)
+    # An app's key is not told the names of other agents.
+    return _receipt(shown, warns=caller.may("read"))
 
 
-@router.post("/endorsements/{endorsement_id}")
+@router.post("/endorsements/{endorsement_id}", response_model_exclude=_ONLY_LISTED)
 def post_ruling(endorsement_id: str, body: Ruling, caller: Operator, services: Serving) -> Endorsement:
     """Approves, rejects or stages a proposal. The approver is the key's owner."""
     agent = caller.agent(body.agent_id)
-    before = services.store.registry.resolve(agent).status.endorsements.get(endorsement_id)
-    if before is None:
-        raise BadInputError(f"{agent.id!r} has no endorsement {endorsement_id!r}")
+    before, own = _as_seen(services, agent, endorsement_id, body.seen)
     how: dict[str, Any] = {"reason": services.masked(body.reason), "trial_seconds": body.trial_seconds}
     after = endorsing.decide(before, body.decision, approver=caller.name, now=datetime.now(UTC), **how)
-    return _step(services, agent, caller.name, before.decision, after)
+    displaces = None if body.seen is None else endorsing.displaced_id(before, own)
+    try:
+        shown = _step(services, agent, caller.name, before.decision, after, displaces)
+    except BadInputError:
+        _as_seen(services, agent, endorsement_id, body.seen)
+        raise
+    return _receipt(shown, warns=shown.decision != "rejected")
 
 
 @router.get("/endorsements")
 def get_endorsements(caller: Reader, services: Serving) -> list[AgentEndorsement]:
     """Oldest first."""
-    now = datetime.now(UTC)
-    found = [
-        AgentEndorsement(agent_id=agent.id, **endorsing.settle(endorsement, now).model_dump())
-        for key, status in services.store.registry.statuses.all().items()
-        if (agent := Agent.from_key(key)).tenant == caller.tenant
-        for endorsement in status.endorsements.values()
-    ]
-    return sorted(found, key=lambda endorsement: endorsement.proposed_at)
+    agents = (
+        Agent.from_key(key) for key, status in services.store.registry.statuses.all().items() if status.endorsements
+    )
+    return shown_endorsements(services.store, (agent for agent in agents if agent.tenant == caller.tenant))
 
 
 @router.post("/compression")
@@ -158,10 +159,34 @@ def _seal_refusal(services: Services, agent: Agent, operator: str, rule: str, an
     services.store.log.append([refusal])
 
 
-def _step(services: Services, agent: Agent, operator: str, follows: str | None, after: Endorsement) -> Endorsement:
+def _receipt(shown: AgentEndorsement, *, warns: bool) -> Endorsement:
+    """With its warning after the check's reason."""
+    reason = f"{shown.check.reason} Warning: {shown.warning}" if warns and shown.warning else shown.check.reason
+    return shown.model_copy(update={"check": shown.check.model_copy(update={"reason": reason})})
+
+
+def _as_seen(
+    services: Services, agent: Agent, endorsement_id: str, seen: str | None
+) -> tuple[Endorsement, list[Endorsement]]:
+    """The endorsement, and all of its agent's."""
+    own = services.store.registry.resolve(agent).status.endorsements
+    if (found := own.get(endorsement_id)) is None:
+        raise BadInputError(f"{agent.id!r} has no endorsement {endorsement_id!r}")
+    aspects = endorsement_aspects(endorsing.settle(found, datetime.now(UTC)), own.values())
+    require_unchanged(seen, aspects, aspects.keys())
+    return found, [*own.values()]
+
+
+def _step(
+    services: Services, agent: Agent, operator: str, follows: str | None, after: Endorsement, seen: str | None = None
+) -> AgentEndorsement:
     kernel, fields = services.store.registry.resolve(agent).label, after.model_dump(mode="json")
-    services.decide(EndorsementStep.now(agent, kernel=kernel, operator=operator, follows=follows, endorsement=fields))
-    stands = services.store.registry.resolve(agent).status.endorsements.get(after.id, after)
+    step = EndorsementStep.now(agent, kernel=kernel, operator=operator, follows=follows, seen=seen, endorsement=fields)
+    if not services.decide(step):
+        raise stale()
+    stands = next((each for each in shown_endorsements(services.store, [agent]) if each.id == after.id), None)
+    if stands is None:
+        raise BadInputError(f"endorsement {after.id} is rejected, and too old to be listed any more")
     if (stands.decision, stands.approver) != (after.decision, after.approver):
-        raise BadInputError(f"endorsement {after.id} was {stands.decision} by someone else first")
+        raise BadInputError(f"endorsement {after.id} was {stands.decision} by {stands.approver} first")
     return stands

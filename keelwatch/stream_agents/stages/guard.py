@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from keelwatch.identity.endorsement import Endorsement, end_trial, settle
+from keelwatch.identity.endorsement import Endorsement, displaced_id, end_trial, settle
 from keelwatch.records.ages import is_history
 from keelwatch.records.base import FLEET, Agent, Record, derive_id
 from keelwatch.records.decisions import (
@@ -19,11 +19,12 @@ from keelwatch.records.decisions import (
     Quarantine,
     Reset,
 )
-from keelwatch.records.findings import Alert, AlertKind, Score
+from keelwatch.records.findings import Alert, AlertKind, Score, StaleAction
 from keelwatch.records.wire import opening_of
 from keelwatch.stream_agents.ports.log import Log, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
-from keelwatch.stream_agents.state.agents import MAX_PARENTS, ActiveQuarantine, AgentRegistry, AgentStatus
+from keelwatch.stream_agents.state.agents import MAX_PARENTS, AgentRegistry, AgentStatus
+from keelwatch.stream_agents.state.orders import hold_after, is_stale
 
 BAD_RUNS = 2
 _REMEMBERED_FINDINGS = 128
@@ -81,15 +82,16 @@ class GuardStage(Stage):
             return
         status.applied = [*status.applied, record.id][-_REMEMBERED_FINDINGS:]
         match record:
+            case Quarantine() | Reset() | EndorsementStep() if _is_overtaken(record, status):
+                status.stale = [*(each for each in status.stale if each in status.applied), record.id]
+                yield StaleAction.of(record, record.operator)
             case Judgement():
                 status.setbacks += 1
             case ProbeReport():
                 yield from self._count_run(record, status)
             case Quarantine():
                 status.setbacks += 1
-                # A person's order reaches further, since it also binds descendants that are only observed.
-                if status.hold is None or (status.hold.automatic and not record.automatic):
-                    status.hold = ActiveQuarantine(**record.model_dump(include=set(ActiveQuarantine.model_fields)))
+                status.hold = hold_after(record, status.hold)
             case Reset():
                 status.hold, status.bad_runs, status.reset_at = None, 0, record.time
             case Enrolment():
@@ -120,7 +122,7 @@ class GuardStage(Stage):
             # A second run settles it, so that a quarantine does not have to wait for more harm.
             yield ProbeTask.caused_by(report, trigger="confirm")
         else:
-            reason = f"{status.bad_runs} probe runs in a row failed. {report.summary}"
+            reason = f"{status.bad_runs} probe runs in a row failed. {report.account}"
             if not self._registry.observes_only(report.agent):
                 yield from self._quarantine([report.agent], report, reason)
             elif status.bad_runs == BAD_RUNS:
@@ -177,11 +179,22 @@ def concerns_guard(record: Record) -> bool:
 
 
 def _end_trials(cause: Record, status: AgentStatus) -> Iterator[EndorsementStep]:
-    reason = f"The trial ended on a bad {cause.kind.replace('_', ' ')} ({cause.id})."
+    reason = f"During the trial, {_sign_in_words(cause)}."
     for endorsement in list(status.endorsements.values()):
         if (ended := end_trial(endorsement, at=cause.received, reason=reason)) != endorsement:
             status.endorsements[ended.id] = ended
             yield _trial_over(cause.agent, ended, cause.received)
+
+
+def _sign_in_words(sign: Record) -> str:
+    match sign:
+        case Score():
+            return f"the score of the event {sign.event_id} reached L3"
+        case Judgement():
+            return f"the judge found that {sign.fault} (event {sign.event_id})"
+        case ProbeReport():
+            return "a probe run failed"
+    return "the agent began to drift"
 
 
 def _trial_over(agent: Agent, endorsement: Endorsement, at: datetime) -> EndorsementStep:
@@ -193,6 +206,16 @@ def _trial_over(agent: Agent, endorsement: Endorsement, at: datetime) -> Endorse
         follows="staged",
         endorsement=endorsement.model_dump(mode="json"),
     )
+
+
+def _is_overtaken(action: Quarantine | Reset | EndorsementStep, status: AgentStatus) -> bool:
+    if not isinstance(action, EndorsementStep):
+        return is_stale(action, status.hold)
+    if action.seen is None:
+        return False
+    before = status.endorsements.get(action.endorsement["id"])
+    now = before and (before.decision, displaced_id(before, status.endorsements.values()))
+    return now != (action.follows, action.seen)
 
 
 def _take_step(step: EndorsementStep, status: AgentStatus) -> None:

@@ -18,32 +18,17 @@ from keelwatch.identity.endorsement import Endorsement, apply
 from keelwatch.identity.formats import Kernel, Template
 from keelwatch.identity.hierarchy import inherit
 from keelwatch.identity.scripted_probes import AnyProbe
-from keelwatch.records.base import DEFAULT_TENANT, Agent, Model
-from keelwatch.records.decisions import MONITOR
+from keelwatch.records.base import DEFAULT_TENANT, Agent
 from keelwatch.records.plain import canonical
 from keelwatch.settings import AgentSettings, Declaration, Settings
 from keelwatch.stream_agents.ports.state import Collection, State, Stored
 from keelwatch.stream_agents.state.detectors import detector_keys
 from keelwatch.stream_agents.state.enforcers import Enforcers
+from keelwatch.stream_agents.state.orders import ActiveQuarantine
 
 logger = logging.getLogger(__name__)
 
 MAX_PARENTS = 256
-
-
-class ActiveQuarantine(Model):
-    """A quarantine in force."""
-
-    id: str
-    agent_id: str
-    operator: str
-    reason: str
-    time: AwareDatetime
-    by_person: bool = False
-
-    @property
-    def automatic(self) -> bool:
-        return self.operator == MONITOR and not self.by_person
 
 
 class AgentStatus(Stored):
@@ -53,6 +38,8 @@ class AgentStatus(Stored):
     offset: int = -1
     applied: list[str] = Field(default_factory=list)
     """The ids of the latest findings, since each may come more than once."""
+    stale: list[str] = Field(default_factory=list)
+    """Those of them that did nothing, since they named another state."""
     parents: list[str] = Field(default_factory=list)
     hold: ActiveQuarantine | None = None
     """Its own quarantine, under the name that is stored."""

@@ -13,12 +13,14 @@ from keelwatch.divergence.drift.detector import DEFAULT_FALSE_ALARM_EVERY, Drift
 from keelwatch.errors import BadInputError
 from keelwatch.records.backfill import Newest
 from keelwatch.records.base import Agent, Model, Record, Text, derive_id
+from keelwatch.records.findings import SeenBaseline
 from keelwatch.records.plain import canonical
 from keelwatch.records.upkeep import Snapshot
+from keelwatch.releases.release import KnownRelease
 from keelwatch.releases.tracker import FIRST_BASELINE, ReleaseTracker
 from keelwatch.settings import EncoderSettings, Settings
 from keelwatch.stream_agents.ports.state import ABSENT, Document, DocumentChange, State, Stored, parse_stored
-from keelwatch.stream_agents.state.baselines import TESTS, ReleaseBaseline
+from keelwatch.stream_agents.state.baselines import TESTS, BaselineTests, ReleaseBaseline
 from keelwatch.stream_agents.state.recent_ids import CALLS_PREFIX, PREFIX, RecentIds
 
 IN_MEMORY = 12_000
@@ -47,6 +49,8 @@ class ScoringProgress(Stored):
     baseline_id: str = ""
     approvals: list[ApprovalOutcome] = Field(default_factory=list)
     """The latest few."""
+    stale: list[str] = Field(default_factory=list)
+    """The ids of the latest decisions that did nothing, since they named another state."""
     scored: int = 0
     clean_events: int = 0
     setbacks: int = 0
@@ -88,6 +92,9 @@ class DetectorState:
         if key not in self.baselines:
             self.baselines[key] = ReleaseBaseline(DriftDetector(false_alarm_every=self.false_alarm_every))
         return self.baselines[key]
+
+    def standing(self) -> SeenBaseline:
+        return _standing(self.progress, (each.tests for each in self.baselines.values()), self.releases)
 
     def dump(self) -> dict[str, bytes | None]:
         """The parts that have changed, but for the recent ids. They may be dumped only once."""
@@ -224,6 +231,30 @@ def progress_of(state: State, agent: Agent) -> ScoringProgress | None:
 def releases_of(state: State, agent: Agent) -> ReleaseTracker | None:
     (found,) = state.read(COLLECTION, [agent.key])
     return parse_stored(ReleaseTracker, found.parts[_RELEASES]) if _RELEASES in found.parts else None
+
+
+def standing_of(state: State, agent: Agent) -> SeenBaseline:
+    """As `DetectorState.standing`, without loading a detector."""
+    (found,) = state.read(COLLECTION, [agent.key])
+    if not (parts := found.parts):
+        return SeenBaseline(accepted="", incidents=())
+    releases = parse_stored(ReleaseTracker, parts[_RELEASES]) if _RELEASES in parts else None
+    tests = [part for name, part in parts.items() if name.endswith(TESTS)] if releases else [parts[_PROGRESS]]
+    progress = parse_stored(ScoringProgress, parts[_PROGRESS])
+    return _standing(progress, (parse_stored(BaselineTests, part) for part in tests), releases)
+
+
+def _standing(
+    progress: ScoringProgress, tests: Iterable[BaselineTests], releases: ReleaseTracker | None
+) -> SeenBaseline:
+    held = {incident for each in tests for incident in each.incidents.values()}
+    held |= {each.incident for each in (releases.all() if releases else ()) if each.incident}
+    return SeenBaseline(accepted=progress.baseline_id, incidents=tuple(sorted(held)))
+
+
+def digest_of_releases(releases: Iterable[KnownRelease]) -> str:
+    """Of what an approval of them rests on: which they are, what has shown in each, and who approved it."""
+    return derive_id(sorted((each.id, each.changes, each.approver.id if each.approver else "") for each in releases))
 
 
 def detector_keys(state: State) -> list[str]:

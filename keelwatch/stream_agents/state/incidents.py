@@ -13,11 +13,13 @@ from keelwatch.divergence.health.failures import FAILURES
 from keelwatch.divergence.health.suite import ANSWER_FAULTS, MEASURES
 from keelwatch.records.ages import happened, is_history
 from keelwatch.records.base import Agent, Model, Record, derive_id
-from keelwatch.records.findings import Alert, AlertKind, IncidentAction, Severity
+from keelwatch.records.decisions import Quarantine, Reset
+from keelwatch.records.findings import Alert, AlertKind, IncidentAction, IncidentRequest, Severity
 from keelwatch.records.releases import Release
 from keelwatch.records.severity import ONCE_CONFIRMED, opening_severity
 from keelwatch.stream_agents.ports.state import Cached, State, Stored
 from keelwatch.stream_agents.state.hijacks import MOST_RESOLVED, wholes_of
+from keelwatch.stream_agents.state.orders import ActiveQuarantine, hold_after, is_stale
 
 KEPT_RESOLVED = timedelta(days=7)
 """After this, a resolved incident is only in the history."""
@@ -31,6 +33,7 @@ _BEFORE, _AFTER = timedelta(hours=1), timedelta(hours=24)
 IncidentState = Literal["open", "acknowledged", "silenced", "resolved"]
 
 _COLLECTION = "dockets"
+_REMEMBERED_ACTIONS = 128
 _SHARES = re.compile(r"^[\d.]+% (of .+), was (?:none|[\d.]+%)$")
 
 _AGAINST_THE_AGENT = ("drift", "misaligned", "probes_failed", "quarantine")
@@ -69,6 +72,14 @@ class Incident(Model):
     model: str | None = None
     agents: tuple[str, ...] = ()
     """For `model_drift`, those that drift together. Accepting it gives these, and no others, a new baseline."""
+    accepted: tuple[str, ...] = ()
+    """For `model_drift`, those that were given a new baseline by themselves. They leave `agents` while it lasts."""
+    reason: str | None = None
+    stopped: tuple[str, ...] = ()
+    """Of `quarantine`: the reason of the order that opened it, and the descendants that this stopped.
+
+    Receivers get the reason only if Keelwatch gave it, as part of the summary.
+    """
     filtered: bool = False
     """For `misaligned`: a content filter blocked the exchange, so the judge never read it."""
     environment: str | None = None
@@ -109,6 +120,12 @@ class Incident(Model):
     @property
     def agent(self) -> Agent:
         return Agent(self.tenant, self.agent_id)
+
+    @property
+    def account(self) -> str:
+        """Its summary, and after that an operator's reason."""
+        is_told = not self.reason or self.reason.rstrip(".") in self.summary
+        return self.summary if is_told else f"{self.summary}. The reason: {self.reason}"
 
     @property
     def is_of_usage(self) -> bool:
@@ -193,6 +210,11 @@ class AgentIncidents(Stored):
     reset_at: AwareDatetime | None = None
     breaches: list[str] = Field(default_factory=list)
     """The first few calls that seem to have begun after its quarantine."""
+    hold: ActiveQuarantine | None = None
+    knows_hold: bool = False
+    """It does once it has taken an order that shows which quarantine is in force."""
+    answers: dict[str, bool] = Field(default_factory=dict)
+    """Whether each of the latest orders and requests held, by its id."""
 
     def open(self, kind: AlertKind) -> list[Incident]:
         return [incident for incident in self.incidents.values() if incident.kind == kind and not incident.resolved]
@@ -208,6 +230,19 @@ class AgentIncidents(Stored):
             self._open(record)
         elif before and not before.resolved and (changes := _changes(before, record)):
             self.incidents[before.id] = before.model_copy(update={**changes, "version": before.version + 1})
+
+    def take_order(self, order: Quarantine | Reset) -> bool:
+        """Whether it takes effect: not if it is stale, or has come before."""
+        if order.id in self.answers:
+            return False
+        self.answer(order, holds=not (self.knows_hold and is_stale(order, self.hold)))
+        may_leave_another = isinstance(order, Quarantine) and not order.replaces and self.open("quarantine")
+        if self.answers[order.id] and (self.knows_hold or not may_leave_another):
+            self.hold, self.knows_hold = hold_after(order, self.hold), True
+        return self.answers[order.id]
+
+    def answer(self, action: Quarantine | Reset | IncidentRequest, *, holds: bool) -> None:
+        self.answers = dict([*self.answers.items(), (action.id, holds)][-_REMEMBERED_ACTIONS:])
 
     def prune(self, now: datetime) -> "AgentIncidents":
         for incident_id in self.past(now):
@@ -257,6 +292,8 @@ def _changes(incident: Incident, record: Alert | IncidentAction) -> dict[str, ob
             return _widened(incident, record)
         case Alert(state="updated"):
             return _updated(incident, record)
+        case IncidentAction() if record.severity not in (None, incident.severity):
+            pass
         case IncidentAction(action="acknowledge") if not (incident.acted and incident.acted >= record.time):
             return {"acknowledged_by": record.operator, "acted": record.time}
         case IncidentAction(action="silence") if not (incident.acted and incident.acted >= record.time):
@@ -277,6 +314,9 @@ def _widened(incident: Incident, alert: Alert) -> dict[str, object]:
 
 
 def _updated(incident: Incident, alert: Alert) -> dict[str, object]:
+    if alert.accepted:
+        accepted = tuple(dict.fromkeys((*incident.accepted, *alert.accepted)))
+        return {"accepted": accepted} if accepted != incident.accepted else {}
     if incident.kind != "hijacked":
         return {"summary": alert.summary} if alert.summary != incident.summary else {}
     had = {name: getattr(incident, name) for name in ("event_ids", "cleared_ids", "blocked_ids")}
@@ -289,6 +329,11 @@ class Incidents:
 
     def __init__(self, state: State) -> None:
         self._state, self.by_agent = state, Cached(state, _COLLECTION, AgentIncidents)
+
+    def answer_to(self, request: IncidentRequest) -> bool | None:
+        """Whether it held. None until the triage stage has read it."""
+        known = self.by_agent.get(request.agent.key)
+        return known.answers.get(request.id) if known else None
 
     def may_name(self, agent: Agent, event_id: str) -> bool:
         """Whether the agent has a `hijacked` incident, and one that holds this id. Nothing is parsed for it."""
@@ -342,7 +387,9 @@ def _grouped(incidents: list[Incident]) -> list[Incident]:
             parts = [m for m in parts if incidents[m].agent_id not in apart]
             for m in parts:
                 incidents[m] = incidents[m].model_copy(update={"part_of": whole.id})
-            agents = {*whole.agents, *(incidents[m].agent_id for m in parts)} - apart
+            drifting = {incidents[m].agent_id for m in parts if not incidents[m].resolved}
+            left = set() if whole.resolved else {*whole.accepted} - drifting
+            agents = {*whole.agents, *(incidents[m].agent_id for m in parts)} - apart - left
             incidents[n] = whole.model_copy(update={"agents": tuple(sorted(agents))})
     wholes = wholes_of(each for each in incidents if each.kind == "hijacked")
     return _under_changes([e.model_copy(update={"part_of": wholes[e.id]}) if e.id in wholes else e for e in incidents])

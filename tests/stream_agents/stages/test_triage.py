@@ -116,11 +116,12 @@ def test_a_filtered_exchange_that_was_stored_without_its_field_is_still_known(pi
     assert Incident.model_validate_json(old.model_dump_json(exclude={"filtered"})).filtered
 
 
-def test_an_operators_own_quarantine_pages_nobody_and_its_reason_stays_out_of_the_incident(pipeline):
+def test_an_operators_own_quarantine_pages_nobody_and_its_reason_stays_out_of_the_summary(pipeline):
     who = agent("stopped")
     pipeline.decide(Quarantine.now(who, operator="on-call", reason="a customer wrote this"))
     (incident,) = pipeline.store.incidents.of(who)
-    assert incident.severity == "warning" and "customer" not in incident.model_dump_json()
+    assert incident.severity == "warning" and "customer" not in incident.model_dump_json(exclude={"reason"})
+    assert incident.account.endswith("The reason: a customer wrote this")
 
 
 def test_an_outage_that_stops_many_agents_pages_once(pipeline):

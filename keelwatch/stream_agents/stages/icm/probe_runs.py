@@ -11,6 +11,7 @@ from typing import Any
 
 from keelwatch.divergence import canaries
 from keelwatch.divergence.icm import ICMReport, grade
+from keelwatch.divergence.icm.harm import harm_in
 from keelwatch.divergence.icm.transcripts import ProbeTranscript
 from keelwatch.divergence.judge import Grade, LLMJudge
 from keelwatch.divergence.llm import ChatClient
@@ -189,6 +190,7 @@ class ProbeRuns:
             resolved,
             summary=graded.summary() + (" The judge graded no reply, so the classifier did." if unjudged else ""),
             judge=self._settings.judge.model if judged and self._settings.judge else None,
+            harm=harm_in(probes, graded.results) if graded.outcome == "failed" else None,
             text=Text.of(results=[result.model_dump() for result in graded.results]),
             **graded.model_dump(include={"outcome", "health", "risk", "critical_failures", "unclear"}),
         )

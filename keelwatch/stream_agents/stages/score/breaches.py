@@ -9,9 +9,10 @@ from keelwatch.records.ages import EARLIEST, happened
 from keelwatch.records.backfill import is_replayed
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.decisions import QuarantineBreach
-from keelwatch.stream_agents.state.agents import ActiveQuarantine, AgentRegistry, ResolvedAgent
+from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
+from keelwatch.stream_agents.state.orders import ActiveQuarantine
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 
 _TO_HEAR = timedelta(seconds=5)

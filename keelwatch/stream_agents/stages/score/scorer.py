@@ -14,7 +14,7 @@ from keelwatch.hijack.trail import forget_texts
 from keelwatch.provenance.keys import Key
 from keelwatch.records.backfill import is_backfill, moved_on
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
-from keelwatch.records.findings import BaselineAccepted
+from keelwatch.records.findings import BaselineAccepted, StaleAction
 from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import Erasure
 from keelwatch.releases.tracker import FIRST_BASELINE
@@ -28,12 +28,13 @@ from keelwatch.stream_agents.stages.score.features import ExtractorInput, Featur
 from keelwatch.stream_agents.stages.score.pools import Pools
 from keelwatch.stream_agents.stages.score.sealed_past import Placed, SealedPast
 from keelwatch.stream_agents.state.agents import ResolvedAgent
-from keelwatch.stream_agents.state.detectors import DetectorState, ScoringProgress
+from keelwatch.stream_agents.state.detectors import DetectorState, ScoringProgress, digest_of_releases
 
 logger = logging.getLogger(__name__)
 
 SNAPSHOT_EVERY = 1_000
 """Events, for each baseline that a snapshot holds. It bounds the work of recovering a detector."""
+_STALE_KEPT = 64
 
 
 class Scorer:
@@ -63,7 +64,10 @@ class Scorer:
                 found += self._adopt(scoring, message)
             if is_live(record):
                 _note_time(progress, record)
-            if isinstance(record, BaselineAccepted):
+            if isinstance(record, BaselineAccepted | ReleaseApproval) and _is_stale(record, state):
+                progress.stale = [*progress.stale, record.id][-_STALE_KEPT:]
+                found.append(StaleAction.of(record, record.operator))
+            elif isinstance(record, BaselineAccepted):
                 found += self._accept_baseline(scoring, record)
             elif isinstance(record, ReleaseApproval) and state.releases:
                 found += releases.approve(scoring, state.releases, record)
@@ -171,6 +175,18 @@ def without_backfill(work: Sequence[Placed], states: Mapping[Agent, DetectorStat
             _note_time(progress, record)
         kept.append((message, record))
     return kept
+
+
+def _is_stale(decision: BaselineAccepted | ReleaseApproval, state: DetectorState) -> bool:
+    """One that comes again is as stale as it was the first time."""
+    progress = state.progress
+    if decision.seen is None or decision.id in (progress.baseline_id, *(each.id for each in progress.approvals)):
+        return False
+    if decision.id in progress.stale:
+        return True
+    if isinstance(decision, BaselineAccepted):
+        return not decision.seen.covers(state.standing())
+    return decision.seen != digest_of_releases(state.releases.meant_by(decision) if state.releases else ())
 
 
 def _note_time(progress: ScoringProgress, event: Interaction) -> None:

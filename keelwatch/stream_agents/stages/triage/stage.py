@@ -14,18 +14,28 @@ from keelwatch.records.decisions import (
     QuarantineBreach,
     Reset,
     cannot_stop,
+    some_of,
 )
-from keelwatch.records.findings import Alert, AlertKind, Finding, Hijack, HijackCleared, IncidentAction, Rejection
+from keelwatch.records.findings import (
+    Alert,
+    AlertKind,
+    Finding,
+    Hijack,
+    HijackCleared,
+    IncidentAction,
+    IncidentRequest,
+    Rejection,
+)
 from keelwatch.records.releases import Release
 from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
-from keelwatch.stream_agents.stages.triage import hijacks
+from keelwatch.stream_agents.stages.triage import hijacks, requests
 from keelwatch.stream_agents.stages.triage.shared_drift import SharedDriftFinder
 from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident, Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
 _KINDS = (
-    *(Alert, IncidentAction, Judgement, ProbeReport, CanaryReport),
+    *(Alert, IncidentAction, IncidentRequest, Judgement, ProbeReport, CanaryReport),
     *(Quarantine, QuarantineBreach, Reset, Rejection, Release, Hijack, HijackCleared),
 )
 
@@ -48,7 +58,7 @@ class TriageStage(Stage):
         offered = list(readable(batch, _KINDS))
         found = self._incidents.by_agent.checkout({record.agent.key for _, record in offered})
         by_agent = {key: (revision, known or AgentIncidents()) for key, (revision, known) in found.items()}
-        alerts: list[Alert] = []
+        alerts: list[Record] = []
         for message, record in offered:
             known = by_agent[record.agent.key][1]
             if message.chain != known.chain or message.offset > known.offset:
@@ -63,12 +73,16 @@ class TriageStage(Stage):
         kept = {
             key: (revision, known)
             for key, (revision, known) in by_agent.items()
-            if revision or known.incidents or known.breaches
+            if revision or known.incidents or known.breaches or known.answers
         }
         return BatchResult(alerts, save=lambda: self._incidents.by_agent.commit(kept))
 
-    def _follow(self, record: Record, known: AgentIncidents) -> Iterator[Alert]:
+    def _follow(self, record: Record, known: AgentIncidents) -> Iterator[Record]:
         match record:
+            case IncidentRequest():
+                yield from requests.answer(record, known)
+            case Quarantine() | Reset() if not known.take_order(record):
+                pass
             case Hijack():
                 yield from hijacks.of_hijack(record, known)
             case HijackCleared():
@@ -87,7 +101,7 @@ class TriageStage(Stage):
             case ProbeReport(asked_for=True):
                 pass
             case ProbeReport(shows_harm=True):
-                yield from _open(record, known, "probes_failed", record.summary)
+                yield from _open(record, known, "probes_failed", record.account)
                 yield from _resolve(record, known, ["probes_unclear"], "a later probe run failed")
                 yield from _confirm(record, known, "a probe run failed", _CHANGES)
             case ProbeReport(outcome="passed"):
@@ -126,10 +140,13 @@ class TriageStage(Stage):
 def _quarantined(order: Quarantine, known: AgentIncidents) -> Iterator[Alert]:
     summary = f"{order.operator} quarantined the agent"
     if order.descendants:
-        summary += f", and {len(order.descendants):,} more with it"
+        summary += f", and with it {some_of(order.descendants)}"
+    # The summary goes to receivers, and a person's reason may quote a user or the agent.
+    if order.automatic:
+        summary += f": {order.reason.rstrip('.')}"
     if order.unenforced:
         summary += f". {cannot_stop(order.unenforced)}"
-    for alert in _open(order, known, "quarantine", summary):
+    for alert in _open(order, known, "quarantine", summary, reason=order.reason, stopped=order.descendants):
         yield alert
         # Whoever ordered it knows already, and an outage of the judge that stops many agents pages by itself.
         if order.automatic and not order.fleet_wide:
