@@ -1,7 +1,8 @@
 """Text encoders. Each gives unit rows, zeros for empty text, and reads past its model's window."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -19,6 +20,7 @@ _WINDOW = 256
 # A transformer pays for every window, so a huge text is read through this many, spread evenly over it.
 _MAX_WINDOWS = 16
 _TOKENS_PER_SUM = 4096
+_CACHED_WORDS, _CACHED_TOKENS, _CACHED_CHARS = 100_000, 3, 24
 
 
 class Encoder(Protocol):
@@ -128,12 +130,32 @@ def load_encoder(backend: Literal["static", "onnx", "transformers"], model: str 
     raise ConfigError(f"There is no encoder {backend!r}. Choose static, onnx or transformers.")
 
 
+class _WordCache(dict[str, list[int]]):
+    """The ids of short words, for a tokenizer whose tokens never span a space.
+
+    tokenizers 0.x, which sentence-transformers requires, takes six times as long as 1.x for a text.
+    """
+
+    def __init__(self, ids: Callable[[str], list[int]]) -> None:
+        self._ids = ids
+
+    def __missing__(self, word: str) -> list[int]:
+        ids = self._ids(word)
+        if len(self) >= _CACHED_WORDS:
+            self.clear()
+        # A word of many tokens is rare, and may be a person's name or address.
+        if len(ids) <= _CACHED_TOKENS and len(word) <= _CACHED_CHARS:
+            self[word] = ids
+        return ids
+
+
 class _Tokenizer:
     """A tokenizer.json without its padding and truncation, on tokenizers 0.x or 1.x."""
 
     def __init__(self, path: Path) -> None:
         from tokenizers import Tokenizer
 
+        self._words: _WordCache | None = None
         try:
             loaded: Any = Tokenizer.from_file(str(path))
         except Exception as error:  # tokenizers raises a bare Exception.
@@ -144,12 +166,20 @@ class _Tokenizer:
         else:
             loaded.no_padding()
             loaded.no_truncation()
+            if type(loaded.pre_tokenizer).__name__ == "BertPreTokenizer":
+                self._words = _WordCache(self._ids)
         self._encode = loaded.encode
         self._frame: list[int] = self._encode("").ids
 
     def ids(self, text: str) -> list[int]:
         if not text.strip():
             return []
+        # In other scripts, nearly every word is of many tokens.
+        if self._words is None or not text.isascii():
+            return self._ids(text)
+        return [*chain.from_iterable(map(self._words.__getitem__, text.replace("\n", " ").split(" ")))]
+
+    def _ids(self, text: str) -> list[int]:
         ids: list[int] = self._encode(encodable(text), add_special_tokens=False).ids
         return ids
 

@@ -1,3 +1,4 @@
+import random
 import shutil
 import socket
 import sys
@@ -66,6 +67,16 @@ def test_onnx_and_sentence_transformers_agree():
     pytest.importorskip("sentence_transformers")
     cosines = (load_encoder("onnx").encode(TEXTS) * load_encoder("transformers").encode(TEXTS)).sum(axis=1)
     assert cosines.min() > 0.97
+
+
+@pytest.mark.transformers
+def test_the_older_tokenizers_gives_the_same_ids_word_by_word():
+    pytest.importorskip("sentence_transformers")
+    rng, tokenizer = random.Random(0), load_encoder("static")._tokenizer
+    parts = [*" \n\t\r\x00\x0b\x1c,.'#", "  ", "[CLS]", "The", "ship", "ping", "xq7" * 40, "a@b.example"]
+    for text in ("".join(rng.choices(parts, k=30)) for _ in range(300)):
+        assert tokenizer.ids(text) == tokenizer._ids(text)
+    assert "The" in tokenizer._words and "a@b.example" not in tokenizer._words
 
 
 def test_a_model_loads_from_a_folder(tmp_path):
