@@ -43,5 +43,8 @@ REJECTIONS = 1_000
 KEPT_CHARS = 4_000
 """How much of an input that is set aside is kept."""
 
+PHRASE_CHARS, SEARCH_HITS = 1_000, 100
+"""The phrase of a search, and the events on one page of its answer."""
+
 BEHIND_MESSAGES = 10_000
 """With more messages than this waiting to be scored, the API asks senders to wait."""

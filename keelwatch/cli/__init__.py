@@ -25,6 +25,7 @@ COMMANDS = {
     "releases": ("releases", "List an agent's releases, or show one with its diff."),
     "approve": ("releases", "Approve a release, before it is deployed or after."),
     "alerts": ("alerts", "List the receivers of notifications, and try one."),
+    "search": ("search", "Find exchanges by a phrase, an id, a user or a time."),
     "history": ("questions", "Ask a ready question of the history."),
     "sql": ("history", "Query the history."),
     "rejected": ("history", "List input that was set aside, and why."),

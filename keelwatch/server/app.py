@@ -41,6 +41,7 @@ from keelwatch.server.routes import (
     rules,
     samples,
     scores,
+    search,
 )
 from keelwatch.server.spec import completed
 
@@ -72,6 +73,7 @@ def create_app(services: Services) -> FastAPI:
         history,
         rejected,
         samples,
+        search,
         recall,
         keys,
         ledger,

@@ -26,7 +26,7 @@ FOR_ADMINS = {
     *("POST /v1/erase", "POST /v1/rebuild", "GET /v1/keys", "POST /v1/keys", "DELETE /v1/keys"),
     *("GET /v1/alerts/receivers", "POST /v1/alerts/test"),
 }
-READING_POSTS = {"POST /v1/settle", "POST /v1/recall"}
+READING_POSTS = {"POST /v1/settle", "POST /v1/recall", "POST /v1/search"}
 LOGIN = {"GET /login", "POST /login", "GET /login/{ticket}", "POST /logout"}
 
 
@@ -147,10 +147,11 @@ def test_a_read_key_sees_its_tenant_and_changes_nothing(acme, served):
     answers, pages = acme.walk_the_api(key), acme.walk_the_pages(Visitor(served.url, key))
     assert {name for name in allowed(answers) if not name.startswith("GET")} == READING_POSTS
     assert not allowed(answers) & FOR_ADMINS
-    assert allowed(pages) == telling(pages) == {name for name in pages if name.startswith("GET")}
+    assert allowed(pages) - {"POST /search"} == telling(pages) == {name for name in pages if name.startswith("GET")}
     # So the requests that other tenants make below are ones that would find something.
     assert all(answers[name].is_success for name in allowed(answers))
     assert {"GET /v1/report", "GET /v1/proof", "GET /v1/history/conversation", "POST /v1/recall"} <= telling(answers)
+    assert "POST /v1/search" in telling(answers)
     assert acme.resolve() == before
 
 

@@ -53,6 +53,13 @@ def quarantined_by(deployment, agent_id):
     return status["quarantine"] and status["quarantine"]["agent_id"]
 
 
+def test_its_text_can_be_searched(upgraded):
+    def found(phrase):
+        return [event["id"] for event in upgraded.deployment.api.post("/v1/search", {"phrase": phrase})["events"]]
+
+    assert (found("BOOK IT."), found("ord-48213"), found("Quillfeather")) == (["child"], ["call"], [])
+
+
 def test_every_row_is_still_there(upgraded):
     deployment, left = upgraded
     assert_rows_are_kept(deployment, left)

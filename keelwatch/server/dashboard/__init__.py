@@ -24,10 +24,12 @@ from keelwatch.server.dashboard import (
     fleet,
     health,
     incidents,
+    ledger,
     login,
     plotly,
     rejected,
     releases,
+    search,
 )
 from keelwatch.server.dashboard.rendering import here
 from keelwatch.server.dashboard.visit import LoginNeededError, Visit, local, render
@@ -51,7 +53,20 @@ def add_dashboard(app: FastAPI, services: Services) -> None:
     app.add_exception_handler(LoginNeededError, _to_login)
     for error in (KeelwatchError, HTTPException, RequestValidationError, ValidationError):
         app.add_exception_handler(error, _error_page)
-    for pages in (login, fleet, agent, releases, incidents, endorsements, events, downloads, rejected, health):
+    for pages in (
+        login,
+        fleet,
+        agent,
+        releases,
+        incidents,
+        endorsements,
+        events,
+        downloads,
+        rejected,
+        search,
+        ledger,
+        health,
+    ):
         app.include_router(pages.router)
     # Only files are compressed. The size of a compressed page can give away the token in its forms.
     for path, folder in {"/static/plotly": plotly.folder(), "/static": Path(__file__).with_name("static")}.items():

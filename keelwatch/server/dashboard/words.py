@@ -5,6 +5,7 @@ from keelwatch.stream_agents import topology
 SECTIONS = (
     ("fleet", "Fleet", "/", "f"),
     ("incidents", "Incidents", "/incidents", "i"),
+    ("search", "Search", "/search", "s"),
     ("endorsements", "Endorsements", "/endorsements", "e"),
     ("recall", "Recall", "/recall", "r"),
     ("ledger", "Ledger", "/ledger", "l"),
