@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -8,6 +9,12 @@ import pytest
 from click.testing import CliRunner
 
 from keelwatch.cli.doctor import doctor as command
+from keelwatch.cli.doctor.checks import run_together
+from keelwatch.cli.doctor.services import service_checks
+from keelwatch.provenance.keys import Keys
+from keelwatch.provenance.notes import Checkpoint, Signer
+from keelwatch.settings import BucketSettings, Settings
+from keelwatch.sinks.checkpoint_bucket import CheckpointBucket
 from tests.support.deployments import ADMIN_KEY, Deployment
 from tests.support.llm_server import LLMServer
 from tests.support.processes import clean_env
@@ -176,3 +183,21 @@ def test_the_plain_install_checks_itself_and_says_what_it_lacks(tmp_path):
 def test_a_service_that_never_answers_fails_at_the_deadline(tmp_path, silent):
     done = plain(tmp_path, "--json", "--seconds", "1", KEELWATCH_URL=f"http://{address(silent)}")
     assert outcomes(done)["url"] == "failed: no answer in 1 s"
+
+
+def test_the_checkpoint_bucket_is_read_and_is_held_to_versions_locks_and_this_stores_keys(s3, tmp_path):
+    def outcome(bucket):
+        checks = service_checks(Settings(checkpoint_bucket=bucket, keys_dir=tmp_path))
+        status, detail, advice = dict(run_together(checks, 60))["checkpoint bucket"]
+        assert PASSWORD not in detail and SECRET not in detail
+        return f"{status}: {detail} {advice}"
+
+    assert re.match("warning: .*Turn on versioning", outcome(s3.bucket()))
+    assert re.match("warning: .*Turn on Object Lock", outcome(s3.bucket(versioned=True)))
+    bucket, keys = s3.bucket(locked=True), Keys(tmp_path, create=True)
+    assert re.match("failed: .*SignatureDoesNotMatch", outcome(bucket | {"secret_access_key": SECRET}))
+    storage = CheckpointBucket(BucketSettings(**bucket), "keelwatch")
+    for size, signer, expected in ((1, keys.signer, "ok: "), (2, Signer(bytes(32)), "failed: .*another store's key")):
+        storage.keep("events/x/0", Checkpoint("events/x/0", size, bytes(32)).signed_by(signer))
+        assert re.match(expected, outcome(bucket))
+    assert len(s3.versions(bucket)) == 2

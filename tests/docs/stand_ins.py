@@ -5,7 +5,10 @@ import shlex
 import subprocess
 import tomllib
 
+import yaml
+
 from tests.support.data import ROOT
+from tests.support.kubernetes import CHART, helm
 from tests.support.services import program
 
 DIAGRAMS = {"architecture": " apps: SDK", "ledger": "hash       = "}
@@ -36,6 +39,18 @@ def compose_up(reader, options):
     (reader.folder / ".env").write_text(f"KEELWATCH_API_KEY={reader.key}\n")
 
 
+def helm_install(reader, release, chart, values):
+    """tests/acceptance/test_helm.py installs it on an API server. The chart must take these values."""
+    done = helm(reader.folder, "template", release, ROOT / chart, "--values", ROOT / values)
+    assert done.returncode == 0, done.stderr
+
+
+def create_secret(reader, name):
+    """There is no cluster to hold it. It must be one that the chart looks for."""
+    defaults = yaml.safe_load((CHART / "values.yaml").read_text())["secrets"]
+    assert name in (defaults["keys"], *defaults["env"])
+
+
 def benchmark(reader, name, arguments):
     """One takes minutes, on an idle machine. It must exist, and know the options."""
     source = (ROOT / "benchmarks" / f"{name}.py").read_text()
@@ -52,5 +67,7 @@ NOT_RUN = {
     r"make (.+)": make,
     r'pip install (?:\.|"\.\[(\w+)\]")': pip_install,
     r"docker compose up(.*)": compose_up,
+    r"helm upgrade --install (\S+) (\S+) --values (\S+)": helm_install,
+    r"kubectl create secret generic (\S+) .*": create_secret,
     r"(?:\w+=\S+ )*\S*python -m benchmarks\.(\w+)(.*)": benchmark,
 }

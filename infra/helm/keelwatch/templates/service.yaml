@@ -1,0 +1,13 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "keelwatch.name" . }}
+  labels: {{- include "keelwatch.labels" . | nindent 4 }}
+  annotations: {{ toJson .Values.service.annotations }}
+spec:
+  type: {{ .Values.service.type }}
+  ports:
+    - {name: http, port: {{ int .Values.service.port }}, targetPort: http}
+  selector:
+    {{- include "keelwatch.selector" . | nindent 4 }}
+    app.kubernetes.io/component: api
