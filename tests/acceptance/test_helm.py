@@ -151,4 +151,5 @@ def test_its_pods_work_as_plain_processes_that_share_no_folder_through_a_rotatio
     assert verify_bundle(proof, public).problems == [] and cluster.findings("alert", "") == []
 
     assert [pod.process.stop() for pod in pods] == [0, 0]
-    assert [file for pod in pods for file in pod.root.rglob("*") if file.suffix in (".checkpoint", ".lock")] == []
+    left = [file for pod in pods for file in Path(pod.path("/tmp")).rglob("*")]
+    assert [file for file in left if file.suffix in (".checkpoint", ".lock") or file.name.endswith("-data")] == []

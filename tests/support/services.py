@@ -92,11 +92,15 @@ class SeaweedFS:
             *("-volume.max=1000", "-master.volumeSizeLimitMB=8", "-volume.minFreeSpace=0"),
             *(f"-{name}={port}" for name, port in ports.items()),
         ]
-        self.process = Process(command, folder / "weed.log", cwd=folder)
+        # Or a bucket's first write waits for seven.
+        one_volume = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        self.process = Process(command, folder / "weed.log", cwd=folder, env=one_volume)
         self.owner = botocore.session.Session().create_client(
             "s3", "us-east-1", endpoint_url=self.url, aws_access_key_id="owner", aws_secret_access_key=PASSWORD
         )
         self.process.wait_for(lambda: listening(self.port))
+        # It listens before its volume server has joined, and a write waits for that.
+        self.owner.put_object(Bucket=self.bucket()["name"], Key="first", Body=b"first")
 
     def bucket(self, *, versioned=False, locked=False):
         """The settings of a new one."""

@@ -144,9 +144,14 @@ class _Transport(base.Transport):
     Consumer = _Consumer
 
 
+class _App(faust.App):
+    def _create_directories(self) -> None:
+        """They are for tables, and we have none. So a worker can run in a read-only folder."""
+
+
 async def _new_app(settings: Settings, group: str) -> Any:
     """A coroutine, because an app binds itself to the loop on which it is made."""
-    app = faust.App(
+    app = _App(
         group,
         broker=[f"kafka://{server}" for server in (settings.kafka or "").split(",")],
         broker_credentials=_credentials(settings.kafka_security),
