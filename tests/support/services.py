@@ -99,8 +99,9 @@ class SeaweedFS:
             "s3", "us-east-1", endpoint_url=self.url, aws_access_key_id="owner", aws_secret_access_key=PASSWORD
         )
         self.process.wait_for(lambda: listening(self.port))
-        # It listens before its volume server has joined, and a write waits for that.
-        self.owner.put_object(Bucket=self.bucket()["name"], Key="first", Body=b"first")
+        # While its master warms up, a write to any bucket but the first waits for longer than Keelwatch does.
+        for _ in range(2):
+            self.owner.put_object(Bucket=self.bucket()["name"], Key="ready", Body=b"ready")
 
     def bucket(self, *, versioned=False, locked=False):
         """The settings of a new one."""
