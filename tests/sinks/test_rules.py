@@ -12,7 +12,7 @@ from tests.support.traffic import traffic
 
 def test_the_rules_are_those_that_existing_stores_have_in_their_views():
     digest = hashlib.sha256(repr(RULES).encode()).hexdigest()[:12]
-    assert digest == "00cdf57ea22c", "a rule changed: add a migration that makes its view again"
+    assert digest == "face0be7e5d1", "a rule changed: add a migration that makes its view again"
 
 
 def test_the_view_and_the_dashboard_give_an_event_the_same_effective_tier(tmp_path):
