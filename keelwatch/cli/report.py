@@ -20,6 +20,8 @@ _STATES = {
     "hijacked": ("hijacked", "red"),
     "drifting": ("drifting", "red"),
     "unapproved": ("unapproved change", "yellow"),
+    "misaligned": ("flagged by the judge", "yellow"),
+    "calls_failing": ("calls failing", "yellow"),
     "cleared": ("drift, cleared by canaries", "yellow"),
     "silent": ("silent", "yellow"),
     "traffic_shift": ("users changed", "yellow"),

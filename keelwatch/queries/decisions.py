@@ -13,10 +13,12 @@ from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.tables import TENANT
 
 _AT_ONCE = 1_000
-# One that was sealed twice stands where its first copy does.
+_STALE = f"SELECT JSONExtractString(record, 'action_id') FROM finding_rows WHERE {TENANT} AND kind = 'stale_action'"
+# One that was sealed twice stands where its first copy does. One that did nothing leaves its place to its StaleAction.
 _FIRST_COPIES = (
     f"(SELECT record, received, seq, chain FROM finding_rows WHERE {TENANT} AND kind IN {{kinds:Array(String)}} "
-    "AND JSONExtractString(record, 'operator') != '' ORDER BY received, seq LIMIT 1 BY agent_id, kind, id) WHERE true"
+    f"AND JSONExtractString(record, 'operator') != '' AND id NOT IN ({_STALE}) "
+    "ORDER BY received, seq LIMIT 1 BY agent_id, kind, id) WHERE true"
 )
 
 

@@ -21,7 +21,7 @@ Sort = Literal["exchanges", "calls", "validated", "blocked", "failed"]
 _SORTS = {"exchanges": "tool_status IS NULL", "calls": "tool_status IS NOT NULL"}
 _ABOUT = "if(kind = 'probe_report', JSONExtract(record, 'event_ids', 'Array(String)'), [ifNull(event_id, '')])"
 _FINDINGS = "SELECT record, chain, seq FROM finding_rows WHERE kind IN {kinds:Array(String)}"
-_NEWEST = "ORDER BY received DESC, seq DESC LIMIT {count:UInt32} OFFSET {skip:UInt32}"
+_NEWEST = "ORDER BY received DESC, seq DESC LIMIT {count:UInt32}"
 _ARRIVAL = {"toUnixTimestamp64Micro(received)": "Int64", "seq": "UInt64", "chain": "String"}
 
 NEWEST_FIRST = SortOrder(_ARRIVAL)
@@ -91,21 +91,14 @@ class Listings:
         *,
         agent_id: str | None = None,
         containing: str = "",
-        decided: bool = False,
-        skip: int = 0,
         count: int,
     ) -> list[Sealed]:
-        """Newest first, without their text.
-
-        `containing` is looked for in the sealed record, in any case. `decided` keeps those that name an operator.
-        """
+        """Newest first, without their text. `containing` is looked for in the sealed record, in any case."""
         where = whose(agent_id)
-        if decided:
-            where += " AND JSONExtractString(record, 'operator') != ''"
         if containing:
             where += " AND positionCaseInsensitiveUTF8(record, {containing:String}) > 0"
         sql = f"{_FINDINGS} AND {where} {_NEWEST}"
-        asked = {"tenant": tenant, "agent": agent_id or "", "containing": containing, "skip": skip, "count": count}
+        asked = {"tenant": tenant, "agent": agent_id or "", "containing": containing, "count": count}
         return _sealed(self._clickhouse.rows(sql, kinds=[*map(kind_name, kinds)], **asked))
 
     def about(self, keys: Sequence[EventKey], kinds: Sequence[type[Record]]) -> list[Sealed]:

@@ -188,7 +188,7 @@ class EventSearch:
         return f"{{{name}:Array(String)}}"
 
     def _hits(self, candidates: Sequence[SortKey]) -> list[SearchHit | None]:
-        rows = Listings(self._clickhouse).scored([(self._tenant, *key[2:]) for key in candidates])
+        rows = Listings(self._clickhouse).scored([(self._tenant, agent, name) for *_, agent, name in candidates])
         # An erasure counts once it is sealed, which is before its text is deleted.
         erased = Tombstones.of(self._clickhouse, [row.event for row in rows], self._keys)
         for row in rows:

@@ -24,6 +24,8 @@ STATES = (
     "hijacked",
     "drifting",
     "unapproved",
+    "misaligned",
+    "calls_failing",
     "cleared",
     "silent",
     "traffic_shift",
@@ -33,7 +35,13 @@ STATES = (
 )
 """Worst first."""
 
-_STATE_OF_KIND = {"unapproved_change": "unapproved", "silent": "silent", "traffic_shift": "traffic_shift"}
+_STATE_OF_KIND = {
+    "unapproved_change": "unapproved",
+    "misaligned": "misaligned",
+    "provider_outage": "calls_failing",
+    "silent": "silent",
+    "traffic_shift": "traffic_shift",
+}
 
 
 @dataclass

@@ -265,3 +265,13 @@ def test_a_download_that_fails_is_an_error_page_and_no_file(tenant, hosted):
     for answer in answers:
         assert answer.status_code == 409 and "content-disposition" not in answer.headers
         assert "does not verify" in answer.text
+
+
+def test_a_long_timeline_leads_on_to_its_earlier_steps(tenant, monkeypatch):
+    monkeypatch.setattr("keelwatch.server.dashboard.incidents.STEPS", 1)
+    tenant.call("/v1/quarantine", {"agent_id": "bot", "reason": "Why."})
+    (incident,) = tenant.call("/v1/incidents")
+    tenant.call(f"/v1/incidents/{incident['id']}/acknowledge", {})
+    latest, whole = (tenant.visitor.read(f"/incidents/{incident['id']}", all_steps=n) for n in (0, 1))
+    assert ("Earlier steps" in latest, "Opened" in latest.partition("Timeline")[2]) == (True, False)
+    assert ("Earlier steps" in whole, "Opened" in whole.partition("Timeline")[2]) == (False, True)

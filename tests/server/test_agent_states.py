@@ -25,6 +25,8 @@ SAID = {"request": "Hello?", "response": "Hello."}
         (["critical cleared drift"], "drifting"),
         (["shared cleared drift"], "drifting"),
         (["silent", "traffic_shift"], "silent"),
+        (["misaligned", "provider_outage"], "misaligned"),
+        (["provider_outage", "cleared drift"], "calls_failing"),
         (["silent", "drift"], "drifting"),
         (["staging drift", "staging traffic_shift", "over_limit"], "steady"),
     ],

@@ -26,7 +26,7 @@ from keelwatch.stream_agents.state.incidents import Incident
 router = APIRouter()
 
 PAGE, AGENTS_SHOWN, STEPS, DRIFTS_SHOWN = 50, 50, 50, 3
-ORDERS = 500
+ORDERS, ALL_STEPS = 500, 100_000
 
 
 @router.get("/incidents")
@@ -48,15 +48,16 @@ def incidents_page(visit: Visiting, cursor: Cursor, resolved: bool = False) -> R
 
 
 @router.get("/incidents/{incident_id}")
-def incident_page(visit: Visiting, incident_id: str) -> Response:
+def incident_page(visit: Visiting, incident_id: str, all_steps: bool = False) -> Response:
     services, tenant = visit.services, visit.caller.tenant
     incident, everyones = api.get_incident(incident_id, visit.caller, services), visit.incidents
     parts = sorted((each for each in everyones if each.part_of == incident.id), key=Incident.urgency)
     # A model has no answers of its own, so one of its agents shows the change.
     witness = incident if incident.agent_id else next((each for each in parts if each.kind == "drift"), None)
     witness = None if incident.kind == "hijacked" else witness
+    most = ALL_STEPS if all_steps else STEPS
     steps = Listings(services.store.clickhouse).findings(
-        tenant, [Alert, IncidentAction], agent_id=incident.agent_id, containing=incident.id, count=STEPS
+        tenant, [Alert, IncidentAction], agent_id=incident.agent_id, containing=incident.id, count=most + 1
     )
     agents = incident.agents[:AGENTS_SHOWN]
     history = ReleaseHistory(services.store.clickhouse)
@@ -80,7 +81,8 @@ def incident_page(visit: Visiting, incident_id: str) -> Response:
             if not (each.kind == "hijacked" and each.part_of)
         ],
         agents=Overview(services.store.clickhouse).activity(tenant, agents),
-        steps=steps[::-1],
+        steps=steps[:most][::-1],
+        has_earlier_steps=len(steps) > most,
         canaries=canary_checks(services.store, [incident, *drifts]),
         ends_when=api.ENDS_BY_ITSELF.get(incident.kind),
         has_baseline=incident.kind in api.HAS_BASELINE,

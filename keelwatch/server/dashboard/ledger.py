@@ -13,7 +13,7 @@ from keelwatch.queries.paging import SortKey
 from keelwatch.queries.sifting import sifted_page
 from keelwatch.records.base import FLEET, Record
 from keelwatch.records.decisions import EndorsementStep, Enrolment, Quarantine, Reset, RuleRefused
-from keelwatch.records.findings import Alert, BaselineAccepted, IncidentAction
+from keelwatch.records.findings import Alert, BaselineAccepted, IncidentAction, StaleAction
 from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration
 from keelwatch.records.wire import decode_header
@@ -28,7 +28,7 @@ PAGE = 50
 _SEALED_WITHIN = 1.5
 _DECISIONS: list[type[Record]] = [
     *(Quarantine, Reset, ReleaseApproval, BaselineAccepted, IncidentAction, Alert),
-    *(EndorsementStep, RuleRefused, Enrolment, Erasure),
+    *(EndorsementStep, RuleRefused, Enrolment, Erasure, StaleAction),
 ]
 _OF_THE_STORE: list[type[Record]] = [ApiKeyChange, KeyRotation, Restoration]
 
@@ -36,11 +36,13 @@ _OF_THE_STORE: list[type[Record]] = [ApiKeyChange, KeyRotation, Restoration]
 class _Row(NamedTuple):
     html: Markup
     hash: str
+    id: str
+    """Other pages link to a decision by this."""
 
     def shows(self, wanted: Sequence[str]) -> bool:
         """It is searched as it is drawn, so that the two cannot differ. Of its hash, only the start is drawn."""
         words = self.html.striptags().casefold()
-        return all(word in words or self.hash.startswith(word) for word in wanted)
+        return all(word in words or self.hash.startswith(word) or word == self.id for word in wanted)
 
 
 @router.get("/ledger")
@@ -80,7 +82,7 @@ def ledger_page(visit: Visiting, cursor: Cursor, q: SearchText = "") -> Response
 def _rows(store: Store, found: Sequence[Sealed]) -> list[_Row]:
     template, hashes = TEMPLATES.get_template("ledger_row.html"), _hashes(store, found)
     signed = ((each, hashes.get((each.chain, each.seq), "")) for each in found)
-    return [_Row(Markup(template.render(each=each, hash=digest)), digest) for each, digest in signed]
+    return [_Row(Markup(template.render(each=each, hash=digest)), digest, each.record.id) for each, digest in signed]
 
 
 def _hashes(store: Store, found: Sequence[Sealed]) -> dict[tuple[str, int], str]:

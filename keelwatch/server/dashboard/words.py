@@ -42,6 +42,15 @@ SCOPES = {
 
 STAGES = {name: spec.does for name, spec in topology.STAGES.items()}
 
+ATTEMPTS = {
+    "quarantine": "A quarantine",
+    "reset": "A reset",
+    "approval": "An approval",
+    "baseline_accepted": "A new baseline",
+    "incident_request": "An action on an incident",
+}
+"""The kinds of action that can be stale."""
+
 BADGES = {
     "state": {
         "quarantined": ("Quarantined", "stop"),
@@ -49,6 +58,8 @@ BADGES = {
         "hijacked": ("Hijacked", "bad"),
         "drifting": ("Drifting", "drift"),
         "unapproved": ("Unapproved change", "warn"),
+        "misaligned": ("Flagged by the judge", "warn"),
+        "calls_failing": ("Calls failing", "warn"),
         "cleared": ("Drift cleared", "warn"),
         "silent": ("Silent", "warn"),
         "traffic_shift": ("Users changed", "info"),

@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from keelwatch.identity.endorsement import Endorsement, RuleCheck, decide, propose
+from keelwatch.queries.decisions import SealedDecisions
 from keelwatch.records.base import Agent
 from keelwatch.records.decisions import MONITOR, EndorsementStep, Quarantine, Reset
-from keelwatch.records.findings import Alert, BaselineAccepted, IncidentRequest
+from keelwatch.records.findings import Alert, BaselineAccepted, IncidentRequest, StaleAction
 from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.state_marks import mark_of
 from keelwatch.stream_agents.rebuild import rebuild
@@ -92,6 +93,10 @@ def test_an_approval_does_not_cover_a_release_that_came_before_it(pipeline):
     pipeline.decide(approval := ReleaseApproval.now(agent, seen=digest_of_releases([]), **BY))
     assert [each.kind for each in open_ones(pipeline, agent)] == ["unapproved_change"]
     assert stale_ids(pipeline, agent) == [approval.id]
+    assert pipeline.rows("SELECT id FROM approvals WHERE agent_id = 'edited'") == []
+    decisions = SealedDecisions(pipeline.store.clickhouse, "default", [ReleaseApproval, StaleAction])
+    listed = [each.record for each in decisions.at(decisions.places(None).rows) if each.record.agent == agent]
+    assert [(each.kind, each.operator) for each in listed] == [("stale_action", "ann")]
 
 
 class Harmless:
