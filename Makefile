@@ -42,7 +42,8 @@ lint-typescript: typescript
 	cd $(TYPESCRIPT) && npm run --silent lint
 
 # The SDK in dist/, and its tests and examples in build/, where pytest runs them.
-typescript: $(TYPESCRIPT)/node_modules/.package-lock.json examples/otlp_vercel/node_modules/.package-lock.json
+typescript: $(TYPESCRIPT)/node_modules/.package-lock.json examples/otlp_vercel/node_modules/.package-lock.json \
+		tests/support/oidc_provider/node_modules/.package-lock.json
 	cd $(TYPESCRIPT) && node build.js && node_modules/.bin/tsc --noCheck
 else
 lint-typescript typescript:

@@ -16,6 +16,7 @@ from keelwatch.receivers import Receiver
 from keelwatch.records.base import DEFAULT_TENANT, PRODUCTION, Agent, Tenant
 from keelwatch.records.event import explain
 from keelwatch.records.masking.settings import MaskingSettings
+from keelwatch.sso_settings import SsoSettings
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -183,6 +184,13 @@ class Settings(Section):
     public_url: str | None = None
     """Where people reach the dashboard, for the links in notifications."""
     masking: MaskingSettings = MaskingSettings()
+    sso: SsoSettings | None = None
+
+    @model_validator(mode="after")
+    def _sso_has_a_way_back(self) -> Self:
+        if self.sso and (not self.public_url or split_http_url(self.public_url).path.strip("/")):
+            raise ValueError("[sso] needs public_url, with no path, to send people back to")
+        return self
 
     @field_validator("public_url")
     @classmethod

@@ -17,6 +17,7 @@ from keelwatch.records.masking import Masker
 from keelwatch.server.ingest import Ingest
 from keelwatch.server.metrics import Metrics
 from keelwatch.server.sessions import Sessions
+from keelwatch.server.sso.sessions import PersonSessions
 from keelwatch.sinks.clickhouse.optional_reads import OptionalReads
 from keelwatch.stream_agents.pipeline import Pipeline
 from keelwatch.stream_agents.state.api_keys import Caller, Role
@@ -35,6 +36,7 @@ class Services:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.store = pipeline, pipeline.store
         self.ingest, self.sessions, self.metrics = Ingest(pipeline), Sessions(self.store), Metrics(self.store)
+        self.people = PersonSessions(self.store, sso) if (sso := self.store.settings.sso) else None
         self.masked = Masker(self.store.settings.masking).text
         self.refused = RefusedRequests(self.store.state)
         self.optional_reads = OptionalReads()

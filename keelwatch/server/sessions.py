@@ -1,7 +1,8 @@
 """Who is logged in. Sessions are in the live state, so every server of a cluster knows them."""
 
 import secrets
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from pydantic import AwareDatetime, Field
@@ -27,6 +28,8 @@ class Session:
     token: str
     caller: Caller
     csrf: str
+    tenants: Mapping[str, str] = field(default_factory=dict)
+    """After single sign-on, the person's role in each tenant that they may choose. A key's session has none."""
 
 
 class Sessions:
@@ -35,6 +38,7 @@ class Sessions:
     def __init__(self, store: Store) -> None:
         self._api_keys, self._key = store.api_keys, store.keys.digest
         self._logins = Collection(store.state, "sessions", Logins)
+        self.key_login = not store.settings.sso or store.settings.sso.key_login
         # Browsers share cookies between the ports of a host, and two stores may be served there.
         self.cookie = f"keelwatch_{self._key.id[:8]}"
 
@@ -51,7 +55,7 @@ class Sessions:
     def find(self, token: str) -> Session | None:
         key_digest = digest_in(token)
         caller = self._api_keys.owner_by_digest(key_digest)
-        logins = self._logins.get(key_digest) if caller else None
+        logins = self._logins.get(key_digest) if caller and (self.key_login or caller.local) else None
         end = logins.ends.get(self._digest("session", token)) if logins else None
         if caller and end and datetime.now(UTC) < end:
             return Session(token, caller, self._digest("csrf", token))

@@ -13,6 +13,7 @@ from aiokafka.errors import KafkaError
 
 from keelwatch.cli.doctor.checks import Check, CheckResult, Status
 from keelwatch.cli.doctor.plain import kafka_check, url_check
+from keelwatch.cli.doctor.sso import sso_checks
 from keelwatch.divergence.judge import LLMJudge
 from keelwatch.divergence.llm import ChatClient
 from keelwatch.endpoints import Endpoint
@@ -53,7 +54,7 @@ def service_checks(settings: Settings) -> list[Check]:
         checks.append(Check("checkpoint bucket", partial(_bucket, settings), advice))
     if webhook := settings.checkpoint_webhook:
         checks.append(Check("checkpoint webhook", partial(_reach, webhook.get_secret_value()), _HOOK_ADVICE))
-    return checks
+    return checks + sso_checks(settings)
 
 
 def _topics(settings: Settings) -> CheckResult:

@@ -32,6 +32,7 @@ from keelwatch.server.dashboard import (
     search,
 )
 from keelwatch.server.dashboard.rendering import here
+from keelwatch.server.dashboard.sso import add_single_sign_on
 from keelwatch.server.dashboard.visit import LoginNeededError, Visit, local, render
 from keelwatch.server.failures import explain
 from keelwatch.server.fleet_summary import FleetSummary
@@ -68,6 +69,7 @@ def add_dashboard(app: FastAPI, services: Services) -> None:
         health,
     ):
         app.include_router(pages.router)
+    add_single_sign_on(app, services)
     # Only files are compressed. The size of a compressed page can give away the token in its forms.
     for path, folder in {"/static/plotly": plotly.folder(), "/static": Path(__file__).with_name("static")}.items():
         app.mount(path, GZipMiddleware(StaticFiles(directory=folder, follow_symlink=True), compresslevel=1))

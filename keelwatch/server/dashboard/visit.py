@@ -58,7 +58,8 @@ class Visit:
     def page(self, template: str, status: int = 200, /, **shown: Any) -> HTMLResponse:
         # An error may be that the live state cannot be read.
         shown["incidents_of_tenant"] = self.incidents if status == 200 else []
-        return render(self.request, template, status, visitor=self.caller, csrf=self.session.csrf, **shown)
+        shown |= {"visitor": self.caller, "csrf": self.session.csrf, "tenants": self.session.tenants}
+        return render(self.request, template, status, **shown)
 
     def done(self, what: str) -> RedirectResponse:
         """Back to the page that the form was on, which then says what was done."""
@@ -79,7 +80,8 @@ def local(address: str) -> str:
 
 def _visit(request: Request, services: Serving) -> Visit:
     token = request.cookies.get(services.sessions.cookie)
-    if not (session := services.sessions.find(token) if token else None):
+    session = token and ((services.people and services.people.find(token)) or services.sessions.find(token))
+    if not session:
         raise LoginNeededError
     request.state.visit = visit = Visit(request, services, session)
     return visit
@@ -107,7 +109,8 @@ async def _form_within(request: Request, most: int) -> dict[str, str]:
 async def _own_form(visit: Visiting) -> dict[str, str]:
     form = await _form_within(visit.request, OWN_FORM_BYTES)
     if not compare_digest(form.pop("csrf", "").encode(), visit.session.csrf.encode()):
-        raise HTTPException(403, "this form is from an earlier login. Load its page again")
+        or_tenant = ", or from another tenant" if visit.session.tenants else ""
+        raise HTTPException(403, f"this form is from an earlier login{or_tenant}. Load its page again")
     return form
 
 
@@ -116,6 +119,8 @@ OwnForm = Annotated[dict[str, str], Depends(_own_form)]
 
 async def _order(visit: Visiting, form: OwnForm) -> dict[str, str]:
     if not visit.caller.may("operate"):
+        if visit.session.tenants:
+            raise HTTPException(403, f"this needs the role operate, and yours in this tenant is {visit.caller.role}")
         raise HTTPException(403, f"this needs a key with the role operate, and this key's is {visit.caller.role}")
     return form
 

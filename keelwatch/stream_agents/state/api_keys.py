@@ -1,6 +1,7 @@
 """API keys. Only a keyed digest of each is kept, and each change is sealed, so that they survive lost state."""
 
 import secrets
+import unicodedata
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, Self
@@ -17,6 +18,9 @@ from keelwatch.stream_agents.ports.log import Log
 from keelwatch.stream_agents.ports.state import Collection, State, Stored
 
 Role = Literal["emit", "read", "operate", "admin"]
+
+PERSON_PREFIX = "sso:"
+"""It begins the name of everyone who came by single sign-on, and that of no key."""
 
 _ADMIN_KEY = "admin.key"
 _INCLUDES: dict[Role, set[Role]] = {
@@ -73,6 +77,8 @@ class ApiKeys:
     def create(self, name: str, role: Role, tenant: str, *, operator: str) -> str:
         if any(caller.name == name and not caller.revoked for caller in self.owners()):
             raise BadInputError(f"there is a key named {name!r} already")
+        if _reads_as_a_person(name):
+            raise BadInputError(f"a key's name cannot begin with {PERSON_PREFIX!r}, which marks single sign-on")
         if role == "admin" and tenant != DEFAULT_TENANT:
             raise BadInputError("an admin key opens the whole store, so it cannot be made for one tenant")
         self._change(tenant, operator=operator, digest=self.digest(key := _new_key()), name=name, role=role)
@@ -122,6 +128,12 @@ def write_admin_key(folder: Path) -> Path:
     """The file with a store's first admin key, which is made unless it is there."""
     write_once(path := folder / _ADMIN_KEY, _new_key())
     return path
+
+
+def _reads_as_a_person(name: str) -> bool:
+    """Also in capitals, with hidden characters, or with Cyrillic or Greek letters that look the same."""
+    seen = "".join(c for c in unicodedata.normalize("NFKD", name).casefold() if unicodedata.category(c)[0] not in "CMZ")
+    return seen.translate(str.maketrans("ѕоο꞉∶", "soo::")).startswith(PERSON_PREFIX)
 
 
 def _new_key() -> str:

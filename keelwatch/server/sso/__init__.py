@@ -1,0 +1,1 @@
+"""Single sign-on by OpenID Connect. The pages are in dashboard/sso.py."""
