@@ -106,12 +106,12 @@ def incident_in(site, tenant, agent_id):
     api.post("/v1/events", [{"agent_id": agent_id, "request": "Is it open?", "response": "It is."}])
     site.deployment.settle()
     api.post("/v1/quarantine", {"agent_id": agent_id, "reason": "a drill"})
-    return api, until(lambda: [each["id"] for each in api.get("/v1/incidents") if each["agent_id"] == agent_id])[0]
+    return until(lambda: [each["id"] for each in api.get("/v1/incidents") if each["agent_id"] == agent_id])[0]
 
 
 def test_a_notifications_link_leads_through_the_login_to_a_decision_under_the_persons_name(site, page):
     site.provider.add("night", "shops", "unmapped")
-    api, incident = incident_in(site, "south", "till")
+    incident = incident_in(site, "south", "till")
     policy = page.goto(f"{site.url}/incidents/{incident}").headers["content-security-policy"]
     assert "form-action 'self';" in policy and "localhost" not in policy
     sign_in(page, "night")
@@ -122,7 +122,7 @@ def test_a_notifications_link_leads_through_the_login_to_a_decision_under_the_pe
     expect(page.get_by_role("status")).to_be_visible()
     site.deployment.settle()
     query = "SELECT JSONExtractString(record, 'operator') FROM findings WHERE kind = 'incident_action'"
-    assert api.post("/v1/sql", {"query": query})["rows"] == [["sso:night@example.com"]]
+    assert site.deployment.value(query) == "sso:night@example.com"
     assert site.deployment.problems() == []
 
     page.get_by_role("link", name="Tenant: south").click()

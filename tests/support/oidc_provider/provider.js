@@ -52,7 +52,10 @@ async function interact(context) {
   }
   let result = { error: "access_denied" };
   if (who) {
-    const grant = new provider.Grant({ accountId: who, clientId: "keelwatch" });
+    // A second grant in one session would void the codes of the first.
+    const { grantId } = await provider.interactionDetails(context.req, context.res);
+    const earlier = await provider.Grant.find(grantId);
+    const grant = earlier?.accountId === who ? earlier : new provider.Grant({ accountId: who, clientId: "keelwatch" });
     grant.addOIDCScope("openid email profile");
     result = { login: { accountId: who }, consent: { grantId: await grant.save() } };
   }
