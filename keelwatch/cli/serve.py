@@ -60,7 +60,8 @@ def _serve(settings: Settings) -> None:
             note("KEELWATCH_API_KEY is not a key of this store. `keelwatch keys create` makes one.")
         where = "on a cluster" if settings.kafka else f"with its store in {settings.data}"
         note(f"Keelwatch is at {served.url}, {where}.")
-        note(f"The dashboard is at {served.url}/. Log in with an API key.")
+        how = "by single sign-on" if settings.sso else "with an API key"
+        note(f"The dashboard is at {served.url}/. Log in {how}.")
         with collecting(settings.data, served.url, served.key):
             until_stopped(served.services.pipeline.check)
 

@@ -11,7 +11,6 @@ from playwright.sync_api import expect
 
 from keelwatch.errors import BadInputError
 from tests.dashboard.visitor import Visitor, words_in
-from tests.support.deployments import healthy
 from tests.support.processes import free_port, until
 from tests.support.sso import CLIENT_SECRET, OidcProvider, TlsProxy
 
@@ -31,8 +30,8 @@ def serve(site, groups, more=""):
     for server in site.servers:
         server.kill()
     site.servers = [deployment.spawn("serve", "--port", port) for port in site.proxy.ports]
-    for server, port in zip(site.servers, site.proxy.ports, strict=True):
-        server.wait_for(lambda port=port: healthy(port))
+    for server in site.servers:
+        server.wait_for(lambda server=server: "The dashboard is at" in server.output)
 
 
 @pytest.fixture(scope="module")
