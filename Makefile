@@ -2,12 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TYPESCRIPT := sdks/typescript
+# The newest Pythons on which each installs with no compiler. onnxruntime and aiokafka hold the server back.
+NEWEST_FOR_SDK := 3.15
+NEWEST_FOR_SERVER := 3.14
 # Where `infra/fetch-services.sh node` puts Node on a machine that lacks it.
 export PATH := $(CURDIR)/.services/node/bin:$(PATH)
 # Many images set it, and then each process compiles the tests, the last release and fresh installs again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test bench lint lint-python lint-typescript typescript test-quick test-transformers test-litellm test-oldest-clickhouse services
+.PHONY: demo quick test bench lint lint-python lint-typescript typescript test-quick test-transformers test-litellm test-oldest-clickhouse test-newest-python services
 
 demo: $(VENV)/.server
 	$(BIN)/keelwatch demo
@@ -22,7 +25,7 @@ test-quick: $(VENV)/.dev
 # Three workers again: these tests wait for a fifth of their time.
 test: $(VENV)/.dev services typescript
 	$(BIN)/python -m compileall -q keelwatch
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not litellm and not transformers" $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not litellm and not transformers and not newest_python" $(ARGS)
 
 # About 50 minutes, on a machine that does nothing else. ARGS may name figures.
 bench: $(VENV)/.dev services .venv-transformers/.ready .venv-ct-toolkit/.ready
@@ -66,6 +69,24 @@ test-oldest-clickhouse: $(VENV)/.dev .venv-chdb-26.3.0/.ready
 	PYTHONPATH="$(CURDIR)/.venv-chdb-26.3.0" KEELWATCH_TEST_OLDEST=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not cluster" \
 		tests/sinks/test_versions.py tests/sinks/test_write_path.py tests/queries tests/operations/test_verify_chain.py tests/operations/test_erasure.py
 
+# The SDK with no extra, and the demo from a git URL. Every dependency must come as a wheel.
+test-newest-python: $(VENV)/.dev .venv-newest-sdk/.ready .venv-python-$(NEWEST_FOR_SERVER)/bin/python
+	.venv-newest-sdk/bin/python -m pytest -k "not kafka" tests/producers/integrations/test_wrappers.py \
+		$(patsubst %,tests/producers/sdk/test_%.py,context emit labels probe_handler processes snapshot spool status)
+	KEELWATCH_TEST_NEWEST_PYTHON="$(CURDIR)/.venv-python-$(NEWEST_FOR_SERVER)/bin/python" \
+		$(BIN)/pytest -m newest_python tests/acceptance/test_install.py
+
+.venv-newest-sdk/.ready: pyproject.toml .venv-python-$(NEWEST_FOR_SDK)/bin/python | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python .venv-python-$(NEWEST_FOR_SDK)/bin/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --only-binary :all: --editable . \
+		pytest pytest-timeout anthropic langchain-core ollama openai
+	touch $@
+
+.venv-python-%/bin/python: | $(BIN)/uv
+	if command -v micromamba >/dev/null; \
+	then micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-python-$*" --channel conda-forge python=$*; \
+	else $(BIN)/uv venv --quiet --python $* .venv-python-$*; fi
+
 .venv-chdb-%/.ready: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(@D) --no-deps chdb-core==$*
 	touch $@
@@ -79,7 +100,7 @@ services:
 	bash infra/fetch-services.sh
 
 $(BIN)/uv:
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Keelwatch needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -c 'import sys; sys.exit(0 if 11 <= sys.version_info[1] <= $(subst 3.,,$(NEWEST_FOR_SERVER)) else "The server needs Python 3.11 to $(NEWEST_FOR_SERVER): make PYTHON=...")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 

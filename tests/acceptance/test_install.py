@@ -1,5 +1,6 @@
 """The package works away from the checkout: from a wheel, and from a git URL."""
 
+import os
 import re
 import shutil
 import signal
@@ -16,6 +17,7 @@ from tests.support.processes import Process, clean_env, until
 pytestmark = pytest.mark.install
 
 UV = Path(sys.executable).with_name("uv")
+PYTHON = os.environ.get("KEELWATCH_TEST_NEWEST_PYTHON", sys.executable)
 
 
 def run(*command, cwd=None, status=0):
@@ -25,8 +27,10 @@ def run(*command, cwd=None, status=0):
 
 
 def installed(folder, requirement):
-    run(UV, "venv", "--python", sys.executable, folder / "venv")
-    run(UV, "pip", "install", "--python", folder / "venv" / "bin" / "python", requirement)
+    """With no compiler: only Keelwatch itself may be built."""
+    run(UV, "venv", "--python", PYTHON, folder / "venv")
+    own = ("--no-binary", "keelwatch") if "git+" in str(requirement) else ()
+    run(UV, "pip", "install", "--python", folder / "venv/bin/python", "--only-binary", ":all:", *own, requirement)
     return folder / "venv" / "bin" / "keelwatch"
 
 
@@ -66,14 +70,13 @@ def demo_until_interrupted(keelwatch, folder):
     return demo.output
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_with_the_server_extra_it_runs_the_demo(source, repository, wheel, tmp_path):
-    keelwatch = installed(
-        tmp_path, f"{wheel}[server]" if source == "wheel" else f"keelwatch[server] @ git+{repository.as_uri()}"
-    )
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.newest_python)])
+def test_with_the_server_extra_it_runs_the_demo(source, repository, request, tmp_path):
     if source == "wheel":
+        keelwatch = installed(tmp_path, f"{request.getfixturevalue('wheel')}[server]")
         printed = demo_until_interrupted(keelwatch, tmp_path)
     else:
+        keelwatch = installed(tmp_path, f"keelwatch[server] @ git+{repository.as_uri()}")
         done = run(keelwatch, "demo", "--exit", cwd=tmp_path)
         printed = done.stdout
         assert done.stderr == ""

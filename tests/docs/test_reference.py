@@ -89,3 +89,10 @@ def test_the_commands_and_options_in_the_prose_exist():
             if command is None or set(re.findall(r"--[\w-]+", " ".join(words))) - options:
                 unknown.append(f"{page}: {code}")
     assert unknown == []
+
+
+def test_the_pythons_that_are_claimed_are_those_that_are_tested():
+    newest = dict(re.findall(r"^NEWEST_FOR_(\w+) := 3\.(\d+)$", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    classified = re.findall(r"Python :: 3\.(\d+)", (ROOT / "pyproject.toml").read_text())
+    assert list(map(int, classified)) == list(range(11, int(newest["SDK"]) + 1))
+    assert set(re.findall(r"\b3\.(1\d)\b", TEXTS["README"])) == {"11", *newest.values()}
