@@ -7,12 +7,11 @@ import threading
 import zlib
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any, TypeVar, get_args
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import GroupCoordinatorNotAvailableError, KafkaError, TopicAlreadyExistsError, for_code
 
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.records.base import Record, Topic
@@ -223,7 +222,13 @@ class KafkaLog:
         """For each chain, the stage's committed offset and the oldest offset in the log."""
         chains = await self._chains_of(topic)
         oldest = await self._reader.beginning_offsets([*chains])
-        commits = partial(self._admin.list_consumer_group_offsets, self.group(stage), partitions=[*chains])
+
+        async def commits() -> Any:
+            # A new Kafka has no coordinator until this question has made it create its topic for offsets.
+            with contextlib.suppress(GroupCoordinatorNotAvailableError):
+                return await self._admin.list_consumer_group_offsets(self.group(stage), partitions=[*chains])
+            return {}
+
         # A coordinator that is loading or has moved lists no partition, and aiokafka overlooks its error. To take
         # that for a group with no commits would report all that has expired as a gap.
         while chains.keys() - (committed := await commits()).keys():
