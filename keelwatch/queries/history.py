@@ -232,7 +232,11 @@ class SealedHistory:
         return {Agent(tenant, agent_id): at for tenant, agent_id, at in self._clickhouse.rows(sql)}
 
     def chains_by_age(self) -> list[str]:
-        sql = "SELECT chain FROM ledger GROUP BY chain ORDER BY min(received)"
+        """By when each one's epoch ended. A late finding has its event's time, so a new chain may begin long ago."""
+        sql = (
+            "SELECT chain FROM (SELECT chain, max(received) AS last FROM ledger GROUP BY chain) "
+            "ORDER BY max(last) OVER (PARTITION BY arrayPopBack(splitByChar('/', chain))), chain"
+        )
         return [chain for (chain,) in self._clickhouse.rows(sql)]
 
     def tokens_spent(self, day: date) -> dict[Agent, int]:
