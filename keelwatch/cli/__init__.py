@@ -53,6 +53,7 @@ COMMANDS = {
     "erase": ("upkeep", "Erase the text of an event, a conversation or a user."),
     "backup": ("upkeep", "Back up the embedded store."),
     "restore": ("upkeep", "Restore a backup."),
+    "move": ("move", "Move an embedded store into a cluster."),
     "rebuild": ("upkeep", "Restore the live state from the ledger."),
 }
 # These need only the plain install, or say for themselves what else they need.

@@ -14,6 +14,7 @@ from pathlib import Path
 from keelwatch.drafts import drafted
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
 from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.clickhouse.copying import stored_tables
 from keelwatch.sinks.clickhouse.schema import migrate, migrations
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
 from keelwatch.stream_agents.runtime.embedded.runner import Runner
@@ -42,7 +43,7 @@ def back_up(store: Store, runner: Runner, path: Path) -> None:
                 archive.write(file, f"live/{file.name}")
             for file in (*settings.keys_folder.glob("*.key"), *settings.keys_folder.glob("*.note")):
                 archive.write(file, f"keys/{file.name}")
-            for table in _tables(store.clickhouse):
+            for table in stored_tables(store.clickhouse):
                 with archive.open(f"tables/{table}", "w", force_zip64=True) as member:
                     store.clickhouse.dump(table, member)
             manifest = {"v": VERSION, "time": datetime.now(UTC).isoformat(), "schema": max(migrations())}
@@ -60,11 +61,6 @@ def _copy_live(store: Store, folder: Path) -> list[Path]:
             with contextlib.closing(sqlite3.connect(folder / name)) as copy:
                 source.backup(copy)
     return [folder / "log.db", folder / "state.db"]
-
-
-def _tables(clickhouse: ClickHouse) -> list[str]:
-    sql = "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine != 'View' ORDER BY name"
-    return [name for (name,) in clickhouse.rows(sql) if name != "migrations"]
 
 
 def restore(path: Path, data: Path, database: str) -> datetime:
@@ -87,7 +83,7 @@ def restore(path: Path, data: Path, database: str) -> datetime:
             log.begin_epoch()
         with contextlib.closing(ClickHouse(draft / "clickhouse", database)) as clickhouse:
             migrate(clickhouse, up_to=manifest["schema"])
-            for table in _tables(clickhouse):
+            for table in stored_tables(clickhouse):
                 with archive.open(f"tables/{table}") as member:
                     clickhouse.load(table, member)
         for part in (*_FOLDERS, "clickhouse"):

@@ -91,3 +91,12 @@ class Restoration(Finding):
     kind: Literal["restoration"] = "restoration"
     operator: str
     backup_time: AwareDatetime
+
+
+class StoreMove(Finding):
+    """The move of an embedded store into this cluster, with which its chains end and the cluster's begin."""
+
+    kind: Literal["store_move"] = "store_move"
+    operator: str
+    chains: dict[str, int]
+    """How many entries each had."""

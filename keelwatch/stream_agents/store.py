@@ -27,6 +27,7 @@ from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from keelwatch.stream_agents.state.checkpoints import Checkpoints
 from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
+from keelwatch.stream_agents.state.move_progress import MoveLog
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 from keelwatch.stream_agents.state.readiness import ReadinessStore
 
@@ -65,7 +66,8 @@ class StoreIdentity(Stored):
 @contextlib.contextmanager
 def open_store(settings: Settings) -> Iterator[Store]:
     with contextlib.ExitStack() as opened:
-        log, state, clickhouse = (_cluster if settings.kafka else _embedded)(settings, opened)
+        log, state, clickhouse = (open_cluster if settings.kafka else _embedded)(settings, opened)
+        MoveLog(state).refuse_if_unfinished()
         identity = Collection(state, "store", StoreIdentity)
         # A cluster that exists can do without ClickHouse for a while, so its processes must be able to start again.
         if not (settings.kafka and identity.get("founding")):
@@ -128,7 +130,7 @@ def _embedded(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, St
     )
 
 
-def _cluster(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, State, ClickHouse]:
+def open_cluster(settings: Settings, opened: contextlib.ExitStack) -> tuple[Log, State, ClickHouse]:
     from keelwatch.stream_agents.runtime.cluster.log import KafkaLog
     from keelwatch.stream_agents.runtime.cluster.state import RedisState
 

@@ -204,6 +204,12 @@ class ClickHouse:
         with self._writing():
             self._insert(table, names, columns, by_column=True)
 
+    def insert_encoded(self, table: str, columns: Sequence[str], rows: bytes) -> None:
+        """Rows in the format RowBinary, into a server."""
+        assert not self._folder
+        with self.client(writes=True) as client, inserting(table):
+            self._check_origin(client.raw_insert(table, columns, rows, fmt="RowBinary").summary)
+
     def insert_all(self, *steps: Sequence[tuple[str, Sequence[str], Sequence[Row]]]) -> None:
         """Step by step. The inserts of one step go side by side, since a small insert mostly waits."""
         if due := [inserts for step in steps if (inserts := [each for each in step if each[2]])]:

@@ -69,15 +69,17 @@ class SqliteLog:
         for stage in {stage for topic in values for stage in readers_of(topic) if not STAGES[stage].after_seal}:
             self.arrivals[stage].set()
 
-    def read(self, stage: str, topic: str, count: int) -> list[Message]:
+    def read(self, stage: str, topic: str, count: int, *, start: int = 0) -> list[Message]:
+        """What the stage has not finished, from the log's offset `start` on."""
+        after = "seal" if STAGES[stage].after_seal else None
         batch: list[Message] = []
         size = 0
         with self.database.transaction() as db:
             rows = db.execute(
-                "SELECT offset, epoch, time, value FROM messages WHERE topic = :topic AND offset >= "
-                "(SELECT next FROM acknowledged WHERE stage = :stage AND topic = :topic) AND offset < ifnull("
+                "SELECT offset, epoch, time, value FROM messages WHERE topic = :topic AND offset >= max(:start, "
+                "(SELECT next FROM acknowledged WHERE stage = :stage AND topic = :topic)) AND offset < ifnull("
                 "(SELECT next FROM acknowledged WHERE stage = :after AND topic = :topic), :end) ORDER BY offset",
-                {"stage": stage, "topic": topic, "after": "seal" if STAGES[stage].after_seal else None, "end": 2**62},
+                {"stage": stage, "topic": topic, "after": after, "start": start, "end": 2**62},
             )
             for offset, epoch, at, value in rows:
                 batch += _unpacked(topic, offset, epoch, at, value)

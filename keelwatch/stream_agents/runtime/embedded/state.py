@@ -24,6 +24,10 @@ class SqliteState:
     def __init__(self, path: Path) -> None:
         self.database = Database(path, _SCHEMA)
 
+    def collections(self) -> list[str]:
+        with self.database.transaction() as db:
+            return [name for (name,) in db.execute("SELECT DISTINCT collection FROM documents")]
+
     def names(self, collection: str) -> list[str]:
         with self.database.transaction() as db:
             return [name for (name,) in db.execute("SELECT name FROM documents WHERE collection = ?", (collection,))]
