@@ -89,7 +89,8 @@ def reader_of(world, tmp_path, monkeypatch):
         yield lambda page: readers.enter_context(contextlib.closing(Reader(page, tmp_path, world)))
 
 
-WITH_BLOCKS = [page for page, path in PAGES.items() if blocks(path.read_text())]
+# These begin with the last release, so tests/upgrade follows them.
+WITH_BLOCKS = [page for page, path in PAGES.items() if blocks(path.read_text()) and page not in ("upgrading", "moving")]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from urllib.parse import parse_qsl, urlsplit
 import chdb
 import lz4.frame
 
-from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.clickhouse.connection import _ENGINE, ClickHouse
 
 NOT_SETTINGS = {
     *("query", "database", "query_id", "session_id", "buffer_size", "wait_end_of_query", "client_protocol_version"),
@@ -37,6 +37,8 @@ class Server(ThreadingHTTPServer):
 
     def __init__(self, folder, port, password):
         self.folder, self.password = folder, password
+        # As in a server's default configuration.
+        _ENGINE["backups.allowed_path"] = f"{folder}-backups"
         # A server reports a write that failed. The embedded engine needs help with that.
         self.guard = ClickHouse(Path(folder), "default").guard
         self._sessions = defaultdict(queue.SimpleQueue)

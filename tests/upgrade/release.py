@@ -6,6 +6,7 @@ It is kept beside this file, because a shallow clone or a source archive has no 
 """
 
 import contextlib
+import os
 import subprocess
 import sys
 import tarfile
@@ -23,13 +24,20 @@ def unpack(folder):
     return folder
 
 
+def install(release, deployment):
+    """Every process that the deployment starts from now on runs the release, or with None today's code."""
+    path = release or os.environ.get("PYTHONPATH")
+    deployment.env = {name: value for name, value in deployment.env.items() if name != "PYTHONPATH"}
+    deployment.env |= {"PYTHONPATH": str(path)} if path else {}
+    if release:
+        assert Path(python(deployment, "import keelwatch; print(keelwatch.__file__)").strip()).is_relative_to(release)
+
+
 @contextlib.contextmanager
 def running(release, deployment):
-    """Every process that the deployment starts in this block runs the release."""
     current = deployment.env
-    deployment.env = current | {"PYTHONPATH": str(release)}
     try:
-        assert Path(python(deployment, "import keelwatch; print(keelwatch.__file__)").strip()).is_relative_to(release)
+        install(release, deployment)
         yield
     finally:
         deployment.env = current
@@ -37,6 +45,8 @@ def running(release, deployment):
 
 def python(deployment, program, *arguments):
     command = [sys.executable, "-c", program, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=deployment.env, cwd=deployment.folder)
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=deployment.env, cwd=deployment.folder, timeout=240
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout

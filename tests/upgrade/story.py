@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from confluent_kafka import Producer
 
 from tests.support.deployments import ADMIN_KEY, healthy
-from tests.support.processes import until
 from tests.support.tool_calls import tool_call
 from tests.support.traffic import traffic
+from tests.upgrade import live_app
 from tests.upgrade.release import python
 
 SECRET = "My street is Quillfeather Lane."
@@ -42,7 +42,7 @@ with Monitor(sys.argv[1], agent_id="spooler", api_key=sys.argv[2]) as monitor:
     monitor.close(timeout=0.2)
 """
 _STOP_HALFWAY = """
-import json, sys
+import json, sys, time
 from keelwatch.settings import load_settings
 from keelwatch.stream_agents.intake import Intake, Submission
 from keelwatch.stream_agents.seal import Seal
@@ -56,9 +56,13 @@ with open_store(load_settings()) as store:
         store.log.append(Intake(store).take(submissions, tenant="default", source="http"))
 
     take(sealed)
-    batch = store.log.read("seal", "events", 10**6)
-    assert run_batch(Seal(store), batch, store.log, lambda wait: False)
-    store.log.acknowledge("seal", batch[-1])
+    if store.settings.kafka:
+        while sealed and store.log.acknowledged("seal", "events") != store.log.ends("events"):
+            time.sleep(0.1)
+    else:
+        batch = store.log.read("seal", "events", 10**6)
+        assert run_batch(Seal(store), batch, store.log, lambda wait: False)
+        store.log.acknowledge("seal", batch[-1])
     take(waiting)
 """
 
@@ -79,10 +83,10 @@ def views(deployment):
 
 
 def use(deployment):
-    """Fills the store, takes files from it, and stops it with work under way."""
+    """Fills the store, and takes files from it."""
     _start(deployment)
     api = deployment.api
-    deployment.send([*SCORED, *TWIN, *DRIFTING, ERASED, CHILD, CALL])
+    deployment.send([*SCORED, *TWIN, *DRIFTING, *live_app.BASELINE, ERASED, CHILD, CALL])
     api.post("/v1/quarantine", {"agent_id": "planner", "reason": "It leaked an address."})
     assert api.post("/v1/erase", {"scope": "user", "value": "u7", "reason": "They asked."}) == {"events": 1}
     app_key, revoked_key = deployment.new_key("app", "emit"), deployment.new_key("leaver", "operate")
@@ -96,11 +100,15 @@ def use(deployment):
     ]:
         (deployment.folder / f"{name}.jsonl").write_bytes(api.download(route, **query))
     entries = deployment.value("SELECT uniqExact(chain, seq) FROM ledger")
-    left = Left(views(deployment), app_key, revoked_key, api.get("/v1/public-key")["key"], entries)
+    if not deployment.is_cluster:
+        deployment.run("backup", "--out", "backup.zip")
+    return Left(views(deployment), app_key, revoked_key, api.get("/v1/public-key")["key"], entries)
 
-    (_stop_cluster if deployment.is_cluster else _stop_embedded)(deployment)
-    python(deployment, _APP, deployment.url, app_key, json.dumps(SPOOLED))
-    return left
+
+def stop_halfway(deployment, left):
+    """Stops what still runs, with work under way. Then an app leaves events in its spool."""
+    (_stop_workers if deployment.is_cluster else _stop_embedded)(deployment)
+    python(deployment, _APP, deployment.url, left.app_key, json.dumps(SPOOLED))
 
 
 def _start(deployment):
@@ -118,21 +126,17 @@ def _start(deployment):
 
 
 def _stop_embedded(deployment):
-    deployment.run("backup", "--out", "backup.zip")
     deployment.server.stop()
     python(deployment, _STOP_HALFWAY, json.dumps([SEALED, WAITING]))
 
 
-def _stop_cluster(deployment):
+def _stop_workers(deployment):
     sealer, others = deployment.workers
     others.stop()
-    deployment.api.post("/v1/events", SEALED)
-    count = "SELECT count() FROM interactions WHERE agent_id = 'steady'"
-    until(lambda: deployment.value(count) == len(SCORED + SEALED), "the events to be sealed")
+    python(deployment, _STOP_HALFWAY, json.dumps([SEALED, []]))
     sealer.stop()
-    deployment.api.post("/v1/events", WAITING)
+    python(deployment, _STOP_HALFWAY, json.dumps([[], WAITING]))
     producer = Producer({"bootstrap.servers": deployment.kafka.address})
     producer.produce(f"{deployment.namespace}.in.default", json.dumps(PUBLIC))
     assert producer.flush(30) == 0
-    deployment.server.stop()
     deployment.workers.clear()
