@@ -6,7 +6,7 @@ from keelwatch.operations.verify_sql import END_OF_CHAIN, LAST_ROLLED_UP, chain_
 from keelwatch.queries.history import HAPPENED
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.erasure import missing_tombstones
-from keelwatch.sinks.tables import AGENTS, IN_PRODUCTION, PACKED_SCORE, RECENT, UNCOMPILED, in_chunks
+from keelwatch.sinks.tables import AGENTS, IN_PRODUCTION, PACKED_SCORE, RECENT, in_chunks
 
 # As in migrations/0004_rollups.sql.
 _MOST_PARENTS = 256
@@ -73,6 +73,5 @@ def _differing(clickhouse: ClickHouse, table: str, agents: Sequence[Row] | None)
         FROM (SELECT {group}, ({from_rows}) AS compared FROM {rows} {whose} AND seq <= {END_OF_CHAIN} GROUP BY {group})
     ) GROUP BY {group} HAVING count() != 2 OR uniqExact(last, facts) != 1
         OR NOT arrayAll((shown, due) -> {lists_agree}, [anyIf(list, is_shown)], [anyIf(list, NOT is_shown)])
-    SETTINGS {UNCOMPILED}
     """
     return clickhouse.rows(sql, keys=agents, **chain_ends(clickhouse))

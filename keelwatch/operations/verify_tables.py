@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from keelwatch.operations.verify_sql import ERASED, EXPIRED, LAST_ROLLED_UP, ON_RECORD, SPILL, chain_ends
 from keelwatch.sinks.clickhouse.connection import ClickHouse
-from keelwatch.sinks.tables import COLUMNS, EARLIEST, LATEST, SEALED_TEXTS, TEXT_PLACE, UNCOMPILED, micros
+from keelwatch.sinks.tables import COLUMNS, EARLIEST, LATEST, SEALED_TEXTS, TEXT_PLACE, micros
 
 CHECKED = {
     **COLUMNS,
@@ -151,7 +151,7 @@ def miscounted(clickhouse: ClickHouse) -> list[str]:
         "OR maxIf(age, counts) BETWEEN 1 AND max(age) - 1 "
         "OR uniqExact(chain, seq, copy) != uniqExact(chain, seq) OR uniqExactIf(digest, copy != 'conflict') > 1 "
         "OR uniqExact(digest, copy = 'conflict') != uniqExact(digest) "
-        f"LIMIT 1 SETTINGS optimize_aggregation_in_order = 1, {UNCOMPILED}",
+        "LIMIT 1 SETTINGS optimize_aggregation_in_order = 1",
         newest_first=[name for (name,) in epochs],
     )
     return [f"{chain}: event_rows does not count the event of entry {seq} once" for chain, seq in rows]
@@ -165,4 +165,4 @@ def last_rows(clickhouse: ClickHouse) -> dict[tuple[str, str], int]:
         f"SELECT {n}, chain, if(min({seq}) = 0, {BEFORE_THE_FIRST}, max({seq})) FROM {source} GROUP BY chain"
         for n, (_, source, seq) in enumerate(numbered)
     )
-    return {(numbered[n][0], chain): seq for n, chain, seq in sorted(clickhouse.rows(f"{sql} SETTINGS {UNCOMPILED}"))}
+    return {(numbered[n][0], chain): seq for n, chain, seq in sorted(clickhouse.rows(sql))}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from keelwatch.queries.history import HAPPENED
 from keelwatch.records.base import Agent
 from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
-from keelwatch.sinks.tables import AGENT, ENVIRONMENT, UNCOMPILED, micros
+from keelwatch.sinks.tables import AGENT, ENVIRONMENT, micros
 
 _ROWS = f"score_rows WHERE {AGENT} AND {ENVIRONMENT}"
 _MILLIS = f"toUnixTimestamp64Milli({HAPPENED})"
@@ -103,7 +103,7 @@ class ScorePoints:
         return _once(rows)
 
     def _rows(self, sql: str, **parameters: object) -> list[Row]:
-        return self._clickhouse.rows(f"{sql} SETTINGS {UNCOMPILED}", **self._whose, **parameters)
+        return self._clickhouse.rows(sql, **self._whose, **parameters)
 
 
 def _once(rows: list[Row]) -> list[Point]:

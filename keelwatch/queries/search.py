@@ -5,7 +5,8 @@ There is no index: ClickHouse reads the texts themselves, so erasure has nothing
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from pydantic import Field
@@ -28,12 +29,21 @@ from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.erasure import Tombstones
 from keelwatch.sinks.tables import TENANT, micros, whose
 
+NEWEST_TEXTS = 10_000
+"""So many are searched first."""
+
 _CANDIDATES, _ROUNDS = 240, 2
+# The engine reads this many rows or none.
+_GRANULE, _MOST_GRANULES = 512, 250
 # What the phrase is the id of comes before what only holds it.
 _BY_TEXT, _BY_CONVERSATION, _BY_EVENT = range(3)
 _ORDER = SortOrder({"rank": "Int64", "micros": "Int64", "agent_id": "String", "id": "String"})
-# To skip the rows that have matched already, the engine would copy all the others.
-_NO_COPIES = "SETTINGS short_circuit_function_evaluation = 'disable'"
+# To skip the rows that have matched already, the engine would copy all the others. And each thread reads its own
+# files, in large pieces: handing small reads to other threads takes a fifth of the time.
+_WHOLE_READ = (
+    "SETTINGS short_circuit_function_evaluation = 'disable', local_filesystem_read_method = 'pread', "
+    "max_read_buffer_size_local_fs = 1048576, preferred_block_size_bytes = 4000000"
+)
 _MARK = re.compile(r"\[masked:[a-z-]+\]")
 
 # A set of numbers is several times cheaper than one of strings.
@@ -85,24 +95,53 @@ class EventSearch:
         self._parameters: dict[str, Any] = {"tenant": tenant, "agent": query.agent_id or ""}
 
     def page(self) -> Page[SearchHit]:
-        source = f"({' UNION ALL '.join(self._sources())}) WHERE true"
+        cursor = PageCursor.parse(self._query.cursor)
+        return sifted_page(self._candidates, self._hits, cursor, self._query.limit, rounds=_ROUNDS)
 
-        def candidates(cursor: PageCursor | None) -> Page[SortKey]:
-            columns = ", ".join(_ORDER.key)
+    def _candidates(self, cursor: PageCursor | None) -> Page[SortKey]:
+        """A common phrase fills its page from the newest texts, and the others are then not read."""
+
+        def among(*span: str) -> Page[SortKey]:
+            columns, source = ", ".join(_ORDER.key), f"({' UNION ALL '.join(self._sources(span))}) WHERE true"
             return _ORDER.page(self._clickhouse, columns, source, cursor, _CANDIDATES, **self._parameters)
 
-        cursor = PageCursor.parse(self._query.cursor)
-        return sifted_page(candidates, self._hits, cursor, self._query.limit, rounds=_ROUNDS)
+        if self._typed and (span := self._newest_span(cursor)):
+            found = among(*span)
+            if len(found.rows) > self._query.limit:
+                return replace(found, next=PageCursor(found.rows[-1]))
+        return among()
 
-    def _sources(self) -> list[str]:
-        """Queries for the candidates, which may be too many but never too few."""
+    def _newest_span(self, cursor: PageCursor | None) -> list[str]:
+        """Conditions for the newest texts after the cursor. None if to read them first would save little."""
+        span = []
+        if cursor:
+            cursor.require(*_ORDER.key.values())
+            if cursor.back or cursor.key[0] != _BY_TEXT:
+                return []
+            self._parameters["latest"] = cursor.key[1]
+            span.append("toUnixTimestamp64Micro(time) <= {latest:Int64}")
+        where = self._all([*span, *self._conditions(with_release=False)])
+        ((count, earliest, granules),) = self._clickhouse.rows(
+            f"SELECT count(), toUnixTimestamp64Micro(min(time)), uniqExact(_part, intDiv(_part_offset, {_GRANULE})) "
+            f"FROM (SELECT time, _part, _part_offset FROM texts WHERE {where} ORDER BY time DESC LIMIT {NEWEST_TEXTS})",
+            **self._parameters,
+        )
+        # Texts are stored by id, so in a large part those with random ids are scattered all over it.
+        if count < NEWEST_TEXTS or granules > _MOST_GRANULES:
+            return []
+        self._parameters["earliest"] = earliest
+        return [*span, "toUnixTimestamp64Micro(time) >= {earliest:Int64}"]
+
+    def _sources(self, span: Sequence[str]) -> list[str]:
+        """Queries for the candidates, which may be too many but never too few. `span` narrows those found by text."""
         query, common, labels = self._query, self._conditions(), self._labels()
         tier = [self._may_have_tier(query.tier)] if query.tier else []
         # PREWHERE copies the texts that it keeps, which pays only if it keeps few.
         early, late = ([], tier) if query.tier == "ok" else (tier, [])
-        in_rows, in_texts = [*common, *tier, *labels], [*common, *early, "startsWith(chain, 'events/')"]
+        in_rows, in_texts = [*common, *tier, *labels], [*common, *span, *early, "startsWith(chain, 'events/')"]
         if labels:
-            in_texts.append(f"{_KEY} IN (SELECT {_KEY} FROM event_rows WHERE {self._all(labels)})")
+            has_labels = f"{_KEY} IN (SELECT {_KEY} FROM event_rows WHERE {self._all(labels)})"
+            (in_texts if query.conversation_id else late).append(has_labels)
         if query.user_id:
             field = canonical({"user_id": query.user_id})[1:-1]
             in_texts.append(f"position(details, {self._given('user', field)}) > 0")
@@ -110,9 +149,10 @@ class EventSearch:
         if not self._typed:
             source = f"{texts} WHERE {self._all(late)}" if query.user_id else f"event_rows WHERE {self._all(in_rows)}"
             return [_select(_BY_TEXT, source)]
-        sources = [_select(rank, f"event_rows WHERE {self._all([*in_rows, named])}") for rank, named in self._named()]
-        return [*sources, _select(_BY_TEXT, f"{texts} WHERE {self._all([*late, self._holds_phrase()])} {_NO_COPIES}")]
+        sources = [_select(rank, f"event_rows WHERE {self._all([*in_rows, named])}") for rank, named in self._named]
+        return [*sources, _select(_BY_TEXT, f"{texts} WHERE {self._all([*late, self._holds_phrase()])} {_WHOLE_READ}")]
 
+    @cached_property
     def _named(self) -> list[tuple[int, str]]:
         """A rank and a condition for each kind of id that the phrase is. Mostly it is none."""
         name = self._among("name", self._typed)
@@ -134,7 +174,7 @@ class EventSearch:
             "OR multiMatchAny(details, {in_values:Array(String)}))"
         )
 
-    def _conditions(self) -> list[str]:
+    def _conditions(self, *, with_release: bool = True) -> list[str]:
         """Those that fit both `texts` and `event_rows`."""
         query, conditions = self._query, []
         for name, sign, moment in (("since", ">=", query.since), ("until", "<", query.until)):
@@ -143,7 +183,7 @@ class EventSearch:
                 self._parameters[name] = micros(moment)
         if query.event_id:
             conditions.append(f"id IN {self._among('event', query.event_id)}")
-        if query.release:
+        if query.release and with_release:
             conditions.append(self._has_release(query.release))
         return conditions
 
@@ -156,6 +196,9 @@ class EventSearch:
         scored = f"SELECT {_ITS_EVENT} FROM score_rows WHERE {self._ours} AND tier"
         if tier == "unscored":
             return f"{_KEY} NOT IN ({scored} != 'unscored')"
+        if tier == "ok" and self._typed:
+            # Most events are, so a set of the others is the smaller.
+            return f"{_KEY} NOT IN ({scored} != 'ok')"
         scored += f" = {self._given('tier', tier)}"
         if tier in _RAISED_BY:
             events, kind = _RAISED_BY[tier]

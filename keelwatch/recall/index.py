@@ -18,11 +18,8 @@ _TERMS = "term IN {terms:Array(UInt32)}"
 _TERM_COLUMNS = ("tenant", "term", "call", "weight", "received")
 _LINKING_ENTITIES = 16
 _OWN_BITS = 40
-# Each question has a shape of its own, and takes less time than compiling it or sharing it among threads would.
-_SMALL = (
-    "SETTINGS max_threads = 1, compile_expressions = 0, compile_aggregate_expressions = 0, "
-    "compile_sort_description = 0, use_query_condition_cache = 0, use_index_for_in_with_subqueries_max_values = 2000"
-)
+# A question takes less time than sharing it among threads would.
+_SMALL = "SETTINGS max_threads = 1, use_query_condition_cache = 0, use_index_for_in_with_subqueries_max_values = 2000"
 _LATEST_FIRST = SortOrder({"toUnixTimestamp64Micro(time)": "Int64", "offset": "UInt64", "call": "UInt64"})
 
 

@@ -47,8 +47,6 @@ TENANT = "tenant = {tenant:String}"
 AGENT = f"{TENANT} AND agent_id = {{agent:String}}"
 KEY_LIST = "{keys:Array(Tuple(String, String, String))}"
 IN_PRODUCTION = "environment IS NULL"
-UNCOMPILED = "compile_expressions = 0, compile_aggregate_expressions = 0, compile_sort_description = 0"
-"""For a query that takes less time than compiling it would."""
 ENVIRONMENT = "ifNull(environment, '') = {environment:String}"
 """For the tables, where production has no name. The views call it 'production'."""
 RECENT = 200

@@ -128,7 +128,7 @@ def test_markup_shows_as_text_and_no_page_is_wider_than_a_phone(page, one_proces
     page.get_by_role("button", name="Quarantine").click()
     page.get_by_label("Reason").fill(MARKUP)
     page.get_by_role("dialog").get_by_role("button", name="Quarantine").click()
-    expect(page.locator(".notice")).to_contain_text(MARKUP)
+    expect(page.locator(".notice.bad")).to_contain_text(MARKUP)
     (incident,) = until(lambda: api.get("/v1/incidents", agent_id=ODD_NAME))
     for path, query in (
         *((path, {}) for path in ("/", "/incidents", f"/incidents/{incident['id']}", "/recall", "/ledger")),

@@ -93,6 +93,16 @@ def test_what_nobody_said_is_not_found(shop, phrase):
     assert ids(shop, phrase) == []
 
 
+@pytest.mark.parametrize("newest", [3, 8, 20])
+def test_reading_the_newest_texts_first_changes_no_result(shop, monkeypatch, newest):
+    same_times = [f"2026-04-{1 + n // 3:02}T10:00Z" for n in range(30)]
+    events = [said(f"n{n:02}", "A kettle." * (n % 4 > 0), time=time) for n, time in enumerate(same_times)]
+    shop.send([each | {"agent_id": "kettles"} for each in (*events, said("kettle", "", time="2026-01-01T10:00Z"))])
+    monkeypatch.setattr("keelwatch.queries.search.NEWEST_TEXTS", newest)
+    expected = ["kettle", *(f"n{n:02}" for n in reversed(range(30)) if n % 4)]
+    assert all_ids(shop, "kettle", agent_id="kettles", limit=4) == expected
+
+
 def test_what_an_id_names_comes_before_what_mentions_it(shop):
     assert ids(shop, " e1 ") == all_ids(shop, "e1", limit=1) == ["e1", "e3"]
     assert ids(shop, "ticket 7") == ids(shop, conversation_id="ticket 7") == ["e3", "e1"]

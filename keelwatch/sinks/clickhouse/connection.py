@@ -38,8 +38,13 @@ UNLOGGED = {
 }
 """A query may hold a user's id or words, and what a server has logged cannot be erased."""
 
-# A filter on a view would turn its merge join, which streams, into a kind that only a hash join does.
-_PREFERRED = {**UNLOGGED, "query_plan_convert_any_join_to_semi_or_anti_join": 0}
+_PREFERRED = {
+    **UNLOGGED,
+    # A filter on a view would turn its merge join, which streams, into a kind that only a hash join does.
+    "query_plan_convert_any_join_to_semi_or_anti_join": 0,
+    # The engine compiles a query when it meets it for the fourth time, which takes longer than our queries do.
+    **dict.fromkeys(("compile_expressions", "compile_aggregate_expressions", "compile_sort_description"), 0),
+}
 # Queries mean the same on a host in any time zone. An asynchronous insert would only delay what is a batch already.
 _SETTINGS = {"session_timezone": "UTC", "async_insert": 0}
 # By default the embedded engine measures its memory 20 times a second, which is most of what it does when idle.
