@@ -86,6 +86,7 @@ class SortOrder:
         source: str,
         cursor: PageCursor | None,
         size: int,
+        settings: str = "",
         /,
         **parameters: Any,
     ) -> Page[Row]:
@@ -100,7 +101,8 @@ class SortOrder:
         # The engine finds a bounded number of rows without sorting them all, but not if it must drop copies too.
         most, width = (size + 1) * _COPIES, len(self.key)
         named = ", ".join(f"{each} AS sort_key_{n}" for n, each in enumerate(self.key))
-        rows = clickhouse.rows(f"SELECT {named}, {columns} FROM {source} ORDER BY {order} LIMIT {most}", **parameters)
+        sql = f"SELECT {named}, {columns} FROM {source} ORDER BY {order} LIMIT {most} {settings}"
+        rows = clickhouse.rows(sql, **parameters)
         found = list({tuple(row[:width]): row[width:] for row in rows}.items())
         return _page(found[:size], cursor, more=len(found) > size or len(rows) == most)
 

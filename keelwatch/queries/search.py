@@ -39,13 +39,15 @@ _GRANULE, _MOST_GRANULES = 512, 250
 _BY_TEXT, _BY_CONVERSATION, _BY_EVENT = range(3)
 _ORDER = SortOrder({"rank": "Int64", "micros": "Int64", "agent_id": "String", "id": "String"})
 # To skip the rows that have matched already, the engine would copy all the others. And each thread reads its own
-# files, in large pieces: handing small reads to other threads takes a fifth of the time.
+# files, in large pieces: handing small reads to others takes a fifth of the time. So some wait for the disk, and
+# there are two for each core.
 _WHOLE_READ = (
     "SETTINGS short_circuit_function_evaluation = 'disable', local_filesystem_read_method = 'pread', "
-    "max_read_buffer_size_local_fs = 1048576, preferred_block_size_bytes = 4000000"
+    "max_read_buffer_size_local_fs = 1048576, max_threads = {threads}"
 )
 _MARK = re.compile(r"\[masked:[a-z-]+\]")
 
+_MICROS = "toUnixTimestamp64Micro(time)"
 # A set of numbers is several times cheaper than one of strings.
 _KEY, _ITS_EVENT = "cityHash64(agent_id, id)", "cityHash64(agent_id, ifNull(event_id, ''))"
 _ITS_EVENTS = "cityHash64(agent_id, arrayJoin(JSONExtract(record, 'event_ids', 'Array(String)')))"
@@ -101,9 +103,12 @@ class EventSearch:
     def _candidates(self, cursor: PageCursor | None) -> Page[SortKey]:
         """A common phrase fills its page from the newest texts, and the others are then not read."""
 
+        ((cores,),) = self._clickhouse.rows("SELECT toUInt64(getSetting('max_threads'))")
+        settings = _WHOLE_READ.format(threads=2 * cores)
+
         def among(*span: str) -> Page[SortKey]:
             columns, source = ", ".join(_ORDER.key), f"({' UNION ALL '.join(self._sources(span))}) WHERE true"
-            return _ORDER.page(self._clickhouse, columns, source, cursor, _CANDIDATES, **self._parameters)
+            return _ORDER.page(self._clickhouse, columns, source, cursor, _CANDIDATES, settings, **self._parameters)
 
         if self._typed and (span := self._newest_span(cursor)):
             found = among(*span)
@@ -112,17 +117,17 @@ class EventSearch:
         return among()
 
     def _newest_span(self, cursor: PageCursor | None) -> list[str]:
-        """Conditions for the newest texts after the cursor. None if to read them first would save little."""
+        """Conditions for the newest texts after the cursor. There are none if that would save little."""
         span = []
         if cursor:
             cursor.require(*_ORDER.key.values())
             if cursor.back or cursor.key[0] != _BY_TEXT:
                 return []
             self._parameters["latest"] = cursor.key[1]
-            span.append("toUnixTimestamp64Micro(time) <= {latest:Int64}")
+            span.append(f"{_MICROS} <= {{latest:Int64}}")
         where = self._all([*span, *self._conditions(with_release=False)])
         ((count, earliest, granules),) = self._clickhouse.rows(
-            f"SELECT count(), toUnixTimestamp64Micro(min(time)), uniqExact(_part, intDiv(_part_offset, {_GRANULE})) "
+            f"SELECT count(), min({_MICROS}), uniqExact(_part, intDiv(_part_offset, {_GRANULE})) "
             f"FROM (SELECT time, _part, _part_offset FROM texts WHERE {where} ORDER BY time DESC LIMIT {NEWEST_TEXTS})",
             **self._parameters,
         )
@@ -130,7 +135,7 @@ class EventSearch:
         if count < NEWEST_TEXTS or granules > _MOST_GRANULES:
             return []
         self._parameters["earliest"] = earliest
-        return [*span, "toUnixTimestamp64Micro(time) >= {earliest:Int64}"]
+        return [*span, f"{_MICROS} >= {{earliest:Int64}}"]
 
     def _sources(self, span: Sequence[str]) -> list[str]:
         """Queries for the candidates, which may be too many but never too few. `span` narrows those found by text."""
@@ -150,7 +155,7 @@ class EventSearch:
             source = f"{texts} WHERE {self._all(late)}" if query.user_id else f"event_rows WHERE {self._all(in_rows)}"
             return [_select(_BY_TEXT, source)]
         sources = [_select(rank, f"event_rows WHERE {self._all([*in_rows, named])}") for rank, named in self._named]
-        return [*sources, _select(_BY_TEXT, f"{texts} WHERE {self._all([*late, self._holds_phrase()])} {_WHOLE_READ}")]
+        return [*sources, _select(_BY_TEXT, f"{texts} AND {self._holds_phrase()} WHERE {self._all(late)}")]
 
     @cached_property
     def _named(self) -> list[tuple[int, str]]:
@@ -176,7 +181,7 @@ class EventSearch:
 
     def _conditions(self, *, with_release: bool = True) -> list[str]:
         """Those that fit both `texts` and `event_rows`."""
-        query, conditions = self._query, []
+        query, conditions = self._query, [*self._span_of_labels]
         for name, sign, moment in (("since", ">=", query.since), ("until", "<", query.until)):
             if moment:
                 conditions.append(f"time {sign} fromUnixTimestamp64Micro({{{name}:Int64}})")
@@ -186,6 +191,15 @@ class EventSearch:
         if query.release and with_release:
             conditions.append(self._has_release(query.release))
         return conditions
+
+    @cached_property
+    def _span_of_labels(self) -> list[str]:
+        """A version or a conversation lasts for a while, and the texts of other times need not be read."""
+        if not (self._typed and (labels := self._labels())):
+            return []
+        sql = f"SELECT min({_MICROS}), max({_MICROS}) FROM event_rows WHERE {self._all(labels)}"
+        ((self._parameters["first"], self._parameters["last"]),) = self._clickhouse.rows(sql, **self._parameters)
+        return [f"{_MICROS} BETWEEN {{first:Int64}} AND {{last:Int64}}"]
 
     def _labels(self) -> list[str]:
         """The conditions that only `event_rows` can tell."""
@@ -255,7 +269,7 @@ class EventSearch:
 
 
 def _select(rank: int, source: str) -> str:
-    return f"(SELECT toInt64({rank}) AS rank, toUnixTimestamp64Micro(time) AS micros, agent_id, id FROM {source})"
+    return f"(SELECT toInt64({rank}) AS rank, {_MICROS} AS micros, agent_id, id FROM {source})"
 
 
 def _wordings(phrase: str, masking: MaskingSettings) -> list[str]:

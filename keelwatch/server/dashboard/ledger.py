@@ -15,7 +15,7 @@ from keelwatch.records.base import FLEET, Record
 from keelwatch.records.decisions import EndorsementStep, Enrolment, Quarantine, Reset, RuleRefused
 from keelwatch.records.findings import Alert, BaselineAccepted, IncidentAction, StaleAction
 from keelwatch.records.releases import ReleaseApproval
-from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration
+from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration, StoreMove
 from keelwatch.records.wire import decode_header
 from keelwatch.server.dashboard.rendering import TEMPLATES
 from keelwatch.server.dashboard.visit import Cursor, SearchText, Visiting
@@ -30,7 +30,7 @@ _DECISIONS: list[type[Record]] = [
     *(Quarantine, Reset, ReleaseApproval, BaselineAccepted, IncidentAction, Alert),
     *(EndorsementStep, RuleRefused, Enrolment, Erasure, StaleAction),
 ]
-_OF_THE_STORE: list[type[Record]] = [ApiKeyChange, KeyRotation, Restoration]
+_OF_THE_STORE: list[type[Record]] = [ApiKeyChange, KeyRotation, Restoration, StoreMove]
 
 
 class _Row(NamedTuple):
