@@ -269,6 +269,7 @@ def test_a_download_that_fails_is_an_error_page_and_no_file(tenant, hosted):
 
 def test_a_long_timeline_leads_on_to_its_earlier_steps(tenant, monkeypatch):
     monkeypatch.setattr("keelwatch.server.dashboard.incidents.STEPS", 1)
+    tenant.call("/v1/events", traffic("bot", 1))
     tenant.call("/v1/quarantine", {"agent_id": "bot", "reason": "Why."})
     (incident,) = tenant.call("/v1/incidents")
     tenant.call(f"/v1/incidents/{incident['id']}/acknowledge", {})
