@@ -85,7 +85,8 @@ have kube-apiserver kubernetes-server "" || lacking+=("kube-apiserver (needs it 
 command -v alertmanager >/dev/null || have prometheus-alertmanager "" prometheus-alertmanager ||
     lacking+=("Alertmanager (needs it on PATH, or root on Debian)")
 have promtool "" prometheus || lacking+=("promtool (needs it on PATH, or root on Debian)")
-have chromium "" chromium || lacking+=("Chromium (needs chromium on PATH, or root on Debian)")
+have chromium-headless-shell "" chromium-headless-shell || have chromium "" chromium ||
+    lacking+=("Chromium (needs chromium on PATH, or root on Debian)")
 
 if [ ${#lacking[@]} -gt 0 ]; then
     printf '\n%s\n' "================ TESTS WILL BE SKIPPED. This machine could not get: ================" >&2

@@ -14,7 +14,8 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def chromium():
-    if not (path := shutil.which("chromium")):
+    # The shell draws the same pages. Having no window of its own, it takes under half the processor time.
+    if not (path := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
         missing("Chromium is not on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-component-update"])
