@@ -101,7 +101,8 @@ class Acme:
         routes = [route for module in modules if hasattr(module, "router") for route in module.router.routes]
         answers = {}
         for method, path in ((method, route.path) for route in routes for method in route.methods):
-            if f"{method} {path}" not in LOGIN:
+            # Those of single sign-on are not served without it. tests/dashboard/test_sso.py has them.
+            if f"{method} {path}" not in LOGIN and not path.startswith("/sso/"):
                 fields = {"silence": ["minutes"], "{endorsement_id}": ["decision"]}.get(
                     path.rpartition("/")[2], ["reason"]
                 )
