@@ -30,6 +30,8 @@ from tests.support.traffic import FORBIDDEN, serve, simulated
 pytestmark = pytest.mark.quick
 
 TIME = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+Z")
+RUN_ID = re.compile(rb'(?<="last_report":")[0-9a-f]{32}')
+"""A probe run that is made again may get other replies, so each has an id of its own."""
 
 
 def agent(name):
@@ -170,8 +172,11 @@ class Case:
         def timeless(found):
             return b"now" if datetime.fromisoformat(found[0].decode()) >= self._began else found[0]
 
+        def plain(value):
+            return RUN_ID.sub(b"run", TIME.sub(timeless, value))
+
         documents = self.documents().items()
-        return {key: {part: TIME.sub(timeless, value) for part, value in each.parts.items()} for key, each in documents}
+        return {key: {part: plain(value) for part, value in each.parts.items()} for key, each in documents}
 
     def rewrite(self):
         """Another writer gives each document a new revision, and changes nothing in it."""

@@ -17,6 +17,7 @@ from keelwatch.records.releases import ReleaseApproval
 from keelwatch.server.baselines import accept_baselines
 from keelwatch.stream_agents.pipeline import make_stages
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
+from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from tests.support.llm_server import LLMServer, error
 from tests.support.processes import until
@@ -134,7 +135,7 @@ def test_accepting_ends_the_drift_and_records_the_agent_anew(quiet):
         quiet.pipeline.step("seal"), quiet.pipeline.step("score")
 
     services = SimpleNamespace(store=quiet.store, wait_for_ledger=settle, wait_for=settle)
-    caller = SimpleNamespace(name="ann", agent=lambda name: Agent("default", name))
+    caller = Caller(name="ann", tenant="default", role="operate", created=datetime.now(UTC))
     accept_baselines(services, caller, {quiet.agent.id: None}, incident=quiet.incidents()[0])
     assert quiet.incidents() == []
     assert [quiet.after(0), quiet.after(23), quiet.incidents()] == [3 * ROUND, ROUND, []]
