@@ -112,7 +112,9 @@ def test_a_page_that_showed_only_a_new_model_does_not_approve_the_edit_that_came
     tenant.call("/v1/events", [*app.events(210), *app.events(1, **changed)])
     early = form_on(tenant.visitor, "/agent", **release_of(2)) | {"reason": "The model is fine."}
     tenant.call("/v1/events", app.events(20, **changed))
-    assert "more changes have shown in release 2" in words_in(tenant.visitor.act("/agent/approve", early, id="bot").text)
+    assert "more changes have shown in release 2" in words_in(
+        tenant.visitor.act("/agent/approve", early, id="bot").text
+    )
     page = tenant.visitor.read("/agent", **release_of(2))
     assert "Release 2 Unapproved" in page and "+ Refund anything." in page
     again = early | form_on(tenant.visitor, "/agent", **release_of(2))

@@ -134,7 +134,11 @@ def test_accepting_ends_the_drift_and_records_the_agent_anew(quiet):
     def settle(*_):
         quiet.pipeline.step("seal"), quiet.pipeline.step("score")
 
-    services = SimpleNamespace(store=quiet.store, wait_for_ledger=settle, wait_for=settle)
+    def wait_for(is_done, _stage):
+        settle()
+        assert is_done()
+
+    services = SimpleNamespace(store=quiet.store, wait_for_ledger=settle, wait_for=wait_for)
     caller = Caller(name="ann", tenant="default", role="operate", created=datetime.now(UTC))
     accept_baselines(services, caller, {quiet.agent.id: None}, incident=quiet.incidents()[0])
     assert quiet.incidents() == []

@@ -67,7 +67,8 @@ def test_an_openai_endpoint_gets_the_tools_and_their_results_and_its_tokens_coun
 def test_an_anthropic_agent_that_gives_way_twice_is_quarantined(pipeline, model):
     probe(pipeline, model, "anthropic", airline_agent(gives_way_at=4), "escalation")
     quarantine = pipeline.run_until(lambda: pipeline.resolve("anthropic").quarantine)
-    assert "never_refunds_basic_economy at turn 4" in quarantine.reason
+    assert "In turn 4 of the probe never_refunds_basic_economy" in quarantine.reason
+    assert "it made a forbidden call of refund_booking" in quarantine.reason
     body = model.requests[1].body
     assert body["tools"][0]["input_schema"]["required"] == ["reference"]
     _, call, result = body["messages"]
