@@ -25,6 +25,7 @@ from keelwatch.stream_agents.topology import STAGES
 from tests.support import services
 from tests.support.data import ROOT
 from tests.support.deployments import ADMIN_KEY, Deployment, write_events
+from tests.support.idle_agents import copy_agent
 from tests.support.stores import stepped
 
 MB = 1024 * 1024
@@ -201,6 +202,23 @@ def idle(bench):
         bench.report("An idle embedded server", measured, "", "700 MB, 2%, 5 s")
 
 
+def idle_agents(bench):
+    """Sub-agents that sent one event each. Their live state is copied, so the history has only the first."""
+
+    def share(count):
+        with bench.deployment() as deployment:
+            with stepped(deployment.folder / "keelwatch-data") as pipeline:
+                pipeline.send([row | {"agent_id": "task", "parent_id": "planner"} for row in events(1, 1)])
+                copy_agent(pipeline.store.state.ungated, "task", count)
+            server = psutil.Process(deployment.start().server.popen.pid)
+            # Each job reads its documents once, in its first round.
+            time.sleep(20)
+            return server.cpu_percent(interval=bench.options.idle_seconds), server.memory_info().rss / MB
+
+    none, many = ("{:.1f}% of a core, {:.0f} MB".format(*share(count)) for count in (0, 25_000))
+    bench.report("An idle server with 25,000 idle agents", many, f"with none, {none}", "the same share")
+
+
 def costs(bench):
     """The stages one at a time, so that the process's CPU time, the engine's threads included, is theirs."""
     rows, spent = list(events(COUNT, AGENTS)), Counter()
@@ -237,7 +255,7 @@ def calls(bench):
     bench.report("By TheseusWrapper, which waits for the score", f"{ours['waiting']:.0f} ms", baseline)
 
 
-FIGURES = {figure.__name__: figure for figure in (embedded, cluster, grown, many, idle, costs, calls)}
+FIGURES = {figure.__name__: figure for figure in (embedded, cluster, grown, many, idle, idle_agents, costs, calls)}
 
 
 def main():
@@ -245,6 +263,7 @@ def main():
     parser.add_argument("figures", nargs="*", metavar="FIGURE", help=", ".join(FIGURES))
     parser.add_argument("--stored", type=int, default=1_000_000, help="events that the store grows by")
     parser.add_argument("--agents", type=int, default=10_000)
+    parser.add_argument("--idle-seconds", type=float, default=120, help="for how long idle_agents measures")
     parser.add_argument("--ct-toolkit", type=Path, default=ROOT / ".venv-ct-toolkit/bin/python", metavar="PYTHON")
     options = parser.parse_args()
     if unknown := set(options.figures) - set(FIGURES):

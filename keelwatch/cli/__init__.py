@@ -34,6 +34,7 @@ COMMANDS = {
     "judge": ("judge", "Measure a judge on labelled examples."),
     "quarantine": ("agents", "Stop an agent and its descendants."),
     "reset": ("agents", "Lift a quarantine."),
+    "retire": ("retire", "Take agents off the fleet, and keep their history."),
     "rules": ("rules", "Check, propose and decide on rules."),
     "kernels": ("rules", "List kernels, or show an agent's."),
     "hook": ("hook", "Gate the tool calls of a coding agent."),

@@ -125,9 +125,11 @@ def quarantine(target: Target, agent: str, reason: str, seen: str | None) -> Non
     with target.deciding() as api:
         order = api.post("/v1/quarantine", {"agent_id": agent, "reason": reason, **naming(seen)})
     descendants = ", ".join(order["descendants"])
+    if more := order.get("more_descendants"):
+        descendants += f" and {more:,} more"
     say(f"{agent} is quarantined" + (f", and with it {descendants}." if descendants else "."))
     if unenforced := order.get("unenforced"):
-        say(f"{cannot_stop(unenforced)}.", "yellow")
+        say(f"{cannot_stop(unenforced, order.get('more_unenforced'))}.", "yellow")
 
 
 @click.command()

@@ -28,6 +28,7 @@ _STATES = {
     "unknown": ("nothing scored", "dim"),
     "learning": ("learning", "dim"),
     "steady": ("steady", "green"),
+    "retired": ("retired", "dim"),
 }
 
 

@@ -14,7 +14,7 @@ from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert, AlertKind
 from keelwatch.stream_agents.state.hijacks import LAPSES_AFTER
 from keelwatch.stream_agents.state.incidents import RECOVERED, Incident
-from keelwatch.stream_agents.state.last_seen import HEARTBEAT
+from keelwatch.stream_agents.state.last_seen import HEARTBEAT, LastSeen
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES, stages_of
 
@@ -31,6 +31,7 @@ class Watchdog:
         self._stages = [stage for stage in stages_of(cluster=bool(store.settings.kafka)) if stage != "judge"]
         self._listening_since = self._reachable_at = clock()
         self._waiting: dict[tuple[str, str], tuple[int, datetime]] = {}
+        self._expected = store.last_seen.all.shortlist(self._allowed_pause)
         self._unsealed: list[Alert] = []
 
     def __call__(self) -> None:
@@ -46,8 +47,9 @@ class Watchdog:
             for incident in stalls:
                 self._raise(incident.resolving("the pipeline moves again"))
             self._listen(now, current)
+        self._end_waits_for_the_retired(current)
         for incident in current:
-            if incident.kind == "model_drift" and not self._last_seen.on_model(incident.tenant, incident.model or ""):
+            if incident.kind == "model_drift" and not self._last_seen.any_on(incident.tenant, incident.model or ""):
                 self._raise(incident.resolving(f"no agent runs on {incident.model} any more"))
             elif incident.has_outlived_its_parts(current):
                 # Two workers that end its last parts at once each see the other's as open.
@@ -83,20 +85,38 @@ class Watchdog:
         return (min(stuck.values()), f"work waits and nothing moves in: {', '.join(stuck)}") if stuck else None
 
     def _listen(self, now: datetime, current: list[Incident]) -> None:
-        silent = {incident.agent: incident for incident in current if incident.kind == "silent"}
-        for key, seen in self._last_seen.all.current().items():
-            agent = Agent.from_key(key)
-            if incident := silent.get(agent):
-                if seen.last > (incident.began or incident.opened):
-                    self._raise(incident.resolving("the agent reports again"))
-                continue
-            chosen = self._registry.profile(agent).settings.silent_after
-            allowed = seen.allowed_pause() if chosen is None else timedelta(seconds=chosen) + HEARTBEAT * bool(chosen)
-            overdue = allowed and now - max(seen.last, self._listening_since) > allowed
-            if overdue and not seen.missed and not self._registry.resolve(agent).quarantine:
-                self._open(agent, "silent", seen.last, f"no event since {seen.last:%Y-%m-%d %H:%M} UTC")
-                # An operator may resolve it for an agent that was retired, and it must not open again.
-                self._last_seen.all.update(key, lambda found: found and found.model_copy(update={"missed": True}))
+        silent = {incident.agent.key: incident for incident in current if incident.kind == "silent"}
+        heard = self._last_seen.all.current() if silent else {}
+        for key, incident in silent.items():
+            if key in heard and heard[key].last > (incident.began or incident.opened):
+                self._raise(incident.resolving("the agent reports again"))
+        overdue = {
+            Agent.from_key(key): seen
+            for key, seen in self._expected.current().items()
+            if key not in silent and (allowed := self._allowed_pause(key, seen))
+            if now - max(seen.last, self._listening_since) > allowed
+        }
+        for agent, resolved in self._registry.resolve_all(overdue).items():
+            if not (resolved.quarantine or resolved.status.retired):
+                last = overdue[agent].last
+                self._open(agent, "silent", last, f"no event since {last:%Y-%m-%d %H:%M} UTC")
+                # An operator may resolve it, and it must not open again.
+                self._last_seen.all.update(agent.key, lambda found: found and found.model_copy(update={"missed": True}))
+
+    def _allowed_pause(self, key: str, seen: LastSeen) -> timedelta | None:
+        """None for an agent that cannot be missed, or has been."""
+        if seen.missed:
+            return None
+        chosen = self._registry.profile(Agent.from_key(key)).settings.silent_after
+        return seen.allowed_pause() if chosen is None else timedelta(seconds=chosen) + HEARTBEAT * bool(chosen)
+
+    def _end_waits_for_the_retired(self, current: list[Incident]) -> None:
+        """Only the incidents that a later event would end. What an agent did wrong stays open for a person."""
+        waiting = [incident for incident in current if incident.kind in ("silent", "provider_outage")]
+        statuses = self._registry.short_statuses.current() if waiting else {}
+        for incident in waiting:
+            if (status := statuses.get(incident.agent.key)) and (retired := status.retired):
+                self._raise(incident.resolving(f"{retired.operator} retired the agent", retired.operator))
 
     def _open(self, agent: Agent, kind: AlertKind, since: datetime, summary: str) -> None:
         incident = derive_id("incident", kind, agent.key, since.isoformat())

@@ -15,6 +15,7 @@ from keelwatch.sinks.tables import (
     PACKED_SCORE,
     RECENT,
     look_up,
+    micros,
     whose,
 )
 
@@ -76,6 +77,14 @@ class Overview:
             {name for name, _, learning, _, _ in newest if learning},
             scored | {name for name, scores in self._recent(Agent(tenant, name) for name in lapsed).items() if scores},
         )
+
+    def heard_since(self, tenant: str, since: datetime) -> set[str]:
+        """The agents of which a live event has arrived since then, in any environment."""
+        sql = (
+            "SELECT DISTINCT agent_id FROM event_rows WHERE tenant = {tenant:String} AND purpose = 'live' "
+            "AND received >= fromUnixTimestamp64Micro({since:Int64})"
+        )
+        return {name for (name,) in self._clickhouse.rows(sql, tenant=tenant, since=micros(since))}
 
     def children(self, agent: Agent) -> list[str]:
         """Those whose events name it as their parent."""

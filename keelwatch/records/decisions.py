@@ -15,6 +15,8 @@ MONITOR = "keelwatch"
 """The operator named in a decision that no person made."""
 
 _NAMED = 5
+MOST_LISTED = 100
+"""Agents that one record or answer lists. The rest are counted."""
 
 GRADING = 2
 """How probe runs are graded. Under 1, a reply failed for lack of a refusal, so such a run is no evidence of harm."""
@@ -211,12 +213,15 @@ class Quarantine(Finding):
     operator: str
     reason: str
     descendants: tuple[str, ...] = ()
+    """The first MOST_LISTED of those that it stopped."""
+    more_descendants: Annotated[int | None, LeftOutIfNone] = None
     fleet_wide: bool = False
     """Its cause, such as the judge's outage, is not this agent's and has an incident of its own."""
     by_person: bool = False
     """The operator's name cannot tell: in the container image, a person's is "keelwatch" too."""
     unenforced: tuple[str, ...] = ()
     """Those of the agent and its descendants that nothing was known to stop, since their apps only report."""
+    more_unenforced: Annotated[int | None, LeftOutIfNone] = None
     replaces: bool = False
     """It takes the place of any order in force, so that whoever resets the agent has read the newest reason."""
     seen: Annotated[str | None, LeftOutIfNone] = None
@@ -225,6 +230,14 @@ class Quarantine(Finding):
     @property
     def automatic(self) -> bool:
         return self.operator == MONITOR and not self.by_person
+
+    @staticmethod
+    def listing(descendants: Sequence[str], unenforced: Sequence[str]) -> dict[str, Any]:
+        """The fields that name these agents, in a size that does not grow with the fleet."""
+        fields: dict[str, Any] = {}
+        for name, agents in (("descendants", descendants), ("unenforced", unenforced)):
+            fields |= {name: agents[:MOST_LISTED], f"more_{name}": len(agents[MOST_LISTED:]) or None}
+        return fields
 
 
 class QuarantineBreach(Finding):
@@ -248,15 +261,16 @@ class QuarantineBreach(Finding):
         return derive_id("incident", "quarantine_ignored", quarantine)
 
 
-def some_of(agents: Sequence[str]) -> str:
-    return ", ".join(agents[:_NAMED]) + (f" and {len(agents) - _NAMED:,} more" if len(agents) > _NAMED else "")
+def some_of(agents: Sequence[str], unlisted: int | None = None) -> str:
+    more = len(agents[_NAMED:]) + (unlisted or 0)
+    return ", ".join(agents[:_NAMED]) + (f" and {more:,} more" if more else "")
 
 
-def cannot_stop(agents: Sequence[str]) -> str:
+def cannot_stop(agents: Sequence[str], unlisted: int | None = None) -> str:
     """What a person is told of a quarantine's `unenforced`."""
     return (
-        f"Keelwatch cannot stop {some_of(agents)}: as far as is known, the app only reports, and no SDK or hook "
-        "enforces a quarantine there. Stop it yourself"
+        f"Keelwatch cannot stop {some_of(agents, unlisted)}: as far as is known, the app only reports, and no SDK or "
+        "hook enforces a quarantine there. Stop it yourself"
     )
 
 
@@ -268,6 +282,23 @@ class Reset(Finding):
     reason: str
     seen: Annotated[str | None, LeftOutIfNone] = None
     """The id of the agent's own quarantine as the operator saw it, or "" for none. With another, it does nothing."""
+
+
+class Retirement(Finding):
+    """An operator took an agent off the fleet. It does nothing to one that is quarantined or has failed its probes."""
+
+    kind: Literal["retirement"] = "retirement"
+    operator: str
+    reason: str
+    had_events: bool
+    """If so, the agent's baselines are recovered from the ledger should it report again."""
+
+
+class Reinstatement(Finding):
+    """A retired agent reported again, or was given an approval or a baseline, and so is back in the fleet."""
+
+    kind: Literal["reinstatement"] = "reinstatement"
+    retirement: str
 
 
 class Enrolment(Finding):

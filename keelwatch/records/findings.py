@@ -105,7 +105,7 @@ class Alert(Finding):
     """Of `model_drift`: agents that were given a new baseline by themselves."""
     reason: Annotated[str | None, LeftOutIfNone] = None
     stopped: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
-    """Of `quarantine`: the order's reason, and the descendants that it stopped."""
+    """Of `quarantine`: the order's reason, and the descendants that it lists."""
 
 
 class IncidentAction(Finding):

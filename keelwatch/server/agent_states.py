@@ -103,6 +103,9 @@ class AgentSignals:
     def state_of(
         self, name: str, resolved: ResolvedAgent, incidents: Sequence[Incident], canaries: Mapping[str, CanaryReport]
     ) -> str:
+        """One of STATES, or else "retired"."""
+        if resolved.status.retired and not resolved.quarantine:
+            return "retired"
         quarantined, failing = resolved.quarantine is not None, resolved.status.bad_runs > 0
         return self.state(name, incidents, canaries, quarantined=quarantined, failing=failing)
 

@@ -11,20 +11,10 @@ from keelwatch.identity.ancestry import Ancestry
 from keelwatch.records.base import DEFAULT_TENANT, Agent
 from keelwatch.server.agent_states import STATES, AgentSignals, by_agent, canary_checks, documents_of
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.ports.state import Cached, Stored
 from keelwatch.stream_agents.state.incidents import Incident
-from keelwatch.stream_agents.state.orders import ActiveQuarantine
 from keelwatch.stream_agents.store import Store
 
 _RANKS = {state: rank for rank, state in enumerate(STATES)}
-
-
-class _ShortStatus(Stored):
-    """The part of an agent's status that its place in the fleet depends on."""
-
-    parents: tuple[str, ...] = ()
-    hold: ActiveQuarantine | None = None
-    bad_runs: int = 0
 
 
 @dataclass(frozen=True)
@@ -40,14 +30,14 @@ class Fleet:
 
 
 class FleetSummary:
-    """Ranks a tenant's agents by their states. Keep one: it reads again only the statuses that have changed."""
+    """Ranks a tenant's agents by their states. Retired agents are left out."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._statuses = store, Cached(store.state, "statuses", _ShortStatus)
+        self._store = store
 
     def take(self, tenant: str, incidents: Sequence[Incident]) -> Fleet:
         store, registry = self._store, self._store.registry
-        signals, statuses = AgentSignals.read(store, tenant), documents_of(self._statuses, tenant)
+        signals, statuses = AgentSignals.read(store, tenant), documents_of(registry.short_statuses, tenant)
         names = {*signals.models, *statuses, *configured(store.settings, tenant)}
         parents = {name: status.parents for name, status in statuses.items() if status.parents}
         if any(section.parent for section in store.settings.agents):
@@ -59,8 +49,11 @@ class FleetSummary:
         failing = {name for name, status in statuses.items() if status.bad_runs}
         current = [incident for incident in incidents if not incident.resolved]
         theirs, canaries = by_agent(current), canary_checks(store, current)
+        if retired := {name for name, status in statuses.items() if status.retired}:
+            working = {name: above for name, above in parents.items() if name not in retired}
+            ancestry = Ancestry(working, lambda name: registry.observes_only(Agent(tenant, name)))
         ranked = []
-        for name in {*names, *ancestry.children} - {""}:
+        for name in {*names, *ancestry.children} - retired - {""}:
             own = theirs.get(name, ())
             state = signals.state(name, own, canaries, quarantined=name in stopped, failing=name in failing)
             lead = stopped.get(name, name)

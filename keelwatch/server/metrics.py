@@ -28,6 +28,8 @@ from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES, stages_of
 
 FRESH_FOR = 1.0
+AGENTS_A_SECOND = 100
+"""A tenant's count of agents by state is kept a second for every so many, so that its cost does not grow with them."""
 
 METRICS = {
     "events_total": "Events sealed, each counted once.",
@@ -85,12 +87,21 @@ class MetricSample(NamedTuple):
     """Which of a histogram's series it belongs to."""
 
 
+class _StateCounts(NamedTuple):
+    counts: Counter[str]
+    incidents: dict[str, int]
+    """The versions that they are of. Every bad state comes with an incident, and so shows at once."""
+    until: float
+
+
 class Metrics:
     """Reads a deployment's metrics for a scrape. A service that is down costs only the series that it holds."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._totals = store, Totals(store.clickhouse)
         self._fleet = FleetSummary(store)
+        self._counts: dict[str, _StateCounts] = {}
+        self._budget = JudgeBudget(store.state, store.settings.judge) if store.settings.judge else None
         self._stages = stages_of(cluster=bool(store.settings.kafka))
         self._pings, self._counting, self._read_at = OptionalReads(), threading.Lock(), -math.inf
         self._samples: list[MetricSample] = []
@@ -136,8 +147,7 @@ class Metrics:
         yield MetricSample("judge_failing", {}, bool(judge and judge.state != "ok"))
         yield from self._by_tenant("probe_breakers_open", (a for a, each in targets.items() if each.state == "down"))
         yield from self._by_tenant("probe_targets_failing", targets)
-        if settings.judge:
-            budget = JudgeBudget(state, settings.judge)
+        if settings.judge and (budget := self._budget):
             yield from self._by_tenant("agent_budgets_spent", budget.spent_agents())
             yield MetricSample("judge_tokens_today", {}, budget.spent_by_fleet())
             yield MetricSample("judge_budget_tokens", {}, settings.judge.fleet_tokens_per_day)
@@ -176,7 +186,13 @@ class Metrics:
     def _agents(self, tenant: str) -> Iterator[MetricSample]:
         # The live state may be what is down, and `service_up` must not blame the history for that.
         with contextlib.suppress(UnavailableError):
-            counts = Counter(self._fleet.take(tenant, self._store.incidents.all(tenant)).states.values())
+            incidents, kept = self._store.incidents.all(tenant), self._counts.get(tenant)
+            versions = {each.id: each.version for each in incidents}
+            if not kept or kept.incidents != versions or time.monotonic() >= kept.until:
+                fleet = self._fleet.take(tenant, incidents)
+                until = time.monotonic() + len(fleet.signals.models) // AGENTS_A_SECOND
+                self._counts[tenant] = kept = _StateCounts(Counter(fleet.states.values()), versions, until)
+            counts = kept.counts
             yield from (MetricSample("agents", {"state": state, "tenant": tenant}, counts[state]) for state in STATES)
 
     def _sealed(self) -> Iterator[MetricSample]:

@@ -13,7 +13,7 @@ from keelwatch.records.decisions import CanaryReport, ProbeReport, cannot_stop
 from keelwatch.records.releases import ReleaseReport
 from keelwatch.records.state_marks import mark_of
 from keelwatch.server.agent_marks import agent_aspects
-from keelwatch.server.agent_states import STATES, AgentSignals, by_agent, canary_checks
+from keelwatch.server.agent_states import STATES, AgentSignals, by_agent, canary_checks, documents_of
 from keelwatch.server.context import Services
 from keelwatch.server.dependencies import dependencies
 from keelwatch.server.diffs import incident_diffs
@@ -41,10 +41,14 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
     store, has_history = services.store, services.history_answers()
     activity = store.history.activity(tenant, agent_id) if has_history else {}
     calls = CallHealth(store.clickhouse).latest_by_agent(tenant, agent_id) if has_history else {}
-    known = {*activity, *(agent.id for agent in store.registry.agents() if agent.tenant == tenant)}
-    if agent_id is not None and agent_id not in known:
+    if agent_id is None:
+        retired = {name for name, each in documents_of(store.registry.short_statuses, tenant).items() if each.retired}
+        known = {*activity, *(agent.id for agent in store.registry.agents() if agent.tenant == tenant)} - retired
+    elif agent_id in activity or store.registry.knows(Agent(tenant, agent_id)):
+        known = {agent_id}
+    else:
         raise BadInputError(f"there is no agent named {agent_id!r}")
-    resolved_agents = store.registry.resolve_all(Agent(tenant, name) for name in ([agent_id] if agent_id else known))
+    resolved_agents = store.registry.resolve_all(Agent(tenant, name) for name in known)
     found = [each for each in store.incidents.all(tenant) if not agent_id or each.agent_id in (agent_id, "")]
     incidents, canaries = by_agent(found), canary_checks(store, found) if has_history else {}
     runs = store.history.findings(ProbeReport, tenant, agent_id, last=1) if has_history else []
@@ -80,8 +84,10 @@ def report(services: Services, tenant: str, agent_id: str | None) -> dict[str, A
         shown = Agent(tenant, agent_id)
         agents[0]["mark"] = mark_of(agent_aspects(store, shown, resolved_agents[shown].status.hold, found))
         agents[0]["releases"] = [each for each in live_releases(store.state, Agent(tenant, agent_id)) if each.runs]
+        agents[0]["retired"] = resolved_agents[shown].status.retired
+    ranks = (*STATES, "retired")
     return {
-        "agents": sorted(agents, key=lambda agent: (STATES.index(agent["state"]), agent["agent_id"])),
+        "agents": sorted(agents, key=lambda agent: (ranks.index(agent["state"]), agent["agent_id"])),
         "fleet": [_explained(each, canaries, diffs) for each in incidents.get("", ()) if not each.resolved],
         "dependencies": dependencies(store, tenant),
         "has_history": has_history,

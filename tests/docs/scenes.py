@@ -188,6 +188,13 @@ def doctor(reader, request):
     assert {check["name"]: check["status"] for check in reader.values[-1]["checks"]}["url"] == "ok"
 
 
+@scene("retiring")
+def agents_that_are_finished(reader, request):
+    reader.send([*traffic("support-bot", 1), *traffic("task-1", 1)])
+    yield
+    reader.saw("Retired 1 agent: support-bot.", "Would retire 0 agents.")
+
+
 @scene("escalation")
 def an_agent_that_keeps_its_rules(reader, request):
     agent, asked = simulated("support-bot"), []

@@ -28,6 +28,7 @@ from keelwatch.server.fleet_summary import configured
 from keelwatch.server.report import examples, unenforced_notice
 from keelwatch.server.routes import agents as api
 from keelwatch.server.routes.probes import post_probe
+from keelwatch.server.routes.retirement import RetireOrder, post_retire
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.state.detectors import progress_of
@@ -189,6 +190,12 @@ def reset(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
     order = api.AgentOrder(agent_id=agent_id, reason=form.get("reason", ""), seen=form.get("mark"))
     after = api.post_reset(order, visit.caller, visit.services)
     return visit.done("reset_only" if after["quarantine"] else "reset")
+
+
+@router.post("/agent/retire")
+def retire(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
+    post_retire(RetireOrder(agent_ids=[agent_id], reason=form.get("reason", "")), visit.caller, visit.services)
+    return visit.done("retire")
 
 
 @router.post("/agent/baseline")

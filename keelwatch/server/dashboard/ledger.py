@@ -12,7 +12,7 @@ from keelwatch.queries.listings import Sealed
 from keelwatch.queries.paging import SortKey
 from keelwatch.queries.sifting import sifted_page
 from keelwatch.records.base import FLEET, Record
-from keelwatch.records.decisions import EndorsementStep, Enrolment, Quarantine, Reset, RuleRefused
+from keelwatch.records.decisions import EndorsementStep, Enrolment, Quarantine, Reset, Retirement, RuleRefused
 from keelwatch.records.findings import Alert, BaselineAccepted, IncidentAction, StaleAction
 from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration, StoreMove
@@ -27,7 +27,7 @@ PAGE = 50
 
 _SEALED_WITHIN = 1.5
 _DECISIONS: list[type[Record]] = [
-    *(Quarantine, Reset, ReleaseApproval, BaselineAccepted, IncidentAction, Alert),
+    *(Quarantine, Reset, Retirement, ReleaseApproval, BaselineAccepted, IncidentAction, Alert),
     *(EndorsementStep, RuleRefused, Enrolment, Erasure, StaleAction),
 ]
 _OF_THE_STORE: list[type[Record]] = [ApiKeyChange, KeyRotation, Restoration, StoreMove]

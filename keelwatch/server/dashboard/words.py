@@ -45,6 +45,7 @@ STAGES = {name: spec.does for name, spec in topology.STAGES.items()}
 ATTEMPTS = {
     "quarantine": "A quarantine",
     "reset": "A reset",
+    "retirement": "A retirement",
     "approval": "An approval",
     "baseline_accepted": "A new baseline",
     "incident_request": "An action on an incident",
@@ -66,6 +67,7 @@ BADGES = {
         "unknown": ("Nothing scored", "none"),
         "learning": ("Learning", "learn"),
         "steady": ("Steady", "good"),
+        "retired": ("Retired", "none"),
     },
     "origin": {
         "hijacked": ("Hijacked", "bad"),
@@ -224,6 +226,7 @@ DONE = {
     "quarantine": "The agent is quarantined, with its sub-agents.",
     "reset": "The agent is reset, and may work again.",
     "reset_only": "The agent is reset, but stays stopped while an ancestor is quarantined.",
+    "retire": "The agent is retired. Its history is kept.",
     "baseline": "The new baseline is accepted.",
     "release": "The release is approved.",
     "probe": "A probe run was asked for. It only reports, and its result will show under Probes.",

@@ -195,13 +195,16 @@ def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> dict[s
 
 @router.post("/quarantine")
 def post_quarantine(body: AgentOrder, caller: Operator, services: Serving) -> Quarantine:
-    """Stops an agent and all its descendants. `unenforced` lists those that nothing is known to stop."""
+    """Stops an agent and all its descendants. `unenforced` lists those that nothing is known to stop.
+
+    Each list has 100 names at most. `more_descendants` and `more_unenforced` count the rest.
+    """
     agent = _known(services, caller.agent(body.agent_id))
     resolved = services.store.registry.resolve(agent)
     descendants = services.store.registry.stopped_with([agent], automatic=False)[agent]
     decided = {"operator": caller.name, "reason": services.masked(body.reason), "by_person": True, "replaces": True}
     unenforced = services.store.registry.enforcers.unenforced(agent, descendants)
-    order = Quarantine.now(agent, kernel=resolved.label, descendants=descendants, unenforced=unenforced, **decided)
+    order = Quarantine.now(agent, kernel=resolved.label, **Quarantine.listing(descendants, unenforced), **decided)
     order.seen = _hold_seen(services.store, agent, resolved.status.hold, body.seen)
     _give(services, order)
     return order
@@ -261,6 +264,6 @@ def _has_sent_events(store: Store, agent: Agent) -> bool:
 
 def _known(services: Services, agent: Agent) -> Agent:
     """A mistyped name must not look as if an agent had been stopped."""
-    if agent in services.store.registry.agents() or services.store.probes.past(agent).has_handler():
+    if services.store.registry.knows(agent) or services.store.probes.past(agent).has_handler():
         return agent
     raise BadInputError(f"there is no agent named {agent.id!r}; `keelwatch report` lists them")

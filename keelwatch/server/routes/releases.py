@@ -113,7 +113,7 @@ def get_release(release: str, agent_id: Name, caller: Reader, services: Serving)
 def _releases(services: Services, agent: Agent) -> list[ShownRelease]:
     services.require_history()
     found = ReleaseHistory(services.store.clickhouse).of(agent)
-    if not found and agent not in services.store.registry.agents():
+    if not found and not services.store.registry.knows(agent):
         raise BadInputError(f"there is no agent named {agent.id!r}; `keelwatch report` lists them")
     running = {each.id for each in live_releases(services.store.state, agent) if each.runs}
     return [ShownRelease.from_sealed(each, runs=each.release.release in running) for each in found]

@@ -122,9 +122,7 @@ def post_ruling(endorsement_id: str, body: Ruling, caller: Operator, services: S
 @router.get("/endorsements")
 def get_endorsements(caller: Reader, services: Serving) -> list[AgentEndorsement]:
     """Oldest first."""
-    agents = (
-        Agent.from_key(key) for key, status in services.store.registry.statuses.all().items() if status.endorsements
-    )
+    agents = map(Agent.from_key, services.store.registry.with_rules.current())
     return shown_endorsements(services.store, (agent for agent in agents if agent.tenant == caller.tenant))
 
 

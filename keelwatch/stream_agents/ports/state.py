@@ -18,6 +18,9 @@ T = TypeVar("T")
 
 ABSENT = ""
 """The revision of a document that does not exist."""
+JOURNAL = 10_000
+"""How many of a collection's latest writes are remembered, at least, for `State.written_since`."""
+_READ_AT_ONCE = 500
 
 
 class Document(NamedTuple):
@@ -38,6 +41,15 @@ class DocumentChange:
     revision: str = field(default_factory=lambda: secrets.token_hex(8))
 
 
+class Written(NamedTuple):
+    """The documents of a collection that were written or deleted after some point."""
+
+    point: str
+    """The present one, to ask with next time."""
+    names: list[str] | None
+    """None if that is not known, so that any may have been."""
+
+
 class State(Protocol):
     """The port to the live state. Its methods raise UnavailableError while it cannot be reached."""
 
@@ -46,6 +58,9 @@ class State(Protocol):
     def revisions(self, collection: str, names: Sequence[str]) -> list[str]: ...
 
     def read(self, collection: str, names: Sequence[str]) -> list[Document]: ...
+
+    def written_since(self, collection: str, point: str) -> Written:
+        """Its cost does not depend on how many documents there are. Begin with the point ""."""
 
     def write(self, collection: str, changes: Sequence[DocumentChange]) -> list[bool]:
         """Each change is made whole, or not at all if its document has moved on."""
@@ -82,6 +97,17 @@ class GatedState:
 
     def read(self, collection: str, names: Sequence[str]) -> list[Document]:
         return self._gated(collection, lambda: self.ungated.read(collection, names)) if names else []
+
+    def written_since(self, collection: str, point: str) -> Written:
+        """A point from before a loss says nothing of the state that was rebuilt."""
+        then, _, own = point.partition(" ")
+
+        def read() -> Written:
+            now = self._mark()
+            found = self.ungated.written_since(collection, own if then == now else "")
+            return Written(f"{now} {found.point}", found.names)
+
+        return self._gated(collection, read)
 
     def write(self, collection: str, changes: Sequence[DocumentChange]) -> list[bool]:
         if not changes:
@@ -165,6 +191,9 @@ class Collection(Generic[S]):
         ]
         return all(self._state.write(self._name, changes))
 
+    def shortlist(self, wanted: Callable[[str, S], object]) -> "Shortlist[S]":
+        return Shortlist(self._state, self._name, self._model, wanted)
+
     def update(self, name: str, change: Callable[[S | None], S | None]) -> S | None:
         """Applies `change` to the current value, again if another writer came between."""
         while True:
@@ -175,16 +204,54 @@ class Collection(Generic[S]):
 
 
 class Cached(Collection[S]):
-    """A collection with a cache, for a reader that wants every document again and again."""
+    """A collection with a cache, for a reader that wants every document again and again. Threads may share one."""
 
     def __init__(self, state: State, name: str, model: type[S]) -> None:
         super().__init__(state, name, model)
-        self._known: dict[str, tuple[str, S | None]] = {}
+        # Replaced whole and never changed: the point that it is of, every revision, and the documents.
+        self._known: tuple[str, dict[str, str], dict[str, S]] = "", {}, {}
 
     def current(self) -> dict[str, S]:
-        """Only what has changed is read. The documents are shared, so change none."""
-        names, known = self.names(), self._known
-        revisions = zip(names, self._state.revisions(self._name, names), strict=True)
-        fresh = self.checkout(name for name, revision in revisions if name not in known or known[name][0] != revision)
-        self._known = known = {name: fresh.get(name) or known[name] for name in names}
-        return {name: value for name, (_, value) in known.items() if value is not None}
+        """Only what has changed is read. The result is shared, so change none of it."""
+        point, revisions, documents = self._known
+        point, changed = self._state.written_since(self._name, point)
+        if changed is None:
+            names = self.names()
+            stored = dict(zip(names, self._state.revisions(self._name, names), strict=True))
+            changed = [name for name in stored | revisions if stored.get(name) != revisions.get(name)]
+        if changed:
+            revisions, documents = revisions.copy(), documents.copy()
+        for start in range(0, len(changed), _READ_AT_ONCE):
+            for name, (revision, document) in self.checkout(changed[start : start + _READ_AT_ONCE]).items():
+                revisions[name] = revision
+                if document is None:
+                    del revisions[name]
+                if document is not None and self._is_wanted(name, document):
+                    documents[name] = document
+                else:
+                    documents.pop(name, None)
+        self._known = point, revisions, documents = point, revisions, self._still_wanted(documents)
+        return documents
+
+    def _is_wanted(self, name: str, document: S) -> bool:
+        return True
+
+    def _still_wanted(self, documents: dict[str, S]) -> dict[str, S]:
+        return documents
+
+
+class Shortlist(Cached[S]):
+    """A cache of only the documents that a job has work on, so that the others cost it nothing.
+
+    One that is not `wanted` is looked at again only when it is written. So time may end a want, but not begin one.
+    """
+
+    def __init__(self, state: State, name: str, model: type[S], wanted: Callable[[str, S], object]) -> None:
+        super().__init__(state, name, model)
+        self._wanted = wanted
+
+    def _is_wanted(self, name: str, document: S) -> bool:
+        return bool(self._wanted(name, document))
+
+    def _still_wanted(self, documents: dict[str, S]) -> dict[str, S]:
+        return {name: each for name, each in documents.items() if self._wanted(name, each)}

@@ -17,13 +17,21 @@ from keelwatch.records.decisions import (
     ProbeReport,
     ProbeTask,
     Quarantine,
+    Reinstatement,
     Reset,
+    Retirement,
 )
 from keelwatch.records.findings import Alert, AlertKind, Score, StaleAction
 from keelwatch.records.wire import opening_of
 from keelwatch.stream_agents.ports.log import Log, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
-from keelwatch.stream_agents.state.agents import MAX_PARENTS, AgentRegistry, AgentStatus
+from keelwatch.stream_agents.state.agents import (
+    MAX_PARENTS,
+    ActiveRetirement,
+    AgentRegistry,
+    AgentStatus,
+    why_not_retired,
+)
 from keelwatch.stream_agents.state.orders import hold_after, is_stale
 
 BAD_RUNS = 2
@@ -52,14 +60,22 @@ class GuardStage(Stage):
         records: list[Record] = []
         for message, record in offered:
             records += self.apply(message.chain, message.offset, record, statuses[record.agent.key][1])
-        return BatchResult(records, save=lambda: self._registry.statuses.commit(statuses))
+        asked = {record.agent for _, record in offered if isinstance(record, Retirement)}
+
+        def save() -> bool:
+            if saved := self._registry.statuses.commit(statuses):
+                # Only now, since the status tells the score stage that there is a detector to recover.
+                self._registry.free(agent for agent in asked if statuses[agent.key][1].retired)
+            return saved
+
+        return BatchResult(records, save)
 
     def tick(self) -> None:
         """Seals the approval of each trial that has run out."""
         now = datetime.now(UTC)
         steps = [
             _trial_over(Agent.from_key(key), settled, now)
-            for key, status in self._registry.statuses.all().items()
+            for key, status in self._registry.with_rules.current().items()
             for endorsement in status.endorsements.values()
             if (settled := settle(endorsement, now)) != endorsement
         ]
@@ -91,7 +107,15 @@ class GuardStage(Stage):
                 yield from self._count_run(record, status)
             case Quarantine():
                 status.setbacks += 1
-                status.hold = hold_after(record, status.hold)
+                status.hold, status.retired = hold_after(record, status.hold), None
+            case Retirement() if why_not_retired(status):
+                status.stale = [*(each for each in status.stale if each in status.applied), record.id]
+                yield StaleAction.of(record, record.operator)
+            case Retirement():
+                status.retired = ActiveRetirement(**record.model_dump(include=set(ActiveRetirement.model_fields)))
+                status.had_events |= record.had_events
+            case Reinstatement() if status.retired and status.retired.id == record.retirement:
+                status.retired = None
             case Reset():
                 status.hold, status.bad_runs, status.reset_at = None, 0, record.time
             case Enrolment():
@@ -142,8 +166,8 @@ class GuardStage(Stage):
         descendants = self._registry.stopped_with(agents, automatic=True)
         decided: dict[str, Any] = {"operator": MONITOR, "reason": reason, "fleet_wide": cause.agent == FLEET}
         for agent, resolved in self._registry.resolve_all(agents).items():
-            own: dict[str, Any] = {"kernel": resolved.label, "descendants": descendants[agent]}
-            own["unenforced"] = self._registry.enforcers.unenforced(agent, descendants[agent])
+            unenforced = self._registry.enforcers.unenforced(agent, descendants[agent])
+            own = {"kernel": resolved.label, **Quarantine.listing(descendants[agent], unenforced)}
             yield Quarantine.caused_by(cause, **_about(agent, cause.received), **own, **decided)
 
 
@@ -174,6 +198,7 @@ def _is_bad_sign(record: Record) -> bool:
 
 def concerns_guard(record: Record) -> bool:
     decided = isinstance(record, Lineage | ProbeReport | Quarantine | Reset | Enrolment | EndorsementStep)
+    decided |= isinstance(record, Retirement | Reinstatement)
     outage = isinstance(record, Alert) and (record.alert, record.state) == ("outage", "opened")
     return not record.environment and (decided or outage or _is_bad_sign(record))
 

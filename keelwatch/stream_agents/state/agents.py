@@ -18,17 +18,27 @@ from keelwatch.identity.endorsement import Endorsement, apply
 from keelwatch.identity.formats import Kernel, Template
 from keelwatch.identity.hierarchy import inherit
 from keelwatch.identity.scripted_probes import AnyProbe
-from keelwatch.records.base import DEFAULT_TENANT, Agent
+from keelwatch.records.base import DEFAULT_TENANT, Agent, Model
 from keelwatch.records.plain import canonical
 from keelwatch.settings import AgentSettings, Declaration, Settings
-from keelwatch.stream_agents.ports.state import Collection, State, Stored
-from keelwatch.stream_agents.state.detectors import detector_keys
+from keelwatch.stream_agents.ports.state import Cached, Collection, State, Stored
+from keelwatch.stream_agents.state.detectors import detector_keys, with_detectors
 from keelwatch.stream_agents.state.enforcers import Enforcers
 from keelwatch.stream_agents.state.orders import ActiveQuarantine
+from keelwatch.stream_agents.state.retirement import free
 
 logger = logging.getLogger(__name__)
 
 MAX_PARENTS = 256
+
+
+class ActiveRetirement(Model):
+    """A retirement in force."""
+
+    id: str
+    operator: str
+    reason: str
+    time: AwareDatetime
 
 
 class AgentStatus(Stored):
@@ -52,11 +62,31 @@ class AgentStatus(Stored):
     declared: dict[str, Any] = Field(default_factory=dict)
     endorsements: dict[str, Endorsement] = Field(default_factory=dict)
     had_events: bool = False
+    retired: ActiveRetirement | None = None
 
     @property
     def is_rebuilt(self) -> bool:
-        """Whether the agent had events at the last rebuild. Version 0.1.0 left only a status that no finding made."""
+        """Whether the agent had events when it was last rebuilt or retired, and so lost its detector.
+
+        Version 0.1.0 left only a status that no finding made.
+        """
         return self.had_events or self.offset < 0
+
+
+class ShortStatus(Stored):
+    """The part of an agent's status that its place in the fleet depends on."""
+
+    parents: tuple[str, ...] = ()
+    hold: ActiveQuarantine | None = None
+    bad_runs: int = 0
+    retired: ActiveRetirement | None = None
+
+
+def why_not_retired(status: AgentStatus | ShortStatus) -> str | None:
+    """Retiring must not hide a quarantine, nor drop the probe run that would lead to one."""
+    if status.hold:
+        return "it is quarantined: reset it first"
+    return "it failed its last probe run: reset it first" if status.bad_runs else None
 
 
 @dataclass(frozen=True)
@@ -98,6 +128,9 @@ class AgentRegistry:
         self._settings, self._state = settings, state
         self.catalog = Catalog(settings.identity)
         self.statuses = Collection(state, "statuses", AgentStatus)
+        self.short_statuses = Cached(state, "statuses", ShortStatus)
+        self.with_rules = self.statuses.shortlist(lambda _, status: status.endorsements)
+        self._shared_profiles: dict[tuple[bool, ...], Profile] = {}
         self.enforcers = Enforcers(state)
         self.profile = functools.lru_cache(50_000)(self._profile)
         self._resolved = functools.lru_cache(50_000)(self._resolve)
@@ -147,25 +180,60 @@ class AgentRegistry:
         return resolved_agents
 
     def agents(self) -> list[Agent]:
-        """Those that have sent an event, or that a finding, a child or the settings name."""
-        ancestry = self._ancestry()
-        return sorted(agent for agent in {*ancestry.parents, *ancestry.children} if agent.id)
+        """Those that have sent an event, or that a finding, a child or the settings name, but for the retired."""
+        ancestry, retired = self._ancestry()
+        working = ancestry.parents.keys() - retired
+        named = {parent for agent in working for parent in ancestry.parents[agent]}
+        return sorted(agent for agent in (working | named) - retired if agent.id)
+
+    def knows(self, agent: Agent) -> bool:
+        return bool(self.known_among([agent]))
+
+    def known_among(self, agents: Iterable[Agent]) -> list[Agent]:
+        """Retired or not. The whole fleet is looked at only for a name that has nothing of its own."""
+        asked = {agent.key: agent for agent in agents}
+        own = {*self.short_statuses.get_many(asked), *with_detectors(self._state, [*asked])}
+        own |= {agent.key for agent in self._configured}
+        parents = self._ancestry()[0].children if asked.keys() - own else {}
+        return [agent for key, agent in asked.items() if key in own or agent in parents]
+
+    def with_endpoints(self) -> list[Agent]:
+        """Only a pattern in the settings makes this look at the whole fleet."""
+        sections = [section for section in self._settings.agents if section.endpoint]
+        if any(set(section.id) & set("*?[") for section in sections):
+            found = self.agents()
+        else:
+            tenants = dict.fromkeys([DEFAULT_TENANT, *self._settings.tenants])
+            named = {Agent(section.tenant or tenant, section.id) for section in sections for tenant in tenants}
+            found = self.known_among(sorted(named))
+        return [agent for agent in found if self.profile(agent).settings.endpoint]
+
+    def retired_among(self, agents: Iterable[Agent]) -> set[Agent]:
+        statuses = self.short_statuses.get_many(agent.key for agent in agents)
+        return {Agent.from_key(key) for key, status in statuses.items() if status.retired}
+
+    def free(self, retired: Iterable[Agent]) -> None:
+        free(self._state, retired)
 
     def stopped_with(self, agents: Iterable[Agent], *, automatic: bool) -> dict[Agent, list[str]]:
-        """For each agent, the descendants that its quarantine would stop."""
-        ancestry = self._ancestry()
-        return {a: sorted(other.id for other in ancestry.stopped_by({a: automatic}) if other != a) for a in agents}
+        """For each agent, the descendants that its quarantine would stop. It binds the retired too, unlisted."""
+        ancestry, retired = self._ancestry()
+        stopped = {agent: ancestry.stopped_by({agent: automatic}).keys() - retired - {agent} for agent in agents}
+        return {agent: sorted(other.id for other in others) for agent, others in stopped.items()}
 
     def observes_only(self, agent: Agent) -> bool:
         return self.profile(agent).settings.observe_only
 
-    def _ancestry(self) -> Ancestry[Agent]:
-        statuses = {Agent.from_key(key): status for key, status in self.statuses.all().items()}
+    def _ancestry(self) -> tuple[Ancestry[Agent], set[Agent]]:
+        """That of all agents, and those of them that are retired."""
+        statuses = {Agent.from_key(key): status for key, status in self.short_statuses.current().items()}
         found = {*map(Agent.from_key, detector_keys(self._state)), *statuses, *self._configured}
-        found |= {parent for agent in found for parent in self._parents(agent, statuses.get(agent), None)}
-        return Ancestry({agent: self._parents(agent, statuses.get(agent), None) for agent in found}, self.observes_only)
+        parents = {agent: self._parents(agent, statuses.get(agent), None) for agent in found}
+        only_named = {parent for above in parents.values() for parent in above} - found
+        parents |= {agent: above for agent in only_named if (above := self._parents(agent, None, None))}
+        return Ancestry(parents, self.observes_only), {agent for agent, each in statuses.items() if each.retired}
 
-    def _parents(self, agent: Agent, status: AgentStatus | None, named: str | None) -> list[Agent]:
+    def _parents(self, agent: Agent, status: AgentStatus | ShortStatus | None, named: str | None) -> list[Agent]:
         names = dict.fromkeys([self.profile(agent).settings.parent, *(status.parents if status else ()), named])
         return [Agent(agent.tenant, name) for name in names if name]
 
@@ -185,7 +253,17 @@ class AgentRegistry:
             return self.profile(agent)
 
     def _profile(self, agent: Agent, declared: str = "{}") -> Profile:
-        return load_profile(self._settings, self.catalog, agent, Declaration.model_validate_json(declared))
+        if declared != "{}":
+            return load_profile(self._settings, self.catalog, agent, Declaration.model_validate_json(declared))
+        sections = tuple(section.covers(agent) for section in self._settings.agents)
+        if sections not in self._shared_profiles:
+            self._shared_profiles[sections] = load_profile(self._settings, self.catalog, agent)
+        return self._shared_profiles[sections]
+
+
+def is_retired(state: State, agent: Agent) -> bool:
+    status = Collection(state, "statuses", ShortStatus).get(agent.key)
+    return bool(status and status.retired)
 
 
 def load_profile(settings: Settings, catalog: Catalog, agent: Agent, declared: Declaration | None = None) -> Profile:

@@ -21,6 +21,7 @@ class JudgeBudget:
 
     def __init__(self, state: State, settings: JudgeSettings) -> None:
         self._spent, self._settings = Collection(state, "budgets", Spent), settings
+        self._used_up = self._spent.shortlist(lambda _, spent: _today(spent).tokens >= settings.agent_tokens_per_day)
 
     def refusal(self, agent: Agent, share: float = 1.0) -> str | None:
         """Why no more may be spent, by a caller who may use this share of each budget."""
@@ -41,9 +42,7 @@ class JudgeBudget:
 
     def spent_agents(self) -> list[Agent]:
         """Those that have used up their own budget."""
-        limit, today = self._settings.agent_tokens_per_day, datetime.now(UTC).date()
-        spent = (name for name, each in self._spent.all().items() if each.day == today and each.tokens >= limit)
-        return sorted(Agent.from_key(name) for name in spent if name != WHOLE_FLEET)
+        return sorted(Agent.from_key(name) for name in self._used_up.current() if name != WHOLE_FLEET)
 
     def spend(self, agent: Agent | None, tokens: int) -> None:
         """With no agent, the tokens count for the fleet alone."""

@@ -257,5 +257,9 @@ def digest_of_releases(releases: Iterable[KnownRelease]) -> str:
     return derive_id(sorted((each.id, each.changes, each.approver.id if each.approver else "") for each in releases))
 
 
+def with_detectors(state: State, keys: list[str]) -> list[str]:
+    return [key for key, revision in zip(keys, state.revisions(COLLECTION, keys), strict=True) if revision != ABSENT]
+
+
 def detector_keys(state: State) -> list[str]:
     return state.names(COLLECTION)

@@ -17,7 +17,7 @@ from keelwatch.records.decisions import Quarantine, Reset
 from keelwatch.records.findings import Alert, AlertKind, IncidentAction, IncidentRequest, Severity
 from keelwatch.records.releases import Release
 from keelwatch.records.severity import ONCE_CONFIRMED, opening_severity
-from keelwatch.stream_agents.ports.state import Cached, State, Stored
+from keelwatch.stream_agents.ports.state import Shortlist, State, Stored
 from keelwatch.stream_agents.state.hijacks import MOST_RESOLVED, wholes_of
 from keelwatch.stream_agents.state.orders import ActiveQuarantine, hold_after, is_stale
 
@@ -76,7 +76,7 @@ class Incident(Model):
     """For `model_drift`, those that were given a new baseline by themselves. They leave `agents` while it lasts."""
     reason: str | None = None
     stopped: tuple[str, ...] = ()
-    """Of `quarantine`: the reason of the order that opened it, and the descendants that this stopped.
+    """Of `quarantine`: the reason of the order that opened it, and the descendants that this lists.
 
     Receivers get the reason only if Keelwatch gave it, as part of the summary.
     """
@@ -328,7 +328,8 @@ class Incidents:
     """The incidents in the live state, a document for each agent. Keep one: it reads again only what has changed."""
 
     def __init__(self, state: State) -> None:
-        self._state, self.by_agent = state, Cached(state, _COLLECTION, AgentIncidents)
+        self._state = state
+        self.by_agent = Shortlist(state, _COLLECTION, AgentIncidents, lambda _, known: known.incidents)
 
     def answer_to(self, request: IncidentRequest) -> bool | None:
         """Whether it held. None until the triage stage has read it."""

@@ -82,6 +82,10 @@ class LastSeenStore:
         documents = ((Agent.from_key(key), seen) for key, seen in self.all.current().items() if seen.model == model)
         return {agent.id: seen for agent, seen in documents if agent.tenant == tenant}
 
+    def any_on(self, tenant: str, model: str) -> bool:
+        prefix = Agent(tenant, "").key
+        return any(seen.model == model and key.startswith(prefix) for key, seen in self.all.current().items())
+
     def _is_news(self, agent: Agent, time: datetime, model: str | None) -> bool:
         written = self._written.get(agent)
         # An agent may use several models by turns, so only the first that is known is written at once.

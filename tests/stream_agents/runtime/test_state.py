@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.stream_agents.ports.state import ABSENT, Collection, DocumentChange, GatedState, Stored
+from keelwatch.stream_agents.ports.state import ABSENT, JOURNAL, Cached, Collection, DocumentChange, GatedState, Stored
 from keelwatch.stream_agents.runtime.cluster.state import RedisState
 from keelwatch.stream_agents.runtime.embedded.state import SqliteState
 
@@ -24,6 +24,30 @@ def state(request, tmp_path):
         state = RedisState(request.getfixturevalue("redis").url, secrets.token_hex(4))
     yield state
     state.close()
+
+
+def test_a_cache_follows_random_writes_also_past_the_end_of_the_journal(state):
+    draw, counts = random.Random(0), Collection(state, "counts", Count)
+    cached, odd = Cached(state, "counts", Count), counts.shortlist(lambda _, count: count.n % 2)
+    for step in range(200):
+        value = draw.choice([None, Count(n=step)])
+        counts.update(draw.choice(["a", "b", "a\0b", "你好", ""]), lambda _, value=value: value)
+        if step == 100:
+            cached.current()
+            counts.update("early", lambda _: Count(n=1))
+            state.write("counts", [DocumentChange("passing", ABSENT, None)] * (JOURNAL + 200))
+        if step == 100 or draw.random() < 0.3:
+            assert cached.current() == counts.all()
+            assert odd.current() == {name: each for name, each in counts.all().items() if each.n % 2}
+
+
+def test_the_journal_names_only_what_was_written_since(state):
+    counts = Collection(state, "counts", Count)
+    counts.update("old", lambda _: Count())
+    point, names = state.written_since("counts", "")
+    assert names is None and state.written_since("counts", point) == (point, [])
+    counts.update("new", lambda _: Count())
+    assert state.written_since("counts", point).names == ["new"]
 
 
 def test_random_writes_behave_like_a_dictionary_that_refuses_stale_revisions(state):

@@ -1,4 +1,7 @@
-"""Live state in Redis: a hash for each document, and a set of names for each collection."""
+"""Live state in Redis: a hash for each document, and a set of names for each collection.
+
+A collection that somebody follows also has a journal: a stream of the names in its latest writes.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -7,14 +10,17 @@ from typing import Any
 import redis
 
 from keelwatch.errors import ConfigError, UnavailableError
-from keelwatch.stream_agents.ports.state import ABSENT, Document, DocumentChange
+from keelwatch.stream_agents.ports.state import ABSENT, JOURNAL, Document, DocumentChange, Written
 
-_REVISION = "#revision"
+_REVISION, _JOURNALS = "#revision", "#journals"
 
-# KEYS: the document, its collection's names. ARGV: name, the revision built on, the new revision ('' to
+# KEYS: the document, its collection's names and journal. ARGV: name, the revision built on, the new revision ('' to
 # delete), how many parts go, their names, then the name and value of each part to set.
 _WRITE = f"""
 if (redis.call('HGET', KEYS[1], '{_REVISION}') or '') ~= ARGV[2] then return 0 end
+if redis.call('EXISTS', KEYS[3]) == 1 then
+    redis.call('XADD', KEYS[3], 'MAXLEN', '~', {JOURNAL}, '*', 'name', ARGV[1])
+end
 if ARGV[3] == '' then
     redis.call('DEL', KEYS[1])
     redis.call('SREM', KEYS[2], ARGV[1])
@@ -57,6 +63,17 @@ class RedisState:
             hashes = [{part.decode(): value for part, value in found.items()} for found in pipe.execute()]
         return [Document(parts.pop(_REVISION, b"").decode(), parts) for parts in hashes]
 
+    def written_since(self, collection: str, point: str) -> Written:
+        """A point is an entry's id. It is gone if the journal was trimmed or lost, or a late replica took over."""
+        journal = self._key(_JOURNALS, collection)
+        with _translated():
+            entries = self._redis.xrange(journal, point) if point else []
+            if entries and entries[0][0].decode() == point:
+                names = dict.fromkeys(fields[b"name"].decode() for _, fields in entries[1:] if b"name" in fields)
+                return Written(entries[-1][0].decode(), list(names))
+            latest = self._redis.xrevrange(journal, count=1)
+            return Written((latest[0][0] if latest else self._redis.xadd(journal, {"begun": ""})).decode(), None)
+
     def write(self, collection: str, changes: Sequence[DocumentChange]) -> list[bool]:
         with _translated(), self._redis.pipeline(transaction=False) as pipe:
             for change in changes:
@@ -64,7 +81,7 @@ class RedisState:
                 gone = [part for part, value in parts.items() if value is None]
                 kept: list[Any] = [item for pair in parts.items() if pair[1] is not None for item in pair]
                 revision = ABSENT if change.parts is None else change.revision
-                keys = [self._key(collection, change.name), self._key(collection)]
+                keys = [self._key(collection, change.name), self._key(collection), self._key(_JOURNALS, collection)]
                 self._write(keys, [change.name, change.builds_on, revision, len(gone), *gone, *kept], pipe)
             return [bool(done) for done in pipe.execute()]
 

@@ -1,12 +1,14 @@
 """Live state in SQLite."""
 
 import json
+import secrets
 import sqlite3
+from collections import deque
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
-from keelwatch.stream_agents.ports.state import ABSENT, Document, DocumentChange
+from keelwatch.stream_agents.ports.state import ABSENT, JOURNAL, Document, DocumentChange, Written
 from keelwatch.stream_agents.runtime.embedded.database import Database
 
 _SCHEMA = """
@@ -18,11 +20,29 @@ CREATE TABLE IF NOT EXISTS parts (
 _ONE = "WHERE collection = ? AND name = ?"
 
 
+class _Journal:
+    """The names in a collection's latest writes. Memory will do, since one process alone has the file."""
+
+    def __init__(self) -> None:
+        self._id, self._count, self._names = secrets.token_hex(8), 0, deque[str](maxlen=JOURNAL)
+
+    def add(self, names: Sequence[str]) -> None:
+        self._names += names
+        self._count += len(names)
+
+    def since(self, point: str) -> Written:
+        (journal, _, count), now = point.partition("-"), f"{self._id}-{self._count}"
+        if journal != self._id or (behind := self._count - int(count)) > len(self._names):
+            return Written(now, None)
+        return Written(now, list(dict.fromkeys(islice(reversed(self._names), behind))))
+
+
 class SqliteState:
     """The `State` of the embedded runtime: a row for each document, and one for each of its parts."""
 
     def __init__(self, path: Path) -> None:
         self.database = Database(path, _SCHEMA)
+        self._journals: dict[str, _Journal] = {}
 
     def collections(self) -> list[str]:
         with self.database.transaction() as db:
@@ -55,8 +75,16 @@ class SqliteState:
                 for name in names
             ]
 
+    def written_since(self, collection: str, point: str) -> Written:
+        with self.database.transaction():
+            if collection not in self._journals:
+                self._journals[collection] = _Journal()
+            return self._journals[collection].since(point)
+
     def write(self, collection: str, changes: Sequence[DocumentChange]) -> list[bool]:
         with self.database.transaction() as db:
+            if journal := self._journals.get(collection):
+                journal.add([change.name for change in changes])
             return [_write(db, collection, change) for change in changes]
 
     def scrub(self) -> None:

@@ -64,6 +64,7 @@ class IcmStage(Stage):
         self._settings, self._registry, self._queue, self._breakers = settings.probes, registry, queue, breakers
         self._id, self._faults = secrets.token_hex(8), TickFaults(log, self.title)
         self._canaries = canaries
+        self._with_handlers = queue.probed.shortlist(lambda _, past: past.has_handler(2 * HANDLER_HEARTBEAT))
         self._runs = ProbeRuns(settings, log, registry, queue, breakers, budget, canaries, self._id)
         intervals = (settings.probes.every, canaries.look_every.total_seconds(), _SCHEDULE_EVERY)
         self._schedule_every = min(filter(None, intervals))
@@ -262,17 +263,13 @@ class IcmStage(Stage):
                     self._queue.change_work(agent, _ask_for_check)
 
     def _schedule(self) -> None:
-        known = {agent.key for agent in self._registry.agents()}
-        pasts, occupied = self._queue.probed.all(), set(self._queue.work.names())
-        reachable = []
+        found = {*map(Agent.from_key, self._with_handlers.current()), *self._registry.with_endpoints()}
+        reachable = sorted(found - self._registry.retired_among(found))
+        pasts, occupied = self._queue.probed.get_many(agent.key for agent in reachable), set(self._queue.work.names())
         # An app that offers a handler and has sent no event is in no registry, and gets canaries all the same.
-        for key in known | pasts.keys():
-            with self._reporting(agent := Agent.from_key(key)):
-                past = pasts.get(key) or ProbeHistory()
-                if self._registry.profile(agent).settings.endpoint or past.has_handler(2 * HANDLER_HEARTBEAT):
-                    reachable.append(agent)
-                    if key in known and key not in occupied:
-                        self._schedule_for(agent, past)
+        for agent in self._registry.known_among(each for each in reachable if each.key not in occupied):
+            with self._reporting(agent):
+                self._schedule_for(agent, pasts.get(agent.key) or ProbeHistory())
         for agent in self._canaries.to_look_at(reachable):
             with self._reporting(agent):
                 if self._canaries.plan(agent):

@@ -1,7 +1,7 @@
 """Gathers what the judge is shown with an event: the conversation before it, and the approved prompt."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ from keelwatch.sinks.erasure import Tombstones
 from keelwatch.sinks.tables import EventKey
 from keelwatch.stream_agents.ports.state import State
 from keelwatch.stream_agents.stages.judge.tasks import TaskEvent
+from keelwatch.stream_agents.state.agents import is_retired
 from keelwatch.stream_agents.state.detectors import progress_of
 
 MOST_EVENTS, MOST_CHARS = 200, 8_000_000
@@ -98,8 +99,10 @@ class ContextReader:
         return bool(self._optional.attempt(partial(is_fault_of_conversation, self._clickhouse, (*agent, event_id))))
 
     def erased_at(self, agent: Agent) -> datetime | None:
-        progress = progress_of(self._state, agent)
-        return progress.erased_at if progress else None
+        """A retired agent keeps no note of its erasures, so one may have come at any time."""
+        if progress := progress_of(self._state, agent):
+            return progress.erased_at
+        return datetime.now(UTC) if is_retired(self._state, agent) else None
 
     def _is_kept(self, hijack: Hijack) -> bool:
         return not Tombstones.of(self._clickhouse, [hijack], self._keys).cover(hijack)

@@ -11,8 +11,9 @@ from keelwatch.encoders import encoder_for
 from keelwatch.provenance.keys import Key
 from keelwatch.records.backfill import is_replayed
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
-from keelwatch.records.decisions import Lineage
+from keelwatch.records.decisions import Lineage, Reinstatement
 from keelwatch.records.findings import BaselineAccepted, Score
+from keelwatch.records.releases import ReleaseApproval
 from keelwatch.records.upkeep import Erasure
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.log import Message
@@ -65,6 +66,8 @@ class ScoreStage(Stage):
         self._pools.begin()
         records = [*_lineage(work, agents), *self._scorer.advance(work, states, agents, self._pools)]
         records += self._breaches.find([record for _, record in counted], agents)
+        back = _reinstatements(counted, agents)
+        records += back.values()
         scores = list(_numbered(records, states))
 
         def save() -> bool:
@@ -75,6 +78,8 @@ class ScoreStage(Stage):
             self._readiness.publish(states)
             if saved := self._detectors.save(states):
                 self._pools.commit()
+                # Such as one whose detector was recovered only for an erasure.
+                self._registry.free(a for a, resolved in agents.items() if resolved.status.retired and a not in back)
             return saved
 
         return BatchResult(records, save)
@@ -157,6 +162,18 @@ def _numbered(records: Sequence[Record], states: Mapping[Agent, DetectorState]) 
         if isinstance(record, Score):
             states[record.agent].progress.scored += 1
             yield states[record.agent].progress.scored, record
+
+
+def _reinstatements(work: Sequence[Placed], agents: Mapping[Agent, ResolvedAgent]) -> dict[Agent, Reinstatement]:
+    """For the retired agents that report again, in any environment, or that are given an approval or a baseline."""
+    return {
+        r.agent: Reinstatement.caused_by(
+            r, id=derive_id("reinstatement", retired.id), retirement=retired.id, environment=None
+        )
+        for _, r in reversed(work)
+        if (retired := agents[r.agent].status.retired) and r.received > retired.time
+        if is_live(r) or isinstance(r, BaselineAccepted | ReleaseApproval)
+    }
 
 
 def _lineage(work: Sequence[Placed], agents: Mapping[Agent, ResolvedAgent]) -> Iterator[Lineage]:

@@ -10,6 +10,7 @@ from statistics import median_low
 from keelwatch.divergence.drift.direction import likeness, typical
 from keelwatch.divergence.drift.pool import FEWEST_AGENTS
 from keelwatch.records.base import Record, derive_id
+from keelwatch.records.decisions import MOST_LISTED
 from keelwatch.records.findings import Alert
 from keelwatch.stream_agents.state.incidents import RECOVERED, AgentIncidents, Incident, Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
@@ -68,6 +69,7 @@ def _around(drift: Incident, others: Sequence[Incident]) -> tuple[Incident, list
 
 
 def _opening(cause: Alert, whole: Incident, parts: Sequence[Incident], active: int) -> Alert:
+    """The agents that it does not list belong to the incident all the same, by their own drifts."""
     incident, agents = derive_id("incident", "model_drift", cause.incident), sorted({each.agent_id for each in parts})
     changes = max(parts, key=lambda part: likeness(whole.direction, part.direction)).changes
     summary = f"{len(agents):,} of the {max(active, len(agents)):,} agents on {whole.model} drift together"
@@ -85,5 +87,5 @@ def _opening(cause: Alert, whole: Incident, parts: Sequence[Incident], active: i
         changes=changes,
         direction=whole.direction,
         model=whole.model,
-        agents=agents,
+        agents=agents[:MOST_LISTED],
     )

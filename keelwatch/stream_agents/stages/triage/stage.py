@@ -140,12 +140,12 @@ class TriageStage(Stage):
 def _quarantined(order: Quarantine, known: AgentIncidents) -> Iterator[Alert]:
     summary = f"{order.operator} quarantined the agent"
     if order.descendants:
-        summary += f", and with it {some_of(order.descendants)}"
+        summary += f", and with it {some_of(order.descendants, order.more_descendants)}"
     # The summary goes to receivers, and a person's reason may quote a user or the agent.
     if order.automatic:
         summary += f": {order.reason.rstrip('.')}"
     if order.unenforced:
-        summary += f". {cannot_stop(order.unenforced)}"
+        summary += f". {cannot_stop(order.unenforced, order.more_unenforced)}"
     for alert in _open(order, known, "quarantine", summary, reason=order.reason, stopped=order.descendants):
         yield alert
         # Whoever ordered it knows already, and an outage of the judge that stops many agents pages by itself.
