@@ -174,7 +174,9 @@ def many(bench):
             )
             for n in range(count):
                 # Their next comparisons fall due evenly, as those of agents that started at different times do.
-                spread = b"\x01" + json.dumps(head | {"next_look": head["count"] + 1 + n % 40}).encode()
+                spread = (
+                    detector.parts["head"][:1] + json.dumps(head | {"next_look": head["count"] + 1 + n % 40}).encode()
+                )
                 parts = detector.parts | {"head": spread, "#progress": progress.model_dump_json().encode()}
                 state.write("watches", [DocumentChange(Agent("default", f"many-{n}").key, ABSENT, parts)])
         deployment.start()
