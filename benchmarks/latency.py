@@ -22,7 +22,7 @@ from benchmarks.traffic import events
 from keelwatch import Monitor
 from tests.support import services
 from tests.support.data import ROOT
-from tests.support.deployments import ADMIN_KEY
+from tests.support.deployments import ADMIN_KEY, post_patiently
 
 RELEASED = "6de7f06"
 BASELINE = 300
@@ -86,7 +86,7 @@ def throughput(deployment, rows):
     """Events a second, from the first request until all are scored and sealed."""
     began = time.perf_counter()
     for start in range(0, len(rows), REQUEST_EVENTS):
-        assert not deployment.api.post("/v1/events", rows[start : start + REQUEST_EVENTS])["rejected"]
+        assert not post_patiently(deployment.api, rows[start : start + REQUEST_EVENTS])["rejected"]
     deployment.settle()
     return len(rows) / (time.perf_counter() - began)
 

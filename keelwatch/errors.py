@@ -25,6 +25,10 @@ class UnavailableError(KeelwatchError):
     """A service cannot be reached or is behind. Wait and try the same thing again."""
 
 
+class SlowDownError(UnavailableError):
+    """The server has too much waiting, and stored nothing of the request. Send it again shortly."""
+
+
 class MissingExtraError(ConfigError):
     """An optional part of the package is not installed."""
 

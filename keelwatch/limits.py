@@ -37,6 +37,9 @@ BODY_SPANS = 100_000
 JSON_VALUES = 4_000_000
 """In one document. Parsed, a value takes some thirty times the three bytes that can spell it."""
 
+PACKED_VALUES, VALUES_A_BYTE = 200_000, 8
+"""A compressed request may have so many values, and so many more for each byte that was sent."""
+
 REJECTIONS = 1_000
 """How many of one request's bad events are set aside one by one. One more entry counts the rest."""
 
@@ -45,6 +48,15 @@ KEPT_CHARS = 4_000
 
 PHRASE_CHARS, SEARCH_HITS = 1_000, 100
 """The phrase of a search, and the events on one page of its answer."""
+
+BACKLOG_BYTES, BACKLOG_SECONDS = 32 * MIB, 15.0
+"""What may wait for a worker's stage, shared among the tenants that have a backlog, and for how long."""
+
+SMALL_BACKLOG_BYTES = MIB
+"""A tenant with no more than this waiting has no backlog."""
+
+IN_FLIGHT_BYTES = 2 * BODY_BYTES
+"""One tenant's requests with events that a server holds at once, as they were sent."""
 
 BEHIND_MESSAGES = 10_000
 """With more messages than this waiting to be scored, the API asks senders to wait."""

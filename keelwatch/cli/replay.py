@@ -19,6 +19,7 @@ from keelwatch.cli.options import EXISTING_FILE, json_option
 from keelwatch.cli.output import agent_in, counted, note, print_json, print_table, progress, say, when, working
 from keelwatch.cli.reading import encoding_option, map_option
 from keelwatch.client.api import Api
+from keelwatch.errors import SlowDownError
 from keelwatch.producers.files import FileRow, History, Read, ReadOptions, read_history, read_rows
 
 CHUNK_ROWS, CHUNK_BYTES = 2_000, 4 * limits.MIB
@@ -93,11 +94,7 @@ class Replay:
 
     def send(self, chunk: Sequence[Read]) -> list[str]:
         """The ids of the events that were taken."""
-        stall = Stall()
-        while max((backlog := self._api.get("/v1/backlog"))["messages"], backlog["unsealed"]) > AHEAD:
-            stall.check(backlog["done"])
-            time.sleep(0.1)
-        receipt = self._api.post(self._path, {"rows": [read.row._asdict() for read in chunk], "purpose": self._purpose})
+        receipt = self._post({"rows": [read.row._asdict() for read in chunk], "purpose": self._purpose})
         for refusal in receipt["rejected"]:
             self.rejected += 1
             row = chunk[refusal["index"]].row
@@ -105,6 +102,19 @@ class Replay:
             if self.rejected <= NAMED_LINES:
                 note(f"{row.place}: {refusal['reason']}")
         return [event_id for event_id in receipt["ids"] if event_id]
+
+    def _post(self, body: object) -> Any:
+        """Waits for as long as the stages are behind, or the server says so, and they make progress."""
+        stall = Stall()
+        while True:
+            backlog, pause = self._api.get("/v1/backlog"), 0.1
+            if max(backlog["messages"], backlog["unsealed"]) <= AHEAD:
+                try:
+                    return self._api.post(self._path, body)
+                except SlowDownError:
+                    pause = 1
+            stall.check(backlog["done"])
+            time.sleep(pause)
 
     def finish(self) -> dict[str, Any]:
         with working("Sealing"):

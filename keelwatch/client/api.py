@@ -15,6 +15,7 @@ from keelwatch.errors import (
     BrokenLedgerError,
     ConfigError,
     KeelwatchError,
+    SlowDownError,
     StaleActionError,
     UnavailableError,
 )
@@ -124,7 +125,9 @@ class Api:
             return BadInputError(detail)
         if status in (401, 403):
             return ConfigError(f"{self.url} refused the request: {detail}. Check KEELWATCH_API_KEY")
-        if status in (408, 429) or status > 500:
+        if status == 429:
+            return SlowDownError(detail)
+        if status == 408 or status > 500:
             return UnavailableError(detail)
         if status == 500:
             return KeelwatchError(detail)

@@ -1,60 +1,24 @@
-"""What the routes that take events share: unpacking a body, telling senders to wait, and making events durable."""
+"""What the routes that take events share: intake, and making events durable."""
 
-import gzip
-import io
 import logging
-import threading
-import time
-import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
-from fastapi import HTTPException, Request
-
 from keelwatch import limits
-from keelwatch.errors import BadInputError, UnavailableError
+from keelwatch.errors import UnavailableError
 from keelwatch.producers.otlp import CallReader
 from keelwatch.records.base import Interaction, Purpose
 from keelwatch.records.findings import Rejection
+from keelwatch.server.lanes import Lanes
 from keelwatch.server.late_names import LateNames
+from keelwatch.server.pressure import Pressure, TenantLimits
 from keelwatch.stream_agents.pipeline import Pipeline, make_intake
 from keelwatch.stream_agents.ports.log import RecordTooLargeError
 from keelwatch.stream_agents.stages.intake import Submission
 
 logger = logging.getLogger(__name__)
 
-LOOK_EVERY = 1.0
-RETRY_AFTER = 2
 _REMEMBERED_NOTICES = 10_000
-
-
-class Pressure:
-    """Whether the log is up and the stages keep pace. One request a second finds out, and the others take its word."""
-
-    def __init__(self, backlog: Callable[[], int], clock: Callable[[], float] = time.monotonic) -> None:
-        self._backlog, self._clock = backlog, clock
-        self._looking = threading.Lock()
-        self._due = 0.0
-        self._waiting = 0
-        self._outage: str | None = None
-
-    def check(self) -> None:
-        if self._clock() >= self._due and self._looking.acquire(blocking=False):
-            try:
-                self._waiting, self._outage = self._backlog(), None
-            except UnavailableError as error:
-                self._outage = str(error)
-            finally:
-                self._due = self._clock() + LOOK_EVERY
-                self._looking.release()
-        if self._outage:
-            raise UnavailableError(self._outage)
-        if self._waiting > limits.BEHIND_MESSAGES:
-            detail = f"the stages are {self._waiting:,} messages behind; nothing was stored, so send it again later"
-            raise HTTPException(429, detail, {"Retry-After": str(RETRY_AFTER)})
-
-    def failed(self, error: UnavailableError) -> None:
-        self._outage, self._due = str(error), self._clock() + LOOK_EVERY
 
 
 class Ingest:
@@ -65,9 +29,15 @@ class Ingest:
         # Kafka can hold what waits for the ledger through an outage. An embedded store would fill its disk.
         stages = ("score", "seal") if pipeline.runner else ("score",)
         self.pressure = Pressure(lambda: max(map(pipeline.backlog, stages)))
+        self.tenants, self.lanes = TenantLimits(pipeline.store.state), Lanes()
         self.calls = CallReader()
         self.late_names = LateNames(pipeline.store, lambda held, tenant: self.store(held, tenant=tenant, source="otlp"))
         self._reported: set[tuple[str, str]] = set()
+
+    def admit(self, tenant: str, grace: int = 0) -> None:
+        """Raises if its events are to wait. `grace` is by how many bytes it may be past its limit."""
+        self.pressure.check(exempt=self.tenants.is_behind_others(tenant))
+        self.tenants.check(tenant, grace)
 
     def unreported(self, tenant: str, warnings: Iterable[str]) -> list[str]:
         """Those of these warnings that the operator has not been given yet."""
@@ -101,6 +71,7 @@ class Ingest:
         for n, cause in too_large.items():
             (records[n],) = take([submissions[n]._replace(fault=cause)])
         self._append_what_fits([records[n] for n in too_large][:rejections])
+        self.tenants.spend(tenant, kept)
         return records
 
     def _append_what_fits(self, records: Sequence[Interaction | Rejection]) -> dict[int, str]:
@@ -119,24 +90,3 @@ class Ingest:
                 self.pressure.failed(error)
                 raise
         return causes
-
-
-def unpacked(body: bytes, request: Request) -> bytes:
-    encoding = request.headers.get("content-encoding", "").strip().lower()
-    if encoding in ("", "identity"):
-        return body
-    if encoding not in ("gzip", "x-gzip", "deflate"):
-        raise HTTPException(415, "the Content-Encoding must be gzip or deflate, or absent")
-    try:
-        if encoding == "deflate":
-            inflating = zlib.decompressobj()
-            body = inflating.decompress(body, limits.BODY_BYTES + 1)
-            if not inflating.eof and len(body) <= limits.BODY_BYTES:
-                raise EOFError
-        else:
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limits.BODY_BYTES + 1)
-    except (OSError, EOFError, zlib.error):
-        raise BadInputError(f"the body is not whole, valid {encoding}, which its Content-Encoding says it is") from None
-    if len(body) > limits.BODY_BYTES:
-        raise HTTPException(413, f"a request may have {limits.BODY_BYTES // limits.MIB} MiB at most, once decompressed")
-    return body

@@ -15,7 +15,7 @@ _ERRORS = {
     "409": "A rule conflicts with an anchor, or the ledger does not verify.",
     "413": "The request is past a limit.",
     "415": "The body's type or encoding is not one that is read.",
-    "429": "The stages are behind. Send it again after Retry-After seconds.",
+    "429": "The tenant has too much waiting, or the stages are behind. Send it again after Retry-After seconds.",
     "503": "A service cannot be reached. Try again after Retry-After seconds.",
 }
 _ERROR = {"type": "object", "properties": {"detail": {"type": "string"}}, "required": ["detail"]}

@@ -17,14 +17,20 @@ class StageSpec(NamedTuple):
     """Seconds for which records gather before a batch, unless the stage is behind."""
     calls_out: bool = False
     """It calls a language model or an agent, so a command that merely opens a store does not run it."""
+    takes_turns: bool = False
+    """It needs only each tenant's own records in order, so tenants take turns in it. It must read one topic."""
 
 
 STAGES = {
-    "intake": StageSpec((PUBLIC,), "Validates and masks what apps send to Kafka", linger=0),
+    "intake": StageSpec((PUBLIC,), "Validates and masks what apps send to Kafka", linger=0, takes_turns=True),
     # It lets the score go first, and then seals an event with its score: each batch costs a part in several tables.
     "seal": StageSpec(("events", "findings"), "Writes every record into the ledger", linger=0.3),
-    "score": StageSpec(("events",), "Scores each event, checks its claims, and looks for drift", linger=0),
-    "tools": StageSpec(("events",), "Checks tool results, and traces and indexes calls", after_seal=True, linger=0.3),
+    "score": StageSpec(
+        ("events",), "Scores each event, checks its claims, and looks for drift", linger=0, takes_turns=True
+    ),
+    "tools": StageSpec(
+        ("events",), "Checks tool results, and traces and indexes calls", after_seal=True, linger=0.3, takes_turns=True
+    ),
     "judge": StageSpec(("judge",), "Asks a language model whether the kernel was kept", calls_out=True),
     "icm": StageSpec(("icm",), "Puts probes and canaries to the agents", calls_out=True),
     "guard": StageSpec(("findings",), "Keeps each agent's status, and decides on quarantine"),

@@ -15,7 +15,7 @@ from keelwatch import limits
 from keelwatch.errors import UnavailableError
 from keelwatch.provenance.keys import Key
 from keelwatch.records.event import event_schema
-from keelwatch.server import ingest
+from keelwatch.server import ingest, pressure
 from keelwatch.server.app import create_app
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.runtime.embedded.state import SqliteState
@@ -191,7 +191,7 @@ class Log:
 
 @pytest.mark.parametrize(("path", "body"), [("events", [event("a")]), ("traces", traces(span(1, chat())))])
 def test_senders_are_told_to_wait_while_the_log_is_down_or_the_stages_are_behind(path, body, monkeypatch, tmp_path):
-    monkeypatch.setattr(ingest, "LOOK_EVERY", 0)
+    monkeypatch.setattr(pressure, "LOOK_EVERY", 0)
     log, caller = Log(), SimpleNamespace(name="app", tenant="default", may=lambda _: True)
     monkeypatch.setattr(ingest, "make_intake", lambda _: bare_intake())
     store = SimpleNamespace(log=log, api_keys=SimpleNamespace(owner_of=lambda _: caller))
@@ -218,12 +218,12 @@ def test_senders_are_told_to_wait_while_the_log_is_down_or_the_stages_are_behind
 
 def test_the_backlog_is_looked_up_once_a_second_and_an_outage_is_answered_from_memory():
     now, looks = [10.0], []
-    pressure = ingest.Pressure(lambda: looks.append(now[0]) or 0, clock=lambda: now[0])
-    pressure.check()
-    pressure.check()
-    pressure.failed(UnavailableError("Kafka failed"))
+    gauge = pressure.Pressure(lambda: looks.append(now[0]) or 0, clock=lambda: now[0])
+    gauge.check()
+    gauge.check()
+    gauge.failed(UnavailableError("Kafka failed"))
     with pytest.raises(UnavailableError, match="Kafka failed"):
-        pressure.check()
+        gauge.check()
     now[0] += 1
-    pressure.check()
+    gauge.check()
     assert looks == [10, 11]

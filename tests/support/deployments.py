@@ -1,11 +1,14 @@
 """Keelwatch as its users run it, in processes of its own, on either runtime."""
 
+import contextlib
 import json
 import secrets
+import time
 
 import httpx2
 
 from keelwatch.client.api import Api
+from keelwatch.errors import SlowDownError
 from tests.support.processes import KEELWATCH, Process, clean_env, free_port, listening, run_keelwatch, until
 
 ADMIN_KEY = "the-first-admin-key"
@@ -14,6 +17,17 @@ ADMIN_KEY = "the-first-admin-key"
 def write_events(path, events):
     path.write_text("".join(json.dumps(event) + "\n" for event in events))
     return path
+
+
+def post_patiently(api, events):
+    """As a sender should: again after a 429."""
+
+    def receipt():
+        with contextlib.suppress(SlowDownError):
+            return api.post("/v1/events", events)
+        return time.sleep(0.5)
+
+    return until(receipt, "the server to take the events")
 
 
 def healthy(port):
@@ -89,7 +103,7 @@ class Deployment:
         return self.api.post("/v1/keys", {"name": name, "role": role, "tenant": tenant})["key"]
 
     def send(self, events):
-        receipt = self.api.post("/v1/events", events)
+        receipt = post_patiently(self.api, events)
         self.settle()
         return receipt
 

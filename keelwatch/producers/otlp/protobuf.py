@@ -15,11 +15,22 @@ from keelwatch.records.parts import Json
 
 OtlpSignal = Literal["traces", "logs"]
 
+_VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+_DEEPEST = 101
+"""As for the parser."""
 
-def decode_request(signal: OtlpSignal, body: bytes) -> Json:
+
+class TooManyFieldsError(BadInputError):
+    """An export would take too much memory to read. Its sender should make smaller batches."""
+
+
+def decode_request(signal: OtlpSignal, body: bytes, most_fields: int = limits.JSON_VALUES) -> Json:
     """The request as OTLP JSON."""
     request: Any = traces.ExportTraceServiceRequest() if signal == "traces" else logs.ExportLogsServiceRequest()
     try:
+        # A field takes two bytes at least.
+        if len(body) > 2 * most_fields and _has_more_fields(body, request.DESCRIPTOR, most_fields):
+            raise TooManyFieldsError(f"an export of this size may have {most_fields:,} fields at most")
         request.ParseFromString(body)
     except DecodeError:
         raise BadInputError(f"not a protobuf export of {signal}; is the Content-Type right?") from None
@@ -30,6 +41,43 @@ def decode_request(signal: OtlpSignal, body: bytes) -> Json:
     if count > limits.BODY_SPANS:
         raise TooManySpansError
     return MessageToDict(request)
+
+
+def _has_more_fields(body: bytes, descriptor: Any, most: int) -> bool:
+    """Counted without parsing, which takes a hundred times the bytes of an empty message."""
+    inside, at = [(descriptor, len(body))], 0
+    for _ in range(most + 1):
+        while at >= inside[-1][1]:
+            inside.pop()
+            if not inside:
+                return False
+        tag, at = _varint(body, at)
+        if (wire_type := tag & 7) == _VARINT:
+            _, at = _varint(body, at)
+        elif wire_type == _DELIMITED:
+            size, at = _varint(body, at)
+            field = inside[-1][0].fields_by_number.get(tag >> 3 & 0x1FFFFFFF)
+            if field and field.message_type:
+                inside.append((field.message_type, at + size))
+            else:
+                at += size
+        elif wire_type in _FIXED_BYTES:
+            at += _FIXED_BYTES[wire_type]
+        else:
+            raise DecodeError
+        if len(inside) > _DEEPEST:
+            raise DecodeError
+    return True
+
+
+def _varint(body: bytes, at: int) -> tuple[int, int]:
+    """Its value, and where it ends."""
+    value = 0
+    for n, byte in enumerate(body[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * n
+        if byte < 0x80:
+            return value, at + n + 1
+    raise DecodeError
 
 
 def encode_response(signal: OtlpSignal, response: Json) -> bytes:

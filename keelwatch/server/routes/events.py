@@ -1,6 +1,5 @@
 """Taking events in: from apps, and from files that are replayed."""
 
-import asyncio
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Path, Query, Request
@@ -11,9 +10,9 @@ from keelwatch.errors import BadInputError
 from keelwatch.records.base import Body, Interaction, Model
 from keelwatch.records.event import event_schema
 from keelwatch.records.findings import Rejection
-from keelwatch.records.plain import has_too_many_values, parse_json
+from keelwatch.records.plain import parse_json
+from keelwatch.server.bodies import check_json, unpacked
 from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Serving
-from keelwatch.server.ingest import unpacked
 from keelwatch.server.replays import replay_outcome
 from keelwatch.stream_agents.stages.intake import Submission
 from keelwatch.stream_agents.state.sampled_conversations import SampledConversations
@@ -60,12 +59,10 @@ class RowsBody(Body):
 async def post_events(request: Request, caller: Emitter, services: Serving) -> Receipt:
     """Takes a JSON array of events, and answers once they are durable. A bad one is set aside alone."""
 
-    def take(body: bytes) -> Receipt:
-        services.ingest.pressure.check()
+    def take(sent: bytes) -> Receipt:
+        services.ingest.admit(caller.tenant)
         sender = f"HTTP, key {caller.name}"
-        body = unpacked(body, request)
-        if has_too_many_values(body):
-            raise HTTPException(413, f"a request may have {limits.JSON_VALUES:,} commas and brackets at most")
+        check_json(body := unpacked(sent, request), sent)
         try:
             parsed = parse_json(body)
         except BadInputError as error:
@@ -77,7 +74,7 @@ async def post_events(request: Request, caller: Emitter, services: Serving) -> R
         submissions = [Submission(f"{sender}, item {n}", event) for n, event in enumerate(events)]
         return _receipt(services.ingest.store(submissions, tenant=caller.tenant, source="http"))
 
-    return await asyncio.to_thread(take, await request.body())
+    return await services.ingest.lanes.run(caller.tenant, request, take)
 
 
 @router.get("/events/schema")
@@ -91,6 +88,7 @@ def post_rows(run: RunId, body: RowsBody, caller: Operator, services: Serving) -
     """Takes rows of a file, each with its place there. Every bad one is listed."""
     # While ClickHouse is down, rows that wait for it would hold up the scoring of live events.
     services.require_history()
+    services.ingest.tenants.check(caller.tenant)
     rows = [Submission(row.place, row.content, row.origin, row.fault, undo=row.undo) for row in body.rows]
     tenant, source = caller.tenant, f"replay {run}"
     records = services.ingest.store(rows, tenant=tenant, source=source, purpose=body.purpose, rejections=len(rows))

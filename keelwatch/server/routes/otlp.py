@@ -1,20 +1,28 @@
 """OTLP/HTTP: model calls out of OpenTelemetry traces and logs."""
 
-import asyncio
 import logging
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
+from keelwatch import limits
 from keelwatch.errors import BadInputError, UnavailableError
 from keelwatch.producers.otlp import read_export
-from keelwatch.producers.otlp.protobuf import OtlpSignal, decode_request, encode_response, encode_status
+from keelwatch.producers.otlp.protobuf import (
+    OtlpSignal,
+    TooManyFieldsError,
+    decode_request,
+    encode_response,
+    encode_status,
+)
 from keelwatch.producers.otlp.wire import TooManySpansError
 from keelwatch.records.findings import Rejection
 from keelwatch.records.parts import Json
 from keelwatch.records.plain import parse_json, plain_text
+from keelwatch.server.bodies import check_json, most_values, unpacked
 from keelwatch.server.context import Emitter, Serving
-from keelwatch.server.ingest import RETRY_AFTER, Ingest, unpacked
+from keelwatch.server.ingest import Ingest
+from keelwatch.server.pressure import RETRY_AFTER
 from keelwatch.stream_agents.stages.intake import Submission
 
 logger = logging.getLogger(__name__)
@@ -22,6 +30,8 @@ router = APIRouter(tags=["otlp"])
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 _LOGGED = 20
+_GRACE = limits.BACKLOG_BYTES // 2
+"""Exporters give a batch up within seconds, so senders that can wait are held back first."""
 
 
 @router.post("/traces")
@@ -40,17 +50,19 @@ async def _export(signal: OtlpSignal, request: Request, caller: Emitter, ingest:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     binary = media_type in (PROTOBUF, "application/protobuf")
 
-    def take(body: bytes) -> Json:
+    def take(sent: bytes) -> Json:
         if not binary and media_type != JSON:
             raise HTTPException(415, f"the Content-Type must be {PROTOBUF} or {JSON}")
-        ingest.pressure.check()
+        ingest.admit(caller.tenant, _GRACE)
         sender = f"OTLP {signal}, key {caller.name}"
         try:
-            body = unpacked(body, request)
-            export = read_export(decode_request(signal, body) if binary else parse_json(body))
+            body = unpacked(sent, request)
+            if not binary:
+                check_json(body, sent)
+            export = read_export(decode_request(signal, body, most_values(sent)) if binary else parse_json(body))
         except BadInputError as error:
             # Exporters seldom show the answer. A binary body is not kept, since it cannot be masked.
-            kept = b"" if binary or "content-encoding" in request.headers else body
+            kept = b"" if binary or "content-encoding" in request.headers else sent
             ingest.store([Submission(sender, kept, fault=str(error))], tenant=caller.tenant, source="otlp")
             raise
         known = ingest.late_names.known(caller.tenant, export.trace_ids())
@@ -75,11 +87,13 @@ async def _export(signal: OtlpSignal, request: Request, caller: Emitter, ingest:
         return {"partialSuccess": {counted: str(len(faults) + silent.total()), "errorMessage": message}}
 
     try:
-        answer = await asyncio.to_thread(take, await request.body())
+        answer = await ingest.lanes.run(caller.tenant, request, take)
     except HTTPException as error:
         return _failure(request, error.status_code, str(error.detail), binary)
     except BadInputError as error:
-        return _failure(request, 413 if isinstance(error, TooManySpansError) else 400, str(error), binary)
+        return _failure(
+            request, 413 if isinstance(error, TooManySpansError | TooManyFieldsError) else 400, str(error), binary
+        )
     except UnavailableError as error:
         return _failure(request, 503, str(error), binary)
     return Response(encode_response(signal, answer), media_type=PROTOBUF) if binary else JSONResponse(answer)
@@ -88,6 +102,9 @@ async def _export(signal: OtlpSignal, request: Request, caller: Emitter, ingest:
 def _failure(request: Request, status: int, message: str, binary: bool) -> Response:
     # For RefusalMiddleware, which reads only the API's own form of an error.
     request.state.refusal = message
+    # Python's older exporters drop a batch on a 429. OTLP lets 503 say the same, and all of them retry that.
+    if status == 429 and "OTLP-Exporter-Python" in request.headers.get("user-agent", ""):
+        status = 503
     headers = {"Retry-After": str(RETRY_AFTER)} if status in (429, 503) else {}
     if binary:
         return Response(encode_status(message), status, headers, PROTOBUF)

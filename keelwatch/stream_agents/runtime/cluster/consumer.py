@@ -10,11 +10,13 @@ from functools import partial
 from typing import TypeVar
 
 from keelwatch.errors import UnavailableError
-from keelwatch.stream_agents.ports.log import Message, unpack
+from keelwatch.stream_agents.ports.log import SLOTS, Message, unpack
+from keelwatch.stream_agents.ports.state import State
 from keelwatch.stream_agents.runtime.cluster.faust_adapter import TAKE, Fetched, GroupMember
 from keelwatch.stream_agents.runtime.cluster.gaps import Gaps
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog, message_of
 from keelwatch.stream_agents.runtime.timings import Timings
+from keelwatch.stream_agents.runtime.turns import Turns
 from keelwatch.stream_agents.stage import Stage, run_batch
 from keelwatch.stream_agents.topology import STAGES
 
@@ -24,16 +26,27 @@ T = TypeVar("T")
 
 _POLL = 0.25
 """Seconds between two looks at whether to stop."""
+_TAKES_A_TURN, _REFILL = 8, 0.02
+"""Between two turns more is read than one can finish, or the backlog would stay in Kafka, in its order."""
 
 
 class Consumer:
     """One stage's loop. Each stage has a consumer group of its own, so that one which waits holds up no other."""
 
     def __init__(
-        self, stage: Stage, member: GroupMember, log: KafkaLog, gaps: Gaps, timings: Timings, stopping: threading.Event
+        self,
+        stage: Stage,
+        member: GroupMember,
+        log: KafkaLog,
+        state: State,
+        gaps: Gaps,
+        timings: Timings,
+        stopping: threading.Event,
     ) -> None:
         self.stage, self.member, self.gaps = stage, member, gaps
         self._log, self._timings, self._stopping, self._spec = log, timings, stopping, STAGES[stage.name]
+        self._turns = Turns(stage, log, state)
+        """Empty unless tenants take turns in this stage."""
         self.alive_at = time.monotonic()
         """When it last finished a batch, or chose to wait."""
         self._generation, self._behind = 0, False
@@ -45,11 +58,11 @@ class Consumer:
 
     def run(self) -> None:
         while not self._stopping.is_set():
-            if fetched := self.member.take(_POLL, linger=0 if self._behind else self._spec.linger):
-                self._behind = len(fetched) == TAKE
-                self._work_through(partial(self._without_holes, fetched))
-            if self._overdue and not self.member.rebalancing:
+            self._take()
+            self._turn()
+            if self._overdue and not (self.member.rebalancing or self._turns.is_full):
                 self._catch_up()
+        self._turns.clear()
 
     def look_for_work(self) -> bool:
         """Whether it has yet to join its group, or messages wait on its partitions. Another thread calls it regularly.
@@ -62,9 +75,38 @@ class Consumer:
         self._overdue, self._unserved = waiting & self._unserved, waiting
         return not self.member.generation or self.member.rebalancing or bool(waiting)
 
+    def _take(self) -> None:
+        timeout, linger = (0.0, 0.0) if self._turns else (_POLL, 0 if self._behind else self._spec.linger)
+        for _ in range(_TAKES_A_TURN if self._spec.takes_turns else 1):
+            if self._turns.is_full or not (fetched := self.member.take(timeout, linger)):
+                return
+            self._behind = len(fetched) == TAKE
+            self._work_through(partial(self._without_holes, fetched))
+            if not self._behind:
+                return
+            timeout, linger = _REFILL, 0
+
+    def _turn(self) -> None:
+        if not self._turns:
+            return
+        began = time.monotonic()
+        if self._interrupted(0) or not (done := self._turns.run(self._interrupted)):
+            self._turns.clear()
+            return
+        batch, finished = done
+        self._timings.note(self.stage.name, batch, time.monotonic() - began)
+        if finished and self._retrying(lambda: True):
+            self.member.commit({self._log.place(last.chain): last.offset // SLOTS + 1 for last in finished})
+
     def _catch_up(self) -> None:
         quiet, overdue, self._overdue = time.monotonic() - self.alive_at, self._overdue, set()
+        if self._turns:
+            # What waits for its turn is not lost.
+            self._work_through(partial(self._unread, overdue - self._turns.chains()))
+            return
         self._work_through(partial(self._unread, overdue))
+        while self._turns:
+            self._turn()
         # This is no sign of life from faust. If that has stopped for good, the worker must still end.
         self.alive_at = time.monotonic() - quiet
 
@@ -72,9 +114,13 @@ class Consumer:
         """`read` gives a run of messages for each chain. It stops early if the work is no longer ours."""
         if self._generation != self.member.generation:
             self._generation, self._next = self.member.generation, {}
+            self._turns.clear()
         runs = self._retrying(lambda: [run for run in read() if run]) or []
         self._next |= {run[-1].chain: run[-1].offset + 1 for run in runs}
         messages = list(heapq.merge(*runs, key=lambda message: message.time))
+        if self._spec.takes_turns:
+            self._turns.add(record for message in messages for record in unpack(message))
+            return
         batch: list[Message] = []
         offsets = {}
         for message in messages:

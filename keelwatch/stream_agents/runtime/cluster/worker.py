@@ -86,7 +86,8 @@ class Worker:
         log, gaps = self._log, Gaps(self._log, self._state.ungated, stage.name)
         topics = [name for topic in STAGES[stage.name].reads for name in log.names(topic)]
         member = GroupMember(self._settings, log.group(stage.name), topics, self._loop, partial(self._fail, stage))
-        self._consumers.append(consumer := Consumer(stage, member, log, gaps, self._timings, self._stopping))
+        consumer = Consumer(stage, member, log, self._state, gaps, self._timings, self._stopping)
+        self._consumers.append(consumer)
         self._guarded(stage, consumer.run)
         member.close()
 

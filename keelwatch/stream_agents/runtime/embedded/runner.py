@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from keelwatch.errors import UnavailableError
+from keelwatch.stream_agents.ports.log import SLOTS
 from keelwatch.stream_agents.ports.state import State
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
 from keelwatch.stream_agents.runtime.timings import Timings
+from keelwatch.stream_agents.runtime.turns import Turns
 from keelwatch.stream_agents.stage import RETRY, Stage, failure_of, run_batch, run_ticks
 from keelwatch.stream_agents.topology import STAGES
 
@@ -21,7 +23,7 @@ class Runner:
     """The embedded runtime's scheduler. It starts the stages at once, and stops them all if one fails."""
 
     def __init__(self, log: SqliteLog, state: State, stages: Sequence[Stage]) -> None:
-        self._log, self._stages, self._timings = log, stages, Timings(state)
+        self._log, self._state, self._stages, self._timings = log, state, stages, Timings(state)
         self._stopping = threading.Event()
         self._working = {stage.name: threading.Lock() for stage in stages}
         self.failure: str | None = None
@@ -65,20 +67,40 @@ class Runner:
 
     def _consume(self, stage: Stage) -> None:
         arrival, spec = self._log.arrivals[stage.name], STAGES[stage.name]
+        turns = Turns(stage, self._log, self._state)
         while True:
             arrival.clear()
             if self._stopping.is_set():
+                turns.clear()
                 return
             try:
-                size = self._step(stage)
+                size = self._turn(stage, turns) if spec.takes_turns else self._step(stage)
             except UnavailableError as error:
+                turns.clear()
                 logger.warning("%s waits %.2g s: %s", stage.name, RETRY.longest, error)
                 self._stopping.wait(RETRY.longest)
                 continue
-            if not size:
+            if not size and not self._stopping.is_set():
                 arrival.wait()
             if size < stage.batch_size and not spec.after_seal:
                 self._stopping.wait(spec.linger)
+
+    def _turn(self, stage: Stage, turns: Turns) -> int:
+        (topic,) = STAGES[stage.name].reads
+        while not turns.is_full:
+            start = turns.newest.offset // SLOTS + 1 if turns else 0
+            if not (run := self._log.read(stage.name, topic, stage.batch_size, start=start)):
+                break
+            turns.add(run)
+        with self._working[stage.name]:
+            began = time.monotonic()
+            if not (turns and (done := turns.run(self._stopping.wait))):
+                return 0
+            batch, finished = done
+            self._timings.note(stage.name, batch, time.monotonic() - began)
+            if finished:
+                self._log.acknowledge(stage.name, finished[-1])
+        return len(batch)
 
     def _step(self, stage: Stage) -> int:
         """All of its topics make one batch, since each batch of the seal stage costs several inserts."""
