@@ -106,7 +106,7 @@ def flood(api, requests, rate, seconds):
 def memory(deployment):
     """Of Keelwatch's own processes, in MB."""
     total = 0
-    for own in (psutil.Process(each.pid) for each in deployment.processes):
+    for own in (psutil.Process(each.popen.pid) for each in deployment.processes):
         for process in (own, *own.children(recursive=True)):
             with contextlib.suppress(psutil.NoSuchProcess):
                 total += process.memory_info().rss
@@ -120,7 +120,7 @@ def memory_over(deployment, seconds):
 def overload(bench, deployment, load, name):
     """Whether nothing was lost."""
     options, requests = bench.options, LOADS[load]()
-    noisy = deployment.client(deployment.new_key("noisy", "admin", "noisy"))
+    noisy = deployment.client(deployment.new_key("noisy", "emit", "noisy"))
     rate = capacity(deployment, noisy, requests, options.calibrate)
     quiet = (row | {"agent_id": "quiet"} for row in events(10**9, 1, seed=1))
     deployment.send(list(itertools.islice(quiet, 300)))
@@ -133,7 +133,7 @@ def overload(bench, deployment, load, name):
     settle(deployment)
     recovery = time.perf_counter() - ended
     query = "SELECT uniqExact(id) FROM scores WHERE startsWith(agent_id, 'flood-')"
-    lost = acknowledged - noisy.post("/v1/sql", {"query": query})["rows"][0][0]
+    lost = acknowledged - deployment.value(query)
     half, busy, times = len(used) // 2, statistics.median(waits), offered / options.seconds / rate
     bench.report(f"Offered, {name}", f"{offered:,} events", f"{times:.1f} times the capacity of {rate:,.1f}/s")
     bench.report(f"Acknowledged, {name}", f"{acknowledged:,}, of which {lost:,} lost", "", "none lost")

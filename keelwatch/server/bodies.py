@@ -26,7 +26,11 @@ def start_of(sent: bytes, request: Request, size: int) -> bytes:
         raise HTTPException(415, "the Content-Encoding must be gzip or deflate, or absent")
     try:
         if encoding != "deflate":
-            return gzip.GzipFile(fileobj=io.BytesIO(sent)).read(size)
+            # In pieces, since a read sets aside all that it is asked for.
+            packed, start = gzip.GzipFile(fileobj=io.BytesIO(sent)), io.BytesIO()
+            while piece := packed.read(min(size - start.tell(), limits.MIB)):
+                start.write(piece)
+            return start.getvalue()
         inflating = zlib.decompressobj()
         body = inflating.decompress(sent, size)
         if not inflating.eof and len(body) < size:

@@ -186,20 +186,20 @@ def partition(tenant, agent_id):
 
 def test_an_event_is_scored_before_another_tenants_backlog_and_all_of_that_is_scored_too(shared_deployment):
     deployment = shared_deployment.start()
-    noisy = deployment.client(deployment.new_key("noisy", "admin", "noisy"))
+    noisy = deployment.client(deployment.new_key("noisy", "emit", "noisy"))
     deployment.send(traffic("quiet", 1))
-    sums = " ".join(f"Row {n}: {n * 7} + {n} = {n * 8}." for n in range(7_000))[:130_000]
-    batch = [{"id": f"e{n}", "agent_id": "writer", "request": "Report.", "response": f"{n} {sums}"} for n in range(24)]
-    assert noisy.post("/v1/events", batch)["accepted"] == 24
+    sums = " ".join(f"Row {n}: {n * 7} + {n} = {n * 8}." for n in range(7_000))[:40_000]
+    batch = [{"id": f"e{n}", "agent_id": "writer", "request": "Report.", "response": f"{n} {sums}"} for n in range(30)]
+    assert noisy.post("/v1/events", batch)["accepted"] == 30
     # On one partition with the other, so that the ledger has their scores in the order in which they were made.
     agent = next(f"a{n}" for n in range(99) if partition("default", f"a{n}") == partition("noisy", "writer"))
     deployment.api.post("/v1/events", traffic(agent, 1))
     deployment.settle()
 
-    def last_score(api, agent):
+    def last_score(agent):
         query = f"SELECT count(), max(seq) FROM findings WHERE kind = 'score' AND agent_id = '{agent}'"
-        return api.post("/v1/sql", {"query": query})["rows"][0]
+        return deployment.sql(query)[0].values()
 
-    (theirs, backlog_done), (ours, overtaken) = last_score(noisy, "writer"), last_score(deployment.api, agent)
-    assert (theirs, ours) == (24, 1)
+    (theirs, backlog_done), (ours, overtaken) = last_score("writer"), last_score(agent)
+    assert (theirs, ours) == (30, 1)
     assert overtaken < backlog_done

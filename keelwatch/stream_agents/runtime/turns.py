@@ -174,13 +174,14 @@ class Turns:
         large = {tenant: each for tenant, each in self._backlogs.items() if each.size > limits.SMALL_BACKLOG_BYTES}
         room = {}
         for tenant, backlog in large.items():
-            age, ahead = now - backlog.records[0][0].time.timestamp(), len(large) * backlog.size / backlog.pace
-            if max(age, ahead) <= limits.BACKLOG_SECONDS:
+            age = now - backlog.records[0][0].time.timestamp()
+            limit = backlog.pace * limits.BACKLOG_SECONDS / len(large)
+            if age <= limits.BACKLOG_SECONDS and backlog.size <= limit:
                 backlog.ceiling = math.inf
-            elif backlog.ceiling == math.inf:
-                backlog.ceiling = backlog.size
+            else:
+                limit = backlog.ceiling = backlog.size if backlog.ceiling == math.inf else backlog.ceiling
             # Two turns may always wait, so that the stage does not run dry while a sender pauses.
-            limit = min(limits.BACKLOG_BYTES / len(large), max(backlog.ceiling, 2 * LONE_TURN_BYTES))
+            limit = min(max(limit, 2 * LONE_TURN_BYTES), limits.BACKLOG_BYTES / len(large))
             room[tenant] = int(limit) - backlog.size
         return room
 

@@ -139,9 +139,9 @@ def test_a_server_counts_what_it_takes_until_the_stage_speaks_again(rig):
 def test_a_late_backlog_slows_its_tenant_to_half_the_stages_pace_and_never_runs_dry(rig):
     rig.send("noisy", size=LARGE, times=150)
     rig.turn(limits.BACKLOG_SECONDS + 1)
-    done, taken = [], []
+    done, taken, rig.takes = [], [], 10
     for _ in range(16):
-        done.append(len(rig.turn(limits.BACKLOG_SECONDS)[0]))
+        done.append(len(rig.turn(0)[0]))
         taken.append(0)
         while not rig.refuses("noisy"):
             rig.send("noisy", size=LARGE)
