@@ -197,7 +197,7 @@ def test_an_event_is_scored_before_another_tenants_backlog_and_all_of_that_is_sc
     deployment.settle()
 
     def last_score(agent):
-        query = f"SELECT count(), max(seq) FROM findings WHERE kind = 'score' AND agent_id = '{agent}'"
+        query = f"SELECT count(), max(seq) FROM score_rows WHERE agent_id = '{agent}'"
         return deployment.sql(query)[0].values()
 
     (theirs, backlog_done), (ours, overtaken) = last_score("writer"), last_score(agent)

@@ -95,7 +95,9 @@ class Consumer:
             return
         batch, finished = done
         self._timings.note(self.stage.name, batch, time.monotonic() - began)
-        if finished and self._retrying(lambda: True):
+        if not finished:
+            return
+        if self._retrying(lambda: True):
             self.member.commit({self._log.place(last.chain): last.offset // SLOTS + 1 for last in finished})
 
     def _catch_up(self) -> None:
