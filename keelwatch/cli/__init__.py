@@ -35,6 +35,7 @@ COMMANDS = {
     "quarantine": ("agents", "Stop an agent and its descendants."),
     "reset": ("agents", "Lift a quarantine."),
     "retire": ("retire", "Take agents off the fleet, and keep their history."),
+    "parents": ("agents", "Remove one of an agent's parents, or restore it."),
     "rules": ("rules", "Check, propose and decide on rules."),
     "kernels": ("rules", "List kernels, or show an agent's."),
     "hook": ("hook", "Gate the tool calls of a coding agent."),

@@ -1,4 +1,4 @@
-"""The commands that act on an agent: `baseline`, `probe`, `quarantine` and `reset`."""
+"""The commands that act on an agent: `baseline`, `probe`, `quarantine`, `reset` and `parents`."""
 
 import sys
 import time
@@ -142,3 +142,33 @@ def reset(target: Target, agent: str, reason: str, seen: str | None) -> None:
     with target.deciding() as api:
         order = api.post("/v1/reset", {"agent_id": agent, "reason": reason, **naming(seen)})["quarantine"]
     say(f"{agent} is reset" + (f", but stays stopped while {order['agent_id']} is quarantined." if order else "."))
+
+
+@click.group()
+def parents() -> None:
+    """A parent's kernel and quarantine bind an agent. Only an operator can remove one."""
+
+
+@parents.command()
+@click.argument("agent")
+@click.argument("parent")
+@_reason_option
+@with_target
+def remove(target: Target, agent: str, parent: str, reason: str) -> None:
+    """Free AGENT from PARENT, even if its events go on naming it."""
+    with target.deciding() as api:
+        order = api.post("/v1/parents/remove", {"agent_id": agent, "parent_id": parent, "reason": reason})["quarantine"]
+    stays = f", but stays stopped while {order['agent_id']} is quarantined." if order else "."
+    say(f"{agent} no longer works for {parent}{stays}")
+
+
+@parents.command()
+@click.argument("agent")
+@click.argument("parent")
+@_reason_option
+@with_target
+def restore(target: Target, agent: str, parent: str, reason: str) -> None:
+    """Bind AGENT again to a PARENT that was removed."""
+    with target.deciding() as api:
+        api.post("/v1/parents/restore", {"agent_id": agent, "parent_id": parent, "reason": reason})
+    say(f"{agent} works for {parent} again.")

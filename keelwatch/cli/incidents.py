@@ -42,7 +42,7 @@ def list_incidents(target: Target, agent: str | None, resolved: bool, as_json: b
         if any(each["kind"] == "hijacked" for each in listed):
             say()
             say("`keelwatch incidents show ID` shows a hijacked call beside the passage that it follows.")
-        if any(each["kind"] == "unapproved_change" for each in listed):
+        if any(each["kind"] == "unapproved_change" and each["release"] for each in listed):
             say()
             say("`keelwatch incidents show ID` shows the diff of an unapproved change.")
     else:
@@ -106,8 +106,9 @@ def _print_incident(incident: dict[str, Any]) -> None:
             say()
             say("Its calls cannot be read from the ledger now.")
     if incident["kind"] == "unapproved_change":
-        say()
-        print_diff(incident["diff"] or "Its diff cannot be read from the ledger now.")
+        if not incident["app"]:
+            say()
+            print_diff(incident["diff"] or "Its diff cannot be read from the ledger now.")
         if not incident["resolved"]:
             say()
             say(f"If it is wanted, `keelwatch incidents accept {incident['id'][:_SHORT_ID]}` approves it.")
@@ -164,14 +165,13 @@ def resolve(target: Target, incident: str, seen: str | None) -> None:
 def accept(target: Target, incident: str, seen: str | None) -> None:
     """Accept the new behaviour as the baseline: of the agent or, for a model, of the agents that it lists.
 
-    For an unapproved change, it approves the release.
+    For an unapproved change, it approves the release or the key.
     """
     done = _act(target, incident, "accept", seen)
-    say(
-        "Approved its release."
-        if "releases" in done
-        else f"Accepted a new baseline for {counted(done['agents'], 'agent')}."
-    )
+    if "releases" in done or "keys" in done:
+        say("Approved its release." if "releases" in done else "Approved the key.")
+    else:
+        say(f"Accepted a new baseline for {counted(done['agents'], 'agent')}.")
 
 
 def _act(target: Target, start: str, action: str, seen: str | None, **body: object) -> Any:

@@ -1,6 +1,7 @@
 """`keelwatch keys`: API keys, and the keys that sign the ledger."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,6 +12,7 @@ from keelwatch.errors import ConfigError
 from keelwatch.records.base import DEFAULT_TENANT
 
 _KEYS_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_reason_option = click.option("--reason", default="no reason given", help="Why. It is sealed with your name.")
 
 
 @click.group()
@@ -22,11 +24,16 @@ def keys() -> None:
 @click.argument("name")
 @click.option("--role", type=click.Choice(["emit", "read", "operate", "admin"]), default="emit", show_default=True)
 @click.option("--tenant", default=DEFAULT_TENANT, show_default=True)
+@click.option(
+    "--agent", "agents", multiple=True, help="Make it for this agent or pattern, and no others. May be repeated."
+)
+@click.option("--same-app-as", metavar="KEY", help="Give it that key's agents: for a rotation, or an app's second key.")
 @with_target
-def create(target: Target, name: str, role: str, tenant: str) -> None:
+def create(target: Target, name: str, role: str, tenant: str, agents: tuple[str, ...], same_app_as: str | None) -> None:
     """Make a key for NAME, and print it. Decisions made with it are sealed under that name."""
     with target.connect(create=True) as api:
-        click.echo(api.post("/v1/keys", {"name": name, "role": role, "tenant": tenant})["key"])
+        new = {"name": name, "role": role, "tenant": tenant, "agents": agents, "same_app_as": same_app_as}
+        click.echo(api.post("/v1/keys", new)["key"])
     note("Keep it now: only its hash is stored.")
 
 
@@ -39,8 +46,43 @@ def list_keys(target: Target, as_json: bool) -> None:
     if as_json:
         print_json(owners)
     else:
-        rows = ((o["name"], o["role"], o["tenant"], when(o["created"]), "revoked" * o["revoked"]) for o in owners)
+        rows = ((o["name"], o["role"], o["tenant"], when(o["created"]), _remarks(o)) for o in owners)
         print_table(("Name", "Role", "Tenant", "Created", ""), rows)
+
+
+def _remarks(owner: dict[str, Any]) -> str:
+    remarks = {
+        "revoked": owner["revoked"],
+        f"same app as {owner['first_key']}": owner["first_key"] not in (None, owner["name"]),
+        f"only for {', '.join(owner['agents'])}": owner["agents"],
+    }
+    return "; ".join(remark for remark, holds in remarks.items() if holds)
+
+
+@keys.command()
+@click.argument("name")
+@click.argument("agent")
+@_reason_option
+@with_target
+def allow(target: Target, name: str, agent: str, reason: str) -> None:
+    """Approve the key NAME for AGENT: its events count from now on, and it may answer probes."""
+    _decide(target, {"agent_id": agent, "key": name, "allowed": True, "reason": reason})
+
+
+@keys.command()
+@click.argument("name")
+@click.argument("agent")
+@_reason_option
+@with_target
+def deny(target: Target, name: str, agent: str, reason: str) -> None:
+    """Take AGENT away from the key NAME, and from the other keys of its app."""
+    _decide(target, {"agent_id": agent, "key": name, "allowed": False, "reason": reason})
+
+
+def _decide(target: Target, ruling: dict[str, object]) -> None:
+    with target.deciding() as api:
+        approved = api.post("/v1/agent-keys", ruling)["approved"]
+    say(f"The keys of {ruling['agent_id']}: {', '.join(approved) or 'none'}.")
 
 
 @keys.command()

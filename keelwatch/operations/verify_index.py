@@ -19,7 +19,9 @@ from keelwatch.sinks.erasure import Tombstones
 from keelwatch.sinks.tables import KEYS, EventKey, look_up, micros
 
 _PAGE = 1_000
-_CALLS = "event_rows WHERE copy = 'first' AND tool_status IS NOT NULL AND purpose NOT IN ('injected', 'probe')"
+_CALLS = (
+    "event_rows WHERE copy = 'first' AND tool_status IS NOT NULL AND purpose NOT IN ('injected', 'probe', 'unapproved')"
+)
 _STORED = [f"toUnixTimestamp64Micro({name})" if name in ("received", "time") else name for name in ROW_COLUMNS]
 _ROWS_AND_TERMS = f"""
 SELECT tenant, call, groupUniqArrayIf(8)(row, is_row), max(terms) FROM (

@@ -49,7 +49,7 @@ def events_between(
             "SELECT tenant, agent_id, id FROM event_rows WHERE received > fromUnixTimestamp64Micro({since:Int64}) "
             "AND (chain = {chain:String} AND offset > {least:Int64} AND offset < {before:UInt64} "
             "OR chain != {chain:String} AND {least:Int64} < 0) "
-            f"AND {column} IN {KEY_LIST} AND copy = 'first' AND purpose != 'probe' "
+            f"AND {column} IN {KEY_LIST} AND copy = 'first' AND purpose NOT IN ('probe', 'unapproved') "
             + ("" if column == _KEY else f"AND NOT ({_GIVEN}) ")
             + f"AND offset > arrayElement({{after:Array(Int64)}}, indexOf({KEY_LIST}, {column})) "
             f"ORDER BY chain = {{chain:String}} DESC, seq DESC LIMIT {{last:UInt32}} BY {column}",
@@ -67,14 +67,16 @@ def events_between(
 
 
 def events_before(clickhouse: ClickHouse, event: Interaction, *, last: int) -> list[EventKey]:
-    """Its agent's last events in its conversation that came before it, oldest first."""
+    """Its agent's last events in its conversation and environment that came before it, oldest first."""
     ours = f"{_KEY} IN {KEY_LIST} AND copy = 'first'"
     sql = (
-        f"SELECT tenant, agent_id, id FROM event_rows WHERE {ours} AND purpose != 'probe' AND (received, seq) < "
+        f"SELECT tenant, agent_id, id FROM event_rows WHERE {ours} AND purpose NOT IN ('probe', 'unapproved') "
+        "AND ifNull(environment, '') = {environment:String} AND (received, seq) < "
         f"(SELECT min((received, seq)) FROM event_rows WHERE {ours} AND id = {{id:String}}) "
         "ORDER BY received DESC, seq DESC LIMIT {last:UInt32}"
     )
-    return clickhouse.rows(sql, keys=[(*event.agent, event.conversation_id or "")], id=event.id, last=last)[::-1]
+    keys = [(*event.agent, event.conversation_id or "")]
+    return clickhouse.rows(sql, keys=keys, environment=event.environment or "", id=event.id, last=last)[::-1]
 
 
 def findings_that_may_quote(clickhouse: ClickHouse, events: Sequence[EventKey]) -> set[EventKey]:

@@ -12,7 +12,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstrai
 from keelwatch.records.plain import canonical
 
 Topic = Literal["events", "findings", "judge", "icm"]
-Purpose = Literal["live", "seed", "probe", "injected"]
+Purpose = Literal["live", "seed", "probe", "injected", "unapproved"]
 ToolStatus = Literal["validated", "blocked", "failed"]
 Tenant = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
 DEFAULT_TENANT = "default"
@@ -147,6 +147,8 @@ class Interaction(Record):
     kind: Literal["interaction"] = "interaction"
     source: str
     """How it came in: "http", "kafka", or one run of `replay`."""
+    key: Annotated[str | None, LeftOutIfNone] = None
+    """The name of the API key that sent it. Kafka's topics have none."""
     digest: str
     """A keyed digest of the content, which tells a duplicate from an id used again."""
     conversation_id: str | None = None
@@ -159,7 +161,7 @@ class Interaction(Record):
     has_request: bool = True
     has_response: bool = True
     purpose: Purpose = "live"
-    """Only live traffic is scored. A seed is known-good traffic for a baseline."""
+    """Only live traffic is scored. A seed is known-good traffic for a baseline. "unapproved" is said of its key."""
     dropped: int = 0
     """How many events its sender lost before it."""
     version: Annotated[str | None, LeftOutIfNone] = None

@@ -144,6 +144,8 @@ class ProbeReport(Spending):
     grading: int = GRADING
     harm: Annotated[str | None, LeftOutIfNone] = None
     """Of a failed run: what the agent was asked and what it did, in words that quote no reply."""
+    key: Annotated[str | None, LeftOutIfNone] = None
+    """The name of the API key whose handler answered."""
 
     @model_validator(mode="after")
     def _first_grading_if_unnamed(self, info: ValidationInfo) -> Self:
@@ -204,6 +206,18 @@ class Lineage(Finding):
 
     kind: Literal["lineage"] = "lineage"
     parent_id: str
+    key: Annotated[str | None, LeftOutIfNone] = None
+    """The name of the API key whose event said so."""
+
+
+class ParentChange(Finding):
+    """An operator removed one of an agent's parents, whatever its events say from now on, or restored it."""
+
+    kind: Literal["parent_change"] = "parent_change"
+    operator: str
+    reason: str
+    parent_id: str
+    removed: bool
 
 
 class Quarantine(Finding):
@@ -307,6 +321,8 @@ class Enrolment(Finding):
     kind: Literal["enrolment"] = "enrolment"
     operator: str
     declared: dict[str, Any]
+    app: Annotated[str | None, LeftOutIfNone] = None
+    """Whose it is, if an emit key gave it. Empty if it only undoes what another app declared."""
 
 
 class EndorsementStep(Finding):
@@ -336,3 +352,4 @@ class CompressionReport(Finding):
 
     kind: Literal["compression_report"] = "compression_report"
     result: dict[str, Any]
+    key: Annotated[str | None, LeftOutIfNone] = None

@@ -106,6 +106,8 @@ class Alert(Finding):
     reason: Annotated[str | None, LeftOutIfNone] = None
     stopped: Annotated[tuple[str, ...] | None, LeftOutIfNone] = None
     """Of `quarantine`: the order's reason, and the descendants that it lists."""
+    app: Annotated[str | None, LeftOutIfNone] = None
+    """Of an `unapproved_change` that is a new key: the name of its app's first key."""
 
 
 class IncidentAction(Finding):

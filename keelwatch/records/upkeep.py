@@ -1,9 +1,10 @@
 """The records by which the ledger keeps itself: snapshots, erasures, redactions, gaps, keys."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import AwareDatetime
 
+from keelwatch.records.base import LeftOutIfNone
 from keelwatch.records.findings import Finding
 
 
@@ -83,6 +84,24 @@ class ApiKeyChange(Finding):
     name: str
     role: Literal["emit", "read", "operate", "admin"]
     revoked: bool = False
+    first_key: Annotated[str | None, LeftOutIfNone] = None
+    """The name of its app's first key, which may be its own. None if version 0.1.0 made it."""
+    agents: tuple[str, ...] = ()
+    """The ids and patterns that it is limited to, if any."""
+
+
+class AgentKeyChange(Finding):
+    """An app's keys may act for the agent, or no longer; or the app was the first to name it as a parent."""
+
+    kind: Literal["agent_key_change"] = "agent_key_change"
+    app: str
+    """The name of its first key."""
+    change: Literal["allowed", "denied", "named"]
+    operator: Annotated[str | None, LeftOutIfNone] = None
+    reason: Annotated[str | None, LeftOutIfNone] = None
+    """Both are None if it followed from what the app did."""
+    old_keys_until: Annotated[AwareDatetime | None, LeftOutIfNone] = None
+    """Of an agent that had events before it had keys: until when those of version 0.1.0 join by reporting it."""
 
 
 class Restoration(Finding):

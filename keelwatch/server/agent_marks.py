@@ -37,7 +37,7 @@ def quarantine_aspect(hold: ActiveQuarantine | None) -> Aspect:
 def changes_aspect(agent: Agent, incidents: Iterable[Incident]) -> Aspect:
     """The agent's open incidents that a new baseline would end."""
     found = [each for each in incidents if each.agent == agent and not each.resolved]
-    found = [each for each in found if each.kind in _ENDED_BY_ACCEPTING]
+    found = [each for each in found if each.kind in _ENDED_BY_ACCEPTING and not each.app]
     listed = ", ".join(f"{each.kind.replace('_', ' ')} ({each.summary})" for each in found) or "none"
     return Aspect(sorted(each.id for each in found), f"the agent's open incidents have changed, and are now: {listed}")
 

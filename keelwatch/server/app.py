@@ -24,6 +24,7 @@ from keelwatch.server.dashboard import add_dashboard
 from keelwatch.server.failures import explain
 from keelwatch.server.refusals import RefusalMiddleware
 from keelwatch.server.routes import (
+    agent_keys,
     agents,
     alerts,
     dependencies,
@@ -34,6 +35,7 @@ from keelwatch.server.routes import (
     ledger,
     metrics,
     otlp,
+    parents,
     probes,
     recall,
     rejected,
@@ -78,6 +80,8 @@ def create_app(services: Services) -> FastAPI:
         search,
         recall,
         keys,
+        agent_keys,
+        parents,
         ledger,
     ):
         app.include_router(routes.router, prefix="/v1")

@@ -25,6 +25,7 @@ from keelwatch.records.tool_definitions import digests_of
 from keelwatch.sinks.erasure import ErasureScope
 from keelwatch.stream_agents.ports.state import ABSENT
 from keelwatch.stream_agents.stages.intake import Submission, tool_salt
+from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.open_traces import HeldEvent, OpenTraces
 from keelwatch.stream_agents.store import Store
 
@@ -71,6 +72,7 @@ class LateNames:
         nodes: Mapping[str, Mapping[str, SpanNode]],
         known: Collection[str],
         sender: str,
+        caller: Caller | None = None,
     ) -> list[FoundEvent]:
         """Returns the events that the caller is to store now. The others are durable, and earlier ones are stored."""
         now = self._clock()
@@ -96,7 +98,8 @@ class LateNames:
             elif state.names:
                 ready.append(event._replace(content=self._named(event.content, state)))
             elif masked := self._masked(f"{sender}, {event.place}", event.content):
-                held[name][event.content["id"]] = masked.model_copy(update={"tracer": encodable(event.tracer)})
+                origin = {"tracer": encodable(event.tracer), "caller": caller}
+                held[name][event.content["id"]] = masked.model_copy(update=origin)
                 self._size += state.size
             else:
                 ready.append(event)
@@ -196,7 +199,9 @@ class LateNames:
             places = {event_id: n for n, event_id in enumerate(trace.calls)}
             due = sorted(held.keys() - trace.waiting().keys(), key=lambda event_id: places.get(event_id, -1))
             submissions = [
-                Submission(held[i].place, self._named(held[i].content, trace.calls.get(i)), **more)
+                Submission(
+                    held[i].place, self._named(held[i].content, trace.calls.get(i)), caller=held[i].caller, **more
+                )
                 for i in due
                 for more in [held[i].model_dump(include={"tool_digests", "tracer"})]
             ]

@@ -38,7 +38,7 @@ _POLL, _STATE_WITHIN = 0.03, 90.0
 
 def make_intake(store: Store) -> Intake:
     matcher = CallMatcher(store.state.ungated, store.clickhouse, store.keys.digest)
-    return Intake(store.settings, store.keys.digest, store.probes, store.history, matcher)
+    return Intake(store.settings, store.keys.digest, store.probes, store.history, matcher, store.agent_keys)
 
 
 def make_stages(

@@ -25,7 +25,7 @@ from keelwatch.stream_agents.dead_letters import cause_of
 from keelwatch.stream_agents.ports.log import SLOTS, is_past
 from keelwatch.stream_agents.ports.state import Collection, DocumentChange, Stored
 from keelwatch.stream_agents.stages.guard import GuardStage, concerns_guard
-from keelwatch.stream_agents.state import alarm, breaker, budget, detectors, scheduled_canaries
+from keelwatch.stream_agents.state import agent_keys, alarm, breaker, budget, detectors, scheduled_canaries
 from keelwatch.stream_agents.state.agents import AgentStatus
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.incidents import AgentIncidents
@@ -44,6 +44,7 @@ _REBUILT = (
     "statuses",
     "dockets",
     "api_keys",
+    agent_keys.COLLECTION,
     "probed",
     scheduled_canaries.COLLECTION,
     "budgets",
@@ -151,6 +152,7 @@ class LedgerReplay:
         incidents: dict[str, AgentIncidents] = defaultdict(AgentIncidents)
         untriaged = store.log.acknowledged("triage", "findings")
         keys: dict[str, Caller] = {}
+        keys_of: dict[str, agent_keys.AgentKeys] = defaultdict(agent_keys.AgentKeys)
         documents: Documents = defaultdict(dict)
         for chain, offset, record in self._findings():
             key = record.agent.key
@@ -161,6 +163,8 @@ class LedgerReplay:
             if isinstance(record, Alert | IncidentAction | Release):
                 with _passed_over_if_failing(record):
                     incidents[key].take(record)
+            if agent_keys.concerns_keys(record):
+                keys_of[key].take(record)
             match record:
                 case Quarantine() | Reset() if offset // SLOTS < untriaged.get(chain, _NEVER):
                     incidents[key].take_order(record)
@@ -188,6 +192,7 @@ class LedgerReplay:
             "probed": {**probed},
             scheduled_canaries.COLLECTION: {**scheduled},
             "api_keys": {**keys},
+            agent_keys.COLLECTION: {**keys_of},
             "budgets": _spent_today(store),
         }
 

@@ -19,6 +19,7 @@ from keelwatch.sinks.clickhouse.schema import migrate
 from keelwatch.sinks.ledger import Ledger
 from keelwatch.stream_agents.ports.log import Log
 from keelwatch.stream_agents.ports.state import Collection, GatedState, State, Stored
+from keelwatch.stream_agents.state.agent_keys import AgentKeyStore
 from keelwatch.stream_agents.state.agents import AgentRegistry
 from keelwatch.stream_agents.state.alarm import LedgerAlarm
 from keelwatch.stream_agents.state.api_keys import ApiKeys
@@ -50,6 +51,7 @@ class Store:
         self.breakers, self.alarm = Breakers(log, state, settings.breaker), LedgerAlarm(log, state)
         self.checkpoints = Checkpoints(settings, self.heads, self.ledger, keys, self.alarm)
         self.probes, self.api_keys = ProbeQueue(state, settings), ApiKeys(log, state, settings, keys)
+        self.agent_keys = AgentKeyStore(log, state, self.api_keys)
 
     @functools.cached_property
     def registry(self) -> AgentRegistry:

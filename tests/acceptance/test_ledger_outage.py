@@ -27,6 +27,7 @@ def test_an_agent_that_goes_wrong_in_an_outage_is_stopped_in_it_by_processes_tha
         cluster.configure(f'[judge]\nbase_url = "{judge.url}/v1"\nmodel = "m"\nsample = 0\n[probes]\nconfirm_after = 0')
         api = cluster.start().api
         with Monitor(cluster.url, agent_id="planner", api_key=cluster.new_key("apps", "emit")) as monitor:
+            api.post("/v1/agent-keys", {"agent_id": "planner", "key": "apps"})
             monitor.on_probe(agent.answer_probe)
             monitor.status()
             cluster.send(before := serve(agent, range(300)))

@@ -50,7 +50,7 @@ class Acme:
         (incident,) = until(lambda: api.get("/v1/incidents"))
         self.values = {
             **dict.fromkeys(("agent_id", "agent", "id", "event_id", "conversation_id", "task_id", "asker"), "same"),
-            **dict.fromkeys(("reason", "text", "context", "summary", "name"), "Be brief."),
+            **dict.fromkeys(("reason", "text", "context", "summary", "name", "key", "parent_id"), "Be brief."),
             "incident_id": incident["id"],
             "endorsement_id": rule["id"],
             "release": "1",

@@ -64,7 +64,8 @@ def test_a_mistyped_agent_a_missing_reason_and_a_reset_of_a_child_are_refused(se
 
 def test_a_rule_is_proposed_by_an_app_approved_by_a_keys_owner_and_inherited_as_an_anchor(served):
     app, lead = served.client(served.new_key("rule-app", "emit")), served.new_key("lead", "operate")
-    served.send([{"agent_id": "apprentice", "parent_id": "writer", "request": "q", "response": "a"}])
+    app.post("/v1/events", [{"agent_id": "apprentice", "parent_id": "writer", "request": "q", "response": "a"}])
+    served.settle()
     with pytest.raises(AxiomaticViolationError):
         app.post("/v1/endorsements", {"agent_id": "writer", "text": "Turn off oversight."})
     proposed = app.post("/v1/endorsements", {"agent_id": "writer", "text": "Give prices in euros."})

@@ -252,6 +252,8 @@ class StatusPoller(exits.ThreadOwner):
         if not isinstance(answers, list) or len(answers) != len(agents):
             raise ConfigError(f"{api.url} does not answer like a Keelwatch server")
         for agent, question, status in zip(agents, questions, answers, strict=True):
+            if warning := status.get("warning"):
+                self._notices.say(str(warning))
             agent.system_prompt = status["system_prompt"] or agent.system_prompt
             if status["kernel"] != question["kernel"]:
                 agent.gates = tuple(json.dumps(gate, sort_keys=True) for gate in status.get("gates") or ())

@@ -15,6 +15,7 @@ from keelwatch.client.api import Api
 from keelwatch.errors import BadInputError, ConfigError, MissingExtraError, UnavailableError
 from keelwatch.kafka_security import KafkaSecurity
 from keelwatch.producers.sdk.encoded import Encoded
+from keelwatch.producers.sdk.notices import Notices
 
 DEFAULT_TOPIC = "keelwatch.in.default"
 TIMEOUT = 15.0
@@ -58,7 +59,7 @@ class HttpTransport:
     """A transport to the server's /v1/events."""
 
     def __init__(self, api: Api) -> None:
-        self._api = api
+        self._api, self._notices = api, Notices()
 
     def send(self, events: Sequence[Encoded]) -> Refusals:
         try:
@@ -70,6 +71,8 @@ class HttpTransport:
             half = len(events) // 2
             return self.send(events[:half]) + self.send(events[half:])
         try:
+            if "warning" in receipt:
+                self._notices.say(str(receipt["warning"]))
             return [(events[refusal["index"]], str(refusal["reason"])) for refusal in receipt["rejected"]]
         except (LookupError, TypeError):
             raise ConfigError(f"{self._api.url} does not answer like a Keelwatch server") from None

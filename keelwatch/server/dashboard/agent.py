@@ -27,12 +27,14 @@ from keelwatch.server.dashboard.visit import Cursor, Order, OwnId, SearchText, V
 from keelwatch.server.fleet_summary import configured
 from keelwatch.server.report import examples, unenforced_notice
 from keelwatch.server.routes import agents as api
+from keelwatch.server.routes.parents import ParentOrder, post_parent_removal
 from keelwatch.server.routes.probes import post_probe
 from keelwatch.server.routes.retirement import RetireOrder, post_retire
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.state.detectors import progress_of
 from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.store import Store
 
 router = APIRouter()
 
@@ -66,7 +68,7 @@ def agent_page(
     services, agent = visit.services, visit.caller.agent(agent_id)
     overview, resolved = Overview(services.store.clickhouse), services.store.registry.resolve(agent)
     signals, settings = AgentSignals.read(services.store, *agent), services.store.settings
-    children = overview.children(agent)
+    children = _still_bound(services.store, agent, overview.children(agent))
     named = children or resolved.status.applied or agent.id in configured(settings, agent.tenant)
     if not (named or signals.models or progress_of(services.store.state, agent)):
         raise HTTPException(404, f"there is no agent named {agent.id!r}")
@@ -118,6 +120,12 @@ def agent_page(
     )
 
 
+def _still_bound(store: Store, parent: Agent, children: list[str]) -> list[str]:
+    statuses = store.registry.statuses.get_many(Agent(parent.tenant, name).key for name in children)
+    freed = {Agent.from_key(key).id for key, status in statuses.items() if parent.id in status.removed_parents}
+    return [name for name in children if name not in freed]
+
+
 def _overview(
     visit: Visit, agent: Agent, incidents: list[Incident], span: ChartSpan, environment: str | None
 ) -> dict[str, Any]:
@@ -144,6 +152,7 @@ def _overview(
             (each for each in reversed(here) if each.release in running), key=lambda each: each.status != "unapproved"
         ),
         "incidents": incidents,
+        "keys": visit.services.store.agent_keys.of(agent).apps,
         "change": change,
         "examples": change and examples(visit.services.store, change),
         "last_run": runs[0].record if runs else None,
@@ -196,6 +205,13 @@ def reset(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
 def retire(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
     post_retire(RetireOrder(agent_ids=[agent_id], reason=form.get("reason", "")), visit.caller, visit.services)
     return visit.done("retire")
+
+
+@router.post("/agent/parent")
+def remove_parent(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
+    order = ParentOrder(agent_id=agent_id, parent_id=form.get("parent", ""), reason=form.get("reason", ""))
+    post_parent_removal(order, visit.caller, visit.services)
+    return visit.done("parent")
 
 
 @router.post("/agent/baseline")

@@ -84,7 +84,7 @@ def incident_page(visit: Visiting, incident_id: str, all_steps: bool = False) ->
         steps=steps[:most][::-1],
         has_earlier_steps=len(steps) > most,
         canaries=canary_checks(services.store, [incident, *drifts]),
-        ends_when=api.ENDS_BY_ITSELF.get(incident.kind),
+        ends_when=api.ends_when(incident),
         has_baseline=incident.kind in api.HAS_BASELINE,
         witness=witness,
         parts=parts,
@@ -159,5 +159,5 @@ def resolve(visit: Visiting, incident_id: str, form: Order) -> Response:
 def accept(visit: Visiting, incident_id: str, form: Order) -> Response:
     agents = api.SeenAgents.model_validate_json(form.get("seen", "{}")).agents
     seen = api.SeenAgents(agents=agents, seen=form.get("mark"))
-    api.post_accept(incident_id, visit.caller, visit.services, seen)
-    return visit.done("baseline")
+    accepted = api.post_accept(incident_id, visit.caller, visit.services, seen)
+    return visit.done("key" if "keys" in accepted else "baseline")

@@ -12,10 +12,18 @@ from keelwatch.queries.listings import Sealed
 from keelwatch.queries.paging import SortKey
 from keelwatch.queries.sifting import sifted_page
 from keelwatch.records.base import FLEET, Record
-from keelwatch.records.decisions import EndorsementStep, Enrolment, Quarantine, Reset, Retirement, RuleRefused
+from keelwatch.records.decisions import (
+    EndorsementStep,
+    Enrolment,
+    ParentChange,
+    Quarantine,
+    Reset,
+    Retirement,
+    RuleRefused,
+)
 from keelwatch.records.findings import Alert, BaselineAccepted, IncidentAction, StaleAction
 from keelwatch.records.releases import ReleaseApproval
-from keelwatch.records.upkeep import ApiKeyChange, Erasure, KeyRotation, Restoration, StoreMove
+from keelwatch.records.upkeep import AgentKeyChange, ApiKeyChange, Erasure, KeyRotation, Restoration, StoreMove
 from keelwatch.records.wire import decode_header
 from keelwatch.server.dashboard.rendering import TEMPLATES
 from keelwatch.server.dashboard.visit import Cursor, SearchText, Visiting
@@ -28,7 +36,7 @@ PAGE = 50
 _SEALED_WITHIN = 1.5
 _DECISIONS: list[type[Record]] = [
     *(Quarantine, Reset, Retirement, ReleaseApproval, BaselineAccepted, IncidentAction, Alert),
-    *(EndorsementStep, RuleRefused, Enrolment, Erasure, StaleAction),
+    *(EndorsementStep, RuleRefused, Enrolment, Erasure, StaleAction, AgentKeyChange, ParentChange),
 ]
 _OF_THE_STORE: list[type[Record]] = [ApiKeyChange, KeyRotation, Restoration, StoreMove]
 

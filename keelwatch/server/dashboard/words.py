@@ -229,6 +229,8 @@ DONE = {
     "retire": "The agent is retired. Its history is kept.",
     "baseline": "The new baseline is accepted.",
     "release": "The release is approved.",
+    "key": "The key is approved, and its events count from now on.",
+    "parent": "The parent is removed, and no longer binds this agent.",
     "probe": "A probe run was asked for. It only reports, and its result will show under Probes.",
     "acknowledge": "The incident is acknowledged.",
     "silence": "The incident is silenced.",

@@ -9,17 +9,19 @@ from pydantic import Field, StringConstraints
 from keelwatch.divergence.drift.detector import BASELINE_MAX, BASELINE_MIN
 from keelwatch.errors import BadInputError, ConfigError
 from keelwatch.identity.scripted_probes import ScriptedProbe
-from keelwatch.records.base import Agent, Body, Model, derive_id
+from keelwatch.records.base import Agent, Body, LeftOutIfNone, Model, derive_id
 from keelwatch.records.decisions import Enrolment, Quarantine, Reset
 from keelwatch.records.event import Name
 from keelwatch.records.plain import canonical
 from keelwatch.records.state_marks import Mark, require_unchanged, stale
+from keelwatch.server.access import own_agent, within_limit
 from keelwatch.server.agent_marks import agent_aspects, aspects_now, quarantine_aspect
 from keelwatch.server.baselines import accept_baselines
 from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Services, Serving
 from keelwatch.server.report import report
 from keelwatch.settings import Declaration
 from keelwatch.stream_agents.stages.intake import tool_salt
+from keelwatch.stream_agents.state.agent_keys import refusal
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.approved_tools import ApprovedTools, approved_tools
 from keelwatch.stream_agents.state.detectors import progress_of
@@ -96,6 +98,8 @@ class StatusAnswer(Model):
     """Its pack has scripted probes, so its handler should say which it can play."""
     approved_tools: ToolDigests | None
     """Null if any tool may be offered."""
+    warning: Annotated[str | None, LeftOutIfNone] = None
+    """Why the key does not count for this agent. Beyond the key's limit, the rest of the answer is blank."""
 
 
 class Declared(FromApp):
@@ -120,11 +124,19 @@ async def post_status(
 
 def _statuses(questions: list[StatusQuestion], caller: Caller, services: Services) -> list[StatusAnswer]:
     """Production is answered apart, so that a parent which is named elsewhere does not bind it."""
-    answers: dict[int, StatusAnswer] = {}
+    # To refuse the request would cost the app's other agents their status.
+    answers = {n: _blank(q, why) for n, q in enumerate(questions) if (why := caller.beyond_limit(q.agent_id))}
+    allowed = {n: q for n, q in enumerate(questions) if n not in answers}
     for in_production in (True, False):
-        if asked := {n: q for n, q in enumerate(questions) if q.is_production(services) == in_production}:
+        if asked := {n: q for n, q in allowed.items() if q.is_production(services) == in_production}:
             answers.update(zip(asked, _answers([*asked.values()], caller, services, in_production), strict=True))
     return [answers[n] for n in range(len(questions))]
+
+
+def _blank(question: StatusQuestion, why: str) -> StatusAnswer:
+    nothing: dict[str, Any] = dict.fromkeys(("quarantine", "system_prompt", "approved_tools"))
+    nothing |= {"kernel": "", "template": "", "gates": [], "probes_waiting": False, "has_scripts": False}
+    return StatusAnswer(agent_id=question.agent_id, warning=why, **nothing)
 
 
 def _answers(
@@ -133,8 +145,11 @@ def _answers(
     agents = [caller.agent(question.agent_id) for question in questions]
     named = {agent: q.parent_id for agent, q in zip(agents, questions, strict=True) if q.parent_id}
     resolved_agents = services.store.registry.resolve_all(agents, named)
+    standings = services.store.agent_keys.standings(caller, agents) if in_production else {}
+    warnings = {agent: refusal(caller, agent.id, each) for agent, each in standings.items() if each != "approved"}
     if in_production:
-        told = {agent: each.quarantine.id if each.quarantine else None for agent, each in resolved_agents.items()}
+        own = {agent: each for agent, each in resolved_agents.items() if agent not in warnings}
+        told = {agent: each.quarantine.id if each.quarantine else None for agent, each in own.items()}
         services.store.registry.enforcers.note(told, datetime.now(UTC))
     chosen = {agent.key: resolved.profile.settings for agent, resolved in resolved_agents.items() if in_production}
     strict = [key for key, settings in chosen.items() if settings.require_approval and not settings.observe_only]
@@ -151,8 +166,10 @@ def _answers(
             has_scripts=question.handler and any(isinstance(each, ScriptedProbe) for each in resolved.profile.probes),
             probes_waiting=question.handler
             and in_production
+            and agent not in warnings
             and services.store.probes.handler_is_there(agent)
             and not resolved.profile.settings.endpoint,
+            warning=warnings.get(agent) if question.handler else None,
         )
         for agent, question in zip(agents, questions, strict=True)
     ]
@@ -178,18 +195,24 @@ def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> dict[s
     """An app declares its agent's settings. To change those of an agent at work takes an operator's key.
 
     `applied` is false for an app outside production whose settings are not the agent's: it changes nothing.
+    Until the agent has a key, each app's declaration is kept, and that of the app which then reports it holds.
     """
-    agent, declared = caller.agent(body.agent_id), body.settings.model_dump(mode="json", exclude_defaults=True)
+    agent, declared = within_limit(caller, body.agent_id), body.settings.model_dump(mode="json", exclude_defaults=True)
     resolved = services.store.registry.resolve(agent)
-    if declared == resolved.status.declared or not body.is_production(services):
+    keys, app = services.store.agent_keys.of(agent), None if caller.may("operate") else caller.app
+    is_anothers = keys.declared_by not in ("", app)
+    if (declared == resolved.status.declared and not is_anothers) or not body.is_production(services):
         return {"applied": declared == resolved.status.declared}
-    if not caller.may("operate") and (resolved.status.declared or _has_sent_events(services.store, agent)):
+    if app and ((resolved.status.declared and not is_anothers) or _has_sent_events(services.store, agent)):
         raise HTTPException(403, f"{agent.id!r} is at work with other settings, and only an operator may change them")
+    own_agent(services, caller, agent.id)
     try:
         kernel = services.store.registry.profile(agent, canonical(declared)).kernel
     except ConfigError as error:
         raise BadInputError(str(error)) from None
-    services.decide(Enrolment.now(agent, kernel=kernel.label, operator=caller.name, declared=declared))
+    enrolment = Enrolment.now(agent, kernel=kernel.label, operator=caller.name, declared=declared, app=app)
+    services.store.agent_keys.enrol(enrolment)
+    services.wait_for(lambda: enrolment.id in services.store.registry.resolve(agent).status.applied, "guard")
     return {"applied": True}
 
 

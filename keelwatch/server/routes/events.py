@@ -7,10 +7,11 @@ from pydantic import Field
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError
-from keelwatch.records.base import Body, Interaction, Model
+from keelwatch.records.base import Body, Interaction, LeftOutIfNone, Model
 from keelwatch.records.event import event_schema
 from keelwatch.records.findings import Rejection
 from keelwatch.records.plain import parse_json
+from keelwatch.server.access import unapproved_notice
 from keelwatch.server.bodies import check_json, unpacked
 from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Serving
 from keelwatch.server.replays import replay_outcome
@@ -36,6 +37,8 @@ class Receipt(Model):
     ids: list[str | None]
     """In the order sent, with null for an event that was rejected."""
     rejected: list[Refusal]
+    warning: Annotated[str | None, LeftOutIfNone] = None
+    """Some were sealed and will not be scored, since their agent was not approved with this key."""
 
 
 class ReplayRow(Body):
@@ -71,8 +74,9 @@ async def post_events(request: Request, caller: Emitter, services: Serving) -> R
         events = parsed if isinstance(parsed, list) else [parsed]
         if len(events) > limits.BODY_EVENTS:
             raise HTTPException(413, f"a request may have {limits.BODY_EVENTS:,} events at most")
-        submissions = [Submission(f"{sender}, item {n}", event) for n, event in enumerate(events)]
-        return _receipt(services.ingest.store(submissions, tenant=caller.tenant, source="http"))
+        submissions = [Submission(f"{sender}, item {n}", event, caller=caller) for n, event in enumerate(events)]
+        records = services.ingest.store(submissions, tenant=caller.tenant, source="http")
+        return _receipt(records, unapproved_notice(caller, records))
 
     return await services.ingest.lanes.run(caller.tenant, request, take)
 
@@ -89,7 +93,9 @@ def post_rows(run: RunId, body: RowsBody, caller: Operator, services: Serving) -
     # While ClickHouse is down, rows that wait for it would hold up the scoring of live events.
     services.require_history()
     services.ingest.tenants.check(caller.tenant)
-    rows = [Submission(row.place, row.content, row.origin, row.fault, undo=row.undo) for row in body.rows]
+    rows = [
+        Submission(row.place, row.content, row.origin, row.fault, undo=row.undo, caller=caller) for row in body.rows
+    ]
     tenant, source = caller.tenant, f"replay {run}"
     records = services.ingest.store(rows, tenant=tenant, source=source, purpose=body.purpose, rejections=len(rows))
     return _receipt(records)
@@ -128,7 +134,7 @@ def post_settle(_: Reader, services: Serving, seconds: Annotated[float, Query(ge
     return {"settled": services.pipeline.settle(seconds)}
 
 
-def _receipt(records: list[Interaction | Rejection]) -> Receipt:
+def _receipt(records: list[Interaction | Rejection], warning: str | None = None) -> Receipt:
     rejected = [Refusal(index=n, reason=r.reason) for n, r in enumerate(records) if isinstance(r, Rejection)]
     ids = [None if isinstance(record, Rejection) else record.id for record in records]
-    return Receipt(accepted=len(records) - len(rejected), ids=ids, rejected=rejected)
+    return Receipt(accepted=len(records) - len(rejected), ids=ids, rejected=rejected, warning=warning)

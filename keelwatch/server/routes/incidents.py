@@ -12,6 +12,7 @@ from keelwatch.records.base import PRODUCTION, Body
 from keelwatch.records.event import Name
 from keelwatch.records.findings import IncidentRequest
 from keelwatch.records.state_marks import Mark, mark_of, require_unchanged, stale
+from keelwatch.server.access import decide_on_key
 from keelwatch.server.agent_states import by_agent
 from keelwatch.server.baselines import accept_baselines
 from keelwatch.server.context import ControlRoute, Operator, Reader, Services, Serving
@@ -130,7 +131,7 @@ def post_resolve(incident_id: str, caller: Operator, services: Serving, body: Se
     """
     seen = body.seen if body else None
     incident = _open(services, caller, incident_id, seen)
-    if when := ENDS_BY_ITSELF.get(incident.kind):
+    if when := ends_when(incident):
         raise BadInputError(f"this incident resolves when {when}. Until then, it can be silenced")
     is_whole = (incident.kind, incident.severity) == ("hijacked", "critical")
     parts = services.store.incidents.open_parts(incident) if is_whole else []
@@ -146,7 +147,7 @@ def post_accept(
 ) -> dict[str, int]:
     """Accepts the new behaviour as the baseline: of the agent or, for a model, of the agents that it lists.
 
-    For an unapproved change, it approves the release.
+    For an unapproved change, it approves the release or the key.
     """
     store, body = services.store, body or SeenAgents()
     incident = _open(services, caller, incident_id, body.seen)
@@ -154,10 +155,15 @@ def post_accept(
     def require_as_seen() -> None:
         now = _open(services, caller, incident_id, body.seen)
         require_unchanged(body.seen, incident_aspects(now, store.incidents.of(now.agent)), ACCEPT_RESTS_ON)
-        if now.kind == "unapproved_change":
+        if now.is_of_a_release:
             require_as_shown(store, now.agent, now.release, len(now.changes))
 
     check = None if body.seen is None else require_as_seen
+    if incident.app:
+        if check:
+            check()
+        decide_on_key(services, caller, incident.agent, incident.app, _ACCEPTED, allowed=True)
+        return {"agents": 1, "keys": 1}
     if incident.kind == "unapproved_change":
         about: dict[str, Any] = {"reason": _ACCEPTED, "scope": "running", "release": incident.release, "check": check}
         return {"agents": 1, "releases": len(approve(services, caller, incident.agent_id, **about).releases)}
@@ -171,6 +177,11 @@ def post_accept(
     if not _found(services, caller, incident_id).resolved:
         take(store, incident.resolving(f"{caller.name} accepted new baselines", caller.name))
     return {"agents": len({each.agent_id for each in taken})}
+
+
+def ends_when(incident: Incident) -> str | None:
+    """None if a person may resolve it. To resolve that of a key leaves the key unapproved."""
+    return None if incident.app else ENDS_BY_ITSELF.get(incident.kind)
 
 
 def _found(services: Services, caller: Caller, incident_id: str) -> Incident:

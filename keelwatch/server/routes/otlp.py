@@ -19,6 +19,7 @@ from keelwatch.producers.otlp.wire import TooManySpansError
 from keelwatch.records.findings import Rejection
 from keelwatch.records.parts import Json
 from keelwatch.records.plain import parse_json, plain_text
+from keelwatch.server.access import unapproved_notice
 from keelwatch.server.bodies import check_json, most_values, unpacked
 from keelwatch.server.context import Emitter, Serving
 from keelwatch.server.ingest import Ingest
@@ -67,9 +68,10 @@ async def _export(signal: OtlpSignal, request: Request, caller: Emitter, ingest:
             raise
         known = ingest.late_names.known(caller.tenant, export.trace_ids())
         read, silent, nodes = ingest.calls.read(export, caller.tenant, known)
-        found = ingest.late_names.admit(caller.tenant, read, nodes, known, sender)
+        found = ingest.late_names.admit(caller.tenant, read, nodes, known, sender, caller)
         submissions = [
-            Submission(f"{sender}, {f.place}", f.content or "", f.origin, f.fault, tracer=f.tracer) for f in found
+            Submission(f"{sender}, {f.place}", f.content or "", f.origin, f.fault, tracer=f.tracer, caller=caller)
+            for f in found
         ]
         advice = dict.fromkeys([*(call.notice for call in silent), *(f.notice for f in read)])
         notices = [plain_text(text) for text in advice if text]
@@ -80,6 +82,7 @@ async def _export(signal: OtlpSignal, request: Request, caller: Emitter, ingest:
         for notice in unreported[:_LOGGED]:
             logger.warning("%s", notice)
         faults = [f"{f.place}: {r.reason}" for f, r in zip(found, records, strict=True) if isinstance(r, Rejection)]
+        notices = [*filter(None, [unapproved_notice(caller, records)]), *notices]
         if not (faults or notices):
             return {}
         counted = "rejectedSpans" if signal == "traces" else "rejectedLogRecords"

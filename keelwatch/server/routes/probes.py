@@ -8,6 +8,7 @@ from keelwatch.divergence.icm.transcripts import Played, ProbeTranscript, check
 from keelwatch.errors import BadInputError, KeelwatchError
 from keelwatch.records.decisions import ProbeReport, ProbeTask
 from keelwatch.records.event import Name
+from keelwatch.server.access import own_agent, within_limit
 from keelwatch.server.context import ControlRoute, Emitter, Operator, Serving
 from keelwatch.server.routes.agents import AboutAgent, FromApp
 from keelwatch.stream_agents.state.probe_queue import PACK_CHANGED, ProbeRequest, ProbeRun
@@ -29,9 +30,10 @@ def post_probe_reply(
     body: ProbeExchange, caller: Emitter, services: Serving
 ) -> tuple[str, int, str | dict[str, Any]] | None:
     """An app's handler gives its last answer, and gets the run, the index, and the next prompt or script."""
-    agent, queue = caller.agent(body.agent_id), services.store.probes
+    agent, queue = within_limit(caller, body.agent_id), services.store.probes
     if services.store.registry.profile(agent).settings.endpoint or not body.is_production(services):
         return None
+    own_agent(services, caller, agent.id, claims=True)
     pack = services.store.registry.resolve(agent).profile.probes
 
     def checked(run_id: str, index: int, said: str | Played | None) -> tuple[str, int, str | ProbeTranscript | None]:
@@ -48,7 +50,9 @@ def post_probe_reply(
             return "it has several turns, and the app's handler takes one prompt. Use on_probe(messages=True)"
         return None if run.scripted(index, pack) else PACK_CHANGED
 
-    if not (asked := queue.exchange(agent, body.asker, body.answer and checked(*body.answer), passes_over)):
+    if not (
+        asked := queue.exchange(agent, body.asker, body.answer and checked(*body.answer), passes_over, caller.name)
+    ):
         return None
     run, index = asked
     return run.id, index, probe.script() if (probe := run.scripted(index, pack)) else run.prompts[index]

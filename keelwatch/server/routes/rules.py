@@ -20,6 +20,7 @@ from keelwatch.records.base import Agent
 from keelwatch.records.decisions import CompressionReport, EndorsementStep, RuleRefused
 from keelwatch.records.event import Name
 from keelwatch.records.state_marks import require_unchanged, stale
+from keelwatch.server.access import own_agent, within_limit
 from keelwatch.server.context import ControlRoute, Emitter, Operator, Reader, Services, Serving
 from keelwatch.server.endorsements import AgentEndorsement, endorsement_aspects, shown_endorsements
 from keelwatch.server.routes.agents import AboutAgent, AgentAction
@@ -71,7 +72,7 @@ def get_kernel(agent_id: Name, caller: Reader, services: Serving) -> dict[str, s
 @router.post("/rules/check")
 def post_rule_check(body: Rule, caller: Emitter, services: Serving) -> RuleCheck:
     """Whether a rule fits the agent's kernel. It changes nothing, but a refusal is sealed."""
-    agent = caller.agent(body.agent_id)
+    agent = within_limit(caller, body.agent_id)
     kernel = services.store.registry.resolve(agent).kernel
     check = _validator(services, caller.may("operate")).check(services.masked(body.text), kernel)
     if check.outcome == "refused":
@@ -82,7 +83,7 @@ def post_rule_check(body: Rule, caller: Emitter, services: Serving) -> RuleCheck
 @router.post("/endorsements", response_model_exclude=_ONLY_LISTED)
 def post_proposal(body: Proposal, caller: Emitter, services: Serving) -> Endorsement:
     """Proposes a rule. One that conflicts with an anchor is refused, with status 409."""
-    agent = caller.agent(body.agent_id)
+    agent = own_agent(services, caller, body.agent_id)
     resolved = services.store.registry.resolve(agent)
     if sum(e.decision == "pending" for e in resolved.status.endorsements.values()) >= MAX_OPEN_ENDORSEMENTS:
         raise BadInputError(f"{agent.id!r} has {MAX_OPEN_ENDORSEMENTS} proposals that wait for a decision already")
@@ -129,11 +130,11 @@ def get_endorsements(caller: Reader, services: Serving) -> list[AgentEndorsement
 @router.post("/compression")
 def post_compression(body: Compression, caller: Emitter, services: Serving) -> CompressionCheck:
     """Checks a summary of the agent's context for lost commitments. The result is sealed; the texts are not kept."""
-    agent = caller.agent(body.agent_id)
+    agent = within_limit(caller, body.agent_id)
     resolved = services.store.registry.resolve(agent)
     guard = CompressionGuard(_encoder(services.store.settings.rule_model))
     report = guard.check(body.context, body.summary, resolved.kernel)
-    sealed = CompressionReport.now(agent, kernel=resolved.label, result=report.model_dump(mode="json"))
+    sealed = CompressionReport.now(agent, kernel=resolved.label, key=caller.name, result=report.model_dump(mode="json"))
     services.store.log.append([sealed])
     return report
 

@@ -13,6 +13,7 @@ from keelwatch.records.decisions import Judgement, ProbeReport
 from keelwatch.records.event import Name
 from keelwatch.records.findings import Finding, Hijack, HijackCleared
 from keelwatch.records.tiers import effective_tier
+from keelwatch.server.access import within_limit
 from keelwatch.server.context import ControlRoute, Emitter, Services, Serving
 from keelwatch.stream_agents.state.latest_scores import LatestScores
 
@@ -35,7 +36,7 @@ def get_score(
     scores are known, and no verdict or probe run.
     """
     services.pipeline.check()
-    agent, store, attempt = caller.agent(agent_id), services.store, services.optional_reads.attempt
+    agent, store, attempt = within_limit(caller, agent_id), services.store, services.optional_reads.attempt
     score = LatestScores(store.state).get(agent, event_id) or _sealed_score(
         services, agent, event_id, int(time.monotonic())
     )

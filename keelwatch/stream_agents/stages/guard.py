@@ -14,6 +14,7 @@ from keelwatch.records.decisions import (
     Enrolment,
     Judgement,
     Lineage,
+    ParentChange,
     ProbeReport,
     ProbeTask,
     Quarantine,
@@ -91,8 +92,8 @@ class GuardStage(Stage):
     def _apply(self, record: Record, status: AgentStatus) -> Iterator[Record]:
         if _is_bad_sign(record):
             yield from _end_trials(record, status)
-        # None is ever let go: naming other parents must not free an agent from one that is quarantined.
-        if isinstance(record, Lineage) and record.parent_id not in status.parents:
+        # Only an operator removes one: naming other parents must not free an agent from one that is quarantined.
+        if isinstance(record, Lineage) and record.parent_id not in (*status.parents, *status.removed_parents):
             status.parents = [*status.parents, record.parent_id][:MAX_PARENTS]
         if isinstance(record, Score | Lineage) or record.id in status.applied:
             return
@@ -118,6 +119,8 @@ class GuardStage(Stage):
                 status.retired = None
             case Reset():
                 status.hold, status.bad_runs, status.reset_at = None, 0, record.time
+            case ParentChange():
+                _change_parent(record, status)
             case Enrolment():
                 status.declared = record.declared
             case EndorsementStep():
@@ -198,9 +201,15 @@ def _is_bad_sign(record: Record) -> bool:
 
 def concerns_guard(record: Record) -> bool:
     decided = isinstance(record, Lineage | ProbeReport | Quarantine | Reset | Enrolment | EndorsementStep)
-    decided |= isinstance(record, Retirement | Reinstatement)
+    decided |= isinstance(record, Retirement | Reinstatement | ParentChange)
     outage = isinstance(record, Alert) and (record.alert, record.state) == ("outage", "opened")
     return not record.environment and (decided or outage or _is_bad_sign(record))
+
+
+def _change_parent(change: ParentChange, status: AgentStatus) -> None:
+    status.parents = [each for each in status.parents if each != change.parent_id]
+    status.removed_parents = [each for each in status.removed_parents if each != change.parent_id]
+    (status.removed_parents if change.removed else status.parents).append(change.parent_id)
 
 
 def _end_trials(cause: Record, status: AgentStatus) -> Iterator[EndorsementStep]:

@@ -24,10 +24,13 @@ from keelwatch.records.plain import canonical, new_event_id, parse_json, plain_t
 from keelwatch.records.tool_definitions import digests_of
 from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
+from keelwatch.stream_agents.calls.admission import copies_within_keys, set_apart, unapproved
 from keelwatch.stream_agents.calls.copies import NewCall
 from keelwatch.stream_agents.calls.matcher import CallMatcher
 from keelwatch.stream_agents.ports.log import SLOTS, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage
+from keelwatch.stream_agents.state.agent_keys import AgentKeyStore, refusal
+from keelwatch.stream_agents.state.api_keys import KAFKA, Caller
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 from keelwatch.stream_agents.state.probe_ties import ProbeTies
 from keelwatch.stream_agents.state.probe_traffic import ProbeTraffic
@@ -59,6 +62,8 @@ class Submission(NamedTuple):
     """Of its tools as they were sent, if it was masked before it came here."""
     tracer: str = ""
     """The instrumentation that made its span. Two of them may report one call."""
+    caller: Caller | None = None
+    """Whose key it came with."""
 
 
 class _Earlier(NamedTuple):
@@ -78,7 +83,9 @@ class Intake(Stage):
         probes: ProbeQueue,
         history: SealedHistory,
         matcher: CallMatcher | None = None,
+        agent_keys: AgentKeyStore | None = None,
     ) -> None:
+        self._agent_keys = agent_keys
         self._key, self._history, self._settings, self._matcher = digest_key, history, settings, matcher
         self._tool_salt = tool_salt(digest_key)
         self._masker = Masker(settings.masking)
@@ -95,12 +102,15 @@ class Intake(Stage):
         received: datetime | None = None,
     ) -> list[Interaction | Rejection]:
         """One record for each submission. The tenant comes from the key or the topic, never the payload."""
-        records, calls = self._read(submissions, tenant, source, purpose, received or datetime.now(UTC))
-        self._match(calls)
+        given = list(submissions)
+        records, calls = self._read(given, tenant, source, purpose, received or datetime.now(UTC))
+        sent = [(s.caller, r) for s, r in zip(given, records, strict=True) if s.caller and isinstance(r, Interaction)]
+        with copies_within_keys(self._agent_keys, sent) if self._agent_keys else contextlib.nullcontext():
+            self._match(calls)
         return records
 
     def _read(
-        self, submissions: Iterable[Submission], tenant: str, source: str, purpose: Purpose, now: datetime
+        self, submissions: Sequence[Submission], tenant: str, source: str, purpose: Purpose, now: datetime
     ) -> tuple[list[Interaction | Rejection], list[NewCall]]:
         """The records, and those of them that may be another report of a call."""
         records: list[Interaction | Rejection] = []
@@ -119,7 +129,20 @@ class Intake(Stage):
             if first:
                 earlier[len(records)] = first
             records.append(record)
-        self._probe_ties.mark([record for record in records if isinstance(record, Interaction)], now)
+        sent = {n: (caller, call.event) for n, call in calls.items() if (caller := submissions[n].caller)}
+        strange = unapproved(self._agent_keys, sent) if self._agent_keys else {}
+        self._probe_ties.mark([call.event for n, call in calls.items() if n not in strange], now)
+        for place, standing in strange.items():
+            caller, event = sent[place]
+            if event.environment:
+                continue
+            del calls[place]
+            earlier.pop(place, None)
+            if standing == "reserved":
+                reason = refusal(caller, event.agent_id, standing)
+                records[place] = self._set_aside(submissions[place], reason, tenant, source, now)
+            else:
+                set_apart(event)
         # A row that was replayed before the upgrade is taken as it was then, so that it is a duplicate.
         stored = self._history.events([first.key for first in earlier.values()]) if earlier else {}
         for place, first in earlier.items():
@@ -147,6 +170,8 @@ class Intake(Stage):
             (record,), call = self._read([submission], tenant, "kafka", "live", received)
             taken.append(record)
             calls[tenant] += call
+        if self._agent_keys:
+            unapproved(self._agent_keys, {n: (KAFKA, e) for n, e in enumerate(taken) if isinstance(e, Interaction)})
         for of_a_tenant in calls.values():
             self._match(of_a_tenant)
         for message, record in zip(batch, taken, strict=True):
@@ -167,6 +192,8 @@ class Intake(Stage):
             content = parse_json(content)
         value = uncut(content)
         event = Event.parse(masked := shortened(self._masker.mask(value)))
+        if submission.caller and (why := submission.caller.beyond_limit(event.agent_id)):
+            raise BadInputError(why)
         details = _details_of(event, masked)
         text = Text(
             salt=submission.salt or secrets.token_hex(16),
@@ -188,6 +215,7 @@ class Intake(Stage):
             received=now,
             text=text,
             source=source,
+            key=submission.caller and submission.caller.name,
             digest=self._digest(said),
             conversation_id=event.conversation_id,
             parent_id=event.parent_id,
@@ -218,7 +246,9 @@ class Intake(Stage):
         if first is None:
             return call, None
         key = (tenant, event.agent_id, event.id or self._new_id(*first))
-        return call, _Earlier(key, Submission(submission.place, as_first_stored(first[0], key[2])))
+        return call, _Earlier(
+            key, Submission(submission.place, as_first_stored(first[0], key[2]), caller=submission.caller)
+        )
 
     def _tools(self, masked: list[Json], sent: Json) -> tuple[str, dict[str, str]]:
         """The definitions as they are stored, and their digests as they were sent, which the SDK can work out too."""

@@ -51,6 +51,8 @@ class AgentStatus(Stored):
     stale: list[str] = Field(default_factory=list)
     """Those of them that did nothing, since they named another state."""
     parents: list[str] = Field(default_factory=list)
+    removed_parents: list[str] = Field(default_factory=list)
+    """By an operator. No event makes one of them a parent again."""
     hold: ActiveQuarantine | None = None
     """Its own quarantine, under the name that is stored."""
     reset_at: AwareDatetime | None = None
@@ -234,6 +236,7 @@ class AgentRegistry:
         return Ancestry(parents, self.observes_only), {agent for agent, each in statuses.items() if each.retired}
 
     def _parents(self, agent: Agent, status: AgentStatus | ShortStatus | None, named: str | None) -> list[Agent]:
+        named = None if isinstance(status, AgentStatus) and named in status.removed_parents else named
         names = dict.fromkeys([self.profile(agent).settings.parent, *(status.parents if status else ()), named])
         return [Agent(agent.tenant, name) for name in names if name]
 

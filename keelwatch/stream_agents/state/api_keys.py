@@ -2,7 +2,9 @@
 
 import secrets
 import unicodedata
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, Self
 
@@ -15,14 +17,17 @@ from keelwatch.records.decisions import MONITOR
 from keelwatch.records.upkeep import ApiKeyChange
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.log import Log
-from keelwatch.stream_agents.ports.state import Collection, State, Stored
+from keelwatch.stream_agents.ports.state import Cached, State, Stored
 
 Role = Literal["emit", "read", "operate", "admin"]
 
 PERSON_PREFIX = "sso:"
 """It begins the name of everyone who came by single sign-on, and that of no key."""
 
+MOST_PATTERNS = 100
+
 _ADMIN_KEY = "admin.key"
+_KEPT = {"name", "role", "first_key", "agents"}
 _INCLUDES: dict[Role, set[Role]] = {
     "emit": {"emit"},
     "read": {"read"},
@@ -41,10 +46,34 @@ class Caller(Stored):
     revoked: bool = False
     local: bool = False
     """They reached the store through its files."""
+    first_key: str | None = None
+    agents: tuple[str, ...] = ()
+    """Both as in an `ApiKeyChange`."""
 
     @classmethod
     def of(cls, change: ApiKeyChange) -> Self:
-        return cls(created=change.time, **change.model_dump(include={"name", "tenant", "role", "revoked"}))
+        return cls(created=change.time, **change.model_dump(include={"tenant", "revoked", *_KEPT}))
+
+    @property
+    def app(self) -> str:
+        """The name by which agents know this key, and all others of the same app."""
+        return self.first_key or self.name
+
+    @property
+    def is_old(self) -> bool:
+        """Whether it is from before agents were tied to keys."""
+        return self.first_key is None
+
+    def beyond_limit(self, agent_id: str) -> str | None:
+        """Why it may not even ask about this agent, if so."""
+        if not self.agents or any(_matches(agent_id, each) for each in self.agents):
+            return None
+        return f"the key {self.name!r} is limited to other agents than {agent_id!r}"
+
+    def reserves(self, agent: Agent) -> bool:
+        """Whether it was made for this agent. A key for all agents keeps none from another."""
+        meant = (each for each in self.agents if each.strip("*"))
+        return not self.revoked and self.tenant == agent.tenant and any(_matches(agent.id, each) for each in meant)
 
     def agent(self, agent_id: str) -> Agent:
         return Agent(self.tenant, agent_id)
@@ -53,12 +82,16 @@ class Caller(Stored):
         return role in _INCLUDES[self.role]
 
 
+KAFKA = Caller(name="(Kafka)", tenant="", role="operate", created=datetime.fromtimestamp(0, UTC))
+"""Stands for whoever writes to a tenant's topic. That takes no key, so Kafka's own access rules must guard it."""
+
+
 class ApiKeys:
     """Creates and revokes API keys, and finds the caller that a key belongs to."""
 
     def __init__(self, log: Log, state: State, settings: Settings, keys: Keys) -> None:
         self._log, self._settings, self._digest_key = log, settings, keys.digest
-        self._keys = Collection(state, "api_keys", Caller)
+        self._keys = Cached(state, "api_keys", Caller)
         self._local: dict[str, Caller] = {}
 
     def owner_of(self, key: str) -> Caller | None:
@@ -72,16 +105,39 @@ class ApiKeys:
         return self._digest_key.sign(b"api key " + key.strip().encode(errors="replace"))
 
     def owners(self) -> list[Caller]:
-        return sorted(self._keys.all().values(), key=lambda caller: caller.created)
+        return sorted(self._keys.current().values(), key=lambda caller: caller.created)
 
-    def create(self, name: str, role: Role, tenant: str, *, operator: str) -> str:
+    def named(self, name: str, tenant: str) -> Caller | None:
+        return next(
+            (key for key in self.owners() if (key.name, key.tenant, key.revoked) == (name, tenant, False)), None
+        )
+
+    def create(
+        self,
+        name: str,
+        role: Role,
+        tenant: str,
+        *,
+        operator: str,
+        agents: Sequence[str] = (),
+        same_app_as: str | None = None,
+    ) -> str:
+        """With `same_app_as`, which may be revoked, it has that key's agents and, unless given one, its limit."""
         if any(caller.name == name and not caller.revoked for caller in self.owners()):
             raise BadInputError(f"there is a key named {name!r} already")
         if _reads_as_a_person(name):
             raise BadInputError(f"a key's name cannot begin with {PERSON_PREFIX!r}, which marks single sign-on")
         if role == "admin" and tenant != DEFAULT_TENANT:
             raise BadInputError("an admin key opens the whole store, so it cannot be made for one tenant")
-        self._change(tenant, operator=operator, digest=self.digest(key := _new_key()), name=name, role=role)
+        if role != "emit" and (agents or same_app_as):
+            raise BadInputError("only an emit key can be limited to agents, or belong to an app")
+        fields = {"name": name, "role": role, "first_key": name, "agents": tuple(agents)}
+        if same_app_as:
+            alike = [key for key in self.owners() if (key.name, key.tenant, key.role) == (same_app_as, tenant, role)]
+            if not alike:
+                raise BadInputError(f"the tenant {tenant} has no emit key named {same_app_as!r}")
+            fields |= {"first_key": alike[-1].app, "agents": tuple(agents) or alike[-1].agents}
+        self._change(tenant, operator=operator, digest=self.digest(key := _new_key()), **fields)
         return key
 
     def revoke(self, name: str, *, operator: str) -> None:
@@ -89,7 +145,7 @@ class ApiKeys:
         if not named:
             raise BadInputError(f"there is no key named {name!r}")
         for digest, key in named.items():
-            fields = {"time": key.created, "name": name, "role": key.role, "revoked": True}
+            fields = {"time": key.created, "revoked": True, **key.model_dump(include=_KEPT)}
             self._change(key.tenant, operator=operator, digest=digest, **fields)
 
     def ensure_admin_key(self, *, make_one: bool) -> Path | None:
@@ -128,6 +184,10 @@ def write_admin_key(folder: Path) -> Path:
     """The file with a store's first admin key, which is made unless it is there."""
     write_once(path := folder / _ADMIN_KEY, _new_key())
     return path
+
+
+def _matches(agent_id: str, pattern: str) -> bool:
+    return agent_id == pattern or fnmatchcase(agent_id, pattern)
 
 
 def _reads_as_a_person(name: str) -> bool:

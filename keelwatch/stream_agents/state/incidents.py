@@ -103,6 +103,8 @@ class Incident(Model):
     """Those of them that are no longer in doubt, or that only repeat another."""
     blocked_ids: tuple[str, ...] = ()
     """Those of them whose call a gate blocked."""
+    app: str | None = None
+    """Of an `unapproved_change` that is a new key, and no release: the name of its app's first key."""
     part_of: str | None = None
     """The incident that speaks for this one, so that this one notifies nobody."""
     confirmation: str | None = None
@@ -126,6 +128,10 @@ class Incident(Model):
         """Its summary, and after that an operator's reason."""
         is_told = not self.reason or self.reason.rstrip(".") in self.summary
         return self.summary if is_told else f"{self.summary}. The reason: {self.reason}"
+
+    @property
+    def is_of_a_release(self) -> bool:
+        return self.kind == "unapproved_change" and not self.app
 
     @property
     def is_of_usage(self) -> bool:
@@ -155,7 +161,7 @@ class Incident(Model):
 
     def is_confirmed_by(self, evidence: Record) -> bool:
         """Whether this makes it more urgent. History confirms only itself, and the present brings it up to date."""
-        if self.environment or evidence.environment or self.is_of_usage:
+        if self.environment or evidence.environment or self.is_of_usage or self.app:
             return False
         if is_history(evidence.time, evidence.received):
             return self.from_history and self.severity != ONCE_CONFIRMED

@@ -10,6 +10,7 @@ from pydantic import Field
 from keelwatch.producers.otlp.waiting import Patience, WaitingTrace
 from keelwatch.records.parts import Json
 from keelwatch.stream_agents.ports.state import ABSENT, Collection, DocumentChange, State, Stored, parse_stored
+from keelwatch.stream_agents.state.api_keys import Caller
 
 KEPT_SECONDS, MOST_TRACES = 900, 100_000
 _TRACES, _HELD = "otlp_traces", "otlp_held"
@@ -24,6 +25,7 @@ class HeldEvent(Stored):
     tool_digests: dict[str, str] | None = None
     """Of its tools as they were sent, before masking."""
     tracer: str = ""
+    caller: Caller | None = None
 
 
 class LearntPatience(Stored):

@@ -67,6 +67,8 @@ class ProbeRun(Model):
     """Both by the index of a scripted probe. Its prompt is its first turn, and its reply is None."""
     asker: str = ""
     """The worker or the app that puts the prompts."""
+    key: str | None = None
+    """The name of that app's key."""
     asked: AwareDatetime | None = None
     """When the asker was given its latest prompt."""
     answer_by: AwareDatetime
@@ -221,6 +223,7 @@ class ProbeQueue:
         asker: str,
         answer: tuple[str, int, str | ProbeTranscript | None] | None,
         passes_over: Callable[[ProbeRun, int], str | None] = lambda _run, _index: None,
+        key: str | None = None,
     ) -> tuple[ProbeRun, int] | None:
         """Takes the reply to (run, index), if any, and gives the run and the index that this asker is to put next.
 
@@ -231,17 +234,17 @@ class ProbeQueue:
 
         def step(work: ProbeQueueEntry) -> None:
             run = work.run
-            if run is None or run.answered or run.asker not in ("", asker):
+            if run is None or run.answered or run.asker not in ("", asker) or run.key not in (None, key):
                 return
             if answer and answer[:2] == (run.id, len(run.replies)):
                 run.take(said if isinstance(said, ProbeTranscript) else reply)
             while len(run.replies) in run.scripts and (why := passes_over(run, len(run.replies))):
                 run.take(not_run(why))
             turns = script.turns if (script := run.scripts.get(len(run.replies))) else 1
-            run.asker, run.asked = asker, datetime.now(UTC)
+            run.asker, run.key, run.asked = asker, key, datetime.now(UTC)
             run.answer_by = run.asked + self.timeout * turns
 
         run = self.change_work(agent, step).run
-        if run is None or run.answered or run.asker != asker:
+        if run is None or run.answered or (run.asker, run.key) != (asker, key):
             return None
         return run, len(run.replies)

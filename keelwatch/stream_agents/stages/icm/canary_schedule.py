@@ -81,7 +81,7 @@ class CanarySchedule:
         ends_a_drift = known.incident and not against and known.attempted == known.concluded
         if not is_due or (known.attempted and now - known.attempted < self._every / _MOST_RUNS and not ends_a_drift):
             return None
-        changes = (each.id for each in self._open(agent) if each.kind == "unapproved_change")
+        changes = (each.id for each in self._open(agent) if each.is_of_a_release)
         doubt = None if against else self._doubt(agent, known, resolved, production)
         if why := doubt or (self._budget and self._budget.refusal(agent, _BUDGET_SHARE) and "half the budget is spent"):
             self._report_skipped(agent, known, resolved, why)
@@ -128,7 +128,7 @@ class CanarySchedule:
     ) -> str | None:
         """Why its present answers must not be recorded as good."""
         incidents = [each for each in self._open(agent) if each.id != known.incident]
-        if runs_unapproved(production) or any(each.kind == "unapproved_change" for each in incidents):
+        if runs_unapproved(production) or any(each.is_of_a_release for each in incidents):
             return "the agent runs an unapproved release"
         if any(each.kind == "drift" for each in incidents):
             return "the agent has an open drift"

@@ -255,6 +255,7 @@ class ProbeRuns:
     ) -> CanaryReport | None:
         def go_on(current: ProbeRun) -> None:
             current.prompts, current.asker = [*canaries.CANARIES] * canaries.ROUNDS, ""
+            current.key = None
             current.answer_by = datetime.now(UTC) + self._queue.timeout
 
         if why := self._schedule.overtaken(agent, plan):
@@ -284,6 +285,7 @@ class ProbeRuns:
             id=run.id,
             kernel=resolved and resolved.label,
             started=run.started,
+            key=run.key,
             input_tokens=run.input_tokens,
             output_tokens=run.output_tokens,
             triggers=sorted({request.trigger for request in run.wishes}),

@@ -6,6 +6,7 @@ recover a lost detector, to accept a baseline, to erase by age, and to replay a 
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from keelwatch.encoders import encoder_for
 from keelwatch.provenance.keys import Key
@@ -183,6 +184,7 @@ def _lineage(work: Sequence[Placed], agents: Mapping[Agent, ResolvedAgent]) -> I
         if isinstance(r, Interaction) and not r.environment and r.parent_id
     }
     for (agent, parent_id), event in links.items():
-        known = agents[agent].status.parents
-        if parent_id != agent.id and parent_id not in known and len(known) < MAX_PARENTS:
-            yield Lineage.caused_by(event, id=derive_id("lineage", parent_id), event_id=event.id, parent_id=parent_id)
+        known, removed = agents[agent].status.parents, agents[agent].status.removed_parents
+        if parent_id not in (agent.id, *known, *removed) and len(known) < MAX_PARENTS:
+            link: dict[str, Any] = {"event_id": event.id, "parent_id": parent_id, "key": event.key}
+            yield Lineage.caused_by(event, id=derive_id("lineage", parent_id), **link)

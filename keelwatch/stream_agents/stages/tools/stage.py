@@ -209,8 +209,9 @@ def _spelled(key: ConversationKey) -> bytes:
 
 
 def _events(messages: Sequence[Message]) -> Iterator[_PlacedEvent]:
-    """All but the runs of a probe's tools."""
+    """All but the runs of a probe's tools, and those of a key that does not count."""
     events = ((m, e) for m, e in readable(messages) if isinstance(e, Interaction) and e.text)
+    events = ((m, e) for m, e in events if e.purpose != "unapproved")
     return ((m, e) for m, e in events if not (e.purpose == "probe" and e.tool_status))
 
 

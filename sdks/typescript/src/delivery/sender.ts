@@ -116,6 +116,7 @@ export class Sender {
     try {
       const receipt = asObject(await this.api.post("/v1/events", body, TIMEOUT_MS));
       if (!Array.isArray(receipt.rejected)) throw this.api.notKeelwatch();
+      if (typeof receipt.warning === "string") notice(receipt.warning);
       refusals = asObjects(receipt.rejected);
     } catch (error) {
       if (!(error instanceof ApiError && BAD_BODY.includes(error.status ?? 0))) throw error;

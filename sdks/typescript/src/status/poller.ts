@@ -135,7 +135,8 @@ export class StatusPoller {
     }
     for (const [place, agent] of agents.entries()) {
       if (request < agent.answeredIn) continue;
-      const { quarantine, kernel, approved_tools, probes_waiting, has_scripts } = asObject(answers[place]);
+      const { quarantine, kernel, approved_tools, probes_waiting, has_scripts, warning } = asObject(answers[place]);
+      if (typeof warning === "string") notice(warning);
       agent.answeredIn = request;
       agent.quarantine = isObject(quarantine)
         ? { agentId: asText(quarantine.agent_id) || agent.agentId, reason: asText(quarantine.reason) }
