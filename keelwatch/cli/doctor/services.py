@@ -6,7 +6,6 @@ import socket
 import ssl
 import urllib.request
 from functools import partial
-from typing import Any
 
 import httpx2
 from aiokafka.errors import KafkaError
@@ -75,21 +74,19 @@ def _redis(url: str) -> CheckResult:
     from redis.backoff import NoBackoff
     from redis.retry import Retry
 
+    from keelwatch.stream_agents.runtime.cluster.state import checked_facts
+
     try:
         with redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0)) as client:
-            facts: Any = client.info()
+            facts = checked_facts(client)
     except ValueError:
         raise ConfigError("redis_url must look like redis://:PASSWORD@HOST:6379/0") from None
     except redis.AuthenticationError:
         raise ConfigError("it refused the password in redis_url") from None
     except redis.RedisError as error:
         raise ConfigError(f"it is down, or refused the connection ({type(error).__name__})") from None
-    if facts["role"] != "master":
-        return CheckResult("failed", "it is a replica, which takes no writes", "Name the primary in redis_url.")
-    if facts.get("cluster_enabled"):
-        return CheckResult(
-            "failed", "it is in cluster mode, which refuses our writes", "Name a Redis with one primary."
-        )
+    if not facts:
+        return CheckResult("warning", "it forbids INFO, so its mode is unchecked", "Allow that command.")
     if facts.get("maxmemory") and facts["maxmemory_policy"].startswith("allkeys"):
         return CheckResult("warning", "it may evict live state, quarantines too", "Set maxmemory-policy to noeviction.")
     return CheckResult("ok", f"Redis {facts['redis_version']} answers")

@@ -42,6 +42,8 @@ _PREFERRED = {
     **UNLOGGED,
     # A filter on a view would turn its merge join, which streams, into a kind that only a hash join does.
     "query_plan_convert_any_join_to_semi_or_anti_join": 0,
+    # The seal stage reads what it has just written, and on ClickHouse Cloud another replica may answer.
+    "select_sequential_consistency": 1,
     # The engine compiles a query when it meets it for the fourth time, which takes longer than our queries do.
     **dict.fromkeys(("compile_expressions", "compile_aggregate_expressions", "compile_sort_description"), 0),
 }

@@ -13,6 +13,8 @@ from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.stream_agents.ports.state import ABSENT, JOURNAL, Document, DocumentChange, Written
 
 _REVISION, _JOURNALS = "#revision", "#journals"
+_CLUSTER = "redis_url names a Redis in cluster mode, which Keelwatch cannot use. Name one with a single primary"
+_SENTINEL = "redis_url names a Sentinel, which Keelwatch cannot use. Name an address that always leads to the primary"
 
 # KEYS: the document, its collection's names and journal. ARGV: name, the revision built on, the new revision ('' to
 # delete), how many parts go, their names, then the name and value of each part to set.
@@ -42,22 +44,23 @@ class RedisState:
         try:
             self._redis: Any = redis.Redis.from_url(url, socket_timeout=15, socket_connect_timeout=5)
         except ValueError:
-            raise ConfigError("redis_url must look like redis://:PASSWORD@HOST:6379/0") from None
-        self._namespace = namespace
+            shape = "redis_url must look like redis://:PASSWORD@HOST:6379/0"
+            raise ConfigError(_SENTINEL if "sentinel" in url.partition(":")[0] else shape) from None
+        self._namespace, self._is_fit = namespace, False
         self._write = self._redis.register_script(_WRITE)
 
     def names(self, collection: str) -> list[str]:
-        with _translated():
+        with self._asking():
             return sorted(name.decode() for name in self._redis.smembers(self._key(collection)))
 
     def revisions(self, collection: str, names: Sequence[str]) -> list[str]:
-        with _translated(), self._redis.pipeline(transaction=False) as pipe:
+        with self._asking(), self._redis.pipeline(transaction=False) as pipe:
             for name in names:
                 pipe.hget(self._key(collection, name), _REVISION)
             return [revision.decode() if revision else ABSENT for revision in pipe.execute()]
 
     def read(self, collection: str, names: Sequence[str]) -> list[Document]:
-        with _translated(), self._redis.pipeline(transaction=False) as pipe:
+        with self._asking(), self._redis.pipeline(transaction=False) as pipe:
             for name in names:
                 pipe.hgetall(self._key(collection, name))
             hashes = [{part.decode(): value for part, value in found.items()} for found in pipe.execute()]
@@ -66,7 +69,7 @@ class RedisState:
     def written_since(self, collection: str, point: str) -> Written:
         """A point is an entry's id. It is gone if the journal was trimmed or lost, or a late replica took over."""
         journal = self._key(_JOURNALS, collection)
-        with _translated():
+        with self._asking():
             entries = self._redis.xrange(journal, point) if point else []
             if entries and entries[0][0].decode() == point:
                 names = dict.fromkeys(fields[b"name"].decode() for _, fields in entries[1:] if b"name" in fields)
@@ -75,7 +78,7 @@ class RedisState:
             return Written((latest[0][0] if latest else self._redis.xadd(journal, {"begun": ""})).decode(), None)
 
     def write(self, collection: str, changes: Sequence[DocumentChange]) -> list[bool]:
-        with _translated(), self._redis.pipeline(transaction=False) as pipe:
+        with self._asking(), self._redis.pipeline(transaction=False) as pipe:
             for change in changes:
                 parts = change.parts or {}
                 gone = [part for part, value in parts.items() if value is None]
@@ -87,7 +90,7 @@ class RedisState:
 
     def scrub(self) -> None:
         # A hosted Redis may forbid the command, and then rewrites its file on its own schedule.
-        with _translated(), contextlib.suppress(redis.ResponseError):
+        with self._asking(), contextlib.suppress(redis.ResponseError):
             if self._redis.info("persistence").get("aof_enabled"):
                 self._redis.bgrewriteaof()
 
@@ -97,13 +100,36 @@ class RedisState:
     def _key(self, *path: str) -> str:
         return ":".join((self._namespace, *path))
 
+    @contextlib.contextmanager
+    def _asking(self) -> Iterator[None]:
+        """Only the error's type is passed on: a failed pipeline's message quotes the command's values."""
+        try:
+            if not self._is_fit:
+                checked_facts(self._redis)
+                self._is_fit = True
+            yield
+        except redis.AuthenticationError:
+            raise ConfigError("Redis refused the password in redis_url") from None
+        except redis.RedisError as error:
+            if isinstance(error, redis.ReadOnlyError):
+                # After a failover, the same address leads a new connection to the new primary.
+                self._redis.connection_pool.disconnect(inuse_connections=False)
+            raise UnavailableError(f"Redis failed ({type(error).__name__})") from None
 
-@contextlib.contextmanager
-def _translated() -> Iterator[None]:
-    """Only the error's type is passed on: a failed pipeline's message quotes the command's values."""
+
+def checked_facts(client: Any) -> dict[str, Any]:
+    """The server's INFO. It raises ConfigError for one that cannot hold the live state."""
     try:
-        yield
-    except redis.AuthenticationError:
-        raise ConfigError("Redis refused the password in redis_url") from None
-    except redis.RedisError as error:
-        raise UnavailableError(f"Redis failed ({type(error).__name__})") from None
+        facts: dict[str, Any] = client.info()
+    except redis.ResponseError as error:
+        # Such a server has only the database 0. A hosted one may forbid INFO, and is then taken on trust.
+        if "cluster mode" in str(error):
+            raise ConfigError(_CLUSTER) from None
+        return {}
+    if "sentinel_masters" in facts:
+        raise ConfigError(_SENTINEL)
+    if facts.get("cluster_enabled"):
+        raise ConfigError(_CLUSTER)
+    if facts.get("role") == "slave":
+        raise ConfigError("redis_url names a replica, which takes no writes. Name the primary")
+    return facts
