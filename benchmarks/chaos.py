@@ -17,7 +17,7 @@ from pathlib import Path
 from tests.chaos import suite
 from tests.support.deployments import Deployment, healthy
 from tests.support.processes import until
-from tests.support.services import ClickHouse, Kafka, Redis
+from tests.support.services import ClickHouse, Redis, ThreeBrokers
 
 RECOVER_WITHIN = 2
 """Session timeouts."""
@@ -31,7 +31,7 @@ def faults(args, deploy) -> None:
     baseline = time.monotonic() - began
     run = suite.Run(deploy(in_cluster), events, expected, args.seed)
     began = time.monotonic()
-    planned = suite.plan(suite.ON_A_CLUSTER if in_cluster else suite.ON_BOTH, args.faults, args.seed)
+    planned = suite.plan(suite.ON_THREE_BROKERS if in_cluster else suite.ON_BOTH, args.faults, args.seed)
     run.through(planned, lambda f: print(f"{time.monotonic() - began:6.0f} s {run.sent:8,} {f.__name__}", flush=True))
     took = time.monotonic() - began
     print(f"{run.sent:,} events through {len(run.injected)} faults of {len(Counter(run.injected))} kinds: none lost.")
@@ -107,7 +107,7 @@ def main() -> None:
     group.add_argument("--runtime", choices=["cluster", "embedded"], default="cluster")
     group.add_argument("--agents", type=int, default=100)
     group.add_argument("--events", type=int, default=100_000)
-    group.add_argument("--faults", type=int, default=51)
+    group.add_argument("--faults", type=int, default=200)
     group = parser.add_argument_group("recovery")
     group.add_argument("--rounds", type=int, default=3)
     group.add_argument("--session-timeout", type=float, default=6, help="default: the shortest that is allowed")
@@ -119,8 +119,8 @@ def main() -> None:
             return Path(tempfile.mkdtemp(dir=scratch))
 
         def deploy(in_cluster: bool) -> Deployment:
-            services = []
-            for start in (Kafka, Redis, lambda where: ClickHouse(where, stand_in=True)) if in_cluster else ():
+            services = [opened.enter_context(contextlib.closing(ThreeBrokers(folder())))] if in_cluster else []
+            for start in (Redis, lambda where: ClickHouse(where, stand_in=True)) if in_cluster else ():
                 services.append(start(folder()))
                 opened.callback(services[-1].process.kill)
             return opened.enter_context(Deployment(folder(), services or None))

@@ -173,8 +173,8 @@ class Run:
     def administer(self, act):
         async def connected():
             admin = AIOKafkaAdminClient(bootstrap_servers=self.deployment.kafka.address)
-            await admin.start()
             try:
+                await admin.start()
                 return await act(admin, self.deployment.namespace)
             finally:
                 await admin.close()
@@ -187,14 +187,13 @@ class Run:
     def victim(self):
         return self.draw.choice(self.deployment.workers or [self.deployment.server])
 
+    def wait_for_scores(self, count, when):
+        scored = f"SELECT uniqExact(agent_id, event_id) FROM score_rows WHERE {FLEET}"
+        until(lambda: time.sleep(0.3) or self.value(scored) >= count, f"every event to be scored {when}", self.timeout)
+
     def check(self):
         deployment, after = self.deployment, f"after {self.injected[-1]}"
-        scored = f"SELECT uniqExact(agent_id, event_id) FROM score_rows WHERE {FLEET}"
-        until(
-            lambda: time.sleep(0.3) or self.value(scored) >= self.sent,
-            f"every event to be scored {after}",
-            self.timeout,
-        )
+        self.wait_for_scores(self.sent, after)
         retrying(deployment.settle, "the stages")
         counted = f"SELECT [count(), uniqExact(agent_id, id)] FROM interactions WHERE {FLEET}"
         assert self.value(counted) == [self.sent, self.sent], after
@@ -243,12 +242,34 @@ def let_a_worker_join_and_one_leave(run):
         run.deployment.workers.pop(0).stop()
 
 
-def restart_the_broker(run):
-    kafka = run.deployment.kafka
+def restart_a_broker(run):
+    broker = run.draw.choice(run.deployment.kafka.brokers)
     with run.traffic():
-        kafka.process.kill()
-        kafka.process.start()
-        kafka.wait()
+        broker.process.kill()
+        broker.process.start()
+        broker.wait()
+    _wait_for_replicas(run)
+
+
+def lose_a_broker(run):
+    """Of three. It stays away until every event has been scored without it."""
+    broker = run.draw.choice(run.deployment.kafka.brokers)
+    with run.traffic():
+        broker.process.kill()
+    run.wait_for_scores(run.sent + len(run.in_hand), "with a broker away")
+    broker.process.start()
+    broker.wait()
+    _wait_for_replicas(run)
+
+
+def _wait_for_replicas(run):
+    """Two brokers that are behind at once would be another fault."""
+
+    async def in_sync(admin, namespace):
+        partitions = [each for topic in await admin.describe_topics() for each in topic["partitions"]]
+        return all(len(each["isr"]) == len(each["replicas"]) for each in partitions)
+
+    until(lambda: retrying(lambda: run.administer(in_sync), "Kafka"), "every replica to catch up", TIMEOUT)
 
 
 def lose_the_live_state(run):
@@ -424,7 +445,7 @@ ON_A_CLUSTER = [
     *ON_BOTH,
     kill_the_server,
     let_a_worker_join_and_one_leave,
-    restart_the_broker,
+    restart_a_broker,
     freeze_and_kill_clickhouse,
     kill_clickhouse,
     slow_clickhouse_down,
@@ -434,6 +455,7 @@ ON_A_CLUSTER = [
     recreate_a_topic,
     expire_records_unread,
 ]
+ON_THREE_BROKERS = [*ON_A_CLUSTER, lose_a_broker]
 
 
 def plan(faults, count, seed):

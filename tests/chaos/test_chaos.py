@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import subprocess
@@ -12,7 +13,7 @@ from tests.support.data import ROOT
 from tests.support.deployments import Deployment, healthy
 from tests.support.needs import missing
 from tests.support.processes import until
-from tests.support.services import ClickHouse, Redis
+from tests.support.services import ClickHouse, Redis, ThreeBrokers
 from tests.support.traffic import traffic
 
 pytestmark = pytest.mark.no_forks
@@ -56,6 +57,16 @@ def test_a_cluster_keeps_its_word_through_every_fault(breakable, events, expecte
     assert suite.freeze_and_kill_clickhouse in faults[-6:], "its scores must come after the agents' baselines"
     suite.Run(breakable, events, expected, SEED).through(faults)
     assert not [event for event in events[:50] if event["request"] in breakable.logs()]
+
+
+@pytest.mark.cluster
+def test_a_cluster_keeps_its_word_while_one_of_three_brokers_is_lost(redis, clickhouse, events, expected, tmp_path):
+    with (
+        contextlib.closing(ThreeBrokers(tmp_path)) as kafka,
+        Deployment(tmp_path, [kafka, redis, clickhouse]) as deployment,
+    ):
+        suite.Run(deployment, events[:800], expected, SEED).through([suite.lose_a_broker])
+    clickhouse.drop(deployment.namespace)
 
 
 def test_the_suite_fails_when_an_acknowledgement_comes_before_the_write(embedded, events, expected, tmp_path):

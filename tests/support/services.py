@@ -6,6 +6,7 @@ import secrets
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import httpx2
 import yaml
@@ -25,7 +26,7 @@ def program(name):
 
 
 class Kafka:
-    def __init__(self, folder, extra=None):
+    def __init__(self, folder, extra=None, *, wait=True):
         """`extra` changes the broker's properties."""
         if not list((SERVICES / "kafka").glob("kafka_*.jar")):
             missing("Kafka is not installed; `make services` fetches it")
@@ -44,10 +45,43 @@ class Kafka:
         formatting = ["kafka.tools.StorageTool", "format", "--cluster-id=a2VlbHdhdGNoLXRlc3RzMQ", "-c", config]
         subprocess.run([*java, *formatting], check=True, capture_output=True)
         self.process = Process([*java, "kafka.Kafka", config], folder / "kafka.log")
-        self.wait()
+        self.brokers = [self]
+        if wait:
+            self.wait()
 
     def wait(self):
         self.process.wait_for(lambda: listening(self.port))
+
+
+class ThreeBrokers:
+    """A Kafka that keeps three replicas of everything, and takes a write that two of them have."""
+
+    def __init__(self, folder):
+        controllers = {node: f"127.0.0.1:{free_port()}" for node in (1, 2, 3)}
+
+        def as_node(node, properties):
+            # Its replicas keep what a broker has not written through.
+            del properties["log.flush.interval.messages"]
+            return {
+                "node.id": node,
+                "listeners": f"{properties['advertised.listeners']},CONTROLLER://{controllers[node]}",
+                "controller.quorum.voters": ",".join(f"{n}@{address}" for n, address in controllers.items()),
+                "offsets.topic.replication.factor": 3,
+                "transaction.state.log.replication.factor": 3,
+                "transaction.state.log.min.isr": 2,
+            }
+
+        self.brokers = []
+        for node in controllers:
+            (folder / str(node)).mkdir()
+            self.brokers.append(Kafka(folder / str(node), partial(as_node, node), wait=False))
+        self.address = ",".join(broker.address for broker in self.brokers)
+        for broker in self.brokers:
+            broker.wait()
+
+    def close(self):
+        for broker in self.brokers:
+            broker.process.kill()
 
 
 class Redis:
