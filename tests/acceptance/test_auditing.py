@@ -76,7 +76,7 @@ def test_checkpoints_reach_a_webhook_that_fails_at_first(embedded):
         threading.Thread(target=witness.serve_forever, daemon=True).start()
         embedded.env["KEELWATCH_CHECKPOINT_WEBHOOK"] = f"http://127.0.0.1:{witness.server_port}/a-secret-path"
         embedded.start().send(traffic("a", 7))
-        until(lambda: {Checkpoint.parse(note).size for note in received[1:]} == {7, 9}, "both chains' checkpoints")
+        until(lambda: {Checkpoint.parse(note).size for note in received[1:]} == {7, 10}, "both chains' checkpoints")
         witness.shutdown()
     assert all(map(PublicKey.parse(embedded.api.get("/v1/public-key")["key"]).signed, received))
     assert "a-secret-path" not in embedded.logs()

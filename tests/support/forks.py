@@ -29,7 +29,8 @@ door.shutdown(socket.SHUT_WR)
 sys.exit(int(door.makefile().readlines()[1]))
 ' "$@"
 """
-_READ_AT_USE = ("KEELWATCH_", "OPENAI_", "ANTHROPIC_", "PYTEST_")
+_MAY_DIFFER = ("KEELWATCH_", "OPENAI_", "ANTHROPIC_", "PYTEST_", "KMP_")
+"""Variables that are read when they are used, or never. Importing threadpoolctl sets the last."""
 _LIBRARIES = ("aiokafka", "chdb", "clickhouse_connect", "openai", "pandas", "pyarrow", "redis", "tokenizers")
 
 
@@ -51,7 +52,7 @@ class ForkServer:
 
     def suits(self, env):
         """Python or a library may read any other variable as it loads."""
-        return all(name.startswith(_READ_AT_USE) for name, _ in env.items() ^ self._env.items())
+        return all(name.startswith(_MAY_DIFFER) for name, _ in env.items() ^ self._env.items())
 
     def close(self):
         if self._popen:

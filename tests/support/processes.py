@@ -1,5 +1,6 @@
 """Starting and stopping the processes that tests need. All listen on loopback."""
 
+import contextlib
 import os
 import signal
 import socket
@@ -20,7 +21,11 @@ def free_port():
     """It is left in TIME_WAIT, so that the system gives it to nobody else while its server starts."""
     with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
         listener.accept()[0].close()
-        return listener.getsockname()[1]
+        port = listener.getsockname()[1]
+        # Closing is not enough while another process, such as a starting child, holds it. macOS refuses this call.
+        with contextlib.suppress(OSError):
+            listener.shutdown(socket.SHUT_RDWR)
+        return port
 
 
 def listening(port):
