@@ -56,7 +56,7 @@ def from_the_alert_to_the_ledger(page, deployment):
     expect(page.locator(".chart .annotation-text")).to_have_text(["Change point", "Drift"])
 
     page.get_by_role("button", name="Quarantine").click()
-    page.get_by_label("Reason").fill("It is not the model that we approved.")
+    page.get_by_role("dialog").get_by_label("Reason").fill("It is not the model that we approved.")
     page.get_by_role("dialog").get_by_role("button", name="Quarantine").click()
     expect(page.get_by_role("status")).to_contain_text("The agent is quarantined")
     (status,) = deployment.api.post("/v1/status", [{"agent_id": "concierge"}])
@@ -126,7 +126,7 @@ def test_markup_shows_as_text_and_no_page_is_wider_than_a_phone(page, one_proces
     log_in(page, one_process.url, key)
     page.get_by_role("link", name="../a/b").first.click()
     page.get_by_role("button", name="Quarantine").click()
-    page.get_by_label("Reason").fill(MARKUP)
+    page.get_by_role("dialog").get_by_label("Reason").fill(MARKUP)
     page.get_by_role("dialog").get_by_role("button", name="Quarantine").click()
     expect(page.locator(".notice.bad")).to_contain_text(MARKUP)
     (incident,) = until(lambda: api.get("/v1/incidents", agent_id=ODD_NAME))
