@@ -22,7 +22,7 @@ def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
         listener.accept()[0].close()
         port = listener.getsockname()[1]
-        # Closing is not enough while another process, such as a starting child, holds it. macOS refuses this call.
+        # Closing is not enough while a starting child or a polling thread holds it. macOS refuses this call.
         with contextlib.suppress(OSError):
             listener.shutdown(socket.SHUT_RDWR)
         return port
