@@ -152,7 +152,8 @@ def test_any_server_gives_the_lag_and_the_timings_of_the_stages(deployment):
         until(lambda: scrape(deployment.api)["stage_lag_seconds score"] > 1)
         waited = time.monotonic() - waited
         deployment.api.post("/v1/events", [{**EVENT, "id": "newer", "agent_id": "b"}])
-        found = until(lambda: (now := scrape(deployment.api))["stage_lag_messages seal"] == 2 and now)
+        # Two events, and the finding that ties the new agent to its key.
+        found = until(lambda: (now := scrape(deployment.api))["stage_lag_messages seal"] == 3 and now)
         assert found["stage_lag_seconds seal"] >= waited and found["event_delay_seconds_count score"] == 3
 
 
