@@ -44,10 +44,11 @@ def failed_run(name):
 
 
 def for_intake(_pipeline):
-    values = [json.dumps({"agent_id": "app", "request": "Hi", "response": "Hello"}).encode(), b"not JSON"]
+    event = {"agent_id": "app", "parent_id": "its-parent", "request": "Hi", "response": "Hello"}
+    values = [json.dumps(event).encode(), b"not JSON"]
     arrived = datetime.now(UTC) - timedelta(seconds=1)
     messages = [Message("in.default", "in.default/e/0", n * SLOTS, arrived, value) for n, value in enumerate(values)]
-    return messages, {"interaction", "rejection"}
+    return messages, {"interaction", "rejection", "agent_key_change"}
 
 
 def for_seal(pipeline):

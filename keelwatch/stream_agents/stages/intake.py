@@ -30,7 +30,7 @@ from keelwatch.stream_agents.calls.matcher import CallMatcher
 from keelwatch.stream_agents.ports.log import SLOTS, Message
 from keelwatch.stream_agents.stage import BatchResult, Stage
 from keelwatch.stream_agents.state.agent_keys import AgentKeyStore, refusal
-from keelwatch.stream_agents.state.api_keys import KAFKA, Caller
+from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 from keelwatch.stream_agents.state.probe_ties import ProbeTies
 from keelwatch.stream_agents.state.probe_traffic import ProbeTraffic
@@ -170,14 +170,16 @@ class Intake(Stage):
             (record,), call = self._read([submission], tenant, "kafka", "live", received)
             taken.append(record)
             calls[tenant] += call
-        if self._agent_keys:
-            unapproved(self._agent_keys, {n: (KAFKA, e) for n, e in enumerate(taken) if isinstance(e, Interaction)})
+        in_production = [each for each in taken if isinstance(each, Interaction) and not each.environment]
+        keys = self._agent_keys
+        claims = keys.claims_of_topic(in_production) if keys else []
         for of_a_tenant in calls.values():
             self._match(of_a_tenant)
         for message, record in zip(batch, taken, strict=True):
             runs[record.agent][message.chain].append(record)
         merged = (heapq.merge(*chains.values(), key=lambda record: record.time) for chains in runs.values())
-        return BatchResult([record for records in merged for record in records])
+        events = [record for records in merged for record in records]
+        return BatchResult([*claims, *events], lambda: not keys or keys.note(claims))
 
     def _accept(
         self, submission: Submission, tenant: str, source: str, purpose: Purpose, now: datetime

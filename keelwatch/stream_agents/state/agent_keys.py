@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, Field
 
 from keelwatch.errors import UnavailableError
-from keelwatch.records.base import Agent, Record, derive_id
+from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.decisions import MONITOR, Enrolment
 from keelwatch.records.findings import Alert
 from keelwatch.records.upkeep import AgentKeyChange
@@ -18,7 +18,7 @@ from keelwatch.stream_agents.ports.log import Log
 from keelwatch.stream_agents.ports.state import ABSENT, Collection, DocumentChange, State, Stored
 from keelwatch.stream_agents.state import detectors
 from keelwatch.stream_agents.state.agents import AgentStatus
-from keelwatch.stream_agents.state.api_keys import ApiKeys, Caller
+from keelwatch.stream_agents.state.api_keys import KAFKA, ApiKeys, Caller
 
 COLLECTION = "agent_keys"
 
@@ -120,6 +120,38 @@ class AgentKeyStore:
 
         self._change([*acting.union(parents)], decide)
         return standings
+
+    def claims_of_topic(self, events: Sequence[Interaction]) -> list[Record]:
+        """What `admit` would seal for these events from a public topic. It changes nothing, and can be repeated."""
+        firsts = {event.agent: event for event in reversed(events)}
+        children = {Agent(event.tenant, event.parent_id): event for event in reversed(events) if event.parent_id}
+        found = self._all.get_many(agent.key for agent in children | firsts)
+        known = {agent: found.get(agent.key) or AgentKeys() for agent in children | firsts}
+        unclaimed = {agent: keys for agent, keys in known.items() if not keys.is_claimed}
+        old = self._with_a_past(unclaimed) if unclaimed else set()
+        records: list[Record] = []
+        for agent, keys in unclaimed.items():
+            cause = firsts.get(agent) or children[agent]
+            made = partial(AgentKeyChange.caused_by, cause, time=cause.received, app=KAFKA.app)
+            if agent in firsts:
+                until = cause.received + UPGRADE_LASTS if agent in old else None
+                records.append(claim := made(change="allowed", old_keys_until=until))
+                if undone := _after(keys, [claim]).overdue_enrolment(agent):
+                    same = {"id": Enrolment.id_for(cause), "time": claim.time, "received": claim.received}
+                    records.append(undone.model_copy(update=same))
+            elif not keys.named:
+                records.append(made(variant="parent", agent_id=agent.id, change="named"))
+        return records
+
+    def note(self, records: Iterable[Record]) -> bool:
+        """Saves what `claims_of_topic` gave, once it is in the log."""
+
+        def taken(record: Record, keys: AgentKeys | None) -> AgentKeys:
+            return _after(keys or AgentKeys(), [record])
+
+        for record in records:
+            self._all.update(record.agent.key, partial(taken, record))
+        return True
 
     def decide(self, agent: Agent, app: str, *, allowed: bool, operator: str, reason: str) -> Alert | None:
         """Returns the alert that ends the app's incident, if it has one, for the caller to give."""
