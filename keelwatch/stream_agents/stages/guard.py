@@ -100,8 +100,7 @@ class GuardStage(Stage):
         status.applied = [*status.applied, record.id][-_REMEMBERED_FINDINGS:]
         match record:
             case Quarantine() | Reset() | EndorsementStep() if _is_overtaken(record, status):
-                status.stale = [*(each for each in status.stale if each in status.applied), record.id]
-                yield StaleAction.of(record, record.operator)
+                yield _refuse(record, status)
             case Judgement():
                 status.setbacks += 1
             case ProbeReport():
@@ -110,8 +109,7 @@ class GuardStage(Stage):
                 status.setbacks += 1
                 status.hold, status.retired = hold_after(record, status.hold), None
             case Retirement() if why_not_retired(status):
-                status.stale = [*(each for each in status.stale if each in status.applied), record.id]
-                yield StaleAction.of(record, record.operator)
+                yield _refuse(record, status)
             case Retirement():
                 status.retired = ActiveRetirement(**record.model_dump(include=set(ActiveRetirement.model_fields)))
                 status.had_events |= record.had_events
@@ -250,6 +248,12 @@ def _is_overtaken(action: Quarantine | Reset | EndorsementStep, status: AgentSta
     before = status.endorsements.get(action.endorsement["id"])
     now = before and (before.decision, displaced_id(before, status.endorsements.values()))
     return now != (action.follows, action.seen)
+
+
+def _refuse(action: Quarantine | Reset | EndorsementStep | Retirement, status: AgentStatus) -> StaleAction:
+    """Notes that the action did nothing, for the server that waits for it."""
+    status.stale = [*(each for each in status.stale if each in status.applied), action.id]
+    return StaleAction.of(action, action.operator)
 
 
 def _take_step(step: EndorsementStep, status: AgentStatus) -> None:
