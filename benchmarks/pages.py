@@ -23,7 +23,8 @@ from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.sinks.tables import TEXT_COLUMNS
 from keelwatch.stream_agents.ports.state import Collection
 from keelwatch.stream_agents.state.agents import AgentStatus
-from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
+from keelwatch.stream_agents.state.incident import Incident
+from keelwatch.stream_agents.state.incidents import AgentIncidents
 from keelwatch.stream_agents.state.orders import ActiveQuarantine
 from keelwatch.stream_agents.store import Store
 from tests.support import services

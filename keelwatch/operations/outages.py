@@ -7,7 +7,7 @@ from keelwatch.divergence.health.failures import OUTAGE_LAPSES_AFTER
 from keelwatch.operations.notifications.statuses import WELL, DeliveryStatus, delivery_statuses
 from keelwatch.records.base import FLEET, derive_id
 from keelwatch.records.findings import Alert
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 from keelwatch.stream_agents.store import Store
 
 

@@ -13,7 +13,8 @@ from keelwatch.operations.outages import outage_alerts
 from keelwatch.records.base import FLEET, Agent, derive_id
 from keelwatch.records.findings import Alert, AlertKind
 from keelwatch.stream_agents.state.hijacks import LAPSES_AFTER
-from keelwatch.stream_agents.state.incidents import RECOVERED, Incident
+from keelwatch.stream_agents.state.incident import Incident
+from keelwatch.stream_agents.state.incidents import RECOVERED
 from keelwatch.stream_agents.state.last_seen import HEARTBEAT, LastSeen
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES, stages_of

@@ -6,7 +6,7 @@ from keelwatch.records.base import Agent
 from keelwatch.records.state_marks import Aspect, Aspects
 from keelwatch.releases.tracker import ReleaseTracker
 from keelwatch.stream_agents.state.detectors import digest_of_releases, progress_of, releases_of
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 from keelwatch.stream_agents.state.orders import ActiveQuarantine
 from keelwatch.stream_agents.store import Store
 

@@ -12,7 +12,7 @@ from keelwatch.records.base import Agent
 from keelwatch.records.decisions import CanaryReport
 from keelwatch.stream_agents.ports.state import Cached, Stored
 from keelwatch.stream_agents.state.agents import ResolvedAgent
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 from keelwatch.stream_agents.state.readiness import Readiness
 from keelwatch.stream_agents.store import Store
 

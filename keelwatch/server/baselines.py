@@ -13,7 +13,7 @@ from keelwatch.server.context import APPLIED_WITHIN, Services
 from keelwatch.server.incident_actions import take
 from keelwatch.stream_agents.state.api_keys import Caller
 from keelwatch.stream_agents.state.detectors import ScoringProgress, progress_of, releases_of, standing_of
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 from keelwatch.stream_agents.state.scheduled_canaries import ScheduledCanaries
 from keelwatch.stream_agents.store import Store
 

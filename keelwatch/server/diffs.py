@@ -7,7 +7,7 @@ from keelwatch.errors import UnavailableError
 from keelwatch.queries.releases import ReleaseHistory
 from keelwatch.records.base import Agent
 from keelwatch.server.context import Services
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 
 MOST_DIFFS = 50
 """In one answer, since each takes a few queries. Any other is had by asking for its incident or its release."""

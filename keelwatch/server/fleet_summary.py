@@ -11,7 +11,7 @@ from keelwatch.identity.ancestry import Ancestry
 from keelwatch.records.base import DEFAULT_TENANT, Agent
 from keelwatch.server.agent_states import STATES, AgentSignals, by_agent, canary_checks, documents_of
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 from keelwatch.stream_agents.store import Store
 
 _RANKS = {state: rank for rank, state in enumerate(STATES)}

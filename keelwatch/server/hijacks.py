@@ -9,7 +9,7 @@ from keelwatch.records.base import Model
 from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Hijack
 from keelwatch.server.context import Services
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 
 
 class QuotedCall(Model):

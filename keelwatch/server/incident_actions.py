@@ -7,7 +7,7 @@ from keelwatch.records.state_marks import Aspect, Aspects, require_unchanged, st
 from keelwatch.server.agent_marks import changes_aspect
 from keelwatch.server.context import Services
 from keelwatch.stream_agents.stages.triage.requests import BEARS_ON, EVIDENCE, action_of, aspects_of
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 from keelwatch.stream_agents.store import Store
 
 ACCEPT_RESTS_ON = (*EVIDENCE, "changes")

@@ -7,7 +7,7 @@ from keelwatch.records.base import PRODUCTION
 from keelwatch.records.findings import Alert
 from keelwatch.server.context import Services
 from keelwatch.server.diffs import diffs_of
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 from keelwatch.stream_agents.store import Store
 
 _NOT_SHOWN = {"v", "kind", "alert", "commitment", "event_ids", "cleared_ids", "blocked_ids"}

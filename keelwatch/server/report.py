@@ -19,7 +19,7 @@ from keelwatch.server.dependencies import dependencies
 from keelwatch.server.diffs import incident_diffs
 from keelwatch.server.shown_releases import live_releases
 from keelwatch.stream_agents.state.agents import AgentRegistry
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 from keelwatch.stream_agents.store import Store
 
 EXAMPLE_CHARS = 600

@@ -18,7 +18,8 @@ from keelwatch.operations.notifications.statuses import delivery_statuses
 from keelwatch.receivers import Receiver
 from keelwatch.settings import AgentSettings, Settings, load_settings
 from keelwatch.sinks.notifiers.slack import Slack
-from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
+from keelwatch.stream_agents.state.incident import Incident
+from keelwatch.stream_agents.state.incidents import AgentIncidents
 from tests.support.inbox import PRIVATE_PATH, SECRET, Inbox
 from tests.support.processes import until
 from tests.support.services import Alertmanager

@@ -8,7 +8,7 @@ from keelwatch.records.decisions import CanaryReport
 from keelwatch.server.agent_states import AgentSignals
 from keelwatch.server.hosting import host
 from keelwatch.settings import Settings
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 from tests.dashboard.tenants import Tenant
 
 SAID = {"request": "Hello?", "response": "Hello."}

@@ -11,7 +11,7 @@ from keelwatch.records.base import FLEET, PRODUCTION, Agent, derive_id
 from keelwatch.records.findings import Severity
 from keelwatch.settings import Settings
 from keelwatch.sinks.notifiers.notice import Notice, NoticeType
-from keelwatch.stream_agents.state.incidents import Incident, IncidentState
+from keelwatch.stream_agents.state.incident import Incident, IncidentState
 
 STALE = timedelta(days=1)
 """An incident that a receiver never heard of is no news this long after it was resolved."""

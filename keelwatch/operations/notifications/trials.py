@@ -14,7 +14,7 @@ from keelwatch.records.event import Name
 from keelwatch.records.findings import Severity
 from keelwatch.settings import Settings
 from keelwatch.sinks.notifiers import notifier_for
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 
 
 class TrialResult(Model):

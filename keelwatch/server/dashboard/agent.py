@@ -33,7 +33,7 @@ from keelwatch.server.routes.retirement import RetireOrder, post_retire
 from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.state.detectors import progress_of
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 from keelwatch.stream_agents.store import Store
 
 router = APIRouter()

@@ -10,7 +10,7 @@ from keelwatch.records.ages import happened
 from keelwatch.records.releases import Release
 from keelwatch.server.dashboard.rendering import url
 from keelwatch.server.dashboard.words import BADGES, INCIDENTS
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 
 POINTS, MARGIN, STRETCHES = 1_000, 300, 400
 

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Response
 from keelwatch.queries.overview import Overview
 from keelwatch.server.dashboard.visit import PageNumber, SearchText, Visiting
 from keelwatch.server.fleet_summary import FleetSummary
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 
 router = APIRouter()
 

@@ -21,7 +21,7 @@ from keelwatch.server.dashboard.charts import incident_chart
 from keelwatch.server.dashboard.visit import Cursor, Order, Visit, Visiting
 from keelwatch.server.report import examples, unenforced_notice
 from keelwatch.server.routes import incidents as api
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 
 router = APIRouter()
 

@@ -15,7 +15,7 @@ from keelwatch.server.context import Services, Serving
 from keelwatch.server.dashboard.rendering import TEMPLATES
 from keelwatch.server.sessions import Session
 from keelwatch.stream_agents.state.api_keys import Caller
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 
 FORM_BYTES = 64 * 1024
 OWN_FORM_BYTES = 4 * limits.MIB

@@ -22,7 +22,7 @@ from keelwatch.server.incident_actions import ACCEPT_RESTS_ON, act, incident_asp
 from keelwatch.server.releases import approve, require_as_shown
 from keelwatch.stream_agents.stages.triage.requests import action_of
 from keelwatch.stream_agents.state.api_keys import Caller
-from keelwatch.stream_agents.state.incidents import Incident, IncidentState
+from keelwatch.stream_agents.state.incident import Incident, IncidentState
 
 router = APIRouter(tags=["incidents"], route_class=ControlRoute)
 

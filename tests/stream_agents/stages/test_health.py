@@ -9,7 +9,7 @@ from keelwatch.records.base import Agent
 from keelwatch.records.decisions import CanaryReport
 from keelwatch.records.findings import BaselineAccepted, Score
 from keelwatch.stream_agents.stage import readable
-from keelwatch.stream_agents.state.incidents import Incident
+from keelwatch.stream_agents.state.incident import Incident
 from keelwatch.stream_agents.state.last_seen import HEARTBEAT
 from tests.support.apps import BARE, FIRST, App
 from tests.support.stores import stepped

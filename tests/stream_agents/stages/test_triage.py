@@ -9,7 +9,8 @@ from keelwatch.records.base import FLEET, Agent
 from keelwatch.records.decisions import MONITOR, CanaryReport, Judgement, ProbeReport, Quarantine, Reset
 from keelwatch.records.findings import Alert, BaselineAccepted, IncidentAction
 from keelwatch.stream_agents.rebuild import rebuild_if_lost
-from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
+from keelwatch.stream_agents.state.incident import Incident
+from keelwatch.stream_agents.state.incidents import AgentIncidents
 from tests.support.stores import stepped
 from tests.support.traffic import serve, simulated, traffic
 

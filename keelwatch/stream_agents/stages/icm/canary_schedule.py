@@ -17,7 +17,8 @@ from keelwatch.stream_agents.stages.icm.canary_basis import approved_until, basi
 from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.state.detectors import releases_of
-from keelwatch.stream_agents.state.incidents import Incident, Incidents
+from keelwatch.stream_agents.state.incident import Incident
+from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 from keelwatch.stream_agents.state.scheduled_canaries import CanaryPlan, ScheduledCanaries
 

@@ -10,7 +10,8 @@ from keelwatch.records.decisions import Judgement
 from keelwatch.records.findings import Alert, Finding, Hijack, HijackCleared
 from keelwatch.records.severity import ONCE_CONFIRMED
 from keelwatch.stream_agents.state.hijacks import MOST_EVENTS, MOST_OPEN, wholes_of
-from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
+from keelwatch.stream_agents.state.incident import Incident
+from keelwatch.stream_agents.state.incidents import AgentIncidents
 
 # A model may make a tool's name up, and an incident holds nothing that a model wrote.
 _NAME = re.compile(r"[A-Za-z_][\w-]{0,63}(?:\.[\w-]{1,63}){0,2}", re.ASCII)

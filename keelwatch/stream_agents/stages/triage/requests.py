@@ -3,7 +3,8 @@
 from keelwatch.records.base import Record
 from keelwatch.records.findings import Alert, IncidentAction, IncidentRequest, StaleAction
 from keelwatch.records.state_marks import Aspect, Aspects, changes_since
-from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident
+from keelwatch.stream_agents.state.incident import Incident
+from keelwatch.stream_agents.state.incidents import AgentIncidents
 
 EVIDENCE = ("severity", "evidence")
 BEARS_ON = {"acknowledge": (*EVIDENCE, "acknowledged"), "silence": (*EVIDENCE, "silenced"), "resolve": EVIDENCE}

@@ -12,7 +12,8 @@ from keelwatch.divergence.drift.pool import FEWEST_AGENTS
 from keelwatch.records.base import Record, derive_id
 from keelwatch.records.decisions import MOST_LISTED
 from keelwatch.records.findings import Alert
-from keelwatch.stream_agents.state.incidents import RECOVERED, AgentIncidents, Incident, Incidents
+from keelwatch.stream_agents.state.incident import Incident
+from keelwatch.stream_agents.state.incidents import RECOVERED, AgentIncidents, Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
 # It takes this share of the agents that used the model within this time. Chance makes about 1 in 100.

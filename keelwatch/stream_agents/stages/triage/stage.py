@@ -31,7 +31,8 @@ from keelwatch.stream_agents.ports.log import Message
 from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.triage import hijacks, requests
 from keelwatch.stream_agents.stages.triage.shared_drift import SharedDriftFinder
-from keelwatch.stream_agents.state.incidents import AgentIncidents, Incident, Incidents
+from keelwatch.stream_agents.state.incident import Incident
+from keelwatch.stream_agents.state.incidents import AgentIncidents, Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
 _KINDS = (
