@@ -1,37 +1,26 @@
 """Users' text is nowhere but in the tables: not in a server's logs, nor in a file that a crash would leave."""
 
-import contextlib
 import subprocess
 import sys
 import tempfile
 from xml.etree import ElementTree
 
-import chdb
 import pytest
 
 from keelwatch.drafts import drafted
 from keelwatch.queries.user_sql import run_query
-from keelwatch.sinks.clickhouse.connection import ClickHouse
 from keelwatch.stream_agents.store import SCRATCH
 from tests.support.data import ROOT
+from tests.support.query_logs import LOGS, logging_engine
 from tests.support.services import COMPOSE
 from tests.support.stores import stepped
 from tests.support.traffic import traffic
 
 MARK = "Zelda Quixote"
-LOGS = ("query_log", "query_thread_log", "query_views_log", "processors_profile_log", "text_log")
 
 
 def test_no_value_of_ours_reaches_the_query_logs(tmp_path):
-    tables = "".join(f"<{name}><database>system</database><table>{name}</table></{name}>" for name in LOGS)
-    logger = f"<logger><level>trace</level><log>{tmp_path}/log</log></logger>"
-    (config := tmp_path / "config.xml").write_text(f"<clickhouse>{logger}{tables}</clickhouse>")
-    with (
-        contextlib.closing(
-            chdb.connect(f"{tmp_path}/engine?config-file={config}&memory_worker_period_ms=1000")
-        ) as other,
-        contextlib.closing(ClickHouse(tmp_path / "engine", "keelwatch")) as clickhouse,
-    ):
+    with logging_engine(tmp_path) as (other, clickhouse):
         clickhouse.command("CREATE TABLE t (user String, rest String) ENGINE = MergeTree ORDER BY rest")
         clickhouse.insert("t", ["user"], [(MARK,)])
         assert clickhouse.rows("SELECT count() FROM t WHERE user = {user:String}", user=MARK) == [(1,)]
