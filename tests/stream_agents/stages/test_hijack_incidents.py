@@ -12,7 +12,8 @@ from keelwatch.records.findings import Hijack, IncidentAction
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.stages.triage.stage import TriageStage
 from keelwatch.stream_agents.state.hijacks import MOST_OPEN, MOST_RESOLVED
-from keelwatch.stream_agents.state.incidents import AgentIncidents, _grouped
+from keelwatch.stream_agents.state.incident_groups import grouped
+from keelwatch.stream_agents.state.incidents import AgentIncidents
 
 BOT, NOW = Agent("default", "bot"), datetime.now(UTC)
 
@@ -34,7 +35,7 @@ class Triage:
 
     @property
     def incidents(self):
-        return _grouped([*self.known.incidents.values()])
+        return grouped([*self.known.incidents.values()])
 
     def states(self):
         return [(each.kind, each.severity, each.state(NOW)) for each in self.incidents]
