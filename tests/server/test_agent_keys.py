@@ -92,6 +92,32 @@ def test_another_key_is_an_unapproved_change_and_counts_for_nothing_until_it_is_
     assert len(incidents_of(served, "payments")) == 1
 
 
+def test_a_key_that_nobody_has_decided_on_cannot_be_forgotten_and_pages_once_it_is_the_only_one(served, app):
+    def severities_after_an_event():
+        new.post("/v1/events", [said("rotated")])
+        return [each["severity"] for each in incidents_of(served, "rotated")]
+
+    old, new = app("rotated-1"), app("rotated-2")
+    old.post("/v1/events", [said("rotated")])
+    assert severities_after_an_event() == ["warning"]
+    for is_marked in (False, True):
+        (incident,) = incidents_of(served, "rotated")
+        served.api.post(f"/v1/incidents/{incident['id']}/resolve", {"seen": incident["mark"] if is_marked else None})
+        assert incidents_of(served, "rotated") == []
+        if is_marked:
+            served.api.post("/v1/rebuild")
+        assert severities_after_an_event() == ["warning"]
+
+    served.api.delete("/v1/keys", name="rotated-1")
+    assert severities_after_an_event() == severities_after_an_event() == ["critical"]
+    assert served.api.get("/v1/report", agent_id="rotated")["agents"][0]["state"] == "unapproved"
+    of_agent = "WHERE agent_id = 'rotated' AND state"
+    assert served.sql(f"SELECT severity FROM incidents {of_agent} = 'open'") == [{"severity": "critical"}]
+    assert len(served.sql(f"SELECT * FROM alerts {of_agent} = 'confirmed'")) == 1
+    served.api.post("/v1/agent-keys", {"agent_id": "rotated", "key": "rotated-2", "allowed": False})
+    assert severities_after_an_event() == []
+
+
 def test_otlp_is_held_to_the_same_keys_also_when_a_call_waits_for_its_parent_span(served, app):
     def export(api, agent_id):
         trace, now = secrets.token_hex(16), 1_700_000_000 * 10**9

@@ -136,6 +136,8 @@ def post_resolve(incident_id: str, caller: Operator, services: Serving, body: Se
     is_whole = (incident.kind, incident.severity) == ("hijacked", "critical")
     parts = services.store.incidents.open_parts(incident) if is_whole else []
     shown = _act(services, caller, incident, seen, action="resolve")
+    if incident.app:
+        services.store.agent_keys.note([incident.resolving(f"{caller.name} resolved it", caller.name)])
     for part in parts:
         take(services.store, part.resolving(f"{caller.name} resolved the incident that it is part of", caller.name))
     return shown
@@ -180,7 +182,7 @@ def post_accept(
 
 
 def ends_when(incident: Incident) -> str | None:
-    """None if a person may resolve it. To resolve that of a key leaves the key unapproved."""
+    """None if a person may resolve it. That of a key opens again if the key goes on, unless it is denied."""
     return None if incident.app else ENDS_BY_ITSELF.get(incident.kind)
 
 

@@ -40,6 +40,8 @@ class AgentKeys(Stored):
     denied: list[str] = Field(default_factory=list)
     incidents: dict[str, str] = Field(default_factory=dict)
     """Of each app that has tried without an approval. It gets one, however often it tries."""
+    confirmed: list[str] = Field(default_factory=list)
+    """Those of these incidents that are critical."""
     old_keys_until: AwareDatetime | None = None
     named: tuple[str, AwareDatetime] | None = None
     """The app that first named it as a parent, and when, while it has no key."""
@@ -61,6 +63,14 @@ class AgentKeys(Stored):
                     self.incidents.pop(record.app, None)
             case Alert(state="opened", app=str(app)):
                 self.incidents[app] = record.incident
+            case Alert(state="confirmed"):
+                self.confirmed = [
+                    *(each for each in self.confirmed if each in self.incidents.values()),
+                    record.incident,
+                ]
+            case Alert(state="resolved", app=str(app)) if app not in self.denied:
+                # Nobody has decided on the key, so it opens another if it goes on.
+                self.incidents = {name: each for name, each in self.incidents.items() if each != record.incident}
             case Enrolment(app=str(app)):
                 self.declared_by, self.declarations[app] = app, record.declared
             case Enrolment():
@@ -111,8 +121,8 @@ class AgentKeyStore:
                     yield AgentKeyChange.now(agent, app=caller.app, change="named")
                 return
             standings[agent] = standing = _standing(caller, agent, keys, owners, old)
-            if standing == "unapproved" and caller.app not in keys.incidents:
-                yield _unapproved(agent, caller)
+            if standing == "unapproved":
+                yield from _alerts(agent, caller, keys, owners)
             # Whoever may operate needs no approval, and is noted only so that no other key comes first.
             is_noted = caller.app in keys.apps or (keys.is_claimed and caller.may("operate"))
             if standing == "approved" and not is_noted:
@@ -144,7 +154,7 @@ class AgentKeyStore:
         return records
 
     def note(self, records: Iterable[Record]) -> bool:
-        """Saves what `claims_of_topic` gave, once it is in the log."""
+        """Saves records that are in the log already, such as those that `claims_of_topic` gave."""
 
         def taken(record: Record, keys: AgentKeys | None) -> AgentKeys:
             return _after(keys or AgentKeys(), [record])
@@ -243,14 +253,21 @@ def _allowing(agent: Agent, keys: AgentKeys, old: Callable[[], set[Agent]], **fi
     return AgentKeyChange.now(agent, change="allowed", old_keys_until=until, **fields)
 
 
-def _unapproved(agent: Agent, caller: Caller) -> Alert:
-    incident = secrets.token_hex(16)
-    summary = (
-        f"the key {caller.name} acts for the agent, which was not approved with it. "
-        "Its events are sealed and not scored, and it answers no probes"
-    )
-    about = {"alert": "unapproved_change", "state": "opened", "incident": incident, "app": caller.app}
-    return Alert.now(agent, id=derive_id(incident, "opened"), summary=summary, **about)
+def _alerts(agent: Agent, caller: Caller, keys: AgentKeys, owners: Callable[[], list[Caller]]) -> Iterator[Alert]:
+    """An unapproved key is a warning. It is critical once the agent has no other, since nothing is watched then."""
+    incident = keys.incidents.get(caller.app) or secrets.token_hex(16)
+    alert = partial(Alert.now, agent, alert="unapproved_change", incident=incident, app=caller.app)
+    if caller.app not in keys.incidents:
+        summary = (
+            f"the key {caller.name} acts for the agent, which was not approved with it. "
+            "Its events are sealed and not scored, and it answers no probes"
+        )
+        yield alert(id=derive_id(incident, "opened"), state="opened", summary=summary)
+    if keys.is_claimed and caller.app not in keys.denied and incident not in keys.confirmed:
+        own = [each for each in owners() if each.tenant == agent.tenant]
+        if {*keys.apps} <= {each.app for each in own} - {each.app for each in own if not each.revoked}:
+            summary = "no key that the agent was approved with is left, so none of its events is scored"
+            yield alert(id=derive_id(incident, "confirmed"), state="confirmed", summary=summary)
 
 
 def _after(keys: AgentKeys, records: Iterable[Record]) -> AgentKeys:

@@ -144,7 +144,9 @@ class Incident(Model):
 
     def is_confirmed_by(self, evidence: Record) -> bool:
         """Whether this makes it more urgent. History confirms only itself, and the present brings it up to date."""
-        if self.environment or evidence.environment or self.is_of_usage or self.app:
+        if self.environment or evidence.environment or self.is_of_usage:
+            return False
+        if self.app and not (isinstance(evidence, Alert) and evidence.app == self.app):
             return False
         if is_history(evidence.time, evidence.received):
             return self.from_history and self.severity != ONCE_CONFIRMED
@@ -182,5 +184,5 @@ class Incident(Model):
 
     def resolving(self, why: str, operator: str | None = None) -> Alert:
         fields = {"alert": self.kind, "incident": self.id, "summary": why, "operator": operator, "model": self.model}
-        fields |= {"environment": self.environment, "release": self.release}
+        fields |= {"environment": self.environment, "release": self.release, "app": self.app}
         return Alert.now(self.agent, id=derive_id(self.id, "resolved"), state="resolved", **fields)
