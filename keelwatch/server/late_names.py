@@ -8,7 +8,7 @@ import copy
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from keelwatch import limits
@@ -198,13 +198,7 @@ class LateNames:
         for (name, trace), held in zip(traces.items(), self._traces.held(list(traces)), strict=True):
             places = {event_id: n for n, event_id in enumerate(trace.calls)}
             due = sorted(held.keys() - trace.waiting().keys(), key=lambda event_id: places.get(event_id, -1))
-            submissions = [
-                Submission(
-                    held[i].place, self._named(held[i].content, trace.calls.get(i)), caller=held[i].caller, **more
-                )
-                for i in due
-                for more in [held[i].model_dump(include={"tool_digests", "tracer"})]
-            ]
+            submissions = [self._submission(held[i], trace.calls.get(i)) for i in due]
             if submissions:
                 by_tenant[name.partition("/")[0]] += submissions
                 stored[name] = due
@@ -214,6 +208,16 @@ class LateNames:
         if any(self._is_erased(i, traces[name].calls.get(i)) for name, ids in stored.items() for i in ids):
             # Its erasure is over, and the state's files still have the text.
             self._state.scrub()
+
+    def _submission(self, held: HeldEvent, call: TracedCall | None) -> Submission:
+        return Submission(
+            held.place,
+            self._named(held.content, call),
+            tool_digests=held.tool_digests,
+            tracer=held.tracer,
+            caller=held.caller,
+            arrived=datetime.fromtimestamp(call.arrived, UTC) if call else None,
+        )
 
     def _named(self, content: Json, call: TracedCall | None) -> Json:
         if not (call and call.names):

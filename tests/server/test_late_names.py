@@ -3,12 +3,15 @@
 import itertools
 import json
 import random
+import time
+from datetime import UTC, datetime
 
 import pytest
 
+from keelwatch.divergence.canaries import CANARIES
 from keelwatch.producers.otlp import CallReader, read_export, waiting
 from keelwatch.producers.otlp.waiting import LONGEST_SECONDS, ON_TRUST, QUIET_AFTER_A_GAIN, QUIET_SECONDS
-from keelwatch.records.base import Interaction
+from keelwatch.records.base import Agent, Interaction
 from keelwatch.server import late_names
 from keelwatch.server.late_names import LateNames
 from keelwatch.stream_agents.pipeline import make_intake
@@ -87,6 +90,17 @@ def test_a_run_with_a_tool_of_minutes_is_all_its_agents(servers):
         ((), "ann"),
     ]
     assert "Hello" not in servers.held()
+
+
+def test_a_probes_call_is_still_a_probe_after_the_longest_wait_for_its_parent(servers):
+    servers.now = time.time() - LONGEST_SECONDS
+    asked = datetime.fromtimestamp(servers.now, UTC)
+    servers.store.probes.remember(Agent(servers.tenant, "refunds"), last_asked=asked)
+    named = {"gen_ai.agent.name": "refunds"}
+    calls = [span(n, chat(text) | named, parent=9) for n, text in ((2, CANARIES[0]), (3, "Where is my order?"))]
+    assert servers.send(*calls) == []
+    servers.wait(LONGEST_SECONDS)
+    assert [each.purpose for each in servers.records] == ["probe", "live"]
 
 
 def test_in_any_order_and_with_resends_each_call_has_one_identity(store):

@@ -64,6 +64,8 @@ class Submission(NamedTuple):
     """The instrumentation that made its span. Two of them may report one call."""
     caller: Caller | None = None
     """Whose key it came with."""
+    arrived: datetime | None = None
+    """When it reached Keelwatch, if it has waited since."""
 
 
 class _Earlier(NamedTuple):
@@ -124,7 +126,8 @@ class Intake(Stage):
                 continue
             record, calls[len(records)] = call.event, call
             # These ask the store, and its outage is no fault of the event.
-            if record.purpose != "probe" and self._probe_traffic.includes(record.agent, record.text, now):
+            arrived = submission.arrived or now
+            if record.purpose != "probe" and self._probe_traffic.includes(record.agent, record.text, arrived):
                 record.purpose = "probe"
             if first:
                 earlier[len(records)] = first
