@@ -1,6 +1,7 @@
 """Settings, from keelwatch.toml and KEELWATCH_* variables. docs/settings.md describes each."""
 
 import os
+import re
 import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -20,6 +21,12 @@ from keelwatch.sso_settings import SsoSettings
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+_NOT_PRODUCTION = {
+    *("pre", "non", "not", "dev", "development", "local", "test", "testing", "ci", "qa", "uat", "stage", "staging"),
+    *("stg", "pr", "preview", "sandbox", "demo", "shadow", "mirror", "copy", "like"),
+}
+"""With one of these words, a name such as `pre-prod` is production's only if a pattern matches all of it."""
 
 
 class Section(BaseModel):
@@ -175,8 +182,8 @@ class Settings(Section):
     """Keelwatch stops no agent by itself, and says when it would have."""
     require_approval: bool = False
     """Only an operator can approve a release. Any other is critical, and wrapped clients refuse its tools."""
-    production: tuple[str, ...] = ("prod", "prod[-_]*", "production[-_]*", "prd", "live", "default")
-    """Patterns for the other names of the environment `production`."""
+    production: tuple[str, ...] = ("production", "prod", "prd", "live", "default")
+    """Patterns for the other names of the environment `production`, or for a word in them."""
     judge: JudgeSettings | None = None
     probes: ProbeSettings = ProbeSettings()
     breaker: BreakerSettings = BreakerSettings()
@@ -226,8 +233,13 @@ class Settings(Section):
 
     def environment_of(self, name: str | None) -> str | None:
         """The name as records have it: in lower case, and None for production."""
-        name = (name or "").strip().lower() or PRODUCTION
-        return None if any(fnmatchcase(name, each.lower()) for each in (PRODUCTION, *self.production)) else name
+        if (name := (name or "").strip().lower()) in ("", PRODUCTION):
+            return None
+        words = re.findall(r"[^\W\d_]+", name)
+        names = [name, *words] if _NOT_PRODUCTION.isdisjoint(words) else [name]
+        return (
+            None if any(fnmatchcase(each, pattern.lower()) for each in names for pattern in self.production) else name
+        )
 
     def for_agent(self, agent: Agent, declared: Declaration | None = None) -> AgentSettings:
         """What the app declared, then each section that covers the agent; a later one overrides."""

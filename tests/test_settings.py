@@ -72,3 +72,12 @@ def test_every_setting_is_in_the_manual():
     schema = Settings.model_json_schema()
     names = {name for model in (schema, *schema["$defs"].values()) for name in model.get("properties", ())}
     assert names - documented == set()
+
+
+def test_production_is_known_by_a_word_of_its_name():
+    names = [None, " ", "Production", "eu-prod", "prod.us-east-1", "acme_production", "prod2", "PRD/eu", "shop (live)"]
+    assert {Settings().environment_of(name) for name in names} == {None}
+    others = ["staging", "preprod", "pre-prod", "non_production", "prod-staging", "product", "delivery", "default-dev"]
+    assert [*map(Settings().environment_of, others)] == others
+    own = Settings(production=["blue", "pre-prod"])
+    assert [*map(own.environment_of, ["production", "eu-blue", "pre-prod", "prod"])] == [None, None, None, "prod"]
