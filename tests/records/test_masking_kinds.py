@@ -289,3 +289,32 @@ def test_masking_any_mixture_twice_changes_nothing_more():
 @pytest.mark.parametrize("text", ['--password "' * 40, 'PASS="%a9 ' * 40, "ada:Zq7" * 40 + "@tcp(db)"], ids=range(3))
 def test_one_mark_does_not_lead_to_the_next(text):
     assert MASKER.text(MASKER.text(text)) == MASKER.text(text)
+
+
+@pytest.mark.parametrize(
+    ("form", "code"),
+    [
+        *((form, "737") for form in ("Exp 03/30, CVV …", "cvc: ….", "The security code is … and", "**CVV2:** …")),
+        *((form, "4821") for form in ("My PIN is …!", "pin=…&next=1", "PIN code: …", "<pin>…</pin>", "ATM PIN …")),
+        ('{"cardPin": "…", "n": 1}', "482193"),
+    ],
+)
+def test_a_pin_or_a_security_code_is_masked_after_its_name(form, code):
+    assert MASKER.text(form.replace("…", code)) == form.replace("…", "[masked:secret]")
+
+
+def test_such_a_code_is_masked_in_a_field_and_json_still_parses():
+    given = {"card": {"cvv": 737, "securityCode": "0737", "card_pin": "4821", "month": 1230}, "pin": 13}
+    masked = {"card": dict.fromkeys(given["card"], "[masked:secret]") | {"month": 1230}, "pin": 13}
+    assert MASKER.mask(given) == json.loads(MASKER.text(json.dumps(given))) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Shipping: 1200", "spin 3000 times", "Pin 1000 messages", "Connect pin 13", "pin 2024.10", "CVV: 3 digits"),
+        *("Bengaluru, PIN code 560001", "pincode: 560001", "pin: 2026-01-05", "Social Security 2024"),
+    ],
+)
+def test_other_numbers_near_those_words_stay(text):
+    assert MASKER.text(text) == text

@@ -1,11 +1,11 @@
-"""Finds payment card numbers.
+"""Finds payment card numbers, and the short codes that go with them.
 
 One in ten of all numbers passes Luhn's check, so more must fit: a network's prefix and length, a card's grouping, or a
 word for a card just before it. The less there is of one, the more is asked of the others.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 _SHORTEST, _LONGEST = 12, 19
 _SEPARATOR = r"(?:[^\S\n]{0,2}[-‐-―−－ー][^\S\n]{0,2}|\s{1,3}|[._/·・．\u200b\u2060]|%20|&nbsp;|\\u(?:00a0|2009|202f))"
@@ -41,6 +41,28 @@ _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _NOT_DIGITS = b" \t\r\n-._/%?&;\\abfnpsu"
 _ASCII = bytes(range(128))
 _DIGIT = re.compile(r"\d")
+
+_GIVEN = (
+    r"""(?:[ _-]?(?:number|no\.?))?\)?\\{0,3}["'*]{0,2}(?: is| was)? ?[:=#：>]?\*{0,2}[ \t]{0,4}\\{0,3}["'`*]{0,2}"""
+)
+_ENDS = r"(?![\w%]|[.,:/-]\d)"
+# Each begins with its hint, which a search finds many times quicker than a choice of words.
+_CODES = {
+    "cvv": re.compile(rf"cvv2?(?:[ _-]?code)?{_GIVEN}(\d{{3,4}}){_ENDS}"),
+    "cvc": re.compile(rf"cvc2?(?:[ _-]?code)?{_GIVEN}(\d{{3,4}}){_ENDS}"),
+    "security": re.compile(rf"security[ _-]?code{_GIVEN}(\d{{3,8}}){_ENDS}"),
+    # A PIN code of six digits is an Indian postcode, and "pin 1000 messages" gives none.
+    "pin": re.compile(
+        rf"pin(?:(?<![a-z]pin)|(?<=cardpin)|(?<=userpin)|(?<=newpin)|(?<=oldpin)|(?<=atmpin))(?! \d+ [a-z]+s\b)"
+        rf"(?:[ _-]?code(?=\D{{0,12}}\d{{4}}(?!\d)))?{_GIVEN}(\d{{4,6}}){_ENDS}"
+    ),
+}
+CODE_HINTS = tuple(_CODES)
+
+
+def find_codes(lowered: str, hints: Iterable[str] = CODE_HINTS) -> list[tuple[int, int]]:
+    """The start and end of each PIN or security code, in order. Only its name tells one from any other number."""
+    return sorted(found.span(1) for hint in hints for found in _CODES[hint].finditer(lowered))
 
 
 def is_card(number: int, name: str = "") -> bool:

@@ -1,5 +1,6 @@
 """Replaces secrets with marks such as [masked:api-key]. docs/events.md lists what is found."""
 
+import functools
 import json
 import os
 import re
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from keelwatch.errors import ConfigError
 from keelwatch.records.masking import names, values
-from keelwatch.records.masking.cards import find_cards, is_card
+from keelwatch.records.masking.cards import CODE_HINTS, find_cards, find_codes, is_card
 from keelwatch.records.masking.defaults import MaskingDefaults
 from keelwatch.records.masking.values import SensitiveSpan
 
@@ -237,7 +238,7 @@ def _by_rarest_character(hints: Iterable[str]) -> list[tuple[str, list[str]]]:
 
 
 _RULES = (*_SECRETS, _GENERATED)
-_SHORT_HINTS = (*names.HINTS, *values.COMMAND_HINTS, "@", "cookie", "authorization", "-----begin")
+_SHORT_HINTS = (*names.HINTS, *values.COMMAND_HINTS, *CODE_HINTS, "@", "cookie", "authorization", "-----begin")
 _HINTS = {
     (is_ascii, has_long_word): _by_rarest_character(
         hint
@@ -258,6 +259,8 @@ def _without_secrets(text: str) -> str:
     hinted = {hint for mark, hints in groups if mark in lowered for hint in hints if hint in lowered}
     if not hinted:
         return text
+    if coded := hinted.intersection(CODE_HINTS):
+        text = _without(text, [SensitiveSpan(*span, "secret") for span in find_codes(lowered, coded)])
     for rule in _SECRETS:
         if not hinted.isdisjoint(rule.hints):
             text = rule.pattern.sub(rule.replace, text)
@@ -306,10 +309,20 @@ def _name_in_list(items: list[Any], place: int) -> str:
 
 def _is_secret_field(name: str, value: str | float) -> bool:
     if not (kind := names.field_name(name[-64:])):
-        return False
+        return _names_a_code(name[-64:]) and _is_code(name[-64:], value)
     if isinstance(value, str):
         return not _MARKS.fullmatch(value) and names.is_secret(kind, value)
     return kind in ("password", "short") and isinstance(value, int) and value >= 1000
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_a_code(name: str) -> bool:
+    return _is_code(name, 1234)
+
+
+def _is_code(name: str, value: str | float) -> bool:
+    text = f"{names.lower(name)}: {value}"
+    return (len(name) + 2, len(text)) in find_codes(text)
 
 
 def _is_card_field(name: str, value: str | float) -> bool:
