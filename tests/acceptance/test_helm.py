@@ -55,6 +55,8 @@ def test_it_lints(tmp_path):
         ({"settings": {"redis_url": "redis://:hunter2@redis"}}, "KEELWATCH_REDIS_URL"),
         ({"settings": {"sso": {"client_secret": "hunter2"}}}, "KEELWATCH_SSO__CLIENT_SECRET"),
         ({"settings": {"receivers": [{"name": "chat", "kind": "slack", "url": "hunter2"}]}}, "url_env"),
+        ({"settings": {"receivers": [{"name": "a", "kind": "alertmanager", "url": "http://u:hunter2@a"}]}}, "url_env"),
+        ({"settings": {"agents": [{"id": "a"}, {"endpoint": {"api_key": "hunter2"}}]}}, "KEELWATCH_AGENTS"),
         ({"workers": {"groups": {"all": None}}}, f"runs: {', '.join(STAGES)}\n"),
         ({"workers": {"groups": {"more": {"stages": ["scor"]}}}}, 'no stage "scor"'),
         ({"api": {"replicaCount": 3}}, "replicaCount"),

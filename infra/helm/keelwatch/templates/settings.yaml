@@ -10,8 +10,13 @@
 {{- end }}
 {{- end }}
 {{- range $settings.receivers }}
-{{- if or .secret (and .url (eq .kind "slack")) }}
+{{- if or .secret (and .url (or (eq .kind "slack") (regexMatch "^[^/]*//[^/]*@" (toString .url)))) }}
 {{- fail (printf "the receiver %q holds a secret: use secret_env or url_env, and secrets.apiEnv" .name) }}
+{{- end }}
+{{- end }}
+{{- range $settings.agents }}
+{{- if dig "endpoint" "api_key" "" . }}
+{{- fail "an agent's endpoint.api_key is a secret: put all of settings.agents in a Secret of secrets.env, as JSON in KEELWATCH_AGENTS" }}
 {{- end }}
 {{- end }}
 {{- if .Values.identity }}
