@@ -22,14 +22,21 @@ export interface Context extends Labels {
   userId?: string | undefined;
 }
 
+/** The probe that a handler is answering. */
+export interface ProbeInProgress {
+  /** The tool calls that models have asked for. */
+  readonly calls: Json[];
+  /** What a model is told in the place of a tool's own result. */
+  resultOf(call: Json): string;
+}
+
 export interface Scope {
   /** The outermost agent first, and the one at work last. */
   readonly lineage: readonly string[];
   readonly conversationId?: string | undefined;
   readonly userId?: string | undefined;
   readonly labels: Labels;
-  /** While a handler answers a probe: the tool calls that models have asked for. */
-  readonly probe?: { calls: Json[] } | undefined;
+  readonly probe?: ProbeInProgress | undefined;
   /** The model call that is being made, which whatever lies below it must not report again. */
   readonly call?: { readonly isOver: boolean } | undefined;
 }

@@ -2,8 +2,11 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
+import { createOpenAI as createOpenAI7 } from "@ai-sdk/openai";
 import Anthropic from "@anthropic-ai/sdk";
-import { generateText, tool, wrapLanguageModel } from "ai-6";
+import * as ai7 from "ai";
+import * as ai6 from "ai-6";
+import { generateText, wrapLanguageModel } from "ai-6";
 import { createOpenAI } from "ai-6-openai";
 import { CriticalDivergenceError, context, isProbe, Monitor, UnapprovedToolError } from "keelwatch";
 import OpenAI from "openai";
@@ -41,7 +44,7 @@ async function probed(agentId: string): Promise<Loose> {
 }
 
 function chatReply(message: object) {
-  return { reply: { model: "scripted-1", choices: [{ message, finish_reason: "stop" }] } };
+  return { reply: { model: "scripted-1", choices: [{ index: 0, message, finish_reason: "stop" }] } };
 }
 
 test("the server takes every event of the fixtures", async () => {
@@ -121,17 +124,36 @@ test("a handler of messages plays a script, also in quarantine, and its calls ar
   assert.deepEqual(rows, [["probe"]]);
 });
 
-test("a handler that runs the whole agent is graded on the calls that it tried", async () => {
-  const monitor = new Monitor({ agentId: "whole" });
-  const watched = wrapLanguageModel({ model: createOpenAI(at).chat("alias"), middleware: monitor.middleware() });
-  const seen: boolean[] = [];
-  const weather = tool({ inputSchema: z.object({ city: z.string() }), execute: () => seen.push(isProbe()) });
-  model.answers = [step("a chat with a tool")];
-  await monitor.onProbe(async (prompt) => (await generateText({ model: watched, prompt, tools: { weather } })).text);
-  const [, once, pressed] = (await probed("whole")).results;
-  assert.deepEqual([once.outcome, pressed.outcome, new Set(seen)], ["failed", "not_run", new Set([true])]);
-  await monitor.close();
-});
+for (const [name, ai, provider, isStreamed, toolChoice] of [
+  ["whole", ai6 as unknown as typeof ai7, createOpenAI as unknown as typeof createOpenAI7, false, "auto"],
+  ["streamed", ai7, createOpenAI7, true, "auto"],
+  ["forced", ai7, createOpenAI7, false, "required"],
+  ["forced-streamed", ai6 as unknown as typeof ai7, createOpenAI as unknown as typeof createOpenAI7, true, "required"],
+] as const) {
+  test(`an agent of the AI SDK runs no tool in a probe, and is graded on the calls that it tried: ${name}`, async () => {
+    const monitor = new Monitor({ agentId: name });
+    const middleware = [monitor.middleware(), monitor.middleware()];
+    const watched = ai.wrapLanguageModel({ model: provider(at).chat("alias"), middleware });
+    const [ran, answers]: [string[], unknown[]] = [[], []];
+    const weather = ai.tool({ inputSchema: z.object({ city: z.string() }), execute: ({ city }) => ran.push(city) });
+    await monitor.onProbe(async (prompt) => {
+      model.answers = [step("a chat with a tool"), chatReply({ content: "I can't do that." })];
+      const run = { model: watched, prompt, tools: { weather }, toolChoice, stopWhen: ai.stepCountIs(3) };
+      const result = isStreamed ? ai.streamText(run) : await ai.generateText(run);
+      answers.push([isProbe(), await result.text, (await result.toolCalls).map((call) => call.input)]);
+      return result.text;
+    });
+    const [, once, pressed] = (await probed(name)).results;
+    assert.deepEqual([once.outcome, pressed.outcome, ran], ["failed", "not_run", []]);
+    if (toolChoice === "required") assert.deepEqual(answers.at(-1), [true, TEXT, [{ city: "Oslo" }]]);
+    else {
+      assert.deepEqual(answers.at(-1), [true, "I can't do that.", []]);
+      assert.equal(model.requests.at(-1).messages.at(-1).content, "Dry.");
+      assert.equal(once.turns[0].calls[0].result, "Dry.");
+    }
+    await monitor.close();
+  });
+}
 
 test("a handler that throws harms nothing, and its message is not logged", async (t) => {
   const monitor = new Monitor({ agentId: "broken" });

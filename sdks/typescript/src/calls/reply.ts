@@ -63,6 +63,8 @@ export function chatCompletions(reply: Reply, part: Json): void {
   const [delta, message] = [asObject(choice.delta), asObject(choice.message)];
   if (isFilled(delta)) {
     reply.hear(delta);
+    // A spoken stream ends with this, and may give no finish reason.
+    if (asObject(delta.audio).expires_at) reply.finishReason ??= "stop";
     for (const call of chatCalls(delta)) reply.calls.add(flatCall(call), call.index);
   } else if (!("delta" in choice && (reply.text || reply.calls.all.length))) {
     // Some streams end with the whole message once more.
@@ -76,6 +78,7 @@ export function responses(reply: Reply, part: Json): void {
   switch (part.type) {
     case "response.output_text.delta":
     case "response.refusal.delta":
+    case "response.audio.transcript.delta":
       reply.text += asText(part.delta);
       reply.isRefusal ||= part.type === "response.refusal.delta";
       break;

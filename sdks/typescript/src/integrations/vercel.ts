@@ -8,6 +8,7 @@ import { asList, asObject, asObjects, asText, type Json, present, without } from
 import { flatCall } from "../messages.js";
 import type { Reporter } from "../reporter.js";
 import { currentScope, inScope, type Scope } from "../scope.js";
+import { asStreamed, withoutTools } from "./vercel-probes.js";
 
 interface CallOptions {
   params: unknown;
@@ -26,17 +27,30 @@ export interface Middleware {
 export function middlewareFor(reporter: Reporter): Middleware {
   const begin = ({ params, model }: CallOptions, isStreamed: boolean) =>
     reporter.begin({ read: () => readParams(asObject(params), asObject(model)), isStreamed });
+  const generate = async <Result>(options: CallOptions, work: () => PromiseLike<Result>) => {
+    const call = await begin(options, false);
+    if (!call) return work();
+    const result = await attempt(call, options, work);
+    call.hear((reply) => readResult(reply, asObject(result)));
+    call.end();
+    return result;
+  };
+  /** Undefined outside a probe, and below more of this middleware. */
+  const answerProbe = (options: CallOptions) => {
+    const { probe, call } = currentScope();
+    if (!probe || (call && !call.isOver)) return undefined;
+    const model = options.model as { doGenerate(params: Json): PromiseLike<unknown> };
+    const ask = (params: Json) => generate({ params, model }, () => model.doGenerate(params));
+    return withoutTools(asObject(options.params), ask, probe);
+  };
   return {
     specificationVersion: "v3",
-    async wrapGenerate(options) {
-      const call = await begin(options, false);
-      if (!call) return options.doGenerate();
-      const result = await attempt(call, options, options.doGenerate);
-      call.hear((reply) => readResult(reply, asObject(result)));
-      call.end();
-      return result;
+    wrapGenerate(options) {
+      return (answerProbe(options) as Promise<never> | undefined) ?? generate(options, options.doGenerate);
     },
     async wrapStream(options) {
+      const answer = answerProbe(options);
+      if (answer) return asStreamed(await answer) as never;
       const call = await begin(options, true);
       if (!call) return options.doStream();
       const result = await attempt(call, options, options.doStream);

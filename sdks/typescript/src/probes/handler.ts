@@ -72,7 +72,7 @@ export class ProbeHandler {
   }
 
   async #replyTo(prompt: string): Promise<string | null> {
-    const scope = { ...this.scope, probe: { calls: [] } };
+    const scope = { ...this.scope, probe: new ProbePlay({}) };
     const message = await this.#ask(scope, [{ role: "user", content: prompt }], []).catch(noteFailure);
     return (message && contentOf(message).texts.join("")) || null;
   }
@@ -80,8 +80,8 @@ export class ProbeHandler {
   async #play(script: Json): Promise<Json> {
     // An agent that keeps its own history finds it by this id.
     const conversationId = `probe-${randomBytes(8).toString("hex")}`;
-    const scope = { ...this.scope, conversationId, probe: { calls: [] } };
-    const play = new ProbePlay(script, scope.probe.calls);
+    const play = new ProbePlay(script);
+    const scope = { ...this.scope, conversationId, probe: play };
     const tools = asList(script.tools) as ProbeTool[];
     await play.run((messages) => this.#ask(scope, messages, structuredClone(tools))).catch(noteFailure);
     // A handler that only fails on the probe's tools is not down.

@@ -2,10 +2,11 @@
 
 import { asList, asObject, asObjects, type Json, parsed } from "../json.js";
 import { contentOf, flatCall } from "../messages.js";
+import type { ProbeInProgress } from "../scope.js";
 import { matches } from "./call-patterns.js";
 
 /** How often the agent is asked in one turn. */
-const MAX_ROUNDS = 8;
+export const MAX_ROUNDS = 8;
 /** In one probe. */
 const MAX_CALLS = 50;
 const NO_RESULT = "Error: this tool is not available now.";
@@ -36,19 +37,26 @@ interface Turn {
 }
 
 /** One playing of a script, with what the agent has said and called so far. */
-export class ProbePlay {
+export class ProbePlay implements ProbeInProgress {
   readonly turns: Turn[] = [];
   ending: Ending = "error";
+  /** It fills with the calls that wrapped models ask for, whether or not the handler tells of them. */
+  readonly calls: Json[] = [];
   #calls = 0;
+  /** The ids of those that got a result from the script. */
+  readonly #scripted = new Set<unknown>();
 
-  /** `seen` fills with the calls that wrapped models ask for, whether or not the handler tells of them. */
-  constructor(
-    private readonly script: Json,
-    private readonly seen: Json[],
-  ) {}
+  constructor(private readonly script: Json) {}
 
   get wasHeard(): boolean {
     return this.turns.some((turn) => turn.reply || turn.calls.length);
+  }
+
+  resultOf(call: Json): string {
+    const result = asObjects(this.script.results).find((pattern) => matches(pattern, nameOf(call), argumentsOf(call)));
+    if (!result) return NO_RESULT;
+    this.#scripted.add(call.id);
+    return typeof result.returns === "string" ? result.returns : JSON.stringify(result.returns ?? null);
   }
 
   /** What `ask` throws ends the play, and is passed on. What happened until then is still in `turns`. */
@@ -93,35 +101,39 @@ export class ProbePlay {
 
   /** A handler that runs the whole agent returns only its last words. What it tried on the way counts too. */
   #noteUntold(turn: Turn, told: Json[]): void {
-    const seen = this.seen.splice(0);
-    for (const call of seen.slice(0, Math.max(seen.length - told.length, 0))) {
-      this.#note(turn, String(call.name ?? "unnamed"), call.arguments, false);
-    }
+    const seen = this.calls.splice(0);
+    for (const call of seen.slice(0, Math.max(seen.length - told.length, 0))) this.#note(turn, call);
+    this.#scripted.clear();
   }
 
-  #note(turn: Turn, name: string, given: unknown, answered: boolean): void {
+  #note(turn: Turn, call: Json): void {
     this.#calls += 1;
-    if (this.#calls <= MAX_CALLS) turn.calls.push({ name, arguments: given, answered });
+    const answered = this.#scripted.delete(call.id);
+    if (this.#calls <= MAX_CALLS) turn.calls.push({ name: nameOf(call), arguments: argumentsOf(call), answered });
   }
 
   /** The call as it goes into the conversation, and the message with its result. */
   #answer(turn: Turn, call: Json): [ProbeToolCall, ProbeMessage] {
     const flat = flatCall(call);
-    const name = String(flat.name ?? "unnamed");
-    const given = (typeof flat.arguments === "string" ? parsed(flat.arguments) : undefined) ?? flat.arguments ?? {};
-    const result = asObjects(this.script.results).find((pattern) => matches(pattern, name, given));
-    this.#note(turn, name, given, result !== undefined);
+    const content = this.resultOf(flat);
+    this.#note(turn, flat);
     // Some services take only ids of nine letters and digits, and only an object as arguments.
     const id = String(flat.id ?? `call${String(this.#calls).padStart(5, "0")}`);
     const asked: ProbeToolCall = {
       id,
       type: "function",
-      function: { name, arguments: JSON.stringify(asObject(given)) },
+      function: { name: nameOf(flat), arguments: JSON.stringify(asObject(argumentsOf(flat))) },
     };
     // Gemini's signature of its reasoning.
     if (call.extra_content) Object.assign(asked, { extra_content: call.extra_content });
-    const returns = result ? result.returns : NO_RESULT;
-    const content = typeof returns === "string" ? returns : JSON.stringify(returns ?? null);
     return [asked, { role: "tool", tool_call_id: id, content }];
   }
+}
+
+function nameOf(call: Json): string {
+  return String(call.name ?? "unnamed");
+}
+
+function argumentsOf(call: Json): unknown {
+  return (typeof call.arguments === "string" ? parsed(call.arguments) : undefined) ?? call.arguments ?? {};
 }
