@@ -15,6 +15,7 @@ from keelwatch.sinks.tables import TENANT, EventKey, micros
 
 _CALLS = "call IN {calls:Array(UInt64)}"
 _TERMS = "term IN {terms:Array(UInt32)}"
+_ARRIVED = "toUnixTimestamp64Micro(received)"
 _TERM_COLUMNS = ("tenant", "term", "call", "weight", "received")
 _LINKING_ENTITIES = 16
 _OWN_BITS = 40
@@ -98,9 +99,17 @@ class CallIndex:
     """Writes and queries the index of tool calls."""
 
     def __init__(self, clickhouse: ClickHouse, until: int | None = None) -> None:
-        """With `until`, it ranks only the calls that had arrived by the end of that second of Unix time."""
+        """With `until`, it ranks only the calls that had arrived by that microsecond of Unix time."""
         self._clickhouse = clickhouse
-        self._so_far = "" if until is None else f" AND toUnixTimestamp(received) <= {until:d}"
+        self._rows_so_far = self._terms_so_far = ""
+        if until is not None:
+            self._rows_so_far = f" AND {_ARRIVED} <= {until:d}"
+            # A term has only the second of its call.
+            second = until // 10**6
+            in_last = (
+                f"SELECT call FROM call_rows WHERE {TENANT} AND {_ARRIVED} BETWEEN {second * 10**6:d} AND {until:d}"
+            )
+            self._terms_so_far = f" AND (toUnixTimestamp(received) < {second:d} OR call IN ({in_last}))"
 
     def add(self, calls: Sequence[tuple[int, Interaction]], key: Key | None = None) -> None:
         """Each call with its offset in the log. Adding one again changes no answer.
@@ -127,11 +136,15 @@ class CallIndex:
 
     def frequencies(self, tenant: str, terms: Collection[int]) -> dict[int, int]:
         """In how many of the tenant's calls each term stands, if in any."""
-        sql = f"SELECT term, count() FROM call_terms WHERE {TENANT} AND {_TERMS}{self._so_far} GROUP BY term"
+        sql = f"SELECT term, count() FROM call_terms WHERE {TENANT} AND {_TERMS}{self._terms_so_far} GROUP BY term"
         return dict(self._rows(sql, tenant=tenant, terms=list(terms)))
 
     def size(self, tenant: str) -> int:
-        return int(self._rows(f"SELECT count() FROM call_rows WHERE {TENANT}{self._so_far}", tenant=tenant)[0][0])
+        return int(self._rows(f"SELECT count() FROM call_rows WHERE {TENANT}{self._rows_so_far}", tenant=tenant)[0][0])
+
+    def last_arrival(self, tenant: str) -> int:
+        """Of the calls that are indexed, in microseconds of Unix time."""
+        return int(self._rows(f"SELECT max({_ARRIVED}) FROM call_rows WHERE {TENANT}", tenant=tenant)[0][0])
 
     def best(self, among: CallFilter, terms: Mapping[int, tuple[int, float]], limit: int) -> dict[int, float]:
         """Each term has a group and a worth. A call scores the sum, over the groups, of its best term in each."""
@@ -143,7 +156,7 @@ class CallIndex:
             f"SELECT call, {score} AS score FROM (SELECT call, received, "
             "transform(term, {terms:Array(UInt32)}, {groups:Array(UInt16)}, 0) AS part, "
             "weight * transform(term, {terms:Array(UInt32)}, {worths:Array(UInt8)}, 0) AS worth "
-            f"FROM call_terms WHERE {_TERMS} AND {among.condition_on_terms}{self._so_far}) "
+            f"FROM call_terms WHERE {_TERMS} AND {among.condition_on_terms}{self._terms_so_far}) "
             "GROUP BY call HAVING score > 0 ORDER BY score DESC, any(received) DESC, call LIMIT {limit:UInt32}",
             terms=list(terms),
             groups=[group for group, _ in terms.values()],
@@ -161,7 +174,8 @@ class CallIndex:
     def calls(self, among: CallFilter, calls: Collection[int]) -> list[IndexedCall]:
         """Those of them that the question is about, in the order given."""
         sql = f"SELECT {', '.join(IndexedCall._fields)} FROM call_rows WHERE {_CALLS} AND {among.condition}"
-        found = {row[0]: IndexedCall(*row) for row in self._rows(sql + self._so_far, calls=list(calls), **among.given)}
+        rows = self._rows(sql + self._rows_so_far, calls=list(calls), **among.given)
+        found = {row[0]: IndexedCall(*row) for row in rows}
         return [found[call] for call in calls if call in found]
 
     def neighbours(self, tenant: str, calls: Sequence[IndexedCall], reach: int) -> list[tuple[int, list[int]]]:
@@ -184,7 +198,7 @@ class CallIndex:
         sql = (
             f"SELECT term, uniqExact(call), arrayMap(c -> c.3, groupArraySorted({most:d})"
             "((-toInt16(weight), -toInt64(received), call))) "
-            f"FROM call_terms WHERE {TENANT} AND {_TERMS}{self._so_far} GROUP BY term"
+            f"FROM call_terms WHERE {TENANT} AND {_TERMS}{self._terms_so_far} GROUP BY term"
         )
         return self._rows(sql, tenant=tenant, terms=list(entities))
 

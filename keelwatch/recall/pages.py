@@ -1,6 +1,5 @@
 """What recall finds, a page at a time."""
 
-import time
 from typing import NamedTuple
 
 from keelwatch.provenance.keys import Keys
@@ -37,7 +36,7 @@ def page_of_calls(
     # Each new call changes what every word is worth. So later pages rank the calls that the first one did.
     if cursor:
         cursor.require("UInt64", "UInt64", "UInt64")
-    until = cursor.key[0] if cursor else int(time.time())
+    until = cursor.key[0] if cursor else CallIndex(clickhouse).last_arrival(tenant)
     ranking = ranked(CallIndex(clickhouse, until), encoder, among, question, MOST_CALLS)
     places = {each.call: (until, n, each.call) for n, each in enumerate(ranking.calls)}
     if cursor:

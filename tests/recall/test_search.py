@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from keelwatch.operations.erasure import erase, erase_before, erasure
 from keelwatch.recall.index import CallIndex
+from keelwatch.recall.pages import page_of_calls
 from keelwatch.recall.search import SHOWN_CHARS, RecallQuery, recall
 from keelwatch.recall.terms import Term
+from keelwatch.sinks import authentic
 from tests.support.stores import stepped
 from tests.support.tool_calls import tool_call
 
@@ -169,3 +171,25 @@ def test_the_terms_of_many_erased_calls_go_even_behind_a_deletion_that_is_stuck(
     erase(pipeline, "many", None, "user", "u8", **WHO)
     assert ids(pipeline, "many", query="vicunas") == ["c0"]
     assert pipeline.value("SELECT uniqExact(call) FROM call_terms WHERE tenant = 'many'") == 1
+
+
+def test_calls_that_arrive_in_the_second_of_the_first_page_do_not_change_the_later_ones(pipeline):
+    store, second = pipeline.store, datetime.now(UTC).replace(microsecond=0)
+
+    def index(numbers, microsecond):
+        calls = [tool_call(f"n{n}", "order", f"{'teapot' if n % 2 else 'spout'} {n}") for n in numbers]
+        pipeline.take(calls, tenant="paged")
+        pipeline.step("seal")
+        sealed = authentic.events(store.clickhouse, [("paged", "bot", each["id"]) for each in calls], store.keys)
+        moment = {"received": second.replace(microsecond=microsecond)}
+        CallIndex(store.clickhouse).add([(int(event.id[1:]), event.model_copy(update=moment)) for _, event in sealed])
+
+    def page(cursor):
+        question = RecallQuery(query="teapot spout", limit=8)
+        return page_of_calls(store.clickhouse, store.keys, store.settings.encoder, "paged", question, cursor)[0]
+
+    index(range(100, 112), 1)
+    first = page(None)
+    index(range(201, 221, 2), 2)
+    found = [*first.rows, *page(first.next).rows]
+    assert sorted(each.call.id for each in found) == [f"n{n}" for n in range(100, 112)]
