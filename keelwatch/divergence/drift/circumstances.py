@@ -61,10 +61,18 @@ class Circumstances:
         """
         directions = unit_rows(self._requests)
         likeness = directions @ directions.T
-        likeness[(self._situations[:, None] != self._situations) | (units[:, None] == units)] = _UNLIKE
+        if self._are_known:
+            likeness[self._situations[:, None] != self._situations] = _UNLIKE
+        if units.max() + 1 < len(units):
+            likeness[units[:, None] == units] = _UNLIKE
+        np.fill_diagonal(likeness, _UNLIKE)
         np.fill_diagonal(likeness, max(float(np.quantile(likeness.max(axis=1), _LONELIEST)), -1))
-        weights = np.exp((likeness - likeness.max(axis=1, keepdims=True)) / _LIKENESS_STEP)
-        return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+        # In place, since the matrix is large.
+        likeness -= likeness.max(axis=1, keepdims=True)
+        likeness *= 1 / _LIKENESS_STEP
+        weights: Matrix = np.exp(likeness, out=likeness)
+        weights *= 1 / weights.sum(axis=1, keepdims=True)
+        return weights
 
 
 def _residuals(causes: Matrix, effects: Matrix, ridge: float) -> Matrix:

@@ -39,6 +39,7 @@ _LONGEST_RECENT = 600  # A conversation is one sample, so more are kept while th
 _BLOCK = 40  # Events leave the recent ones this many at a time: a whole number of dumped parts.
 _MIN_TO_SCORE = 16
 _TREND_SPAN = 50
+_FIT = "fit"
 
 # Turns the operator's rate into a p-value for one view in one window. Measured on steady streams.
 _TESTS_PER_EVENT = 10
@@ -75,7 +76,8 @@ class DriftDetector:
         self._false_alarm_every, self._memory = false_alarm_every, DetectorMemory()
         self._stored: DetectorMemory | None = None
         self._is_first_format = False
-        self._scorers: dict[str, tuple[bytes, EcsScorer]] = {}
+        self._scorers: dict[str, EcsScorer] = {}
+        self._stored_fit = b""
 
     @classmethod
     def from_baseline(cls, observations: Iterable[Observation], *, false_alarm_every: int) -> Self:
@@ -107,6 +109,7 @@ class DriftDetector:
         if parts:
             detector._memory = memory.load(parts)
             detector._stored, detector._is_first_format = detector._memory.snapshot(), memory.is_first_format(parts)
+            detector._stored_fit = parts.get(_FIT, b"")
         return detector
 
     def dump(self, *, everything: bool = False) -> dict[str, bytes | None]:
@@ -114,6 +117,16 @@ class DriftDetector:
         parts = memory.dump(self._memory, self._stored, everything=everything or self._is_first_format)
         self._stored, self._is_first_format = self._memory.snapshot(), False
         return parts
+
+    def dump_fit(self, *, everything: bool = False) -> dict[str, bytes | None]:
+        """One more part, if it has changed. `load` works without it, but the first score then takes longer.
+
+        It is apart from `dump` because its last bits vary by machine, and so it must not go into a record.
+        """
+        is_usable = self.ready and len(self._memory.baseline) >= _MIN_TO_SCORE
+        fit = self._scorer("baseline", self._memory.baseline).fit if is_usable else b""
+        is_stored, self._stored_fit = fit == self._stored_fit, fit
+        return {} if is_stored and not everything else {_FIT: fit or None}
 
     @property
     def ready(self) -> bool:
@@ -244,9 +257,9 @@ class DriftDetector:
         return score
 
     def _scorer(self, name: str, baseline: EventRows) -> EcsScorer:
-        if name not in self._scorers or self._scorers[name][0] != baseline.rows:
-            self._scorers[name] = baseline.rows, EcsScorer(baseline.rows)
-        return self._scorers[name][1]
+        if name not in self._scorers or self._scorers[name].baseline_stats.rows != baseline.rows:
+            self._scorers[name] = EcsScorer(baseline.rows, self._stored_fit)
+        return self._scorers[name]
 
     def _has_block_to_spare(self) -> bool:
         state = self._memory

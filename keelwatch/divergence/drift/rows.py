@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 from typing import Self
 
 from keelwatch.divergence.features import FIRST_ROW_BYTES, ROW_BYTES, from_first_format
@@ -26,7 +27,7 @@ class EventRows:
     @classmethod
     def join(cls, runs: Iterable["EventRows"]) -> Self:
         runs = list(runs)
-        return cls(b"".join(run.rows for run in runs), tuple(label for run in runs for label in run.labels))
+        return cls(b"".join([run.rows for run in runs]), tuple(chain.from_iterable([run.labels for run in runs])))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -73,7 +74,7 @@ class EventRows:
         """Raises ValueError if the data is cut short."""
         count = int.from_bytes(data[:_COUNT_BYTES], "little")
         end = _COUNT_BYTES + count * (FIRST_ROW_BYTES if first_format else ROW_BYTES)
-        labels = tuple(data[end:].splitlines())
+        labels = tuple(data[end:].split(b"\n"))
         if len(labels) != count or not data.endswith(b'"]'):
             raise ValueError("a run of events is cut short")
         rows = data[_COUNT_BYTES:end]

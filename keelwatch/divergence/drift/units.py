@@ -1,5 +1,7 @@
 """Says which events are one sample for the drift test: the turns of a conversation, or the repeats of a request."""
 
+import hashlib
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,11 +15,14 @@ _LONGEST_UNIT, _STRETCH = 32, 8
 # Where conversations show in the events but have no ids, this many neighbours are taken for one.
 _UNNAMED_UNIT = 16
 
+_FOUND: dict[bytes, bool] = {}
+_MOST_FOUND = 50_000
+
 
 def units_of(rows: bytes, numbers: Matrix, settled: int) -> NDArray[np.intp]:
     """Each row's unit, numbered in the order of their first rows. The first `settled` rows are in no window."""
     groups, named = conversations_of(rows)
-    if not named[:settled].all() and _neighbours_alike(numbers[:settled], named[:settled]):
+    if not named[:settled].all() and _hides_conversations(rows[: settled * f.ROW_BYTES], numbers[:settled]):
         return np.arange(len(groups)) // _UNNAMED_UNIT
     return _numbered(groups)
 
@@ -50,6 +55,16 @@ def _numbered(groups: NDArray[np.intp]) -> NDArray[np.intp]:
     first_row = np.empty(len(groups), np.intp)
     first_row[order] = order[place - into_unit]
     return np.unique(first_row, return_inverse=True)[1]
+
+
+def _hides_conversations(rows: bytes, numbers: Matrix) -> bool:
+    """The rows are mostly a baseline, which seldom changes, so the answer is remembered by their digest."""
+    digest = hashlib.sha256(rows).digest()
+    if (found := _FOUND.get(digest)) is None:
+        if len(_FOUND) >= _MOST_FOUND:
+            _FOUND.clear()
+        found = _FOUND[digest] = _neighbours_alike(numbers, f.named(rows))
+    return found
 
 
 def _neighbours_alike(numbers: Matrix, named: NDArray[np.bool_]) -> bool:

@@ -70,7 +70,9 @@ def read_call(event: Interaction, details: Json) -> CheckedCall:
     metadata = details.get("metadata") or {}
     if event.text is None or _was_not_sent(metadata):
         return CheckedCall()
-    call, reason = _measured(metadata), (finish_reason_in(metadata) or "").lower().replace("-", "_")
+    call, reason = CheckedCall(), ""
+    if metadata:
+        call, reason = _measured(metadata), (finish_reason_in(metadata) or "").lower().replace("-", "_")
     filtered = metadata.get("filtered") is True or is_filtered_reason(reason)
     call.checks["error"] = not filtered and (reason in ("error", "failed") or has_failed(metadata))
     if call.has_failed or metadata.get("incomplete") is True:

@@ -26,6 +26,7 @@ from keelwatch.stream_agents.state.recent_ids import CALLS_PREFIX, PREFIX, Recen
 IN_MEMORY = 12_000
 """Baselines."""
 COLLECTION, _PROGRESS, _RELEASES = "watches", "#progress", "#releases"
+_READ_AT_ONCE = 16  # Documents. Loading copies each, so the next few can use the same memory.
 _SNAPSHOT_BYTES = 4_000_000  # In base64 it has to fit a message. A baseline that does not fit is learnt again.
 
 
@@ -100,7 +101,7 @@ class DetectorState:
         """The parts that have changed, but for the recent ids. They may be dumped only once."""
         parts = self._small_parts()
         for key in self.baselines.keys() if self.replaced else self.used & self.baselines.keys():
-            parts |= self._parts_of(key)
+            parts |= self._parts_of(key) | _named(key, self.baselines[key].detector.dump_fit(everything=self.replaced))
         self.used = set()
         return parts
 
@@ -124,8 +125,11 @@ class DetectorState:
         return {_PROGRESS: self.progress.model_dump_json().encode(), _RELEASES: releases}
 
     def _parts_of(self, key: str) -> dict[str, bytes | None]:
-        parts = self.baselines[key].dump(everything=self.replaced)
-        return {f"{key}/{name}" if key else name: part for name, part in parts.items()}
+        return _named(key, self.baselines[key].dump(everything=self.replaced))
+
+
+def _named(baseline: str, parts: Mapping[str, bytes | None]) -> dict[str, bytes | None]:
+    return {f"{baseline}/{name}" if baseline else name: part for name, part in parts.items()}
 
 
 class DetectorStore:
@@ -146,8 +150,11 @@ class DetectorStore:
             if (state := self._take_idle(agent)) and state.revision == revision:
                 taken[agent] = state
         missing = [agent for agent in wanted if agent not in taken]
-        documents = self._state.read(COLLECTION, [agent.key for agent in missing])
-        return taken | {agent: self._load(agent, found) for agent, found in zip(missing, documents, strict=True)}
+        for start in range(0, len(missing), _READ_AT_ONCE):
+            some = missing[start : start + _READ_AT_ONCE]
+            documents = self._state.read(COLLECTION, [agent.key for agent in some])
+            taken |= {agent: self._load(agent, found) for agent, found in zip(some, documents, strict=True)}
+        return taken
 
     def save(self, taken: Mapping[Agent, DetectorState]) -> bool:
         changes = []

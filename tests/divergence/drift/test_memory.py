@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from keelwatch.divergence.drift import score
 from keelwatch.divergence.drift.detector import DriftDetector
 from keelwatch.errors import BadInputError
 from tests.divergence.traffic import KNOB, observed, shop, turn
@@ -82,3 +83,33 @@ def test_the_state_holds_no_text():
 def test_a_state_that_cannot_be_read_is_refused(damage, message):
     with pytest.raises(BadInputError, match=message):
         DriftDetector.load(damage(eventful()[2]), **KNOB)
+
+
+def fitted_detector():
+    detector = DriftDetector(**KNOB)
+    *events, last = observed(shop(221, 1))
+    for event in events:
+        detector.step(event)
+    return detector, detector.dump() | detector.dump_fit(), last
+
+
+def test_a_loaded_detector_scores_with_its_stored_fit(monkeypatch):
+    detector, parts, event = fitted_detector()
+    monkeypatch.delattr(score, "_fitted")
+    loaded = DriftDetector.load(parts, **KNOB)
+    assert loaded.step(event) == detector.step(event)
+    assert loaded.dump_fit() == {}
+
+
+@pytest.mark.parametrize("spoil", [lambda fit: b"", lambda fit: fit[:-3], lambda fit: fit[:9] + bytes(99) + fit[108:]])
+def test_a_fit_that_is_missing_or_damaged_is_made_again(spoil):
+    detector, parts, event = fitted_detector()
+    loaded = DriftDetector.load(parts | {"fit": spoil(parts["fit"])}, **KNOB)
+    assert loaded.step(event) == detector.step(event)
+    assert loaded.dump_fit() == {"fit": parts["fit"]}
+
+
+def test_an_erasure_replaces_the_fit():
+    detector, parts, _ = fitted_detector()
+    detector.forget(detector.event_ids[:20])
+    assert detector.dump_fit()["fit"] == score.EcsScorer(detector.baseline.rows).fit != parts["fit"]
