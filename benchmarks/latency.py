@@ -1,7 +1,7 @@
 """Measures the time from emit to a score, beside the released commit: python -m benchmarks.latency [PART...]
 
 Both run with default settings and no judge, and are used as an app would: today's SDK, GET /v1/score and SQL.
-Run it in a git checkout, on a machine that does nothing else. Everything listens on loopback.
+Run it on a machine that does nothing else. Everything listens on loopback.
 """
 
 import argparse
@@ -10,7 +10,6 @@ import math
 import queue
 import random
 import statistics
-import subprocess
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -24,7 +23,6 @@ from tests.support import services
 from tests.support.data import ROOT
 from tests.support.deployments import ADMIN_KEY, post_patiently
 
-RELEASED = "6de7f06"
 BASELINE = 300
 """Events that the agent has sent before a lone one is timed, so that it is no longer learning."""
 SAMPLES_A_SECOND = 10
@@ -185,10 +183,8 @@ def main():
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), options)
-        archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-        subprocess.run(["tar", "-x"], cwd=(released := bench.new_folder()), input=archive, check=True)
         for runtime in [options.runtime] if options.runtime else ["embedded", "cluster"]:
-            with running(bench, runtime, {"released": released, "today": ROOT}) as versions:
+            with running(bench, runtime, {"released": bench.released, "today": ROOT}) as versions:
                 for name in options.parts or PARTS:
                     PARTS[name](bench, runtime, versions)
     bench.print_table()

@@ -4,7 +4,9 @@ Run it on a machine that does nothing else. Everything listens on loopback.
 """
 
 import argparse
+import compileall
 import contextlib
+import functools
 import json
 import statistics
 import subprocess
@@ -27,6 +29,7 @@ from tests.support.data import ROOT
 from tests.support.deployments import ADMIN_KEY, Deployment, write_events
 from tests.support.idle_agents import copy_agent
 from tests.support.stores import stepped
+from tests.upgrade import release
 
 MB = 1024 * 1024
 AGENTS, ROUNDS = 11, 5
@@ -67,11 +70,19 @@ class Bench:
         run.send_files([path])
         return run.finish()["events"] / (time.perf_counter() - began)
 
-    def replay_rate(self):
+    @functools.cached_property
+    def released(self):
+        """The source tree of the last release, compiled."""
+        tree = release.unpack(self.new_folder())
+        compileall.compile_dir(tree, quiet=1)
+        return tree
+
+    def replay_rate(self, tree=ROOT):
         """Of `keelwatch replay` on a new store, less the time that it takes for one event."""
 
         def seconds(count):
             with self.deployment() as deployment:
+                deployment.env["PYTHONPATH"] = str(tree)
                 path, began = self.file(events(count, AGENTS)), time.perf_counter()
                 assert deployment.json("replay", path)["events"] == count
                 return time.perf_counter() - began
@@ -95,18 +106,22 @@ def renamed(rows, prefix):
     return [row | {"agent_id": f"{prefix}-{row['agent_id']}"} for row in rows]
 
 
+def times(ours, theirs):
+    low, *_, high = ratios = sorted(one / other for one, other in zip(ours, theirs, strict=True))
+    return f"{statistics.median(ratios):.2f} times ({low:.2f} to {high:.2f}) the {statistics.median(theirs):,.1f}/s"
+
+
 def embedded(bench):
-    """By turns with the baseline, since a shared machine's speed changes by the minute."""
-    texts, bench.rates, encoded = bench.file(list(events(COUNT, AGENTS))[::50]), [], []
+    """By turns with the baselines, since a shared machine's speed changes by the minute."""
+    texts, bench.rates, released, encoded = bench.file(list(events(COUNT, AGENTS))[::50]), [], [], []
     for _ in range(ROUNDS):
         bench.rates.append(bench.replay_rate())
+        released.append(bench.replay_rate(bench.released))
         encoded.append(bench.elsewhere(ROOT / ".venv-transformers/bin/python", "baselines", "encode", texts))
-    baseline = "not installed"
+    baseline = f"{times(bench.rates, released)} of the last release"
     if all(encoded):
-        low, *_, high = ratios = sorted(ours / theirs for ours, theirs in zip(bench.rates, encoded, strict=True))
-        times = f"{statistics.median(ratios):.0f} times ({low:.0f} to {high:.0f})"
-        baseline = f"{times} sentence-transformers' {statistics.median(encoded):.1f}/s"
-    bench.report("Embedded, from file to sealed", f"{bench.rate:,.0f} events/s", baseline, "60 times")
+        baseline += f"; {times(bench.rates, encoded)} of sentence-transformers"
+    bench.report("Embedded, from file to sealed", f"{bench.rate:,.0f} events/s", baseline, "1.5 times the release")
 
 
 def cluster(bench):
@@ -188,8 +203,10 @@ def many(bench):
         loading = bench.replayed(deployment, traffic(1, 1))
         rate = bench.replayed(deployment, traffic(4, 2))
         memory = psutil.Process(deployment.server.popen.pid).memory_info().rss / MB
-        ratio = f"{rate / bench.rate:.2f} of embedded; {loading:,.0f}/s while their detectors load"
+        ratio = f"{rate / bench.rate:.2f} of embedded"
         bench.report(f"{count:,} active agents", f"{rate:,.0f} events/s, {memory:,.0f} MB", ratio, "0.5, under 4 GB")
+        ratio = f"{loading / bench.rate:.2f} of embedded"
+        bench.report("Their first events after a restart", f"{loading:,.0f} events/s", ratio, "0.4")
 
 
 def idle(bench):
