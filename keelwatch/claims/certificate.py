@@ -11,6 +11,7 @@ from keelwatch.claims.claim import ClaimStatus
 from keelwatch.claims.passages import Passages
 from keelwatch.claims.stance import apply_stance
 from keelwatch.errors import KeelwatchError
+from keelwatch.precedence import give_way
 
 
 class Claim(TypedDict):
@@ -73,6 +74,7 @@ def certify(text: str) -> Certificate:
     budget, claims, complete = WorkLimit(), list[Claim](), is_whole
     try:
         for checked in check(passages, budget):
+            give_way()
             if len(claims) == MAX_CLAIMS:
                 raise OutOfStepsError
             budget.spend(150 if checked.verdict.status == "REFUTED" else 20)

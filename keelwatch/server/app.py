@@ -19,6 +19,7 @@ from keelwatch.errors import (
     StaleActionError,
     UnavailableError,
 )
+from keelwatch.precedence import ahead
 from keelwatch.server.context import ControlRoute, Services, Serving
 from keelwatch.server.dashboard import add_dashboard
 from keelwatch.server.failures import explain
@@ -47,9 +48,11 @@ from keelwatch.server.routes import (
     search,
 )
 from keelwatch.server.spec import completed
+from keelwatch.stream_agents.state.api_keys import Caller
 
 _OPEN = {"/healthz", "/openapi.json"}
 _KEYED = ("/v1/", "/metrics")
+_ON_THE_WAY_TO_A_SCORE = {"/v1/events", "/v1/traces", "/v1/logs", "/v1/score"}
 _LANGFUSE = "/api/public/otel/v1/traces"
 
 
@@ -132,9 +135,9 @@ class AuthMiddleware:
             return await self._dashboard(scope, receive, send)
         request = Request(scope)
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        owner = partial(self._services.store.api_keys.owner_of, key)
+        known = partial(self._identify, key, scope["path"])
         try:
-            caller = await self._services.promptly(owner) if scheme.lower() == "bearer" else None
+            caller, is_urgent = await self._services.promptly(known) if scheme.lower() == "bearer" else (None, False)
         except KeelwatchError as error:
             return await _explained(request, error)(scope, receive, send)
         if not caller:
@@ -150,7 +153,13 @@ class AuthMiddleware:
                 raise HTTPException(413, f"a request may have {limits.BODY_BYTES // limits.MIB} MiB at most")
             return message
 
-        return await self._app(scope, bounded, send)
+        with ahead() if is_urgent else contextlib.nullcontext():
+            return await self._app(scope, bounded, send)
+
+    def _identify(self, key: str, path: str) -> tuple[Caller | None, bool]:
+        """The key's owner, and whether the request goes ahead of the work on other tenants' backlogs."""
+        caller, tenants = self._services.store.api_keys.owner_of(key), self._services.ingest.tenants
+        return caller, bool(caller and path in _ON_THE_WAY_TO_A_SCORE and tenants.is_behind_others(caller.tenant))
 
 
 def _as_an_otlp_export(scope: Scope) -> Scope:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -60,7 +61,8 @@ class Lanes:
             async with contextlib.AsyncExitStack() as entered:
                 for gate in (lane.large, self._large) if _is_large(sent, request) else (lane.small,):
                     await entered.enter_async_context(gate)
-                return await asyncio.wrap_future(self._threads.submit(take, sent))
+                # The context says whether the request goes ahead.
+                return await asyncio.wrap_future(self._threads.submit(contextvars.copy_context().run, take, sent))
         finally:
             lane.held -= size
 

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from keelwatch.backoff import Backoff
 from keelwatch.errors import BadInputError, ConfigError, KeelwatchError, UnavailableError
+from keelwatch.precedence import give_way
 from keelwatch.records.base import Record
 from keelwatch.records.wire import decode, opening_of
 from keelwatch.stream_agents.dead_letters import TickFaults, cause_of, dead_letters_for
@@ -183,6 +184,7 @@ def readable(batch: Sequence[Message], kinds: Sequence[type[Record]] = ()) -> It
     """Of these kinds only, if any are given. What cannot be decoded is skipped: the seal stage sets that aside."""
     wanted = tuple(map(opening_of, kinds)) or b""
     for message in batch:
+        give_way()
         if not message.value.startswith(wanted):
             continue
         try:

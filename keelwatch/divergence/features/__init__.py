@@ -14,6 +14,7 @@ from keelwatch.divergence.features.choices import ChoiceKind, OfferedName
 from keelwatch.divergence.features.refusal import refusal_score
 from keelwatch.divergence.features.turns import ReportedTurn
 from keelwatch.encoders import Encoder
+from keelwatch.precedence import give_way
 from keelwatch.provenance.conversation_ids import is_derived
 from keelwatch.records.marks import is_mark
 
@@ -133,6 +134,7 @@ def observe(turns: Sequence[ReportedTurn], encoder: Encoder) -> list[Observation
 
 def _measure(turn: ReportedTurn, row: memoryview) -> tuple[OfferedName, ...]:
     """Fills in all but the embeddings, and returns the names of the turn's choices."""
+    give_way()
     request, response = style.TokenizedText(turn.request or ""), style.TokenizedText(turn.response or "")
     asked = style.measure(request)
     row[: TOOLS.stop] = (

@@ -1,29 +1,40 @@
 """Lets tenants take turns in a stage, so that one's backlog does not stand before another's events.
 
-A tenant's records keep their order, and the log is acknowledged only up to the first message that is not finished.
-A crash therefore repeats work, as it does with any batch.
+A tenant with little waiting does not wait for a long turn: it is served beside it, on a second thread. A tenant's
+records keep their order, and the log is acknowledged only up to the first message that is not finished. A crash
+therefore repeats work, as it does with any batch.
 """
 
 import contextlib
 import math
 import re
 import secrets
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
 from keelwatch import limits
 from keelwatch.errors import UnavailableError
+from keelwatch.precedence import ahead
 from keelwatch.stream_agents.ports.log import SLOTS, Log, Message
 from keelwatch.stream_agents.ports.state import State
 from keelwatch.stream_agents.stage import Stage, run_batch
 from keelwatch.stream_agents.state.allowances import Allowances, allowances
 from keelwatch.stream_agents.topology import PUBLIC
+from keelwatch.threads import in_background
 
 READ_AHEAD_BYTES = 96 * limits.MIB
 """More than the API lets wait, so that the stage sees a newcomer behind all of that."""
+_RECORD_BYTES = 500
+"""What it takes to hold a record, even an empty one."""
+
+LIGHT_BYTES = limits.MIB // 16
+"""A tenant with no more than this waiting is light, and a turn that holds no more is short."""
 
 LONE_TURN_BYTES, SHARED_TURN_BYTES = 4 * limits.MIB, limits.MIB // 4
 LONE_AFTER = 300.0
@@ -56,13 +67,36 @@ class _Backlog:
     """Set while it is late. It falls by half of what is done, so senders are slowed and never shut out."""
 
 
-class Turns:
-    """The records that one stage has read and not finished, by tenant. It is for that stage's thread alone."""
+class Feed(NamedTuple):
+    """How the runtime brings new records during a long turn."""
 
-    def __init__(self, stage: Stage, log: Log, state: State, clock: Callable[[], float] = time.time) -> None:
-        self._stage, self._log, self._clock = stage, log, clock
+    arrival: threading.Event
+    """Set when there may be some."""
+    read: Callable[[], None]
+    """Gives them to `Turns.add`, and does not wait for more."""
+
+
+_Turn = dict[str, list[tuple[Message, _Unfinished]]]
+"""Its records, by tenant."""
+
+
+class Turns:
+    """The records that one stage has read and not finished, by tenant. The stage's thread and its feed call it."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        log: Log,
+        state: State,
+        feed: Feed,
+        note: Callable[[list[Message], float], None],
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        """`note` is given each turn's records, and the seconds that they took."""
+        self._stage, self._log, self._feed, self._note, self._clock = stage, log, feed, note, clock
+        self._lock = threading.RLock()
         self._allowances, self._name = allowances(state), f"{stage.name}-{secrets.token_hex(6)}"
-        self._is_published = False
+        self._published: set[str] = set()
         self._backlogs: dict[str, _Backlog] = {}
         """In the order of their turns."""
         self._unfinished: deque[_Unfinished] = deque()
@@ -71,7 +105,7 @@ class Turns:
         self._shared_until = self._excused_until = 0.0
 
     def __bool__(self) -> bool:
-        return bool(self._backlogs)
+        return bool(self._unfinished)
 
     @property
     def is_full(self) -> bool:
@@ -89,28 +123,81 @@ class Turns:
     def add(self, records: Iterable[Message]) -> None:
         """Whole messages, unpacked, in the log's order."""
         now = self._clock()
-        for _, packed in groupby(records, key=lambda record: (record.chain, record.offset // SLOTS)):
-            of_message = list(packed)
-            if not self._backlogs:
-                self._excuse(now - of_message[0].time.timestamp())
-            self._unfinished.append(message := _Unfinished(of_message[-1]._replace(value=b""), len(of_message)))
-            for record in of_message:
-                if (tenant := _tenant_of(record)) not in self._backlogs:
-                    self._backlogs[tenant] = _Backlog()
-                self._backlogs[tenant].records.append((record, message))
-                self._backlogs[tenant].size += len(record.value)
-                self._size += len(record.value)
-                if self._latest and tenant != self._latest:
-                    self._shared_until = now + LONE_AFTER
-                self._latest = tenant
+        with self._lock:
+            for _, packed in groupby(records, key=lambda record: (record.chain, record.offset // SLOTS)):
+                of_message = list(packed)
+                if not self._unfinished:
+                    self._excuse(now - of_message[0].time.timestamp())
+                self._unfinished.append(message := _Unfinished(of_message[-1]._replace(value=b""), len(of_message)))
+                for record in of_message:
+                    if (tenant := _tenant_of(record)) not in self._backlogs:
+                        self._backlogs[tenant] = _Backlog()
+                    self._backlogs[tenant].records.append((record, message))
+                    self._backlogs[tenant].size += len(record.value)
+                    self._size += _RECORD_BYTES + len(record.value)
+                    if self._latest and tenant != self._latest:
+                        self._shared_until = now + LONE_AFTER
+                    self._latest = tenant
 
-    def run(self, interrupted: Callable[[float], bool]) -> tuple[list[Message], list[Message]] | None:
-        """Has the stage do one turn. Returns its records, and the messages that may be acknowledged now.
+    def run(self, interrupted: Callable[[float], bool]) -> list[Message] | None:
+        """Has the stage do one turn, and short ones beside it. Returns the messages that may be acknowledged now.
 
         None if it was given up. After that or an error, `clear` and read again from what is acknowledged.
         """
         self._publish()
-        turn, began, waited = self._next_turn(), self._clock(), 0.0
+        if turn := self._long_turn():
+            is_done = self._do_with_others_beside(turn, interrupted)
+        else:
+            is_done = self._do(self._short_turn(), interrupted)
+        if not is_done:
+            return None
+        finished = []
+        while self._unfinished and not self._unfinished[0].left:
+            finished.append(self._unfinished.popleft().last)
+        if not self._backlogs:
+            self._publish()
+        return finished
+
+    def clear(self) -> None:
+        with self._lock:
+            self._backlogs.clear()
+            self._unfinished.clear()
+            self._size = 0
+            self._publish()
+
+    def _do_with_others_beside(self, turn: _Turn, interrupted: Callable[[float], bool]) -> bool:
+        over = threading.Event()
+
+        def serve_the_others() -> bool:
+            while True:
+                self._feed.arrival.clear()
+                self._feed.read()
+                if self._large().keys() - self._published:
+                    self._publish()
+                if short := self._short_turn(but=turn):
+                    with ahead():
+                        if not self._do(short, interrupted):
+                            return False
+                elif not over.is_set():
+                    self._feed.arrival.wait()
+                    continue
+                if over.is_set():
+                    return True
+
+        beside: Future[bool] | None = None
+        # No thread starts once the process is ending, when an app's last events may still have to be scored.
+        with contextlib.suppress(RuntimeError):
+            beside = in_background(serve_the_others)
+        try:
+            is_done = self._do(turn, interrupted)
+        finally:
+            over.set()
+            self._feed.arrival.set()
+            others_are_done = not beside or beside.result()
+        return is_done and others_are_done
+
+    def _do(self, turn: _Turn, interrupted: Callable[[float], bool]) -> bool:
+        began, waited = self._clock(), 0.0
 
         def waiting(seconds: float) -> bool:
             nonlocal waited
@@ -119,44 +206,49 @@ class Turns:
                 self._publish()
             return interrupted(seconds)
 
-        batch = [record for record, _ in turn]
+        placed = [each for records in turn.values() for each in records]
+        batch = [record for record, _ in placed]
         if not run_batch(self._stage, batch, self._log, waiting):
-            return None
-        if (backlog := self._backlogs.get(self._served)) and (seconds := self._clock() - began - waited) > 0:
-            backlog.pace = max(sum(len(record.value) for record in batch), 1) / seconds
-        for _, message in turn:
-            message.left -= 1
-        finished = []
-        while self._unfinished and not self._unfinished[0].left:
-            finished.append(self._unfinished.popleft().last)
-        if not self._backlogs:
-            self._publish()
-        return batch, finished
+            return False
+        self._note(batch, seconds := max(self._clock() - began, 0))
+        size = sum(len(record.value) for record in batch)
+        with self._lock:
+            for tenant in turn.keys() & self._backlogs.keys() if seconds > waited and size > LIGHT_BYTES else ():
+                self._backlogs[tenant].pace = size / (seconds - waited)
+            for _, message in placed:
+                message.left -= 1
+        return True
 
-    def clear(self) -> None:
-        self._backlogs.clear()
-        self._unfinished.clear()
-        self._size = 0
-        self._publish()
-
-    def _next_turn(self) -> list[tuple[Message, _Unfinished]]:
-        """The start of one tenant's backlog, or as many whole ones as fit."""
+    def _long_turn(self) -> _Turn:
         # Only now does it go to the back, behind those that came during its turn.
         if self._served in self._backlogs:
             self._backlogs[self._served] = self._backlogs.pop(self._served)
         is_shared = len(self._backlogs) > 1 or self._clock() < self._shared_until
-        room, turn = SHARED_TURN_BYTES if is_shared else LONE_TURN_BYTES, list[tuple[Message, _Unfinished]]()
-        for tenant, backlog in list(self._backlogs.items()):
-            if turn and (backlog.size > room or len(turn) + len(backlog.records) > self._stage.batch_size):
+        heavy = [tenant for tenant, backlog in self._backlogs.items() if backlog.size > LIGHT_BYTES]
+        turn = self._take(heavy, SHARED_TURN_BYTES if is_shared else LONE_TURN_BYTES)
+        self._served = next(reversed(turn), "")
+        return turn
+
+    def _short_turn(self, but: Container[str] = ()) -> _Turn:
+        with self._lock:
+            light = [name for name, each in self._backlogs.items() if each.size <= LIGHT_BYTES and name not in but]
+            return self._take(light, SHARED_TURN_BYTES)
+
+    def _take(self, tenants: Iterable[str], room: int) -> _Turn:
+        """The start of the first one's backlog, or as many whole ones as fit."""
+        turn, count = _Turn(), 0
+        for tenant in tenants:
+            backlog, size = self._backlogs[tenant], 0
+            if count and (backlog.size > room or count + len(backlog.records) > self._stage.batch_size):
                 break
-            size = 0
-            while backlog.records and len(turn) < self._stage.batch_size:
+            taken = turn[tenant] = []
+            while backlog.records and count < self._stage.batch_size:
                 following = len(backlog.records[0][0].value)
-                if turn and size + following > room:
+                if count and size + following > room:
                     break
-                turn.append(backlog.records.popleft())
-                size += following
-            room, self._size, self._served = room - size, self._size - size, tenant
+                taken.append(backlog.records.popleft())
+                size, count = size + following, count + 1
+            room, self._size = room - size, self._size - size - _RECORD_BYTES * len(taken)
             backlog.size, backlog.ceiling = backlog.size - size, backlog.ceiling - size / 2
             if backlog.records:
                 break
@@ -168,11 +260,14 @@ class Turns:
         if held_up > OUTAGE_SECONDS:
             self._excused_until = max(self._excused_until, self._clock() + min(2 * held_up, _LONGEST_EXCUSE))
 
-    def _room(self) -> dict[str, int]:
-        if (now := self._clock()) < self._excused_until:
+    def _large(self) -> dict[str, _Backlog]:
+        """The backlogs that have a limit."""
+        if self._clock() < self._excused_until:
             return {}
-        large = {tenant: each for tenant, each in self._backlogs.items() if each.size > limits.SMALL_BACKLOG_BYTES}
-        room = {}
+        return {tenant: each for tenant, each in self._backlogs.items() if each.size > limits.SMALL_BACKLOG_BYTES}
+
+    def _room(self) -> dict[str, int]:
+        now, large, room = self._clock(), self._large(), {}
         for tenant, backlog in large.items():
             age = now - backlog.records[0][0].time.timestamp()
             limit = backlog.pace * limits.BACKLOG_SECONDS / len(large)
@@ -186,11 +281,11 @@ class Turns:
         return room
 
     def _publish(self) -> None:
-        if (room := self._room()) or self._is_published:
-            allowed = Allowances(room=room, until=self._clock() + LAPSES_AFTER) if room else None
-            with contextlib.suppress(UnavailableError):
+        with self._lock, contextlib.suppress(UnavailableError):
+            if (room := self._room()) or self._published:
+                allowed = Allowances(room=room, until=self._clock() + LAPSES_AFTER) if room else None
                 self._allowances.update(self._name, lambda _: allowed)
-                self._is_published = bool(room)
+                self._published = set(room)
 
 
 def _tenant_of(record: Message) -> str:

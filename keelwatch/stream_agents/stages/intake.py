@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from keelwatch import limits
 from keelwatch.errors import BadInputError, fault_of
+from keelwatch.precedence import give_way
 from keelwatch.producers.files.origins import as_first_stored, first_form
 from keelwatch.provenance.call_keys import CallKey
 from keelwatch.provenance.conversation_ids import conversation_of
@@ -119,6 +120,7 @@ class Intake(Stage):
         calls: dict[int, NewCall] = {}
         earlier: dict[int, _Earlier] = {}
         for submission in submissions:
+            give_way()
             try:
                 call, first = self._accept(submission, tenant, source, purpose, now)
             except Exception as error:

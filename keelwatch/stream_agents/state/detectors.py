@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -139,16 +140,17 @@ class DetectorStore:
         self._state, self._encoder = state, settings.encoder
         self._false_alarm_every = false_alarm_every(settings)
         self._idle: OrderedDict[Agent, DetectorState] = OrderedDict()
-        self._idle_baselines = 0
+        self._idle_baselines, self._lock = 0, threading.Lock()
 
     def checkout(self, agents: Iterable[Agent]) -> dict[Agent, DetectorState]:
         """They leave memory until they are saved, so a batch that fails leaves no half-done detector behind."""
         wanted = list(dict.fromkeys(agents))
         taken = {}
         revisions = self._state.revisions(COLLECTION, [agent.key for agent in wanted])
-        for agent, revision in zip(wanted, revisions, strict=True):
-            if (state := self._take_idle(agent)) and state.revision == revision:
-                taken[agent] = state
+        with self._lock:
+            for agent, revision in zip(wanted, revisions, strict=True):
+                if (state := self._take_idle(agent)) and state.revision == revision:
+                    taken[agent] = state
         missing = [agent for agent in wanted if agent not in taken]
         for start in range(0, len(missing), _READ_AT_ONCE):
             some = missing[start : start + _READ_AT_ONCE]
@@ -167,13 +169,14 @@ class DetectorStore:
             state.stored_parts = (state.stored_parts | parts.keys()) - gone
             changes.append(DocumentChange(agent.key, state.revision, parts))
         written = self._state.write(COLLECTION, changes)
-        for (agent, state), change, done in zip(taken.items(), changes, written, strict=True):
-            if done:
-                state.revision, state.replaced, state.found = change.revision, False, True
-                self._idle[agent] = state
-                self._idle_baselines += len(state.baselines) or 1
-        while self._idle_baselines > IN_MEMORY:
-            self._take_idle(next(iter(self._idle)))
+        with self._lock:
+            for (agent, state), change, done in zip(taken.items(), changes, written, strict=True):
+                if done:
+                    state.revision, state.replaced, state.found = change.revision, False, True
+                    self._idle[agent] = state
+                    self._idle_baselines += len(state.baselines) or 1
+            while self._idle_baselines > IN_MEMORY:
+                self._take_idle(next(iter(self._idle)))
         return all(written)
 
     def restored(self, agent: Agent, lost: DetectorState, snapshot: Snapshot | None) -> DetectorState:

@@ -16,7 +16,7 @@ from keelwatch.stream_agents.runtime.cluster.faust_adapter import TAKE, Fetched,
 from keelwatch.stream_agents.runtime.cluster.gaps import Gaps
 from keelwatch.stream_agents.runtime.cluster.log import KafkaLog, message_of
 from keelwatch.stream_agents.runtime.timings import Timings
-from keelwatch.stream_agents.runtime.turns import Turns
+from keelwatch.stream_agents.runtime.turns import Feed, Turns
 from keelwatch.stream_agents.stage import Stage, run_batch
 from keelwatch.stream_agents.topology import STAGES
 
@@ -45,10 +45,13 @@ class Consumer:
     ) -> None:
         self.stage, self.member, self.gaps = stage, member, gaps
         self._log, self._timings, self._stopping, self._spec = log, timings, stopping, STAGES[stage.name]
-        self._turns = Turns(stage, log, state)
+        self._turns = Turns(
+            stage, log, state, Feed(member.arrival, self._take_beside), partial(timings.note, stage.name)
+        )
         """Empty unless tenants take turns in this stage."""
         self.alive_at = time.monotonic()
         """When it last finished a batch, or chose to wait."""
+        self._thread = threading.current_thread()
         self._generation, self._behind = 0, False
         self._next: dict[str, int] = {}
         """For each chain that was read in this generation, the offset that is due."""
@@ -86,18 +89,20 @@ class Consumer:
                 return
             timeout, linger = _REFILL, 0
 
+    def _take_beside(self) -> None:
+        """During a turn. After a rebalance the next turn starts afresh, so nothing is taken before that."""
+        if self._generation == self.member.generation and not self._turns.is_full and self.member.has_fetched:
+            fetched = self.member.take(0, 0)
+            self._work_through(partial(self._without_holes, fetched))
+            if self.member.has_fetched:
+                self.member.arrival.set()
+
     def _turn(self) -> None:
         if not self._turns:
             return
-        began = time.monotonic()
-        if self._interrupted(0) or not (done := self._turns.run(self._interrupted)):
+        if self._interrupted(0) or (finished := self._turns.run(self._interrupted)) is None:
             self._turns.clear()
-            return
-        batch, finished = done
-        self._timings.note(self.stage.name, batch, time.monotonic() - began)
-        if not finished:
-            return
-        if self._retrying(lambda: True):
+        elif finished and self._retrying(lambda: True):
             self.member.commit({self._log.place(last.chain): last.offset // SLOTS + 1 for last in finished})
 
     def _catch_up(self) -> None:
@@ -194,9 +199,11 @@ class Consumer:
         """Waits, and says whether the worker is stopping or a rebalance has taken the work away."""
         until = time.monotonic() + seconds
         while not self._stopping.wait(min(max(until - time.monotonic(), 0), _POLL)):
-            self.alive_at = time.monotonic()
+            # Work beside a turn must not hide that the turn is stuck. Waiting for a service is never that.
+            if seconds or threading.current_thread() is self._thread:
+                self.alive_at = time.monotonic()
             if self.member.generation != self._generation:
                 return True
-            if self.alive_at >= until:
+            if time.monotonic() >= until:
                 return False
         return True

@@ -8,6 +8,7 @@ failed, and restarting only the agent drops one.
 
 import asyncio
 import contextlib
+import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -50,6 +51,8 @@ class GroupMember:
     ) -> None:
         self._loop, self._fail = loop, fail
         self._fetched: asyncio.Queue[Fetched] = asyncio.Queue(TAKE)
+        self.arrival = threading.Event()
+        """Set whenever there is something new to take."""
         self._app = self._call(_new_app(settings, group))
         self._running = asyncio.run_coroutine_threadsafe(self._run(topics), loop)
 
@@ -57,6 +60,10 @@ class GroupMember:
     def generation(self) -> int:
         """It changes with each rebalance, and is zero until the group is joined."""
         return int(self._app.consumer_generation_id or 0)
+
+    @property
+    def has_fetched(self) -> bool:
+        return not self._fetched.empty()
 
     @property
     def rebalancing(self) -> bool:
@@ -107,6 +114,7 @@ class GroupMember:
             async for event in stream.noack().events():
                 m, millis = event.message, round(event.message.timestamp * 1000)
                 await self._fetched.put(Fetched(m.topic, m.partition, m.offset, millis, m.value, m.generation_id))
+                self.arrival.set()
         except (Exception, asyncio.CancelledError) as error:
             self._fail(error)
 

@@ -12,7 +12,7 @@ from keelwatch.stream_agents.ports.log import SLOTS
 from keelwatch.stream_agents.ports.state import State
 from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
 from keelwatch.stream_agents.runtime.timings import Timings
-from keelwatch.stream_agents.runtime.turns import Turns
+from keelwatch.stream_agents.runtime.turns import Feed, Turns
 from keelwatch.stream_agents.stage import RETRY, Stage, failure_of, run_batch, run_ticks
 from keelwatch.stream_agents.topology import STAGES
 
@@ -67,7 +67,8 @@ class Runner:
 
     def _consume(self, stage: Stage) -> None:
         arrival, spec = self._log.arrivals[stage.name], STAGES[stage.name]
-        turns = Turns(stage, self._log, self._state)
+        feed = Feed(arrival, lambda: self._read_ahead(stage, turns))
+        turns = Turns(stage, self._log, self._state, feed, partial(self._timings.note, stage.name))
         while True:
             arrival.clear()
             if self._stopping.is_set():
@@ -86,21 +87,22 @@ class Runner:
                 self._stopping.wait(spec.linger)
 
     def _turn(self, stage: Stage, turns: Turns) -> int:
+        """A turn counts as a full batch, since none of these stages lingers here."""
+        self._read_ahead(stage, turns)
+        with self._working[stage.name]:
+            if not turns or (finished := turns.run(self._stopping.wait)) is None:
+                return 0
+            if finished:
+                self._log.acknowledge(stage.name, finished[-1])
+        return stage.batch_size
+
+    def _read_ahead(self, stage: Stage, turns: Turns) -> None:
         (topic,) = STAGES[stage.name].reads
         while not turns.is_full:
             start = turns.newest.offset // SLOTS + 1 if turns else 0
             if not (run := self._log.read(stage.name, topic, stage.batch_size, start=start)):
                 break
             turns.add(run)
-        with self._working[stage.name]:
-            began = time.monotonic()
-            if not (turns and (done := turns.run(self._stopping.wait))):
-                return 0
-            batch, finished = done
-            self._timings.note(stage.name, batch, time.monotonic() - began)
-            if finished:
-                self._log.acknowledge(stage.name, finished[-1])
-        return len(batch)
 
     def _step(self, stage: Stage) -> int:
         """All of its topics make one batch, since each batch of the seal stage costs several inserts."""

@@ -11,6 +11,7 @@ from keelwatch.divergence.features import Observation, observe
 from keelwatch.divergence.features.turns import ReportedTurn
 from keelwatch.encoders import Encoder, encoder_for
 from keelwatch.errors import UnavailableError
+from keelwatch.precedence import give_way
 from keelwatch.settings import EncoderSettings
 from keelwatch.stream_agents.dead_letters import cause_of
 
@@ -47,6 +48,7 @@ def extract(inputs: Sequence[ExtractorInput]) -> list[Features]:
         observed |= zip(turns, _observed([*turns.values()], encoder_for(encoder)), strict=True)
     features = []
     for n, each in enumerate(inputs):
+        give_way()
         (observation, failures), certificate = observed[n], None
         try:
             certificate = found if (found := certify(each.turn.response or ""))["claims"] else None

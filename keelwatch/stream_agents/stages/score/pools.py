@@ -1,8 +1,10 @@
 """Keeps a pool for each model that this worker's agents use, and raises what the pools find."""
 
+import copy
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from keelwatch.divergence.drift.pool import Pool, Sample
 from keelwatch.records.ages import is_history
@@ -38,16 +40,21 @@ class Pools:
         self._incidents = incidents
         self._kept: dict[_Key, _Pooled] = {}
         self._changed: dict[_Key, _Pooled] = {}
+        self._lock = threading.Lock()
 
-    def begin(self) -> None:
-        self._changed = {}
+    def begin(self) -> Self:
+        """The same pools, for one batch to change. Another tenant's batch may run beside it."""
+        own = copy.copy(self)
+        own._changed = {}
+        return own
 
     def commit(self) -> None:
-        for key, pooled in self._changed.items():
-            self._kept.pop(key, None)
-            self._kept[key] = pooled
-        while len(self._kept) > MAX_POOLS:
-            del self._kept[next(iter(self._kept))]
+        with self._lock:
+            for key, pooled in self._changed.items():
+                self._kept.pop(key, None)
+                self._kept[key] = pooled
+            while len(self._kept) > MAX_POOLS:
+                del self._kept[next(iter(self._kept))]
         self._changed = {}
 
     def forget(self, agent: Agent) -> None:

@@ -11,6 +11,7 @@ from keelwatch.divergence.features.turns import turn_of
 from keelwatch.encoders import encoder_for
 from keelwatch.errors import ConfigError
 from keelwatch.hijack.trail import forget_texts
+from keelwatch.precedence import give_way, is_ahead
 from keelwatch.provenance.keys import Key
 from keelwatch.records.backfill import is_backfill, moved_on
 from keelwatch.records.base import Agent, Interaction, Record, derive_id
@@ -55,6 +56,7 @@ class Scorer:
         found: list[Record] = []
         extracted, tried = self._extract(work, states), set[Agent]()
         for message, record in work:
+            give_way()
             state = states[record.agent]
             scoring, progress = Scoring(record, state, agents[record.agent]), state.progress
             progress.chain, progress.offset = message.chain, message.offset
@@ -98,7 +100,8 @@ class Scorer:
                 inputs.append(
                     ExtractorInput(turn_of(record, self._digest_key), encoder if comparable else current, comparable)
                 )
-        return self._extractor.extract(inputs)
+        # The extractor is at work for the long turn, if this is a short one beside it.
+        return iter(extract(inputs)) if is_ahead() else self._extractor.extract(inputs)
 
     def _score(self, scoring: Scoring, event: Interaction, features: Features, pools: Pools | None) -> list[Record]:
         progress = scoring.state.progress

@@ -64,8 +64,8 @@ class ScoreStage(Stage):
         if (counted := self._first_copies(offered, states)) is None:
             return _WAIT_FOR_SEAL
         work = without_backfill(counted, states)
-        self._pools.begin()
-        records = [*_lineage(work, agents), *self._scorer.advance(work, states, agents, self._pools)]
+        pools = self._pools.begin()
+        records = [*_lineage(work, agents), *self._scorer.advance(work, states, agents, pools)]
         records += self._breaches.find([record for _, record in counted], agents)
         back = _reinstatements(counted, agents)
         records += back.values()
@@ -78,7 +78,7 @@ class ScoreStage(Stage):
             self._publish_tools(states, agents)
             self._readiness.publish(states)
             if saved := self._detectors.save(states):
-                self._pools.commit()
+                pools.commit()
                 # Such as one whose detector was recovered only for an erasure.
                 self._registry.free(a for a, resolved in agents.items() if resolved.status.retired and a not in back)
             return saved

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from keelwatch.errors import BadInputError, ConfigError, UnavailableError
+from keelwatch.precedence import give_way
 from keelwatch.provenance.chain import Entry, Head, link
 from keelwatch.provenance.keys import Keys
 from keelwatch.records.base import DEFAULT_TENANT, Record, Text, derive_id
@@ -94,6 +95,7 @@ class SealStage(Stage):
                     # from the ledger stays a gap and is not written over.
                     head = max(head, self._ledger.head_before(chain, fresh[0].offset))
                 for message in fresh:
+                    give_way()
                     record, header = read(message)
                     entry, head = link(chain, head, message.offset, header, key)
                     sealed.append((entry, record))
