@@ -9,24 +9,28 @@ import argparse
 import contextlib
 import itertools
 import math
+import multiprocessing
 import statistics
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
 from benchmarks.latency import percentile, running, wait_for_score
 from benchmarks.speed import AGENTS, MB, Bench, renamed
 from benchmarks.traffic import events
+from keelwatch.client.api import Api
 from keelwatch.errors import SlowDownError
 from tests.support.data import ROOT
+from tests.support.deployments import ADMIN_KEY
 
-SENDERS, RECOVER_WITHIN = 4, 600
+SENDERS, RECOVER_WITHIN, PAUSE = 4, 600, 0.25
 SUMS = " ".join(f"Row {n}: {n * 7} + {n} = {n * 8}." for n in range(9_000))[:200_000]
 
 
@@ -67,14 +71,14 @@ def capacity(deployment, api, requests, seconds):
     return count / (time.perf_counter() - began)
 
 
-def delays(deployment, rows, seconds):
+def delays(url, rows, seconds):
     """From a request with one event to its score, a few times a second."""
-    until, waits = time.perf_counter() + seconds, []
-    while time.perf_counter() < until:
-        row, began = next(rows), time.perf_counter()
+    deployment, until, waits = SimpleNamespace(api=Api(url, ADMIN_KEY)), time.perf_counter() + seconds, []
+    for row in itertools.takewhile(lambda _: time.perf_counter() < until, rows):
+        began = time.perf_counter()
         deployment.api.post("/v1/events", [row])
         waits.append(wait_for_score(deployment, row, began, poll=0.01))
-        time.sleep(0.25)
+        time.sleep(PAUSE)
     return waits
 
 
@@ -124,9 +128,14 @@ def overload(bench, deployment, load, name):
     rate = capacity(deployment, noisy, requests, options.calibrate)
     quiet = (row | {"agent_id": "quiet"} for row in events(10**9, 1, seed=1))
     deployment.send(list(itertools.islice(quiet, 300)))
-    idle, before = statistics.median(delays(deployment, quiet, options.calibrate)), memory(deployment)
-    with ThreadPoolExecutor(2) as threads:
-        waiting = threads.submit(delays, deployment, quiet, options.seconds)
+    # The other tenant has a process of its own, or it would wait for the flood's senders in this one.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other, ThreadPoolExecutor(1) as threads:
+
+        def timed(seconds):
+            return other.submit(delays, deployment.url, [*itertools.islice(quiet, math.ceil(seconds / PAUSE))], seconds)
+
+        idle, before = statistics.median(timed(options.calibrate).result()), memory(deployment)
+        waiting = timed(options.seconds)
         sampling = threads.submit(memory_over, deployment, options.seconds)
         offered, acknowledged = flood(noisy, requests, options.times * rate, options.seconds)
         ended, waits, used = time.perf_counter(), waiting.result(), sampling.result()

@@ -1,6 +1,7 @@
 """Text encoders. Each gives unit rows, zeros for empty text, and reads past its model's window."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -102,21 +103,24 @@ class TransformersEncoder:
         except Exception as error:  # The hub's client raises its HTTP library's errors too.
             raise _unavailable(model, "its files", error) from error
         self._width = len(self._model.encode("", show_progress_bar=False))
+        # The tokenizer is set to truncate and back for each text.
+        self._lock = threading.Lock()
 
     def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
         rows = np.zeros((len(texts), self._width), np.float32)
         for row, text in zip(rows, texts, strict=True):
-            clean = encodable(text)
-            spans = self._model.tokenizer(clean, add_special_tokens=False, return_offsets_mapping=True, verbose=False)[
-                "offset_mapping"
-            ]
-            windows = _windows(spans, (self._model.max_seq_length or _WINDOW) - 2)
-            if windows:
-                # One text a call: padding to a neighbour's length would change the last bits.
-                pieces = [clean[window[0][0] : window[-1][1]] for window in windows]
-                vectors = self._model.encode(pieces, normalize_embeddings=True, show_progress_bar=False)
-                row += np.array([len(window) for window in windows], np.float32) @ vectors
+            with self._lock:
+                row += self._sum(encodable(text))
         return _unit(rows)
+
+    def _sum(self, text: str) -> NDArray[np.float32]:
+        spans = self._model.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        if not (windows := _windows(spans["offset_mapping"], (self._model.max_seq_length or _WINDOW) - 2)):
+            return np.zeros(self._width, np.float32)
+        # One text a call: padding to a neighbour's length would change the last bits.
+        pieces = [text[window[0][0] : window[-1][1]] for window in windows]
+        vectors = self._model.encode(pieces, normalize_embeddings=True, show_progress_bar=False)
+        return np.asarray(np.array([len(window) for window in windows], np.float32) @ vectors, np.float32)
 
 
 def load_encoder(backend: Literal["static", "onnx", "transformers"], model: str | None = None) -> Encoder:

@@ -1,6 +1,7 @@
 """Erases text, and what was derived from it, from every store that Keelwatch controls."""
 
 import itertools
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -22,13 +23,17 @@ from keelwatch.records.decisions import MONITOR, Judgement
 from keelwatch.records.upkeep import Erasure, Redaction
 from keelwatch.sinks import erasure
 from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.ledger import Ledger
 from keelwatch.sinks.tables import EventKey
 from keelwatch.stream_agents.pipeline import Pipeline
+from keelwatch.stream_agents.ports.log import SLOTS
 from keelwatch.stream_agents.stages.seal import redacting
+from keelwatch.stream_agents.topology import readers_of
 
 IDS_A_RECORD = 1_000
 _SETTLED_WITHIN = 60.0
 _REDACTIONS_AT_ONCE, _AGENTS_NAMED = 100, 12
+_ON_RECORD = "the erasure is on record, and the server finishes it once the stages have caught up"
 
 
 def erase(
@@ -44,7 +49,7 @@ def erase(
 ) -> int:
     """Returns how many events and rejected inputs it covered."""
     store = pipeline.store
-    _settle(pipeline, "what has come in is not all sealed yet, so nothing was erased; try again")
+    _settle(pipeline, "what has come in is not all sealed yet, so nothing was erased; try again", tenant)
     events = erasure.find(store.clickhouse, tenant, agent_id, scope, value)
     rejected = erasure.find_rejected(store.clickhouse, tenant, agent_id, scope, value)
     if scope == "conversation" and is_derived(value) and are_several(transcripts(store.clickhouse, store.keys, events)):
@@ -54,18 +59,21 @@ def erase(
         )
     if not (all_agents or agent_id):
         _refuse_if_ambiguous(pipeline, scope, value, events, rejected)
-    _settle(pipeline, "the findings about these events are not all sealed yet, so nothing was erased; try again")
+    _settle(
+        pipeline, "the findings about these events are not all sealed yet, so nothing was erased; try again", tenant
+    )
     # The repeats go first: after a crash, nothing would be left by which to find them.
     search = redacting.RepeatSearch(store.clickhouse, store.keys, tenant, events)
     who_and_why = {"operator": operator, "reason": reason}
     redacted = _put_on_record(pipeline, search.redactions(operator))
     if erasures := list(_erasures(pipeline, search, events, rejected, redacted, **who_and_why)):
-        _seal(pipeline, erasures)
+        _seal(pipeline, erasures, tenant)
         if late := list(_of_late_findings(store.clickhouse, [*events, *redacted], erasures, **who_and_why)):
-            _seal(pipeline, late)
+            _seal(pipeline, late, tenant)
         # Whatever comes after the erasure is the seal stage's to redact. This is for what came during the search.
-        if redacted := _put_on_record(pipeline, search.redactions(operator)):
-            _seal(pipeline, list(_erasures(pipeline, search, (), (), redacted, **who_and_why)))
+        if meanwhile := _put_on_record(pipeline, search.redactions(operator)):
+            _seal(pipeline, list(_erasures(pipeline, search, (), (), meanwhile, **who_and_why)), tenant)
+        _wait_until_out_of_the_log(pipeline, [*events, *redacted, *meanwhile], unplaced=bool(rejected))
         _remove(pipeline)
         _scrub(pipeline)
     return len(events) + len(rejected)
@@ -186,10 +194,24 @@ def _quoting(clickhouse: ClickHouse, events: Collection[EventKey], rejected: Col
     return findings_that_may_quote(clickhouse, sorted(meant)) | stand_ins
 
 
-def _seal(pipeline: Pipeline, records: Sequence[Erasure | Redaction]) -> None:
+def _seal(pipeline: Pipeline, records: Sequence[Erasure | Redaction], tenant: str | None = None) -> None:
     """Before anything is deleted: text that is missing with no erasure on record counts as tampering."""
     pipeline.store.log.append(records)
-    _settle(pipeline, "the erasure is on record, and the server finishes it once the stages have caught up")
+    _settle(pipeline, _ON_RECORD, tenant)
+
+
+def _wait_until_out_of_the_log(pipeline: Pipeline, events: Sequence[EventKey], *, unplaced: bool) -> None:
+    """An embedded log holds a record until all before it are finished too, whichever tenant's they are.
+
+    What is `unplaced` may be anywhere in it.
+    """
+    if not pipeline.runner:
+        return
+    places = Ledger(pipeline.store.clickhouse).places(events)
+    ends = pipeline.store.log.ends("events") if unplaced else {chain: at // SLOTS + 1 for chain, at in sorted(places)}
+    deadline = time.monotonic() + _SETTLED_WITHIN
+    if not all(pipeline.wait_until_past(stage, "events", ends, deadline) for stage in readers_of("events")):
+        raise UnavailableError(_ON_RECORD)
 
 
 def _remove(pipeline: Pipeline) -> bool:
@@ -206,6 +228,6 @@ def _scrub(pipeline: Pipeline) -> None:
     erasure.wait_until_gone(pipeline.store.clickhouse)
 
 
-def _settle(pipeline: Pipeline, otherwise: str) -> None:
-    if not pipeline.settle(_SETTLED_WITHIN):
+def _settle(pipeline: Pipeline, otherwise: str, tenant: str | None = None) -> None:
+    if not pipeline.settle(_SETTLED_WITHIN, tenant):
         raise UnavailableError(otherwise)

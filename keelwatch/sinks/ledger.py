@@ -159,6 +159,10 @@ class Ledger:
         sql = f"SELECT tenant, agent_id, id, chain, offset FROM event_rows WHERE {KEYS} AND copy = 'first'"
         return {row[:3]: row[3:] for row in tables.look_up(self._clickhouse, sql, keys)}
 
+    def places(self, keys: Iterable[EventKey]) -> list[tuple[str, int]]:
+        """The chain and offset of every copy of these events."""
+        return list(tables.look_up(self._clickhouse, f"SELECT chain, offset FROM event_rows WHERE {KEYS}", keys))
+
     def _label_copies(self, events: Sequence[tuple[Entry, Interaction]]) -> list[str]:
         keys = [(event.tenant, event.agent_id, event.id) for _, event in events]
         sql = f"SELECT tenant, agent_id, id, chain, seq, digest FROM event_rows WHERE {KEYS} AND copy = 'first'"

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -27,6 +27,7 @@ from keelwatch.stream_agents.stages.seal.stage import SealStage
 from keelwatch.stream_agents.stages.tools.stage import ToolsStage
 from keelwatch.stream_agents.stages.triage.stage import TriageStage
 from keelwatch.stream_agents.state.alarm import StorageAlarm
+from keelwatch.stream_agents.state.allowances import served_up_to
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.state.checkpoint_rounds import CheckpointRounds
 from keelwatch.stream_agents.state.sampled_conversations import SampledConversations
@@ -124,25 +125,37 @@ class Pipeline:
             sum(log.acknowledged(s, topic).values()) for s in ("score", "seal", "judge") for topic in STAGES[s].reads
         )
 
-    def settle(self, seconds: float) -> bool:
-        """Whether all that had come in, and its findings, were sealed in time. Later traffic is not waited for."""
+    def settle(self, seconds: float, tenant: str | None = None) -> bool:
+        """Whether all that had come in, and its findings, were sealed in time. Later traffic is not waited for.
+
+        Given a tenant, neither are other tenants' backlogs in the stages where they take turns.
+        """
         deadline = time.monotonic() + seconds
         # The guard and triage come twice, because they read back what they decided.
         between = [*["judge"] * self.calls_out, "guard", "guard"] if self.runner else []
-        return all(self.wait_for(stage, deadline) for stage in ("score", "tools", *between, "triage", "triage", "seal"))
+        stages = ("score", "tools", *between, "triage", "triage", "seal")
+        return all(self.wait_for(stage, deadline, tenant) for stage in stages)
 
-    def wait_for(self, stage: str, deadline: float) -> bool:
+    def wait_for(self, stage: str, deadline: float, tenant: str | None = None) -> bool:
         log = self.store.log
-        for topic in STAGES[stage].reads:
-            ends = log.ends(topic)
-            while not is_past(log, stage, topic, ends):
-                self.check()
-                if stage == "judge" and self.store.breakers.judge.is_open:
-                    return True
-                if time.monotonic() > deadline:
-                    return False
-                time.sleep(_POLL)
-        return True
+        return all(self.wait_until_past(stage, t, log.ends(t), deadline, tenant) for t in STAGES[stage].reads)
+
+    def wait_until_past(
+        self, stage: str, topic: str, ends: Mapping[str, int], deadline: float, tenant: str | None = None
+    ) -> bool:
+        while True:
+            if tenant is not None and STAGES[stage].takes_turns:
+                with contextlib.suppress(UnavailableError):
+                    served = served_up_to(self.store.state, stage, tenant)
+                    ends = {chain: end for chain, end in ends.items() if served.get(chain, 0) < end}
+            if is_past(self.store.log, stage, topic, ends):
+                return True
+            self.check()
+            if stage == "judge" and self.store.breakers.judge.is_open:
+                return True
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL)
 
 
 @contextlib.contextmanager

@@ -70,7 +70,7 @@ class Stepped:
 
         return until(turn, what)
 
-    def settle(self, _seconds):
+    def settle(self, _seconds, _tenant=None):
         """With `store`, this makes it stand in for a Pipeline."""
         self.drain()
         return True

@@ -57,7 +57,7 @@ class _Row(NamedTuple):
 def ledger_page(visit: Visiting, cursor: Cursor, q: SearchText = "") -> Response:
     store, admin = visit.services.store, visit.caller.may("admin")
     # So that what was decided a moment ago shows, without waiting out a backlog.
-    visit.services.pipeline.settle(_SEALED_WITHIN)
+    visit.services.pipeline.settle(_SEALED_WITHIN, visit.caller.tenant)
     decisions = SealedDecisions(store.clickhouse, visit.caller.tenant, _DECISIONS + _OF_THE_STORE * admin)
     wanted = q.casefold().split()
 

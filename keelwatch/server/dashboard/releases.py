@@ -102,5 +102,5 @@ def approve_release(visit: Visiting, agent_id: OwnId, form: Order) -> Response:
     check = partial(require_as_shown, visit.services.store, visit.caller.agent(agent_id), asked.release, asked.changes)
     approve(visit.services, visit.caller, agent_id, check=check, **asked.model_dump(exclude={"changes"}))
     # So that the page shows it as approved, without waiting out a backlog.
-    visit.services.pipeline.settle(_SEALED_WITHIN)
+    visit.services.pipeline.settle(_SEALED_WITHIN, visit.caller.tenant)
     return visit.done("release")

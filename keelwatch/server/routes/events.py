@@ -126,12 +126,14 @@ def get_backlog(_: Reader, services: Serving) -> dict[str, int]:
 
 
 @router.post("/settle")
-def post_settle(_: Reader, services: Serving, seconds: Annotated[float, Query(ge=0, le=20)] = 20) -> dict[str, bool]:
+def post_settle(
+    caller: Reader, services: Serving, seconds: Annotated[float, Query(ge=0, le=20)] = 20
+) -> dict[str, bool]:
     """Waits, for a while, until everything taken in so far is sealed with its findings.
 
-    OTLP calls that wait for their parent spans are not waited for.
+    Only an admin waits for other tenants' backlogs. OTLP calls that wait for their parent spans are not waited for.
     """
-    return {"settled": services.pipeline.settle(seconds)}
+    return {"settled": services.pipeline.settle(seconds, None if caller.may("admin") else caller.tenant)}
 
 
 def _receipt(records: list[Interaction | Rejection], warning: str | None = None) -> Receipt:

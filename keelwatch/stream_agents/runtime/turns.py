@@ -101,7 +101,11 @@ class Turns:
         """In the order of their turns."""
         self._unfinished: deque[_Unfinished] = deque()
         self._size = 0
-        self._served = self._latest = ""
+        self._read: dict[str, int] = {}
+        """For each chain, the log's offset after the last message that was added."""
+        self._progress: tuple[dict[str, int], list[str]] = {}, []
+        """`Allowances.served` and `behind`, as they were before this turn."""
+        self._last_served = self._latest = ""
         self._shared_until = self._excused_until = 0.0
 
     def __bool__(self) -> bool:
@@ -129,6 +133,7 @@ class Turns:
                 if not self._unfinished:
                     self._excuse(now - of_message[0].time.timestamp())
                 self._unfinished.append(message := _Unfinished(of_message[-1]._replace(value=b""), len(of_message)))
+                self._read[message.last.chain] = message.last.offset // SLOTS + 1
                 for record in of_message:
                     if (tenant := _tenant_of(record)) not in self._backlogs:
                         self._backlogs[tenant] = _Backlog()
@@ -144,6 +149,7 @@ class Turns:
 
         None if it was given up. After that or an error, `clear` and read again from what is acknowledged.
         """
+        self._note_progress()
         self._publish()
         if turn := self._long_turn():
             is_done = self._do_with_others_beside(turn, interrupted)
@@ -162,7 +168,7 @@ class Turns:
         with self._lock:
             self._backlogs.clear()
             self._unfinished.clear()
-            self._size = 0
+            self._size, self._read, self._progress = 0, {}, ({}, [])
             self._publish()
 
     def _do_with_others_beside(self, turn: _Turn, interrupted: Callable[[float], bool]) -> bool:
@@ -221,12 +227,12 @@ class Turns:
 
     def _long_turn(self) -> _Turn:
         # Only now does it go to the back, behind those that came during its turn.
-        if self._served in self._backlogs:
-            self._backlogs[self._served] = self._backlogs.pop(self._served)
+        if self._last_served in self._backlogs:
+            self._backlogs[self._last_served] = self._backlogs.pop(self._last_served)
         is_shared = len(self._backlogs) > 1 or self._clock() < self._shared_until
         heavy = [tenant for tenant, backlog in self._backlogs.items() if backlog.size > LIGHT_BYTES]
         turn = self._take(heavy, SHARED_TURN_BYTES if is_shared else LONE_TURN_BYTES)
-        self._served = next(reversed(turn), "")
+        self._last_served = next(reversed(turn), "")
         return turn
 
     def _short_turn(self, but: Container[str] = ()) -> _Turn:
@@ -254,6 +260,16 @@ class Turns:
                 break
             del self._backlogs[tenant]
         return turn
+
+    def _note_progress(self) -> None:
+        served, behind = self._read.copy(), []
+        for tenant, backlog in self._backlogs.items():
+            if backlog.size > LIGHT_BYTES:
+                behind.append(tenant)
+                continue
+            for record, _ in backlog.records:
+                served[record.chain] = min(served[record.chain], record.offset // SLOTS)
+        self._progress = served, behind
 
     def _excuse(self, held_up: float) -> None:
         """At half load, catching up takes as long as the outage did. It is given twice that."""
@@ -283,7 +299,8 @@ class Turns:
     def _publish(self) -> None:
         with self._lock, contextlib.suppress(UnavailableError):
             if (room := self._room()) or self._published:
-                allowed = Allowances(room=room, until=self._clock() + LAPSES_AFTER) if room else None
+                (served, behind), until = self._progress, self._clock() + LAPSES_AFTER
+                allowed = Allowances(room=room, until=until, served=served, behind=behind) if room else None
                 self._allowances.update(self._name, lambda _: allowed)
                 self._published = set(room)
 

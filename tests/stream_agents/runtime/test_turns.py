@@ -1,6 +1,8 @@
 """Tenants take turns in a stage, which tells the API servers how much more each may send. The clock is the test's."""
 
 import random
+import threading
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -13,9 +15,9 @@ from keelwatch.server.pressure import TenantLimits
 from keelwatch.stream_agents.ports.log import SLOTS, Message
 from keelwatch.stream_agents.runtime import turns
 from keelwatch.stream_agents.runtime.embedded.state import SqliteState
-from keelwatch.stream_agents.runtime.turns import Turns
+from keelwatch.stream_agents.runtime.turns import Feed, Turns
 from keelwatch.stream_agents.stage import BatchResult, Stage
-from keelwatch.stream_agents.state.allowances import allowances
+from keelwatch.stream_agents.state.allowances import allowances, served_up_to
 
 LARGE = 200_000
 
@@ -32,15 +34,24 @@ class Rig(Stage):
 
     def __init__(self, folder):
         self.now, self.offset, self.waits, self.seen_while_waiting = 1e9, 0, 0, []
-        self.takes = 0
+        self.takes, self.batches, self.during = 0, [], lambda batch: None
+        self.arrival, self.unread = threading.Event(), []
         self.state = SqliteState(folder / "state.db")
-        self.turns = Turns(self, self, self.state, lambda: self.now)
+        self.turns = Turns(self, self, self.state, Feed(self.arrival, self.read), self.note, lambda: self.now)
         self.servers = [TenantLimits(self.state, lambda: self.now) for _ in range(2)]
 
     def append(self, records):
         assert not records
 
+    def read(self):
+        while self.unread:
+            self.turns.add(self.unread.pop(0))
+
+    def note(self, batch, _seconds):
+        self.batches.append(batch)
+
     def process(self, batch):
+        self.during(batch)
         if not self.waits:
             self.now += self.takes
             return BatchResult()
@@ -48,7 +59,7 @@ class Rig(Stage):
         self.seen_while_waiting.append(self.refuses("noisy"))
         return BatchResult(wait=1)
 
-    def send(self, *tenants, size=100, times=1, age=0):
+    def send(self, *tenants, size=100, times=1, age=0, read=True):
         """Messages with a record of each of the tenants."""
         values, at = [encode(record(each, size)) for each in tenants], datetime.fromtimestamp(self.now - age, UTC)
         start, self.offset = self.offset, self.offset + times
@@ -57,13 +68,16 @@ class Rig(Stage):
             for offset in range(start, self.offset)
             for n, value in enumerate(values)
         ]
-        self.turns.add(added)
+        self.unread.append(added)
+        self.read() if read else self.arrival.set()
         return added
 
     def turn(self, seconds=1):
-        done = self.turns.run(lambda _: False)
+        """The records of a turn and of those beside it, and the messages that may be acknowledged."""
+        self.batches = []
+        finished = self.turns.run(lambda _: False)
         self.now += seconds
-        return done
+        return [each for batch in self.batches for each in batch], finished
 
     def refuses(self, tenant, server=0, grace=0):
         try:
@@ -80,13 +94,50 @@ def rig(tmp_path):
 
 
 @pytest.mark.parametrize(("size", "times"), [(LARGE, 220), (100, 9_000)])
-def test_another_tenant_is_next_however_much_waits_before_it(rig, size, times):
-    rig.send("noisy", size=size, times=times)
+def test_a_light_tenant_is_served_while_anothers_turn_goes_on_and_that_tenant_is_not(rig, size, times):
+    noisy, quiet, served = rig.send("noisy", size=size, times=times), [], threading.Event()
+
+    def during(batch):
+        if batch[0] == noisy[0]:
+            rig.send("noisy", read=False)
+            quiet.extend(rig.send("quiet", read=False))
+            assert served.wait(30)
+
+    rig.during, rig.turns._note = during, lambda batch, _: (rig.batches.append(batch), served.set())
+    _, finished = rig.turn()
+    assert rig.batches == [quiet, noisy[: len(finished)]]
+
+
+def test_heavy_tenants_take_short_turns(rig):
+    first, second = (rig.send(tenant, size=LARGE, times=20) for tenant in "ab")
+    assert [rig.turn()[0] for _ in range(4)] == [first[:1], second[:1], first[1:2], second[1:2]]
+
+
+def test_nothing_is_acknowledged_if_a_turn_beside_the_long_one_is_given_up(rig):
+    rig.send("quiet")
+    rig.send("noisy", size=LARGE)
+    rig.process = lambda batch: BatchResult(wait=len(batch[0].value) < LARGE)
+    assert rig.turns.run(lambda seconds: seconds > 0) is None
+
+
+def test_empty_records_fill_the_read_ahead_too(rig, monkeypatch):
+    monkeypatch.setattr(turns, "READ_AHEAD_BYTES", 100_000)
+    at = datetime.now(UTC)
+    rig.turns.add(Message("in.a", "in.a/e/0", offset * SLOTS, at, b"") for offset in range(1_000))
+    assert rig.turns.is_full
     rig.turn()
-    quiet = rig.send("quiet")
-    assert rig.turn() == (quiet, [])
-    batch, _ = rig.turn()
-    assert 0 < sum(len(each.value) for each in batch) <= turns.SHARED_TURN_BYTES
+    assert not rig.turns.is_full
+
+
+def test_a_tenant_counts_as_served_only_up_to_its_first_record_that_is_not_done(rig):
+    rig.now = time.time()
+    rig.send("noisy", size=LARGE, times=20)
+    rig.send("quiet")
+    rig.turn(0)
+    assert served_up_to(rig.state, "score", "quiet") == {"events/e/0": 20}
+    rig.turn(0)
+    assert served_up_to(rig.state, "score", "quiet") == {"events/e/0": 21}
+    assert served_up_to(rig.state, "score", "noisy") == served_up_to(rig.state, "tools", "quiet") == {}
 
 
 def test_a_tenant_that_is_alone_gets_whole_batches(rig):

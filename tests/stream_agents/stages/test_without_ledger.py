@@ -184,7 +184,7 @@ def test_an_erased_event_that_comes_again_after_a_rebuild_and_in_an_outage_is_no
 
 def test_no_erasure_by_age_is_sent_to_the_score_stage_while_the_ledger_is_behind(pipeline, monkeypatch):
     pipeline.send(traffic("aging", 1))
-    monkeypatch.setattr(pipeline, "settle", lambda _: False)
+    monkeypatch.setattr(pipeline, "settle", lambda *_: False)
     with pytest.raises(UnavailableError, match="nothing was erased"):
         erase_before(pipeline, None, datetime.now(UTC), operator="o", reason="r")
     assert pipeline.read("score") == []
