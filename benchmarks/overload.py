@@ -141,7 +141,7 @@ def overload(bench, deployment, load, name):
         ended, waits, used = time.perf_counter(), waiting.result(), sampling.result()
     settle(deployment)
     recovery = time.perf_counter() - ended
-    query = "SELECT uniqExact(id) FROM scores WHERE startsWith(agent_id, 'flood-')"
+    query = "SELECT uniqExact(event_id) FROM score_rows WHERE startsWith(agent_id, 'flood-')"
     lost = acknowledged - deployment.value(query)
     half, busy, times = len(used) // 2, statistics.median(waits), offered / options.seconds / rate
     bench.report(f"Offered, {name}", f"{offered:,} events", f"{times:.1f} times the capacity of {rate:,.1f}/s")

@@ -46,7 +46,7 @@ def test_erasure_passes_a_backlog_unless_the_log_holds_the_text_behind_it(tmp_pa
         noisy.post("/v1/events", [event(f"e{n}", "word " * 300) for n in range(1_000)])
         api.post("/v1/events", [event("behind", "The second secret.")])
         assert deployment.client(deployment.new_key("reader", "read")).post("/v1/settle")["settled"]
-        assert deployment.value("SELECT count() FROM scores WHERE agent_id = 'a'") == 2
+        assert deployment.value("SELECT count() FROM score_rows") == 2
         assert not any(each.post("/v1/settle?seconds=0.1")["settled"] for each in (api, noisy))
 
         assert erase("before") == 1
