@@ -31,7 +31,7 @@ from keelwatch.threads import in_background
 READ_AHEAD_BYTES = 96 * limits.MIB
 """More than the API lets wait, so that the stage sees a newcomer behind all of that."""
 _RECORD_BYTES = 500
-"""What it takes to hold a record, even an empty one."""
+"""What it takes to hold a record, even an empty one, or the place of a message that cannot be acknowledged yet."""
 
 LIGHT_BYTES = limits.MIB // 16
 """A tenant with no more than this waiting is light, and a turn that holds no more is short."""
@@ -113,7 +113,7 @@ class Turns:
 
     @property
     def is_full(self) -> bool:
-        return self._size >= READ_AHEAD_BYTES
+        return self._size + _RECORD_BYTES * len(self._unfinished) >= READ_AHEAD_BYTES
 
     @property
     def newest(self) -> Message:

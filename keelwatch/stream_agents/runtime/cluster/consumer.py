@@ -102,7 +102,10 @@ class Consumer:
             return
         if self._interrupted(0) or (finished := self._turns.run(self._interrupted)) is None:
             self._turns.clear()
-        elif finished and self._retrying(lambda: True):
+            return
+        if not finished:
+            return
+        if self._retrying(lambda: True):
             self.member.commit({self._log.place(last.chain): last.offset // SLOTS + 1 for last in finished})
 
     def _catch_up(self) -> None:
