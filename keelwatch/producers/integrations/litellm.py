@@ -8,6 +8,7 @@ import weakref
 from datetime import datetime
 from typing import Any
 
+import litellm
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.litellm_core_utils.streaming_handler import CustomStreamWrapper
 
@@ -44,7 +45,7 @@ _SHOWN = ("messages", "input", *_PROMPT)
 class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
     """A LiteLLM callback that reports each call of a model, answered or failed.
 
-    It can stop async calls only: LiteLLM swallows what a callback raises before a sync one.
+    LiteLLM swallows what a callback raises before a sync call, so a rule of LiteLLM's stops those in a quarantine.
     """
 
     def __init__(self, reporter: Reporter) -> None:
@@ -56,6 +57,12 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
         self._checked: Pending[OfferedTools | None] = Pending()
         """The tools as they were checked. LiteLLM may go on to respell them, and they would then never be approved."""
         self._turns: Pending[weakref.ref[Turn]] = Pending()
+        if _obey_quarantines not in litellm.pre_call_rules:
+            litellm.pre_call_rules.append(_obey_quarantines)
+
+    def check(self) -> None:
+        with as_framework(self._reporter):
+            self._reporter.check_without_blocking_a_loop()
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> None:
         if getattr(call_type, "value", call_type) not in _CALL_TYPES:
@@ -140,6 +147,14 @@ class LiteLLMCallback(CustomLogger):  # type: ignore[misc, unused-ignore]
             answer = reply.as_answer()
             turn.answer, turn.size = lambda: answer, turn.size + snapshot(answer[:2])[1]
             self._reporter.tracer.turns.has_grown(kept)
+
+
+def _obey_quarantines(_prompt: str) -> bool:
+    """LiteLLM asks its rules before each chat completion, and passes on what they raise."""
+    for callback in litellm.callbacks:
+        if isinstance(callback, LiteLLMCallback):
+            callback.check()
+    return True
 
 
 def _providers_id(given: str) -> str:

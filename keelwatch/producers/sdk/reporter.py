@@ -197,6 +197,11 @@ class Reporter:
         self.wait(lineage := self.lineage(), LOOP_TIMEOUT if is_on_a_loop() and not blocks_anyway else STATUS_TIMEOUT)
         check_lineage(lineage)
 
+    def check_without_blocking_a_loop(self) -> None:
+        """For a hook that cannot be awaited. On an event loop, it lets an agent pass whose status is still to come."""
+        if not (is_on_a_loop() and any(True for _ in self._pauses(self.lineage(), STATUS_TIMEOUT))):
+            self.check()
+
     async def check_async(self) -> None:
         await self.wait_async(lineage := self.lineage())
         check_lineage(lineage)

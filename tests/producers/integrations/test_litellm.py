@@ -164,12 +164,21 @@ def test_a_filtered_call_and_its_fallback_are_an_event_each(call, sent, provider
     assert [(event["response"], event["metadata"].get("filtered")) for event in sent()] == [(None, True), (TEXT, None)]
 
 
-def test_a_quarantine_stops_an_async_call(call, monitor, receiver, provider):
+def test_a_quarantine_stops_a_call_for_as_long_as_the_callback_is_set(litellm, call, monitor, receiver, provider):
+    async def sync_on_a_loop():
+        call("completion", events=0, messages=ASK)
+
     receiver.quarantined["bot"] = "Drifted."
     receiver.next_poll()
+    for function, more in (("acompletion", {}), ("completion", {"num_retries": 2}), ("completion", {"stream": True})):
+        with pytest.raises(CriticalDivergenceError):
+            call(function, events=0, messages=ASK, **more)
     with pytest.raises(CriticalDivergenceError):
-        call("acompletion", events=0, messages=ASK)
+        asyncio.run(sync_on_a_loop())
     assert provider.requests == []
+    litellm.callbacks.clear()
+    call("completion", events=0, messages=ASK)
+    assert len(provider.requests) == 1
 
 
 @pytest.mark.parametrize(
