@@ -90,11 +90,12 @@ def test_a_real_api_server_takes_it_and_admits_its_pods_as_restricted(tmp_path):
             (container,) = answer.json()["spec"]["containers"]
             assert container["resources"]["limits"] and container["securityContext"]["readOnlyRootFilesystem"]
         assert "violates PodSecurity" in create_pod(template, securityContext={}).text
-        selector = http.get("/api/v1/namespaces/strict/services/keelwatch").json()["spec"]["selector"]
+        service = http.get("/api/v1/namespaces/strict/services/keelwatch").json()["spec"]
         files = http.get("/api/v1/namespaces/strict/configmaps/keelwatch").json()["data"]
 
-    served = [name for name, pod in most.items() if selector.items() <= pod["metadata"]["labels"].items()]
+    served = [name for name, pod in most.items() if service["selector"].items() <= pod["metadata"]["labels"].items()]
     with_sso = [name for name, pod in most.items() if "sso" in str(pod["spec"]["containers"][0]["envFrom"])]
+    assert service["sessionAffinity"] == "ClientIP"
     assert len(most) == 3 and served == with_sso == ["keelwatch-api"]
     for name in least:
         before, after = (each[name]["metadata"]["annotations"] for each in (least, most))

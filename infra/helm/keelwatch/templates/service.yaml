@@ -6,6 +6,8 @@ metadata:
   annotations: {{ toJson .Values.service.annotations }}
 spec:
   type: {{ .Values.service.type }}
+  # A server matches the spans and log records of one trace in its own memory.
+  sessionAffinity: ClientIP
   ports:
     - {name: http, port: {{ int .Values.service.port }}, targetPort: http}
   selector:
