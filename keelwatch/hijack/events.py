@@ -19,6 +19,7 @@ MOST_CALLS = 1_000
 _QUOTED_CALLS, _QUOTED_CHARS = 10, 4_000
 # Every spelling of a call or a result has one of these, in either case.
 _SIGNS = ("ool", "unction")
+_OF_TALK = {"role", "content"}
 _WORDS, _ESCAPES = re.compile(r"\w+"), re.compile(r"\\[nrt]")
 
 
@@ -143,6 +144,13 @@ class Dialogue:
 def may_have_calls(event: Interaction) -> bool:
     """It is told without parsing anything."""
     return bool(event.text and (event.tools or any(sign in event.text.details for sign in _SIGNS)))
+
+
+def is_only_talk(details: Json) -> bool:
+    """Whether each message is just a role and a text. Any long chat has a word such as "school" or "function"."""
+    return not details.get("tool_calls") and all(
+        message.keys() == _OF_TALK and isinstance(message["content"], str) for message in details.get("messages") or ()
+    )
 
 
 def _as_messages(call: Json, result: object) -> list[Json]:

@@ -9,6 +9,7 @@ from keelwatch.provenance.keys import Key
 from keelwatch.records.base import Interaction
 from keelwatch.records.marks import is_mark
 from keelwatch.records.parts import Json
+from keelwatch.records.plain import squeezed
 
 LONG, _SHORT = 12, 6
 _WIDTHS = (LONG, LONG, _SHORT, _SHORT, _SHORT)
@@ -73,7 +74,7 @@ def _digest(key: Key, *parts: str) -> str:
 
 
 def _squeezed(text: str) -> str:
-    return "" if is_mark(text) else "".join(text.split())
+    return "" if is_mark(text) else squeezed(text)
 
 
 def _arguments(text: str) -> str:

@@ -19,7 +19,7 @@ from keelwatch.records.base import Interaction
 from keelwatch.records.marks import is_mark
 from keelwatch.records.messages import ChatMessage, read_message
 from keelwatch.records.parts import Json, flat_call
-from keelwatch.records.plain import canonical
+from keelwatch.records.plain import canonical, squeezed
 
 _PREFIX, _DIGITS = "derived-", 24
 DERIVED_PATTERN = f"^{_PREFIX}[0-9a-f]{{{_DIGITS}}}$"
@@ -84,14 +84,14 @@ def _opening(messages: list[Json], request: str, beside: ChatMessage) -> tuple[l
     asked: list[str] = []
     for message in _turns(messages):
         if message.asks:
-            asked.append(_squeezed(message.text() or ""))
+            asked.append(squeezed(message.text() or ""))
         # What the assistant says before the user has spoken is a greeting, the same for all.
         elif asked and message.role == "assistant" and (answer := _answer(message)):
             break
     else:
         if len(messages) > _OPENING_MESSAGES:
             return None
-        asked, answer = asked or [_squeezed(request)], _answer(beside)
+        asked, answer = asked or [squeezed(request)], _answer(beside)
     # Text that was erased or not captured would be the same for everybody.
     return (asked, answer) if answer and any(asked) and ERASED not in (*asked, answer) else None
 
@@ -123,7 +123,7 @@ def _answer(message: ChatMessage) -> object:
             return ERASED
         return [[call.get("id"), call.get("name"), _arguments(call.get("arguments"))] for call in calls]
     words = "\n".join(message.texts).rpartition(_END_OF_THINKING)[2]
-    return "" if is_mark(words) else _squeezed(words)
+    return "" if is_mark(words) else squeezed(words)
 
 
 def _arguments(given: object) -> object:
@@ -132,7 +132,3 @@ def _arguments(given: object) -> object:
         given = json.loads(given if isinstance(given, str) else canonical(given), parse_int=float)
     # Escaped, since JSON within a string may spell a lone surrogate.
     return json.dumps(given or None, sort_keys=True)
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.split())

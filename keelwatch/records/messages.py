@@ -6,6 +6,7 @@ the last one could not be read: that one gets a mark.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from keelwatch.records import marks
 from keelwatch.records.parts import HIDDEN, UNKNOWN_SHAPE, Content, Json, ToolResult, flat_call, given, media_kind
@@ -49,11 +50,26 @@ class ChatMessage(Content):
 
 def read_message(value: object, role: str = "") -> ChatMessage:
     """`role` stands in for a message that states none."""
-    if type(value) is dict and len(value) == 2 and value.get("role") in ("user", "assistant"):
-        # Most are no more than this, and intake reads several for each event.
-        text = value.get("content")
-        if type(text) is str and text != HIDDEN:
-            return ChatMessage([text], role=value["role"])
+    return (type(value) is dict and _usual(value)) or _of_any_shape(value, role)
+
+
+def _usual(fields: Json) -> ChatMessage | None:
+    """Most are OpenAI's, with no other fields. Every event resends its history, so these are read the short way."""
+    role = fields.get("role")
+    text: Any = fields.get("content")
+    is_text = type(text) is str and text != HIDDEN
+    if len(fields) == 2 and is_text and role in ("user", "assistant", "system"):
+        return ChatMessage([text], role=role)
+    if len(fields) == 3 and is_text and role == "tool" and "tool_call_id" in fields:
+        return ChatMessage(results=[ToolResult(fields["tool_call_id"], text)], role=role)
+    if len(fields) == 3 and role == "assistant" and (is_text or fields.get("content", "") is None):
+        calls = fields.get("tool_calls")
+        if type(calls) is list and all(type(call) is dict and "function" in call for call in calls):
+            return ChatMessage([text] if is_text else [], calls=[*calls], role=role)
+    return None
+
+
+def _of_any_shape(value: object, role: str) -> ChatMessage:
     fields = _unwrapped(value) if isinstance(value, dict) else {"content": value}
     stated = role_of(fields)
     if stated is None and "parts" not in fields and (item := _item(fields)):

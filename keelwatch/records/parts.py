@@ -142,7 +142,10 @@ def as_objects(value: object) -> list[Json]:
 
 def given(fields: Json, *names: str) -> Any:
     """The first of these fields that is not null."""
-    return next((fields[name] for name in names if fields.get(name) is not None), None)
+    for name in names:
+        if (value := fields.get(name)) is not None:
+            return value
+    return None
 
 
 def flat_call(call: Json) -> Json:

@@ -21,6 +21,7 @@ _MEDIA = re.compile(
     re.ASCII,
 )
 _CANONICAL = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+_ASCII_SPACES = bytes(code for code in range(128) if chr(code).isspace())
 _MEDIA_FIELDS = ("data", "b64_json", "file_data")
 _LAST_WORD_REVERSED = re.compile(r"[!-~]{0,4096}+(?:[ \xa0][0-9]{1,6}+){0,4}")
 
@@ -46,6 +47,13 @@ def plain_text(text: str) -> str:
 def encodable(text: str) -> str:
     """The text with a question mark for each lone surrogate, which tokenizers and HTTP clients reject."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def squeezed(text: str) -> str:
+    """Without any white space."""
+    # Bytes drop the common kinds three times as fast as a split into words does.
+    rest = text.encode(errors="surrogatepass").translate(None, _ASCII_SPACES).decode(errors="surrogatepass")
+    return rest if rest.isascii() else "".join(rest.split())
 
 
 def is_model(value: object) -> bool:

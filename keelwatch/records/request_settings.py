@@ -21,6 +21,7 @@ _NUMBERS = {
 SAMPLING = (*_NUMBERS, "reasoning_effort")
 """The keys of an event's metadata that hold its sampling settings."""
 
+_OF_SAMPLING = {*SAMPLING, *_NUMBERS.values(), "reasoningEffort", "reasoning", "output_config"}
 _GROUPS = ("options", "config", "generationConfig", "generation_config", "inferenceConfig", "extra_body")
 _SYSTEM_PROMPT = ("system", "instructions", "systemInstruction", "system_instruction")
 CONTINUED = ("previous_response_id", "conversation")
@@ -32,7 +33,9 @@ _CREDENTIALS = ("headers", "authorization")
 def sampling_of(request: Json) -> Json:
     """The settings that the request sets, under the names in SAMPLING."""
     found: Json = {}
-    for group in (request, *(as_object(request.get(name)) for name in _GROUPS)):
+    for group in (request, *[as_object(request[name]) for name in _GROUPS if name in request]):
+        if _OF_SAMPLING.isdisjoint(group):
+            continue
         for name, other in _NUMBERS.items():
             if (value := _number(group.get(name, group.get(other)))) is not None:
                 found[name] = value

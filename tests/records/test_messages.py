@@ -1,5 +1,6 @@
 """Each provider's messages give the right question and answer, through events and through wrapped clients."""
 
+import itertools
 import json
 
 import pytest
@@ -11,8 +12,8 @@ from keelwatch.producers.integrations.providers import ModelReply, event_fields
 from keelwatch.records.bodies import messages_answered, messages_asked
 from keelwatch.records.event import Event
 from keelwatch.records.marks import is_mark
-from keelwatch.records.messages import UNKNOWN_ROLE
-from keelwatch.records.parts import UNKNOWN_SHAPE
+from keelwatch.records.messages import UNKNOWN_ROLE, read_message
+from keelwatch.records.parts import HIDDEN, UNKNOWN_SHAPE
 
 OLD = [{"role": "user", "content": "When do you open?"}, {"role": "assistant", "content": "At nine."}]
 DONE = {"role": "assistant", "content": "Done."}
@@ -221,3 +222,13 @@ def test_a_text_in_any_wrapping_is_read_or_marked_and_never_silently_empty(name,
     for text in (event.request, event.response):
         assert text == "Needle" or is_mark(text) or is_a_tools or "Needle" not in json.dumps(content)
     assert event.request != OLD[0]["content"]
+
+
+@pytest.mark.parametrize("role", ["user", "assistant", "system", "tool", ["user"]])
+def test_a_usual_message_is_read_as_it_is_with_a_field_that_says_nothing(role):
+    call = {"id": "c", "function": {"name": "add", "arguments": "{}"}}
+    beside = [{}, {"tool_call_id": "c"}, {"tool_call_id": None}, {"refusal": "No."}]
+    beside += [{"tool_calls": calls} for calls in ([call], [], [call, {"toolName": "add"}], [call, 1], None)]
+    for content, more in itertools.product(["Words.", "", " ", HIDDEN, None, ["Words."]], beside):
+        message = {"role": role, "content": content, **more}
+        assert read_message(message) == read_message(message | {"index": 0, "status": None})

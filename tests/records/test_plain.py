@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from keelwatch import limits
 from keelwatch.errors import BadInputError
 from keelwatch.records.masking import Masker
-from keelwatch.records.plain import canonical, parse_json, plain
+from keelwatch.records.plain import canonical, parse_json, plain, squeezed
 from tests.support.fake_secrets import API_KEY, JWT, PRIVATE_KEY, SPACED_CARD
 
 IMAGE = random.Random(0).randbytes(400_000)
@@ -85,3 +85,8 @@ def test_any_value_becomes_strict_json_that_stays_as_it_is(value):
 def test_text_that_cannot_be_parsed_has_its_cause_named(text, cause):
     with pytest.raises(BadInputError, match=cause):
         parse_json(text)
+
+
+def test_squeezing_drops_every_kind_of_white_space_and_nothing_else():
+    for text in ("".join(map(chr, range(128))), "".join(map(chr, range(0x3100))) + "\ud83d \ude00😀"):
+        assert squeezed(text) == "".join(text.split())

@@ -59,15 +59,13 @@ Cells = dict[str, tuple[str, Any]]
 def with_release(event: Json, cells: Cells, request: object, response: object) -> Json:
     """`request` and `response` are as the row has them, which may be the bodies of the call."""
     request, response = (body if isinstance(body, dict) else {} for body in (request, response))
-    full, metadata = dict(event), sampling_of(event) | sampling_of(request) | outcome_in(response)
-    if isinstance(fingerprint := response.get("system_fingerprint"), str) and fingerprint:
-        metadata["system_fingerprint"] = fingerprint
-    if asks_for_json(request):
-        metadata["json_output"] = True
-    prompt = system_messages_of(request)
-    # Only a whole body says that there were none.
-    if (tools := tools_offered(request)) is not None and (tools or "model" in request) and _can_be_taken(tools):
-        full["tool_definitions"] = tools
+    full, metadata, prompt = dict(event), sampling_of(event), []
+    if request or response:
+        metadata |= _metadata_in(request, response)
+        prompt = system_messages_of(request)
+        # Only a whole body says that there were none.
+        if (tools := tools_offered(request)) is not None and (tools or "model" in request) and _can_be_taken(tools):
+            full["tool_definitions"] = tools
     for field, (column, value) in cells.items():
         if _is_blank(field, value):
             # A table has every column in every row.
@@ -92,7 +90,11 @@ def with_release(event: Json, cells: Cells, request: object, response: object) -
     if messages := _with_prompt(full, prompt):
         full["messages"] = messages
         full.pop(cells.get("system_prompt", ("",))[0], None)
-    if isinstance(messages := full.get("messages"), list) and (cause := prompt_left_out_by(request, messages)):
+    if (
+        request
+        and isinstance(messages := full.get("messages"), list)
+        and (cause := prompt_left_out_by(request, messages))
+    ):
         metadata["cut_by"] = cause
     _name_the_served_model(full, request, response)
     # A column that has the name already is kept among the metadata by intake.
@@ -100,6 +102,15 @@ def with_release(event: Json, cells: Cells, request: object, response: object) -
     if added and isinstance(own := full.get("metadata", {}), dict):
         full["metadata"] = added | own
     return full
+
+
+def _metadata_in(request: Json, response: Json) -> Json:
+    metadata = sampling_of(request) | outcome_in(response)
+    if isinstance(fingerprint := response.get("system_fingerprint"), str) and fingerprint:
+        metadata["system_fingerprint"] = fingerprint
+    if asks_for_json(request):
+        metadata["json_output"] = True
+    return metadata
 
 
 def _is_blank(field: str, value: object) -> bool:

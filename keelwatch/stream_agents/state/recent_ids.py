@@ -30,7 +30,8 @@ class RecentIds:
 
     def add(self, event_id: str) -> bool:
         """False if it is here already."""
-        if is_new := (digest := _digest(event_id)) not in self._digests:
+        # From the end, where the calls of a resent history are.
+        if is_new := self._digests.rfind(digest := _digest(event_id)) < 0:
             self._digests += digest
         return is_new
 

@@ -3,7 +3,7 @@
 import hmac
 import json
 
-from keelwatch.hijack.events import Dialogue, MadeCall, SourcedCall, may_have_calls
+from keelwatch.hijack.events import Dialogue, MadeCall, SourcedCall, is_only_talk, may_have_calls
 from keelwatch.provenance.conversation_ids import given_conversation
 from keelwatch.records.base import Interaction
 from keelwatch.records.parts import Json
@@ -15,7 +15,7 @@ def hijacks_in(event: Interaction, details: Json, traced: RecentIds, key: bytes)
 
     A call in the history is traced only if no earlier event had it, as in a log with one row for a whole run.
     """
-    if not may_have_calls(event):
+    if not may_have_calls(event) or is_only_talk(details):
         return []
     dialogue, conversation = Dialogue(event, details), given_conversation(event)
 
