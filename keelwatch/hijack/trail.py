@@ -14,6 +14,7 @@ from keelwatch.hijack.permission import was_asked_for
 from keelwatch.hijack.requests import Requests, request_in
 from keelwatch.records.messages import read_message
 from keelwatch.records.parts import Json, flat_call
+from keelwatch.records.resent import forget_resent
 
 MOST_TEXTS = 200
 """Of a conversation's results, and of its user's messages, the latest. It keeps a long run's cost linear."""
@@ -112,6 +113,7 @@ def forget_texts() -> None:
     """Drops what this process remembers of any conversation's words, as an erasure asks."""
     _read_result.clear()
     _request_in.clear()
+    forget_resent()
 
 
 def _weight(found: tuple[bool, Link]) -> tuple[bool, int, int]:

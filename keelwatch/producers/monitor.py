@@ -19,7 +19,7 @@ from keelwatch.producers.integrations.patching import relying_on
 from keelwatch.producers.integrations.providers import event_fields
 from keelwatch.producers.sdk import transports
 from keelwatch.producers.sdk.active_gates import ActiveGates
-from keelwatch.producers.sdk.emitted import Emitted, encode_event
+from keelwatch.producers.sdk.emitted import Emitted, encoding_with
 from keelwatch.producers.sdk.failures import with_error
 from keelwatch.producers.sdk.folder import Folder
 from keelwatch.producers.sdk.notices import Notices, safe_message
@@ -82,7 +82,7 @@ class Monitor:
             security, api_url, folder = None, api_url or url, Folder(spool_dir, url, api_key)
         self._active_gates, self._frameworks = ActiveGates(kernel), contextlib.ExitStack()
         masker = masker or Masker.from_environment()
-        encode = partial(encode_event, masker=masker)
+        encode = encoding_with(masker)
         transports.preload(url)
         notices = Notices()
         connect = partial(transports.transport_for, url, api_key, security)

@@ -20,10 +20,13 @@ from keelwatch.producers.otlp.spooled import SpooledExports
 from keelwatch.records.messages import UNKNOWN_ROLE, answer_in, are_messages, latest_first, question_in
 from keelwatch.records.parts import UNKNOWN_SHAPE, Json
 from keelwatch.records.plain import canonical, plain_text, shortened, uncut
+from keelwatch.records.resent import ResentItems
 
 __all__ = ["FIELDS", "FileRow", "History", "Read", "ReadOptions", "read_history", "read_rows"]
 
 _LARGE = limits.BODY_BYTES // 16
+_POSITION_EVERY = 64 * 1024
+"""Bytes. To ask a file for its position hands the interpreter to another thread."""
 
 
 class FileRow(NamedTuple):
@@ -45,7 +48,7 @@ class Read(NamedTuple):
     size: int
     """About how many bytes the row holds."""
     position: int
-    """How many of the file's bytes have been read."""
+    """About how many of the file's bytes have been read."""
 
 
 def read_rows(path: Path, options: ReadOptions | None = None, history: History | None = None) -> Iterator[Read]:
@@ -63,13 +66,16 @@ def read_rows(path: Path, options: ReadOptions | None = None, history: History |
         with path.open("rb") as file, contextlib.closing(Origins()) as origins:
             source, name = Source(path, file), plain_text(str(path))
             history.begin(name)
+            position, since = 0, _POSITION_EVERY
             for at, content, size, fault, inherited, exchange in _Events(options, history).of(source):
                 origin = undo = None
                 if not fault and isinstance(content, dict) and exchange is not None:
                     origin = origins.of(exchange, inherited)
                     # Twice over, a very large row would not fit a request.
                     undo = undoing(content, exchange) if size <= _LARGE else None
-                yield Read(FileRow(name + at, content, origin, fault, undo), size, source.position)
+                if (since := since + size) >= _POSITION_EVERY:
+                    position, since = source.position, 0
+                yield Read(FileRow(name + at, content, origin, fault, undo), size, position)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
 
@@ -97,7 +103,7 @@ class _Events:
 
     def __init__(self, options: ReadOptions, history: History) -> None:
         self._options, self._columns, self._exports = options, Columns(options), SpooledExports(options.agent)
-        self._history = history
+        self._history, self._uncutting = history, ResentItems(uncut)
         self._notices: Counter[str] = Counter()
 
     def of(self, source: Source) -> Iterator[RawRow]:
@@ -149,7 +155,7 @@ class _Events:
     def _event(self, raw: RawRow, shared: Json | None = None, cells: Cells | None = None) -> RawRow:
         content: Any = ""
         try:
-            content = uncut({"messages": raw.value} if are_messages(raw.value) else raw.value)
+            (content,) = self._uncutting.through({"messages": raw.value} if are_messages(raw.value) else raw.value)
             if not isinstance(content, dict):
                 return _sendable(raw.at, content, raw.size or len(canonical(content)))
             exchange, event = self._columns.event(content, uncut(cells or {}))

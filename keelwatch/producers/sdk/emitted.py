@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from keelwatch import limits
@@ -15,6 +16,7 @@ from keelwatch.records.marks import is_mark, not_captured
 from keelwatch.records.masking import Masker
 from keelwatch.records.plain import new_event_id, plain
 from keelwatch.records.request_settings import opening
+from keelwatch.records.resent import ResentItems
 
 _TEXTS = ("request", "response")
 # The server escapes an event's details a second time before it measures them.
@@ -34,7 +36,12 @@ class Emitted(NamedTuple):
     """Works out the other fields, on our thread."""
 
 
-def encode_event(emitted: Emitted, masker: Masker) -> Encoded:
+def encoding_with(masker: Masker) -> Callable[[Emitted], Encoded]:
+    """A function that masks and encodes events. It does not search a history again each time that it is resent."""
+    return partial(_encode, masker=masker, cleaning=ResentItems(partial(plain, mask=masker.mask)))
+
+
+def _encode(emitted: Emitted, masker: Masker, cleaning: ResentItems) -> Encoded:
     """The id is given here, so that an event which is sent twice counts once."""
     given, rest = dict(emitted.fields), emitted.rest() if emitted.rest else {}
     tools = given.pop("tool_definitions", None) or OfferedTools.of(rest.pop("tool_definitions", None))
@@ -43,7 +50,7 @@ def encode_event(emitted: Emitted, masker: Masker) -> Encoded:
         raise BadInputError("it has no agent. Give the Monitor an agent_id, or use keelwatch.context")
     fields = {"v": EVENT_VERSION, "id": new_event_id(), "time": datetime.fromtimestamp(emitted.time, UTC)}
     fields |= {name: value for name, value in given.items() if value is not None or name in _TEXTS}
-    event = plain(fields, masker.mask)
+    (event,) = cleaning.through(fields)
     for name in _TEXTS:
         if not isinstance(event.setdefault(name, None), str | None):
             event[name] = compact(event[name]).decode()

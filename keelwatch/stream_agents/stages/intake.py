@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from pydantic_core import to_json
+
 from keelwatch import limits
 from keelwatch.errors import BadInputError, fault_of
 from keelwatch.precedence import give_way
@@ -22,6 +24,7 @@ from keelwatch.records.findings import Rejection
 from keelwatch.records.masking import Masker
 from keelwatch.records.parts import Json
 from keelwatch.records.plain import canonical, new_event_id, parse_json, plain_text, shortened, uncut
+from keelwatch.records.resent import ResentItems
 from keelwatch.records.tool_definitions import digests_of
 from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
@@ -91,7 +94,8 @@ class Intake(Stage):
         self._agent_keys = agent_keys
         self._key, self._history, self._settings, self._matcher = digest_key, history, settings, matcher
         self._tool_salt = tool_salt(digest_key)
-        self._masker = Masker(settings.masking)
+        self._masker = masker = Masker(settings.masking)
+        self._cleaning = ResentItems(uncut, lambda value: shortened(masker.mask(value)))
         self._probe_traffic = ProbeTraffic(probes, settings.identity, self._masker)
         self._probe_ties = ProbeTies(probes, settings, self._digest)
 
@@ -119,10 +123,10 @@ class Intake(Stage):
         records: list[Interaction | Rejection] = []
         calls: dict[int, NewCall] = {}
         earlier: dict[int, _Earlier] = {}
-        for submission in submissions:
+        for submission, salt in zip(submissions, _salts(len(submissions)), strict=True):
             give_way()
             try:
-                call, first = self._accept(submission, tenant, source, purpose, now)
+                call, first = self._accept(submission, tenant, source, purpose, now, salt)
             except Exception as error:
                 records.append(self._set_aside(submission, fault_of(error), tenant, source, now))
                 continue
@@ -187,7 +191,7 @@ class Intake(Stage):
         return BatchResult([*claims, *events], lambda: not keys or keys.note(claims))
 
     def _accept(
-        self, submission: Submission, tenant: str, source: str, purpose: Purpose, now: datetime
+        self, submission: Submission, tenant: str, source: str, purpose: Purpose, now: datetime, salt: str
     ) -> tuple[NewCall, _Earlier | None]:
         """The record and, for a file's row, how the first release would have known it if that was otherwise."""
         content = submission.content
@@ -197,13 +201,13 @@ class Intake(Stage):
             if len(content) > limits.EVENT_BYTES:
                 raise BadInputError(f"larger than {limits.EVENT_BYTES // limits.MIB} MiB")
             content = parse_json(content)
-        value = uncut(content)
-        event = Event.parse(masked := shortened(self._masker.mask(value)))
+        value, masked = self._cleaning.through(content, tenant)
+        event = Event.parse(masked)
         if submission.caller and (why := submission.caller.beyond_limit(event.agent_id)):
             raise BadInputError(why)
         details = _details_of(event, masked)
         text = Text(
-            salt=submission.salt or secrets.token_hex(16),
+            salt=submission.salt or salt,
             request=event.request or "",
             response=event.response or "",
             details=canonical(details),
@@ -223,7 +227,8 @@ class Intake(Stage):
             text=text,
             source=source,
             key=submission.caller and submission.caller.name,
-            digest=self._digest(said),
+            # For texts alone these are the bytes of `canonical`, which takes several times as long.
+            digest=self._key.sign(to_json(said))[:32],
             conversation_id=event.conversation_id,
             parent_id=event.parent_id,
             model=event.model,
@@ -293,6 +298,11 @@ class Intake(Stage):
 def tool_salt(digest_key: Key) -> str:
     """The salt of this store's digests of tool definitions. Apps that must check their own are given it."""
     return digest_key.sign(b"tool definitions")[:32]
+
+
+def _salts(count: int) -> list[str]:
+    """Drawn at once, since at each call of the system another thread takes the interpreter."""
+    return secrets.token_bytes(16 * count).hex(" ", 16).split()
 
 
 def _details_of(event: Event, given: Json) -> Json:

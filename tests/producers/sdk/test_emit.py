@@ -179,6 +179,16 @@ def test_secrets_are_masked_before_they_leave_and_not_on_the_apps_thread(monitor
     assert threading.current_thread() not in threads
 
 
+def test_a_secret_in_a_history_is_masked_each_time_that_it_is_resent(monitors, receiver):
+    monitor, said = monitors(), [f"use {SECRET}", "Done.", "Thanks.", "Welcome."]
+    messages = [{"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, said, strict=True)]
+    for count in (2, 4, 4):
+        monitor.emit(messages=messages[:count])
+    assert monitor.flush()
+    masked = [messages[0] | {"content": "use [masked:api-key]"}, *messages[1:]]
+    assert [event["messages"] for event in receiver.events] == [masked[:2], masked, masked]
+
+
 def test_a_wrong_masking_setting_fails_at_the_start_rather_than_leak(monitors, monkeypatch):
     monkeypatch.setenv("KEELWATCH_MASKING__PATTERNS", '["("]')
     with pytest.raises(ConfigError, match="not a regular expression"):

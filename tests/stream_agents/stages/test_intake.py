@@ -148,3 +148,14 @@ def test_any_input_gives_one_record_that_the_log_can_carry(content):
     record = take(content)
     assert decode(encode(record)) == record
     assert "could not be read" not in getattr(record, "reason", "")
+
+
+def test_the_digest_is_of_the_canonical_json_that_stores_already_have():
+    record = take(LEAST | {"request": "".join(map(chr, range(0x2100))) + "\ud800😀\uffff", "model": "m"})
+    said = [record.text.request, "r", "{}", None, None, "m"]
+    assert record.digest == INTAKE._digest(said)
+
+
+def test_each_event_of_a_request_has_a_salt_of_its_own():
+    records = INTAKE.take([Submission("here", LEAST)] * 3, tenant="acme", source="http")
+    assert [len(salt) for salt in {bytes.fromhex(record.text.salt) for record in records}] == [16] * 3
