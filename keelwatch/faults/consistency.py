@@ -29,6 +29,15 @@ class Consistency(Hardening):
         with self._lock:
             self._memory(call.conversation_id).add(step)
 
+    def check_and_observe(self, call: ToolCall) -> Detection:
+        """Both, for the work of reading the call once."""
+        step = CallFacts(call)
+        with self._lock:
+            memory = self._memory(call.conversation_id)
+            found = self._answer(memory.conflict(step))
+            memory.add(step)
+        return found
+
     def observe_text(self, text: str, conversation_id: str | None = None) -> None:
         with self._lock:
             self._memory(conversation_id).observe_text(text)

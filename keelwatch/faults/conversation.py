@@ -23,3 +23,9 @@ class ConversationChecks:
         """The detections that fired."""
         call = call._replace(conversation_id=None)
         return [found for part in (self._plausibility, self._consistency) if (found := part.check(call)).detected]
+
+    def check_and_observe(self, call: ToolCall) -> list[Detection]:
+        """Both, for the work of reading the call once."""
+        call = call._replace(conversation_id=None)
+        found = self._plausibility.check(call), self._consistency.check_and_observe(call)
+        return [each for each in found if each.detected]

@@ -36,9 +36,10 @@ _SPELLINGS: list[tuple[Grain, str]] = [
 ]
 _ALONE: list[tuple[Grain, str]] = [("month", r"--(?P<month>\d\d)"), ("month", rf"(?P<name>{'|'.join(_MONTH_NAMES)})")]
 _FORMS = [(grain, re.compile(spelling, re.I | re.A)) for grain, spelling in _SPELLINGS + _ALONE]
-_IN_PROSE = re.compile(
-    r"\b(?:" + "|".join(re.sub(r"\?P<\w+>", "?:", spelling) for _, spelling in _SPELLINGS) + r")\b", re.I | re.A
-)
+_ANY_SPELLING = "|".join(re.sub(r"\?P<\w+>", "?:", spelling) for _, spelling in _SPELLINGS)
+# How each of them begins, which spares most words a try of them all.
+_OPENING = rf"(?=['\dacdfhjmnoqs])(?=['\d]|[qh]\d|[fc]y|{'|'.join(_MONTH_NUMBERS)})"
+_IN_PROSE = re.compile(rf"\b{_OPENING}(?:{_ANY_SPELLING})\b", re.I | re.A)
 
 
 class Period(NamedTuple):

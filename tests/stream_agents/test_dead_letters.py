@@ -233,7 +233,12 @@ def test_scoring_goes_on_without_an_event_that_it_fails_on_also_after_the_live_s
 def test_the_index_of_tool_calls_and_the_check_of_results_each_fail_alone(pipeline, monkeypatch):
     checked = []
     failing(monkeypatch, call_index, "terms_of", lambda tool, *_: tool == "unindexed")
-    failing(monkeypatch, ConversationChecks, "check", lambda _, call: checked.append(call.tool) or call.tool == "odd")
+    failing(
+        monkeypatch,
+        ConversationChecks,
+        "check_and_observe",
+        lambda _, call: checked.append(call.tool) or call.tool == "odd",
+    )
     pipeline.send([tool_call(tool, tool, {}, "ok", agent="caller") for tool in ("odd", "unindexed", "plain")])
     assert letters(pipeline, "caller") == [
         ("odd", "the check of tool results failed: KeyError"),

@@ -50,12 +50,14 @@ class ConversationState:
                 if isinstance(step, str):
                     self._checks.observe_text(step)
                     continue
-                for doubt in self._checks.check(step) if check else ():
+                if not check:
+                    self._checks.observe(step)
+                    continue
+                for doubt in self._checks.check_and_observe(step):
                     about = {"event_id": event.id, "hardening": doubt.hardening, "tool": step.tool}
                     variant = f"{place} {doubt.hardening}"
                     text = Text(salt=derive_id(self._salt, variant), details=canonical({"reason": doubt.reason}))
                     findings.append(SuspectResult.caused_by(event, variant=variant, text=text, **about))
-                self._checks.observe(step)
         except Exception as error:
             if check:
                 findings.append(dead_letter(event, "the check of tool results", cause_of(error)))
