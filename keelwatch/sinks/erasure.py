@@ -29,6 +29,7 @@ ErasureScope = Literal["event", "conversation", "user"]
 _GONE_WITHIN, _PLACES_A_DELETION = 60.0, 200
 # A server takes 128 KiB in one parameter, and slows a table down at 500 waiting deletions.
 _CALLS_A_DELETION, _DELETIONS_AT_ONCE = 4_000, 100
+_FEW_RECORDS = 200
 _BOTH = "finding_rows WHERE kind IN ('erasure', 'redaction')"
 IDS = "JSONExtract(record, 'ids', 'Array(String)')"
 # In microseconds, since a forged row may hold a time that Python cannot.
@@ -66,6 +67,11 @@ class Tombstones:
     def of(cls, clickhouse: ClickHouse, records: Collection[Record], keys: Keys) -> Self:
         """Enough to tell about these records. Only an erasure that the `keys` signed counts."""
         names, oldest = set[EventKey](), dict[Agent, int]()
+        if len(records) > _FEW_RECORDS:
+            # Most agents have had no erasure, and the engine is slow to parse many names.
+            sql = f"SELECT DISTINCT tenant, agent_id FROM tombstones WHERE {AGENTS}"
+            with_any = set(look_up(clickhouse, sql, {(record.tenant, record.agent_id) for record in records}))
+            records = [record for record in records if (record.tenant, record.agent_id) in with_any]
         for record in records:
             agent, received = record.agent, micros(record.received)
             names.add(_text_key(record))

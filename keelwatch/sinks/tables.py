@@ -66,7 +66,8 @@ _FIRST_MICROS, _LAST_MICROS = ((time - _EPOCH) // _MICROSECOND for time in (EARL
 
 def micros(time: datetime) -> int:
     """Held to the range of a DateTime64 column. The sealed record keeps the time as it was given."""
-    return min(max((time - _EPOCH) // _MICROSECOND, _FIRST_MICROS), _LAST_MICROS)
+    count = (time - _EPOCH) // _MICROSECOND
+    return _FIRST_MICROS if count < _FIRST_MICROS else _LAST_MICROS if count > _LAST_MICROS else count
 
 
 def text_row(entry: Entry, record: Record) -> Row:

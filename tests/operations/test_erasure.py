@@ -87,6 +87,14 @@ def test_no_replay_brings_erased_text_back(pipeline):
     assert pipeline.problems() == []
 
 
+def test_no_large_batch_brings_erased_text_back(pipeline):
+    pipeline.send([private(1)])
+    erase(pipeline, "default", "a", "event", "p1", **WHO)
+    pipeline.take([*traffic("b", 250), private(1)])
+    pipeline.step("seal")
+    assert pipeline.rows("SELECT agent_id, count() FROM texts WHERE request != '' GROUP BY 1") == [("b", 250)]
+
+
 def test_the_server_removes_what_a_writer_that_stalled_puts_back(pipeline):
     pipeline.send([private(1)])
     pipeline.store.clickhouse.command("CREATE TABLE in_flight ENGINE = Memory AS SELECT * FROM texts")
