@@ -54,7 +54,8 @@ def decode_header(header: bytes | str) -> Record:
 
 
 def decode(value: bytes) -> Record:
-    header, text, definitions, *_ = *value.split(b"\n", 2), b"", b""
+    header, _, rest = value.partition(b"\n")
+    text, _, definitions = rest.partition(b"\n")
     record = decode_header(header)
     if definitions and isinstance(record, Interaction):
         record.tool_definitions = definitions.decode(errors="replace")
