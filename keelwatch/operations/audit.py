@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from keelwatch.errors import BadInputError, BrokenLedgerError, UnavailableError
-from keelwatch.operations.verify_chain import Audit, Auditor, TableCursor, chain_rows
+from keelwatch.operations.verify_chain import Audit, Auditor, TableCursor, chain_blocks
 from keelwatch.operations.verify_checkpoints import check_history
 from keelwatch.operations.verify_index import Finished
 from keelwatch.operations.verify_tables import last_rows
@@ -31,6 +31,7 @@ from keelwatch.stream_agents.runtime.embedded.log import SqliteLog
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES
+from keelwatch.threads import in_background
 
 AUDITED_EVENTS = 50_000
 
@@ -51,10 +52,11 @@ def verify(store: Store, *, resume: bool = False, kept: Sequence[str] = ()) -> I
     heads = [head.checkpoint(chain) for chain, head in store.heads.get().items()]
     verified, auditor = store.verified, Auditor(store.clickhouse, store.keys)
     starts = verified.get() if resume and not kept else {}
-    if not starts and (view := changed_view(store.clickhouse)):
-        problems.append(f"the view {view} was redefined or dropped; `keelwatch rebuild` puts it back")
+    changed = in_background(lambda: None if starts else changed_view(store.clickhouse))
     for progress in auditor.run([*own.values(), *heads, *map(Checkpoint.parse, kept)], starts, written, indexed):
         if progress.done:
+            if view := changed.result():
+                problems.append(f"the view {view} was redefined or dropped; `keelwatch rebuild` puts it back")
             if not progress.problems:
                 yield from (replace(progress, done=False) for _ in check_history(store, progress, starts))
             progress.problems += problems
@@ -135,10 +137,10 @@ def _entries(store: Store, checkpoint: Checkpoint, with_text: bool) -> Iterator[
     chain, verifier = checkpoint.chain, ChainVerifier(checkpoint.chain, [checkpoint])
     text_columns = ("chain", "seq", *Text.model_fields)
     with (
-        chain_rows(store.clickhouse, "ledger", Entry._fields, chain, 0, checkpoint.size) as entry_rows,
-        chain_rows(store.clickhouse, SEALED_TEXTS, text_columns, chain, 0, checkpoint.size * with_text) as text_rows,
+        chain_blocks(store.clickhouse, "ledger", Entry._fields, chain, 0, checkpoint.size) as of_entries,
+        chain_blocks(store.clickhouse, SEALED_TEXTS, text_columns, chain, 0, checkpoint.size * with_text) as of_texts,
     ):
-        entries, texts, problem = TableCursor(entry_rows), TableCursor(text_rows), None
+        entries, texts, problem = TableCursor(of_entries), TableCursor(of_texts), None
         while entries.next and not problem:
             entry = Entry(*entries.take(entries.next[1])[0])
             problem = verifier.check(entry.seq, entry.offset, entry.format, entry.record, entry.hash)

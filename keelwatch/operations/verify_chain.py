@@ -1,9 +1,10 @@
 """Verifies the stored ledger, and that the tables which people query say what it says."""
 
 import contextlib
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field
+from hmac import compare_digest
 
 from keelwatch import limits
 from keelwatch.operations.verify_index import Finished, wrong_index
@@ -13,7 +14,7 @@ from keelwatch.provenance.chain import Entry, Head
 from keelwatch.provenance.keys import Keys
 from keelwatch.provenance.notes import Checkpoint
 from keelwatch.provenance.verifier import ChainVerifier
-from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
+from keelwatch.sinks.clickhouse.connection import Block, ClickHouse, Row
 from keelwatch.sinks.ledger import Ledger
 from keelwatch.threads import in_background
 
@@ -38,9 +39,9 @@ class Audit:
 class TableCursor:
     """One chain's rows of a table, in order. Each begins with its chain and its entry's number."""
 
-    def __init__(self, rows: Iterator[Row]) -> None:
-        self._rows = rows
-        self.next = next(rows, None)
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        self._rows = _rows_in(blocks)
+        self.next = next(self._rows, None)
 
     def take(self, seq: int) -> list[Row]:
         """The different rows up to this entry's. FINAL would hide those that differ, and they must show."""
@@ -52,9 +53,9 @@ class TableCursor:
         return taken
 
 
-def chain_rows(
+def chain_blocks(
     clickhouse: ClickHouse, table: str, columns: Sequence[str], chain: str, after: int, end: int
-) -> contextlib.closing[Generator[Row]]:
+) -> contextlib.closing[Generator[Block]]:
     sql = (
         f"SELECT {', '.join(columns)} FROM {table} WHERE chain = {{chain:String}} "
         "AND seq >= {first:UInt64} AND seq <= {end:UInt64} ORDER BY seq "
@@ -64,11 +65,18 @@ def chain_rows(
     )
     formats = {"record": "bytes"} if table == "ledger" else {}
     # From 0 at the start, so that a row placed before the first entry shows too.
-    return contextlib.closing(clickhouse.stream(sql, formats, chain=chain, first=after and after + 1, end=end))
+    return contextlib.closing(clickhouse.blocks(sql, formats, chain=chain, first=after and after + 1, end=end))
+
+
+def _rows_in(blocks: Iterable[Block]) -> Iterator[Row]:
+    return (row for columns in blocks for row in zip(*columns, strict=True))
 
 
 class Auditor:
-    """Runs one verification: the chains in this thread, and the tables that follow from them in the engine."""
+    """Runs one verification: the chains in this thread, and the tables that follow from them in the engine.
+
+    Hashes and signatures are never left to the engine. It is the one being audited, and it must not learn a key.
+    """
 
     def __init__(self, clickhouse: ClickHouse, keys: Keys) -> None:
         self._clickhouse, self._keys = clickhouse, keys
@@ -93,6 +101,7 @@ class Auditor:
         result = Audit(total=sum(end - after for after, end in spans.values()), chains=len(chains))
         # The engine checks the other tables while this thread checks the chains.
         compared = in_background(lambda: self._compare(spans))
+        counted = in_background(lambda: [] if starts else miscounted(self._clickhouse))
         derived = in_background(lambda: None if starts else self._wrong_in_indexes(indexed))
         problems, heads = {}, {}
         for chain, (after, end) in spans.items():
@@ -104,8 +113,7 @@ class Auditor:
             unsealed = (table for (table, of), seq in written.items() if of == chain and seq > end)
             problems[chain] = problem or next((f"{table} has rows that were never sealed" for table in unsealed), None)
             heads[chain] = verifier.head
-        wrongly_counted = [] if starts else miscounted(self._clickhouse)
-        differing = compared.result()
+        differing, wrongly_counted = compared.result(), counted.result()
         wait([derived])
         for chain in chains:
             if problem := problems[chain] or differing.get(chain):
@@ -124,24 +132,45 @@ class Auditor:
     ) -> Generator[Audit, None, str | None]:
         if end < after:
             return f"entries {end + 1} to {after} are missing"
-        check, made = verifier.check, self._keys.made
         before: Row = (-1,)
-        with chain_rows(self._clickhouse, "ledger", Entry._fields[1:], chain, after, end) as rows:
-            for row in rows:
-                seq, offset, version, record, digest, peak, key_id, mac = row
-                if seq != before[0]:
-                    if problem := check(seq, offset, version, record, digest, peak):
-                        return _inserted(seq) if next(rows, (-1,))[0] == seq else problem
-                    result.entries += 1
-                    if result.entries % _REPORT_EVERY == 0:
-                        yield result
-                # Around a rotation, two writers may sign one entry with two keys.
-                elif row[:-2] != before[:-2]:
-                    return _inserted(seq)
-                if not made(key_id, digest.encode(), mac):
-                    return f"entry {seq} is not signed with this store's key"
-                before = row
+        with chain_blocks(self._clickhouse, "ledger", Entry._fields[1:], chain, after, end) as blocks:
+            for block in (block for block in blocks if block and block[0]):
+                reported = result.entries // _REPORT_EVERY
+                if self._are_signed(block) and verifier.take_if_sound(*block[:-2]):
+                    result.entries += len(block[0])
+                elif problem := self._check_rows(block, before, blocks, verifier, result):
+                    return problem
+                before = tuple(column[-1] for column in block)
+                if result.entries // _REPORT_EVERY > reported:
+                    yield result
         return verifier.finish()
+
+    def _are_signed(self, block: Block) -> bool:
+        """Whether one of our keys signed them all."""
+        *_, digests, _, key_ids, macs = block
+        if len({*key_ids}) > 1 or not (key := self._keys.knows(key_ids[0])):
+            return False
+        return compare_digest(" ".join(map(key.sign, map(str.encode, digests))).encode(), " ".join(macs).encode())
+
+    def _check_rows(
+        self, block: Block, before: Row, later: Iterator[Block], verifier: ChainVerifier, result: Audit
+    ) -> str | None:
+        """For a block with a row that was written twice, a rotation of keys, or a problem to be named."""
+        rows = _rows_in([block])
+        for row in rows:
+            seq, offset, version, record, digest, peak, key_id, mac = row
+            if seq != before[0]:
+                if problem := verifier.check(seq, offset, version, record, digest, peak):
+                    following = next(rows, None) or next(_rows_in(later), (-1,))
+                    return _inserted(seq) if following[0] == seq else problem
+                result.entries += 1
+            # Around a rotation, two writers may sign one entry with two keys.
+            elif row[:-2] != before[:-2]:
+                return _inserted(seq)
+            if not self._keys.made(key_id, digest.encode(), mac):
+                return f"entry {seq} is not signed with this store's key"
+            before = row
+        return None
 
     def _compare(self, spans: Mapping[str, tuple[int, int]]) -> dict[str, str]:
         """Asks again where there is doubt, since text may have been erased just as a query began."""

@@ -4,6 +4,7 @@ The engine derives each entry's rows from its record, as tables.py does for the 
 Their key is drawn for each check, so no row can have been made to match one.
 """
 
+import re
 import secrets
 from collections.abc import Mapping
 
@@ -36,17 +37,19 @@ _FIELDS = {
     "UInt64": "event_seq",
     "Nullable(UInt64)": "input_tokens output_tokens",
 }
-_RECORD = ", ".join(f"{name} {kind}" for kind, names in _FIELDS.items() for name in names.split())
+_TYPES = {name: kind for kind, names in _FIELDS.items() for name in names.split()}
 _SEALED = {
-    **{name: f"r.{name}" for names in _FIELDS.values() for name in names.split()},
+    **{name: f"r.{name}" for name in _TYPES},
     **{f"l{n}": f"r.thresholds[{n}]" for n in (1, 2, 3)},
     **{name: f"{name}_micros" for name in ("time", "received")},
-    **{name: name for name in ("offset", "record", "removed")},
+    **{name: name for name in ("offset", "record")},
     # It is read as JSON text first, since an array would be empty for a score that has no such field.
     "faults": "JSONExtract(ifNull(r.faults, '[]'), 'Array(String)')",
     "faults_checked": "toBool(r.faults IS NOT NULL)",
     "shown_chain": "if(r.kind = 'redaction', r.event_chain, chain)",
     "shown_seq": "if(r.kind = 'redaction', r.event_seq, seq)",
+    "text_id": "if(r.kind = 'redaction', ifNull(r.event_id, ''), r.id)",
+    "removed": "if(r.kind = 'redaction', length(r.removed), 0)",
 }
 _STORED = {
     **{name: f"toUnixTimestamp64Micro({name})" for name in ("time", "received")},
@@ -55,7 +58,8 @@ _STORED = {
 }
 _SPAN = "(SPANS)"
 _CHAINS_A_QUERY = 32
-_LEDGER, _TABLE = 1, 2
+_LEDGER, _TABLE, _BOTH = 1, 2, 3
+"""The sides on which a row was seen. One that may be gone counts as seen on both."""
 _SOURCES = {table: SEALED_TEXTS if table == "texts" else table for table in CHECKED}
 
 
@@ -72,39 +76,49 @@ def _fingerprint(table: str, spelling: dict[str, str]) -> str:
 
 
 _NUMBER = {table: n for n, table in enumerate(("ledger", *CHECKED))}
-_ROW = {table: f"({_NUMBER[table]}, {_fingerprint(table, _SEALED)})" for table in CHECKED}
-_STORED_ROWS = [
-    f"SELECT chain, seq, {_NUMBER[table]}, {_fingerprint(table, _STORED)}, {_TABLE} FROM {source} WHERE {_SPAN}"
-    for table, source in _SOURCES.items()
+_TEXT_KEY = f"r.tenant, r.agent_id, {_SEALED['text_id']}"
+_IS_ERASED = (
+    f"({_TEXT_KEY}) IN ({ERASED}) OR received_micros < expired.before "
+    f"OR ({_TEXT_KEY}, r.digest, {_SEALED['removed']}) IN ({_SUPERSEDED})"
+)
+_WITH_EXPIRY = f"LEFT ANY JOIN ({EXPIRED}) AS expired ON r.tenant = expired.tenant AND r.agent_id = expired.agent_id"
+_TEXT_SIDE = f"multiIf(r.commitment IS NULL OR r.kind = 'snapshot', 0, {_IS_ERASED}, {_BOTH}, {_LEDGER})"
+# Each snapshot replaces the one before.
+_SNAPSHOT_SIDE = f"if(r.commitment IS NOT NULL AND r.kind = 'snapshot', {_BOTH}, 0)"
+
+
+def _due_rows(of_kind: str, **sides: object) -> str:
+    """The rows that the entries of some kinds call for. `sides` gives each table's side, or 0 where no row is due."""
+    rows = [f"({_NUMBER[table]}, {_fingerprint(table, _SEALED)}, {side})" for table, side in sides.items()]
+    rows.append(f"({_NUMBER['ledger']}, 0, if(arrival = received_micros, 0, {_LEDGER}))")
+    times = f"{_micros('time')} AS time_micros, {_micros('received')} AS received_micros"
+    fields = sorted({*re.findall(r"\br\.(\w+)", " ".join([*rows, times]))})
+    return f"""
+    SELECT chain, seq, row.1 AS place, row.2 AS fingerprint, row.3 AS side FROM (
+        SELECT chain, seq, [{", ".join(rows)}] AS rows FROM (
+            SELECT chain, seq, offset, record, toUnixTimestamp64Micro(received) AS arrival, {times},
+                JSONExtract(record, 'Tuple({", ".join(f"{name} {_TYPES[name]}" for name in fields)})') AS r
+            FROM ledger WHERE {_SPAN} AND simpleJSONExtractString(record, 'kind') {of_kind}
+        ) AS sealed {_WITH_EXPIRY if "texts" in sides else ""}
+    ) ARRAY JOIN rows AS row WHERE side != 0
+    """
+
+
+# Each kind has a branch of its own, and nothing is evaluated lazily. To choose between the fingerprints row by row,
+# the engine would copy the parsed record for each field that they read.
+_ROWS = [
+    _due_rows("= 'interaction'", event_rows=_LEDGER, texts=_TEXT_SIDE),
+    _due_rows("= 'score'", score_rows=_LEDGER),
+    _due_rows("NOT IN ('interaction', 'score')", finding_rows=_LEDGER, texts=_TEXT_SIDE, snapshots=_SNAPSHOT_SIDE),
+    *(
+        f"SELECT chain, seq, {_NUMBER[table]}, {_fingerprint(table, _STORED)}, {_TABLE} FROM {source} WHERE {_SPAN}"
+        for table, source in _SOURCES.items()
+    ),
 ]
-# A row that may be gone counts as seen on both sides. Each snapshot replaces the one before.
 _DISAGREEMENT = f"""
-SELECT chain, seq, place, groupBitOr(side) AS sides FROM (
-    SELECT chain, seq, row.1 AS place, row.2 AS fingerprint,
-        if(place = {_NUMBER["snapshots"]} OR place = {_NUMBER["texts"]} AND erased,
-            {_LEDGER | _TABLE}, {_LEDGER}) AS side
-    FROM (
-        SELECT chain, seq, (r.tenant, r.agent_id, text_id) IN ({ERASED}) OR received_micros < expired.before
-                OR (r.tenant, r.agent_id, text_id, r.digest, removed) IN ({_SUPERSEDED}) AS erased,
-            arrayFilter((_, due) -> due, [
-                multiIf(r.kind = 'score', {_ROW["score_rows"]}, r.kind = 'interaction', {_ROW["event_rows"]},
-                    {_ROW["finding_rows"]}),
-                multiIf(r.commitment IS NULL, (0, 0), r.kind = 'snapshot', {_ROW["snapshots"]}, {_ROW["texts"]}),
-                (0, 0)
-            ], [true, r.commitment IS NOT NULL, arrival != received_micros]) AS rows
-        FROM (
-            SELECT chain, seq, offset, record, toUnixTimestamp64Micro(received) AS arrival,
-                JSONExtract(record, 'Tuple({_RECORD})') AS r,
-                if(r.kind = 'redaction', ifNull(r.event_id, ''), r.id) AS text_id,
-                if(r.kind = 'redaction', length(r.removed), 0) AS removed,
-                {_micros("time")} AS time_micros, {_micros("received")} AS received_micros
-            FROM ledger WHERE {_SPAN}
-        ) AS sealed
-        LEFT ANY JOIN ({EXPIRED}) AS expired ON r.tenant = expired.tenant AND r.agent_id = expired.agent_id
-    ) ARRAY JOIN rows AS row
-    UNION ALL {" UNION ALL ".join(_STORED_ROWS)}
-) GROUP BY chain, seq, place, fingerprint HAVING sides != {_LEDGER | _TABLE} ORDER BY seq, sides DESC LIMIT 1 BY chain
-SETTINGS {SPILL}, max_block_size = 4096
+SELECT chain, seq, place, groupBitOr(side) AS sides FROM ({" UNION ALL ".join(_ROWS)})
+GROUP BY chain, seq, place, fingerprint HAVING sides != {_BOTH} ORDER BY seq, sides DESC LIMIT 1 BY chain
+SETTINGS {SPILL}, max_block_size = 4096, short_circuit_function_evaluation = 'disable'
 """
 
 

@@ -1,7 +1,8 @@
-"""Checks one chain, entry by entry, in constant memory."""
+"""Checks one chain, entry by entry or block by block, in constant memory."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 
 from keelwatch.provenance import merkle
 from keelwatch.provenance.chain import FORMAT, Head, entry_hash, leaf_of
@@ -45,11 +46,52 @@ class ChainVerifier:
         self._seq, self._offset, self._hash, self._peaks = seq, offset, digest, peaks
         return None
 
+    def take_if_sound(
+        self,
+        seqs: Sequence[int],
+        offsets: Sequence[int],
+        versions: Sequence[int],
+        records: Sequence[bytes],
+        digests: Sequence[str],
+        peaks: Sequence[str],
+    ) -> bool:
+        """`check` for the columns of many entries, which is quicker. If any is wrong, it takes none."""
+        before, due = self._seq, range(self._seq + 1, self._seq + 1 + len(seqs))
+        if [*seqs] != [*due] or {*versions} != {FORMAT}:
+            return False
+        if [*digests] != [*map(entry_hash, [self._hash, *digests], repeat(self._chain), due, offsets, records)]:
+            return False
+        completed = _completed(self._peaks, before, [*map(leaf_of, digests)])
+        if [*peaks] != ["" if seq & 1 else peak.hex() for seq, peak in zip(due, completed, strict=True)]:
+            return False
+
+        def peaks_at(size: int) -> tuple[bytes, ...]:
+            ends = enumerate(end for _, end in merkle.peak_spans(size))
+            return tuple(completed[end - before - 1] if end > before else self._peaks[n] for n, end in ends)
+
+        anchored = [size for size in self._roots if size in due]
+        if any(self._roots[size] != {merkle.root_of(peaks_at(size))} for size in anchored):
+            return False
+        self._matched = max(anchored, default=self._matched)
+        self._seq, self._offset, self._hash, self._peaks = due[-1], offsets[-1], digests[-1], peaks_at(due[-1])
+        return True
+
     def finish(self) -> str | None:
         size = max(self._roots, default=0)
         if size <= self._seq:
             return None
         return _missing(self._seq + 1, size) + (" from the end" if self._seq else ": the whole chain is gone")
+
+
+def _completed(peaks: Sequence[bytes], size: int, leaves: list[bytes]) -> list[bytes]:
+    """For each leaf that is added to a tree, the peak that it completes. It goes up level by level."""
+    completed, waiting, level, width = [*leaves], [*peaks], leaves, 1
+    while level:
+        if size & width:
+            level = [waiting.pop(), *level]
+        level, width = [*map(merkle.node_hash, level[::2], level[1::2])], 2 * width
+        completed[(-size - 1) % width :: width] = level
+    return completed
 
 
 def _missing(first: int, last: int) -> str:

@@ -110,6 +110,19 @@ def test_tampering_is_named(pipeline, statements, named):
     assert named in pipeline.problems()[0]
 
 
+@pytest.mark.parametrize(("digest", "named"), [("hash", None), ("'0'", "two different"), ("'z'", "two different")])
+def test_an_entrys_two_rows_may_lie_in_two_blocks(pipeline, monkeypatch, digest, named):
+    def rows_as_blocks(sql, formats, **asked):
+        rows = (row for block in blocks(sql, formats, **asked) for row in zip(*block, strict=True))
+        return ([[value] for value in row] for row in rows)
+
+    blocks = pipeline.store.clickhouse.blocks
+    monkeypatch.setattr(pipeline.store.clickhouse, "blocks", rows_as_blocks)
+    run(pipeline, f"INSERT INTO ledger SELECT * REPLACE ({digest} AS hash) FROM kept_ledger WHERE {EVENTS} AND seq = 7")
+    found = pipeline.problems()
+    assert f"entry 7 has {named}" in found[0] if named else found == []
+
+
 @pytest.mark.parametrize(
     "statement",
     [

@@ -21,6 +21,8 @@ from keelwatch.sinks.clickhouse.errors import inserting, translated
 from keelwatch.sinks.clickhouse.failed_writes import WriteGuard
 
 Row = tuple[Any, ...]
+Block = Sequence[Sequence[Any]]
+"""Some rows, as columns."""
 
 OLDEST_VERSION = "26.3"
 """The oldest that the tests run on."""
@@ -195,14 +197,18 @@ class ClickHouse:
             return result.column_names, [tuple(row) for row in result.result_rows]
 
     def stream(self, sql: str, formats: dict[str, Any], /, **parameters: object) -> Generator[Row]:
+        with contextlib.closing(self.blocks(sql, formats, **parameters)) as blocks:
+            for columns in blocks:
+                yield from zip(*columns, strict=True)
+
+    def blocks(self, sql: str, formats: dict[str, Any], /, **parameters: object) -> Generator[Block]:
         with (
             self.client() as client,
             translated(sql, parameters),
-            client.query_row_block_stream(sql, parameters, column_formats=formats) as blocks,
+            client.query_column_block_stream(sql, parameters, column_formats=formats) as blocks,
         ):
             self._check_origin(cast(QueryResult, blocks.source).summary)
-            for block in blocks:
-                yield from block
+            yield from blocks
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
         self.insert_all([(table, columns, rows)])

@@ -1,11 +1,12 @@
 """Brings the database up to date with the numbered files in migrations/, and holds its views to them."""
 
+import functools
 import math
 import re
 from importlib.resources import files
 
 from keelwatch.errors import ConfigError
-from keelwatch.sinks.clickhouse.connection import ClickHouse
+from keelwatch.sinks.clickhouse.connection import ClickHouse, Row
 from keelwatch.sinks.clickhouse.rules import RULES
 
 # Inserts and merges are on disk before they count. A part that was replaced is kept long enough to be taken
@@ -61,20 +62,28 @@ def changed_view(clickhouse: ClickHouse) -> str | None:
     sql = "SELECT name, as_select FROM system.tables WHERE database = currentDatabase() AND engine = 'View'"
     stored: dict[str, str] = dict(clickhouse.rows(sql))
     qualified = re.compile(rf"\b(FROM|JOIN) `?{clickhouse.database}`?\.")
+    sql = "SELECT version(), table, name, type FROM system.columns WHERE database = currentDatabase() ORDER BY ALL"
+    basis = hash(tuple(clickhouse.rows(sql)))
+    for name, query in _views().items():
+        spelling, columns = _as_made(clickhouse, query, basis)
+        # A view casts to the types that it was declared with, so the same query can give other values.
+        if qualified.sub(r"\1 ", stored.get(name, "")) != spelling or _columns(clickhouse, name) != columns:
+            return name
+    return None
 
-    def spelling(query: str) -> object:
-        return clickhouse.rows("SELECT formatQuerySingleLine({query:String})", query=query)[0][0]
 
-    def columns(source: str) -> object:
-        return [row[:2] for row in clickhouse.rows(f"DESCRIBE {source}")]
+@functools.lru_cache(64)
+def _as_made(clickhouse: ClickHouse, query: str, _basis: int) -> tuple[str, list[Row]]:
+    """How the engine spells a view's query, and the columns that it gives.
 
-    # A view casts to the types that it was declared with, so the same query can give other values.
-    changed = (
-        name
-        for name, query in _views().items()
-        if qualified.sub(r"\1 ", stored.get(name, "")) != spelling(query) or columns(name) != columns(f"({query})")
-    )
-    return next(changed, None)
+    That is slow to work out, and is kept until the engine's version or a column of any table changes.
+    """
+    ((spelling,),) = clickhouse.rows("SELECT formatQuerySingleLine({query:String})", query=query)
+    return spelling, _columns(clickhouse, f"({query})")
+
+
+def _columns(clickhouse: ClickHouse, source: str) -> list[Row]:
+    return [row[:2] for row in clickhouse.rows(f"DESCRIBE {source}")]
 
 
 def restore_views(clickhouse: ClickHouse, *, up_to: float = math.inf) -> None:
