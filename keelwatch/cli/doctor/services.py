@@ -74,15 +74,13 @@ def _redis(url: str) -> CheckResult:
     from redis.backoff import NoBackoff
     from redis.retry import Retry
 
-    from keelwatch.stream_agents.runtime.cluster.state import checked_facts
+    from keelwatch.stream_agents.runtime.cluster.state import WRONG_PASSWORD, checked_facts, client_for
 
     try:
-        with redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0)) as client:
+        with client_for(url, retry=Retry(NoBackoff(), 0)) as client:
             facts = checked_facts(client)
-    except ValueError:
-        raise ConfigError("redis_url must look like redis://:PASSWORD@HOST:6379/0") from None
     except redis.AuthenticationError:
-        raise ConfigError("it refused the password in redis_url") from None
+        raise ConfigError(WRONG_PASSWORD) from None
     except redis.RedisError as error:
         raise ConfigError(f"it is down, or refused the connection ({type(error).__name__})") from None
     if not facts:

@@ -105,8 +105,7 @@ class AgentKeyStore:
         """What `admit` would answer. It changes nothing."""
         if caller.may("operate"):
             return dict.fromkeys(agents, "approved")
-        found = self._all.get_many(agent.key for agent in agents)
-        known = {agent: found.get(agent.key) or AgentKeys() for agent in agents}
+        known = self._of_all(agents)
         owners, old = cache(self._api_keys.owners), cache(lambda: self._with_a_past(known))
         return {agent: _standing(caller, agent, keys, owners, old) for agent, keys in known.items()}
 
@@ -117,8 +116,7 @@ class AgentKeyStore:
 
         def decide(agent: Agent, keys: AgentKeys, old: Callable[[], set[Agent]]) -> Iterator[Record]:
             if agent not in acting:
-                if not (keys.is_claimed or keys.named or caller.beyond_limit(agent.id)):
-                    yield AgentKeyChange.now(agent, app=caller.app, change="named")
+                yield from _naming(agent, keys, caller)
                 return
             standings[agent] = standing = _standing(caller, agent, keys, owners, old)
             if standing == "unapproved":
@@ -135,22 +133,15 @@ class AgentKeyStore:
         """What `admit` would seal for these events from a public topic. It changes nothing, and can be repeated."""
         firsts = {event.agent: event for event in reversed(events)}
         children = {Agent(event.tenant, event.parent_id): event for event in reversed(events) if event.parent_id}
-        found = self._all.get_many(agent.key for agent in children | firsts)
-        known = {agent: found.get(agent.key) or AgentKeys() for agent in children | firsts}
-        unclaimed = {agent: keys for agent, keys in known.items() if not keys.is_claimed}
-        old = self._with_a_past(unclaimed) if unclaimed else set()
-        records: list[Record] = []
+        causes = children | firsts
+        unclaimed = {agent: keys for agent, keys in self._of_all([*causes]).items() if not keys.is_claimed}
+        old, records = cache(partial(self._with_a_past, unclaimed)), list[Record]()
         for agent, keys in unclaimed.items():
-            cause = firsts.get(agent) or children[agent]
-            made = partial(AgentKeyChange.caused_by, cause, time=cause.received, app=KAFKA.app)
-            if agent in firsts:
-                until = cause.received + UPGRADE_LASTS if agent in old else None
-                records.append(claim := made(change="allowed", old_keys_until=until))
-                if undone := _after(keys, [claim]).overdue_enrolment(agent):
-                    same = {"id": Enrolment.id_for(cause), "time": claim.time, "received": claim.received}
-                    records.append(undone.model_copy(update=same))
-            elif not keys.named:
-                records.append(made(variant="parent", agent_id=agent.id, change="named"))
+            cause, acts = causes[agent], agent in firsts
+            due = [_allowing(agent, keys, old, cause.received, app=KAFKA.app)] if acts else _naming(agent, keys, KAFKA)
+            for record in _with_enrolment(agent, keys, due):
+                same = {"time": cause.received, "received": cause.received}
+                records.append(record.model_copy(update={"id": record.id_for(cause, "" if acts else "parent"), **same}))
         return records
 
     def note(self, records: Iterable[Record]) -> bool:
@@ -194,11 +185,8 @@ class AgentKeyStore:
             old = cache(partial(self._with_a_past, dict(known)))
             due: dict[Agent, list[Record]] = {}
             for agent, keys in [*known.items()]:
-                if records := [*decide(agent, keys, old)]:
-                    known[agent] = keys = _after(keys, records)
-                if enrolment := keys.overdue_enrolment(agent):
-                    known[agent], records = _after(keys, [enrolment]), [*records, enrolment]
-                due |= {agent: records} if records else {}
+                if records := _with_enrolment(agent, keys, decide(agent, keys, old)):
+                    known[agent], due[agent] = _after(keys, records), records
             changes = {agent: _document(agent, found[agent.key][0], known[agent]) for agent in due}
             written = dict(zip(due, self._state.write(COLLECTION, [*changes.values()]), strict=True))
             done, agents = [a for a in due if written[a]], [a for a in due if not written[a]]
@@ -209,6 +197,10 @@ class AgentKeyStore:
                 with contextlib.suppress(UnavailableError):
                     self._all.commit({a.key: (changes[a].revision, found[a.key][1]) for a in done})
                 raise
+
+    def _of_all(self, agents: Sequence[Agent]) -> dict[Agent, AgentKeys]:
+        found = self._all.get_many(agent.key for agent in agents)
+        return {agent: found.get(agent.key) or AgentKeys() for agent in agents}
 
     def _with_a_past(self, known: dict[Agent, AgentKeys]) -> set[Agent]:
         """Those that have had events and no key, as after an upgrade."""
@@ -248,9 +240,23 @@ def _standing(
     return "unapproved" if is_anothers else "approved"
 
 
-def _allowing(agent: Agent, keys: AgentKeys, old: Callable[[], set[Agent]], **fields: str) -> AgentKeyChange:
-    until = datetime.now(UTC) + UPGRADE_LASTS if not keys.is_claimed and agent in old() else None
+def _allowing(
+    agent: Agent, keys: AgentKeys, old: Callable[[], set[Agent]], at: datetime | None = None, /, **fields: str
+) -> AgentKeyChange:
+    until = (at or datetime.now(UTC)) + UPGRADE_LASTS if not keys.is_claimed and agent in old() else None
     return AgentKeyChange.now(agent, change="allowed", old_keys_until=until, **fields)
+
+
+def _naming(parent: Agent, keys: AgentKeys, caller: Caller) -> Iterator[AgentKeyChange]:
+    if not (keys.is_claimed or keys.named or caller.beyond_limit(parent.id)):
+        yield AgentKeyChange.now(parent, app=caller.app, change="named")
+
+
+def _with_enrolment(agent: Agent, keys: AgentKeys, decided: Iterable[Record]) -> list[Record]:
+    """These records, and the enrolment that is overdue once they are taken."""
+    records = [*decided]
+    enrolment = (_after(keys, records) if records else keys).overdue_enrolment(agent)
+    return [*records, enrolment] if enrolment else records
 
 
 def _alerts(agent: Agent, caller: Caller, keys: AgentKeys, owners: Callable[[], list[Caller]]) -> Iterator[Alert]:

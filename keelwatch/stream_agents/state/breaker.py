@@ -13,7 +13,7 @@ from keelwatch.stream_agents.ports.log import Log
 from keelwatch.stream_agents.ports.state import Collection, State, Stored
 from keelwatch.stream_agents.state.slow_calls import SlowCalls
 
-_COLLECTION = "breakers"
+COLLECTION = "breakers"
 _MOST_PAUSES = 16
 _UNTRIED = timedelta(seconds=3)
 """Work that waits for a service tries it within this long of a pause's end."""
@@ -43,7 +43,7 @@ class Breaker:
 
     def __init__(self, log: Log, state: State, settings: BreakerSettings, agent: Agent, service: str) -> None:
         self._log, self._settings = log, settings
-        self._states = Collection(state, _COLLECTION, BreakerState)
+        self._states = Collection(state, COLLECTION, BreakerState)
         self._agent, self._service = agent, service
 
     @property
@@ -107,7 +107,7 @@ class Breakers:
 
     def __init__(self, log: Log, state: State, settings: BreakerSettings) -> None:
         self._breaker = partial(Breaker, log, state, settings)
-        self._states = Collection(state, _COLLECTION, BreakerState)
+        self._states = Collection(state, COLLECTION, BreakerState)
         self.judge, self.slow_calls = self._breaker(FLEET, "the judge"), SlowCalls(state)
 
     def failing(self) -> dict[Agent, BreakerState]:

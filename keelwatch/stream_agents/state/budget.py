@@ -6,6 +6,7 @@ from keelwatch.records.base import Agent
 from keelwatch.settings import JudgeSettings
 from keelwatch.stream_agents.ports.state import Collection, State, Stored
 
+COLLECTION = "budgets"
 WHOLE_FLEET = "fleet"
 
 
@@ -20,7 +21,7 @@ class JudgeBudget:
     """The judge's daily token limits. A call's cost is known only afterwards, so calls in flight can overshoot."""
 
     def __init__(self, state: State, settings: JudgeSettings) -> None:
-        self._spent, self._settings = Collection(state, "budgets", Spent), settings
+        self._spent, self._settings = Collection(state, COLLECTION, Spent), settings
         self._used_up = self._spent.shortlist(lambda _, spent: _today(spent).tokens >= settings.agent_tokens_per_day)
 
     def refusal(self, agent: Agent, share: float = 1.0) -> str | None:

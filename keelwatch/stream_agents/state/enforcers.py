@@ -11,6 +11,7 @@ from keelwatch.records.base import Agent
 from keelwatch.stream_agents.ports.state import Collection, State, Stored
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 
+COLLECTION = "enforcers"
 _WRITTEN_EVERY, _REMEMBERED = timedelta(minutes=1), 50_000
 _ALONGSIDE = timedelta(minutes=10)
 
@@ -28,7 +29,7 @@ class Enforcers:
     """Every agent's Enforcer. They are not rebuilt, since an app that runs asks again."""
 
     def __init__(self, state: State) -> None:
-        self.all, self._last_seen = Collection(state, "enforcers", Enforcer), LastSeenStore(state)
+        self.all, self._last_seen = Collection(state, COLLECTION, Enforcer), LastSeenStore(state)
         self._written: dict[Agent, tuple[datetime, str | None]] = {}
 
     def note(self, told: Mapping[Agent, str | None], now: datetime) -> None:

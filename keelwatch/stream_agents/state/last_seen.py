@@ -8,6 +8,7 @@ from pydantic import AwareDatetime
 from keelwatch.records.base import Agent, Interaction
 from keelwatch.stream_agents.ports.state import Cached, State, Stored
 
+COLLECTION = "pulses"
 HEARTBEAT = timedelta(seconds=30)
 """An agent's document is written no more often than this."""
 
@@ -47,7 +48,7 @@ class LastSeenStore:
     """Every agent's LastSeen."""
 
     def __init__(self, state: State) -> None:
-        self.all = Cached(state, "pulses", LastSeen)
+        self.all = Cached(state, COLLECTION, LastSeen)
         self._written: dict[Agent, tuple[datetime, str | None]] = {}
 
     def note(self, events: Iterable[Interaction]) -> None:

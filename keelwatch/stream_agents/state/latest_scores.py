@@ -12,7 +12,7 @@ from keelwatch.records.findings import Score
 from keelwatch.stream_agents.ports.state import DocumentChange, State
 
 KEPT = 200
-_COLLECTION = "latest_scores"
+COLLECTION = "latest_scores"
 _SHOWN = {"event_id", "score", "tier", "provisional", "identity_distance", "trend", "kernel"}
 
 
@@ -27,11 +27,11 @@ class LatestScores:
         rings: dict[str, dict[str, bytes]] = defaultdict(dict)
         for number, score in scores:
             rings[score.agent.key][str(number % KEPT)] = score.model_dump_json(include=_SHOWN).encode()
-        revisions = zip(rings, self._state.revisions(_COLLECTION, [*rings]), strict=True)
-        self._state.write(_COLLECTION, [DocumentChange(key, revision, rings[key]) for key, revision in revisions])
+        revisions = zip(rings, self._state.revisions(COLLECTION, [*rings]), strict=True)
+        self._state.write(COLLECTION, [DocumentChange(key, revision, rings[key]) for key, revision in revisions])
 
     def get(self, agent: Agent, event_id: str) -> dict[str, Any] | None:
-        (ring,) = self._state.read(_COLLECTION, [agent.key])
+        (ring,) = self._state.read(COLLECTION, [agent.key])
         named = b'{"event_id":%b,' % to_json(event_id)
         scores = (json.loads(b"{" + part.removeprefix(named)) for part in ring.parts.values() if part.startswith(named))
         return next(scores, None)

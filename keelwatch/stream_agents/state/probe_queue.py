@@ -16,6 +16,8 @@ from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.state import Cached, Collection, State, Stored
 from keelwatch.stream_agents.state.scheduled_canaries import COLLECTION, CanaryPlan, ScheduledCanaries
 
+WORK, DEFERRED, TIES = "probe_work", "probe_held", "probe_ties"
+"""Its collections that hold nothing which must outlast an agent's retirement."""
 MAX_REPLY_CHARS = 20_000
 PACK_CHANGED = "the probe pack changed during the run"
 HANDLER_FORGOTTEN = timedelta(days=1)
@@ -167,10 +169,10 @@ class ProbeQueue:
     """Every agent's probe requests, runs and history, shared by the icm stage and the API."""
 
     def __init__(self, state: State, settings: Settings) -> None:
-        self.work = Collection(state, "probe_work", ProbeQueueEntry)
-        self.deferred = Cached(state, "probe_held", DeferredTasks)
+        self.work = Collection(state, WORK, ProbeQueueEntry)
+        self.deferred = Cached(state, DEFERRED, DeferredTasks)
         self.probed = Collection(state, "probed", ProbeHistory)
-        self.ties = Collection(state, "probe_ties", SeenTies)
+        self.ties = Collection(state, TIES, SeenTies)
         self.scheduled = Collection(state, COLLECTION, ScheduledCanaries)
         self.masker = Masker(settings.masking)
         self.timeout = timedelta(seconds=settings.probes.timeout)

@@ -6,6 +6,8 @@ from keelwatch.records.base import Agent
 from keelwatch.stream_agents.ports.state import Cached, State, Stored
 from keelwatch.stream_agents.state.detectors import DetectorState
 
+COLLECTION = "readiness"
+
 
 class Readiness(Stored):
     """How far an agent is watched for drift. Its last score cannot say: it is of one step, and may predate a change."""
@@ -22,7 +24,7 @@ class ReadinessStore:
     """Every agent's Readiness. There is none for an agent until its detector is next saved."""
 
     def __init__(self, state: State) -> None:
-        self.all = Cached(state, "readiness", Readiness)
+        self.all = Cached(state, COLLECTION, Readiness)
 
     def publish(self, states: Mapping[Agent, DetectorState]) -> None:
         """Writes those that have changed."""

@@ -8,10 +8,20 @@ from collections.abc import Iterable
 
 from keelwatch.records.base import Agent
 from keelwatch.stream_agents.ports.state import ABSENT, DocumentChange, State
+from keelwatch.stream_agents.state import (
+    breaker,
+    budget,
+    detectors,
+    enforcers,
+    last_seen,
+    latest_scores,
+    probe_queue,
+    readiness,
+)
 
 _FREED = (
-    *("watches", "latest_scores", "readiness", "pulses", "enforcers"),
-    *("probe_work", "probe_held", "probe_ties", "breakers", "budgets"),
+    *(detectors.COLLECTION, latest_scores.COLLECTION, readiness.COLLECTION, last_seen.COLLECTION, enforcers.COLLECTION),
+    *(probe_queue.WORK, probe_queue.DEFERRED, probe_queue.TIES, breaker.COLLECTION, budget.COLLECTION),
 )
 
 

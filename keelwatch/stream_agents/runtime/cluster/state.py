@@ -12,6 +12,8 @@ import redis
 from keelwatch.errors import ConfigError, UnavailableError
 from keelwatch.stream_agents.ports.state import ABSENT, JOURNAL, Document, DocumentChange, Written
 
+WRONG_PASSWORD = "Redis refused the password in redis_url"
+
 _REVISION, _JOURNALS = "#revision", "#journals"
 _CLUSTER = "redis_url names a Redis in cluster mode, which Keelwatch cannot use. Name one with a single primary"
 _SENTINEL = "redis_url names a Sentinel, which Keelwatch cannot use. Name an address that always leads to the primary"
@@ -41,11 +43,7 @@ class RedisState:
     """The `State` of a cluster. A script makes each write whole, or refuses it."""
 
     def __init__(self, url: str, namespace: str) -> None:
-        try:
-            self._redis: Any = redis.Redis.from_url(url, socket_timeout=15, socket_connect_timeout=5)
-        except ValueError:
-            shape = "redis_url must look like redis://:PASSWORD@HOST:6379/0"
-            raise ConfigError(_SENTINEL if "sentinel" in url.partition(":")[0] else shape) from None
+        self._redis = client_for(url, socket_timeout=15, socket_connect_timeout=5)
         self._namespace, self._is_fit = namespace, False
         self._write = self._redis.register_script(_WRITE)
 
@@ -109,12 +107,20 @@ class RedisState:
                 self._is_fit = True
             yield
         except redis.AuthenticationError:
-            raise ConfigError("Redis refused the password in redis_url") from None
+            raise ConfigError(WRONG_PASSWORD) from None
         except redis.RedisError as error:
             if isinstance(error, redis.ReadOnlyError):
                 # After a failover, the same address leads a new connection to the new primary.
                 self._redis.connection_pool.disconnect(inuse_connections=False)
             raise UnavailableError(f"Redis failed ({type(error).__name__})") from None
+
+
+def client_for(url: str, **options: Any) -> Any:
+    try:
+        return redis.Redis.from_url(url, **options)
+    except ValueError:
+        shape = "redis_url must look like redis://:PASSWORD@HOST:6379/0"
+        raise ConfigError(_SENTINEL if "sentinel" in url.partition(":")[0] else shape) from None
 
 
 def checked_facts(client: Any) -> dict[str, Any]:
