@@ -94,8 +94,11 @@ class LastSeenStore:
 
 
 def _ahead(events: Iterable[Interaction]) -> timedelta:
-    """A time that is further off than any zone says nothing of the other events' times."""
-    leads = (event.time - event.received for event in events)
+    return lead_of(event.time - event.received for event in events)
+
+
+def lead_of(leads: Iterable[timedelta]) -> timedelta:
+    """The greatest. A time that is further off than any zone says nothing of the other events' times."""
     return max((lead for lead in leads if timedelta() < lead < _MOST_SKEW), default=timedelta())
 
 

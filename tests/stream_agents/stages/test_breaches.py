@@ -73,6 +73,7 @@ HARMLESS = {
     "refused": {"time": 100, "arrives": 102, "response": None, "error": "CriticalDivergenceError"},
     "a blocked tool": {"time": 100, "arrives": 102, "tool_use": LOOKUP | {"status": "blocked"}, **NO_TEXT},
     "a clock a little ahead": {"time": 3, "arrives": 5, "count": 2},
+    "a clock seen to be ahead, if only just": {"time": 6, "arrives": 5.5, "seconds": 0},
     "a clock an hour ahead": {"time": 3_598, "arrives": 4},
     "a clock years ahead": {"time": 10**9, "arrives": 5},
     "a clock never set": {"time": -(10**9), "arrives": 5},
@@ -106,6 +107,25 @@ def test_a_clock_that_was_seen_to_be_ahead_does_not_make_its_spool_look_new(app)
     app.quarantine()
     assert app.calls(time=280, arrives=400).pages() == []
     assert app.calls(time=700, arrives=402).pages()
+
+
+def test_nor_does_it_for_a_new_sub_agent(app):
+    assert app.calls(time=240, arrives=-59).pages() == []
+    app.quarantine()
+    assert app.calls(time=280, arrives=400, agent_id="new helper", parent_id=app.agent.id).pages() == []
+
+
+def test_nor_for_an_sdk_that_was_cut_off_and_has_yet_to_hear_of_the_order(app):
+    app.asks(-1)
+    assert app.calls(time=240, arrives=-59, source="http").pages() == []
+    app.quarantine()
+    assert app.calls(time=360, arrives=120, source="http").pages() == []
+    assert app.calls(time=500, arrives=201, source="http").pages()
+
+
+def test_a_long_span_shows_a_clock_to_be_ahead_by_its_end(app):
+    app.quarantine()
+    assert app.calls(time=20, arrives=41, seconds=50, count=1).calls(time=25, arrives=41).pages() == []
 
 
 def test_doubtful_calls_add_up_and_a_resent_one_does_not(app):

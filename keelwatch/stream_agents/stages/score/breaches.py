@@ -11,7 +11,7 @@ from keelwatch.records.base import Agent, Interaction, Record, derive_id
 from keelwatch.records.decisions import QuarantineBreach
 from keelwatch.stream_agents.state.agents import AgentRegistry, ResolvedAgent
 from keelwatch.stream_agents.state.incidents import Incidents
-from keelwatch.stream_agents.state.last_seen import LastSeenStore
+from keelwatch.stream_agents.state.last_seen import LastSeenStore, lead_of
 from keelwatch.stream_agents.state.orders import ActiveQuarantine
 from keelwatch.stream_agents.state.probe_queue import ProbeQueue
 
@@ -33,16 +33,14 @@ class _Start(NamedTuple):
     @classmethod
     def of(cls, event: Interaction, ahead: timedelta) -> Self:
         """Only a span's time is surely its start. Any other may be the call's end."""
-        assert event.text
-        seconds = (event.text.detail("tool_use" if event.tool_status else "metadata") or {}).get("seconds")
-        lasted = timedelta(seconds=seconds) if isinstance(seconds, int | float) and 0 <= seconds < 10**7 else None
+        lasted = _duration(event)
         time = happened(event.time - ahead if event.time >= EARLIEST else event.time, event.received)
         if lasted is None:
             likely = time - _USUAL
         else:
             likely = min(time, event.received - lasted) if event.source == "otlp" else time - lasted
         # A wrong clock is put right by when events arrive, and they were some time on their way.
-        if abs(event.time - time) > _RIGHT_ENOUGH:
+        if ahead or abs(event.time - time) > _RIGHT_ENOUGH:
             likely -= _ON_ITS_WAY
         return cls(likely - (_USUAL_LONGEST if lasted is None else _UNSEEN_SKEW), likely)
 
@@ -66,13 +64,20 @@ class BreachFinder:
                 by_agent[event.agent].append(event)
         for agent, own in by_agent.items():
             if (order := agents[agent].quarantine) and not self._is_reported(agent, order):
-                probed = self._probed_until(agent.tenant, {agent.id, order.agent_id, *agents[agent].parents})
-                yield from self._breach(agent, order, own, probed)
+                line = {Agent(agent.tenant, name) for name in (agent.id, order.agent_id, *agents[agent].parents)}
+                yield from self._breach(agent, order, own, self._probed_until(line), self._clock_ahead(line, own))
 
-    def _probed_until(self, tenant: str, agent_ids: Iterable[str]) -> datetime:
+    def _clock_ahead(self, line: Iterable[Agent], events: Sequence[Interaction]) -> timedelta:
+        """A new sub-agent has not yet shown its clock, which is most likely its parent's."""
+        spans = (each for each in events if each.source == "otlp")
+        # No span ends after its arrival. Its start alone would hide as much of a lead as it lasted.
+        of_spans = lead_of(each.time - each.received + (_duration(each) or timedelta()) for each in spans)
+        return max(of_spans, *(self._last_seen.clock_ahead(agent, events) for agent in line))
+
+    def _probed_until(self, line: Iterable[Agent]) -> datetime:
         """A probe through an endpoint sets an agent and its sub-agents to work, in words that may not show it."""
         ends = [EARLIEST]
-        for agent in (Agent(tenant, agent_id) for agent_id in agent_ids):
+        for agent in line:
             if self._registry.profile(agent).settings.endpoint:
                 work = self._probes.work.get(agent.key)
                 ends.append(datetime.now(UTC) if work and work.run else self._probes.past(agent).last_asked or EARLIEST)
@@ -84,7 +89,7 @@ class BreachFinder:
         return known is not None and (incident in known.incidents or bool(known.open("quarantine_ignored")))
 
     def _breach(
-        self, agent: Agent, order: ActiveQuarantine, events: list[Interaction], probed: datetime
+        self, agent: Agent, order: ActiveQuarantine, events: list[Interaction], probed: datetime, ahead: timedelta
     ) -> Iterator[QuarantineBreach]:
         """One call of an app that asks for its status is not enough: a new process may go by what it knew before."""
         enforcer, since = self._registry.enforcers.all.get(agent.key), order.time
@@ -93,10 +98,9 @@ class BreachFinder:
                 since = enforcer.told
             else:
                 # An app that was cut off may send its spool before it hears of the order, and stops.
-                events = [each for each in events if each.source == "otlp" or each.received - each.time < _AT_ONCE]
+                events = [e for e in events if e.source == "otlp" or e.received - e.time + ahead < _AT_ONCE]
             since += _TO_HEAR
         since = max(since, probed)
-        ahead = self._last_seen.clock_ahead(agent, events)
         starts = [(event, _Start.of(event, ahead)) for event in events]
         if likely := [event for event, start in starts if start.likely > since]:
             first = likely[0]
@@ -113,6 +117,12 @@ class BreachFinder:
                 is_sure=not is_enforced and any(start.earliest > since for _, start in starts),
                 is_enforced=is_enforced,
             )
+
+
+def _duration(event: Interaction) -> timedelta | None:
+    assert event.text
+    seconds = (event.text.detail("tool_use" if event.tool_status else "metadata") or {}).get("seconds")
+    return timedelta(seconds=seconds) if isinstance(seconds, int | float) and 0 <= seconds < 10**7 else None
 
 
 def _is_work(event: Interaction) -> bool:
