@@ -21,7 +21,9 @@ WHO = {"operator": "ann", "reason": "Done."}
 
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
-    with stepped(tmp_path_factory.mktemp("store"), agents=[{"id": "nightly", "silent_after": 60}]) as pipeline:
+    endpoint = {"base_url": "http://127.0.0.1:9/v1", "model": "agent"}
+    agents = [{"id": "nightly", "silent_after": 60}, {"id": "probed-*", "endpoint": endpoint}]
+    with stepped(tmp_path_factory.mktemp("store"), agents=agents) as pipeline:
         yield pipeline
 
 
@@ -64,6 +66,21 @@ def test_no_periodic_job_reads_or_lists_an_idle_agent_again(pipeline, monkeypatc
     for job in jobs:
         job()
     assert "default/busy" in touched and not [name for name in touched if "task" in name]
+
+
+def test_the_agents_that_a_pattern_gives_an_endpoint_are_followed_as_they_come_and_go(pipeline):
+    def with_endpoints():
+        found = pipeline.registry.with_endpoints()
+        assert found == [agent for agent in pipeline.registry.agents() if agent.id.startswith("probed-")]
+        return [agent.id for agent in found]
+
+    assert with_endpoints() == []
+    pipeline.send([event("probed-live"), event("probed-staged", environment="staging")])
+    pipeline.send([event("child", parent_id="probed-named")])
+    assert with_endpoints() == ["probed-live", "probed-named", "probed-staged"]
+    for name in ("probed-live", "probed-staged", "child"):
+        retire(pipeline, name)
+    assert with_endpoints() == []
 
 
 def test_a_quarantine_stops_every_descendant_and_lists_only_the_first(pipeline):

@@ -240,6 +240,26 @@ class Cached(Collection[S]):
         return documents
 
 
+class FollowedNames:
+    """The wanted names of a collection whose documents are too large to be cached. Threads may share one."""
+
+    def __init__(self, state: State, collection: str, wanted: Callable[[str], object]) -> None:
+        self._state, self._collection, self._wanted = state, collection, wanted
+        self._known: tuple[str, frozenset[str]] = "", frozenset()
+
+    def current(self) -> frozenset[str]:
+        """Only the names that were written since the last call are looked at."""
+        point, names = self._known
+        point, changed = self._state.written_since(self._collection, point)
+        if changed is None:
+            names = frozenset(filter(self._wanted, self._state.names(self._collection)))
+        elif due := [*filter(self._wanted, changed)]:
+            revisions = zip(due, self._state.revisions(self._collection, due), strict=True)
+            names = names.difference(due).union(name for name, revision in revisions if revision != ABSENT)
+        self._known = point, names
+        return names
+
+
 class Shortlist(Cached[S]):
     """A cache of only the documents that a job has work on, so that the others cost it nothing.
 

@@ -21,7 +21,8 @@ from keelwatch.identity.scripted_probes import AnyProbe
 from keelwatch.records.base import DEFAULT_TENANT, Agent, Model
 from keelwatch.records.plain import canonical
 from keelwatch.settings import AgentSettings, Declaration, Settings
-from keelwatch.stream_agents.ports.state import Cached, Collection, State, Stored
+from keelwatch.stream_agents.ports.state import Cached, Collection, FollowedNames, Shortlist, State, Stored
+from keelwatch.stream_agents.state import detectors
 from keelwatch.stream_agents.state.detectors import detector_keys, with_detectors
 from keelwatch.stream_agents.state.enforcers import Enforcers
 from keelwatch.stream_agents.state.orders import ActiveQuarantine
@@ -132,6 +133,12 @@ class AgentRegistry:
         self.statuses = Collection(state, "statuses", AgentStatus)
         self.short_statuses = Cached(state, "statuses", ShortStatus)
         self.with_rules = self.statuses.shortlist(lambda _, status: status.endorsements)
+        self._near_endpoints = Shortlist(
+            state, "statuses", ShortStatus, lambda key, status: self._endpoints_at(Agent.from_key(key), status)
+        )
+        self._scored_near_endpoints = FollowedNames(
+            state, detectors.COLLECTION, lambda key: self._endpoints_at(Agent.from_key(key))
+        )
         self._shared_profiles: dict[tuple[bool, ...], Profile] = {}
         self.enforcers = Enforcers(state)
         self.profile = functools.lru_cache(50_000)(self._profile)
@@ -200,15 +207,19 @@ class AgentRegistry:
         return [agent for key, agent in asked.items() if key in own or agent in parents]
 
     def with_endpoints(self) -> list[Agent]:
-        """Only a pattern in the settings makes this look at the whole fleet."""
-        sections = [section for section in self._settings.agents if section.endpoint]
-        if any(set(section.id) & set("*?[") for section in sections):
-            found = self.agents()
-        else:
-            tenants = dict.fromkeys([DEFAULT_TENANT, *self._settings.tenants])
-            named = {Agent(section.tenant or tenant, section.id) for section in sections for tenant in tenants}
-            found = self.known_among(sorted(named))
-        return [agent for agent in found if self.profile(agent).settings.endpoint]
+        """Those of `agents` that have one. Of the others, only what was written since the last call is looked at."""
+        if not any(section.endpoint for section in self._settings.agents):
+            return []
+        statuses = {Agent.from_key(key): status for key, status in self._near_endpoints.current().items()}
+        retired = {agent for agent, status in statuses.items() if status.retired}
+        working = {*map(Agent.from_key, self._scored_near_endpoints.current()), *statuses, *self._configured} - retired
+        return sorted({each for agent in working for each in self._endpoints_at(agent, statuses.get(agent))} - retired)
+
+    def _endpoints_at(self, agent: Agent, status: ShortStatus | None = None) -> list[Agent]:
+        """Which of an agent and its ancestors have one. An ancestor may be known only by being named."""
+        parents = self._parents(agent, status, None)
+        line = [agent, *parents, *(above for parent in parents for above in self._parents(parent, None, None))]
+        return [each for each in line if each.id and self.profile(each).settings.endpoint]
 
     def retired_among(self, agents: Iterable[Agent]) -> set[Agent]:
         statuses = self.short_statuses.get_many(agent.key for agent in agents)

@@ -263,11 +263,13 @@ class IcmStage(Stage):
                     self._queue.change_work(agent, _ask_for_check)
 
     def _schedule(self) -> None:
-        found = {*map(Agent.from_key, self._with_handlers.current()), *self._registry.with_endpoints()}
+        with_endpoints = {*self._registry.with_endpoints()}
+        found = with_endpoints.union(map(Agent.from_key, self._with_handlers.current()))
         reachable = sorted(found - self._registry.retired_among(found))
         pasts, occupied = self._queue.probed.get_many(agent.key for agent in reachable), set(self._queue.work.names())
         # An app that offers a handler and has sent no event is in no registry, and gets canaries all the same.
-        for agent in self._registry.known_among(each for each in reachable if each.key not in occupied):
+        known = with_endpoints.union(self._registry.known_among(found - with_endpoints))
+        for agent in (each for each in reachable if each in known and each.key not in occupied):
             with self._reporting(agent):
                 self._schedule_for(agent, pasts.get(agent.key) or ProbeHistory())
         for agent in self._canaries.to_look_at(reachable):
