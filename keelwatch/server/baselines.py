@@ -6,6 +6,7 @@ from typing import Any
 
 from keelwatch.divergence.drift.detector import BASELINE_MAX
 from keelwatch.records.base import Agent
+from keelwatch.records.decisions import MOST_LISTED
 from keelwatch.records.findings import Alert, BaselineAccepted
 from keelwatch.records.state_marks import stale
 from keelwatch.releases.tracker import FIRST_BASELINE
@@ -80,7 +81,8 @@ def _leave(services: Services, whole: Incident, accepted: set[str], operator: st
     if not (leaving := sorted(accepted.intersection(whole.agents))):
         return
     fields = {"alert": whole.kind, "incident": whole.id, "summary": whole.summary, "model": whole.model}
-    take(store, Alert.now(whole.agent, state="updated", accepted=leaving, **fields))
+    for start in range(0, len(leaving), MOST_LISTED):
+        take(store, Alert.now(whole.agent, state="updated", accepted=leaving[start : start + MOST_LISTED], **fields))
     # Their own drifts end when the triage stage reads of it.
     services.pipeline.wait_for("triage", time.monotonic() + APPLIED_WITHIN)
     incidents = store.incidents.all(whole.tenant)

@@ -54,7 +54,10 @@ class Incident(Model):
     after_ids: tuple[str, ...] = ()
     model: str | None = None
     agents: tuple[str, ...] = ()
-    """For `model_drift`, those that drift together. Accepting it gives these, and no others, a new baseline."""
+    """For `model_drift`, those that drift together. Accepting it gives these, and no others, a new baseline.
+
+    Only those that it opened with are stored. The others are added when it is read, from their own drifts.
+    """
     accepted: tuple[str, ...] = ()
     """For `model_drift`, those that were given a new baseline by themselves. They leave `agents` while it lasts."""
     reason: str | None = None

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from keelwatch.records.ages import is_history
 from keelwatch.records.base import Agent, Record
-from keelwatch.records.decisions import Quarantine, Reset
+from keelwatch.records.decisions import MOST_LISTED, Quarantine, Reset
 from keelwatch.records.findings import Alert, AlertKind, IncidentAction, IncidentRequest
 from keelwatch.records.releases import Release
 from keelwatch.records.severity import ONCE_CONFIRMED, opening_severity
@@ -115,7 +115,9 @@ class AgentIncidents(Stored):
 def _changes(incident: Incident, record: Alert | IncidentAction) -> dict[str, object]:
     match record:
         case Alert(state="resolved"):
-            return {"resolved": record.received, "resolution": record.summary}
+            # Nothing depends on that list any more, and the history has it.
+            accepted = incident.accepted if len(incident.accepted) <= MOST_LISTED else ()
+            return {"resolved": record.received, "resolution": record.summary, "accepted": accepted}
         case Alert(state="confirmed") if incident.is_confirmed_by(record):
             # Whoever acknowledged a warning has not yet seen that it is worse.
             worse = {"severity": ONCE_CONFIRMED, "confirmation": record.summary, "acknowledged_by": None}
