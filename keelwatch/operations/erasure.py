@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from keelwatch.errors import BadInputError, UnavailableError
-from keelwatch.hijack.trail import forget_texts
 from keelwatch.provenance.conversation_ids import are_several, is_derived
 from keelwatch.provenance.transcript import REQUEST
 from keelwatch.queries.conversations import (
@@ -222,7 +221,7 @@ def _remove(pipeline: Pipeline) -> bool:
 
 
 def _scrub(pipeline: Pipeline) -> None:
-    forget_texts()
+    pipeline.store.erasures.renew()
     pipeline.store.log.scrub()
     pipeline.store.state.scrub()
     erasure.wait_until_gone(pipeline.store.clickhouse)

@@ -68,7 +68,9 @@ def make_stages(
             SealedPast(store.clickhouse, store.keys, store.heads),
             store.keys.digest,
         ),
-        "tools": lambda: ToolsStage(store.clickhouse, store.keys, store.heads, has_judge=bool(settings.judge)),
+        "tools": lambda: ToolsStage(
+            store.clickhouse, store.keys, store.heads, store.erasures, has_judge=bool(settings.judge)
+        ),
         "judge": lambda: JudgeStage(
             settings.judge,
             store.registry,

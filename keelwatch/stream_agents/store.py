@@ -26,6 +26,7 @@ from keelwatch.stream_agents.state.api_keys import ApiKeys
 from keelwatch.stream_agents.state.breaker import Breakers
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from keelwatch.stream_agents.state.checkpoints import Checkpoints
+from keelwatch.stream_agents.state.erasure_mark import ErasureMark
 from keelwatch.stream_agents.state.incidents import Incidents
 from keelwatch.stream_agents.state.last_seen import LastSeenStore
 from keelwatch.stream_agents.state.move_progress import MoveLog
@@ -47,7 +48,7 @@ class Store:
         self.ledger, self.history = Ledger(clickhouse), SealedHistory(clickhouse)
         self.heads, self.verified = ChainHeads(state, keys), ChainHeads(state, keys, "verified")
         self.incidents, self.last_seen = Incidents(state), LastSeenStore(state)
-        self.readiness = ReadinessStore(state)
+        self.readiness, self.erasures = ReadinessStore(state), ErasureMark(state)
         self.breakers, self.alarm = Breakers(log, state, settings.breaker), LedgerAlarm(log, state)
         self.checkpoints = Checkpoints(settings, self.heads, self.ledger, keys, self.alarm)
         self.probes, self.api_keys = ProbeQueue(state, settings), ApiKeys(log, state, settings, keys)
@@ -76,6 +77,8 @@ def open_store(settings: Settings) -> Iterator[Store]:
             clickhouse.connect()
         else:
             OptionalReads(_CONNECT_WITHIN).attempt(clickhouse.ping)
+        if settings.kafka:
+            opened.enter_context(ErasureMark(state).followed())
         yield Store(settings, log, GatedState(state), clickhouse, _keys(settings, identity, clickhouse))
 
 

@@ -132,7 +132,7 @@ def test_erasing_an_event_erases_the_reasons_that_may_quote_it_and_what_it_estab
 def test_a_batch_without_tools_is_not_decoded_and_asks_nothing(pipeline, agent, monkeypatch):
     quoting = '"tool_status":"validated" {"messages":[{"role":"tool"}]}'
     pipeline.take([said(agent) | {"request": quoting, "messages": [{"role": "user", "content": quoting}]}])
-    stage = tools.ToolsStage(clickhouse=None, keys=None, heads=None)
+    stage = tools.ToolsStage(clickhouse=None, keys=None, heads=None, erasures=None)
     with monkeypatch.context() as patch:
         patch.setattr("keelwatch.stream_agents.stage.decode", None)
         assert stage.process(pipeline.read("tools")).records == ()
@@ -165,3 +165,13 @@ def test_odd_results_and_messages_stop_nothing(pipeline, agent, caplog):
     pipeline.send([*events, said(agent) | {"messages": messages}])
     assert pipeline.value(f"SELECT count() FROM call_rows WHERE agent_id = '{agent}'") == len(odd)
     assert "unchecked" not in caplog.text
+
+
+def test_a_worker_drops_a_conversation_that_was_erased_while_another_had_its_partition(pipeline, agent):
+    pipeline.send([said(agent), lookup(agent, "right", RIGHT), lookup(f"not {agent}", "right", RIGHT)])
+    first, (pipeline.stages["tools"],) = pipeline.stages["tools"], make_stages(pipeline.store, ["tools"])
+    assert erase(pipeline, "default", agent, "conversation", "c1", operator="ann", reason="Asked.") == 2
+    pipeline.stages["tools"] = first
+    pipeline.send([lookup(agent, "after", WRONG)])
+    assert doubts(pipeline, agent) == []
+    assert ("default", f"not {agent}", "c1") in first._cache

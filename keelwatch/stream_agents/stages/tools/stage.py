@@ -32,6 +32,7 @@ from keelwatch.stream_agents.stage import BatchResult, Stage, readable
 from keelwatch.stream_agents.stages.tools.conversation import ConversationState
 from keelwatch.stream_agents.stages.tools.threads import Threads, needs_a_thread, without_cleared
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
+from keelwatch.stream_agents.state.erasure_mark import ErasureMark
 
 CONVERSATIONS, IDLE_SECONDS = 1_000, 600.0
 """How many conversations a worker holds in memory, and for how long. Any other is read again from the history."""
@@ -39,6 +40,8 @@ CONVERSATIONS, IDLE_SECONDS = 1_000, 600.0
 EVENTS_BACK, TIME_BACK = 100, timedelta(hours=6)
 
 _WAIT_FOR_SEAL = 0.05
+# Well over IDLE_SECONDS, and the time that an erasure takes.
+_ERASED_LATELY = "SELECT DISTINCT tenant, agent_id FROM finding_rows WHERE kind = 'erasure' AND received > now() - 3600"
 _CALLS = b'"tools":["'
 # An event's messages are JSON within JSON. Whatever they quote is escaped once more, and does not match.
 _DETAILS, _MESSAGES = b',"details":"', b'\\"messages\\":['
@@ -61,11 +64,14 @@ class ToolsStage(Stage):
     name = "tools"
     tick_every = 60.0
 
-    def __init__(self, clickhouse: ClickHouse, keys: Keys, heads: ChainHeads, *, has_judge: bool = False) -> None:
+    def __init__(
+        self, clickhouse: ClickHouse, keys: Keys, heads: ChainHeads, erasures: ErasureMark, *, has_judge: bool = False
+    ) -> None:
         self._clickhouse, self._keys, self._heads, self._has_judge = clickhouse, keys, heads, has_judge
         # These hold what users wrote, so they are in no live state, and an erasure drops them.
         self._cache: OrderedDict[ConversationKey, _Cached] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock, self._erasures = threading.Lock(), erasures
+        self._last_erasure: str | None = None
 
     def process(self, batch: Sequence[Message], *, indexed: bool = True) -> BatchResult:
         erased = {record.agent for _, record in readable(batch, [Erasure])}
@@ -78,6 +84,7 @@ class ToolsStage(Stage):
         if any(chain not in heads or heads[chain].offset < end for chain, end in ends.items()):
             # Only the ledger knows which events are copies, and which were erased.
             return BatchResult(wait=_WAIT_FOR_SEAL)
+        self._drop_erased()
         events = self._that_count(batch, with_tools, awaited)
         calls = [(m.offset, event) for m, event in events if event.tool_status and event.purpose != "injected"]
         if indexed:
@@ -125,6 +132,17 @@ class ToolsStage(Stage):
         with self._lock:
             while self._cache and next(iter(self._cache.values())).used < time.monotonic() - IDLE_SECONDS:
                 self._cache.popitem(last=False)
+        if self._cache:
+            self._drop_erased()
+
+    def _drop_erased(self) -> None:
+        """For the erasures that another worker read, while it had the partition."""
+        if (latest := self._erasures.latest()) != self._last_erasure:
+            erased = set(self._clickhouse.rows(_ERASED_LATELY))
+            with self._lock:
+                for key in [key for key in self._cache if key[:2] in erased]:
+                    del self._cache[key]
+            self._last_erasure = latest
 
     def _awaited(self, batch: Sequence[Message]) -> set[ConversationKey]:
         """The conversations in which a late request may clear a hijack, if the batch may hold their events."""
