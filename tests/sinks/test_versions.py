@@ -73,3 +73,10 @@ def test_an_older_server_is_flagged_at_the_start_and_by_the_doctor(clickhouse, t
     settings = Settings(kafka="unused:1", redis_url="redis://unused", clickhouse_url=clickhouse.url)
     (outcome,) = (check.run() for check in service_checks(settings) if check.name == "clickhouse")
     assert outcome.status == "warning" and "is older than 99.1" in outcome.detail
+
+
+def test_every_client_asks_a_replica_for_all_that_was_written(tmp_path):
+    with contextlib.closing(connection.ClickHouse(tmp_path, "replicated")) as clickhouse:
+        for settings in (None, {"max_threads": 1}):
+            with clickhouse.client(settings) as client:
+                assert client.query("SELECT getSetting('select_sequential_consistency')").first_row[0] == 1
