@@ -29,6 +29,7 @@ AlertKind = Literal[
     "dead_letter",
     "ledger_broken",
     "checkpoints_unsaved",
+    "checkpoints_unsent",
 ]
 Severity = Literal["info", "warning", "critical"]
 

@@ -11,6 +11,7 @@ OPENS_AS: dict[AlertKind, Severity] = {
     "gap": "critical",
     "ledger_broken": "critical",
     "checkpoints_unsaved": "critical",
+    "checkpoints_unsent": "critical",
 }
 WITHOUT_AGENT_OPENS_AS: dict[AlertKind, Severity] = {"outage": "critical"}
 """An outage of no one agent's is the judge's."""

@@ -8,25 +8,23 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from keelwatch.errors import KeelwatchError
 from keelwatch.operations import watchdog
 from keelwatch.operations.audit import verify
+from keelwatch.operations.checkpoint_sender import CheckpointSender
 from keelwatch.operations.erasure import keep_erased
 from keelwatch.operations.notifications.dispatcher import LOOK_EVERY, open_dispatchers
 from keelwatch.operations.rotations import RotationSealer
 from keelwatch.server.late_names import LateNames
-from keelwatch.sinks.checkpoints import post_checkpoint
 from keelwatch.stream_agents.pipeline import Pipeline
-from keelwatch.stream_agents.store import Store
 
 logger = logging.getLogger(__name__)
 
 REST = 200
 """After verifying the whole ledger, only new entries are verified for this many times as long."""
 
-_ERASE_EVERY, _SEND_EVERY, _PAUSE = 300.0, 2.0, 0.05
+_ERASE_EVERY, _SEND_EVERY, _SELDOM, _PAUSE = 300.0, 2.0, 60.0, 0.05
 _SWEEP_AFTER, _SWEEP_EVERY = 15.0, 1.0
 
 
@@ -39,9 +37,8 @@ def upkeep(pipeline: Pipeline, late_names: LateNames) -> Iterator[None]:
     tasks.append((late_names.sweep, _SWEEP_AFTER, _SWEEP_EVERY))
     if settings.verify_every:
         tasks.append((_Verifier(pipeline, stopping), min(settings.verify_every, 10), settings.verify_every))
-    if webhook := settings.checkpoint_webhook:
-        every = max(_SEND_EVERY, settings.checkpoint_bucket.every if settings.checkpoint_bucket else 0)
-        tasks.append((partial(_send_checkpoints, pipeline.store, webhook.get_secret_value(), sent={}), 0, every))
+    send_every = max(_SEND_EVERY, settings.checkpoint_bucket.every if settings.checkpoint_bucket else 0)
+    tasks.append((CheckpointSender(pipeline.store), 0, send_every if settings.checkpoint_webhook else _SELDOM))
     if settings.keys_read_only:
         tasks.append((RotationSealer(pipeline.store), 0, _SEND_EVERY))
     with open_dispatchers(pipeline.store, stopping) as one_for_each_receiver:
@@ -94,11 +91,3 @@ class _Verifier:
             self._store.alarm.sound(audit.problems[0])
         elif whole and not self._store.checkpoints.sign():
             self._store.alarm.clear()
-
-
-def _send_checkpoints(store: Store, url: str, sent: dict[str, str]) -> None:
-    """Only a chain's latest checkpoint is sent, again until it is taken: it covers all before it."""
-    for chain, note in store.checkpoints.notes().items():
-        if sent.get(chain) != note:
-            post_checkpoint(url, note)
-            sent[chain] = note

@@ -178,7 +178,7 @@ class LedgerReplay:
                     record.agent, _LONG_AGO
                 ):
                     probed[key].canaries = record.fingerprint
-                case Alert(alert="outage" | "ledger_broken" | "checkpoints_unsaved"):
+                case Alert(alert="outage" | "ledger_broken" | "checkpoints_unsaved" | "checkpoints_unsent"):
                     _note_alert(record, documents)
             if isinstance(record, ProbeReport | CanaryReport) and now - record.time < 2 * HANDLER_FORGOTTEN:
                 # It could be reached, so its tasks must not be dropped before its app next says so.

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from keelwatch.errors import UnavailableError
+from keelwatch.operations.checkpoint_sender import CheckpointSender
 from keelwatch.operations.notifications.dispatcher import Dispatcher
 from keelwatch.operations.notifications.statuses import delivery_statuses
 from keelwatch.operations.watchdog import Watchdog
@@ -17,7 +18,7 @@ from keelwatch.server.dependencies import dependencies
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.state import breaker
 from keelwatch.stream_agents.state.probe_queue import ProbeRequest
-from tests.support.inbox import Inbox
+from tests.support.inbox import PRIVATE_PATH, Inbox
 from tests.support.llm_server import LLMServer
 from tests.support.processes import until
 from tests.support.stores import Stepped, stepped, with_settings
@@ -168,3 +169,26 @@ def test_a_request_that_no_worker_takes_cannot_start(store):
     request = ProbeRequest(task_id="t", battery="probes", trigger="operator", not_before=long_ago)
     store.probes.remember(agent, requested=request)
     assert [each.phase for each in probes.probes_tab(store, agent)["pending"]] == ["untaken"]
+
+
+def test_a_checkpoint_webhook_that_keeps_failing_is_an_incident_until_it_is_back_or_removed(restart):
+    def said_after_a_round(at, **settings):
+        pipeline = restart(**settings)
+        pipeline.send([{"agent_id": "witnessed", "request": "Hello?", "response": "Hello."}])
+        pipeline.store.checkpoints.sign()
+        with contextlib.suppress(UnavailableError):
+            CheckpointSender(pipeline.store, lambda: at)()
+        return said(pipeline, "checkpoints_unsent")
+
+    with Inbox() as inbox:
+        hook, inbox.status = {"checkpoint_webhook": inbox.url}, lambda _: 503
+        assert said_after_a_round(0, **hook) == said_after_a_round(100, **hook) == []
+        (summary,) = said_after_a_round(121, **hook)
+        assert "503" in summary and PRIVATE_PATH not in summary
+        inbox.status = lambda _: 204
+        assert said_after_a_round(122, **hook) == []
+        inbox.status = lambda _: 404
+        assert said_after_a_round(200, **hook) == [] and said_after_a_round(400, **hook)
+    assert said_after_a_round(401) == []
+    sql = "SELECT severity, state FROM incidents WHERE kind = 'checkpoints_unsent'"
+    assert restart().rows(sql) == [("critical", "resolved")] * 2

@@ -181,6 +181,7 @@ INCIDENTS = {
     "gap": "Gap in the log",
     "ledger_broken": "Ledger broken",
     "checkpoints_unsaved": "Checkpoints not saved",
+    "checkpoints_unsent": "Checkpoints not sent",
 }
 
 ORIGINS = {

@@ -41,6 +41,7 @@ ENDS_BY_ITSELF = {
     "stalled": "the pipeline moves again",
     "ledger_broken": "the ledger verifies again",
     "checkpoints_unsaved": "checkpoints are saved again",
+    "checkpoints_unsent": "the checkpoint webhook takes them again, or is taken out of the settings",
 }
 """To resolve one of these by hand would hide a condition that still holds. It can be silenced."""
 

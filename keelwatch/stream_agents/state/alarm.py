@@ -55,3 +55,9 @@ class StorageAlarm(Alarm):
     """The alarm for a folder or a bucket that takes no checkpoints."""
 
     KIND, WRONG, WELL = "checkpoints_unsaved", "new entries get no checkpoint", "checkpoints are saved again"
+
+
+class WebhookAlarm(Alarm):
+    """The alarm for a checkpoint webhook that takes none."""
+
+    KIND, WRONG, WELL = "checkpoints_unsent", "new checkpoints are not sent", "no checkpoint waits to be sent any more"
