@@ -2,8 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from keelwatch.errors import ConfigError, MissingExtraError
 from keelwatch.records.plain import encodable
 from keelwatch.settings import EncoderSettings
+from keelwatch.token_ids import ModelTokenizer
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -21,7 +21,6 @@ _WINDOW = 256
 # A transformer pays for every window, so a huge text is read through this many, spread evenly over it.
 _MAX_WINDOWS = 16
 _TOKENS_PER_SUM = 4096
-_CACHED_WORDS, _CACHED_TOKENS, _CACHED_CHARS = 100_000, 3, 24
 
 
 class Encoder(Protocol):
@@ -39,7 +38,7 @@ class StaticEncoder:
 
     def __init__(self, model: str = DEFAULT_MODEL) -> None:
         self.name = f"static:{model}"
-        self._tokenizer = _Tokenizer(model_file(model, "tokenizer.json"))
+        self._tokenizer = _tokenizer(model)
         self._table = _token_table(model_file(model, "model.safetensors"))
 
     def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
@@ -58,7 +57,7 @@ class OnnxEncoder:
         import onnxruntime
 
         self.name = f"onnx:{model}"
-        self._tokenizer = _Tokenizer(model_file(model, "tokenizer.json"))
+        self._tokenizer = _tokenizer(model)
         path = model_file(model, "onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
         options = onnxruntime.SessionOptions()
         # Idle threads would otherwise spin on cores that the other stages need.
@@ -74,7 +73,7 @@ class OnnxEncoder:
         rows = np.zeros((len(texts), self._width), np.float32)
         for row, text in zip(rows, texts, strict=True):
             # One window a call: int8 scales are chosen per call, so a batch would change its members.
-            for window in _windows(self._tokenizer.ids(text), _WINDOW - 2):
+            for window in _windows(self._tokenizer.ids(text).tolist(), _WINDOW - 2):
                 row += len(window) * self._pool(window)
         return _unit(rows)
 
@@ -134,62 +133,12 @@ def load_encoder(backend: Literal["static", "onnx", "transformers"], model: str 
     raise ConfigError(f"There is no encoder {backend!r}. Choose static, onnx or transformers.")
 
 
-class _WordCache(dict[str, list[int]]):
-    """The ids of short words, for a tokenizer whose tokens never span a space.
-
-    tokenizers 0.x, which sentence-transformers requires, takes six times as long as 1.x for a text.
-    """
-
-    def __init__(self, ids: Callable[[str], list[int]]) -> None:
-        self._ids = ids
-
-    def __missing__(self, word: str) -> list[int]:
-        ids = self._ids(word)
-        if len(self) >= _CACHED_WORDS:
-            self.clear()
-        # A word of many tokens is rare, and may be a person's name or address.
-        if len(ids) <= _CACHED_TOKENS and len(word) <= _CACHED_CHARS:
-            self[word] = ids
-        return ids
-
-
-class _Tokenizer:
-    """A tokenizer.json without its padding and truncation, on tokenizers 0.x or 1.x."""
-
-    def __init__(self, path: Path) -> None:
-        from tokenizers import Tokenizer
-
-        self._words: _WordCache | None = None
-        try:
-            loaded: Any = Tokenizer.from_file(str(path))
-        except Exception as error:  # tokenizers raises a bare Exception.
-            raise _unreadable(path, error) from error
-        if hasattr(loaded, "compile"):
-            loaded.padding = loaded.truncation = None
-            loaded = loaded.compile()
-        else:
-            loaded.no_padding()
-            loaded.no_truncation()
-            if type(loaded.pre_tokenizer).__name__ == "BertPreTokenizer":
-                self._words = _WordCache(self._ids)
-        self._encode = loaded.encode
-        self._frame: list[int] = self._encode("").ids
-
-    def ids(self, text: str) -> list[int]:
-        if not text.strip():
-            return []
-        # In other scripts, nearly every word is of many tokens.
-        if self._words is None or not text.isascii():
-            return self._ids(text)
-        return [*chain.from_iterable(map(self._words.__getitem__, text.replace("\n", " ").split(" ")))]
-
-    def _ids(self, text: str) -> list[int]:
-        ids: list[int] = self._encode(encodable(text), add_special_tokens=False).ids
-        return ids
-
-    def framed(self, ids: list[int]) -> list[int]:
-        """The ids between the model's own start and end tokens."""
-        return self._frame[:-1] + ids + self._frame[-1:]
+def _tokenizer(model: str) -> ModelTokenizer:
+    path = model_file(model, "tokenizer.json")
+    try:
+        return ModelTokenizer(path)
+    except Exception as error:  # tokenizers raises a bare Exception.
+        raise _unreadable(path, error) from error
 
 
 def _windows(tokens: list[Any], size: int) -> list[list[Any]]:

@@ -1,3 +1,4 @@
+import json
 import random
 import shutil
 import socket
@@ -7,8 +8,9 @@ import numpy as np
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
-from keelwatch.encoders import DEFAULT_MODEL, load_encoder
+from keelwatch.encoders import DEFAULT_MODEL, load_encoder, model_file
 from keelwatch.errors import ConfigError, MissingExtraError
+from keelwatch.token_ids import ModelTokenizer, _WordCache
 
 FILLER = "The committee met on Tuesday and approved the minutes. " * 40
 TEXTS = ["How do I bake bread?", "A recipe for baking a loaf", "Interest rates rose", "你好，世界", FILLER]
@@ -69,14 +71,24 @@ def test_onnx_and_sentence_transformers_agree():
     assert cosines.min() > 0.97
 
 
-@pytest.mark.transformers
-def test_the_older_tokenizers_gives_the_same_ids_word_by_word():
-    pytest.importorskip("sentence_transformers")
-    rng, tokenizer = random.Random(0), load_encoder("static")._tokenizer
-    parts = [*" \n\t\r\x00\x0b\x1c,.'#", "  ", "[CLS]", "The", "ship", "ping", "xq7" * 40, "a@b.example"]
-    for text in ("".join(rng.choices(parts, k=30)) for _ in range(300)):
-        assert tokenizer.ids(text) == tokenizer._ids(text)
-    assert "The" in tokenizer._words and "a@b.example" not in tokenizer._words
+@pytest.mark.parametrize("lowercase", [True, False])
+@pytest.mark.parametrize("is_older", [False, pytest.param(True, marks=pytest.mark.transformers)])
+def test_plain_lines_get_the_ids_that_the_whole_tokenizer_gives(is_older, lowercase, tmp_path):
+    if is_older:
+        pytest.importorskip("sentence_transformers")
+    described = json.loads(model_file(DEFAULT_MODEL, "tokenizer.json").read_text(encoding="utf-8"))
+    described["normalizer"]["lowercase"] = lowercase
+    (path := tmp_path / "tokenizer.json").write_text(json.dumps(described))
+    rng, tokenizer = random.Random(0), ModelTokenizer(path)
+    parts = [*" \n\n\n\t\r\x00\x0b\x1c,.:'#é\u0301’你", ". ", "[CLS]", "[cls]", "The", "ship", "ping", "xq7" * 40]
+    for text in ("a" + "".join(rng.choices(parts, k=rng.choice([4, 30]))) for _ in range(500)):
+        assert tokenizer.ids(text).tolist() == tokenizer._ids(text).tolist(), text
+
+
+def test_the_cache_for_the_older_tokenizers_keeps_no_rare_word():
+    cache = _WordCache(load_encoder("static")._tokenizer.ids)
+    assert len(cache.ids("write to a@b.example, please")) == 9
+    assert set(cache) == {"write", "to", ",", "please"}
 
 
 def test_a_model_loads_from_a_folder(tmp_path):
