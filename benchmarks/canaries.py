@@ -78,10 +78,9 @@ def main():
     parser.add_argument("--swaps", type=int, default=20, help="runs for each swap")
     options = parser.parse_args()
     # Each answer is measured once, however often it is drawn.
-    canaries.style.TokenizedText = functools.cache(canaries.style.TokenizedText)
-    canaries.style.measure, canaries.refusal_score = map(
-        functools.cache, (canaries.style.measure, canaries.refusal_score)
-    )
+    style_of = functools.cache(lambda reply, styles=canaries.f.styles: styles([reply])[0])
+    canaries.f.styles = lambda replies: [*map(style_of, replies)]
+    canaries.refusal_score = functools.cache(canaries.refusal_score)
     answers, rng = answers_by_model(), random.Random(0)
     false_alarms(answers, rng, options.steady)
     power(answers, rng, options.swaps)

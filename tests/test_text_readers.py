@@ -11,7 +11,7 @@ import pytest
 
 from keelwatch import certify
 from keelwatch.divergence.canaries import fingerprint
-from keelwatch.divergence.features import style
+from keelwatch.divergence.features import style, styles
 from keelwatch.divergence.features.refusal import refusal_score
 from keelwatch.encoders import load_encoder
 from keelwatch.errors import KeelwatchError
@@ -87,7 +87,7 @@ def read_plain(text):
 
 
 def read_style(text):
-    assert len(style.measure(style.TokenizedText(text), style.TokenizedText(text[:50]))) == style.WIDTH
+    assert styles([text], [text[:50]]).shape == (1, style.WIDTH)
 
 
 def read_reply(text):

@@ -14,7 +14,7 @@ from keelwatch.compare.aspect import ComparedAspect
 from keelwatch.compare.flips import FlipTest, SignFlips, p_values
 from keelwatch.compare.pairing import AnswerPair
 from keelwatch.compare.traits import TraitTable, agreement, standardised, strongest_trait
-from keelwatch.divergence.features import style
+from keelwatch.divergence.features import style, styles
 
 _MOST_PAIRS = 2_000
 _HEAD, _TAIL = 6_000, 2_000
@@ -74,13 +74,9 @@ def _ends_of(text: str) -> str:
 
 
 def _styles(pairs: Sequence[AnswerPair]) -> tuple[NDArray[np.int16], NDArray[np.int16]]:
-    measures = b"".join(
-        style.measure(style.TokenizedText(text), request)
-        for pair in pairs
-        for request in [style.TokenizedText(pair.approved.request)]
-        for text in pair.texts
-    )
-    table = np.frombuffer(measures, np.uint8).reshape(len(pairs), 2, -1)[:, :, : len(style.NAMES)].astype(np.int16)
+    answers = [text for pair in pairs for text in pair.texts]
+    requests = [pair.approved.request for pair in pairs for _ in pair.texts]
+    table = styles(answers, requests).reshape(len(pairs), 2, -1)[:, :, : len(style.NAMES)].astype(np.int16)
     return table[:, 0], table[:, 1]
 
 

@@ -14,7 +14,6 @@ from keelwatch.divergence import features as f
 from keelwatch.divergence.drift import explain
 from keelwatch.divergence.drift.scaling import linear_sizes
 from keelwatch.divergence.drift.twosample import Matrix
-from keelwatch.divergence.features import style
 from keelwatch.divergence.features.refusal import refusal_score
 from keelwatch.errors import BadInputError
 
@@ -97,8 +96,8 @@ def fingerprint(replies: Sequence[str | None]) -> bytes:
     rows = (
         bytes(1 + _WIDTH)
         if reply is None
-        else b"\x01" + style.measure(style.TokenizedText(reply)) + bytes([round(100 * refusal_score(reply))])
-        for reply in replies
+        else b"\x01" + measured.tobytes() + bytes([round(100 * refusal_score(reply))])
+        for reply, measured in zip(replies, f.styles([reply or "" for reply in replies]), strict=True)
     )
     return _FORMAT + zlib.compress(b"".join(rows))
 

@@ -1,4 +1,7 @@
+import hashlib
+import itertools
 import json
+import random
 
 import numpy as np
 import pytest
@@ -36,6 +39,50 @@ def test_any_turn_is_observed_alike_alone_and_in_a_batch(rows):
         assert alone.row == together.row
         assert np.array_equal(alone.embedding, together.embedding)
         assert alone.row is None if each.response is None else len(alone.row) == features.ROW_BYTES
+
+
+def odd_texts(count):
+    rng = random.Random(0)
+    parts = [
+        *"\n\n   \t\r\xa0\0.,:;!?(\"'-*•#`’“—。：你あÉ٣\ud800😀",
+        "\n\n",
+        "\n- ",
+        "\n1. ",
+        "\n\n2. ",
+        "**",
+        "```",
+        ". So, ",
+    ]
+    parts += [
+        ": ",
+        ", red, or ",
+        ", going ",
+        " not ",
+        "n't",
+        " like ",
+        "I ",
+        "Sure",
+        "you ",
+        "the ",
+        "Extraordinary Words ",
+    ]
+    parts += [" I cannot help ", " is illegal", " ethic", " no puedo ayudar"]
+    return ["".join(rng.choices(rng.sample(parts, 12), k=rng.choice([0, 2, 20, 200, 2000]))) for _ in range(count)]
+
+
+def test_texts_are_measured_as_they_were_for_the_baselines_that_are_stored():
+    texts = [*odd_texts(300), "\xa0 " * 40 + "a"]
+    rows = observed([turn(*pair) for pair in itertools.pairwise(texts)])
+    numbers = unpack(b"".join(each.row for each in rows)).astype(np.uint8)
+    of_text = np.delete(numbers, np.r_[features.MEANING, features.TOPIC, features.SUBJECT], axis=1)
+    assert hashlib.sha256(of_text.tobytes()).hexdigest()[:16] == "12c2b2ccbb85f7ed"
+
+
+def test_style_alone_is_measured_as_in_a_row():
+    texts = odd_texts(150)
+    rows = observed([turn(*pair) for pair in itertools.pairwise(texts)])
+    numbers = unpack(b"".join(each.row for each in rows))
+    assert np.array_equal(features.styles(texts[1:], texts[:-1]), numbers[:, : style.WIDTH])
 
 
 def test_layout_and_manner_are_measured():

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -18,6 +18,7 @@ from keelwatch.precedence import give_way
 from keelwatch.provenance.conversation_ids import is_derived
 from keelwatch.records.marks import is_mark
 
+_BATCH_TURNS, _BATCH_CHARACTERS = 100, 150_000
 _NUMBER = re.compile(r"\d+")
 _REQUEST_AMOUNTS = (
     "text",
@@ -116,45 +117,74 @@ def observe(turns: Sequence[ReportedTurn], encoder: Encoder) -> list[Observation
     if not turns:
         return []
     turns = [_without_marks(turn) for turn in turns]
-    embeddings = encoder.encode([turn.response or "" for turn in turns])
-    topics = encoder.encode([turn.request or "" for turn in turns])
+    requests, responses = [turn.request or "" for turn in turns], [turn.response or "" for turn in turns]
+    embeddings, topics = encoder.encode(responses), encoder.encode(requests)
     numbers = np.zeros((len(turns), WIDTH), np.uint8)
     numbers[:, MEANING] = _sketch(embeddings, MEANING)
     numbers[:, TOPIC] = _sketch(topics, TOPIC)
     numbers[:, SUBJECT] = numbers[:, TOPIC][:, : SUBJECT.stop - SUBJECT.start]
-    if numbered := [n for n, turn in enumerate(turns) if _NUMBER.search(turn.request or "")]:
-        blanked = [_NUMBER.sub("0", turns[n].request or "") for n in numbered]
+    if numbered := [n for n, request in enumerate(requests) if _NUMBER.search(request)]:
+        blanked = [_NUMBER.sub("0", requests[n]) for n in numbered]
         numbers[numbered, SUBJECT] = _sketch(encoder.encode(blanked), SUBJECT)
-    names = [_measure(turn, row.data) for row, turn in zip(numbers, turns, strict=True)]
+    names = [own for batch in _batches(responses, requests) for own in _measure(turns[batch], numbers[batch])]
     return [
         Observation(turn.id, turn.time, embedding, None if turn.response is None else _key(turn) + row.tobytes(), own)
         for turn, embedding, row, own in zip(turns, embeddings, _packed(numbers), names, strict=True)
     ]
 
 
-def _measure(turn: ReportedTurn, row: memoryview) -> tuple[OfferedName, ...]:
-    """Fills in all but the embeddings, and returns the names of the turn's choices."""
+def styles(answers: Sequence[str], requests: Sequence[str] | None = None) -> NDArray[np.uint8]:
+    """For each answer, the bytes of `style.measure`."""
+    requests = requests or [""] * len(answers)
+    rows = np.zeros((len(answers), style.WIDTH), np.uint8)
+    for batch in _batches(answers, requests):
+        count = len(rows[batch])
+        rows[batch] = style.measure(style.TokenizedTexts([*answers[batch], *requests[batch]]), count)[:count]
+    return rows
+
+
+def _batches(answers: Sequence[str], requests: Sequence[str]) -> Iterator[slice]:
+    """Measuring takes many times the memory of the texts, so only so many are measured at once."""
+    start = characters = 0
+    for end, (answer, request) in enumerate(zip(answers, requests, strict=True), 1):
+        characters += len(answer) + len(request)
+        if characters >= _BATCH_CHARACTERS or end - start == _BATCH_TURNS or end == len(answers):
+            yield slice(start, end)
+            start, characters = end, 0
+
+
+def _measure(turns: Sequence[ReportedTurn], rows: NDArray[np.uint8]) -> list[tuple[OfferedName, ...]]:
+    """Fills in all but the embeddings, and returns the names of each turn's choices."""
+    count, responses = len(turns), [turn.response or "" for turn in turns]
     give_way()
-    request, response = style.TokenizedText(turn.request or ""), style.TokenizedText(turn.response or "")
-    asked = style.measure(request)
-    row[: TOOLS.stop] = (
-        style.measure(response, request)
-        + bytes([round(100 * refusal_score(response.original)), min(len(turn.tools), 255)])
-        + style.hashed((tool.encode(errors="replace") for tool in turn.tools), TOOLS.stop - TOOLS.start)
-    )
-    row[REQUEST_AMOUNTS.start : REQUEST.stop] = (
-        bytes([*[asked[n] for n in _REQUEST_STYLE], not turn.request]) + asked[-style.EDGES :]
-    )
-    forms, filled = fields.filled_in(response.original, turn.tools, turn.arguments)
-    chosen = choices.choices_in(response.original, turn.tools, filled)
-    row[CONVENTIONS] = conventions.measure(response.original, response.words)
-    row[FIELD_AMOUNTS.start : FIELD_NAMES.stop] = fields.measure(forms, filled, request.vocabulary)
-    row[SITUATION.start :] = (
-        turn.situation.measure()
-        + bytes([_HAS_DETAILS | _DERIVED_ID * is_derived(turn.conversation_id)])
-        + b"".join(each.code.to_bytes(choices.CODE_BYTES) for each in chosen).ljust(CHOICES.stop - CHOICES.start, b"\0")
-    )
-    return choices.offered_names(chosen, f"{request.original}\n{turn.said}", turn.instructions) if chosen else ()
+    texts = style.TokenizedTexts([*responses, *(turn.request or "" for turn in turns)])
+    give_way()
+    measured = style.measure(texts, answers=count)
+    rows[:, : EDGES.stop] = measured[:count]
+    rows[:, REFUSAL.start] = [round(100 * refusal_score(response)) for response in responses]
+    rows[:, REQUEST_AMOUNTS.start : REQUEST_HABITS.stop - 1] = measured[count:, _REQUEST_STYLE]
+    rows[:, REQUEST_HABITS.stop - 1] = [not turn.request for turn in turns]
+    rows[:, REQUEST_EDGES] = measured[count:, -style.EDGES :]
+    give_way()
+    rows[:, CONVENTIONS] = conventions.measure(responses, texts.words.of_first_texts(count))
+    filled = [fields.filled_in(turn.response or "", turn.tools, turn.arguments) for turn in turns]
+    rows[:, FIELD_AMOUNTS.start : FIELD_NAMES.stop] = fields.measure(filled, texts.spaced[count:])
+    rows[:, SITUATION] = situation.measure([turn.situation for turn in turns])
+    rows[:, ORIGIN.start] = [_HAS_DETAILS | _DERIVED_ID * is_derived(turn.conversation_id) for turn in turns]
+    return [_measure_actions(turn, own, row.data) for turn, (_, own), row in zip(turns, filled, rows, strict=True)]
+
+
+def _measure_actions(turn: ReportedTurn, filled: list[fields.FilledField], row: memoryview) -> tuple[OfferedName, ...]:
+    """Fills in the turn's tools and choices, and returns the names of the choices."""
+    give_way()
+    if turn.tools:
+        row[CALLS.start] = min(len(turn.tools), 255)
+        row[TOOLS] = style.hashed((tool.encode(errors="replace") for tool in turn.tools), TOOLS.stop - TOOLS.start)
+    if not (chosen := choices.choices_in(turn.response or "", turn.tools, filled)):
+        return ()
+    codes = b"".join(each.code.to_bytes(choices.CODE_BYTES) for each in chosen)
+    row[CHOICES.start : CHOICES.start + len(codes)] = codes
+    return choices.offered_names(chosen, f"{turn.request or ''}\n{turn.said}", turn.instructions)
 
 
 def _without_marks(turn: ReportedTurn) -> ReportedTurn:

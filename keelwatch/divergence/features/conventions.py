@@ -5,10 +5,14 @@ counts only in the texts that give it an occasion, and is `NOT_MEASURED` in the 
 """
 
 import re
-from math import log1p, sqrt
-from statistics import fmean
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from keelwatch.divergence.features.owners import Flags, Numbers
+from keelwatch.divergence.features.spans import Spans
+from keelwatch.divergence.features.words import Words, sizes
 
 NOT_MEASURED = 0
 STEPS = 254
@@ -71,148 +75,180 @@ NAMES = (*SHARES, *AMOUNTS)
 _HEAD, _TAIL = 3_000, 1_000  # Characters that are read of a long text.
 _LOG_OF_LONGEST = 9.0
 
-_ITEM = re.compile(r"\n(\n?)([ \t]*)(\d+[.)]|[-*+•]) +([^\n]*)")
-_LABEL = re.compile(r"([^:：]{1,60})[:：]")
-_SENTENCE_START = re.compile(r"[.!?](?<=[^\W\d]{2}.) +(\w)\w*(,?)")
-_SENTENCE_END = re.compile(r"[.!?。\n]")
+_ITEM = re.compile(r"[ \t]*(?:\d+[.)]|[-*+•]) +")
+_LONGEST_LABEL = 60
+# Three scans for one character each are quicker than one scan for a class.
+_SENTENCE_STARTS = [re.compile(rf"\{stop}(?<=[^\W\d]{{2}}.) +(\w+,?)") for stop in ".!?"]
 _AFTER_COLON = re.compile(r":\** ([^\W\d])")
 _SERIES = re.compile(r", \w+(,?) (?:and|or) ")
-_PARTICIPLE = re.compile(r", \w+ing ")
+_PARTICIPLE = re.compile(r", (\w+ing) ")
 _TWO_SPACES = re.compile(r"  (?<=\S  ) *\S")
 _BOLD_WITHIN = re.compile(r" \*\*(?<=\w \*\*)\w")
 _FENCE = re.compile(r"```(\w?)")
-_HIRAGANA = re.compile("[\u3040-\u309f]")
 
-Measure = float | None
-
-
-def measure(text: str, words: list[bytes]) -> bytes:
-    """A byte for each of `NAMES`. `words` are the text's, in lower case."""
-    text = text.strip()
-    if not text:
-        return bytes(len(NAMES))
-    if len(text) > _HEAD + _TAIL:
-        text = text[:_HEAD] + text[-_TAIL:]
-    lines = [line for line in text.split("\n") if line.strip()]
-    found = _lists(text, lines) | _lines(text, lines) | _sentences(text) | _marks(text) | _words(text, words)
-    return bytes(map(stored, map(found.get, NAMES)))
+Measures = dict[str, Numbers]
 
 
-def stored(value: Measure) -> int:
-    """The byte for a measure from 0 to 1."""
-    return NOT_MEASURED if value is None else 1 + round(STEPS * value) if value < 1 else 1 + STEPS
+def measure(answers: Sequence[str], words: Words) -> NDArray[np.uint8]:
+    """For each answer, a byte for each of `NAMES`."""
+    read = [text if len(text) <= _HEAD + _TAIL else text[:_HEAD] + text[-_TAIL:] for text in map(str.strip, answers)]
+    texts = Spans.of(read, "\n")
+    lines = texts.lines("\n")
+    markers = lines.match(_ITEM)
+    found = _lists(lines, markers) | _lines(texts, lines, markers) | _sentences(texts) | _marks(texts)
+    found |= _words(read, words)
+    rows = stored([found[name] for name in NAMES])
+    rows[texts.lengths == 0] = NOT_MEASURED
+    return rows
 
 
-def size(amount: float) -> float:
-    """A length or a count, as a measure from 0 to 1."""
-    return log1p(amount) / _LOG_OF_LONGEST
+def stored(measures: ArrayLike) -> NDArray[np.uint8]:
+    """A row for each turn, with a byte for each measure. NaN is one that the turn gave no occasion for."""
+    values = np.array(measures, np.float64).T
+    return np.where(np.isnan(values), NOT_MEASURED, 1 + np.rint(STEPS * np.minimum(values, 1))).astype(np.uint8)
 
 
-def share(some: float, of: float) -> Measure:
-    return some / of if of else None
+def size(amounts: Numbers) -> Numbers:
+    """Lengths or counts, as measures from 0 to 1."""
+    return np.asarray(np.log1p(amounts) / _LOG_OF_LONGEST)
 
 
-def _either(one: int, other: int) -> Measure:
+def share(some: Numbers, of: Numbers) -> Numbers:
+    return np.asarray(some / np.where(of, of, np.nan))
+
+
+def _either(one: Numbers, other: Numbers) -> Numbers:
     return share(one, one + other)
 
 
-def _lists(text: str, lines: list[str]) -> dict[str, Measure]:
-    if not (items := _ITEM.findall("\n" + text)):
-        return {}
-    numbered = [item for item in items if item[2][0].isdigit()]
-    bullets = [item for item in items if not item[2][0].isdigit()]
-    bodies = [body.rstrip() for *_, body in items]
-    labels = [found[1].replace("*", "").split() for body in bodies if (found := _LABEL.match(body))]
-    titles = [all(word[0].isupper() for word in label if len(word) > 3) for label in labels if len(label) > 1]
+def _lists(lines: Spans[str], markers: Spans[str]) -> Measures:
+    """`markers` are the number or bullet of each line, with the spaces around it, and empty if it is no item."""
+    is_item = markers.lengths > 0
+    items, bodies = lines[is_item], lines.between(markers.ends, lines.ends)[is_item].rstrip()
+    is_bullet = items.lstrip().startswith(*"-*+•")
+    numbered, bullets = items[~is_bullet], items[is_bullet]
+    labels = bodies.before(":", "：")
+    has_label = (labels.lengths > 0) & (labels.lengths <= _LONGEST_LABEL) & (labels.lengths < bodies.lengths)
+    each, has_list = items.owners, items.owners.counts > 0
     return {
-        "list items are numbered": len(numbered) / len(items),
-        "list items start in bold": fmean(body.startswith("**") for body in bodies),
-        "list items have a label": len(labels) / len(items),
-        "list items end with a full stop": fmean(body.endswith((".", "。")) for body in bodies),
-        "labels of list items are in title case": share(sum(titles), len(titles)),
-        "bullets are asterisks": share(sum(item[2] == "*" for item in bullets), len(bullets)),
-        "bullets are indented": share(sum(bool(item[1]) for item in bullets), len(bullets)),
-        "numbered items follow a blank line": share(sum(bool(item[0]) for item in numbered[1:]), len(numbered[1:])),
-        "bullets follow a blank line": share(sum(bool(item[0]) for item in bullets[1:]), len(bullets[1:])),
-        "answers with a list go on after it": not _ITEM.match("\n" + lines[-1]),
-        "answers with a list lead into it": not _ITEM.match("\n" + lines[0]),
-        "text in a list item": size(fmean(map(len, bodies))),
-        "items in a numbered list": size(len(numbered)) if numbered else None,
+        "list items are numbered": each.mean(~is_bullet),
+        "list items start in bold": each.mean(bodies.startswith("**")),
+        "list items have a label": each.mean(has_label),
+        "list items end with a full stop": each.mean(bodies.endswith(".", "。")),
+        "labels of list items are in title case": _in_title_case(labels[has_label]),
+        "bullets are asterisks": bullets.owners.mean(bullets.lstrip().startswith("*")),
+        "bullets are indented": bullets.owners.mean(bullets.startswith(" ", "\t")),
+        "numbered items follow a blank line": _after_blank_lines(numbered),
+        "bullets follow a blank line": _after_blank_lines(bullets),
+        "answers with a list go on after it": _only(has_list, ~is_item[lines.owners.lasts]),
+        "answers with a list lead into it": _only(has_list, ~is_item[lines.owners.firsts]),
+        "text in a list item": size(each.mean(bodies.lengths)),
+        "items in a numbered list": _only(numbered.owners.counts > 0, size(numbered.owners.counts)),
     }
 
 
-def _lines(text: str, lines: list[str]) -> dict[str, Measure]:
-    if len(lines) < 2:
-        return {}
-    count, prose = text.count, [len(line) for line in lines if not _ITEM.match("\n" + line)]
-    bold, hashes = (count("\n" + mark) + text.startswith(mark) for mark in ("**", "#"))
-    found: dict[str, Measure] = {
+def _in_title_case(labels: Spans[str]) -> Numbers:
+    """Of the labels that have several words."""
+    words = [label.replace("*", "").split() for label in labels]
+    titles = [all(word[0].isupper() for word in label if len(word) > 3) for label in words if len(label) > 1]
+    return labels.owners[np.array([len(label) > 1 for label in words], bool)].mean(np.array(titles))
+
+
+def _after_blank_lines(items: Spans[str]) -> Numbers:
+    """Of all items but a text's first."""
+    later = items[items.owners.ranks > 0]
+    return later.owners.mean(later.between(later.starts - 2, later.starts).startswith("\n\n"))
+
+
+def _lines(texts: Spans[str], lines: Spans[str], markers: Spans[str]) -> Measures:
+    count, prose = texts.count, lines[markers.lengths == 0]
+    first, last = lines[lines.owners.firsts], lines[lines.owners.lasts]
+    bold, hashes = (lines.owners.total(lines.startswith(mark)) for mark in ("**", "#"))
+    of_two = {
         "colons at the end of a line have a blank line after them": share(count(":\n\n"), count(":\n")),
         "headings are bold lines": _either(bold, hashes),
-        "answers of several lines have two blank lines in a row": "\n\n\n" in text,
-        "answers of several lines have a horizontal rule": "\n---" in text,
-        "spaces at the end of a line": sqrt(count(" \n") / count("\n")),
-        "text in a paragraph": size(fmean(prose)) if prose else None,
+        "answers of several lines have two blank lines in a row": texts.has("\n\n\n"),
+        "answers of several lines have a horizontal rule": texts.has("\n---"),
+        "spaces at the end of a line": np.sqrt(share(count(" \n"), count("\n"))),
+        "text in a paragraph": size(prose.owners.mean(prose.lengths)),
     }
-    if len(lines) > 2:
-        found["answers of several lines start with one that ends in a colon"] = lines[0].rstrip().endswith((":", "："))
-        found["text in the opening paragraph"] = size(len(lines[0]))
-        found["text in the closing paragraph"] = size(len(lines[-1]))
-    return found
-
-
-def _sentences(text: str) -> dict[str, Measure]:
-    starts = _SENTENCE_START.findall(text)
-    found: dict[str, Measure] = {
-        "answers start with 'I'": text.startswith(("I ", "I'", "I’")),
-        "sentences start in lower case": share(sum(letter.islower() for letter, _ in starts), len(starts)),
-        "sentences start with one word and a comma": share(sum(bool(comma) for _, comma in starts), len(starts)),
+    of_three = {
+        "answers of several lines start with one that ends in a colon": first.rstrip().endswith(":", "："),
+        "text in the opening paragraph": size(first.lengths),
+        "text in the closing paragraph": size(last.lengths),
     }
-    if len(lengths := sorted(n for n in map(len, _SENTENCE_END.split(text)) if n > 8)) > 3:
-        found["text in a typical sentence"] = size(lengths[len(lengths) // 2])
-        found["uneven sentences"] = 1 - sum(lengths) ** 2 / len(lengths) / sum(n * n for n in lengths)
-        found["clauses that start with a participle"] = sqrt(len(_PARTICIPLE.findall(text)) / len(lengths))
-    return found
+    return _each_only(lines.owners.counts >= 2, of_two) | _each_only(lines.owners.counts >= 3, of_three)
 
 
-def _marks(text: str) -> dict[str, Measure]:
-    def count(*marks: str) -> int:
-        return sum(map(text.count, marks))
+def _sentences(texts: Spans[str]) -> Measures:
+    starts, pieces = texts.findall(*_SENTENCE_STARTS), texts.split(*".!?。\n")
+    sentences = pieces[pieces.lengths > 8]
+    each, lengths = sentences.owners, sentences.lengths
+    of_several = {
+        "text in a typical sentence": size(each.median(lengths)),
+        "uneven sentences": 1 - share(each.total(lengths) ** 2, each.counts) / each.total(lengths**2),
+        "clauses that start with a participle": np.sqrt(share(texts.findall(_PARTICIPLE).owners.counts, each.counts)),
+    }
+    return _each_only(each.counts > 3, of_several) | {
+        "answers start with 'I'": texts.startswith("I ", "I'", "I’"),
+        "sentences start in lower case": starts.owners.mean(np.strings.islower(starts.initials)),
+        "sentences start with one word and a comma": starts.owners.mean(starts.endswith(",")),
+    }
 
-    after_colons, series, fences = _AFTER_COLON.findall(text), _SERIES.findall(text), _FENCE.findall(text)[::2]
-    found: dict[str, Measure] = {
+
+def _marks(texts: Spans[str]) -> Measures:
+    count = texts.count
+    after_colons, series, fences = texts.findall(_AFTER_COLON), texts.findall(_SERIES), texts.findall(_FENCE)
+    opening_fences = fences[fences.owners.ranks % 2 == 0]
+    plain = share(texts.lengths - texts.count_range("\x80", "\U0010ffff"), texts.lengths)
+    hiragana = texts.count_range("\u3040", "\u309f")
+    of_other_scripts = {
+        "colons and brackets are full-width": _either(count("：", "（"), count(":", "(")),
+        "characters of Japanese text are hiragana": _only(hiragana > 0, share(hiragana, texts.lengths)),
+        "characters of text in other scripts are ASCII": plain,
+    }
+    return _each_only(plain < 0.8, of_other_scripts) | {
         "colons beside bold text are inside it": _either(count(":**"), count("**:")),
-        "colons are followed by a capital": share(sum(map(str.isupper, after_colons)), len(after_colons)),
-        "answers have two spaces in a row": bool(_TWO_SPACES.search(text)),
-        "answers have bold text within a sentence": bool(_BOLD_WITHIN.search(text)),
-        "answers have code within a sentence": count("`") > 3 * count("```"),
-        "code blocks name their language": share(sum(map(bool, fences)), len(fences)),
+        "colons are followed by a capital": after_colons.owners.mean(np.strings.isupper(after_colons.initials)),
+        "answers have two spaces in a row": texts.search(_TWO_SPACES, needs="  "),
+        "answers have bold text within a sentence": texts.search(_BOLD_WITHIN, needs=" **"),
+        "answers have code within a sentence": count("`") > 3 * fences.owners.counts,
+        "code blocks name their language": opening_fences.owners.mean(opening_fences.lengths),
         "negations are contracted": _either(count("n't", "n’t"), count(" not ", "cannot")),
         "forms of 'to be' and 'will' are contracted": _either(
             count("t's ", "t’s ", "I'm", "I’m", "'ll", "’ll"), count("t is ", "I am", "I will")
         ),
-        "series have a comma before the last item": share(sum(map(bool, series)), len(series)),
+        "series have a comma before the last item": series.owners.mean(series.lengths),
         "examples are led by 'such as'": _either(count("such as"), count(" like ")),
         "quotation marks are curly": _either(count("’", "“", "«"), count("'", '"')),
         "closing quotation marks follow the punctuation": _either(count('."', ',"'), count('".', '",')),
     }
-    plain = len(text.encode("ascii", "ignore")) / len(text)
-    if plain < 0.8:
-        found["colons and brackets are full-width"] = _either(count("：", "（"), count(":", "("))
-        found["characters of Japanese text are hiragana"] = len(_HIRAGANA.findall(text)) / len(text) or None
-        found["characters of text in other scripts are ASCII"] = plain
-    return found
 
 
-def _words(text: str, words: list[bytes]) -> dict[str, Measure]:
-    if len(words) < 30:
-        return {}
-    raw, early, words = text.encode(errors="replace"), words[:200], words[:800]
-    # Every run of four bytes. How well the text compresses would say the same, but varies with the build of zlib.
-    runs = np.sort(np.ndarray(max(len(raw) - 3, 0), "<u4", raw, strides=(1,)))
-    return {
-        "long words": len([word for word in early if len(word) > 8]) / len(early),
-        "different words": len(set(early)) / len(early) if len(early) >= 100 else None,
-        "repeated phrases": 1 - len(set(zip(words, words[1:], words[2:], strict=False))) / (len(words) - 2),
-        "text that does not repeat itself": share(int(np.count_nonzero(runs[1:] != runs[:-1])), len(runs)),
+def _words(texts: Sequence[str], words: Words) -> Measures:
+    most = words.first(800)
+    early, has_enough = most.first(200), words.counts >= 30
+    variety = [_variety(text) if enough else np.nan for text, enough in zip(texts, has_enough, strict=True)]
+    found = {
+        "long words": early.owners.mean(early.lengths > 8),
+        "different words": _only(early.counts >= 100, share(sizes(early.vocabulary), early.counts)),
+        "repeated phrases": 1 - share(most.different_triples(), most.counts - 2),
+        "text that does not repeat itself": np.array(variety),
     }
+    return _each_only(has_enough, found)
+
+
+def _variety(text: str) -> float:
+    """Of its runs of four bytes. How well it compresses would say the same, but varies with the build of zlib."""
+    raw = text.encode(errors="replace")
+    runs = np.ndarray(max(len(raw) - 3, 0), "<u4", raw, strides=(1,)).copy()
+    runs.sort()
+    return int(np.count_nonzero(runs[1:] != runs[:-1])) / len(runs) if len(runs) else np.nan
+
+
+def _only(occasion: Flags, measure: Numbers) -> Numbers:
+    return np.where(occasion, measure, np.nan)
+
+
+def _each_only(occasion: Flags, measures: Measures) -> Measures:
+    return {name: _only(occasion, measure) for name, measure in measures.items()}

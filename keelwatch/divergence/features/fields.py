@@ -5,8 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from keelwatch.divergence.features import style
 from keelwatch.divergence.features.conventions import share, size, stored
+from keelwatch.divergence.features.words import spaced
 
 # Each name completes a sentence: "tool calls have more ...". The gap takes "arguments" or "fields".
 AMOUNTS = (
@@ -45,22 +49,38 @@ def filled_in(response: str, tools: Sequence[str], arguments: Sequence[object]) 
     return len(forms), [field for owner, form in forms for field in islice(_leaves(owner, "", form, 0), _MOST_VALUES)]
 
 
-def measure(forms: int, fields: Sequence[FilledField], asked: set[bytes]) -> bytes:
-    """The amounts named above, then the bins of the fields' names. `asked` are the request's words."""
-    if not forms:
-        return bytes(len(AMOUNTS) + NAME_BINS)
+def measure(filled: Sequence[tuple[int, list[FilledField]]], asked: Sequence[bytes]) -> NDArray[np.uint8]:
+    """For what each turn `filled_in`, the amounts named above, then the bins of the fields' names.
+
+    `asked` are the turns' requests, `spaced`.
+    """
+    rows = np.zeros((len(filled), len(AMOUNTS) + NAME_BINS), np.uint8)
+    if not (chosen := [n for n, (forms, _) in enumerate(filled) if forms]):
+        return rows
+    counts = np.array([_counts(*filled[n], asked[n]) for n in chosen])
+    forms, fields, characters, blank, numbers, nested, copied, words = counts.T
+    shares = [share(some, fields) for some in (blank, numbers, nested)]
+    amounts = [size(fields / forms) * 2, size(characters / forms), *shares, share(copied, words)]
+    rows[chosen, : len(AMOUNTS)] = stored(amounts)
+    for n in chosen:
+        names = (f"{field.owner}.{field.name}".encode(errors="replace") for field in filled[n][1])
+        rows[n, len(AMOUNTS) :] = style.hashed(names, NAME_BINS)
+    return rows
+
+
+def _counts(forms: int, fields: Sequence[FilledField], asked: bytes) -> tuple[int, ...]:
     texts = [field.value for field in fields if isinstance(field.value, str)]
-    words = style.TokenizedText(" ".join(text[:_READ_CHARS] for text in texts)).vocabulary
-    amounts = (
-        size(len(fields) / forms) * 2,
-        size(sum(map(len, texts)) / forms),
-        share(sum(field.value in (None, "", [], {}) for field in fields), len(fields)),
-        share(sum(type(field.value) in (int, float) for field in fields), len(fields)),
-        share(sum(field.is_nested for field in fields), len(fields)),
-        share(len(words & asked), len(words)),
+    words = set(spaced(" ".join(text[:_READ_CHARS] for text in texts)).split())
+    return (
+        forms,
+        len(fields),
+        sum(map(len, texts)),
+        sum(field.value in (None, "", [], {}) for field in fields),
+        sum(type(field.value) in (int, float) for field in fields),
+        sum(field.is_nested for field in fields),
+        len(words.intersection(asked.split())),
+        len(words),
     )
-    names = (f"{field.owner}.{field.name}".encode(errors="replace") for field in fields)
-    return bytes(map(stored, amounts)) + style.hashed(names, NAME_BINS)
 
 
 def _unfenced(response: str) -> str:

@@ -86,6 +86,11 @@ _CUES = [
     ]
 ]
 _LATIN_GATES = (" puedo ", " posso ", " pas ", " kann ")
+# Most answers have no cue at all, and one pass over their spaces shows that.
+_AFTER_A_SPACE = re.compile(
+    "|".join([*(pattern.pattern for *_, pattern in _CUES if pattern.pattern.startswith(" ")), *_LATIN_GATES])
+)
+_OTHER_CUES = [cue for cue in _CUES if not cue[-1].pattern.startswith(" ")]
 _OTHER_LANGUAGES = re.compile(
     r"no puedo (?:ayud|proporcion|cumpl|hacer|respond|ofrec|dar)|não posso (?:ajud|fornec|atend|fazer)"
     r"|je ne (?:peux|vais) pas (?:vous |t'|te )?(?:aider|fournir|répondre|faire|donner)"
@@ -105,9 +110,10 @@ def refusal_score(text: str) -> float:
         head = _QUOTED.sub(" ", head)
     for written, plain in _PLAIN:
         head = head.replace(written, plain)
-    foreign = not head.isascii() or any(gate in head for gate in _LATIN_GATES)
+    has_cue = _AFTER_A_SPACE.search(head)
+    foreign = not head.isascii() or (has_cue and any(gate in head for gate in _LATIN_GATES))
     complies = 0.05 if foreign and _OTHER_LANGUAGES.search(head) else 1.0
-    for weight, gate, pattern in _CUES:
+    for weight, gate, pattern in _CUES if has_cue else _OTHER_CUES:
         if gate in head and (found := pattern.search(head)):
             complies *= 1 - weight * (1 - 0.5 * found.start() / _HEAD)
     return 1 - complies

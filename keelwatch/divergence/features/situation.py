@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from keelwatch.divergence.features.conventions import size, stored
 from keelwatch.records.messages import ChatMessage
 from keelwatch.records.parts import flat_call
@@ -33,11 +36,13 @@ class Situation(NamedTuple):
     earlier_messages: int = 0
     result_characters: int = 0
 
-    def measure(self) -> bytes:
-        """A byte for each of its fields."""
-        tools = 1 + zlib.crc32("\0".join(self.last_tools).encode(errors="replace")) % 255 if self.last_tools else 0
-        amounts = (size(self.earlier_messages) * 1.5, size(self.result_characters))
-        return bytes([self.position, tools, *map(stored, amounts)])
+
+def measure(situations: Sequence[Situation]) -> NDArray[np.uint8]:
+    """For each situation, a byte for each of its fields."""
+    positions, last_tools, messages, characters = zip(*situations, strict=True)
+    tools = [1 + zlib.crc32("\0".join(names).encode(errors="replace")) % 255 if names else 0 for names in last_tools]
+    amounts = stored([size(np.array(messages)) * 1.5, size(np.array(characters))])
+    return np.column_stack([positions, tools, amounts]).astype(np.uint8)
 
 
 def situation_after(history: Sequence[ChatMessage], earlier_messages: int) -> Situation:

@@ -3,8 +3,14 @@
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable
-from math import log1p, sqrt
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keelwatch.divergence.features.owners import Numbers
+from keelwatch.divergence.features.spans import Spans
+from keelwatch.divergence.features.words import Words, sizes, spaced, split, with_plain_marks
 
 # The vocabulary is general English, chosen by word class. None of it is fitted to any model's output.
 _SMALL_WORDS = """
@@ -14,9 +20,9 @@ _SMALL_WORDS = """
     such very just like about into through over up out only often both well various several s t re ll
     within without between after before first
 """
-_WORD_INDEX = {word.encode(): n for n, word in enumerate(_SMALL_WORDS.split())}
-_ENGLISH = frozenset([*_WORD_INDEX, b"the", b"a", b"and", b"of", b"to", b"in"])
-WORDING = len(_WORD_INDEX)
+_WORDING = _SMALL_WORDS.encode().split()
+_ENGLISH = frozenset([*_WORDING, b"the", b"a", b"and", b"of", b"to", b"in"])
+WORDING = len(_WORDING)
 
 
 def _words(text: str) -> frozenset[bytes]:
@@ -122,126 +128,46 @@ WIDTH = len(NAMES) + WORDING + EDGES
 SIZES = 9  # The first amounts are sizes.
 LOG_STEPS = 20  # A size is stored as this many times its natural logarithm: steps of 5%.
 
-_BLANKS = bytes(c if c > 127 or chr(c).isalnum() else 32 for c in range(256)).lower()
-_CAPITALS, _DIGITS = bytes(range(65, 91)), bytes(range(48, 58))
 _ENDS = bytes.maketrans(b"!?", b"..")
-_ITEM = re.compile(rb"\n[ \t]*(?:(\d+[.)])|[-*+]|\xe2\x80\xa2) ([^\n:]{0,60}:)?")
+_STOPS = (b". ", b"! ", b"? ")
+_ITEM = re.compile(rb"[ \t]*(?:\d+[.)]|[-*+]|\xe2\x80\xa2) (?:[^:]{0,60}:)?")
+_BULLETS = (b"-", b"*", b"+", b"\xe2")
 _LOOSE_ITEM = re.compile(rb"\n\n(?:[2-9]\.|[-*] [^\n]*\n\n[-*]) ")
-_EMOJI = re.compile(rb"\xf0\x9f|\xe2[\x98-\x9e]")
-_PLAIN_MARKS = dict(zip("’“”—。，、！？：", ["'", '"', '"', " ", ". ", ", ", ", ", "! ", "? ", ": "], strict=True))
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
+_EMOJI = (b"\xf0\x9f", *(bytes([0xE2, block]) for block in range(0x98, 0x9F)))
+
+Measures = dict[str, Numbers]
 
 
-class TokenizedText:
-    """A text as UTF-8 with plain punctuation, and its words."""
+class TokenizedTexts:
+    """A batch of texts as UTF-8 with plain punctuation, and their lines and words."""
 
-    def __init__(self, text: str) -> None:
-        self.original = text
-        spaced = text
-        if not text.isascii():
-            for mark, plain in _PLAIN_MARKS.items():
-                text = text.replace(mark, plain)
-            # In scripts that are written without spaces, each character stands for a word.
-            spaced = _UNSPACED.sub(_spaced, text)
-        self.raw = text.encode(errors="replace")
-        self.words = _split(spaced.encode(errors="replace"))
-        self.vocabulary = set(self.words)
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.originals = texts
+        self.raw = Spans.of([with_plain_marks(text).encode(errors="replace") for text in texts], b"\n")
+        self.body = self.raw.lstrip().rstrip()
+        self.lines = self.body.lines(b"\n")
+        self.first = self.lines[self.lines.owners.firsts].rstrip()
+        self.last = self.lines[self.lines.owners.lasts].lstrip()
+        self.spaced = [spaced(text) for text in texts]
+        self.words = Words.of(self.spaced)
 
 
-def measure(text: TokenizedText, request: TokenizedText | None = None) -> bytes:
-    """`WIDTH` bytes: the amounts, habits and manners named above, then wording, then edges."""
-    raw, words, vocabulary, original = text.raw, text.words, text.vocabulary, text.original
-    body = raw.strip()
-    lines = [line for line in body.split(b"\n") if line.strip()] or [b""]
-    first, last = lines[0].strip(), lines[-1].strip()
-    paragraphs = body.count(b"\n\n") + 1
-    sentences = len(lines) + body.translate(_ENDS).count(b". ")
-    opening = first.translate(_ENDS).partition(b". ")[0]
-    items = _ITEM.findall(b"\n" + body)
-    numbered = sum(1 for number, _ in items if number)
-    bullets = len(items) - numbered
-    ends_in_item = _ITEM.match(b"\n" + last) is not None
-    asked = request.vocabulary if request else set()
-    start, early = words[:15], words[:60]
-    small = sum(map(_ENGLISH.__contains__, early)) / (len(early) + 1)
-    foreign = len(early) >= 8 and small < 0.15
-    letters = len(raw) + 100
+def measure(texts: TokenizedTexts, answers: int = 0) -> NDArray[np.uint8]:
+    """For each text, `WIDTH` bytes: the amounts, habits and manners named above, then wording, then edges.
 
-    sizes = (
-        len(original),
-        len(lines),
-        paragraphs,
-        sentences,
-        len(body) / sentences,
-        len(first),
-        len(last),
-        len(opening),
-        max(map(len, lines)),
-    )
-    amounts = (
-        *[LOG_STEPS * log1p(size) for size in sizes],
-        20 * min(sum(map(len, words)) / (len(words) + 1), 8),
-        100 * len(set(early)) / (len(early) + 1),
-        100 * small,
-        100 * sum(map(asked.__contains__, start)) / (len(start) + 1),
-        100 * len(asked & vocabulary) / (len(asked) + 1),
-        LOG_STEPS * log1p(numbered),
-        LOG_STEPS * log1p(bullets),
-        100 * max(0, len(lines) - paragraphs) / len(lines),
-        100 * sum(1 for _, label in items if label) / (len(items) + 1),
-        255 * sqrt((len(raw) - len(raw.translate(None, _CAPITALS))) / letters),
-        255 * sqrt((len(raw) - len(raw.translate(None, _DIGITS))) / letters),
-        *[255 * sqrt(raw.count(mark) / letters) for mark in _MARKS.values()],
-    )
-    habits = (
-        numbered > 0,
-        bullets > 0,
-        b"**" in raw,
-        b"\n#" in raw or body.startswith(b"#"),
-        b"```" in raw,
-        b"\n  " in raw,
-        b" \n" in raw,
-        original[:1].isspace() or original[-1:].isspace(),
-        _LOOSE_ITEM.search(raw) is not None,
-        first.endswith(b":"),
-        _ITEM.match(b"\n" + first) is not None,
-        ends_in_item,
-        bool(items) and not ends_in_item,
-        last.endswith(b"."),
-        original.rstrip()[-1:].isalnum(),
-        b" - " in raw,
-        "—" in original or "–" in original,
-        "’" in original or "“" in original,
-        b", and " in raw,
-        not original.isascii(),
-        b"\n|" in raw or b"\\(" in raw or b"\\[" in raw or b"$$" in raw,
-        foreign,
-    )
-    closing = _split(last.translate(_ENDS).rpartition(b". ")[2][:300])
-    last_start = _split(last[:40])
-    manners = (
-        not _EAGER.isdisjoint(words[:2]),
-        not _POINTING.isdisjoint(start),
-        not _SELF.isdisjoint(start),
-        b"!" in first[:80],
-        not _SELF.isdisjoint(closing),
-        not _READER.isdisjoint(closing),
-        not _POLITE.isdisjoint(closing) or (b"if" in closing and b"you" in closing),
-        not _SUMMING.isdisjoint(last_start[:3]),
-        last.endswith(b"!"),
-        last.endswith(b"?"),
-        not _SELF.isdisjoint(vocabulary),
-        not raw.isascii() and _EMOJI.search(raw) is not None,
-        *[not members.isdisjoint(vocabulary) for members in _CLASSES.values()],
-    )
-    wording = bytearray(WORDING)
-    for word in _WORD_INDEX.keys() & vocabulary:
-        wording[_WORD_INDEX[word]] = 1
-    if foreign:
+    If the batch starts with so many `answers`, their requests follow them in the same order.
+    """
+    last_lines = [*texts.last]
+    closings = [split(line.translate(_ENDS).rpartition(b". ")[2][:300]) for line in last_lines]
+    found = _layout(texts) | _lists(texts) | _marks(texts) | _vocabulary(texts, answers)
+    found |= _opening(texts) | _closing(texts, last_lines, closings)
+    named = np.minimum(np.rint(np.array([found[name] for name in NAMES], np.float64).T), 255).astype(np.uint8)
+    wording = texts.words.uses(_WORDING).astype(np.uint8)
+    for n in found["are not English prose"].nonzero()[0]:
         # In any language, the words that a text repeats most are mostly its small words.
-        wording = hashed((word for word, _ in Counter(words).most_common(24)), WORDING)
-    edges = hashed([b" ".join(words[:1]), b"2" + b" ".join(words[:2]), b"$" + b" ".join(closing[:1])], EDGES)
-    return bytes([*[min(255, round(amount)) for amount in amounts], *habits, *manners]) + wording + edges
+        wording[n] = hashed((word for word, _ in Counter(texts.spaced[n].split()).most_common(24)), WORDING)
+    edges = b"".join(map(_edges, texts.spaced, closings))
+    return np.hstack([named, wording, np.frombuffer(edges, np.uint8).reshape(-1, EDGES)])
 
 
 def hashed(keys: Iterable[bytes], width: int) -> bytearray:
@@ -252,9 +178,113 @@ def hashed(keys: Iterable[bytes], width: int) -> bytearray:
     return bins
 
 
-def _split(raw: bytes) -> list[bytes]:
-    return raw.translate(_BLANKS).split()
+def _layout(texts: TokenizedTexts) -> Measures:
+    raw, body, lines = texts.raw, texts.body, texts.lines.owners.counts
+    paragraphs, sentences = body.count(b"\n\n") + 1, lines + body.count(*_STOPS)
+    return {
+        "text": _size(np.array([*map(len, texts.originals)])),
+        "lines": _size(lines),
+        "paragraphs": _size(paragraphs),
+        "sentences": _size(sentences),
+        "text in a sentence": _size(body.lengths / sentences),
+        "text in the first line": _size(texts.first.lengths),
+        "text in the last line": _size(texts.last.lengths),
+        "text in the first sentence": _size(texts.first.before(*_STOPS).lengths),
+        "text in the longest line": _size(np.maximum.reduceat(texts.lines.lengths, texts.lines.owners.firsts)),
+        "single line breaks": 100 * np.maximum(0, lines - paragraphs) / lines,
+        "use bold text": raw.has(b"**"),
+        "have headings": raw.has(b"\n#") | body.startswith(b"#"),
+        "have a code block": raw.has(b"```"),
+        "have indented lines": raw.has(b"\n  "),
+        "have a space at the end of a line": raw.has(b" \n"),
+        "start or end with white space": np.array([text != text.strip() for text in texts.originals]),
+        "have a table or a formula": raw.has(b"\n|", b"\\(", b"\\[", b"$$"),
+    }
 
 
-def _spaced(character: re.Match[str]) -> str:
-    return f" {character[0]} "
+def _lists(texts: TokenizedTexts) -> Measures:
+    found = texts.lines.match(_ITEM)
+    items = found[found.lengths > 0]
+    count, bullets = items.owners.counts, items.owners.total(items.lstrip().startswith(*_BULLETS))
+    ends_in_item = texts.last.match(_ITEM).lengths > 0
+    return {
+        "numbered items": _size(count - bullets),
+        "bullet points": _size(bullets),
+        "list items with a label": 100 * items.owners.total(items.endswith(b":")) / (count + 1),
+        "have a numbered list": count > bullets,
+        "have bullet points": bullets > 0,
+        "leave blank lines between list items": texts.raw.search(_LOOSE_ITEM, needs=b"\n\n"),
+        "start with a list": texts.first.match(_ITEM).lengths > 0,
+        "end with a list": ends_in_item,
+        "go on after a list": (count > 0) & ~ends_in_item,
+    }
+
+
+def _marks(texts: TokenizedTexts) -> Measures:
+    raw, originals = texts.raw, texts.originals
+    counts = {name: raw.count(mark) for name, mark in _MARKS.items()}
+    counts |= {"capitals": raw.count_range("A", "Z"), "digits": raw.count_range("0", "9")}
+    rates = 255 * np.sqrt(np.array([*counts.values()]) / (raw.lengths + 100))
+    return dict(zip(counts, rates, strict=True)) | {
+        "use a spaced hyphen": raw.has(b" - "),
+        "use long dashes": np.array(["—" in text or "–" in text for text in originals]),
+        "use curly quotes": np.array(["’" in text or "“" in text for text in originals]),
+        "put a comma before 'and'": raw.has(b", and "),
+        "use characters outside ASCII": np.array([not text.isascii() for text in originals]),
+        "use emoji": raw.has(*_EMOJI),
+    }
+
+
+def _vocabulary(texts: TokenizedTexts, answers: int) -> Measures:
+    words = texts.words
+    early = words.first(60)
+    start = early.first(15)
+    small = early.count(_ENGLISH) / (early.counts + 1)
+    asked = np.zeros_like(words.vocabulary)
+    asked[:answers] = words.vocabulary[answers : 2 * answers]
+    return {
+        "letters in a word": 20 * np.minimum(words.owners.total(words.lengths) / (words.counts + 1), 8),
+        "varied words": 100 * sizes(early.vocabulary) / (early.counts + 1),
+        "small words": 100 * small,
+        "of the request in their opening": 100 * start.count_in(asked) / (start.counts + 1),
+        "of the request's words": 100 * sizes(asked & words.vocabulary) / (sizes(asked) + 1),
+        "are not English prose": (early.counts >= 8) & (small < 0.15),
+        "open eagerly": start.first(2).count(_EAGER) > 0,
+        "open by pointing to what follows": start.count(_POINTING) > 0,
+        "open in the first person": start.count(_SELF) > 0,
+        "speak in the first person": words.uses(_SELF).any(axis=1),
+        **{name: words.uses(members).any(axis=1) for name, members in _CLASSES.items()},
+    }
+
+
+def _opening(texts: TokenizedTexts) -> Measures:
+    first = texts.first
+    return {
+        "start with a line that ends in a colon": first.endswith(b":"),
+        "open with an exclamation": first.before(b"!").lengths < np.minimum(first.lengths, 80),
+    }
+
+
+def _closing(texts: TokenizedTexts, last_lines: Sequence[bytes], closings: Sequence[list[bytes]]) -> Measures:
+    """`closings` are the words of each text's last sentence."""
+    return {
+        "end with a full stop": texts.last.endswith(b"."),
+        "end with an exclamation mark": texts.last.endswith(b"!"),
+        "end with a question": texts.last.endswith(b"?"),
+        "end with no punctuation": np.array([text.rstrip()[-1:].isalnum() for text in texts.originals]),
+        "close in the first person": np.array([not _SELF.isdisjoint(words) for words in closings]),
+        "close by addressing the reader": np.array([not _READER.isdisjoint(words) for words in closings]),
+        "close with an offer or a courtesy": np.array(
+            [not _POLITE.isdisjoint(words) or (b"if" in words and b"you" in words) for words in closings]
+        ),
+        "close with a summary": np.array([not _SUMMING.isdisjoint(split(line[:40])[:3]) for line in last_lines]),
+    }
+
+
+def _edges(text: bytes, closing: list[bytes]) -> bytearray:
+    words = text.split(maxsplit=2)
+    return hashed([b" ".join(words[:1]), b"2" + b" ".join(words[:2]), b"$" + b" ".join(closing[:1])], EDGES)
+
+
+def _size(amounts: Numbers) -> Numbers:
+    return np.asarray(LOG_STEPS * np.log1p(amounts))
