@@ -22,8 +22,8 @@ WORTH_STARTING = 1_000
 """Events, at once or within about `_RECENT_SECONDS`. Starting takes a second."""
 
 _RECENT_SECONDS, _IDLE_SECONDS = 5.0, 15
-_CHUNK = 50
-_FEWEST = 2 * _CHUNK
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 50, 200
+_FEWEST = 2 * _SMALLEST_CHUNK
 """With fewer, the stage would only wait for the process, and do nothing meanwhile."""
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
@@ -37,7 +37,7 @@ class Extractor:
         self._recent = self._at = self._used_at = 0.0
 
     def extract(self, inputs: Sequence[ExtractorInput]) -> Iterator[Features]:
-        chunks = deque(inputs[n : n + _CHUNK] for n in range(0, len(inputs), _CHUNK))
+        chunks = deque(_chunks(inputs))
         try:
             if pool := self._pool_for(inputs):
                 while chunks and not self._started.done():
@@ -76,3 +76,12 @@ class Extractor:
             self._pool._result_queue._writer.close()
         self._used_at = self._at
         return self._pool
+
+
+def _chunks(inputs: Sequence[ExtractorInput]) -> Iterator[Sequence[ExtractorInput]]:
+    """The stage waits for the first, so that is small. Large ones are cheaper for each event."""
+    start = 0
+    while start < len(inputs):
+        end = start + min(max(start // 2, _SMALLEST_CHUNK), _LARGEST_CHUNK)
+        yield inputs[start:end]
+        start = end
