@@ -21,6 +21,6 @@ def test_a_topics_claims_follow_from_its_events_alone_and_are_made_once(tmp_path
         keys.note(claims)
         boss, new, old = (keys.of(Agent("default", name)) for name in ("boss", "new", "old"))
         assert (boss.apps, boss.named) == ([], (KAFKA.app, events[0].received))
-        assert (new.apps, new.declarations, new.old_keys_until) == ([KAFKA.app], {}, None)
+        assert (new.apps, new.declared_by, new.old_keys_until) == ([KAFKA.app], "", None)
         assert old.old_keys_until == events[1].received + UPGRADE_LASTS
         assert keys.claims_of_topic(events) == []
