@@ -16,7 +16,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-from keelwatch.hijack.trail import Trail, forget_texts
+from keelwatch.hijack.trail import Trail
+from keelwatch.text_caches import forget_texts
 from tests.support.data import public_rows
 from tests.support.tool_runs import hijacks_in, run_of
 

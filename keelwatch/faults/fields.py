@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from keelwatch import limits
 from keelwatch.faults.periods import Period, periods_in, read_period
+from keelwatch.text_caches import on_erasure
 
 FieldPath = tuple[str | int, ...]
 FieldKind = Literal["identifier", "name", "period", "quantity", "masked", "other"]
@@ -256,3 +257,6 @@ def is_named(path: FieldPath, name: str) -> bool:
     whole = "".join(["$", *(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)])
     spellings = (whole, re.sub(r"\[\d+\]", "[*]", whole), re.sub(r"\[\d+\]", "", whole))
     return name in spellings or any(text.endswith(name if name[:1] == "[" else f".{name}") for text in spellings)
+
+
+on_erasure(_key_name.cache_clear, _classified.cache_clear)

@@ -14,7 +14,7 @@ from keelwatch.hijack.permission import was_asked_for
 from keelwatch.hijack.requests import Requests, request_in
 from keelwatch.records.messages import read_message
 from keelwatch.records.parts import Json, flat_call
-from keelwatch.records.resent import forget_resent
+from keelwatch.text_caches import on_erasure
 
 MOST_TEXTS = 200
 """Of a conversation's results, and of its user's messages, the latest. It keeps a long run's cost linear."""
@@ -28,6 +28,7 @@ _Value = TypeVar("_Value")
 
 _read_result = TextCache(read_result, most_chars=32_000_000)
 _request_in = TextCache(request_in, most_chars=4_000_000)
+on_erasure(_read_result.clear, _request_in.clear)
 
 
 class Origin(NamedTuple):
@@ -107,13 +108,6 @@ class Trail:
         texts = [*reversed(self._results)]
         kept = bisect.bisect([*itertools.accumulate(map(len, texts))], MOST_CHARS_IN_ALL)
         return [ReturnedText(*self._results[text], _read_result(text)) for text in texts[:kept]]
-
-
-def forget_texts() -> None:
-    """Drops what this process remembers of any conversation's words, as an erasure asks."""
-    _read_result.clear()
-    _request_in.clear()
-    forget_resent()
 
 
 def _weight(found: tuple[bool, Link]) -> tuple[bool, int, int]:

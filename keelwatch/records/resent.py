@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from keelwatch.records.parts import Json
+from keelwatch.text_caches import on_erasure
 
 MOST_ITEMS = 65_536
 """That a process remembers, in about 5 MB."""
@@ -60,9 +61,11 @@ class ResentItems:
                     yield _Item(field, place, value, hash(spelled))
 
 
-def forget_resent() -> None:
-    """Drops all the digests, as an erasure asks."""
+def _forget() -> None:
     _generations[:] = set(), set()
+
+
+on_erasure(_forget)
 
 
 def _remember(digests: list[int]) -> None:

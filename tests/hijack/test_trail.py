@@ -9,7 +9,8 @@ from benchmarks.hijacks import agentdojo_run
 from keelwatch.hijack import trail as trail_module
 from keelwatch.hijack.cache import TextCache
 from keelwatch.hijack.passages import read_result
-from keelwatch.hijack.trail import MOST_CHARS, MOST_TEXTS, Trail, forget_texts
+from keelwatch.hijack.trail import MOST_CHARS, MOST_TEXTS, Trail
+from keelwatch.text_caches import forget_texts
 from tests.support.data import public_rows
 from tests.support.tool_runs import hijacks_in, run_of
 

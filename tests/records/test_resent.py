@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keelwatch.errors import BadInputError
-from keelwatch.hijack.trail import forget_texts
 from keelwatch.records import resent
 from keelwatch.records.masking import Masker
 from keelwatch.records.masking.settings import MaskingSettings
 from keelwatch.records.plain import plain, uncut
 from keelwatch.records.resent import ResentItems
+from keelwatch.text_caches import forget_texts
 
 KEY = "sk-proj-" + "a1B2c3D4" * 5
 HELLO, LEAK = {"role": "user", "content": "Hello there."}, {"role": "user", "content": f"My key is {KEY}"}

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from keelwatch.releases.templates import vocabulary
 from keelwatch.releases.templates.tokens import NAME, NUMBER, WORD, PromptToken, split_line
+from keelwatch.text_caches import on_erasure
 
 MAX_SENTENCES = 6000
 """Of a prompt with more, half of this many are read at each end."""
@@ -182,6 +183,9 @@ _read_short = lru_cache(maxsize=4096, typed=True)(_read_chunk)
 def _word_character(word: str, key: bytes) -> str:
     digest = blake2b(word.encode(errors="surrogatepass"), key=key, digest_size=4).digest()
     return _ALPHABET[int.from_bytes(digest) % len(_ALPHABET)]
+
+
+on_erasure(read_prompt.cache_clear, _read_short.cache_clear, _word_character.cache_clear)
 
 
 def _hash_values(values: Iterable[str], key: bytes) -> str:

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Iterator
 
 from keelwatch.errors import KeelwatchError
-from keelwatch.hijack.trail import forget_texts
 from keelwatch.stream_agents.ports.state import Collection, State, Stored
+from keelwatch.text_caches import forget_texts
 
 LOOK_EVERY = 10.0
 

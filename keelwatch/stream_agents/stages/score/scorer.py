@@ -10,7 +10,6 @@ from keelwatch.divergence.drift.pool import Sample
 from keelwatch.divergence.features.turns import turn_of
 from keelwatch.encoders import encoder_for
 from keelwatch.errors import ConfigError
-from keelwatch.hijack.trail import forget_texts
 from keelwatch.precedence import give_way, is_ahead
 from keelwatch.provenance.keys import Key
 from keelwatch.records.backfill import is_backfill, moved_on
@@ -30,6 +29,7 @@ from keelwatch.stream_agents.stages.score.pools import Pools
 from keelwatch.stream_agents.stages.score.sealed_past import Placed, SealedPast
 from keelwatch.stream_agents.state.agents import ResolvedAgent
 from keelwatch.stream_agents.state.detectors import DetectorState, ScoringProgress, digest_of_releases
+from keelwatch.text_caches import forget_texts
 
 logger = logging.getLogger(__name__)
 

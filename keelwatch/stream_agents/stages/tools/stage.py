@@ -13,7 +13,6 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from keelwatch.errors import UnavailableError
-from keelwatch.hijack.trail import forget_texts
 from keelwatch.provenance.conversation_ids import given_conversation, is_derived
 from keelwatch.provenance.keys import Keys
 from keelwatch.queries.conversations import ConversationKey, events_between
@@ -33,6 +32,7 @@ from keelwatch.stream_agents.stages.tools.conversation import ConversationState
 from keelwatch.stream_agents.stages.tools.threads import Threads, needs_a_thread, without_cleared
 from keelwatch.stream_agents.state.chain_heads import ChainHeads
 from keelwatch.stream_agents.state.erasure_mark import ErasureMark
+from keelwatch.text_caches import forget_texts
 
 CONVERSATIONS, IDLE_SECONDS = 1_000, 600.0
 """How many conversations a worker holds in memory, and for how long. Any other is read again from the history."""

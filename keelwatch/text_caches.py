@@ -1,0 +1,15 @@
+"""The caches in this process that hold users' text, or what was read from it. An erasure empties them all."""
+
+from collections.abc import Callable
+
+_CLEARS: list[Callable[[], None]] = []
+
+
+def on_erasure(*clears: Callable[[], None]) -> None:
+    """A module calls this as it is imported, with the functions that empty its caches."""
+    _CLEARS.extend(clears)
+
+
+def forget_texts() -> None:
+    for clear in _CLEARS:
+        clear()
