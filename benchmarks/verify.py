@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.latency import running
+from benchmarks.latency import running, throughput
 from benchmarks.speed import Bench
 from benchmarks.traffic import events
 from tests.support.data import ROOT
@@ -39,7 +39,7 @@ def main():
         bench = Bench(Path(folder), options)
         with running(bench, "embedded", {"released": bench.released, "today": ROOT}) as versions:
             for deployment in versions.values():
-                bench.replayed(deployment, events(options.events, 100))
+                throughput(deployment, list(events(options.events, 100)))
             for _ in range(options.rounds):
                 for name, deployment in versions.items():
                     runs[name].append(verified(deployment))
