@@ -1,6 +1,8 @@
 import contextlib
 import multiprocessing.connection
 import os
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -9,6 +11,8 @@ from keelwatch.settings import EncoderSettings
 from keelwatch.stream_agents.stages.score.extractor import WORTH_STARTING, Extractor
 from keelwatch.stream_agents.stages.score.features import ExtractorInput, extract
 from tests.divergence.traffic import shop, turns
+from tests.support.data import ROOT
+from tests.support.processes import until
 
 ROWS = [*shop(WORTH_STARTING, 1), {"request": "你好", "response": "17 * 3 = 52"}, {"request": None, "response": None}]
 INPUTS = [ExtractorInput(turn, EncoderSettings()) for turn in turns(ROWS)]
@@ -63,6 +67,29 @@ def test_a_process_that_dies_halfway_through_an_answer_holds_nothing_up(warm, ex
 
     warm._pool.submit(die_in_the_next_answer)
     assert plainly(warm.extract(INPUTS)) == expected
+
+
+def test_the_process_ends_if_its_parent_is_killed_before_it_reads_an_answer():
+    program = f"""
+import os, signal
+from {__name__} import INPUTS, Extractor, process_of
+extractor = Extractor()
+list(extractor.extract(INPUTS))
+extractor._started.result()
+print(process_of(extractor).pid, flush=True)
+extractor._pool.submit(eval, f"__import__('os').kill({{os.getpid()}}, 9) or bytes(10_000_000)")
+signal.pause()
+"""
+    with subprocess.Popen([sys.executable, "-c", program], cwd=ROOT, stdout=subprocess.PIPE) as parent:
+        process = psutil.Process(int(parent.stdout.readline()))
+    until(lambda: has_ended(process), "the orphan to end")
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def test_what_is_left_of_an_abandoned_batch_is_not_taken_for_the_next(warm, expected):

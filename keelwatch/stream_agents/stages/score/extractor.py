@@ -7,6 +7,7 @@ multiprocessing import the main script again, which may be a user's app, and out
 import logging
 import math
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -68,14 +69,28 @@ class Extractor:
             # It has ended by itself. No batch is to wait for the next one to start.
             self.close()
         if not self._pool and self._recent >= WORTH_STARTING:
-            # In a session of its own, so that Ctrl-C reaches the parent alone, which may have a batch to finish.
-            self._pool = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=os.setsid, env=_ONE_THREAD)
+            self._pool = loky.ProcessPoolExecutor(
+                1, timeout=_IDLE_SECONDS, initializer=_set_up_process, initargs=(os.getpid(),), env=_ONE_THREAD
+            )
             self._started = self._pool.submit(extract, inputs[:1])
             # loky keeps the pipe's writing end here too, and so would wait for ever for the rest of an answer
             # if the process were killed while it wrote one.
             self._pool._result_queue._writer.close()
         self._used_at = self._at
         return self._pool
+
+
+def _set_up_process(parent: int) -> None:
+    # In a session of its own, so that Ctrl-C reaches the parent alone, which may have a batch to finish.
+    os.setsid()
+
+    def end_with_parent() -> None:
+        """If that is killed, an answer that fills the pipe would otherwise be waiting to be read for ever."""
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(0)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 def _chunks(inputs: Sequence[ExtractorInput]) -> Iterator[Sequence[ExtractorInput]]:
