@@ -1,6 +1,7 @@
 """Prometheus metrics. All are read from what the deployment stores, so any server gives those of every worker."""
 
 import contextlib
+import logging
 import math
 import threading
 import time
@@ -26,6 +27,8 @@ from keelwatch.stream_agents.runtime.timings import BOUNDS, DELAY_STAGES, Timing
 from keelwatch.stream_agents.state.budget import JudgeBudget
 from keelwatch.stream_agents.store import Store
 from keelwatch.stream_agents.topology import STAGES, stages_of
+
+logger = logging.getLogger(__name__)
 
 FRESH_FOR = 1.0
 AGENTS_A_SECOND = 100
@@ -117,7 +120,8 @@ class Metrics:
         for service, read in (("log", self._lags), ("state", self._live), ("history", self._sealed)):
             try:
                 samples, up = list(read()), True
-            except UnavailableError:
+            except UnavailableError as error:
+                logger.warning("a scrape of the metrics goes without the %s: %s", service, error)
                 samples, up = [], False
             yield from (*samples, MetricSample("service_up", {"service": service}, up))
 

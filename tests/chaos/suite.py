@@ -257,6 +257,7 @@ def lose_a_broker(run):
     with run.traffic():
         broker.process.kill()
     run.wait_for_scores(run.sent + len(run.in_hand), "with a broker away")
+    assert 'keelwatch_service_up{service="log"} 1' in run.deployment.api.download("/metrics").decode()
     broker.process.start()
     broker.wait()
     _wait_for_replicas(run)

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import secrets
 import threading
+from itertools import cycle
 
 import pytest
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
@@ -37,6 +38,13 @@ def test_a_coordinator_that_is_loading_is_not_taken_for_a_stage_that_read_nothin
 
     monkeypatch.setattr(log._admin, "list_consumer_group_offsets", offsets)
     assert list(log.acknowledged("seal", "events").values()) == [5]
+
+
+def test_a_question_to_a_broker_that_is_away_is_put_to_another(log, monkeypatch):
+    expected = log.acknowledged("seal", "events"), log.ends("events")
+    for client in (log._admin._client, log._reader._client):
+        monkeypatch.setattr(client, "get_random_node", cycle([404, 404, client.get_random_node()]).__next__)
+    assert (log.acknowledged("seal", "events"), log.ends("events")) == expected
 
 
 def test_a_commit_for_a_partition_that_a_rebalance_took_away_is_dropped(log, tmp_path, monkeypatch):

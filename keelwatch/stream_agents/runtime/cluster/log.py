@@ -5,7 +5,7 @@ import concurrent.futures
 import contextlib
 import threading
 import zlib
-from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar, get_args
 
@@ -18,7 +18,7 @@ from keelwatch.records.base import Record, Topic
 from keelwatch.records.wire import encode
 from keelwatch.settings import Settings
 from keelwatch.stream_agents.ports.log import SLOTS, Message, unpack
-from keelwatch.stream_agents.runtime.cluster.topic_ids import describe
+from keelwatch.stream_agents.runtime.cluster.topic_ids import Layout, describe
 from keelwatch.stream_agents.runtime.cluster.topic_settings import (
     TopicProblem,
     configs_for,
@@ -33,6 +33,7 @@ from keelwatch.stream_agents.topology import PUBLIC
 T = TypeVar("T")
 
 DEADLINE = 20.0
+_ATTEMPTS, _BETWEEN_ATTEMPTS = 12, 0.05
 # On a topic that we did not make, a producer may set any timestamp.
 _LATEST_MILLIS = 10**13
 
@@ -69,7 +70,7 @@ class KafkaLog:
         return f"{self._settings.namespace}.{topic}", int(number)
 
     def epochs(self, topics: Sequence[str]) -> dict[str, str]:
-        found = self._call(describe(self._reader._client, [name for topic in topics for name in self.names(topic)]))
+        found = self._call(self._layouts([name for topic in topics for name in self.names(topic)]))
         return {name.partition(".")[2]: layout.id[:12] for name, layout in found.items()}
 
     def append(self, records: Sequence[Record]) -> None:
@@ -177,11 +178,11 @@ class KafkaLog:
         await self._reader.start()
         own = {topic: self.names(topic)[0] for topic in get_args(Topic)}
         wanted = [*own.values(), *self.names(PUBLIC)]
-        while missing := set(wanted) - (found := await describe(self._reader._client, wanted)).keys():
+        while missing := set(wanted) - (found := await self._layouts(wanted)).keys():
             await self._create(missing)
             await asyncio.sleep(0.2)
         self._topics = {topic: (name, found[name].partitions) for topic, name in own.items()}
-        configs = await read_configs(self._admin, wanted)
+        configs = await _of_any_broker(lambda: read_configs(self._admin, wanted))
         self._writer.limits = {name: message_limit(configs.get(name)) for name in own.values()}
         faults = review(self._settings, await _brokers(self._admin), found, configs)
         if fatal := [str(fault) for fault in faults if fault.loses_data]:
@@ -189,7 +190,7 @@ class KafkaLog:
         self.warnings = [*map(str, faults)]
 
     async def _message_limit(self, name: str) -> int | None:
-        return message_limit((await read_configs(self._admin, [name])).get(name))
+        return message_limit((await _of_any_broker(lambda: read_configs(self._admin, [name]))).get(name))
 
     async def _create(self, names: set[str]) -> None:
         settings = self._settings
@@ -211,10 +212,13 @@ class KafkaLog:
             finally:
                 self._reader.unsubscribe()
 
+    async def _layouts(self, names: Sequence[str]) -> dict[str, Layout]:
+        return await _of_any_broker(lambda: describe(self._reader._client, names))
+
     async def _chains_of(self, topic: str) -> dict[TopicPartition, str]:
         return {
             TopicPartition(name, n): f"{name.partition('.')[2]}/{layout.id[:12]}/{n}"
-            for name, layout in (await describe(self._reader._client, self.names(topic))).items()
+            for name, layout in (await self._layouts(self.names(topic))).items()
             for n in range(layout.partitions)
         }
 
@@ -231,7 +235,7 @@ class KafkaLog:
 
         # A coordinator that is loading or has moved lists no partition, and aiokafka overlooks its error. To take
         # that for a group with no commits would report all that has expired as a gap.
-        while chains.keys() - (committed := await commits()).keys():
+        while chains.keys() - (committed := await _of_any_broker(commits)).keys():
             await asyncio.sleep(0.2)
         return {chain: (max(committed[p].offset, 0), oldest[p]) for p, chain in chains.items()}
 
@@ -249,7 +253,17 @@ async def review_topics(settings: Settings) -> tuple[int, list[TopicProblem]]:
 
 
 async def _brokers(admin: Any) -> int:
-    return len((await admin.describe_cluster())["brokers"])
+    cluster: dict[str, Any] = await _of_any_broker(admin.describe_cluster)
+    return len(cluster["brokers"])
+
+
+async def _of_any_broker(ask: Callable[[], Awaitable[T]]) -> T:
+    """aiokafka puts such a question to a random broker, once. That one may be away, or just have handed over."""
+    for _ in range(_ATTEMPTS - 1):
+        with contextlib.suppress(KafkaError):
+            return await ask()
+        await asyncio.sleep(_BETWEEN_ATTEMPTS)
+    return await ask()
 
 
 def names_of(settings: Settings, topic: str) -> list[str]:
