@@ -32,33 +32,35 @@ _GIVEN = f"{_NAME} != '' AND NOT match({_NAME}, {{derived:String}})"
 
 
 def events_between(
-    clickhouse: ClickHouse, chain: str, after: Mapping[ConversationKey, int], before: int, *, since: datetime, last: int
+    clickhouse: ClickHouse, chain: str, spans: Mapping[ConversationKey, tuple[int, int]], *, since: datetime, last: int
 ) -> list[EventKey]:
-    """Each conversation's last events between two offsets, oldest first. After -1, those of earlier chains too.
+    """Each conversation's last events between its two offsets, oldest first. After -1, those of earlier chains too.
 
     The id "" stands for all the events whose app named no conversation.
     """
     found: list[EventKey] = []
     # Apart, so that one new conversation does not make the others be read from their start.
     groups = defaultdict(list)
-    for key, offset in after.items():
+    for key, (offset, _) in spans.items():
         groups[offset < 0, _KEY if key[2] else "(tenant, agent_id, '')"].append(key)
     for column, keys in ((column, keys) for (_, column), group in groups.items() for keys in in_chunks(group)):
-        offsets = [after[tenant, agent_id, name] for tenant, agent_id, name in keys]
+        after, before = zip(*(spans[tenant, agent_id, name] for tenant, agent_id, name in keys), strict=True)
         rows = clickhouse.rows(
             "SELECT tenant, agent_id, id FROM event_rows WHERE received > fromUnixTimestamp64Micro({since:Int64}) "
-            "AND (chain = {chain:String} AND offset > {least:Int64} AND offset < {before:UInt64} "
+            "AND (chain = {chain:String} AND offset > {least:Int64} AND offset < {most:UInt64} "
             "OR chain != {chain:String} AND {least:Int64} < 0) "
             f"AND {column} IN {KEY_LIST} AND copy = 'first' AND purpose NOT IN ('probe', 'unapproved') "
             + ("" if column == _KEY else f"AND NOT ({_GIVEN}) ")
-            + f"AND offset > arrayElement({{after:Array(Int64)}}, indexOf({KEY_LIST}, {column})) "
+            + f"AND offset > arrayElement({{after:Array(Int64)}}, indexOf({KEY_LIST}, {column}) AS place) "
+            "AND (chain != {chain:String} OR offset < arrayElement({before:Array(UInt64)}, place)) "
             f"ORDER BY chain = {{chain:String}} DESC, seq DESC LIMIT {{last:UInt32}} BY {column}",
             derived=DERIVED_PATTERN,
             keys=keys,
-            after=offsets,
-            least=min(offsets),
+            after=[*after],
+            before=[*before],
+            least=min(after),
+            most=max(before),
             chain=chain,
-            before=before,
             since=micros(since),
             last=last,
         )

@@ -19,7 +19,8 @@ class StageSpec(NamedTuple):
     """It calls a language model or an agent, so a command that merely opens a store does not run it."""
     takes_turns: bool = False
     """It needs only each tenant's own records in order, so tenants take turns in it. It must read one topic, and
-    may be given two batches at once, of different tenants."""
+    may be given two batches at once, of different tenants. A batch is in the log's order only within each tenant, and
+    may leave out other tenants' records in between."""
 
 
 STAGES = {

@@ -85,6 +85,27 @@ def test_a_batch_that_is_done_again_gives_the_same_findings(pipeline, agent):
     pipeline.drain()
 
 
+def test_a_conversation_is_followed_whole_in_a_batch_with_another_tenants_older_records(pipeline, agent):
+    stage = pipeline.stages["tools"]
+    pipeline.take([lookup(agent, "right", RIGHT)], "other")
+    pipeline.take([said(agent)])
+    pipeline.take([lookup(agent, "wrong", WRONG)])
+    pipeline.step("seal")
+    older, asked, wrong = pipeline.read("tools")
+    assert stage.process([asked]).save()
+    found = stage.process([older, wrong]).records
+    assert [(each.tenant, each.event_id) for each in found] == [("default", "wrong")]
+    pipeline.drain()
+
+
+def test_a_batch_waits_for_its_newest_record_to_be_sealed_wherever_that_stands(pipeline, agent):
+    pipeline.take([lookup(agent, "right", RIGHT)], "other")
+    pipeline.step("seal")
+    pipeline.take([lookup(agent, "right", RIGHT)])
+    assert pipeline.stages["tools"].process([*pipeline.read("seal"), *pipeline.read("tools")]).wait > 0
+    pipeline.drain()
+
+
 def openai_turn(n, result):
     call = {"id": f"call{n}", "function": {"name": "get_order", "arguments": json.dumps(ASKED)}}
     answer = {"role": "tool", "tool_call_id": f"call{n}", "content": json.dumps(result)}

@@ -78,8 +78,7 @@ class ToolsStage(Stage):
         with_tools, awaited = {(m.chain, m.offset) for m in batch if _tells_of_a_tool(m.value)}, self._awaited(batch)
         if not (with_tools or awaited):
             return BatchResult(save=lambda: self._save(erased, {}, ()))
-        starts = {message.chain: message.offset for message in reversed(batch)}
-        ends = {message.chain: message.offset for message in batch}
+        ends = dict(sorted((message.chain, message.offset) for message in batch))
         heads = self._heads.get(ends)
         if any(chain not in heads or heads[chain].offset < end for chain, end in ends.items()):
             # Only the ledger knows which events are copies, and which were erased.
@@ -90,7 +89,10 @@ class ToolsStage(Stage):
         if indexed:
             CallIndex(self._clickhouse).add(calls, self._keys.chain)
         chains = {_key(event): m.chain for m, event in events if _is_followed(event) or _key(event) in awaited}
-        cached = {key: self._cached(key, chain, starts[chain], erased) for key, chain in chains.items()}
+        # Tenants take turns, so where the batch starts and ends says nothing of any one conversation.
+        own = [(_key(event), m.offset) for m, event in events if chains.get(_key(event)) == m.chain]
+        starts, lasts = dict(reversed(own)), dict(own)
+        cached = {key: self._cached(key, chain, starts[key], erased) for key, chain in chains.items()}
         followed: list[Interaction] = []
         for event in self._missed(cached, starts, [event for _, event in events]):
             if given_conversation(event):
@@ -110,7 +112,7 @@ class ToolsStage(Stage):
                 followed.append(event)
         traced = without_cleared(traced)
         records = [*findings, *traced, *(_judge_tasks(traced, events) if self._has_judge else ())]
-        moved = {key: each._replace(offset=ends[each.chain], used=time.monotonic()) for key, each in cached.items()}
+        moved = {key: each._replace(offset=lasts[key], used=time.monotonic()) for key, each in cached.items()}
         return BatchResult(records, save=lambda: self._save(erased, moved, followed))
 
     def check(self) -> None:
@@ -148,7 +150,8 @@ class ToolsStage(Stage):
         """The conversations in which a late request may clear a hijack, if the batch may hold their events."""
         with self._lock:
             waits = [(key, until) for key, each in self._cache.items() if (until := each.threads.awaits_until)]
-        keys = {key for key, until in waits if batch and batch[0].time < until}
+        earliest = min((message.time for message in batch), default=None)
+        keys = {key for key, until in waits if earliest and earliest < until}
         names = {_conversation_in(message.value) for message in batch} if keys else set()
         return {key for key in keys if _spelled(key) in names}
 
@@ -181,13 +184,13 @@ class ToolsStage(Stage):
         return _Cached(ConversationState(), Threads(), chain, -1, 0)
 
     def _missed(
-        self, cached: dict[ConversationKey, _Cached], starts: dict[str, int], events: Sequence[Interaction]
+        self, cached: dict[ConversationKey, _Cached], starts: dict[ConversationKey, int], events: Sequence[Interaction]
     ) -> Iterator[Interaction]:
-        """The sealed events that lie between what is cached of each conversation and the batch."""
+        """The sealed events that lie between what is cached of each conversation and its start in the batch."""
         for chain in {each.chain for each in cached.values()}:
-            after = {key: each.offset for key, each in cached.items() if each.chain == chain}
+            spans = {key: (each.offset, starts[key]) for key, each in cached.items() if each.chain == chain}
             since = min(event.received for event in events) - TIME_BACK
-            missed = events_between(self._clickhouse, chain, after, starts[chain], since=since, last=EVENTS_BACK)
+            missed = events_between(self._clickhouse, chain, spans, since=since, last=EVENTS_BACK)
             for start in range(0, len(missed), self.batch_size):
                 found = SealedHistory(self._clickhouse).events(some := missed[start : start + self.batch_size])
                 erased = Tombstones.of(self._clickhouse, found.values(), self._keys)
