@@ -93,7 +93,7 @@ class Consumer:
         """During a turn. After a rebalance the next turn starts afresh, so nothing is taken before that."""
         if self._generation == self.member.generation and not self._turns.is_full and self.member.has_fetched:
             fetched = self.member.take(0, 0)
-            self._work_through(partial(self._without_holes, fetched))
+            self._add(self._in_order(partial(self._without_holes, fetched)))
             if self.member.has_fetched:
                 self.member.arrival.set()
 
@@ -125,11 +125,9 @@ class Consumer:
         if self._generation != self.member.generation:
             self._generation, self._next = self.member.generation, {}
             self._turns.clear()
-        runs = self._retrying(lambda: [run for run in read() if run]) or []
-        self._next |= {run[-1].chain: run[-1].offset + 1 for run in runs}
-        messages = list(heapq.merge(*runs, key=lambda message: message.time))
+        messages = self._in_order(read)
         if self._spec.takes_turns:
-            self._turns.add(record for message in messages for record in unpack(message))
+            self._add(messages)
             return
         batch: list[Message] = []
         offsets = {}
@@ -146,6 +144,15 @@ class Consumer:
                     return
                 self.member.commit(offsets)
                 batch, offsets = [], {}
+
+    def _in_order(self, read: Callable[[], Iterable[Sequence[Message]]]) -> list[Message]:
+        """The runs' messages, which then count as read. There are none if a rebalance has come between."""
+        runs = self._retrying(lambda: [run for run in read() if run]) or []
+        self._next |= {run[-1].chain: run[-1].offset + 1 for run in runs}
+        return list(heapq.merge(*runs, key=lambda message: message.time))
+
+    def _add(self, messages: Iterable[Message]) -> None:
+        self._turns.add(record for message in messages for record in unpack(message))
 
     def _retrying(self, work: Callable[[], T]) -> T | None:
         """Does it again while the broker is away. None if our partitions, or the worker, are going.
