@@ -318,3 +318,8 @@ def test_such_a_code_is_masked_in_a_field_and_json_still_parses():
 )
 def test_other_numbers_near_those_words_stay(text):
     assert MASKER.text(text) == text
+
+
+@pytest.mark.parametrize("form", ["Gift card and PIN: …", "card/CVV: … thanks"])
+def test_a_card_after_those_words_is_masked_whole(form):
+    assert MASKER.text(form.replace("…", "4111 1111 1111 1111")) == form.replace("…", "[masked:card]")

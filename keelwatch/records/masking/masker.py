@@ -259,8 +259,10 @@ def _without_secrets(text: str) -> str:
     hinted = {hint for mark, hints in groups if mark in lowered for hint in hints if hint in lowered}
     if not hinted:
         return text
-    if coded := hinted.intersection(CODE_HINTS):
-        text = _without(text, [SensitiveSpan(*span, "secret") for span in find_codes(lowered, coded)])
+    if (coded := hinted.intersection(CODE_HINTS)) and (codes := find_codes(lowered, coded)):
+        # Without its first group, the rest of a card's number would not be known for one.
+        cards = {start for start, _ in find_cards(text)}
+        text = _without(text, [SensitiveSpan(start, end, "secret") for start, end in codes if start not in cards])
     for rule in _SECRETS:
         if not hinted.isdisjoint(rule.hints):
             text = rule.pattern.sub(rule.replace, text)
