@@ -85,6 +85,12 @@ def test_style_alone_is_measured_as_in_a_row():
     assert np.array_equal(features.styles(texts[1:], texts[:-1]), numbers[:, : style.WIDTH])
 
 
+def test_a_turn_with_very_many_different_words_is_measured_apart_from_the_others():
+    huge = " ".join(map(str, range(800_000)))
+    batches = features._batches(["Yes."] * 61, [*["Well?"] * 30, huge, *["Well?"] * 30])
+    assert [*batches] == [slice(0, 30), slice(30, 31), slice(31, 61)]
+
+
 def test_layout_and_manner_are_measured():
     assert traits("Sure! Here is how:\n\n1. **Mix** it\n\n2. Bake it\n\nShall I go on?") == {
         "open eagerly",

@@ -144,13 +144,19 @@ def styles(answers: Sequence[str], requests: Sequence[str] | None = None) -> NDA
 
 
 def _batches(answers: Sequence[str], requests: Sequence[str]) -> Iterator[slice]:
-    """Measuring takes many times the memory of the texts, so only so many are measured at once."""
+    """Measuring takes many times the memory of the texts, so only so many are measured at once.
+
+    A larger turn stands alone. Its words would take room in every text's vocabulary, and overflow their triples.
+    """
     start = characters = 0
-    for end, (answer, request) in enumerate(zip(answers, requests, strict=True), 1):
-        characters += len(answer) + len(request)
-        if characters >= _BATCH_CHARACTERS or end - start == _BATCH_TURNS or end == len(answers):
-            yield slice(start, end)
-            start, characters = end, 0
+    for place, (answer, request) in enumerate(zip(answers, requests, strict=True)):
+        more = len(answer) + len(request)
+        if place > start and (characters + more > _BATCH_CHARACTERS or place - start == _BATCH_TURNS):
+            yield slice(start, place)
+            start, characters = place, 0
+        characters += more
+    if answers:
+        yield slice(start, len(answers))
 
 
 def _measure(turns: Sequence[ReportedTurn], rows: NDArray[np.uint8]) -> list[tuple[OfferedName, ...]]:
