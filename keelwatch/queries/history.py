@@ -202,6 +202,10 @@ class SealedHistory:
         rows = look_up(self._clickhouse, sql, agents)
         return [(Agent(tenant, agent_id), chain, offset, at) for tenant, agent_id, chain, offset, at in rows]
 
+    def has_worked_in_production(self, agent: Agent) -> bool:
+        sql = f"SELECT 1 FROM event_rows WHERE {AGENT} AND {IN_PRODUCTION} AND purpose IN ('live', 'seed') LIMIT 1"
+        return bool(self._clickhouse.rows(sql, tenant=agent.tenant, agent=agent.id))
+
     def snapshots(self, agent: Agent) -> list[tuple[str, int, Text]]:
         """Newest first."""
         sql = f"SELECT chain, seq, salt, details FROM snapshots WHERE {AGENT} ORDER BY received DESC, seq DESC LIMIT 3"

@@ -184,6 +184,26 @@ def test_only_the_settings_of_the_app_that_reports_an_agent_hold(served, app):
         other.post("/v1/enrolment", {"agent_id": "plain", "settings": LAX})
 
 
+def test_events_that_do_not_count_in_production_keep_no_app_from_declaring_its_settings(served, app):
+    def declare(name):
+        return owner.post("/v1/enrolment", {"agent_id": name, "settings": {"template": "medical"}})
+
+    owner, other = app("clinic"), app("clinic-staging")
+    for name in ("awaited", "awaited-retired"):
+        served.api.post("/v1/agent-keys", {"agent_id": name, "key": "clinic"})
+        assert "warning" in other.post("/v1/events", [said(name)])
+    other.post("/v1/events", [said(name, environment="staging") for name in ("staged", "staged-retired")])
+    owner.post("/v1/events", [said("working"), said("working-retired")])
+    served.settle()
+    # Without a detector, it is the ledger that says.
+    assert len(served.api.post("/v1/retire", {"pattern": "*-retired", "reason": "Done."})["retired"]) == 3
+    for name in ("staged", "awaited", "staged-retired", "awaited-retired"):
+        assert declare(name) == {"applied": True} and status_of(owner, name)["template"] == "medical"
+    for name in ("working", "working-retired"):
+        with pytest.raises(ConfigError, match="is at work with other settings"):
+            declare(name)
+
+
 def test_a_limit_holds_on_every_route_and_keeps_its_agents_for_the_key(served, app, caplog):
     limited, other = app("refunds", agents=["refund-*"]), app("latecomer")
     (refusal,) = other.post("/v1/events", [said("refund-desk")])["rejected"]

@@ -203,7 +203,7 @@ def post_enrolment(body: Declared, caller: Emitter, services: Serving) -> dict[s
     is_anothers = keys.declared_by not in ("", app)
     if (declared == resolved.status.declared and not is_anothers) or not body.is_production(services):
         return {"applied": declared == resolved.status.declared}
-    if app and ((resolved.status.declared and not is_anothers) or _has_sent_events(services.store, agent)):
+    if app and ((resolved.status.declared and not is_anothers) or _is_at_work(services.store, agent)):
         raise HTTPException(403, f"{agent.id!r} is at work with other settings, and only an operator may change them")
     own_agent(services, caller, agent.id)
     try:
@@ -278,11 +278,11 @@ def _give(services: Services, order: Quarantine | Reset) -> None:
         raise stale(quarantine_aspect(services.store.registry.resolve(order.agent).status.hold).news)
 
 
-def _has_sent_events(store: Store, agent: Agent) -> bool:
-    """Only after a rebuild, which gives such an agent a status but no detector yet, does it take the ledger to say."""
-    if progress_of(store.state, agent):
-        return True
-    return bool(store.registry.statuses.get(agent.key) and store.history.beginnings([agent]))
+def _is_at_work(store: Store, agent: Agent) -> bool:
+    """In production. It takes the ledger to say only if the agent has a status and no detector, as after a rebuild."""
+    if progress := progress_of(store.state, agent):
+        return progress.covers_production
+    return bool(store.registry.statuses.get(agent.key) and store.history.has_worked_in_production(agent))
 
 
 def _known(services: Services, agent: Agent) -> Agent:

@@ -66,6 +66,11 @@ class ScoringProgress(Stored):
     newest_elsewhere: Newest | None = None
     """Outside production."""
 
+    @property
+    def covers_production(self) -> bool:
+        """Whether the agent has had a live event there, or was given a baseline. Version 0.1.0 did not note that."""
+        return bool(self.newest or self.baseline_id) or "newest" not in self.model_fields_set
+
 
 @dataclass
 class DetectorState:
