@@ -100,13 +100,16 @@ class Keys:
 
     def promote(self) -> None:
         """Old chain keys stay, to verify old entries. The old signing key goes: its handover vouches for the new."""
-        old = self.generation
-        if not (staged := self._path("next-chain", old + 1)).exists():
+        new = self.generation + 1
+        if (staged := self._path("next-chain", new)).exists():
+            # This file is what makes the generation count.
+            write_once(self._path("chain", new), _secret(staged).hex())
+        elif not self._path("next-chain", new - 1).exists():
             raise ConfigError(f"no new keys are staged in {self._folder}: run `keelwatch keys stage` first")
-        # This file is what makes the generation count.
-        write_once(self._path("chain", old + 1), _secret(staged).hex())
-        staged.unlink(missing_ok=True)
-        self._path("signing", old).unlink(missing_ok=True)
+        # Of every generation, since an earlier run may have been cut short here.
+        for old in range(1, self.generation):
+            self._path("signing", old).unlink(missing_ok=True)
+            self._path("next-chain", old + 1).unlink(missing_ok=True)
 
     def _current(self) -> list[Key]:
         """Another process may have rotated."""

@@ -69,3 +69,12 @@ def test_a_store_makes_no_read_only_keys_and_seals_each_rotation_once(tmp_path):
             pipeline.drain()
         assert [rotation["public_key"] for rotation in pipeline.findings("key_rotation")] == [public]
         assert pipeline.problems() == []
+
+
+def test_a_promotion_that_was_cut_short_is_finished_by_the_next(tmp_path):
+    (keys := Keys(tmp_path, create=True)).stage()
+    (tmp_path / "chain-2.key").write_text((tmp_path / "next-chain-2.key").read_text())
+    keys.promote()
+    assert keys.generation == 2
+    assert [path.name for path in tmp_path.glob("*-1.key")] == ["chain-1.key"]
+    assert not list(tmp_path.glob("next-*"))
