@@ -258,6 +258,12 @@ def test_a_store_that_is_served_or_absent_or_in_the_clusters_folder_is_refused(s
     assert not (tmp_path / "nowhere").exists()
 
 
+def test_a_store_whose_checkpoints_are_elsewhere_is_refused(small, cluster, tmp_path):
+    shutil.copytree(small, tmp_path / "store", symlinks=True, ignore=shutil.ignore_patterns("checkpoints"))
+    with pytest.raises(ConfigError, match="Name their folder with --checkpoints"):
+        move(tmp_path / "store", cluster)
+
+
 def test_a_changed_store_gets_no_checkpoint_and_no_cluster(small, cluster, tmp_path):
     shutil.copytree(small, source := tmp_path / "store", symlinks=True)
     with open_store(Settings(data=source, namespace="another_name")) as store:

@@ -36,7 +36,7 @@ class MoveResult(NamedTuple):
 
 def move_store(source: Settings, cluster: Settings, *, operator: str, tell: Callable[[str], None]) -> MoveResult:
     """`tell` is given each step as it begins. After any failure it can be run again."""
-    keys = check_source(source)
+    keys = check_source(source, cluster)
     with open_target(cluster, source, keys) as (target, progress):
         tell("Finishing what waits in the store's log")
         with open_source(source) as store:

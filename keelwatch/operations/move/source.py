@@ -33,12 +33,18 @@ def source_settings(cluster: Settings, data: Path, keys_dir: Path | None, checkp
     return cluster.model_copy(update=places | dict.fromkeys(_CLUSTER_ONLY))
 
 
-def check_source(settings: Settings) -> Keys:
+def check_source(settings: Settings, cluster: Settings) -> Keys:
     """Returns its keys. It does not open the store, which would bring an old one to this release."""
     try:
         with holding(settings.data):
             if not settings.keys_folder.is_dir():
                 raise ConfigError(f"the store's keys are not in {settings.keys_folder}. Name their folder with --keys")
+            # Without its checkpoints, a ledger that was cut short would get new ones.
+            if not (settings.checkpoints_folder.is_dir() or cluster.checkpoint_bucket):
+                raise ConfigError(
+                    f"the store's checkpoints are not in {settings.checkpoints_folder}. Name their folder with "
+                    "--checkpoints, or an empty one if they are in a bucket"
+                )
             return Keys(settings.keys_folder, create=False)
     except StoreBusyError as busy:
         raise StoreBusyError(f"{busy}. Stop it, and then move the store") from None
