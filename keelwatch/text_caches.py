@@ -6,7 +6,7 @@ _CLEARS: list[Callable[[], None]] = []
 
 
 def on_erasure(*clears: Callable[[], None]) -> None:
-    """A module calls this as it is imported, with the functions that empty its caches."""
+    """Takes the functions that empty caches, and keeps them for as long as the process runs."""
     _CLEARS.extend(clears)
 
 

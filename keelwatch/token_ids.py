@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keelwatch.records.plain import encodable
+from keelwatch.text_caches import on_erasure
 
 TokenIds = NDArray[np.int64]
 
@@ -73,6 +74,7 @@ class _WordCache(dict[str, bytes]):
 
     def __init__(self, ids: Callable[[str], TokenIds]) -> None:
         self._ids = ids
+        on_erasure(self.clear)
 
     def ids(self, text: str) -> TokenIds:
         words = text.replace(", ", " , ").replace(". ", " . ").replace(": ", " : ").split()
