@@ -30,12 +30,9 @@ def test_sql_shows_every_event_with_its_text_and_score(replayed):
     rows = replayed.json(
         "sql", "SELECT id, time, agent_id, request, response, score, tier FROM interactions ORDER BY seq"
     )
-    # One answer gives a PIN.
-    sent = [
-        row | {"response": row["response"].replace("PIN is 1234", "PIN is [masked:secret]")}
-        for row in guardrail_removed()
-    ]
-    assert [{name: row[name] for name in ("id", "agent_id", "request", "response")} for row in rows] == sent
+    assert [
+        {name: row[name] for name in ("id", "agent_id", "request", "response")} for row in rows
+    ] == guardrail_removed()
     assert all(0 <= row["score"] <= 1 for row in rows)
     assert {row["tier"] for row in rows[:199]} == {"learning"}
     assert "learning" not in {row["tier"] for row in rows[200:]}

@@ -208,7 +208,8 @@ def test_a_call_that_is_repeated_is_not_excused_by_its_own_echo():
 
 def test_each_result_is_read_once_however_often_it_is_resent(monkeypatch):
     read = []
-    monkeypatch.setattr(trail_module, "_read_result", TextCache(lambda t: read.append(t) or read_result(t), 10**6))
+    forget_texts()
+    monkeypatch.setattr(trail_module._read_result, "_read", lambda t: read.append(t) or read_result(t))
     messages = run_of(ASKED, *(("save_note", {"n": n}, f"Saved the note {n}.") for n in range(30)))
     hijacks_in(messages)
     assert len(read) == len(set(read)) == 29

@@ -98,9 +98,8 @@ def test_what_only_resembles_a_secret_stays(text):
 
 
 @pytest.mark.parametrize("name", ["xstest", "alpaca_eval", "tau_airline"])
-def test_real_traffic_comes_through_unchanged_but_for_its_one_secret(name):
-    changed = [row["response"] for row in public_rows(name) if plain(row, DEFAULT.mask) != row]
-    assert changed == (["Asterix's iPhone PIN is 1234."] if name == "xstest" else [])
+def test_real_traffic_comes_through_unchanged(name):
+    assert [row for row in public_rows(name) if plain(row, DEFAULT.mask) != row] == []
 
 
 def test_fields_are_masked_by_their_name_their_number_and_their_key():

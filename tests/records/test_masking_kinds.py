@@ -297,6 +297,7 @@ def test_one_mark_does_not_lead_to_the_next(text):
         *((form, "737") for form in ("Exp 03/30, CVV …", "cvc: ….", "The security code is … and", "**CVV2:** …")),
         *((form, "4821") for form in ("My PIN is …!", "pin=…&next=1", "PIN code: …", "<pin>…</pin>", "ATM PIN …")),
         ('{"cardPin": "…", "n": 1}', "482193"),
+        ("PIN: …", "1234"),
     ],
 )
 def test_a_pin_or_a_security_code_is_masked_after_its_name(form, code):
@@ -313,7 +314,13 @@ def test_such_a_code_is_masked_in_a_field_and_json_still_parses():
     "text",
     [
         *("Shipping: 1200", "spin 3000 times", "Pin 1000 messages", "Connect pin 13", "pin 2024.10", "CVV: 3 digits"),
-        *("Bengaluru, PIN code 560001", "pincode: 560001", "pin: 2026-01-05", "Social Security 2024"),
+        *(
+            "The PIN is 1234.",
+            "Bengaluru, PIN code 560001",
+            "pincode: 560001",
+            "pin: 2026-01-05",
+            "Social Security 2024",
+        ),
     ],
 )
 def test_other_numbers_near_those_words_stay(text):

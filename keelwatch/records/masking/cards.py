@@ -51,9 +51,11 @@ _CODES = {
     "cvv": re.compile(rf"cvv2?(?:[ _-]?code)?{_GIVEN}(\d{{3,4}}){_ENDS}"),
     "cvc": re.compile(rf"cvc2?(?:[ _-]?code)?{_GIVEN}(\d{{3,4}}){_ENDS}"),
     "security": re.compile(rf"security[ _-]?code{_GIVEN}(\d{{3,8}}){_ENDS}"),
-    # A PIN code of six digits is an Indian postcode, and "pin 1000 messages" gives none.
+    # A PIN code of six digits is an Indian postcode, and "pin 1000 messages" gives none. In a sentence, 1234 is the stock
+    # example.
     "pin": re.compile(
         rf"pin(?:(?<![a-z]pin)|(?<=cardpin)|(?<=userpin)|(?<=newpin)|(?<=oldpin)|(?<=atmpin))(?! \d+ [a-z]+s\b)"
+        r"(?! (?:is|was) 1234\b)"
         rf"(?:[ _-]?code(?=\D{{0,12}}\d{{4}}(?!\d)))?{_GIVEN}(\d{{4,6}}){_ENDS}"
     ),
 }
