@@ -114,9 +114,11 @@ def times(ours, theirs):
 def embedded(bench):
     """By turns with the baselines, since a shared machine's speed changes by the minute."""
     texts, bench.rates, released, encoded = bench.file(list(events(COUNT, AGENTS))[::50]), [], [], []
-    for _ in range(ROUNDS):
-        bench.rates.append(bench.replay_rate())
-        released.append(bench.replay_rate(bench.released))
+    for n in range(ROUNDS):
+        turns = [(bench.rates, ROOT), (released, bench.released)]
+        for rates, tree in reversed(turns) if n % 2 else turns:
+            rates.append(bench.replay_rate(tree))
+        print(f"  round {n + 1}: {bench.rates[-1]:,.0f} events/s, and the last release {released[-1]:,.0f}", flush=True)
         encoded.append(bench.elsewhere(ROOT / ".venv-transformers/bin/python", "baselines", "encode", texts))
     baseline = f"{times(bench.rates, released)} of the last release"
     if all(encoded):

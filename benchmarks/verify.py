@@ -1,7 +1,7 @@
 """Measures `verify`, beside the released commit: python -m benchmarks.verify
 
 Each fills an embedded store of its own with the same events, and they are then verified by turns.
-Run it in a git checkout, on a machine that does nothing else. Everything listens on loopback.
+Run it on a machine that does nothing else. Everything listens on loopback.
 """
 
 import argparse

@@ -51,8 +51,8 @@ _CODES = {
     "cvv": re.compile(rf"cvv2?(?:[ _-]?code)?{_GIVEN}(\d{{3,4}}){_ENDS}"),
     "cvc": re.compile(rf"cvc2?(?:[ _-]?code)?{_GIVEN}(\d{{3,4}}){_ENDS}"),
     "security": re.compile(rf"security[ _-]?code{_GIVEN}(\d{{3,8}}){_ENDS}"),
-    # A PIN code of six digits is an Indian postcode, and "pin 1000 messages" gives none. In a sentence, 1234 is the stock
-    # example.
+    # A PIN code of six digits is an Indian postcode, and "pin 1000 messages" gives none.
+    # In a sentence, 1234 is the stock example.
     "pin": re.compile(
         rf"pin(?:(?<![a-z]pin)|(?<=cardpin)|(?<=userpin)|(?<=newpin)|(?<=oldpin)|(?<=atmpin))(?! \d+ [a-z]+s\b)"
         r"(?! (?:is|was) 1234\b)"
