@@ -32,8 +32,8 @@ def verified(deployment):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=85_000, help="each makes about two entries")
-    parser.add_argument("--rounds", type=int, default=7, help="verifications, of which the median counts")
+    parser.add_argument("--events", type=int, default=50_000, help="each makes about two entries")
+    parser.add_argument("--rounds", type=int, default=5, help="verifications, of which the median counts")
     options, runs = parser.parse_args(), defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), options)
