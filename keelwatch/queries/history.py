@@ -169,7 +169,7 @@ class SealedHistory:
 
     def interactions(self, agent: Agent, *, last: int) -> list[dict[str, Any]]:
         sql = (
-            "SELECT id, time, request, response, score, tier, verdict, kernel, chain, seq, "
+            "SELECT id, time, request, response, score, tier, verdict, kernel, chain, seq, purpose, "
             "version, environment, step, release, faults, faults_checked, error, seconds, input_tokens, output_tokens "
             f"FROM interactions WHERE {AGENT} ORDER BY received DESC, seq DESC LIMIT {{last:UInt32}}"
         )

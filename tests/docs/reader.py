@@ -58,9 +58,10 @@ class Reader:
         until(lambda: self.api.post("/v1/settle")["settled"], "the stages to catch up")
 
     def events(self, agent_id):
-        """Oldest first."""
+        """Oldest first, without the canaries and probes that a page's probe handler may have been asked by now."""
         self.settle()
-        return self.api.get("/v1/interactions", agent_id=agent_id, last=1_000)[::-1]
+        latest = self.api.get("/v1/interactions", agent_id=agent_id, last=1_000)
+        return [event for event in reversed(latest) if event["purpose"] != "probe"]
 
     def saw(self, *texts):
         assert [text for text in texts if text not in self.printed] == [], self.printed

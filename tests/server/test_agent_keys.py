@@ -138,8 +138,9 @@ def test_otlp_is_held_to_the_same_keys_also_when_a_call_waits_for_its_parent_spa
 
     export(app("collector"), "traced")
     export(app("other-collector"), "traced")
-    found = [(each["key"], each["purpose"]) for each in events_of(served, "traced")]
-    assert found == [("collector", "live"), ("other-collector", "unapproved")]
+    # The server's sweep may store a call that was just named too. That copy has the same id, and counts once.
+    found = {each["id"]: (each["key"], each["purpose"]) for each in events_of(served, "traced")}
+    assert sorted(found.values()) == [("collector", "live"), ("other-collector", "unapproved")]
 
 
 def test_no_app_takes_a_call_from_another_by_reporting_it_first(served, app):
