@@ -8,12 +8,10 @@ import itertools
 import json
 import random
 import statistics
-import tempfile
 import time
 from collections import defaultdict
-from pathlib import Path
 
-from benchmarks.speed import AGENTS, COUNT, ROUNDS, Bench
+from benchmarks.speed import AGENTS, COUNT, ROUNDS, run_figures
 from benchmarks.traffic import events
 from tests.support.data import public_rows
 from tests.support.stores import stepped
@@ -127,17 +125,9 @@ FIGURES = {figure.__name__: figure for figure in (rates, sizes)}
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figures", nargs="*", metavar="FIGURE", help=", ".join(FIGURES))
     parser.add_argument("--events", type=int, default=COUNT, help="of each kind, at most")
     parser.add_argument("--rounds", type=int, default=ROUNDS)
-    options = parser.parse_args()
-    if unknown := set(options.figures) - set(FIGURES):
-        parser.error(f"no such figure: {', '.join(sorted(unknown))}")
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), options)
-        for name in options.figures or FIGURES:
-            FIGURES[name](bench)
-    bench.print_table()
+    run_figures(parser, FIGURES)
 
 
 if __name__ == "__main__":

@@ -102,6 +102,19 @@ class Bench:
         return json.loads(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
 
 
+def run_figures(parser, figures):
+    """Measures the figures that the command line names, or all of them, and prints their table."""
+    parser.add_argument("figures", nargs="*", metavar="FIGURE", help=", ".join(figures))
+    options = parser.parse_args()
+    if unknown := set(options.figures) - set(figures):
+        parser.error(f"no such figure: {', '.join(sorted(unknown))}")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), options)
+        for name in options.figures or figures:
+            figures[name](bench)
+    bench.print_table()
+
+
 def renamed(rows, prefix):
     return [row | {"agent_id": f"{prefix}-{row['agent_id']}"} for row in rows]
 
@@ -281,19 +294,11 @@ FIGURES = {figure.__name__: figure for figure in (embedded, cluster, grown, many
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figures", nargs="*", metavar="FIGURE", help=", ".join(FIGURES))
     parser.add_argument("--stored", type=int, default=1_000_000, help="events that the store grows by")
     parser.add_argument("--agents", type=int, default=10_000)
     parser.add_argument("--idle-seconds", type=float, default=120, help="for how long idle_agents measures")
     parser.add_argument("--ct-toolkit", type=Path, default=ROOT / ".venv-ct-toolkit/bin/python", metavar="PYTHON")
-    options = parser.parse_args()
-    if unknown := set(options.figures) - set(FIGURES):
-        parser.error(f"no such figure: {', '.join(sorted(unknown))}")
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), options)
-        for name in options.figures or FIGURES:
-            FIGURES[name](bench)
-    bench.print_table()
+    run_figures(parser, FIGURES)
 
 
 if __name__ == "__main__":
